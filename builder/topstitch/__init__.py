@@ -1,0 +1,1 @@
+"""Carry patches on someone else's container image."""

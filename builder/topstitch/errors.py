@@ -1,0 +1,71 @@
+"""Errors that carry their place, their remedy and the exit code."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, Self
+
+
+@dataclass(frozen=True)
+class Place:
+    file: Path
+    line: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else str(self.file)
+
+
+@dataclass(frozen=True)
+class Problem:
+    message: str
+    remedy: str | None = None
+    place: Place | None = None
+
+    @property
+    def line(self) -> int:
+        return (self.place.line or 0) if self.place else 0
+
+    def __str__(self) -> str:
+        text = f"{self.place}: {self.message}" if self.place else self.message
+        return f"{text}\n  {self.remedy}" if self.remedy else text
+
+
+class TopstitchError(Exception):
+    """One or more problems that a person can act on."""
+
+    exit_code: ClassVar[int] = 1
+
+    def __init__(self, message: str, remedy: str | None = None, place: Place | None = None):
+        super().__init__(message)
+        self.problems: tuple[Problem, ...] = (Problem(message, remedy, place),)
+
+    @classmethod
+    def of(cls, problems: Sequence[Problem]) -> Self:
+        error = cls(problems[0].message)
+        error.problems = tuple(problems)
+        return error
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.problems))
+
+
+class CheckError(TopstitchError):
+    """A patch, test or check failed."""
+
+    exit_code = 1
+
+
+class InputError(TopstitchError):
+    """The command line, a recipe or another file of the user's is wrong."""
+
+    exit_code = 2
+
+
+class OutsideError(TopstitchError):
+    """A registry, Docker, the network or the disk failed."""
+
+    exit_code = 3
+
+
+class NotFoundError(OutsideError):
+    """A registry or layout does not hold what was asked for."""

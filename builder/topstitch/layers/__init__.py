@@ -1,0 +1,1 @@
+"""Tar layers to files, and changes back to a layer."""

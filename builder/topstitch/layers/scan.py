@@ -1,0 +1,160 @@
+"""Turn one pass over a layer into its listing."""
+
+import json
+import posixpath
+import sqlite3
+import tarfile
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import astuple
+from pathlib import Path
+
+import zstandard
+
+from topstitch.errors import OutsideError
+from topstitch.files.changes import WHITEOUT_PREFIX
+from topstitch.files.view import Kind
+from topstitch.layers import listing
+from topstitch.layers.listing import encode, key
+from topstitch.layers.tar_stream import image_path, members
+from topstitch.oci.image import Layer
+from topstitch.progress import Progress
+
+XATTR_PREFIX = "SCHILY.xattr."
+OPAQUE_MARKER = ".wh..wh..opq"
+# Large enough for PyTorch's RECORD and any hand-written source file.
+_LARGEST_KEPT = 4 << 20
+_BLOCK = 512 << 10
+_MOST_LINKS = 40
+
+
+def scan(layer: Layer, file: Path, progress: Progress) -> None:
+    """Write the layer's listing to a new file. It can be trusted only if this returns."""
+    try:
+        with closing(sqlite3.connect(file)) as database:
+            database.executescript(
+                f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; {listing.SCHEMA}"
+            )
+            writer = _ListingWriter(database)
+            for position, (member, content) in enumerate(members(layer, progress)):
+                writer.add(position, member, content)
+            writer.flush_block()
+            database.commit()
+    except sqlite3.OperationalError as error:
+        raise OutsideError(
+            f"cannot write to the cache in {file.parent}: {error}",
+            "Free some space, or set TOPSTITCH_CACHE_DIR to another folder.",
+        ) from error
+
+
+def read_member(layer: Layer, wanted: int, progress: Progress) -> bytes:
+    """Content that the listing did not keep. The whole layer is read, to verify it."""
+    contents = [
+        content()
+        for position, (_, content) in enumerate(members(layer, progress))
+        if position == wanted
+    ]
+    return contents[0]
+
+
+class _ListingWriter:
+    """Applies entries in order, as an extractor that unpacks this layer alone would."""
+
+    def __init__(self, database: sqlite3.Connection):
+        self._database = database
+        self._folders = {"/"}
+        self._compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
+        self._block = bytearray()
+        self._block_id = 0
+
+    def add(self, position: int, member: tarfile.TarInfo, content: Callable[[], bytes]) -> None:
+        folder, name = posixpath.split(image_path(member.name))
+        if not name:
+            return
+        folder = self._real_folder(folder)
+        path = posixpath.join(folder, name)
+        if name.startswith(WHITEOUT_PREFIX):
+            hidden = listing.OPAQUE if name == OPAQUE_MARKER else name[len(WHITEOUT_PREFIX) :]
+            self._database.execute(
+                "INSERT OR IGNORE INTO whiteouts VALUES (?, ?)", (encode(folder), encode(hidden))
+            )
+        elif member.islnk():
+            self._add_hard_link(path, image_path(member.linkname))
+        else:
+            kind = _kind(member)
+            size = member.size if kind is Kind.FILE else 0
+            block, start = self._keep(content()) if 0 < size <= _LARGEST_KEPT else (None, 0)
+            link = encode(member.linkname) if kind is Kind.SYMLINK else b""
+            owned = (member.mode & 0o7777, member.uid, member.gid)
+            self._put(path, kind, *owned, size, link, _xattrs(member), position, block, start)
+
+    def flush_block(self) -> None:
+        packed = self._compressor.compress(self._block)
+        self._database.execute("INSERT INTO blocks VALUES (?, ?)", (self._block_id, packed))
+        self._block, self._block_id = bytearray(), self._block_id + 1
+
+    def _add_hard_link(self, path: str, target: str) -> None:
+        folder, name = posixpath.split(target)
+        real_target = posixpath.join(self._real_folder(folder, create=False), name)
+        if row := listing.select_row(self._database, real_target):
+            self._put(path, *astuple(row))
+        else:
+            self._put(path, listing.HARDLINK, 0, 0, 0, 0, encode(target), "", 0, None, 0)
+
+    def _put(self, path: str, kind: str, *columns: object) -> None:
+        if kind in (Kind.FOLDER, listing.IMPLIED):
+            self._folders.add(path)
+        elif path in self._folders:
+            self._drop_folder(path)
+        self._database.execute(
+            "INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (*key(path), str(kind), *columns),
+        )
+
+    def _drop_folder(self, path: str) -> None:
+        self._folders.discard(path)
+        query = "SELECT name FROM entries WHERE folder = ?"
+        for (name,) in self._database.execute(query, [encode(path)]).fetchall():
+            if (child := posixpath.join(path, listing.decode(name))) in self._folders:
+                self._drop_folder(child)
+        self._database.execute("DELETE FROM entries WHERE folder = ?", [encode(path)])
+
+    def _real_folder(self, folder: str, create: bool = True, links: int = _MOST_LINKS) -> str:
+        """Follow links that this same layer made, and note folders that it only implies."""
+        if folder in self._folders:
+            return folder
+        parent = self._real_folder(posixpath.dirname(folder), create, links)
+        folder = posixpath.join(parent, posixpath.basename(folder))
+        row = listing.select_row(self._database, folder)
+        if row and row.kind == Kind.SYMLINK and links:
+            target = image_path(posixpath.join(parent, listing.decode(row.link)))
+            return self._real_folder(target, create, links - 1)
+        if create and not (row and row.is_folder):
+            self._put(folder, listing.IMPLIED, 0, 0, 0, 0, b"", "", 0, None, 0)
+        return folder
+
+    def _keep(self, data: bytes) -> tuple[int | None, int]:
+        if data.find(b"\0", 0, 8192) >= 0:
+            return None, 0
+        if len(self._block) >= _BLOCK:
+            self.flush_block()
+        start = len(self._block)
+        self._block += data
+        return self._block_id, start
+
+
+def _kind(member: tarfile.TarInfo) -> Kind:
+    if member.isreg():
+        return Kind.FILE
+    if member.isdir():
+        return Kind.FOLDER
+    return Kind.SYMLINK if member.issym() else Kind.SPECIAL
+
+
+def _xattrs(member: tarfile.TarInfo) -> str:
+    xattrs = {
+        name.removeprefix(XATTR_PREFIX): value
+        for name, value in member.pax_headers.items()
+        if name.startswith(XATTR_PREFIX)
+    }
+    return json.dumps(xattrs) if xattrs else ""

@@ -1,0 +1,85 @@
+"""The merged files of a stack of layers, read newest first and only as deep as needed."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, cached_property
+
+from topstitch.files.view import DEFAULT_FOLDER, Entry, FileView
+from topstitch.layers import listing
+from topstitch.layers.listing import Listing, Row
+from topstitch.layers.scan import read_member
+from topstitch.oci.image import Layer
+from topstitch.progress import Progress
+
+
+class LazyLayer:
+    """A layer that is listed when it is first asked about."""
+
+    def __init__(self, layer: Layer, open_listing: Callable[[Layer], Listing], progress: Progress):
+        self._layer = layer
+        self._open_listing = open_listing
+        self._read_member = cache(lambda member: read_member(layer, member, progress))
+
+    @cached_property
+    def listing(self) -> Listing:
+        return self._open_listing(self._layer)
+
+    def read(self, row: Row) -> bytes:
+        kept = self.listing.content(row)
+        return self._read_member(row.member) if kept is None else kept
+
+
+class LayeredView:
+    """A `FileView` over layers, given newest first."""
+
+    def __init__(self, layers: Sequence[LazyLayer]):
+        self._layers = layers
+
+    def entry(self, path: str) -> Entry | None:
+        found = self._lookup(path) if path != "/" else None
+        if found is None:
+            return DEFAULT_FOLDER if path == "/" else None
+        _, row = found
+        return DEFAULT_FOLDER if row.kind == listing.IMPLIED else row.entry
+
+    def names(self, folder: str) -> list[str]:
+        names: set[str] = set()
+        hidden: set[str] = set()
+        for layer in self._layers:
+            names.update(name for name in layer.listing.names(folder) if name not in hidden)
+            if layer.listing.cuts_off(folder):
+                break
+            hidden |= layer.listing.whiteouts(folder)
+        return sorted(names)
+
+    def read(self, path: str) -> bytes:
+        found = self._lookup(path)
+        if found is None:
+            raise FileNotFoundError(path)
+        layer, row = found
+        return layer.read(row)
+
+    def find(self, name: str) -> list[str]:
+        paths = {path for layer in self._layers for path in layer.listing.find(name)}
+        return sorted(filter(self.entry, paths))
+
+    def horizons(self) -> Iterator[FileView]:
+        for depth in range(1, len(self._layers)):
+            yield LayeredView(self._layers[:depth])
+        yield self
+
+    def _lookup(self, path: str) -> tuple[LazyLayer, Row] | None:
+        # A folder that a layer only implies keeps the attributes of the one below it.
+        implied = None
+        for depth, layer in enumerate(self._layers, 1):
+            if row := layer.listing.row(path):
+                if row.kind == listing.IMPLIED:
+                    implied = layer, row
+                elif implied and not row.is_folder:
+                    break
+                elif row.kind == listing.HARDLINK:
+                    return LayeredView(self._layers[depth:])._lookup(listing.decode(row.link))
+                else:
+                    return layer, row
+            if layer.listing.hides(path):
+                break
+        return implied

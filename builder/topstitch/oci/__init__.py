@@ -1,0 +1,1 @@
+"""References, manifests, configs and images as values."""

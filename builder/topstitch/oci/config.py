@@ -1,0 +1,62 @@
+"""An image's config. Unknown fields are kept, and optional ones may be null."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+
+from topstitch.oci.digest import digest_of
+from topstitch.oci.manifest import Json, from_json
+from topstitch.oci.platform import Platform
+
+
+@dataclass(frozen=True)
+class Config:
+    raw: bytes
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_of(self.raw)
+
+    @cached_property
+    def fields(self) -> Json:
+        return from_json(self.raw, f"image config {self.digest}")
+
+    @property
+    def runtime(self) -> Json:
+        """The part that shapes containers: Env, Cmd, User and so on."""
+        return self.fields.get("config") or {}
+
+    @property
+    def platform(self) -> Platform:
+        return Platform.from_json(self.fields)
+
+    @property
+    def diff_ids(self) -> list[str]:
+        return (self.fields.get("rootfs") or {}).get("diff_ids") or []
+
+    @property
+    def env(self) -> dict[str, str]:
+        pairs = (entry.partition("=") for entry in self.runtime.get("Env") or [])
+        return {name: value for name, _, value in pairs}
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return self.runtime.get("Labels") or {}
+
+    @property
+    def command(self) -> list[str]:
+        return (self.runtime.get("Entrypoint") or []) + (self.runtime.get("Cmd") or [])
+
+    @property
+    def user(self) -> str:
+        return self.runtime.get("User") or ""
+
+    @property
+    def workdir(self) -> str:
+        return self.runtime.get("WorkingDir") or "/"
+
+    @property
+    def created(self) -> int:
+        """Seconds since 1970, or 0 where the image does not say."""
+        created = datetime.fromisoformat(self.fields.get("created") or "1970-01-01T00:00:00Z")
+        return max(0, int(created.timestamp()))

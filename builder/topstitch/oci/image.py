@@ -1,0 +1,166 @@
+"""Images as values whose blobs are read on demand, and the stores that they come from and go to."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Protocol, Self
+
+from topstitch.errors import InputError, OutsideError
+from topstitch.oci.config import Config
+from topstitch.oci.manifest import LARGEST_DOCUMENT, Descriptor, Json, Manifest
+from topstitch.oci.platform import Platform
+from topstitch.oci.reference import Reference
+
+_DEEPEST_INDEX = 4
+
+
+@dataclass(frozen=True)
+class Blob:
+    descriptor: Descriptor
+    # Each call starts afresh, and raises rather than end on bytes that miss the digest.
+    chunks: Callable[[], Iterable[bytes]] = field(compare=False, repr=False)
+    # Where a push can mount it from.
+    origin: Reference | None = None
+
+    @classmethod
+    def of(cls, media_type: str, data: bytes) -> Self:
+        return cls(Descriptor.of(media_type, data), lambda: [data])
+
+
+@dataclass(frozen=True)
+class Layer:
+    blob: Blob
+    diff_id: str
+
+
+@dataclass(frozen=True)
+class Image:
+    """One platform's image."""
+
+    manifest: Manifest
+    config: Config
+    layers: tuple[Layer, ...]
+    # Its entry in the index that it came from; the platform there may say more than the config.
+    index_entry: Json = field(default_factory=dict, compare=False)
+
+    @property
+    def platform(self) -> Platform:
+        listed = self.index_entry.get("platform")
+        return Platform.from_json(listed) if listed else self.config.platform
+
+    @property
+    def blobs(self) -> list[Blob]:
+        config = Blob.of(self.manifest.fields["config"].get("mediaType", ""), self.config.raw)
+        return [*(layer.blob for layer in self.layers), config]
+
+
+@dataclass(frozen=True)
+class ImageSet:
+    """What a tag names: one image, or an index of them."""
+
+    root: Manifest
+    images: tuple[Image, ...]
+
+    @property
+    def digest(self) -> str:
+        return self.root.digest
+
+
+class ImageSource(Protocol):
+    @property
+    def origin(self) -> Reference | None:
+        """The repository that holds these blobs, if they are in a registry."""
+
+    def manifest(self, tag_or_digest: str | None) -> Manifest:
+        """Raise NotFoundError if it is not there. None asks for the source's default image."""
+
+    def blob(self, descriptor: Descriptor) -> Iterable[bytes]:
+        """The stored bytes, verified against the digest."""
+
+
+class ImageDestination(Protocol):
+    def put_blob(self, blob: Blob) -> None:
+        """Make sure that the blob is there."""
+
+    def put_manifest(self, manifest: Manifest, tag: str | None = None) -> None:
+        """Store the manifest under its digest, and point the tag at it if one is given."""
+
+    def digest_of(self, tag_or_digest: str) -> str | None:
+        """The digest of the manifest that is stored under this name now."""
+
+
+def read_images(
+    source: ImageSource, root: Manifest, platforms: Sequence[Platform] = ()
+) -> ImageSet:
+    """Read the manifests and configs below `root`, for the given platforms or for all."""
+    if not root.is_index:
+        images = [_read_image(source, root, {})]
+        _require_platforms(platforms, [images[0].platform])
+        return ImageSet(root, tuple(images))
+    images, offered = [], []
+    for entry in _runnable_entries(source, root, _DEEPEST_INDEX):
+        listed = Platform.from_json(entry["platform"]) if entry.get("platform") else None
+        if listed and not _wanted(listed, platforms):
+            offered.append(listed)
+            continue
+        image = _read_image(source, source.manifest(Descriptor.from_json(entry).digest), entry)
+        offered.append(image.platform)
+        if _wanted(image.platform, platforms):
+            images.append(image)
+    _require_platforms(platforms, offered)
+    if not images:
+        raise OutsideError(f"index {root.digest} lists no runnable image", "Name another base.")
+    return ImageSet(root, tuple(images))
+
+
+def _wanted(platform: Platform, platforms: Sequence[Platform]) -> bool:
+    return not platforms or any(wanted.selects(platform) for wanted in platforms)
+
+
+def _require_platforms(platforms: Sequence[Platform], offered: Sequence[Platform]) -> None:
+    for wanted in platforms:
+        if not any(map(wanted.selects, offered)):
+            raise InputError(
+                f"the base has no image for {wanted}",
+                f"It has {', '.join(map(str, offered))}; change `platforms`.",
+            )
+
+
+def _runnable_entries(source: ImageSource, index: Manifest, depth: int) -> Iterable[Json]:
+    for entry in index.fields["manifests"] or []:
+        descriptor = Descriptor.from_json(entry)
+        kind = (entry.get("annotations") or {}).get("vnd.docker.reference.type")
+        os = (entry.get("platform") or {}).get("os")
+        if kind == "attestation-manifest" or os == "unknown" or entry.get("artifactType"):
+            continue
+        if depth and descriptor.media_type.endswith(("index.v1+json", "list.v2+json")):
+            yield from _runnable_entries(source, source.manifest(descriptor.digest), depth - 1)
+        else:
+            yield entry
+
+
+def _read_image(source: ImageSource, manifest: Manifest, index_entry: Json) -> Image:
+    if not isinstance(manifest.fields.get("config"), dict):
+        raise OutsideError(
+            f"manifest {manifest.digest} is not an OCI or Docker schema 2 image",
+            "Convert it with `skopeo copy --format oci`.",
+        )
+    config_descriptor = Descriptor.from_json(manifest.fields["config"])
+    if config_descriptor.size > LARGEST_DOCUMENT:
+        raise OutsideError(
+            f"the config of {manifest.digest} is past the limit of {LARGEST_DOCUMENT >> 20} MiB",
+            "Check that the name is a container image's.",
+        )
+    config = Config(b"".join(source.blob(config_descriptor)))
+    descriptors = [Descriptor.from_json(layer) for layer in manifest.fields.get("layers") or []]
+    if len(descriptors) != len(config.diff_ids):
+        raise OutsideError(
+            f"manifest {manifest.digest} lists {len(descriptors)} layers "
+            f"but its config lists {len(config.diff_ids)}",
+            "Check that the name is a container image's, and not another kind of artifact.",
+        )
+    layers = tuple(
+        Layer(Blob(descriptor, partial(source.blob, descriptor), source.origin), diff_id)
+        for descriptor, diff_id in zip(descriptors, config.diff_ids, strict=True)
+    )
+    return Image(manifest, config, layers, index_entry)

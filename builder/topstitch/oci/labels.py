@@ -1,0 +1,46 @@
+"""The labels in which an image says what it was made from. A stored format: only add to it."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+
+from topstitch.errors import OutsideError
+from topstitch.oci.manifest import to_json
+
+BASE_NAME = "org.opencontainers.image.base.name"
+BASE_DIGEST = "org.opencontainers.image.base.digest"
+FORMAT = "topstitch.format"
+PATCHES = "topstitch.patches"
+_FORMAT_VERSION = "1"
+
+
+@dataclass(frozen=True)
+class PatchLabel:
+    """Says what a patch did and not how it was written, so rewording one keeps the digest."""
+
+    name: str
+    state: str
+    upstream: tuple[str, ...]
+    files: tuple[str, ...]
+
+
+def base_labels(name: str, digest: str) -> dict[str, str]:
+    return {BASE_NAME: name, BASE_DIGEST: digest}
+
+
+def patch_labels(patches: Sequence[PatchLabel]) -> dict[str, str]:
+    listed = to_json([asdict(patch) for patch in patches]).decode()
+    return {FORMAT: _FORMAT_VERSION, PATCHES: listed}
+
+
+def labelled_patches(labels: Mapping[str, str]) -> list[PatchLabel]:
+    try:
+        return [
+            PatchLabel(item["name"], item["state"], tuple(item["upstream"]), tuple(item["files"]))
+            for item in json.loads(labels.get(PATCHES) or "[]")
+        ]
+    except (KeyError, TypeError, ValueError):
+        raise OutsideError(
+            f"the image's {PATCHES} label is not in a form that this release reads",
+            "Upgrade Topstitch, or rebuild the image without that label.",
+        ) from None

@@ -1,0 +1,29 @@
+"""Progress events. The library is silent unless its caller passes a subclass."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+
+class Progress:
+    """Receives events, possibly from several threads."""
+
+    def step(self, text: str) -> None:
+        """A stage of the work begins."""
+
+    def warn(self, text: str) -> None:
+        """Something deserves attention but does not stop the work."""
+
+    @contextmanager
+    def transfer(self, label: str, total: int) -> Iterator[Callable[[int], None]]:
+        """Bytes are moving; the yielded function is called with each new count."""
+        yield lambda count: None
+
+
+SILENT = Progress()
+
+
+def metered(chunks: Iterable[bytes], progress: Progress, label: str, total: int) -> Iterator[bytes]:
+    with progress.transfer(label, total) as advance:
+        for chunk in chunks:
+            yield chunk
+            advance(len(chunk))

@@ -1,0 +1,108 @@
+"""An OCI image layout folder, as a source and as a destination."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from topstitch.errors import InputError, NotFoundError
+from topstitch.files.atomic import write_atomically
+from topstitch.oci.compression import CHUNK
+from topstitch.oci.digest import DIGEST, hex_of, short, verified
+from topstitch.oci.image import Blob
+from topstitch.oci.manifest import OCI_INDEX, Descriptor, Json, Manifest, from_json, to_json
+from topstitch.progress import SILENT, Progress, metered
+
+REF_NAME = "org.opencontainers.image.ref.name"
+
+
+class Layout:
+    origin = None
+
+    def __init__(self, folder: Path, progress: Progress = SILENT):
+        self.folder = folder
+        self._progress = progress
+
+    def manifest(self, tag_or_digest: str | None) -> Manifest:
+        if not (self.folder / "index.json").is_file():
+            raise NotFoundError(
+                f"{self.folder} is not an OCI layout: it has no index.json",
+                "Correct the path; it is relative to the file that names it.",
+            )
+        digest = self._only_digest() if tag_or_digest is None else self.digest_of(tag_or_digest)
+        if digest is None:
+            raise NotFoundError(
+                f"the layout {self.folder} holds no image {tag_or_digest}",
+                f"Its tags: {', '.join(self.tags()) or 'none'}.",
+            )
+        return Manifest(b"".join(self._read(digest)))
+
+    def blob(self, descriptor: Descriptor) -> Iterator[bytes]:
+        return self._read(descriptor.digest)
+
+    def tags(self) -> list[str]:
+        return sorted(filter(None, map(_tag_of, self._index()["manifests"])))
+
+    def digest_of(self, tag_or_digest: str) -> str | None:
+        if DIGEST.fullmatch(tag_or_digest):
+            return tag_or_digest if self._path(tag_or_digest).is_file() else None
+        tagged = [entry for entry in self._index()["manifests"] if _tag_of(entry) == tag_or_digest]
+        return Descriptor.from_json(tagged[-1]).digest if tagged else None
+
+    def put_blob(self, blob: Blob) -> None:
+        digest, size = blob.descriptor.digest, blob.descriptor.size
+        path = self._path(digest)
+        if not (path.is_file() and path.stat().st_size == size):
+            label = f"Writing {short(digest)}"
+            write_atomically(path, metered(blob.chunks(), self._progress, label, size))
+
+    def put_manifest(self, manifest: Manifest, tag: str | None = None) -> None:
+        write_atomically(self._path(manifest.digest), [manifest.raw])
+        if tag is None:
+            return
+        from filelock import FileLock
+
+        marker = self.folder / "oci-layout"
+        with FileLock(self.folder / ".index.lock"):
+            if not marker.exists():
+                write_atomically(marker, [to_json({"imageLayoutVersion": "1.0.0"})])
+            index = self._index()
+            entry = {**manifest.descriptor.to_json(), "annotations": {REF_NAME: tag}}
+            if entry not in index["manifests"]:
+                others = [other for other in index["manifests"] if _tag_of(other) != tag]
+                index["manifests"] = [*others, entry]
+                write_atomically(self.folder / "index.json", [to_json(index)])
+
+    def _only_digest(self) -> str:
+        digests = {Descriptor.from_json(entry).digest for entry in self._index()["manifests"]}
+        if len(digests) == 1:
+            return digests.pop()
+        if latest := self.digest_of("latest"):
+            return latest
+        raise InputError(
+            f"the layout {self.folder} holds {len(digests)} images",
+            f"Name one as oci:DIR:TAG. Its tags: {', '.join(self.tags()) or 'none'}.",
+        )
+
+    def _index(self) -> Json:
+        path = self.folder / "index.json"
+        if not path.exists():
+            return {"schemaVersion": 2, "mediaType": OCI_INDEX, "manifests": []}
+        index = from_json(path.read_bytes(), str(path))
+        return {**index, "manifests": index.get("manifests") or []}
+
+    def _path(self, digest: str) -> Path:
+        return self.folder / "blobs" / "sha256" / hex_of(digest)
+
+    def _read(self, digest: str) -> Iterator[bytes]:
+        path = self._path(digest)
+        if not path.is_file():
+            raise NotFoundError(
+                f"the layout {self.folder} lacks the blob {digest}",
+                "Copy the image into the layout again, with all of its layers.",
+            )
+        with path.open("rb") as file:
+            yield from verified(iter(lambda: file.read(CHUNK), b""), digest, str(path))
+
+
+def _tag_of(entry: Json) -> str | None:
+    tag: str | None = (entry.get("annotations") or {}).get(REF_NAME)
+    return tag
