@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-slow lint tools
+
+demo: .venv/.installed
+	$(BIN)/topstitch demo
+
+test: lint tools
+	$(BIN)/pytest -n 3 --dist loadfile
+
+test-slow: tools
+	$(BIN)/pytest -m slow
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+tools: .venv/.installed-dev
+	$(BIN)/python -m tests.support.tools
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv
+
+.venv/.installed: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable .
+	touch $@
+
+.venv/.installed-dev: .venv/.installed
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --group dev
+	touch $@
+
+-include benchmarks/*.mk

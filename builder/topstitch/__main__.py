@@ -1,0 +1,3 @@
+from topstitch.cli.main import main
+
+main()

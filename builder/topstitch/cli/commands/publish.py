@@ -1,0 +1,22 @@
+from pathlib import Path
+
+import click
+
+from topstitch.cli import output
+from topstitch.report.terminal import stderr_progress
+
+
+@click.command("publish")
+@output.recipes_argument
+@click.option("--untested", is_flag=True, help="Skip the tests and Docker, and record that.")
+@output.locked_option
+@output.junit_option
+@output.json_option
+def command(
+    recipes: tuple[Path, ...], untested: bool, locked: bool, junit: Path | None, as_json: bool
+) -> int:
+    """Build, smoke-test, push, and record the digest in the lock."""
+    from topstitch.workflows.publish import publish
+
+    results = publish(recipes, untested=untested, locked=locked, progress=stderr_progress())
+    return output.print_results(results, as_json, junit)

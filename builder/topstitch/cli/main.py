@@ -1,0 +1,76 @@
+"""The entry point, and the one place where errors become output and exit codes."""
+
+import importlib
+import pkgutil
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from topstitch.cli import commands
+from topstitch.cli.output import print_json
+from topstitch.errors import InputError, OutsideError, TopstitchError
+from topstitch.report.problems import error_json, error_text
+
+_INTERRUPTED = 130
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = importlib.import_module(f"{commands.__name__}.{cmd_name}").command
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="topstitch", message="%(package)s %(version)s")
+def topstitch() -> None:
+    """Carry patches on someone else's container image.
+
+    Exit codes: 0 fine; 1 a patch, test or check failed; 2 wrong usage or recipe; 3 a registry,
+    Docker or the network failed.
+    """
+
+
+def main() -> NoReturn:
+    # As Ctrl-C does, so that a cancelled CI job removes its containers too.
+    for name in ("SIGTERM", "SIGHUP"):
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
+            signal.signal(getattr(signal, name), signal.default_int_handler)
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: list[str]) -> int:
+    """Commands return their exit code."""
+    error: TopstitchError
+    try:
+        return int(topstitch.main(arguments, "topstitch", standalone_mode=False) or 0)
+    except (click.Abort, KeyboardInterrupt):
+        _report(TopstitchError("interrupted"), arguments)
+        return _INTERRUPTED
+    except click.ClickException as usage:
+        if "--json" not in arguments:
+            usage.show()
+            return InputError.exit_code
+        error = InputError(usage.format_message(), "See --help.")
+    except TopstitchError as raised:
+        error = raised
+    except OSError as failure:
+        where = f"{failure.filename}: " if failure.filename else ""
+        error = OutsideError(
+            f"{where}{failure.strerror or failure}",
+            "Check the path, its permissions and free space.",
+        )
+    _report(error, arguments)
+    return error.exit_code
+
+
+def _report(error: TopstitchError, arguments: list[str]) -> None:
+    click.echo(error_text(error), err=True)
+    if "--json" in arguments:
+        print_json({"results": [], "errors": error_json(error)})

@@ -1,0 +1,43 @@
+"""Options and printing that commands share."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from topstitch.workflows.results import Result
+
+PATH = click.Path(path_type=Path)
+
+recipe_argument = click.argument("recipe", type=PATH)
+recipes_argument = click.argument(
+    "recipes", metavar="RECIPE...", nargs=-1, required=True, type=PATH
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+junit_option = click.option("--junit", type=PATH, metavar="FILE", help="Write a JUnit report.")
+locked_option = click.option("--locked", is_flag=True, help="Refuse what the lock does not hold.")
+
+
+def print_json(document: object) -> None:
+    click.echo(json.dumps(document, indent=2))
+
+
+def print_results(results: Sequence["Result"], as_json: bool, junit: Path | None = None) -> int:
+    """Return the exit code: that of the first result that is not fine."""
+    from topstitch.files.atomic import write_atomically
+    from topstitch.report.problems import error_text
+    from topstitch.report.results import result_text, results_json, results_junit
+
+    if junit:
+        write_atomically(junit, [results_junit(results)])
+    for result in results:
+        if not as_json or result.has_failure:
+            click.echo(result_text(result), err=as_json)
+        if result.error:
+            click.echo(error_text(result.error), err=True)
+    if as_json:
+        print_json(results_json(results))
+    return next((result.exit_code for result in results if result.exit_code), 0)

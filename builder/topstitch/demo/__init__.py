@@ -1,0 +1,1 @@
+"""A small runnable image made from this machine's own Python."""

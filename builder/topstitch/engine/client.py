@@ -1,0 +1,65 @@
+"""The connection to a Docker daemon, chosen by DOCKER_HOST or the current context."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import docker
+import docker.errors
+import requests
+
+from topstitch.errors import OutsideError
+
+# Unpacking a large base is one silent request.
+_REQUEST_SECONDS = 3600
+
+
+class NoDockerError(OutsideError):
+    """No daemon answers."""
+
+
+@contextmanager
+def docker_errors(action: str) -> Iterator[None]:
+    try:
+        yield
+    except docker.errors.APIError as error:
+        raise OutsideError(
+            f"Docker could not {action}: {error.explanation or error}", "See the daemon's log."
+        ) from error
+    except (docker.errors.DockerException, requests.RequestException) as error:
+        raise OutsideError(
+            f"Docker could not {action}: {error}", "Check that `docker info` works."
+        ) from error
+
+
+class Engine:
+    def __init__(self, connect_seconds: int = 15) -> None:
+        try:
+            self.api = docker.from_env(timeout=connect_seconds).api
+        except (docker.errors.DockerException, requests.RequestException, OSError) as error:
+            raise NoDockerError(
+                "Docker is not reachable", "Start it, or point DOCKER_HOST at a daemon."
+            ) from error
+        self.api.timeout = _REQUEST_SECONDS
+
+    @cached_property
+    def info(self) -> dict[str, Any]:
+        with docker_errors("describe itself"):
+            return dict(self.api.info())
+
+    @property
+    def uses_containerd_store(self) -> bool:
+        status = self.info.get("DriverStatus") or []
+        return ["driver-type", "io.containerd.snapshotter.v1"] in status
+
+    def inspect_image(self, name: str) -> dict[str, Any] | None:
+        with docker_errors(f"inspect {name}"):
+            try:
+                return dict(self.api.inspect_image(name))
+            except docker.errors.NotFound:
+                return None
+
+    def tag(self, image_id: str, repository: str, tag: str) -> None:
+        with docker_errors(f"tag {repository}:{tag}"):
+            self.api.tag(image_id, repository, tag, force=True)

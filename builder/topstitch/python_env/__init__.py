@@ -1,0 +1,1 @@
+"""What an image's Python imports, worked out from its files without running anything."""

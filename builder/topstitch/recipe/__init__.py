@@ -1,0 +1,1 @@
+"""Recipes, patches and locks: from files to checked, frozen values."""

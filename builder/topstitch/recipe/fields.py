@@ -1,0 +1,140 @@
+"""Field types that accept values as people type them."""
+
+import posixpath
+import re
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetCoreSchemaHandler,
+    GetJsonSchemaHandler,
+    ValidationInfo,
+    WithJsonSchema,
+    model_validator,
+)
+from pydantic_core import CoreSchema, core_schema
+
+T = TypeVar("T")
+
+
+class Section(BaseModel):
+    """A mapping that refuses unknown keys. A key with nothing after it counts as left out."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        defer_build=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_empty_keys(cls, data: object) -> object:
+        if not isinstance(data, dict):
+            return data
+        known = cls.keys()
+        return {key: value for key, value in data.items() if value is not None or key not in known}
+
+    @classmethod
+    def keys(cls) -> list[str]:
+        return [field.alias or name for name, field in cls.model_fields.items()]
+
+
+class _OneOrMany:
+    def __get_pydantic_core_schema__(
+        self, source: Any, handler: GetCoreSchemaHandler
+    ) -> CoreSchema:
+        return core_schema.no_info_before_validator_function(as_list, handler(source))
+
+    def __get_pydantic_json_schema__(
+        self, schema: CoreSchema, handler: GetJsonSchemaHandler
+    ) -> dict[str, Any]:
+        many = handler(schema)
+        return {"anyOf": [many, many["items"]]}
+
+
+def as_list(value: object) -> list[object]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _no_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("text cannot hold a NUL character")
+    return text
+
+
+def _env_name(name: str) -> str:
+    if not re.fullmatch(r"[^=\s\0]+", name):
+        raise ValueError(f"{name!r} is not a variable's name")
+    return name
+
+
+def _pairs(value: object) -> object:
+    """Take Compose's list of NAME=VALUE too."""
+    items = as_list(value)
+    if all(isinstance(item, str) and "=" in item for item in items):
+        return dict(str(item).split("=", 1) for item in items)
+    if isinstance(value, dict):
+        return {name: "" if text is None else text for name, text in value.items()}
+    return value
+
+
+def _regex(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+    return pattern
+
+
+def _command(value: object) -> object:
+    return ["sh", "-c", value] if isinstance(value, str) and value.strip() else value
+
+
+def _image_path(path: str) -> str:
+    if "\\" in path:
+        raise ValueError(f"paths in an image use /; write {path.replace(chr(92), '/')}")
+    if ".." in path.split("/"):
+        raise ValueError(f"{path} holds `..`; write the path without it")
+    normal = posixpath.normpath(re.sub("/+", "/", path.strip()))
+    if normal in ("/", "."):
+        raise ValueError("name a file in the image")
+    return normal
+
+
+def _local_path(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = (info.context or {})["folder"]
+    if not (folder / path).exists():
+        raise ValueError(f"there is no {path} in {folder}")
+    return folder / path
+
+
+_SCALAR = {"type": ["string", "number", "boolean"]}
+_WORDS = {"type": "array", "items": _SCALAR}
+
+Many = Annotated[tuple[T, ...], _OneOrMany()]
+Text = Annotated[str, AfterValidator(_no_nul), WithJsonSchema(_SCALAR)]
+Regex = Annotated[Text, AfterValidator(_regex)]
+Seconds = Annotated[float, Field(gt=0)]
+Count = Annotated[int, Field(gt=0)]
+Pairs = Annotated[
+    dict[Annotated[str, AfterValidator(_env_name)], Text],
+    BeforeValidator(_pairs),
+    WithJsonSchema({"anyOf": [{"type": "object", "additionalProperties": _SCALAR}, _WORDS]}),
+]
+# A string is for `sh -c`; a list is executed directly.
+Command = Annotated[
+    tuple[Text, ...],
+    Field(min_length=1),
+    BeforeValidator(_command),
+    WithJsonSchema({"anyOf": [{"type": "string"}, _WORDS]}),
+]
+ImagePath = Annotated[Text, AfterValidator(_image_path)]
+# Relative to the file that names it.
+LocalPath = Annotated[Path, AfterValidator(_local_path), WithJsonSchema({"type": "string"})]

@@ -1,0 +1,101 @@
+"""The lock beside a recipe: what its names resolved to, and what was published."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from topstitch.errors import InputError, Place
+from topstitch.files.atomic import write_atomically
+from topstitch.oci.digest import DIGEST
+from topstitch.oci.reference import ImageReference
+
+Digest = Annotated[str, Field(pattern=f"^{DIGEST.pattern}$")]
+
+
+class _Record(BaseModel):
+    # Keys that a later release added are kept.
+    model_config = ConfigDict(frozen=True, extra="allow", defer_build=True)
+
+
+class LockedWheel(_Record):
+    platform: str
+    requirement: str  # As the recipe wrote it.
+    filename: str
+    sha256: str
+
+
+class LockedBase(_Record):
+    base: str  # The recipe's name for it, fully qualified.
+    digest: Digest
+    wheels: tuple[LockedWheel, ...] = ()
+
+
+class Publication(_Record):
+    image: str
+    digest: Digest
+    tags: tuple[str, ...]
+    base: str  # name:tag@digest
+    tested: bool
+
+
+class Lock(_Record):
+    version: Literal[1] = 1
+    bases: tuple[LockedBase, ...] = ()
+    published: tuple[Publication, ...] = ()  # Newest first.
+
+    def base(self, reference: ImageReference) -> LockedBase | None:
+        return next((entry for entry in self.bases if entry.base == str(reference)), None)
+
+    def with_base(self, locked: LockedBase, current: list[ImageReference]) -> Self:
+        """Also forgets bases that are no longer among the recipe's `current` ones."""
+        entries = {entry.base: entry for entry in (*self.bases, locked)}
+        kept = tuple(entries[name] for name in map(str, current) if name in entries)
+        return self.model_copy(update={"bases": kept})
+
+    def with_publication(self, publication: Publication) -> Self:
+        key = (publication.image, publication.digest)
+        same = next((old for old in self.published if (old.image, old.digest) == key), None)
+        if same and same.tested:
+            publication = publication.model_copy(update={"tested": True})
+        others = [old for old in self.published if old is not same]
+        newest_for_base = next(
+            (old for old in self.published if old.base == publication.base), None
+        )
+        if same is not None and same is newest_for_base:
+            published = [publication if old is same else old for old in self.published]
+        else:
+            published = [publication, *others]
+        return self.model_copy(update={"published": tuple(published)})
+
+    def to_bytes(self) -> bytes:
+        return (self.model_dump_json(indent=2) + "\n").encode()
+
+
+def read_lock(file: Path) -> Lock:
+    if not file.exists():
+        return Lock()
+    remedy = "Restore it from Git, or delete it to resolve the base afresh."
+    try:
+        return Lock.model_validate(json.loads(file.read_bytes()))
+    except json.JSONDecodeError as error:
+        place = Place(file, error.lineno)
+        raise InputError(f"the lock is not valid JSON: {error.msg}", remedy, place) from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        if first["loc"] == ("version",):
+            raise InputError(
+                "a newer Topstitch wrote this lock", "Upgrade Topstitch.", Place(file)
+            ) from None
+        where = ".".join(map(str, first["loc"]))
+        raise InputError(
+            f"the lock is damaged at {where}: {first['msg']}", remedy, Place(file)
+        ) from None
+    except (ValueError, RecursionError):
+        raise InputError("the lock is not JSON text", remedy, Place(file)) from None
+
+
+def write_lock(file: Path, lock: Lock) -> None:
+    if not file.exists() or read_lock(file) != lock:
+        write_atomically(file, [lock.to_bytes()])

@@ -1,0 +1,84 @@
+"""The keys of a recipe."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from packaging.specifiers import SpecifierSet
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
+
+from topstitch.oci.platform import Platform
+from topstitch.oci.reference import parse_reference
+from topstitch.recipe.fields import Many, Pairs, Regex, Section, Text
+from topstitch.recipe.package_model import PackageKeys
+from topstitch.recipe.release_model import ReleaseKeys
+from topstitch.recipe.smoke_model import SmokeKeys
+from topstitch.recipe.templates import checked_template
+
+
+def _base(text: str) -> str:
+    parse_reference(text.strip(), Path())
+    return text.strip()
+
+
+def _platform(text: str) -> str:
+    return str(Platform.parse(text))
+
+
+def _label_templates(labels: dict[str, str]) -> dict[str, str]:
+    for name, template in labels.items():
+        if name.startswith(("topstitch.", "org.opencontainers.image.base.")):
+            raise ValueError(f"Topstitch writes {name} itself; remove it")
+        checked_template(template)
+    return labels
+
+
+def _versions(text: str) -> str:
+    try:
+        return str(SpecifierSet(text))
+    except ValueError:
+        raise ValueError(f'{text!r} is not a version range; write it like ">=0.25,<0.27"') from None
+
+
+Words = Annotated[
+    tuple[Text, ...],
+    BeforeValidator(lambda value: shlex.split(value) if isinstance(value, str) else value),
+    WithJsonSchema({"type": ["string", "array"]}),
+]
+
+
+class ConfigSection(Section):
+    env: Pairs = Field(default_factory=dict)
+    labels: Annotated[Pairs, AfterValidator(_label_templates)] = Field(default_factory=dict)
+    entrypoint: Words | None = None
+    """Also clears the base's `cmd`, as in a Dockerfile."""
+    cmd: Words | None = None
+    user: Text | None = None
+    workdir: Text | None = None
+
+
+class PatchEntry(Section):
+    patch: Text
+    """A folder with a patch.yaml, or a diff."""
+    versions: Annotated[Text, AfterValidator(_versions)] | None = None
+    """Only for bases whose tag holds a version in this range."""
+
+
+def _patch_entry(value: object) -> object:
+    return {"patch": value} if isinstance(value, str) else value
+
+
+class RecipeFile(SmokeKeys, PackageKeys, ReleaseKeys):
+    base: Annotated[Many[Annotated[Text, AfterValidator(_base)]], Field(min_length=1)]
+    """One image or several. Also oci:DIR[:TAG], docker-archive:FILE, docker-daemon:REF."""
+    platforms: Many[Annotated[Text, AfterValidator(_platform)]] = ()
+    """By default, every platform of the base."""
+    newer_tags: Regex | None = None
+    """A regular expression for the base's tags that count as releases of the same family."""
+    patches: Many[
+        Annotated[
+            PatchEntry, BeforeValidator(_patch_entry, json_schema_input_type=str | PatchEntry)
+        ]
+    ] = ()
+    """Applied in order."""
+    config: ConfigSection = Field(default_factory=ConfigSection)

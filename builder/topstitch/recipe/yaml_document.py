@@ -1,0 +1,119 @@
+"""YAML as plain values with their lines. Scalars stay as typed, so a tag `0.10` is not 0.1."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import yaml
+
+from topstitch.errors import InputError, Place, Problem
+
+LARGEST_FILE = 1 << 20
+MOST_VALUES = 100_000
+
+Location = tuple[str | int, ...]
+
+
+@dataclass
+class Document:
+    file: Path
+    data: object = None
+    lines: dict[Location, int] = field(default_factory=dict)
+    problems: list[Problem] = field(default_factory=list)
+
+    def place(self, location: Sequence[str | int]) -> Place:
+        """The line of a value, or of the nearest thing around it that is in the file."""
+        known: Location = ()
+        for part in location:
+            if (*known, part) in self.lines:
+                known = (*known, part)
+        return Place(self.file, self.lines.get(known))
+
+
+def read_document(file: Path) -> Document:
+    try:
+        with file.open("rb") as stream:
+            raw = stream.read(LARGEST_FILE + 1)
+    except OSError as error:
+        raise InputError(
+            f"cannot read it: {error.strerror}", "Check the path.", Place(file)
+        ) from None
+    if len(raw) > LARGEST_FILE:
+        raise InputError(
+            "the file is past the limit of 1 MiB", "Move long text into a diff.", Place(file)
+        )
+    document = Document(file)
+    try:
+        nodes = [node for node in yaml.compose_all(raw, yaml.SafeLoader) if node.value != ""]
+        if len(nodes) > 1:
+            place = Place(file, nodes[1].start_mark.line + 1)
+            raise InputError("a second YAML document starts here", "Keep one to a file.", place)
+        document.data = _value(document, nodes[0], (), [MOST_VALUES]) if nodes else {}
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(file, error) from None
+    except yaml.YAMLError:
+        raise InputError(
+            "the file is not UTF-8 text",
+            "Save it as UTF-8, without control characters.",
+            Place(file),
+        ) from None
+    except RecursionError:
+        raise InputError(
+            "values nest too deeply, or an alias refers to itself", "Flatten them.", Place(file)
+        ) from None
+    return document
+
+
+def _syntax_error(file: Path, error: yaml.MarkedYAMLError) -> InputError:
+    mark = error.problem_mark or error.context_mark
+    problem = error.problem or "cannot be parsed"
+    remedy = (
+        "Indent with spaces, not tabs."
+        if "'\\t'" in problem
+        else "Check the indentation, and quote text that holds `: ` or starts with { [ * & or %."
+    )
+    return InputError(
+        f"not valid YAML: {problem}", remedy, Place(file, mark.line + 1 if mark else None)
+    )
+
+
+def _value(document: Document, node: yaml.Node, location: Location, budget: list[int]) -> object:
+    budget[0] -= 1
+    if budget[0] < 0:
+        raise InputError(
+            f"its aliases expand past the limit of {MOST_VALUES:,} values",
+            "Use fewer nested aliases.",
+            Place(document.file, node.start_mark.line + 1),
+        )
+    document.lines.setdefault(location, node.start_mark.line + 1)
+    if isinstance(node, yaml.SequenceNode):
+        items = enumerate(node.value)
+        return [_value(document, item, (*location, index), budget) for index, item in items]
+    if isinstance(node, yaml.MappingNode):
+        return _mapping(document, node, location, budget)
+    return None if node.tag.endswith(":null") else node.value
+
+
+def _mapping(
+    document: Document, node: yaml.MappingNode, location: Location, budget: list[int]
+) -> dict[str, object]:
+    own: dict[str, object] = {}
+    merged: dict[str, object] = {}
+    for key, value in node.value:
+        place = Place(document.file, key.start_mark.line + 1)
+        if not isinstance(key, yaml.ScalarNode):
+            raise InputError("a key must be plain text", 'Quote text that starts with "{{".', place)
+        if key.tag.endswith(":merge"):
+            for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                fields = _value(document, source, location, budget)
+                if not isinstance(fields, dict):
+                    raise InputError("only a mapping can be merged", "Correct the alias.", place)
+                merged = {**fields, **merged}
+        elif key.value in own:
+            first = document.lines[(*location, key.value)]
+            message = f"duplicate key `{key.value}`; the first is on line {first}"
+            document.problems.append(Problem(message, "Keep one of them.", place))
+        else:
+            document.lines[(*location, key.value)] = key.start_mark.line + 1
+            own[key.value] = _value(document, value, (*location, key.value), budget)
+    return {**merged, **own}

@@ -1,0 +1,103 @@
+"""The results of `check`, `build` and `publish` as text, JSON and JUnit."""
+
+from collections.abc import Sequence
+from textwrap import indent
+from xml.etree import ElementTree
+
+from topstitch.report.problems import error_json
+from topstitch.report.terminal import printable
+from topstitch.smoke.results import TestOutcome
+from topstitch.workflows.results import Result
+
+_DETAIL = " " * 12
+
+
+def result_text(result: Result) -> str:
+    lines = [f"{result.recipe} on {result.base}"]
+    for patch in result.patches:
+        lines.append(f"  {patch.state:<10}{patch.name}{' (obsolete)' if patch.obsolete else ''}")
+        lines += [indent(note, _DETAIL) for note in patch.notes]
+    for test in result.tests:
+        lines.append(f"  {test.outcome:<10}{test.name}{f': {test.reason}' if test.reason else ''}")
+        if test.outcome is TestOutcome.FAILED and test.log_tail:
+            lines.append(indent(test.log_tail, f"{_DETAIL}| ", lambda line: True))
+    if result.digest and not result.has_failure:
+        verb = "published" if result.published else "built"
+        untested = " (untested)" if result.published and not result.tests else ""
+        lines += [
+            f"  {verb:<10}{result.image}:{tag}@{result.digest}{untested}" for tag in result.tags
+        ]
+    return printable("\n".join(lines))
+
+
+def results_json(results: Sequence[Result]) -> dict[str, object]:
+    return {"results": [_result_json(result) for result in results]}
+
+
+def _result_json(result: Result) -> dict[str, object]:
+    return {
+        "recipe": result.recipe,
+        "base": result.base,
+        "digest": result.digest,
+        "patches": [
+            {
+                "name": patch.name,
+                "state": patch.state,
+                "obsolete": patch.obsolete,
+                "files": patch.files,
+                "notes": patch.notes,
+            }
+            for patch in result.patches
+        ],
+        "tests": [
+            {
+                "name": test.name,
+                "outcome": test.outcome,
+                "reason": test.reason,
+                "log": test.log_tail,
+                "seconds": round(test.seconds, 3),
+            }
+            for test in result.tests
+        ],
+        "image": result.image,
+        "tags": result.tags,
+        "published": result.published,
+        "errors": error_json(result.error),
+    }
+
+
+def results_junit(results: Sequence[Result]) -> bytes:
+    suites = ElementTree.Element("testsuites")
+    for result in results:
+        suite = ElementTree.SubElement(
+            suites, "testsuite", name=f"{result.recipe} on {result.base}"
+        )
+        for patch in result.patches:
+            verdict = None if patch.state.is_fine else "failure"
+            _add_case(suite, f"patch {patch.name}", verdict, patch.state, "\n".join(patch.notes))
+        for test in result.tests:
+            verdict = {TestOutcome.FAILED: "failure", TestOutcome.SKIPPED: "skipped"}.get(
+                test.outcome
+            )
+            _add_case(suite, test.name, verdict, test.reason, test.log_tail, test.seconds)
+        if result.error:
+            _add_case(suite, "run", "error", result.error.problems[0].message, str(result.error))
+        suite.set("tests", str(len(suite)))
+        for count, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+            suite.set(count, str(len(suite.findall(f"testcase/{tag}"))))
+    ElementTree.indent(suites)
+    return bytes(ElementTree.tostring(suites, "utf-8", xml_declaration=True))
+
+
+def _add_case(
+    suite: ElementTree.Element,
+    name: str,
+    verdict: str | None,
+    message: str,
+    text: str,
+    seconds: float = 0.0,
+) -> None:
+    attributes = {"name": printable(name), "classname": "topstitch", "time": f"{seconds:.3f}"}
+    case = ElementTree.SubElement(suite, "testcase", attributes)
+    if verdict:
+        ElementTree.SubElement(case, verdict, message=printable(message)).text = printable(text)

@@ -1,0 +1,1 @@
+"""Tests that run in containers of a built image."""

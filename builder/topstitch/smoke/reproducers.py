@@ -1,0 +1,35 @@
+"""Whether a patch's bug shows on an unpatched image."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from topstitch.recipe.recipe import Recipe
+from topstitch.recipe.smoke_model import Reproducer
+from topstitch.smoke.results import TestOutcome, TestResult
+from topstitch.smoke.subject import Subject
+from topstitch.smoke.trials import run_trial
+
+
+class Bug(StrEnum):
+    SHOWS = "shows"
+    GONE = "gone"
+    OTHER_FAILURE = "fails otherwise"
+    NOT_RUN = "not run"
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    bug: Bug
+    run: TestResult
+
+
+def reproduce(
+    name: str, reproducer: Reproducer, unpatched: Subject, recipe: Recipe
+) -> Reproduction:
+    run = run_trial(name, reproducer, unpatched, recipe)
+    if run.outcome is TestOutcome.SKIPPED:
+        return Reproduction(Bug.NOT_RUN, run)
+    if run.outcome is TestOutcome.PASSED:
+        return Reproduction(Bug.GONE, run)
+    as_stated = (reproducer.fails_with or "").strip() in f"{run.reason}\n{run.log}"
+    return Reproduction(Bug.SHOWS if as_stated else Bug.OTHER_FAILURE, run)

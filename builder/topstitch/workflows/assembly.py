@@ -1,0 +1,92 @@
+"""Turn a plan into images. Only what shapes the image goes in: no clock, host or Git state."""
+
+from dataclasses import dataclass, replace
+
+from topstitch.errors import InputError
+from topstitch.layers.writer import write_layer
+from topstitch.oci import labels
+from topstitch.oci.derive import (
+    ConfigChanges,
+    with_annotations,
+    with_config,
+    with_images,
+    with_layer,
+)
+from topstitch.oci.digest import digest_of, short
+from topstitch.oci.image import Image, ImageSet
+from topstitch.oci.manifest import to_json
+from topstitch.oci.reference import ArchiveReference, ImageReference, LayoutReference, check_tag
+from topstitch.recipe.templates import render, template_names
+from topstitch.workflows.patching import Patched
+from topstitch.workflows.plan import Plan
+
+
+@dataclass(frozen=True)
+class Built:
+    plan: Plan
+    images: ImageSet  # In the order of the plan's platforms.
+    tags: tuple[str, ...]
+
+
+def assemble(plan: Plan) -> Built:
+    base = _portable(plan.base.reference)
+    origin = labels.base_labels(str(base.at(None)), plan.base.images.digest)
+    images = [_patched_image(plan, patched, origin) for patched in plan.platforms]
+    # Hashing the result itself means that one tag can never stand for two images.
+    templates = plan.recipe.keys.config.labels
+    inputs = short(digest_of(to_json([[image.manifest.digest for image in images], templates])))
+    names = template_names(plan.recipe.name, base, inputs)
+    try:
+        own_labels = {name: render(template, names) for name, template in templates.items()}
+        tags = dict.fromkeys(check_tag(render(tag, names)) for tag in plan.recipe.keys.tags)
+    except ValueError as error:
+        place = plan.recipe.document.place(["tags"])
+        raise InputError(str(error), "Correct the template.", place) from None
+    images = [with_config(image, ConfigChanges(labels=own_labels)) for image in images]
+    return Built(plan, with_images(plan.base.images, images, origin), tuple(tags))
+
+
+def file_time(image: Image) -> int:
+    """Just after the base was made, so that JIT builds see changed sources as newer."""
+    return image.config.created + 1
+
+
+def _patched_image(plan: Plan, patched: Patched, origin: dict[str, str]) -> Image:
+    image = patched.ground.image
+    if patched.files.changes:
+        names = ", ".join(patch.name for patch in plan.patches)
+        layer = write_layer(patched.files, file_time(image))
+        image = with_layer(image, layer, f"topstitch: {names}")
+    config = plan.recipe.keys.config
+    changes = ConfigChanges(
+        env=config.env,
+        labels={**origin, **labels.patch_labels(_patch_labels(plan, patched))},
+        entrypoint=config.entrypoint,
+        cmd=config.cmd,
+        user=config.user,
+        workdir=config.workdir,
+    )
+    return with_annotations(with_config(image, changes), origin)
+
+
+def _patch_labels(plan: Plan, patched: Patched) -> list[labels.PatchLabel]:
+    """A base that is itself patched still holds its earlier patches, so they stay listed."""
+    own = [
+        labels.PatchLabel(
+            patch.name,
+            outcome.state,
+            patch.upstream,
+            tuple(sorted({target.path for target in outcome.targets})),
+        )
+        for patch, outcome in zip(plan.patches, patched.outcomes, strict=True)
+    ]
+    names = {label.name for label in own}
+    earlier = labels.labelled_patches(patched.ground.image.config.labels)
+    return [label for label in earlier if label.name not in names] + own
+
+
+def _portable(base: ImageReference) -> ImageReference:
+    """Without the folders above a local base, which differ from machine to machine."""
+    if isinstance(base, LayoutReference):
+        return replace(base, written=base.folder.name)
+    return replace(base, written=base.file.name) if isinstance(base, ArchiveReference) else base

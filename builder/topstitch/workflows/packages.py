@@ -1,0 +1,21 @@
+"""Bring an image's Python to the state that the recipe asks for."""
+
+from collections.abc import Sequence
+
+from topstitch.files.view import FileView
+from topstitch.oci.image import Image
+from topstitch.progress import Progress
+from topstitch.recipe.lock import LockedWheel
+from topstitch.recipe.recipe import Recipe
+from topstitch.workflows.patching import Ground, plain_ground
+
+
+def prepare_python(
+    recipe: Recipe,
+    image: Image,
+    files: FileView,
+    locked: Sequence[LockedWheel],
+    must_be_locked: bool,
+    progress: Progress,
+) -> Ground:
+    return plain_ground(recipe, image, files)

@@ -1,0 +1,79 @@
+"""Apply a recipe to one platform's image, in memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from topstitch.edits.outcome import Outcome, State, Target
+from topstitch.edits.stack import apply_stack
+from topstitch.files.changes import Overlay
+from topstitch.files.view import FileView
+from topstitch.oci.image import Image
+from topstitch.progress import Progress
+from topstitch.python_env.bookkeeping import keep_install_consistent
+from topstitch.python_env.locate import PythonEnvironment
+from topstitch.recipe.lock import LockedWheel
+from topstitch.recipe.patch import Patch
+from topstitch.recipe.recipe import Recipe
+from topstitch.workflows.results import PatchResult
+
+_WORST_FIRST = (State.CONFLICT, State.MISSING, State.APPLIED, State.PRESENT)
+
+
+@dataclass(frozen=True)
+class Ground:
+    """What the patches go on: the base with the recipe's `run` steps and packages."""
+
+    image: Image
+    files: FileView
+    python: PythonEnvironment
+    wheels: tuple[LockedWheel, ...] = ()
+
+
+@dataclass(frozen=True)
+class Patched:
+    ground: Ground
+    files: Overlay
+    outcomes: tuple[Outcome, ...]  # One for each patch.
+
+    @property
+    def targets(self) -> list[Target]:
+        return list(dict.fromkeys(target for each in self.outcomes for target in each.targets))
+
+
+def patch_ground(ground: Ground, patches: Sequence[Patch], progress: Progress) -> Patched:
+    edits = [patch.edits for patch in patches]
+    outcomes, files = apply_stack(edits, ground.files, ground.python.locate)
+    patched = Patched(ground, files, tuple(outcomes))
+    tops = {target.name.partition("/")[0] for target in patched.targets} - {""}
+    for top in sorted(tops):
+        package = ground.python.package(top)
+        if package and package.others:
+            progress.step(
+                f"Python imports {top} from {package.path}, not from {' or '.join(package.others)}"
+            )
+    if all(outcome.state.is_fine for outcome in outcomes):
+        keep_install_consistent(files)
+    return patched
+
+
+def patch_results(
+    patches: Sequence[Patch], platforms: Sequence[Patched]
+) -> tuple[PatchResult, ...]:
+    """Each patch's worst state over the platforms."""
+    results = []
+    for index, patch in enumerate(patches):
+        outcomes = [(each.ground.image.platform, each.outcomes[index]) for each in platforms]
+        state = min((outcome.state for _, outcome in outcomes), key=_WORST_FIRST.index)
+        agree = len({outcome.notes for _, outcome in outcomes}) == 1
+        notes = dict.fromkeys(
+            note if agree else f"{platform}: {note}"
+            for platform, outcome in outcomes
+            for note in outcome.notes
+        )
+        files = sorted({target.path for _, outcome in outcomes for target in outcome.targets})
+        results.append(PatchResult(patch.name, state, tuple(notes), tuple(files)))
+    return tuple(results)
+
+
+def plain_ground(recipe: Recipe, image: Image, files: FileView) -> Ground:
+    return Ground(image, files, PythonEnvironment(files, image.config, recipe.keys.python))

@@ -1,0 +1,61 @@
+"""The steps that every command starts with: base, files, edits."""
+
+from dataclasses import dataclass
+
+from topstitch.errors import InputError, Place
+from topstitch.oci.reference import ImageReference
+from topstitch.progress import Progress
+from topstitch.recipe.lock import LockedBase, read_lock
+from topstitch.recipe.patch import Patch
+from topstitch.recipe.recipe import Recipe
+from topstitch.workflows.bases import Base, BaseReader
+from topstitch.workflows.packages import prepare_python
+from topstitch.workflows.patching import Patched, patch_ground, patch_results
+from topstitch.workflows.results import Result
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A recipe applied to one base, in memory. Nothing is written yet."""
+
+    recipe: Recipe
+    named: ImageReference  # The base as the recipe or the command line names it.
+    base: Base
+    patches: tuple[Patch, ...]
+    platforms: tuple[Patched, ...]
+
+    @property
+    def result(self) -> Result:
+        patches = patch_results(self.patches, self.platforms)
+        return Result(str(self.recipe.file), str(self.base.reference), patches=patches)
+
+    @property
+    def locked_base(self) -> LockedBase:
+        wheels = tuple(wheel for each in self.platforms for wheel in each.ground.wheels)
+        return LockedBase(base=str(self.named), digest=self.base.images.digest, wheels=wheels)
+
+
+def make_plan(
+    recipe: Recipe,
+    named: ImageReference,
+    reader: BaseReader,
+    progress: Progress,
+    *,
+    locked: bool = False,
+) -> Plan:
+    """A base that the lock knows is read at its locked digest, unless `named` has one itself."""
+    entry = read_lock(recipe.lock_file).base(named)
+    if locked and entry is None:
+        raise InputError(
+            f"the lock does not hold the base {named}",
+            "Run `topstitch build` without --locked, and commit the lock.",
+            Place(recipe.lock_file),
+        )
+    base = reader.open(named.at(entry.digest) if entry else named, recipe.platforms)
+    patches = tuple(recipe.patches_for(named))
+    platforms = []
+    for image in base.images.images:
+        wheels = entry.wheels if entry else ()
+        ground = prepare_python(recipe, image, reader.files(image), wheels, locked, progress)
+        platforms.append(patch_ground(ground, patches, progress))
+    return Plan(recipe, named, base, patches, tuple(platforms))
