@@ -1,0 +1,1 @@
+"""What happened upstream: issues, pull requests, commits and releases."""
