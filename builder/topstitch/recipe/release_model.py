@@ -1,12 +1,19 @@
 """The keys of a recipe that say where and how its image is published."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from topstitch.oci.reference import LayoutReference, Reference, parse_reference
-from topstitch.recipe.fields import Many, Section, Text
+from topstitch.recipe.fields import Many, Regex, Section, Text
 from topstitch.recipe.templates import checked_tag_template
 
 TagTemplate = Annotated[Text, AfterValidator(checked_tag_template)]
@@ -26,8 +33,77 @@ def _destination(text: str) -> str:
     return text.strip()
 
 
+def _key_name(text: str) -> str:
+    if "-----BEGIN" in text:
+        raise ValueError("name the key's file, or env://VARIABLE; do not paste the key itself")
+    if not text.strip():
+        raise ValueError("name the key's file, or a URI such as env://VARIABLE")
+    return text.strip()
+
+
+def _key_alone(value: object) -> object:
+    return {"key": value} if isinstance(value, str) else value
+
+
+# Not checked to exist: most machines that load a recipe must not hold its private key.
+KeyName = Annotated[Text, AfterValidator(_key_name)]
+
+
+class Signing(Section):
+    key: KeyName
+    """A cosign private key: a file, env://VARIABLE or a KMS URI."""
+    transparency_log: bool = False
+    """Also enter the signature in Sigstore's public log, which is permanent."""
+
+
+class BaseSignature(Section):
+    key: KeyName | None = None
+    """The signer's public key: a file, env://VARIABLE or a KMS URI."""
+    identity: Text | None = None
+    """For a keyless signature: the signer's exact name in the certificate."""
+    identity_regex: Regex | None = None
+    """In place of `identity`: a regular expression for the whole name."""
+    issuer: Text | None = None
+    """For a keyless signature: the OIDC issuer's URL."""
+    transparency_log: bool = True
+    """Require the signature to be in Sigstore's public log."""
+
+    @model_validator(mode="after")
+    def _names_one_signer(self) -> Self:
+        signers = list(filter(None, (self.key, self.identity, self.identity_regex)))
+        if len(signers) != 1 or bool(self.issuer) == bool(self.key):
+            raise ValueError(
+                "name the signer by `key` alone, or by `issuer` with `identity` or `identity_regex`"
+            )
+        return self
+
+
 class ReleaseKeys(Section):
     image: Annotated[Text, AfterValidator(_destination)]
     """Where to publish: a repository, or oci:DIR."""
     tags: Annotated[Many[TagTemplate], Field(min_length=1)] = ("{{ base.tag }}-{{ inputs }}",)
     """Templates; `inputs` is a short hash of all that shapes the image."""
+    floating_tags: Many[TagTemplate] = ()
+    """More tags, which may move from one digest to the next. No other tag does."""
+    attestations: bool = True
+    """Attach provenance, test results and a CycloneDX document to what is published."""
+    sign: (
+        Annotated[Signing, BeforeValidator(_key_alone, json_schema_input_type=str | Signing)] | None
+    ) = None
+    """Sign what is published, with cosign."""
+    verify_base: (
+        Annotated[
+            BaseSignature, BeforeValidator(_key_alone, json_schema_input_type=str | BaseSignature)
+        ]
+        | None
+    ) = None
+    """Build only on a base whose cosign signature holds."""
+
+    @field_validator("sign")
+    @classmethod
+    def _signs_in_a_registry(cls, sign: Signing | None, info: ValidationInfo) -> Signing | None:
+        if sign and info.data.get("image", "").startswith("oci:"):
+            raise ValueError(
+                "cosign signs images in a registry only; change `image` or drop `sign`"
+            )
+        return sign

@@ -1,0 +1,1 @@
+"""What is said about a published image: provenance, tests, pedigree and signatures."""
