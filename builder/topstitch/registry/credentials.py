@@ -1,4 +1,4 @@
-"""The credentials that `docker login` stored."""
+"""The credentials that `docker login` or `podman login` stored."""
 
 import base64
 import json
@@ -8,9 +8,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from topstitch.errors import InputError, OutsideError, Place
-from topstitch.oci.reference import DOCKER_HUB
+from topstitch.oci.manifest import Json
+from topstitch.oci.reference import DOCKER_HUB, Reference
+from topstitch.registry.settings import (
+    docker_config_folder,
+    is_within,
+    user_config_folder,
+    without_scheme,
+)
 
 _HUB_KEY = "https://index.docker.io/v1/"
+_HUB_ALIASES = ("index.docker.io", "registry-1.docker.io")
 _IDENTITY_TOKEN_USER = "<token>"
 _HELPER_SECONDS = 60
 
@@ -19,6 +27,7 @@ _HELPER_SECONDS = 60
 class Credential:
     username: str
     secret: str = field(repr=False)
+    source: str = ""  # The file or the helper that it came from.
 
     @property
     def is_identity_token(self) -> bool:
@@ -29,52 +38,86 @@ class Credential:
         return "Basic " + base64.b64encode(f"{self.username}:{self.secret}".encode()).decode()
 
 
-def find_credential(registry: str) -> Credential | None:
-    file = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker") / "config.json"
-    if not file.is_file():
-        return None
-    server = _HUB_KEY if registry == DOCKER_HUB else registry
-    try:
-        config = json.loads(file.read_bytes())
-        helper = (config.get("credHelpers") or {}).get(server) or config.get("credsStore")
-        if helper and (credential := _ask_helper(helper, server)):
-            return credential
-        for key, entry in (config.get("auths") or {}).items():
-            if _host_of(key) != _host_of(server):
-                continue
-            if entry.get("identitytoken"):
-                return Credential(_IDENTITY_TOKEN_USER, entry["identitytoken"])
-            if entry.get("auth"):
-                return Credential(*base64.b64decode(entry["auth"]).decode().split(":", 1))
-    except (AttributeError, TypeError, ValueError):
-        raise InputError(
-            "cannot read the stored credentials", "Run `docker login` again.", Place(file)
-        ) from None
+def find_credential(repository: Reference) -> Credential | None:
+    for file in filter(os.path.isfile, _files()):
+        try:
+            config = json.loads(file.read_bytes().strip() or b"{}")
+            if credential := _from_helper(config, repository) or _stored(config, repository, file):
+                return credential
+        except (AttributeError, TypeError, ValueError) as error:
+            # The error's own text could quote a secret.
+            line = error.lineno if isinstance(error, json.JSONDecodeError) else None
+            raise InputError(
+                "cannot read the stored credentials: "
+                + ("the file is not JSON" if line else "an entry is malformed"),
+                f"Correct or remove the file, and run `docker login {repository.registry}`.",
+                Place(file, line),
+            ) from None
     return None
 
 
-def _host_of(key: str) -> str:
-    return key.rpartition("://")[2].partition("/")[0]
+def _files() -> list[Path]:
+    """In Podman's order, which ends with Docker's file."""
+    docker = docker_config_folder() / "config.json"
+    if chosen := os.environ.get("REGISTRY_AUTH_FILE"):
+        return [Path(chosen), docker]
+    podman = [user_config_folder() / "containers/auth.json"]
+    if runtime := os.environ.get("XDG_RUNTIME_DIR"):
+        podman.insert(0, Path(runtime, "containers/auth.json"))
+    elif hasattr(os, "getuid"):
+        podman.insert(0, Path(f"/run/containers/{os.getuid()}/auth.json"))
+    # Whoever sets DOCKER_CONFIG means those credentials, not an older login of Podman's.
+    return [docker, *podman] if os.environ.get("DOCKER_CONFIG") else [*podman, docker]
 
 
-def _ask_helper(helper: str, server: str) -> Credential | None:
+def _stored(config: Json, repository: Reference, file: Path) -> Credential | None:
+    """The entry with the longest namespace wins."""
+    entries = {
+        _namespace(key): entry for key, entry in (config.get("auths") or {}).items() if entry
+    }
+    matching = [key for key in entries if is_within(repository.name, key)]
+    for entry in map(entries.__getitem__, sorted(matching, key=len, reverse=True)):
+        if entry.get("identitytoken"):
+            return Credential(_IDENTITY_TOKEN_USER, entry["identitytoken"], str(file))
+        if entry.get("auth"):
+            username, secret = base64.b64decode(entry["auth"]).decode().split(":", 1)
+            return Credential(username, secret, str(file))
+        if entry.get("password"):
+            return Credential(entry.get("username", ""), entry["password"], str(file))
+    return None
+
+
+def _namespace(key: str) -> str:
+    host, slash, path = without_scheme(key).partition("/")
+    host = DOCKER_HUB if host in _HUB_ALIASES else host
+    # In a URL the path is the API's version, as in Docker Hub's key.
+    return host if "://" in key else host + slash + path
+
+
+def _from_helper(config: Json, repository: Reference) -> Credential | None:
+    helpers = {_namespace(key): name for key, name in (config.get("credHelpers") or {}).items()}
+    helper = helpers.get(repository.registry, config.get("credsStore"))
+    if not helper:
+        return None
     program = f"docker-credential-{helper}"
+    server = _HUB_KEY if repository.registry == DOCKER_HUB else repository.registry
     try:
         answer = subprocess.run(
-            [program, "get"], input=server, capture_output=True, text=True, timeout=_HELPER_SECONDS
+            [program, "get"], input=server.encode(), capture_output=True, timeout=_HELPER_SECONDS
         )
     except (OSError, subprocess.TimeoutExpired) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it did not answer"
         raise OutsideError(
-            f"cannot run {program}: {type(error).__name__}",
-            "Install it, or remove it from Docker's config.json.",
+            f"cannot run {program}: {cause}", "Install it, or remove it from Docker's config.json."
         ) from None
-    if answer.returncode != 0:
-        if "credentials not found" in answer.stdout + answer.stderr:
-            return None
+    if answer.returncode and b"credentials not found" in answer.stdout + answer.stderr:
+        return None
+    try:
+        answer.check_returncode()
+        fields = json.loads(answer.stdout)
+        secret = fields.get("Secret")
+    except (AttributeError, ValueError, subprocess.CalledProcessError):
         raise OutsideError(
             f"{program} failed for {server}", f"Run `echo {server} | {program} get` to see why."
-        )
-    fields = json.loads(answer.stdout)
-    return (
-        Credential(fields.get("Username", ""), fields["Secret"]) if fields.get("Secret") else None
-    )
+        ) from None
+    return Credential(fields.get("Username", ""), secret, program) if secret else None

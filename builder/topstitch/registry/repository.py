@@ -1,128 +1,232 @@
 """One repository in a registry, as a source and as a destination."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
-from urllib.parse import urlencode, urljoin
-
-import urllib3
-from urllib3 import BaseHTTPResponse
+from contextlib import closing
+from urllib.parse import urlencode
 
 from topstitch.errors import NotFoundError, OutsideError
-from topstitch.oci.compression import CHUNK
 from topstitch.oci.digest import DIGEST, short, verified
 from topstitch.oci.image import Blob
-from topstitch.oci.manifest import LARGEST_DOCUMENT, MANIFEST_TYPES, Descriptor, Manifest, from_json
+from topstitch.oci.manifest import MANIFEST_TYPES, OCI_INDEX, Descriptor, Json, Manifest, from_json
 from topstitch.oci.reference import Reference
 from topstitch.progress import SILENT, Progress, metered
-from topstitch.registry.transport import Body, Transport
+from topstitch.registry import referrers
+from topstitch.registry.auth import DeniedError
+from topstitch.registry.download import resumed
+from topstitch.registry.reply import Reply, host_of
+from topstitch.registry.retry import TransientError, retrying
+from topstitch.registry.transport import Transport
 
 _ACCEPT = {"Accept": ", ".join(MANIFEST_TYPES)}
+_NEXT_PAGE = re.compile(r'<([^>]*)>[^,]*rel="?next')
+_INDEX_UPDATES = 4
 
 
 class Repository:
+    """Safe to use from several threads."""
+
     def __init__(self, reference: Reference, progress: Progress = SILENT):
         self.origin = Reference(reference.registry, reference.repository)
-        self._transport = Transport(reference.registry)
+        self._transport = Transport(self.origin)
         self._progress = progress
         self._pull = [f"repository:{reference.repository}:pull"]
         self._push = [f"repository:{reference.repository}:pull,push"]
 
     def manifest(self, tag_or_digest: str | None) -> Manifest:
         name = tag_or_digest or "latest"
-        response = self._request("GET", f"manifests/{name}", self._pull, _ACCEPT)
-        self._expect(response, f"read the manifest {name}")
-        raw = response.read(LARGEST_DOCUMENT)
+        reply = self._fetch("GET", f"manifests/{name}", self._pull, _ACCEPT)
+        raw = self._expect(reply, f"read the manifest {name}").body
         if DIGEST.fullmatch(name):
             raw = b"".join(verified([raw], name, f"the manifest from {self.origin}"))
         return Manifest(raw)
 
     def blob(self, descriptor: Descriptor) -> Iterator[bytes]:
-        response = self._request("GET", f"blobs/{descriptor.digest}", self._pull)
-        self._expect(response, f"read the blob {descriptor.digest}")
-        what = f"blob {short(descriptor.digest)} from {self.origin}"
-        try:
-            yield from verified(response.stream(CHUNK, False), descriptor.digest, what)
-        except urllib3.exceptions.HTTPError as error:
-            raise OutsideError(f"lost the connection in {what}", "Try again.") from error
-        finally:
-            response.close()
+        digest = descriptor.digest
+        what = f"blob {short(digest)} from {self.origin}"
+
+        def get(headers: Mapping[str, str]) -> Reply:
+            reply = self._transport.request("GET", f"blobs/{digest}", self._pull, headers)
+            self._unless_passing(reply)
+            return reply if reply.status == 416 else self._expect(reply, f"read the blob {digest}")
+
+        return verified(resumed(get, descriptor.size, what, self._progress), digest, what)
 
     def tags(self) -> list[str]:
-        tags: list[str] = []
-        page: str | None = "tags/list?n=1000"
-        while page:
-            response = self._request("GET", page, self._pull)
-            self._expect(response, "list the tags")
-            tags += from_json(response.read(), f"the tag list of {self.origin}").get("tags") or []
-            page = response.headers.get("Link", "").partition("<")[2].partition(">")[0]
-        return tags
+        first = self._fetch("GET", "tags/list?n=1000", self._pull)
+        return [
+            tag for page in self._pages(first, "list the tags") for tag in page.get("tags") or []
+        ]
 
     def digest_of(self, tag_or_digest: str) -> str | None:
+        # Docker Hub counts a GET against the quota of pulls, but not a HEAD.
+        reply = self._fetch("HEAD", f"manifests/{tag_or_digest}", self._pull, _ACCEPT)
+        if reply.ok and DIGEST.fullmatch(digest := reply.header("Docker-Content-Digest")):
+            return digest
+        manifest = None if reply.status == 404 else self._manifest_or_none(tag_or_digest)
+        return manifest.digest if manifest else None
+
+    def referrers(self, subject: str, artifact_type: str | None = None) -> list[Json]:
+        """The descriptors of the manifests whose subject is this digest."""
+
+        def ask() -> Reply:
+            reply = self._transport.request("GET", f"referrers/{subject}", self._pull).finished()
+            # GHCR, which lacks the API, has redirected it into 429s.
+            return reply if reply.redirected and reply.status == 429 else reply.unless_passing()
+
+        reply = retrying(ask, self._progress)
+        if reply.ok and reply.header("Content-Type").startswith(OCI_INDEX):
+            pages = self._pages(reply, "list the referrers")
+            found = [entry for page in pages for entry in referrers.entries(Manifest.of(page))]
+        else:
+            found = referrers.entries(self._manifest_or_none(referrers.fallback_tag(subject)))
+        return [entry for entry in found if artifact_type in (None, entry.get("artifactType"))]
+
+    def put_blob(self, blob: Blob) -> None:
+        def attempt() -> None:
+            if not self._has(blob.descriptor):
+                self._upload(blob)
+
+        # An upload that broke off is begun anew: registries disagree on how to continue one.
+        retrying(attempt, self._progress)
+
+    def put_manifest(self, manifest: Manifest, tag: str | None = None) -> None:
+        """One that has a subject becomes one of that subject's `referrers`."""
+        name = tag or manifest.digest
+        headers = {"Content-Type": manifest.media_type}
+        reply = self._fetch("PUT", f"manifests/{name}", self._push, headers, manifest.raw)
+        self._expect(reply, f"write the manifest {name}", writing=True)
+        if (subject := manifest.fields.get("subject")) and not reply.header("OCI-Subject"):
+            self._list_as_referrer(manifest, Descriptor.from_json(subject).digest)
+
+    def _list_as_referrer(self, manifest: Manifest, subject: str) -> None:
+        tag = referrers.fallback_tag(subject)
+        # Read back after writing, since another writer may have replaced the index meanwhile.
+        for _ in range(_INDEX_UPDATES):
+            index = self._manifest_or_none(tag)
+            if referrers.lists(index, manifest):
+                return
+            if index and not index.is_index:
+                raise OutsideError(
+                    f"the tag {tag} in {self.origin} is not an index of referrers",
+                    "Delete that tag, and publish again.",
+                )
+            self.put_manifest(referrers.with_referrer(index, manifest), tag)
+        raise OutsideError(
+            f"the index {tag} in {self.origin} does not keep the entry for {manifest.digest}",
+            "Publish again when no other job is writing to this repository.",
+        )
+
+    def _manifest_or_none(self, tag_or_digest: str) -> Manifest | None:
         try:
-            return self.manifest(tag_or_digest).digest
+            return self.manifest(tag_or_digest)
         except NotFoundError:
             return None
 
-    def put_blob(self, blob: Blob) -> None:
+    def _pages(self, reply: Reply, action: str) -> Iterator[Json]:
+        seen = set()
+        while True:
+            yield from_json(self._expect(reply, action).body, f"the answer of {self.origin}")
+            link = _NEXT_PAGE.search(reply.header("Link"))
+            if link is None:
+                return
+            if link[1] in seen:
+                raise OutsideError(
+                    f"cannot {action} in {self.origin}: its pages run in a loop",
+                    "Check the registry's set-up.",
+                )
+            seen.add(link[1])
+            reply = self._fetch("GET", reply.resolve(link[1]), self._pull)
+
+    def _has(self, descriptor: Descriptor) -> bool:
+        target = f"blobs/{descriptor.digest}"
+        reply = self._transport.request("HEAD", target, self._push).finished().unless_passing()
+        if reply.redirected and reply.status in (403, 405):
+            # A signed URL may be good for GET alone.
+            first_byte = {"Range": "bytes=0-0"}
+            with closing(self._transport.request("GET", target, self._push, first_byte)) as reply:
+                return reply.ok
+        return reply.ok
+
+    def _upload(self, blob: Blob) -> None:
         digest, size = blob.descriptor.digest, blob.descriptor.size
-        probe = self._request("HEAD", f"blobs/{digest}", self._push)
-        probe.drain_conn()
-        if probe.status == 200:
+        opened = self._mount(blob)
+        if opened and opened.status == 201:
             return
-        response = self._mount(blob)
-        if response and response.status == 201:
-            return
-        if not (response and response.status == 202):
-            response = self._request("POST", "blobs/uploads/", self._push)
-            self._expect(response, "start an upload")
-            response.drain_conn()
-        location = response.headers["Location"]
-        response = self._request(
+        if not (opened and opened.status == 202):
+            opened = self._transport.request("POST", "blobs/uploads/", self._push).finished()
+            self._expect(opened.unless_passing(), "start an upload", writing=True)
+        location = opened.resolve(opened.header("Location"))
+        # One PUT for the whole blob is the only form that every registry takes.
+        reply = self._transport.request(
             "PUT",
             location + ("&" if "?" in location else "?") + urlencode({"digest": digest}),
             self._push,
             {"Content-Type": "application/octet-stream", "Content-Length": str(size)},
             lambda: metered(blob.chunks(), self._progress, f"Pushing {short(digest)}", size),
-        )
-        self._expect(response, f"upload the blob {digest}")
-        response.drain_conn()
+        ).finished()
+        if reply.status in (404, 416):
+            raise TransientError(
+                f"{self.origin} lost the upload of {short(digest)}: {reply.complaint}",
+                "If the registry has several replicas, check that they share their storage.",
+            )
+        self._expect(self._unless_passing(reply), f"upload the blob {digest}", writing=True)
 
-    def put_manifest(self, manifest: Manifest, tag: str | None = None) -> None:
-        name = tag or manifest.digest
-        headers = {"Content-Type": manifest.media_type, "Content-Length": str(len(manifest.raw))}
-        response = self._request(
-            "PUT", f"manifests/{name}", self._push, headers, lambda: [manifest.raw]
-        )
-        self._expect(response, f"write the manifest {name}")
-        response.drain_conn()
-
-    def _mount(self, blob: Blob) -> BaseHTTPResponse | None:
+    def _mount(self, blob: Blob) -> Reply | None:
+        """Any refusal only means that the blob must be copied."""
         if blob.origin is None or blob.origin.registry != self.origin.registry:
             return None
         query = urlencode({"mount": blob.descriptor.digest, "from": blob.origin.repository})
         scopes = [*self._push, f"repository:{blob.origin.repository}:pull"]
-        response = self._request("POST", f"blobs/uploads/?{query}", scopes)
-        response.drain_conn()
-        return response
+        try:
+            reply = self._transport.request("POST", f"blobs/uploads/?{query}", scopes).finished()
+        except DeniedError:
+            return None
+        # A busy registry is worth waiting for, when the other way is to copy gigabytes.
+        return reply.unless_passing() if reply.status in (429, 502, 503, 504) else reply
 
-    def _request(
+    def _fetch(
         self,
         method: str,
         target: str,
         scopes: Sequence[str],
         headers: Mapping[str, str] | None = None,
-        body: Body | None = None,
-    ) -> BaseHTTPResponse:
-        url = urljoin(f"/v2/{self.origin.repository}/", target)
-        return self._transport.request(method, url, scopes, headers, body)
+        data: bytes = b"",
+    ) -> Reply:
+        """A small exchange, repeated until it is whole."""
+        sized = {**(headers or {}), "Content-Length": str(len(data))} if data else headers
+        body = (lambda: [data]) if data else None
 
-    def _expect(self, response: BaseHTTPResponse, action: str) -> None:
-        if 200 <= response.status < 300:
-            return
-        said = " ".join(response.read(300).decode(errors="replace").split())
-        response.close()
-        message = f"cannot {action} in {self.origin}: HTTP {response.status} {said}"
-        if response.status == 404:
+        def attempt() -> Reply:
+            reply = self._transport.request(method, target, scopes, sized, body).finished()
+            return reply.unless_passing() if method == "HEAD" else self._unless_passing(reply)
+
+        return retrying(attempt, self._progress)
+
+    def _unless_passing(self, reply: Reply) -> Reply:
+        if reply.status == 403 and not self._transport.is_own(reply.url):
+            reply.close()
+            raise TransientError(
+                f"{host_of(reply.url)} refused the link that {self.origin.registry} gave for it",
+                "Check that your firewall or proxy allows that host.",
+                attempts=3,
+            )
+        return reply.unless_passing()
+
+    def _expect(self, reply: Reply, action: str, *, writing: bool = False) -> Reply:
+        if reply.ok:
+            return reply
+        message = f"cannot {action} in {self.origin}: {reply.complaint}"
+        if reply.status in (401, 403):
+            raise self._transport.authorizer.denial(message)
+        if reply.status == 404 and not writing:
             raise NotFoundError(message, "Check the name, and that the image was not deleted.")
-        if response.status in (401, 403):
-            raise OutsideError(message, f"Run `docker login {self.origin.registry}`.")
-        raise OutsideError(message, "Try again, or look at the registry's log.")
+        remedies = {
+            404: "Create the repository first; some registries need that.",
+            405: "Check that the registry is not read-only, or a mirror.",
+            407: "Give the proxy's password in HTTP_PROXY.",
+            413: "Raise the limit on request size in the registry, or the proxy before it.",
+            507: "Free some space in the registry.",
+        }
+        general = "Look at the registry's log, its quota and its rules for immutable tags."
+        raise OutsideError(message, remedies.get(reply.status, general))

@@ -1,43 +1,34 @@
-"""HTTP to one registry: its scheme, redirects and authorisation."""
+"""One attempt at a request to a repository: its scheme, redirects and authorisation."""
 
-import ipaddress
-import json
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
-from urllib.parse import urlencode, urljoin, urlsplit
-
-import urllib3
-from urllib3 import BaseHTTPResponse
+import threading
+from collections.abc import Mapping, Sequence
+from functools import partial
+from urllib.parse import urljoin, urlsplit
 
 from topstitch.errors import OutsideError
-from topstitch.oci.reference import DOCKER_HUB
-from topstitch.registry.credentials import Credential, find_credential
+from topstitch.oci.reference import DOCKER_HUB, Reference
+from topstitch.registry.auth import Authorizer
+from topstitch.registry.connections import Body, Connections
+from topstitch.registry.credentials import find_credential
+from topstitch.registry.reply import Reply, host_of
+from topstitch.registry.retry import TransientError
+from topstitch.registry.settings import is_loopback
 
-_REDIRECTS = (301, 302, 303, 307, 308)
-_MOST_REDIRECTS = 10
-
-Body = Callable[[], Iterable[bytes]]
+_MOST_HOPS = 12
 
 
 class Transport:
-    def __init__(self, registry: str):
-        self.registry = registry
-        self._pool = urllib3.PoolManager(
-            maxsize=8, retries=False, timeout=urllib3.Timeout(connect=15, read=120)
+    def __init__(self, repository: Reference):
+        registry = repository.registry
+        self._host = "registry-1.docker.io" if registry == DOCKER_HUB else registry
+        self._path = f"/v2/{repository.repository}/"
+        self._connections = Connections(registry)
+        self.authorizer = Authorizer(
+            registry, self._connections, partial(find_credential, repository)
         )
-        self._authorizations: dict[tuple[str, ...], str] = {}
-
-    @cached_property
-    def root(self) -> str:
-        host = "registry-1.docker.io" if self.registry == DOCKER_HUB else self.registry
-        if _is_loopback(host):
-            # A TLS server answers plain HTTP with 400.
-            probe = self._send("GET", f"http://{host}/v2/", {}, None)
-            probe.drain_conn()
-            if probe.status != 400:
-                return f"http://{host}"
-        return f"https://{host}"
+        self._strangers: dict[str, Authorizer] = {}
+        self._root = ""
+        self._lock = threading.Lock()
 
     def request(
         self,
@@ -46,73 +37,58 @@ class Transport:
         scopes: Sequence[str],
         headers: Mapping[str, str] | None = None,
         body: Body | None = None,
-    ) -> BaseHTTPResponse:
-        """The final response, with its body unread."""
-        url = urljoin(self.root, target)
-        challenged = False
-        for _ in range(_MOST_REDIRECTS):
-            own = urlsplit(url)[:2] == urlsplit(self.root)[:2]
-            authorization = self._authorizations.get(tuple(scopes)) if own else None
-            sent = {
-                **(headers or {}),
-                **({"Authorization": authorization} if authorization else {}),
-            }
-            response = self._send(method, url, sent, body)
-            if response.status in _REDIRECTS and "Location" in response.headers:
-                url = urljoin(url, response.headers["Location"])
-            elif response.status == 401 and own and not challenged:
-                challenged = True
-                challenge = response.headers.get("WWW-Authenticate", "")
-                self._authorizations[tuple(scopes)] = self._answer(challenge, scopes)
+    ) -> Reply:
+        """The final reply, with its body unread. `target` is relative to the repository."""
+        with self._lock:
+            self._root = self._root or self._find_root()
+        url = first = urljoin(self._root + self._path, target)
+        renewed = set()
+        for _ in range(_MOST_HOPS):
+            authorizer = self.authorizer if self.is_own(url) else self._stranger(url)
+            sent = authorizer.header(scopes if self.is_own(url) else [])
+            authorization = {"Authorization": sent} if sent else {}
+            reply = self._connections.send(method, url, {**(headers or {}), **authorization}, body)
+            reply.redirected = url != first
+            if location := reply.response.get_redirect_location():
+                url = reply.resolve(location)
+            elif reply.status == 401 and (authorizer, bool(sent)) not in renewed:
+                renewed.add((authorizer, bool(sent)))
+                authorizer.refused(sent, reply.header("WWW-Authenticate"))
             else:
-                return response
-            response.drain_conn()
-        raise OutsideError(f"{self.registry} redirects in a loop", "Check the registry's set-up.")
+                return reply
+            reply.finished()
+        raise OutsideError(f"{self._host} redirects in a loop", "Check the registry's set-up.")
 
-    @cached_property
-    def _credential(self) -> Credential | None:
-        return find_credential(self.registry)
+    def is_own(self, url: str) -> bool:
+        return _origin(url) == _origin(self._root)
 
-    def _answer(self, challenge: str, scopes: Sequence[str]) -> str:
-        credential = self._credential
-        if not challenge.lower().startswith("bearer"):
-            return credential.basic_header if credential else ""
-        fields = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
-        query = [("service", fields["service"])] if "service" in fields else []
-        query += [("scope", scope) for scope in scopes]
-        headers = {"Authorization": credential.basic_header} if credential else {}
-        response = self._send("GET", f"{fields.get('realm')}?{urlencode(query)}", headers, None)
-        if response.status != 200:
-            raise OutsideError(
-                f"{self.registry} refused a token (HTTP {response.status})",
-                f"Run `docker login {self.registry}`.",
-            )
-        answer = json.loads(response.read())
-        return f"Bearer {answer.get('token') or answer.get('access_token')}"
+    def _stranger(self, url: str) -> Authorizer:
+        """Another host may want a token of its own, but is never given credentials."""
+        host = host_of(url)
+        return self._strangers.setdefault(host, Authorizer(host, self._connections, lambda: None))
 
-    def _send(
-        self, method: str, url: str, headers: Mapping[str, str], body: Body | None
-    ) -> BaseHTTPResponse:
-        try:
-            return self._pool.request(
-                method,
-                url,
-                headers=headers,
-                body=body() if body else None,
-                redirect=False,
-                preload_content=False,
-                decode_content=False,
-            )
-        except urllib3.exceptions.HTTPError as error:
-            raise OutsideError(
-                f"cannot reach {urlsplit(url).netloc}: {error.__cause__ or error}",
-                "Check the name, the network and that the registry is running.",
-            ) from error
+    def _find_root(self) -> str:
+        if is_loopback(self._host):
+            schemes = ["http", "https"]
+        elif self._connections.is_insecure:
+            schemes = ["https", "http"]
+        else:
+            return f"https://{self._host}"
+        failures = []
+        for root in (f"{scheme}://{self._host}" for scheme in schemes):
+            try:
+                probe = self._connections.send("GET", f"{root}/v2/", {})
+            except TransientError as error:
+                failures.append(error)
+                continue
+            # A TLS server answers plain HTTP with 400, and may then reset the connection.
+            if probe.status != 400 or root.startswith("https"):
+                probe.finished()
+                return root
+            probe.close()
+        raise failures[0]
 
 
-def _is_loopback(host: str) -> bool:
-    name = urlsplit(f"//{host}").hostname or ""
-    try:
-        return ipaddress.ip_address(name).is_loopback
-    except ValueError:
-        return name == "localhost"
+def _origin(url: str) -> tuple[str, str]:
+    scheme = urlsplit(url).scheme
+    return scheme, host_of(url).lower().removesuffix(":443" if scheme == "https" else ":80")

@@ -1,0 +1,167 @@
+"""Single HTTP exchanges on behalf of one registry: TLS, proxies and network failures."""
+
+import os
+import re
+import ssl
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import urllib3
+from urllib3 import exceptions
+
+from topstitch.errors import InputError, OutsideError
+from topstitch.registry.reply import Reply, host_of, lost_connection
+from topstitch.registry.retry import ATTEMPTS, TransientError
+from topstitch.registry.settings import INSECURE, is_loopback, read_settings, silence_limit
+from topstitch.registry.tls import certificate_folders, tls_context
+
+_CONNECT_SECONDS = 15
+_KEPT_CONNECTIONS = 8
+# A registry hashes or moves a whole blob before it answers the upload.
+_SLOWEST_COMMIT_BYTES_PER_SECOND = 10e6
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
+
+Body = Callable[[], Iterable[bytes]]
+
+
+class CertificateError(OutsideError):
+    """The server speaks TLS, but one side does not trust the other."""
+
+
+class Connections:
+    def __init__(self, registry: str):
+        self._registry = registry
+        self._insecure = read_settings().insecure
+        self._silence = silence_limit()
+        self._pools: dict[tuple[str, str | None], urllib3.PoolManager] = {}
+        self._answered: set[str] = set()
+        self._secrets: set[str] = set()
+
+    @property
+    def is_insecure(self) -> bool:
+        return self._registry in self._insecure
+
+    def conceal(self, *secrets: str) -> None:
+        """Keep these out of messages, should a server repeat them."""
+        self._secrets.update(filter(None, secrets))
+
+    def send(
+        self, method: str, url: str, headers: Mapping[str, str], body: Body | None = None
+    ) -> Reply:
+        self._require_safe_scheme(url)
+        commit = int(headers.get("Content-Length", 0)) / _SLOWEST_COMMIT_BYTES_PER_SECOND
+        # urllib3 applies its connect timeout to sending the body too.
+        connect = self._silence if body else min(self._silence, _CONNECT_SECONDS)
+        try:
+            response = self._pool(url).urlopen(
+                method,
+                url,
+                headers={"User-Agent": "topstitch", **headers},
+                body=body() if body else None,
+                timeout=urllib3.Timeout(connect=connect, read=self._silence + commit),
+                retries=False,
+                redirect=False,
+                preload_content=False,
+                decode_content=False,
+            )
+        except exceptions.HTTPError as error:
+            raise self._explain(url, error) from None
+        self._answered.add(host_of(url))
+        return Reply(url, response, self._redact)
+
+    def _redact(self, text: str) -> str:
+        for secret in sorted(self._secrets, key=len, reverse=True):
+            text = text.replace(secret, "***")
+        return re.sub(r"(://[^\s?]*)\?\S+", r"\1", text)
+
+    def _require_safe_scheme(self, url: str) -> None:
+        scheme, host = url.partition("://")[0].lower(), host_of(url)
+        local = is_loopback(host) and is_loopback(self._registry)
+        allowed = local or self.is_insecure or host in self._insecure
+        if scheme != "https" and not (scheme == "http" and allowed):
+            raise OutsideError(
+                f"{self._registry} sends its clients to {host or 'an address'} without TLS",
+                f"Correct the registry's set-up, or accept that with {INSECURE}={host}.",
+            )
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        return tls_context(self._registry, verify=not self.is_insecure)
+
+    def _pool(self, url: str) -> urllib3.PoolManager:
+        key = scheme, proxy = urlsplit(url).scheme, _proxy_for(url)
+        if key not in self._pools:
+            options: dict[str, Any] = {"maxsize": _KEPT_CONNECTIONS}
+            if scheme == "https":
+                options |= {"ssl_context": self._tls, "cert_reqs": self._tls.verify_mode}
+            self._pools[key] = (
+                self._proxy_pool(proxy, options) if proxy else urllib3.PoolManager(**options)
+            )
+        return self._pools[key]
+
+    def _proxy_pool(self, proxy: str, options: dict[str, Any]) -> urllib3.PoolManager:
+        try:
+            address = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
+            login = unquote(address.auth) if address.auth else None
+            self.conceal((login or "").partition(":")[2])
+            headers = urllib3.make_headers(proxy_basic_auth=login)
+            bare = address._replace(auth=None).url
+            return urllib3.ProxyManager(bare, proxy_headers=headers, **options)
+        except ValueError:
+            raise InputError(
+                "the proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is not an HTTP proxy's URL",
+                "Write http://[USER:PASSWORD@]HOST:PORT, with the password percent-encoded.",
+            ) from None
+
+    def _explain(self, url: str, error: exceptions.HTTPError) -> OutsideError:
+        host = host_of(url)
+        # A host that has never answered is more likely mistyped than restarting.
+        attempts = ATTEMPTS if host in self._answered else 2
+        cause = error.__cause__ or error
+        if isinstance(error, exceptions.ProxyError):
+            cause = error.original_error.__cause__ or error.original_error
+            return TransientError(
+                f"cannot reach {host} through the proxy: {self._redact(str(cause))}",
+                "Check HTTPS_PROXY, HTTP_PROXY and NO_PROXY.",
+                attempts=attempts,
+            )
+        if isinstance(error, exceptions.ConnectTimeoutError | exceptions.LocationValueError):
+            said = "malformed address" if isinstance(error, ValueError) else cause
+            return TransientError(
+                f"cannot reach {host}: {said}",
+                "Check the name, the network and that the registry is running.",
+                attempts=attempts,
+            )
+        if isinstance(error, exceptions.SSLError) and host not in self._answered:
+            return self._tls_failure(host, error)
+        return lost_connection(url, error)
+
+    def _tls_failure(self, host: str, error: exceptions.SSLError) -> OutsideError:
+        cause = error.args[0]
+        folder = certificate_folders(self._registry)[0]
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return CertificateError(
+                f"the certificate of {host} is not trusted: {cause.verify_message}",
+                f"If a private CA signed it, save the CA's certificate as {folder}/ca.crt.",
+            )
+        if "CERTIFICATE" in str(cause):
+            return CertificateError(
+                f"{host} wants a client certificate that it trusts",
+                f"Save one as client.cert and client.key in {folder}.",
+            )
+        return TransientError(
+            f"cannot start TLS with {host}: {getattr(cause, 'reason', None) or cause}",
+            f"If it speaks plain HTTP and you accept that, set {INSECURE}={host}.",
+            attempts=2,
+        )
+
+
+def _proxy_for(url: str) -> str | None:
+    """As in Docker, loopback never goes through a proxy."""
+    if is_loopback(host_of(url)) or not any(key.lower() in _PROXY_VARIABLES for key in os.environ):
+        return None
+    from requests.utils import get_environ_proxies, select_proxy
+
+    return select_proxy(url, get_environ_proxies(url)) or None

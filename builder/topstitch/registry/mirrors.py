@@ -1,0 +1,45 @@
+"""Reading a base from its mirrors first."""
+
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import TypeVar
+
+from topstitch.errors import NotFoundError, OutsideError
+from topstitch.oci.manifest import Descriptor, Manifest
+from topstitch.oci.reference import Reference
+from topstitch.progress import Progress
+from topstitch.registry.repository import Repository
+from topstitch.registry.settings import read_settings
+
+T = TypeVar("T")
+
+
+class MirroredRepository:
+    """An `ImageSource`. The image keeps its own name, so a mirror never changes a digest."""
+
+    def __init__(self, reference: Reference, progress: Progress):
+        self._own = Repository(reference, progress)
+        mirrors = read_settings().mirrors_of(reference)
+        self._mirrors = [Repository(mirror, progress) for mirror in mirrors]
+        self._progress = progress
+        self.origin = self._own.origin
+
+    def manifest(self, tag_or_digest: str | None) -> Manifest:
+        return self._first(lambda source: source.manifest(tag_or_digest))
+
+    def blob(self, descriptor: Descriptor) -> Iterator[bytes]:
+        def start(source: Repository) -> Iterator[bytes]:
+            chunks = source.blob(descriptor)
+            return chain([next(chunks, b"")], chunks)
+
+        yield from filter(None, self._first(start))
+
+    def _first(self, read: Callable[[Repository], T]) -> T:
+        for mirror in self._mirrors:
+            try:
+                return read(mirror)
+            except OutsideError as error:
+                self._progress.warn(f"passing over a mirror: {error.problems[0].message}")
+                if not isinstance(error, NotFoundError):
+                    self._mirrors = [each for each in self._mirrors if each is not mirror]
+        return read(self._own)

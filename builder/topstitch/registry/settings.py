@@ -1,0 +1,134 @@
+"""What the user has said about registries: which are insecure, and which have mirrors."""
+
+import ipaddress
+import math
+import os
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from topstitch.errors import InputError, Place
+from topstitch.oci.reference import Reference
+
+INSECURE = "TOPSTITCH_INSECURE_REGISTRIES"
+MIRRORS = "TOPSTITCH_REGISTRY_MIRRORS"
+TIMEOUT = "TOPSTITCH_REGISTRY_TIMEOUT"
+_DEFAULT_TIMEOUT = 60
+
+
+@dataclass(frozen=True)
+class _Mirror:
+    prefix: str  # A host, or a host and the start of a repository's name.
+    location: str
+    serves_tags: bool = True
+
+
+@dataclass(frozen=True)
+class RegistrySettings:
+    insecure: frozenset[str]
+    mirrors: tuple[_Mirror, ...]
+
+    def mirrors_of(self, reference: Reference) -> list[Reference]:
+        """The same image's names in the mirrors, in the order to try them."""
+        matching = [each for each in self.mirrors if is_within(reference.name, each.prefix)]
+        names = (
+            each.location + reference.name.removeprefix(each.prefix)
+            for each in sorted(matching, key=lambda each: -len(each.prefix))
+            if each.serves_tags or reference.digest
+        )
+        return [Reference.parse(name) for name in dict.fromkeys(names)]
+
+
+def read_settings() -> RegistrySettings:
+    insecure = {without_scheme(host) for host in _words(INSECURE)}
+    mirrors = [_mirror_from_environment(word) for word in _words(MIRRORS)]
+    for file in _podman_files():
+        try:
+            for table in tomllib.loads(file.read_text("utf-8-sig")).get("registry", []):
+                prefix = table.get("prefix") or table["location"]
+                for each in [table, *table.get("mirror", [])]:
+                    if each.get("insecure") is True:
+                        insecure.add((each.get("location") or prefix).partition("/")[0])
+                for each in table.get("mirror", []):
+                    digests_only = table.get("mirror-by-digest-only") or (
+                        each.get("pull-from-mirror") == "digest-only"
+                    )
+                    mirrors.append(_checked_mirror(prefix, each["location"], not digests_only))
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            cause = f"a table has no {error}" if isinstance(error, KeyError) else error
+            raise InputError(
+                f"cannot read the registry settings: {cause}",
+                "Correct the file; see `man containers-registries.conf`.",
+                Place(file),
+            ) from None
+    return RegistrySettings(frozenset(insecure), tuple(mirrors))
+
+
+def silence_limit() -> float:
+    """Seconds without a byte after which a connection counts as stalled."""
+    text = os.environ.get(TIMEOUT) or _DEFAULT_TIMEOUT
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not 0 < seconds <= 86400:
+        raise InputError(f"{TIMEOUT} is {text!r}", "Give a number of seconds, up to 86400.")
+    return seconds
+
+
+def is_loopback(host: str) -> bool:
+    name = urlsplit(f"//{host}").hostname or ""
+    try:
+        return ipaddress.ip_address(name).is_loopback
+    except ValueError:
+        return name == "localhost"
+
+
+def is_within(name: str, prefix: str) -> bool:
+    return name == prefix or name.startswith(f"{prefix}/")
+
+
+def without_scheme(address: str) -> str:
+    return address.rpartition("://")[2].rstrip("/")
+
+
+def user_config_folder() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+
+
+def docker_config_folder() -> Path:
+    return Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")
+
+
+def _words(variable: str) -> list[str]:
+    return os.environ.get(variable, "").replace(",", " ").split()
+
+
+def _mirror_from_environment(word: str) -> _Mirror:
+    prefix, _, location = word.partition("=")
+    try:
+        return _checked_mirror(without_scheme(prefix), without_scheme(location))
+    except ValueError:
+        # The entry is not repeated, since a mistaken one may hold a password.
+        raise InputError(
+            f"an entry of {MIRRORS} is not of the form REGISTRY=MIRROR",
+            "Write, say, docker.io=mirror.example.com or docker.io=harbor.example.com/hub.",
+        ) from None
+
+
+def _checked_mirror(prefix: str, location: str, serves_tags: bool = True) -> _Mirror:
+    if Reference.parse(f"{location}/a/b").registry != location.partition("/")[0]:
+        raise ValueError(f"the mirror {location!r} does not start with a host")
+    return _Mirror(prefix, location, serves_tags)
+
+
+def _podman_files() -> list[Path]:
+    own = user_config_folder() / "containers/registries.conf"
+    if chosen := os.environ.get("CONTAINERS_REGISTRIES_CONF"):
+        main = Path(chosen)
+    else:
+        main = own if os.path.isfile(own) else Path("/etc/containers/registries.conf")
+    folders = dict.fromkeys(Path(f"{file}.d") for file in (main, own))
+    drop_ins = [file for folder in folders for file in sorted(folder.glob("*.conf"))]
+    return [file for file in (main, *drop_ins) if os.access(file, os.R_OK)]
