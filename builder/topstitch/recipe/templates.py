@@ -46,4 +46,7 @@ def _environment() -> SandboxedEnvironment:
     environment = SandboxedEnvironment(undefined=StrictUndefined, keep_trailing_newline=True)
     environment.globals.clear()  # `lipsum` is random and `range` invites long loops.
     del environment.filters["random"]
+    # Neither is of use in a tag, and both can fill the memory.
+    environment.intercepted_binops = frozenset(("*", "**"))
+    del environment.binop_table["*"], environment.binop_table["**"]
     return environment

@@ -1,0 +1,119 @@
+"""Smoke tests and reproducers in real containers."""
+
+import signal
+import subprocess
+import time
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from tests.support.images import PYTHON_ENV, Item, layer, python_layer
+from tests.support.project import TOPSTITCH
+from tests.support.tools import tool
+
+EDIT = {"file": "/conf", "replace": "slow", "with": "fast"}
+
+
+@pytest.fixture
+def patch(project, docker, name):
+    """A runnable base that no other test has, and a function that writes its patch."""
+    project.base.image([python_layer(), {"conf": f"slow {name}"}], config={"Labels": {name: ""}})
+    return lambda **keys: project.patch("fast", EDIT, **keys)
+
+
+def _containers(docker, name):
+    return docker.api.containers(all=True, filters={"label": name})
+
+
+def test_failures_show_their_log_and_reach_junit(project, patch, docker, name, tmp_path):
+    smoke = [
+        {"name": "exits", "run": "echo '<oops\033[2J>' >&2; exit 3"},
+        {"name": "hangs", "run": ["sleep", "600"], "timeout": 0.2},
+        {"name": "says", "run": "echo yes >&2; echo no", "stdout": "yes"},
+        {"name": "absent", "run": ["no-such-program"]},
+        {"name": "device", "run": "true", "devices": "/dev/no-such-gpu"},
+        {"name": "env", "run": 'test "$A" = 1', "env": {"A": 1}},
+    ]
+    project.recipe(patch(), smoke=smoke)
+
+    built = project.run("build", "--junit", tmp_path / "junit.xml", expect=1)
+
+    assert list(built.outcomes.values()) == ["passed", *["failed"] * 4, "skipped", "passed"]
+    assert "| <oops" in built.stderr
+    assert "\033" not in built.stderr
+    suite = ElementTree.parse(tmp_path / "junit.xml").find("testsuite")
+    assert [suite.get(count) for count in ("tests", "failures", "skipped")] == ["8", "4", "1"]
+    assert (_containers(docker, name), project.lock.exists()) == ([], False)
+
+
+@pytest.mark.parametrize(
+    ("script", "code", "obsolete", "reason"),
+    [
+        ("assert 'fast' in text, 'too slow'", 0, False, "the bug shows on the base"),
+        ("assert 'fast' in text, 'something else'", 1, False, "but not with 'too slow'"),
+        ("assert False, 'too slow'", 1, False, "on the patched image"),
+        ("pass", 0, True, "obsolete"),
+    ],
+)
+def test_reproducer_is_run_on_both_images(project, patch, script, code, obsolete, reason):
+    project.write("patches/fast/check.py", f"text = open('/conf').read()\r\n{script}\r\n")
+    project.recipe(patch(reproducer={"script": "check.py", "fails_with": "too slow"}))
+
+    built = project.run("build", expect=code)
+
+    assert reason in built.result["tests"][1]["reason"]
+    assert built.result["patches"][0]["obsolete"] is obsolete
+    assert ("warning: fast is obsolete" in built.stderr) is obsolete
+
+
+@pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGTERM])
+def test_interruption_removes_the_container(project, patch, docker, name, interruption):
+    project.recipe(patch(), smoke={"run": ["sleep", "600"]})
+    with subprocess.Popen(
+        [*TOPSTITCH, "build", project.file],
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        while not any(
+            "sleep" in each["Command"] and each["State"] == "running"
+            for each in _containers(docker, name)
+        ):
+            assert process.poll() is None
+            time.sleep(0.1)
+        process.send_signal(interruption)
+        assert b"Traceback" not in process.stderr.read()
+    assert (process.returncode, _containers(docker, name)) == (130, [])
+
+
+def test_non_root_image_without_shell_or_python(project, docker, name):
+    busybox = Item(Path(tool("busybox")).read_bytes(), mode=0o755)
+    files = {"cat": busybox, "conf": Item(f"slow {name}", mode=0o600, owner=(1000, 1000))}
+    project.base.image([layer(files, "zstd")], config={"User": "1000", "Env": None})
+    project.recipe(project.patch("fast", EDIT), smoke={"run": ["/cat", "/conf"], "stdout": "^fast"})
+
+    built = project.run("build")
+
+    assert list(built.outcomes.values()) == ["passed", "passed"]
+    assert (
+        docker.inspect_image(f"localhost/app:{built.result['tags'][0]}")["Config"]["User"] == "1000"
+    )
+
+
+def test_platform_that_cannot_run_here_blocks_publication(project, docker, name):
+    # A program for a processor that no emulator is registered for.
+    foreign = Item(b"\x7fELF\x02\x01\x01" + bytes(9) + b"\x02\x00\xfe\x7f" + bytes(200), mode=0o755)
+    images = [
+        project.base.image([python_layer(), {"conf": f"slow {name}"}], None, {"Env": PYTHON_ENV}),
+        project.base.image(
+            [{"conf": f"slow {name}", "bin/sh": foreign}], None, architecture="s390x"
+        ),
+    ]
+    project.base.index(images)
+    project.recipe(project.patch("fast", EDIT), smoke={"name": "runs", "run": "true"})
+
+    blocked = project.run("publish", expect=3)
+
+    assert blocked.outcomes["runs [linux/amd64]"] == "passed"
+    assert blocked.outcomes["runs [linux/s390x]"] == "skipped"
+    assert not (project.folder / "out").exists()
