@@ -44,7 +44,8 @@ def test_every_mistake_is_reported_at_once(project):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_values_stay_as_typed(project, encoding):
-    text = f"---\n{HEAD}tags: 0.10\npatches:\nconfig:\n  env: {{X: 1, Y: no, Z: 010, E: }}\n  user: 0\n"
+    config = "config:\n  env: {X: 1, Y: no, Z: 010, E: }\n  user: 0\n"
+    text = f"---\n{HEAD}tags: 0.10\npatches:\n{config}"
     project.write("recipes/app.yaml", text.replace("\n", "\r\n").encode(encoding))
     keys = load_recipe(project.file).keys
     assert (keys.tags, keys.patches, keys.config.user) == (("0.10",), (), "0")

@@ -75,6 +75,8 @@ class RecipeFile(SmokeKeys, PackageKeys, ReleaseKeys):
     """By default, every platform of the base."""
     newer_tags: Regex | None = None
     """A regular expression for the base's tags that count as releases of the same family."""
+    run: Many[Annotated[Text, Field(min_length=1)]] = ()
+    """Shell commands that Docker runs as root, before all else. Not reproducible."""
     patches: Many[
         Annotated[
             PatchEntry, BeforeValidator(_patch_entry, json_schema_input_type=str | PatchEntry)

@@ -12,6 +12,7 @@ from topstitch.workflows.bases import Base, BaseReader
 from topstitch.workflows.packages import prepare_python
 from topstitch.workflows.patching import Patched, patch_ground, patch_results
 from topstitch.workflows.results import Result
+from topstitch.workflows.run_steps import with_run_steps
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ def make_plan(
     progress: Progress,
     *,
     locked: bool = False,
+    build_run_steps: bool = False,
 ) -> Plan:
     """A base that the lock knows is read at its locked digest, unless `named` has one itself."""
     entry = read_lock(recipe.lock_file).base(named)
@@ -55,6 +57,8 @@ def make_plan(
     patches = tuple(recipe.patches_for(named))
     platforms = []
     for image in base.images.images:
+        if recipe.keys.run:
+            image = with_run_steps(image, recipe.keys.run, build_run_steps, progress)
         wheels = entry.wheels if entry else ()
         ground = prepare_python(recipe, image, reader.files(image), wheels, locked, progress)
         platforms.append(patch_ground(ground, patches, progress))

@@ -1,10 +1,10 @@
 """From the name of an image to the store that holds it."""
 
-from topstitch.errors import InputError
 from topstitch.oci.image import ImageSource
-from topstitch.oci.reference import ImageReference, LayoutReference, Reference
+from topstitch.oci.reference import ArchiveReference, ImageReference, LayoutReference, Reference
 from topstitch.progress import Progress
 from topstitch.registry.repository import Repository
+from topstitch.store.archive import DockerArchive
 from topstitch.store.layout import Layout
 
 
@@ -17,4 +17,9 @@ def open_store(reference: Reference | LayoutReference, progress: Progress) -> Re
 def open_source(reference: ImageReference, progress: Progress) -> ImageSource:
     if isinstance(reference, Reference | LayoutReference):
         return open_store(reference, progress)
-    raise InputError(f"cannot read {reference}", "Name a registry's image or an OCI layout.")
+    if isinstance(reference, ArchiveReference):
+        return DockerArchive(reference.file, reference.image, progress)
+    # Imported here because Docker's client is slow to load.
+    from topstitch.workflows.daemon_source import DaemonSource
+
+    return DaemonSource(reference.image, progress)

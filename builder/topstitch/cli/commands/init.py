@@ -1,0 +1,20 @@
+from pathlib import Path
+
+import click
+
+from topstitch.cli import output
+
+
+@click.command("init")
+@click.argument("base")
+@click.option("--output", "file", type=output.PATH, metavar="FILE", help="[recipes/NAME.yaml]")
+@output.json_option
+def command(base: str, file: Path | None, as_json: bool) -> None:
+    """Write a commented starter recipe for a base image."""
+    from topstitch.workflows.init import init
+
+    recipe = init(base, output=file)
+    if as_json:
+        output.print_json({"recipe": str(recipe)})
+    else:
+        click.echo(f"Wrote {recipe}. Add patches to it, then run `topstitch build {recipe}`.")

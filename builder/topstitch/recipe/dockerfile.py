@@ -1,0 +1,97 @@
+"""Dockerfiles in which a recipe's text stays text."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from jinja2 import Environment, StrictUndefined
+
+from topstitch.errors import InputError
+from topstitch.oci.config import Config
+from topstitch.oci.derive import ConfigChanges
+
+_TEMPLATE = """\
+{% for line in preamble %}
+{{ line }}
+{% endfor %}
+FROM {{ start }}
+{% if needs_root %}
+USER 0
+{% endif %}
+{% for step in steps %}
+RUN {{ (shell + [step]) | array }}
+{% endfor %}
+{% for layer in layers %}
+{% if layer.remove %}
+RUN {{ layer.remove | array(True) }}
+{% endif %}
+{% if layer.archive %}
+ADD {{ layer.archive }} /
+{% endif %}
+{% endfor %}
+{% for name, value in config.env.items() %}
+ENV {{ name | quoted }}={{ value | quoted }}
+{% endfor %}
+{% for name, value in config.labels.items() %}
+LABEL {{ name | quoted }}={{ value | quoted }}
+{% endfor %}
+{% if config.workdir %}
+WORKDIR {{ config.workdir | quoted }}
+{% endif %}
+{% if user %}
+USER {{ user | quoted }}
+{% endif %}
+{% if config.entrypoint is not none %}
+ENTRYPOINT {{ config.entrypoint | array }}
+{% endif %}
+{% if config.cmd is not none %}
+CMD {{ config.cmd | array }}
+{% endif %}
+"""
+
+
+@dataclass(frozen=True)
+class LayerSteps:
+    remove: Sequence[str]  # A whole command, or nothing.
+    archive: str | None  # A tar in the build context.
+
+
+def render_dockerfile(
+    start: str,
+    base: Config,
+    steps: Sequence[str],
+    layers: Sequence[LayerSteps] = (),
+    config: ConfigChanges | None = None,
+    preamble: Sequence[str] = (),
+) -> str:
+    """Commands run as root; afterwards the image has its own user again."""
+    environment = Environment(undefined=StrictUndefined, trim_blocks=True)
+    environment.filters.update(array=_array, quoted=_quoted)
+    config = config or ConfigChanges()
+    needs_root = bool(base.user) and bool(steps or any(layer.remove for layer in layers))
+    return environment.from_string(_TEMPLATE).render(
+        preamble=preamble,
+        start=start,
+        needs_root=needs_root,
+        shell=base.runtime.get("Shell") or ["/bin/sh", "-c"],
+        steps=steps,
+        layers=layers,
+        config=config,
+        user=config.user or (base.user if needs_root else None),
+    )
+
+
+def _array(words: Sequence[str], one_to_a_line: bool = False) -> str:
+    """In this form Docker expands nothing."""
+    separator = ", \\\n    " if one_to_a_line else ", "
+    return f"[{separator.join(map(json.dumps, words))}]"
+
+
+def _quoted(text: str) -> str:
+    if re.search(r"[\r\n]", text):
+        raise InputError(
+            f"a Dockerfile cannot hold the line break in {text[:60]!r}",
+            "Put the value under `config` on one line.",
+        )
+    return '"' + re.sub(r'(["\\$])', r"\\\1", text) + '"'
