@@ -16,7 +16,9 @@ def _isolated_from_the_user(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("REGISTRY_AUTH_FILE", str(home / "auth.json"))
     # A test that forgets its own server must not reach the real one.
     monkeypatch.setenv("GITHUB_API_URL", "http://127.0.0.1:9")
-    monkeypatch.delenv("GITHUB_TOKEN", raising=False)
+    monkeypatch.setenv("CONTAINERS_REGISTRIES_CONF", str(home / "registries.conf"))
+    for variable in ("GITHUB_TOKEN", "TOPSTITCH_REGISTRY_MIRRORS", "TOPSTITCH_INSECURE_REGISTRIES"):
+        monkeypatch.delenv(variable, raising=False)
 
 
 @pytest.fixture

@@ -51,7 +51,7 @@ class Recipe:
 
     def patches_for(self, base: ImageReference) -> list[Patch]:
         """Without those whose `versions` leave this base out."""
-        version = re.search(r"\d+(?:\.\d+)+|^v?\d+$", base.tag or "")
+        version = tag_version(base)
         chosen = []
         for index, (entry, patch) in enumerate(zip(self.keys.patches, self.patches, strict=True)):
             if entry.versions is None:
@@ -62,9 +62,15 @@ class Recipe:
                     "Name the base by a tag with a version, or remove `versions`.",
                     self.document.place(("patches", index, "versions")),
                 )
-            elif SpecifierSet(entry.versions).contains(version[0]):
+            elif SpecifierSet(entry.versions).contains(version):
                 chosen.append(patch)
         return chosen
+
+
+def tag_version(base: ImageReference) -> str | None:
+    """The release number in a tag, without a vendor's suffix: 0.26.0 for `v0.26.0-b2`."""
+    version = re.search(r"\d+(?:\.\d+)+|^v?\d+$", base.tag or "")
+    return version[0] if version else None
 
 
 def load_recipes(paths: StrPath | Iterable[StrPath]) -> list[Recipe]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from topstitch.attest.urls import without_credentials
 from topstitch.errors import InputError
 from topstitch.layers.writer import write_layer
 from topstitch.oci import labels
@@ -26,6 +27,7 @@ class Built:
     plan: Plan
     images: ImageSet  # In the order of the plan's platforms.
     tags: tuple[str, ...]
+    floating_tags: tuple[str, ...]  # Those of the tags that may move.
 
 
 def assemble(plan: Plan) -> Built:
@@ -38,12 +40,16 @@ def assemble(plan: Plan) -> Built:
     names = template_names(plan.recipe.name, base, inputs)
     try:
         own_labels = {name: render(template, names) for name, template in templates.items()}
-        tags = dict.fromkeys(check_tag(render(tag, names)) for tag in plan.recipe.keys.tags)
+        fixed, floating = (
+            tuple(check_tag(render(tag, names)) for tag in tags)
+            for tags in (plan.recipe.keys.tags, plan.recipe.keys.floating_tags)
+        )
     except ValueError as error:
         place = plan.recipe.document.place(["tags"])
         raise InputError(str(error), "Correct the template.", place) from None
     images = [with_config(image, ConfigChanges(labels=own_labels)) for image in images]
-    return Built(plan, with_images(plan.base.images, images, origin), tuple(tags))
+    tags = tuple(dict.fromkeys(fixed + floating))
+    return Built(plan, with_images(plan.base.images, images, origin), tags, floating)
 
 
 def file_time(image: Image) -> int:
@@ -75,7 +81,7 @@ def _patch_labels(plan: Plan, patched: Patched) -> list[labels.PatchLabel]:
         labels.PatchLabel(
             patch.name,
             outcome.state,
-            patch.upstream,
+            tuple(map(without_credentials, patch.upstream)),
             tuple(sorted({target.path for target in outcome.targets})),
         )
         for patch, outcome in zip(plan.patches, patched.outcomes, strict=True)

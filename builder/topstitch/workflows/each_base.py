@@ -44,7 +44,7 @@ def _build_one(
 ) -> Result:
     result = Result(str(recipe.file), str(named))
     try:
-        plan = make_plan(recipe, named, reader, progress, locked=locked, build_run_steps=True)
+        plan = make_plan(recipe, named, reader, progress, locked=locked, building=True)
         result = plan.result
         if result.exit_code:
             return result

@@ -8,6 +8,7 @@ from topstitch.progress import Progress
 from topstitch.recipe.lock import LockedBase, read_lock
 from topstitch.recipe.patch import Patch
 from topstitch.recipe.recipe import Recipe
+from topstitch.workflows.base_signature import check_base_signature
 from topstitch.workflows.bases import Base, BaseReader
 from topstitch.workflows.packages import prepare_python
 from topstitch.workflows.patching import Patched, patch_ground, patch_results
@@ -43,9 +44,12 @@ def make_plan(
     progress: Progress,
     *,
     locked: bool = False,
-    build_run_steps: bool = False,
+    building: bool = False,
 ) -> Plan:
-    """A base that the lock knows is read at its locked digest, unless `named` has one itself."""
+    """A base that the lock knows is read at its locked digest.
+
+    Only when `building` is the base's signature checked, and may Docker build the `run` steps.
+    """
     entry = read_lock(recipe.lock_file).base(named)
     if locked and entry is None:
         raise InputError(
@@ -54,11 +58,13 @@ def make_plan(
             Place(recipe.lock_file),
         )
     base = reader.open(named.at(entry.digest) if entry else named, recipe.platforms)
+    if building:
+        check_base_signature(recipe, base.reference, progress)
     patches = tuple(recipe.patches_for(named))
     platforms = []
     for image in base.images.images:
         if recipe.keys.run:
-            image = with_run_steps(image, recipe.keys.run, build_run_steps, progress)
+            image = with_run_steps(image, recipe.keys.run, building, progress)
         wheels = entry.wheels if entry else ()
         ground = prepare_python(recipe, image, reader.files(image), wheels, locked, progress)
         platforms.append(patch_ground(ground, patches, progress))
