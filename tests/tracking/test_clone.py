@@ -8,18 +8,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.support.git_host import GitHost
 from topstitch.errors import InputError, NotFoundError, OutsideError
 from topstitch.upstream.clone import Clone
 
 URL = "https://github.com/acme/server.git"
-
-
-@pytest.fixture
-def upstream(tmp_path, monkeypatch):
-    repository = GitHost(tmp_path / "host", monkeypatch).repository("acme/server")
-    repository.commit("Start", {"a.py": "one\n"}, tag="v1.0")
-    return repository
 
 
 def test_every_kind_of_name_is_fetched(upstream):

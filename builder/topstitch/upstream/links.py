@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from urllib.parse import urlsplit
 
-_GITHUB = "https://github.com"
+GITHUB = "https://github.com"
 _SHORTHAND = re.compile(r"(\w[\w.-]*/[\w.-]+)#(\d{1,10})", re.ASCII)
 _PAGE = re.compile(
     r"/(?P<project>[\w~][\w.~-]*(?:/[\w.~-]+)*?)(?:\.git)?(?:/-)?/"
@@ -49,7 +49,7 @@ def github_server() -> str:
     if server := os.environ.get("GITHUB_SERVER_URL", "").strip():
         return server.rstrip("/").lower()
     enterprise = re.fullmatch(r"(https://[^/]+)/api/v3/?", os.environ.get("GITHUB_API_URL", ""))
-    return enterprise[1].lower() if enterprise else _GITHUB
+    return enterprise[1].lower() if enterprise else GITHUB
 
 
 def parse_link(text: str) -> Link | None:
@@ -67,7 +67,7 @@ def parse_link(text: str) -> Link | None:
         return None
     if not re.fullmatch(r"\w[\w.-]*(:\d+)?", host, re.ASCII):
         return None
-    server = _GITHUB if host == "github.com" else f"{parts.scheme}://{host}"
+    server = GITHUB if host == "github.com" else f"{parts.scheme}://{host}"
     project = page["project"]
     root = f"{server}/{project}{'/-' if '/-/' in parts.path else ''}"
     if commit := (page["commit"] or page["pull_commit"] or "").lower():

@@ -1,6 +1,7 @@
 """`topstitch check`."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from topstitch.errors import InputError, TopstitchError
@@ -9,6 +10,7 @@ from topstitch.progress import SILENT, Progress
 from topstitch.recipe.recipe import Recipe, StrPath, load_recipes
 from topstitch.workflows.bases import BaseReader
 from topstitch.workflows.plan import make_plan
+from topstitch.workflows.releases import later_releases
 from topstitch.workflows.results import Result
 
 
@@ -16,16 +18,31 @@ def check(
     recipes: StrPath | Iterable[StrPath],
     *,
     bases: Sequence[str] = (),
+    newer: bool = False,
     progress: Progress = SILENT,
 ) -> list[Result]:
-    """The state of every patch on each base, by default the recipe's own. Writes nothing."""
-    given = [parse_argument(base) for base in bases]
+    """The state of every patch on each base, by default the recipe's own. Writes nothing.
+
+    With `newer`, each base is followed by the later releases of its family.
+    """
+    given = [parse_argument(base) for base in ([bases] if isinstance(bases, str) else bases)]
     reader = BaseReader(progress)
-    return [
-        check_base(recipe, named, reader, progress)
-        for recipe in load_recipes(recipes)
-        for named in given or recipe.bases
-    ]
+    results: list[Result] = []
+    for recipe in load_recipes(recipes):
+        named = list(dict.fromkeys(given or recipe.bases))
+        seen = {base.at(None) for base in named}
+        for base in named:
+            result = check_base(recipe, base, reader, progress)
+            try:
+                later = _later(recipe, base, progress) if newer else []
+            except TopstitchError as error:
+                result, later = replace(result, error=result.error or error), []
+            results.append(result)
+            results += [
+                check_base(recipe, new, reader, progress) for new in later if new not in seen
+            ]
+            seen.update(later)
+    return results
 
 
 def check_base(
@@ -43,3 +60,10 @@ def parse_argument(image: str) -> ImageReference:
         return parse_reference(image, Path())
     except ValueError as error:
         raise InputError(f"{image!r} does not name an image: {error}") from None
+
+
+def _later(recipe: Recipe, base: ImageReference, progress: Progress) -> list[ImageReference]:
+    later = later_releases(recipe, base, progress)
+    tags = ", ".join(str(release.tag) for release in later)
+    progress.step(f"Releases after {base.tag or 'latest'}: {tags or 'none'}")
+    return later

@@ -3,15 +3,38 @@ from pathlib import Path
 import click
 
 from topstitch.cli import output
+from topstitch.errors import CheckError
+from topstitch.report.problems import error_text
 from topstitch.report.terminal import stderr_progress
 
 
 @click.command("check")
 @output.recipes_argument
-@click.option("--base", "bases", multiple=True, metavar="REF", help="Another base; repeatable.")
+@click.option(
+    "--base", "bases", multiple=True, metavar="REF", help="In place of the recipe's; repeatable."
+)
+@click.option("--newer", is_flag=True, help="Also check the later releases of each base.")
+@click.option("--markdown", is_flag=True, help="Print the table as Markdown.")
 @output.json_option
-def command(recipes: tuple[Path, ...], bases: tuple[str, ...], as_json: bool) -> int:
+def command(
+    recipes: tuple[Path, ...], bases: tuple[str, ...], newer: bool, markdown: bool, as_json: bool
+) -> int:
     """Show the state of every patch on each base. Needs no Docker and writes nothing."""
+    from topstitch.report.check_table import check_markdown, check_text
     from topstitch.workflows.check import check
 
-    return output.print_results(check(recipes, bases=bases, progress=stderr_progress()), as_json)
+    if markdown and as_json:
+        raise click.UsageError("Choose one of --markdown and --json.")
+    results = check(recipes, bases=bases, newer=newer, progress=stderr_progress())
+    failed = any(result.has_failure for result in results)
+    if as_json:
+        output.print_results(results, as_json)
+    else:
+        click.echo(check_markdown(results) if markdown else check_text(results))
+        if markdown and failed:
+            click.echo(check_text(results), err=True)
+        for error in (result.error for result in results if result.error):
+            click.echo(error_text(error), err=True)
+    if failed:
+        return CheckError.exit_code
+    return next((result.exit_code for result in results if result.exit_code), 0)

@@ -1,0 +1,53 @@
+from pathlib import Path
+
+import click
+
+from topstitch.cli import output
+from topstitch.errors import CheckError
+from topstitch.report.problems import error_text
+from topstitch.report.terminal import stderr_progress
+
+_DEFAULT_FOLDER = Path("recipes")
+
+
+@click.command("status")
+@click.argument("recipes", metavar="[RECIPE]...", nargs=-1, type=output.PATH)
+@click.option("--reproduce", is_flag=True, help="Run the reproducers on the unpatched bases.")
+@click.option("--first-fixed", is_flag=True, help="Also bisect the later releases for each bug.")
+@click.option("--strict", is_flag=True, help="Exit with 1 if any patch needs attention.")
+@click.option("--markdown", is_flag=True, help="Print Markdown that changes only with the facts.")
+@output.json_option
+def command(
+    recipes: tuple[Path, ...],
+    reproduce: bool,
+    first_fixed: bool,
+    strict: bool,
+    markdown: bool,
+    as_json: bool,
+) -> int:
+    """Say for each patch whether to keep, drop or rebase it, or report it upstream.
+
+    Without RECIPE, reads the folder `recipes`. Only --reproduce and --first-fixed use Docker.
+    """
+    from topstitch.report.status import status_markdown, status_text
+    from topstitch.report.status_json import status_json
+    from topstitch.workflows.status import status
+
+    if markdown and as_json:
+        raise click.UsageError("Choose one of --markdown and --json.")
+    if not recipes and not _DEFAULT_FOLDER.is_dir():
+        raise click.UsageError(f"Name a recipe: there is no folder {_DEFAULT_FOLDER} here.")
+    found = status(
+        recipes or _DEFAULT_FOLDER,
+        reproduce=reproduce,
+        first_fixed=first_fixed,
+        progress=stderr_progress(),
+    )
+    if as_json:
+        output.print_json(status_json(found))
+    else:
+        click.echo(status_markdown(found) if markdown else status_text(found))
+    for result in found.results:
+        for error in result.errors:
+            click.echo(error_text(error), err=True)
+    return found.exit_code or (CheckError.exit_code if strict and found.needs_attention else 0)

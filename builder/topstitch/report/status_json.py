@@ -1,0 +1,59 @@
+"""The results of `status` as JSON."""
+
+from topstitch.report.problems import error_json
+from topstitch.upstream.tracker import UpstreamStatus
+from topstitch.workflows.status_results import Finding, PatchStatus, Status
+
+
+def status_json(status: Status) -> dict[str, object]:
+    results = [
+        {
+            "recipe": result.recipe,
+            "base": result.base,
+            "newest": result.newest,
+            "newest_is_known": result.newest_is_known,
+            "patches": [_patch(patch) for patch in result.patches],
+            "errors": [problem for error in result.errors for problem in error_json(error)],
+        }
+        for result in status.results
+    ]
+    return {"results": results, "unused": status.unused}
+
+
+def _patch(patch: PatchStatus) -> dict[str, object]:
+    search = patch.first_fixed
+    return {
+        "name": patch.name,
+        "summary": patch.summary,
+        **_finding(patch.pinned),
+        "newest": patch.newest and _finding(patch.newest),
+        "upstream": [_link(link) for link in patch.upstream],
+        "first_fixed": search and {"tag": search.tag, "undecided": search.undecided},
+        "added": patch.added and patch.added.isoformat(),
+        "age_days": patch.age_days,
+        "review_by": patch.review_by and patch.review_by.isoformat(),
+        "review_due": patch.review_due,
+        "advice": patch.advice,
+        "reason": patch.reason,
+    }
+
+
+def _finding(found: Finding) -> dict[str, object]:
+    return {
+        "state": found.state or ("unknown" if found.is_used else "not used"),
+        "bug": found.bug,
+        "bug_reason": found.bug_reason or None,
+    }
+
+
+def _link(link: UpstreamStatus) -> dict[str, object]:
+    return {
+        "url": link.url,
+        "state": link.state,
+        "title": link.title,
+        "commit": link.commit,
+        "release": link.release,
+        "reverted_by": link.reverted_by,
+        "moved_to": link.moved_to,
+        "note": link.note,
+    }

@@ -1,0 +1,99 @@
+"""`topstitch status`."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from datetime import UTC, date, datetime
+
+from topstitch.progress import SILENT, Progress
+from topstitch.recipe.patch import Patch
+from topstitch.recipe.recipe import Recipe, StrPath, load_recipes
+from topstitch.upstream.age import day_added
+from topstitch.upstream.tracker import Tracker
+from topstitch.workflows.advice import advise
+from topstitch.workflows.bases import BaseReader
+from topstitch.workflows.status_results import Advice, PatchStatus, RecipeStatus, Status
+from topstitch.workflows.survey import Survey
+from topstitch.workflows.unused_patches import patch_file, unused_patches
+
+
+def status(
+    recipes: StrPath | Iterable[StrPath],
+    *,
+    reproduce: bool = False,
+    first_fixed: bool = False,
+    today: date | None = None,
+    progress: Progress = SILENT,
+) -> Status:
+    """For each patch: upstream's state, its presence in the base, and what to do about it.
+
+    `reproduce` runs the reproducers on the unpatched bases, in Docker. `first_fixed` also
+    searches the later releases for the first one without each bug. Writes only to the cache.
+    """
+    loaded = load_recipes(recipes)
+    reader, tracker = BaseReader(progress), Tracker(progress)
+    day = today or datetime.now(UTC).date()
+    reproduce = reproduce or first_fixed
+    results: list[RecipeStatus] = []
+    for recipe in loaded:
+        on_each_base = []
+        for base in recipe.bases:
+            survey = Survey(recipe, base, reader, progress)
+            patches = [
+                _patch_status(patch, survey, tracker, day, reproduce, first_fixed)
+                for patch in survey.patches()
+            ]
+            on_each_base.append(_recipe_status(recipe, survey, patches))
+        results += _warn_of_other_bases(on_each_base)
+    return Status(tuple(results), unused_patches(loaded, progress))
+
+
+def _patch_status(
+    patch: Patch, survey: Survey, tracker: Tracker, today: date, reproduce: bool, bisect: bool
+) -> PatchStatus:
+    upstream = tracker.follow(patch)
+    pinned = survey.finding(patch, survey.pinned, reproduce)
+    newest = survey.finding(patch, survey.newest, reproduce) if survey.newest else None
+    advice, reason = advise(upstream, pinned, newest)
+    added = day_added(patch_file(patch.path))
+    return PatchStatus(
+        name=patch.name,
+        summary=patch.summary,
+        upstream=upstream,
+        pinned=pinned,
+        newest=newest,
+        first_fixed=survey.first_fixed(patch) if bisect and patch.reproducer else None,
+        added=added,
+        age_days=max(0, (today - added).days) if added else None,
+        review_by=patch.review_by,
+        review_due=patch.review_by is not None and patch.review_by <= today,
+        advice=advice,
+        reason=reason,
+    )
+
+
+def _recipe_status(recipe: Recipe, survey: Survey, patches: list[PatchStatus]) -> RecipeStatus:
+    return RecipeStatus(
+        recipe=str(recipe.file),
+        base=survey.resolved(survey.pinned),
+        newest=survey.resolved(survey.newest) if survey.newest else None,
+        newest_is_known=survey.newest_is_known,
+        patches=tuple(patches),
+        errors=tuple(survey.errors),
+    )
+
+
+def _warn_of_other_bases(results: Sequence[RecipeStatus]) -> list[RecipeStatus]:
+    """Dropping a patch from a recipe would take it from all of the recipe's bases."""
+    needed = {
+        patch.name
+        for result in results
+        for patch in result.patches
+        if patch.advice is not Advice.DROP and patch.pinned.is_used
+    }
+
+    def warned(patch: PatchStatus) -> PatchStatus:
+        if patch.advice is not Advice.DROP or patch.name not in needed:
+            return patch
+        return replace(patch, reason=f"{patch.reason}; another base needs it, so use `versions`")
+
+    return [replace(result, patches=tuple(map(warned, result.patches))) for result in results]
