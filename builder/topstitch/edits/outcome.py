@@ -1,10 +1,11 @@
 """What every kind of edit takes and returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Protocol
 
+from topstitch.edits.git_apply import Application
 from topstitch.files.changes import Changes
 from topstitch.files.view import FileView
 
@@ -35,7 +36,33 @@ class Outcome:
     notes: tuple[str, ...] = ()
     targets: tuple[Target, ...] = ()
     changes: Changes = field(default_factory=dict)
+    # Hunks that are still to go through Git, which the stack starts once for all of them.
+    applications: tuple[Application, ...] = field(default=(), repr=False)
 
 
 class Edit(Protocol):
     def apply(self, files: FileView, locate: Locate) -> Outcome: ...
+
+    def undo(self, files: FileView, locate: Locate) -> Outcome | None:
+        """None unless the files hold the edit. The changes take it off, where that can be done."""
+
+
+def conflict(note: str) -> Outcome:
+    return Outcome(State.CONFLICT, (note,))
+
+
+def combined(parts: Sequence[Outcome], changes: Changes) -> Outcome:
+    """The outcome of parts that must all apply, or all be present."""
+    states = {part.state for part in parts}
+    notes = tuple(dict.fromkeys(note for part in parts for note in part.notes))
+    targets = tuple(dict.fromkeys(target for part in parts for target in part.targets))
+    if states == {State.APPLIED}:
+        applications = tuple(each for part in parts for each in part.applications)
+        return Outcome(State.APPLIED, notes, targets, changes, applications)
+    if states == {State.PRESENT}:
+        return Outcome(State.PRESENT, notes, targets)
+    if State.MISSING in states and State.CONFLICT not in states:
+        return Outcome(State.MISSING, notes, targets)
+    if State.CONFLICT not in states:
+        notes = ("the base holds only part of this patch", *notes)
+    return Outcome(State.CONFLICT, notes, targets)

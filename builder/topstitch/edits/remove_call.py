@@ -6,26 +6,21 @@ from dataclasses import dataclass
 
 from ast_grep_py import SgNode
 
-from topstitch.edits.outcome import Locate, Outcome, State
+from topstitch.edits.outcome import Outcome, State, conflict
 from topstitch.edits.syntax import parse, scopes, statements
-from topstitch.edits.text_edit import conflict, edit_text
-from topstitch.files.view import FileView
+from topstitch.edits.text_edit import TextEdit
 
 _REST_OF_LINE = re.compile(r"[ \t]*;?[ \t]*(?:#[^\r\n]*)?(?:\r?\n|\Z)")
 _SEPARATOR_AFTER = re.compile(r"[ \t]*;[ \t]*")
 
 
 @dataclass(frozen=True)
-class RemoveCall:
-    file: str
+class RemoveCall(TextEdit):
     callee: str
     within: str | None = None
     count: int = 1
 
-    def apply(self, files: FileView, locate: Locate) -> Outcome:
-        return edit_text(self.file, files, locate, self._remove)
-
-    def _remove(self, text: str) -> str | Outcome:
+    def change(self, text: str) -> str | Outcome:
         root = parse(text)
         regions = regions_named(root, self.within)
         if isinstance(regions, Outcome):

@@ -3,25 +3,20 @@
 import difflib
 from dataclasses import dataclass
 
-from topstitch.edits.outcome import Locate, Outcome, State
-from topstitch.edits.text_edit import conflict, edit_text
-from topstitch.files.view import FileView
+from topstitch.edits.outcome import Outcome, State, conflict
+from topstitch.edits.text_edit import TextEdit
 
 # Shorter text, such as `True`, stands in many places by chance and proves nothing.
 _DISTINCTIVE_LENGTH = 16
 
 
 @dataclass(frozen=True)
-class Replace:
-    file: str
+class Replace(TextEdit):
     old: str
     new: str
     count: int = 1
 
-    def apply(self, files: FileView, locate: Locate) -> Outcome:
-        return edit_text(self.file, files, locate, self._replace)
-
-    def _replace(self, text: str) -> str | Outcome:
+    def change(self, text: str) -> str | Outcome:
         old, new = self.old, self.new
         if 2 * text.count("\r\n") > text.count("\n") and "\r" not in old + new:
             old, new = old.replace("\n", "\r\n"), new.replace("\n", "\r\n")

@@ -1,41 +1,69 @@
 """Apply patches in order, and judge every one of them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from topstitch.edits.outcome import Edit, Locate, Outcome, State
+from topstitch.edits.git_apply import apply_with_git
+from topstitch.edits.outcome import Edit, Locate, Outcome, State, combined
 from topstitch.files.changes import Overlay
 from topstitch.files.view import FileView
 
+Patches = Sequence[Sequence[Edit]]
 
-def apply_stack(
-    patches: Sequence[Sequence[Edit]], files: FileView, locate: Locate
-) -> tuple[list[Outcome], Overlay]:
+
+def apply_stack(patches: Patches, files: FileView, locate: Locate) -> tuple[list[Outcome], Overlay]:
     """One outcome for each patch, and the files with all that applied."""
     changed = Overlay(files)
+    held = _held(patches, 0, files, locate)
+    touched: set[str] = set()  # Since `held` was worked out.
     outcomes = []
-    for edits in patches:
-        outcome = apply_patch(edits, changed, locate)
+    for number, edits in enumerate(patches):
+        outcome = held.get(number)
+        if outcome is None:
+            outcome = _forward(edits, changed, locate)
+        elif not touched.isdisjoint(target.path for target in outcome.targets):
+            outcome = _forward(edits, changed, locate)
+            if outcome.state is not State.PRESENT:
+                held, touched = _held(patches, number, changed, locate), set()
+                outcome = held.get(number, outcome)
         changed.merge(outcome.changes)
+        touched.update(outcome.changes)
         outcomes.append(outcome)
-    return outcomes, changed
+    apply_with_git([each for outcome in outcomes for each in outcome.applications])
+    return [replace(outcome, applications=()) for outcome in outcomes], changed
 
 
 def apply_patch(edits: Sequence[Edit], files: FileView, locate: Locate) -> Outcome:
     """All of a patch's edits apply, or none."""
+    return apply_stack([edits], files, locate)[0][0]
+
+
+def _forward(edits: Sequence[Edit], files: FileView, locate: Locate) -> Outcome:
     changed = Overlay(files)
     outcomes = []
     for edit in edits:
         outcomes.append(edit.apply(changed, locate))
         changed.merge(outcomes[-1].changes)
-    states = {outcome.state for outcome in outcomes}
-    notes = tuple(note for outcome in outcomes for note in outcome.notes)
-    targets = tuple(dict.fromkeys(target for outcome in outcomes for target in outcome.targets))
-    if states == {State.APPLIED}:
-        return Outcome(State.APPLIED, notes, targets, changed.changes)
-    if states == {State.PRESENT}:
-        return Outcome(State.PRESENT, notes, targets)
-    if State.MISSING in states and State.CONFLICT not in states:
-        return Outcome(State.MISSING, notes, targets)
-    if State.CONFLICT not in states:
-        notes = ("the base holds only part of this patch", *notes)
-    return Outcome(State.CONFLICT, notes, targets)
+    return combined(outcomes, changed.changes)
+
+
+def _held(patches: Patches, first: int, files: FileView, locate: Locate) -> dict[int, Outcome]:
+    """The patches that the files already hold.
+
+    A later patch can rewrite the lines of an earlier one, so they are taken off last to first.
+    """
+    rewound = Overlay(files)
+    held = {}
+    for number in reversed(range(first, len(patches))):
+        without = Overlay(rewound)
+        outcomes: list[Outcome] = []
+        for edit in reversed(patches[number]):
+            undone = edit.undo(without, locate)
+            if undone is None:
+                break
+            without.merge(undone.changes)
+            outcomes.insert(0, undone)
+        else:
+            rewound.merge(without.changes)
+            held[number] = combined(outcomes, {})
+    return held

@@ -1,52 +1,75 @@
 """The frame around edits that turn one file's text into other text."""
 
-import difflib
-import posixpath
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
 
-from topstitch.edits.outcome import Locate, Outcome, State, Target
+from topstitch.edits.outcome import Locate, Outcome, State, Target, conflict
 from topstitch.edits.syntax import broken_syntax
-from topstitch.files.changes import Overlay
-from topstitch.files.view import FileView, read_file, real_path
+from topstitch.edits.targets import find_target, missing_file
+from topstitch.files.changes import Changes, Overlay
+from topstitch.files.view import FileView, read_file
 
 
-def find_target(name: str, files: FileView, locate: Locate) -> Target | Outcome:
-    path = name if name.startswith("/") else locate(name)
-    if path is None:
-        package = name.partition("/")[0]
-        return Outcome(State.MISSING, (f"{name}: the image's Python does not import {package}",))
-    return Target(name, real_path(files, path))
+@dataclass(frozen=True)
+class TextEdit(ABC):
+    file: str
+
+    @abstractmethod
+    def change(self, text: str) -> str | Outcome:
+        """The new text, or the outcome that explains why there is none."""
+
+    def change_back(self, text: str) -> str:
+        """The text before the edit, where the edit tells it."""
+        return text
+
+    def apply(self, files: FileView, locate: Locate) -> Outcome:
+        opened = self._open(files, locate)
+        if isinstance(opened, Outcome):
+            return opened
+        target, text = opened
+        result = self.change(text)
+        if isinstance(result, Outcome):
+            return self._about(target, result)
+        if result == text:
+            return self._about(target, conflict("the edit would change nothing"))
+        if problem := broken_syntax(target.path, _encoded(text), _encoded(result)):
+            return self._about(target, conflict(problem))
+        return Outcome(State.APPLIED, (), (target,), _written(files, target, result))
+
+    def undo(self, files: FileView, locate: Locate) -> Outcome | None:
+        opened = self._open(files, locate)
+        if isinstance(opened, Outcome):
+            return None
+        target, text = opened
+        result = self.change(text)
+        if not isinstance(result, Outcome) or result.state is not State.PRESENT:
+            return None
+        changes = _written(files, target, self.change_back(text))
+        return replace(self._about(target, result), changes=changes)
+
+    def _open(self, files: FileView, locate: Locate) -> tuple[Target, str] | Outcome:
+        target = find_target(self.file, files, locate)
+        if isinstance(target, Outcome):
+            return target
+        data = read_file(files, target.path)
+        if data is None:
+            return missing_file(target, files)
+        return target, data.decode(errors="surrogateescape")
+
+    def _about(self, target: Target, outcome: Outcome) -> Outcome:
+        notes = tuple(f"{self.file}: {note}" for note in outcome.notes)
+        return Outcome(outcome.state, notes, (target,))
 
 
-def missing_file(target: Target, files: FileView) -> Outcome:
-    folder, name = posixpath.split(target.path)
-    close = difflib.get_close_matches(name, files.names(folder), 1)
-    hint = f"; did you mean {close[0]}?" if close and close[0] != name else ""
-    return Outcome(State.MISSING, (f"{target.name}: there is no file {target.path}{hint}",))
+def uses_crlf(text: str) -> bool:
+    return 2 * text.count("\r\n") > text.count("\n")
 
 
-def edit_text(
-    name: str, files: FileView, locate: Locate, change: Callable[[str], str | Outcome]
-) -> Outcome:
-    """`change` returns the new text, or the outcome that explains why there is none."""
-    target = find_target(name, files, locate)
-    if isinstance(target, Outcome):
-        return target
-    before = read_file(files, target.path)
-    if before is None:
-        return missing_file(target, files)
-    result = change(before.decode(errors="surrogateescape"))
-    if isinstance(result, Outcome):
-        return Outcome(result.state, tuple(f"{name}: {note}" for note in result.notes), (target,))
-    after = result.encode(errors="surrogateescape")
-    if after == before:
-        return Outcome(State.CONFLICT, (f"{name}: the edit would change nothing",), (target,))
-    if problem := broken_syntax(target.path, before, after):
-        return Outcome(State.CONFLICT, (f"{name}: {problem}",), (target,))
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def _written(files: FileView, target: Target, text: str) -> Changes:
     changed = Overlay(files)
-    changed.write(target.path, after)
-    return Outcome(State.APPLIED, (), (target,), changed.changes)
-
-
-def conflict(note: str) -> Outcome:
-    return Outcome(State.CONFLICT, (note,))
+    changed.write(target.path, _encoded(text))
+    return changed.changes

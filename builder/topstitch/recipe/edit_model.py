@@ -2,14 +2,16 @@
 
 import difflib
 import re
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Discriminator, Field, Tag
 
+from topstitch.edits.diff import Diff
+from topstitch.edits.diff_parser import read_diff
 from topstitch.edits.outcome import Edit
 from topstitch.edits.remove_call import RemoveCall
 from topstitch.edits.replace import Replace
-from topstitch.recipe.fields import Count, ImagePath, Section, Text
+from topstitch.recipe.fields import Count, ImagePath, LocalPath, Many, Section, Text
 
 
 def _dotted_name(text: str) -> str:
@@ -20,6 +22,18 @@ def _dotted_name(text: str) -> str:
 
 
 DottedName = Annotated[str, AfterValidator(_dotted_name)]
+
+
+class DiffSection(Section):
+    diff: LocalPath
+    """A unified diff, as Git, diff or quilt write it."""
+    root: Literal["/"] | ImagePath | None = None
+    """Where its paths start: a package's name or an absolute folder. Usually worked out."""
+    exclude: Many[Text] = ()
+    """Globs for paths of the diff that are left out."""
+
+    def edit(self) -> Edit:
+        return Diff(read_diff(self.diff), self.root, self.exclude)
 
 
 class ReplaceSection(Section):
@@ -45,7 +59,7 @@ class RemoveCallSection(Section):
         return RemoveCall(self.file, self.remove_call, self.within, self.count)
 
 
-_KINDS = ("replace", "remove_call")
+_KINDS = ("diff", "replace", "remove_call")
 
 
 def _kind(fields: object) -> str | None:
@@ -57,7 +71,8 @@ def _kind(fields: object) -> str | None:
 
 
 EditSection = Annotated[
-    Annotated[ReplaceSection, Tag("[replace]")]
+    Annotated[DiffSection, Tag("[diff]")]
+    | Annotated[ReplaceSection, Tag("[replace]")]
     | Annotated[RemoveCallSection, Tag("[remove_call]")],
     Discriminator(
         _kind,

@@ -1,4 +1,4 @@
-"""A patch: a folder with a patch.yaml."""
+"""A patch: a folder with a patch.yaml, or a bare diff."""
 
 from dataclasses import dataclass
 from datetime import date
@@ -7,6 +7,9 @@ from typing import Annotated
 
 from pydantic import Field
 
+from topstitch.edits.diff import Diff
+from topstitch.edits.diff_header import read_header
+from topstitch.edits.diff_parser import read_diff
 from topstitch.edits.outcome import Edit
 from topstitch.errors import InputError
 from topstitch.recipe.edit_model import EditSection
@@ -50,9 +53,17 @@ class Patch:
     reproducer: Reproducer | None = None
     review_by: date | None = None
     origin: Origin | None = None
+    # The local files that it was read from, its patch.yaml or bare diff first.
+    sources: tuple[Path, ...] = ()
 
 
 def load_patch(path: Path) -> Patch:
+    if not path.is_dir() and path.name not in PATCH_FILE_NAMES:
+        parsed = read_diff(path)
+        header = read_header(parsed.prose)
+        return Patch(
+            path.stem, path, (Diff(parsed),), header.summary, header.upstream, sources=(path,)
+        )
     folder = path.parent if path.name in PATCH_FILE_NAMES else path
     files = [folder / name for name in PATCH_FILE_NAMES]
     document = read_document(next(filter(Path.exists, files), files[0]))
@@ -68,4 +79,5 @@ def load_patch(path: Path) -> Patch:
         reproducer=fields.reproducer,
         review_by=fields.review_by,
         origin=fields.origin,
+        sources=(document.file, *(each.diff for each in fields.edits if hasattr(each, "diff"))),
     )

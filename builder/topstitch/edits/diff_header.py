@@ -1,0 +1,39 @@
+"""The summary and upstream links in the mail or DEP-3 header above a diff."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from email.errors import HeaderParseError
+from email.header import decode_header, make_header
+
+_FIELD = re.compile(r"(?m)^(?:# ?)?([A-Za-z][\w-]*):[ \t]*(.*(?:\n[ \t]+\S.*)*)")
+_LINK_FIELD = re.compile(
+    r"origin|bug(-\w+)?|forwarded|applied-upstream|upstream(-\w+)?|fixes|closes|resolves|link"
+)
+_URL = re.compile(r"https?://[^\s<>]*[^\s<>.,;:)\]]")
+_NOT_PROSE = re.compile(r"[\w-]+: |diff |From \w{40}|commit \w{7}|Only in |```|\W*$")
+
+
+@dataclass(frozen=True)
+class Header:
+    summary: str
+    upstream: tuple[str, ...]
+
+
+def read_header(prose: str) -> Header:
+    """Only fields give links: they go into the image's label, and free prose must not."""
+    fields = [(name.lower(), text) for name, text in _FIELD.findall(prose)]
+    links = (_URL.findall(text) for name, text in fields if _LINK_FIELD.fullmatch(name))
+    upstream = tuple(dict.fromkeys(url for urls in links for url in urls))
+    return Header(_summary(dict(reversed(fields)), prose), upstream)
+
+
+def _summary(fields: dict[str, str], prose: str) -> str:
+    if subject := " ".join(fields.get("subject", "").split()):
+        with suppress(HeaderParseError, LookupError, UnicodeError):
+            subject = str(make_header(decode_header(subject)))
+        return re.sub(r"^\[[^\]]*PATCH[^\]]*\] *", "", subject)
+    if description := fields.get("description", "").strip():
+        return description.splitlines()[0]
+    lines = (line for line in prose.splitlines() if not _NOT_PROSE.match(line))
+    return next(lines, "").strip("# \t")

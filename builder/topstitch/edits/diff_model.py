@@ -1,0 +1,84 @@
+"""A diff as values: files, hunks and lines. All content is bytes."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+SYMLINK_MODE = 0o120000
+SUBMODULE_MODE = 0o160000
+
+_OPPOSITE = {b"+": b"-", b"-": b"+", b" ": b" "}
+
+
+@dataclass(frozen=True)
+class Hunk:
+    line: int  # Of its header, in the diff.
+    old_start: int  # The number of lines above it.
+    new_start: int
+    # Each starts with a space, + or -, and ends as it does in the file.
+    body: tuple[bytes, ...]
+    heading: bytes = b""
+
+    @cached_property
+    def old(self) -> list[bytes]:
+        return [line[1:] for line in self.body if not line.startswith(b"+")]
+
+    @cached_property
+    def new(self) -> list[bytes]:
+        return [line[1:] for line in self.body if not line.startswith(b"-")]
+
+    def reversed(self) -> "Hunk":
+        body = tuple(_OPPOSITE[line[:1]] + line[1:] for line in self.body)
+        return replace(self, old_start=self.new_start, new_start=self.old_start, body=body)
+
+    def with_lines(self, change: Callable[[bytes], bytes]) -> "Hunk":
+        return replace(self, body=tuple(map(change, self.body)))
+
+
+@dataclass(frozen=True)
+class FileDiff:
+    """One commit's change to one file. Paths are without `a/` and `b/`."""
+
+    line: int
+    old_path: str | None  # None for a new file.
+    new_path: str | None  # None for a deleted one.
+    hunks: tuple[Hunk, ...] = ()
+    old_mode: int | None = None
+    new_mode: int | None = None
+    old_id: str = ""  # Git's name for the content, often abbreviated.
+    new_id: str = ""
+    is_copy: bool = False
+    # Git's forward and backward blocks; none where the diff only says that the files differ.
+    binary: tuple[bytes, ...] | None = None
+
+    @property
+    def path(self) -> str:
+        return self.new_path or self.old_path or ""
+
+    @property
+    def paths(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, (self.old_path, self.new_path))))
+
+
+@dataclass(frozen=True)
+class ParsedDiff:
+    file: Path
+    files: tuple[FileDiff, ...]  # In the order in which they apply.
+    prose: str = ""  # What stands above the first file.
+    left_out: tuple[str, ...] = ()  # Files that `diff -r` names without their content.
+
+
+def split_lines(data: bytes) -> list[bytes]:
+    """At line feeds only, as diff does."""
+    *whole, rest = data.split(b"\n")
+    return [line + b"\n" for line in whole] + ([rest] if rest else [])
+
+
+def has_id(data: bytes, blob_id: str) -> bool:
+    blob = b"blob %d\0%b" % (len(data), data)
+    return bool(blob_id) and any(
+        hashlib.new(name, blob, usedforsecurity=False).hexdigest().startswith(blob_id)
+        for name in ("sha1", "sha256")
+    )

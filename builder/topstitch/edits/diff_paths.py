@@ -1,0 +1,65 @@
+"""File names as diff programs write them."""
+
+import codecs
+import re
+
+_QUOTED = rb'"(?:[^"\\]|\\.)*"'
+# An editor may have turned the tab before the time into spaces.
+_TIME = re.compile(rb"\t.*| +(?:\d{4}-\d\d-\d\d \d\d:\d\d|\w{3} \w{3} +\d+ \d\d:\d\d).*")
+_EPOCH = re.compile(
+    rb"\s(?:1970-01-01 |1969-12-31 |Thu Jan  1 |Wed Dec 31 )\d\d:\d\d:00(?:\.0+)?"
+    rb"(?: [-+]\d\d:?\d\d| 1970| 1969)?\s*$"
+)
+_BACKUP = re.compile(r"(?:\.orig|\.original|\.bak|\.old|~)(?=/|$)")
+# a/ and b/, and those of Git's diff.mnemonicPrefix.
+_GIT_PREFIX = re.compile(r"[abciwo12]/")
+
+
+def decode_name(written: bytes) -> str:
+    if re.fullmatch(_QUOTED, written):
+        written = codecs.decode(written[1:-1], "unicode_escape").encode("latin-1")
+    return written.decode(errors="surrogateescape")
+
+
+def header_name(text: bytes) -> str | None:
+    """From what follows `---` or `+++`."""
+    name = decode_name(_TIME.sub(b"", text).strip())
+    return None if name == "/dev/null" else name
+
+
+def is_dated_absent(text: bytes) -> bool:
+    """`diff -N` dates a file that does not exist to the start of 1970."""
+    return bool(_EPOCH.search(text))
+
+
+def git_names(text: bytes) -> tuple[str, str]:
+    """From what follows `diff --git`. Spaces in names are not quoted there."""
+    both = re.fullmatch(rb"(%b|\S+) (%b|\S+)" % (_QUOTED, _QUOTED), text)
+    middle = len(text) // 2
+    old, new = both.groups() if both else (text[:middle], text[middle + 1 :])
+    return decode_name(old), decode_name(new)
+
+
+def one_name(old: str | None, new: str | None, tops: set[str]) -> str:
+    """The file that two names stand for. `tops` learns the folders that were compared."""
+    if old is None or new is None:
+        name = old or new or ""
+        top, _, rest = name.partition("/")
+        return rest if rest and (top in tops or _GIT_PREFIX.match(name)) else _BACKUP.sub("", name)
+    if old == new:
+        return new
+    if new == _BACKUP.sub("", old):
+        return new[2:] if _GIT_PREFIX.match(new) else new
+    (old_top, _, old_rest), (new_top, _, new_rest) = old.partition("/"), new.partition("/")
+    if old_top != new_top and new_rest and new_rest in (old_rest, _BACKUP.sub("", old_rest)):
+        tops.update((old_top, new_top))
+        return new_rest
+    if _GIT_PREFIX.match(old) and _GIT_PREFIX.match(new):
+        old, new = old_rest, new_rest
+    # One of the two is a working copy; the deeper path says more about where the file belongs.
+    return max(_BACKUP.sub("", old), new, key=lambda name: (".." not in name, name.count("/")))
+
+
+def tidy(name: str) -> str:
+    """Without a leading slash: every path is tried from the image's root anyway."""
+    return "/".join(part for part in name.split("/") if part not in ("", "."))

@@ -1,0 +1,57 @@
+"""Have Git apply hunks, and check the bytes that come out."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from topstitch.edits.diff_model import Hunk
+from topstitch.edits.scratch_git import scratch_git
+from topstitch.errors import OutsideError
+
+
+@dataclass(frozen=True)
+class Application:
+    """Hunks at the lines where they were found, and the bytes that they must give."""
+
+    path: str
+    before: bytes
+    hunks: tuple[Hunk, ...]
+    expected: bytes
+
+
+def apply_with_git(applications: Sequence[Application]) -> None:
+    """One process does them all: each gets a numbered file of its own."""
+    if not applications:
+        return
+    with scratch_git() as git:
+        patch: list[bytes] = []
+        for number, each in enumerate(applications):
+            (git.folder / str(number)).write_bytes(each.before)
+            patch.append(b"diff --git a/%d b/%d\n--- a/%d\n+++ b/%d\n" % ((number,) * 4))
+            patch += (line for hunk in each.hunks for line in _written(hunk))
+        git.run("apply", "--unidiff-zero", "--whitespace=nowarn", stdin=b"".join(patch))
+        for number, each in enumerate(applications):
+            if (git.folder / str(number)).read_bytes() != each.expected:
+                raise OutsideError(
+                    f"Git reported success, but {each.path} is not what the diff describes",
+                    "Report this with the diff and the output of `git --version`.",
+                )
+
+
+def apply_binary(before: bytes, block: bytes, old_id: str, new_id: str) -> bytes | None:
+    """None if Git refuses. It checks the content against both ids itself."""
+    with scratch_git() as git:
+        file = git.folder / "file"
+        is_new = not old_id.strip("0")
+        if not is_new:
+            file.write_bytes(before)
+        mode = "new file mode 100644\n" if is_new else ""
+        header = f"diff --git a/file b/file\n{mode}index {old_id}..{new_id}\nGIT binary patch\n"
+        refused = git.run("apply", stdin=header.encode() + block, check=False).status
+        return None if refused else file.read_bytes()
+
+
+def _written(hunk: Hunk) -> Iterator[bytes]:
+    spans = hunk.old_start + 1, len(hunk.old), hunk.new_start + 1, len(hunk.new)
+    yield b"@@ -%d,%d +%d,%d @@\n" % spans
+    for line in hunk.body:
+        yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"

@@ -1,0 +1,150 @@
+"""Find where each hunk belongs in a file. All of its context must match, and only one place."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from topstitch.edits.diff_model import Hunk
+
+
+@dataclass(frozen=True)
+class Spot:
+    start: int
+    end: int
+    is_done: bool  # The hunk's new lines stand here, not its old ones.
+
+
+@dataclass(frozen=True)
+class Placed:
+    hunk: Hunk
+    spots: tuple[Spot, ...]  # Exactly one if all is well.
+
+    @property
+    def spot(self) -> Spot | None:
+        return self.spots[0] if len(self.spots) == 1 else None
+
+
+def place(hunks: Sequence[Hunk], lines: list[bytes], is_original: bool = False) -> list[Placed]:
+    """`is_original` says that the diff was made from exactly these lines."""
+    index: defaultdict[bytes, list[int]] = defaultdict(list)
+    for at, line in enumerate(lines):
+        index[line].append(at)
+    attempts = []
+    for ending in (bytes, _with_crlf, _with_lf):
+        converted = [hunk.with_lines(ending) for hunk in hunks]
+        attempts.append(
+            [Placed(hunk, _spots(hunk, lines, index, is_original)) for hunk in converted]
+        )
+        if all(each.spots for each in attempts[-1]):
+            break
+    placed = max(attempts, key=lambda attempt: sum(bool(each.spots) for each in attempt))
+    return _without_overlaps(_narrowed(placed, lines))
+
+
+def spliced(placed: Sequence[Placed], lines: list[bytes]) -> tuple[tuple[Hunk, ...], bytes]:
+    """The hunks with their true line numbers, and the content that they give."""
+    hunks, result, taken = [], [], 0
+    for each in sorted(placed, key=lambda each: (each.spots[0].start, each.spots[0].end)):
+        (spot,) = each.spots
+        result += lines[taken : spot.start]
+        hunks.append(replace(each.hunk, old_start=spot.start, new_start=len(result)))
+        result += each.hunk.new
+        taken = spot.end
+    return tuple(hunks), b"".join(result + lines[taken:])
+
+
+def _with_lf(line: bytes) -> bytes:
+    return line[:-2] + b"\n" if line.endswith(b"\r\n") else line
+
+
+def _with_crlf(line: bytes) -> bytes:
+    return _with_lf(line).replace(b"\n", b"\r\n")
+
+
+def _spots(
+    hunk: Hunk, lines: list[bytes], index: dict[bytes, list[int]], is_original: bool
+) -> tuple[Spot, ...]:
+    stated = Spot(hunk.old_start, hunk.old_start + len(hunk.old), False)
+    if (is_original or not lines) and lines[stated.start : stated.end] == hunk.old:
+        return (stated,) if stated.end <= len(lines) else ()
+    old = [Spot(at, at + len(hunk.old), False) for at in _matches(hunk, lines, index)]
+    new = [Spot(at, at + len(hunk.new), True) for at in _matches(hunk.reversed(), lines, index)]
+    if not lines and not hunk.new:
+        return (Spot(0, 0, True),)
+    if not any(line.startswith(b" ") for line in hunk.body):
+        # Without context, a line like `return None` elsewhere is no sign of the change.
+        new = [spot for spot in new if spot.start == hunk.new_start]
+    # One side can be a part of the other; the longer match is then the true one.
+    shorter, longer = (old, new) if len(hunk.old) < len(hunk.new) else (new, old)
+    starts, slack = {spot.start for spot in longer}, abs(len(hunk.old) - len(hunk.new))
+    apart = [s for s in shorter if starts.isdisjoint(range(s.start - slack, s.start + 1))]
+    return tuple(sorted(longer + apart, key=lambda spot: spot.start))
+
+
+def _matches(hunk: Hunk, lines: list[bytes], index: dict[bytes, list[int]]) -> list[int]:
+    """Where the old side stands."""
+    wanted = hunk.old
+    if not wanted:
+        return []
+    rarest = min(range(len(wanted)), key=lambda at: len(index.get(wanted[at], ())))
+    starts = [at - rarest for at in index.get(wanted[rarest], ()) if at >= rarest]
+    # Lines that are added with no context on one side have the file's edge as their context.
+    signs = [line[:1] for line in hunk.body]
+    old_signs = [sign for sign in signs if sign != b"+"]
+    if signs[0] == b"+" and old_signs[0] == b" ":
+        starts = [at for at in starts if at == 0]
+    ends_bare = bool(hunk.new) and not hunk.new[-1].endswith(b"\n")
+    if ends_bare or (signs[-1] == b"+" and old_signs[-1] == b" "):
+        starts = [at for at in starts if at + len(wanted) == len(lines)]
+    return [at for at in starts if lines[at : at + len(wanted)] == wanted]
+
+
+def _narrowed(placed: list[Placed], lines: list[bytes]) -> list[Placed]:
+    """Choose among a hunk's places by its distance from its neighbours, then by its heading."""
+    placed = list(placed)
+    for at in [*range(len(placed)), *reversed(range(len(placed)))]:
+        each = placed[at]
+        if len(each.spots) < 2:
+            continue
+        above = placed[at - 1] if at else None
+        below = placed[at + 1] if at + 1 < len(placed) else None
+        floor = above.spot.end if above and above.spot else 0
+        ceiling = below.spot.start if below and below.spot else len(lines)
+        spots = [spot for spot in each.spots if floor <= spot.start and spot.end <= ceiling]
+        in_step = [
+            spot
+            for spot in spots
+            if (spot.start - floor == _gap(above, each) and (not above or above.spot))
+            or (below and below.spot and ceiling - spot.end == _gap(each, below))
+        ]
+        headed = [spot for spot in in_step or spots if _is_under(each.hunk.heading, spot, lines)]
+        # A copy under another heading may have slid to the stated line.
+        elsewhere = [spot for spot in spots if _is_under(each.hunk.heading, spot, lines)]
+        chosen = headed or (elsewhere + in_step if elsewhere else in_step) or spots
+        placed[at] = replace(each, spots=tuple(chosen or each.spots))
+    return placed
+
+
+def _gap(above: Placed | None, below: Placed) -> int:
+    return below.hunk.old_start - (above.hunk.old_start + len(above.hunk.old) if above else 0)
+
+
+def _is_under(heading: bytes, spot: Spot, lines: list[bytes]) -> bool:
+    """By default, diff's heading is the last line above that starts with a letter."""
+    if not heading:
+        return False
+    above = (lines[at] for at in reversed(range(spot.start)))
+    nearest = next((line for line in above if line[:1].isalpha() or line[:1] in b"_$"), b"")
+    return nearest.startswith(heading)
+
+
+def _without_overlaps(placed: list[Placed]) -> list[Placed]:
+    spots = sorted(
+        (each.spot.start, each.spot.end, at) for at, each in enumerate(placed) if each.spot
+    )
+    result, reach = list(placed), 0
+    for start, end, at in spots:
+        if start < reach:
+            result[at] = replace(placed[at], spots=())
+        reach = max(reach, end)
+    return result

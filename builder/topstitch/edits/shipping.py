@@ -1,0 +1,30 @@
+"""Which files of a repository reach an image, judged by their paths."""
+
+import re
+
+_REPOSITORY_ONLY = re.compile(
+    r"(?:tests?|docs?|examples?|benchmarks?|requirements|docker|\.[^/]+)/"
+    r"|(?:setup|conftest|noxfile)\.py$"
+    r"|[^/]*(?<!\.py)$"
+)
+_PROSE_OR_TEST = re.compile(r"(?:^|/)(?:tests?|docs?)/|\.(?:md|rst)$|(?:^|/)\.git\w+$")
+_NATIVE = re.compile(
+    r"\.(?:c|cc|cpp|cxx|cu|cuh|h|hh|hpp|hxx|inl|hip|sycl|metal|mm|rs|go|pyx|pxd|cmake)(?:\.in)?$"
+    r"|(?:^|/)(?:CMakeLists\.txt|Cargo\.toml|meson\.build)$"
+    r"|(?:^|/)csrc/.*(?<!\.md)$"
+)
+
+
+def is_repository_only(path: str) -> bool:
+    """Tests, docs and the like, for a path that starts at a repository's top."""
+    return bool(_REPOSITORY_ONLY.match(path))
+
+
+def is_prose_or_test(path: str) -> bool:
+    """What wheels often leave out even inside a package."""
+    return bool(_PROSE_OR_TEST.search(path))
+
+
+def is_native_source(path: str) -> bool:
+    is_aside = "/" in path and (is_repository_only(path) or is_prose_or_test(path))
+    return bool(_NATIVE.search(path)) and not is_aside
