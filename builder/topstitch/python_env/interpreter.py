@@ -1,74 +1,127 @@
-"""Which Python an image runs, and the folders that it imports from."""
+"""Which Python an image runs, and where that Python keeps its packages."""
 
 import posixpath
 import re
 from dataclasses import dataclass
 
-from topstitch.errors import InputError
 from topstitch.files.view import FileView, Kind, kind_at, read_file, real_path
 from topstitch.oci.config import Config
+from topstitch.python_env.launch import PYTHON_NAME, Launch, read_launch
 
-_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-PYTHON_NAME = re.compile(r"python(3(\.\d+t?)?)?")
 _VERSIONED = re.compile(r"python(3\.\d+t?)")
+# Larger programs are not scripts, and reading one could mean fetching its layer again.
+_LARGEST_SCRIPT = 8 << 10
 
 
 @dataclass(frozen=True)
 class Interpreter:
     path: str
-    version: str  # Such as "3.12".
-    site_folders: tuple[str, ...]
+    version: str  # Such as "3.12", or "3.13t" for a free-threaded build.
+    prefix: str  # Where an installer puts scripts and data.
+    home: str  # The prefix of the installation, which is another one for a venv.
+    own_sites: tuple[str, ...]
+    shared_sites: tuple[str, ...] = ()  # Those that come after the user's.
+    has_user_site: bool = False
 
-
-def search_path(config: Config) -> list[str]:
-    folders = config.env.get("PATH", _DEFAULT_PATH).split(":")
-    return [posixpath.normpath(folder) for folder in folders if folder.startswith("/")]
+    @property
+    def stdlib(self) -> list[str]:
+        return [f"{self.home}/{lib}/python{self.version}" for lib in ("lib", "lib64")]
 
 
 def python_command(config: Config, chosen: str | None) -> str:
     """The name by which the image's server starts Python."""
-    started = config.command[0] if config.command else ""
-    return chosen or (started if PYTHON_NAME.fullmatch(posixpath.basename(started)) else "python3")
-
-
-def find_interpreter(files: FileView, config: Config, chosen: str | None) -> Interpreter | None:
-    command = python_command(config, chosen)
-    names = [command, "python"] if command == "python3" else [command]
-    for folder in search_path(config):
-        for path in (posixpath.join(folder, name) for name in names):
-            if kind_at(files, path) is Kind.FILE:
-                return _describe(files, path)
-    if chosen:
-        raise InputError(f"the image has no {chosen}", "Correct `python` in the recipe.")
-    return None
-
-
-def versions_under(files: FileView, prefix: str) -> list[str]:
-    names = files.names(real_path(files, f"{prefix}/lib"))
-    return [match[1] for name in names if (match := _VERSIONED.fullmatch(name))]
-
-
-def _describe(files: FileView, path: str) -> Interpreter:
-    binary = real_path(files, path)
-    venv, home = (posixpath.dirname(posixpath.dirname(program)) for program in (path, binary))
-    settings = read_file(files, f"{venv}/pyvenv.cfg")
-    named = _VERSIONED.fullmatch(posixpath.basename(binary))
-    versions = [named[1]] if named else versions_under(files, home if settings is None else venv)
-    version = versions[-1] if versions else "3"
-    system = [f"{home}/{lib}/python{version}/site-packages" for lib in ("lib64", "lib")]
-    if home == "/usr":
-        debian = [f"/usr/local/lib/python{version}/dist-packages", "/usr/lib/python3/dist-packages"]
-        system = debian + system
-    if settings is None:
-        return Interpreter(path, version, tuple(system))
-    own = [f"{venv}/{lib}/python{version}/site-packages" for lib in ("lib64", "lib")]
-    shares = re.search(rb"(?im)^include-system-site-packages\s*=\s*true", settings)
-    return Interpreter(path, version, tuple(own + system if shares else own))
+    return read_launch(config, chosen).python or "python3"
 
 
 def searches_workdir(config: Config) -> bool:
-    """`python -m` and `python -c` import from the working folder first; a script does not."""
-    command = config.command
-    is_python = bool(command) and PYTHON_NAME.fullmatch(posixpath.basename(command[0]))
-    options = [word for word in command[1:] if word not in ("-u", "-B", "-O", "-OO")]
-    return bool(is_python) and options[:1] in (["-m"], ["-c"])
+    """`python -m` and `python -c` import from the working folder first."""
+    return read_launch(config).first_folder == config.workdir
+
+
+def find_interpreter(files: FileView, launch: Launch) -> Interpreter | None:
+    named = launch.python or script_interpreter(files, launch)
+    for command in [named] if named else ["python3", "python"]:
+        for path in launch.places_of(command):
+            if interpreter := interpreter_at(files, path):
+                return interpreter
+    return None
+
+
+def script_interpreter(files: FileView, launch: Launch) -> str | None:
+    """The Python in the `#!` line of the program that the image starts."""
+    for path in launch.places_of(launch.program) if launch.program else ():
+        entry = files.entry(real_path(files, path))
+        if entry and entry.kind is Kind.FILE:
+            script = read_file(files, path) if entry.size <= _LARGEST_SCRIPT else None
+            # Installers hide a long path on the second line, behind /bin/sh.
+            start = re.match(rb"#!(?:/bin/sh\n'''exec' )?(.*)", script or b"")
+            words = re.findall(r"[^\s'\"]+", start[1].decode(errors="replace")) if start else []
+            return next((w for w in words if PYTHON_NAME.fullmatch(posixpath.basename(w))), None)
+    return None
+
+
+def interpreter_at(files: FileView, path: str) -> Interpreter | None:
+    if kind_at(files, path) is not Kind.FILE:
+        return None
+    binary = real_path(files, path)
+    venv, home = prefix_of(path), prefix_of(binary)
+    settings = _venv_settings(files, venv)
+    if settings and prefix_of(binary) == real_path(files, venv or "/") and "home" in settings:
+        home = posixpath.dirname(settings["home"].rstrip("/"))  # The venv holds a copy.
+    version = _version(files, binary, home if settings is None else venv, settings or {})
+    system = system_sites(home, version)
+    if settings is None:
+        prefix = "/usr/local" if home == "/usr" else home
+        return Interpreter(path, version, prefix, home, (), system, has_user_site=True)
+    shares = settings.get("include-system-site-packages", "true").lower() == "true"
+    own = prefix_sites(venv, version)
+    return Interpreter(path, version, venv, home, own, system if shares else (), shares)
+
+
+def prefix_of(program: str) -> str:
+    return posixpath.dirname(posixpath.dirname(program)).rstrip("/")
+
+
+def prefix_sites(prefix: str, version: str) -> tuple[str, ...]:
+    return tuple(f"{prefix}/{lib}/python{version}/site-packages" for lib in ("lib64", "lib"))
+
+
+def system_sites(home: str, version: str) -> tuple[str, ...]:
+    """For /usr: those of Debian's family and of Red Hat's, of which an image has one set."""
+    if home != "/usr":
+        return prefix_sites(home, version)
+    return (
+        f"/usr/local/lib/python{version}/dist-packages",
+        "/usr/lib/python3/dist-packages",
+        *prefix_sites("/usr/local", version),
+        *prefix_sites("/usr", version),
+    )
+
+
+def versions_under(files: FileView, prefix: str) -> list[str]:
+    """Oldest first. A link does not count: conda links lib/python3.1 to lib/python3.12."""
+    versions = {
+        match[1]
+        for lib in (real_path(files, f"{prefix}/{name}") for name in ("lib", "lib64"))
+        for match in map(_VERSIONED.fullmatch, files.names(lib))
+        if match and (entry := files.entry(f"{lib}/{match[0]}")) and entry.kind is Kind.FOLDER
+    }
+    return sorted(versions, key=lambda version: (int(version[2:].rstrip("t")), version))
+
+
+def _venv_settings(files: FileView, prefix: str) -> dict[str, str] | None:
+    text = read_file(files, f"{prefix}/pyvenv.cfg")
+    if text is None:
+        return None
+    pairs = (line.partition("=") for line in text.decode(errors="replace").splitlines())
+    return {key.strip().lower(): value.strip() for key, _, value in pairs}
+
+
+def _version(files: FileView, binary: str, prefix: str, settings: dict[str, str]) -> str:
+    if named := _VERSIONED.fullmatch(posixpath.basename(binary)):
+        return named[1]
+    versions = versions_under(files, prefix)
+    stated = re.match(r"3\.\d+", settings.get("version") or settings.get("version_info") or "")
+    if stated and f"{stated[0]}t" not in versions:
+        return stated[0]
+    return versions[-1] if versions else "3"

@@ -1,89 +1,122 @@
 """Find the copy of a package that the image's interpreter imports."""
 
 import posixpath
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import pairwise
 
 from topstitch.errors import InputError
 from topstitch.files.view import FileView, Kind, kind_at, real_path
 from topstitch.oci.config import Config
-from topstitch.python_env.interpreter import (
-    Interpreter,
-    find_interpreter,
-    search_path,
-    versions_under,
-)
+from topstitch.python_env.early import settled_early
+from topstitch.python_env.import_path import ImportPath, import_path, is_package
+from topstitch.python_env.interpreter import Interpreter, find_interpreter, interpreter_at
+from topstitch.python_env.launch import read_launch
 
 SITE_FOLDER_NAMES = ("site-packages", "dist-packages")
+NAME_THE_PYTHON = "Set `python` in the recipe to the interpreter that the server runs."
 
 
 @dataclass(frozen=True)
 class LivePackage:
     path: str  # Its folder, or its file if it is a single module.
-    others: tuple[str, ...]  # Copies that are not imported, as far as the layers were read.
+    seen_in: FileView  # The layers that were read to find it.
+    # For a namespace package, whose parts may lie in several folders.
+    imports: ImportPath | None = None
+
+    @property
+    def others(self) -> tuple[str, ...]:
+        """Copies that are not imported, as far as the layers were read."""
+        copies = _copies(self.seen_in, posixpath.basename(self.path))
+        return tuple(path for path in copies if path != self.path and not _is_vendored(path))
 
 
 class PythonEnvironment:
     def __init__(self, files: FileView, config: Config, chosen_python: str | None):
         self._files = files
-        self._config = config
         self._chosen = chosen_python
+        self.launch = read_launch(config, chosen_python)
         self.package = cache(self._package)
 
     @cached_property
     def interpreter(self) -> Interpreter | None:
-        return find_interpreter(self._files, self._config, self._chosen)
+        """The one that the image starts. To be sure of it, this may read every layer."""
+        found = find_interpreter(self._files, self.launch)
+        if found is None and self._chosen:
+            raise InputError(f"the image has no {self._chosen}", "Correct `python` in the recipe.")
+        return found or self.inactive_venv
+
+    @cached_property
+    def inactive_venv(self) -> Interpreter | None:
+        """A venv that VIRTUAL_ENV names but PATH does not; an entrypoint may activate it."""
+        venv = self.launch.env.get("VIRTUAL_ENV", "").rstrip("/")
+        if not venv or self.launch.python or f"{venv}/bin" in self.launch.search_path:
+            return None
+        return interpreter_at(self._files, self.launch.absolute(f"{venv}/bin/python"))
 
     def locate(self, relative: str) -> str | None:
         """Where a path that starts with a package or module lies; it need not exist there."""
         top, slash, rest = relative.partition("/")
         package = self.package(top)
+        if package and package.imports:
+            found = package.imports.find(relative)
+            return found.path if found else None
         return package.path + slash + rest if package else None
 
+    def importer(self, top: str) -> Interpreter | None:
+        """The interpreter whose copy `package` gives."""
+        finders = (python for python, imports in self._import_paths if imports.find(top))
+        return next(finders, self.interpreter)
+
+    @cached_property
+    def _import_paths(self) -> list[tuple[Interpreter, ImportPath]]:
+        pythons = dict.fromkeys(filter(None, [self.interpreter, self.inactive_venv]))
+        return [(python, import_path(self._files, self.launch, python)) for python in pythons]
+
     def _package(self, top: str) -> LivePackage | None:
-        for horizon in self._files.horizons():
-            if path := self._settled_early(horizon, top):
-                return _with_others(horizon, top, path)
-        if self.interpreter:
-            folders = [*self._python_path(), *self.interpreter.site_folders]
-            path = next(filter(None, (_copy_in(self._files, each, top) for each in folders)), None)
-            return _with_others(self._files, top, path) if path else None
+        for horizon in partial_horizons(self._files):
+            if path := settled_early(horizon, self.launch, top):
+                return LivePackage(path, horizon)
+        for _, imports in self._import_paths:
+            if found := imports.find(top):
+                return LivePackage(found.path, self._files, None if found.is_regular else imports)
+        if self._chosen:
+            return None
+        if not self.interpreter and (path := settled_early(self._files, self.launch, top)):
+            return LivePackage(path, self._files)
+        return self._only_installed_copy(top)
+
+    def _only_installed_copy(self, top: str) -> LivePackage | None:
         installed = [
             path
             for path in _copies(self._files, top)
             if posixpath.basename(posixpath.dirname(path)) in SITE_FOLDER_NAMES
         ]
-        if len(installed) > 1:
-            raise InputError(
-                f"no Python is on the image's PATH, and {top} is in {' and '.join(installed)}",
-                "Set `python` in the recipe to the interpreter that the server runs.",
-            )
-        return _with_others(self._files, top, installed[0]) if installed else None
-
-    def _python_path(self) -> list[str]:
-        folders = filter(None, self._config.env.get("PYTHONPATH", "").split(":"))
-        return [posixpath.join(self._config.workdir, folder) for folder in folders]
-
-    def _settled_early(self, horizon: FileView, top: str) -> str | None:
-        """The copy in the environment that the config puts first, if nothing can outrank it."""
-        first = posixpath.dirname(self._chosen) if self._chosen else search_path(self._config)[0]
-        prefix = posixpath.dirname(first)
-        versions = versions_under(horizon, prefix)
-        if self._python_path() or len(versions) != 1:
+        if not installed:
             return None
-        return _copy_in(horizon, f"{prefix}/lib/python{versions[0]}/site-packages", top)
+        if len(installed) == 1 and not self.interpreter:
+            return LivePackage(installed[0], self._files)
+        reason = (
+            f"{self.interpreter.path} does not import {top}"
+            if self.interpreter
+            else "no Python is on the image's PATH"
+        )
+        raise InputError(f"{reason}, and {top} is in {' and '.join(installed)}", NAME_THE_PYTHON)
 
 
-def _copy_in(files: FileView, folder: str, top: str) -> str | None:
-    path = posixpath.join(folder, top)
-    marker = path if top.endswith(".py") else f"{path}/__init__.py"
-    return real_path(files, path) if kind_at(files, marker) is Kind.FILE else None
+def partial_horizons(files: FileView) -> Iterator[FileView]:
+    """All horizons but the last, which is the whole image."""
+    return (horizon for horizon, _ in pairwise(files.horizons()))
 
 
 def _copies(files: FileView, top: str) -> list[str]:
-    found = (_copy_in(files, posixpath.dirname(path), top) for path in files.find(top))
-    return sorted(set(filter(None, found)))
+    def is_copy(path: str) -> bool:
+        return kind_at(files, path) is Kind.FILE if top.endswith(".py") else is_package(files, path)
+
+    return sorted({real_path(files, path) for path in files.find(top) if is_copy(path)})
 
 
-def _with_others(files: FileView, top: str, path: str) -> LivePackage:
-    return LivePackage(path, tuple(other for other in _copies(files, top) if other != path))
+def _is_vendored(path: str) -> bool:
+    """Inside another installed package, where nobody takes it for the live one."""
+    return any(folder in SITE_FOLDER_NAMES for folder in path.split("/")[:-2])

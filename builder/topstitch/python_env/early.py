@@ -1,0 +1,134 @@
+"""Settle which copy of a package is live from an image's top layers alone.
+
+Proof would take every layer, since any of them might hold a Python that comes first. So the config
+says which environment comes first, and a copy in it counts unless the config gives reason to think
+that another outranks it. The built-in test then asks the real interpreter.
+"""
+
+import posixpath
+import re
+import sys
+
+from topstitch.files.view import FileView, kind_at
+from topstitch.python_env.import_path import ImportPath, site_folders
+from topstitch.python_env.interpreter import (
+    Interpreter,
+    find_interpreter,
+    prefix_of,
+    prefix_sites,
+    script_interpreter,
+    versions_under,
+)
+from topstitch.python_env.launch import Launch
+
+_SYSTEM = ("", "/usr", "/usr/local")
+# Toolkits that vendors put on PATH and PYTHONPATH ahead of their Python.
+_TOOLKIT = re.compile(
+    r"/(cuda|nvidia|nsight|tensorrt|oneapi|rocm|amdgpu|habanalabs|ascend|hpcx|(open|o)?mpi(ch)?|ucx"
+    r"|ucc|efa|libfabric|llvm|cmake|gcc|\.?cargo|go|node)(?![a-z])|/sbin$",
+    re.IGNORECASE,
+)
+_ENVIRONMENT = re.compile(
+    r"env|conda|mamba|forge|python(?!api)|/py(?!thonapi)|torch|-packages|\.local"
+)
+
+
+def settled_early(horizon: FileView, launch: Launch, top: str) -> str | None:
+    """Where a top-level package or module lies, if unread layers cannot plausibly change that."""
+    leading = launch.leading_folders
+    for count, folder in enumerate(leading, 1):
+        if path := _regular(ImportPath.of(horizon, leading[:count], []), top):
+            return path
+        if folder != "/" and not _is_toolkit(folder):
+            return None
+    if top.removesuffix(".py") in sys.stdlib_module_names:
+        return None
+    # An editable install removes the copy that would outrank it; a hand-made .pth file does not.
+    sites = _first_sites(horizon, launch)
+    return _regular(ImportPath.of(horizon, leading, sites, editable_only=True), top)
+
+
+def _regular(imports: ImportPath, top: str) -> str | None:
+    found = imports.find(top)
+    return found.path if found and found.is_regular else None
+
+
+def _is_toolkit(folder: str) -> bool:
+    return bool(_TOOLKIT.search(folder)) and not _ENVIRONMENT.search(folder)
+
+
+def _first_sites(horizon: FileView, launch: Launch) -> list[str]:
+    """The site folders that no other can outrank; none while that is open."""
+    named = launch.python or script_interpreter(horizon, launch)
+    if not named and "/" in (launch.program or ""):
+        program = launch.places_of(launch.program or "")[0]
+        if kind_at(horizon, program) is None:
+            return []  # Its `#!` line may name any Python.
+    places = launch.places_of(named or "python3")
+    first = next((place for place in places if _may_be_python(horizon, launch, place)), None)
+    if first is None:
+        return []
+    prefix = prefix_of(first)
+    seen = find_interpreter(horizon, launch)
+    if seen and not _agrees(seen, prefix):
+        if seen.path in places[: places.index(first)]:
+            return []
+        seen = None
+    # A venv's link may be in view while the pyvenv.cfg that makes it a venv is not.
+    if seen and (seen.own_sites or seen.home == prefix or prefix in _SYSTEM):
+        if seen.own_sites:
+            return list(seen.own_sites)
+        versions = [seen.version]
+    else:
+        versions = versions_under(horizon, "/usr/local" if prefix in _SYSTEM else prefix)
+    stated = re.search(r"3\.\d+t?$", first)
+    versions = [stated[0]] if stated else versions
+    if len(versions) != 1 or _user_site_may_win(horizon, launch, prefix, versions[0]):
+        return []
+    if prefix not in _SYSTEM:
+        return list(prefix_sites(prefix, versions[0]))
+    debian = f"/usr/local/lib/python{versions[0]}/dist-packages"
+    built = list(prefix_sites("/usr/local", versions[0]))
+    if seen:
+        return [debian] if seen.home == "/usr" else built
+    if prefix != "/usr/local":
+        return [debian]
+    if _is_official_python_image(launch) or kind_at(horizon, debian) is None:
+        return built
+    return [] if any(kind_at(horizon, site) for site in built) else [debian]
+
+
+def _agrees(seen: Interpreter, prefix: str) -> bool:
+    place = prefix_of(seen.path)
+    return place == prefix or (place in _SYSTEM and prefix in _SYSTEM)
+
+
+def _may_be_python(horizon: FileView, launch: Launch, place: str) -> bool:
+    folder = posixpath.dirname(place)
+    if horizon.entry(place):
+        return True
+    if _is_toolkit(folder):
+        return False
+    venv = launch.env.get("VIRTUAL_ENV", "").rstrip("/")
+    if venv and f"{venv}/bin" in launch.search_path:
+        return prefix_of(place) in (venv, *_SYSTEM) or bool(_ENVIRONMENT.search(folder))
+    return True
+
+
+def _user_site_may_win(horizon: FileView, launch: Launch, prefix: str, version: str) -> bool:
+    is_venv = prefix == launch.env.get("VIRTUAL_ENV", "-").rstrip("/") or "venv" in prefix
+    if is_venv or not launch.allows_user_site:
+        return False
+    is_in_use = {"PYTHONUSERBASE", "PIP_USER"} & set(launch.env) or any(
+        folder.endswith("/.local/bin") for folder in launch.search_path
+    )
+    plain = Interpreter("", version, prefix, prefix, (), has_user_site=True)
+    is_seen = any(kind_at(horizon, site) for site in site_folders(horizon, launch, plain))
+    return bool(is_in_use) or is_seen or not launch.is_root
+
+
+def _is_official_python_image(launch: Launch) -> bool:
+    """There, Debian's Python may be installed too, but the one in /usr/local comes first."""
+    return launch.env.get("PYTHON_VERSION", "").count(".") > 1 or (
+        launch.search_path[:2] == ["/usr/local/bin", "/usr/local/sbin"]
+    )

@@ -1,0 +1,104 @@
+"""Python's import rules, followed over an image's files."""
+
+import posixpath
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from topstitch.files.view import FileView, Kind, kind_at, read_file, real_path
+from topstitch.python_env.interpreter import Interpreter
+from topstitch.python_env.launch import Launch
+from topstitch.python_env.site_hooks import SiteHooks, read_hooks
+
+
+@dataclass(frozen=True)
+class Found:
+    path: str  # Where the path that was asked for lies, or would lie.
+    is_regular: bool  # False in a namespace package, which any plain folder is.
+
+
+@dataclass(frozen=True)
+class ImportPath:
+    files: FileView
+    hooks: SiteHooks  # With the whole of sys.path as its folders.
+
+    @classmethod
+    def of(
+        cls,
+        files: FileView,
+        leading: Sequence[str],
+        sites: Sequence[str],
+        editable_only: bool = False,
+    ) -> Self:
+        merged = SiteHooks(list(leading))
+        for site in dict.fromkeys(real_path(files, site) for site in sites):
+            hooks = read_hooks(files, site, editable_only)
+            merged.folders += [site, *hooks.folders]
+            merged.early, merged.late = hooks.early | merged.early, hooks.late | merged.late
+        return cls(files, merged)
+
+    def find(self, relative: str) -> Found | None:
+        """Go down through namespace packages until a regular package or a module decides."""
+        parts = relative.split("/")
+        folders, namespace = self.hooks.folders, None
+        for depth, part in enumerate(parts, 1):
+            dotted = ".".join(parts[:depth]).removesuffix(".py")
+            name = part.removesuffix(".py")
+            places = [posixpath.join(folder, name) for folder in folders]
+            folders = [place for place in places if kind_at(self.files, place) is Kind.FOLDER]
+            if dotted in self.hooks.early:
+                places.insert(0, self.hooks.early[dotted])
+            if dotted in self.hooks.late and not folders:
+                places.append(self.hooks.late[dotted])
+                folders = [p for p in places[-1:] if kind_at(self.files, p) is Kind.FOLDER]
+            for place in places:
+                if is_package(self.files, place):
+                    return self._found(place, parts[depth:], True) if name == part else None
+                if kind_at(self.files, f"{place}.py") is Kind.FILE:
+                    return self._found(f"{place}.py", [], True) if name != part else None
+            if folders and name == part:
+                rest = parts[depth:]
+                holders = (f for f in folders if kind_at(self.files, posixpath.join(f, *rest)))
+                namespace = self._found(next(holders, folders[0]), rest, False)
+            elif not any(key.startswith(f"{dotted}.") for key in self.hooks.late):
+                break
+        return namespace
+
+    def _found(self, place: str, rest: Sequence[str], is_regular: bool) -> Found:
+        return Found(posixpath.join(real_path(self.files, place), *rest), is_regular)
+
+
+def is_package(files: FileView, folder: str) -> bool:
+    return any(kind_at(files, f"{folder}/__init__{end}") is Kind.FILE for end in (".py", ".pyc"))
+
+
+def import_path(files: FileView, launch: Launch, interpreter: Interpreter) -> ImportPath:
+    leading = [*launch.leading_folders, *interpreter.stdlib]
+    return ImportPath.of(files, leading, site_folders(files, launch, interpreter))
+
+
+def site_folders(files: FileView, launch: Launch, interpreter: Interpreter) -> list[str]:
+    """In the order in which they are searched. Some may not exist."""
+    user = []
+    if interpreter.has_user_site and launch.allows_user_site:
+        base = launch.env.get("PYTHONUSERBASE") or f"{_home(files, launch)}/.local"
+        user = [launch.absolute(f"{base}/lib/python{interpreter.version}/site-packages")]
+    shared = interpreter.shared_sites
+    if interpreter.home == "/usr" and is_debian(files):
+        shared = tuple(site for site in shared if site.endswith("/dist-packages"))
+    return [*interpreter.own_sites, *user, *shared]
+
+
+def is_debian(files: FileView) -> bool:
+    return kind_at(files, "/etc/debian_version") is Kind.FILE
+
+
+def _home(files: FileView, launch: Launch) -> str:
+    """Without HOME, the container's runtime sets it from /etc/passwd."""
+    if home := launch.env.get("HOME"):
+        return home
+    for line in (read_file(files, "/etc/passwd") or b"").decode(errors="replace").splitlines():
+        fields = line.split(":")
+        if len(fields) > 5 and (launch.user or "0") in (fields[0], fields[2]):
+            return fields[5]
+    return "/root" if launch.is_root else ""

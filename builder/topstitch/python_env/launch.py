@@ -1,0 +1,130 @@
+"""How an image starts its server, as far as its config tells."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from topstitch.oci.config import Config
+
+PYTHON_NAME = re.compile(r"python(3(\.\d+t?)?)?")
+_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_SHELLS = ("sh", "bash", "dash", "ash", "zsh")
+# Programs that go on to run their arguments, as entrypoint scripts do by custom.
+_WRAPPER = re.compile(r"exec|env|export|source|\.|tini.*|dumb-init|catatonit|.*\.sh|-.*")
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
+
+
+@dataclass(frozen=True)
+class Launch:
+    env: Mapping[str, str]
+    workdir: str
+    user: str
+    python: str | None = None  # The interpreter, if the recipe or the command names one.
+    program: str | None = None  # Otherwise the program, whose `#!` line may name it.
+    flags: str = ""  # Those of the interpreter's options that change where it imports from.
+    first_folder: str | None = None  # What `-m`, `-c` or a script puts at the head of sys.path.
+
+    @property
+    def search_path(self) -> list[str]:
+        folders = self.env.get("PATH", _DEFAULT_PATH).split(":")
+        return [self.absolute(folder) for folder in folders if folder]
+
+    @property
+    def leading_folders(self) -> list[str]:
+        """The part of sys.path that outranks everything installed."""
+        listed = self.setting("PYTHONPATH")
+        is_safe = self.setting("PYTHONSAFEPATH") or {"I", "P"} & set(self.flags)
+        first = [self.first_folder] if self.first_folder and not is_safe else []
+        return first + [self.absolute(folder) for folder in listed.split(":") if listed]
+
+    @property
+    def allows_user_site(self) -> bool:
+        return not (self.setting("PYTHONNOUSERSITE") or {"I", "s"} & set(self.flags))
+
+    @property
+    def is_root(self) -> bool:
+        return self.user in ("", "0", "root")
+
+    def setting(self, name: str) -> str:
+        """A variable that the interpreter reads, unless it is told to ignore them."""
+        return "" if {"E", "I"} & set(self.flags) else self.env.get(name, "")
+
+    def absolute(self, path: str) -> str:
+        return posixpath.normpath("/" + posixpath.join(self.workdir, path).lstrip("/"))
+
+    def places_of(self, command: str) -> list[str]:
+        if "/" in command:
+            return [self.absolute(command)]
+        return [posixpath.join(folder, command) for folder in self.search_path]
+
+
+def read_launch(config: Config, chosen_python: str | None = None) -> Launch:
+    launch = Launch(config.env, config.workdir, config.user.partition(":")[0])
+    for words in _simple_commands(config.command):
+        launch = _after(launch, words)
+    return replace(launch, python=chosen_python) if chosen_python else launch
+
+
+def _simple_commands(command: Sequence[str]) -> Iterator[Sequence[str]]:
+    """The command itself, or the commands in the text that it hands to a shell."""
+    for index, word in enumerate(command[:-1]):
+        is_shell = any(posixpath.basename(each) in _SHELLS for each in command[:index])
+        if is_shell and re.fullmatch(r"-[a-z]*c[a-z]*", word):
+            lexer = shlex.shlex(command[index + 1].replace("\n", ";"), None, True, ";&|")
+            lexer.whitespace_split = True
+            words: list[str] = []
+            try:
+                for token in lexer:
+                    if token.strip(";&|"):
+                        words.append(token)
+                    else:
+                        yield words
+                        words = []
+            except ValueError:  # Quoting that only a real shell can follow.
+                return
+            yield words
+            return
+    yield command
+
+
+def _after(launch: Launch, words: Sequence[str]) -> Launch:
+    """The last program that a shell runs is taken to be the server."""
+    for index, written in enumerate(words):
+        word = _expanded(written, launch.env)
+        name = posixpath.basename(word)
+        if assigned := _ASSIGNMENT.fullmatch(word):
+            launch = replace(launch, env={**launch.env, assigned[1]: assigned[2]})
+        elif word.endswith("bin/activate"):
+            path = ":".join([posixpath.dirname(launch.absolute(word)), *launch.search_path])
+            return replace(launch, env={**launch.env, "PATH": path})
+        elif word == "cd" and words[index + 1 :]:
+            return replace(launch, workdir=launch.absolute(_expanded(words[index + 1], launch.env)))
+        elif PYTHON_NAME.fullmatch(name):
+            return _with_arguments(replace(launch, python=word, program=None), words[index + 1 :])
+        elif not (_WRAPPER.fullmatch(name) or name in _SHELLS):
+            return replace(launch, python=None, program=word, flags="", first_folder=None)
+    return launch
+
+
+def _expanded(word: str, env: Mapping[str, str]) -> str:
+    return _VARIABLE.sub(lambda match: env.get(match[1] or match[2], ""), word)
+
+
+def _with_arguments(launch: Launch, arguments: Sequence[str]) -> Launch:
+    flags, first_folder = "", None
+    remaining = iter(arguments)
+    for argument in remaining:
+        option = re.fullmatch(r"-([^cmWX]*)([cmWX]?)(.*)", argument, re.DOTALL)
+        if option is None:
+            first_folder = posixpath.dirname(launch.absolute(argument))
+            break
+        flags += "".join(letter for letter in option[1] if letter in "EIPs")
+        if option[2] in ("c", "m"):
+            first_folder = launch.absolute(".")
+            break
+        if option[2] and not option[3]:
+            next(remaining, None)
+    return replace(launch, flags=flags, first_folder=first_folder)
