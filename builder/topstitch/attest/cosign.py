@@ -11,6 +11,7 @@ from topstitch.attest.urls import without_credentials
 from topstitch.errors import CheckError, InputError, OutsideError, Place
 from topstitch.oci.reference import Reference
 from topstitch.recipe.release_model import BaseSignature, Signing
+from topstitch.registry.settings import read_settings
 
 _TESTED = "topstitch.tested"
 _PUBLIC_KEY_VARIABLE = "TOPSTITCH_PUBLIC_KEY"
@@ -109,7 +110,9 @@ def _key_argument(key: str, place: Place) -> str:
 
 
 def _naming(image: Reference) -> list[str]:
-    return ["--", f"{image.name}@{image.digest}"]
+    insecure = image.registry in read_settings().insecure
+    allowances = ["--allow-insecure-registry", "--allow-http-registry"] if insecure else []
+    return [*allowances, "--", f"{image.name}@{image.digest}"]
 
 
 def _cosign(

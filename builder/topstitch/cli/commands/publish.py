@@ -9,14 +9,25 @@ from topstitch.report.terminal import stderr_progress
 @click.command("publish")
 @output.recipes_argument
 @click.option("--untested", is_flag=True, help="Skip the tests and Docker, and record that.")
+@click.option("--force", is_flag=True, help="Move tags that name another digest.")
 @output.locked_option
 @output.junit_option
 @output.json_option
 def command(
-    recipes: tuple[Path, ...], untested: bool, locked: bool, junit: Path | None, as_json: bool
+    recipes: tuple[Path, ...],
+    untested: bool,
+    force: bool,
+    locked: bool,
+    junit: Path | None,
+    as_json: bool,
 ) -> int:
-    """Build, smoke-test, push, and record the digest in the lock."""
+    """Build, smoke-test, push, and record the digest in the lock.
+
+    Provenance, test results and a CycloneDX document are attached before any tag moves.
+    """
     from topstitch.workflows.publish import publish
 
-    results = publish(recipes, untested=untested, locked=locked, progress=stderr_progress())
+    results = publish(
+        recipes, untested=untested, force=force, locked=locked, progress=stderr_progress()
+    )
     return output.print_results(results, as_json, junit)

@@ -1,0 +1,29 @@
+"""Where the attestations of an image in an OCI layout are kept."""
+
+from pathlib import Path
+
+from topstitch.oci.digest import hex_of, short
+from topstitch.oci.manifest import Json, Manifest
+from topstitch.store.layout import Layout
+
+
+class LayoutReferrers(Layout):
+    """A second layout inside the first.
+
+    skopeo and crane refuse `oci:DIR` once its index has a second entry, and `umoci gc` deletes
+    the blobs that the index does not lead to. So attestations can be neither in it nor beside it.
+    """
+
+    def __init__(self, folder: Path, subject: Manifest):
+        super().__init__(folder / "attestations")
+        self._subject = subject
+
+    def referrers(self, digest: str) -> list[Json]:
+        tags = [tag for tag in self.tags() if tag.startswith(f"{hex_of(digest)}.")]
+        return [self.manifest(tag).descriptor.to_json() for tag in tags]
+
+    def put_manifest(self, manifest: Manifest, tag: str | None = None) -> None:
+        subject = hex_of(self._subject.digest)
+        # `oras discover` starts from the subject, so its manifest is here too, without layers.
+        super().put_manifest(self._subject, subject)
+        super().put_manifest(manifest, f"{subject}.{short(manifest.digest)}")

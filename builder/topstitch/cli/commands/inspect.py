@@ -1,0 +1,23 @@
+import click
+
+from topstitch.cli import output
+from topstitch.report.terminal import stderr_progress
+
+
+@click.command("inspect")
+@click.argument("image")
+@output.json_option
+def command(image: str, as_json: bool) -> int:
+    """Show an image's base, patches and tests.
+
+    IMAGE is in a registry, or is oci:DIR[:TAG]. No layer is downloaded, and no recipe is needed.
+    """
+    from topstitch.report.inspection import inspection_json, inspection_text
+    from topstitch.workflows.inspection import inspect
+
+    inspection = inspect(image, progress=stderr_progress())
+    if as_json:
+        output.print_json(inspection_json(inspection))
+    else:
+        click.echo(inspection_text(inspection))
+    return 0

@@ -1,0 +1,41 @@
+"""The answer of `inspect`, as text and as JSON."""
+
+from dataclasses import asdict
+from textwrap import indent
+
+from topstitch.attest.release import Source
+from topstitch.report.terminal import printable
+from topstitch.workflows.inspection import Inspection
+
+_DETAIL = " " * 12
+
+
+def inspection_text(inspection: Inspection) -> str:
+    rows = [("base", inspection.base), ("platforms", ", ".join(inspection.platforms))]
+    if inspection.published:
+        rows.append(("published", inspection.published[:19].replace("T", " ") + " UTC"))
+    if inspection.source:
+        rows.append(("recipe", _source_text(inspection.source)))
+    for patch in inspection.patches:
+        about = [patch.name, (patch.summary or "").strip(), *patch.upstream, *patch.files]
+        rows.append((patch.state, "\n".join(filter(None, about))))
+    if not inspection.patches:
+        rows.append(("patches", "none"))
+    rows += [("passed", f"{test.name}\n{test.how}".strip()) for test in inspection.tests]
+    if inspection.tested is None:
+        rows.append(("tests", "unknown: no test record is attached"))
+    elif not inspection.tested:
+        rows.append(("untested", "published with --untested"))
+    lines = [f"  {label:<10}{indent(text, _DETAIL).lstrip()}" for label, text in rows]
+    return printable("\n".join([inspection.image, *lines]))
+
+
+def inspection_json(inspection: Inspection) -> dict[str, object]:
+    tests = [{"name": test.name, "outcome": "passed", "how": test.how} for test in inspection.tests]
+    return {**asdict(inspection), "tests": tests}
+
+
+def _source_text(source: Source) -> str:
+    where = f" in {source.repository}" if source.repository else ""
+    commit = f" at {source.commit[:12]}" if source.commit else ""
+    return f"{source.path}{where}{commit}{', with uncommitted changes' if source.dirty else ''}"

@@ -1,0 +1,33 @@
+"""How each passed test was run, in words that hold no command, argument or variable."""
+
+from collections.abc import Iterator
+
+from topstitch.attest.release import PassedTest
+from topstitch.recipe.smoke_model import Reproducer, Trial
+from topstitch.workflows.plan import Plan
+from topstitch.workflows.results import Result
+
+_BUILT_IN = "compared the patched files' hashes in a container"
+
+
+def passed_tests(plan: Plan, result: Result) -> list[PassedTest]:
+    """The gate runs the same tests, in the same order, on each platform."""
+    if not result.tests:
+        return []
+    ways = [_BUILT_IN, *_trial_descriptions(plan, result)] * len(plan.platforms)
+    return [PassedTest(test.name, how) for test, how in zip(result.tests, ways, strict=True)]
+
+
+def _trial_descriptions(plan: Plan, result: Result) -> Iterator[str]:
+    for patch, outcome in zip(plan.patches, result.patches, strict=True):
+        if patch.reproducer:
+            on_base = "passes on the base too" if outcome.obsolete else "fails on the base"
+            yield f"{_describe(patch.reproducer)}; it {on_base}"
+    yield from map(_describe, plan.recipe.keys.smoke)
+
+
+def _describe(trial: Trial) -> str:
+    script = trial.script if isinstance(trial, Reproducer) else None
+    action = f"ran {script.name if script else 'a command'}"
+    matched = " and matched its output" if trial.stdout else ""
+    return action + matched + (f", with {', '.join(trial.devices)}" if trial.devices else "")

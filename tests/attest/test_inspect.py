@@ -1,0 +1,121 @@
+import json
+
+from tests.support.attestations import (
+    ISSUE,
+    SETTINGS,
+    commit_all,
+    discovered,
+    write_patch,
+    write_recipe,
+    write_two_platforms,
+)
+from tests.support.images import python_layer
+from tests.support.project import topstitch
+from tests.support.tools import run
+
+
+def inspect(image):
+    return topstitch("inspect", image, "--json").json
+
+
+def publish(project):
+    result = project.run("publish", "--untested").result
+    return f"{result['image']}:{result['tags'][0]}"
+
+
+def test_answers_from_the_registry_without_a_layer(project, watched, docker, name):
+    write_patch(project, reproducer={"run": f"grep fixed {SETTINGS}"})
+    smoke = {"run": "echo ready", "stdout": "ready", "devices": ["/dev/null"]}
+    image = write_recipe(project, watched, name, [python_layer()], smoke=smoke, tags=["v1"])
+    commit = commit_all(project.folder)
+    result = project.run("publish").result
+    layers = json.loads(run("crane", "manifest", f"{image}:v1"))["layers"]
+    watched.requests.clear()
+
+    answer = inspect(f"{image}:v1")
+
+    assert not [path for _, path in watched.requests for each in layers if each["digest"] in path]
+    assert (answer["base"], answer["digest"]) == (result["base"], result["digest"])
+    (patch,) = answer["patches"]
+    assert (patch["name"], patch["summary"]) == ("fix", "Stop the crash")
+    assert (patch["upstream"], patch["files"]) == ([ISSUE], [SETTINGS])
+    assert answer["tested"] is True
+    how = {test["name"]: test["how"] for test in answer["tests"]}
+    assert list(how) == [test["name"] for test in result["tests"]]
+    assert all(how.values())
+    assert "fails on the base" in how["reproducer of fix"]
+    assert how["smoke test 1"] == "ran a command and matched its output, with /dev/null"
+    text = topstitch("inspect", f"{image}:v1").stdout
+    for part in (result["base"], "Stop the crash", ISSUE, SETTINGS, commit[:12], *how.values()):
+        assert part in text
+
+
+def test_a_copy_without_referrers_answers_from_its_labels(project, registry, name):
+    write_recipe(project, registry, name)
+    image, copy = publish(project), f"{registry.host}/{name}/copy:1"
+    run("crane", "copy", image, copy)
+
+    answer = inspect(copy)
+
+    assert (inspect(image)["tested"], answer["tested"]) == (False, None)
+    assert answer["base"] == inspect(image)["base"]
+    assert answer["patches"] == [{**inspect(image)["patches"][0], "summary": None, "sha256": None}]
+    assert "no test record" in topstitch("inspect", copy).stdout
+    assert "published with --untested" in topstitch("inspect", image).stdout
+
+
+def test_a_copy_made_by_oras_keeps_the_whole_answer(project, registry, name):
+    write_recipe(project, registry, name)
+    image, copy = publish(project), f"{registry.host}/{name}/copy:1"
+    run("oras", "copy", "--recursive", "--from-plain-http", "--to-plain-http", image, copy)
+    assert inspect(copy) | {"image": None} == inspect(image) | {"image": None}
+
+
+def test_a_reworded_patch_keeps_its_digest_and_shows_the_new_words(project, registry, name):
+    write_recipe(project, registry, name)
+    image = publish(project)
+    write_patch(project, summary="Better \x1b[31mwords")
+
+    assert publish(project) == image
+
+    assert inspect(image)["patches"][0]["summary"] == "Better \x1b[31mwords"
+    assert "\x1b" not in topstitch("inspect", image).stdout
+
+
+def test_an_index_lists_its_platforms_and_each_patch_once(project, registry, name):
+    write_two_platforms(project)
+    write_recipe(project, registry, name)
+
+    answer = inspect(publish(project))
+
+    assert answer["platforms"] == ["linux/amd64", "linux/arm64"]
+    assert [patch["summary"] for patch in answer["patches"]] == ["Stop the crash"]
+
+
+def test_a_record_of_another_image_or_shape_does_not_count(project, registry, docker, name):
+    repository = write_recipe(project, registry, name)
+    tested = project.run("publish").result["digest"]
+    for entry in discovered(repository, tested):
+        run("oras", "pull", "--plain-http", f"{repository}@{entry['digest']}", cwd=project.folder)
+    write_patch(project, "second")
+    image = publish(project)
+    project.write("empty.json", "{}")
+    marks = ["--artifact-type=application/x.copy", "--annotation=topstitch.attestation=tests.v1"]
+    for file in ("tests.v1.json", "empty.json"):
+        run("oras", "attach", "--plain-http", *marks, image, file, cwd=project.folder)
+
+    answered = topstitch("inspect", image, "--json")
+
+    assert (answered.json["tested"], answered.json["tests"]) == (False, [])
+    assert "it speaks of another image" in answered.stderr
+    assert "it is not a tests.v1 document" in answered.stderr
+
+
+def test_other_images_and_names_get_an_error(project, registry, name):
+    write_recipe(project, registry, name)
+    base = f"{registry.host}/{name}/base"
+    assert "did not build" in topstitch("inspect", f"{base}:1.0", expect=1).stderr
+    assert topstitch("inspect", f"{base}:2", "--json", expect=3).json["errors"]
+    assert "does not name an image" in topstitch("inspect", "Not A Name", expect=2).stderr
+    assert "is a recipe" in topstitch("inspect", project.file, expect=2).stderr
+    assert "write oci:" in topstitch("inspect", project.base.path, expect=2).stderr
