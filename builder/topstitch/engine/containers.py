@@ -20,7 +20,15 @@ from topstitch.oci.compression import ChunkReader
 # Files that a test needs are copied here, which works on a remote daemon too.
 FILES_FOLDER = "/.topstitch"
 LABEL = "topstitch.container"
-_NO_DEVICE = ("error gathering device information", "could not select device driver", "CDI device")
+# From what the daemon says when its host lacks something, to the remedy.
+_HOST_LACKS = {
+    "error gathering device information": "Run it on a host that has the device.",
+    "could not select device driver": "Run it on a host that has the device.",
+    "CDI device": "Run it on a host that has the device.",
+    "nvidia-container-cli": "Run it on a host that has the device and its driver.",
+    "bind source path does not exist": "Create the folder on the Docker host.",
+    "cannot assign requested address": "Reach a host behind NAT with DOCKER_HOST=ssh://HOST.",
+}
 _KEPT_OUTPUT = 4 << 20
 
 
@@ -41,6 +49,8 @@ class ContainerSpec:
     files: Mapping[str, bytes] = field(default_factory=dict)
     # Arguments of docker-py's `create_host_config`, such as `devices`.
     host: Mapping[str, Any] = field(default_factory=dict)
+    # Empty folders under FILES_FOLDER that any user may write to.
+    scratch: Sequence[str] = ()
 
 
 class Container:
@@ -51,12 +61,21 @@ class Container:
     def start(self) -> None:
         with docker_errors("start a container"):
             try:
-                self._api.start(self.name)
+                with _host_shortcomings():
+                    self._api.start(self.name)
             except docker.errors.APIError as error:
-                said = str(error.explanation)
-                if any(sign in said for sign in _NO_DEVICE):
-                    raise CannotRunError(said, "Run it on a host that has the device.") from error
-                raise CannotStartError(said) from error
+                raise CannotStartError(str(error.explanation)) from error
+
+    def stop(self, seconds: int) -> None:
+        """Its files stay, so it can be started again."""
+        with docker_errors("stop a container"):
+            self._api.stop(self.name, seconds)
+
+    def published_port(self, port: int) -> int | None:
+        """None once it has stopped."""
+        with docker_errors("inspect a container"):
+            bindings = self._api.port(self.name, port)
+        return int(bindings[0]["HostPort"]) if bindings else None
 
     def exit_code(self) -> int | None:
         """None while it runs."""
@@ -99,13 +118,14 @@ def created(engine: Engine, spec: ContainerSpec) -> Iterator[Container]:
     # Named here, so that it can be removed even if Ctrl-C comes before the daemon's answer.
     name = f"topstitch-{secrets.token_hex(6)}"
     try:
-        with docker_errors("create a container"):
+        with docker_errors("create a container"), _host_shortcomings():
             engine.api.create_container(
                 spec.image,
                 name=name,
                 entrypoint=None if spec.entrypoint is None else list(spec.entrypoint),
                 command=None if spec.args is None else list(spec.args),
                 environment=dict(spec.env),
+                ports=list(spec.host.get("port_bindings", ())),
                 labels={LABEL: "1"},
                 # The daemon's default log driver may be one that cannot be read back.
                 host_config=engine.api.create_host_config(
@@ -113,20 +133,36 @@ def created(engine: Engine, spec: ContainerSpec) -> Iterator[Container]:
                 ),
                 use_config_proxy=False,
             )
-            if spec.files:
-                engine.api.put_archive(name, "/", _files_archive(spec.files))
+            if spec.files or spec.scratch:
+                engine.api.put_archive(name, "/", _files_archive(spec.files, spec.scratch))
         yield Container(engine, name)
     finally:
         with docker_errors(f"remove the container {name}"), suppress(docker.errors.NotFound):
             engine.api.remove_container(name, force=True, v=True)
 
 
-def _files_archive(files: Mapping[str, bytes]) -> bytes:
+@contextmanager
+def _host_shortcomings() -> Iterator[None]:
+    try:
+        yield
+    except docker.errors.APIError as error:
+        said = str(error.explanation)
+        for sign, remedy in _HOST_LACKS.items():
+            if sign in said:
+                raise CannotRunError(said, remedy) from error
+        raise
+
+
+def _files_archive(files: Mapping[str, bytes], scratch: Sequence[str]) -> bytes:
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as tar:
         folder = tarfile.TarInfo(FILES_FOLDER.lstrip("/"))
         folder.type, folder.mode = tarfile.DIRTYPE, 0o755
         tar.addfile(folder)
+        for name in scratch:
+            member = tarfile.TarInfo(f"{folder.name}/{name}")
+            member.type, member.mode = tarfile.DIRTYPE, 0o1777
+            tar.addfile(member)
         for name, data in files.items():
             member = tarfile.TarInfo(f"{folder.name}/{name}")
             member.size, member.mode = len(data), 0o755

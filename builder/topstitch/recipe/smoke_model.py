@@ -1,10 +1,14 @@
 """Smoke tests and reproducers, as recipes and patches describe them."""
 
+from collections.abc import Collection
+from difflib import get_close_matches
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
+from topstitch.recipe.check_model import Checks
 from topstitch.recipe.fields import Command, LocalPath, Many, Pairs, Regex, Seconds, Section, Text
+from topstitch.recipe.profile_model import Profile, Thresholds
 
 
 class Trial(Section):
@@ -12,11 +16,22 @@ class Trial(Section):
 
     run: Command | None = None
     """A string for `sh -c`, or a list to execute directly. It replaces the entrypoint."""
+    serve: Text | None = None
+    """The profile to start the image's own entrypoint under."""
+    checks: Checks = ()
+    """What to ask of the server; by default `completion`."""
     stdout: Regex | None = None
     """A regular expression that the output must contain."""
     timeout: Seconds = 300
+    """For the command, or for each request to a server."""
     env: Pairs = Field(default_factory=dict)
     devices: Many[Text] = ()
+
+    @model_validator(mode="after")
+    def _checks_have_a_server(self) -> Self:
+        if self.checks and self.serve is None:
+            raise ValueError("`checks` need `serve`, with the name of a profile")
+        return self
 
 
 class SmokeTest(Trial):
@@ -24,8 +39,8 @@ class SmokeTest(Trial):
 
     @model_validator(mode="after")
     def _has_one_action(self) -> Self:
-        if self.run is None:
-            raise ValueError("a test needs `run`")
+        if (self.run is None) == (self.serve is None):
+            raise ValueError("a test needs exactly one of `run` and `serve`")
         return self
 
 
@@ -37,11 +52,42 @@ class Reproducer(Trial):
 
     @model_validator(mode="after")
     def _has_one_action(self) -> Self:
-        if (self.run is None) == (self.script is None):
-            raise ValueError("a reproducer needs exactly one of `script` and `run`")
+        if sum(action is not None for action in (self.script, self.run, self.serve)) != 1:
+            raise ValueError("a reproducer needs exactly one of `script`, `run` and `serve`")
+        if self.script and not self.script.is_file():
+            raise ValueError(f"the script {self.script.name} is not a file")
         return self
 
 
 class SmokeKeys(Section):
+    profiles: dict[Text, Profile] = Field(default_factory=dict)
+    """Named ways to start the server."""
     smoke: Many[SmokeTest] = ()
     """Tests that must pass before the image is published."""
+    thresholds: Thresholds = Field(default_factory=Thresholds)
+
+    @field_validator("profiles", mode="before")
+    @classmethod
+    def _allow_bare_names(cls, profiles: object) -> object:
+        if not isinstance(profiles, dict):
+            return profiles
+        return {name: {} if keys is None else keys for name, keys in profiles.items()}
+
+    @field_validator("smoke")
+    @classmethod
+    def _profiles_exist(
+        cls, tests: tuple[SmokeTest, ...], info: ValidationInfo
+    ) -> tuple[SmokeTest, ...]:
+        # Profiles with mistakes of their own are absent here, and are reported by themselves.
+        profiles = info.data.get("profiles")
+        for test in tests:
+            if profiles is not None and test.serve is not None and test.serve not in profiles:
+                hint = profile_hint(test.serve, profiles)
+                raise ValueError(f"there is no profile {test.serve!r}. {hint}")
+        return tests
+
+
+def profile_hint(name: str, profiles: Collection[str]) -> str:
+    if close := get_close_matches(name, list(profiles), 1):
+        return f"Did you mean {close[0]}?"
+    return f"The profiles are: {', '.join(profiles)}." if profiles else "Add it under `profiles`."

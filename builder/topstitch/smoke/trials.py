@@ -2,7 +2,9 @@
 
 import re
 import time
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from topstitch.engine.containers import (
     FILES_FOLDER,
@@ -18,6 +20,11 @@ from topstitch.smoke.subject import Subject
 
 
 def run_trial(name: str, trial: Trial, subject: Subject, recipe: Recipe) -> TestResult:
+    if trial.serve is not None:
+        # Imported here because the HTTP client is slow to load, and most tests need none.
+        from topstitch.smoke.serve_trial import run_serve_trial
+
+        return _timed(name, subject, partial(run_serve_trial, name, trial, subject, recipe))
     command, files = list(trial.run or ()), {}
     if isinstance(trial, Reproducer) and trial.script:
         runner = subject.python if trial.script.suffix == ".py" else "sh"
@@ -32,8 +39,17 @@ def run_trial(name: str, trial: Trial, subject: Subject, recipe: Recipe) -> Test
 def run_command(
     name: str, spec: ContainerSpec, subject: Subject, timeout: float, stdout: str | None = None
 ) -> TestResult:
+    return _timed(name, subject, partial(_run, name, spec, subject, timeout, stdout))
+
+
+def _timed(name: str, subject: Subject, run: Callable[[], TestResult]) -> TestResult:
     started = time.monotonic()
-    result = _run(name, spec, subject, timeout, stdout)
+    try:
+        result = run()
+    except CannotRunError as error:
+        result = TestResult(name, TestOutcome.SKIPPED, error.problems[0].message)
+    except CannotStartError as error:
+        result = TestResult(name, TestOutcome.FAILED, f"it did not start: {error}")
     if subject.is_foreign and "exec format error" in result.reason + result.log:
         result = TestResult(name, TestOutcome.SKIPPED, f"this host cannot run {subject.platform}")
     return replace(result, seconds=time.monotonic() - started)
@@ -43,12 +59,7 @@ def _run(
     name: str, spec: ContainerSpec, subject: Subject, timeout: float, stdout: str | None
 ) -> TestResult:
     with created(subject.engine, spec) as container:
-        try:
-            container.start()
-        except CannotRunError as error:
-            return TestResult(name, TestOutcome.SKIPPED, error.problems[0].message)
-        except CannotStartError as error:
-            return TestResult(name, TestOutcome.FAILED, f"it did not start: {error}")
+        container.start()
         code = container.wait(timeout)
         log = container.output()
         if code is None:

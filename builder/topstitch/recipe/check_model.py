@@ -1,0 +1,134 @@
+"""The checks that a running server can be put through."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from topstitch.errors import InputError
+from topstitch.recipe.fields import Count, LocalPath, Many, Regex, Section, Text
+
+MOST_PROMPTS = 100_000
+MOST_CONCURRENCY = 10_000
+LONGEST_PROMPT = 10_000_000
+
+
+def _without_separators(value: object) -> object:
+    return value.replace(",", "") if isinstance(value, str) else value
+
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+# `[29,000]` is two numbers in YAML; the lower bound turns that slip into an error.
+PromptLength = Annotated[
+    int, Field(ge=100, le=LONGEST_PROMPT), BeforeValidator(_without_separators)
+]
+
+
+class Completion(Section):
+    prompt: Text = "Say in one sentence what a lighthouse is for."
+    expect: Regex | None = None
+    """A regular expression that the answer must contain."""
+    max_tokens: Count = 64
+
+
+class Stream(Completion):
+    pass
+
+
+class ToolCall(Section):
+    choice: Literal["required", "auto"] = "required"
+    """`auto` also tests the server's tool-call parser."""
+    stream: bool = False
+    max_tokens: Count = 512
+
+
+class Reasoning(Section):
+    question: Text = (
+        "A depot has 17 shelves with 23 boxes on each. Then 48 boxes are shipped. "
+        "How many boxes are left?"
+    )
+    answer: Annotated[Text, Field(min_length=1)] = "343"
+    max_tokens: Count = 4096
+
+    @model_validator(mode="after")
+    def _has_both_or_neither(self) -> Self:
+        if len(self.model_fields_set & {"question", "answer"}) == 1:
+            raise ValueError("give `question` and `answer` together")
+        return self
+
+
+class Needle(Section):
+    tokens: Annotated[Many[PromptLength], Field(min_length=1)] = (1000,)
+    """Prompt lengths, as the server counts them."""
+    depths: Annotated[Many[Fraction], Field(min_length=1)] = (0.1, 0.5, 0.9)
+    """Where the fact is hidden: 0 is the start of the prompt and 1 its end."""
+    max_tokens: Count = 256
+
+
+class Degeneration(Section):
+    prompts: Annotated[Count, Field(le=MOST_PROMPTS)] | None = None
+    """How many to send. By default 450, or all of `file`."""
+    file: LocalPath | None = None
+    """JSON Lines, each with `prompt` or `messages`."""
+    seed: int = 0
+    concurrency: Annotated[Count, Field(le=MOST_CONCURRENCY)] = 16
+    max_tokens: Count = 256
+    max_fault_rate: Fraction = 0
+
+
+CheckOptions = Completion | ToolCall | Reasoning | Needle | Degeneration
+
+
+class Check(Section):
+    """One check: its name alone, or its name with options under it."""
+
+    completion: Completion | None = None
+    stream: Stream | None = None
+    tool_call: ToolCall | None = None
+    reasoning: Reasoning | None = None
+    needle: Needle | None = None
+    degeneration: Degeneration | None = None
+
+    @model_validator(mode="after")
+    def _is_one_check(self) -> Self:
+        if len(self.model_fields_set) != 1:
+            raise ValueError(
+                "give each check its own list item, with its options indented under it"
+            )
+        return self
+
+    @property
+    def name(self) -> str:
+        return next(iter(self.model_fields_set))
+
+    @property
+    def options(self) -> CheckOptions:
+        options: CheckOptions = getattr(self, self.name)
+        return options
+
+
+def checks_named(names: Iterable[str]) -> tuple[Check, ...]:
+    """Each with its default options."""
+    checks = []
+    for name in names:
+        if name not in Check.model_fields:
+            close = get_close_matches(name, Check.keys(), 1)
+            known = f"The checks are: {', '.join(Check.keys())}."
+            raise InputError(
+                f"there is no check {name!r}", f"Did you mean {close[0]}?" if close else known
+            )
+        checks.append(Check.model_validate({name: {}}))
+    return tuple(checks)
+
+
+def _with_options(value: object) -> object:
+    if isinstance(value, dict):
+        return {name: {} if options is None else options for name, options in value.items()}
+    return {value: {}} if isinstance(value, str) else value
+
+
+_CheckName = Literal["completion", "stream", "tool_call", "reasoning", "needle", "degeneration"]
+Checks = Many[
+    Annotated[Check, BeforeValidator(_with_options, json_schema_input_type=_CheckName | Check)]
+]

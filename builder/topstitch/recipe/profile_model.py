@@ -1,0 +1,161 @@
+"""Named ways to start a server, and the figures that it must reach."""
+
+import itertools
+import math
+import re
+import shlex
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
+
+from topstitch.recipe.check_model import Fraction
+from topstitch.recipe.fields import Count, Many, Pairs, Seconds, Section, Text
+
+MOST_VARIANTS = 64
+
+
+@dataclass(frozen=True)
+class Mount:
+    source: str
+    target: str
+    read_only: bool
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        parts = re.fullmatch(r"((?:[A-Za-z]:\\)?[^:]+):(/[^:]*)(?::(ro|rw))?", text.strip())
+        if not parts:
+            raise ValueError(f"write {text!r} as SOURCE:/TARGET or SOURCE:/TARGET:ro")
+        return cls(parts[1], parts[2], parts[3] == "ro")
+
+    @property
+    def is_volume(self) -> bool:
+        return re.fullmatch(r"\w[\w.-]*", self.source) is not None
+
+
+def _mount(text: str) -> str:
+    Mount.parse(text)
+    return text
+
+
+def _variable(name: str) -> str:
+    # The message leaves the text out, since it may be the secret itself.
+    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
+        raise ValueError("give only the name of an environment variable, such as HF_TOKEN")
+    return name
+
+
+def _size(text: str) -> str:
+    parts = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmg])i?)?b?", text.strip().lower())
+    if not parts:
+        raise ValueError(f"{text!r} is not a size; write it like 16g or 512m")
+    return parts[1] + (parts[2] or "b")
+
+
+def _gpus(text: str) -> str:
+    if not re.fullmatch(r"all|[1-9]\d*|device=[\w:-]+(,[\w:-]+)*", text):
+        raise ValueError("write `all`, a count, or `device=0,1`")
+    return text
+
+
+def _url_path(text: str) -> str:
+    if not re.fullmatch(r"/\S*", text):
+        raise ValueError("write a path such as /health")
+    return text
+
+
+def _grid(grid: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+    for flag in grid:
+        if not flag.startswith("-"):
+            raise ValueError(f"name the server's argument in full, as --{flag}")
+    if math.prod(map(len, grid.values())) > MOST_VARIANTS:
+        raise ValueError(f"it has more than {MOST_VARIANTS} combinations; list fewer values")
+    return grid
+
+
+Variable = Annotated[Text, AfterValidator(_variable)]
+Arguments = Annotated[
+    tuple[Text, ...],
+    BeforeValidator(lambda value: shlex.split(value) if isinstance(value, str) else value),
+    WithJsonSchema({"type": ["string", "array"]}),
+]
+
+
+class Profile(Section):
+    args: Arguments = ()
+    """Given to the image's entrypoint, in place of its `cmd`."""
+    env: Pairs = Field(default_factory=dict)
+    secrets: Many[Variable] = ()
+    """Names of variables to pass on from Topstitch's own environment."""
+    api_key: Variable | None = None
+    """The name of the secret that requests must carry."""
+    devices: Many[Text] = ()
+    gpus: Annotated[Text, AfterValidator(_gpus)] | None = None
+    """As for `docker run --gpus`: all, a count, or device=0,1."""
+    groups: Many[Text] = ()
+    """Further groups for the server's user, such as the one that owns /dev/dri."""
+    mounts: Many[Annotated[Text, AfterValidator(_mount)]] = ()
+    """SOURCE:/TARGET[:ro], from a path on the Docker host or a named volume."""
+    shm: Annotated[Text, AfterValidator(_size)] | None = None
+    ipc: Literal["host", "private", "shareable"] | None = None
+    port: Annotated[int, Field(ge=1, le=65535)] = 8000
+    ready_timeout: Seconds = 600
+    ready_path: Annotated[Text, AfterValidator(_url_path)] | None = None
+    """By default /health, or /v1/models where the server has no such path."""
+    model: Text | None = None
+    """By default, the first that the server lists."""
+    keep_compile_cache: bool = False
+    """Use the compile caches that the image or a mount holds, in place of empty ones."""
+    grid: Annotated[
+        dict[Text, Annotated[Many[Text], Field(min_length=1)]], AfterValidator(_grid)
+    ] = Field(default_factory=dict)
+    """Server arguments and the values that `sweep` tries for each."""
+
+    def argument(self, flag: str) -> str | None:
+        for index, word in reversed(list(enumerate(self.args))):
+            if word.startswith(f"{flag}="):
+                return word.partition("=")[2]
+            if word == flag and index + 1 < len(self.args):
+                return self.args[index + 1]
+        return None
+
+    def variants(self, name: str) -> dict[str, Self]:
+        """One profile for each combination of the grid, under a name that says which."""
+        variants = {}
+        for values in itertools.product(*self.grid.values()):
+            args, label = self.args, name
+            for flag, value in zip(self.grid, values, strict=True):
+                args, label = _with_argument(args, flag, value), f"{label} {flag} {value}"
+            variants[label] = self.model_copy(update={"args": args, "grid": {}})
+        return variants
+
+
+def _with_argument(args: tuple[str, ...], flag: str, value: str) -> tuple[str, ...]:
+    """`true` and `false` add and remove a flag that takes no value."""
+    is_switch = value in ("true", "false")
+    kept = [
+        word
+        for before, word in itertools.pairwise(("", *args))
+        if word.partition("=")[0] != flag and (is_switch or before != flag)
+    ]
+    return (*kept, *{"true": [flag], "false": []}.get(value, [flag, value]))
+
+
+class Thresholds(Section):
+    """What `compare` demands of the candidate."""
+
+    min_output_tokens_per_s: Annotated[float, Field(gt=0)] | None = None
+    """In total, at the best concurrency."""
+    min_request_tokens_per_s: Annotated[float, Field(gt=0)] | None = None
+    """For one request, at every concurrency."""
+    min_change_percent: float | None = None
+    """Of total throughput, at every concurrency; -5 allows a loss of 5%."""
+    max_ttft_p95: Seconds | None = None
+    """At every concurrency. Also the target of `sweep`."""
+    max_latency_p95: Seconds | None = None
+    """At every concurrency. Also the target of `sweep`."""
+    max_fault_rate: Fraction | None = None
+    """Of the answers in the degeneration check."""
+    max_startup_seconds: Seconds | None = None
+    """With an empty compile cache."""
+    min_kv_cache_tokens: Count | None = None

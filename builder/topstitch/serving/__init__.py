@@ -1,0 +1,1 @@
+"""Checks and load for any server that speaks the OpenAI API."""

@@ -1,0 +1,148 @@
+"""The OpenAI chat API. A failed request is a value, since counting failures is the job."""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+
+import aiohttp
+
+from topstitch.errors import InputError, OutsideError
+from topstitch.serving.answer import Answer, error_message
+from topstitch.serving.endpoint import API_KEY_VARIABLE, Endpoint
+
+T = TypeVar("T")
+Request = Mapping[str, Any]
+
+# Chat templates disagree on the switch's name, and ignore the one they do not know.
+NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False, "thinking": False}}
+_STREAMING = {"stream": True, "stream_options": {"include_usage": True}}
+_LARGEST_BODY = 64 << 20
+_STATUS_SECONDS = 10
+
+
+class Client:
+    def __init__(self, endpoint: Endpoint, session: aiohttp.ClientSession):
+        self.endpoint = endpoint
+        self.model = endpoint.model
+        self._session = session
+
+    async def get(self, path: str, seconds: float = _STATUS_SECONDS) -> tuple[int, bytes]:
+        url, limit = self.endpoint.url + path, aiohttp.ClientTimeout(seconds)
+        try:
+            async with self._session.get(url, timeout=limit) as response:
+                return response.status, await _body(response)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise OutsideError(
+                f"{url} does not answer: {str(error) or 'timed out'}",
+                "Check the URL, and that the server is up.",
+            ) from error
+
+    async def choose_model(self) -> None:
+        """Also proves that the server is there, so that its absence is not counted as faults."""
+        url = self.endpoint.url
+        status, body = await self.get("/v1/models")
+        if status in (401, 403):
+            raise InputError(
+                f"{url} refuses the request (HTTP {status})",
+                f"Put its key in {API_KEY_VARIABLE}, or name it as the profile's `api_key`.",
+            )
+        if self.model is None:
+            try:
+                self.model = str(json.loads(body)["data"][0]["id"])
+            except (ValueError, TypeError, LookupError):
+                raise OutsideError(
+                    f"{url}/v1/models lists no model (HTTP {status})",
+                    "Check the URL, or name the model.",
+                ) from None
+
+    async def chat(self, request: Request, *, stream: bool = False) -> Answer:
+        body = {"model": self.model, "temperature": 0, **request, **(_STREAMING if stream else {})}
+        url = f"{self.endpoint.url}/v1/chat/completions"
+        answer = Answer(time.perf_counter())
+        try:
+            async with self._session.post(url, json=body, allow_redirects=False) as response:
+                if response.status != 200:
+                    answer.error = f"HTTP {response.status}: {error_message(await _body(response))}"
+                elif stream:
+                    await _read_stream(response, answer)
+                else:
+                    answer.take_document(await _body(response), time.perf_counter())
+        except TimeoutError:
+            answer.error, answer.timed_out = f"timed out after {self.endpoint.timeout:g} s", True
+        except (aiohttp.ClientError, OSError) as error:
+            answer.error = f"the connection failed: {error}"
+        answer.finished = time.perf_counter()
+        if answer.error and self.endpoint.api_key:
+            answer.error = answer.error.replace(self.endpoint.api_key, "***")
+        return answer
+
+    async def chat_all(
+        self, requests: Sequence[Request], concurrency: int, *, stream: bool = False
+    ) -> list[Answer]:
+        """In order. After a timeout the rest are not sent, so a hung server costs one wait."""
+        answers: dict[int, Answer] = {}
+        waiting, is_hung = enumerate(requests), False
+
+        async def work() -> None:
+            nonlocal is_hung
+            for index, request in waiting:
+                if is_hung:
+                    now = time.perf_counter()
+                    answers[index] = Answer(now, finished=now, error="not sent after a timeout")
+                else:
+                    answers[index] = await self.chat(request, stream=stream)
+                    is_hung |= answers[index].timed_out
+
+        await asyncio.gather(*(work() for _ in range(min(concurrency, len(requests)))))
+        return [answers[index] for index in range(len(requests))]
+
+
+@asynccontextmanager
+async def connected(endpoint: Endpoint) -> AsyncIterator[Client]:
+    async with aiohttp.ClientSession(
+        # A kept connection that the server is just closing would count as a fault of its answers.
+        connector=aiohttp.TCPConnector(limit=0, force_close=True),
+        headers={"Authorization": f"Bearer {endpoint.api_key}"} if endpoint.api_key else None,
+        timeout=aiohttp.ClientTimeout(endpoint.timeout),
+    ) as session:
+        yield Client(endpoint, session)
+
+
+def with_client(endpoint: Endpoint, job: Callable[[Client], Awaitable[T]]) -> T:
+    async def run() -> T:
+        async with connected(endpoint) as client:
+            return await job(client)
+
+    return asyncio.run(run())
+
+
+def asking(prompt: str, max_tokens: int) -> dict[str, Any]:
+    return {"messages": [{"role": "user", "content": prompt}], "max_tokens": max_tokens}
+
+
+async def _chunks(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    size = 0
+    async for chunk in response.content.iter_any():
+        size += len(chunk)
+        if size > _LARGEST_BODY:
+            raise aiohttp.ClientPayloadError("the response is past the limit of 64 MiB")
+        yield chunk
+
+
+async def _body(response: aiohttp.ClientResponse) -> bytes:
+    return b"".join([chunk async for chunk in _chunks(response)])
+
+
+async def _read_stream(response: aiohttp.ClientResponse, answer: Answer) -> None:
+    rest = b""
+    async for chunk in _chunks(response):
+        *lines, rest = (rest + chunk).split(b"\n")
+        now = time.perf_counter()
+        for line in lines:
+            answer.take_line(line, now)
+    answer.take_line(rest, time.perf_counter())
+    if not answer.is_complete:
+        answer.error = answer.error or "the stream ended before the answer did"

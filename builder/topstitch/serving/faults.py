@@ -1,0 +1,74 @@
+"""Tell a broken answer from an odd but sound one."""
+
+import re
+
+from topstitch.serving.answer import Answer
+
+EMPTY = "empty answer"
+RUN = "run of one character"
+LOOP = "looping phrase"
+
+_RULE = r"\-=_*#~+.\u2013\u2014\u2500-\u259f/"
+_LONGEST_RULE = 160
+_RULED_LINE = re.compile(rf"[{_RULE}|:^%;<>!\s]*")
+_COMMENT = re.compile(r"\s*(#|//|/\*|--\s|<!--)")
+_STROKE = re.compile(rf"([{_RULE}^])\1{{2,}}| {{2,}}")
+# Dots that lead to a page number, or a blank to fill in.
+_LEADER = re.compile(r"(?<!\.)\.{4,80}(?= ?\w)|(?<!_)_{4,80}(?!_)")
+_RUN = re.compile(r"([^\s\d])\1{15}|(\d)\2{39}|\n{30}|\s{200}")
+_REPEAT = re.compile(r"(.{2,240}?)\1{2,}", re.DOTALL)
+# A fault that matters shows at one end or the other of so long an answer.
+_READ_AT_EACH_END = 10_000
+
+
+def answer_fault(answer: Answer) -> str | None:
+    if answer.error:
+        return answer.error
+    if answer.reasoning.strip():
+        if fault := text_fault(answer.reasoning):
+            return f"{fault} in its reasoning"
+        if answer.finish_reason == "length" and not answer.text.strip():
+            return None  # Still thinking, soundly, when its tokens ran out.
+    return text_fault(answer.text)
+
+
+def text_fault(text: str) -> str | None:
+    if not text.strip():
+        return EMPTY
+    if not re.search(r"[^\W_]", text) and re.search(r"(\S)\1{3}", text):
+        return RUN
+    if len(text) > 2 * _READ_AT_EACH_END:
+        text = f"{text[:_READ_AT_EACH_END]}\n{text[-_READ_AT_EACH_END:]}"
+    prose, laid_out = _without_rules(text)
+    if _RUN.search(prose) or _RUN.search(laid_out):
+        return RUN
+    # Code and tables repeat themselves for good reasons: a row of zeros, a column of N/A.
+    return LOOP if _loops(prose, 40) or _loops(laid_out, 200) else None
+
+
+def _without_rules(text: str) -> tuple[str, str]:
+    """The prose, and the code and tables, each with its ruled lines shortened to one stroke."""
+    prose: list[str] = []
+    laid_out: list[str] = []
+    in_code = False
+    for line in text.split("\n"):
+        in_code ^= line.lstrip().startswith("```")
+        is_rule = line.strip() and _RULED_LINE.fullmatch(line) and _STROKE.search(line)
+        is_row = line.count("|") > 1 or "\u2502" in line
+        if in_code or is_rule or is_row or _COMMENT.match(line) or line.startswith("    "):
+            laid_out.append(_STROKE.sub(_shortened, line))
+        else:
+            prose.append(_LEADER.sub(" ", line))
+    return "\n".join(prose), "\n".join(laid_out)
+
+
+def _shortened(stroke: re.Match[str]) -> str:
+    return stroke[0][0] if len(stroke[0]) <= _LONGEST_RULE else stroke[0]
+
+
+def _loops(text: str, shortest: int) -> bool:
+    for repeat in _REPEAT.finditer(" ".join(text.split()) + " "):
+        whole, phrase = len(repeat[0]), len(repeat[1])
+        if whole >= shortest and (whole >= 5 * phrase or phrase >= 30):
+            return True
+    return False

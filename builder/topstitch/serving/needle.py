@@ -1,0 +1,66 @@
+"""Hide a fact in a long prompt, and ask for it back."""
+
+import random
+import re
+from itertools import cycle, islice
+
+from topstitch.recipe.check_model import Needle
+from topstitch.serving.answer import Answer
+from topstitch.serving.client import NO_THINKING, Client, asking
+from topstitch.serving.faults import answer_fault
+from topstitch.serving.findings import Case, CheckResult
+
+_FILLER = (
+    "The river runs past the old mill.",
+    "Clouds gather over the northern hills.",
+    "A cart rolls slowly along the road.",
+    "The market opens early in summer.",
+    "Leaves fall on the quiet square.",
+)
+_PROBES = (0, 4 * len(_FILLER))
+_ATTEMPTS = 3
+
+
+async def check_needle(client: Client, options: Needle) -> CheckResult:
+    # Usage counts what the model really read, template included, and every server gives it.
+    probes = [await _ask(client, sentences, 0.5, "100000", 1) for sentences in _PROBES]
+    bare, filled = (probe.prompt_tokens or 0 for probe in probes)
+    if not 0 < bare < filled:
+        fault = probes[0].error or probes[1].error or "the server does not count prompt tokens"
+        return CheckResult("needle", False, fault, (Case("sizing the prompt", "", fault),))
+    per_sentence = (filled - bare) / _PROBES[1]
+    cases = [
+        await _case(client, tokens, depth, bare, per_sentence, options.max_tokens)
+        for tokens in options.tokens
+        for depth in options.depths
+    ]
+    found = sum(case.fault is None for case in cases)
+    lengths = ", ".join(f"{tokens:,}" for tokens in options.tokens)
+    summary = f"found {found} of {len(cases)} facts in prompts of {lengths} tokens"
+    return CheckResult("needle", found == len(cases), summary, tuple(cases))
+
+
+async def _case(
+    client: Client, tokens: int, depth: float, bare: int, per_sentence: float, max_tokens: int
+) -> Case:
+    code = str(100_000 + int(random.Random(f"{tokens} {depth}").random() * 900_000))
+    label = f"{tokens:,} tokens, depth {depth:.0%}"
+    sentences = max(0, int((tokens - bare) / per_sentence))
+    for _ in range(_ATTEMPTS):
+        answer = await _ask(client, sentences, depth, code, max_tokens)
+        if answer.error:
+            return Case(label, answer.text, answer.error)
+        counted = answer.prompt_tokens or 0
+        if abs(counted - tokens) <= max(0.02 * tokens, 2 * per_sentence):
+            is_found = code in re.sub(r"(?<=\d)[, ](?=\d)", "", answer.text)
+            fault = answer_fault(answer) or (None if is_found else f"{code} is not in the answer")
+            return Case(f"{label} ({counted:,} counted)", answer.text, fault)
+        sentences = max(0, sentences + int((tokens - counted) / per_sentence))
+    return Case(label, answer.text, f"the server read {counted:,} tokens; does it cut prompts?")
+
+
+async def _ask(client: Client, sentences: int, depth: float, code: str, max_tokens: int) -> Answer:
+    text = list(islice(cycle(_FILLER), sentences))
+    text.insert(round(depth * sentences), f"The secret code is {code}.")
+    prompt = f"{' '.join(text)}\n\nWhat is the secret code?"
+    return await client.chat(asking(prompt, max_tokens) | NO_THINKING)

@@ -1,0 +1,89 @@
+"""Plain, blocking questions to a server: is it ready, is it right, is it busy."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable
+
+from topstitch.errors import CheckError, OutsideError
+from topstitch.progress import SILENT, Progress
+from topstitch.recipe.check_model import Check
+from topstitch.serving.checks import run_check
+from topstitch.serving.client import Client, with_client
+from topstitch.serving.endpoint import Endpoint
+from topstitch.serving.findings import CheckResult
+from topstitch.serving.metrics import EngineState, engine_state
+
+
+class NotReadyError(CheckError):
+    """The server died, or the time ran out."""
+
+
+def wait_until_ready(
+    endpoint: Endpoint,
+    seconds: float,
+    *,
+    path: str | None = None,
+    died: Callable[[], str | None] = lambda: None,
+) -> None:
+    """`died` is asked between attempts, and ends the wait by giving a reason."""
+
+    async def wait(client: Client) -> None:
+        deadline, pause = time.monotonic() + seconds, 0.02
+        while obstacle := await _obstacle(client, path, min(seconds, 5)):
+            if reason := died():
+                raise NotReadyError(f"{reason} before it was ready", "See its log.")
+            if time.monotonic() > deadline:
+                raise NotReadyError(
+                    f"not ready after {seconds:g} s: {obstacle}",
+                    "Allow it longer, and check its port and that it listens on 0.0.0.0.",
+                )
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.3, 0.25)
+
+    with_client(endpoint, wait)
+
+
+def run_checks(
+    endpoint: Endpoint, checks: Iterable[Check], progress: Progress = SILENT
+) -> list[CheckResult]:
+    """Raises only where the server cannot be reached or addressed at all."""
+
+    async def run(client: Client) -> list[CheckResult]:
+        await client.choose_model()
+        results = []
+        for check in checks:
+            progress.step(f"Checking: {check.name}")
+            results.append(await run_check(client, check))
+        return results
+
+    return with_client(endpoint, run)
+
+
+def served_model(endpoint: Endpoint) -> str:
+    async def ask(client: Client) -> str:
+        await client.choose_model()
+        return str(client.model)
+
+    return with_client(endpoint, ask)
+
+
+def read_engine_state(endpoint: Endpoint) -> EngineState:
+    return with_client(endpoint, engine_state)
+
+
+def requests_in_flight(endpoint: Endpoint) -> int | None:
+    """Running and waiting together; None where /metrics does not say, or does not answer."""
+    state = read_engine_state(endpoint)
+    return None if state.running is None else state.running + (state.waiting or 0)
+
+
+async def _obstacle(client: Client, path: str | None, seconds: float) -> str | None:
+    asked = path or "/health"
+    try:
+        status, _ = await client.get(asked, seconds)
+        if status == 404 and path is None:
+            asked = "/v1/models"
+            status, _ = await client.get(asked, seconds)
+    except OutsideError as error:
+        return error.problems[0].message
+    return None if status == 200 else f"{asked} answers HTTP {status}"

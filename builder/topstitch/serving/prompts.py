@@ -1,0 +1,115 @@
+"""Prompts for the degeneration check: generated from a seed, or read from the user's file."""
+
+import itertools
+import json
+import random
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from topstitch.errors import InputError, Place
+from topstitch.recipe.check_model import MOST_PROMPTS, Check, Degeneration
+
+Messages = list[dict[str, Any]]
+
+BUILT_IN_COUNT = 450
+_LARGEST_FILE = 256 << 20
+_FORM = 'Write each line as {"prompt": "..."} or {"messages": [...]}.'
+
+_TASKS = (
+    "Explain {} to {}.",
+    "Write a short story about {} for {}.",
+    "List five facts about {} for {}.",
+    "Make a small Markdown table about {} for {}.",
+    "Write a Python function that has to do with {}, with comments for {}.",
+    "Describe a common mistake about {} in a letter to {}.",
+    "Write three quiz questions about {}, with answers, for {}.",
+    "Sum up the history of {} in a paragraph for {}.",
+    "Describe {} as a JSON object with four keys, for {}.",
+    "Write two sentences in French about {} for {}.",
+    "Make up a sum that involves {} and solve it step by step for {}.",
+    "Give the case for and against spending money on {}, addressing {}.",
+)
+_TOPICS = (
+    "tides, bread baking, railway signals, honey bees, compound interest, volcanoes, chess, "
+    "vaccines, suspension bridges, the printing press, solar panels, coral reefs, jazz, "
+    "weather forecasts, public libraries, bicycles, glaciers, tea, satellites, sleep, "
+    "crop rotation, maps, batteries, bird migration, glass making, elections, telescopes, "
+    "recycling, marathons, clocks, sailing, databases, deserts, photography, canals, "
+    "earthquakes, pottery, radio, forests, postal services"
+)
+_READERS = (
+    "a child, an engineer, a tourist, a nurse, a town council, a farmer, a student, "
+    "a journalist, a shopkeeper, a retired teacher"
+)
+
+
+def prompts_for(options: Degeneration) -> list[Messages]:
+    if options.file is None:
+        return generated_prompts(options.prompts or BUILT_IN_COUNT, options.seed)
+    prompts = read_prompts(options.file)
+    if len(prompts) < (options.prompts or 0):
+        raise InputError(
+            f"{options.prompts:,} prompts are wanted, but the file holds {len(prompts):,}",
+            "Add prompts, or ask for fewer.",
+            Place(options.file),
+        )
+    return prompts[: options.prompts]
+
+
+def check_prompt_files(checks: Iterable[Check]) -> None:
+    """Refuse a bad file now, not after a server has taken minutes to start."""
+    for check in checks:
+        if check.degeneration and check.degeneration.file:
+            prompts_for(check.degeneration)
+
+
+def generated_prompts(count: int, seed: int) -> list[Messages]:
+    """All different, and the same for one seed on every machine."""
+    choices = itertools.product(_TASKS, _TOPICS.split(", "), _READERS.split(", "))
+    texts = [task.format(topic, reader) for task, topic, reader in choices]
+    # Only `random()` itself is promised to stay the same between Python versions.
+    draw = random.Random(seed).random
+    texts.sort(key=lambda _: draw())
+    prompts = []
+    for index in range(count):
+        lap, position = divmod(index, len(texts))
+        limit = f" Use at most {100 + 10 * lap} words." if lap else ""
+        prompts.append(_from_user(texts[position] + limit))
+    return prompts
+
+
+def read_prompts(file: Path) -> list[Messages]:
+    try:
+        if file.stat().st_size > _LARGEST_FILE:
+            raise InputError("the file is past the limit of 256 MiB", "Split it.", Place(file))
+        lines = file.read_text(encoding="utf-8-sig").split("\n")
+    except OSError as error:
+        message = f"cannot read it: {error.strerror}"
+        raise InputError(message, "Check the path.", Place(file)) from None
+    except UnicodeDecodeError:
+        raise InputError("the file is not UTF-8 text", "Save it as UTF-8.", Place(file)) from None
+    numbered = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
+    if not 0 < len(numbered) <= MOST_PROMPTS:
+        message = f"the file holds {len(numbered):,} prompts"
+        raise InputError(message, f"Give it from 1 to {MOST_PROMPTS:,}.", Place(file))
+    return [_parsed(line, Place(file, number)) for number, line in numbered]
+
+
+def _parsed(line: str, place: Place) -> Messages:
+    try:
+        entry = json.loads(line.strip())
+    except (ValueError, RecursionError):
+        raise InputError("the line is not one JSON value", _FORM, place) from None
+    match entry:
+        case str(text) | {"prompt": str(text)} if text.strip():
+            return _from_user(text)
+        case {"messages": [_, *_] as messages} if all(
+            isinstance(message, dict) and "role" in message for message in messages
+        ):
+            return list(messages)
+    raise InputError("the line holds no prompt", _FORM, place)
+
+
+def _from_user(text: str) -> Messages:
+    return [{"role": "user", "content": text}]

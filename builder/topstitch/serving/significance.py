@@ -1,0 +1,33 @@
+"""What a sample of answers does and does not show."""
+
+import math
+
+ALPHA = 0.05
+
+
+def fault_rate_bound(faults: int, total: int) -> float:
+    """The exact (Clopper-Pearson) one-sided 95% upper bound on the true rate."""
+    low, high = faults / total, 1.0
+    while high - low > 1e-9:
+        middle = (low + high) / 2
+        low, high = (middle, high) if _at_most(faults, total, middle) > ALPHA else (low, middle)
+    return high
+
+
+def chance_of_so_much_worse(only_candidate: int, only_baseline: int) -> float:
+    """McNemar's exact one-sided test, from the prompts on which just one side was faulty."""
+    return min(1.0, _at_most(only_baseline, only_baseline + only_candidate, 0.5))
+
+
+def _at_most(count: int, total: int, rate: float) -> float:
+    """The binomial distribution function, in logarithms so that large samples do not overflow."""
+    return sum(
+        math.exp(
+            math.lgamma(total + 1)
+            - math.lgamma(k + 1)
+            - math.lgamma(total - k + 1)
+            + k * math.log(rate)
+            + (total - k) * math.log1p(-rate)
+        )
+        for k in range(count + 1)
+    )
