@@ -52,16 +52,14 @@ class Clone:
         name = hashlib.sha256(os.fsencode(self.url)).hexdigest()[:32]
         self.folder = Cache.default().root.absolute() / "git" / f"{name}.v{_FORMAT}"
         self._progress = progress
-        self._is_current = False
+        self._fetched: set[tuple[str, ...]] = set()
 
     def update(self) -> None:
-        """Fetch all branches and tags, once for this object."""
-        if not self._is_current:
-            self._fetch("--prune", "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
-            self._is_current = True
+        """Fetch all branches and tags."""
+        self._fetch("--prune", "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
 
     def fetch(self, name: str) -> str:
-        """The full hash of a branch, tag, `HEAD`, `refs/pull/N/head` or commit, fetched afresh."""
+        """The full hash of a branch, tag, `HEAD`, `refs/pull/N/head` or commit."""
         if _NOT_A_REF.search(name):
             raise InputError(f"{name!r} is not a Git ref", "Name a branch, a tag or a commit.")
         is_hash = bool(_HASH.fullmatch(name))
@@ -107,7 +105,11 @@ class Clone:
         return output.decode().strip() if status == 0 else None
 
     def _fetch(self, *arguments: str) -> None:
-        self._progress.step(f"Fetching {self.url}")
+        """The same thing is fetched once in this object's life."""
+        if arguments in self._fetched:
+            return
+        if not self._fetched:
+            self._progress.step(f"Fetching {self.url}")
         self.folder.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{self.folder}.lock"):
             ready = self.folder / "topstitch-ready"
@@ -119,6 +121,7 @@ class Clone:
                 self.git("config", "remote.origin.url", self.url)
                 ready.touch()
             self.git("fetch", "--quiet", "--no-tags", "--filter=blob:none", "origin", *arguments)
+        self._fetched.add(arguments)
 
     def _run(self, *arguments: str) -> tuple[int, bytes, str]:
         try:

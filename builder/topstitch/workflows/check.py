@@ -29,19 +29,11 @@ def check(
     reader = BaseReader(progress)
     results: list[Result] = []
     for recipe in load_recipes(recipes):
-        named = list(dict.fromkeys(given or recipe.bases))
-        seen = {base.at(None) for base in named}
-        for base in named:
+        named = given or recipe.bases
+        found, unlisted = _with_later(recipe, named, progress) if newer else (named, {})
+        for base in dict.fromkeys(found):
             result = check_base(recipe, base, reader, progress)
-            try:
-                later = _later(recipe, base, progress) if newer else []
-            except TopstitchError as error:
-                result, later = replace(result, error=result.error or error), []
-            results.append(result)
-            results += [
-                check_base(recipe, new, reader, progress) for new in later if new not in seen
-            ]
-            seen.update(later)
+            results.append(replace(result, error=result.error or unlisted.get(base)))
     return results
 
 
@@ -62,8 +54,20 @@ def parse_argument(image: str) -> ImageReference:
         raise InputError(f"{image!r} does not name an image: {error}") from None
 
 
-def _later(recipe: Recipe, base: ImageReference, progress: Progress) -> list[ImageReference]:
-    later = later_releases(recipe, base, progress)
-    tags = ", ".join(str(release.tag) for release in later)
-    progress.step(f"Releases after {base.tag or 'latest'}: {tags or 'none'}")
-    return later
+def _with_later(
+    recipe: Recipe, named: list[ImageReference], progress: Progress
+) -> tuple[list[ImageReference], dict[ImageReference, TopstitchError]]:
+    """Each base followed by its later releases, and why some have no list of them."""
+    as_named = {base.at(None): base for base in named}
+    found, unlisted = [], {}
+    for base in named:
+        found.append(base)
+        try:
+            later = later_releases(recipe, base, progress)
+        except TopstitchError as error:
+            unlisted[base] = error
+            continue
+        tags = ", ".join(str(release.tag) for release in later)
+        progress.step(f"Releases after {base.tag or 'latest'}: {tags or 'none'}")
+        found += [as_named.get(release, release) for release in later]
+    return found, unlisted

@@ -23,6 +23,8 @@ class Survey:
     ):
         self._recipe, self._reader, self._progress = recipe, reader, progress
         self._plans: dict[ImageReference, Plan | None] = {}
+        # With the signature checked and the `run` steps built, which presence does not need.
+        self._runnable: dict[ImageReference, Plan] = {}
         self._bugs: dict[tuple[ImageReference, str], tuple[Bug, str]] = {}
         self.errors: list[TopstitchError] = []
         self.pinned = pinned
@@ -106,11 +108,14 @@ class Survey:
         # Imported here because Docker's client is slow to load, and most runs do not need it.
         from topstitch.workflows.reproduction import reproduce_bugs
 
-        plan = self._plan(base)
-        if plan is None:
+        if self._plan(base) is None:
             return Bug.NOT_RUN, "the base could not be read"
         try:
-            found = reproduce_bugs(plan, self._progress, [patch])[patch.name]
+            if base not in self._runnable:
+                self._runnable[base] = make_plan(
+                    self._recipe, base, self._reader, self._progress, building=True
+                )
+            found = reproduce_bugs(self._runnable[base], self._progress, [patch])[patch.name]
         except TopstitchError as error:
             if str(error) not in map(str, self.errors):
                 self.errors.append(error)

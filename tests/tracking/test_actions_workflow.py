@@ -1,0 +1,103 @@
+"""The workflow in docs/github-actions.md: linted, and its shell steps run."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.support.git_host import Upstream
+from tests.support.images import python_layer
+from tests.support.tools import run
+from tests.tracking.releases import FIX, REWRITTEN, release
+
+PAGE = (Path(__file__).parents[2] / "docs/github-actions.md").read_text()
+(WORKFLOW,) = re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL)
+STEPS = {
+    step["name"]: step["run"]
+    for job in yaml.safe_load(WORKFLOW)["jobs"].values()
+    for step in job["steps"]
+    if "name" in step
+}
+# Keeps one issue in a file, and logs what would notify people.
+GH = """\
+#!/bin/bash
+cd "$RUNNER_TEMP"
+case "$1 $2" in
+  "issue list") if [ -f body ]; then echo 1; fi ;;
+  "issue view") cat body; echo ;;
+  "issue create") cp "${@: -1}" body; echo created >> notifications ;;
+  "issue edit") cp "${@: -1}" body ;;
+  "issue comment") echo commented >> notifications ;;
+esac
+"""
+
+
+@pytest.fixture
+def step(project, tmp_path):
+    (tmp_path / "gh").write_text(GH)
+    (tmp_path / "gh").chmod(0o755)
+
+    def run_step(name, expect=0):
+        env = {
+            **os.environ,
+            "PATH": f"{tmp_path}:{Path(sys.executable).parent}:{os.environ['PATH']}",
+            "RUNNER_TEMP": str(tmp_path),
+            "GITHUB_OUTPUT": str(tmp_path / "output"),
+            "GITHUB_STEP_SUMMARY": str(tmp_path / "summary"),
+            "RECIPE": "recipes/app.yaml",
+        }
+        command = ["bash", "-eo", "pipefail", "-c", STEPS[name]]
+        done = subprocess.run(command, cwd=project.folder, env=env, capture_output=True, text=True)
+        assert done.returncode == expect, done.stderr
+
+    return run_step
+
+
+def test_actionlint_accepts_it(tmp_path):
+    (tmp_path / "topstitch.yml").write_text(WORKFLOW)
+    (tmp_path / "runners.yml").write_text("self-hosted-runner: {labels: [gpu]}")
+    assert run("actionlint", "-config-file=runners.yml", "topstitch.yml", cwd=tmp_path) == ""
+
+
+def test_a_conflict_fails_the_pull_request(project, step, tmp_path):
+    release(project, "1.0", REWRITTEN)
+    project.recipe(project.patch("fix", FIX))
+    step("Check the patches", expect=1)
+    assert "| fix | conflict |" in (tmp_path / "summary").read_text()
+
+
+def test_the_published_digest_is_committed(project, step, tmp_path, docker, name):
+    release(project, "1.0", below=[python_layer()])
+    project.recipe(project.patch("fix", FIX), tags=name)
+    checkout = Upstream(project.folder)
+    checkout.commit("Add a recipe")
+    checkout.git("init", "--bare", tmp_path / "origin")
+    checkout.git("remote", "add", "origin", tmp_path / "origin")
+    checkout.git("push", "--set-upstream", "origin", "main")
+
+    step("List the recipes")
+    step("Publish")
+    docker.api.remove_image(f"localhost/app:{name}", noprune=True)
+    step("Commit the lock")
+    step("Commit the lock")
+
+    assert (tmp_path / "output").read_text() == 'files=["recipes/app.yaml"]\n'
+    assert checkout.git("rev-list", "--count", "origin/main") == "2"
+    lock = json.loads(checkout.git("show", "origin/main:recipes/app.lock"))
+    assert lock["published"][0]["tested"]
+
+
+def test_the_schedule_notifies_only_of_changes(project, step, tmp_path, github):
+    release(project, "1.0")
+    project.recipe(project.patch("fix", FIX, upstream=github.issue(1)))
+    for state in ("open", "open", "closed"):
+        github.issue(1, state)
+        step("Find the status")
+        step("Update the issue")
+    assert (tmp_path / "notifications").read_text().split() == ["created", "commented"]
+    assert "closed upstream" in (tmp_path / "body").read_text()
