@@ -3,15 +3,22 @@
 import tarfile
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import takewhile
+
+from docker.errors import APIError
 
 from topstitch.engine.client import Engine, docker_errors
 from topstitch.errors import OutsideError
 from topstitch.oci.compression import CHUNK, decompressed
-from topstitch.oci.digest import hex_of, short
+from topstitch.oci.digest import DIGEST, hex_of, short
 from topstitch.oci.image import Blob, Image
+from topstitch.oci.labels import BASE_DIGEST
 from topstitch.oci.manifest import OCI_INDEX, to_json
 from topstitch.progress import Progress, metered
+
+# Sending this many bytes again is quicker than looking further for an image that has them.
+_TRIVIAL = 4 << 20
 
 
 def image_id(engine: Engine, image: Image) -> str:
@@ -23,17 +30,17 @@ def load(engine: Engine, image: Image, progress: Progress) -> str:
     identifier = image_id(engine, image)
     if engine.inspect_image(identifier):
         return identifier
-    archive = _archive(image, _held_layers(engine, image), engine.uses_containerd_store, progress)
-    with docker_errors("load the image"):
-        events = list(engine.api.load_image(archive, quiet=True) or [])
-    for event in events:
-        # The containerd store reports a failed unpack as ordinary output.
-        said = event.get("error") or event.get("stream") or ""
-        if "error" in event or "Error unpacking" in said:
-            raise OutsideError(
-                f"Docker could not load the image: {said.strip()}",
-                "Check the daemon's free disk space and its log.",
-            )
+    held = _held_layers(engine, image)
+    failure = _send(engine, image, held, progress)
+    if failure and held and "no space left" not in failure:
+        # The image that had them may be gone by now, or be listed without being unpacked.
+        progress.warn(f"Docker needs the base's layers after all: {failure}")
+        failure = _send(engine, image, 0, progress)
+    if failure:
+        raise OutsideError(
+            f"Docker could not load the image: {failure}",
+            "Check the daemon's free disk space and its log.",
+        )
     if engine.inspect_image(identifier) is None:
         raise OutsideError(
             f"Docker took the image but has none with the ID {identifier}", "See the daemon's log."
@@ -41,18 +48,47 @@ def load(engine: Engine, image: Image, progress: Progress) -> str:
     return identifier
 
 
+def _send(engine: Engine, image: Image, held: int, progress: Progress) -> str | None:
+    """The daemon's complaint, if it has one."""
+    archive = _archive(image, held, engine.uses_containerd_store, progress)
+    with docker_errors("load the image"):
+        try:
+            events = list(engine.api.load_image(archive, quiet=True) or [])
+        except APIError as error:
+            return str(error.explanation or error)
+    for event in events:
+        said = str(event.get("error") or event.get("stream") or "").strip()
+        if "error" in event:
+            return said
+        # The containerd store reports a failed unpack as ordinary output, and keeps the image,
+        # which the next run would take for a good one.
+        if "Error unpacking" in said:
+            with docker_errors("remove a broken image"), suppress(APIError):
+                engine.api.remove_image(image_id(engine, image))
+            return said
+    return None
+
+
 def _held_layers(engine: Engine, image: Image) -> int:
     """How many of the image's layers, from the bottom, some image in the daemon has too."""
     wanted, held = image.config.diff_ids, 0
-    with docker_errors("list its images"):
-        identifiers = engine.api.images(quiet=True, all=True)
-    for identifier in identifiers:
-        theirs = (engine.inspect_image(identifier) or {}).get("RootFS", {}).get("Layers") or []
+    for name in _likely_holders(engine, image):
+        theirs = ((engine.inspect_image(name) or {}).get("RootFS") or {}).get("Layers") or []
         shared = takewhile(lambda pair: pair[0] == pair[1], zip(wanted, theirs, strict=False))
         held = max(held, len(list(shared)))
-        if held == len(wanted):
+        if held and sum(layer.blob.descriptor.size for layer in image.layers[held:]) < _TRIVIAL:
             break
     return held
+
+
+def _likely_holders(engine: Engine, image: Image) -> Iterator[str]:
+    """The base by its name first, since a host may have hundreds of images to ask about."""
+    digest = image.config.labels.get(BASE_DIGEST, "")
+    if image.layers and (origin := image.layers[0].blob.origin) and DIGEST.fullmatch(digest):
+        yield f"{origin.name}@{digest}"
+    with docker_errors("list its images"):
+        identifiers = engine.api.images(quiet=True, all=True)
+    yield from identifiers
 
 
 def _archive(image: Image, held: int, reads_zstd: bool, progress: Progress) -> Iterator[bytes]:

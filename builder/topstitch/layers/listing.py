@@ -3,16 +3,19 @@
 import json
 import posixpath
 import sqlite3
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
+from typing import BinaryIO
 
 import zstandard
+from isal.isal_zlib import crc32
 
 from topstitch.files.view import Entry, Kind
 
 # Part of the cache's file names: raise it when the schema or the meaning of a row changes.
-FORMAT = 1
+FORMAT = 2
 
 SCHEMA = """
 CREATE TABLE entries (
@@ -29,6 +32,9 @@ IMPLIED = "implied"
 HARDLINK = "hardlink"
 # The whiteout name that hides all of a folder's lower children.
 OPAQUE = ""
+# SQLite has no checksums; ours lies in the field of its header that is left to applications.
+_SEAL = slice(60, 64)
+_REMEMBERED = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -73,18 +79,42 @@ def select_row(database: sqlite3.Connection, path: str) -> Row | None:
     return Row(*found[2:]) if found else None
 
 
+def seal(file: Path) -> None:
+    with file.open("r+b") as opened:
+        _, checksum = _checksums(opened)
+        opened.seek(_SEAL.start)
+        opened.write(checksum)
+
+
+def _checksums(file: BinaryIO) -> tuple[bytes, bytes]:
+    """The one that the file holds, and the one that it should."""
+    head = file.read(_SEAL.stop)
+    checksum = crc32(head[: _SEAL.start])
+    while chunk := file.read(1 << 18):
+        checksum = crc32(chunk, checksum)
+    return head[_SEAL], checksum.to_bytes(4)
+
+
 class Listing:
     """Answers for one layer alone. It keeps working if its file is pruned meanwhile."""
 
     def __init__(self, file: Path):
-        self._database = sqlite3.connect(
-            f"{file.absolute().as_uri()}?immutable=1", uri=True, check_same_thread=False
-        )
-        self._database.execute("SELECT 1 FROM entries LIMIT 1")
-        self.row = cache(self._row)
-        self.whiteouts = cache(self._whiteouts)
-        self.cuts_off = cache(self._cuts_off)
-        self._block = lru_cache(8)(self._read_block)
+        """Raise ValueError if the file is damaged."""
+        try:
+            self._database = sqlite3.connect(
+                f"{file.absolute().as_uri()}?mode=ro&immutable=1", uri=True, check_same_thread=False
+            )
+            self._database.execute("SELECT 1 FROM entries LIMIT 1")
+        except (sqlite3.DatabaseError, MemoryError) as error:
+            raise ValueError(f"{file} is not a listing") from error
+        with file.open("rb") as opened:
+            held, right = _checksums(opened)
+        if held != right:
+            raise ValueError(f"{file} is damaged")
+        self.row = lru_cache(_REMEMBERED)(self._row)
+        self.whiteouts = lru_cache(_REMEMBERED)(self._whiteouts)
+        self.cuts_off = lru_cache(_REMEMBERED)(self._cuts_off)
+        self._block = lru_cache(4)(self._read_block)
 
     def __del__(self) -> None:
         if database := getattr(self, "_database", None):
@@ -97,6 +127,11 @@ class Listing:
     def find(self, name: str) -> list[str]:
         rows = self._database.execute("SELECT folder FROM entries WHERE name = ?", [encode(name)])
         return [posixpath.join(decode(folder), name) for (folder,) in rows]
+
+    def unkept(self) -> Iterable[tuple[bytes, int, int]]:
+        """The folder, member and size of each file whose content is not here."""
+        query = "SELECT folder, member, size FROM entries WHERE size > 0 AND block IS NULL"
+        return self._database.execute(query)
 
     def hides(self, path: str) -> bool:
         """Whether lower layers' entries at this path are hidden."""

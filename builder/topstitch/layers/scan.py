@@ -4,7 +4,7 @@ import json
 import posixpath
 import sqlite3
 import tarfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import astuple
 from pathlib import Path
@@ -16,45 +16,43 @@ from topstitch.files.changes import WHITEOUT_PREFIX
 from topstitch.files.view import Kind
 from topstitch.layers import listing
 from topstitch.layers.listing import encode, key
-from topstitch.layers.tar_stream import image_path, members
-from topstitch.oci.image import Layer
-from topstitch.progress import Progress
+from topstitch.layers.tar_stream import Member, image_path
 
 XATTR_PREFIX = "SCHILY.xattr."
 OPAQUE_MARKER = ".wh..wh..opq"
 # Large enough for PyTorch's RECORD and any hand-written source file.
 _LARGEST_KEPT = 4 << 20
+_ALWAYS_KEPT_BYTES = 24 << 20
+_KEPT_SHARE = 0.015
+_SOURCE_SUFFIXES = (".py", ".pth", ".cfg", ".sh", ".jinja")
 _BLOCK = 512 << 10
 _MOST_LINKS = 40
 
 
-def scan(layer: Layer, file: Path, progress: Progress) -> None:
-    """Write the layer's listing to a new file. It can be trusted only if this returns."""
+def scan(members: Iterable[Member], file: Path) -> None:
+    """Write a layer's listing. It can be trusted only if this returns."""
+    file.unlink(missing_ok=True)
     try:
         with closing(sqlite3.connect(file)) as database:
             database.executescript(
                 f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; {listing.SCHEMA}"
             )
             writer = _ListingWriter(database)
-            for position, (member, content) in enumerate(members(layer, progress)):
+            for position, (member, content) in enumerate(members):
                 writer.add(position, member, content)
             writer.flush_block()
             database.commit()
-    except sqlite3.OperationalError as error:
+    except sqlite3.DatabaseError as error:
         raise OutsideError(
             f"cannot write to the cache in {file.parent}: {error}",
             "Free some space, or set TOPSTITCH_CACHE_DIR to another folder.",
         ) from error
-
-
-def read_member(layer: Layer, wanted: int, progress: Progress) -> bytes:
-    """Content that the listing did not keep. The whole layer is read, to verify it."""
-    contents = [
-        content()
-        for position, (_, content) in enumerate(members(layer, progress))
-        if position == wanted
-    ]
-    return contents[0]
+    except (OverflowError, RecursionError) as error:
+        raise OutsideError(
+            "a layer holds a path or a number that no file system takes",
+            "The image is damaged; build it anew.",
+        ) from error
+    listing.seal(file)
 
 
 class _ListingWriter:
@@ -66,8 +64,11 @@ class _ListingWriter:
         self._compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
         self._block = bytearray()
         self._block_id = 0
+        self._kept_bytes = 0
 
-    def add(self, position: int, member: tarfile.TarInfo, content: Callable[[], bytes]) -> None:
+    def add(
+        self, position: int, member: tarfile.TarInfo, content: Callable[[], Iterable[bytes]]
+    ) -> None:
         folder, name = posixpath.split(image_path(member.name))
         if not name:
             return
@@ -83,13 +84,14 @@ class _ListingWriter:
         else:
             kind = _kind(member)
             size = member.size if kind is Kind.FILE else 0
-            block, start = self._keep(content()) if 0 < size <= _LARGEST_KEPT else (None, 0)
+            block, start = self._keep(content) if size and self._is_wanted(member) else (None, 0)
             link = encode(member.linkname) if kind is Kind.SYMLINK else b""
             owned = (member.mode & 0o7777, member.uid, member.gid)
             self._put(path, kind, *owned, size, link, _xattrs(member), position, block, start)
 
     def flush_block(self) -> None:
         packed = self._compressor.compress(self._block)
+        self._kept_bytes += len(packed)
         self._database.execute("INSERT INTO blocks VALUES (?, ?)", (self._block_id, packed))
         self._block, self._block_id = bytearray(), self._block_id + 1
 
@@ -133,7 +135,14 @@ class _ListingWriter:
             self._put(folder, listing.IMPLIED, 0, 0, 0, 0, b"", "", 0, None, 0)
         return folder
 
-    def _keep(self, data: bytes) -> tuple[int | None, int]:
+    def _is_wanted(self, member: tarfile.TarInfo) -> bool:
+        """A layer full of text data must not fill the cache; its sources are kept regardless."""
+        within_share = self._kept_bytes < _ALWAYS_KEPT_BYTES + member.offset * _KEPT_SHARE
+        is_source = member.name.endswith(_SOURCE_SUFFIXES) or ".dist-info/" in member.name
+        return member.size <= _LARGEST_KEPT and (within_share or is_source)
+
+    def _keep(self, content: Callable[[], Iterable[bytes]]) -> tuple[int | None, int]:
+        data = b"".join(content())
         if data.find(b"\0", 0, 8192) >= 0:
             return None, 0
         if len(self._block) >= _BLOCK:

@@ -3,43 +3,72 @@
 import posixpath
 import tarfile
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from functools import partial
 from typing import IO, Self, cast
 
 from topstitch.errors import OutsideError
-from topstitch.oci.compression import decompressed
+from topstitch.layers.read_ahead import read_ahead
+from topstitch.oci.compression import CHUNK, decompressed
 from topstitch.oci.digest import short, verified
 from topstitch.oci.image import Layer
 from topstitch.progress import Progress, metered
 
-Member = tuple[tarfile.TarInfo, Callable[[], bytes]]
+# Long names and xattrs take kilobytes, and `tarfile` holds such a header in memory.
+_LARGEST_HEADER = 1 << 20
+_HEADER_TYPES = (b"x", b"g", b"X", tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK)
+
+Member = tuple[tarfile.TarInfo, Callable[[], Iterator[bytes]]]
 
 
 def members(layer: Layer, progress: Progress) -> Iterator[Member]:
-    """Each entry, with a function that reads its content until the next one is taken.
-
-    The digest and the diffID are known to be right only once the iterator has ended.
-    """
+    """The digest and the diffID are known to be right only once the iterator has ended."""
     descriptor = layer.blob.descriptor
     what = f"layer {short(descriptor.digest)}"
     stored = metered(layer.blob.chunks(), progress, f"Reading {what}", descriptor.size)
-    stream = _ForwardFile(verified(decompressed(stored, what), layer.diff_id, what))
+    # Inflating takes one core; the download and both hashes share the other with the parsing.
+    with (
+        closing(read_ahead(stored)) as packed,
+        closing(read_ahead(decompressed(packed, what))) as tar,
+    ):
+        yield from tar_members(verified(tar, layer.diff_id, what), what)
+
+
+def tar_members(chunks: Iterable[bytes], what: str) -> Iterator[Member]:
+    """Each entry, with a function that reads its content until the next one is taken."""
+    stream = _ForwardFile(chunks)
     try:
         with tarfile.TarFile(
             fileobj=cast(IO[bytes], stream), tarinfo=_StrictTarInfo, encoding="utf-8"
         ) as tar:
-
-            def content() -> bytes:
-                return cast(IO[bytes], tar.extractfile(cast(tarfile.TarInfo, member))).read()
-
             while member := tar.next():
-                yield member, content
+                yield member, partial(_content, tar, member, stream, what)
                 tar.members.clear()  # type: ignore[attr-defined]
-    except (tarfile.TarError, ValueError) as error:
-        stream.drain()  # A digest mismatch is the better explanation.
-        raise OutsideError(
-            f"{what} is not a whole tar archive: {error}", "The image is damaged; push it anew."
-        ) from error
+    except (tarfile.TarError, ValueError, RecursionError) as error:
+        raise _broken(stream, what, error) from error
     stream.drain()
+
+
+def _content(
+    tar: tarfile.TarFile, member: tarfile.TarInfo, stream: "_ForwardFile", what: str
+) -> Iterator[bytes]:
+    # An ordinary file follows its header, and needs none of `extractfile`'s buffering.
+    source = cast(IO[bytes], tar.extractfile(member)) if member.issparse() else stream
+    try:
+        for start in range(0, member.size, CHUNK):
+            size = min(CHUNK, member.size - start)
+            if len(chunk := source.read(size)) < size:
+                raise tarfile.ReadError("unexpected end of data")
+            yield chunk
+    except tarfile.TarError as error:
+        raise _broken(stream, what, error) from error
+
+
+def _broken(stream: "_ForwardFile", what: str, error: Exception) -> OutsideError:
+    stream.drain()  # A digest mismatch is the better explanation.
+    return OutsideError(
+        f"{what} is not a whole tar archive: {error}", "The image is damaged; push it anew."
+    )
 
 
 def image_path(name: str) -> str:
@@ -59,12 +88,17 @@ class _StrictTarInfo(tarfile.TarInfo):
         except (tarfile.InvalidHeaderError, tarfile.TruncatedHeaderError) as error:  # type: ignore[attr-defined]
             raise tarfile.ReadError(str(error)) from error
 
+    def _proc_member(self, tar: tarfile.TarFile) -> Self:
+        if self.type in _HEADER_TYPES and not 0 <= self.size <= _LARGEST_HEADER:
+            raise tarfile.ReadError(f"an extended header claims {self.size} bytes")
+        return cast(Self, super()._proc_member(tar))  # type: ignore[misc]
+
 
 class _ForwardFile:
     """Lets `tarfile` seek past contents without copying them, as its own stream mode does not."""
 
     def __init__(self, chunks: Iterable[bytes]):
-        self._chunks = iter(chunks)
+        self._chunks = filter(None, chunks)
         self._chunk = b""
         self._chunk_start = 0
         self._position = 0

@@ -1,31 +1,19 @@
 """The merged files of a stack of layers, read newest first and only as deep as needed."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, cached_property
+from collections.abc import Iterator, Sequence
+from typing import Protocol
 
 from topstitch.files.view import DEFAULT_FOLDER, Entry, FileView
 from topstitch.layers import listing
 from topstitch.layers.listing import Listing, Row
-from topstitch.layers.scan import read_member
-from topstitch.oci.image import Layer
-from topstitch.progress import Progress
 
 
-class LazyLayer:
-    """A layer that is listed when it is first asked about."""
-
-    def __init__(self, layer: Layer, open_listing: Callable[[Layer], Listing], progress: Progress):
-        self._layer = layer
-        self._open_listing = open_listing
-        self._read_member = cache(lambda member: read_member(layer, member, progress))
-
-    @cached_property
+class LazyLayer(Protocol):
+    @property
     def listing(self) -> Listing:
-        return self._open_listing(self._layer)
+        """The first use may download the layer."""
 
-    def read(self, row: Row) -> bytes:
-        kept = self.listing.content(row)
-        return self._read_member(row.member) if kept is None else kept
+    def read(self, row: Row) -> bytes: ...
 
 
 class LayeredView:

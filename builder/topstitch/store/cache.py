@@ -1,29 +1,220 @@
-"""A cache of files that are named by their content and appear whole or not at all."""
+"""A cache with a size limit, shared by processes. Entries appear whole or not at all."""
 
+import errno
 import os
-from collections.abc import Callable
+import re
+import secrets
+import shutil
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 import platformdirs
 
-from topstitch.files.atomic import replacing
+from topstitch.errors import InputError, OutsideError
+from topstitch.files.atomic import PARTIAL_SUFFIX
+
+LIMIT = "TOPSTITCH_CACHE_LIMIT"
+_DEFAULT_LIMIT = "10GB"
+# Only folders that hold this are ever pruned, whatever TOPSTITCH_CACHE_DIR points at.
+_MARKER = ".topstitch"
+_LEASE_SECONDS = 3600
+_CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
+_SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", re.IGNORECASE)
+
+T = TypeVar("T")
+Make = Callable[[Path], object]
 
 
 @dataclass(frozen=True)
+class CacheEntry:
+    path: Path
+    size: int
+    used: float  # In the future while a process may still need the path.
+
+
+def parse_size(text: str, what: str) -> int:
+    match = _SIZE.fullmatch(text.strip())
+    if not match:
+        raise InputError(f"{what} is {text!r}, which is not a size", "Write, say, 500MB or 2GiB.")
+    power = " kmgt".index((match[2] or " ").lower())
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
+
+
 class Cache:
-    root: Path
+    def __init__(self, root: Path, limit: int | None = None):
+        self.root = root
+        self.limit = parse_size(_DEFAULT_LIMIT, LIMIT) if limit is None else limit
+        self._room = 0
 
     @classmethod
     def default(cls) -> Self:
         chosen = os.environ.get("TOPSTITCH_CACHE_DIR")
-        return cls(Path(chosen) if chosen else platformdirs.user_cache_path("topstitch"))
+        root = Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("topstitch")
+        return cls(root, parse_size(os.environ.get(LIMIT) or _DEFAULT_LIMIT, LIMIT))
 
-    def file(self, section: str, name: str, make: Callable[[Path], object]) -> Path:
-        """The cached file; `make` writes it, to the path that it is given, if it is not there."""
+    def load(self, section: str, name: str, make: Make, read: Callable[[Path], T]) -> T:
+        """What `read` gives for the entry, which may be pruned as soon as `read` returns.
+
+        `read` raises ValueError if the file is damaged; `make` then writes it anew.
+        """
         path = self.root / section / name
-        if not path.exists():
-            with replacing(path) as partial:
-                make(partial)
+        with suppress(FileNotFoundError, NotADirectoryError, ValueError):
+            return read(_touched(path, 0))
+        with self.scratch(section, name) as partial:
+            # Another process may have made it while this one waited for the lock.
+            with suppress(FileNotFoundError, ValueError):
+                return read(path)
+            make(partial)
+            loaded = read(partial)
+            self.adopt(partial, name)
+            return loaded
+
+    def file(self, section: str, name: str, make: Make) -> Path:
+        """A file that `make` writes if it is absent or damaged. The limit spares it for an hour."""
+        path = self.root / section / name
+        if not _is_whole(_touched(path, _LEASE_SECONDS)):
+            with self.scratch(section, name) as partial:
+                if not _is_whole(path):
+                    make(partial)
+                    _checksum_file(path).write_bytes(_checksum(partial))
+                    self.adopt(_touched(partial, _LEASE_SECONDS), name)
         return path
+
+    def path(self, section: str, name: str) -> Path:
+        """For an entry that the caller writes and checks itself. It is spared for an hour."""
+        with self._write_errors():
+            return _touched(self._section(section) / name, _LEASE_SECONDS)
+
+    def has(self, section: str, name: str) -> bool:
+        return os.path.exists(self.root / section / name)
+
+    @contextmanager
+    def scratch(self, section: str, name: str | None = None) -> Iterator[Path]:
+        """A name to write to, this process's alone, whose file is gone when the block ends."""
+        from filelock import FileLock
+
+        with self._write_errors():
+            partial = self._section(section) / f".{name or secrets.token_hex(8)}{PARTIAL_SUFFIX}"
+            with FileLock(partial.with_suffix(".lock")):
+                try:
+                    partial.unlink(missing_ok=True)
+                    yield partial
+                finally:
+                    partial.unlink(missing_ok=True)
+
+    def adopt(self, scratch: Path, name: str) -> None:
+        """Make a finished scratch file an entry of its section."""
+        self._room -= scratch.stat().st_size
+        scratch.replace(scratch.with_name(name))
+        if self._room <= 0:
+            self.prune(self.limit)
+            # Other processes add entries too, so the count is soon taken again.
+            free = self.limit - sum(entry.size for entry in self.entries())
+            self._room = min(free, self.limit // 100)
+
+    def entries(self) -> list[CacheEntry]:
+        """Least recently used first."""
+        found = []
+        for path in (path for section in self._sections() for path in section.glob("[!.]*")):
+            with suppress(FileNotFoundError):
+                found.append(CacheEntry(path, _size_of(path), path.lstat().st_mtime))
+        return sorted(found, key=lambda entry: entry.used)
+
+    def prune(self, limit: int, *, spare_leased: bool = True) -> list[CacheEntry]:
+        """Remove what killed processes left, then the oldest entries until the rest fit."""
+        self._remove_abandoned()
+        entries, removed = self.entries(), []
+        total = sum(entry.size for entry in entries)
+        for entry in entries:
+            if (limit and total <= limit) or (spare_leased and entry.used > time.time()):
+                break
+            _remove(entry.path)
+            total -= entry.size
+            removed.append(entry)
+        return removed
+
+    def _remove_abandoned(self) -> None:
+        from filelock import FileLock, Timeout
+
+        for section in self._sections():
+            for partial in section.glob(f".*{PARTIAL_SUFFIX}"):
+                with suppress(Timeout), FileLock(partial.with_suffix(".lock"), timeout=0):
+                    _delete(partial)
+
+    def _sections(self) -> list[Path]:
+        return [marker.parent for marker in self.root.glob(f"*/{_MARKER}")]
+
+    def _section(self, name: str) -> Path:
+        folder = self.root / name
+        folder.mkdir(parents=True, exist_ok=True)
+        if not (folder / _MARKER).exists() and not any(folder.iterdir()):
+            (folder / _MARKER).touch()
+        return folder
+
+    @contextmanager
+    def _write_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            own = Path(str(error.filename)).is_relative_to(self.root)
+            if not (own or error.errno in _CANNOT_WRITE):
+                raise
+            raise OutsideError(
+                f"cannot write to the cache in {self.root}: {error.strerror}",
+                "Free some space, or set TOPSTITCH_CACHE_DIR to another folder.",
+            ) from error
+
+
+def _touched(path: Path, lease: int) -> Path:
+    # A cache that is read-only, or another user's, still serves what it holds.
+    with suppress(OSError):
+        os.utime(path, (time.time(), time.time() + lease))
+    return path
+
+
+def _checksum_file(path: Path) -> Path:
+    return path.with_name(f".{path.name}.crc32")
+
+
+def _checksum(path: Path) -> bytes:
+    checksum = 0
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            checksum = zlib.crc32(chunk, checksum)
+    return b"%08x" % checksum
+
+
+def _is_whole(path: Path) -> bool:
+    try:
+        return _checksum_file(path).read_bytes() == _checksum(path)
+    except OSError:
+        return False
+
+
+def _size_of(path: Path) -> int:
+    size = 0 if path.is_dir() else path.lstat().st_size
+    for folder, _, names in os.walk(path):
+        for name in names:
+            with suppress(FileNotFoundError):
+                size += os.lstat(os.path.join(folder, name)).st_size
+    return size
+
+
+def _remove(path: Path) -> None:
+    """Renamed first, so that a kill never leaves half of a folder under its name."""
+    doomed = path.with_name(f".{secrets.token_hex(8)}{PARTIAL_SUFFIX}")
+    with suppress(FileNotFoundError):
+        _delete(path.rename(doomed))
+    _checksum_file(path).unlink(missing_ok=True)
+
+
+def _delete(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)

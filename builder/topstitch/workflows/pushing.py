@@ -1,25 +1,92 @@
 """Copy images to a destination, in the order that never leaves a tag on something incomplete."""
 
-from collections.abc import Sequence
+import queue
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Protocol
 
-from topstitch.errors import OutsideError
-from topstitch.oci.image import ImageDestination, ImageSet
+from topstitch.errors import OutsideError, Problem, TopstitchError
+from topstitch.oci.image import Blob, ImageDestination, ImageSet
+from topstitch.oci.manifest import Manifest
+
+_PARALLEL_BLOBS = 4
+_SECONDS_TO_STOP = 1
+
+
+class TagStore(ImageDestination, Protocol):
+    def manifest(self, tag_or_digest: str | None) -> Manifest: ...
 
 
 def push_content(images: ImageSet, destination: ImageDestination) -> None:
     """Blobs, then manifests, then the index, all by digest. No tag moves."""
-    for blob in dict.fromkeys(blob for image in images.images for blob in image.blobs):
-        destination.put_blob(blob)
+    blobs = {blob.descriptor.digest: blob for image in images.images for blob in image.blobs}
+    _put_blobs(sorted(blobs.values(), key=lambda blob: -blob.descriptor.size), destination)
     for manifest in dict.fromkeys([*(image.manifest for image in images.images), images.root]):
         destination.put_manifest(manifest)
 
 
-def move_tags(images: ImageSet, tags: Sequence[str], destination: ImageDestination) -> None:
-    for tag in tags:
-        destination.put_manifest(images.root, tag)
-        stored = destination.digest_of(tag)
-        if stored != images.digest:
-            raise OutsideError(
-                f"after the push, the tag {tag} names {stored} and not {images.digest}",
-                "Another push may have raced this one, or the registry rewrites manifests.",
-            )
+def move_tags(images: ImageSet, tags: Sequence[str], destination: TagStore) -> None:
+    """If one tag cannot be set, those that named another image are put back."""
+    # A tag that is already right is not written, which registries with immutable tags refuse.
+    before = {tag: old for tag in tags if (old := destination.digest_of(tag)) != images.digest}
+    tried = []
+    try:
+        # New tags go first, since they cannot be taken back and disturb nobody.
+        for tag in sorted(before, key=lambda tag: before[tag] is not None):
+            tried.append(tag)
+            destination.put_manifest(images.root, tag)
+            if (stored := destination.digest_of(tag)) != images.digest:
+                raise OutsideError(
+                    f"after the push, the tag {tag} names {stored} and not {images.digest}",
+                    "Another push may have raced this one, or the registry rewrites manifests.",
+                )
+    except TopstitchError as error:
+        for tag in tried:
+            error.problems += _put_back(tag, before[tag], images.digest, destination)
+        raise
+
+
+def _put_back(tag: str, old: str | None, new: str, destination: TagStore) -> tuple[Problem, ...]:
+    with suppress(TopstitchError):
+        if destination.digest_of(tag) != new:
+            return ()
+        if old:
+            destination.put_manifest(destination.manifest(old), tag)
+            return ()
+    return (Problem(f"the tag {tag} may already name {new}", "Publish again to finish."),)
+
+
+def _put_blobs(blobs: Sequence[Blob], destination: ImageDestination) -> None:
+    """Daemon threads, so that neither a failure nor Ctrl-C waits for a stalled transfer."""
+    pending = iter(blobs)
+    outcomes: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+    stopped = threading.Event()
+
+    def stoppable(blob: Blob) -> Iterator[bytes]:
+        for chunk in blob.chunks():
+            if stopped.is_set():
+                raise OutsideError("the push was stopped")
+            yield chunk
+
+    def work() -> None:
+        try:
+            while not stopped.is_set() and (blob := next(pending, None)):
+                destination.put_blob(replace(blob, chunks=partial(stoppable, blob)))
+            outcomes.put(None)
+        except BaseException as error:
+            outcomes.put(error)
+
+    workers = [threading.Thread(target=work, daemon=True) for _ in range(_PARALLEL_BLOBS)]
+    try:
+        for worker in workers:
+            worker.start()
+        for _ in workers:
+            if error := outcomes.get():
+                raise error
+    finally:
+        stopped.set()
+        for worker in filter(threading.Thread.is_alive, workers):
+            worker.join(_SECONDS_TO_STOP)

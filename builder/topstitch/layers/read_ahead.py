@@ -1,0 +1,37 @@
+"""Produce chunks on a second core while the first one consumes them."""
+
+import queue
+import threading
+from collections.abc import Generator, Iterable
+from contextlib import suppress
+
+_DEPTH = 8
+
+
+def read_ahead(chunks: Iterable[bytes]) -> Generator[bytes, None, None]:
+    """Inflating and hashing release the interpreter's lock, so a thread is enough."""
+    ready: queue.Queue[bytes | BaseException | None] = queue.Queue(_DEPTH)
+    abandoned = threading.Event()
+
+    def produce() -> None:
+        try:
+            for chunk in chunks:
+                ready.put(chunk)
+                if abandoned.is_set():
+                    return
+            ready.put(None)
+        except BaseException as error:
+            ready.put(error)
+
+    # A daemon, so that Ctrl-C does not wait for a stalled download.
+    threading.Thread(target=produce, daemon=True).start()
+    try:
+        while (item := ready.get()) is not None:
+            if isinstance(item, BaseException):
+                raise item
+            yield item
+    finally:
+        abandoned.set()
+        with suppress(queue.Empty):
+            while True:
+                ready.get_nowait()

@@ -1,0 +1,73 @@
+"""Files whose content a listing does not keep: binaries and very large texts."""
+
+import os
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
+from pathlib import Path
+
+import zstandard
+
+from topstitch.layers.listing import Listing, Row
+from topstitch.layers.tar_stream import Member
+
+_SMALLEST_BUDGET = 128 << 20
+_NEAREST_BUDGET = 256 << 20
+
+
+class Spool:
+    """One pass for one file also sets aside those likely to be wanted next, until the run ends."""
+
+    def __init__(self, folder: Path):
+        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._starts: dict[int, int] = {}
+
+    def holds(self, row: Row) -> bool:
+        return row.member in self._starts
+
+    def fill(self, members: Iterable[Member], listing: Listing, wanted: Row) -> None:
+        """The whole layer is read, since nothing of it is verified before its end."""
+        chosen, starts = _likely_wanted(listing, wanted), {}
+        self._starts = {}
+        self._file.seek(0)
+        for position, (_, content) in enumerate(members):
+            if position in chosen:
+                starts[position] = self._file.tell()
+                self._file.writelines(content())
+        self._starts = starts
+
+    def save(self, row: Row, file: Path) -> None:
+        self._file.seek(self._starts[row.member])
+        packer = zstandard.ZstdCompressor(level=1, write_checksum=True)
+        with packer.stream_writer(file.open("wb"), row.size) as packed:
+            for start in range(0, row.size, 1 << 20):
+                packed.write(self._file.read(min(1 << 20, row.size - start)))
+
+
+def read_saved(file: Path, row: Row) -> bytes:
+    """Raise ValueError if the file is damaged."""
+    packed = file.read_bytes()
+    try:
+        if zstandard.frame_content_size(packed) == row.size:
+            return zstandard.decompress(packed)
+    except zstandard.ZstdError:
+        pass
+    raise ValueError(f"{file} is damaged")
+
+
+def _likely_wanted(listing: Listing, wanted: Row) -> set[int]:
+    files = sorted(listing.unkept(), key=lambda file: file[2])
+    home = next(folder for folder, member, _ in files if member == wanted.member)
+    nearest = sorted(files, key=lambda file: -len(os.path.commonpath([file[0], home])))
+    return {
+        wanted.member,
+        *_within(files, _SMALLEST_BUDGET),
+        *_within([file for file in nearest if file[2] < _NEAREST_BUDGET // 4], _NEAREST_BUDGET),
+    }
+
+
+def _within(files: list[tuple[bytes, int, int]], budget: int) -> Iterator[int]:
+    totals = accumulate(size for _, _, size in files)
+    return (member for (_, member, _), total in zip(files, totals, strict=True) if total <= budget)
