@@ -1,0 +1,68 @@
+from pathlib import Path
+
+import click
+
+from topstitch.cli import output
+from topstitch.report.terminal import printable, stderr_progress
+
+
+@click.command("pin")
+@click.argument("paths", metavar="RECIPE FILE...", nargs=-1, required=True, type=output.PATH)
+@click.option("--check", is_flag=True, help="Change nothing; exit 1 if a file would change.")
+@click.option("--dry-run", is_flag=True, help="Change nothing; show the diff.")
+@click.option("--replace-base", is_flag=True, help="Also move references to the unpatched base.")
+@click.option("--previous", is_flag=True, help="Go back to the digest published before the last.")
+@click.option("--to", metavar="NAME", help="A base of the recipe, or a published tag or digest.")
+@click.option("--as", "repository", metavar="REPOSITORY", help="The name that deployments use.")
+@click.option("--untested", is_flag=True, help="Accept a digest that was published untested.")
+@click.option("--offline", is_flag=True, help="With --check or --dry-run: trust the lock.")
+@click.option("--resolve", is_flag=True, help="Take no recipe; give every other image its digest.")
+@output.json_option
+def command(
+    paths: tuple[Path, ...],
+    check: bool,
+    dry_run: bool,
+    replace_base: bool,
+    previous: bool,
+    to: str | None,
+    repository: str | None,
+    untested: bool,
+    offline: bool,
+    resolve: bool,
+    as_json: bool,
+) -> int:
+    """Write the published digest into deployment files.
+
+    Reads Compose, Kubernetes, Kustomize, Helm values, Dockerfiles, Quadlet and systemd units and
+    .env files, and folders of them. Only the image reference changes.
+    """
+    from topstitch.report.pins import pinning_json, pinning_text
+    from topstitch.workflows import pin as workflow
+
+    write, progress = not (check or dry_run), stderr_progress()
+    if resolve:
+        if replace_base or previous or to or repository or untested or offline:
+            raise click.UsageError("--resolve goes only with --check, --dry-run and --json.")
+        pinning = workflow.resolve(paths, write=write, progress=progress)
+    elif len(paths) < 2:
+        raise click.UsageError("Name the recipe, then at least one deployment file or folder.")
+    else:
+        pinning = workflow.pin(
+            paths[0],
+            paths[1:],
+            repository=repository,
+            to=to,
+            previous=previous,
+            replace_base=replace_base,
+            untested=untested,
+            write=write,
+            offline=offline,
+            progress=progress,
+        )
+    if as_json:
+        output.print_json(pinning_json(pinning) | ({"diff": pinning.diff} if dry_run else {}))
+    elif dry_run and pinning.changed:
+        click.echo(printable(pinning.diff), nl=False)
+    else:
+        click.echo(pinning_text(pinning))
+    return int(check and pinning.changed)

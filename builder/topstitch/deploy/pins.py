@@ -1,0 +1,73 @@
+"""What pinning changes, worked out in memory."""
+
+import difflib
+import io
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from topstitch.deploy.documents import IGNORE_MARK, Document
+from topstitch.deploy.uses import Splice, UnsafeError, Use, spliced
+from topstitch.errors import CheckError, Place, Problem
+from topstitch.oci.reference import Reference
+
+
+@dataclass(frozen=True)
+class Pin:
+    file: Path
+    line: int
+    before: str
+    after: str
+    changed: bool
+
+
+@dataclass(frozen=True)
+class Pinning:
+    pins: tuple[Pin, ...]
+    diff: str
+    written: bool
+
+    @property
+    def changed(self) -> bool:
+        return any(pin.changed for pin in self.pins)
+
+
+# The reference that a use should become, or None to leave it. May raise UnsafeError.
+Choose = Callable[[Use, Place], Reference | None]
+
+
+def plan_pins(
+    documents: Iterable[Document], choose: Choose
+) -> tuple[tuple[Pin, ...], dict[Document, str]]:
+    """Every chosen use, and the new text of each file that changes."""
+    pins, texts, problems = [], {}, []
+    for document in documents:
+        splices: list[Splice] = []
+        for use in document.uses:
+            place = document.place(use)
+            try:
+                if (new := choose(use, place)) is None:
+                    continue
+                own = [s for s in use.rewrite(new) if document.text[s.start : s.end] != s.text]
+                spliced(document.text, [*splices, *own])
+            except UnsafeError as error:
+                remedy = f"{error.remedy}, or mark the line `# {IGNORE_MARK}`."
+                problems.append(Problem(f"cannot pin {use.written}: {error.reason}", remedy, place))
+                continue
+            splices += own
+            pins.append(Pin(document.file, place.line or 1, use.written, str(new), bool(own)))
+        if splices:
+            texts[document] = spliced(document.text, splices)
+    if problems:
+        raise CheckError.of(problems)
+    return tuple(pins), texts
+
+
+def diff_of(texts: dict[Document, str]) -> str:
+    """Without context, since the lines around an image often hold secrets."""
+    lines: list[str] = []
+    for document, text in texts.items():
+        old, new = (io.StringIO(each, newline="\n").readlines() for each in (document.text, text))
+        lines += difflib.unified_diff(old, new, str(document.file), str(document.file), n=0)
+    unended = "\n\\ No newline at end of file\n"
+    return "".join(line if line.endswith("\n") else line + unended for line in lines)

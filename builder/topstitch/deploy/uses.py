@@ -1,0 +1,94 @@
+"""A place in a deployment file that names an image, whatever the file's format."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from topstitch.oci.reference import DOCKER_HUB, Reference
+
+# Stands for a part of a name that a variable or template supplies.
+UNKNOWN = "\0"
+
+
+@dataclass(frozen=True)
+class Splice:
+    start: int
+    end: int
+    text: str
+
+
+class UnsafeError(Exception):
+    """The place cannot take a new reference without changing something else."""
+
+    def __init__(self, reason: str, remedy: str = "Write the whole reference in one place"):
+        self.reason, self.remedy = reason, remedy
+
+
+Rewrite = Callable[[Reference], list[Splice]]
+
+
+@dataclass(frozen=True)
+class Use:
+    offset: int
+    written: str
+    name: str  # May hold UNKNOWN.
+    tag: str | None  # May hold UNKNOWN.
+    digest: str | None
+    rewrite: Rewrite  # Raises UnsafeError.
+    certain: bool = True  # The format itself says that an image is named here.
+    overrides: str | None = None  # The name that a Kustomize entry replaces in its resources.
+
+    @property
+    def repository(self) -> Reference | None:
+        try:
+            return Reference.parse(self.name)
+        except ValueError:
+            return None
+
+    def may_name(self, other: Reference) -> bool:
+        if UNKNOWN not in self.name:
+            return self.repository is not None and self.repository.name == other.name
+        # With no literal last component, as in `${IMAGE}`, it could be any image at all.
+        if self.name.rpartition("/")[2].strip(UNKNOWN) != other.repository.rpartition("/")[2]:
+            return False
+        pattern = ".*".join(map(re.escape, re.split(f"{UNKNOWN}+", self.name)))
+        spellings = [other.name, other.name.removeprefix(f"{DOCKER_HUB}/")]
+        return any(re.fullmatch(pattern, spelling) for spelling in spellings)
+
+
+def refusal(reason: str, *remedy: str) -> Rewrite:
+    def refuse(_: Reference) -> list[Splice]:
+        raise UnsafeError(reason, *remedy)
+
+    return refuse
+
+
+def split_reference(text: str) -> tuple[str, str | None, str | None]:
+    """Name, tag and digest, of text that need not be a valid reference."""
+    rest, at, digest = text.partition("@")
+    name, colon, tag = rest.rpartition(":")
+    if not colon or "/" in tag:
+        return rest, None, digest if at else None
+    return name, tag, digest if at else None
+
+
+def is_same_repository(name: str, other: Reference) -> bool:
+    try:
+        return Reference.parse(name).name == other.name
+    except ValueError:
+        return False
+
+
+def spliced(text: str, splices: Iterable[Splice]) -> str:
+    pieces, position = [], 0
+    for splice in sorted(dict.fromkeys(splices), key=lambda each: (each.start, each.end)):
+        if splice.start < position:
+            raise UnsafeError("two images share one value through an alias", "Give each its own")
+        pieces += [text[position : splice.start], splice.text]
+        position = splice.end
+    return "".join([*pieces, text[position:]])
+
+
+def blanked(pattern: re.Pattern[str], text: str) -> str:
+    """Spaces in place of each match, so that offsets and lines still hold."""
+    return pattern.sub(lambda match: re.sub(r"[^\r\n]", " ", match[0]), text)

@@ -1,0 +1,156 @@
+"""References in YAML and JSON: Compose, Kubernetes, Kustomize and Helm."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+import yaml
+from yaml import MappingNode, Node, ScalarNode, SequenceNode
+
+from topstitch.deploy.split_images import SplitImage, helm_image, kustomize_image
+from topstitch.deploy.uses import Splice, UnsafeError, Use, blanked, refusal
+from topstitch.deploy.words import TEMPLATE, find_words, without_comments
+from topstitch.deploy.yaml_fields import Fields, fields_of, scalar_fields, value_span
+from topstitch.oci.reference import Reference
+
+_IMAGE_KEY = re.compile(r"(?:^|[-_.])(?i:image)(?:Name|Ref)?$|[a-z]Image$")
+_TEMPLATE = re.compile(rf"{TEMPLATE}|\{{%.*?%\}}")
+_TEMPLATE_LINE = re.compile(rf"^[ \t]*(?:(?:{_TEMPLATE.pattern})[ \t]*)++(?=\r?$)", re.MULTILINE)
+_INNER_TABS = re.compile(r"(?<=\S) *+\t[ \t]*|^[ \t]++(?=#|\r?$)", re.MULTILINE)
+_JSON_SPACE = re.compile(r"\t|^[ \t]*//.*", re.MULTILINE)
+_JSON_START = re.compile(r"[\s\ufeff]*(?://|\[|\{(?![{%]))")
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_IMAGE_LINE = re.compile(r"""[ \t-]*["']?image["']?:(.*)""")
+_PROSE_KEYS = ("description", "summary")
+# Flux watches a repository by its bare name.
+_KINDS_WITHOUT_IMAGES = ("ImageRepository", "CustomResourceDefinition")
+
+
+def yaml_uses(text: str) -> list[Use]:
+    """Raises yaml.YAMLError."""
+    masked = blanked(_JSON_SPACE if _JSON_START.match(text) else _INNER_TABS, text)
+    masked = _UNDECODED.sub("x", blanked(_TEMPLATE_LINE, masked))
+    masked = _TEMPLATE.sub(lambda match: "x" * len(match[0]), masked)
+    try:
+        documents = list(yaml.compose_all(masked, yaml.SafeLoader))
+    except yaml.MarkedYAMLError:
+        if not _TEMPLATE_LINE.search(text):
+            raise
+        # Branches and includes make a template that is YAML only once it is rendered.
+        return list(_template_uses(text))
+    uses = [use for root in documents if _deploys(root) for use in _Document(text, root).uses()]
+    for line in _TEMPLATE_LINE.finditer(text):
+        uses += find_words(line[0], line.start(), certain=False)
+    return uses
+
+
+def _template_uses(text: str) -> Iterator[Use]:
+    for line in re.finditer(r"[^\r\n]+", without_comments(text)):
+        if image := _IMAGE_LINE.match(line[0]):
+            yield from find_words(image[1], line.start() + image.start(1), certain=True)
+            continue
+        for use in find_words(line[0], line.start(), certain=False, untagged=True):
+            if use.tag or use.digest:
+                yield use
+            else:
+                reason = "its tag is in another field of a template"
+                yield replace(use, rewrite=refusal(reason))
+
+
+def _deploys(root: Node) -> bool:
+    fields = fields_of(root) if isinstance(root, MappingNode) else {}
+    is_recipe = {"base", "image"} <= set(fields)
+    return not is_recipe and not (
+        "kind" in fields and fields["kind"].value in _KINDS_WITHOUT_IMAGES
+    )
+
+
+class _Document:
+    """An alias is the very node of its anchor, so each node gathers all the roles it plays."""
+
+    def __init__(self, text: str, root: Node):
+        self._text = text
+        self._seen: set[tuple[Node, str]] = set()
+        self._keys: dict[ScalarNode, set[str]] = defaultdict(set)
+        self._owners: dict[Node, set[str]] = defaultdict(set)
+        self._split: dict[Node, tuple[SplitImage, Fields]] = {}
+        self._built: set[Node] = set()
+        shared = fields_of(root).get("global") if isinstance(root, MappingNode) else None
+        self._global_registry = (
+            scalar_fields(text, shared).get("imageRegistry")
+            if isinstance(shared, MappingNode)
+            else ""
+        )
+        self._visit(root, "")
+
+    def uses(self) -> Iterator[Use]:
+        for image, fields in self._split.values():
+            yield self._guarded(image, fields)
+        for node, keys in self._keys.items():
+            if node not in self._owners and not keys.issubset(_PROSE_KEYS):
+                yield from self._scalar_uses(node, any(map(_IMAGE_KEY.search, keys)))
+
+    def _visit(self, node: Node, key: str) -> None:
+        if (node, key) in self._seen:
+            return
+        self._seen.add((node, key))
+        if isinstance(node, ScalarNode):
+            self._keys[node].add(key)
+        elif isinstance(node, SequenceNode):
+            for item in node.value:
+                self._visit(item, key)
+        elif isinstance(node, MappingNode):
+            self._visit_mapping(node, key)
+
+    def _visit_mapping(self, node: MappingNode, key: str) -> None:
+        fields, children = scalar_fields(self._text, node), fields_of(node)
+        image = kustomize_image(fields) if key == "images" else None
+        image = image or helm_image(fields, bool(_IMAGE_KEY.search(key)), self._global_registry)
+        if image:
+            self._split[node] = (image, fields)
+            for own in image.keys:
+                self._owners[fields.nodes[own]].add(image.use.name)
+        elif "build" in children and "image" in children:
+            self._built.add(children["image"])
+        # A template's branches repeat keys, and `children` holds only the last of each.
+        written = [(name.value, child) for name, child in node.value if isinstance(name.value, str)]
+        for name, child in [*written, *children.items()]:
+            if not (image and name in image.keys):
+                self._visit(child, key if name == "<<" else name)
+
+    def _guarded(self, image: SplitImage, fields: Fields) -> Use:
+        def rewrite(new: Reference) -> list[Splice]:
+            splices = image.use.rewrite(new)
+            for key in image.keys:
+                node = fields.nodes[key]
+                changes = value_span(self._text, node) in [(s.start, s.end) for s in splices]
+                # Compose's convention for a key that only holds an anchor.
+                others = [k for k in self._keys.get(node, ()) if not k.startswith(("x-", "."))]
+                if changes and (others or len(self._owners[node]) > 1):
+                    raise UnsafeError(
+                        f"an alias shares its `{key}` with something else", "Give it its own value"
+                    )
+            return splices
+
+        return replace(image.use, rewrite=rewrite)
+
+    def _scalar_uses(self, node: ScalarNode, certain: bool) -> Iterator[Use]:
+        start, end = value_span(self._text, node)
+        written = self._text[start:end]
+        if node.style in ("|", ">"):
+            written = without_comments(written)
+        if node.style == '"' and "\\" in written and "{{" not in written:
+            plain = {use.written: use for use in find_words(written, start, certain=certain)}
+            meant = {use.written: use for use in find_words(node.value, start, certain=certain)}
+            if not set(meant) <= set(plain):
+                escaped = refusal("it is written with escapes", "Write it plainly")
+                yield from (replace(use, rewrite=escaped) for use in meant.values())
+                return
+        if not node.tag.endswith(":str") and not node.tag.startswith("!"):
+            return
+        for use in find_words(written, start, certain=certain):
+            if node in self._built:
+                built = refusal("it names what `build` makes", "Remove `build`")
+                use = replace(use, rewrite=built, certain=False)
+            yield use
