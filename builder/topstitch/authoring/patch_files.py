@@ -1,0 +1,151 @@
+"""Write a patch's files, and the entries that recipes have for it."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
+from pathlib import Path
+
+import yaml
+
+from topstitch.authoring.diffs import NewDiff
+from topstitch.authoring.transaction import Transaction
+from topstitch.authoring.yaml_text import YamlText
+from topstitch.edits.diff import Diff
+from topstitch.errors import InputError, Place
+from topstitch.recipe.patch import PATCH_FILE_NAMES, Patch
+from topstitch.recipe.recipe import Recipe
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
+
+
+def new_patch_folder(recipe: Recipe, name: str) -> Path:
+    """Beside the recipe's last patch, or in the project's `patches`."""
+    if not _NAME.fullmatch(name):
+        raise InputError(
+            f"{name!r} cannot name a patch", "Use up to 100 letters, digits and . _ - between them."
+        )
+    home = recipe.file.parent
+    if recipe.patches:
+        folder = recipe.patches[-1].path.parent
+    elif home.resolve().name == "recipes" and not (home / "patches").is_dir():
+        folder = home / "../patches"
+    else:
+        folder = home / "patches"
+    if os.path.lexists(folder / name):
+        raise InputError(
+            f"{shown(folder / name)} exists, but {recipe.file} does not use it",
+            "Choose another name, or list that patch in the recipe.",
+        )
+    return folder / name
+
+
+def shown(path: Path) -> str:
+    """Without the detour through the recipe's folder."""
+    return os.path.normpath(path)
+
+
+def entry_for(recipe: Recipe, patch: Path) -> str:
+    inside = patch.is_relative_to(recipe.file.parent)
+    return (patch.relative_to(recipe.file.parent) if inside else patch).as_posix()
+
+
+def write_new_patch(
+    changes: Transaction,
+    recipe: Recipe,
+    folder: Path,
+    diffs: Sequence[NewDiff],
+    keys: Mapping[str, object],
+) -> None:
+    """Write the folder, and list it last in the recipe."""
+    edits = [_write_diff(changes, folder, diff, None) for diff in diffs]
+    fields = {key: value for key, value in {**keys, "edits": edits}.items() if value}
+    text = yaml.safe_dump(fields, sort_keys=False, allow_unicode=True, width=1 << 20)
+    changes.write(folder / PATCH_FILE_NAMES[0], text.encode())
+    listed = YamlText.read(recipe.file)
+    listed = listed.with_inserted("patches", len(recipe.patches), entry_for(recipe, folder))
+    changes.write(recipe.file, listed.to_bytes())
+
+
+def rewrite_patch(
+    changes: Transaction, patch: Patch, at: Path, rewrite: Mapping[int, Sequence[NewDiff]]
+) -> None:
+    """Replace edits by index in the patch, or in its copy `at`. The index past the last appends."""
+    if not at.is_dir():
+        changes.write(at, _prose(patch, 0) + b"".join(diff.text for diff in rewrite[0]))
+        return
+    text = YamlText.read(definition_of(at))
+    items = text.items("edits")
+    for index in sorted(rewrite, reverse=True):
+        is_new = index == len(items)
+        old_file = None if is_new else _own_diff(at, items, index)
+        for number, diff in enumerate(rewrite[index]):
+            reused = old_file if number == 0 else None
+            item = _write_diff(changes, at, diff, reused, _prose(patch, index) if reused else b"")
+            if is_new or number:
+                text = text.with_inserted("edits", index + number, item)
+            elif item != items[index]:
+                text = text.with_item("edits", index, item)
+        if not rewrite[index] and not is_new:
+            text = text.without("edits", index)
+            if old_file:
+                changes.remove(at / old_file)
+    changes.write(text.file, text.to_bytes())
+
+
+def describe_patch(
+    changes: Transaction, patch: Patch, summary: str | None, upstream: Sequence[str]
+) -> None:
+    """Set the summary, and add the links that are not there yet."""
+    links = [link for link in dict.fromkeys(upstream) if link not in patch.upstream]
+    if summary is None and not links:
+        return
+    if not patch.path.is_dir():
+        raise InputError(
+            "a bare diff keeps its summary and links in its header",
+            "Write them there, as `Subject:` and `Bug:` lines.",
+            Place(patch.path),
+        )
+    text = YamlText.read(definition_of(patch.path))
+    text = text if summary is None else text.with_value("summary", summary)
+    for link in links:
+        text = text.with_inserted("upstream", len(text.items("upstream")), link)
+    changes.write(text.file, text.to_bytes())
+
+
+def definition_of(folder: Path) -> Path:
+    return next(folder / name for name in PATCH_FILE_NAMES if (folder / name).exists())
+
+
+def numbered(stem: str) -> Iterator[str]:
+    """Names to try until one is free."""
+    yield stem
+    yield from (f"{stem}-{number}" for number in count(2))
+
+
+def _write_diff(
+    changes: Transaction, folder: Path, diff: NewDiff, name: str | None, prose: bytes = b""
+) -> dict[str, str | Sequence[str]]:
+    free = (
+        f"{stem}.diff" for stem in numbered("changes") if not (folder / f"{stem}.diff").exists()
+    )
+    name = name or next(free)
+    changes.write(folder / name, prose + diff.text)
+    fields = {"diff": name, "root": diff.root, "exclude": list(diff.exclude)}
+    return {key: value for key, value in fields.items() if value}
+
+
+def _own_diff(folder: Path, items: Sequence[Mapping[str, str]], index: int) -> str | None:
+    """The edit's diff, unless it lies outside the patch or another edit reads it too."""
+    files = [(folder / item["diff"]).resolve() if "diff" in item else None for item in items]
+    file = files[index]
+    is_own = file and file.is_relative_to(folder.resolve()) and files.count(file) == 1
+    return items[index]["diff"] if is_own else None
+
+
+def _prose(patch: Patch, index: int) -> bytes:
+    """What stood above the old diff, without the statistics that `git format-patch` adds."""
+    edit = patch.edits[index]
+    prose = edit.parsed.prose if isinstance(edit, Diff) else ""
+    kept = re.split(r"(?m)^---\r?$|^```", prose)[0].rstrip()
+    return f"{kept}\n\n".encode(errors="surrogateescape") if kept else b""

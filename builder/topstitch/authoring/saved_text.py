@@ -1,0 +1,35 @@
+"""Tell what a person changed from what their editor changed."""
+
+import codecs
+import re
+from dataclasses import replace
+
+from topstitch.authoring.snapshot import File, Snapshot
+
+_MARKER = re.compile(rb"^(?:<{7}|>{7}) ", re.MULTILINE)
+
+
+def as_meant(saved: Snapshot, originals: Snapshot) -> dict[str, File]:
+    """With the line ends that the files had, and without a byte order mark that they lacked."""
+    return {name: _as_meant(file, originals.get(name)) for name, file in saved.items()}
+
+
+def gained_markers(file: File, original: File | None) -> int | None:
+    """The line of the first conflict marker, unless the file had such lines all along."""
+    found = _MARKER.search(file.data)
+    if not found or (original and _MARKER.search(original.data)):
+        return None
+    return file.data.count(b"\n", 0, found.start()) + 1
+
+
+def _as_meant(file: File, original: File | None) -> File:
+    if file == original or not file.is_text:
+        return file
+    old, data = original.data if original else b"", file.data
+    if not old.startswith(codecs.BOM_UTF8):
+        data = data.removeprefix(codecs.BOM_UTF8)
+    if b"\r\n" not in old:
+        data = data.replace(b"\r\n", b"\n")
+    elif old.count(b"\r\n") == old.count(b"\n"):
+        data = re.sub(rb"\r?\n", b"\r\n", data)
+    return replace(file, data=data)

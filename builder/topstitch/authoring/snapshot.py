@@ -1,0 +1,103 @@
+"""Some of an image's files, under the names that patches use for them."""
+
+import posixpath
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from topstitch.edits.outcome import Edit, Locate, Outcome
+from topstitch.edits.stack import apply_patch, apply_stack
+from topstitch.files.changes import Overlay
+from topstitch.files.view import FileView, Kind, read_file, real_path, walk
+
+LARGEST_TEXT = 4 << 20
+_SITE_FOLDERS = ("site-packages", "dist-packages")
+
+
+@dataclass(frozen=True)
+class File:
+    data: bytes
+    executable: bool = False
+
+    @property
+    def is_text(self) -> bool:
+        return b"\0" not in self.data
+
+
+# Names are absolute or start with a Python package. A file that does not exist is left out.
+Snapshot = Mapping[str, File]
+
+
+@dataclass(frozen=True)
+class LiveFiles:
+    """An image's files as its Python sees them."""
+
+    files: FileView
+    locate: Locate
+
+    def apply(self, edits: Sequence[Edit]) -> tuple[Outcome, "LiveFiles"]:
+        """One patch's outcome, and the files after it."""
+        outcome = apply_patch(edits, self.files, self.locate)
+        return outcome, self.with_changes(outcome)
+
+    def judge(self, patches: Iterable[Sequence[Edit]]) -> list[Outcome]:
+        return apply_stack(list(patches), self.files, self.locate)[0]
+
+    def with_changes(self, outcome: Outcome) -> "LiveFiles":
+        """In one overlay, so that a long stack does not slow every look-up."""
+        files = self.files
+        changed = Overlay(files.base if isinstance(files, Overlay) else files)
+        changed.merge(files.changes if isinstance(files, Overlay) else {})
+        changed.merge(outcome.changes)
+        return LiveFiles(changed, self.locate)
+
+    def after(self, patches: Iterable[Sequence[Edit]]) -> "LiveFiles":
+        return LiveFiles(apply_stack(list(patches), self.files, self.locate)[1], self.locate)
+
+    def names_in(self, outcome: Outcome) -> list[str]:
+        return sorted({self.portable_name(target.name) for target in outcome.targets})
+
+    def path_of(self, name: str) -> str | None:
+        path = name if name.startswith("/") else self.locate(name)
+        return path and real_path(self.files, path)
+
+    def snapshot(self, names: Iterable[str]) -> dict[str, File]:
+        found = {}
+        for name in names:
+            path = self.path_of(name)
+            entry = self.files.entry(path) if path else None
+            if path and entry and (data := read_file(self.files, path)) is not None:
+                found[name] = File(data, bool(entry.mode & 0o100))
+        return found
+
+    def portable_name(self, name: str) -> str:
+        """By its package where it has one: that name outlives a change of Python's version."""
+        path = self.path_of(name) or name
+        for folder in _SITE_FOLDERS:
+            relative = path.rpartition(f"/{folder}/")[2]
+            if relative != path and self.path_of(relative) == path:
+                return relative
+        return path if name.startswith("/") else name
+
+    def names_below(self, folder: str) -> Iterator[str]:
+        """Regular files that are small enough to be source, without bytecode."""
+        root = self.path_of(folder) or folder
+        for path, entry in walk(self.files, root):
+            if entry.kind is Kind.FILE and entry.size <= LARGEST_TEXT and not path.endswith(".pyc"):
+                yield posixpath.join(folder, posixpath.relpath(path, root))
+
+    def namesakes(self, name: str) -> list[str]:
+        """Files of the same package with the same last component: where it may have moved."""
+        package = name.partition("/")[0]
+        root = self.path_of(package) if package else None
+        if root is None:
+            return []
+        paths = self.files.find(posixpath.basename(name))
+        return [package + path.removeprefix(root) for path in paths if path.startswith(f"{root}/")]
+
+
+def changed_names(before: Snapshot, after: Snapshot) -> list[str]:
+    return sorted(name for name in {*before, *after} if before.get(name) != after.get(name))
+
+
+def only(snapshot: Snapshot, names: Iterable[str]) -> dict[str, File]:
+    return {name: snapshot[name] for name in names if name in snapshot}

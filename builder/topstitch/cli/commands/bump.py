@@ -1,0 +1,44 @@
+from pathlib import Path
+
+import click
+
+from topstitch.cli import output
+from topstitch.report.terminal import stderr_progress
+
+
+@click.command("bump")
+@output.recipe_argument
+@click.option("--to", metavar="REF", help="A tag or an image. By default, the newest release.")
+@click.option("--base", metavar="TAG", help="Which of the recipe's bases to move.")
+@click.option(
+    "--reproduce/--no-reproduce",
+    default=True,
+    help="Run reproducers in Docker and drop patches whose bug is gone (the default).",
+)
+@click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
+@click.option("--markdown", is_flag=True, help="Print a summary for a pull request.")
+@output.json_option
+def command(
+    recipe: Path,
+    to: str | None,
+    base: str | None,
+    reproduce: bool,
+    dry_run: bool,
+    markdown: bool,
+    as_json: bool,
+) -> int:
+    """Move to a newer base: drop the patches that it no longer needs, and rebase the others."""
+    from topstitch.report.bump import bump_json, bump_markdown, bump_text
+    from topstitch.workflows.bump import bump
+
+    if markdown and as_json:
+        raise click.UsageError("Choose one of --markdown and --json.")
+    progress = stderr_progress()
+    result = bump(recipe, to=to, base=base, reproduce=reproduce, dry_run=dry_run, progress=progress)
+    if as_json:
+        output.print_json(bump_json(result))
+    else:
+        click.echo(bump_markdown(result) if markdown else bump_text(result))
+    if result.exit_code and (as_json or markdown):
+        click.echo(bump_text(result), err=True)
+    return result.exit_code

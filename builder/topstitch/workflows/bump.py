@@ -1,0 +1,135 @@
+"""`topstitch bump`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from topstitch.authoring.patch_files import entry_for, numbered, rewrite_patch, shown
+from topstitch.authoring.transaction import Transaction, all_or_nothing
+from topstitch.authoring.work_tree import make_work_folder
+from topstitch.authoring.yaml_text import YamlText
+from topstitch.progress import SILENT, Progress
+from topstitch.recipe.lock import Lock, read_lock
+from topstitch.recipe.recipe import Recipe, StrPath, load_recipe
+from topstitch.workflows.authoring import (
+    clear_conflicts,
+    leave_for_the_user,
+    require_fine,
+    whole_plan,
+)
+from topstitch.workflows.bases import BaseReader
+from topstitch.workflows.bump_decisions import Decision, decide
+from topstitch.workflows.bump_results import BumpedBase, BumpResult
+from topstitch.workflows.bump_targets import Move, plan_moves
+from topstitch.workflows.bump_verdicts import judge_patches
+from topstitch.workflows.plan import Plan
+
+
+def bump(
+    recipe: StrPath,
+    *,
+    to: str | None = None,
+    base: str | None = None,
+    reproduce: bool = True,
+    dry_run: bool = False,
+    progress: Progress = SILENT,
+) -> BumpResult:
+    """Move a recipe's bases, by default to their newest releases, and carry its patches along.
+
+    `to` is a tag or an image, and `base` says which of several bases moves. With any conflict the
+    recipe, its lock and its patches stay as they are, and each conflict gets a work tree.
+    """
+    loaded, reader = load_recipe(recipe), BaseReader(progress)
+    lock = read_lock(loaded.lock_file)
+    moves = plan_moves(loaded, lock, to, base, reader, progress)
+    plans = [_plan_for(loaded, move, reader, progress) for move in moves]
+    judged = judge_patches(loaded, moves, plans, reproduce, reader, progress)
+    decisions = [decide(loaded, patch, judged[patch.name]) for patch in loaded.patches]
+    bases = tuple(BumpedBase(str(move.old), str(move.new)) for move in moves)
+    reports = tuple(decision.report for decision in decisions)
+    result = BumpResult(str(loaded.file), bases, reports, changed=False, dry_run=dry_run)
+    if result.exit_code:
+        if dry_run:
+            return replace(result, patches=tuple(replace(r, work_tree=None) for r in reports))
+        for conflict in filter(None, (decision.conflict for decision in decisions)):
+            leave_for_the_user(loaded, conflict)
+        return result
+
+    text, new_lock = _new_text(loaded, moves, decisions), _new_lock(lock, moves, plans)
+    is_rewritten = text != YamlText.read(loaded.file)
+    keeps_patches = all(decision.changes_nothing for decision in decisions)
+    result = replace(result, changed=is_rewritten or new_lock != lock or not keeps_patches)
+    if dry_run or not result.changed:
+        return result
+    with all_or_nothing() as changes:
+        for decision in decisions:
+            _write_patch(changes, loaded, decision, progress)
+        changes.write(loaded.file, text.to_bytes())
+        if new_lock != lock:
+            changes.write(loaded.lock_file, new_lock.to_bytes())
+        written = load_recipe(loaded.file)
+        for named in written.bases:
+            plan = whole_plan(written, named, reader, progress)
+            require_fine(plan, plan.result.patches)
+    used = {tree for all_ in judged.values() for each in all_ for tree in each.verdict.resolved_in}
+    clear_conflicts(loaded, used, progress)
+    return result
+
+
+def _plan_for(recipe: Recipe, move: Move, reader: BaseReader, progress: Progress) -> Plan:
+    """A base that stays keeps its locked wheels; for one that moves they are resolved afresh."""
+    return whole_plan(recipe, move.named if move.old == move.new else move.new, reader, progress)
+
+
+def _new_lock(lock: Lock, moves: Sequence[Move], plans: Sequence[Plan]) -> Lock:
+    current = [move.named for move in moves]
+    for move, plan in zip(moves, plans, strict=True):
+        entry = plan.locked_base.model_copy(update={"base": str(move.named)})
+        lock = lock.with_base(entry, current)
+    return lock
+
+
+def _new_text(recipe: Recipe, moves: Sequence[Move], decisions: Sequence[Decision]) -> YamlText:
+    text = YamlText.read(recipe.file)
+    for index, move in enumerate(moves):
+        if move.written != recipe.keys.base[index]:
+            text = text.with_text("base", index, move.written)
+    for index, decision in reversed(list(enumerate(decisions))):
+        if not decision.forms:
+            text = text.without("patches", index)
+        entry = recipe.keys.patches[index]
+        for number, form in enumerate(decision.forms):
+            is_copy = form.path != decision.patch.path
+            path = entry_for(recipe, form.path) if is_copy else entry.patch
+            versions = ",".join(filter(None, [entry.versions, form.versions]))
+            limited = {"patch": path, "versions": versions}
+            if number:
+                text = text.with_inserted("patches", index + number, limited)
+            elif form.versions and isinstance(text.items("patches")[index], str):
+                text = text.with_item("patches", index, limited)
+            else:
+                text = text.with_text("patches", index, path, "patch") if is_copy else text
+                if form.versions:
+                    text = text.with_text("patches", index, versions, "versions")
+    return text
+
+
+def _write_patch(
+    changes: Transaction, recipe: Recipe, decision: Decision, progress: Progress
+) -> None:
+    patch = decision.patch
+    # Copies first, since they start from the patch as it was.
+    for form in sorted(decision.forms, key=lambda form: form.path == patch.path):
+        if form.path != patch.path:
+            changes.copy(patch.path, form.path)
+        if form.rewrite:
+            rewrite_patch(changes, patch, form.path, form.rewrite)
+    holds_the_recipe = recipe.file.resolve().is_relative_to(patch.path.resolve())
+    if not (decision.forms or decision.is_shared or holds_the_recipe):
+        aside = _free_name(make_work_folder(recipe.file) / "dropped", patch.path.name)
+        progress.step(f"Moving {shown(patch.path)} to {shown(aside)}")
+        changes.move(patch.path, aside)
+
+
+def _free_name(folder: Path, name: str) -> Path:
+    return next(folder / each for each in numbered(name) if not (folder / each).exists())

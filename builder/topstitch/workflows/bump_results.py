@@ -1,0 +1,50 @@
+"""What `bump` returns."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from topstitch.errors import CheckError
+
+
+class BumpAction(StrEnum):
+    KEPT = "kept"
+    DROPPED = "dropped"
+    REBASED = "rebased"
+    LIMITED = "limited"  # By `versions`, to the bases that still need it.
+    UNUSED = "unused"  # Its `versions` leave out every base.
+    CONFLICT = "conflict"
+    WAITING = "waiting"  # For the conflict of an earlier patch in the same file.
+
+
+@dataclass(frozen=True)
+class BumpedPatch:
+    name: str
+    action: BumpAction
+    reason: str
+    notes: tuple[str, ...] = ()
+    upstream: tuple[str, ...] = ()
+    work_tree: str | None = None
+    conflicts: tuple[str, ...] = ()  # Files in the work tree.
+
+    @property
+    def is_settled(self) -> bool:
+        return self.action not in (BumpAction.CONFLICT, BumpAction.WAITING)
+
+
+@dataclass(frozen=True)
+class BumpedBase:
+    old: str  # name:tag@digest; without the digest if none was locked.
+    new: str
+
+
+@dataclass(frozen=True)
+class BumpResult:
+    recipe: str
+    bases: tuple[BumpedBase, ...]
+    patches: tuple[BumpedPatch, ...]
+    changed: bool  # Whether files changed or, in a dry run, would have.
+    dry_run: bool
+
+    @property
+    def exit_code(self) -> int:
+        return 0 if all(patch.is_settled for patch in self.patches) else CheckError.exit_code

@@ -1,0 +1,254 @@
+"""`bump`: patches are kept, dropped, rebased or left in a work tree."""
+
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.support.authoring import actions, built, captured, git, module, release, users_files
+from tests.support.images import SITE, python_layer
+from tests.support.project import topstitch
+from topstitch.authoring import transaction
+
+
+@pytest.fixture(autouse=True)
+def _patched(project):
+    release(project, "1.0", extra=module())
+    project.recipe()
+    captured(project, "fix", ("c = 0", "c = 1"))
+
+
+def conflict_tree(project, name="fix"):
+    patches = project.run("bump", expect=1).json["patches"]
+    return Path(next(patch["work_tree"] for patch in patches if patch["name"] == name))
+
+
+def test_a_patch_that_applies_is_not_rewritten(project):
+    release(project, "1.1", "import os\n" + module())
+    diff = (project.folder / "patches/fix/changes.diff").read_bytes()
+    assert actions(project.run("bump")) == {"fix": "kept"}
+    assert (project.folder / "patches/fix/changes.diff").read_bytes() == diff
+
+
+@pytest.mark.parametrize("core", [module(c=1), module(c=1, e=5)], ids=["as is", "other context"])
+def test_a_patch_that_the_base_holds_is_dropped_and_put_aside(project, core):
+    release(project, "1.1", core)
+    assert actions(project.run("bump")) == {"fix": "dropped"}
+    assert yaml.safe_load(project.file.read_text())["patches"] == []
+    assert not (project.folder / "patches/fix").exists()
+    assert (project.folder / "recipes/.topstitch/app/dropped/fix/changes.diff").exists()
+
+
+def test_stacked_patches_are_rebased_in_order_when_the_first_is_dropped(project):
+    captured(project, "second", ("c = 1", "c = 2"))
+    captured(project, "third", ("a = 0", "a = 3"))
+    release(project, "1.1", module(c=1, e=5))
+    assert actions(project.run("bump")) == {"fix": "dropped", "second": "rebased", "third": "kept"}
+    assert built(project) == module(a=3, c=2, e=5)
+
+
+def test_the_half_that_upstream_took_leaves_the_patch(project):
+    captured(project, "fix", ("a = 0", "a = 1"), file="app/extra.py")
+    release(project, "1.1", extra=module(a=1))
+    assert actions(project.run("bump")) == {"fix": "rebased"}
+    assert "extra.py" not in (project.folder / "patches/fix/changes.diff").read_text()
+    assert built(project) == module(c=1)
+
+
+def test_a_patch_follows_its_file_to_another_folder(project):
+    release(project, "1.1", False, **{"v2/__init__": "", "v2/core": module(j=5)})
+    (patch,) = project.run("bump").json["patches"]
+    assert patch["notes"] == ["app/core.py is now app/v2/core.py"]
+    assert built(project, "app/v2/core.py") == module(c=1, j=5)
+
+
+def test_a_bare_diff_keeps_its_header(project):
+    diff = (project.folder / "patches/fix/changes.diff").read_text()
+    header = "Subject: [PATCH] Set c\nBug: https://x.test/1\n"
+    bare = project.write("patches/bare.patch", f"{header}---\n core.py | 2 +-\n\n{diff}")
+    project.recipe("../patches/bare.patch")
+    release(project, "1.1", module(e=5))
+    project.run("bump")
+    assert bare.read_text().startswith(f"{header}\ndiff --git")
+    assert built(project) == module(c=1, e=5)
+
+
+def test_a_true_conflict_changes_nothing_until_it_is_resolved(project):
+    captured(project, "later", ("c = 1", "c = 1  # ours"))
+    captured(project, "taken", ("a = 0", "a = 1"), file="app/extra.py")
+    release(project, "1.1", module(c=9), extra=module(a=1))
+    before = users_files(project)
+
+    run = project.run("bump", expect=1)
+
+    assert actions(run) == {"fix": "conflict", "later": "waiting", "taken": "dropped"}
+    assert users_files(project) == before
+    tree = Path(run.json["patches"][0]["work_tree"])
+    assert f"correct {tree}/app/core.py" in run.stderr
+    assert "UU app/core.py" in git(tree, "status", "--short")
+    assert "<<<<<<< HEAD\nc = 9\n" in (tree / "app/core.py").read_text()
+    git(tree, "add", "-A")
+    assert conflict_tree(project) == tree, "markers are no resolution"
+    (tree / "app/core.py").write_text(module(c=10))
+    git(tree, "commit", "--all", "--no-edit")
+
+    second = conflict_tree(project, "later")
+    (second / "app/core.py").write_text(module(c="10  # ours"))
+    git(second, "add", "-A")
+    run = project.run("bump")
+
+    assert actions(run) == {"fix": "rebased", "later": "rebased", "taken": "dropped"}
+    assert built(project) == module(c="10  # ours")
+    assert not tree.parent.exists()
+
+
+def test_an_aborted_merge_starts_again_and_taking_the_base_drops_the_patch(project):
+    release(project, "1.1", module(c=9))
+    tree = conflict_tree(project)
+    git(tree, "merge", "--abort")
+    assert "<<<<<<<" in (conflict_tree(project) / "app/core.py").read_text()
+    git(tree, "checkout", "--ours", "app/core.py")
+    git(tree, "add", "-A")
+    assert actions(project.run("bump")) == {"fix": "dropped"}
+
+
+def test_a_resolution_for_another_base_is_neither_used_nor_deleted(project):
+    release(project, "1.1", module(c=9))
+    tree = conflict_tree(project)
+    (tree / "app/core.py").write_text(module(c=10))
+    git(tree, "add", "-A")
+    release(project, "1.2", module(c=8))
+    untouched = conflict_tree(project)
+    release(project, "1.3", module(j=1))
+
+    assert "were not used" in project.run("bump").stderr
+    assert (tree.exists(), untouched.exists()) == (True, False)
+
+
+def test_a_deleted_file_is_a_conflict(project):
+    release(project, "1.1", False)
+    tree = conflict_tree(project)
+    assert "DU app/core.py" in git(tree, "status", "--short")
+    git(tree, "rm", "--quiet", "app/core.py")
+    assert actions(project.run("bump")) == {"fix": "dropped"}
+
+
+def test_a_resolution_that_breaks_the_syntax_is_refused(project):
+    release(project, "1.1", module(c=9))
+    tree = conflict_tree(project)
+    (tree / "app/core.py").write_text(module(c="("))
+    git(tree, "add", "-A")
+    assert "after the merge, app/core.py" in project.run("bump", expect=1).stderr
+    assert (tree / "app/core.py").read_text() == module(c="(")
+
+
+def test_an_edit_that_states_an_intent_is_never_merged_silently(project):
+    calls = "def f():\n    log(1)\n    x = 1\n    y = 2\n    z = 3\n"
+    release(project, "1.0", calls)
+    project.recipe(project.patch("quiet", {"file": "app/core.py", "remove_call": "log"}))
+    release(project, "1.1", calls + "    log(2)\n")
+
+    tree = conflict_tree(project, "quiet")
+
+    assert conflict_tree(project, "quiet") == tree
+    merged = (tree / "app/core.py").read_text()
+    (tree / "app/core.py").write_text(merged.replace("    log(2)\n", ""))
+    git(tree, "add", "-A")
+    project.run("bump")
+    assert built(project) == calls.replace("    log(1)\n", "")
+
+
+@pytest.mark.parametrize("other", ["recipes/other.yaml", "teams/b/other.yaml"])
+@pytest.mark.parametrize(
+    ("core", "listed"), [(module(c=1), []), (module(e=5), ["../patches/fix-1.1"])]
+)
+def test_a_shared_patch_is_left_as_it_is(project, other, core, listed):
+    up = "../" * other.count("/")
+    keys = {"base": f"oci:{up}base:1.0", "image": "oci:out", "patches": f"{up}patches/fix/"}
+    other = project.write(other, keys)
+    release(project, "1.1", core)
+
+    assert "other.yaml" in project.run("bump").json["patches"][0]["notes"][0]
+
+    assert yaml.safe_load(project.file.read_text())["patches"] == listed
+    assert topstitch("check", other, "--json").states == {"fix": "applied"}
+    assert "c = 1" in built(project)
+
+
+def test_a_broken_recipe_and_another_repository_count_as_users(project):
+    release(project, "1.1", module(c=1))
+    broken = project.write("recipes/broken.yaml", "patches: [../patches/fix\n")
+    assert "broken.yaml" in str(project.run("bump", "--dry-run").json)
+    broken.unlink()
+    git(project.folder / "patches", "init")
+    project.run("bump")
+    assert (project.folder / "patches/fix/patch.yaml").exists()
+
+
+@pytest.mark.parametrize(("core", "code"), [(module(c=1), 0), (module(e=5), 0), (module(c=9), 1)])
+def test_a_dry_run_writes_nothing(project, core, code):
+    release(project, "1.1", core)
+    before = users_files(project)
+    planned = project.run("bump", "--dry-run", expect=code)
+    assert users_files(project) == before
+    assert not (project.folder / "recipes/.topstitch/app/conflicts").exists()
+    assert actions(planned) == actions(project.run("bump", expect=code))
+
+
+@pytest.mark.parametrize("fault", [OSError(28, "No space left on device"), KeyboardInterrupt()])
+@pytest.mark.parametrize("failing", ["app.yaml", "app.lock"])
+def test_a_failed_write_puts_everything_back(project, monkeypatch, failing, fault):
+    captured(project, "taken", ("a = 0", "a = 1"), file="app/extra.py")
+    release(project, "1.1", module(e=5), extra=module(a=1))
+    before, write = users_files(project), transaction.write_atomically
+
+    def failing_write(path, chunks):
+        if path.name == failing:
+            raise fault
+        write(path, chunks)
+
+    monkeypatch.setattr(transaction, "write_atomically", failing_write)
+    assert project.run("bump", expect=None).code in (3, 130)
+    assert users_files(project) == before
+
+
+def test_the_summary_is_markdown_in_which_text_stays_text(project):
+    keys = {"upstream": ["https://x.test/1", "a | <b>"], "edits": {"diff": "changes.diff"}}
+    project.write("patches/fix/patch.yaml", keys)
+    new = release(project, "1.1", module(e=5))["digest"]
+
+    summary = topstitch("bump", project.file, "--markdown").stdout
+
+    assert f"to `oci:../base:1.1@{new}`" in summary
+    assert r"| fix | rebased | by a three-way merge | <https://x.test/1> a \| \<b\> |" in summary
+
+
+def with_reproducer(project, core):
+    """The patch applies to `core` too, so only running the reproducer can tell."""
+    release(project, "1.1", core, below=[python_layer()])
+    reproducer = {"run": "python3 -c 'import app.core as m; assert m.c'", "fails_with": "Assert"}
+    project.patch("fix", {"diff": "changes.diff"}, reproducer=reproducer)
+
+
+@pytest.mark.parametrize(
+    ("ending", "action", "said"),
+    [
+        ("c = 2\n", "dropped", "reproducer passes"),
+        ("", "kept", "still shows"),
+        ("import absent\n", "kept", "fails in another way"),
+    ],
+)
+def test_only_a_passing_reproducer_proves_a_patch_obsolete(project, docker, ending, action, said):
+    with_reproducer(project, module() + ending)
+    assert actions(project.run("bump", "--no-reproduce", "--dry-run")) == {"fix": "kept"}
+    run = project.run("bump")
+    assert actions(run) == {"fix": action}
+    assert said in run.stdout
+
+
+def test_without_docker_a_patch_with_a_reproducer_stays(project, no_docker):
+    with_reproducer(project, module() + "c = 2\n")
+    run = project.run("bump")
+    assert actions(run) == {"fix": "kept"}
+    assert "was not run" in run.json["patches"][0]["notes"][0]
+    assert b"c = 1" in project.built_files().read(f"{SITE}/app/core.py")
