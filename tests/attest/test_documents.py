@@ -147,6 +147,25 @@ def test_a_layout_holds_them_and_stays_one_image_to_other_tools(project, registr
     assert topstitch("inspect", f"oci:{out}", "--json").json["tested"] is False
 
 
+def test_those_of_a_layout_can_follow_the_image_into_a_registry(project, registry, name):
+    write_recipe(project)
+    digest = project.run("publish", "--untested").result["digest"]
+    out, copy = project.folder / "out", f"{registry.host}/{name}/copy"
+
+    for source in (f"{out}@{digest}", f"{out}/attestations@{digest}"):
+        run(
+            "oras",
+            "copy",
+            "--recursive",
+            "--from-oci-layout",
+            "--to-plain-http",
+            source,
+            f"{copy}:1",
+        )
+
+    assert documents(copy, digest) == documents(out / "attestations", digest)
+
+
 def test_a_checkout_in_another_folder_adds_none(project, registry, name, tmp_path):
     image = write_recipe(project, registry, name)
     digest = project.run("publish", "--untested").result["digest"]

@@ -192,3 +192,30 @@ def test_settings_that_cannot_work_are_refused(project, settings, message):
     refused = project.run("publish", "--untested", expect=2)
     assert message in refused.stderr
     assert "pasted" not in refused.stdout + refused.stderr
+
+
+@pytest.mark.parametrize(
+    ("signer", "argument"),
+    [
+        ({"identity": "ci@example.com"}, "--certificate-identity=ci@example.com"),
+        ({"identity_regex": "a|b"}, "--certificate-identity-regexp=^(?:a|b)$"),
+    ],
+)
+def test_a_keyless_signer_is_named_in_full(project, registry, name, monkeypatch, signer, argument):
+    """With a stand-in for cosign, since keyless verification needs Sigstore's services."""
+    stand_in = project.write(
+        "bin/cosign", '#!/bin/sh\nprintf "%s\\n" "$@" > "$0.arguments"\nexit 10'
+    )
+    stand_in.chmod(0o755)
+    write_recipe(project, registry, name, verify_base={"issuer": "https://example.com", **signer})
+    monkeypatch.setenv("PATH", str(stand_in.parent))
+
+    project.run("publish", "--untested", expect=1)
+
+    assert stand_in.with_suffix(".arguments").read_text().splitlines() == [
+        "verify",
+        "--certificate-oidc-issuer=https://example.com",
+        argument,
+        "--",
+        f"{registry.host}/{name}/base@{project.base.tags()['1.0']['digest']}",
+    ]

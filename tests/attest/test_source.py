@@ -67,6 +67,8 @@ def test_a_repository_that_git_cannot_read_is_a_warning(project):
         ("https://TOKEN@example.com/a/b", "https://example.com/a/b"),
         ("https://me:p@ss/w#rd@example.com:8443/a", "https://example.com:8443/a"),
         ("https://example.com/a/b?private=TOKEN", "https://example.com/a/b"),
+        ("https://example.com/a/b?private=TO@KEN", "https://example.com/a/b"),
+        ("https://me:TO?KEN@example.com/a/b", None),
         ("ssh://git@example.com:22/a/b", "ssh://example.com:22/a/b"),
         ("git@example.com:a/b.git", "ssh://example.com/a/b.git"),
         ("/home/me/repository", None),
@@ -85,6 +87,8 @@ def test_a_remote_keeps_only_its_host_and_path(remote, public):
     [
         ("https://example.com/show_bug.cgi?id=1#c2", "https://example.com/show_bug.cgi?id=1#c2"),
         ("https://example.com/@me/post?author=me", "https://example.com/@me/post?author=me"),
+        ("https://example.com:8443/@me", "https://example.com:8443/@me"),
+        ("https://me:p/ss@example.com/1", "https://example.com/1"),
         ("https://me:p@ss@example.com/1", "https://example.com/1"),
         (
             "https://example.com/1?access_token=X&id=2&X-Amz-Signature=Y",

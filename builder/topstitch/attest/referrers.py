@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from topstitch.attest.attestation import Attestation, Kind
 from topstitch.attest.layout_referrers import LayoutReferrers
 from topstitch.errors import NotFoundError, OutsideError
-from topstitch.oci.digest import hex_of
+from topstitch.oci.digest import DIGEST, hex_of
 from topstitch.oci.image import Blob
 from topstitch.oci.manifest import (
     LARGEST_DOCUMENT,
@@ -45,7 +45,8 @@ class Referrers:
         """Newest first. What other tools attached is left out."""
         found = []
         for entry in self._store.referrers(self._subject.digest):
-            digest = Descriptor.from_json(entry).digest
+            if not DIGEST.fullmatch(digest := str(entry.get("digest"))):
+                continue
             notes = entry.get("annotations") or self._annotations(digest)
             if notes.get(_KIND) in list(Kind):
                 marks = (str(notes.get(name, "")) for name in (_FINGERPRINT, _CREATED))

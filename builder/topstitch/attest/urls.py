@@ -3,13 +3,15 @@
 import re
 from urllib.parse import quote
 
-# Up to the last @, since a password that was typed as it is may hold one too.
-_USER = re.compile(r"(?<=://)[^/\s]*@")
+# A password that was typed as it is may hold / and @; a port is told from one by its digits.
+_USER = re.compile(r"(?<=://)(?:[^/\s:@\[]*:(?!\d+/)\S*|[^/\s]*)@")
 _SECRET_PARAMETER = re.compile(
     r"(?<=[?&])[^=&#\s]*(?:token|key|secret|sig|pass|auth(?!or=)|credential|jwt)[^=&#\s]*=[^&#\s]*&?",
     re.IGNORECASE,
 )
-_REMOTE = re.compile(r"(https?|ssh|git)://(?:.*@)?([^?#@]+)(?:[?#].*)?", re.IGNORECASE)
+_REMOTE = re.compile(
+    r"(https?|ssh|git)://(?:[^?]*@)?([\w.-]+(?::\d+)?/[^?#@]*)(?:[?#].*)?", re.IGNORECASE
+)
 _SCP_REMOTE = re.compile(r"(?:.*@)?([\w.-]{2,}):(?![/:]/|:)/?([^?#@]+)")
 
 
