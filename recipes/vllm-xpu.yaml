@@ -8,6 +8,41 @@ image: registry.example.com/serving/vllm-xpu # Change this to your own repositor
 patches:
   - ../patches/sym-int4-traced-logging
 
+# The model is an example; put yours in both profiles.
+profiles:
+  eager: &xpu
+    args: >-
+      Qwen/Qwen3-8B --quantization sym_int4 --dtype float16 --max-model-len 32768
+      --enable-auto-tool-choice --tool-call-parser hermes --reasoning-parser qwen3 --enforce-eager
+    env: {VLLM_XPU_ENABLE_XPU_GRAPH: 0}
+    devices: [/dev/dri]
+    mounts: ["huggingface:/root/.cache/huggingface"]
+    shm: 16g
+    ready_timeout: 900 # Graph mode is reported to answer /health after three to four minutes.
+  graph:
+    <<: *xpu
+    args: >-
+      Qwen/Qwen3-8B --quantization sym_int4 --dtype float16 --max-model-len 32768
+      --enable-auto-tool-choice --tool-call-parser hermes --reasoning-parser qwen3
+    env: {VLLM_XPU_ENABLE_XPU_GRAPH: 1}
+
 smoke:
   - name: imports
-    run: python3 -c "import vllm"
+    run: cd / && python3 -c "import vllm" # The image's working folder holds a source tree.
+  - name: serves eagerly
+    serve: eager
+    checks: [completion, stream, tool_call]
+  - name: serves in graph mode
+    serve: graph
+    checks:
+      - completion
+      - stream
+      - tool_call: {choice: auto}
+      - reasoning
+      - needle: {tokens: [29000]} # Add 101000 for a model whose context allows it.
+      - degeneration: {prompts: 450, concurrency: 8}
+
+# For `topstitch compare recipes/vllm-xpu.yaml --baseline eager --candidate graph`.
+thresholds:
+  min_change_percent: 0
+  max_fault_rate: 0

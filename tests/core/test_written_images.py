@@ -203,7 +203,10 @@ def test_digest_of_a_known_input_never_changes(project):
     project.base.image([layer(FILES, "plain")])
     project.recipe(project.patch("fast", EDIT))
     result = project.run("publish", "--untested").result
-    assert (result["tags"], result["digest"]) == (["1.0-ff6a405d89c2"], "")
+    assert (result["tags"], result["digest"]) == (
+        ["1.0-ff6a405d89c2"],
+        "sha256:72026ac94a5b1c883fbca806dd74f877069ee884d91b8b2edd9998ede2c4d0bb",
+    )
 
 
 def test_image_that_is_already_patched_keeps_its_patches(project):

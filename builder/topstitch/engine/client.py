@@ -36,7 +36,8 @@ def docker_errors(action: str) -> Iterator[None]:
 class Engine:
     def __init__(self, connect_seconds: int = 15) -> None:
         try:
-            self.api = docker.from_env(timeout=connect_seconds).api
+            # The `ssh` program, so that ~/.ssh/config applies as it does for the docker command.
+            self.api = docker.from_env(timeout=connect_seconds, use_ssh_client=True).api
         except (docker.errors.DockerException, requests.RequestException, OSError) as error:
             raise NoDockerError(
                 "Docker is not reachable", "Start it, or point DOCKER_HOST at a daemon."

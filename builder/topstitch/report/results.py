@@ -18,7 +18,8 @@ def result_text(result: Result) -> str:
         lines.append(f"  {patch.state:<10}{patch.name}{' (obsolete)' if patch.obsolete else ''}")
         lines += [indent(note, _DETAIL) for note in patch.notes]
     for test in result.tests:
-        lines.append(f"  {test.outcome:<10}{test.name}{f': {test.reason}' if test.reason else ''}")
+        reason = f": {indent(test.reason, _DETAIL).lstrip()}" if test.reason else ""
+        lines.append(f"  {test.outcome:<10}{test.name}{reason}")
         if test.outcome is TestOutcome.FAILED and test.log_tail:
             lines.append(indent(test.log_tail, f"{_DETAIL}| ", lambda line: True))
     if result.digest and not result.has_failure:

@@ -1,5 +1,6 @@
 """Turn a plan into images. Only what shapes the image goes in: no clock, host or Git state."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from topstitch.attest.urls import without_credentials
@@ -17,6 +18,7 @@ from topstitch.oci.digest import digest_of, short
 from topstitch.oci.image import Image, ImageSet
 from topstitch.oci.manifest import to_json
 from topstitch.oci.reference import ArchiveReference, ImageReference, LayoutReference, check_tag
+from topstitch.recipe.recipe import Recipe
 from topstitch.recipe.templates import render, template_names
 from topstitch.workflows.patching import Patched
 from topstitch.workflows.plan import Plan
@@ -57,22 +59,19 @@ def file_time(image: Image) -> int:
     return image.config.created + 1
 
 
+def config_changes(recipe: Recipe, new_labels: Mapping[str, str]) -> ConfigChanges:
+    keys = recipe.keys.config
+    return ConfigChanges(keys.env, new_labels, keys.entrypoint, keys.cmd, keys.user, keys.workdir)
+
+
 def _patched_image(plan: Plan, patched: Patched, origin: dict[str, str]) -> Image:
     image = patched.ground.image
     if patched.files.changes:
         names = ", ".join(patch.name for patch in plan.patches)
         layer = write_layer(patched.files, file_time(image))
         image = with_layer(image, layer, f"topstitch: {names}")
-    config = plan.recipe.keys.config
-    changes = ConfigChanges(
-        env=config.env,
-        labels={**origin, **labels.patch_labels(_patch_labels(plan, patched))},
-        entrypoint=config.entrypoint,
-        cmd=config.cmd,
-        user=config.user,
-        workdir=config.workdir,
-    )
-    return with_annotations(with_config(image, changes), origin)
+    described = {**origin, **labels.patch_labels(_patch_labels(plan, patched))}
+    return with_annotations(with_config(image, config_changes(plan.recipe, described)), origin)
 
 
 def _patch_labels(plan: Plan, patched: Patched) -> list[labels.PatchLabel]:

@@ -1,8 +1,9 @@
 """The steps that every command starts with: base, files, edits."""
 
 from dataclasses import dataclass
+from typing import Self
 
-from topstitch.errors import InputError, Place
+from topstitch.errors import CheckError, InputError, Place, Problem
 from topstitch.oci.reference import ImageReference
 from topstitch.progress import Progress
 from topstitch.recipe.lock import LockedBase, read_lock
@@ -30,6 +31,17 @@ class Plan:
     def result(self) -> Result:
         patches = patch_results(self.patches, self.platforms)
         return Result(str(self.recipe.file), str(self.base.reference), patches=patches)
+
+    def applying(self) -> Self:
+        """This plan, or an error that names each patch which does not apply."""
+        problems = [
+            Problem("\n".join([f"{patch.name}: {patch.state}", *patch.notes]))
+            for patch in self.result.patches
+            if not patch.state.is_fine
+        ]
+        if problems:
+            raise CheckError.of(problems)
+        return self
 
     @property
     def locked_base(self) -> LockedBase:
