@@ -98,26 +98,28 @@ class Tracker:
             return replace(status, note=error.problems[0].message)
 
     def _ask_github(self, status: UpstreamStatus, link: Link) -> UpstreamStatus:
-        """GitHub's site takes /issues/N and /pull/N for either kind, and so does this."""
-        answer = self._github.get(link, f"issues/{link.id}")
-        issue = answer.body
-        if issue.get("state") not in ("open", "closed"):
+        is_pull = link.kind is LinkKind.PULL
+        answer = self._github.get(link, f"{'pulls' if is_pull else 'issues'}/{link.id}")
+        found = answer.body
+        if "pull_request" in found and not is_pull:  # /issues/N and #N can name either kind.
+            return self._ask_github(status, replace(link, kind=LinkKind.PULL))
+        if found.get("state") not in ("open", "closed"):
             raise OutsideError("the answer is not GitHub's; check GITHUB_API_URL")
-        moved_to = _text(issue, "html_url") if answer.moved else None
-        status = replace(status, title=_text(issue, "title"), moved_to=moved_to)
-        is_pull = "pull_request" in issue
-        if issue["state"] == "open":
+        moved_to = _text(found, "html_url") if answer.moved else None
+        status = replace(status, title=_text(found, "title"), moved_to=moved_to)
+        if found["state"] == "open":
             state = UpstreamState.OPEN
         elif is_pull:
-            return self._closed_pull(status, link)
+            return self._closed_pull(status, link, found)
         else:
-            state = _CLOSED_AS.get(_text(issue, "state_reason") or "", UpstreamState.CLOSED)
+            state = _CLOSED_AS.get(_text(found, "state_reason") or "", UpstreamState.CLOSED)
         if answer.moved and not is_pull:
             return replace(status, state=UpstreamState.MOVED, note=f"{state} there")
         return replace(status, state=state)
 
-    def _closed_pull(self, status: UpstreamStatus, link: Link) -> UpstreamStatus:
-        pull = self._github.get(link, f"pulls/{link.id}").body
+    def _closed_pull(
+        self, status: UpstreamStatus, link: Link, pull: dict[str, Any]
+    ) -> UpstreamStatus:
         # Until it is merged, merge_commit_sha names a trial merge.
         if not (pull.get("merged") or pull.get("merged_at")):
             return replace(status, state=UpstreamState.CLOSED_UNMERGED)

@@ -21,7 +21,9 @@ def unused_patches(recipes: Sequence[Recipe], progress: Progress) -> tuple[str, 
         try:
             used.update(_named_in(file, "patches", "patch"))
         except InputError:
-            progress.warn(f"cannot read {os.path.relpath(file)}; its patches may seem unused")
+            # Helm templates and other YAML lie beside recipes too.
+            if not os.access(file, os.R_OK) or b"patches" in file.read_bytes():
+                progress.warn(f"cannot read {os.path.relpath(file)}; its patches may seem unused")
     for file in [path / name for path in used for name in PATCH_FILE_NAMES]:
         with suppress(InputError):
             used.update(_named_in(file, "edits", "diff") if file.is_file() else ())
