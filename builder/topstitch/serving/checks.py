@@ -21,7 +21,7 @@ from topstitch.serving.needle import check_needle
 from topstitch.serving.prompts import prompts_for
 from topstitch.serving.significance import fault_rate_bound
 
-_WEATHER_QUESTION = "What is the weather in Paris?"
+_WEATHER_QUESTION = "Get the weather in Paris."
 _WEATHER_TOOL = {
     "type": "function",
     "function": {

@@ -27,5 +27,8 @@ class TestResult:
 
     @property
     def log_tail(self) -> str:
-        lines = self.log.rstrip().splitlines()[-_TAIL_LINES:]
-        return "\n".join(line[:_LONGEST_LINE] for line in lines)
+        return log_tail(self.log)
+
+
+def log_tail(log: str) -> str:
+    return "\n".join(line[:_LONGEST_LINE] for line in log.rstrip().splitlines()[-_TAIL_LINES:])

@@ -1,0 +1,7 @@
+.PHONY: benchmark-serving benchmark-load-generator
+
+benchmark-serving: tools
+	$(BIN)/python -m benchmarks.serving_vllm $(STAGES)
+
+benchmark-load-generator: .venv/.installed
+	$(BIN)/python -m benchmarks.serving_ceiling

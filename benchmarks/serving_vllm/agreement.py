@@ -1,0 +1,77 @@
+"""Topstitch's throughput beside `vllm bench serve`'s, on one server and one workload."""
+
+import json
+import os
+import subprocess
+from statistics import mean
+
+from benchmarks.serving_vllm.base import VLLM
+from benchmarks.serving_vllm.environment import QUIET, vllm_environment
+from tests.support.small_model import model_folder
+from topstitch.recipe.recipe import load_recipe
+from topstitch.report.terminal import stderr_progress
+from topstitch.serving.workload import Workload
+from topstitch.smoke.servers import server_of
+from topstitch.workflows.measuring import RecipeImages
+from topstitch.workflows.sweep import sweep
+
+_STREAMS = 4
+_WORKLOAD = Workload(
+    concurrency=[_STREAMS], requests=16, input_tokens=32, output_tokens=32, repeats=1
+)
+_ROUNDS = 3
+_TOLERANCE = 0.10
+
+
+def agrees_with_vllm_bench(recipe_file):
+    recipe = load_recipe(recipe_file)
+    image = RecipeImages(recipe, stderr_progress()).patched
+    rounds = []
+    with server_of(image.subject, recipe.keys.profiles["cpu"], recipe_file.parent) as server:
+        endpoint, _ = server.start(600)
+        _ours(endpoint.url)  # The first batch of each shape is slow, whoever sends it.
+        # In turns, so that a drift in the machine's speed falls on both.
+        for _ in range(_ROUNDS):
+            rounds.append((_ours(endpoint.url), _theirs(endpoint.url, recipe_file.parent)))
+            print("Topstitch {:.1f} tokens/s, vllm bench {:.1f}".format(*rounds[-1]), flush=True)
+    ours, theirs = map(mean, zip(*rounds, strict=True))
+    print(f"Means: {ours:.1f} and {theirs:.1f} tokens/s, a difference of {ours / theirs - 1:+.1%}")
+    return abs(ours / theirs - 1) <= _TOLERANCE
+
+
+def _ours(url):
+    swept = sweep(endpoints=[url], workload=_WORKLOAD)
+    assert not swept.problems, swept.problems
+    return swept.recommended.point.figures.output_tokens_per_s
+
+
+def _theirs(url, folder):
+    requests = _WORKLOAD.requests_to_send(_WORKLOAD.requests)
+    prompts, result = folder / "prompts.jsonl", folder / "result.json"
+    lines = (json.dumps({"prompt": request["messages"][0]["content"]}) for request in requests)
+    prompts.write_text("\n".join(lines))
+    extras = {key: requests[0][key] for key in ("min_tokens", "chat_template_kwargs")}
+    options = {
+        "backend": "openai-chat",
+        "base-url": url,
+        "endpoint": "/v1/chat/completions",
+        "model": "smol",
+        "tokenizer": model_folder(),
+        "dataset-name": "custom",
+        "dataset-path": prompts,
+        "custom-output-len": _WORKLOAD.output_tokens,
+        "num-prompts": len(requests),
+        "max-concurrency": _STREAMS,
+        "temperature": 0,
+        "extra-body": json.dumps(extras),
+        "result-filename": result,
+    }
+    command = [
+        *(vllm_environment() / "bin/python", *VLLM[1:], "bench", "serve"),
+        *("--skip-chat-template", "--ignore-eos", "--disable-tqdm", "--save-result"),
+        *(f"--{name}={value}" for name, value in options.items()),
+    ]
+    subprocess.run(command, env=os.environ | QUIET, stdout=subprocess.DEVNULL, check=True)
+    measured = json.loads(result.read_text())
+    assert measured["total_output_tokens"] == len(requests) * _WORKLOAD.output_tokens, measured
+    return measured["output_throughput"]

@@ -1,0 +1,60 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from topstitch.cli import output
+from topstitch.cli.load_options import listed, load_options, print_measured, report_folder
+from topstitch.report.terminal import stderr_progress
+
+
+@click.command("compare")
+@click.argument("recipe", type=output.PATH, required=False)
+@click.option("--baseline", metavar="SIDE", help="By default, the base under the same profile.")
+@click.option("--candidate", metavar="SIDE", help="By default, the recipe's only profile.")
+@click.option(
+    "--checks",
+    multiple=True,
+    metavar="NAME,...",
+    help="By default the recipe's, or completion, stream and degeneration.",
+)
+@click.option("--prompts", type=int, metavar="N", help="For the degeneration check.")
+@click.option("--prompts-file", type=output.PATH, metavar="FILE", help="Your own, as JSON Lines.")
+@load_options
+def command(
+    recipe: Path | None,
+    baseline: str | None,
+    candidate: str | None,
+    checks: tuple[str, ...],
+    prompts: int | None,
+    prompts_file: Path | None,
+    model: str | None,
+    model_revision: str | None,
+    timeout: float,
+    folder: Path | None,
+    as_json: bool,
+    **workload: Any,
+) -> int:
+    """Compare two servers' answers, speed and costs.
+
+    A SIDE is a URL, a profile of the recipe's patched image, or base:PROFILE for its base.
+    A key for URLs is read from TOPSTITCH_API_KEY.
+    """
+    from topstitch.serving.workload import Workload
+    from topstitch.workflows.compare import compare
+
+    folder = report_folder(folder, "compare")
+    comparison = compare(
+        recipe,
+        baseline=baseline,
+        candidate=candidate,
+        checks=listed(",".join(checks)) or None,
+        prompts=prompts,
+        prompts_file=prompts_file,
+        workload=Workload(**workload),
+        model=model,
+        model_revision=model_revision,
+        timeout=timeout,
+        progress=stderr_progress(),
+    )
+    return print_measured(comparison, folder, as_json)

@@ -1,0 +1,52 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from topstitch.cli import output
+from topstitch.cli.load_options import SECONDS, load_options, print_measured, report_folder
+from topstitch.report.terminal import stderr_progress
+
+
+@click.command("sweep")
+@click.argument("recipe", type=output.PATH, required=False)
+@click.option("--endpoint", "endpoints", multiple=True, metavar="URL", help="Repeat for replicas.")
+@click.option("--profile", "profiles", multiple=True, metavar="NAME", help="By default, all.")
+@click.option("--max-latency-p95", type=SECONDS, metavar="SECONDS", help="A latency target.")
+@click.option("--max-ttft-p95", type=SECONDS, metavar="SECONDS", help="A first-token target.")
+@load_options
+def command(
+    recipe: Path | None,
+    endpoints: tuple[str, ...],
+    profiles: tuple[str, ...],
+    max_latency_p95: float | None,
+    max_ttft_p95: float | None,
+    model: str | None,
+    model_revision: str | None,
+    timeout: float,
+    folder: Path | None,
+    as_json: bool,
+    **workload: Any,
+) -> int:
+    """Measure throughput against load, and find the point to run at.
+
+    Give it servers that are up, or a recipe, whose profiles and their grids it starts in turn.
+    A key for the endpoints is read from TOPSTITCH_API_KEY.
+    """
+    from topstitch.serving.workload import Workload
+    from topstitch.workflows.sweep import sweep
+
+    folder = report_folder(folder, "sweep")
+    swept = sweep(
+        recipe,
+        endpoints=endpoints,
+        profiles=profiles,
+        workload=Workload(**workload),
+        max_latency_p95=max_latency_p95,
+        max_ttft_p95=max_ttft_p95,
+        model=model,
+        model_revision=model_revision,
+        timeout=timeout,
+        progress=stderr_progress(),
+    )
+    return print_measured(swept, folder, as_json)

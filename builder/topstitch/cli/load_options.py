@@ -1,0 +1,100 @@
+"""Options and printing that `compare` and `sweep` share."""
+
+import os
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from topstitch.cli import output
+from topstitch.errors import InputError, Place
+
+if TYPE_CHECKING:
+    from topstitch.report.serving.files import Measured
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+SECONDS = click.FloatRange(min=0, min_open=True, max=1e6)
+
+
+def listed(text: str) -> list[str]:
+    return re.findall(r"[^,\s]+", text)
+
+
+def _loads(context: click.Context, option: click.Parameter, text: str) -> list[int]:
+    if not all(re.fullmatch(r"[1-9]\d{0,8}", word) for word in listed(text)):
+        raise click.BadParameter("write whole numbers from 1, like 1,2,4,1000")
+    return [int(word) for word in listed(text)]
+
+
+def _count(name: str, default: int, text: str) -> Callable[[F], F]:
+    return click.option(name, default=default, metavar="N", show_default=True, help=text)
+
+
+def load_options(command: F) -> F:
+    """Those that no parameter of the command names are the arguments of a `Workload`."""
+    options = [
+        click.option("--model", metavar="NAME", help="By default, the first that is served."),
+        click.option("--model-revision", metavar="REV", help="Recorded with the samples."),
+        click.option(
+            "--concurrency",
+            default="1,2,4,8",
+            callback=_loads,
+            metavar="N,...",
+            show_default=True,
+            help="Streams at once, for each endpoint.",
+        ),
+        click.option(
+            "--requests",
+            type=int,
+            metavar="N",
+            help="For each endpoint, point and repeat.  [default: 4 for each stream]",
+        ),
+        _count("--input-tokens", 128, "Rough length of each prompt."),
+        _count("--output-tokens", 128, "Forced length of each answer."),
+        _count("--repeats", 3, "Runs at each concurrency."),
+        click.option(
+            "--timeout", type=SECONDS, default=600, metavar="SECONDS", help="For each request."
+        ),
+        click.option(
+            "--output",
+            "folder",
+            type=output.PATH,
+            metavar="DIR",
+            help="For samples and reports.  [default: a new folder in topstitch-reports]",
+        ),
+        output.json_option,
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def report_folder(chosen: Path | None, command: str) -> Path:
+    """Checked before measuring, which can take hours."""
+    stamp = time.strftime("%Y%m%d-%H%M%S")
+    folder = chosen or Path("topstitch-reports", f"{command}-{stamp}-{os.getpid()}")
+    nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        remedy = "Give --output a folder that you can write to."
+        raise InputError("reports cannot be written here", remedy, Place(nearest))
+    return folder
+
+
+def print_measured(measured: "Measured", folder: Path, as_json: bool) -> int:
+    from topstitch.report.serving.files import summary_json, summary_text, write_reports
+    from topstitch.report.terminal import stderr_progress
+
+    progress = stderr_progress()
+    if not as_json:
+        click.echo(summary_text(measured))
+    files = write_reports(measured, folder)
+    if as_json:
+        for text in (*measured.problems, *measured.notes):
+            progress.warn(text)
+        output.print_json({**summary_json(measured), "files": [str(file) for file in files]})
+    progress.step(f"Wrote {', '.join(file.name for file in files)} to {folder}")
+    return measured.exit_code

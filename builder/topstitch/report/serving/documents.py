@@ -1,0 +1,132 @@
+"""The JSON of `compare` and `sweep`, and their raw samples. Both are released formats."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from datetime import UTC, datetime
+
+from topstitch.serving.comparison import Comparison
+from topstitch.serving.figures import Point
+from topstitch.serving.findings import CheckResult
+from topstitch.serving.measurement import Measurement
+from topstitch.serving.operating_point import Sweep
+from topstitch.serving.workload import Workload
+
+SAMPLES_VERSION = 1
+
+Json = dict[str, object]
+
+
+def sweep_json(sweep: Sweep) -> Json:
+    best = sweep.recommended
+    return {
+        "points": [_named_point(side, each) for side in sweep.measurements for each in side.points],
+        "recommended": best
+        and {**_named_point(best.measurement, best.point), "reason": best.reason},
+        "servers": [_server(side) for side in sweep.measurements],
+        "target": asdict(sweep.target),
+        **_verdict(sweep),
+    }
+
+
+def comparison_json(comparison: Comparison) -> Json:
+    return {
+        "baseline": _side(comparison.baseline),
+        "candidate": _side(comparison.candidate),
+        "quality": [
+            {
+                "check": each.candidate.name,
+                "worse": each.is_worse,
+                "p_value": each.p_value,
+                "identical": each.identical,
+            }
+            for each in comparison.quality
+        ],
+        "changes": [
+            {
+                "concurrency": each.candidate.concurrency,
+                **{name: asdict(change) for name, change in each.changes.items()},
+            }
+            for each in comparison.speed
+        ],
+        **_verdict(comparison),
+    }
+
+
+def samples_json(workload: Workload, sides: Sequence[Measurement]) -> Json:
+    return {
+        "version": SAMPLES_VERSION,
+        "written": datetime.now(UTC).isoformat(timespec="seconds"),
+        "workload": {**asdict(workload), "example_request": workload.requests_to_send(1)[0]},
+        "servers": [
+            {
+                **_server(side),
+                "checks": [asdict(check) for check in side.checks],
+                "runs": [asdict(run) for run in side.runs],
+            }
+            for side in sides
+        ],
+    }
+
+
+def _verdict(measured: Sweep | Comparison) -> Json:
+    return {
+        "workload": asdict(measured.workload),
+        "passed": not measured.problems,
+        "problems": measured.problems,
+        "notes": measured.notes,
+    }
+
+
+def _server(side: Measurement) -> Json:
+    return {
+        "name": side.name,
+        "endpoints": side.endpoints,
+        "image_digest": side.image_digest,
+        "args": side.args,
+        "model": side.model,
+        "model_revision": side.model_revision,
+        "first_startup_seconds": side.first_startup_seconds,
+        "second_startup_seconds": side.second_startup_seconds,
+        "kv_cache_tokens": side.kv_cache_tokens,
+        "failure": side.failure,
+        "log": side.log,
+    }
+
+
+def _side(side: Measurement) -> Json:
+    return {
+        **_server(side),
+        "checks": [_check(check) for check in side.checks],
+        "points": [_point(point) for point in side.points],
+    }
+
+
+def _check(check: CheckResult) -> Json:
+    return {
+        "name": check.name,
+        "passed": check.passed,
+        "summary": check.summary,
+        "cases": len(check.cases),
+        "fault_rate_bound": check.fault_rate_bound,
+        "flagged": [asdict(case) for case in check.faulty],
+    }
+
+
+def _named_point(side: Measurement, point: Point) -> Json:
+    return {"profile": side.name if side.image_digest else None, **_point(point)}
+
+
+def _point(point: Point) -> Json:
+    return {
+        "concurrency": point.concurrency,
+        "requests": point.requests,
+        **asdict(point.figures),
+        "prompt_tokens": point.prompt_tokens,
+        "failed": point.failed,
+        "short": point.short,
+        "valid": point.is_valid,
+        "running": point.running,
+        "waiting": point.waiting,
+        "limit": point.limit,
+        "repeats": [asdict(each) for each in point.repeats],
+    }

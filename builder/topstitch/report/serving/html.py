@@ -1,0 +1,59 @@
+"""A page as one HTML file, with SVG charts and no script."""
+
+import math
+from dataclasses import dataclass
+from importlib.resources import files
+
+import jinja2
+
+from topstitch.report.serving.content import number
+from topstitch.report.serving.page import Chart, Page
+from topstitch.report.terminal import printable
+
+_LEFT, _RIGHT, _TOP, _BOTTOM = 62, 440, 14, 214
+_CLOSEST_LABELS = 30
+
+
+@dataclass(frozen=True)
+class _Axes:
+    """Load is on a logarithmic scale, since sweeps double it; figures start at zero."""
+
+    loads: list[int]
+    step: float
+    steps: int
+
+    def x(self, load: int) -> float:
+        span = math.log(self.loads[-1] / self.loads[0])
+        share = math.log(load / self.loads[0]) / span if span else 0.5
+        return round(_LEFT + 14 + share * (_RIGHT - _LEFT - 28), 1)
+
+    def y(self, value: float) -> float:
+        return round(_BOTTOM - value / (self.step * self.steps) * (_BOTTOM - _TOP), 1)
+
+    @property
+    def labelled_loads(self) -> list[int]:
+        labelled = self.loads[:1]
+        for load in self.loads:
+            if self.x(load) - self.x(labelled[-1]) >= _CLOSEST_LABELS:
+                labelled.append(load)
+        return labelled
+
+    @property
+    def levels(self) -> list[tuple[float, str]]:
+        values = (self.step * index for index in range(self.steps + 1))
+        return [(self.y(value), f"{value:,.9g}") for value in values]
+
+
+def page_html(page: Page) -> str:
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
+    frame = {"left": _LEFT, "right": _RIGHT, "bottom": _BOTTOM}
+    return printable(template.render(page=page, axes_of=_axes, number=number, **frame))
+
+
+def _axes(chart: Chart) -> _Axes:
+    values = [value for series in chart.series for value in series.values]
+    highest = max(high for *_, high in values) or 1
+    magnitude = 10.0 ** math.floor(math.log10(highest / 5))
+    step = next(magnitude * each for each in (1, 2, 5, 10, 20) if magnitude * each * 5 >= highest)
+    return _Axes(sorted({load for load, *_ in values}), step, math.ceil(highest / step))

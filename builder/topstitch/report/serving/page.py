@@ -1,0 +1,48 @@
+"""A report's content, before it takes the form of text, Markdown or HTML."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    is_numeric: bool = False  # All columns but the first.
+
+
+@dataclass(frozen=True)
+class Quote:
+    """What a model or a server wrote."""
+
+    caption: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    # Concurrency, the figure, and its lowest and highest repeat.
+    values: Sequence[tuple[int, float, float, float]]
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    series: Sequence[Series]
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: Sequence[str | Table | Quote]
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    verdict: str
+    problems: Sequence[str]
+    notes: Sequence[str]
+    charts: Sequence[Chart]
+    sections: Sequence[Section]

@@ -1,0 +1,137 @@
+"""From samples to figures: one point for each concurrency."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from topstitch.serving.samples import Reading, Run, Sample
+
+_BUSY_GENERATOR = 0.85
+_LATE_GENERATOR_SECONDS = 0.05
+_FULL_CACHE = 0.9
+
+Limit = Literal["scheduler", "KV cache", "load generator"]
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Times are seconds. None stands for a figure that no good request gave."""
+
+    output_tokens_per_s: float
+    request_tokens_per_s: float | None
+    prompt_tokens_per_s: float | None
+    ttft_p50: float | None
+    ttft_p95: float | None
+    ttft_p99: float | None
+    latency_p50: float | None
+    latency_p95: float | None
+    latency_p99: float | None
+
+
+@dataclass(frozen=True)
+class Point:
+    concurrency: int
+    requests: int  # For each endpoint, in each repeat.
+    figures: Figures  # Throughput is the lowest repeat's; the rest pool all repeats.
+    repeats: tuple[Figures, ...]
+    prompt_tokens: float | None
+    failed: int
+    short: int
+    errors: tuple[tuple[str, int], ...]
+    running: int | None  # The most that any one endpoint had at once.
+    waiting: int | None
+    limit: Limit | None
+
+    @property
+    def is_valid(self) -> bool:
+        return not (self.failed or self.short)
+
+    @property
+    def why_invalid(self) -> str:
+        causes = [f"{count} failed ({error})" for error, count in self.errors]
+        short = [f"{self.short} short (does the server honour ignore_eos?)"] if self.short else []
+        return (
+            f"the point at concurrency {self.concurrency} is invalid: {'; '.join(causes + short)}"
+        )
+
+
+def percentile(values: Iterable[float], rank: float) -> float | None:
+    """Linear between the nearest two, as NumPy's default is."""
+    ordered = sorted(values)
+    if not ordered:
+        return None
+    position = (len(ordered) - 1) * rank / 100
+    below, above = ordered[math.floor(position)], ordered[math.ceil(position)]
+    return below + (above - below) * (position % 1)
+
+
+def throughput(samples: Sequence[Sample]) -> float:
+    """All endpoints' tokens over one window; their own rates would add up to more than was done."""
+    window = max(each.finished for each in samples) - min(each.started for each in samples)
+    tokens = sum(each.output_tokens or 0 for each in samples if each.is_good)
+    return tokens / window if tokens else 0.0
+
+
+def points_of(runs: Sequence[Run]) -> tuple[Point, ...]:
+    loads = sorted({run.concurrency for run in runs})
+    return tuple(_point([run for run in runs if run.concurrency == load]) for load in loads)
+
+
+def _point(runs: list[Run]) -> Point:
+    samples = [sample for run in runs for sample in run.samples]
+    readings = [reading for run in runs for reading in run.readings]
+    repeats = tuple(_figures(run.samples, throughput(run.samples)) for run in runs)
+    figures = _figures(samples, min(each.output_tokens_per_s for each in repeats))
+    errors = Counter(sample.error for sample in samples if sample.error)
+    return Point(
+        concurrency=runs[0].concurrency,
+        requests=sum(sample.endpoint == 0 for sample in runs[0].samples),
+        figures=figures,
+        repeats=repeats,
+        prompt_tokens=percentile(filter(None, (each.prompt_tokens for each in samples)), 50),
+        failed=errors.total(),
+        short=sum(sample.short for sample in samples),
+        errors=tuple(errors.most_common(3)),
+        running=max((reading.running for reading in readings), default=None),
+        waiting=max((reading.waiting for reading in readings), default=None),
+        limit=_engine_limit(readings, runs[0].concurrency)
+        if not any(_generator_is_limit(run, figures) for run in runs)
+        else "load generator",
+    )
+
+
+def _figures(samples: Sequence[Sample], total: float) -> Figures:
+    good = [each for each in samples if each.is_good and each.finished > each.started]
+    latencies = [each.finished - each.started for each in good]
+    waits = [(each.first_token - each.started, each) for each in good if each.first_token]
+    reading = (each.prompt_tokens / wait for wait, each in waits if each.prompt_tokens and wait)
+    writing = ((each.output_tokens or 0) / (each.finished - each.started) for each in good)
+    return Figures(
+        total,
+        percentile(writing, 50),
+        percentile(reading, 50),
+        *(percentile((wait for wait, _ in waits), rank) for rank in (50, 95, 99)),
+        *(percentile(latencies, rank) for rank in (50, 95, 99)),
+    )
+
+
+def _generator_is_limit(run: Run, figures: Figures) -> bool:
+    # Lateness with little CPU time means that something else on the machine has the cores.
+    noticeable = max(_LATE_GENERATOR_SECONDS, 0.1 * (figures.latency_p50 or 0))
+    return run.generator_busy > _BUSY_GENERATOR or run.generator_lag > noticeable
+
+
+def _engine_limit(readings: list[Reading], concurrency: int) -> Limit | None:
+    for endpoint in {reading.endpoint for reading in readings}:
+        own = [reading for reading in readings if reading.endpoint == endpoint]
+        queued = [reading for reading in own if reading.waiting]
+        # Every request waits for an instant; a limit keeps a queue for much of the run.
+        if 3 * len(queued) < len(own):
+            continue
+        if any((reading.kv_cache_usage or 0) >= _FULL_CACHE for reading in queued):
+            return "KV cache"
+        if max(reading.running for reading in own) < concurrency:
+            return "scheduler"
+    return None

@@ -1,0 +1,124 @@
+"""Offer load: each stream sends its next request as soon as the last one has ended."""
+
+import asyncio
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+
+from topstitch.errors import OutsideError
+from topstitch.progress import Progress
+from topstitch.serving.answer import Answer
+from topstitch.serving.client import Client, connected
+from topstitch.serving.endpoint import Endpoint
+from topstitch.serving.figures import percentile
+from topstitch.serving.metrics import engine_state
+from topstitch.serving.samples import Reading, Run, Sample
+from topstitch.serving.workload import Workload
+
+_SPARE_FILES = 256
+_TICK = 0.02
+
+
+def offer_load(
+    endpoints: Sequence[Endpoint], workload: Workload, progress: Progress
+) -> tuple[Run, ...]:
+    allow_connections(len(endpoints) * max(workload.concurrency))
+    return asyncio.run(_all_runs(endpoints, workload, progress))
+
+
+def allow_connections(count: int) -> None:
+    """The usual limit of 1,024 open files would show up as the server's failures."""
+    if sys.platform == "win32":
+        return
+    import resource
+
+    wanted = count + _SPARE_FILES
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        try:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+        except (ValueError, OSError):
+            raise OutsideError(
+                f"{count:,} connections need {wanted:,} open files, and the limit is {hard:,}",
+                "Raise it (`ulimit -Hn`), or lower the concurrency.",
+            ) from None
+
+
+async def _all_runs(
+    endpoints: Sequence[Endpoint], workload: Workload, progress: Progress
+) -> tuple[Run, ...]:
+    async with AsyncExitStack() as stack:
+        clients = [await stack.enter_async_context(connected(each)) for each in endpoints]
+        for client in clients:
+            await client.choose_model()
+        await asyncio.gather(*(_warm_up(client, workload, progress) for client in clients))
+        runs = []
+        # Repeats are the outer loop, so that a slow minute shows as spread and not as a trend.
+        for repeat in range(1, workload.repeats + 1):
+            for concurrency in workload.concurrency:
+                progress.step(f"Load: {concurrency} at a time, repeat {repeat}/{workload.repeats}")
+                runs.append(await _run(clients, workload, concurrency, repeat))
+        return tuple(runs)
+
+
+async def _warm_up(client: Client, workload: Workload, progress: Progress) -> None:
+    (answer,) = await client.chat_all(workload.requests_to_send(1), 1, stream=True)
+    if answer.error:
+        progress.warn(f"the warm-up request to {client.endpoint.url} failed: {answer.error}")
+
+
+async def _run(clients: list[Client], workload: Workload, concurrency: int, repeat: int) -> Run:
+    batches = [workload.requests_to_send(workload.requests_at(concurrency)) for _ in clients]
+    readings: list[Reading] = []
+    delays: list[float] = []
+    origin, cpu_before = time.perf_counter(), time.thread_time()
+
+    async def load(index: int, client: Client) -> list[Sample]:
+        watcher = asyncio.create_task(_watch_engine(index, client, origin, readings))
+        answers = await client.chat_all(batches[index], concurrency, stream=True)
+        watcher.cancel()
+        return [_sample(index, answer, origin, workload.output_tokens) for answer in answers]
+
+    own_watcher = asyncio.create_task(_watch_delays(delays))
+    loads = await asyncio.gather(*(load(*numbered) for numbered in enumerate(clients)))
+    own_watcher.cancel()
+    busy = (time.thread_time() - cpu_before) / (time.perf_counter() - origin)
+    samples = tuple(sample for each in loads for sample in each)
+    return Run(concurrency, repeat, samples, tuple(readings), busy, percentile(delays, 90) or 0)
+
+
+async def _watch_engine(index: int, client: Client, origin: float, readings: list[Reading]) -> None:
+    # Often at first, for short runs; then rarely, since each look costs the server some time.
+    pause = _TICK
+    while True:
+        await asyncio.sleep(pause)
+        state = await engine_state(client)
+        if state.running is not None:
+            at = time.perf_counter() - origin
+            figures = state.running, state.waiting or 0, state.kv_cache_usage
+            readings.append(Reading(index, at, *figures))
+        pause = min(pause * 1.3, 1)
+
+
+async def _watch_delays(delays: list[float]) -> None:
+    while True:
+        due = time.perf_counter() + _TICK
+        await asyncio.sleep(_TICK)
+        delays.append(max(0, time.perf_counter() - due))
+
+
+def _sample(endpoint: int, answer: Answer, origin: float, wanted_tokens: int) -> Sample:
+    error = answer.error
+    if error is None and answer.output_tokens is None:
+        error = "the server gave no token usage"
+    return Sample(
+        endpoint,
+        answer.started - origin,
+        None if answer.first_token is None else answer.first_token - origin,
+        answer.finished - origin,
+        answer.prompt_tokens,
+        answer.output_tokens,
+        error,
+        short=error is None and (answer.output_tokens or 0) < wanted_tokens,
+    )

@@ -1,0 +1,55 @@
+"""The load to offer, held fixed so that figures can be compared."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import cycle, islice
+
+from topstitch.errors import InputError
+from topstitch.recipe.check_model import LONGEST_PROMPT, MOST_CONCURRENCY
+from topstitch.serving.client import NO_THINKING, Request, asking
+
+_MOST_REQUESTS = 1_000_000
+_REQUESTS_PER_STREAM = 4
+# Each is one token in the common vocabularies.
+_WORDS = "the old road runs from town to a small farm by one long river and over green hills"
+_TASK = "Continue this story at length:"
+_TOKENS_BESIDE_WORDS = 24
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workload:
+    """`concurrency` and `requests` are for each endpoint; `requests` is for each repeat."""
+
+    concurrency: Sequence[int] = (1, 2, 4, 8)
+    requests: int | None = None  # By default, four for each stream.
+    input_tokens: int = 128  # Roughly; the report gives the server's own count.
+    output_tokens: int = 128
+    repeats: int = 3
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "concurrency", tuple(sorted(set(self.concurrency))))
+        limits = [
+            *(("concurrency", each, MOST_CONCURRENCY) for each in self.concurrency or [0]),
+            ("requests", 1 if self.requests is None else self.requests, _MOST_REQUESTS),
+            ("input tokens", self.input_tokens, LONGEST_PROMPT),
+            ("output tokens", self.output_tokens, 1_000_000),
+            ("repeats", self.repeats, 1000),
+        ]
+        for name, value, most in limits:
+            if not 1 <= value <= most:
+                raise InputError(f"{name} cannot be {value}", f"Choose from 1 to {most:,}.")
+
+    def requests_at(self, concurrency: int) -> int:
+        """Fewer requests than streams would offer less load than the point claims."""
+        return max(self.requests or _REQUESTS_PER_STREAM * concurrency, concurrency)
+
+    def requests_to_send(self, count: int) -> list[Request]:
+        words = islice(cycle(_WORDS.split()), max(1, self.input_tokens - _TOKENS_BESIDE_WORDS))
+        story = " ".join(words)
+        fixed = {"ignore_eos": True, "min_tokens": self.output_tokens, **NO_THINKING}
+        # A prefix that no earlier run has used either, or the server's cache would answer.
+        return [
+            asking(f"{secrets.randbelow(10**16):016} {_TASK} {story}", self.output_tokens) | fixed
+            for _ in range(count)
+        ]

@@ -1,0 +1,143 @@
+"""`topstitch compare`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from topstitch.errors import InputError
+from topstitch.progress import SILENT, Progress
+from topstitch.recipe.check_model import MOST_PROMPTS, Check, checks_named
+from topstitch.recipe.profile_model import Thresholds
+from topstitch.recipe.recipe import Recipe, StrPath, load_recipe
+from topstitch.serving.comparison import Comparison
+from topstitch.serving.endpoint import Endpoint
+from topstitch.serving.measurement import Measurement
+from topstitch.serving.probe import served_model
+from topstitch.serving.prompts import check_prompt_files
+from topstitch.serving.workload import Workload
+from topstitch.smoke.servers import profile_named
+from topstitch.workflows.measuring import (
+    Procedure,
+    RecipeImages,
+    measure_endpoints,
+    measure_profile,
+    profile_names,
+)
+
+_DEFAULT_CHECKS = ("completion", "stream", "degeneration")
+_UNPATCHED = "base:"
+
+
+@dataclass(frozen=True)
+class _ProfileSide:
+    recipe: Recipe
+    profile: str
+    is_patched: bool
+
+
+def compare(
+    recipe: StrPath | None = None,
+    *,
+    baseline: str | None = None,
+    candidate: str | None = None,
+    checks: Sequence[str] | None = None,
+    prompts: int | None = None,
+    prompts_file: StrPath | None = None,
+    workload: Workload | None = None,
+    model: str | None = None,
+    model_revision: str | None = None,
+    timeout: float = 600,
+    progress: Progress = SILENT,
+) -> Comparison:
+    """Put two servers, in turn, through the same checks and the same load.
+
+    A side is a URL, a profile of the patched image, or `base:PROFILE`. The baseline defaults to
+    the base under the candidate's profile, and the candidate to the recipe's only profile.
+    """
+    loaded = None if recipe is None else load_recipe(recipe)
+    baseline, candidate = _side_names(loaded, baseline, candidate)
+    sides = [_side(name, loaded, model, timeout) for name in (baseline, candidate)]
+    chosen = _sized(_checks(loaded, candidate, checks), prompts, prompts_file)
+    check_prompt_files(chosen)
+    procedure = Procedure(workload or Workload(), chosen, model, model_revision, timeout)
+    # A wrong URL should show now, not after the other side has been measured.
+    for side in sides:
+        if isinstance(side, Endpoint):
+            served_model(side)
+    images: RecipeImages | None = None
+    measured: list[Measurement] = []
+    for role, side in zip(("baseline", "candidate"), sides, strict=True):
+        if isinstance(side, Endpoint):
+            progress.step(f"Measuring the {role}, {side.url}")
+            measured.append(measure_endpoints(role, [side], procedure, progress))
+        else:
+            images = images or RecipeImages(side.recipe, progress)
+            measured.append(_measure_side(role, side, images, procedure, progress))
+    thresholds = loaded.keys.thresholds if loaded else Thresholds()
+    return Comparison(procedure.workload, thresholds, *measured)
+
+
+def _measure_side(
+    role: str, side: _ProfileSide, images: RecipeImages, procedure: Procedure, progress: Progress
+) -> Measurement:
+    image, kind = (images.patched, "patched") if side.is_patched else (images.base, "base")
+    name, profile = f"{role} ({kind}, {side.profile})", side.recipe.keys.profiles[side.profile]
+    return measure_profile(
+        name, image, profile, side.recipe, procedure, progress, starts_twice=True
+    )
+
+
+def _side_names(
+    recipe: Recipe | None, baseline: str | None, candidate: str | None
+) -> tuple[str, str]:
+    if recipe and candidate is None:
+        candidate, *others = profile_names(recipe)
+        if others:
+            names = ", ".join(profile_names(recipe))
+            raise InputError(
+                "the recipe has several profiles", f"Give --candidate one of: {names}."
+            )
+    if recipe and candidate and baseline is None and "://" not in candidate:
+        baseline = _UNPATCHED + candidate
+    if baseline is None or candidate is None:
+        raise InputError("two sides are needed", "Name a recipe, or --baseline and --candidate.")
+    return baseline, candidate
+
+
+def _side(
+    name: str, recipe: Recipe | None, model: str | None, timeout: float
+) -> Endpoint | _ProfileSide:
+    if recipe is None or "://" in name:
+        return Endpoint.parse(name, model=model, timeout=timeout)
+    profile = name.removeprefix(_UNPATCHED)
+    profile_named(profile, recipe)
+    return _ProfileSide(recipe, profile, is_patched=profile == name)
+
+
+def _checks(recipe: Recipe | None, profile: str, names: Sequence[str] | None) -> tuple[Check, ...]:
+    """Those of the recipe's tests for the candidate's profile, with their options."""
+    tests = [test for test in (recipe.keys.smoke if recipe else ()) if test.serve == profile]
+    own = tuple(dict.fromkeys(check for test in tests for check in test.checks))
+    if names is None:
+        return own or checks_named(_DEFAULT_CHECKS)
+    return tuple(
+        check
+        for name in dict.fromkeys(names)
+        for check in [each for each in own if each.name == name] or checks_named([name])
+    )
+
+
+def _sized(
+    checks: tuple[Check, ...], prompts: int | None, file: StrPath | None
+) -> tuple[Check, ...]:
+    if prompts is None and file is None:
+        return checks
+    if prompts is not None and not 1 <= prompts <= MOST_PROMPTS:
+        raise InputError(f"prompts cannot be {prompts}", f"Choose from 1 to {MOST_PROMPTS:,}.")
+    update = {"prompts": prompts, **({"file": Path(file)} if file else {})}
+    return tuple(
+        Check(degeneration=check.degeneration.model_copy(update=update))
+        if check.degeneration
+        else check
+        for check in checks
+    )
