@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from ast_grep_py import SgNode
 
 from topstitch.edits.outcome import Outcome, State, conflict
-from topstitch.edits.syntax import parse, scopes, statements
-from topstitch.edits.text_edit import TextEdit
+from topstitch.edits.regions import regions_named
+from topstitch.edits.syntax import is_python, line_of, parse, span, statements
+from topstitch.edits.text_edit import TextEdit, miscounted
 
-_REST_OF_LINE = re.compile(r"[ \t]*;?[ \t]*(?:#[^\r\n]*)?(?:\r?\n|\Z)")
-_SEPARATOR_AFTER = re.compile(r"[ \t]*;[ \t]*")
+_GAP = r"(?:[ \t\f]|\\\r?\n)*"
+_SEPARATOR = re.compile(f"{_GAP};{_GAP}")
+_REST_OF_LINE = re.compile(rf"{_GAP};?{_GAP}(?:#[^\r\n]*)?(?:\r?\n|\Z)")
 
 
 @dataclass(frozen=True)
@@ -21,52 +23,50 @@ class RemoveCall(TextEdit):
     count: int = 1
 
     def change(self, text: str) -> str | Outcome:
-        root = parse(text)
-        regions = regions_named(root, self.within)
+        if "." in self.file.rpartition("/")[2] and not is_python(self.file):
+            return conflict("`remove_call` reads Python only; use `rewrite` or `replace`")
+        regions = regions_named(parse(text), self.within)
         if isinstance(regions, Outcome):
             return regions
         every_call = [call for region in regions for call in region.find_all(kind="call")]
         calls = [call for call in every_call if _callee(call) == self.callee]
         where = f" in {self.within}" if self.within else ""
         if not calls:
-            near = difflib.get_close_matches(self.callee, set(map(_callee, every_call)), 1, 0.9)
-            if near and self.callee not in text:
-                return conflict(f"no call of {self.callee}{where}; did you mean {near[0]}?")
-            return Outcome(State.PRESENT, (f"no call of {self.callee} is left{where}",))
+            return self._none_left(text, regions, set(map(_callee, every_call)), where)
         if len(calls) != self.count:
-            lines = ", ".join(str(call.range().start.line + 1) for call in calls)
-            return conflict(
-                f"`count` is {self.count}, but {self.callee} is called {len(calls)} "
-                f"time(s){where} (line {lines})"
-            )
+            what = f"{self.callee} is called{where}"
+            return miscounted(self.count, what, len(calls), map(line_of, calls))
         doomed = []
         for call in calls:
             statement = _as_statement(call)
             if statement is None:
-                line = call.range().start.line + 1
+                line = line_of(call)
                 return conflict(f"the value of the call on line {line} is used; use `rewrite`")
+            if call.find(any=[{"kind": "named_expression"}, {"kind": "yield"}]):
+                line = line_of(call)
+                return conflict(f"the call on line {line} assigns or yields; use `rewrite`")
             doomed.append(statement)
         return _without(text, doomed)
 
-
-def regions_named(root: SgNode, within: str | None) -> list[SgNode] | Outcome:
-    """The definitions whose dotted name ends in `within`, or the whole file."""
-    if within is None:
-        return [root]
-    defined = list(scopes(root))
-    regions = [node for name, node in defined if name == within] or [
-        node for name, node in defined if name.endswith(f".{within}")
-    ]
-    if regions:
-        return regions
-    close = difflib.get_close_matches(within, [name for name, _ in defined], 1)
-    hint = f"; did you mean {close[0]}?" if close else ""
-    return Outcome(State.MISSING, (f"{within} is not defined there{hint}",))
+    def _none_left(
+        self, text: str, regions: list[SgNode], callees: set[str], where: str
+    ) -> Outcome:
+        """Present, unless the name looks mistyped or the parser may have missed a call."""
+        near = sorted(name for name in callees if name.endswith(f".{self.callee}"))
+        if not re.search(rf"(?<![\w.]){re.escape(self.callee)}(?!\w)", text):
+            near += difflib.get_close_matches(self.callee, callees, 1, 0.9)
+        if near:
+            return conflict(f"no call of {self.callee}{where}; did you mean {near[0]}?")
+        for region in regions:
+            if (unread := region.find(kind="ERROR")) and f"{self.callee}(" in unread.text():
+                return conflict(f"the code at line {line_of(unread)} cannot be parsed")
+        return Outcome(State.PRESENT, (f"no call of {self.callee} is left{where}",))
 
 
 def _callee(call: SgNode) -> str:
     function = call.field("function")
-    return re.sub(r"[\s\\]", "", function.text()) if function else ""
+    # In `[*f()]` the grammar takes the star as a part of the name.
+    return re.sub(r"#.*|[\s\\*]", "", function.text()) if function else ""
 
 
 def _as_statement(call: SgNode) -> SgNode | None:
@@ -79,20 +79,20 @@ def _as_statement(call: SgNode) -> SgNode | None:
 
 
 def _without(text: str, doomed: list[SgNode]) -> str:
-    starts = {statement.range().start.index for statement in doomed}
+    spans = set(map(span, doomed))
     # From the end, so that the offsets of those still to go stay true.
-    for statement in sorted(doomed, key=lambda node: -node.range().start.index):
-        start, end = statement.range().start.index, statement.range().end.index
+    for statement in sorted(doomed, key=span, reverse=True):
+        start, end = span(statement)
         block = statement.parent()
-        siblings = [node.range().start.index for node in statements(block)] if block else []
-        before = text[text.rfind("\n", 0, start) + 1 : start].removeprefix("\ufeff")
-        rest = _REST_OF_LINE.match(text, end)
-        if block and block.kind() == "block" and starts >= set(siblings) and start == siblings[0]:
+        siblings = [span(node) for node in statements(block)] if block else [(start, end)]
+        at = siblings.index((start, end))
+        if block and block.kind() == "block" and at == 0 and spans.issuperset(siblings):
             text = f"{text[:start]}pass{text[end:]}"
-        elif rest and not before.strip():
-            text = text[: start - len(before)] + text[rest.end() :]
-        elif separator := _SEPARATOR_AFTER.match(text, end):
-            text = text[:start] + text[separator.end() :]
+        elif at and _SEPARATOR.fullmatch(text, siblings[at - 1][1], start):
+            text = text[: siblings[at - 1][1]] + text[end:]
+        elif rest := _REST_OF_LINE.match(text, end):
+            text = text[:start].rstrip(" \t\f") + text[rest.end() :]
         else:
-            text = text[:start] + text[end:]
+            separator = _SEPARATOR.match(text, end)
+            text = text[:start] + text[separator.end() if separator else end :]
     return text

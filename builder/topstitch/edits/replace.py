@@ -1,13 +1,17 @@
 """Replace exact text."""
 
-import difflib
+import keyword
+import re
 from dataclasses import dataclass
 
+from topstitch.edits.nearest import nearest_text
 from topstitch.edits.outcome import Outcome, State, conflict
-from topstitch.edits.text_edit import TextEdit
+from topstitch.edits.text_edit import TextEdit, miscounted, uses_crlf
 
-# Shorter text, such as `True`, stands in many places by chance and proves nothing.
-_DISTINCTIVE_LENGTH = 16
+# Shorter text stands in many places by chance.
+DISTINCTIVE_LENGTH = 16
+
+ALREADY_THERE = Outcome(State.PRESENT, ("the new text is already there",))
 
 
 @dataclass(frozen=True)
@@ -17,24 +21,46 @@ class Replace(TextEdit):
     count: int = 1
 
     def change(self, text: str) -> str | Outcome:
-        old, new = self.old, self.new
-        if 2 * text.count("\r\n") > text.count("\n") and "\r" not in old + new:
-            old, new = old.replace("\n", "\r\n"), new.replace("\n", "\r\n")
+        old, new = self._as_in(text)
         # Where the new text contains the old, matches inside it are the edit's own result.
         pieces = text.split(new) if old in new else [text]
         found = sum(piece.count(old) for piece in pieces)
         if found == self.count:
             return new.join(piece.replace(old, new) for piece in pieces)
         if found:
-            return conflict(f"`count` is {self.count}, but the text occurs {found} time(s)")
-        done = text.count(new) if new.strip() else 0
-        if done == self.count or (done > self.count and len(new.strip()) >= _DISTINCTIVE_LENGTH):
-            return Outcome(State.PRESENT, ("the new text is already there",))
-        return conflict(f"the text to replace is not there{_nearest(old, text)}")
+            starts = (match.start() for match in re.finditer(re.escape(old), text))
+            lines = (text.count("\n", 0, start) + 1 for start in starts)
+            return miscounted(self.count, "the text occurs", found, lines)
+        if len(pieces) == self.count + 1 and whole_words(new).search(text):
+            return ALREADY_THERE
+        # What is left of a text that is cut short stands there too if upstream changed the rest.
+        if proves_change(new, text, self.count) and not whole_words(new).search(old):
+            return ALREADY_THERE
+        lines_there = text.replace("\r\n", "\n").split("\n")
+        near = nearest_text(self.old.splitlines(), lines_there)
+        return conflict(f"the text to replace is not there{near}")
+
+    def change_back(self, text: str) -> str:
+        old, new = self._as_in(text)
+        pieces = whole_words(new).split(text)
+        return old.join(pieces) if len(pieces) == self.count + 1 else text
+
+    def _as_in(self, text: str) -> tuple[str, str]:
+        if uses_crlf(text) and "\r" not in self.old + self.new:
+            return self.old.replace("\n", "\r\n"), self.new.replace("\n", "\r\n")
+        return self.old, self.new
 
 
-def _nearest(wanted: str, text: str) -> str:
-    lines, length = text.splitlines(), max(1, len(wanted.splitlines()))
-    windows = {"\n".join(lines[at : at + length]): at for at in reversed(range(len(lines)))}
-    close = difflib.get_close_matches(wanted, windows, 1, 0.4)
-    return f"; the nearest is at line {windows[close[0]] + 1}:\n{close[0]}" if close else ""
+def whole_words(text: str) -> re.Pattern[str]:
+    """So that `size = 1` is not found in `size = 16`."""
+    before = r"(?<!\w)" if re.match(r"\w", text) else ""
+    after = r"(?!\w)" if re.search(r"\w\Z", text) else ""
+    return re.compile(before + re.escape(text) + after)
+
+
+def proves_change(new: str, text: str, count: int) -> bool:
+    """Whether finding the new text means more than finding `pass`, `True` or `0` would."""
+    if all(keyword.iskeyword(word) or word in "01" for word in re.findall(r"\w+", new)):
+        return False
+    found = len(whole_words(new).findall(text))
+    return found == count or (found > count and len(new.strip()) >= DISTINCTIVE_LENGTH)

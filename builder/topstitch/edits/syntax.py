@@ -1,16 +1,31 @@
-"""Python syntax, also where it is newer than the host's."""
+"""Syntax trees, and whether Python source parses, also where it is newer than the host's."""
 
+import re
 import warnings
 from collections.abc import Iterator
+from functools import lru_cache
 
 from ast_grep_py import SgNode, SgRoot
 
 _DEFINITIONS = ("class_definition", "function_definition")
 
 
+def is_python(path: str) -> bool:
+    return path.endswith((".py", ".pyi"))
+
+
 def parse(text: str, language: str = "python") -> SgNode:
     """Node offsets index `text`: each byte that is not UTF-8 becomes one placeholder."""
-    return SgRoot(text.encode(errors="replace").decode(), language).root()
+    return SgRoot(re.sub("[\ud800-\udfff]", "_", text), language).root()
+
+
+def span(node: SgNode) -> tuple[int, int]:
+    extent = node.range()
+    return extent.start.index, extent.end.index
+
+
+def line_of(node: SgNode) -> int:
+    return node.range().start.line + 1
 
 
 def scope_of(node: SgNode) -> list[str]:
@@ -32,19 +47,20 @@ def statements(block: SgNode) -> list[SgNode]:
 
 def broken_syntax(path: str, before: bytes | None, after: bytes) -> str | None:
     """Why a Python file no longer parses, if the change is to blame."""
-    if not path.endswith((".py", ".pyi")):
+    if not is_python(path) or _host_complaint(after) is None:
         return None
-    complaint = _host_complaint(after)
+    complaint = _host_complaint(_without_newer_syntax(after))
     if complaint is None:
         return None
-    if before is not None and _host_complaint(before) is None and not _is_newer_syntax(after):
+    if _host_complaint(_without_newer_syntax(before or b"")) is None:
         return f"the result no longer parses: {complaint}"
-    faults = _fault_lines(after)
-    if len(faults) > len(_fault_lines(before or b"")):
-        return f"the result no longer parses near line {faults[0]}"
+    faults, earlier = _fault_lines(after), _fault_lines(before or b"")
+    if len(faults) > len(earlier):
+        return f"the result no longer parses near line {min(set(faults) - set(earlier) or faults)}"
     return None
 
 
+@lru_cache(maxsize=4)
 def _host_complaint(source: bytes) -> str | None:
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -52,32 +68,62 @@ def _host_complaint(source: bytes) -> str | None:
     except SyntaxError as error:
         return f"line {error.lineno}: {error.msg}"
     except (ValueError, RecursionError, MemoryError) as error:
-        return str(error)
+        return str(error) or "it nests too deeply"
     return None
 
 
-def _is_newer_syntax(source: bytes) -> bool:
-    """Whether the file declares type parameters or aliases, which Python 3.11 cannot compile."""
-    root = parse(source.decode(errors="surrogateescape"))
-    generic = (node.field("type_parameters") for _, node in scopes(root))
-    return any(generic) or root.find(kind="type_alias_statement") is not None
+def _without_newer_syntax(source: bytes) -> bytes:
+    """The same lines in Python 3.11, because the compiler is a far stricter judge than the tree."""
+    text = source.decode(errors="surrogateescape")
+    root = parse(text)
+    swaps: list[tuple[int, int, str]] = []
+    for _, definition in scopes(root):
+        if (parameters := definition.field("type_parameters")) and parameters.text()[-1] == "]":
+            swaps.append((*span(parameters), " \\\n" * parameters.text().count("\n")))
+    for alias in root.find_all(kind="type_alias_statement"):
+        # The grammar also reads `type(x).y = z` as an alias.
+        if re.match(r"type\s+\w", alias.text()) and (name := alias.field("left")):
+            swaps.append((span(alias)[0], span(name)[1], "_" + " \\\n" * name.text().count("\n")))
+    for string in root.find_all(kind="string", regex="^[rR]?[fFtT]"):
+        if not any(map(_is_fault, _descendants(string))):
+            swaps.append((*span(string), ' f""" ' + "\n" * string.text().count("\n") + '""" '))
+    pieces, taken = [], 0
+    for start, end, swap in sorted(swaps):
+        if start >= taken:
+            is_indented = not text[text.rfind("\n", 0, start) + 1 : start].strip()
+            pieces += [text[taken:start], swap.lstrip(" ") if is_indented else swap]
+            taken = end
+    return "".join([*pieces, text[taken:]]).encode(errors="surrogateescape")
+
+
+def _descendants(root: SgNode) -> Iterator[SgNode]:
+    pending = [root]
+    while pending:
+        yield (node := pending.pop())
+        pending += node.children()
+
+
+def _is_fault(node: SgNode) -> bool:
+    start, end = span(node)
+    was_inserted = start == end and node.parent() is not None
+    return was_inserted or node.kind() in ("ERROR", "print_statement")
+
+
+def fault_count(root: SgNode) -> int:
+    return sum(map(_is_fault, _descendants(root)))
 
 
 def _fault_lines(source: bytes) -> list[int]:
     """Tree-sitter's errors, and the faults of indentation that it lets pass."""
     text = source.decode(errors="surrogateescape").removeprefix("\ufeff")
     lines = text.split("\n")
-    faults, pending = [], [parse(text)]
-    while pending:
-        node = pending.pop()
-        span = node.range()
-        was_inserted = span.start.index == span.end.index and node.kind() != "module"
-        if node.kind() in ("ERROR", "print_statement") or was_inserted:
-            faults.append(span.start.line + 1)
+    faults = []
+    for node in _descendants(parse(text)):
+        if _is_fault(node):
+            faults.append(line_of(node))
         elif node.kind() in ("block", "module"):
             starts = [statement.range().start for statement in statements(node)]
             leading = [at for at in starts if not lines[at.line][: at.column].strip()]
             column = leading[0].column if leading and node.kind() == "block" else 0
             faults += [at.line + 1 for at in leading if at.column != column]
-        pending += node.children()
     return sorted(faults)

@@ -1,7 +1,9 @@
 """The frame around edits that turn one file's text into other text."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from topstitch.edits.outcome import Locate, Outcome, State, Target, conflict
 from topstitch.edits.syntax import broken_syntax
@@ -59,6 +61,11 @@ class TextEdit(ABC):
     def _about(self, target: Target, outcome: Outcome) -> Outcome:
         notes = tuple(f"{self.file}: {note}" for note in outcome.notes)
         return Outcome(outcome.state, notes, (target,))
+
+
+def miscounted(count: int, what: str, found: int, lines: Iterable[int]) -> Outcome:
+    listed = ", ".join(map(str, islice(lines, 10)))
+    return conflict(f"`count` is {count}, but {what} {found} time(s) (line {listed})")
 
 
 def uses_crlf(text: str) -> bool:

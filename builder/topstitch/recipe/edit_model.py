@@ -2,16 +2,33 @@
 
 import difflib
 import re
-from typing import Annotated, Literal
+import textwrap
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, Discriminator, Field, Tag
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Discriminator,
+    Field,
+    Tag,
+    ValidatorFunctionWrapHandler,
+    WithJsonSchema,
+    WrapValidator,
+    model_validator,
+)
 
+from topstitch.edits.add import Add
+from topstitch.edits.delete import Delete
 from topstitch.edits.diff import Diff
 from topstitch.edits.diff_parser import read_diff
 from topstitch.edits.outcome import Edit
+from topstitch.edits.patterns import check_rewrite, language_of
+from topstitch.edits.regex_replace import RegexReplace
 from topstitch.edits.remove_call import RemoveCall
 from topstitch.edits.replace import Replace
-from topstitch.recipe.fields import Count, ImagePath, LocalPath, Many, Section, Text
+from topstitch.edits.rewrite import Rewrite
+from topstitch.recipe.fields import Count, ImagePath, Many, Section, Text
+from topstitch.recipe.local_files import ProjectPath, list_files
 
 
 def _dotted_name(text: str) -> str:
@@ -21,13 +38,46 @@ def _dotted_name(text: str) -> str:
     return name
 
 
+def _code(text: str) -> str:
+    if not text.strip():
+        raise ValueError("it is empty; to take a statement away, write `pass` or use `remove_call`")
+    return textwrap.dedent(text).strip()
+
+
+def _mode(value: object) -> int:
+    if not isinstance(value, str) or not re.fullmatch(r"(0o?)?[0-7]{3,4}", value.strip()):
+        raise ValueError("write it in octal, such as 755")
+    return int(value, 8)
+
+
+def _sha256(text: str) -> str:
+    digits = text.strip().lower().removeprefix("sha256:")
+    if not re.fullmatch(r"[0-9a-f]{64}", digits):
+        raise ValueError("write all 64 hexadecimal digits, as `sha256sum` prints them")
+    return digits
+
+
+def _true(value: bool) -> bool:
+    if not value:
+        raise ValueError("write `delete: true`, or remove the edit")
+    return value
+
+
+def _root(value: object, as_image_path: ValidatorFunctionWrapHandler) -> object:
+    return value if value == "/" else as_image_path(value)
+
+
+Root = Annotated[ImagePath, WrapValidator(_root)]
 DottedName = Annotated[str, AfterValidator(_dotted_name)]
+Code = Annotated[Text, AfterValidator(_code)]
+Mode = Annotated[int, BeforeValidator(_mode), WithJsonSchema({"type": ["string", "integer"]})]
+Sha256 = Annotated[Text, AfterValidator(_sha256)]
 
 
 class DiffSection(Section):
-    diff: LocalPath
+    diff: ProjectPath
     """A unified diff, as Git, diff or quilt write it."""
-    root: Literal["/"] | ImagePath | None = None
+    root: Root | None = None
     """Where its paths start: a package's name or an absolute folder. Usually worked out."""
     exclude: Many[Text] = ()
     """Globs for paths of the diff that are left out."""
@@ -42,9 +92,23 @@ class ReplaceSection(Section):
     file: ImagePath
     with_: Text = Field(alias="with")
     count: Count = 1
+    regex: bool = False
+    """Read `replace` as a Python regular expression; `with` can then name its groups."""
+
+    @model_validator(mode="after")
+    def _can_change_something(self) -> Self:
+        if self.regex:
+            try:
+                re.sub(self.replace, self.with_, "")
+            except (re.error, IndexError, RecursionError, OverflowError) as error:
+                raise ValueError(f"not a regular expression and its replacement: {error}") from None
+        elif self.replace == self.with_:
+            raise ValueError("`replace` and `with` are the same text")
+        return self
 
     def edit(self) -> Edit:
-        return Replace(self.file, self.replace, self.with_, self.count)
+        kind = RegexReplace if self.regex else Replace
+        return kind(self.file, self.replace, self.with_, self.count)
 
 
 class RemoveCallSection(Section):
@@ -59,7 +123,51 @@ class RemoveCallSection(Section):
         return RemoveCall(self.file, self.remove_call, self.within, self.count)
 
 
-_KINDS = ("diff", "replace", "remove_call")
+class RewriteSection(Section):
+    rewrite: Code
+    """A syntax pattern: code in which $NAME is one node and $$$NAME any number of them."""
+    file: ImagePath
+    with_: Code = Field(alias="with")
+    within: DottedName | None = None
+    """Only in this class or function, such as `Class.method`."""
+    count: Count = 1
+
+    @model_validator(mode="after")
+    def _is_sound(self) -> Self:
+        check_rewrite(self.file, self.rewrite, self.with_)
+        if self.rewrite == self.with_:
+            raise ValueError("`rewrite` and `with` are the same code")
+        if self.within and language_of(self.file) != "python":
+            raise ValueError("`within` is for Python files only")
+        return self
+
+    def edit(self) -> Edit:
+        return Rewrite(self.file, self.rewrite, self.with_, self.within, self.count)
+
+
+class AddSection(Section):
+    add: ProjectPath
+    """A file or folder of the project."""
+    file: ImagePath
+    mode: Mode | None = None
+    """In octal. By default an overwritten file's own, or else 644, or 755 for an executable."""
+    replaces_sha256: Many[Sha256] = ()
+    """The hash of each file in the image that may be overwritten."""
+
+    def edit(self) -> Edit:
+        return Add(self.file, list_files(self.add), self.mode, self.replaces_sha256)
+
+
+class DeleteSection(Section):
+    delete: Annotated[bool, AfterValidator(_true)]
+    """Delete `file`, which may be a folder."""
+    file: ImagePath
+
+    def edit(self) -> Edit:
+        return Delete(self.file)
+
+
+_KINDS = ("diff", "replace", "remove_call", "rewrite", "add", "delete")
 
 
 def _kind(fields: object) -> str | None:
@@ -73,7 +181,10 @@ def _kind(fields: object) -> str | None:
 EditSection = Annotated[
     Annotated[DiffSection, Tag("[diff]")]
     | Annotated[ReplaceSection, Tag("[replace]")]
-    | Annotated[RemoveCallSection, Tag("[remove_call]")],
+    | Annotated[RemoveCallSection, Tag("[remove_call]")]
+    | Annotated[RewriteSection, Tag("[rewrite]")]
+    | Annotated[AddSection, Tag("[add]")]
+    | Annotated[DeleteSection, Tag("[delete]")],
     Discriminator(
         _kind,
         custom_error_type="edit_kind",

@@ -1,5 +1,7 @@
 """A patch: a folder with a patch.yaml, or a bare diff."""
 
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -7,11 +9,12 @@ from typing import Annotated
 
 from pydantic import Field
 
+from topstitch.edits.add import Add
 from topstitch.edits.diff import Diff
 from topstitch.edits.diff_header import read_header
 from topstitch.edits.diff_parser import read_diff
 from topstitch.edits.outcome import Edit
-from topstitch.errors import InputError
+from topstitch.errors import InputError, Place
 from topstitch.recipe.edit_model import EditSection
 from topstitch.recipe.fields import Many, Section, Text
 from topstitch.recipe.smoke_model import Reproducer
@@ -59,25 +62,51 @@ class Patch:
 
 def load_patch(path: Path) -> Patch:
     if not path.is_dir() and path.name not in PATCH_FILE_NAMES:
-        parsed = read_diff(path)
-        header = read_header(parsed.prose)
-        return Patch(
-            path.stem, path, (Diff(parsed),), header.summary, header.upstream, sources=(path,)
-        )
-    folder = path.parent if path.name in PATCH_FILE_NAMES else path
-    files = [folder / name for name in PATCH_FILE_NAMES]
-    document = read_document(next(filter(Path.exists, files), files[0]))
+        return _bare_diff(path)
+    folder = path if path.is_dir() else path.parent
+    file = next(filter(Path.exists, (path / name for name in PATCH_FILE_NAMES)), path)
+    if file.is_dir():
+        remedy = "Add one, or list the folder's diffs one by one in the recipe."
+        raise InputError("the folder holds no patch.yaml", remedy, Place(folder))
+    document = read_document(file)
     fields = validate(document, PatchFile)
-    if fields is None or document.problems:
-        raise InputError.of(sorted(document.problems, key=lambda each: each.line))
+    problems = sorted(document.problems, key=lambda each: each.line)
+    edits = []
+    for section in fields.edits if fields else ():
+        try:
+            edits.append(section.edit())
+        except InputError as error:
+            problems += error.problems
+    if fields is None or problems:
+        raise InputError.of(problems)
+    headers = [read_header(edit.parsed.prose) for edit in edits if isinstance(edit, Diff)]
+    links = (link for header in headers for link in header.upstream)
+    script = fields.reproducer.script if fields.reproducer else None
     return Patch(
-        name=folder.absolute().name,
+        name=Path(os.path.abspath(folder)).name,
         path=folder,
-        edits=tuple(section.edit() for section in fields.edits),
-        summary=fields.summary,
-        upstream=fields.upstream,
+        edits=tuple(edits),
+        summary=fields.summary or next((header.summary for header in headers), ""),
+        upstream=fields.upstream or tuple(dict.fromkeys(links)),
         reproducer=fields.reproducer,
         review_by=fields.review_by,
         origin=fields.origin,
-        sources=(document.file, *(each.diff for each in fields.edits if hasattr(each, "diff"))),
+        sources=(file, *_read_by(edits), *filter(None, [script])),
     )
+
+
+def _bare_diff(path: Path) -> Patch:
+    if path.suffix in (".yaml", ".yml"):
+        remedy = f"Move it to {path.stem}/patch.yaml, and list the folder."
+        raise InputError("a patch is a folder with a patch.yaml, or a diff", remedy, Place(path))
+    parsed = read_diff(path)
+    header = read_header(parsed.prose)
+    return Patch(path.stem, path, (Diff(parsed),), header.summary, header.upstream, sources=(path,))
+
+
+def _read_by(edits: Sequence[Edit]) -> Iterator[Path]:
+    for edit in edits:
+        if isinstance(edit, Diff):
+            yield edit.parsed.file
+        elif isinstance(edit, Add):
+            yield from (source.path for source in edit.sources if not source.link)

@@ -1,0 +1,31 @@
+"""Delete a file, link or folder."""
+
+import posixpath
+from dataclasses import dataclass
+
+from topstitch.edits.outcome import Locate, Outcome, State
+from topstitch.edits.targets import find_target, missing_file
+from topstitch.files.changes import Overlay
+from topstitch.files.view import FileView
+
+
+@dataclass(frozen=True)
+class Delete:
+    file: str
+
+    def apply(self, files: FileView, locate: Locate) -> Outcome:
+        target = find_target(self.file, files, locate, follow=False)
+        if isinstance(target, Outcome):
+            return target
+        if files.entry(target.path) is None:
+            absent = missing_file(target, files)
+            # Without even its folder, a wrong path is likelier than a finished job.
+            has_folder = files.entry(posixpath.dirname(target.path))
+            return Outcome(State.PRESENT, absent.notes, (target,)) if has_folder else absent
+        changed = Overlay(files)
+        changed.remove(target.path)
+        return Outcome(State.APPLIED, (), (target,), changed.changes)
+
+    def undo(self, files: FileView, locate: Locate) -> Outcome | None:
+        outcome = self.apply(files, locate)
+        return outcome if outcome.state is State.PRESENT else None

@@ -1,0 +1,97 @@
+"""Syntax patterns: code in which $NAME stands for one node and $$$NAME for any number."""
+
+import itertools
+import posixpath
+import re
+
+from ast_grep_py import SgNode
+
+from topstitch.edits.syntax import parse, span
+
+VARIABLE = re.compile(r"\$(?:\$\$)?([A-Z_][A-Z0-9_]*)|\$\$\$")
+
+_EXTENSIONS = {
+    "python": ("", ".py", ".pyi"),
+    "c": (".c",),
+    "cpp": (".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hpp", ".hip"),
+    "go": (".go",),
+    "javascript": (".js", ".mjs", ".cjs"),
+    "rust": (".rs",),
+    "typescript": (".ts",),
+}
+_QUOTED = re.compile(r"""(["'])(?:(?!\1)[^\\\n]|\\.)*\1""")
+
+
+def language_of(path: str) -> str | None:
+    extension = posixpath.splitext(path)[1]
+    return next((name for name, known in _EXTENSIONS.items() if extension in known), None)
+
+
+def check_rewrite(path: str, pattern: str, template: str) -> None:
+    """Raises ValueError with what is wrong."""
+    language = language_of(path)
+    if language is None:
+        raise ValueError(f"`rewrite` reads {', '.join(_EXTENSIONS)}; use `replace` for {path}")
+    if not is_pattern(pattern, language):
+        raise ValueError(f"`rewrite` must be one whole expression or statement of {language}")
+    known = {found[0] for found in VARIABLE.finditer(pattern) if is_named(found)}
+    for found in VARIABLE.finditer(_QUOTED.sub("", template)):
+        if found[0] not in known:
+            choice = f"; it has {', '.join(sorted(known))}" if known else ""
+            raise ValueError(f"`with` uses {found[0]}, which `rewrite` does not capture{choice}")
+
+
+def is_named(variable: re.Match[str]) -> bool:
+    return not (variable[1] or "_").startswith("_")
+
+
+def is_pattern(code: str, language: str) -> bool:
+    """Whether it is a single expression or statement."""
+    if language == "python" and parse(VARIABLE.sub("x", code)).find(kind="ERROR"):
+        return False
+    try:
+        parse("", language).find(pattern=code)
+    except RuntimeError:
+        return False
+    return True
+
+
+def find_matches(region: SgNode, pattern: str) -> list[SgNode]:
+    """Without nodes that hold more than the pattern says, such as an `else` after its `if`."""
+    numbers = itertools.count()
+
+    def named(found: re.Match[str]) -> str:
+        sigil = "$$$" if found[0].startswith("$$$") else "$"
+        return found[0] if is_named(found) else f"{sigil}UNNAMED{next(numbers)}"
+
+    pattern = VARIABLE.sub(named, pattern)
+    fixed = _essence(VARIABLE.sub("", pattern))
+    return [node for node in region.find_all(pattern=pattern) if _rest(node, pattern) == fixed]
+
+
+def captured(match: SgNode, variable: str) -> list[SgNode]:
+    if variable.startswith("$$$"):
+        return match.get_multiple_matches(variable[3:])
+    node = match.get_match(variable[1:])
+    return [node] if node else []
+
+
+def _rest(match: SgNode, pattern: str) -> str:
+    """The match's code that no variable stands for."""
+    nodes = [node for found in VARIABLE.finditer(pattern) for node in captured(match, found[0])]
+    spans, texts = set(map(span, nodes)), [node.text() for node in nodes]
+    names = [found[0] for found in VARIABLE.finditer(pattern)]
+    is_repeating = len(set(names)) < len(names)
+    pieces, pending = [], [match]
+    while pending:
+        node = pending.pop()
+        is_variable = span(node) in spans or (is_repeating and node.text() in texts)
+        if not is_variable and "comment" not in node.kind():
+            is_whole = node.is_leaf() or node.kind() == "string_content"
+            pieces.append(node.text() if is_whole else "")
+            pending += [] if is_whole else reversed(node.children())
+    return _essence("".join(pieces))
+
+
+def _essence(code: str) -> str:
+    return re.sub(r"[\s,;\\]", "", code)
