@@ -17,10 +17,15 @@ def lists(index: Manifest | None, referrer: Manifest) -> bool:
     return any(entry.get("digest") == referrer.digest for entry in entries(index))
 
 
-def with_referrer(index: Manifest | None, referrer: Manifest) -> Manifest:
+def with_referrer(
+    index: Manifest | None, referrer: Manifest, kept: list[Json] | None = None
+) -> Manifest:
+    """The index with one more entry, after those in `kept` or else after all that it has."""
     fields = referrer.fields
     kind = fields.get("artifactType") or (fields.get("config") or {}).get("mediaType")
     described = {"artifactType": kind, "annotations": fields.get("annotations")}
     entry = referrer.descriptor.to_json() | {key: each for key, each in described.items() if each}
     earlier = index.fields if index else {"schemaVersion": 2, "mediaType": OCI_INDEX}
-    return Manifest.of({**earlier, "manifests": [*entries(index), entry]})
+    return Manifest.of(
+        {**earlier, "manifests": [*(entries(index) if kept is None else kept), entry]}
+    )

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from urllib.parse import urlencode
 
 from topstitch.errors import NotFoundError, OutsideError
@@ -61,6 +61,10 @@ class Repository:
     def digest_of(self, tag_or_digest: str) -> str | None:
         # Docker Hub counts a GET against the quota of pulls, but not a HEAD.
         reply = self._fetch("HEAD", f"manifests/{tag_or_digest}", self._pull, _ACCEPT)
+        if reply.status in (401, 403):
+            # Some registries admit that a repository is not there only to one who may create it.
+            with suppress(DeniedError):
+                reply = self._fetch("HEAD", f"manifests/{tag_or_digest}", self._push, _ACCEPT)
         if reply.ok and DIGEST.fullmatch(digest := reply.header("Docker-Content-Digest")):
             return digest
         manifest = None if reply.status == 404 else self._manifest_or_none(tag_or_digest)
@@ -111,7 +115,10 @@ class Repository:
                     f"the tag {tag} in {self.origin} is not an index of referrers",
                     "Delete that tag, and publish again.",
                 )
-            self.put_manifest(referrers.with_referrer(index, manifest), tag)
+            # A registry refuses an index that lists a manifest which a clean-up has deleted.
+            listed = referrers.entries(index)
+            kept = [each for each in listed if self.digest_of(Descriptor.from_json(each).digest)]
+            self.put_manifest(referrers.with_referrer(index, manifest, kept), tag)
         raise OutsideError(
             f"the index {tag} in {self.origin} does not keep the entry for {manifest.digest}",
             "Publish again when no other job is writing to this repository.",

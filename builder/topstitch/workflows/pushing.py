@@ -25,7 +25,9 @@ def push_content(images: ImageSet, destination: ImageDestination) -> None:
     blobs = {blob.descriptor.digest: blob for image in images.images for blob in image.blobs}
     _put_blobs(sorted(blobs.values(), key=lambda blob: -blob.descriptor.size), destination)
     for manifest in dict.fromkeys([*(image.manifest for image in images.images), images.root]):
-        destination.put_manifest(manifest)
+        # Writing it again would set off the registry's webhooks and scans.
+        if destination.digest_of(manifest.digest) is None:
+            destination.put_manifest(manifest)
 
 
 def move_tags(images: ImageSet, tags: Sequence[str], destination: TagStore) -> None:

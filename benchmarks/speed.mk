@@ -1,0 +1,4 @@
+.PHONY: benchmark
+
+benchmark: tools
+	$(BIN)/python -m benchmarks.speed $(OPTIONS)
