@@ -1,10 +1,13 @@
 import json
+from pathlib import Path
 
+from tests.support import scripted_server
 from tests.support.attestations import (
     ISSUE,
     SETTINGS,
     commit_all,
     discovered,
+    documents,
     write_patch,
     write_recipe,
     write_two_platforms,
@@ -48,6 +51,25 @@ def test_answers_from_the_registry_without_a_layer(project, watched, docker, nam
     text = topstitch("inspect", f"{image}:v1").stdout
     for part in (result["base"], "Stop the crash", ISSUE, SETTINGS, commit[:12], *how.values()):
         assert part in text
+
+
+def test_a_server_test_is_told_by_its_profile_and_checks_alone(project, registry, docker, name):
+    server = {"/server.py": Path(scripted_server.__file__).read_text()}
+    image = write_recipe(
+        project,
+        registry,
+        name,
+        [python_layer(), server],
+        config={"entrypoint": ["python3", "/server.py"]},
+        profiles={"graph": {"args": ["--model", "private-model"], "devices": ["/dev/null"]}},
+        smoke={"serve": "graph", "checks": ["completion", "stream"]},
+    )
+    digest = project.run("publish").result["digest"]
+
+    how = inspect(f"{image}@{digest}")["tests"][-1]["how"]
+
+    assert how == "served the profile graph and checked completion, stream, with /dev/null"
+    assert "private-model" not in json.dumps(documents(image, digest))
 
 
 def test_a_copy_without_referrers_answers_from_its_labels(project, registry, name):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from topstitch.attest.release import PassedTest
+from topstitch.recipe.recipe import Recipe
 from topstitch.recipe.smoke_model import Reproducer, Trial
 from topstitch.workflows.plan import Plan
 from topstitch.workflows.results import Result
@@ -22,12 +23,18 @@ def _trial_descriptions(plan: Plan, result: Result) -> Iterator[str]:
     for patch, outcome in zip(plan.patches, result.patches, strict=True):
         if patch.reproducer:
             on_base = "passes on the base too" if outcome.obsolete else "fails on the base"
-            yield f"{_describe(patch.reproducer)}; it {on_base}"
-    yield from map(_describe, plan.recipe.keys.smoke)
+            yield f"{_describe(patch.reproducer, plan.recipe)}; it {on_base}"
+    yield from (_describe(test, plan.recipe) for test in plan.recipe.keys.smoke)
 
 
-def _describe(trial: Trial) -> str:
+def _describe(trial: Trial, recipe: Recipe) -> str:
     script = trial.script if isinstance(trial, Reproducer) else None
     action = f"ran {script.name if script else 'a command'}"
+    hardware = list(trial.devices)
+    if trial.serve is not None:
+        profile = recipe.keys.profiles[trial.serve]
+        checks = ", ".join(check.name for check in trial.checks) or "completion"
+        action = f"served the profile {trial.serve} and checked {checks}"
+        hardware += [*profile.devices, *([f"GPUs ({profile.gpus})"] if profile.gpus else [])]
     matched = " and matched its output" if trial.stdout else ""
-    return action + matched + (f", with {', '.join(trial.devices)}" if trial.devices else "")
+    return action + matched + (f", with {', '.join(dict.fromkeys(hardware))}" if hardware else "")
