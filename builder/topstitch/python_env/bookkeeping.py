@@ -1,78 +1,102 @@
 """What must follow an edit of installed Python files: stale bytecode goes and RECORD is updated."""
 
-import base64
-import csv
-import hashlib
-import io
 import posixpath
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import cache
 
 from topstitch.files.changes import Overlay, Removal, Write
 from topstitch.files.view import FileView, Kind, ancestors, read_file
+from topstitch.python_env import records
 from topstitch.python_env.locate import SITE_FOLDER_NAMES
+from topstitch.python_env.records import record_line, record_rows
 
 _CACHE_TAG = re.compile(r"\.([a-z]+-?\d+t?)(?:\.opt-\d)?\.pyc$")
 
 
 def keep_install_consistent(changed: Overlay) -> None:
+    owners = _Owners(changed.base)
     by_record: defaultdict[str, list[str]] = defaultdict(list)
-    installation = cache(lambda top: _installation(changed.base, top))
-    for path, change in sorted(changed.changes.items()):
-        if isinstance(change, Write) and change.entry.kind is not Kind.FILE:
+    edited = dict(changed.changes)
+    for path, change in sorted(edited.items()):
+        if isinstance(change, Write) and change.entry.kind is Kind.FOLDER and not change.opaque:
             continue
-        top = _top_level(path)
-        horizon, records = installation(top) if top else (None, [])
-        for record in _owners(changed, records, path):
+        horizon, listed_in = owners.of(path)
+        for record in listed_in:
             by_record[record].append(path)
         if path.endswith(".py"):
             _remove_bytecode(changed, horizon or _package_horizon(changed.base, path), path)
     for record, paths in by_record.items():
-        _update_record(changed, record, paths)
+        if record not in edited and changed.entry(record):
+            _update_record(changed, record, paths)
 
 
 def record_hash(data: bytes) -> str:
-    return "sha256=" + base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
+    return records.record_hash([data])
 
 
-def _top_level(path: str) -> str | None:
-    """The entry of a site folder that the path lies in."""
-    for inner in reversed([*ancestors(path), path]):
-        if posixpath.basename(posixpath.dirname(inner)) in SITE_FOLDER_NAMES:
-            return inner
-    return None
+class _Owners:
+    """Which RECORD lists a path, found without reading below the layer that installed it."""
+
+    def __init__(self, files: FileView):
+        self._files = files
+        self._sizes = cache(self._read_sizes)
+        self._horizons = list(files.horizons())
+        self._names = cache(lambda depth, site: self._horizons[depth].names(site))
+
+    def of(self, path: str) -> tuple[FileView | None, list[str]]:
+        """Also the layers that it took; None outside a site folder."""
+        sites = [f for f in ancestors(path) if posixpath.basename(f) in SITE_FOLDER_NAMES]
+        if not sites:
+            return None, []
+        site = sites[-1]
+        top = path[len(site) + 1 :].partition("/")[0]
+        entry = self._files.entry(path)
+        if entry and entry.kind is Kind.FOLDER:
+            everyone = self._records(len(self._horizons) - 1, site, top)
+            below = f"{path}/"
+            return None, [r for r in everyone if any(p.startswith(below) for p in self._sizes(r))]
+        # A file that no RECORD lists joins the distribution of the nearest package around it.
+        packages = [f"{f}/__init__.py" for f in reversed(ancestors(path)) if len(f) > len(site)]
+        for depth, horizon in enumerate(self._horizons):
+            if horizon.entry(path) is None and horizon is not self._horizons[-1]:
+                continue
+            for listed in (path, *packages):
+                if record := self._listing(depth, site, top, listed):
+                    return horizon, [record]
+        return self._files, []
+
+    def _listing(self, depth: int, site: str, top: str, path: str) -> str | None:
+        """Where two distributions list a file, it is the one whose size it has."""
+        entry, listing = self._horizons[depth].entry(path), []
+        for record in self._records(depth, site, top) if entry else ():
+            size = self._sizes(record).get(path)
+            if entry and size == str(entry.size):
+                return record
+            listing += [] if size is None else [record]
+        return next(iter(listing), None)
+
+    def _records(self, depth: int, site: str, top: str) -> Iterator[str]:
+        """The likeliest first."""
+        horizon = self._horizons[depth]
+        infos = [name for name in self._names(depth, site) if name.endswith(".dist-info")]
+        infos.sort(key=lambda info: not info.lower().startswith(f"{top.lower()}-"))
+        # A RECORD without METADATA beside it is an earlier patch's, not the installer's.
+        return (
+            f"{site}/{info}/RECORD"
+            for info in infos
+            if horizon is self._horizons[-1] or horizon.entry(f"{site}/{info}/METADATA")
+            if horizon.entry(f"{site}/{info}/RECORD")
+        )
+
+    def _read_sizes(self, record: str) -> dict[str, str]:
+        rows = record_rows(read_file(self._files, record) or b"", _site_of(record))
+        return {path: fields[2] for path, fields, _ in rows}
 
 
-def _installation(files: FileView, top: str) -> tuple[FileView, list[str]]:
-    """The layers down to the one that installed `top`, and the RECORDs that list it."""
-    site, name = posixpath.split(top)
-    lists_it = re.compile(rb'(?m)^"?' + re.escape(name.encode(errors="replace")) + rb'[/,"]')
-    for horizon in files.horizons():
-        records = [
-            record
-            for info in horizon.names(site)
-            if info.endswith(".dist-info")
-            # A RECORD without METADATA beside it is an earlier patch's, not the installer's.
-            and horizon.entry(f"{site}/{info}/METADATA")
-            and lists_it.search(read_file(horizon, record := f"{site}/{info}/RECORD") or b"")
-        ]
-        if records:
-            return horizon, records
-    return files, [
-        record
-        for info in files.names(site)
-        if info.endswith(".dist-info")
-        and lists_it.search(read_file(files, record := f"{site}/{info}/RECORD") or b"")
-    ]
-
-
-def _owners(files: FileView, records: list[str], path: str) -> list[str]:
-    """Namespace packages share a folder; a new file there goes to the first distribution."""
-    if len(records) < 2:
-        return records
-    listed = posixpath.relpath(path, posixpath.dirname(posixpath.dirname(records[0]))).encode()
-    return [record for record in records if listed in files.read(record)] or records[:1]
+def _site_of(record: str) -> str:
+    return posixpath.dirname(posixpath.dirname(record))
 
 
 def _package_horizon(files: FileView, path: str) -> FileView:
@@ -86,42 +110,53 @@ def _remove_bytecode(changed: Overlay, horizon: FileView, source: str) -> None:
     cache_folder = f"{folder.rstrip('/')}/__pycache__"
     if horizon.entry(f"{source}c") and f"{source}c" not in changed.changes:
         changed.remove(f"{source}c")
-    entry = horizon.entry(cache_folder)
-    if entry is None:
+    if cache_folder in changed.changes or _is_new(changed, folder):
+        return
+    if horizon.entry(cache_folder) is None:
         # Bytecode in a layer below the installation's can only be an older version's.
-        if horizon.entry(folder) and cache_folder not in changed.changes:
-            changed.put(cache_folder, Removal(precaution=True))
+        changed.put(cache_folder, Removal(precaution=True))
         return
     names = horizon.names(cache_folder)
     tags = {match[1] for name in names if (match := _CACHE_TAG.search(name))}
     possible = {f"{stem}.{tag}{level}.pyc" for tag in tags for level in ("", ".opt-1", ".opt-2")}
     seen = {name for name in names if name.startswith(f"{stem}.") and name.endswith(".pyc")}
     for name in possible | seen:
-        changed.put(f"{cache_folder}/{name}", Removal(precaution=name not in seen))
+        if f"{cache_folder}/{name}" not in changed.changes:
+            changed.put(f"{cache_folder}/{name}", Removal(precaution=name not in seen))
+
+
+def _is_new(changed: Overlay, folder: str) -> bool:
+    change = changed.changes.get(folder)
+    return isinstance(change, Write) and (change.opaque or changed.base.entry(folder) is None)
 
 
 def _update_record(changed: Overlay, record: str, paths: list[str]) -> None:
-    """Rewrite only the rows of these files, and drop those of their bytecode."""
-    site = posixpath.dirname(posixpath.dirname(record))
-    text = changed.read(record).decode(errors="surrogateescape")
-    newline = "\r\n" if "\r\n" in text else "\n"
+    """Rewrite only the rows of these paths, and drop those of what is gone with them."""
+    site, before = _site_of(record), changed.read(record)
+    newline = "\r\n" if b"\r\n" in before else "\n"
     pending = set(paths)
+    removed = {
+        path
+        for path, change in changed.changes.items()
+        if isinstance(change, Removal) or change.opaque
+    }
+    emptied = tuple(f"{path}/" for path in removed & pending)
 
-    def row(listed: str, path: str) -> str:
-        change, line = changed.changes[path], io.StringIO()
-        if isinstance(change, Write):
-            fields = [listed, record_hash(change.data), change.entry.size]
-            csv.writer(line, lineterminator=newline).writerow(fields)
-        return line.getvalue()
+    def line_for(listed: str, path: str) -> bytes:
+        change = changed.changes[path]
+        if isinstance(change, Removal) or change.entry.kind is Kind.FOLDER:
+            return b""
+        if change.entry.kind is not Kind.FILE:
+            return record_line([listed, "", ""], newline)
+        hashed = records.record_hash(change.chunks())
+        return record_line([listed, hashed, change.entry.size], newline)
 
     lines = []
-    for line in text.splitlines(keepends=True):
-        listed = next(iter(next(csv.reader([line]))), "")
-        path = posixpath.normpath(posixpath.join(site, listed))
+    for path, fields, line in record_rows(before, site):
         if path in pending:
             pending.remove(path)
-            lines.append(row(listed, path))
-        elif not (path.endswith(".pyc") and isinstance(changed.changes.get(path), Removal)):
-            lines.append(line if line.endswith("\n") else line + newline)
-    lines += [row(posixpath.relpath(path, site), path) for path in sorted(pending)]
-    changed.write(record, "".join(lines).encode(errors="surrogateescape"))
+            lines.append(line_for(fields[0], path))
+        elif not (path in removed or path.startswith(emptied)):
+            lines.append(line if line.endswith(b"\n") else line + newline.encode())
+    lines += [line_for(posixpath.relpath(path, site), path) for path in sorted(pending)]
+    changed.write(record, b"".join(lines))

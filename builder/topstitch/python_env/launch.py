@@ -35,10 +35,18 @@ class Launch:
     @property
     def leading_folders(self) -> list[str]:
         """The part of sys.path that outranks everything installed."""
-        listed = self.setting("PYTHONPATH")
+        return self.first_folders + self.python_path
+
+    @property
+    def first_folders(self) -> list[str]:
         is_safe = self.setting("PYTHONSAFEPATH") or {"I", "P"} & set(self.flags)
-        first = [self.first_folder] if self.first_folder and not is_safe else []
-        return first + [self.absolute(folder) for folder in listed.split(":") if listed]
+        return [self.first_folder] if self.first_folder and not is_safe else []
+
+    @property
+    def python_path(self) -> list[str]:
+        """An empty entry stands for the working folder."""
+        listed = self.setting("PYTHONPATH")
+        return [self.absolute(folder) for folder in listed.split(":") if listed]
 
     @property
     def allows_user_site(self) -> bool:

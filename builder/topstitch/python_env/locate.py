@@ -11,7 +11,12 @@ from topstitch.files.view import FileView, Kind, kind_at, real_path
 from topstitch.oci.config import Config
 from topstitch.python_env.early import settled_early
 from topstitch.python_env.import_path import ImportPath, import_path, is_package
-from topstitch.python_env.interpreter import Interpreter, find_interpreter, interpreter_at
+from topstitch.python_env.interpreter import (
+    Interpreter,
+    find_interpreter,
+    interpreter_at,
+    script_interpreter,
+)
 from topstitch.python_env.launch import read_launch
 
 SITE_FOLDER_NAMES = ("site-packages", "dist-packages")
@@ -21,6 +26,7 @@ NAME_THE_PYTHON = "Set `python` in the recipe to the interpreter that the server
 @dataclass(frozen=True)
 class LivePackage:
     path: str  # Its folder, or its file if it is a single module.
+    python: str  # The command for the interpreter that imports it.
     seen_in: FileView  # The layers that were read to find it.
     # For a namespace package, whose parts may lie in several folders.
     imports: ImportPath | None = None
@@ -64,10 +70,8 @@ class PythonEnvironment:
             return found.path if found else None
         return package.path + slash + rest if package else None
 
-    def importer(self, top: str) -> Interpreter | None:
-        """The interpreter whose copy `package` gives."""
-        finders = (python for python, imports in self._import_paths if imports.find(top))
-        return next(finders, self.interpreter)
+    def _command(self, files: FileView) -> str:
+        return self.launch.python or script_interpreter(files, self.launch) or "python3"
 
     @cached_property
     def _import_paths(self) -> list[tuple[Interpreter, ImportPath]]:
@@ -77,14 +81,15 @@ class PythonEnvironment:
     def _package(self, top: str) -> LivePackage | None:
         for horizon in partial_horizons(self._files):
             if path := settled_early(horizon, self.launch, top):
-                return LivePackage(path, horizon)
-        for _, imports in self._import_paths:
+                return LivePackage(path, self._command(horizon), horizon)
+        for python, imports in self._import_paths:
             if found := imports.find(top):
-                return LivePackage(found.path, self._files, None if found.is_regular else imports)
+                portions = None if found.is_regular else imports
+                return LivePackage(found.path, python.path, self._files, portions)
         if self._chosen:
             return None
         if not self.interpreter and (path := settled_early(self._files, self.launch, top)):
-            return LivePackage(path, self._files)
+            return LivePackage(path, self._command(self._files), self._files)
         return self._only_installed_copy(top)
 
     def _only_installed_copy(self, top: str) -> LivePackage | None:
@@ -96,7 +101,7 @@ class PythonEnvironment:
         if not installed:
             return None
         if len(installed) == 1 and not self.interpreter:
-            return LivePackage(installed[0], self._files)
+            return LivePackage(installed[0], self._command(self._files), self._files)
         reason = (
             f"{self.interpreter.path} does not import {top}"
             if self.interpreter

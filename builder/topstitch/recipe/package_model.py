@@ -1,8 +1,21 @@
 """The keys of a recipe that concern the image's Python."""
 
-from topstitch.recipe.fields import Section, Text
+from typing import Annotated
+
+from pydantic import AfterValidator, ValidationInfo
+
+from topstitch.python_env.wanted import parse_name, parse_wanted
+from topstitch.recipe.fields import Many, Section, Text
+
+
+def _requirement(text: str, info: ValidationInfo) -> str:
+    return parse_wanted(text, (info.context or {})["folder"]).written
 
 
 class PackageKeys(Section):
     python: Text | None = None
     """The interpreter that the server runs, where the image leaves that open."""
+    uninstall: Many[Annotated[Text, AfterValidator(parse_name)]] = ()
+    """Distributions to remove, before any is installed."""
+    install: Many[Annotated[Text, AfterValidator(_requirement)]] = ()
+    """Requirements, or wheels by path or address. Their dependencies are not installed."""

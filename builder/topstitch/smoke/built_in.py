@@ -1,13 +1,19 @@
-"""The test that every image gets: a container really holds, and would import, the patched bytes."""
+"""The test that every image gets: a container really holds, and would import, what was built."""
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from importlib.resources import files as package_files
 
 from topstitch.edits.outcome import Target
 from topstitch.engine.containers import FILES_FOLDER, ContainerSpec, created
-from topstitch.files.view import FileView, Kind
+from topstitch.files.changes import Overlay, Write
+from topstitch.files.view import Kind
+from topstitch.oci.config import Config
+from topstitch.python_env.launch import Launch
+from topstitch.python_env.locate import PythonEnvironment
 from topstitch.smoke.results import TestOutcome, TestResult
 from topstitch.smoke.subject import Subject
 from topstitch.smoke.trials import run_command
@@ -16,31 +22,80 @@ NAME = "patched files are live"
 _TIMEOUT = 120
 
 
-def check_patched_files(
-    targets: Sequence[Target], files: FileView, subject: Subject, searches_workdir: bool
+def check_live(
+    subject: Subject,
+    python: PythonEnvironment,
+    files: Overlay,
+    targets: Sequence[Target],
+    versions: Mapping[str, str | None],
 ) -> TestResult:
-    imported = {t.name: _hash(files, t.path) for t in targets if not t.name.startswith("/")}
+    """`versions` are those of the distributions that were changed; None for one that is gone."""
     plain = {t.path: _hash(files, t.path) for t in targets if t.name.startswith("/")}
-    if plain or not imported:
+    by_python: defaultdict[str, list[Target]] = defaultdict(list)
+    for target in targets:
+        if not target.name.startswith("/"):
+            package = python.package(target.name.partition("/")[0])
+            by_python[package.python if package else subject.python].append(target)
+    installed_for = python.interpreter.path if versions and python.interpreter else None
+    if installed_for:
+        by_python.setdefault(installed_for, [])
+    if plain or not by_python:
         # Never started, so the image needs neither a shell nor Python.
         with created(subject.engine, ContainerSpec(subject.image_id, ["none"])) as container:
             wrong = [path for path, hashed in plain.items() if container.file_hash(path) != hashed]
         if wrong:
             return TestResult(NAME, TestOutcome.FAILED, f"not as patched: {', '.join(wrong)}")
-    if not imported:
-        return TestResult(NAME, TestOutcome.PASSED)
-    request = json.dumps({"files": imported, "searches_workdir": searches_workdir}).encode()
-    probe = package_files("topstitch.smoke").joinpath("import_probe.py").read_bytes()
-    command = [subject.python, "-B", f"{FILES_FOLDER}/probe.py", f"{FILES_FOLDER}/request.json"]
-    spec = ContainerSpec(
-        subject.image_id, command, files={"probe.py": probe, "request.json": request}
-    )
-    return run_command(NAME, spec, subject, _TIMEOUT)
+    result = TestResult(NAME, TestOutcome.PASSED)
+    for command, imported in by_python.items():
+        request = {
+            "files": [(t.name, _hash(files, t.path), t.path in files.changes) for t in imported],
+            "versions": versions if command == installed_for else {},
+        }
+        result = _probe(subject, command, python.launch, request)
+        if result.outcome is not TestOutcome.PASSED:
+            break
+    return result
 
 
-def _hash(files: FileView, path: str) -> str | None:
+def _probe(
+    subject: Subject, python: str, launch: Launch, request: Mapping[str, object]
+) -> TestResult:
+    """Start Python as the server's command would, and let it say what it finds."""
+    options = [f"-B{launch.flags}"]
+    how = {"program": None if launch.python else launch.program, "options": options}
+    files = {
+        "probe.py": package_files("topstitch.smoke").joinpath("import_probe.py").read_bytes(),
+        "request.json": json.dumps(
+            {**request, **how, "first_folders": launch.first_folders}
+        ).encode(),
+    }
+    env = dict(launch.env)
+    if launch.python_path:
+        env["PYTHONPATH"] = ":".join(launch.python_path)
+    python = launch.absolute(python) if "/" in python else python
+    command = [python, *options, *(f"{FILES_FOLDER}/{name}" for name in files)]
+    spec = ContainerSpec(subject.image_id, command, env=env, files=files)
+    result = run_command(NAME, spec, subject, _TIMEOUT)
+    if result.outcome is TestOutcome.FAILED and result.log.strip():
+        return replace(result, reason=result.log.strip().splitlines()[-1])
+    return result
+
+
+def _hash(files: Overlay, path: str) -> str | None:
     """None for what is gone, and empty for what is not a regular file."""
     entry = files.entry(path)
     if entry is None or entry.kind is not Kind.FILE:
         return "" if entry else None
-    return hashlib.sha256(files.read(path)).hexdigest()
+    change, hashed = files.changes.get(path), hashlib.sha256()
+    for chunk in change.chunks() if isinstance(change, Write) else [files.read(path)]:
+        hashed.update(chunk)
+    return hashed.hexdigest()
+
+
+def check_patched_files(
+    targets: Sequence[Target], files: Overlay, subject: Subject, searches_workdir: bool
+) -> TestResult:
+    runtime = (subject.engine.inspect_image(subject.image_id) or {})["Config"]
+    config = Config(json.dumps({"config": runtime}).encode())
+    chosen = None if subject.python == "python3" else subject.python
+    return check_live(subject, PythonEnvironment(files.base, config, chosen), files, targets, {})

@@ -18,4 +18,10 @@ def prepare_python(
     must_be_locked: bool,
     progress: Progress,
 ) -> Ground:
-    return plain_ground(recipe, image, files)
+    ground = plain_ground(recipe, image, files)
+    if not (recipe.keys.install or recipe.keys.uninstall):
+        return ground
+    # Imported here because the packaging libraries are slow to load, and few recipes need them.
+    from topstitch.workflows.installing import change_packages
+
+    return change_packages(recipe, ground, locked, must_be_locked, progress)

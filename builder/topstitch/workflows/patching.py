@@ -7,6 +7,7 @@ from topstitch.edits.outcome import Outcome, State, Target
 from topstitch.edits.stack import apply_stack
 from topstitch.files.changes import Overlay
 from topstitch.files.view import FileView
+from topstitch.oci.derive import ConfigChanges, with_config
 from topstitch.oci.image import Image
 from topstitch.progress import Progress
 from topstitch.python_env.bookkeeping import keep_install_consistent
@@ -20,6 +21,16 @@ _WORST_FIRST = (State.CONFLICT, State.MISSING, State.APPLIED, State.PRESENT)
 
 
 @dataclass(frozen=True)
+class PackageChange:
+    name: str
+    old: str | None  # Versions; None where the distribution is not installed.
+    new: str | None
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.old or '(none)'} -> {self.new or '(none)'}"
+
+
+@dataclass(frozen=True)
 class Ground:
     """What the patches go on: the base with the recipe's `run` steps and packages."""
 
@@ -27,6 +38,14 @@ class Ground:
     files: FileView
     python: PythonEnvironment
     wheels: tuple[LockedWheel, ...] = ()
+    packages: tuple[PackageChange, ...] = ()
+    package_files: Overlay | None = None  # The package layer, if there is one.
+    package_modules: tuple[Target, ...] = ()  # The top-level modules that were installed.
+    unmet: tuple[str, ...] = ()  # Requirements that the package changes leave unmet.
+
+    @property
+    def versions(self) -> dict[str, str | None]:
+        return {change.name: change.new for change in self.packages}
 
 
 @dataclass(frozen=True)
@@ -38,6 +57,11 @@ class Patched:
     @property
     def targets(self) -> list[Target]:
         return list(dict.fromkeys(target for each in self.outcomes for target in each.targets))
+
+    @property
+    def live_targets(self) -> list[Target]:
+        """All that the image's Python must find as it was built."""
+        return list(dict.fromkeys([*self.targets, *self.ground.package_modules]))
 
 
 def patch_ground(ground: Ground, patches: Sequence[Patch], progress: Progress) -> Patched:
@@ -76,4 +100,8 @@ def patch_results(
 
 
 def plain_ground(recipe: Recipe, image: Image, files: FileView) -> Ground:
-    return Ground(image, files, PythonEnvironment(files, image.config, recipe.keys.python))
+    """What counts is how the finished image starts, so the recipe's `config` takes part."""
+    keys = recipe.keys.config
+    changes = ConfigChanges(keys.env, {}, keys.entrypoint, keys.cmd, keys.user, keys.workdir)
+    config = with_config(image, changes).config
+    return Ground(image, files, PythonEnvironment(files, config, recipe.keys.python))

@@ -1,0 +1,105 @@
+"""The distributions that are installed in an image, and the requirements that they leave unmet."""
+
+import posixpath
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from email.parser import HeaderParser
+
+from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from topstitch.files.view import FileView, read_file, real_path
+from topstitch.python_env.records import record_rows
+
+
+@dataclass(frozen=True)
+class Distribution:
+    name: str  # Normalised.
+    version: str
+    info: str  # The path of its dist-info, egg-info or egg-link.
+    requires: tuple[str, ...] = ()
+
+    @property
+    def site(self) -> str:
+        return posixpath.dirname(self.info)
+
+    def satisfies(self, requirement: Requirement) -> bool:
+        try:
+            return requirement.specifier.contains(Version(self.version), prereleases=True)
+        except InvalidVersion:
+            return not requirement.specifier
+
+    def recorded(self, files: FileView) -> dict[str, str] | None:
+        """The paths of its files with their hashes; None if its installer kept no list."""
+        if (record := read_file(files, f"{self.info}/RECORD")) is not None:
+            return {path: fields[1] for path, fields, _ in record_rows(record, self.site)}
+        if (listed := read_file(files, f"{self.info}/installed-files.txt")) is not None:
+            lines = listed.decode(errors="surrogateescape").splitlines()
+            return {posixpath.normpath(posixpath.join(self.info, line)): "" for line in lines}
+        return None
+
+
+def read_distributions(files: FileView, sites: Iterable[str], only: str = "") -> list[Distribution]:
+    """In the order in which Python finds them; a name may occur again."""
+    return [
+        distribution
+        for site in dict.fromkeys(real_path(files, site) for site in sites)
+        for name in files.names(site)
+        if name.endswith((".dist-info", ".egg-info", ".egg-link"))
+        and canonicalize_name(name).startswith(only)
+        and (distribution := _read(files, f"{site}/{name}"))
+    ]
+
+
+def live_by_name(distributions: Iterable[Distribution]) -> dict[str, Distribution]:
+    live: dict[str, Distribution] = {}
+    for distribution in distributions:
+        live.setdefault(distribution.name, distribution)
+    return live
+
+
+def unmet_requirements(
+    live: Mapping[str, Distribution],
+    markers: Mapping[str, str],
+    extras: Mapping[str, Collection[str]],
+) -> list[str]:
+    unmet = []
+    for distribution in live.values():
+        for text in distribution.requires:
+            with suppress(InvalidRequirement, UndefinedComparison, UndefinedEnvironmentName):
+                needed = Requirement(text)
+                if not applies(needed, markers, extras.get(distribution.name, ())):
+                    continue
+                found = live.get(canonicalize_name(needed.name))
+                if found is None or not found.satisfies(needed):
+                    has = f"has {found.version}" if found else "lacks it"
+                    unmet.append(
+                        f"{distribution.name} {distribution.version} requires "
+                        f"{needed.name}{needed.specifier}, but the image {has}"
+                    )
+    return sorted(set(unmet))
+
+
+def applies(
+    requirement: Requirement, markers: Mapping[str, str], extras: Collection[str] = ()
+) -> bool:
+    marker = requirement.marker
+    return not marker or any(marker.evaluate({**markers, "extra": e}) for e in ("", *extras))
+
+
+def _read(files: FileView, info: str) -> Distribution | None:
+    if info.endswith(".egg-link"):
+        name = posixpath.basename(info).removesuffix(".egg-link")
+        return Distribution(canonicalize_name(name), "(in development)", info)
+    places = (f"{info}/METADATA", f"{info}/PKG-INFO", info)
+    text = next(filter(None, (read_file(files, place) for place in places)), b"")
+    headers = HeaderParser().parsestr(text.partition(b"\n\n")[0].decode(errors="replace"))
+    if not headers["Name"]:
+        return None
+    requires = tuple(headers.get_all("Requires-Dist", ()))
+    return Distribution(
+        canonicalize_name(headers["Name"]), headers["Version"] or "", info, requires
+    )

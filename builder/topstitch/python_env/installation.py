@@ -1,0 +1,117 @@
+"""Install and remove distributions in an image's files, and change nothing else."""
+
+import posixpath
+import re
+import sys
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+
+from topstitch.errors import InputError
+from topstitch.files.changes import Overlay
+from topstitch.files.view import FileView, kind_at, real_path
+from topstitch.progress import Progress
+from topstitch.python_env.distributions import Distribution, live_by_name, read_distributions
+from topstitch.python_env.import_path import is_debian, site_folders
+from topstitch.python_env.interpreter import Interpreter
+from topstitch.python_env.launch import Launch
+from topstitch.python_env.removal import remove_distribution
+from topstitch.python_env.unpacking import unpack_wheel
+
+# What careless wheels put straight into the site folder, where they overwrite each other's.
+_LITTER = re.compile(r"(?i)(tests?|docs?|examples?|benchmarks?|scripts)/.*|(readme|licen[sc]e).*")
+
+
+class Installation:
+    def __init__(
+        self, files: FileView, launch: Launch, interpreter: Interpreter, progress: Progress
+    ):
+        self.changed = Overlay(files)
+        # From the import name of each installed top-level module to its file.
+        self.modules: dict[str, str] = {}
+        self._interpreter, self._progress = interpreter, progress
+        searched = site_folders(files, launch, interpreter)
+        self._sites = list(dict.fromkeys(real_path(files, site) for site in searched))
+        self._site = real_path(files, _install_site(files, interpreter))
+        self._installed = {
+            distribution: distribution.recorded(files)
+            for distribution in read_distributions(files, self._sites)
+        }
+
+    @property
+    def live(self) -> dict[str, Distribution]:
+        return live_by_name(sorted(self._installed, key=lambda d: self._sites.index(d.site)))
+
+    def uninstall(self, name: str) -> None:
+        """Every copy that the interpreter sees, or the next would take the first one's place."""
+        for distribution in [each for each in self._installed if each.name == name]:
+            self._remove(distribution)
+
+    def make_way_for(self, name: str) -> None:
+        """A copy that the new one will outrank, such as the system's, is left alone."""
+        outranking = self._sites[: self._sites.index(self._site) + 1]
+        for old in [each for each in self._installed if each.name == name]:
+            if old.site in outranking or old.site.startswith(f"{self._interpreter.prefix}/lib"):
+                self._remove(old)
+
+    def install(self, name: str, file: Path, filename: str) -> None:
+        written = unpack_wheel(self.changed, file, filename, self._interpreter, self._site)
+        for other, recorded in self._installed.items():
+            if other.name != name:
+                self._refuse_overwriting(name, written, other, recorded or {})
+        new = [
+            distribution
+            for distribution in read_distributions(self.changed, [self._site], name)
+            if f"{distribution.info}/METADATA" in written
+        ]
+        if not new:
+            raise InputError(f"{filename} does not hold {name}", "Build or download it again.")
+        self._installed[new[0]] = written
+        for path in written:
+            relative = path.removeprefix(f"{self._site}/")
+            module = re.fullmatch(r"(\w+)(/__init__)?\.py", relative)
+            if module and not (_LITTER.match(relative) or module[1] in sys.stdlib_module_names):
+                self.modules[relative] = path
+
+    def _remove(self, distribution: Distribution) -> None:
+        recorded = self._installed.pop(distribution)
+        if recorded is None:
+            raise InputError(
+                f"{distribution.info} has no RECORD, so its files are unknown",
+                "Remove it in a `run` step, with the tool that installed it.",
+            )
+        shared: Counter[str] = Counter()
+        doomed = set(recorded)
+        for other, theirs in self._installed.items():
+            common = recorded.keys() & (theirs or {}).keys()
+            # Another version of the same distribution goes next, and takes what both list.
+            if theirs and other.name != distribution.name:
+                doomed -= common
+                shared[other.name] += sum(recorded[path] != theirs[path] for path in common)
+        for name, count in (+shared).items():
+            self._progress.warn(
+                f"{distribution.name} and {name} wrote over {count} of each other's files, which "
+                f"stay as they are; for a clean {name}, list it under uninstall and install too"
+            )
+        prefixes = [self._interpreter.prefix, distribution.site.rpartition("/lib")[0]]
+        remove_distribution(self.changed, distribution, sorted(doomed), prefixes)
+
+    def _refuse_overwriting(
+        self, name: str, written: Mapping[str, str], other: Distribution, theirs: Mapping[str, str]
+    ) -> None:
+        for path in sorted(written.keys() & theirs.keys()):
+            relative = posixpath.relpath(path, self._site)
+            if written[path] == theirs[path] or _LITTER.fullmatch(relative):
+                continue
+            raise InputError(
+                f"{name} would overwrite {path}, which belongs to {other.name} {other.version}",
+                f"If {name} is to take its place, add {other.name} to `uninstall`.",
+            )
+
+
+def _install_site(files: FileView, interpreter: Interpreter) -> str:
+    lib = f"{interpreter.prefix}/lib/python{interpreter.version}"
+    is_debians = not interpreter.own_sites and interpreter.home == "/usr"
+    if is_debians and (is_debian(files) or kind_at(files, f"{lib}/dist-packages")):
+        return f"{lib}/dist-packages"
+    return f"{lib}/site-packages"

@@ -1,0 +1,31 @@
+"""The RECORD files in which installers list a distribution's files."""
+
+import base64
+import csv
+import hashlib
+import io
+import posixpath
+from collections.abc import Iterable, Iterator, Sequence
+
+
+def record_hash(chunks: Iterable[bytes]) -> str:
+    hashed = hashlib.sha256()
+    for chunk in chunks:
+        hashed.update(chunk)
+    return "sha256=" + base64.urlsafe_b64encode(hashed.digest()).decode().rstrip("=")
+
+
+def record_rows(record: bytes, site: str) -> Iterator[tuple[str, list[str], bytes]]:
+    """Each row's absolute path, its three fields, and the line as it stands."""
+    for line in record.splitlines(keepends=True):
+        # Line by line, so that one stray quote cannot swallow the rest.
+        text = line.rstrip(b"\r\n").decode(errors="surrogateescape")
+        fields = next(csv.reader([text])) if '"' in text else text.split(",")
+        if fields[0]:
+            yield posixpath.normpath(posixpath.join(site, fields[0])), [*fields, "", ""][:3], line
+
+
+def record_line(fields: Sequence[object], newline: str = "\n") -> bytes:
+    line = io.StringIO()
+    csv.writer(line, lineterminator=newline).writerow(fields)
+    return line.getvalue().encode(errors="surrogateescape")

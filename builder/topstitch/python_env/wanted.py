@@ -1,0 +1,98 @@
+"""The entries of a recipe's `install` and `uninstall`."""
+
+import hashlib
+import posixpath
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import (
+    InvalidName,
+    InvalidWheelFilename,
+    canonicalize_name,
+    parse_wheel_filename,
+)
+
+_NOT_A_WHEEL = "only wheels are installed; build one first, or install it in a `run` step"
+
+
+@dataclass(frozen=True)
+class Wanted:
+    written: str
+    requirement: Requirement
+    file: Path | None = None
+
+    @property
+    def name(self) -> str:
+        return canonicalize_name(self.requirement.name)
+
+    @property
+    def is_exact_file(self) -> bool:
+        return bool(self.file or self.requirement.url)
+
+    @property
+    def label(self) -> str:
+        """For locks and messages. An address may hold a token, so only its hash is given."""
+        if self.requirement.url is None:
+            return self.written
+        return f"{self.name} @ address-{hashlib.sha256(self.written.encode()).hexdigest()[:16]}"
+
+
+def parse_name(text: str) -> str:
+    try:
+        return canonicalize_name(text.strip(), validate=True)
+    except InvalidName:
+        raise ValueError(f"{text!r} is not a distribution's name; write one name alone") from None
+
+
+def parse_wanted(text: str, folder: Path) -> Wanted:
+    """Raises ValueError. A path starts at `folder`."""
+    text = text.strip()
+    if text.startswith("-"):
+        raise ValueError(
+            "pip's options do not belong here; list each requirement, "
+            "and choose an index in pip's or uv's own settings"
+        )
+    if "://" in text:
+        return Wanted(text, _addressed(text))
+    if text.endswith(".whl"):
+        file = folder / text.replace("\\", "/")
+        if not file.is_file():
+            raise ValueError(f"there is no {text} in {folder}")
+        return Wanted(text, Requirement(_wheel_name(file.name)), file)
+    if text.startswith((".", "/")) or text.endswith((".tar.gz", ".zip")):
+        raise ValueError(_NOT_A_WHEEL)
+    try:
+        requirement = Requirement(text)
+    except InvalidRequirement:
+        requirement = None
+    if requirement is None or requirement.url:
+        raise ValueError(
+            f"{text!r} is not a requirement; write one in each entry, like transformers==5.8.0"
+        )
+    return Wanted(text, requirement)
+
+
+def _addressed(text: str) -> Requirement:
+    """No message quotes the text, for the password that it may hold."""
+    has_name = "@" in text.partition("://")[0]
+    try:
+        requirement = Requirement(text if has_name else f"unnamed @ {text}")
+    except InvalidRequirement:
+        raise ValueError("write a wheel's address alone, or as NAME @ ADDRESS") from None
+    address = urlsplit(requirement.url or "")
+    if address.scheme not in ("http", "https", "file") or not address.path.endswith(".whl"):
+        raise ValueError(_NOT_A_WHEEL)
+    requirement.name = _wheel_name(unquote(posixpath.basename(address.path)))
+    return requirement
+
+
+def _wheel_name(filename: str) -> str:
+    try:
+        return parse_wheel_filename(filename)[0]
+    except InvalidWheelFilename:
+        raise ValueError(
+            f"{filename} is not a wheel's name; keep the one that it was built with, "
+            "like name-1.0-py3-none-any.whl"
+        ) from None

@@ -1,0 +1,108 @@
+"""From an entry of `install` to a wheel on disk: the locked one, if the lock has it."""
+
+import hashlib
+import re
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
+from topstitch.errors import InputError, OutsideError, Place
+from topstitch.progress import Progress
+from topstitch.python_env.download import download_wheel
+from topstitch.python_env.wanted import Wanted
+from topstitch.python_env.wheel_target import WheelTarget
+from topstitch.recipe.lock import LockedWheel
+from topstitch.store.cache import Cache
+
+
+@dataclass(frozen=True)
+class WheelFetcher:
+    target: WheelTarget
+    platform: str
+    lock_file: Path
+    locked: Sequence[LockedWheel]
+    must_be_locked: bool
+    progress: Progress
+
+    def fetch(self, wanted: Wanted) -> tuple[LockedWheel, Path]:
+        locked = self._locked(wanted)
+        if wanted.file:
+            wheel = self._described(wanted, wanted.file)
+            if locked is None or locked.sha256 != wheel.sha256:
+                self._require_unlocked(wanted)
+            return wheel, wanted.file
+        if locked is None:
+            self._require_unlocked(wanted)
+            self.progress.step(f"Resolving {wanted.label} for {self.target}")
+            with TemporaryDirectory(prefix="topstitch-") as folder:
+                file = self._download(wanted, None, Path(folder))
+                wheel = self._described(wanted, file)
+                return wheel, Cache.default().file(
+                    "wheels", f"{wheel.sha256}.whl", lambda to: shutil.move(file, to)
+                )
+        return locked, self._cached(wanted, locked)
+
+    def _cached(self, wanted: Wanted, locked: LockedWheel) -> Path:
+        def download(to: Path) -> None:
+            self.progress.step(f"Downloading {locked.filename}")
+            with TemporaryDirectory(prefix="topstitch-") as folder:
+                shutil.move(self._download(wanted, locked, Path(folder)), to)
+
+        for _ in range(2):  # The cache's copy may have been damaged.
+            file = Cache.default().file("wheels", f"{locked.sha256}.whl", download)
+            if _sha256(file) == locked.sha256:
+                return file
+            file.unlink(missing_ok=True)
+        raise OutsideError(
+            f"{locked.filename} does not have the locked hash {locked.sha256}",
+            "Find out why it changed. To accept it, delete its entry from the lock.",
+        )
+
+    def _download(self, wanted: Wanted, locked: LockedWheel | None, into: Path) -> Path:
+        # Without its marker, which pip would judge by this machine instead of the image.
+        requirement = wanted.requirement.url or f"{wanted.name}{wanted.requirement.specifier}"
+        if locked and not wanted.requirement.url:
+            requirement = f"{wanted.name}=={parse_wheel_filename(locked.filename)[1]}"
+        sha256 = locked.sha256 if locked else None
+        return download_wheel(requirement, sha256, self.target, self.lock_file.parent, into)
+
+    def _locked(self, wanted: Wanted) -> LockedWheel | None:
+        for wheel in self.locked:
+            if (wheel.platform, wheel.requirement) != (self.platform, wanted.label):
+                continue
+            try:
+                if re.fullmatch("[0-9a-f]{64}", wheel.sha256):
+                    return wheel if self.target.accepts(wheel.filename) else None
+            except InvalidWheelFilename:
+                pass
+            raise InputError(
+                f"the lock's entry for {wanted.label} is damaged",
+                "Restore it from Git, or delete it to resolve the wheel afresh.",
+                Place(self.lock_file),
+            )
+        return None
+
+    def _require_unlocked(self, wanted: Wanted) -> None:
+        if self.must_be_locked:
+            raise InputError(
+                f"the lock does not hold this wheel of {wanted.label} for {self.platform}",
+                "Run `topstitch build` without --locked, and commit the lock.",
+                Place(self.lock_file),
+            )
+
+    def _described(self, wanted: Wanted, file: Path) -> LockedWheel:
+        return LockedWheel(
+            platform=self.platform,
+            requirement=wanted.label,
+            filename=file.name,
+            sha256=_sha256(file),
+        )
+
+
+def _sha256(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
