@@ -95,7 +95,7 @@ modelSpec:
   tag: '<old|NEWTAG@DIGEST>'
 flat: {image: REPO, imageTag: <old|NEWTAG@DIGEST>}
 operator: {repository: HOST, image: PATH, version: <old|NEWTAG@DIGEST>}
-checkout: {repository: REPO}
+cache: {path: "${HOME}/vllm"}
 """,
     "template.yaml": """\
 {{- /* REPO:old */ -}}
@@ -137,7 +137,7 @@ ExecStartPre=-/usr/bin/docker pull <REPO|PIN>
 ExecStart=/usr/bin/docker run --name vllm-%i \\
   <REPO:old|PIN> --port 8000
 """,
-    ".env": "IMAGE=<REPO|PIN>\n#A=REPO:old\nexport B = '<REPO:old|PIN>' # REPO:old\nC=vllm\n",
+    ".env": "IMAGE=<REPO|PIN>\n#A=REPO:old\nexport B = '<REPO:old|PIN>' # REPO:old\nC=$HOME/vllm\n",
     "start.sh": "# REPO:old\ndocker run <REPO:old|PIN> # it's REPO:old\n",
 }
 
@@ -162,6 +162,7 @@ REFUSED = [
     ("a.yaml", "[{repository: a/b, tag: &v old}, {repository: 'REPO', tag: *v}]", "alias shares"),
     ("a.yaml", "images: [{name: 'REPO', tagSuffix: -x}]", "tagSuffix"),
     ("a.yaml", "uses: docker://REPO:old", "docker://"),
+    ("a.yaml", "parameters: [{name: image.repository, value: 'REPO'}]", "tag may be set"),
     ("a.container", "Image=REPO:%i", "variable or template"),
     ("Dockerfile", "ARG IMAGE=REPO\nFROM $IMAGE:old", "tag is added elsewhere"),
     (".env", "VLLM_IMAGE=REPO\nVLLM_TAG=old", "tag is added elsewhere"),

@@ -68,6 +68,14 @@ def read_documents(paths: Iterable[Path], words: Collection[str] = ("",)) -> lis
     return documents
 
 
+def digests_in(file: Path, text: str) -> set[str | None]:
+    """Those that `file` would name if it held `text`; none if that cannot be parsed."""
+    try:
+        return {use.digest for use in _uses(file, text)}
+    except InputError:
+        return set()
+
+
 def write_documents(texts: Mapping[Document, str]) -> None:
     """All files change, or none: each is written aside before any takes its place."""
     try:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from topstitch.deploy.uses import Use, blanked, refusal
-from topstitch.deploy.words import find_words, without_comments
+from topstitch.deploy.words import find_loose_words, find_words, without_comments
 
 _HASH_LINE = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 _UNIT_COMMENT = re.compile(r"^[ \t]*[#;].*", re.MULTILINE)
@@ -55,7 +55,7 @@ def env_uses(text: str) -> Iterator[Use]:
 
 
 def script_uses(text: str) -> Iterator[Use]:
-    return find_words(blanked(_SLASH_COMMENT, without_comments(text)), 0, certain=False)
+    return find_loose_words(blanked(_SLASH_COMMENT, without_comments(text)), 0)
 
 
 def _joined(text: str, escape: str) -> str:

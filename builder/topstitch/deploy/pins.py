@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from topstitch.deploy.documents import IGNORE_MARK, Document
+from topstitch.deploy.documents import IGNORE_MARK, Document, digests_in
 from topstitch.deploy.uses import Splice, UnsafeError, Use, spliced
 from topstitch.errors import CheckError, Place, Problem
 from topstitch.oci.reference import Reference
@@ -42,22 +42,27 @@ def plan_pins(
     """Every chosen use, and the new text of each file that changes."""
     pins, texts, problems = [], {}, []
     for document in documents:
-        splices: list[Splice] = []
+        splices: dict[int, Splice] = {}
+        digests = set()
         for use in document.uses:
             place = document.place(use)
             try:
                 if (new := choose(use, place)) is None:
                     continue
                 own = [s for s in use.rewrite(new) if document.text[s.start : s.end] != s.text]
-                spliced(document.text, [*splices, *own])
+                if any(splices.setdefault(splice.start, splice) != splice for splice in own):
+                    raise UnsafeError("an alias shares it with another image", "Write each out")
             except UnsafeError as error:
                 remedy = f"{error.remedy}, or mark the line `# {IGNORE_MARK}`."
                 problems.append(Problem(f"cannot pin {use.written}: {error.reason}", remedy, place))
                 continue
-            splices += own
+            digests.add(new.digest)
             pins.append(Pin(document.file, place.line or 1, use.written, str(new), bool(own)))
         if splices:
-            texts[document] = spliced(document.text, splices)
+            texts[document] = spliced(document.text, splices.values())
+            if not digests <= digests_in(document.file, texts[document]):
+                message = "the file would not read back as pinned"
+                problems.append(Problem(message, "Pin it by hand.", Place(document.file)))
     if problems:
         raise CheckError.of(problems)
     return tuple(pins), texts

@@ -82,8 +82,6 @@ def is_same_repository(name: str, other: Reference) -> bool:
 def spliced(text: str, splices: Iterable[Splice]) -> str:
     pieces, position = [], 0
     for splice in sorted(dict.fromkeys(splices), key=lambda each: (each.start, each.end)):
-        if splice.start < position:
-            raise UnsafeError("two images share one value through an alias", "Give each its own")
         pieces += [text[position : splice.start], splice.text]
         position = splice.end
     return "".join([*pieces, text[position:]])

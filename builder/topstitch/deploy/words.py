@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from topstitch.deploy.uses import (
     UNKNOWN,
@@ -66,8 +67,18 @@ def find_words(text: str, offset: int, *, certain: bool, untagged: bool = False)
                 yield from find_words(inner, start + position, certain=sure, untagged=untagged)
             continue
         name, tag, digest = split_reference(with_defaults(word).removeprefix(_TRANSPORT))
-        if certain or ("/" in name and (untagged or (tag, digest) != (None, None))):
+        is_tagged = (tag, digest) != (None, None)
+        # `${HOME}/vllm` is a folder far more often than an image.
+        is_name = name.count("/") > (UNKNOWN in name and not is_tagged)
+        if certain or (is_name and (untagged or is_tagged)):
             yield Use(start, word, name, tag, digest, _rewriter(word, start), certain)
+
+
+def find_loose_words(text: str, offset: int) -> Iterator[Use]:
+    """Where the format says nothing, a name without a tag is reported and not rewritten."""
+    for use in find_words(text, offset, certain=False, untagged=True):
+        is_bare = use.tag is None and use.digest is None
+        yield replace(use, rewrite=refusal("its tag may be set elsewhere")) if is_bare else use
 
 
 def _fallbacks(placeholder: str) -> list[tuple[str, int]]:

@@ -10,7 +10,7 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from topstitch.deploy.split_images import SplitImage, helm_image, kustomize_image
 from topstitch.deploy.uses import Splice, UnsafeError, Use, blanked, refusal
-from topstitch.deploy.words import TEMPLATE, find_words, without_comments
+from topstitch.deploy.words import TEMPLATE, find_loose_words, find_words, without_comments
 from topstitch.deploy.yaml_fields import Fields, fields_of, scalar_fields, value_span
 from topstitch.oci.reference import Reference
 
@@ -49,13 +49,8 @@ def _template_uses(text: str) -> Iterator[Use]:
     for line in re.finditer(r"[^\r\n]+", without_comments(text)):
         if image := _IMAGE_LINE.match(line[0]):
             yield from find_words(image[1], line.start() + image.start(1), certain=True)
-            continue
-        for use in find_words(line[0], line.start(), certain=False, untagged=True):
-            if use.tag or use.digest:
-                yield use
-            else:
-                reason = "its tag is in another field of a template"
-                yield replace(use, rewrite=refusal(reason))
+        else:
+            yield from find_loose_words(line[0], line.start())
 
 
 def _deploys(root: Node) -> bool:
@@ -110,7 +105,7 @@ class _Document:
         if image:
             self._split[node] = (image, fields)
             for own in image.keys:
-                self._owners[fields.nodes[own]].add(image.use.name)
+                self._owners[fields.nodes[own]].add(image.use.written)
         elif "build" in children and "image" in children:
             self._built.add(children["image"])
         # A template's branches repeat keys, and `children` holds only the last of each.
@@ -136,6 +131,8 @@ class _Document:
         return replace(image.use, rewrite=rewrite)
 
     def _scalar_uses(self, node: ScalarNode, certain: bool) -> Iterator[Use]:
+        if not node.tag.endswith(":str") and not node.tag.startswith("!"):
+            return
         start, end = value_span(self._text, node)
         written = self._text[start:end]
         if node.style in ("|", ">"):
@@ -147,7 +144,8 @@ class _Document:
                 escaped = refusal("it is written with escapes", "Write it plainly")
                 yield from (replace(use, rewrite=escaped) for use in meant.values())
                 return
-        if not node.tag.endswith(":str") and not node.tag.startswith("!"):
+        if not certain and " " not in node.value:
+            yield from find_loose_words(written, start)
             return
         for use in find_words(written, start, certain=certain):
             if node in self._built:

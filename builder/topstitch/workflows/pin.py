@@ -65,7 +65,7 @@ def pin(
         return replace(target, tag=tag, digest=publication.digest)
 
     words = {name.repository.rpartition("/")[2] for name in (*own, *releases.bases)}
-    documents = read_documents(_paths(files), words)
+    documents = read_documents(as_paths(files), words)
     pins, texts = plan_pins(documents, choose)
     if not pins:
         raise CheckError(
@@ -87,7 +87,7 @@ def resolve(
     files: StrPath | Iterable[StrPath], *, write: bool = True, progress: Progress = SILENT
 ) -> Pinning:
     """Add to each image that has no digest the one that its registry now gives for its tag."""
-    documents = read_documents(_paths(files))
+    documents = read_documents(as_paths(files))
     overridden = {use.overrides for document in documents for use in document.uses}
 
     @cache
@@ -165,7 +165,7 @@ def _finish(pins: Iterable[Pin], texts: dict[Document, str], write: bool) -> Pin
     return Pinning(tuple(pins), diff_of(texts), written=write and bool(texts))
 
 
-def _paths(files: StrPath | Iterable[StrPath]) -> list[Path]:
+def as_paths(files: StrPath | Iterable[StrPath]) -> list[Path]:
     return [Path(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
 
 

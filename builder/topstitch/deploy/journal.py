@@ -1,0 +1,73 @@
+"""Which replica a rollout has taken out of service, kept on disk so that it can resume."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from topstitch.errors import InputError, OutsideError, Place
+from topstitch.files.atomic import write_atomically
+
+Phase = Literal["draining", "switching", "rolling back", "undraining"]
+
+
+class Entry(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    version: Literal[1] = 1
+    project: str | None
+    service: str
+    previous: str
+    target: str
+    phase: Phase
+
+
+class Journal:
+    def __init__(self, file: Path, project: str | None):
+        self.file, self._project = file, project
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Two rollouts at once could each drain the replica that the other relies on."""
+        lock = FileLock(f"{self.file}.lock", blocking=False)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise OutsideError(
+                "another rollout of this project is running", "Wait for it.", Place(self.file)
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def read(self) -> Entry | None:
+        if not self.file.exists():
+            return None
+        try:
+            entry = Entry.model_validate_json(self.file.read_bytes())
+        except ValidationError:
+            raise InputError(
+                "the journal is damaged, or a newer Topstitch wrote it",
+                "Make sure that no replica is drained, then delete it.",
+                Place(self.file),
+            ) from None
+        if entry.project != self._project:
+            raise InputError(
+                f"a rollout of {entry.service} was interrupted under another project name",
+                f"Finish it with -p {entry.project}." if entry.project else "Run it without -p.",
+                Place(self.file),
+            )
+        return entry
+
+    def write(self, phase: Phase, service: str, previous: str, target: str) -> None:
+        entry = Entry(
+            project=self._project, service=service, previous=previous, target=target, phase=phase
+        )
+        write_atomically(self.file, [entry.model_dump_json(indent=2).encode(), b"\n"])
+
+    def clear(self) -> None:
+        self.file.unlink(missing_ok=True)

@@ -1,0 +1,40 @@
+"""What a rollout did, as text and as JSON."""
+
+from topstitch.deploy.switching import Rollout
+from topstitch.report.problems import error_json
+from topstitch.report.terminal import printable
+
+_WORDING = {
+    "current": "already on {target}",
+    "pending": "still on {previous}; pinned to {target}",
+    "switched": "switched to {target}",
+    "rolled back": "rolled back to {previous}",
+    "drained": "drained, and out of service",
+    "unhealthy": "on {target}, but not healthy",
+}
+
+
+def rollout_text(rollout: Rollout) -> str:
+    lines = [
+        f"{each.service}: "
+        + _WORDING[each.state].format(previous=each.previous, target=each.target)
+        for each in rollout.replicas
+    ]
+    return printable("\n".join(lines))
+
+
+def rollout_json(rollout: Rollout) -> dict[str, object]:
+    results = [
+        {
+            "service": each.service,
+            "state": each.state,
+            "previous": each.previous,
+            "target": each.target,
+            "checks": [
+                {"name": check.name, "passed": check.passed, "summary": check.summary}
+                for check in each.checks
+            ],
+        }
+        for each in rollout.replicas
+    ]
+    return {"results": results, "errors": error_json(rollout.error)}
