@@ -26,7 +26,8 @@ $(BIN)/uv:
 	$(BIN)/python -m pip install --quiet uv
 
 .venv/.installed: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable .
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --editable .
+	$(BIN)/python -m compileall -q builder
 	touch $@
 
 .venv/.installed-dev: .venv/.installed

@@ -82,6 +82,8 @@ BOMB = "".join(f"k{n}: &k{n} [{f'*k{n - 1},' * 9 if n else 1}]\n" for n in range
         (HEAD + "config: {labels: {topstitch.patches: x}}\n", "Topstitch writes"),
         ("base: https://example.com/a\nimage: a\n", "no scheme"),
         ("base: a\nimage: example.com/a:1\n", "under `tags`"),
+        (f"```yaml\n{HEAD}```\n", "Remove the ```"),
+        (HEAD + "tags:\xa0a\nrun: b\n", "app.yaml:3: not valid YAML"),
         ("- a\n", "must be a mapping"),
         ("", "`base` is missing"),
         (HEAD.encode() + b"# caf\xe9\n", "not UTF-8"),

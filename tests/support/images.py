@@ -11,7 +11,7 @@ from pathlib import Path
 import zstandard
 
 from tests.support.tools import cached, tool
-from topstitch.demo import host_python
+from topstitch.demo_kit import host_python
 from topstitch.files.changes import Overlay
 from topstitch.layers.view import LayeredView
 from topstitch.layers.writer import write_layer

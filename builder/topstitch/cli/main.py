@@ -1,5 +1,6 @@
 """The entry point, and the one place where errors become output and exit codes."""
 
+import gc
 import importlib
 import pkgutil
 import signal
@@ -42,7 +43,11 @@ def main() -> NoReturn:
     for name in ("SIGTERM", "SIGHUP"):
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
             signal.signal(getattr(signal, name), signal.default_int_handler)
-    sys.exit(run(sys.argv[1:]))
+    # Collections took a sixth of a short run, most of it at exit.
+    gc.set_threshold(50_000)
+    code = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(code)
 
 
 def run(arguments: list[str]) -> int:

@@ -67,14 +67,20 @@ def read_document(file: Path) -> Document:
 def _syntax_error(file: Path, error: yaml.MarkedYAMLError) -> InputError:
     mark = error.problem_mark or error.context_mark
     problem = error.problem or "cannot be parsed"
-    remedy = (
-        "Indent with spaces, not tabs."
-        if "'\\t'" in problem
-        else "Check the indentation, and quote text that holds `: ` or starts with { [ * & or %."
-    )
-    return InputError(
-        f"not valid YAML: {problem}", remedy, Place(file, mark.line + 1 if mark else None)
-    )
+    place = Place(file, mark.line + 1 if mark else None)
+    text_so_far = "\n".join((mark.buffer or "").split("\n")[: mark.line + 1]) if mark else ""
+    if "\xa0" in text_so_far:
+        place = Place(file, text_so_far.count("\n", 0, text_so_far.rindex("\xa0")) + 1)
+        remedy = "This line holds a no-break space, as text copied from a page does; retype it."
+    elif "'\\t'" in problem:
+        remedy = "Indent with spaces, not tabs."
+    elif "```" in text_so_far:
+        remedy = "Remove the ``` lines around it."
+    else:
+        remedy = (
+            "Check the indentation, and quote text that holds `: ` or starts with { [ * & or %."
+        )
+    return InputError(f"not valid YAML: {problem}", remedy, place)
 
 
 def _value(document: Document, node: yaml.Node, location: Location, budget: list[int]) -> object:

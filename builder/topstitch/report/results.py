@@ -1,6 +1,7 @@
 """The results of `check`, `build` and `publish` as text, JSON and JUnit."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from textwrap import indent
 from xml.etree import ElementTree
 
@@ -14,6 +15,7 @@ _DETAIL = " " * 12
 
 def result_text(result: Result) -> str:
     lines = [f"{result.recipe} on {result.base}"]
+    lines += [f"  package   {package}" for package in result.packages]
     for patch in result.patches:
         lines.append(f"  {patch.state:<10}{patch.name}{' (obsolete)' if patch.obsolete else ''}")
         lines += [indent(note, _DETAIL) for note in patch.notes]
@@ -60,6 +62,8 @@ def _result_json(result: Result) -> dict[str, object]:
             }
             for test in result.tests
         ],
+        "packages": [asdict(package) for package in result.packages],
+        "unmet": result.unmet,
         "image": result.image,
         "tags": result.tags,
         "published": result.published,

@@ -30,7 +30,14 @@ class Plan:
     @property
     def result(self) -> Result:
         patches = patch_results(self.patches, self.platforms)
-        return Result(str(self.recipe.file), str(self.base.reference), patches=patches)
+        grounds = [each.ground for each in self.platforms]
+        return Result(
+            str(self.recipe.file),
+            str(self.base.reference),
+            patches=patches,
+            packages=tuple(dict.fromkeys(change for each in grounds for change in each.packages)),
+            unmet=tuple(dict.fromkeys(need for each in grounds for need in each.unmet)),
+        )
 
     def applying(self) -> Self:
         """This plan, or an error that names each patch which does not apply."""

@@ -1,10 +1,14 @@
 """What `check`, `build` and `publish` return."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from topstitch.edits.outcome import State
 from topstitch.errors import CheckError, OutsideError, TopstitchError
 from topstitch.smoke.results import TestOutcome, TestResult
+
+if TYPE_CHECKING:
+    from topstitch.workflows.patching import PackageChange
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,8 @@ class Result:
     tags: tuple[str, ...] = ()
     published: bool = False
     error: TopstitchError | None = None
+    packages: tuple["PackageChange", ...] = ()
+    unmet: tuple[str, ...] = ()  # Requirements that the package changes leave unmet.
 
     @property
     def has_failure(self) -> bool:

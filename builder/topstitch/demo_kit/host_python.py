@@ -38,7 +38,9 @@ def add_python(files: Overlay) -> None:
     for path, file in (copied | _shared_libraries(binaries)).items():
         mode = 0o755 if file.stat().st_mode & stat.S_IXUSR else 0o644
         files.write(path, file.read_bytes(), mode)
-    files.write(f"{VENV}/pyvenv.cfg", b"home = /usr/local/bin\n")
+    files.write(
+        f"{VENV}/pyvenv.cfg", b"home = /usr/local/bin\ninclude-system-site-packages = false\n"
+    )
     files.put(SITE_PACKAGES, Write(Entry(Kind.FOLDER, 0o755)))
     files.put("/tmp", Write(Entry(Kind.FOLDER, 0o1777)))
     for link in (f"{VENV}/bin/python", f"{VENV}/bin/python3", "/usr/local/bin/python3"):

@@ -1,0 +1,27 @@
+from pathlib import Path
+
+import click
+
+from topstitch.cli import output
+from topstitch.report.terminal import stderr_progress
+
+
+@click.command("export")
+@output.recipe_argument
+@click.option("--output", "folder", type=output.PATH, metavar="DIR", help="[NAME-export]")
+@click.option("--base", metavar="REF", help="Which of the recipe's bases, if it has several.")
+@click.option("--platform", metavar="OS/ARCH", help="Which platform, if the base has several.")
+@output.json_option
+def command(
+    recipe: Path, folder: Path | None, base: str | None, platform: str | None, as_json: bool
+) -> None:
+    """Write a Dockerfile and context that give the same files."""
+    from topstitch.workflows.export import export
+
+    context = export(
+        recipe, output=folder, base=base, platform=platform, progress=stderr_progress()
+    )
+    if as_json:
+        output.print_json({"context": str(context), "dockerfile": str(context / "Dockerfile")})
+    else:
+        click.echo(f"Wrote {context}. Build it with `docker build {context}`.")

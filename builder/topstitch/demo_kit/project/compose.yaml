@@ -1,0 +1,3 @@
+services:
+  server:
+    image: localhost/demo:latest # `topstitch pin` writes the tested digest here.

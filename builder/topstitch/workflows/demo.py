@@ -1,0 +1,54 @@
+"""`topstitch demo`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from topstitch.demo_kit import scaffold
+from topstitch.engine.client import Engine, NoDockerError
+from topstitch.errors import InputError, Place
+from topstitch.progress import SILENT, Progress
+from topstitch.recipe.recipe import StrPath
+from topstitch.store.layout import Layout
+from topstitch.workflows.diff import ImageDifference, diff
+from topstitch.workflows.pin import pin
+from topstitch.workflows.publish import publish
+from topstitch.workflows.pushing import move_tags, push_content
+from topstitch.workflows.results import Result
+
+
+@dataclass(frozen=True)
+class Demo:
+    folder: Path
+    difference: ImageDifference
+    result: Result
+    compose_text: str | None  # After pinning; None if nothing was published.
+
+
+def demo(folder: StrPath = "topstitch-demo", *, progress: Progress = SILENT) -> Demo:
+    """Run the whole job on a small base made here, and leave the project in `folder`."""
+    root = Path(folder)
+    recipe, compose = root / scaffold.RECIPE, root / scaffold.COMPOSE_FILE
+    if root.exists() and not recipe.exists() and (not root.is_dir() or any(root.iterdir())):
+        raise InputError("it holds something else", "Name a new or empty folder.", Place(root))
+    scaffold.write_project(root)
+    vendor = Layout(root / scaffold.BASE_LAYOUT, progress)
+    if vendor.digest_of(scaffold.BASE_TAG) is None:
+        progress.step("Making a vendor's image, with a bug, from this machine's Python")
+        image = scaffold.vendor_image()
+        push_content(image, vendor)
+        move_tags(image, [scaffold.BASE_TAG], vendor)
+    difference = diff(recipe, progress=progress)[0]
+    untested = not _has_docker()
+    result = publish(recipe, untested=untested, progress=progress)[0]
+    if not result.published:
+        return Demo(root, difference, result, None)
+    pin(recipe, compose, repository=scaffold.DOCKER_NAME, untested=untested, progress=progress)
+    return Demo(root, difference, result, compose.read_text())
+
+
+def _has_docker() -> bool:
+    try:
+        Engine()
+    except NoDockerError:
+        return False
+    return True

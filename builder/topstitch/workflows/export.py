@@ -1,0 +1,125 @@
+"""`topstitch export`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from topstitch.errors import InputError, Place
+from topstitch.files.atomic import write_atomically
+from topstitch.files.changes import Overlay, Removal, Write
+from topstitch.files.view import FileView, Kind, kind_at
+from topstitch.layers.writer import write_layer
+from topstitch.oci.config import Config
+from topstitch.oci.platform import Platform
+from topstitch.oci.reference import DaemonReference, ImageReference, Reference
+from topstitch.progress import SILENT, Progress
+from topstitch.python_env.launch import read_launch
+from topstitch.recipe.dockerfile import LayerSteps, render_dockerfile
+from topstitch.recipe.recipe import Recipe, StrPath, load_recipe
+from topstitch.workflows.assembly import assemble, config_changes, file_time
+from topstitch.workflows.bases import BaseReader
+from topstitch.workflows.plan import make_plan
+
+_HEADER = (
+    "# Written by `topstitch export`. The archives hold whole files, right for this base only."
+)
+
+
+def export(
+    recipe: StrPath,
+    *,
+    output: StrPath | None = None,
+    base: str | None = None,
+    platform: str | None = None,
+    progress: Progress = SILENT,
+) -> Path:
+    """Write a Dockerfile and its context to a folder, by default NAME-export, and return it."""
+    loaded = load_recipe(recipe)
+    folder = Path(output or f"{loaded.name}-export")
+    dockerfile = folder / "Dockerfile"
+    if dockerfile.exists() and not dockerfile.read_bytes().startswith(_HEADER.encode()):
+        raise InputError(
+            "it is not an earlier export", "Choose another --output.", Place(dockerfile)
+        )
+    named = _chosen_base(loaded, base)
+    plan = make_plan(loaded, named, BaseReader(progress), progress, building=True).applying()
+    position = _chosen_platform([image.platform for image in plan.base.images.images], platform)
+    patched, original = plan.platforms[position], plan.base.images.images[position]
+    built = assemble(plan).images.images[position]
+    overlays = {"packages": patched.ground.package_files, "patches": patched.files}
+    parts = {f"{name}.tar.gz": each for name, each in overlays.items() if each and each.changes}
+    written = {name: _only_writes(changed) for name, changed in parts.items()}
+    layers = [
+        LayerSteps(_removal(changed, original.config), name if written[name].changes else None)
+        for name, changed in parts.items()
+    ]
+    own_labels = {name: built.config.labels[name] for name in loaded.keys.config.labels}
+    text = render_dockerfile(
+        "${BASE}",
+        original.config,
+        loaded.keys.run,
+        layers,
+        config_changes(loaded, own_labels),
+        [_HEADER, *_base_argument(plan.base.reference.at(original.manifest.digest))],
+    )
+    for name, files in written.items():
+        write_atomically(folder / name, write_layer(files, file_time(original)).blob.chunks())
+    write_atomically(dockerfile, [text.encode()])
+    return folder
+
+
+def _chosen_base(recipe: Recipe, wanted: str | None) -> ImageReference:
+    bases = dict(zip(recipe.keys.base, recipe.bases, strict=True))
+    chosen = [base for text, base in bases.items() if wanted in (None, text, base.tag)]
+    if len(chosen) != 1:
+        raise InputError(f"the recipe's bases are {', '.join(bases)}", "Choose one with --base.")
+    return chosen[0]
+
+
+def _chosen_platform(platforms: Sequence[Platform], wanted: str | None) -> int:
+    try:
+        asked = Platform.parse(wanted) if wanted else None
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    chosen = [at for at, each in enumerate(platforms) if asked is None or asked.selects(each)]
+    if len(chosen) != 1:
+        listed = ", ".join(map(str, platforms))
+        raise InputError(f"the base's platforms are {listed}", "Choose one with --platform.")
+    return chosen[0]
+
+
+def _base_argument(base: ImageReference) -> list[str]:
+    if isinstance(base, Reference):
+        return [f"ARG BASE={base}"]
+    if isinstance(base, DaemonReference):
+        return [f"ARG BASE={base.image}"]
+    return ["# Load the base into Docker, and pass --build-arg BASE=ITS_NAME.", "ARG BASE"]
+
+
+def _only_writes(changed: Overlay) -> Overlay:
+    """`ADD` unpacks a tar as it is, and gives whiteouts no meaning."""
+    files = Overlay(changed)
+    for path, change in sorted(changed.changes.items()):
+        if isinstance(change, Write):
+            files.put(path, replace(change, opaque=False))
+    return files
+
+
+def _removal(changed: Overlay, config: Config) -> list[str]:
+    paths = [
+        path
+        for path, change in sorted(changed.changes.items())
+        if (isinstance(change, Removal) or change.opaque) and changed.base.entry(path)
+    ]
+    if paths and not _has_rm(changed.base, config):
+        raise InputError(
+            f"a Dockerfile cannot remove {paths[0]}, because the image has no `rm`",
+            "Use `topstitch build --output DIR`, which writes the image itself.",
+        )
+    return ["rm", "-rf", *paths] if paths else []
+
+
+def _has_rm(files: FileView, config: Config) -> bool:
+    return any(
+        kind_at(files, f"{folder}/rm") is Kind.FILE for folder in read_launch(config).search_path
+    )
