@@ -1,5 +1,9 @@
 """`topstitch check` over several bases."""
 
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
 import pytest
 
 from tests.support.project import topstitch
@@ -15,13 +19,42 @@ def by_tag(run):
     ]
 
 
-def test_newer_picks_the_family_from_a_registry(project, registry, name):
+@pytest.fixture
+def paging_host(registry, name):
+    """The real registry, behind a front that lists two tags a page."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            if "/tags/list" not in self.path:
+                self.send_response(200 if self.path == "/v2/" else 307)
+                self.send_header("Location", f"http://{registry.host}{self.path}")
+                self.end_headers()
+                return
+            tags = [tag for tag in registry.tags(name) if tag > self.path.partition("last=")[2]]
+            self.send_response(200)
+            if tags[2:]:
+                self.send_header("Link", f'</v2/{name}/tags/list?last={tags[1]}>; rel="next"')
+            self.end_headers()
+            self.wfile.write(json.dumps({"tags": tags[:2]}).encode())
+
+        do_HEAD = do_GET
+
+        def log_message(self, *arguments):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_newer_picks_the_family_from_a_registrys_pages(project, registry, paging_host, name):
     sources = {"0.26.0-b2": BUGGY, "0.26.0-b10": PATCHED, "0.26.0-b3": BUGGY}
     sources |= dict.fromkeys(["0.26.0-b1", "1.4", "latest", "0.27.0-b1-nightly"], REWRITTEN)
     for tag, source in sources.items():
         release(project, tag, source)
         registry.push(project.base, name, tag)
-    project.recipe(project.patch("fix", FIX), base=f"{registry.host}/{name}:0.26.0-b2")
+    project.recipe(project.patch("fix", FIX), base=f"{paging_host}/{name}:0.26.0-b2")
 
     assert by_tag(project.run("check", "--newer")) == [
         ("0.26.0-b2", "applied"),

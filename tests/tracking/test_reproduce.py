@@ -45,6 +45,13 @@ def test_a_bug_that_shows_outweighs_presence(project, docker):
     assert patch["advice"] == "report upstream"
 
 
+def test_reproducers_have_the_recipes_run_steps(project, docker):
+    release(project, "1.0", BUGGY, [python_layer()])
+    patch = project.patch("fix", FIX, reproducer={"run": "ls /made-by-run"})
+    project.recipe(patch, run="touch /made-by-run")
+    assert project.run("status", "--reproduce").result["patches"][0]["bug"] == "gone"
+
+
 @pytest.mark.parametrize("count", range(1, 7))
 def test_bisection_agrees_with_trying_every_release(count):
     tags = [str(at) for at in range(count)]

@@ -153,7 +153,7 @@ def test_unchanged_answers_cost_no_quota_and_changes_are_seen(github):
 def test_a_damaged_cache_is_ignored(github):
     link = github.issue(1)
     follow(link)
-    (saved,) = (Cache.default().root / "github").iterdir()
+    (saved,) = (Cache.default().root / "github").glob("*.json")
     saved.write_text("[")
     assert states(link) == ["open"]
 
@@ -205,7 +205,7 @@ def test_the_token_is_sent_and_never_stored_or_redirected(github, monkeypatch):
         assert states(github.issue(1), github.issue(2)) == ["unknown", "open"]
         assert other.requests == []
     assert {headers["Authorization"] for _, headers, _ in github.requests} == {"Bearer s3cret"}
-    (saved,) = (Cache.default().root / "github").iterdir()
+    (saved,) = (Cache.default().root / "github").glob("*.json")
     assert "s3cret" not in saved.read_text()
 
 

@@ -50,7 +50,7 @@ class Clone:
             raise InputError(f"{url!r} is not a Git repository", "Give its URL or its folder.")
         self.url = str(Path(url).resolve()) if os.path.exists(url) else url
         name = hashlib.sha256(os.fsencode(self.url)).hexdigest()[:32]
-        self.folder = Cache.default().root.absolute() / "git" / f"{name}.v{_FORMAT}"
+        self.folder = Cache.default().path("git", f"{name}.v{_FORMAT}").absolute()
         self._progress = progress
         self._fetched: set[tuple[str, ...]] = set()
 
@@ -111,7 +111,7 @@ class Clone:
         if not self._fetched:
             self._progress.step(f"Fetching {self.url}")
         self.folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{self.folder}.lock"):
+        with FileLock(self.folder.with_name(f".{self.folder.name}.lock")):
             ready = self.folder / "topstitch-ready"
             # Whoever left one of Git's own locks here was killed, or it would still hold ours.
             for stale in (*self.folder.glob("*.lock"), *self.folder.glob("refs/**/*.lock")):

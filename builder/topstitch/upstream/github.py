@@ -147,7 +147,7 @@ class GitHub:
         try:
             saved = json.loads(_cache_file(url).read_bytes())
             return str(saved["etag"]), dict(saved["body"])
-        except (OSError, ValueError, KeyError, TypeError):
+        except (OSError, OutsideError, ValueError, KeyError, TypeError):
             return None, {}
 
     def _remember(self, url: str, response: _Response) -> dict[str, Any]:
@@ -157,7 +157,7 @@ class GitHub:
         if not isinstance(body, dict):
             raise OutsideError("the answer is not GitHub's; check GITHUB_API_URL")
         if etag := response.headers["ETag"]:
-            with suppress(OSError):
+            with suppress(OSError, OutsideError):
                 saved = json.dumps({"etag": etag, "body": body})
                 write_atomically(_cache_file(url), [saved.encode()])
         return body
@@ -190,4 +190,4 @@ def _seconds_until_allowed(response: _Response) -> int | None:
 
 def _cache_file(url: str) -> Path:
     name = hashlib.sha256(os.fsencode(url)).hexdigest()
-    return Cache.default().root / "github" / f"{name}.v{_CACHE_FORMAT}.json"
+    return Cache.default().path("github", f"{name}.v{_CACHE_FORMAT}.json")

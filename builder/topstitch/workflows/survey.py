@@ -64,6 +64,7 @@ class Survey:
         """Later releases; or else the pinned tag, if it now names another image."""
         base = self.pinned
         if not isinstance(base, Reference | LayoutReference) or (base.digest and not base.tag):
+            self.newest_is_known = False
             return []
         try:
             with suppress(InputError):  # A tag such as `latest` has no family, but it moves.
