@@ -141,7 +141,7 @@ def test_bases_that_need_different_diffs_get_one_each(project, two_bases):
     release(project, "1.3", module(e=6))
     run = project.run("bump", "--base", "1.0")
     assert actions(run) == {"fix": "unused", "fix-1.2": "rebased"}
-    assert states(project) == [{"fix-1.2-1.3": "applied"}, {"fix-1.2": "applied"}]
+    assert states(project) == [{"fix-1.3": "applied"}, {"fix-1.2": "applied"}]
 
 
 def test_a_patch_is_limited_to_the_bases_that_have_not_absorbed_it(project, two_bases):

@@ -9,6 +9,9 @@ from tests.support.authoring import actions, built, captured, git, module, relea
 from tests.support.images import SITE, python_layer
 from tests.support.project import topstitch
 from topstitch.authoring import transaction
+from topstitch.errors import InputError
+from topstitch.progress import Progress
+from topstitch.workflows.bump import bump
 
 
 @pytest.fixture(autouse=True)
@@ -71,6 +74,49 @@ def test_a_bare_diff_keeps_its_header(project):
     project.run("bump")
     assert bare.read_text().startswith(f"{header}\ndiff --git")
     assert built(project) == module(c=1, e=5)
+
+
+def test_a_rebased_patch_keeps_its_definition_byte_for_byte(project):
+    text = (
+        "edits:\r\n- diff: changes.diff  # ours\r\n  root: app\r\n  exclude: csrc  # compiled\r\n"
+    )
+    definition = project.write("patches/fix/patch.yaml", text)
+    release(project, "1.1", module(e=5))
+    assert actions(project.run("bump")) == {"fix": "rebased"}
+    assert definition.read_bytes() == text.encode()
+
+
+def test_a_diff_that_lies_outside_the_patch_is_not_rewritten(project):
+    common = project.folder / "patches/common.diff"
+    (project.folder / "patches/fix/changes.diff").rename(common)
+    project.patch("fix", {"diff": "../common.diff"})
+    before = common.read_bytes()
+    release(project, "1.1", module(e=5))
+    project.run("bump")
+    assert (common.read_bytes(), built(project)) == (before, module(c=1, e=5))
+
+
+def test_files_with_windows_line_ends_keep_them(project):
+    def windows(**values):
+        return module(**values).replace("\n", "\r\n")
+
+    release(project, "1.0", windows())
+    project.recipe()
+    captured(project, "crlf", ("c = 0", "c = 1"))
+    release(project, "1.1", windows(e=5))
+    assert actions(project.run("bump")) == {"crlf": "rebased"}
+    assert built(project) == windows(c=1, e=5)
+
+
+def test_a_recipe_that_is_edited_meanwhile_is_not_overwritten(project):
+    class Editing(Progress):
+        def step(self, text):
+            project.recipe(tags="mine")
+
+    release(project, "1.1")
+    with pytest.raises(InputError, match="while this command ran"):
+        bump(project.file, progress=Editing())
+    assert yaml.safe_load(project.file.read_text())["tags"] == "mine"
 
 
 def test_a_true_conflict_changes_nothing_until_it_is_resolved(project):

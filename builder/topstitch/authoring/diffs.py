@@ -10,11 +10,13 @@ from topstitch.authoring.snapshot import LiveFiles, Snapshot, changed_names, onl
 from topstitch.authoring.work_tree import scratch_tree
 from topstitch.edits.diff import Diff
 from topstitch.edits.diff_parser import parse_diff
-from topstitch.edits.outcome import State
+from topstitch.edits.outcome import Edit, State
 from topstitch.errors import CheckError
 
 # Among repeated lines, Git's usual three do not tell where a hunk belongs.
 _CONTEXT_LINES = (3, 10, 50, 1 << 30)
+
+_Options = tuple[str | None, tuple[str, ...]]
 
 
 class UnwritableError(CheckError):
@@ -32,28 +34,37 @@ class NewDiff:
         return Diff(parse_diff(self.text, Path("the new diff")), self.root, self.exclude)
 
 
-def diffs_between(live: LiveFiles, wanted: Snapshot, names: Sequence[str]) -> tuple[NewDiff, ...]:
-    """What turns these files into `wanted`: one diff for each package, and one for the rest."""
+def diffs_between(
+    live: LiveFiles, wanted: Snapshot, names: Sequence[str], replaced: Edit | None = None
+) -> tuple[NewDiff, ...]:
+    """What turns these files into `wanted`: one diff for each package, and one for the rest.
+
+    The `root` and `exclude` of a `replaced` diff are kept where they still work.
+    """
     changed = changed_names(live.snapshot(names), only(wanted, names))
-    return tuple(
-        _proven_diff(live, wanted, list(group), top or "/")
-        for top, group in groupby(sorted(changed, key=_top), _top)
-    )
+    kept = [(replaced.root, replaced.exclude)] if isinstance(replaced, Diff) else []
+    diffs = []
+    for top, group in groupby(sorted(changed, key=_top), _top):
+        usual = [(None, ()), (top, ())] if top else [("/", ())]
+        diffs.append(_proven_diff(live, wanted, list(group), [*kept, *usual]))
+    return tuple(diffs)
 
 
 def _top(name: str) -> str:
     return name.partition("/")[0]
 
 
-def _proven_diff(live: LiveFiles, wanted: Snapshot, names: list[str], root: str) -> NewDiff:
+def _proven_diff(
+    live: LiveFiles, wanted: Snapshot, names: list[str], options: Sequence[_Options]
+) -> NewDiff:
     with scratch_tree() as tree:
         for side, files in (("before", live.snapshot(names)), ("after", only(wanted, names))):
             paths = {name.lstrip("/"): file for name, file in files.items()}
             tree.commit(f"refs/heads/{side}", paths, side)
         for lines in _CONTEXT_LINES:
             text = tree.git("diff", "--binary", "--patience", f"-U{lines}", "before", "after", "--")
-            for named_root in ("/",) if root == "/" else (None, root):
-                diff = NewDiff(text, named_root)
+            for root, exclude in dict.fromkeys(options):
+                diff = NewDiff(text, root, exclude)
                 outcome, after = live.apply([diff.edit])
                 if outcome.state is State.APPLIED and after.snapshot(names) == only(wanted, names):
                     return diff

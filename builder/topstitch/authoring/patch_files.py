@@ -12,9 +12,11 @@ from topstitch.authoring.diffs import NewDiff
 from topstitch.authoring.transaction import Transaction
 from topstitch.authoring.yaml_text import YamlText
 from topstitch.edits.diff import Diff
+from topstitch.edits.outcome import Edit
 from topstitch.errors import InputError, Place
 from topstitch.recipe.patch import PATCH_FILE_NAMES, Patch
 from topstitch.recipe.recipe import Recipe
+from topstitch.recipe.yaml_document import read_document
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 
@@ -50,6 +52,14 @@ def entry_for(recipe: Recipe, patch: Path) -> str:
     return (patch.relative_to(recipe.file.parent) if inside else patch).as_posix()
 
 
+def recipe_text(recipe: Recipe) -> YamlText:
+    """Reading a base can take minutes, in which someone may have edited the recipe."""
+    if read_document(recipe.file).data != recipe.document.data:
+        message = "the recipe was changed while this command ran"
+        raise InputError(message, "Run the command again.", Place(recipe.file))
+    return YamlText.read(recipe.file)
+
+
 def write_new_patch(
     changes: Transaction,
     recipe: Recipe,
@@ -62,7 +72,7 @@ def write_new_patch(
     fields = {key: value for key, value in {**keys, "edits": edits}.items() if value}
     text = yaml.safe_dump(fields, sort_keys=False, allow_unicode=True, width=1 << 20)
     changes.write(folder / PATCH_FILE_NAMES[0], text.encode())
-    listed = YamlText.read(recipe.file)
+    listed = recipe_text(recipe)
     listed = listed.with_inserted("patches", len(recipe.patches), entry_for(recipe, folder))
     changes.write(recipe.file, listed.to_bytes())
 
@@ -84,7 +94,7 @@ def rewrite_patch(
             item = _write_diff(changes, at, diff, reused, _prose(patch, index) if reused else b"")
             if is_new or number:
                 text = text.with_inserted("edits", index + number, item)
-            elif item != items[index]:
+            elif not reused or _options(diff.edit) != _options(patch.edits[index]):
                 text = text.with_item("edits", index, item)
         if not rewrite[index] and not is_new:
             text = text.without("edits", index)
@@ -141,6 +151,10 @@ def _own_diff(folder: Path, items: Sequence[Mapping[str, str]], index: int) -> s
     file = files[index]
     is_own = file and file.is_relative_to(folder.resolve()) and files.count(file) == 1
     return items[index]["diff"] if is_own else None
+
+
+def _options(edit: Edit) -> object:
+    return (edit.root, edit.exclude) if isinstance(edit, Diff) else None
 
 
 def _prose(patch: Patch, index: int) -> bytes:

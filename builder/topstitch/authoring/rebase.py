@@ -17,6 +17,11 @@ Rewrite = Mapping[int, tuple[NewDiff, ...]]
 # The files that a patch may have been written for, likeliest first. They are read only at need.
 Ancestors = Callable[[Patch], Iterable[LiveFiles]]
 
+_REVIEW = (
+    "only diffs are merged unseen: correct this edit in patch.yaml, "
+    "or review the work tree, which then replaces it with a diff"
+)
+
 
 class Fate(Enum):
     APPLIES = auto()
@@ -109,7 +114,7 @@ class Rebaser:
                 notes.append(f"the base holds edit {index + 1}")
             elif outcome.state is not State.APPLIED:
                 wanted = _merge_for(edit, old.names_in(was), old, old_after, onto)
-                step = self.settle(patch.name, wanted, onto)
+                step = self.settle(patch.name, wanted, onto, edit)
                 if step.rewrite is None:
                     return replace(step, notes=(*outcome.notes, *step.notes))
                 rewrite[index] = step.rewrite[0]
@@ -123,15 +128,18 @@ class Rebaser:
         self._rebased.setdefault(patch.name, []).append(verdict)
         return verdict
 
-    def settle(self, name: str, wanted: Merge, onto: LiveFiles) -> Verdict:
+    def settle(
+        self, name: str, wanted: Merge, onto: LiveFiles, edit: Edit | None = None
+    ) -> Verdict:
         """Merge one edit. Its new diffs, if any are left, are the rewrite of index 0."""
         folder = self._conflicts / f"{name}-{wanted.key}"
         merged = merge(wanted, folder)
         if merged.unresolved:
-            return Verdict(Fate.CONFLICT, conflict=Conflict(wanted, folder, merged.unresolved))
+            conflict = Conflict(wanted, folder, merged.unresolved)
+            return Verdict(Fate.CONFLICT, (_REVIEW,) if wanted.needs_review else (), None, conflict)
         names = changed_names(wanted.onto, merged.files)
         try:
-            diffs = diffs_between(onto, merged.files, names)
+            diffs = diffs_between(onto, merged.files, names, edit)
         except UnwritableError as error:
             conflict = Conflict(replace(wanted, needs_review=True), folder, tuple(names))
             notes = tuple(f"after the merge, {problem.message}" for problem in error.problems)

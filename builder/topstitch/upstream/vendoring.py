@@ -9,7 +9,7 @@ from topstitch.errors import InputError, NotFoundError, OutsideError
 from topstitch.progress import Progress
 from topstitch.upstream.clone import Clone
 from topstitch.upstream.github import GitHub, api_for
-from topstitch.upstream.links import Link, LinkKind, parse_link
+from topstitch.upstream.links import Link, LinkKind, github_server, parse_link
 
 _FORMS = (
     "Give the link to a pull request, a commit or a comparison; or REPOSITORY#NUMBER, "
@@ -49,12 +49,7 @@ class Change:
     @property
     def url(self) -> str | None:
         """The page that `status` follows, if the host has one."""
-        link = self.source.link
-        if link and self.source.pull:
-            return link.url
-        page = f"pull/{self.source.pull}" if self.source.pull else f"commit/{self.end}"
-        site = re.sub(r"^(?:ssh://)?git@([^:/]+)[:/](?!\d+/)", r"https://\1/", self.clone.url)
-        link = parse_link(f"{site.rstrip('/')}/{page}") if site.startswith("http") else None
+        link = self.source.link or _page(self.clone.url, f"commit/{self.end}")
         return link.url if link else None
 
     def diff(self) -> bytes:
@@ -77,11 +72,21 @@ def parse_source(text: str) -> Source:
     elif not is_local and (link := parse_link(text)):
         return _linked(link, is_short=bool(numbered))
     elif numbered:
-        return Source(numbered[1], f"refs/pull/{numbered[2]}/head", pull=numbered[2])
+        repository, number = numbered.groups()
+        link = _page(repository, f"pull/{number}")
+        return Source(repository, f"refs/pull/{number}/head", pull=number, link=link)
+    elif not is_local and re.fullmatch(r"\w[\w.-]*/[\w.-]+", repository):
+        repository = f"{github_server()}/{repository}.git"
     ends = re.split(r"\.{2,3}", revision)
     if not repository or ":" in revision or len(ends) > 2 or not all(ends):
         raise InputError(f"{text!r} names no change", _FORMS)
     return Source(repository, ends[-1], ends[0] if len(ends) == 2 else None)
+
+
+def _page(repository: str, page: str) -> Link | None:
+    site = re.sub(r"^(?:ssh://)?git@([^:/]+)[:/](?!\d+/)", r"https://\1/", repository)
+    site = site.rstrip("/").removesuffix(".git")
+    return parse_link(f"{site}/{page}") if re.match("https?://", site) else None
 
 
 def _linked(link: Link, is_short: bool) -> Source:

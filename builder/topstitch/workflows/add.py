@@ -11,7 +11,7 @@ from topstitch.authoring.rebase import Rebaser
 from topstitch.authoring.snapshot import File, LiveFiles
 from topstitch.authoring.transaction import all_or_nothing
 from topstitch.authoring.yaml_text import YamlText
-from topstitch.edits.diff import ResolvedDiff
+from topstitch.edits.diff import Diff, ResolvedDiff
 from topstitch.edits.diff_model import SUBMODULE_MODE, SYMLINK_MODE
 from topstitch.edits.outcome import State
 from topstitch.errors import CheckError, InputError
@@ -59,6 +59,8 @@ def add(
     plan = whole_plan(loaded, named, reader, progress)
     position = position_of(plan, name, must_apply=False) if old else len(plan.patches)
     live = live_files(plan, plan.patches[:position])
+    if old and isinstance(first := old.edits[0], Diff):
+        root, exclude = root or first.root, exclude or first.exclude
     diffs, used, notes = _fitted(
         loaded, name, change, NewDiff(change.diff(), root, tuple(exclude)), live
     )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from topstitch.authoring.patch_files import entry_for, numbered, rewrite_patch, shown
+from topstitch.authoring.patch_files import entry_for, numbered, recipe_text, rewrite_patch, shown
 from topstitch.authoring.transaction import Transaction, all_or_nothing
 from topstitch.authoring.work_tree import make_work_folder
 from topstitch.authoring.yaml_text import YamlText
@@ -40,8 +40,7 @@ def bump(
     recipe, its lock and its patches stay as they are, and each conflict gets a work tree.
     """
     loaded, reader = load_recipe(recipe), BaseReader(progress)
-    lock = read_lock(loaded.lock_file)
-    moves = plan_moves(loaded, lock, to, base, reader, progress)
+    moves = plan_moves(loaded, read_lock(loaded.lock_file), to, base, reader, progress)
     plans = [_plan_for(loaded, move, reader, progress) for move in moves]
     judged = judge_patches(loaded, moves, plans, reproduce, reader, progress)
     decisions = [decide(loaded, patch, judged[patch.name]) for patch in loaded.patches]
@@ -55,6 +54,7 @@ def bump(
             leave_for_the_user(loaded, conflict)
         return result
 
+    lock = read_lock(loaded.lock_file)
     text, new_lock = _new_text(loaded, moves, decisions), _new_lock(lock, moves, plans)
     is_rewritten = text != YamlText.read(loaded.file)
     keeps_patches = all(decision.changes_nothing for decision in decisions)
@@ -90,7 +90,7 @@ def _new_lock(lock: Lock, moves: Sequence[Move], plans: Sequence[Plan]) -> Lock:
 
 
 def _new_text(recipe: Recipe, moves: Sequence[Move], decisions: Sequence[Decision]) -> YamlText:
-    text = YamlText.read(recipe.file)
+    text = recipe_text(recipe)
     for index, move in enumerate(moves):
         if move.written != recipe.keys.base[index]:
             text = text.with_text("base", index, move.written)

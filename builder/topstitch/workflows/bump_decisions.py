@@ -102,7 +102,7 @@ def _reshaped(
         path = patch.path
         if rewrite and (forms or is_shared):
             suffix = tag_version(inside[0].named) or recipe.name
-            path = _copy_path(patch, suffix, tag_version(inside[0].old), forms)
+            path = _copy_path(recipe, patch, suffix, forms)
         forms.append(Form(path, rewrite, versions))
         if versions or path != patch.path:
             notes.append(f"the recipe lists {path.name}{versions and f' for {versions}'}")
@@ -125,8 +125,10 @@ def _form_wanted(each: Judged, judged: Sequence[Judged]) -> Rewrite | None:
     )
 
 
-def _copy_path(patch: Patch, version: str, old_version: str | None, taken: Sequence[Form]) -> Path:
+def _copy_path(recipe: Recipe, patch: Patch, version: str, taken: Sequence[Form]) -> Path:
     extension = "" if patch.path.is_dir() else patch.path.suffix
-    names = numbered(f"{patch.name.removesuffix(f'-{old_version}')}-{version}")
+    stem, _, ending = patch.name.rpartition("-")
+    is_copy = stem and ending in map(tag_version, recipe.bases)
+    names = numbered(f"{stem if is_copy else patch.name}-{version}")
     paths = (patch.path.with_name(name + extension) for name in names)
     return next(p for p in paths if not p.exists() and all(p != form.path for form in taken))
