@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint tools
+.PHONY: demo test test-slow lint tools schemas
 
 demo: .venv/.installed
 	$(BIN)/topstitch demo
@@ -20,6 +20,10 @@ lint: .venv/.installed-dev
 
 tools: .venv/.installed-dev
 	$(BIN)/python -m tests.support.tools
+
+schemas: .venv/.installed
+	$(BIN)/topstitch schema recipe > docs/schema/recipe.json
+	$(BIN)/topstitch schema patch > docs/schema/patch.json
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

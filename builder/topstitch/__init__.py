@@ -1,1 +1,77 @@
-"""Carry patches on someone else's container image."""
+"""Carry patches on someone else's container image.
+
+The names here are the public API: the functions behind the commands. All else is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from topstitch.errors import CheckError as CheckError
+    from topstitch.errors import InputError as InputError
+    from topstitch.errors import OutsideError as OutsideError
+    from topstitch.errors import TopstitchError as TopstitchError
+    from topstitch.progress import Progress as Progress
+    from topstitch.serving.workload import Workload as Workload
+    from topstitch.workflows.add import add as add
+    from topstitch.workflows.build import build as build
+    from topstitch.workflows.bump import bump as bump
+    from topstitch.workflows.caching import cache_usage as cache_usage
+    from topstitch.workflows.caching import prune_cache as prune_cache
+    from topstitch.workflows.capture import capture as capture
+    from topstitch.workflows.check import check as check
+    from topstitch.workflows.compare import compare as compare
+    from topstitch.workflows.demo import demo as demo
+    from topstitch.workflows.diff import diff as diff
+    from topstitch.workflows.edit import edit as edit
+    from topstitch.workflows.export import export as export
+    from topstitch.workflows.init import init as init
+    from topstitch.workflows.inspection import inspect as inspect
+    from topstitch.workflows.pin import pin as pin
+    from topstitch.workflows.pin import resolve as resolve
+    from topstitch.workflows.publish import publish as publish
+    from topstitch.workflows.results import Result as Result
+    from topstitch.workflows.rollout import rollout as rollout
+    from topstitch.workflows.status import status as status
+    from topstitch.workflows.sweep import sweep as sweep
+    from topstitch.workflows.verification import verify as verify
+
+# Imported on first use, so that the command line starts fast.
+_HOMES = {
+    "CheckError": "errors",
+    "InputError": "errors",
+    "OutsideError": "errors",
+    "Progress": "progress",
+    "Result": "workflows.results",
+    "TopstitchError": "errors",
+    "Workload": "serving.workload",
+    "add": "workflows.add",
+    "build": "workflows.build",
+    "bump": "workflows.bump",
+    "cache_usage": "workflows.caching",
+    "capture": "workflows.capture",
+    "check": "workflows.check",
+    "compare": "workflows.compare",
+    "demo": "workflows.demo",
+    "diff": "workflows.diff",
+    "edit": "workflows.edit",
+    "export": "workflows.export",
+    "init": "workflows.init",
+    "inspect": "workflows.inspection",
+    "pin": "workflows.pin",
+    "prune_cache": "workflows.caching",
+    "publish": "workflows.publish",
+    "resolve": "workflows.pin",
+    "rollout": "workflows.rollout",
+    "status": "workflows.status",
+    "sweep": "workflows.sweep",
+    "verify": "workflows.verification",
+}
+
+if not TYPE_CHECKING:
+    __all__ = list(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'topstitch' has no attribute {name!r}")
+        return getattr(import_module(f"topstitch.{_HOMES[name]}"), name)

@@ -1,0 +1,97 @@
+"""The docs, the schemas and the public API keep up with the code."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import jsonschema
+import pytest
+import yaml
+
+import topstitch
+from topstitch.cli.main import topstitch as command_group
+from topstitch.recipe.model import RecipeFile
+from topstitch.recipe.recipe import load_recipes
+from topstitch.recipe.schema import json_schema
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+COMMANDS = command_group.list_commands(None)
+
+
+@pytest.mark.parametrize(
+    ("kind", "files"), [("recipe", "recipes/*.yaml"), ("patch", "patches/*/patch.yaml")]
+)
+def test_schema_is_current_and_accepts_what_is_shipped(kind, files):
+    schema = json.loads((ROOT / f"docs/schema/{kind}.json").read_text())
+    assert schema == json_schema(kind), "run `make schemas`"
+    for file in ROOT.glob(files):
+        document = yaml.safe_load(file.read_text())
+        jsonschema.validate(document, schema)
+        with pytest.raises(jsonschema.ValidationError):
+            jsonschema.validate({**document, "unknown": 1}, schema)
+
+
+def test_shipped_recipes_load_and_are_pinned():
+    recipes = load_recipes(ROOT / "recipes")
+    assert [bool(base.digest) for recipe in recipes for base in recipe.bases] == [True, True]
+
+
+def test_documented_recipes_are_valid():
+    blocks = (
+        block
+        for page in PAGES
+        for block in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S)
+    )
+    examples = [
+        yaml.load(block, yaml.BaseLoader) for block in blocks if re.search(r"(?m)^base:", block)
+    ]
+    assert len(examples) >= 3
+    for example in examples:
+        RecipeFile.model_validate({"image": "example.com/a", **example}, context={"folder": ROOT})
+
+
+def test_every_key_and_command_is_documented():
+    recipes, commands = ((ROOT / f"docs/{page}.md").read_text() for page in ("recipes", "commands"))
+    assert [key for key in RecipeFile.model_fields if f"`{key}`" not in recipes] == []
+    assert [name for name in COMMANDS if not re.search(rf"`{name}[ `]", commands)] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, _, anchor in (
+        link.partition("#") for link in re.findall(r"\]\((?!http)(\S+?)\)", page.read_text())
+    ):
+        file = page.parent / target if target else page
+        assert file.exists(), target
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", file.read_text())
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_every_command_has_its_function():
+    assert all(callable(getattr(topstitch, name)) for name in topstitch.__all__)
+    assert set(COMMANDS) - set(topstitch.__all__) == {"cache", "schema"}
+
+
+def test_api_returns_results_and_raises_for_a_bad_recipe(project, capsys):
+    project.base.image([{"conf": "slow"}])
+    project.recipe(project.patch("fast", {"file": "/conf", "replace": "slow", "with": "fast"}))
+
+    (result,) = topstitch.publish(project.file, untested=True)
+
+    assert (result.published, result.patches[0].state, result.exit_code) == (True, "applied", 0)
+    assert capsys.readouterr() == ("", "")
+    with pytest.raises(topstitch.InputError):
+        topstitch.check(project.folder / "absent.yaml")
+
+
+def test_help_loads_no_heavy_library():
+    script = "import sys; from topstitch.cli.main import run; run(['--help']); print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    )
+    heavy = {"aiohttp", "docker", "git", "jinja2", "pydantic", "rich", "urllib3", "yaml"}
+    assert heavy.isdisjoint(loaded.stdout.split())
