@@ -1,5 +1,6 @@
 """Options and printing that `compare` and `sweep` share."""
 
+import math
 import os
 import re
 import time
@@ -17,7 +18,11 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-SECONDS = click.FloatRange(min=0, min_open=True, max=1e6)
+
+def seconds(value: str | float) -> float:
+    if not 0 < float(value) < math.inf:
+        raise ValueError("write a number of seconds above zero")
+    return float(value)
 
 
 def listed(text: str) -> list[str]:
@@ -57,7 +62,7 @@ def load_options(command: F) -> F:
         _count("--output-tokens", 128, "Forced length of each answer."),
         _count("--repeats", 3, "Runs at each concurrency."),
         click.option(
-            "--timeout", type=SECONDS, default=600, metavar="SECONDS", help="For each request."
+            "--timeout", type=seconds, default=600, metavar="SECONDS", help="For each request."
         ),
         click.option(
             "--output",

@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from topstitch.cli import output
-from topstitch.cli.load_options import SECONDS, load_options, print_measured, report_folder
+from topstitch.cli.load_options import load_options, print_measured, report_folder, seconds
 from topstitch.report.terminal import stderr_progress
 
 
@@ -12,8 +12,8 @@ from topstitch.report.terminal import stderr_progress
 @click.argument("recipe", type=output.PATH, required=False)
 @click.option("--endpoint", "endpoints", multiple=True, metavar="URL", help="Repeat for replicas.")
 @click.option("--profile", "profiles", multiple=True, metavar="NAME", help="By default, all.")
-@click.option("--max-latency-p95", type=SECONDS, metavar="SECONDS", help="A latency target.")
-@click.option("--max-ttft-p95", type=SECONDS, metavar="SECONDS", help="A first-token target.")
+@click.option("--max-latency-p95", type=seconds, metavar="SECONDS", help="A latency target.")
+@click.option("--max-ttft-p95", type=seconds, metavar="SECONDS", help="A first-token target.")
 @load_options
 def command(
     recipe: Path | None,

@@ -1,0 +1,181 @@
+"""Serving tests, comparisons and grids on real containers of the scripted server."""
+
+import json
+from urllib.parse import urlsplit
+
+import pytest
+
+from tests.support.scripted_image import MEND, scripted_base
+from tests.support.ssh_host import ssh_host
+from topstitch.engine.ports import daemon_address
+from topstitch.progress import SILENT
+from topstitch.recipe.recipe import load_recipe
+from topstitch.serving.probe import served_model
+from topstitch.smoke import servers
+from topstitch.workflows.measuring import RecipeImages
+
+pytestmark = pytest.mark.usefixtures("docker")
+
+SMALL = ["--concurrency", 4, "--requests", 8, "--output-tokens", 5, "--repeats", 1]
+REPORT_CACHE = """\
+cache = Path(os.environ["VLLM_CACHE_ROOT"], "graph")
+print("cache:", "kept" if cache.exists() else "empty")
+"""
+
+
+def gate(project, profile=None, expect=0, **test):
+    project.recipe(profiles={"p": profile or {}}, smoke={"name": "serves", "serve": "p", **test})
+    return project.run("publish", expect=expect).result["tests"][-1]
+
+
+def test_a_serving_reproducer_shows_the_bug_and_its_fix(project):
+    scripted_base(project, "!!!!", "print('ERROR this is only noise')")
+    reproducer = {"serve": "p", "fails_with": "run of one character"}
+    smoke = {"name": "serves", "serve": "p", "checks": ["stream", "tool_call"], "stdout": "^ERROR"}
+    project.recipe(
+        project.patch("mend", MEND, reproducer=reproducer), profiles={"p": {}}, smoke=smoke
+    )
+
+    _, reproduced, serves = project.run("publish").result["tests"]
+
+    assert "the bug shows on the base" in reproduced["reason"]
+    assert serves["outcome"] == "passed"
+
+
+def test_rubbish_from_a_healthy_server_blocks_publication(project):
+    scripted_base(project, "!!!!")
+
+    test = gate(project, expect=1)
+
+    assert "'!!!!' (run of one character)" in test["reason"]
+    assert not (project.folder / "out").exists()
+
+
+def test_death_at_start_fails_at_once_with_the_log_but_not_the_secret(project, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_s3cret")
+    scripted_base(project, prologue="sys.exit('refused ' + os.environ['HF_TOKEN'])")
+
+    test = gate(project, {"secrets": "HF_TOKEN", "ready_timeout": 86400}, expect=1)
+
+    assert test["reason"] == "the server exited with code 1 before it was ready"
+    assert "refused ***" in json.dumps(test)
+
+
+def test_death_during_a_check_is_reported(project):
+    scripted_base(project)
+
+    test = gate(project, {"args": "--fault exit"}, expect=1)
+
+    assert test["reason"].startswith("the server exited with code 7")
+
+
+@pytest.mark.parametrize(
+    ("profile", "said"),
+    [
+        ({"devices": "/dev/absent"}, "/dev/absent"),
+        ({"gpus": "device=absent"}, "device"),
+        ({"mounts": "./absent:/models"}, "does not exist"),
+        ({"secrets": "ABSENT_SECRET"}, "ABSENT_SECRET is not set"),
+    ],
+)
+def test_what_the_host_lacks_skips_the_test_and_publishes_nothing(project, profile, said):
+    scripted_base(project)
+
+    test = gate(project, profile, expect=None)
+
+    assert (test["outcome"], said in test["reason"]) == ("skipped", True)
+    assert not (project.folder / "out").exists()
+
+
+@pytest.mark.parametrize(("keep", "cache"), [(False, "empty"), (True, "kept")])
+def test_compile_cache_starts_empty_unless_told_otherwise(project, keep, cache):
+    project.write("recipes/cache/graph", "compiled before the patch")
+    scripted_base(project, prologue=REPORT_CACHE)
+    profile = {"env": {"VLLM_CACHE_ROOT": "/c"}, "mounts": "./cache:/c:ro"}
+
+    test = gate(project, {**profile, "keep_compile_cache": keep}, stdout=f"^cache: {cache}$")
+
+    assert test["outcome"] == "passed"
+
+
+@pytest.mark.parametrize(("daemon", "address"), [(None, "127.0.0.1"), ("127.0.0.2", "127.0.0.2")])
+def test_settings_reach_docker_and_the_port_is_on_one_address(
+    project, docker, monkeypatch, daemon, address
+):
+    if daemon:
+        # As if the daemon were reached over TCP at another of this machine's loopback addresses.
+        monkeypatch.setattr(servers, "daemon_address", lambda _: urlsplit(f"http://{daemon}:2375"))
+    monkeypatch.setenv("KEY", "s3cret")
+    scripted_base(project, prologue="sys.argv += ['--api-key', os.environ['KEY']]")
+    profile = {"shm": "32Mi", "ipc": "private", "groups": [44], "api_key": "KEY"}
+    recipe = load_recipe(project.recipe(profiles={"p": profile}))
+    subject = RecipeImages(recipe, SILENT).patched.subject
+
+    with servers.server_of(subject, recipe.keys.profiles["p"], project.folder) as server:
+        endpoint, _ = server.start(60)
+        assert served_model(endpoint) == "scripted"
+        (listed,) = docker.api.containers(filters={"ancestor": subject.image_id})
+        host = docker.api.inspect_container(listed["Id"])["HostConfig"]
+
+    assert [port["IP"] for port in listed["Ports"]] == [address]
+    assert (host["ShmSize"], host["IpcMode"], host["GroupAdd"]) == (32 << 20, "private", ["44"])
+    assert docker.api.containers(all=True, filters={"id": listed["Id"]}) == []
+
+
+def test_gate_through_ssh(project, docker, tmp_path, monkeypatch):
+    assert daemon_address(docker).scheme != "ssh"
+    scripted_base(project)
+    project.recipe(profiles={"p": {}}, smoke={"name": "serves", "serve": "p"})
+    project.run("build", "--no-smoke")
+
+    with ssh_host(tmp_path, monkeypatch) as forwarded:
+        assert project.run("build").outcomes["serves"] == "passed"
+
+    assert {host for host, _ in forwarded} == {"127.0.0.1"}
+
+
+def test_compare_base_against_patched_with_both_start_ups(project):
+    # It refuses to start a second time unless the first start's cache is still there.
+    prologue = (
+        REPORT_CACHE + "assert cache.exists() == Path('/tmp/ran').exists()\n"
+        "cache.touch(), Path('/tmp/ran').touch()"
+    )
+    base = scripted_base(project, "!!!!", prologue, User="1000")
+    smoke = {"serve": "p", "checks": "tool_call"}
+    project.recipe(project.patch("mend", MEND), profiles={"p": {}}, smoke=smoke)
+
+    options = [*SMALL, "--output-tokens", 1, "--output", project.folder / "reports"]
+    compared = project.run("compare", *options).json
+
+    old, new = compared["baseline"], compared["candidate"]
+    assert [side["checks"][0]["passed"] for side in (old, new)] == [False, True]
+    assert old["image_digest"] == base["digest"]
+    assert new["image_digest"] == project.run("publish", "--untested").result["digest"]
+    assert min(new["first_startup_seconds"], new["second_startup_seconds"]) > 0
+
+
+def test_compare_two_profiles_where_one_does_not_start(project):
+    scripted_base(project)
+    project.recipe(profiles={"eager": {}, "graph": {"args": "--unknown 1"}})
+    options = [*SMALL, "--checks", "stream", "--output", project.folder / "reports"]
+
+    assert "eager, graph" in project.run("compare", *options, expect=2).stderr
+    sides = ["--baseline", "eager", "--candidate", "graph"]
+    compared = project.run("compare", *sides, *options, expect=1).json
+
+    assert compared["baseline"]["points"][0]["valid"]
+    assert "unexpected keyword argument 'unknown'" in compared["candidate"]["log"]
+
+
+def test_sweep_tries_the_grid_and_names_the_best_profile(project):
+    scripted_base(project)
+    profile = {"args": "--seconds-per-token 0.04 --slots 2", "grid": {"--slots": [1, 4]}}
+    project.recipe(profiles={"p": profile})
+
+    swept = project.run("sweep", *SMALL, "--output", project.folder / "reports").json
+
+    assert [(each["profile"], each["running"]) for each in swept["points"]] == [
+        ("p --slots 1", 1),
+        ("p --slots 4", 4),
+    ]
+    assert swept["recommended"]["profile"] == "p --slots 4"

@@ -1,0 +1,52 @@
+"""The publication gate on a real llama-server with a real model."""
+
+import pytest
+
+from tests.support.llama import LLAMA_CONFIG, WITH_TOOLS, llama_layer, running_llama
+from tests.support.project import topstitch
+from topstitch.serving.endpoint import Endpoint
+from topstitch.serving.probe import wait_until_ready
+
+pytestmark = pytest.mark.slow
+
+TOOL_CALL = {"tool_call": {"max_tokens": 48}}
+
+
+def test_a_real_failing_tool_call_blocks_publication_until_it_is_mended(
+    project, registry, docker, name
+):
+    def publish(args, checks, expect):
+        smoke = {"name": "serves", "serve": "p", "checks": checks}
+        project.recipe(image=f"{registry.host}/{name}", profiles={"p": {"args": args}}, smoke=smoke)
+        return project.run("publish", expect=expect).result
+
+    project.base.image([llama_layer()], config=LLAMA_CONFIG)
+
+    reason = publish([], ["completion", TOOL_CALL], expect=1)["tests"][-1]["reason"]
+
+    assert "completion passed" in reason
+    assert "tool_call failed: the answer holds no tool call" in reason
+    assert registry.tags(name) == []
+
+    checks = [
+        {"completion": {"prompt": "What is the capital of France?", "expect": "Paris"}},
+        "stream",
+        TOOL_CALL,
+        {"reasoning": {"question": "What is 2 + 2?", "answer": 4, "max_tokens": 32}},
+        {"needle": {"tokens": 200, "depths": 0.5, "max_tokens": 16}},
+        {"degeneration": {"prompts": 8, "concurrency": 4, "max_tokens": 16}},
+    ]
+    published = publish(WITH_TOOLS, checks, expect=0)
+
+    assert published["tests"][-1]["reason"].count(" passed: ") == 6
+    assert published["tags"][0] in registry.tags(name)
+
+
+def test_sweep_reads_a_real_servers_usage_and_queue(tmp_path):
+    with running_llama("-np", "1") as url:
+        wait_until_ready(Endpoint(url), 120)
+        load = "--concurrency 4 --requests 8 --input-tokens 30 --output-tokens 16 --repeats 1"
+        swept = topstitch("sweep", "--endpoint", url, *load.split(), "--output", tmp_path, "--json")
+
+    (point,) = swept.json["points"]
+    assert (point["valid"], point["running"], point["limit"]) == (True, 1, "scheduler")
