@@ -7,16 +7,15 @@ from topstitch.recipe.check_model import checks_named
 from topstitch.recipe.recipe import Recipe
 from topstitch.recipe.smoke_model import Trial
 from topstitch.serving.probe import NotReadyError, run_checks
-from topstitch.serving.prompts import check_prompt_files
+from topstitch.smoke.profiles import profile_named
 from topstitch.smoke.results import TestOutcome, TestResult
-from topstitch.smoke.servers import Server, profile_named, server_of
+from topstitch.smoke.servers import Server, server_of
 from topstitch.smoke.subject import Subject
 
 
 def run_serve_trial(name: str, trial: Trial, subject: Subject, recipe: Recipe) -> TestResult:
     profile = profile_named(str(trial.serve), recipe)
     additions = {"env": profile.env | trial.env, "devices": profile.devices + trial.devices}
-    check_prompt_files(trial.checks)
     with server_of(subject, profile.model_copy(update=additions), recipe.file.parent) as server:
         passed, found = _try(server, trial)
         log = server.log()

@@ -17,10 +17,7 @@ from topstitch.engine.containers import (
     created,
 )
 from topstitch.engine.ports import daemon_address, publishing_address, reaching
-from topstitch.errors import InputError, Place
 from topstitch.recipe.profile_model import Mount, Profile
-from topstitch.recipe.recipe import Recipe
-from topstitch.recipe.smoke_model import profile_hint
 from topstitch.serving.endpoint import Endpoint
 from topstitch.serving.probe import NotReadyError, wait_until_ready
 from topstitch.smoke.subject import Subject
@@ -33,14 +30,6 @@ _COMPILE_CACHES = {
     "TRITON_CACHE_DIR": "triton-cache",
 }
 _STOP_SECONDS = 10
-
-
-def profile_named(name: str, recipe: Recipe) -> Profile:
-    profiles = recipe.keys.profiles
-    if name not in profiles:
-        hint = profile_hint(name, profiles)
-        raise InputError(f"there is no profile {name!r}", hint, Place(recipe.file))
-    return profiles[name]
 
 
 class Server:

@@ -16,6 +16,10 @@ class Subject:
 
     @property
     def is_foreign(self) -> bool:
-        """Whether it can only run under emulation."""
-        host = Platform.parse(f"{self.engine.info['OSType']}/{self.engine.info['Architecture']}")
-        return not host.selects(self.platform)
+        return is_foreign(self.engine, self.platform)
+
+
+def is_foreign(engine: Engine, platform: Platform) -> bool:
+    """Whether the daemon can run that platform only under emulation."""
+    host = Platform.parse(f"{engine.info['OSType']}/{engine.info['Architecture']}")
+    return not host.selects(platform)

@@ -15,13 +15,12 @@ from topstitch.serving.measurement import Measurement
 from topstitch.serving.probe import served_model
 from topstitch.serving.prompts import check_prompt_files
 from topstitch.serving.workload import Workload
-from topstitch.smoke.servers import profile_named
+from topstitch.smoke.profiles import profile_named, profile_names
 from topstitch.workflows.measuring import (
     Procedure,
     RecipeImages,
     measure_endpoints,
     measure_profile,
-    profile_names,
 )
 
 _DEFAULT_CHECKS = ("completion", "stream", "degeneration")

@@ -10,11 +10,13 @@ from topstitch.engine.loading import load
 from topstitch.oci.image import Image
 from topstitch.oci.reference import Reference
 from topstitch.progress import Progress
-from topstitch.python_env.interpreter import python_command, searches_workdir
+from topstitch.python_env.interpreter import python_command
 from topstitch.recipe.patch import Patch
 from topstitch.recipe.recipe import Recipe
 from topstitch.recipe.smoke_model import Reproducer, SmokeTest
+from topstitch.serving.prompts import check_prompt_files
 from topstitch.smoke import built_in
+from topstitch.smoke.profiles import profile_named
 from topstitch.smoke.reproducers import Bug, reproduce
 from topstitch.smoke.results import TestOutcome, TestResult
 from topstitch.smoke.subject import Subject
@@ -48,6 +50,7 @@ def tag_in_docker(engine: Engine, built: Built, progress: Progress) -> list[Subj
 
 
 def run_gate(built: Built, result: Result, progress: Progress) -> Result:
+    _check_serving_inputs(built)
     try:
         engine = Engine()
     except NoDockerError as error:
@@ -57,10 +60,8 @@ def run_gate(built: Built, result: Result, progress: Progress) -> Result:
     subjects = tag_in_docker(engine, built, progress)
     tests: list[TestResult] = []
     obsolete = {patch.name for patch in built.plan.patches}
-    for subject, image, patched in zip(
-        subjects, built.images.images, built.plan.platforms, strict=True
-    ):
-        run = _test_platform(built, patched, image, subject, progress)
+    for subject, patched in zip(subjects, built.plan.platforms, strict=True):
+        run = _test_platform(built, patched, subject, progress)
         suffix = f" [{subject.platform}]" if len(subjects) > 1 else ""
         tests += [replace(test, name=test.name + suffix) for test in run.tests]
         obsolete &= run.obsolete
@@ -70,16 +71,27 @@ def run_gate(built: Built, result: Result, progress: Progress) -> Result:
     return replace(result, patches=patches, tests=tuple(tests))
 
 
+def _check_serving_inputs(built: Built) -> None:
+    """Before an image of many gigabytes is loaded, and a server takes minutes to start."""
+    recipe = built.plan.recipe
+    reproducers = (patch.reproducer for patch in built.plan.patches if patch.reproducer)
+    for trial in (*reproducers, *recipe.keys.smoke):
+        if trial.serve is not None:
+            profile_named(trial.serve, recipe)
+            check_prompt_files(trial.checks)
+
+
 def _test_platform(
-    built: Built, patched: Patched, image: Image, subject: Subject, progress: Progress
+    built: Built, patched: Patched, subject: Subject, progress: Progress
 ) -> _PlatformRun:
     recipe = built.plan.recipe
     progress.step(f"Testing: {built_in.NAME}")
-    from_workdir = searches_workdir(image.config)
-    run = _PlatformRun(
-        [built_in.check_patched_files(patched.targets, patched.files, subject, from_workdir)], set()
+    ground = patched.ground
+    live = built_in.check_live(
+        subject, ground.python, patched.files, patched.live_targets, ground.versions
     )
-    unpatched = cache(partial(load_subject, subject.engine, patched.ground.image, recipe, progress))
+    run = _PlatformRun([live], set())
+    unpatched = cache(partial(load_subject, subject.engine, ground.image, recipe, progress))
     for patch in built.plan.patches:
         if patch.reproducer:
             progress.step(f"Testing: {_reproducer_name(patch)}")

@@ -6,7 +6,8 @@ from functools import cached_property
 
 from topstitch.engine.client import Engine
 from topstitch.engine.containers import CannotRunError, CannotStartError
-from topstitch.errors import CheckError, InputError, OutsideError, Place
+from topstitch.errors import CheckError, OutsideError
+from topstitch.oci.image import ImageSet
 from topstitch.progress import Progress
 from topstitch.recipe.check_model import Check
 from topstitch.recipe.profile_model import Profile
@@ -19,7 +20,7 @@ from topstitch.serving.probe import NotReadyError, read_engine_state, run_checks
 from topstitch.serving.workload import Workload
 from topstitch.smoke.results import log_tail
 from topstitch.smoke.servers import Server, server_of
-from topstitch.smoke.subject import Subject
+from topstitch.smoke.subject import Subject, is_foreign
 from topstitch.workflows.assembly import Built, assemble
 from topstitch.workflows.bases import BaseReader
 from topstitch.workflows.gate import load_subject
@@ -52,23 +53,25 @@ class RecipeImages:
 
     @cached_property
     def patched(self) -> Runnable:
-        images = self._built.images
-        subject = load_subject(self._engine, images.images[self._native], *self._context)
-        return Runnable(subject, images.digest)
+        return self._loaded(self._built.images)
 
     @cached_property
     def base(self) -> Runnable:
-        images = self._built.plan.base.images
-        subject = load_subject(self._engine, images.images[self._native], *self._context)
-        return Runnable(subject, images.digest)
+        return self._loaded(self._built.plan.base.images)
 
-    @property
-    def _context(self) -> tuple[Recipe, Progress]:
-        return self._recipe, self._progress
+    def _loaded(self, images: ImageSet) -> Runnable:
+        for image in images.images:
+            if not is_foreign(self._engine, image.platform):
+                subject = load_subject(self._engine, image, self._recipe, self._progress)
+                return Runnable(subject, images.digest)
+        raise CannotRunError(
+            "this Docker host could run the image only under emulation",
+            "Point DOCKER_HOST at a host of the image's platform.",
+        )
 
     @cached_property
     def _built(self) -> Built:
-        recipe, progress = self._context
+        recipe, progress = self._recipe, self._progress
         named, *others = recipe.bases
         if others:
             progress.warn(f"of the recipe's bases, only {named} is measured")
@@ -78,23 +81,6 @@ class RecipeImages:
                 f"the patches do not apply to {named}", f"See `topstitch check {recipe.file}`."
             )
         return assemble(plan)
-
-    @cached_property
-    def _native(self) -> int:
-        for index, image in enumerate(self._built.images.images):
-            if not Subject(self._engine, "", image.platform, "").is_foreign:
-                return index
-        raise CannotRunError(
-            "this Docker host could run the image only under emulation",
-            "Point DOCKER_HOST at a host of the image's platform.",
-        )
-
-
-def profile_names(recipe: Recipe) -> list[str]:
-    if not recipe.keys.profiles:
-        remedy = "Add `profiles`, to say how its server starts."
-        raise InputError("the recipe has no profile", remedy, Place(recipe.file))
-    return list(recipe.keys.profiles)
 
 
 def measure_endpoints(

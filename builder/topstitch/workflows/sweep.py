@@ -9,13 +9,12 @@ from topstitch.serving.endpoint import Endpoint
 from topstitch.serving.measurement import Measurement
 from topstitch.serving.operating_point import Sweep, Target
 from topstitch.serving.workload import Workload
-from topstitch.smoke.servers import profile_named
+from topstitch.smoke.profiles import profile_named, profile_names
 from topstitch.workflows.measuring import (
     Procedure,
     RecipeImages,
     measure_endpoints,
     measure_profile,
-    profile_names,
 )
 
 
