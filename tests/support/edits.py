@@ -1,5 +1,6 @@
 """An image's files in memory, and diffs made by the real programs."""
 
+import difflib
 import os
 import subprocess
 from pathlib import Path
@@ -90,3 +91,19 @@ class Upstream:
         self.git("add", "-Af")
         self.git("commit", "-qm", message)
         return self.git("show", "--format=", "--binary", "-M")
+
+
+def unified(old, new, context=3):
+    """A diff between two dicts of text, without the content ids that Git adds."""
+    lines = (
+        line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
+        for name in {**old, **new}
+        for line in difflib.unified_diff(
+            old.get(name, "").splitlines(keepends=True),
+            new.get(name, "").splitlines(keepends=True),
+            f"a/{name}" if name in old else "/dev/null",
+            f"b/{name}" if name in new else "/dev/null",
+            n=context,
+        )
+    )
+    return "".join(lines)

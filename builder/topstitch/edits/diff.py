@@ -85,12 +85,14 @@ class Diff:
         if isinstance(resolved, Outcome) or resolved.native or not resolved.changes:
             return None
         changed = Overlay(files)
-        for change in reversed(resolved.changes):
+        # Wheels often leave out a new README or test, so its absence says nothing.
+        telling = [change for change in resolved.changes if not _is_left_out(change, files)]
+        for change in reversed(telling or resolved.changes):
             undone = change.undo(changed)
             if undone is None:
                 return None
             changed.merge(undone.changes)
-        targets = dict.fromkeys(target for change in resolved.changes for target in change.targets)
+        targets = dict.fromkeys(target for change in telling for target in change.targets)
         return Outcome(State.PRESENT, self._remarks(resolved), tuple(targets), changed.changes)
 
     def _is_excluded(self, change: FileDiff) -> bool:
@@ -150,9 +152,15 @@ def _is_shipped(change: FileChange, roots: Sequence[Root], files: FileView) -> b
     in_checkout = is_whole_tree and diff.path.startswith("csrc/")
     if in_checkout and not any(files.entry(f"{each}/__init__.py") for each in ancestors(path)):
         return False
-    if change.source and change.target:
-        return any(files.entry(target.path) for target in (change.source, change.target))
-    return (is_native and not in_checkout) or files.entry(posixpath.dirname(path)) is not None
+    if change.source and (change.target or not is_native):
+        return any(files.entry(target.path) for target in (change.source, *change.targets))
+    needs_folder = in_checkout or is_aside or is_prose_or_test(posixpath.dirname(diff.path) + "/")
+    return not needs_folder or files.entry(posixpath.dirname(path)) is not None
+
+
+def _is_left_out(change: FileChange, files: FileView) -> bool:
+    is_prose = change.target and is_prose_or_test(change.diff.path)
+    return bool(is_prose) and not change.source and not files.entry(change.targets[0].path)
 
 
 def _named(change: FileChange, outcome: Outcome) -> Outcome:

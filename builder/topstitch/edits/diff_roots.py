@@ -52,7 +52,8 @@ def find_roots(
         others = [change for change in shipped if not _under(roots, change)]
         if not any(map(_is_edit, settled)) and any(map(_is_edit, others)):
             continue  # New files fit anywhere, so those that must exist have the say.
-        return roots + _packages(others, files, locate)
+        roots += _packages(others, files, locate)
+        return roots + _named([c for c in others if not _under(roots, c)], locate)
     return _guessed_root(changes, files, locate)
 
 
@@ -115,6 +116,17 @@ def _packages(changes: Sequence[FileDiff], horizon: FileView, locate: Locate) ->
     return roots
 
 
+def _named(changes: Sequence[FileDiff], locate: Locate) -> list[Root]:
+    """Packages that are there but lack the file, which is then missing and not skipped."""
+    roots = (
+        Root("/".join(parts[: depth + 1]), top)
+        for parts in (change.path.split("/") for change in changes)
+        for depth, top in enumerate(parts[:-1])
+        if "/".join(parts[:depth]) in _SOURCE_FOLDERS
+    )
+    return [root for root in dict.fromkeys(roots) if locate(root.onto)]
+
+
 def _absolute(changes: Sequence[FileDiff], horizon: FileView) -> bool:
     paths = (path for change in changes for path in _evidence(change))
     return any(kind_at(horizon, f"/{path}") for path in paths)
@@ -148,8 +160,7 @@ def _guessed_root(
     tops = dict.fromkeys(top for change in changes for top, _ in _splits(change.path))
     roots = _inside_packages(changes, files, locate) + [Root(top, "/") for top in tops]
     fits = {root: (_fit(root, changes, files, locate), not root.prefix) for root in roots}
-    # A package that is there, but lacks the file, is better named than guessed past.
-    named = [Root(top, top) for top in tops if top and locate(top)]
+    named = _named([change for change in changes if not is_repository_only(change.path)], locate)
     best = max(fits.values())
     if named and not (best[0] and best[1]):
         return named

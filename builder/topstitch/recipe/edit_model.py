@@ -95,6 +95,13 @@ class ReplaceSection(Section):
     regex: bool = False
     """Read `replace` as a Python regular expression; `with` can then name its groups."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _says_what_takes_its_place(cls, data: object) -> object:
+        if isinstance(data, dict) and data.get("with", "") is None:
+            raise ValueError('nothing follows `with:`; to delete the text, write `with: ""`')
+        return data
+
     @model_validator(mode="after")
     def _can_change_something(self) -> Self:
         if self.regex:

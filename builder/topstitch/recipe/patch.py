@@ -7,7 +7,7 @@ from datetime import date
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from topstitch.edits.add import Add
 from topstitch.edits.diff import Diff
@@ -22,6 +22,13 @@ from topstitch.recipe.validation import validate
 from topstitch.recipe.yaml_document import read_document
 
 PATCH_FILE_NAMES = ("patch.yaml", "patch.yml")
+
+
+def _day(value: object) -> date:
+    try:
+        return date.fromisoformat(str(value).strip())
+    except ValueError:
+        raise ValueError(f"{value!r} is not a date; write it like 2027-03-01") from None
 
 
 class Origin(Section):
@@ -41,7 +48,7 @@ class PatchFile(Section):
     """All apply, or none."""
     reproducer: Reproducer | None = None
     """Must fail on the base and pass on the patched image."""
-    review_by: date | None = None
+    review_by: Annotated[date, BeforeValidator(_day)] | None = None
     """The day from which `status` asks for a review."""
     origin: Origin | None = None
 
