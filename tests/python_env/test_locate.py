@@ -240,3 +240,16 @@ def test_a_python_that_is_not_there_is_named(tmp_path):
 
     with pytest.raises(InputError, match="the image has no /opt/bin/python3"):
         python.locate("vllm/core.py")
+
+
+def test_an_absolute_path_into_a_copy_that_is_not_imported_gets_a_warning(project):
+    env = {"Env": [f"PATH={IN_VENV['PATH']}"]}
+    project.base.image([WITH_VENV, copy(VENV) | copy("/src")], config=env)
+
+    def warnings(folder):
+        edit = {"file": f"{folder}/vllm/core.py", "replace": folder, "with": "fixed = 1"}
+        project.recipe(project.patch("fix", edit))
+        return project.run("check").stderr
+
+    assert f"not in the copy that Python imports, which is {VENV}/vllm" in warnings("/src")
+    assert "not in the copy" not in warnings(VENV)

@@ -9,7 +9,7 @@ from functools import cache
 from topstitch.files.changes import Overlay, Removal, Write
 from topstitch.files.view import FileView, Kind, ancestors, read_file
 from topstitch.python_env import records
-from topstitch.python_env.locate import SITE_FOLDER_NAMES
+from topstitch.python_env.locate import SITE_FOLDER_NAMES, package_horizon
 from topstitch.python_env.records import record_line, record_rows
 
 _CACHE_TAG = re.compile(r"\.([a-z]+-?\d+t?)(?:\.opt-\d)?\.pyc$")
@@ -26,7 +26,7 @@ def keep_install_consistent(changed: Overlay) -> None:
         for record in listed_in:
             by_record[record].append(path)
         if path.endswith(".py"):
-            _remove_bytecode(changed, horizon or _package_horizon(changed.base, path), path)
+            _remove_bytecode(changed, horizon or package_horizon(changed.base, path), path)
     for record, paths in by_record.items():
         if record not in edited and changed.entry(record):
             _update_record(changed, record, paths)
@@ -97,12 +97,6 @@ class _Owners:
 
 def _site_of(record: str) -> str:
     return posixpath.dirname(posixpath.dirname(record))
-
-
-def _package_horizon(files: FileView, path: str) -> FileView:
-    """For a file outside any site folder: the layers down to those of it and its `__init__.py`."""
-    markers = (path, f"{posixpath.dirname(path)}/__init__.py")
-    return next((each for each in files.horizons() if all(map(each.entry, markers))), files)
 
 
 def _remove_bytecode(changed: Overlay, horizon: FileView, source: str) -> None:

@@ -7,7 +7,7 @@ from functools import cache, cached_property
 from itertools import pairwise
 
 from topstitch.errors import InputError
-from topstitch.files.view import FileView, Kind, kind_at, real_path
+from topstitch.files.view import FileView, Kind, ancestors, kind_at, real_path
 from topstitch.oci.config import Config
 from topstitch.python_env.early import settled_early
 from topstitch.python_env.import_path import ImportPath, import_path, is_package
@@ -70,6 +70,19 @@ class PythonEnvironment:
             return found.path if found else None
         return package.path + slash + rest if package else None
 
+    def imported_instead(self, path: str) -> str | None:
+        """The live copy, if the layers that hold this module show that it is in another one."""
+        horizon = package_horizon(self._files, path)
+        root = None
+        for folder in reversed(ancestors(path)):
+            if not is_package(horizon, folder):
+                break
+            root = folder
+        if root is None or _is_vendored(root):
+            return None
+        live = settled_early(horizon, self.launch, posixpath.basename(root))
+        return None if live == root else live
+
     def _command(self, files: FileView) -> str:
         return self.launch.python or script_interpreter(files, self.launch) or "python3"
 
@@ -113,6 +126,12 @@ class PythonEnvironment:
 def partial_horizons(files: FileView) -> Iterator[FileView]:
     """All horizons but the last, which is the whole image."""
     return (horizon for horizon, _ in pairwise(files.horizons()))
+
+
+def package_horizon(files: FileView, path: str) -> FileView:
+    """The layers down to those of a module and of the `__init__.py` beside it."""
+    markers = (path, f"{posixpath.dirname(path)}/__init__.py")
+    return next((each for each in files.horizons() if all(map(each.entry, markers))), files)
 
 
 def _copies(files: FileView, top: str) -> list[str]:

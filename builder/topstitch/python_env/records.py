@@ -21,8 +21,11 @@ def record_rows(record: bytes, site: str) -> Iterator[tuple[str, list[str], byte
         # Line by line, so that one stray quote cannot swallow the rest.
         text = line.rstrip(b"\r\n").decode(errors="surrogateescape")
         fields = next(csv.reader([text])) if '"' in text else text.split(",")
+        path = f"{site}/{fields[0]}"
+        if "/." in path or "//" in path:  # Normalising every row is slow.
+            path = posixpath.normpath(posixpath.join(site, fields[0]))
         if fields[0]:
-            yield posixpath.normpath(posixpath.join(site, fields[0])), [*fields, "", ""][:3], line
+            yield path, [*fields, "", ""][:3], line
 
 
 def record_line(fields: Sequence[object], newline: str = "\n") -> bytes:

@@ -4,18 +4,26 @@ from typing import Annotated
 
 from pydantic import AfterValidator, ValidationInfo
 
-from topstitch.python_env.wanted import parse_name, parse_wanted
 from topstitch.recipe.fields import Many, Section, Text
 
 
 def _requirement(text: str, info: ValidationInfo) -> str:
+    # Imported here because the packaging libraries are slow to load, and few recipes need them.
+    from topstitch.python_env.wanted import parse_wanted
+
     return parse_wanted(text, (info.context or {})["folder"]).written
+
+
+def _name(text: str) -> str:
+    from topstitch.python_env.wanted import parse_name
+
+    return parse_name(text)
 
 
 class PackageKeys(Section):
     python: Text | None = None
     """The interpreter that the server runs, where the image leaves that open."""
-    uninstall: Many[Annotated[Text, AfterValidator(parse_name)]] = ()
+    uninstall: Many[Annotated[Text, AfterValidator(_name)]] = ()
     """Distributions to remove, before any is installed."""
     install: Many[Annotated[Text, AfterValidator(_requirement)]] = ()
     """Requirements, or wheels by path or address. Their dependencies are not installed."""

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -21,6 +22,8 @@ from topstitch.recipe.recipe import Recipe
 from topstitch.workflows.assembly import file_time
 from topstitch.workflows.patching import Ground, PackageChange, plain_ground
 from topstitch.workflows.wheels import WheelFetcher
+
+_DOWNLOADS_AT_ONCE = 4
 
 
 def change_packages(
@@ -46,11 +49,13 @@ def change_packages(
         with _blaming(place):
             installation.make_way_for(each.name)
     wheels = []
-    for place, each in needed:
-        with _blaming(place):
-            wheel, file = fetcher.fetch(each)
-            installation.install(each.name, file, wheel.filename)
-            wheels.append(wheel)
+    with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:
+        fetched = pool.map(fetcher.fetch, [each for _, each in needed])
+        for place, each in needed:
+            with _blaming(place):
+                wheel, file = next(fetched)
+                installation.install(each.name, file, wheel.filename)
+                wheels.append(wheel)
 
     after = installation.live
     extras = {each.name: each.requirement.extras for _, each in wanted}

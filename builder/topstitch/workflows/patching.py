@@ -68,16 +68,28 @@ def patch_ground(ground: Ground, patches: Sequence[Patch], progress: Progress) -
     edits = [patch.edits for patch in patches]
     outcomes, files = apply_stack(edits, ground.files, ground.python.locate)
     patched = Patched(ground, files, tuple(outcomes))
-    tops = {target.name.partition("/")[0] for target in patched.targets} - {""}
-    for top in sorted(tops):
-        package = ground.python.package(top)
-        if package and package.others:
-            progress.step(
-                f"Python imports {top} from {package.path}, not from {' or '.join(package.others)}"
-            )
+    _mention_other_copies(ground.python, patched.targets, progress)
     if all(outcome.state.is_fine for outcome in outcomes):
         keep_install_consistent(files)
     return patched
+
+
+def _mention_other_copies(
+    python: PythonEnvironment, targets: Sequence[Target], progress: Progress
+) -> None:
+    for top in sorted({target.name.partition("/")[0] for target in targets} - {""}):
+        package = python.package(top)
+        if package and (others := package.others):
+            progress.step(
+                f"Python imports {top} from {package.path}, not from {' or '.join(others)}"
+            )
+    for target in targets:
+        is_module_by_path = target.name.startswith("/") and target.path.endswith(".py")
+        if is_module_by_path and (live := python.imported_instead(target.path)):
+            progress.warn(
+                f"{target.name} is not in the copy that Python imports, which is {live}; "
+                "to patch that one, start the path at the package's name"
+            )
 
 
 def patch_results(

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
-from topstitch.errors import InputError, OutsideError, Place
+from topstitch.errors import InputError, Place
 from topstitch.progress import Progress
 from topstitch.python_env.download import download_wheel
 from topstitch.python_env.wanted import Wanted
@@ -52,15 +52,7 @@ class WheelFetcher:
             with TemporaryDirectory(prefix="topstitch-") as folder:
                 shutil.move(self._download(wanted, locked, Path(folder)), to)
 
-        for _ in range(2):  # The cache's copy may have been damaged.
-            file = Cache.default().file("wheels", f"{locked.sha256}.whl", download)
-            if _sha256(file) == locked.sha256:
-                return file
-            file.unlink(missing_ok=True)
-        raise OutsideError(
-            f"{locked.filename} does not have the locked hash {locked.sha256}",
-            "Find out why it changed. To accept it, delete its entry from the lock.",
-        )
+        return Cache.default().file("wheels", f"{locked.sha256}.whl", download)
 
     def _download(self, wanted: Wanted, locked: LockedWheel | None, into: Path) -> Path:
         # Without its marker, which pip would judge by this machine instead of the image.
