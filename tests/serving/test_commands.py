@@ -65,6 +65,13 @@ def test_bad_responses_invalidate_the_point(fault, failed, short):
     assert swept["recommended"] is None
 
 
+def test_a_hung_server_is_not_waited_for_at_every_point():
+    with scripted_server(fault="hang") as server:
+        swept = sweep(server, "--timeout", 0.3, expect=1).json
+
+    assert [(each["concurrency"], each["failed"]) for each in swept["points"]] == [(1, 2)]
+
+
 def test_offered_load_stands_beside_what_the_engine_admitted():
     with scripted_server(slots=1, seconds_per_token=0.02) as server:
         swept = sweep(server, "--concurrency", 4, "--requests", 8, "--repeats", 1)

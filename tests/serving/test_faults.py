@@ -53,6 +53,7 @@ def test_broken_answers_are_flagged(text, fault):
         "/" + "*" * 60 + "\n * A header\n " + "*" * 60 + "/",
         "```\nrow = [" + "0, " * 30 + "]\n```",
         "Chapter 1 " + "." * 40 + " 5",
+        "".join(f"Then run this:\n```\nstep {index}\n```\n" for index in range(8)),
         "Name: " + "_" * 30,
         "A mole is about 602200000000000000000000 things.",
         "\n".join(f"{index}. Multiply by two to get {2**index}." for index in range(12)),

@@ -1,6 +1,9 @@
 """Tell a broken answer from an odd but sound one."""
 
 import re
+from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
 
 from topstitch.serving.answer import Answer
 
@@ -39,27 +42,27 @@ def text_fault(text: str) -> str | None:
         return RUN
     if len(text) > 2 * _READ_AT_EACH_END:
         text = f"{text[:_READ_AT_EACH_END]}\n{text[-_READ_AT_EACH_END:]}"
-    prose, laid_out = _without_rules(text)
-    if _RUN.search(prose) or _RUN.search(laid_out):
+    lines = list(_without_rules(text))
+    whole = "\n".join(line for line, _ in lines)
+    if _RUN.search(whole):
         return RUN
     # Code and tables repeat themselves for good reasons: a row of zeros, a column of N/A.
-    return LOOP if _loops(prose, 40) or _loops(laid_out, 200) else None
+    passages = (group for is_prose, group in groupby(lines, itemgetter(1)) if is_prose)
+    prose_loops = any(_loops("\n".join(line for line, _ in each), 40) for each in passages)
+    return LOOP if prose_loops or _loops(whole, 200) else None
 
 
-def _without_rules(text: str) -> tuple[str, str]:
-    """The prose, and the code and tables, each with its ruled lines shortened to one stroke."""
-    prose: list[str] = []
-    laid_out: list[str] = []
+def _without_rules(text: str) -> Iterator[tuple[str, bool]]:
+    """Each line with its rules shortened to one stroke, and whether it is prose."""
     in_code = False
     for line in text.split("\n"):
         in_code ^= line.lstrip().startswith("```")
-        is_rule = line.strip() and _RULED_LINE.fullmatch(line) and _STROKE.search(line)
+        is_rule = _RULED_LINE.fullmatch(line) and _STROKE.search(line)
         is_row = line.count("|") > 1 or "\u2502" in line
         if in_code or is_rule or is_row or _COMMENT.match(line) or line.startswith("    "):
-            laid_out.append(_STROKE.sub(_shortened, line))
+            yield _STROKE.sub(_shortened, line), False
         else:
-            prose.append(_LEADER.sub(" ", line))
-    return "\n".join(prose), "\n".join(laid_out)
+            yield _LEADER.sub(" ", line), True
 
 
 def _shortened(stroke: re.Match[str]) -> str:

@@ -53,12 +53,18 @@ async def _all_runs(
         for client in clients:
             await client.choose_model()
         await asyncio.gather(*(_warm_up(client, workload, progress) for client in clients))
-        runs = []
+        runs, loads = [], list(workload.concurrency)
         # Repeats are the outer loop, so that a slow minute shows as spread and not as a trend.
         for repeat in range(1, workload.repeats + 1):
-            for concurrency in workload.concurrency:
+            for concurrency in loads:
                 progress.step(f"Load: {concurrency} at a time, repeat {repeat}/{workload.repeats}")
                 runs.append(await _run(clients, workload, concurrency, repeat))
+                if any(sample.timed_out for sample in runs[-1].samples):
+                    progress.warn(
+                        f"a request timed out, so {concurrency} or more is not tried again"
+                    )
+                    loads = [load for load in loads if load < concurrency]
+                    break
         return tuple(runs)
 
 
@@ -121,4 +127,5 @@ def _sample(endpoint: int, answer: Answer, origin: float, wanted_tokens: int) ->
         answer.output_tokens,
         error,
         short=error is None and (answer.output_tokens or 0) < wanted_tokens,
+        timed_out=answer.timed_out,
     )

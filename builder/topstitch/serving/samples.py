@@ -15,6 +15,7 @@ class Sample:
     output_tokens: int | None
     error: str | None = None
     short: bool = False
+    timed_out: bool = False
 
     @property
     def is_good(self) -> bool:

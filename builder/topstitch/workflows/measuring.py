@@ -131,6 +131,10 @@ def measure_profile(
                 measured = replace(measured, second_startup_seconds=server.start(1)[1])
         except (NotReadyError, CannotStartError) as error:
             measured = replace(measured, failure=error.problems[0].message)
+        except OutsideError as error:
+            if isinstance(error, CannotRunError) or not (death := server.death(1)):
+                raise
+            measured = replace(measured, failure=death)
         return _with_origin(measured, image, profile, procedure, server)
 
 

@@ -71,7 +71,7 @@ def comparison_page(comparison: Comparison) -> Page:
         f"{side.name}, {check.name}: {check.summary}."
         for side in sides
         for check in side.checks
-        if check.fault_rate_bound
+        if check.fault_rate_bound or not comparison.quality
     ]
     quotes = [quote for side in reversed(sides) for quote in (*_flagged(side), *_log(side))]
     sections = [
@@ -98,13 +98,17 @@ def number(value: float | None) -> str:
 
 
 def _comparison_verdict(comparison: Comparison) -> str:
+    if comparison.baseline.problems:
+        return "The two cannot be compared, since the baseline could not be measured."
     if comparison.problems:
         return "The candidate does not pass."
     changes = ", ".join(
         f"{each.changes['output_tokens_per_s'].percent:+.0f}% at {each.candidate.concurrency}"
         for each in comparison.speed
     )
-    return f"The candidate passes. Throughput, by concurrency: {changes}."
+    failing = ", ".join(check.name for check in comparison.candidate.checks if not check.passed)
+    standing = f"is not shown to be worse, though it fails {failing}" if failing else "passes"
+    return f"The candidate {standing}. Throughput, by concurrency: {changes}."
 
 
 def _load_table(side: Measurement) -> list[Table]:
