@@ -10,7 +10,7 @@ import tarfile
 import pytest
 
 from tests.support.images import DOCKER, OCI, Item, TestLayout, folder, layer, symlink
-from tests.support.project import TOPSTITCH, Project
+from tests.support.project import TOPSTITCH, Project, topstitch
 from tests.support.tools import run
 
 EDIT = {"file": "/app/conf.txt", "replace": "slow", "with": "fast"}
@@ -227,3 +227,11 @@ def test_image_that_is_already_patched_keeps_its_patches(project):
     _, manifest, config = _published(project)
     listed = json.loads(config["config"]["Labels"]["topstitch.patches"])
     assert ([each["name"] for each in listed], len(manifest["layers"])) == (["fast", "two"], 3)
+
+
+def test_default_tag_follows_rendered_labels(project):
+    project.base.image([FILES], extra={"created": "not a time"})
+    text = project.recipe(config={"labels": {"by": "{{ recipe }}"}}).read_text()
+    project.write("recipes/other.yaml", text)
+    results = topstitch("publish", project.file.parent, "--untested", "--json").json["results"]
+    assert len({result["tags"][0] for result in results}) == 2

@@ -1,7 +1,7 @@
 """An image's config. Unknown fields are kept, and optional ones may be null."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cached_property
 
 from topstitch.oci.digest import digest_of
@@ -58,5 +58,8 @@ class Config:
     @property
     def created(self) -> int:
         """Seconds since 1970, or 0 where the image does not say."""
-        created = datetime.fromisoformat(self.fields.get("created") or "1970-01-01T00:00:00Z")
-        return max(0, int(created.timestamp()))
+        try:
+            created = datetime.fromisoformat(self.fields.get("created") or "")
+        except (TypeError, ValueError):
+            return 0
+        return max(0, int(created.replace(tzinfo=created.tzinfo or UTC).timestamp()))

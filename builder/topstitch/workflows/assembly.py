@@ -36,15 +36,16 @@ def assemble(plan: Plan) -> Built:
     base = _portable(plan.base.reference)
     origin = labels.base_labels(str(base.at(None)), plan.base.images.digest)
     images = [_patched_image(plan, patched, origin) for patched in plan.platforms]
-    # Hashing the result itself means that one tag can never stand for two images.
-    templates = plan.recipe.keys.config.labels
-    inputs = short(digest_of(to_json([[image.manifest.digest for image in images], templates])))
-    names = template_names(plan.recipe.name, base, inputs)
+    keys = plan.recipe.keys
     try:
-        own_labels = {name: render(template, names) for name, template in templates.items()}
+        # Hashing the result itself means that one tag can never stand for two images.
+        shaping = [[image.manifest.digest for image in images], _own_labels(plan.recipe, base, "?")]
+        inputs = short(digest_of(to_json(shaping)))
+        own_labels = _own_labels(plan.recipe, base, inputs)
+        names = template_names(plan.recipe.name, base, inputs)
         fixed, floating = (
             tuple(check_tag(render(tag, names)) for tag in tags)
-            for tags in (plan.recipe.keys.tags, plan.recipe.keys.floating_tags)
+            for tags in (keys.tags, keys.floating_tags)
         )
     except ValueError as error:
         place = plan.recipe.document.place(["tags"])
@@ -62,6 +63,11 @@ def file_time(image: Image) -> int:
 def config_changes(recipe: Recipe, new_labels: Mapping[str, str]) -> ConfigChanges:
     keys = recipe.keys.config
     return ConfigChanges(keys.env, new_labels, keys.entrypoint, keys.cmd, keys.user, keys.workdir)
+
+
+def _own_labels(recipe: Recipe, base: ImageReference, inputs: str) -> dict[str, str]:
+    names = template_names(recipe.name, base, inputs)
+    return {name: render(template, names) for name, template in recipe.keys.config.labels.items()}
 
 
 def _patched_image(plan: Plan, patched: Patched, origin: dict[str, str]) -> Image:
