@@ -54,7 +54,8 @@ class HeldImage:
                 if (found.get("RootFS") or {}).get("Layers") == image.config.diff_ids:
                     engine.api.timeout = patient
                     return cls(engine, image, name, found.get("Size") or 0)
-        except OutsideError:
+        # Docker's client raises the last two for any malformed entry in its config.json.
+        except (OutsideError, TypeError, ValueError):
             pass
         return None
 

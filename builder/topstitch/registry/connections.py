@@ -3,6 +3,7 @@
 import os
 import re
 import ssl
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any
@@ -36,7 +37,7 @@ class Connections:
         self._insecure = read_settings().insecure
         self._silence = silence_limit()
         self._pools: dict[tuple[str, str | None], urllib3.PoolManager] = {}
-        self._answered: set[str] = set()
+        self._answered: set[tuple[str, ...]] = set()
         self._secrets: set[str] = set()
 
     @property
@@ -68,7 +69,7 @@ class Connections:
             )
         except exceptions.HTTPError as error:
             raise self._explain(url, error) from None
-        self._answered.add(host_of(url))
+        self._answered.add(urlsplit(url)[:2])
         return Reply(url, response, self._redact)
 
     def _redact(self, text: str) -> str:
@@ -88,6 +89,10 @@ class Connections:
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
+        if self.is_insecure:
+            # The user has said so, and need not hear it for each request.
+            name = re.escape(urlsplit(f"//{self._registry}").hostname or "")
+            warnings.filterwarnings("ignore", f".*'{name}'", exceptions.InsecureRequestWarning)
         return tls_context(self._registry, verify=not self.is_insecure)
 
     def _pool(self, url: str) -> urllib3.PoolManager:
@@ -116,9 +121,9 @@ class Connections:
             ) from None
 
     def _explain(self, url: str, error: exceptions.HTTPError) -> OutsideError:
-        host = host_of(url)
+        host, has_answered = host_of(url), urlsplit(url)[:2] in self._answered
         # A host that has never answered is more likely mistyped than restarting.
-        attempts = ATTEMPTS if host in self._answered else 2
+        attempts = ATTEMPTS if has_answered else 2
         cause = error.__cause__ or error
         if isinstance(error, exceptions.ProxyError):
             cause = error.original_error.__cause__ or error.original_error
@@ -134,7 +139,7 @@ class Connections:
                 "Check the name, the network and that the registry is running.",
                 attempts=attempts,
             )
-        if isinstance(error, exceptions.SSLError) and host not in self._answered:
+        if isinstance(error, exceptions.SSLError) and not has_answered:
             return self._tls_failure(host, error)
         return lost_connection(url, error)
 

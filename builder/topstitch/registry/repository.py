@@ -96,19 +96,28 @@ class Repository:
 
     def put_manifest(self, manifest: Manifest, tag: str | None = None) -> None:
         """One that has a subject becomes one of that subject's `referrers`."""
+        if self._write(manifest, tag):
+            self._list_as_referrers([manifest])
+
+    def put_referrers(self, manifests: Sequence[Manifest]) -> None:
+        """Manifests that share one subject, with one update of its index where that is needed."""
+        if unlisted := [manifest for manifest in manifests if self._write(manifest)]:
+            self._list_as_referrers(unlisted)
+
+    def _write(self, manifest: Manifest, tag: str | None = None) -> bool:
+        """Whether it has a subject that the registry took no note of."""
         name = tag or manifest.digest
         headers = {"Content-Type": manifest.media_type}
         reply = self._fetch("PUT", f"manifests/{name}", self._push, headers, manifest.raw)
         self._expect(reply, f"write the manifest {name}", writing=True)
-        if (subject := manifest.fields.get("subject")) and not reply.header("OCI-Subject"):
-            self._list_as_referrer(manifest, Descriptor.from_json(subject).digest)
+        return bool(manifest.fields.get("subject")) and not reply.header("OCI-Subject")
 
-    def _list_as_referrer(self, manifest: Manifest, subject: str) -> None:
-        tag = referrers.fallback_tag(subject)
+    def _list_as_referrers(self, manifests: Sequence[Manifest]) -> None:
+        tag = referrers.fallback_tag(Descriptor.from_json(manifests[0].fields["subject"]).digest)
         # Read back after writing, since another writer may have replaced the index meanwhile.
         for _ in range(_INDEX_UPDATES):
             index = self._manifest_or_none(tag)
-            if referrers.lists(index, manifest):
+            if all(referrers.lists(index, manifest) for manifest in manifests):
                 return
             if index and not index.is_index:
                 raise OutsideError(
@@ -118,9 +127,9 @@ class Repository:
             # A registry refuses an index that lists a manifest which a clean-up has deleted.
             listed = referrers.entries(index)
             kept = [each for each in listed if self.digest_of(Descriptor.from_json(each).digest)]
-            self.put_manifest(referrers.with_referrer(index, manifest, kept), tag)
+            self._write(referrers.with_referrers(index, kept, manifests), tag)
         raise OutsideError(
-            f"the index {tag} in {self.origin} does not keep the entry for {manifest.digest}",
+            f"the index {tag} in {self.origin} does not keep what is written to it",
             "Publish again when no other job is writing to this repository.",
         )
 

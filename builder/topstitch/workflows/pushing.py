@@ -23,7 +23,7 @@ class TagStore(ImageDestination, Protocol):
 def push_content(images: ImageSet, destination: ImageDestination) -> None:
     """Blobs, then manifests, then the index, all by digest. No tag moves."""
     blobs = {blob.descriptor.digest: blob for image in images.images for blob in image.blobs}
-    _put_blobs(sorted(blobs.values(), key=lambda blob: -blob.descriptor.size), destination)
+    put_blobs(sorted(blobs.values(), key=lambda blob: -blob.descriptor.size), destination)
     for manifest in dict.fromkeys([*(image.manifest for image in images.images), images.root]):
         # Writing it again would set off the registry's webhooks and scans.
         if destination.digest_of(manifest.digest) is None:
@@ -61,7 +61,7 @@ def _put_back(tag: str, old: str | None, new: str, destination: TagStore) -> tup
     return (Problem(f"the tag {tag} may already name {new}", "Publish again to finish."),)
 
 
-def _put_blobs(blobs: Sequence[Blob], destination: ImageDestination) -> None:
+def put_blobs(blobs: Sequence[Blob], destination: ImageDestination) -> None:
     """Daemon threads, so that neither a failure nor Ctrl-C waits for a stalled transfer."""
     pending = iter(blobs)
     outcomes: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
