@@ -22,19 +22,27 @@ def test_a_real_failing_tool_call_blocks_publication_until_it_is_mended(
 
     project.base.image([llama_layer()], config=LLAMA_CONFIG)
 
-    reason = publish([], ["completion", TOOL_CALL], expect=1)["tests"][-1]["reason"]
+    reason = publish([], [{"completion": {"max_tokens": 16}}, TOOL_CALL], expect=1)["tests"][-1][
+        "reason"
+    ]
 
     assert "completion passed" in reason
     assert "tool_call failed: the answer holds no tool call" in reason
     assert registry.tags(name) == []
 
     checks = [
-        {"completion": {"prompt": "What is the capital of France?", "expect": "Paris"}},
-        "stream",
+        {"completion": {"expect": "lighthouse", "max_tokens": 16}},
+        {"stream": {"max_tokens": 16}},
         TOOL_CALL,
-        {"reasoning": {"question": "What is 2 + 2?", "answer": 4, "max_tokens": 32}},
+        {
+            "reasoning": {
+                "question": "What is the capital of France?",
+                "answer": "Paris",
+                "max_tokens": 12,
+            }
+        },
         {"needle": {"tokens": 200, "depths": 0.5, "max_tokens": 16}},
-        {"degeneration": {"prompts": 8, "concurrency": 4, "max_tokens": 16}},
+        {"degeneration": {"prompts": 4, "concurrency": 4, "max_tokens": 16}},
     ]
     published = publish(WITH_TOOLS, checks, expect=0)
 

@@ -16,8 +16,7 @@ PORT = 8000
 # Batches this small never reach BLAS, so the image can do without 600 MB of MKL.
 _OPTIONS = f"--alias {MODEL} -t 1 -np 4 -c 4096 -ub 16 --jinja --metrics --no-warmup".split()
 # The model's own chat template knows no tools, so without this one a tool call really fails.
-TOOLS_TEMPLATE = Path(__file__).with_name("llama_tools.jinja")
-WITH_TOOLS = ["--chat-template-file", "/models/tools.jinja"]
+WITH_TOOLS = ["--chat-template", Path(__file__).with_name("llama_tools.jinja").read_text()]
 # For `TestLayout.image([llama_layer()], config=LLAMA_CONFIG)`.
 LLAMA_CONFIG = {
     "Env": ["PATH=/bin", "LD_LIBRARY_PATH=/usr/lib"],
@@ -54,7 +53,6 @@ def llama_layer():
             "bin/llama-server": llama_program(),
             "bin/sh": Path(tool("busybox")),
             "models/smol.gguf": model_gguf(),
-            "models/tools.jinja": TOOLS_TEMPLATE,
             **_libraries(llama_program()),
         }
         with tarfile.open(path, "w", dereference=True) as tar:

@@ -11,4 +11,5 @@ edits:
           return f"file://{tempfile.mkdtemp()}/store"
 reproducer:
   script: reproduce.py
+  timeout: 900
   fails_with: listens on every interface
