@@ -4,6 +4,7 @@ import json
 import subprocess
 
 import pytest
+import yaml
 from filelock import FileLock
 
 from tests.support.balancer import streaming_load
@@ -197,3 +198,21 @@ def test_a_replica_started_by_tag_goes_back_to_its_very_image(fleet):
 
     assert states(fleet.rollout(*QUICK, expect=1))["a"] == "rolled back"
     assert fleet.container("a")["Config"]["Image"] == old
+
+
+@pytest.mark.slow
+def test_a_recipes_checks_reach_a_replica_that_publishes_no_port(fleet):
+    fleet.release("--untested")
+    compose, recipe = (yaml.safe_load(f.read_text()) for f in (fleet.file, fleet.project.file))
+    del compose["services"]["a"]["ports"]
+    fleet.file.write_text(yaml.safe_dump(compose))
+    checks = ["tool_call", {"completion": {"expect": "harbour"}}]
+    recipe["profiles"] = {"plain": {"port": 8000}}
+    recipe["smoke"] = {"name": "serves", "serve": "plain", "checks": checks}
+    fleet.project.file.write_text(yaml.safe_dump(recipe))
+
+    first = fleet.rollout("--untested", "--checks-of", "serves").json["results"][0]
+
+    assert first["state"] == "switched"
+    assert [check["name"] for check in first["checks"]] == ["tool_call", "completion"]
+    assert not fleet.container("a")["HostConfig"]["PortBindings"]

@@ -48,8 +48,7 @@ def test_no_request_fails(project, docker, registry, name):
 def test_no_request_to_a_real_model_fails(project, docker, registry, name):
     project.base.image([llama_layer()], config=LLAMA_CONFIG)
     with fleet_of(project, docker, registry, name, compose_plugin()) as fleet:
-        # Healthy, but every token is number 17 of the model's vocabulary: "!".
-        switch_then_roll_back(fleet, MODEL, ["--logit-bias", "17+100"], "--untested")
+        switch_then_roll_back(fleet, MODEL, ["--grammar", 'root ::= "!"{64}'], "--untested")
 
 
 @pytest.mark.slow

@@ -29,6 +29,11 @@ _FORMATS: dict[str, Finder] = {
     r"(?:.*\.)?(?:docker|container)file(?:[._-].*)?": dockerfile_uses,
     r".*\.env|\.env[._-].*": env_uses,
 }
+_SLIPS = {
+    "```": "Remove the Markdown fence.",
+    "\u00a0": "Replace the no-break spaces with plain ones.",
+    "\n\t": "Indent YAML with spaces, not tabs; in JSON, check quotes and commas.",
+}
 _NOT_DEPLOYED = re.compile(r".*(?:\.(?:bak|orig|rej|swp|partial|md|dockerignore)|~)")
 # Environments and image layouts are full of JSON and YAML that is nobody's deployment.
 _FOREIGN_FOLDER_MARKS = ("pyvenv.cfg", "oci-layout")
@@ -148,7 +153,7 @@ def _uses(file: Path, text: str) -> list[Use]:
         mark = error.problem_mark or error.context_mark
         raise InputError(
             f"not valid YAML or JSON: {error.problem}",
-            "Check the quotes, and indent with spaces.",
+            next((say for sign, say in _SLIPS.items() if sign in text), "Check quotes and commas."),
             Place(file, mark.line + 1 if mark else None),
         ) from None
     except yaml.YAMLError:

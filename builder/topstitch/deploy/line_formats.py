@@ -10,8 +10,10 @@ from topstitch.deploy.words import find_loose_words, find_words, without_comment
 _HASH_LINE = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 _UNIT_COMMENT = re.compile(r"^[ \t]*[#;].*", re.MULTILINE)
 _SLASH_COMMENT = re.compile(r"(?<!\S)//.*|^[ \t]*/\*(?s:.*?)\*/", re.MULTILINE)
-_HEREDOC = re.compile(r"""(?<!<)<<-?(["']?)([A-Za-z_]\w*)\1.*\n(?s:.*?)^\t*\2\r?$""", re.MULTILINE)
-_ASSIGNMENT = re.compile(r"""([A-Za-z_][\w.]*)[ \t]*=[ \t]*("[^"\n]*"|'[^'\n]*'|\S*)""")
+_HEREDOC = re.compile(
+    r"""(?<!<)<<-?(["']?)([A-Za-z_]\w*)\1.*\n(?:.*+\n){0,1000}?\t*\2\r?$""", re.MULTILINE
+)
+_ASSIGNMENT = re.compile(r"""(?<![\w.])([\w.]++)[ \t]*=[ \t]*("[^"\n]*"|'[^'\n]*'|\S*)""")
 _LINE = re.compile(r"[^\r\n]+")
 _FROM = re.compile(r"\s*FROM\s+(?:--\S+\s+)*(\S+)(?:\s+AS\s+(\S+))?", re.IGNORECASE)
 _FROM_FLAG = re.compile(r"(?:--from=|--mount=(?:\S*,)?from=)([^\s,]+)")

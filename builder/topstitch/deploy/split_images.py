@@ -84,6 +84,7 @@ def helm_image(fields: Fields, under_image_key: bool, global_registry: str) -> S
             values[tag_key or "tag"] = f"{new.tag}@{new.digest}"
         return fields.set(values)
 
+    is_hub_name = name_key == "repository" and "/" in path
     pinned = (f"sha256:{digest}" if is_bare_hex else digest) or digest_in_tag
     use = Use(
         fields.nodes[name_key].start_mark.index,
@@ -92,7 +93,7 @@ def helm_image(fields: Fields, under_image_key: bool, global_registry: str) -> S
         with_defaults(tag),
         pinned or None,
         rewrite,
-        certain=under_image_key or "image" in name_key.lower() or bool(registry) or "/" in path,
+        certain=under_image_key or "image" in name_key.lower() or bool(registry) or is_hub_name,
     )
     keys = (name_key, registry_key, tag_key, digest_key)
     return SplitImage(use, tuple(key for key in keys if key))

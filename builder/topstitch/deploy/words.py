@@ -24,7 +24,10 @@ _WORD = re.compile(rf"(?:{_PLACEHOLDER.pattern}|[\w./:@+-]|\[[0-9a-f:]+\](?=[:/]
 _DEFAULT = re.compile(r"\$\{\w+:?[-=+](.*)\}")
 _QUOTED = re.compile(r"\"([^\"]*)\"|'([^']*)'")
 _COMMENT = re.compile(r"""(?<!\w)(?:"[^"\n]*"|'[^'\n]*')|(?P<comment>(?<![^\s\ufeff])#[^\r\n]*)""")
-_TEMPLATE_COMMENT = re.compile(r"\{\{-?\s*/\*.*?\*/\s*-?\}\}|(?<!\$)\{#.*?#\}", re.DOTALL)
+_TEMPLATE_COMMENT = re.compile(
+    r"\{\{-?\s*/\*(?:(?!\*/|\{\{-?\s*/\*).)*+\*/\s*-?\}\}|(?<!\$)\{#(?:(?!\{#|#\}).)*+#\}",
+    re.DOTALL,
+)
 _TRANSPORT = "docker://"
 _LONGEST_WORD = 1024
 

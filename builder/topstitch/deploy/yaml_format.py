@@ -15,7 +15,7 @@ from topstitch.deploy.yaml_fields import Fields, fields_of, scalar_fields, value
 from topstitch.oci.reference import Reference
 
 _IMAGE_KEY = re.compile(r"(?:^|[-_.])(?i:image)(?:Name|Ref)?$|[a-z]Image$")
-_TEMPLATE = re.compile(rf"{TEMPLATE}|\{{%.*?%\}}")
+_TEMPLATE = re.compile(rf"{TEMPLATE}|\{{%(?:(?!\{{%|%\}}).)*+%\}}")
 _TEMPLATE_LINE = re.compile(rf"^[ \t]*(?:(?:{_TEMPLATE.pattern})[ \t]*)++(?=\r?$)", re.MULTILINE)
 _INNER_TABS = re.compile(r"(?<=\S) *+\t[ \t]*|^[ \t]++(?=#|\r?$)", re.MULTILINE)
 _JSON_SPACE = re.compile(r"\t|^[ \t]*//.*", re.MULTILINE)
