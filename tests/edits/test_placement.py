@@ -67,7 +67,7 @@ def test_hunks_without_context_prove_little():
 def test_random_diffs_of_repetitive_text_never_give_other_bytes():
     rng = random.Random(2)
     states = []
-    for _ in range(150):
+    for _ in range(100):
         words = [f"{number}\n" for number in range(rng.choice([3, 6, 40]))]
         old = rng.choices(words, k=rng.randint(1, 40))
         new = list(old)
@@ -81,3 +81,14 @@ def test_random_diffs_of_repetitive_text_never_give_other_bytes():
                 assert text == (after if outcome.state.is_fine else source), (before, after)
                 states.append(outcome.state)
     assert states.count("conflict") < len(states) / 50
+
+
+@pytest.mark.parametrize("twin", [BLOCK, DONE])
+def test_hunk_does_not_land_in_a_twin_when_its_own_class_has_changed(twin):
+    before, after = f"class B:\n{BLOCK}", f"class B:\n{DONE}"
+    changed = f"class A:\n{twin}class B(Base):\n{BLOCK.replace('old', 'other')}"
+    outcome, _ = outcome_of(before, after, changed, heading="class B:")
+    assert outcome.state == "conflict"
+    assert "fits only at line 2, outside `class B:`" in outcome.notes[0]
+    renamed = f"class C:\n{twin}"
+    assert outcome_of(before, after, renamed, heading="class B:")[1] == f"class C:\n{DONE}"

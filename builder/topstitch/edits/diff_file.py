@@ -201,6 +201,11 @@ def _hunk_notes(placed: list[Placed], content: bytes) -> list[str]:
         elif each.spots:
             starts = ", ".join(str(spot.start + 1) for spot in each.spots[:10])
             verdict = f"fits in {len(each.spots)} places (lines {starts}); give it more context"
+        elif each.twin:
+            verdict = (
+                f"fits only at line {each.twin.start + 1}, outside `{_text(hunk.heading)}`; "
+                "if the code has moved there, remove the heading after its @@"
+            )
         elif not hunk.old:
             verdict = "has no context to tell where it belongs; make the diff with context"
         else:

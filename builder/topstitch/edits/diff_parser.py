@@ -55,7 +55,8 @@ def parse_diff(data: bytes, file: Path) -> ParsedDiff:
     if not parsed.files:
         raise InputError(
             "there is no unified diff in it",
-            "Save the output of `git diff` or `diff -u`, without colour or indentation.",
+            "Save the output of `git diff` or `diff -u`, without colour or indentation, "
+            "and with LF or CRLF line ends.",
             Place(file),
         )
     return parsed

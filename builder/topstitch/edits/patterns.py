@@ -32,20 +32,20 @@ def check_rewrite(path: str, pattern: str, template: str) -> None:
     language = language_of(path)
     if language is None:
         raise ValueError(f"`rewrite` reads {', '.join(_EXTENSIONS)}; use `replace` for {path}")
-    if not is_pattern(pattern, language):
+    if not _is_pattern(pattern, language):
         raise ValueError(f"`rewrite` must be one whole expression or statement of {language}")
-    known = {found[0] for found in VARIABLE.finditer(pattern) if is_named(found)}
+    known = {found[0] for found in VARIABLE.finditer(pattern) if _is_named(found)}
     for found in VARIABLE.finditer(_QUOTED.sub("", template)):
         if found[0] not in known:
             choice = f"; it has {', '.join(sorted(known))}" if known else ""
             raise ValueError(f"`with` uses {found[0]}, which `rewrite` does not capture{choice}")
 
 
-def is_named(variable: re.Match[str]) -> bool:
+def _is_named(variable: re.Match[str]) -> bool:
     return not (variable[1] or "_").startswith("_")
 
 
-def is_pattern(code: str, language: str) -> bool:
+def _is_pattern(code: str, language: str) -> bool:
     """Whether it is a single expression or statement."""
     if language == "python" and parse(VARIABLE.sub("x", code)).find(kind="ERROR"):
         return False
@@ -56,17 +56,25 @@ def is_pattern(code: str, language: str) -> bool:
     return True
 
 
-def find_matches(region: SgNode, pattern: str) -> list[SgNode]:
+def find_matches(region: SgNode, pattern: str, language: str) -> list[SgNode]:
     """Without nodes that hold more than the pattern says, such as an `else` after its `if`."""
     numbers = itertools.count()
 
     def named(found: re.Match[str]) -> str:
         sigil = "$$$" if found[0].startswith("$$$") else "$"
-        return found[0] if is_named(found) else f"{sigil}UNNAMED{next(numbers)}"
+        return found[0] if _is_named(found) else f"{sigil}UNNAMED{next(numbers)}"
 
     pattern = VARIABLE.sub(named, pattern)
     fixed = _essence(VARIABLE.sub("", pattern))
-    return [node for node in region.find_all(pattern=pattern) if _rest(node, pattern) == fixed]
+    if language == "c" and re.fullmatch(r"[$\w]+\(.*\)", pattern, re.DOTALL):
+        # On its own, C's grammar reads a call as a macro that names a type.
+        context = f"void f() {{ {pattern}; }}"
+        nodes = region.find_all(
+            pattern={"context": context, "selector": "call_expression", "strictness": "smart"}
+        )
+    else:
+        nodes = region.find_all(pattern=pattern)
+    return [node for node in nodes if _rest(node, pattern) == fixed]
 
 
 def captured(match: SgNode, variable: str) -> list[SgNode]:

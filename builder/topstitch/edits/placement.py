@@ -1,5 +1,7 @@
 """Find where each hunk belongs in a file. All of its context must match, and only one place."""
 
+import re
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +20,7 @@ class Spot:
 class Placed:
     hunk: Hunk
     spots: tuple[Spot, ...]  # Exactly one if all is well.
+    twin: Spot | None = None  # A match in another class or function than the hunk's heading names.
 
     @property
     def spot(self) -> Spot | None:
@@ -38,7 +41,12 @@ def place(hunks: Sequence[Hunk], lines: list[bytes], is_original: bool = False) 
         if all(each.spots for each in attempts[-1]):
             break
     placed = max(attempts, key=lambda attempt: sum(bool(each.spots) for each in attempt))
-    return _without_overlaps(_narrowed(placed, lines))
+    headings = _Headings(lines)
+    placed = _without_overlaps(_narrowed(placed, len(lines), headings))
+    return [
+        Placed(each.hunk, (), each.spot) if headings.stray(each) and not is_original else each
+        for each in placed
+    ]
 
 
 def spliced(placed: Sequence[Placed], lines: list[bytes]) -> tuple[tuple[Hunk, ...], bytes]:
@@ -99,7 +107,7 @@ def _matches(hunk: Hunk, lines: list[bytes], index: dict[bytes, list[int]]) -> l
     return [at for at in starts if lines[at : at + len(wanted)] == wanted]
 
 
-def _narrowed(placed: list[Placed], lines: list[bytes]) -> list[Placed]:
+def _narrowed(placed: list[Placed], length: int, headings: "_Headings") -> list[Placed]:
     """Choose among a hunk's places by its distance from its neighbours, then by its heading."""
     placed = list(placed)
     for at in [*range(len(placed)), *reversed(range(len(placed)))]:
@@ -109,7 +117,7 @@ def _narrowed(placed: list[Placed], lines: list[bytes]) -> list[Placed]:
         above = placed[at - 1] if at else None
         below = placed[at + 1] if at + 1 < len(placed) else None
         floor = above.spot.end if above and above.spot else 0
-        ceiling = below.spot.start if below and below.spot else len(lines)
+        ceiling = below.spot.start if below and below.spot else length
         spots = [spot for spot in each.spots if floor <= spot.start and spot.end <= ceiling]
         in_step = [
             spot
@@ -117,10 +125,9 @@ def _narrowed(placed: list[Placed], lines: list[bytes]) -> list[Placed]:
             if (spot.start - floor == _gap(above, each) and (not above or above.spot))
             or (below and below.spot and ceiling - spot.end == _gap(each, below))
         ]
-        headed = [spot for spot in in_step or spots if _is_under(each.hunk.heading, spot, lines)]
-        # A copy under another heading may have slid to the stated line.
-        elsewhere = [spot for spot in spots if _is_under(each.hunk.heading, spot, lines)]
-        chosen = headed or (elsewhere + in_step if elsewhere else in_step) or spots
+        headed = [spot for spot in spots if headings.agree(each.hunk, spot)]
+        # Where line and heading point to different places, neither is trusted.
+        chosen = [spot for spot in in_step if spot in headed] or in_step + headed or spots
         placed[at] = replace(each, spots=tuple(chosen or each.spots))
     return placed
 
@@ -129,13 +136,33 @@ def _gap(above: Placed | None, below: Placed) -> int:
     return below.hunk.old_start - (above.hunk.old_start + len(above.hunk.old) if above else 0)
 
 
-def _is_under(heading: bytes, spot: Spot, lines: list[bytes]) -> bool:
-    """By default, diff's heading is the last line above that starts with a letter."""
-    if not heading:
-        return False
-    above = (lines[at] for at in reversed(range(spot.start)))
-    nearest = next((line for line in above if line[:1].isalpha() or line[:1] in b"_$"), b"")
-    return nearest.startswith(heading)
+class _Headings:
+    """By default, diff heads a hunk with the last line above it that starts with a letter."""
+
+    def __init__(self, lines: list[bytes]):
+        self._at = [at for at, line in enumerate(lines) if line[:1].isalpha() or line[:1] in b"_$"]
+        self._texts = [lines[at] for at in self._at]
+        self._definitions = set(map(_definition, self._texts))
+
+    def above(self, spot: Spot) -> bytes:
+        count = bisect_left(self._at, spot.start)
+        return self._texts[count - 1] if count else b""
+
+    def agree(self, hunk: Hunk, spot: Spot) -> bool:
+        return bool(hunk.heading) and self.above(spot).startswith(hunk.heading)
+
+    def stray(self, each: Placed) -> bool:
+        """Whether it fits only in a twin of its class or function, which itself has changed."""
+        wanted = _definition(each.hunk.heading)
+        first = next((line for line in each.hunk.old if line.strip()), b"")
+        if not (each.spot and wanted and wanted in self._definitions and first[:1].isspace()):
+            return False
+        return _definition(self.above(each.spot)) not in (wanted, None)
+
+
+def _definition(line: bytes) -> bytes | None:
+    found = re.match(rb"(?:class|def|async def) (\w+)[(:\[]", line)
+    return found[1] if found else None
 
 
 def _without_overlaps(placed: list[Placed]) -> list[Placed]:

@@ -11,6 +11,7 @@ from topstitch.edits.nearest import nearest_text
 from topstitch.edits.outcome import Outcome, State, conflict
 from topstitch.edits.patterns import VARIABLE, captured, find_matches, language_of
 from topstitch.edits.regions import regions_named
+from topstitch.edits.replace import DISTINCTIVE_LENGTH
 from topstitch.edits.syntax import fault_count, line_of, parse, span, statements
 from topstitch.edits.text_edit import TextEdit, miscounted, uses_crlf
 from topstitch.edits.tokens import find_code
@@ -32,12 +33,17 @@ class Rewrite(TextEdit):
         regions = regions_named(root, self.within)
         if isinstance(regions, Outcome):
             return regions
-        matches = [node for region in regions for node in find_matches(region, self.pattern)]
+        matches = [
+            node
+            for region in regions
+            for node in find_matches(region, self.pattern, self._language)
+        ]
         done = self._results(text, regions)
         pending = [node for node in matches if not any(self._lies_in(node, each) for each in done)]
         where = f" in {self.within}" if self.within else ""
         if not pending:
-            if len(done) >= self.count:
+            is_distinctive = len(VARIABLE.sub("", self.template)) >= DISTINCTIVE_LENGTH
+            if len(done) == self.count or (len(done) > self.count and is_distinctive):
                 return Outcome(State.PRESENT, (f"the new code is already there{where}",))
             near = nearest_text(self.pattern.splitlines(), text.replace("\r\n", "\n").split("\n"))
             return conflict(f"the pattern matches nothing to change{where}{near}")

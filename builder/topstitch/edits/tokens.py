@@ -39,6 +39,9 @@ def _tokens(text: str, language: str) -> Tokens:
 def _end(wanted: list[str], tokens: Tokens, start: int) -> int | None:
     for offset, word in enumerate(wanted):
         at, rest = start + offset, wanted[offset + 1 :]
+        is_closing = at < len(tokens) and _DEPTH.get(tokens[at][0]) == -1
+        if word == "," and is_closing and rest and rest[0].startswith("$$$"):
+            return _end(rest[1:], tokens, at)
         if not VARIABLE.fullmatch(word):
             if at >= len(tokens) or tokens[at][0].replace("'", '"') != word.replace("'", '"'):
                 return None
