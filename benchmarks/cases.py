@@ -41,11 +41,13 @@ ENTRIES = {
 }
 PATCHES = {count: f"Topstitch, base seen before, {count} patches" for count in (20, 200)}
 
-# What a user gets who may talk to the daemon but not read its folders.
+# For a user who may talk to the daemon but not read its folders, and insists on reading from it.
 _WITHOUT_STORE_ACCESS = """
+import os
 from topstitch.cli.main import main
 from topstitch.engine.held_layers import HeldImage
 HeldImage.stored_tar = lambda self, layer: None
+os.environ["TOPSTITCH_READ_FROM_DOCKER"] = "always"
 main()
 """
 

@@ -77,8 +77,19 @@ def test_wrong_bytes_from_the_daemon_are_not_trusted(job, front, pulled, monkeyp
     assert len(front.seen(f"GET .*({job.layers})")) == 2
 
 
+@pytest.mark.parametrize(("use", "downloads"), [("auto", True), ("always", False)])
+def test_save_that_costs_more_than_the_download(
+    job, front, pulled, without_store_access, monkeypatch, use, downloads
+):
+    monkeypatch.setattr(HeldImage, "is_worth_saving", lambda *_: False)
+    monkeypatch.setenv("TOPSTITCH_READ_FROM_DOCKER", use)
+
+    assert job.publish() == pulled
+    assert bool(front.seen(f"GET .*({job.layers})")) == downloads
+
+
 def test_user_may_keep_docker_out(job, front, pulled, monkeypatch):
-    monkeypatch.setenv("TOPSTITCH_READ_FROM_DOCKER", "0")
+    monkeypatch.setenv("TOPSTITCH_READ_FROM_DOCKER", "never")
 
     assert job.publish() == pulled
     assert len(front.seen(f"GET .*({job.layers})")) == 2

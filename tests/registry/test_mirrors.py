@@ -79,6 +79,7 @@ def test_malformed_registries_conf(job, text):
         ("TOPSTITCH_REGISTRY_MIRRORS", "docker.io=https://me:hush@mirror.test"),
         ("TOPSTITCH_REGISTRY_TIMEOUT", "soon"),
         ("TOPSTITCH_REGISTRY_TIMEOUT", "-1"),
+        ("TOPSTITCH_READ_FROM_DOCKER", "maybe"),
         ("TOPSTITCH_CACHE_LIMIT", "1,5GB"),
     ],
 )

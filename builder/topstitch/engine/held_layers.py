@@ -27,7 +27,7 @@ from topstitch.oci.image import Image, Layer
 _CONNECT_SECONDS = 2
 _LOCAL_URLS = ("http+docker://localhost", "http+docker://localnpipe")
 # The classic store copies a whole image to its own disk before it sends any of it.
-_ALWAYS_SAVED_BYTES = 10e9
+_ALWAYS_SAVED_BYTES = 2e9
 _SAVED_PER_DOWNLOADED_BYTE = 10
 
 

@@ -100,12 +100,15 @@ class Cache:
 
         with self._write_errors():
             partial = self._section(section) / f".{name or secrets.token_hex(8)}{PARTIAL_SUFFIX}"
-            with FileLock(partial.with_suffix(".lock")):
+            with FileLock(lock := partial.with_suffix(".lock")):
                 try:
                     partial.unlink(missing_ok=True)
                     yield partial
                 finally:
                     partial.unlink(missing_ok=True)
+            # The lock of a name stays, since another process may be waiting on it.
+            if name is None:
+                lock.unlink(missing_ok=True)
 
     def adopt(self, scratch: Path, name: str) -> None:
         """Make a finished scratch file an entry of its section."""

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from topstitch.errors import OutsideError
+from topstitch.errors import InputError, OutsideError
 from topstitch.layers import listing
 from topstitch.layers.listing import Listing, Row
 from topstitch.layers.scan import scan
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _LISTINGS = "layers"
 _FILES = "files"
+_USE_DAEMON = "TOPSTITCH_READ_FROM_DOCKER"
 
 
 class DaemonCopy:
@@ -34,10 +35,13 @@ class DaemonCopy:
         self._cache = cache
         self._progress = progress
         self._was_saved = False
+        self._use = os.environ.get(_USE_DAEMON) or "auto"
+        if self._use not in ("auto", "always", "never"):
+            raise InputError(f"{_USE_DAEMON} is {self._use!r}", "Write auto, always or never.")
 
     @cached_property
     def _held(self) -> "HeldImage | None":
-        if os.environ.get("TOPSTITCH_READ_FROM_DOCKER", "").lower() in ("0", "false", "no"):
+        if self._use == "never":
             return None
         from topstitch.engine.held_layers import HeldImage
 
@@ -53,7 +57,9 @@ class DaemonCopy:
     def list_by_saving(self, layer: Layer) -> None:
         """Where layers cannot be read one by one, list all from one `docker save`."""
         held = self._held
-        if self._was_saved or not held or held.stored_tar(layer) or not held.is_worth_saving(layer):
+        if self._was_saved or not held or held.stored_tar(layer):
+            return
+        if self._use == "auto" and not held.is_worth_saving(layer):
             return
         self._was_saved = True
         self._progress.step("Reading the base from Docker")
