@@ -125,6 +125,12 @@ SETTLED_BY_THE_TOP = {
         copy(VENV) | copy(DIST),
         runtime={"Cmd": ["/bin/sh", "-c", ". /opt/venv/bin/activate; exec vllm serve"]},
     ),
+    "named in a script of several lines": Case(
+        VENV,
+        WITH_VENV,
+        copy(VENV) | copy(DIST),
+        runtime={"Cmd": ["bash", "-lc", "# go\n/opt/venv/bin/python \\\n -m vllm 2>&1 | tee log"]},
+    ),
     "PYTHONPATH": Case("/src", debian_python() | copy(DIST), copy("/src"), {"PYTHONPATH": "/src"}),
 }
 OUTRANKED_FROM_BELOW = {

@@ -6,6 +6,7 @@ from tests.support.python_images import SYSTEM_PATH
 from tests.support.real_pythons import conda_layer, debian_layer, installs_layer
 from tests.support.wheels import make_wheel
 
+pytestmark = pytest.mark.slow
 DIST = "/usr/local/lib/python3.11/dist-packages"
 LIVE = "patched files are live"
 
@@ -124,7 +125,6 @@ def test_packages_that_python_still_finds_elsewhere_fail_the_build(project, debi
     assert "has server 1.0, which was to be uninstalled" in project.run("build", expect=1).stdout
 
 
-@pytest.mark.slow
 def test_conda_gets_a_compiled_wheel_for_its_own_python(project, debian):
     edit = {"file": "markupsafe/__init__.py", "replace": "def escape(", "with": "X=1\ndef escape("}
     check = "import markupsafe, markupsafe._speedups; assert markupsafe.X"

@@ -10,17 +10,23 @@ import uv
 
 from tests.support.images import StoredLayer, TestLayout, layer
 from tests.support.python_images import SYSTEM_PATH
-from tests.support.tools import cached, conda_environment, tool
+from tests.support.tools import cached, conda_environment, tool, wheel
 from topstitch.engine.containers import FILES_FOLDER, ContainerSpec, created
 from topstitch.engine.loading import load
 from topstitch.progress import SILENT
 from topstitch.workflows.bases import BaseReader
 from topstitch.workflows.check import parse_argument
 
+_INSTALLERS = [
+    *("pip==25.2", "setuptools==80.9.0", "hatchling==1.27.0", "editables==0.5"),
+    *("packaging==25.0", "pathspec==0.12.1", "pluggy==1.6.0", "trove-classifiers==2025.9.11.17"),
+]
 # Every copy of every package starts with STATE = "old".
 _INSTALL = r"""
 set -eu
-export PIP_BREAK_SYSTEM_PACKAGES=1 PIP_NO_INDEX=1 PIP_NO_CACHE_DIR=1 UV_NO_CACHE=1
+export PIP_BREAK_SYSTEM_PACKAGES=1 PIP_NO_INDEX=1 PIP_NO_CACHE_DIR=1 UV_NO_CACHE=1 HOME=/root
+echo root:x:0:0::/root:/bin/sh > /etc/passwd
+python3 "$(echo "$TOOLS"/pip-*.whl)/pip" install -q --no-deps "$TOOLS"/*.whl
 project() {  # folder, name, module file, extra pyproject text
     mkdir -p "$(dirname "$1/$3")"
     echo 'STATE = "old"' > "$1/$3"
@@ -45,10 +51,10 @@ project /src/tree server server/__init__.py
 
 python3 -m venv --without-pip --copies /opt/venv
 pip --python /opt/venv/bin/python install -q --find-links /tmp/wheels server
-"$UV" venv -q --python /usr/bin/python3 /opt/uv
-"$UV" pip install -q --offline --python /opt/uv --no-index --find-links /tmp/wheels server
+"$TOOLS/uv" venv -q --python /usr/bin/python3 /opt/uv
+"$TOOLS/uv" pip install -q --offline --python /opt/uv --no-index --find-links /tmp/wheels server
 python3 -m compileall -q -f --invalidation-mode unchecked-hash /src /opt/uv/lib
-tar -C / -cf /tmp/layer.tar usr/local root/.local src opt
+tar -C / -cf /tmp/layer.tar etc/passwd usr/local root/.local src opt
 """
 
 
@@ -63,14 +69,14 @@ def _cached_layer(name, make_tar):
 
 def debian_layer():
     def make_tar():
-        packages = "python3-pip,python3-venv,python3-hatchling,python3-editables"
-        command = [tool("mmdebstrap"), "--quiet", "--variant=essential", f"--include={packages}"]
-        slim = [f"--dpkgopt=path-exclude=/usr/share/{part}/*" for part in ("doc", "locale", "man")]
+        # Unpacked but not configured, which takes seconds and gives the same Python.
+        packages = "base-files,dash,coreutils,tar,python3,python3-distutils"
+        command = [tool("mmdebstrap"), "--quiet", "--variant=extract", f"--include={packages}"]
         return subprocess.run(
-            [*command, *slim, "bookworm", "-"], check=True, stdout=subprocess.PIPE
+            [*command, "bookworm", "-"], check=True, stdout=subprocess.PIPE
         ).stdout
 
-    return _cached_layer("debian-with-pip", make_tar)
+    return _cached_layer("debian-python", make_tar)
 
 
 def installs_layer(engine):
@@ -81,11 +87,12 @@ def installs_layer(engine):
             TestLayout(folder).image([debian_layer()], config={"Env": [f"PATH={SYSTEM_PATH}"]})
             base = BaseReader(SILENT).open(parse_argument(f"oci:{folder}:1.0"))
             image_id = load(engine, base.images.images[0], SILENT)
+        tools = [Path(uv.find_uv_bin()), *map(wheel, _INSTALLERS)]
         spec = ContainerSpec(
             image_id,
             ["sh", "-c", _INSTALL],
-            env={"UV": f"{FILES_FOLDER}/uv"},
-            files={"uv": Path(uv.find_uv_bin()).read_bytes()},
+            env={"TOOLS": FILES_FOLDER},
+            files={file.name: file.read_bytes() for file in tools},
         )
         with created(engine, spec) as container:
             container.start()

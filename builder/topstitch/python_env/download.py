@@ -59,6 +59,11 @@ def _failure(
             f"cannot look up {requirement} at {outages[0]}",
             "Check the network, and the index and credentials in pip's or uv's settings.",
         )
+    if plain := re.search(r"located at (\S+) is not a trusted", said):
+        return InputError(
+            f"pip will not look up {requirement} at {plain[1]} over plain HTTP",
+            f"Use HTTPS, or set PIP_TRUSTED_HOST={plain[1]}.",
+        )
     offered = re.search(r"\(from versions: (.*)\)", said)
     if offered and sha256:
         return OutsideError(

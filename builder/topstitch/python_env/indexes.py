@@ -97,7 +97,7 @@ def _from_variable(text: str) -> str:
 
 def _address(index: Settings) -> str:
     """With the credentials that uv takes from UV_INDEX_NAME_USERNAME and _PASSWORD."""
-    prefix = "UV_INDEX_" + re.sub(r"\W", "_", index.get("name", "")).upper()
+    prefix = "UV_INDEX_" + re.sub("[^A-Za-z0-9]", "_", str(index.get("name", ""))).upper()
     login = [os.environ.get(f"{prefix}_{part}", "") for part in ("USERNAME", "PASSWORD")]
     address = urlsplit(str(index["url"]))
     if any(login):

@@ -11,6 +11,7 @@ from topstitch.oci.config import Config
 PYTHON_NAME = re.compile(r"python(3(\.\d+t?)?)?")
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _SHELLS = ("sh", "bash", "dash", "ash", "zsh")
+_BYSTANDERS = ("echo", "exit", "sleep", "tail", "tee", "trap", "wait")
 # Programs that go on to run their arguments, as entrypoint scripts do by custom.
 _WRAPPER = re.compile(r"exec|env|export|source|\.|tini.*|dumb-init|catatonit|.*\.sh|-.*")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
@@ -81,7 +82,7 @@ def _simple_commands(command: Sequence[str]) -> Iterator[Sequence[str]]:
     for index, word in enumerate(command[:-1]):
         is_shell = any(posixpath.basename(each) in _SHELLS for each in command[:index])
         if is_shell and re.fullmatch(r"-[a-z]*c[a-z]*", word):
-            lexer = shlex.shlex(command[index + 1].replace("\n", ";"), None, True, ";&|")
+            lexer = shlex.shlex(_one_line(command[index + 1]), None, True, ";&|")
             lexer.whitespace_split = True
             words: list[str] = []
             try:
@@ -98,6 +99,12 @@ def _simple_commands(command: Sequence[str]) -> Iterator[Sequence[str]]:
     yield command
 
 
+def _one_line(script: str) -> str:
+    """Without comments, and without redirections such as 2>&1, whose & ends no command."""
+    script = re.sub(r"(?m)^\s*#.*|\\\n|\d?>&\d", "", script)
+    return script.replace("\n", ";")
+
+
 def _after(launch: Launch, words: Sequence[str]) -> Launch:
     """The last program that a shell runs is taken to be the server."""
     for index, written in enumerate(words):
@@ -110,6 +117,8 @@ def _after(launch: Launch, words: Sequence[str]) -> Launch:
             return replace(launch, env={**launch.env, "PATH": path})
         elif word == "cd" and words[index + 1 :]:
             return replace(launch, workdir=launch.absolute(_expanded(words[index + 1], launch.env)))
+        elif name in _BYSTANDERS:
+            break
         elif PYTHON_NAME.fullmatch(name):
             return _with_arguments(replace(launch, python=word, program=None), words[index + 1 :])
         elif not (_WRAPPER.fullmatch(name) or name in _SHELLS):
