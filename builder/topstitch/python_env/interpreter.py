@@ -33,11 +33,6 @@ def python_command(config: Config, chosen: str | None) -> str:
     return read_launch(config, chosen).python or "python3"
 
 
-def searches_workdir(config: Config) -> bool:
-    """`python -m` and `python -c` import from the working folder first."""
-    return read_launch(config).first_folder == config.workdir
-
-
 def find_interpreter(files: FileView, launch: Launch) -> Interpreter | None:
     named = launch.python or script_interpreter(files, launch)
     for command in [named] if named else ["python3", "python"]:

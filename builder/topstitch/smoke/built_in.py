@@ -11,7 +11,6 @@ from topstitch.edits.outcome import Target
 from topstitch.engine.containers import FILES_FOLDER, ContainerSpec, created
 from topstitch.files.changes import Overlay, Write
 from topstitch.files.view import Kind
-from topstitch.oci.config import Config
 from topstitch.python_env.launch import Launch
 from topstitch.python_env.locate import PythonEnvironment
 from topstitch.smoke.results import TestOutcome, TestResult
@@ -90,12 +89,3 @@ def _hash(files: Overlay, path: str) -> str | None:
     for chunk in change.chunks() if isinstance(change, Write) else [files.read(path)]:
         hashed.update(chunk)
     return hashed.hexdigest()
-
-
-def check_patched_files(
-    targets: Sequence[Target], files: Overlay, subject: Subject, searches_workdir: bool
-) -> TestResult:
-    runtime = (subject.engine.inspect_image(subject.image_id) or {})["Config"]
-    config = Config(json.dumps({"config": runtime}).encode())
-    chosen = None if subject.python == "python3" else subject.python
-    return check_live(subject, PythonEnvironment(files.base, config, chosen), files, targets, {})
