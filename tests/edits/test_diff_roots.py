@@ -115,3 +115,11 @@ def test_readme_that_wheels_leave_out_does_not_make_a_patch_half_present(old, ne
     files = Files(IMAGE)
     assert [files.apply(edit).state for _ in range(2)] == ["applied", "present"]
     assert Files({**IMAGE, "app/core.py": NEW}).apply(edit).state == "present"
+
+
+def test_stray_copy_at_the_root_of_a_newer_layer_is_not_taken_for_the_package(project):
+    package = {"app/__init__.py": "", "app/core.py": OLD}
+    project.base.image([distribution("app", package), package])
+    project.write("patches/a.diff", unified({"app/core.py": OLD}, {"app/core.py": NEW}))
+    project.recipe("../patches/a.diff")
+    assert project.run("check").result["patches"][0]["files"] == [f"{SITE}/app/core.py"]

@@ -88,9 +88,11 @@ def test_another_repository_and_git_settings_have_no_say(project, upstream, monk
     assert built(project) == expected
 
 
-def test_git_that_does_nothing_and_exits_0_is_caught(project, upstream, monkeypatch):
+def test_git_that_is_absent_or_does_nothing_is_caught(project, upstream, monkeypatch):
     prepare(project, upstream.commit({FILE: FIXED}))
-    monkeypatch.setattr("git.Git.GIT_PYTHON_GIT_EXECUTABLE", "true")
+    monkeypatch.setenv("PATH", str(project.folder / "bin"))
+    assert "need git on PATH" in project.run("publish", "--untested", expect=3).stdout
+    project.write("bin/git", "#!/bin/sh\n").chmod(0o755)
     assert "not what the diff describes" in project.run("publish", "--untested", expect=3).stdout
 
 

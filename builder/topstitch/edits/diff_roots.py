@@ -11,6 +11,7 @@ from topstitch.files.view import FileView, Kind, kind_at, real_path
 
 # Folders that hold a repository's packages.
 _SOURCE_FOLDERS = ("", "src", "python", "lib")
+_SYSTEM_FOLDERS = ("bin", "etc", "home", "lib", "opt", "root", "sbin", "usr", "var")
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,9 @@ def find_roots(
     for horizon in files.horizons():
         roots = _packages(shipped, horizon, locate)
         if not roots and _absolute(shipped, horizon):
-            roots = [Root("", "/")]
+            # /vllm may be a stray copy of a package that a lower layer installs.
+            unusual = [c for c in shipped if c.path.partition("/")[0] not in _SYSTEM_FOLDERS]
+            roots = _packages(unusual, files, locate) or [Root("", "/")]
         if not roots:
             continue
         settled = [change for change in shipped if _under(roots, change)]
@@ -86,7 +89,7 @@ def _is_top_package(path: str, horizon: FileView) -> bool:
     if folder.endswith(("/site-packages", "/dist-packages")):
         return True
     is_importable = path.endswith(".py") or kind_at(horizon, f"{path}/__init__.py") is Kind.FILE
-    return is_importable and not horizon.entry(f"{folder}/__init__.py")
+    return is_importable and not horizon.entry(posixpath.join(folder, "__init__.py"))
 
 
 def _packages(changes: Sequence[FileDiff], horizon: FileView, locate: Locate) -> list[Root]:

@@ -1,6 +1,7 @@
 """A throwaway Git repository that the working folder and the user's settings cannot reach."""
 
 import os
+import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,33 +31,28 @@ class ScratchGit:
     folder: Path  # The work tree.
 
     def run(self, *arguments: str, stdin: bytes = b"", check: bool = True) -> GitResult:
-        try:
-            import git  # Slow to import, and most commands never need it.
-        except ImportError:
-            raise OutsideError("Git is needed to apply diffs", "Install git.") from None
+        # Without HOME, Git finds no user settings. GitPython could not drop inherited variables.
         environment = {
             "PATH": os.environ.get("PATH", os.defpath),
             "LC_ALL": "C",
-            "GIT_DIR": self.folder / ".git",
-            "GIT_WORK_TREE": self.folder,
+            "GIT_DIR": str(self.folder / ".git"),
+            "GIT_WORK_TREE": str(self.folder),
             "GIT_CONFIG_NOSYSTEM": "1",
             "GIT_ATTR_NOSYSTEM": "1",
         }
-        # GitPython can add variables but not drop them. Without HOME, Git finds no user settings.
-        command = ["/usr/bin/env", "-i", *(f"{name}={text}" for name, text in environment.items())]
-        with tempfile.TemporaryFile() as source:
-            source.write(stdin)
-            source.seek(0)
-            result = GitResult(
-                *git.Git(self.folder).execute(
-                    [*command, git.Git.GIT_PYTHON_GIT_EXECUTABLE, *arguments],
-                    istream=source,
-                    with_extended_output=True,
-                    with_exceptions=False,
-                    stdout_as_string=False,
-                    strip_newline_in_stdout=False,
-                )
+        try:
+            done = subprocess.run(
+                ["git", *arguments],
+                input=stdin,
+                capture_output=True,
+                cwd=self.folder,
+                env=environment,
             )
+        except OSError as error:
+            raise OutsideError(f"cannot run Git: {error}", "Diffs need git on PATH.") from None
+        result = GitResult(
+            done.returncode, done.stdout, done.stderr.decode(errors="replace").strip()
+        )
         if check and result.status:
             raise OutsideError(f"git {arguments[0]} failed: {result.stderr}")
         return result
