@@ -5,7 +5,16 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.support.authoring import actions, built, captured, git, module, release, users_files
+from tests.support.authoring import (
+    LINK_DIFF,
+    actions,
+    built,
+    captured,
+    git,
+    module,
+    release,
+    users_files,
+)
 from tests.support.images import SITE, python_layer
 from tests.support.project import topstitch
 from topstitch.authoring import transaction
@@ -169,6 +178,20 @@ def test_a_resolution_for_another_base_is_neither_used_nor_deleted(project):
 
     assert "were not used" in project.run("bump").stderr
     assert (tree.exists(), untouched.exists()) == (True, False)
+
+
+def test_a_link_is_not_merged_as_if_it_were_a_file(project):
+    diff = project.folder / "patches/fix/changes.diff"
+    diff.write_text(diff.read_text() + LINK_DIFF)
+    release(project, "1.1", module(e=5))
+    assert "only regular files" in project.run("bump", expect=1).stderr
+
+
+def test_capturing_leaves_the_work_tree_of_a_bump_alone(project):
+    release(project, "1.1", module(c=9))
+    tree = conflict_tree(project)
+    captured(project, "other", ("a = 0", "a = 1"), file="app/extra.py")
+    assert tree.exists()
 
 
 def test_a_deleted_file_is_a_conflict(project):

@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from tests.support.authoring import (
+    LINK_DIFF,
     built,
     captured,
     change,
@@ -76,9 +77,10 @@ def test_a_path_from_a_traceback_is_named_by_its_package(project):
     assert project.run("edit", f"{SITE}/app/core.py").json["files"] == ["app/core.py"]
 
 
-def test_line_ends_and_marks_of_an_editor_are_not_changes(project):
+@pytest.mark.parametrize("end", ["\r\n", "\r"])
+def test_line_ends_and_marks_of_an_editor_are_not_changes(project, end):
     tree = work_tree(project, "app")
-    (tree / "app/core.py").write_bytes(module(c=1).replace("\n", "\r\n").encode("utf-8-sig"))
+    (tree / "app/core.py").write_bytes(module(c=1).replace("\n", end).encode("utf-8-sig"))
     (tree / "app/extra.py").write_bytes(b"x = 1\r\n")
 
     assert project.run("capture", "fix").json["files"] == [f"{SITE}/app/core.py"]
@@ -135,6 +137,13 @@ def test_other_kinds_of_edit_stay_in_a_refreshed_patch(project):
     edits = yaml.safe_load((project.folder / "patches/fix/patch.yaml").read_text())["edits"]
     assert edits == [replace, {"diff": "changes.diff"}]
     assert built(project) == module(a=1, j=1)
+
+
+def test_a_diff_that_makes_a_link_is_not_written_anew(project):
+    project.write("patches/fix/link.diff", LINK_DIFF)
+    project.recipe(project.patch("fix", {"diff": "link.diff"}))
+    captured(project, "fix", ("j = 0", "j = 1"))
+    assert project.built_files().entry(f"{SITE}/app/alias.py").link == "core.py"
 
 
 def test_refreshing_an_early_patch_rebases_the_later_ones(project):

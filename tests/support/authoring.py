@@ -6,6 +6,16 @@ from pathlib import Path
 
 from tests.support.images import SITE, distribution
 
+LINK_DIFF = """\
+diff --git a/app/alias.py b/app/alias.py
+new file mode 120000
+--- /dev/null
++++ b/app/alias.py
+@@ -0,0 +1 @@
++core.py
+\\ No newline at end of file
+"""
+
 
 def module(**values):
     """Ten settings on lines of their own; keywords give some of them other values."""

@@ -113,6 +113,9 @@ class Rebaser:
                 rewrite[index] = ()
                 notes.append(f"the base holds edit {index + 1}")
             elif outcome.state is not State.APPLIED:
+                if not old.changes_only_files(was):
+                    note = "only regular files can be merged; correct the patch itself"
+                    return Verdict(Fate.CONFLICT, (*outcome.notes, note))
                 wanted = _merge_for(edit, old.names_in(was), old, old_after, onto)
                 step = self.settle(patch.name, wanted, onto, edit)
                 if step.rewrite is None:

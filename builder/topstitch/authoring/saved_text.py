@@ -29,7 +29,7 @@ def _as_meant(file: File, original: File | None) -> File:
     if not old.startswith(codecs.BOM_UTF8):
         data = data.removeprefix(codecs.BOM_UTF8)
     if b"\r\n" not in old:
-        data = data.replace(b"\r\n", b"\n")
+        data = data.replace(b"\r\n" if b"\n" in data or b"\r" in old else b"\r", b"\n")
     elif old.count(b"\r\n") == old.count(b"\n"):
         data = re.sub(rb"\r?\n", b"\r\n", data)
     return replace(file, data=data)

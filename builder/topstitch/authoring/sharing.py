@@ -39,12 +39,17 @@ def _yaml_files(project: Path) -> Iterator[Path]:
 
 
 def _names(file: Path, patch: Path) -> bool:
+    if not os.access(file, os.R_OK) or file.stat().st_size > LARGEST_FILE:
+        return False
+    letters = file.read_bytes().replace(b"\0", b"")  # So that UTF-16 is searched too.
+    # Parsing is slow, and most YAML in a large repository is neither recipe nor patch.
+    if b"patches" not in letters and b"edits" not in letters:
+        return False
     try:
         data = read_document(file).data
     except InputError:
         # A recipe that is broken today still needs its patches tomorrow.
-        readable = os.access(file, os.R_OK) and file.stat().st_size <= LARGEST_FILE
-        return readable and os.fsencode(patch.name) in file.read_bytes()
+        return os.fsencode(patch.name) in letters
     values = (
         [data.get("patches"), data.get("edits"), data.get("reproducer")]
         if isinstance(data, dict)

@@ -56,6 +56,12 @@ class LiveFiles:
     def names_in(self, outcome: Outcome) -> list[str]:
         return sorted({self.portable_name(target.name) for target in outcome.targets})
 
+    def changes_only_files(self, outcome: Outcome) -> bool:
+        """False if it makes or removes a link, or removes a folder: a snapshot holds neither."""
+        views = (self.files, self.with_changes(outcome).files)
+        entries = (view.entry(target.path) for view in views for target in outcome.targets)
+        return all(entry.kind is Kind.FILE for entry in entries if entry)
+
     def path_of(self, name: str) -> str | None:
         path = name if name.startswith("/") else self.locate(name)
         return path and real_path(self.files, path)

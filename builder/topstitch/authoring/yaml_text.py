@@ -17,6 +17,7 @@ from topstitch.recipe.fields import as_list
 Item = str | Mapping[str, str | Sequence[str]]
 
 _SAFE_UNQUOTED = re.compile(r"[\w./][\w./@+=~-]*(?::[\w./@+=~-]+)*")
+_NEWLINE = re.compile(r"\r\n?|\n")
 _BLANK_OR_COMMENT = r"(?:\s|#[^\r\n]*)*"
 
 
@@ -105,7 +106,7 @@ class YamlText:
         if isinstance(value, yaml.SequenceNode) and nodes:
             return self._inserted_in_flow(nodes[index - 1], written)
         if not nodes and (root.flow_style or isinstance(value, yaml.SequenceNode)):
-            if root.flow_style or "\n" in self.text[start:end]:
+            if root.flow_style or _NEWLINE.search(self.text, start, end):
                 is_list = isinstance(value, yaml.SequenceNode)
                 at = (start + 1, start + 1) if is_list else (start, end)
                 return self._spliced(*at, written if is_list else f"[{written}]")
@@ -116,7 +117,7 @@ class YamlText:
         if isinstance(value, yaml.MappingNode) and not value.flow_style:
             # One mapping that stood for a list becomes the list's first item.
             margin = " " * value.start_mark.column
-            first = "- " + self.text[start:end].replace("\n", "\n  ")
+            first = "- " + _NEWLINE.sub(r"\g<0>  ", self.text[start:end])
             listed = replace(self, text=self._spliced(start, end, first))
             return listed._below(start + len(first), f"{margin}- {written}")
         return self._spliced(start, end, f"[{self.text[start:end]}, {written}]")
@@ -124,7 +125,7 @@ class YamlText:
     def _inserted_in_flow(self, previous: yaml.Node, written: str) -> str:
         start, end = self._span(previous)
         margin = self.text[self._line_start(start) : start]
-        rest = re.match(r"[ \t]*(,?)[ \t]*(?:#[^\r\n]*)?\r?\n", self.text[end:])
+        rest = re.match(r"[ \t]*(,?)[ \t]*(?:#[^\r\n]*)?[\r\n]", self.text[end:])
         if margin.strip() or rest is None:
             return self._spliced(end, end, f", {written}")
         if rest[1]:
@@ -199,15 +200,15 @@ class YamlText:
 
     def _below(self, index: int, *lines: str) -> str:
         """Add lines under the one that holds `index`."""
-        newline = "\r\n" if "\r\n" in self.text else "\n"
+        newline = found[0] if (found := _NEWLINE.search(self.text)) else "\n"
         end = len(self.text[: self._next_line(index)].removesuffix("\n").removesuffix("\r"))
         return self._spliced(end, end, "".join(newline + line for line in lines))
 
     def _line_start(self, index: int) -> int:
-        return self.text.rfind("\n", 0, index) + 1
+        return max(self.text.rfind(end, 0, index) for end in "\r\n") + 1
 
     def _next_line(self, index: int) -> int:
-        return self.text.find("\n", index) + 1 or len(self.text)
+        return found.end() if (found := _NEWLINE.search(self.text, index)) else len(self.text)
 
     def _column(self, index: int) -> int:
         return index - self._line_start(index)

@@ -73,7 +73,7 @@ def add(
         else:
             write_new_patch(changes, loaded, folder, diffs, _keys(change))
         written, _ = proven_patch(plan, name, reader, progress)
-    clear_conflicts(loaded, used, progress)
+    clear_conflicts(loaded, used)
     commits = "1 commit" if change.commits == 1 else f"{change.commits} commits"
     return replace(written, notes=(f"{change.title} ({commits})", *notes, *written.notes))
 

@@ -1,12 +1,12 @@
 """Steps that `bump`, `edit`, `capture` and `add` share."""
 
 import shlex
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from topstitch.authoring.merge import is_untouched, leave_conflict
+from topstitch.authoring.merge import leave_conflict
 from topstitch.authoring.patch_files import shown
 from topstitch.authoring.rebase import Conflict
 from topstitch.authoring.snapshot import LiveFiles
@@ -86,16 +86,11 @@ def conflict_error(
     return CheckError(message, remedy, Place(conflict.folder / tree_path(conflict.files[0])))
 
 
-def clear_conflicts(recipe: Recipe, used: Collection[Path], progress: Progress) -> None:
-    """After a success. A work tree with work that went into no patch stays."""
-    folder = conflicts_folder(recipe)
-    for tree in sorted(folder.glob("*/")):
-        if tree in used or is_untouched(tree):
-            WorkTree(tree).delete()
-        else:
-            progress.warn(f"the changes in {tree} were not used; delete it when you are done")
+def clear_conflicts(recipe: Recipe, trees: Iterable[Path]) -> None:
+    for tree in set(trees):
+        WorkTree(tree).delete()
     with suppress(OSError):
-        folder.rmdir()
+        conflicts_folder(recipe).rmdir()
 
 
 def require_fine(plan: Plan, results: Iterable[PatchResult]) -> None:

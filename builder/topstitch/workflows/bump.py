@@ -1,9 +1,10 @@
 """`topstitch bump`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from topstitch.authoring.merge import is_untouched
 from topstitch.authoring.patch_files import entry_for, numbered, recipe_text, rewrite_patch, shown
 from topstitch.authoring.transaction import Transaction, all_or_nothing
 from topstitch.authoring.work_tree import make_work_folder
@@ -13,6 +14,7 @@ from topstitch.recipe.lock import Lock, read_lock
 from topstitch.recipe.recipe import Recipe, StrPath, load_recipe
 from topstitch.workflows.authoring import (
     clear_conflicts,
+    conflicts_folder,
     leave_for_the_user,
     require_fine,
     whole_plan,
@@ -21,7 +23,7 @@ from topstitch.workflows.bases import BaseReader
 from topstitch.workflows.bump_decisions import Decision, decide
 from topstitch.workflows.bump_results import BumpedBase, BumpResult
 from topstitch.workflows.bump_targets import Move, plan_moves
-from topstitch.workflows.bump_verdicts import judge_patches
+from topstitch.workflows.bump_verdicts import Judged, judge_patches
 from topstitch.workflows.plan import Plan
 
 
@@ -71,9 +73,22 @@ def bump(
         for named in written.bases:
             plan = whole_plan(written, named, reader, progress)
             require_fine(plan, plan.result.patches)
-    used = {tree for all_ in judged.values() for each in all_ for tree in each.verdict.resolved_in}
-    clear_conflicts(loaded, used, progress)
+    _clear_work_trees(loaded, judged, progress)
     return result
+
+
+def _clear_work_trees(
+    recipe: Recipe, judged: Mapping[str, Sequence[Judged]], progress: Progress
+) -> None:
+    """One with work that went into no patch stays."""
+    verdicts = (each.verdict for on_bases in judged.values() for each in on_bases)
+    done = {tree for verdict in verdicts for tree in verdict.resolved_in}
+    for tree in sorted(set(conflicts_folder(recipe).glob("*/")) - done):
+        if is_untouched(tree):
+            done.add(tree)
+        else:
+            progress.warn(f"the changes in {tree} were not used; delete it when you are done")
+    clear_conflicts(recipe, done)
 
 
 def _plan_for(recipe: Recipe, move: Move, reader: BaseReader, progress: Progress) -> Plan:

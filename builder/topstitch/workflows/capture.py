@@ -12,6 +12,8 @@ from topstitch.authoring.snapshot import LiveFiles, Snapshot, only
 from topstitch.authoring.transaction import all_or_nothing
 from topstitch.authoring.work_tree import IMAGE_ROOT, tree_path
 from topstitch.edits.diff import Diff
+from topstitch.edits.diff_model import SYMLINK_MODE
+from topstitch.edits.outcome import Edit
 from topstitch.errors import CheckError, InputError, Place
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.recipe import StrPath, load_recipe
@@ -61,7 +63,7 @@ def capture(
             keys = {"summary": summary, "upstream": list(upstream)}
             write_new_patch(changes, loaded, folder, diffs, keys)
         written, now = proven_patch(plan, name, reader, progress)
-    clear_conflicts(loaded, used, progress)
+    clear_conflicts(loaded, used)
     # The work tree goes on from here, so that more changes can follow.
     live = live_files(now, now.patches)
     settled = Draft(draft.tree, draft.base, draft.saved, draft.saved)
@@ -74,7 +76,7 @@ def _with_changes(plan: Plan, position: int, draft: Draft) -> Rewrite:
     """The diffs that end the patch are written anew. Its other edits stay, as they age better."""
     patch = plan.patches[position]
     first = len(patch.edits)
-    while first and isinstance(patch.edits[first - 1], Diff):
+    while first and _is_plain_diff(patch.edits[first - 1]):
         first -= 1
     before = live_files(plan, plan.patches[:position]).after([patch.edits[:first]])
     names, after = set(draft.changed), before
@@ -88,6 +90,13 @@ def _with_changes(plan: Plan, position: int, draft: Draft) -> Rewrite:
     if not first:
         _refuse_empty(diffs, f"the changes undo {patch.name}; remove it from the recipe instead")
     return dict.fromkeys(range(first, len(patch.edits)), ()) | {first: diffs}
+
+
+def _is_plain_diff(edit: Edit) -> bool:
+    """A work tree cannot say what a diff does to a link."""
+    return isinstance(edit, Diff) and not any(
+        SYMLINK_MODE in (file.old_mode, file.new_mode) for file in edit.parsed.files
+    )
 
 
 def _changed_files(draft: Draft, live: LiveFiles, patch: str) -> Snapshot:
