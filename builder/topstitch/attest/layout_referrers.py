@@ -1,5 +1,6 @@
 """Where the attestations of an image in an OCI layout are kept."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from topstitch.oci.digest import hex_of, short
@@ -22,8 +23,9 @@ class LayoutReferrers(Layout):
         tags = [tag for tag in self.tags() if tag.startswith(f"{hex_of(digest)}.")]
         return [self.manifest(tag).descriptor.to_json() for tag in tags]
 
-    def put_manifest(self, manifest: Manifest, tag: str | None = None) -> None:
+    def put_referrers(self, manifests: Sequence[Manifest]) -> None:
         subject = hex_of(self._subject.digest)
         # `oras discover` starts from the subject, so its manifest is here too, without layers.
-        super().put_manifest(self._subject, subject)
-        super().put_manifest(manifest, f"{subject}.{short(manifest.digest)}")
+        self.put_manifest(self._subject, subject)
+        for manifest in manifests:
+            self.put_manifest(manifest, f"{subject}.{short(manifest.digest)}")

@@ -1,13 +1,13 @@
 """Attestations stored as the OCI referrers of an image."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from topstitch.attest.attestation import Attestation, Kind
 from topstitch.attest.layout_referrers import LayoutReferrers
 from topstitch.errors import NotFoundError, OutsideError
 from topstitch.oci.digest import DIGEST, hex_of
-from topstitch.oci.image import Blob
+from topstitch.oci.image import Blob, ImageDestination
 from topstitch.oci.manifest import (
     LARGEST_DOCUMENT,
     OCI_MANIFEST,
@@ -24,6 +24,8 @@ _KIND = "topstitch.attestation"
 _FINGERPRINT = "topstitch.fingerprint"
 _CREATED = "org.opencontainers.image.created"
 _EMPTY = Blob.of("application/vnd.oci.empty.v1+json", b"{}")
+
+PutBlobs = Callable[[Sequence[Blob], ImageDestination], None]
 
 
 @dataclass(frozen=True)
@@ -53,14 +55,17 @@ class Referrers:
                 found.append(Attached(Kind(notes[_KIND]), digest, *marks))
         return sorted(found, key=lambda each: each.created, reverse=True)
 
-    def attach(self, attestations: Sequence[Attestation], time: str) -> None:
+    def attach(self, attestations: Sequence[Attestation], time: str, put_blobs: PutBlobs) -> None:
         """Add those that say something new."""
         attached = self.attached()
-        missing = [new for new in attestations if not self._says_already(attached, new)]
-        if missing:
-            self._store.put_blob(_EMPTY)
-        for attestation in missing:
-            self._put(attestation, time)
+        blobs, manifests = [_EMPTY], []
+        for new in attestations:
+            if not self._says_already(attached, new):
+                blobs.append(Blob.of(new.kind.media_type, to_json(new.document)))
+                manifests.append(self._manifest(new, blobs[-1], time))
+        if manifests:
+            put_blobs(blobs, self._store)
+            self._store.put_referrers(manifests)
 
     def read(self, attached: Attached) -> Json:
         """Raise KeyError, TypeError or ValueError for a document of another shape."""
@@ -88,9 +93,8 @@ class Referrers:
         except NotFoundError:
             return {}
 
-    def _put(self, attestation: Attestation, time: str) -> None:
+    def _manifest(self, attestation: Attestation, blob: Blob, time: str) -> Manifest:
         kind, document = attestation.kind, attestation.document
-        blob = Blob.of(kind.media_type, to_json(document))
         notes = {_KIND: kind, _FINGERPRINT: attestation.fingerprint, _CREATED: time}
         if "predicateType" in document:
             notes["in-toto.io/predicate-type"] = document["predicateType"]
@@ -105,5 +109,4 @@ class Referrers:
             "subject": self._subject.descriptor.to_json(),
             "annotations": notes,
         }
-        self._store.put_blob(blob)
-        self._store.put_manifest(Manifest.of(manifest))
+        return Manifest.of(manifest)

@@ -16,6 +16,7 @@ from topstitch.registry.repository import Repository
 from topstitch.store.layout import Layout
 from topstitch.workflows.assembly import Built
 from topstitch.workflows.passed_tests import passed_tests
+from topstitch.workflows.pushing import put_blobs
 from topstitch.workflows.results import Result
 
 
@@ -28,7 +29,7 @@ def attest(built: Built, result: Result, inputs: Inputs, store: Repository | Lay
         write_pedigree(release),
     ]
     try:
-        Referrers(store, built.images.root).attach(attestations, time)
+        Referrers(store, built.images.root).attach(attestations, time, put_blobs)
     except OutsideError as error:
         advice = Problem(
             "the attestations could not be attached, so no tag has moved",
