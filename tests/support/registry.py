@@ -73,7 +73,8 @@ def running_registry(folder, http=None, **settings):
     (folder / "config.yml").write_text(json.dumps(config))
     with (folder / "log").open("w") as log:
         command = [tool("docker-registry"), "serve", folder / "config.yml"]
-        process = subprocess.Popen(command, stdout=log, stderr=log)
+        # It would take any REGISTRY_* variable for a setting of its own.
+        process = subprocess.Popen(command, stdout=log, stderr=log, env={})
         try:
             wait_for_port(port, process)
             yield Registry(f"127.0.0.1:{port}", folder)

@@ -22,6 +22,7 @@ DEBIAN = {
     "mmdebstrap": "mmdebstrap",
     "quilt": "quilt",
     "skopeo": "skopeo",
+    "ssh": "openssh-client",
     "umoci": "umoci",
 }
 CONDA = ["actionlint", "cosign", "crane", "docker-compose", "kubernetes-helm", "kustomize", "oras"]

@@ -42,6 +42,11 @@ class Engine:
             raise NoDockerError(
                 "Docker is not reachable", "Start it, or point DOCKER_HOST at a daemon."
             ) from error
+        except (TypeError, ValueError):
+            raise NoDockerError(
+                "Docker's client cannot read its config.json",
+                "Run `docker login` again, or remove the damaged entry under `auths`.",
+            ) from None
         self.api.timeout = _REQUEST_SECONDS
 
     @cached_property

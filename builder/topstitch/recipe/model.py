@@ -1,16 +1,16 @@
 """The keys of a recipe."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated
 
 from packaging.specifiers import SpecifierSet
-from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from topstitch.oci.platform import Platform
 from topstitch.oci.reference import parse_reference
 from topstitch.recipe.fields import Many, Pairs, Regex, Section, Text
 from topstitch.recipe.package_model import PackageKeys
+from topstitch.recipe.profile_model import Arguments
 from topstitch.recipe.release_model import ReleaseKeys
 from topstitch.recipe.smoke_model import SmokeKeys
 from topstitch.recipe.templates import checked_template
@@ -40,19 +40,12 @@ def _versions(text: str) -> str:
         raise ValueError(f'{text!r} is not a version range; write it like ">=0.25,<0.27"') from None
 
 
-Words = Annotated[
-    tuple[Text, ...],
-    BeforeValidator(lambda value: shlex.split(value) if isinstance(value, str) else value),
-    WithJsonSchema({"type": ["string", "array"]}),
-]
-
-
 class ConfigSection(Section):
     env: Pairs = Field(default_factory=dict)
     labels: Annotated[Pairs, AfterValidator(_label_templates)] = Field(default_factory=dict)
-    entrypoint: Words | None = None
+    entrypoint: Arguments | None = None
     """Also clears the base's `cmd`, as in a Dockerfile."""
-    cmd: Words | None = None
+    cmd: Arguments | None = None
     user: Text | None = None
     workdir: Text | None = None
 
