@@ -1,5 +1,6 @@
 import hashlib
 import os
+import re
 
 import pytest
 
@@ -77,7 +78,8 @@ def test_delete_takes_files_folders_and_links_but_not_what_links_lead_to(project
     files = project.built_files()
 
     assert (files.names(f"{SITE}/app"), files.names("/etc")) == (["__init__.py"], ["a"])
-    assert b"app/core.py" not in files.read(f"{SITE}/app-1.0.dist-info/RECORD")
+    record = files.read(f"{SITE}/app-1.0.dist-info/RECORD")
+    assert re.findall(rb"app/[^,]+", record) == [b"app/__init__.py"]
 
 
 def test_delete_of_what_is_not_there():

@@ -92,3 +92,9 @@ def test_hunk_does_not_land_in_a_twin_when_its_own_class_has_changed(twin):
     assert "fits only at line 2, outside `class B:`" in outcome.notes[0]
     renamed = f"class C:\n{twin}"
     assert outcome_of(before, after, renamed, heading="class B:")[1] == f"class C:\n{DONE}"
+
+
+def test_diff_that_splits_a_class_is_present_afterwards():
+    gap = "".join(f" gap {number}\n" for number in range(8))
+    before, after = f"class A:\n{gap}{BLOCK}", f"class A:\nclass B:\n{gap}{DONE}"
+    assert outcome_of(before, after, after, heading="class A:")[0].state == "present"

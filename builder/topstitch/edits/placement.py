@@ -41,7 +41,7 @@ def place(hunks: Sequence[Hunk], lines: list[bytes], is_original: bool = False) 
         if all(each.spots for each in attempts[-1]):
             break
     placed = max(attempts, key=lambda attempt: sum(bool(each.spots) for each in attempt))
-    headings = _Headings(lines)
+    headings = _Headings(lines, hunks)
     placed = _without_overlaps(_narrowed(placed, len(lines), headings))
     return [
         Placed(each.hunk, (), each.spot) if headings.stray(each) and not is_original else each
@@ -139,10 +139,12 @@ def _gap(above: Placed | None, below: Placed) -> int:
 class _Headings:
     """By default, diff heads a hunk with the last line above it that starts with a letter."""
 
-    def __init__(self, lines: list[bytes]):
+    def __init__(self, lines: list[bytes], hunks: Sequence[Hunk]):
         self._at = [at for at, line in enumerate(lines) if line[:1].isalpha() or line[:1] in b"_$"]
         self._texts = [lines[at] for at in self._at]
         self._definitions = set(map(_definition, self._texts))
+        changed = (line[1:] for hunk in hunks for line in hunk.body if line[:1] != b" ")
+        self._changed = set(map(_definition, changed))
 
     def above(self, spot: Spot) -> bytes:
         count = bisect_left(self._at, spot.start)
@@ -157,7 +159,10 @@ class _Headings:
         first = next((line for line in each.hunk.old if line.strip()), b"")
         if not (each.spot and wanted and wanted in self._definitions and first[:1].isspace()):
             return False
-        return _definition(self.above(each.spot)) not in (wanted, None)
+        found = _definition(self.above(each.spot))
+        # Headings describe the old file, and the diff itself may split or join definitions.
+        is_own_doing = each.spot.is_done and not self._changed.isdisjoint((wanted, found))
+        return found not in (wanted, None) and not is_own_doing
 
 
 def _definition(line: bytes) -> bytes | None:
