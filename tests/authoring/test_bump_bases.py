@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from tests.support.authoring import actions, built, captured, module, release, users_files
-from tests.support.images import TestLayout, distribution
+from tests.support.images import TestLayout, distribution, python_layer
 from tests.support.project import topstitch
 
 pytestmark = pytest.mark.usefixtures("no_docker")
@@ -189,3 +189,16 @@ def test_a_wrong_target_changes_nothing(project, to, code):
     before = users_files(project)
     assert to in project.run("bump", "--to", to, expect=code).stderr
     assert users_files(project) == before
+
+
+def test_wheels_are_locked_for_the_new_base_and_their_patches_kept(project):
+    release(project, "1.0", below=[python_layer()])
+    release(project, "1.1", module(a=1), below=[python_layer()])
+    project.recipe(install="six==1.17.0")
+    captured(project, "six", ('"1.17.0"', '"1.17.0+ours"'), file="six.py")
+
+    assert actions(project.run("bump")) == {"six": "kept"}
+
+    project.run("publish", "--untested", "--locked")
+    assert "+ours" in built(project, "six.py")
+    assert not project.run("bump").json["changed"]

@@ -321,3 +321,12 @@ def test_without_docker_a_patch_with_a_reproducer_stays(project, no_docker):
     assert actions(run) == {"fix": "kept"}
     assert "was not run" in run.json["patches"][0]["notes"][0]
     assert b"c = 1" in project.built_files().read(f"{SITE}/app/core.py")
+
+
+def test_files_that_run_steps_make_are_edited_and_rebased(project, docker):
+    for tag, core in (("1.0", module()), ("1.1", module(e=5))):
+        release(project, tag, core, below=[python_layer()])
+    project.recipe(run=f"cat {SITE}/app/core.py > {SITE}/app/made.py")
+    captured(project, "made", ("c = 0", "c = 1"), file="app/made.py")
+    assert actions(project.run("bump")) == {"made": "rebased"}
+    assert built(project, "app/made.py") == module(c=1, e=5)
