@@ -14,9 +14,9 @@ from topstitch.serving.load import allow_connections
 from topstitch.serving.workload import Workload
 from topstitch.workflows.sweep import sweep
 
-STREAMS = (250, 1000, 2000, 4000, 8000)
+STREAMS = (1000, 2000, 4000, 8000)
 TOKENS_PER_S = 20
-SECONDS = 5
+SECONDS = 8
 
 
 def _event(**fields):
