@@ -126,7 +126,11 @@ def test_packages_that_python_still_finds_elsewhere_fail_the_build(project, debi
 
 
 def test_conda_gets_a_compiled_wheel_for_its_own_python(project, debian):
-    edit = {"file": "markupsafe/__init__.py", "replace": "def escape(", "with": "X=1\ndef escape("}
+    edit = {
+        "file": "markupsafe/__init__.py",
+        "replace": "class Markup(",
+        "with": "X=1\nclass Markup(",
+    }
     check = "import markupsafe, markupsafe._speedups; assert markupsafe.X"
     project.recipe(
         project.patch("mark", edit),

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib.resources import files as package_files
@@ -30,14 +29,14 @@ def check_live(
 ) -> TestResult:
     """`versions` are those of the distributions that were changed; None for one that is gone."""
     plain = {t.path: _hash(files, t.path) for t in targets if t.name.startswith("/")}
-    by_python: defaultdict[str, list[Target]] = defaultdict(list)
+    # Packages are changed only where the image leaves no doubt about its one interpreter.
+    only = python.interpreter.path if versions and python.interpreter else None
+    by_python: dict[str, list[Target]] = {only: []} if only else {}
     for target in targets:
         if not target.name.startswith("/"):
             package = python.package(target.name.partition("/")[0])
-            by_python[package.python if package else subject.python].append(target)
-    installed_for = python.interpreter.path if versions and python.interpreter else None
-    if installed_for:
-        by_python.setdefault(installed_for, [])
+            command = only or (package.python if package else subject.python)
+            by_python.setdefault(command, []).append(target)
     if plain or not by_python:
         # Never started, so the image needs neither a shell nor Python.
         with created(subject.engine, ContainerSpec(subject.image_id, ["none"])) as container:
@@ -48,7 +47,7 @@ def check_live(
     for command, imported in by_python.items():
         request = {
             "files": [(t.name, _hash(files, t.path), t.path in files.changes) for t in imported],
-            "versions": versions if command == installed_for else {},
+            "versions": versions,
         }
         result = _probe(subject, command, python.launch, request)
         if result.outcome is not TestOutcome.PASSED:
