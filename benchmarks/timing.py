@@ -5,10 +5,20 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+
+# A child's peak memory starts at its parent's, so a small process does the launching.
+_LAUNCHER = """
+import os, signal, sys, time
+start = time.perf_counter()
+child = os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ, setsigdef=[signal.SIGPIPE])
+_, status, usage = os.wait4(child, 0)
+with open(sys.argv[1], "w") as report:
+    print(time.perf_counter() - start, usage.ru_maxrss, file=report)
+sys.exit(bool(status))
+"""
 
 
 @dataclass(frozen=True)
@@ -21,17 +31,13 @@ class Sample:
 def timed(command: Sequence[object], env: Mapping[str, object] | None = None) -> Sample:
     """From the start of the process to its end. A command that fails ends the benchmark."""
     environment = os.environ | {name: str(value) for name, value in (env or {}).items()}
-    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
-        start = time.perf_counter()
-        process = subprocess.Popen([*map(str, command)], env=environment, stdout=out, stderr=errors)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
-        process.returncode = os.waitstatus_to_exitcode(status)
-        out.seek(0)
-        errors.seek(0)
-        if process.returncode:
-            raise SystemExit(f"{command} failed:\n{out.read()}\n{errors.read()}")
-        return Sample(seconds, usage.ru_maxrss * 1024, out.read())
+    with tempfile.NamedTemporaryFile("r") as report:
+        launch = [sys.executable, "-IS", "-c", _LAUNCHER, report.name, *map(str, command)]
+        done = subprocess.run(launch, env=environment, capture_output=True, text=True)
+        if done.returncode:
+            raise SystemExit(f"{command} failed:\n{done.stdout}\n{done.stderr}")
+        seconds, kibibytes = report.read().split()
+    return Sample(float(seconds), int(kibibytes) * 1024, done.stdout)
 
 
 class Figures:

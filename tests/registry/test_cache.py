@@ -46,8 +46,7 @@ def test_bases_share_the_listings_of_their_layers(job, front, base, registry, na
     assert layer_requests(front, base) == []
 
 
-def test_warm_run_does_not_import_docker(job):
-    job.publish()
+def test_docker_is_not_imported_for_a_base_that_it_lacks(job):
     script = (
         "import sys; from topstitch.cli.main import run; "
         "sys.exit(run(sys.argv[1:]) or 'docker' in sys.modules)"

@@ -14,6 +14,7 @@ from topstitch.engine.loading import load
 from topstitch.errors import OutsideError
 from topstitch.oci.reference import Reference
 from topstitch.progress import SILENT
+from topstitch.workflows import layer_reading
 from topstitch.workflows.bases import BaseReader
 
 
@@ -80,7 +81,7 @@ def test_base_is_read_from_it_and_not_sent_back(job, front, base, right_digest, 
     engine = ContainerdEngine()
     load(engine, image_named(job.keys["base"]), SILENT)
     monkeypatch.setattr(held_layers, "Engine", lambda _: engine)
-    monkeypatch.delenv("DOCKER_HOST", raising=False)
+    monkeypatch.setattr(layer_reading, "may_hold", lambda _: True)
     front.requests.clear()
 
     assert job.publish() == right_digest

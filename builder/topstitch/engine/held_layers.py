@@ -19,12 +19,12 @@ from pathlib import Path
 from typing import IO, Self, cast
 
 from topstitch.engine.client import Engine, docker_errors
+from topstitch.engine.glance import CONNECT_SECONDS
 from topstitch.errors import OutsideError
 from topstitch.oci.compression import CHUNK, ChunkReader, decompressed
 from topstitch.oci.digest import digest_of, hex_of
 from topstitch.oci.image import Image, Layer
 
-_CONNECT_SECONDS = 2
 _LOCAL_URLS = ("http+docker://localhost", "http+docker://localnpipe")
 # The classic store copies a whole image to its own disk before it sends any of it.
 _ALWAYS_SAVED_BYTES = 2e9
@@ -39,17 +39,14 @@ class HeldImage:
     size: int
 
     @classmethod
-    def find(cls, image: Image, root_digest: str) -> Self | None:
+    def find(cls, image: Image, image_ids: Iterable[str]) -> Self | None:
         """None unless a daemon on this machine has this very image."""
-        if not (os.environ.get("DOCKER_HOST") or "unix:").startswith(("unix:", "npipe:")):
-            return None
         try:
-            engine = Engine(_CONNECT_SECONDS)
+            engine = Engine(CONNECT_SECONDS)
             if engine.api.base_url not in _LOCAL_URLS:
                 return None
-            patient, engine.api.timeout = engine.api.timeout, _CONNECT_SECONDS
-            # Its ID in the classic store, then in containerd's.
-            for name in dict.fromkeys([image.config.digest, image.manifest.digest, root_digest]):
+            patient, engine.api.timeout = engine.api.timeout, CONNECT_SECONDS
+            for name in image_ids:
                 found = engine.inspect_image(name) or {}
                 if (found.get("RootFS") or {}).get("Layers") == image.config.diff_ids:
                     engine.api.timeout = patient
@@ -61,7 +58,8 @@ class HeldImage:
 
     def stored_tar(self, layer: Layer) -> Iterator[bytes] | None:
         """The layer's tar from the classic store's own folders, if this user may read them."""
-        root, driver = Path(self.engine.info["DockerRootDir"]), self.engine.info["Driver"]
+        info = self.engine.info
+        root, driver = Path(info.get("DockerRootDir") or "/"), info.get("Driver") or ""
         diff_ids = self.image.config.diff_ids
         chain_ids = list(accumulate(diff_ids, lambda low, top: digest_of(f"{low} {top}".encode())))
         chain_id = hex_of(chain_ids[diff_ids.index(layer.diff_id)])

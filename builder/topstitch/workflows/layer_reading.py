@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from topstitch.engine.glance import may_hold
 from topstitch.errors import InputError, OutsideError
 from topstitch.layers import listing
 from topstitch.layers.listing import Listing, Row
@@ -27,11 +28,12 @@ _USE_DAEMON = "TOPSTITCH_READ_FROM_DOCKER"
 
 
 class DaemonCopy:
-    """A base as Docker may hold it. Docker is not even imported until a layer must be read."""
+    """A base as Docker may hold it. Docker is not asked until a layer must be read."""
 
     def __init__(self, image: Image, root_digest: str, cache: Cache, progress: Progress):
         self._image = image
-        self._root_digest = root_digest
+        # Its ID in the classic store, then in containerd's.
+        self._ids = dict.fromkeys([image.config.digest, image.manifest.digest, root_digest])
         self._cache = cache
         self._progress = progress
         self._was_saved = False
@@ -41,11 +43,11 @@ class DaemonCopy:
 
     @cached_property
     def _held(self) -> "HeldImage | None":
-        if self._use == "never":
+        if self._use == "never" or not may_hold(self._ids):
             return None
         from topstitch.engine.held_layers import HeldImage
 
-        return HeldImage.find(self._image, self._root_digest)
+        return HeldImage.find(self._image, self._ids)
 
     def members(self, layer: Layer) -> Iterator[Member] | None:
         if not (self._held and (tar := self._held.stored_tar(layer))):

@@ -1,0 +1,34 @@
+"""A first question to the local daemon, which spares most runs the import of Docker's client."""
+
+import http.client
+import os
+import socket
+from collections.abc import Iterable
+from contextlib import closing
+from pathlib import Path
+
+CONNECT_SECONDS = 2
+
+
+def may_hold(image_ids: Iterable[str]) -> bool:
+    """False if the daemon is remote, is absent or has none of these images."""
+    host = os.environ.get("DOCKER_HOST")
+    contexts = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker", "contexts")
+    if not host and (os.name != "posix" or os.path.isdir(contexts)):
+        return True  # Only the client knows which daemon is meant.
+    scheme, _, path = (host or "unix:///var/run/docker.sock").partition("://")
+    if scheme != "unix":
+        return scheme == "npipe"
+    try:
+        return any(_status(path, f"/images/{image_id}/json") != 404 for image_id in image_ids)
+    except (OSError, http.client.HTTPException):
+        return False
+
+
+def _status(path: str, target: str) -> int:
+    with closing(http.client.HTTPConnection("localhost")) as connection:
+        connection.sock = socket.socket(socket.AF_UNIX)
+        connection.sock.settimeout(CONNECT_SECONDS)
+        connection.sock.connect(path)
+        connection.request("GET", target)
+        return connection.getresponse().status
