@@ -1,13 +1,14 @@
 """Serving tests, comparisons and grids on real containers of the scripted server."""
 
 import json
+import subprocess
 from urllib.parse import urlsplit
 
 import pytest
 
+from tests.support.project import TOPSTITCH
 from tests.support.scripted_image import MEND, scripted_base
 from tests.support.ssh_host import ssh_host
-from topstitch.engine.ports import daemon_address
 from topstitch.progress import SILENT
 from topstitch.recipe.recipe import load_recipe
 from topstitch.serving.probe import served_model
@@ -122,15 +123,16 @@ def test_settings_reach_docker_and_the_port_is_on_one_address(
     assert docker.api.containers(all=True, filters={"id": listed["Id"]}) == []
 
 
-def test_gate_through_ssh(project, docker, tmp_path, monkeypatch):
-    assert daemon_address(docker).scheme != "ssh"
+def test_gate_through_ssh(project, tmp_path, monkeypatch):
     scripted_base(project)
     project.recipe(profiles={"p": {}}, smoke={"name": "serves", "serve": "p"})
     project.run("build", "--no-smoke")
 
     with ssh_host(tmp_path, monkeypatch) as forwarded:
-        assert project.run("build").outcomes["serves"] == "passed"
+        built = subprocess.run([*TOPSTITCH, "build", project.file], capture_output=True, text=True)
 
+    assert (built.returncode, "Traceback" in built.stderr) == (0, False), built.stderr
+    assert "completion passed" in built.stdout
     assert {host for host, _ in forwarded} == {"127.0.0.1"}
 
 

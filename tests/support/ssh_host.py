@@ -1,6 +1,5 @@
 """This machine posing as a remote Docker host, for the real `ssh` program and one fresh key."""
 
-import gc
 import os
 import shlex
 import socket
@@ -98,7 +97,6 @@ def ssh_host(folder, monkeypatch):
     try:
         yield forwarded
     finally:
-        gc.collect()  # Docker clients say goodbye when collected, and fail if nobody listens.
         listener.shutdown(socket.SHUT_RDWR)
         listener.close()
         for transport in transports:
