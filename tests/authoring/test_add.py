@@ -178,6 +178,19 @@ def test_new_pushes_arrive_only_with_update(project, upstream):
     assert built(project) == module(c=2, e=3)
 
 
+def test_an_update_from_another_pull_request_is_recorded(project, upstream):
+    open_pull(upstream, {CORE: module(c=1)})
+    project.run("add", "acme/server#7", "--name", "fix")
+    head = open_pull(upstream, {CORE: module(c=2)})
+    upstream.git("update-ref", "refs/pull/8/head", head)
+
+    project.run("add", "acme/server#8", "--name", "fix", "--update")
+
+    keys = definition(project, "fix")
+    assert (keys["origin"]["ref"], keys["origin"]["commit"]) == ("refs/pull/8/head", head)
+    assert keys["upstream"] == [f"{SITE}/pull/7", f"{SITE}/pull/8"]
+
+
 @pytest.mark.parametrize(
     ("source", "code", "said"),
     [

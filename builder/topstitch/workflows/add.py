@@ -6,10 +6,15 @@ from pathlib import Path
 
 from topstitch.authoring.diffs import NewDiff
 from topstitch.authoring.merge import Merge
-from topstitch.authoring.patch_files import definition_of, new_patch_folder, write_new_patch
+from topstitch.authoring.patch_files import (
+    definition_of,
+    describe_patch,
+    new_patch_folder,
+    write_new_patch,
+)
 from topstitch.authoring.rebase import Rebaser
 from topstitch.authoring.snapshot import File, LiveFiles
-from topstitch.authoring.transaction import all_or_nothing
+from topstitch.authoring.transaction import Transaction, all_or_nothing
 from topstitch.authoring.yaml_text import YamlText
 from topstitch.edits.diff import Diff, ResolvedDiff
 from topstitch.edits.diff_model import SUBMODULE_MODE, SYMLINK_MODE
@@ -68,8 +73,7 @@ def add(
         if old:
             rewrite = dict.fromkeys(range(len(old.edits)), tuple[NewDiff, ...]()) | {0: diffs}
             used += refresh_patch(changes, plan, position, rewrite, progress)
-            text = YamlText.read(definition_of(folder)).with_text("origin", 0, change.end, "commit")
-            changes.write(text.file, text.to_bytes())
+            _record_origin(changes, old, change)
         else:
             write_new_patch(changes, loaded, folder, diffs, _keys(change))
         written, _ = proven_patch(plan, name, reader, progress)
@@ -83,6 +87,17 @@ def _keys(change: Change) -> dict[str, object]:
     if not change.end.startswith(change.source.ref):
         origin["ref"] = change.source.ref
     return {"summary": change.title, "upstream": change.url and [change.url], "origin": origin}
+
+
+def _record_origin(changes: Transaction, patch: Patch, change: Change) -> None:
+    """With --name, the source may be another one, such as the pull request that replaced it."""
+    text = YamlText.read(definition_of(patch.path)).with_text("origin", 0, change.end, "commit")
+    ref, old_ref = change.source.ref, patch.origin and patch.origin.ref
+    if ref != old_ref and (old_ref or not change.end.startswith(ref)):
+        text = text.with_text("origin", 0, ref, "ref")
+    changes.write(text.file, text.to_bytes())
+    if ref != old_ref and change.url:
+        describe_patch(changes, patch, None, [change.url])
 
 
 def _made_earlier(recipe: Recipe, change: Change, name: str | None, update: bool) -> Patch | None:
