@@ -162,6 +162,8 @@ def test_unused_patches(project):
         project.patch("fix", FIX), {"patch": project.patch("old", FIX), "versions": "<1"}
     )
     project.write("recipes/rocm/other.yaml", {"patches": f"../{project.patch('theirs', FIX)}"})
+    project.write("teams/b/app.yaml", {"patches": f"../{project.patch('far', FIX)}"})
+    project.write("recipes/broken.yaml", f"patches: [{project.patch('unparsed', FIX)}\n")
     project.patch("orphan", FIX)
     project.patch(".hidden", FIX)
     project.write("patches/vllm/stray.diff", "")
@@ -197,7 +199,7 @@ def test_markdown_changes_only_with_the_facts(project, github):
 
 
 def test_text_stays_text_in_markdown(project):
-    links = ["<b>a | b</b>\n@someone", "https://me:hunter2@bugs.test/show?id=(1)|2"]
+    links = ["<b>a | b</b>\n@someone", "https://me:hunter2@bugs.test/show?token=hunter2&id=(1)|2"]
     project.recipe(project.patch("a|b", FIX, upstream=links))
     header, _, row = topstitch("status", "--markdown").stdout.splitlines()[-3:]
     assert len(re.findall(r"(?<!\\)\|", row)) == header.count("|")

@@ -1,6 +1,5 @@
 """The state of what a patch links to. Whatever cannot be reached is unknown, and no error."""
 
-import re
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
@@ -66,14 +65,14 @@ class Tracker:
             repository, commit = patch.origin.repository, patch.origin.commit
             if (patch.path / repository).is_dir():
                 repository = str(patch.path / repository)
-            origin = UpstreamStatus(_without_login(repository), f"origin {commit[:_SHORT_HASH]}")
+            origin = UpstreamStatus(repository, f"origin {commit[:_SHORT_HASH]}")
             statuses.append(self._commit(origin, repository, commit))
         return tuple(dict.fromkeys(statuses))
 
     def _link(self, text: str) -> UpstreamStatus:
         link = parse_link(text)
         if link is None:
-            shown = _without_login(text.strip())
+            shown = text.strip()
             return UpstreamStatus(shown, shown, note="not an issue, pull request or commit")
         if link.url not in self._known:
             self._known[link.url] = self._look_up(link)
@@ -167,7 +166,3 @@ def _text(document: Any, *keys: str) -> str | None:
     for key in keys:
         document = document.get(key) if isinstance(document, dict) else None
     return document if isinstance(document, str) else None
-
-
-def _without_login(url: str) -> str:
-    return re.sub(r"(?<=://)[^/]*@", "", url)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, date, datetime
 
+from topstitch.attest.urls import without_credentials
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.patch import Patch
 from topstitch.recipe.recipe import Recipe, StrPath, load_recipes
@@ -44,13 +45,16 @@ def status(
             ]
             on_each_base.append(_recipe_status(recipe, survey, patches))
         results += _warn_of_other_bases(on_each_base)
-    return Status(tuple(results), unused_patches(loaded, progress))
+    return Status(tuple(results), unused_patches(loaded))
 
 
 def _patch_status(
     patch: Patch, survey: Survey, tracker: Tracker, today: date, reproduce: bool, bisect: bool
 ) -> PatchStatus:
-    upstream = tracker.follow(patch)
+    upstream = tuple(
+        replace(link, url=without_credentials(link.url), label=without_credentials(link.label))
+        for link in tracker.follow(patch)
+    )
     pinned = survey.finding(patch, survey.pinned, reproduce)
     newest = survey.finding(patch, survey.newest, reproduce) if survey.newest else None
     advice, reason = advise(upstream, pinned, newest)
