@@ -150,6 +150,13 @@ def test_a_patch_is_limited_to_the_bases_that_have_not_absorbed_it(project, two_
     assert states(project) == [{"fix": "applied"}, {}]
 
 
+def test_a_base_that_moves_out_of_a_patchs_versions_is_named(project, two_bases):
+    release(project, "2.0")
+    project.recipe({"patch": "../patches/fix", "versions": "<2"}, base=written(project, "base"))
+    (patch,) = project.run("bump").json["patches"]
+    assert patch["notes"] == ["its `versions` leave out 2.0, which does not get it"]
+
+
 def test_bases_of_one_version_cannot_be_told_apart(project, two_bases):
     release(project, "1.0-rocm", module(e=5))
     before = users_files(project)

@@ -18,6 +18,7 @@ from tests.support.authoring import (
 from tests.support.images import SITE, python_layer
 from tests.support.project import topstitch
 from topstitch.authoring import transaction
+from topstitch.authoring.sharing import other_users
 from topstitch.errors import InputError
 from topstitch.progress import Progress
 from topstitch.workflows.bump import bump
@@ -167,6 +168,16 @@ def test_an_aborted_merge_starts_again_and_taking_the_base_drops_the_patch(proje
     assert actions(project.run("bump")) == {"fix": "dropped"}
 
 
+def test_the_branch_of_the_patch_is_no_resolution(project):
+    release(project, "1.1", module(c=9, j=5))
+    tree, before = conflict_tree(project), users_files(project)
+    git(tree, "checkout", "--force", "patch")
+    assert "git checkout main" in project.run("bump", expect=2).stderr
+    assert users_files(project) == before
+    git(tree, "checkout", "main")
+    assert conflict_tree(project) == tree
+
+
 def test_a_resolution_for_another_base_is_neither_used_nor_deleted(project):
     release(project, "1.1", module(c=9))
     tree = conflict_tree(project)
@@ -254,6 +265,11 @@ def test_a_broken_recipe_and_another_repository_count_as_users(project):
     assert (project.folder / "patches/fix/patch.yaml").exists()
 
 
+def test_the_whole_disk_is_not_searched_for_users():
+    patch = Path("/vendor-patches/fix")
+    assert other_users(patch, Path("/project/recipes/app.yaml")) == [patch.parent]
+
+
 @pytest.mark.parametrize(("core", "code"), [(module(c=1), 0), (module(e=5), 0), (module(c=9), 1)])
 def test_a_dry_run_writes_nothing(project, core, code):
     release(project, "1.1", core)
@@ -282,7 +298,8 @@ def test_a_failed_write_puts_everything_back(project, monkeypatch, failing, faul
 
 
 def test_the_summary_is_markdown_in_which_text_stays_text(project):
-    keys = {"upstream": ["https://x.test/1", "a | <b>"], "edits": {"diff": "changes.diff"}}
+    links = ["https://me:hunter2@x.test/1?token=hunter2", "a | <b>"]
+    keys = {"upstream": links, "edits": {"diff": "changes.diff"}}
     project.write("patches/fix/patch.yaml", keys)
     new = release(project, "1.1", module(e=5))["digest"]
 
@@ -292,8 +309,9 @@ def test_the_summary_is_markdown_in_which_text_stays_text(project):
     assert r"| fix | rebased | by a three-way merge | <https://x.test/1> a \| \<b\> |" in summary
 
 
-def with_reproducer(project, core):
+def with_reproducer(project, core, old_core=None):
     """The patch applies to `core` too, so only running the reproducer can tell."""
+    release(project, "1.0", old_core, below=[python_layer()])
     release(project, "1.1", core, below=[python_layer()])
     reproducer = {"run": "python3 -c 'import app.core as m; assert m.c'", "fails_with": "Assert"}
     project.patch("fix", {"diff": "changes.diff"}, reproducer=reproducer)
@@ -313,6 +331,19 @@ def test_only_a_passing_reproducer_proves_a_patch_obsolete(project, docker, endi
     run = project.run("bump")
     assert actions(run) == {"fix": action}
     assert said in run.stdout
+
+
+@pytest.mark.parametrize("old", ["passes", "fails otherwise", "is gone"])
+def test_a_pass_counts_only_if_the_bug_showed_on_the_old_base(project, docker, old):
+    endings = {"passes": "c = 3\n", "fails otherwise": "import absent\n", "is gone": ""}
+    with_reproducer(project, module() + "c = 2\n", module() + endings[old])
+    if old == "is gone":
+        project.recipe("../patches/fix", base="oci:../base:0.9")
+
+    (patch,) = project.run("bump").json["patches"]
+
+    assert patch["action"] == "kept"
+    assert "not seen to show the bug" in patch["notes"][-1]
 
 
 def test_without_docker_a_patch_with_a_reproducer_stays(project, no_docker):

@@ -39,6 +39,12 @@ def test_another_failure_is_not_a_fix(project, docker):
     assert patch["advice"] != "drop"
 
 
+def test_a_pass_on_the_newest_base_needs_the_bug_on_the_pinned_one(project, docker):
+    patch = status_over(project, [f"import absent\n{BUGGY}", GUARDED], "--reproduce")
+    assert (patch["bug"], patch["newest"]["bug"]) == ("fails otherwise", "gone")
+    assert patch["advice"] != "drop"
+
+
 def test_a_bug_that_shows_outweighs_presence(project, docker):
     patch = status_over(project, [f"{PATCHED}answer = int\n"], "--reproduce")
     assert (patch["state"], patch["bug"]) == ("present", "shows")

@@ -8,6 +8,7 @@ from pathlib import Path
 from topstitch.authoring.saved_text import as_meant, gained_markers
 from topstitch.authoring.snapshot import Snapshot
 from topstitch.authoring.work_tree import WorkTree, image_name, scratch_tree, tree_path
+from topstitch.errors import InputError, Place
 
 _ANCESTOR, _BASE, _PATCH = "refs/heads/ancestor", "refs/heads/main", "refs/heads/patch"
 
@@ -94,9 +95,17 @@ def _holds_the_merge(tree: WorkTree, wanted: Merge) -> bool:
     """False after `git merge --abort`, which must not be read as "drop the patch"."""
     if not (tree.folder / ".git/topstitch-start").exists():
         return False
-    if (tree.folder / ".git/MERGE_HEAD").exists() or not tree.git("rev-list", _PATCH, "^HEAD"):
+    if (tree.folder / ".git/MERGE_HEAD").exists():
         return True
-    return tree.checked_out(wanted.onto) != wanted.onto
+    if tree.git("rev-list", _BASE, "^HEAD"):
+        # As a resolution, these files would undo all that the new base changed.
+        raise InputError(
+            "this work tree is on a commit that lacks the new base's files",
+            "Run `git checkout main` there, and run the command again.",
+            Place(tree.folder),
+        )
+    is_committed = not tree.git("rev-list", _PATCH, "^HEAD")
+    return is_committed or tree.checked_out(wanted.onto) != wanted.onto
 
 
 def _unmerged(tree: WorkTree) -> set[str]:

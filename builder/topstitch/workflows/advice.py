@@ -18,8 +18,10 @@ def advise(
     if proof := _proof_of_fix(pinned):
         if newest and _needs_it_again(pinned, newest):
             return Advice.KEEP, f"{proof}, but {newest.tag} needs the patch again"
+        if pinned.state is not State.PRESENT:
+            return Advice.DROP, f"{proof}; make sure that its reproducer can fail, then remove it"
         return Advice.DROP, proof
-    if newest and (proof := _proof_of_fix(newest)):
+    if newest and (proof := _proof_of_fix(newest, pinned.bug is Bug.SHOWS)):
         return Advice.DROP, f"{proof}; `topstitch bump` moves there"
     for found in findings:
         if found.state is State.CONFLICT:
@@ -31,8 +33,8 @@ def advise(
     return _by_upstream(upstream, findings[-1])
 
 
-def _proof_of_fix(found: Finding) -> str | None:
-    if found.bug is Bug.GONE:
+def _proof_of_fix(found: Finding, trusts_reproducer: bool = True) -> str | None:
+    if found.bug is Bug.GONE and trusts_reproducer:
         return f"the bug no longer shows on {found.tag}"
     if found.state is State.PRESENT and found.bug is not Bug.SHOWS:
         return f"{found.tag} already holds the change"
@@ -70,6 +72,8 @@ def _by_upstream(upstream: Sequence[UpstreamStatus], latest: Finding) -> tuple[A
 def _why_still_needed(latest: Finding) -> str:
     if latest.bug is Bug.SHOWS:
         return f"the bug still shows on {latest.tag}"
+    if latest.bug is Bug.GONE:
+        return "its reproducer does not show the bug on the pinned base, so a pass proves nothing"
     if latest.state is State.APPLIED:
         return f"it still applies to {latest.tag}; only a reproducer can prove it obsolete"
     return f"nothing shows that {latest.tag} is fixed"

@@ -45,7 +45,7 @@ def bump(
     moves = plan_moves(loaded, read_lock(loaded.lock_file), to, base, reader, progress)
     plans = [_plan_for(loaded, move, reader, progress) for move in moves]
     judged = judge_patches(loaded, moves, plans, reproduce, reader, progress)
-    decisions = [decide(loaded, patch, judged[patch.name]) for patch in loaded.patches]
+    decisions = [decide(loaded, patch, moves, judged[patch.name]) for patch in loaded.patches]
     bases = tuple(BumpedBase(str(move.old), str(move.new)) for move in moves)
     reports = tuple(decision.report for decision in decisions)
     result = BumpResult(str(loaded.file), bases, reports, changed=False, dry_run=dry_run)

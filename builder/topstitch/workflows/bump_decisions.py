@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from topstitch.attest.urls import without_credentials
 from topstitch.authoring.patch_files import numbered, shown
 from topstitch.authoring.rebase import Conflict, Fate, Rewrite
 from topstitch.authoring.sharing import other_users
@@ -12,6 +13,7 @@ from topstitch.authoring.work_tree import tree_path
 from topstitch.recipe.patch import Patch
 from topstitch.recipe.recipe import Recipe, tag_version
 from topstitch.workflows.bump_results import BumpAction, BumpedPatch
+from topstitch.workflows.bump_targets import Move
 from topstitch.workflows.bump_verdicts import Judged
 
 _WHY_DROPPED = {
@@ -43,9 +45,13 @@ class Decision:
         return self.forms == (Form(self.patch.path, {}),)
 
 
-def decide(recipe: Recipe, patch: Patch, judged: Sequence[Judged]) -> Decision:
+def decide(
+    recipe: Recipe, patch: Patch, moves: Sequence[Move], judged: Sequence[Judged]
+) -> Decision:
     notes = tuple(dict.fromkeys(note for each in judged for note in each.verdict.notes))
-    kept = BumpedPatch(patch.name, BumpAction.KEPT, "it applies", notes, patch.upstream)
+    notes += _left_behind(recipe, patch, moves) if judged else ()
+    links = tuple(map(without_credentials, patch.upstream))
+    kept = BumpedPatch(patch.name, BumpAction.KEPT, "it applies", notes, links)
     as_it_is = (Form(patch.path, {}),)
     fates = {each.verdict.fate for each in judged}
     if not judged:
@@ -64,6 +70,17 @@ def decide(recipe: Recipe, patch: Patch, judged: Sequence[Judged]) -> Decision:
         dropped = replace(kept, action=BumpAction.DROPPED, reason=reason)
         return Decision(patch, dropped, is_shared=bool(users))
     return _reshaped(recipe, patch, kept, judged, bool(users))
+
+
+def _left_behind(recipe: Recipe, patch: Patch, moves: Sequence[Move]) -> tuple[str, ...]:
+    """A note for each base that had the patch and moves out of its `versions`."""
+    return tuple(
+        f"its `versions` leave out {move.named.tag}, which does not get it"
+        for named, move in zip(recipe.bases, moves, strict=True)
+        if patch not in recipe.patches_for(move.named)
+        and tag_version(named)
+        and patch in recipe.patches_for(named)
+    )
 
 
 def _unsettled(patch: Patch, report: BumpedPatch, judged: Sequence[Judged]) -> Decision:
