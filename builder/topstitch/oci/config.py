@@ -7,6 +7,7 @@ from functools import cached_property
 from topstitch.oci.digest import digest_of
 from topstitch.oci.manifest import Json, from_json
 from topstitch.oci.platform import Platform
+from topstitch.oci.shape import CONFIG
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Config:
 
     @cached_property
     def fields(self) -> Json:
-        return from_json(self.raw, f"image config {self.digest}")
+        return from_json(self.raw, f"image config {self.digest}", CONFIG)
 
     @property
     def runtime(self) -> Json:

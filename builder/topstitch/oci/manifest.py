@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from topstitch.errors import OutsideError
 from topstitch.oci.digest import digest_of, hex_of
+from topstitch.oci.shape import MANIFEST, Shape, misfits
 
 OCI_MANIFEST = "application/vnd.oci.image.manifest.v1+json"
 OCI_INDEX = "application/vnd.oci.image.index.v1+json"
@@ -30,13 +31,15 @@ def to_json(document: object) -> bytes:
     return json.dumps(document, sort_keys=True, separators=(",", ":")).encode()
 
 
-def from_json(raw: bytes, what: str) -> Json:
+def from_json(raw: bytes, what: str, shape: Shape | None = None) -> Json:
     try:
         document = json.loads(raw)
     except (ValueError, RecursionError):
         document = None
     if not isinstance(document, dict):
         raise OutsideError(f"{what} is not a JSON object", "Check that the name is an image's.")
+    if misfit := next(misfits(document, shape or {}), None):
+        raise OutsideError(f"{what} is malformed: {misfit}", "Write or copy the image again.")
     return document
 
 
@@ -54,7 +57,7 @@ class Descriptor:
     def from_json(cls, fields: Mapping[str, Any]) -> Self:
         try:
             hex_of(fields["digest"])
-            return cls(fields.get("mediaType", ""), fields["digest"], int(fields["size"]))
+            return cls(fields.get("mediaType") or "", fields["digest"], int(fields["size"]))
         except (KeyError, TypeError, ValueError):
             raise OutsideError(
                 f"the image holds a malformed descriptor: {str(fields)[:200]}",
@@ -81,7 +84,7 @@ class Manifest:
 
     @cached_property
     def fields(self) -> Json:
-        return from_json(self.raw, f"manifest {self.digest}")
+        return from_json(self.raw, f"manifest {self.digest}", MANIFEST)
 
     @property
     def is_index(self) -> bool:

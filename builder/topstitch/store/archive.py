@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import lzma
 import posixpath
 import tarfile
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -23,6 +25,8 @@ from topstitch.oci.manifest import (
 )
 from topstitch.oci.reference import Reference
 from topstitch.progress import Progress, metered
+
+_DAMAGE = (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError)
 
 
 class DockerArchive:
@@ -70,7 +74,11 @@ class DockerArchive:
     def _entry(self) -> Json:
         with self._reading():
             entries = [
-                {"Config": each["Config"], "Layers": each["Layers"], "tags": each.get("RepoTags")}
+                {
+                    "Config": each["Config"],
+                    "Layers": list(each["Layers"] or []),
+                    "tags": each.get("RepoTags"),
+                }
                 for each in json.loads(b"".join(self._read("manifest.json")))
             ]
             named = {Reference.parse(tag): each for each in entries for tag in each["tags"] or []}
@@ -119,7 +127,7 @@ class DockerArchive:
                 f"there is no archive {self._file}",
                 "Correct the path; it is relative to the file that names it.",
             ) from None
-        except (tarfile.TarError, EOFError, KeyError, TypeError, ValueError) as error:
+        except (*_DAMAGE, KeyError, TypeError, ValueError) as error:
             reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
             raise InputError(
                 f"not a whole image archive: {reason.splitlines()[0]}",

@@ -3,12 +3,21 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from topstitch.errors import InputError, NotFoundError
+from topstitch.errors import InputError, NotFoundError, OutsideError, Place
 from topstitch.files.atomic import write_atomically
 from topstitch.oci.compression import CHUNK
 from topstitch.oci.digest import DIGEST, hex_of, short, verified
 from topstitch.oci.image import Blob
-from topstitch.oci.manifest import OCI_INDEX, Descriptor, Json, Manifest, from_json, to_json
+from topstitch.oci.manifest import (
+    LARGEST_DOCUMENT,
+    OCI_INDEX,
+    Descriptor,
+    Json,
+    Manifest,
+    from_json,
+    to_json,
+)
+from topstitch.oci.shape import MANIFEST
 from topstitch.progress import SILENT, Progress, metered
 
 REF_NAME = "org.opencontainers.image.ref.name"
@@ -32,6 +41,11 @@ class Layout:
             raise NotFoundError(
                 f"the layout {self.folder} holds no image {tag_or_digest}",
                 f"Its tags: {', '.join(self.tags()) or 'none'}.",
+            )
+        if (path := self._path(digest)).is_file() and path.stat().st_size > LARGEST_DOCUMENT:
+            raise OutsideError(
+                f"the manifest {digest} is past the limit of {LARGEST_DOCUMENT >> 20} MiB",
+                "Check that the digest is an image's, and not a layer's.",
             )
         return Manifest(b"".join(self._read(digest)))
 
@@ -86,8 +100,10 @@ class Layout:
         path = self.folder / "index.json"
         if not path.exists():
             return {"schemaVersion": 2, "mediaType": OCI_INDEX, "manifests": []}
-        index = from_json(path.read_bytes(), str(path))
-        return {**index, "manifests": index.get("manifests") or []}
+        index = from_json(path.read_bytes(), str(path), MANIFEST)
+        if "manifests" not in index:
+            raise InputError("it is not an OCI layout's index", "Name another folder.", Place(path))
+        return {**index, "manifests": index["manifests"] or []}
 
     def _path(self, digest: str) -> Path:
         return self.folder / "blobs" / "sha256" / hex_of(digest)
