@@ -66,6 +66,12 @@ class OutsideError(TopstitchError):
 
     exit_code = 3
 
+    @classmethod
+    def from_os(cls, failure: OSError) -> Self:
+        where = f"{failure.filename}: " if failure.filename else ""
+        remedy = "Check the path, its permissions and free space."
+        return cls(f"{where}{failure.strerror or failure}", remedy)
+
 
 class NotFoundError(OutsideError):
     """A registry or layout does not hold what was asked for."""

@@ -66,11 +66,7 @@ def run(arguments: list[str]) -> int:
     except TopstitchError as raised:
         error = raised
     except OSError as failure:
-        where = f"{failure.filename}: " if failure.filename else ""
-        error = OutsideError(
-            f"{where}{failure.strerror or failure}",
-            "Check the path, its permissions and free space.",
-        )
+        error = OutsideError.from_os(failure)
     _report(error, arguments)
     return error.exit_code
 

@@ -2,10 +2,13 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
+
+from topstitch.errors import OutsideError
 
 if TYPE_CHECKING:
     from topstitch.workflows.results import Result
@@ -31,8 +34,13 @@ def print_results(results: Sequence["Result"], as_json: bool, junit: Path | None
     from topstitch.report.problems import error_text
     from topstitch.report.results import result_text, results_json, results_junit
 
-    if junit:
-        write_atomically(junit, [results_junit(results)])
+    try:
+        if junit:
+            write_atomically(junit, [results_junit(results)])
+    except OSError as failure:
+        # The results are still told: an image may have been published.
+        unwritten = OutsideError.from_os(failure)
+        results = [replace(result, error=result.error or unwritten) for result in results]
     for result in results:
         if not as_json or result.has_failure:
             click.echo(result_text(result), err=as_json)

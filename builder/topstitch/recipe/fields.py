@@ -79,7 +79,11 @@ def _pairs(value: object) -> object:
     """Take Compose's list of NAME=VALUE too."""
     items = as_list(value)
     if all(isinstance(item, str) and "=" in item for item in items):
-        return dict(str(item).split("=", 1) for item in items)
+        pairs: dict[str, str] = {}
+        for name, text in (str(item).split("=", 1) for item in items):
+            if pairs.setdefault(name, text) != text:
+                raise ValueError(f"{name} has two values; keep one of them")
+        return pairs
     if isinstance(value, dict):
         return {name: "" if text is None else text for name, text in value.items()}
     return value

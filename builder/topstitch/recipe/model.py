@@ -33,6 +33,12 @@ def _label_templates(labels: dict[str, str]) -> dict[str, str]:
     return labels
 
 
+def _workdir(path: str) -> str:
+    if not path.startswith("/"):
+        raise ValueError(f"{path!r} is not absolute; write the whole path, from /")
+    return path
+
+
 def _versions(text: str) -> str:
     try:
         return str(SpecifierSet(text))
@@ -47,7 +53,7 @@ class ConfigSection(Section):
     """Also clears the base's `cmd`, as in a Dockerfile."""
     cmd: Arguments | None = None
     user: Text | None = None
-    workdir: Text | None = None
+    workdir: Annotated[Text, AfterValidator(_workdir)] | None = None
 
 
 class PatchEntry(Section):

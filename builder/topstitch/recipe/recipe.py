@@ -68,9 +68,13 @@ class Recipe:
 
 
 def tag_version(base: ImageReference) -> str | None:
-    """The release number in a tag, without a vendor's suffix: 0.26.0 for `v0.26.0-b2`."""
-    version = re.search(r"\d+(?:\.\d+)+|^v?\d+$", base.tag or "")
-    return version[0] if version else None
+    """The release number in a tag, without a vendor's suffix: 0.26.0 for `v0.26.0-b2`.
+
+    A number joined to a word, as in `rocm6.4.1_vllm_0.10.1`, is some other program's.
+    """
+    tag = base.tag or ""
+    version = re.search(r"(?:^|[-_])v?(\d+(?:\.\d+)+)", tag) or re.fullmatch(r"(v?\d+)", tag)
+    return version[1] if version else None
 
 
 def load_recipes(paths: StrPath | Iterable[StrPath]) -> list[Recipe]:

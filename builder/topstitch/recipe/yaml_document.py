@@ -30,6 +30,19 @@ class Document:
         return Place(self.file, self.lines.get(known))
 
 
+class _TagError(yaml.MarkedYAMLError):
+    pass
+
+
+class _Loader(yaml.SafeLoader):
+    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
+        # YAML would drop the tag, and so turn the test `! grep x` into its opposite.
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        if (tag := getattr(event, "tag", None) or "").startswith("!"):
+            raise _TagError(problem=tag, problem_mark=event.start_mark)
+        return super().compose_node(parent, index)
+
+
 def read_document(file: Path) -> Document:
     try:
         with file.open("rb") as stream:
@@ -44,7 +57,7 @@ def read_document(file: Path) -> Document:
         )
     document = Document(file)
     try:
-        nodes = [node for node in yaml.compose_all(raw, yaml.SafeLoader) if node.value != ""]
+        nodes = [node for node in yaml.compose_all(raw, _Loader) if node.value != ""]
         if len(nodes) > 1:
             place = Place(file, nodes[1].start_mark.line + 1)
             raise InputError("a second YAML document starts here", "Keep one to a file.", place)
@@ -68,6 +81,9 @@ def _syntax_error(file: Path, error: yaml.MarkedYAMLError) -> InputError:
     mark = error.problem_mark or error.context_mark
     problem = error.problem or "cannot be parsed"
     place = Place(file, mark.line + 1 if mark else None)
+    if isinstance(error, _TagError):
+        message = f"YAML reads `{problem}` as a tag, and leaves it out of the value"
+        return InputError(message, "Quote text that starts with !.", place)
     text_so_far = "\n".join((mark.buffer or "").split("\n")[: mark.line + 1]) if mark else ""
     if "\xa0" in text_so_far:
         place = Place(file, text_so_far.count("\n", 0, text_so_far.rindex("\xa0")) + 1)
@@ -97,7 +113,13 @@ def _value(document: Document, node: yaml.Node, location: Location, budget: list
         return [_value(document, item, (*location, index), budget) for index, item in items]
     if isinstance(node, yaml.MappingNode):
         return _mapping(document, node, location, budget)
-    return None if node.tag.endswith(":null") else node.value
+    if not node.tag.endswith(":null"):
+        return node.value
+    if node.value and location[-2:-1] in (("env",), ("labels",)):
+        message = f"`{node.value}` could mean no value, or that very text"
+        remedy = f'Write "" or "{node.value}". What the base sets cannot be unset.'
+        document.problems.append(Problem(message, remedy, document.place(location)))
+    return None
 
 
 def _mapping(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from topstitch.edits.outcome import State
-from topstitch.errors import TopstitchError
+from topstitch.errors import OutsideError, TopstitchError
 from topstitch.oci.reference import ImageReference
 from topstitch.progress import Progress
 from topstitch.recipe.lock import Lock, read_lock, write_lock
@@ -58,4 +58,6 @@ def _build_one(
             result = later
     except TopstitchError as error:
         return replace(result, error=error)
+    except OSError as failure:
+        return replace(result, error=OutsideError.from_os(failure))
     return result

@@ -37,10 +37,7 @@ def export(
     loaded = load_recipe(recipe)
     folder = Path(output or f"{loaded.name}-export")
     dockerfile = folder / "Dockerfile"
-    if dockerfile.exists() and not dockerfile.read_bytes().startswith(_HEADER.encode()):
-        raise InputError(
-            "it is not an earlier export", "Choose another --output.", Place(dockerfile)
-        )
+    _spare_others_files(dockerfile)
     named = _chosen_base(loaded, base)
     plan = make_plan(loaded, named, BaseReader(progress), progress, building=True).applying()
     position = _chosen_platform([image.platform for image in plan.base.images.images], platform)
@@ -66,6 +63,14 @@ def export(
         write_atomically(folder / name, write_layer(files, file_time(original)).blob.chunks())
     write_atomically(dockerfile, [text.encode()])
     return folder
+
+
+def _spare_others_files(dockerfile: Path) -> None:
+    if dockerfile.exists() and dockerfile.read_bytes().startswith(_HEADER.encode()):
+        return
+    for name in (dockerfile.name, "packages.tar.gz", "patches.tar.gz"):
+        if (file := dockerfile.with_name(name)).exists():
+            raise InputError("it is not an earlier export", "Choose another --output.", Place(file))
 
 
 def _chosen_base(recipe: Recipe, wanted: str | None) -> ImageReference:

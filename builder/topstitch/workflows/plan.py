@@ -1,5 +1,6 @@
 """The steps that every command starts with: base, files, edits."""
 
+import re
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,7 +9,7 @@ from topstitch.oci.reference import ImageReference
 from topstitch.progress import Progress
 from topstitch.recipe.lock import LockedBase, read_lock
 from topstitch.recipe.patch import Patch
-from topstitch.recipe.recipe import Recipe
+from topstitch.recipe.recipe import Recipe, tag_version
 from topstitch.workflows.base_signature import check_base_signature
 from topstitch.workflows.bases import Base, BaseReader
 from topstitch.workflows.packages import prepare_python
@@ -80,6 +81,8 @@ def make_plan(
     if building:
         check_base_signature(recipe, base.reference, progress)
     patches = tuple(recipe.patches_for(named))
+    if building:
+        _point_out_surprises(recipe, named, patches, progress)
     platforms = []
     for image in base.images.images:
         if recipe.keys.run:
@@ -88,3 +91,15 @@ def make_plan(
         ground = prepare_python(recipe, image, reader.files(image), wheels, locked, progress)
         platforms.append(patch_ground(ground, patches, progress))
     return Plan(recipe, named, base, patches, tuple(platforms))
+
+
+def _point_out_surprises(
+    recipe: Recipe, named: ImageReference, patches: tuple[Patch, ...], progress: Progress
+) -> None:
+    chosen = {patch.name for patch in patches}
+    for patch in recipe.patches:
+        if patch.name not in chosen:
+            progress.step(f"Leaving out {patch.name}: it is not for version {tag_version(named)}")
+    for name, value in recipe.keys.config.env.items():
+        if re.search(rf"\$\{{?{re.escape(name)}\b", value):
+            progress.warn(f"${name} in config.env is not expanded; write the base's value out")
