@@ -26,17 +26,29 @@ _TOLERANCE = 0.10
 def agrees_with_vllm_bench(recipe_file):
     recipe = load_recipe(recipe_file)
     image = RecipeImages(recipe, stderr_progress()).patched
-    rounds = []
     with server_of(image.subject, recipe.keys.profiles["cpu"], recipe_file.parent) as server:
-        endpoint, _ = server.start(600)
-        _ours(endpoint.url)  # The first batch of each shape is slow, whoever sends it.
-        # In turns, so that a drift in the machine's speed falls on both.
-        for _ in range(_ROUNDS):
-            rounds.append((_ours(endpoint.url), _theirs(endpoint.url, recipe_file.parent)))
-            print("Topstitch {:.1f} tokens/s, vllm bench {:.1f}".format(*rounds[-1]), flush=True)
+        url, folder = server.start(600)[0].url, recipe_file.parent
+        _ours(url)  # The first batch of each shape is slow, whoever sends it.
+        in_turns = _difference("In turns", lambda: (_ours(url), _theirs(url, folder)))
+        # The control: a change in the machine's speed falls on both alike.
+        at_once = _difference("At once", lambda: _both(url, folder))
+    return max(abs(in_turns), abs(at_once)) <= _TOLERANCE
+
+
+def _difference(method, measure):
+    rounds = []
+    for _ in range(_ROUNDS):
+        rounds.append(measure())
+        print("Topstitch {:.1f} tokens/s, vllm bench {:.1f}".format(*rounds[-1]), flush=True)
     ours, theirs = map(mean, zip(*rounds, strict=True))
-    print(f"Means: {ours:.1f} and {theirs:.1f} tokens/s, a difference of {ours / theirs - 1:+.1%}")
-    return abs(ours / theirs - 1) <= _TOLERANCE
+    print(f"{method}: means of {ours:.1f} and {theirs:.1f} tokens/s, {ours / theirs - 1:+.1%}")
+    return ours / theirs - 1
+
+
+def _both(url, folder):
+    ours = []
+    theirs = _theirs(url, folder, as_it_starts=lambda: ours.append(_ours(url)))
+    return ours[0], theirs
 
 
 def _ours(url):
@@ -45,7 +57,7 @@ def _ours(url):
     return swept.recommended.point.figures.output_tokens_per_s
 
 
-def _theirs(url, folder):
+def _theirs(url, folder, as_it_starts=lambda: None):
     requests = _WORKLOAD.requests_to_send(_WORKLOAD.requests)
     prompts, result = folder / "prompts.jsonl", folder / "result.json"
     lines = (json.dumps({"prompt": request["messages"][0]["content"]}) for request in requests)
@@ -61,6 +73,7 @@ def _theirs(url, folder):
         "dataset-path": prompts,
         "custom-output-len": _WORKLOAD.output_tokens,
         "num-prompts": len(requests),
+        "num-warmups": 1,  # As a sweep has.
         "max-concurrency": _STREAMS,
         "temperature": 0,
         "extra-body": json.dumps(extras),
@@ -71,7 +84,12 @@ def _theirs(url, folder):
         *("--skip-chat-template", "--ignore-eos", "--disable-tqdm", "--save-result"),
         *(f"--{name}={value}" for name, value in options.items()),
     ]
-    subprocess.run(command, env=os.environ | QUIET, stdout=subprocess.DEVNULL, check=True)
+    environment = os.environ | QUIET | {"PYTHONUNBUFFERED": "1"}
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as bench:
+        for line in bench.stdout:
+            if line.startswith("Warming up"):
+                as_it_starts()
+    assert bench.returncode == 0, "vllm bench serve failed"
     measured = json.loads(result.read_text())
     assert measured["total_output_tokens"] == len(requests) * _WORKLOAD.output_tokens, measured
     return measured["output_throughput"]
