@@ -97,6 +97,17 @@ flat: {image: REPO, imageTag: <old|NEWTAG@DIGEST>}
 operator: {repository: HOST, image: PATH, version: <old|NEWTAG@DIGEST>}
 cache: {path: "${HOME}/vllm"}
 """,
+    "umbrella.yaml": """\
+base: {enabled: true}
+global: {image: {registry: HOST}}
+image: {repository: PATH, tag: <old|NEWTAG@DIGEST>}
+whole: {repository: REPO, tag: <old|NEWTAG@DIGEST>}
+other: {registry: other.example, repository: PATH, tag: old}
+hubImage: {hub: HOST, name: PATH, tag: <old|NEWTAG@DIGEST>}
+partImage: {repository: HOST, name: PATH, tag: <old|NEWTAG@DIGEST>}
+splitImage: {repository: HOST/formats, name: vllm, tag: <old|NEWTAG@DIGEST>}
+labelledImage: {repository: REPO, name: server, tag: <old|NEWTAG@DIGEST>}
+""",
     "template.yaml": """\
 {{- /* REPO:old */ -}}
 {{- if .Values.enabled }}
@@ -123,6 +134,7 @@ from --platform=$BUILDPLATFORM \\
   <REPO|PIN> as vllm
 FROM vllm
 COPY --from=<REPO:old|PIN> /a /a
+ONBUILD COPY --from=<REPO:old|PIN> /a /a
 LABEL note=REPO:old
 RUN python3 <<END
 from REPO:old
@@ -138,7 +150,7 @@ ExecStart=/usr/bin/docker run --name vllm-%i \\
   <REPO:old|PIN> --port 8000
 """,
     ".env": "IMAGE=<REPO|PIN>\n#A=REPO:old\nexport B = '<REPO:old|PIN>' # REPO:old\nC=$HOME/vllm\n",
-    "start.sh": "# REPO:old\ndocker run <REPO:old|PIN> # it's REPO:old\n",
+    "start.sh": "# REPO:old\ndocker run -t <REPO:old|PIN> # it's REPO:old\n",
 }
 
 SAVED = {
@@ -166,6 +178,18 @@ REFUSED = [
     ("a.container", "Image=REPO:%i", "variable or template"),
     ("Dockerfile", "ARG IMAGE=REPO\nFROM $IMAGE:old", "tag is added elsewhere"),
     (".env", "VLLM_IMAGE=REPO\nVLLM_TAG=old", "tag is added elsewhere"),
+    (".env", "VLLM_IMAGE=REPO\nIMAGE_TAG=old", "tag is added elsewhere"),
+    ("a.yaml", "vllm_image: REPO\nvllm_tag: old", "`vllm_tag` may add its tag"),
+    ("a.yaml", "image: REPO\nimage_tag: old", "`image_tag` may add its tag"),
+    ("a.yaml", "image: REPO:v1-<sha>", "variable or template"),
+    ("a.yaml", "image: REPO:v1-$(git rev-parse HEAD)", "variable or template"),
+    ("a.yaml", "image: REPO:v{% if a %}1{% endif %}", "variable or template"),
+    ("a.yaml", "image: <registry>/PATH:old", "part of its name"),
+    ("a.yaml", 'image: {{ .repo | default "REPO" }}:{{ .tag }}', "variable or template"),
+    ("a.yaml", "build: {tags: ['REPO:dev']}", "what `build` makes"),
+    ("a.yaml", "run: docker buildx build --pull -t REPO:dev .", "writes to this name"),
+    ("a.service", "ExecStart=/usr/bin/docker tag local REPO:dev", "writes to this name"),
+    ("a.service", "ExecStart=podman push --quiet REPO:dev", "writes to this name"),
 ]
 
 
@@ -193,6 +217,28 @@ def test_only_the_reference_changes_and_only_once(published, tmp_path, file_name
     assert file.read_bytes() == after
     assert not topstitch("pin", recipe, file, "--json").json["written"]
     assert file.read_bytes() == after
+
+
+@pytest.mark.parametrize(
+    ("file_name", "line"),
+    [("Dockerfile", "FROM %s"), ("a.container", "Image=%s"), ("a.yaml", "- image: %s")],
+)
+def test_a_lone_carriage_return_ends_a_line(published, tmp_path, file_name, line):
+    recipe, release = published
+    text = f"# A comment\r{line}\r# topstitch: ignore\r{line % 'REPO:kept'}\r"
+    file = tmp_path / file_name
+    file.write_bytes(release.fill(text % "REPO:old").encode())
+
+    assert topstitch("pin", recipe, file, "--json").result["line"] == 2
+    assert file.read_bytes() == release.fill(text % "PIN").encode()
+
+
+def test_values_inside_a_block_of_text_are_reported(published, tmp_path):
+    recipe, release = published
+    file = tmp_path / "application.yaml"
+    file.write_text(release.fill("values: |\n  image:\n    repository: REPO\n    tag: old\n"))
+
+    assert "application.yaml:3: cannot pin" in topstitch("pin", recipe, file, expect=1).stderr
 
 
 @pytest.mark.parametrize(("file_name", "text", "reason"), REFUSED)

@@ -6,12 +6,13 @@ import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import yaml
 
 from topstitch.deploy.line_formats import dockerfile_uses, env_uses, script_uses, unit_uses
-from topstitch.deploy.uses import Use
+from topstitch.deploy.uses import Use, with_line_feeds
 from topstitch.deploy.words import without_template_comments
 from topstitch.deploy.yaml_format import yaml_uses
 from topstitch.errors import InputError, Place, Problem
@@ -45,8 +46,12 @@ class Document:
     text: str
     uses: tuple[Use, ...]
 
+    @cached_property
+    def lined(self) -> str:
+        return with_line_feeds(self.text)
+
     def place(self, use: Use) -> Place:
-        return Place(self.file, self.text.count("\n", 0, use.offset) + 1)
+        return Place(self.file, self.lined.count("\n", 0, use.offset) + 1)
 
 
 def encoded(text: str) -> bytes:
@@ -138,7 +143,8 @@ def _read(file: Path, wanted: Collection[str]) -> Document:
     if "\0" in text:
         raise InputError("the file is not UTF-8 text", "Save it as UTF-8.", Place(file))
     uses = {(use.offset, use.written): use for use in _uses(file, text)}
-    kept = (use for _, use in sorted(uses.items()) if not _is_ignored(text, use))
+    lined = with_line_feeds(text)
+    kept = (use for _, use in sorted(uses.items()) if not _is_ignored(lined, use))
     return Document(file, text, tuple(kept))
 
 
@@ -146,7 +152,7 @@ def _uses(file: Path, text: str) -> list[Use]:
     finder = _finder(file) or script_uses
     code = without_template_comments(text)
     # PyYAML passes over a byte order mark without counting a column.
-    code = code if finder is yaml_uses else code.replace("\ufeff", " ")
+    code = code if finder is yaml_uses else with_line_feeds(code).replace("\ufeff", " ")
     try:
         return list(finder(code))
     except yaml.MarkedYAMLError as error:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from topstitch.deploy.uses import Use, blanked, refusal
+from topstitch.deploy.uses import Use, blanked, may_hold_tag_of, refusal
 from topstitch.deploy.words import find_loose_words, find_words, without_comments
 
 _HASH_LINE = re.compile(r"^[ \t]*#.*", re.MULTILINE)
@@ -29,7 +29,7 @@ def dockerfile_uses(text: str) -> Iterator[Use]:
         if keyword == "ARG":
             yield from _variable_uses(line[0], line.start(), code)
         source = _FROM.match(line[0])
-        flags = _FROM_FLAG.finditer(line[0]) if keyword in ("COPY", "RUN") else ()
+        flags = _FROM_FLAG.finditer(line[0]) if keyword in ("COPY", "RUN", "ONBUILD") else ()
         for named in [source] if source else flags:
             if named[1].lower() not in stages and not named[1].isdigit():
                 yield from find_words(named[1], line.start() + named.start(1), certain=True)
@@ -82,6 +82,6 @@ def _variable_uses(text: str, offset: int, whole_file: str) -> Iterator[Use]:
 
 
 def _gets_a_tag_elsewhere(variable: str, text: str) -> bool:
-    name, stem = re.escape(variable), re.escape(variable[: -len("IMAGE")])
-    pattern = rf"\b(?:{stem}|{name}_)?(?:TAG|VERSION)\s*=|\$\{{?{name}\}}?[:@]"
-    return re.search(pattern, text, re.IGNORECASE) is not None
+    if re.search(rf"\$\{{?{re.escape(variable)}\}}?[:@]", text):
+        return True
+    return any(may_hold_tag_of(other[1], variable) for other in _ASSIGNMENT.finditer(text))

@@ -2,14 +2,22 @@
 
 import difflib
 import io
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from topstitch.deploy.documents import IGNORE_MARK, Document, digests_in
-from topstitch.deploy.uses import Splice, UnsafeError, Use, spliced
+from topstitch.deploy.uses import Splice, UnsafeError, Use, spliced, with_line_feeds
 from topstitch.errors import CheckError, Place, Problem
 from topstitch.oci.reference import Reference
+
+# Docker refuses a digest in the name that it gives to an image or pushes to.
+_BEFORE_AN_OUTPUT = re.compile(
+    r"\b(?:docker|podman|buildah|nerdctl) +(?:image +|buildx +)?"
+    r"(?:(?:build|bud)\b[^;&|]* (?:-t|--tag)[= ]|(?:push|tag +\S+)(?: +-\S+)* ) *[\"']?$"
+)
+_LONGEST_COMMAND = 2000
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,7 @@ def plan_pins(
             try:
                 if (new := choose(use, place)) is None:
                     continue
+                _require_an_input(document, use)
                 own = [s for s in use.rewrite(new) if document.text[s.start : s.end] != s.text]
                 if any(splices.setdefault(splice.start, splice) != splice for splice in own):
                     raise UnsafeError("an alias shares it with another image", "Write each out")
@@ -68,11 +77,18 @@ def plan_pins(
     return tuple(pins), texts
 
 
+def _require_an_input(document: Document, use: Use) -> None:
+    before = document.lined[max(0, use.offset - _LONGEST_COMMAND) : use.offset]
+    if _BEFORE_AN_OUTPUT.search(re.sub(r"\\\r?\n|\t", " ", before).rpartition("\n")[2]):
+        raise UnsafeError("the command writes to this name", "Leave this file out")
+
+
 def diff_of(texts: dict[Document, str]) -> str:
     """Without context, since the lines around an image often hold secrets."""
     lines: list[str] = []
     for document, text in texts.items():
-        old, new = (io.StringIO(each, newline="\n").readlines() for each in (document.text, text))
+        both = (document.lined, with_line_feeds(text))
+        old, new = (io.StringIO(each, newline="\n").readlines() for each in both)
         lines += difflib.unified_diff(old, new, str(document.file), str(document.file), n=0)
     unended = "\n\\ No newline at end of file\n"
     return "".join(line if line.endswith("\n") else line + unended for line in lines)

@@ -9,6 +9,7 @@ from topstitch.deploy.yaml_fields import Fields
 from topstitch.oci.reference import Reference
 
 _KUSTOMIZE_KEYS = {"name", "newName", "newTag", "digest", "tagSuffix"}
+_REGISTRY_KEYS = ("registry", "imageRegistry", "defaultRegistry", "hub")
 
 
 @dataclass(frozen=True)
@@ -45,22 +46,32 @@ def kustomize_image(fields: Fields) -> SplitImage | None:
     return SplitImage(use, tuple(fields.nodes))
 
 
-def helm_image(fields: Fields, under_image_key: bool, global_registry: str) -> SplitImage | None:
-    """`global_registry` is `global.imageRegistry`, which charts prefer to an image's own."""
+@dataclass(frozen=True)
+class ChartRegistries:
+    forced: str = ""  # `global.imageRegistry`, which charts prefer to an image's own.
+    default: str = ""  # For an image that names none.
+
+
+def helm_image(
+    fields: Fields, under_image_key: bool, chart: ChartRegistries, last_part: str = "image"
+) -> SplitImage | None:
+    """Where the field `last_part` stands beside `repository`, that is only the name's start."""
     name_key = fields.first_of("repository", "repo", "imageRepository", "image")
     name_key = name_key or (fields.first_of("name") if under_image_key else None)
     tag_key = fields.first_of("tag", "imageTag")
     if tag_key is None and (under_image_key or {"repository", "image"} <= set(fields.nodes)):
         tag_key = fields.first_of("version")
-    registry_key = fields.first_of("registry", "imageRegistry")
-    if name_key == "repository" and tag_key and re.fullmatch(r"[\w./-]+", fields.get("image")):
+    registry_key = next((key for key in _REGISTRY_KEYS if fields.get(key)), None)
+    if name_key == "repository" and tag_key and re.fullmatch(r"[\w./-]+", fields.get(last_part)):
         # NVIDIA's charts write `repository: nvcr.io/nvidia` and `image: driver`.
-        registry_key, name_key = "repository", "image"
+        registry_key, name_key = "repository", last_part
     path = fields.get(name_key)
     if name_key is None or not path or split_reference(with_defaults(path))[1:] != (None, None):
         return None
     if tag_key is None and (not under_image_key or name_key in ("image", "name")):
         return None
+    has_own = registry_key or re.match(r"[^/]*[.:].*/|localhost/", path)
+    global_registry = chart.forced or ("" if has_own else chart.default)
     registry = global_registry or fields.get(registry_key)
     name = f"{registry.rstrip('/')}/{path}" if registry else path
     tag, _, digest_in_tag = fields.get(tag_key).partition("@")
@@ -75,7 +86,7 @@ def helm_image(fields: Fields, under_image_key: bool, global_registry: str) -> S
             if has_placeholder(name) or global_registry not in ("", new.registry):
                 raise UnsafeError("its registry is set elsewhere", "Set it beside the repository")
             values[name_key] = new.repository if registry else new.name
-            if registry_key and fields.get(registry_key):
+            if registry_key:
                 values[registry_key] = new.registry
         if digest_key:
             values[tag_key or "tag"] = str(new.tag)

@@ -87,6 +87,18 @@ def spliced(text: str, splices: Iterable[Splice]) -> str:
     return "".join([*pieces, text[position:]])
 
 
+def with_line_feeds(text: str) -> str:
+    """A lone carriage return ends a line too. Offsets still hold."""
+    return re.sub(r"\r(?!\n)", "\n", text)
+
+
+def may_hold_tag_of(key: str, image_key: str) -> bool:
+    """As `TAG`, `image_tag` and `vllmVersion` may for `VLLM_IMAGE`."""
+    key, image_key = (re.sub(r"[\W_]|image|name", "", each.lower()) for each in (key, image_key))
+    owner = re.fullmatch(r"(.*)(?:tag|version)", key)
+    return owner is not None and owner[1] in ("", image_key)
+
+
 def blanked(pattern: re.Pattern[str], text: str) -> str:
     """Spaces in place of each match, so that offsets and lines still hold."""
     return pattern.sub(lambda match: re.sub(r"[^\r\n]", " ", match[0]), text)

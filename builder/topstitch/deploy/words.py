@@ -19,7 +19,9 @@ from topstitch.oci.reference import Reference
 
 TEMPLATE = r"\$?\{\{(?:(?!\{\{|\}\}).)*+\}\}"
 _BRACES = r"\$\{(?:[^{}\n]|\{(?:[^{}\n]|\{[^{}\n]*+\})*+\})*+\}"
-_PLACEHOLDER = re.compile(rf"{TEMPLATE}|{_BRACES}|\$\(\w+\)|\$\w+|%[A-Za-z]")
+_PLACEHOLDER = re.compile(rf"{TEMPLATE}|{_BRACES}|\$\(\w+\)|\$\w+|%[A-Za-z]|<[\w-]+>(?=/)")
+# What other tools fill in right after a word: `<sha>`, `$(git …)`, `"$N`, `{% if`, `#{Tag}#`.
+_FILLED_IN = re.compile(r"""<[\w%]|["']?\$|#?\{|\[\[|(?<=[-_.:])[`"']{1,2}[\w$]""")
 _WORD = re.compile(rf"(?:{_PLACEHOLDER.pattern}|[\w./:@+-]|\[[0-9a-f:]+\](?=[:/]))++")
 _DEFAULT = re.compile(r"\$\{\w+:?[-=+](.*)\}")
 _QUOTED = re.compile(r"\"([^\"]*)\"|'([^']*)'")
@@ -30,6 +32,10 @@ _TEMPLATE_COMMENT = re.compile(
 )
 _TRANSPORT = "docker://"
 _LONGEST_WORD = 1024
+_IN_PARTS = (
+    "a variable or template supplies part of it",
+    "Put the whole reference in one place, such as ${IMAGE:-repository:tag}",
+)
 
 
 def without_template_comments(text: str) -> str:
@@ -66,15 +72,21 @@ def find_words(text: str, offset: int, *, certain: bool, untagged: bool = False)
             continue
         if _PLACEHOLDER.fullmatch(word):
             for inner, position in _fallbacks(word):
-                sure = certain and "{{" not in word
-                yield from find_words(inner, start + position, certain=sure, untagged=untagged)
+                at = start + position
+                if "{{" in word:
+                    yield from find_loose_words(inner, at)
+                else:
+                    yield from find_words(inner, at, certain=certain, untagged=untagged)
             continue
-        name, tag, digest = split_reference(with_defaults(word).removeprefix(_TRANSPORT))
+        yield from _partial_defaults(word, start)
+        rest = UNKNOWN if _FILLED_IN.match(text, match.end()) else ""
+        name, tag, digest = split_reference(with_defaults(word).removeprefix(_TRANSPORT) + rest)
+        rewrite = refusal(*_IN_PARTS) if rest else _rewriter(word, start)
         is_tagged = (tag, digest) != (None, None)
         # `${HOME}/vllm` is a folder far more often than an image.
         is_name = name.count("/") > (UNKNOWN in name and not is_tagged)
         if certain or (is_name and (untagged or is_tagged)):
-            yield Use(start, word, name, tag, digest, _rewriter(word, start), certain)
+            yield Use(start, word, name, tag, digest, rewrite, certain)
 
 
 def find_loose_words(text: str, offset: int) -> Iterator[Use]:
@@ -82,6 +94,14 @@ def find_loose_words(text: str, offset: int) -> Iterator[Use]:
     for use in find_words(text, offset, certain=False, untagged=True):
         is_bare = use.tag is None and use.digest is None
         yield replace(use, rewrite=refusal("its tag may be set elsewhere")) if is_bare else use
+
+
+def _partial_defaults(word: str, start: int) -> Iterator[Use]:
+    """The name in `{{ .repository | default "name" }}:{{ .tag }}`."""
+    for template in re.finditer(TEMPLATE, word):
+        for inner, position in _fallbacks(template[0]):
+            for use in find_loose_words(inner, start + template.start() + position):
+                yield replace(use, rewrite=refusal(*_IN_PARTS))
 
 
 def _fallbacks(placeholder: str) -> list[tuple[str, int]]:
@@ -101,10 +121,7 @@ def _rewriter(word: str, start: int) -> Rewrite:
         masked_name = split_reference(masked)[0]
         name, expanded = word[: len(masked_name)], with_defaults(word[: len(masked_name)])
         if UNKNOWN in masked[len(name) :] or masked_name.endswith(UNKNOWN):
-            raise UnsafeError(
-                "a variable or template supplies part of it",
-                "Put the whole reference in one place, such as ${IMAGE:-repository:tag}",
-            )
+            raise UnsafeError(*_IN_PARTS)
         if is_same_repository(expanded, new):
             try:
                 Reference.parse(with_defaults(word))

@@ -4,12 +4,21 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
-from topstitch.deploy.split_images import SplitImage, helm_image, kustomize_image
-from topstitch.deploy.uses import Splice, UnsafeError, Use, blanked, refusal
+from topstitch.deploy.split_images import ChartRegistries, SplitImage, helm_image, kustomize_image
+from topstitch.deploy.uses import (
+    UNKNOWN,
+    Splice,
+    UnsafeError,
+    Use,
+    blanked,
+    may_hold_tag_of,
+    refusal,
+)
 from topstitch.deploy.words import TEMPLATE, find_loose_words, find_words, without_comments
 from topstitch.deploy.yaml_fields import Fields, fields_of, scalar_fields, value_span
 from topstitch.oci.reference import Reference
@@ -22,6 +31,7 @@ _JSON_SPACE = re.compile(r"\t|^[ \t]*//.*", re.MULTILINE)
 _JSON_START = re.compile(r"[\s\ufeff]*(?://|\[|\{(?![{%]))")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _IMAGE_LINE = re.compile(r"""[ \t-]*["']?image["']?:(.*)""")
+_OUTPUT_KEYS = ("tags", "cache_from", "cache_to", "cache-from", "cache-to")
 _PROSE_KEYS = ("description", "summary")
 # Flux watches a repository by its bare name.
 _KINDS_WITHOUT_IMAGES = ("ImageRepository", "CustomResourceDefinition")
@@ -55,10 +65,23 @@ def _template_uses(text: str) -> Iterator[Use]:
 
 def _deploys(root: Node) -> bool:
     fields = fields_of(root) if isinstance(root, MappingNode) else {}
-    is_recipe = {"base", "image"} <= set(fields)
+    is_recipe = isinstance(fields.get("image"), ScalarNode) and isinstance(
+        fields.get("base"), ScalarNode | SequenceNode
+    )
     return not is_recipe and not (
         "kind" in fields and fields["kind"].value in _KINDS_WITHOUT_IMAGES
     )
+
+
+def _chart_registries(text: str, root: Node) -> ChartRegistries:
+    def value(*path: str) -> str:
+        node: Node | None = root
+        for key in path[:-1]:
+            node = fields_of(node).get(key) if isinstance(node, MappingNode) else None
+        return scalar_fields(text, node).get(path[-1]) if isinstance(node, MappingNode) else ""
+
+    default = value("global", "image", "registry") or value("global", "registry")
+    return ChartRegistries(value("global", "imageRegistry"), default)
 
 
 class _Document:
@@ -69,14 +92,10 @@ class _Document:
         self._seen: set[tuple[Node, str]] = set()
         self._keys: dict[ScalarNode, set[str]] = defaultdict(set)
         self._owners: dict[Node, set[str]] = defaultdict(set)
-        self._split: dict[Node, tuple[SplitImage, Fields]] = {}
+        self._split: dict[tuple[Node, str], tuple[SplitImage, Fields]] = {}
         self._built: set[Node] = set()
-        shared = fields_of(root).get("global") if isinstance(root, MappingNode) else None
-        self._global_registry = (
-            scalar_fields(text, shared).get("imageRegistry")
-            if isinstance(shared, MappingNode)
-            else ""
-        )
+        self._tag_keys: dict[Node, str] = {}
+        self._chart = _chart_registries(text, root)
         self._visit(root, "")
 
     def uses(self) -> Iterator[Use]:
@@ -101,13 +120,22 @@ class _Document:
     def _visit_mapping(self, node: MappingNode, key: str) -> None:
         fields, children = scalar_fields(self._text, node), fields_of(node)
         image = kustomize_image(fields) if key == "images" else None
-        image = image or helm_image(fields, bool(_IMAGE_KEY.search(key)), self._global_registry)
+        image = image or helm_image(fields, bool(_IMAGE_KEY.search(key)), self._chart)
+        if not image and _IMAGE_KEY.search(key) and "/" not in fields.get("repository"):
+            image = helm_image(fields, True, self._chart, "name")
         if image:
-            self._split[node] = (image, fields)
+            self._split[node, image.use.written] = (image, fields)
+            # `name` beside `repository` may be the image's last part, or only a label.
+            if _IMAGE_KEY.search(key) and (other := helm_image(fields, True, self._chart, "name")):
+                other = replace(other, use=replace(other.use, certain=False))
+                self._split.setdefault((node, other.use.written), (other, fields))
             for own in image.keys:
                 self._owners[fields.nodes[own]].add(image.use.written)
         elif "build" in children and "image" in children:
             self._built.add(children["image"])
+        for name in filter(_IMAGE_KEY.search, fields.nodes):
+            if tag_key := next((k for k in fields.nodes if may_hold_tag_of(k, name)), None):
+                self._tag_keys[fields.nodes[name]] = tag_key
         # A template's branches repeat keys, and `children` holds only the last of each.
         written = [(name.value, child) for name, child in node.value if isinstance(name.value, str)]
         for name, child in [*written, *children.items()]:
@@ -144,11 +172,14 @@ class _Document:
                 escaped = refusal("it is written with escapes", "Write it plainly")
                 yield from (replace(use, rewrite=escaped) for use in meant.values())
                 return
-        if not certain and " " not in node.value:
-            yield from find_loose_words(written, start)
-            return
-        for use in find_words(written, start, certain=certain):
-            if node in self._built:
+        # A block may hold more YAML, such as a chart's values in an Argo CD application.
+        is_loose = not certain and (node.style == "|" or " " not in node.value)
+        find = find_loose_words if is_loose else partial(find_words, certain=certain)
+        for use in find(written, start):
+            if node in self._built or self._keys[node].intersection(_OUTPUT_KEYS):
                 built = refusal("it names what `build` makes", "Remove `build`")
                 use = replace(use, rewrite=built, certain=False)
+            elif node in self._tag_keys and use.tag is None and use.digest is None:
+                apart = refusal(f"`{self._tag_keys[node]}` may add its tag elsewhere")
+                use = replace(use, rewrite=apart, tag=UNKNOWN)
             yield use
