@@ -18,6 +18,7 @@ from tests.support.fleet import (
     states,
 )
 from tests.support.project import TOPSTITCH
+from tests.support.tools import run
 from topstitch.deploy.replicas import Replicas
 from topstitch.deploy.traffic import Traffic
 
@@ -119,6 +120,8 @@ def test_an_interrupted_rollout_resumes_from_every_step(fleet, monkeypatch):
         interrupt(monkeypatch, owner, method)
         assert "a stays drained" in fleet.rollout(*QUICK, expect=130).stderr
         assert json.loads(fleet.journal.read_text())["previous"] == fleet.images[0]
+    run("git", "init", "-q", fleet.file.parent)
+    assert run("git", "-C", fleet.file.parent, "status", "--porcelain") == "?? compose.yaml\n"
     recreated = fleet.container("a")["Id"]
 
     assert states(fleet.rollout(*QUICK)) == {"a": "switched", "b": "switched"}

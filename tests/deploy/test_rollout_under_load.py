@@ -38,10 +38,11 @@ def switch_then_roll_back(fleet, model, bad_arguments, *options):
     assert not fleet.journal.exists()
 
 
+@pytest.mark.slow
 def test_no_request_fails(project, docker, registry, name):
     scripted_base(project)
     with fleet_of(project, docker, registry, name, compose_plugin()) as fleet:
-        switch_then_roll_back(fleet, "scripted", ["--reply", "!" * 64], "--untested")
+        switch_then_roll_back(fleet, "scripted", ["--reply", "!" * 64])
 
 
 @pytest.mark.slow

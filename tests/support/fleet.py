@@ -55,7 +55,7 @@ class Fleet:
             for service, port in self.ports.items()
         }
         self.file = project.write(f"{name}/compose.yaml", {"version": "3.8", "services": services})
-        self.journal = self.file.with_name(".compose.yaml.rollout")
+        self.journal = self.file.parent / ".topstitch/compose.yaml.rollout"
 
     def release(self, *options, **config):
         """Publish another image, pin it, and return its reference."""

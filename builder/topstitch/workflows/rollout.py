@@ -18,6 +18,7 @@ from topstitch.recipe.recipe import Recipe, StrPath, load_recipe
 from topstitch.workflows.pin import as_paths, deployed_name, require_tested
 
 _DEFAULT_CHECKS = ("completion", "stream")
+_OWN_FOLDER = ".topstitch"
 
 
 def rollout(
@@ -60,7 +61,7 @@ def rollout(
     targets = _replica_images(loaded, repository, images, services, Place(paths[0]))
     for service, image in targets.items():
         _require_published(loaded, service, image, untested, progress)
-    file = Path(journal) if journal else paths[0].with_name(f".{paths[0].name}.rollout")
+    file = Path(journal) if journal else paths[0].parent / _OWN_FOLDER / f"{paths[0].name}.rollout"
     record = Journal(file, project)
     traffic = Traffic(drain, undrain, drain_timeout, drain_delay)
     replicas = Replicas(compose, Engine(), urls, port)
@@ -68,6 +69,9 @@ def rollout(
     if dry_run:
         return switch.survey()
     with record.held():
+        if not journal:
+            # Committed, a journal would make another machine resume this one's rollout.
+            (file.parent / ".gitignore").write_text("*\n")
         # A digest that is here needs no registry, so a rollback works while that is down.
         if absent := [name for name, image in targets.items() if not replicas.image_id(image)]:
             progress.step(f"Pulling {targets[absent[0]]}")
