@@ -12,7 +12,7 @@ from tests.support.attestations import (
     write_recipe,
     write_two_platforms,
 )
-from tests.support.images import python_layer
+from tests.support.images import layer, python_layer
 from tests.support.project import topstitch
 from tests.support.tools import run
 
@@ -84,6 +84,26 @@ def test_a_copy_without_referrers_answers_from_its_labels(project, registry, nam
     assert answer["patches"] == [{**inspect(image)["patches"][0], "summary": None, "sha256": None}]
     assert "no test record" in topstitch("inspect", copy).stdout
     assert "published with --untested" in topstitch("inspect", image).stdout
+
+
+def test_an_image_built_on_a_patched_one_is_not_taken_for_it(project, registry, name):
+    write_recipe(project, registry, name)
+    image, derived = publish(project), f"{registry.host}/{name}/derived:1"
+    later = project.write("later.tar", layer({SETTINGS: "mode = broken"}).blob)
+    run("crane", "append", "--base", image, "--new_layer", later, "--new_tag", derived)
+
+    assert "may have replaced patched files" in topstitch("inspect", derived).stderr
+    assert "warning" not in topstitch("inspect", image).stderr
+
+
+def test_a_test_that_had_nothing_to_compare_does_not_claim_more(project, docker, name):
+    project.base.image([{"/name": name}])
+    project.recipe(config={"env": {"A": "1"}})
+    project.run("publish")
+
+    (test,) = inspect(f"oci:{project.folder / 'out'}")["tests"]
+
+    assert "ran nothing" in test["how"]
 
 
 def test_a_copy_made_by_oras_keeps_the_whole_answer(project, registry, name):

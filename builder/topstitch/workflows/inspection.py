@@ -12,7 +12,7 @@ from topstitch.attest.release import PassedTest, Source
 from topstitch.attest.testing import read_tests
 from topstitch.errors import CheckError, InputError, OutsideError
 from topstitch.oci import labels
-from topstitch.oci.image import ImageSet, read_images
+from topstitch.oci.image import Image, ImageSet, read_images
 from topstitch.oci.manifest import Json
 from topstitch.oci.reference import LayoutReference, Reference
 from topstitch.progress import SILENT, Progress
@@ -65,6 +65,10 @@ def inspect(image: str, *, progress: Progress = SILENT) -> Inspection:
             f"Topstitch did not build {reference}: no label names its base and patches",
             "Name an image that `topstitch publish` or `topstitch build` made.",
         )
+    if any(map(_has_later_layers, images.images)):
+        progress.warn(
+            "another tool added layers after Topstitch's; they may have replaced patched files"
+        )
     provenance, tests, tested = None, None, None
     if isinstance(store, Repository | Layout):
         referrers = Referrers(store, images.root)
@@ -95,6 +99,16 @@ def _refuse_local_path(image: str) -> None:
         )
     if os.path.isfile(os.path.join(image, "oci-layout")):
         raise InputError(f"{image} is a folder", f"To read the layout in it, write oci:{image}.")
+
+
+def _has_later_layers(image: Image) -> bool:
+    """An image that a Dockerfile builds on a patched one inherits its labels."""
+    ours = [
+        str(step.get("created_by")).startswith("topstitch: ")
+        for step in image.config.fields.get("history") or ()
+        if not step.get("empty_layer")
+    ]
+    return any(ours) and not ours[-1]
 
 
 def _newest(

@@ -8,15 +8,23 @@ from topstitch.recipe.smoke_model import Reproducer, Trial
 from topstitch.workflows.plan import Plan
 from topstitch.workflows.results import Result
 
-_BUILT_IN = "compared the patched files' hashes in a container"
-
 
 def passed_tests(plan: Plan, result: Result) -> list[PassedTest]:
     """The gate runs the same tests, in the same order, on each platform."""
     if not result.tests:
         return []
-    ways = [_BUILT_IN, *_trial_descriptions(plan, result)] * len(plan.platforms)
+    ways = [_built_in(result), *_trial_descriptions(plan, result)] * len(plan.platforms)
     return [PassedTest(test.name, how) for test, how in zip(result.tests, ways, strict=True)]
+
+
+def _built_in(result: Result) -> str:
+    compared = [
+        *(["the patched files' hashes"] if result.patches else []),
+        *(["the changed packages' versions"] if result.packages else []),
+    ]
+    if not compared:
+        return "created a container and ran nothing, as no patch or package was there to check"
+    return f"compared {' and '.join(compared)} in a container"
 
 
 def _trial_descriptions(plan: Plan, result: Result) -> Iterator[str]:
