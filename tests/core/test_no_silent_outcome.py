@@ -82,3 +82,8 @@ def test_export_spares_an_archive_that_is_not_its_own(project):
     archive = project.write("patches.tar.gz", "mine")
     project.run("export", "--output", project.folder, expect=2)
     assert archive.read_text() == "mine"
+
+
+def test_untested_publication_speaks_of_this_run_only(project):
+    project.base.image([{"/conf": "slow"}])
+    assert "(no tests were run)" in topstitch("publish", project.recipe(), "--untested").stdout

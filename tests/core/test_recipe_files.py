@@ -123,6 +123,7 @@ def test_lock_holds_the_base_until_the_recipe_names_another(project):
     [
         ("<<<<<<< HEAD\n{}", "not valid JSON"),
         ('{"version": 2}', "newer Topstitch"),
+        ('{"version": "1"}', "damaged at version"),
         ('{"bases": [{}]}', "damaged"),
     ],
 )

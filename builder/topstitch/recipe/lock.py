@@ -84,7 +84,7 @@ def read_lock(file: Path) -> Lock:
         raise InputError(f"the lock is not valid JSON: {error.msg}", remedy, place) from None
     except ValidationError as error:
         first = error.errors()[0]
-        if first["loc"] == ("version",):
+        if first["loc"] == ("version",) and isinstance(first["input"], int) and first["input"] > 1:
             raise InputError(
                 "a newer Topstitch wrote this lock", "Upgrade Topstitch.", Place(file)
             ) from None

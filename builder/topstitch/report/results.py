@@ -26,7 +26,7 @@ def result_text(result: Result) -> str:
             lines.append(indent(test.log_tail, f"{_DETAIL}| ", lambda line: True))
     if result.digest and not result.has_failure:
         verb = "published" if result.published else "built"
-        untested = " (untested)" if result.published and not result.tests else ""
+        untested = " (no tests were run)" if result.published and not result.tests else ""
         lines += [
             f"  {verb:<10}{result.image}:{tag}@{result.digest}{untested}" for tag in result.tags
         ]
