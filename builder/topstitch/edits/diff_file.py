@@ -95,7 +95,9 @@ class FileChange:
         if self._is_present(files):
             return Outcome(State.PRESENT)
         before = _content(files, source) if source else b""
-        if target and target != source and files.entry(target.path):
+        # Plain diff writes the same hunk for a new file and for one that was empty.
+        was_empty = not (source or diff.new_mode) and _content(files, target) == b""
+        if target and target != source and files.entry(target.path) and not was_empty:
             return self._occupied(files, target, before is not None)
         if before is None:
             assert source
@@ -115,7 +117,7 @@ class FileChange:
             is_code = diff.new_mode != SYMLINK_MODE and after != before
             if is_code and (problem := broken_syntax(target.path, before, after)):
                 return conflict(problem)
-            like = files.entry(source.path) if source else None
+            like = files.entry((source or target).path)
             self._write(changed, target, after, like, diff.new_mode if self._changes_mode else None)
         applications = (result,) if result.hunks else ()
         return Outcome(State.APPLIED, changes=changed.changes, applications=applications)

@@ -24,7 +24,7 @@ _UNREADABLE = {
     rb"diff --(?:cc|combined) ": "this is the combined diff of a merge",
     rb"\*{15}\s*$": "this is a context diff",
     rb"(?i)Content-Transfer-Encoding: (?:quoted-printable|base64)": "this mail is encoded",
-    rb"@@ ": "this hunk belongs to no file, or its header is damaged",
+    rb"@@(?:[ -]|$)": "this hunk belongs to no file, or its header is damaged",
 }
 _MAKE_AGAIN = "Make the diff again with `git diff` or `diff -u`."
 
@@ -68,6 +68,7 @@ class _Parser:
         self._file = file
         self._at = 0
         self._tops: set[str] = set()
+        self._other_trees: dict[str, str] = {}
 
     def parse(self) -> ParsedDiff:
         commits: list[list[FileDiff]] = [[]]
@@ -87,13 +88,23 @@ class _Parser:
             self._at += 1
         # Copies and renames start from what the commit found, so they go before its other changes.
         files = [
-            change
+            self._in_one_tree(change)
             for commit in commits
             for change in (sorted(commit, key=_sources_first) if _is_one(commit) else commit)
         ]
         first = min((change.line for change in files), default=1)
         prose = b"".join(self._lines[: first - 1]).decode(errors="replace")
         return ParsedDiff(self._file, tuple(files), prose, tuple(left_out))
+
+    def _in_one_tree(self, change: FileDiff) -> FileDiff:
+        """`git diff --no-index` names a new or deleted file by the one tree that holds it."""
+        if change.old_path == change.new_path:
+            return change
+        old, new = (
+            path and diff_paths.moved(path, self._other_trees)
+            for path in (change.old_path, change.new_path)
+        )
+        return replace(change, old_path=old, new_path=new)
 
     def _peek(self, ahead: int = 0) -> bytes:
         at = self._at + ahead
@@ -148,7 +159,9 @@ class _Parser:
             old = diff_paths.decode_name(fields[f"{verb} from"])
             new = diff_paths.decode_name(fields.get(f"{verb} to", b""))
         else:
-            old = new = diff_paths.one_name(old, new, self._tops)
+            name = diff_paths.one_name(old, new, self._tops)
+            self._other_trees |= diff_paths.other_tree(old, new, name)
+            old = new = name
         index = _INDEX.fullmatch(fields.get("index", b""))
         old_id, new_id, mode = index.groups(b"") if index else (b"", b"", b"")
         old_mode = fields.get("old mode") or fields.get("deleted file mode") or mode

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections.abc import Mapping
 
 _QUOTED = rb'"(?:[^"\\]|\\.)*"'
 # An editor may have turned the tab before the time into spaces.
@@ -57,7 +58,28 @@ def one_name(old: str | None, new: str | None, tops: set[str]) -> str:
     if _GIT_PREFIX.match(old) and _GIT_PREFIX.match(new):
         old, new = old_rest, new_rest
     # One of the two is a working copy; the deeper path says more about where the file belongs.
-    return max(_BACKUP.sub("", old), new, key=lambda name: (".." not in name, name.count("/")))
+    return max(
+        _BACKUP.sub("", old),
+        new,
+        key=lambda name: (".." not in name, not tidy(name).startswith("tmp/"), name.count("/")),
+    )
+
+
+def other_tree(old: str, new: str, name: str) -> dict[str, str]:
+    """Where Git compared two folders: from the one that `name` does not lie in, to the other."""
+    sides = [tidy(side[2:] if _GIT_PREFIX.match(side) else side).split("/") for side in (old, new)]
+    shared = 0
+    while all(sides) and sides[0][-1] == sides[1][-1]:
+        sides, shared = [side[:-1] for side in sides], shared + 1
+    if not (shared and all(sides)):
+        return {}
+    kept = "".join(f"{part}/" for part in tidy(name).split("/")[:-shared])
+    return {folder: kept for side in sides if (folder := "/".join(side) + "/") != kept}
+
+
+def moved(path: str, folders: Mapping[str, str]) -> str:
+    folder = next((each for each in folders if path.startswith(each)), None)
+    return folders[folder] + path.removeprefix(folder) if folder else path
 
 
 def tidy(name: str) -> str:
