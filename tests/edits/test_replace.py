@@ -37,6 +37,9 @@ def test_applies_once_and_is_then_present(edit, source, expected):
     [
         (Replace(F, "a", "b"), "a\na\n", "occurs 2 time(s) (line 1, 2)"),
         (Replace(F, "size = 8", "size = 1"), "size = 16\n", "image     1 | size = 16"),
+        (Replace(F, "size = 1", "size = 2"), "size = 16\n", "the number in `size = 16`"),
+        (Replace(F, "80", "90"), "port = 1080\n", "the number in `port = 1080`"),
+        (Replace(F, "slow(x)", "fast(x)"), "# fast(x)\nslow(x, y)\n", "not there"),
         (Replace(F, "check()", "pass"), "if a: pass\nchecks(1)\n", "not there"),
         (Replace(F, "first()\nbad()\n", "first()\n"), "first()\nbad(1)\n", "| bad(1)"),
         (Replace(F, "  a = 1", "  a = 2"), "if b:\n\ta = 1\n", "| →a·=·1"),

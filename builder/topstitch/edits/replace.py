@@ -26,6 +26,8 @@ class Replace(TextEdit):
         pieces = text.split(new) if old in new else [text]
         found = sum(piece.count(old) for piece in pieces)
         if found == self.count:
+            if cut := _cut_number(old, pieces):
+                return conflict(f"the text matches only a part of the number in `{cut}`")
             return new.join(piece.replace(old, new) for piece in pieces)
         if found:
             starts = (match.start() for match in re.finditer(re.escape(old), text))
@@ -58,9 +60,22 @@ def whole_words(text: str) -> re.Pattern[str]:
     return re.compile(before + re.escape(text) + after)
 
 
+def _cut_number(old: str, pieces: list[str]) -> str | None:
+    """The line in which `size = 1` would match the start of `size = 16`."""
+    text = re.escape(old)
+    cuts = [rf"(?<=\d){text}"] * old[0].isdigit() + [rf"{text}(?=\d)"] * old[-1].isdigit()
+    for piece in pieces if cuts else ():
+        if cut := re.search("|".join(cuts), piece):
+            start = piece.rfind("\n", 0, cut.end()) + 1
+            return piece[start:].partition("\n")[0].strip()
+    return None
+
+
 def proves_change(new: str, text: str, count: int) -> bool:
     """Whether finding the new text means more than finding `pass`, `True` or `0` would."""
     if all(keyword.iskeyword(word) or word in "01" for word in re.findall(r"\w+", new)):
         return False
+    if "#" not in new and not whole_words(new).search(re.sub(r"(?m)^[ \t]*#.*", "", text)):
+        return False  # A comment only mentions it, or it is switched off.
     found = len(whole_words(new).findall(text))
     return found == count or (found > count and len(new.strip()) >= DISTINCTIVE_LENGTH)
