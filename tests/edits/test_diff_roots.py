@@ -21,6 +21,8 @@ IMAGE = {
             "/etc/app/app.conf",
             "/src/repo/python/tool/main.py",
             "/src/repo/csrc/ops.cu",
+            "/src/repo/kernel/csrc/ops.cu",
+            "/src/repo/python/app/core.py",
         ],
         OLD,
     ),
@@ -51,6 +53,10 @@ def apply(paths, **keys):
         (["proj/layers/triton/ops.py"], {}, ["app/layers/triton/ops.py"]),
         (["single.py"], {}, ["single.py"]),
         (["etc/app/app.conf", "+etc/app/new"], {}, ["/etc/app/app.conf", "/etc/app/new"]),
+        ([f"{SITE[1:]}/app/core.py", "etc/app/app.conf"], {}, ["app/core.py", "/etc/app/app.conf"]),
+        ([f"{SITE[1:]}/app/core.py", f"+{SITE[1:]}/new.py"], {}, ["app/core.py", f"{SITE}/new.py"]),
+        (["app/app/core.py"], {}, ["app/core.py"]),
+        (["src/repo/python/app/core.py"], {"root": "app"}, ["app/core.py"]),
         (["+etc/app/new"], {}, ["/etc/app/new"]),
         (["+entry.sh"], {"root": "/"}, ["/entry.sh"]),
         (["app.conf"], {"root": "/etc/app"}, ["/etc/app/app.conf"]),
@@ -81,6 +87,11 @@ def test_files_that_change(paths, keys, targets):
         (["tests/a.py", "+docs/b.md"], {}, "missing", ""),
         (["core.py"], {"root": "absent"}, "missing", "not in the image"),
         (["util/text.py"], {}, "conflict", "`root: app` or `root: other`"),
+        (["src/repo/python/app/core.py"], {}, "conflict", "`root: app` or `root: /`"),
+        (["other/vendored/app/core.py"], {}, "missing", "other/vendored/app/core.py"),
+        ([f"{SITE[1:]}/app/core.py", "etc/app/gone.conf"], {}, "missing", "no file /etc/app/gone"),
+        (["kernel/csrc/ops.cu"], {"root": "/src/repo"}, "conflict", "ahead of time"),
+        (["src/repo/kernel/csrc/ops.cu"], {}, "conflict", "ahead of time"),
         (["csrc/ops.cu"], {}, "conflict", "ahead of time"),
         (["csrc/ops.cu"], {"root": "/src/repo"}, "conflict", "ahead of time"),
         (["core.py", "+csrc/new.cu"], {}, "conflict", "ahead of time"),
@@ -117,9 +128,11 @@ def test_readme_that_wheels_leave_out_does_not_make_a_patch_half_present(old, ne
     assert Files({**IMAGE, "app/core.py": NEW}).apply(edit).state == "present"
 
 
-def test_stray_copy_at_the_root_of_a_newer_layer_is_not_taken_for_the_package(project):
+def test_copy_at_the_root_of_a_newer_layer_makes_the_diff_ask_for_root(project):
     package = {"app/__init__.py": "", "app/core.py": OLD}
     project.base.image([distribution("app", package), package])
     project.write("patches/a.diff", unified({"app/core.py": OLD}, {"app/core.py": NEW}))
     project.recipe("../patches/a.diff")
+    assert project.run("check", expect=1).states == {"a": "conflict"}
+    project.recipe(project.patch("p", {"diff": "../a.diff", "root": "app"}))
     assert project.run("check").result["patches"][0]["files"] == [f"{SITE}/app/core.py"]

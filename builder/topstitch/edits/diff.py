@@ -149,7 +149,8 @@ def _is_shipped(change: FileChange, roots: Sequence[Root], files: FileView) -> b
     if is_native and change.targets[0].name[0] != "/" and path.endswith((".pyx", ".pxd")):
         return False
     # A checkout in the image holds csrc too, but only sources inside a package are compiled late.
-    in_checkout = is_whole_tree and diff.path.startswith("csrc/")
+    is_nested = "/csrc/" in diff.path and "-packages/" not in path
+    in_checkout = is_whole_tree and (diff.path.startswith("csrc/") or is_nested)
     if in_checkout and not any(files.entry(f"{each}/__init__.py") for each in ancestors(path)):
         return False
     if change.source and (change.target or not is_native):

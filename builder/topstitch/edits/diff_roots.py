@@ -50,13 +50,18 @@ def find_roots(
             for rival in _inside_packages(settled, horizon, locate)
             if not rival.prefix and _fit(rival, settled, horizon, locate) == len(settled)
         ]
+        if any(_has_another_copy(change, roots, horizon, locate) for change in settled):
+            rivals.append(Root("", "/"))
         if rivals:
             return _ambiguous([roots[0], *rivals])
         others = [change for change in shipped if not _under(roots, change)]
         if not any(map(_is_edit, settled)) and any(map(_is_edit, others)):
             continue  # New files fit anywhere, so those that must exist have the say.
         roots += _packages(others, files, locate)
-        return roots + _named([c for c in others if not _under(roots, c)], locate)
+        others = [change for change in others if not _under(roots, change)]
+        if any(_starts_at_slash(root, horizon, locate) for root in roots):
+            return roots + [Root(path, f"/{path}") for change in others for path in change.paths]
+        return roots + _named(others, locate)
     return _guessed_root(changes, files, locate)
 
 
@@ -66,6 +71,24 @@ def _is_edit(change: FileDiff) -> bool:
 
 def _under(roots: Iterable[Root], change: FileDiff) -> bool:
     return any(root.name_for(change.path) for root in roots)
+
+
+def _starts_at_slash(root: Root, files: FileView, locate: Locate) -> bool:
+    """Whether a package's prefix is its whole path in the image."""
+    live = locate(root.onto) if "/" in root.prefix else None
+    return live is not None and real_path(files, f"/{root.prefix}") == real_path(files, live)
+
+
+def _has_another_copy(
+    change: FileDiff, roots: Sequence[Root], files: FileView, locate: Locate
+) -> bool:
+    """Whether the path, read from /, is a file too, but not the one that Python imports."""
+    path = change.old_path or ""
+    name = next(filter(None, (root.name_for(path) for root in roots)), "/")
+    live = locate(name) if path and not name.startswith("/") else None
+    if live is None or kind_at(files, f"/{path}") is not Kind.FILE:
+        return False
+    return real_path(files, f"/{path}") != real_path(files, live)
 
 
 def _evidence(change: FileDiff) -> list[str]:
@@ -97,6 +120,7 @@ def _packages(changes: Sequence[FileDiff], horizon: FileView, locate: Locate) ->
     tops: dict[str, bool] = {}
     for change in changes:
         parts = change.path.split("/")
+        outer = None
         for depth, top in enumerate(parts):
             if _under(roots, change):
                 break
@@ -104,9 +128,13 @@ def _packages(changes: Sequence[FileDiff], horizon: FileView, locate: Locate) ->
             is_module = depth == len(parts) - 1
             if is_module and not (is_usual and top.endswith(".py")):
                 continue
+            if outer not in (None, top):
+                continue  # A copy that one package vendors is not the installed one.
             if top not in tops:
                 is_seen = any(_is_top_package(path, horizon) for path in horizon.find(top))
                 tops[top] = is_seen and locate(top) is not None
+            if tops[top] and is_usual and top not in (*_SOURCE_FOLDERS, *_SYSTEM_FOLDERS):
+                outer = top
             root = Root("/".join(parts[: depth + 1]), top)
             is_plain_addition = is_usual and not _is_edit(change)
             can_tell = is_usual or _is_edit(change)
