@@ -186,6 +186,7 @@ BAD = {
     "is not a wheel's name": lambda p: p.write("recipes/x.whl", "").name,
     "pip's options do not belong": lambda p: "--no-deps lib",
     "one in each entry": lambda p: "lib==1 other==2",
+    "several lines": lambda p: "file:///a-1-py3-none-any.whl\nfile:///b-1-py3-none-any.whl",
     "only wheels": lambda p: "git+https://example.com/lib.git",
 }
 

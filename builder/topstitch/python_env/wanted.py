@@ -54,6 +54,8 @@ def parse_wanted(text: str, folder: Path) -> Wanted:
             "pip's options do not belong here; list each requirement, "
             "and choose an index in pip's or uv's own settings"
         )
+    if len(text.splitlines()) > 1:
+        raise ValueError("this entry has several lines; give each requirement an entry of its own")
     if "://" in text:
         return Wanted(text, _addressed(text))
     if text.endswith(".whl"):
