@@ -86,3 +86,19 @@ def test_the_layer_is_the_same_however_deep_the_base_was_read(top, tmp_path):
     layers = [edited(view, {"app/core.py": b"new"}) for view in (files, flattened(files))]
 
     assert write_layer(layers[0], 0).diff_id == write_layer(layers[1], 0).diff_id
+
+
+@pytest.mark.parametrize(
+    ("beside", "is_hidden"),
+    [
+        ("core/__init__.py", True),
+        ("core.cpython-311-x86_64-linux-gnu.so", True),
+        ("core/data.json", False),
+        ("core_ops.abi3.so", False),
+    ],
+)
+def test_module_that_something_beside_it_hides_gets_a_warning(project, beside, is_hidden):
+    files = {"app/__init__.py": "", "app/core.py": "old()\n", f"app/{beside}": ""}
+    project.base.image([distribution("app", files)])
+    project.recipe(project.patch("p", {"file": "app/core.py", "replace": "old", "with": "new"}))
+    assert ("has no effect" in project.run("check").stderr) == is_hidden

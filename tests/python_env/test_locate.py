@@ -113,6 +113,12 @@ SETTLED_BY_THE_TOP = {
         copy(VENV) | copy(DIST),
         runtime={"Entrypoint": ["tini", "--", "/opt/venv/bin/python", "-u", "-m", "vllm"]},
     ),
+    "named behind a program that takes values": Case(
+        VENV,
+        WITH_VENV,
+        copy(VENV) | copy(DIST),
+        runtime={"Cmd": ["numactl", "-N", "0", "/opt/venv/bin/python", "-m", "vllm"]},
+    ),
     "named by the program's first line": Case(
         VENV,
         WITH_VENV,

@@ -14,6 +14,8 @@ _SHELLS = ("sh", "bash", "dash", "ash", "zsh")
 _BYSTANDERS = ("echo", "exit", "sleep", "tail", "tee", "trap", "wait")
 # Programs that go on to run their arguments, as entrypoint scripts do by custom.
 _WRAPPER = re.compile(r"exec|env|export|source|\.|tini.*|dumb-init|catatonit|.*\.sh|-.*")
+# These run their arguments too, but after options and values of their own.
+_RUNNER = re.compile(r"numactl|taskset|nice|chrt|nohup|stdbuf|timeout|gosu|su-exec|setpriv|mpirun")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
 
@@ -121,9 +123,18 @@ def _after(launch: Launch, words: Sequence[str]) -> Launch:
             break
         elif PYTHON_NAME.fullmatch(name):
             return _with_arguments(replace(launch, python=word, program=None), words[index + 1 :])
+        elif _RUNNER.fullmatch(name) and (command := _run_by(words[index + 1 :])):
+            return _after(launch, command)
         elif not (_WRAPPER.fullmatch(name) or name in _SHELLS):
             return replace(launch, python=None, program=word, flags="", first_folder=None)
     return launch
+
+
+def _run_by(arguments: Sequence[str]) -> Sequence[str]:
+    for index, word in enumerate(arguments):
+        if PYTHON_NAME.fullmatch(word) or "bin/" in word:
+            return arguments[index:]
+    return ()
 
 
 def _expanded(word: str, env: Mapping[str, str]) -> str:

@@ -1,6 +1,7 @@
 """Find the copy of a package that the image's interpreter imports."""
 
 import posixpath
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -132,6 +133,19 @@ def package_horizon(files: FileView, path: str) -> FileView:
     """The layers down to those of a module and of the `__init__.py` beside it."""
     markers = (path, f"{posixpath.dirname(path)}/__init__.py")
     return next((each for each in files.horizons() if all(map(each.entry, markers))), files)
+
+
+def imported_in_its_place(files: FileView, path: str) -> str | None:
+    """A package or compiled module beside a source file, as far as that file's layers show."""
+    if not (path.endswith(".py") and files.entry(path)):
+        return None
+    horizon, stem = package_horizon(files, path), path.removesuffix(".py")
+    if is_package(horizon, stem):
+        return stem
+    folder = posixpath.dirname(path)
+    compiled = re.compile(rf"{re.escape(stem)}(\.abi3|\.cpython-[\w-]+)?\.so")
+    beside = (posixpath.join(folder, name) for name in horizon.names(folder))
+    return next(filter(compiled.fullmatch, beside), None)
 
 
 def _copies(files: FileView, top: str) -> list[str]:

@@ -11,7 +11,7 @@ from topstitch.oci.derive import ConfigChanges, with_config
 from topstitch.oci.image import Image
 from topstitch.progress import Progress
 from topstitch.python_env.bookkeeping import keep_install_consistent
-from topstitch.python_env.locate import PythonEnvironment
+from topstitch.python_env.locate import PythonEnvironment, imported_in_its_place
 from topstitch.recipe.lock import LockedWheel
 from topstitch.recipe.patch import Patch
 from topstitch.recipe.recipe import Recipe
@@ -70,6 +70,7 @@ def patch_ground(ground: Ground, patches: Sequence[Patch], progress: Progress) -
     patched = Patched(ground, files, tuple(outcomes))
     _mention_other_copies(ground.python, patched.targets, progress)
     if all(outcome.state.is_fine for outcome in outcomes):
+        _warn_of_hidden_modules(files, patched.targets, progress)
         keep_install_consistent(files)
     return patched
 
@@ -90,6 +91,12 @@ def _mention_other_copies(
                 f"{target.name} is not in the copy that Python imports, which is {live}; "
                 "to patch that one, start the path at the package's name"
             )
+
+
+def _warn_of_hidden_modules(files: Overlay, targets: Sequence[Target], progress: Progress) -> None:
+    for target in targets:
+        if not target.name.startswith("/") and (rival := imported_in_its_place(files, target.path)):
+            progress.warn(f"a patch of {target.name} has no effect: Python imports {rival} instead")
 
 
 def patch_results(
