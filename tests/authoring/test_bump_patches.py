@@ -346,6 +346,12 @@ def test_a_pass_counts_only_if_the_bug_showed_on_the_old_base(project, docker, o
     assert "not seen to show the bug" in patch["notes"][-1]
 
 
+def test_a_patch_that_is_obsolete_on_the_pinned_base_is_dropped(project, docker):
+    with_reproducer(project, module() + "c = 2\n")
+    project.recipe("../patches/fix", base="oci:../base:1.1")
+    assert actions(project.run("bump")) == {"fix": "dropped"}
+
+
 def test_without_docker_a_patch_with_a_reproducer_stays(project, no_docker):
     with_reproducer(project, module() + "c = 2\n")
     run = project.run("bump")

@@ -19,7 +19,7 @@ def advise(
         if newest and _needs_it_again(pinned, newest):
             return Advice.KEEP, f"{proof}, but {newest.tag} needs the patch again"
         if pinned.state is not State.PRESENT:
-            return Advice.DROP, f"{proof}; make sure that its reproducer can fail, then remove it"
+            return Advice.DROP, f"{proof}; make sure that its reproducer can fail, then `bump`"
         return Advice.DROP, proof
     if newest and (proof := _proof_of_fix(newest, pinned.bug is Bug.SHOWS)):
         return Advice.DROP, f"{proof}; `topstitch bump` moves there"

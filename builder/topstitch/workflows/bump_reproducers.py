@@ -17,7 +17,7 @@ _REMARKS = {
     Bug.NOT_RUN: "its reproducer was not run: {}",
     Bug.GONE: (
         "its reproducer passes without it, but was not seen to show the bug on an old base; "
-        "if the bug is fixed, remove the patch yourself"
+        "if the bug is fixed, `topstitch bump` on the new base drops the patch"
     ),
 }
 
@@ -30,9 +30,13 @@ class Reproducers:
         self._runs: dict[tuple[str, str], Reproduction] = {}
 
     def judge(
-        self, plan: Plan, old_bases: Sequence[ImageReference]
+        self, plan: Plan, old_bases: Sequence[ImageReference], stays: bool
     ) -> tuple[set[str], dict[str, str]]:
-        """The patches whose bug is gone, and a remark for each of the others."""
+        """The patches whose bug is gone, and a remark for each of the others.
+
+        Where no base moves (`stays`) there is no other to compare with, and a pass is taken at its
+        word, as `build` and `status` take it.
+        """
         patches = [
             patch
             for patch, result in zip(plan.patches, plan.result.patches, strict=True)
@@ -49,7 +53,7 @@ class Reproducers:
             for patch in patches
             # A reproducer that cannot fail passes on every base, fixed or not.
             if runs[patch.name].bug is Bug.GONE
-            and any(self._shows_on(old, patch) for old in old_bases)
+            and (stays or any(self._shows_on(old, patch) for old in old_bases))
         }
         return obsolete, {
             name: _REMARKS[found.bug].format(found.run.reason)

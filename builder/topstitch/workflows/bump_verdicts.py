@@ -50,6 +50,7 @@ def judge_patches(
         from topstitch.workflows.bump_reproducers import Reproducers
 
         reproducers = Reproducers(old_plan, progress)
+    stays = all(move.old in (move.new, move.named) for move in moves)
     rebaser = Rebaser(conflicts_folder(recipe))
     judged: dict[str, list[Judged]] = {patch.name: [] for patch in recipe.patches}
     for move, plan in zip(moves, plans, strict=True):
@@ -61,7 +62,7 @@ def judge_patches(
                 below = [each for each in old.patches if each.name in earlier]
                 yield from (live_files(old, below, index) for index in range(len(old.platforms)))
 
-        obsolete, remarks = reproducers.judge(plan, olds) if reproducers else (set(), {})
+        obsolete, remarks = reproducers.judge(plan, olds, stays) if reproducers else (set(), {})
         needed = [patch for patch in plan.patches if patch.name not in obsolete]
         for platform in range(len(plan.platforms)):
             verdicts = rebaser.carry(needed, live_files(plan, (), platform), ancestors)
