@@ -161,3 +161,28 @@ def test_password_is_not_sent_to_a_realm_without_tls(job, front, service):
 
     assert "without TLS" in job.fails()
     assert front.seen("/token") == []
+
+
+@pytest.mark.parametrize("challenges", ['{}, BASIC realm="Staff"', 'Basic realm="Staff", {}'])
+def test_basic_challenge_beside_the_bearer_one(job, service, right_digest, challenges):
+    service.challenge = challenges.format(service.challenge)
+
+    assert job.publish() == right_digest
+
+
+@pytest.mark.parametrize("fields", ['service="test"', 'realm="Staff"', 'realm="http://[::1/token"'])
+def test_challenge_without_a_usable_realm(job, service, fields):
+    service.challenge = f"Bearer {fields}"
+
+    assert "gives no URL" in job.fails()
+
+
+def test_link_that_only_seems_to_name_the_registry(job, front, base, registry, service):
+    with fronting(registry.host) as other:
+        ambiguous = f"http://{other.host}\\@{front.host}/v2/"
+        front.on(f"GET .*{base.top}", Answer(307, headers={"Location": ambiguous}))
+
+        said = job.fails()
+
+        assert other.requests == []
+        assert "malformed link" in said

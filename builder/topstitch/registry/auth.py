@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 from topstitch.errors import OutsideError
 from topstitch.registry.connections import Connections
 from topstitch.registry.credentials import Credential
-from topstitch.registry.reply import Reply, host_of
+from topstitch.registry.reply import Reply, host_of, is_well_formed
 
 _DEFAULT_LIFETIME = 60
 # A token is renewed early, so that none expires between its check and a large upload.
@@ -76,13 +76,19 @@ class Authorizer:
         )
 
     def _new_grant(self, scopes: Sequence[str]) -> _Grant:
-        fields = {key.lower(): a or b for key, a, b in _FIELD.findall(self._challenge)}
+        # The first of each name counts, since a Basic challenge with its own realm may follow.
+        fields = {key.lower(): a or b for key, a, b in reversed(_FIELD.findall(self._challenge))}
+        if not is_well_formed(realm := fields.get("realm", "")):
+            raise OutsideError(
+                f"{self._host} asks for a token but gives no URL to get one from",
+                "Check the realm in the registry's set-up.",
+            )
         # Ours go first, since some servers read one scope only.
         named = {scope.rpartition(":")[0] for scope in scopes}
         theirs = [s for s in fields.get("scope", "").split() if s.rpartition(":")[0] not in named]
         service = {"service": fields["service"]} if "service" in fields else {}
         asked_at = monotonic()
-        reply = self._ask(fields.get("realm", ""), service, [*scopes, *theirs]).unless_passing()
+        reply = self._ask(realm, service, [*scopes, *theirs]).unless_passing()
         if not reply.ok:
             raise self.denial(f"{self._host} refused a token: {reply.complaint}")
         try:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from urllib.parse import urljoin, urlsplit
@@ -21,6 +22,15 @@ _LONGEST_QUOTE = 300
 def host_of(url: str) -> str:
     """All of a URL that a message may show: its query and user part can hold secrets."""
     return urlsplit(url).netloc.rpartition("@")[2]
+
+
+def is_well_formed(url: str) -> bool:
+    """urllib3 ends the host at a backslash and `urlsplit` does not, so they would disagree."""
+    try:
+        host = urlsplit(url).netloc
+    except ValueError:
+        return False
+    return bool(host) and "\\" not in host
 
 
 def lost_connection(url: str, error: Exception) -> TransientError:
@@ -52,12 +62,12 @@ class Reply:
         return self.response.headers.get(name, "")
 
     def resolve(self, link: str) -> str:
-        try:
-            return urljoin(self.url, link)
-        except ValueError:
-            raise OutsideError(
-                f"{host_of(self.url)} sent a malformed link", "Check the registry's set-up."
-            ) from None
+        with suppress(ValueError):
+            if is_well_formed(url := urljoin(self.url, link)):
+                return url
+        raise OutsideError(
+            f"{host_of(self.url)} sent a malformed link", "Check the registry's set-up."
+        )
 
     def chunks(self) -> Iterator[bytes]:
         try:
