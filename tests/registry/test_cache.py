@@ -1,5 +1,6 @@
 """What is fetched, what is kept, and what survives damage, kills and a full disk."""
 
+import errno
 import os
 import resource
 import subprocess
@@ -128,6 +129,18 @@ def test_run_after_a_kill_is_right(job, front, base, registry, right_digest, mom
     assert [file.suffix for file in job.cache_files()] == [".sqlite"]
 
 
+def test_interrupted_download_ends_without_a_traceback(job, front, base):
+    front.on(f"GET .*{base.top}", front.cut(150_000, stall=True))
+    with start(job) as process:
+        assert front.stalled.wait(120)
+        process.terminate()
+        said = process.communicate()[0]
+
+    assert process.returncode == 130, said
+    assert "Traceback" not in said
+    assert job.cache_files() == []
+
+
 def test_full_disk(job, registry, right_digest):
     def no_room():
         resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192))
@@ -149,6 +162,14 @@ def test_cache_folder_that_is_a_file(job):
     job.cache.write_text("")
 
     assert "set TOPSTITCH_CACHE_DIR" in job.fails()
+
+
+def test_unreadable_source_is_not_blamed_on_the_cache(tmp_path):
+    def make(_):
+        raise PermissionError(errno.EACCES, "Permission denied", str(tmp_path / "base/blob"))
+
+    with pytest.raises(PermissionError, match="base/blob"):
+        Cache(tmp_path / "cache").file("things", "one", make)
 
 
 def test_limit_smaller_than_one_listing(job, right_digest, monkeypatch):

@@ -2,23 +2,27 @@
 
 import queue
 import threading
-from collections.abc import Generator, Iterable
-from contextlib import suppress
+from collections.abc import Generator
+from contextlib import closing, suppress
 
 _DEPTH = 8
 
 
-def read_ahead(chunks: Iterable[bytes]) -> Generator[bytes, None, None]:
-    """Inflating and hashing release the interpreter's lock, so a thread is enough."""
+def read_ahead(chunks: Generator[bytes, None, None]) -> Generator[bytes, None, None]:
+    """Inflating and hashing release the interpreter's lock, so a thread is enough.
+
+    That thread also closes `chunks`: no other can while it waits inside.
+    """
     ready: queue.Queue[bytes | BaseException | None] = queue.Queue(_DEPTH)
     abandoned = threading.Event()
 
     def produce() -> None:
         try:
-            for chunk in chunks:
-                ready.put(chunk)
-                if abandoned.is_set():
-                    return
+            with closing(chunks):
+                for chunk in chunks:
+                    ready.put(chunk)
+                    if abandoned.is_set():
+                        return
             ready.put(None)
         except BaseException as error:
             ready.put(error)

@@ -2,7 +2,7 @@
 
 import posixpath
 import tarfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from functools import partial
 from typing import IO, Self, cast
@@ -25,12 +25,16 @@ def members(layer: Layer, progress: Progress) -> Iterator[Member]:
     """The digest and the diffID are known to be right only once the iterator has ended."""
     descriptor = layer.blob.descriptor
     what = f"layer {short(descriptor.digest)}"
-    stored = metered(layer.blob.chunks(), progress, f"Reading {what}", descriptor.size)
+
+    def stored() -> Generator[bytes, None, None]:
+        yield from metered(layer.blob.chunks(), progress, f"Reading {what}", descriptor.size)
+
+    def inflated() -> Generator[bytes, None, None]:
+        with closing(read_ahead(stored())) as packed:
+            yield from decompressed(packed, what)
+
     # Inflating takes one core; the download and both hashes share the other with the parsing.
-    with (
-        closing(read_ahead(stored)) as packed,
-        closing(read_ahead(decompressed(packed, what))) as tar,
-    ):
+    with closing(read_ahead(inflated())) as tar:
         yield from tar_members(verified(tar, layer.diff_id, what), what)
 
 

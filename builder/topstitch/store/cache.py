@@ -164,8 +164,13 @@ class Cache:
         try:
             yield
         except OSError as error:
-            own = Path(str(error.filename)).is_relative_to(self.root)
-            if not (own or error.errno in _CANNOT_WRITE):
+            # Making an entry also reads other files, whose failures are not the cache's.
+            if error.filename is None:
+                own = error.errno in _CANNOT_WRITE
+            else:
+                file = Path(str(error.filename))
+                own = file.is_relative_to(self.root) or file in self.root.parents
+            if not own:
                 raise
             raise OutsideError(
                 f"cannot write to the cache in {self.root}: {error.strerror}",
