@@ -38,6 +38,22 @@ def test_failing_mirror_is_passed_over(job, mirror, right_digest, pattern, statu
     assert "passing over a mirror" in job.last.stderr
 
 
+def test_mirror_that_answers_with_a_web_page_is_passed_over(job, mirror, right_digest):
+    mirror.on("", Answer(200, b"<html>Sign in</html>"))
+
+    assert job.publish() == right_digest
+    assert "passing over a mirror" in job.last.stderr
+
+
+@pytest.mark.parametrize("hub", ["index.docker.io", "https://registry-1.docker.io/"])
+def test_other_names_of_docker_hub(monkeypatch, hub):
+    monkeypatch.setenv("TOPSTITCH_REGISTRY_MIRRORS", f"{hub}=a.test")
+
+    (mirror,) = read_settings().mirrors_of(Reference.parse("python:3"))
+
+    assert mirror.name == "a.test/library/python"
+
+
 def test_docker_hub_is_never_contacted(job, base, front, monkeypatch):
     namespace = base.name.partition("/")[0]
     monkeypatch.setenv("TOPSTITCH_REGISTRY_MIRRORS", f"docker.io/vendor={front.host}/{namespace}")
@@ -77,6 +93,7 @@ def test_malformed_registries_conf(job, text):
     [
         ("TOPSTITCH_REGISTRY_MIRRORS", "mirror.test"),
         ("TOPSTITCH_REGISTRY_MIRRORS", "docker.io=https://me:hush@mirror.test"),
+        ("TOPSTITCH_REGISTRY_MIRRORS", "vllm/vllm-openai=mirror.test/vllm"),
         ("TOPSTITCH_REGISTRY_TIMEOUT", "soon"),
         ("TOPSTITCH_REGISTRY_TIMEOUT", "-1"),
         ("TOPSTITCH_READ_FROM_DOCKER", "maybe"),

@@ -25,7 +25,13 @@ class MirroredRepository:
         self.origin = self._own.origin
 
     def manifest(self, tag_or_digest: str | None) -> Manifest:
-        return self._first(lambda source: source.manifest(tag_or_digest))
+        def parsed(source: Repository) -> Manifest:
+            # A mirror may answer with a login page, and status 200.
+            manifest = source.manifest(tag_or_digest)
+            _ = manifest.fields
+            return manifest
+
+        return self._first(parsed)
 
     def blob(self, descriptor: Descriptor) -> Iterator[bytes]:
         def start(source: Repository) -> Iterator[bytes]:

@@ -108,13 +108,22 @@ def _words(variable: str) -> list[str]:
 def _mirror_from_environment(word: str) -> _Mirror:
     prefix, _, location = word.partition("=")
     try:
-        return _checked_mirror(without_scheme(prefix), without_scheme(location))
+        return _checked_mirror(_full_prefix(without_scheme(prefix)), without_scheme(location))
     except ValueError:
         # The entry is not repeated, since a mistaken one may hold a password.
         raise InputError(
             f"an entry of {MIRRORS} is not of the form REGISTRY=MIRROR",
             "Write, say, docker.io=mirror.example.com or docker.io=harbor.example.com/hub.",
         ) from None
+
+
+def _full_prefix(prefix: str) -> str:
+    """As the names of images start, where Docker Hub has one name only."""
+    host, slash, path = prefix.partition("/")
+    registry = Reference.parse(f"{host}/a/b").name.removesuffix("/a/b")
+    if "/" in registry:
+        raise ValueError("it does not start with a host")
+    return registry + slash + path
 
 
 def _checked_mirror(prefix: str, location: str, serves_tags: bool = True) -> _Mirror:
