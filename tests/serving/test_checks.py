@@ -205,6 +205,15 @@ def test_api_key(monkeypatch):
         assert "s3cret" not in repr(Endpoint.parse(server.url))
 
 
+def test_a_key_is_masked_where_a_long_error_is_cut(monkeypatch):
+    monkeypatch.setenv("TOPSTITCH_API_KEY", key := "s3cret" + "0123456789" * 50)
+    with scripted_server(fault="status", error=f"refused {key}" + " and more" * 500) as server:
+        summary = checked(server, "completion").summary
+
+    assert summary.startswith("HTTP 500: refused *** and more")
+    assert len(summary) < 500
+
+
 @pytest.mark.parametrize("url", ["", "ftp://h", "http://h:x", "http://u:s3cret@h", "http://a b"])
 def test_bad_url(url):
     with pytest.raises(InputError) as raised:

@@ -169,6 +169,18 @@ def test_compare_two_profiles_where_one_does_not_start(project):
     assert "unexpected keyword argument 'unknown'" in compared["candidate"]["log"]
 
 
+def test_a_secret_in_a_servers_errors_reaches_no_report(project, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_s3cret")
+    scripted_base(project, prologue="sys.argv += ['--error', 'bad ' + os.environ['HF_TOKEN']]")
+    project.recipe(profiles={"p": {"args": "--fault status", "secrets": "HF_TOKEN"}})
+
+    swept = project.run("sweep", *SMALL, "--output", project.folder / "reports", expect=1)
+
+    reports = [file.read_text() for file in (project.folder / "reports").iterdir()]
+    assert "HTTP 500: bad ***" in swept.stderr
+    assert "s3cret" not in "".join([swept.stdout, swept.stderr, *reports])
+
+
 def test_sweep_tries_the_grid_and_names_the_best_profile(project):
     scripted_base(project)
     profile = {"args": "--seconds-per-token 0.04 --slots 2", "grid": {"--slots": [1, 4]}}

@@ -26,6 +26,7 @@ class Script:
     # status, stream-error, cut, short, no-usage, hang, not-json or exit; or a function of the
     # request that returns one of them, or None.
     fault: object = None
+    error: str = "the engine is dead"  # What the fault `status` says.
     slots: int = 10_000
     seconds_per_token: float = 0.0
     seconds_to_first_token: float = 0.0
@@ -128,7 +129,7 @@ class _Handler(BaseHTTPRequestHandler):
         if fault == "hang":
             return self.server.stopping.wait()
         if fault == "status":
-            return self._send(500, '{"error": {"message": "the engine is dead"}}')
+            return self._send(500, json.dumps({"error": {"message": script.error}}))
         if fault == "not-json":
             return self._send(200, "<html>a proxy's page</html>")
         read = " ".join(each["content"] for each in request["messages"]).split()[-script.context :]

@@ -4,8 +4,6 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-_LONGEST_ERROR = 400
-
 
 @dataclass
 class FunctionCall:
@@ -84,7 +82,7 @@ def error_message(body: bytes) -> str:
         said = str(error if isinstance(error, str) else error["message"])
     except (ValueError, TypeError, AttributeError, KeyError, RecursionError):
         said = body.decode(errors="replace")
-    return " ".join(said[:_LONGEST_ERROR].split())
+    return said
 
 
 def _count(value: object) -> int | None:

@@ -11,7 +11,7 @@ import aiohttp
 
 from topstitch.errors import InputError, OutsideError
 from topstitch.serving.answer import Answer, error_message
-from topstitch.serving.endpoint import API_KEY_VARIABLE, Endpoint
+from topstitch.serving.endpoint import API_KEY_VARIABLE, Endpoint, masked
 
 T = TypeVar("T")
 Request = Mapping[str, Any]
@@ -20,6 +20,7 @@ Request = Mapping[str, Any]
 NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False, "thinking": False}}
 _STREAMING = {"stream": True, "stream_options": {"include_usage": True}}
 _LARGEST_BODY = 64 << 20
+_LONGEST_ERROR = 450
 _STATUS_SECONDS = 10
 
 
@@ -75,8 +76,10 @@ class Client:
         except (aiohttp.ClientError, OSError) as error:
             answer.error = f"the connection failed: {error}"
         answer.finished = time.perf_counter()
-        if answer.error and self.endpoint.api_key:
-            answer.error = answer.error.replace(self.endpoint.api_key, "***")
+        if answer.error:
+            # Masked before it is cut, or the start of a secret would be left.
+            error_text = masked(answer.error, (self.endpoint.api_key, *self.endpoint.secrets))
+            answer.error = " ".join(error_text[:_LONGEST_ERROR].split())
         return answer
 
     async def chat_all(

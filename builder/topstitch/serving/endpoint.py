@@ -1,6 +1,7 @@
 """Where a server answers, and how to address it."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Self
 from urllib.parse import urlsplit
@@ -16,6 +17,8 @@ class Endpoint:
     model: str | None = None  # None stands for the first that the server lists.
     api_key: str | None = field(default=None, repr=False)
     timeout: float = 300  # For each request.
+    # Others that the server was given, and may repeat in an error.
+    secrets: tuple[str, ...] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
         if self.api_key and not (self.api_key.isascii() and self.api_key.isprintable()):
@@ -43,3 +46,9 @@ class Endpoint:
         path = parts.path.rstrip("/").removesuffix("/chat/completions").removesuffix("/v1")
         key = os.environ.get(API_KEY_VARIABLE, "").strip() or None
         return cls(f"{parts.scheme}://{parts.netloc}{path}", model, key, timeout)
+
+
+def masked(text: str, secrets: Iterable[str | None]) -> str:
+    for secret in sorted(filter(None, secrets), key=len, reverse=True):
+        text = text.replace(secret, "***")
+    return text

@@ -18,7 +18,7 @@ from topstitch.engine.containers import (
 )
 from topstitch.engine.ports import daemon_address, publishing_address, reaching
 from topstitch.recipe.profile_model import Mount, Profile
-from topstitch.serving.endpoint import Endpoint
+from topstitch.serving.endpoint import Endpoint, masked
 from topstitch.serving.probe import NotReadyError, wait_until_ready
 from topstitch.smoke.subject import Subject
 
@@ -50,7 +50,7 @@ class Server:
             raise NotReadyError(f"{reason} before it was ready", "See its log.")
         url = self._route.enter_context(reaching(self._daemon, port))
         key = self._secrets.get(profile.api_key or "")
-        endpoint = Endpoint(url, profile.model, key, request_timeout)
+        endpoint = Endpoint(url, profile.model, key, request_timeout, tuple(self._secrets.values()))
         wait_until_ready(endpoint, profile.ready_timeout, path=profile.ready_path, died=self.death)
         return endpoint, time.monotonic() - started
 
@@ -67,9 +67,7 @@ class Server:
         return self.without_secrets(self._container.output())
 
     def without_secrets(self, text: str) -> str:
-        for secret in sorted(self._secrets.values(), key=len, reverse=True):
-            text = text.replace(secret, "***")
-        return text
+        return masked(text, self._secrets.values())
 
 
 @contextmanager
