@@ -46,6 +46,7 @@ def test_a_healthy_server_that_answers_rubbish_fails_every_check(reply):
         ("completion", "status", "HTTP 500: the engine is dead"),
         ("completion", "not-json", "not a chat completion"),
         ("stream", "stream-error", "inside a 200 response: the engine is dead"),
+        ("stream", "error-event", "an error event inside the stream"),
         ("stream", "cut", "the stream ended before the answer did"),
         ("needle", "no-usage", "does not count prompt tokens"),
     ],
@@ -63,6 +64,7 @@ def test_protocol_faults_are_named(name, fault, said):
     ("reply", "said"),
     [
         (call("get_weather", '{"city": "Paris, France"}'), "the right call"),
+        (call("get_weather", '{"city": "Paris"}') | {"content": "!" * 30}, "beside the call"),
         ("It is sunny in Paris.", "no tool call"),
         (call("get_time", '{"city": "Paris"}'), "not get_weather"),
         (call("get_weather", '{"city": "Paris"'), "not valid JSON"),
@@ -87,6 +89,7 @@ def test_tool_calls(reply, said, stream):
         ("There are 3430.", False),
         ("About 343.5", False),
         ("<think>343?</think> It is 340.", False),
+        ({"content": "<think>343? No, wait", "finish_reason": "length"}, False),
         ({"reasoning_content": "343, I think", "finish_reason": "length"}, False),
         ({"reasoning": "!" * 50, "content": "343"}, False),
     ],
@@ -94,6 +97,20 @@ def test_tool_calls(reply, said, stream):
 def test_reasoning_wants_the_known_answer_in_the_conclusion(reply, passed):
     with scripted_server(reply=reply) as server:
         assert checked(server, "reasoning").passed == passed
+
+
+@pytest.mark.parametrize(
+    ("reply", "passed"),
+    [
+        ("<think>\n\n</think>\n\nIt warns ships.", True),
+        ({"content": "<think>A lighthouse is", "finish_reason": "length"}, True),
+        ("<think>\n\n</think>\n\n", False),
+        ("<think>\n\n</think>\n\n!!!!", False),
+    ],
+)
+def test_thinking_tags_do_not_hide_a_broken_answer(reply, passed):
+    with scripted_server(reply=reply) as server:
+        assert checked(server, "completion").passed == passed
 
 
 def test_needle_prompts_have_the_asked_length_by_the_servers_count_and_the_asked_depth():

@@ -23,8 +23,8 @@ class Script:
     # In place of a right answer: text, a `message` mapping, or a function of the request that
     # returns either, or None.
     reply: object = None
-    # status, stream-error, cut, short, no-usage, hang, not-json or exit; or a function of the
-    # request that returns one of them, or None.
+    # status, stream-error, error-event, cut, short, no-usage, hang, not-json or exit; or a
+    # function of the request that returns one of them, or None.
     fault: object = None
     error: str = "the engine is dead"  # What the fault `status` says.
     slots: int = 10_000
@@ -167,6 +167,8 @@ class _Handler(BaseHTTPRequestHandler):
             return
         if fault == "stream-error":
             self._event({"error": {"message": "the engine is dead"}})
+        elif fault == "error-event":
+            self.wfile.write(b'event: error\ndata: {"message": "the engine is dead"}\n\n')
         else:
             self._event({"choices": [{"delta": {}, "finish_reason": finish}]})
             self._event({"choices": [], "usage": usage})

@@ -28,12 +28,19 @@ class Answer:
     timed_out: bool = False
     is_complete: bool = False
 
+    @property
+    def conclusion(self) -> str:
+        """Without a reasoning parser, the thoughts arrive in front of the answer."""
+        return self.text.rpartition("</think>")[2].partition("<think>")[0]
+
     def take_line(self, line: bytes, now: float) -> None:
         """One line of a stream of server-sent events."""
         kind, _, payload = line.partition(b":")
         payload = payload.strip()
         if kind == b"error":
             self.error = f"an error inside the stream: {error_message(payload)}"
+        elif kind == b"event" and payload == b"error":
+            self.error = "an error event inside the stream"
         elif kind == b"data" and payload == b"[DONE]":
             self.is_complete = True
         elif kind == b"data" and payload:

@@ -15,7 +15,7 @@ from topstitch.recipe.check_model import (
 )
 from topstitch.serving.answer import Answer
 from topstitch.serving.client import NO_THINKING, Client, asking
-from topstitch.serving.faults import answer_fault
+from topstitch.serving.faults import answer_fault, text_fault
 from topstitch.serving.findings import Case, CheckResult
 from topstitch.serving.needle import check_needle
 from topstitch.serving.prompts import prompts_for
@@ -65,7 +65,8 @@ async def _tool_call(client: Client, options: ToolCall) -> Case:
     request = asking(_WEATHER_QUESTION, options.max_tokens) | NO_THINKING | tools
     answer = await client.chat(request, stream=options.stream)
     calls = " ".join(f"{call.name}({call.arguments})" for call in answer.calls.values())
-    return Case(_WEATHER_QUESTION, calls or answer.text, answer.error or _call_fault(answer))
+    shown = f"{answer.text} {calls}".strip()
+    return Case(_WEATHER_QUESTION, shown, answer.error or _call_fault(answer))
 
 
 def _call_fault(answer: Answer) -> str | None:
@@ -82,16 +83,17 @@ def _call_fault(answer: Answer) -> str | None:
             case {"city": str(city), **others} if "paris" in city.lower() and not others:
                 continue
         return 'the call\'s arguments are not {"city": "Paris"}'
+    for text in (answer.reasoning, answer.text):
+        if text.strip() and (fault := text_fault(text)):
+            return f"{fault} beside the call"
     return None
 
 
 async def _reasoning(client: Client, options: Reasoning) -> Case:
     answer = await client.chat(asking(options.question, options.max_tokens))
-    # Without a reasoning parser, the thoughts arrive in front of the answer.
-    conclusion = answer.text.rpartition("</think>")[2]
     known = rf"(?<!\w)(?<!\d[.,]){re.escape(options.answer)}(?!\w|[.,]\d)"
     fault = answer_fault(answer)
-    if not fault and not re.search(known, conclusion, re.IGNORECASE):
+    if not fault and not re.search(known, answer.conclusion, re.IGNORECASE):
         ran_out = "; it ran out of `max_tokens`" if answer.finish_reason == "length" else ""
         fault = f"{options.answer} is not in the answer{ran_out}"
     return Case(options.question, answer.text or answer.reasoning, fault)

@@ -16,6 +16,8 @@ _LONGEST_RULE = 160
 _RULED_LINE = re.compile(rf"[{_RULE}|:^%;<>!\s]*")
 _COMMENT = re.compile(r"\s*(#|//|/\*|--\s|<!--)")
 _STROKE = re.compile(rf"([{_RULE}^])\1{{2,}}| {{2,}}")
+# A title between two equal rules.
+_BANNER = re.compile(rf"\s*(([{_RULE}])\2{{3,80}})\2? ?\w.{{0,80}}\1\s*")
 # Dots that lead to a page number, or a blank to fill in.
 _LEADER = re.compile(r"(?<!\.)\.{4,80}(?= ?\w)|(?<!_)_{4,80}(?!_)")
 _RUN = re.compile(r"([^\s\d])\1{15}|(\d)\2{39}|\n{30}|\s{200}")
@@ -32,7 +34,9 @@ def answer_fault(answer: Answer) -> str | None:
             return f"{fault} in its reasoning"
         if answer.finish_reason == "length" and not answer.text.strip():
             return None  # Still thinking, soundly, when its tokens ran out.
-    return text_fault(answer.text)
+    if answer.finish_reason == "length" and not answer.conclusion.strip():
+        return text_fault(answer.text)
+    return text_fault(answer.text) or text_fault(answer.conclusion)
 
 
 def text_fault(text: str) -> str | None:
@@ -57,7 +61,7 @@ def _without_rules(text: str) -> Iterator[tuple[str, bool]]:
     in_code = False
     for line in text.split("\n"):
         in_code ^= line.lstrip().startswith("```")
-        is_rule = _RULED_LINE.fullmatch(line) and _STROKE.search(line)
+        is_rule = (_RULED_LINE.fullmatch(line) and _STROKE.search(line)) or _BANNER.fullmatch(line)
         is_row = line.count("|") > 1 or "\u2502" in line
         if in_code or is_rule or is_row or _COMMENT.match(line) or line.startswith("    "):
             yield _STROKE.sub(_shortened, line), False
