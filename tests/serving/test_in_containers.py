@@ -52,6 +52,17 @@ def test_rubbish_from_a_healthy_server_blocks_publication(project):
     assert not (project.folder / "out").exists()
 
 
+def test_a_low_limit_on_open_files_is_not_the_servers_fault(project):
+    scripted_base(project)
+    checks = {"degeneration": {"prompts": 150, "concurrency": 150}}
+    project.recipe(profiles={"p": {}}, smoke={"serve": "p", "checks": [checks]})
+
+    limited = ["sh", "-c", 'ulimit -Sn 128 && exec "$@"', "-", *TOPSTITCH, "build", project.file]
+    built = subprocess.run(limited, capture_output=True, text=True)
+
+    assert "0 of 150 answers faulty" in built.stdout, built.stdout + built.stderr
+
+
 def test_death_at_start_fails_at_once_with_the_log_but_not_the_secret(project, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_s3cret")
     scripted_base(project, prologue="sys.exit('refused ' + os.environ['HF_TOKEN'])")

@@ -17,6 +17,7 @@ from topstitch.serving.answer import Answer
 from topstitch.serving.client import NO_THINKING, Client, asking
 from topstitch.serving.faults import answer_fault, text_fault
 from topstitch.serving.findings import Case, CheckResult
+from topstitch.serving.load import allow_connections
 from topstitch.serving.needle import check_needle
 from topstitch.serving.prompts import prompts_for
 from topstitch.serving.significance import fault_rate_bound
@@ -105,6 +106,7 @@ async def _degeneration(client: Client, options: Degeneration) -> CheckResult:
         {"messages": messages, "max_tokens": options.max_tokens, **NO_THINKING}
         for messages in prompts
     ]
+    allow_connections(min(options.concurrency, len(requests)))
     answers = await client.chat_all(requests, options.concurrency)
     cases = tuple(
         Case(str(messages[-1].get("content")), each.text or each.reasoning, answer_fault(each))

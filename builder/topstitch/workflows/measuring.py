@@ -13,7 +13,7 @@ from topstitch.recipe.check_model import Check
 from topstitch.recipe.profile_model import Profile
 from topstitch.recipe.recipe import Recipe
 from topstitch.serving.endpoint import Endpoint
-from topstitch.serving.load import allow_connections, offer_load
+from topstitch.serving.load import offer_load
 from topstitch.serving.measurement import Measurement
 from topstitch.serving.metrics import kv_cache_tokens_in_log
 from topstitch.serving.probe import NotReadyError, read_engine_state, run_checks, served_model
@@ -86,8 +86,6 @@ class RecipeImages:
 def measure_endpoints(
     name: str, endpoints: Sequence[Endpoint], procedure: Procedure, progress: Progress
 ) -> Measurement:
-    streams = (check.degeneration.concurrency for check in procedure.checks if check.degeneration)
-    allow_connections(max(streams, default=0))
     measured = Measurement(
         name=name,
         endpoints=tuple(endpoint.url for endpoint in endpoints),
