@@ -187,6 +187,10 @@ def test_own_prompts_go_to_both_sides():
         assert asked == [f"q{index}" for index in range(14)]
 
 
+def test_prompts_that_no_check_sends_are_not_dropped_in_silence():
+    assert "the prompts are not sent" in compare({}, {}, "--checks", "stream").stderr
+
+
 def test_model_output_stays_text_in_every_report():
     markup = "<script>alert(1)</script>\n```\n<img src=x>\x1b[2J\ud800" + "!" * 20
     candidate = {**answering(markup, 14), "model": "<b>|m</b>"}

@@ -157,11 +157,15 @@ def test_compare_base_against_patched_with_both_start_ups(project):
     smoke = {"serve": "p", "checks": "tool_call"}
     project.recipe(project.patch("mend", MEND), profiles={"p": {}}, smoke=smoke)
 
-    options = [*SMALL, "--output-tokens", 1, "--output", project.folder / "reports"]
+    options = [*SMALL, "--output-tokens", 1, "--prompts", 3, "--output", project.folder / "reports"]
     compared = project.run("compare", *options).json
 
     old, new = compared["baseline"], compared["candidate"]
     assert [side["checks"][0]["passed"] for side in (old, new)] == [False, True]
+    assert {each["name"]: each["cases"] for each in new["checks"]} == {
+        "tool_call": 1,
+        "degeneration": 3,
+    }
     assert old["image_digest"] == base["digest"]
     assert new["image_digest"] == project.run("publish", "--untested").result["digest"]
     assert min(new["first_startup_seconds"], new["second_startup_seconds"]) > 0

@@ -56,7 +56,13 @@ def compare(
     loaded = None if recipe is None else load_recipe(recipe)
     baseline, candidate = _side_names(loaded, baseline, candidate)
     sides = [_side(name, loaded, model, timeout) for name in (baseline, candidate)]
-    chosen = _sized(_checks(loaded, candidate, checks), prompts, prompts_file)
+    chosen = _checks(loaded, candidate.removeprefix(_UNPATCHED), checks)
+    if prompts is not None or prompts_file is not None:
+        if checks is None and not any(check.degeneration for check in chosen):
+            chosen += checks_named(["degeneration"])
+        chosen = _sized(chosen, prompts, prompts_file)
+        if not any(check.degeneration for check in chosen):
+            progress.warn("the prompts are not sent, since --checks leaves out degeneration")
     check_prompt_files(chosen)
     procedure = Procedure(workload or Workload(), chosen, model, model_revision, timeout)
     # A wrong URL should show now, not after the other side has been measured.
@@ -129,8 +135,6 @@ def _checks(recipe: Recipe | None, profile: str, names: Sequence[str] | None) ->
 def _sized(
     checks: tuple[Check, ...], prompts: int | None, file: StrPath | None
 ) -> tuple[Check, ...]:
-    if prompts is None and file is None:
-        return checks
     if prompts is not None and not 1 <= prompts <= MOST_PROMPTS:
         raise InputError(f"prompts cannot be {prompts}", f"Choose from 1 to {MOST_PROMPTS:,}.")
     update = {"prompts": prompts, **({"file": Path(file)} if file else {})}
