@@ -1,6 +1,8 @@
 """The main job, through a real registry and real containers."""
 
+import errno
 import json
+from pathlib import Path
 
 from tests.support.images import SITE, distribution, python_layer
 from tests.support.tools import run
@@ -50,3 +52,19 @@ def test_patched_image_is_tested_published_and_locked(project, registry, docker,
     (record,) = json.loads(project.lock.read_text())["published"]
     assert (record["digest"], record["tested"]) == (digest, True)
     assert b"noise" not in project.built_files().read(f"{SITE}/app/core.py")
+
+
+def test_no_tag_moves_when_the_disk_cannot_take_the_lock(project, registry, name, monkeypatch):
+    project.base.image([{"conf": name}])
+    project.recipe(image=f"{registry.host}/{name}", tags="stable")
+    write_bytes = Path.write_bytes
+
+    def full_for_the_lock(path, data):
+        if project.lock.name in path.name:
+            raise OSError(errno.ENOSPC, "No space left on device", str(path))
+        return write_bytes(path, data)
+
+    monkeypatch.setattr(Path, "write_bytes", full_for_the_lock)
+
+    assert "No space left" in project.run("publish", "--untested", expect=3).stderr
+    assert ("stable" in registry.tags(name), project.lock.exists()) == (False, False)

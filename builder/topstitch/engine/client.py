@@ -8,6 +8,7 @@ from typing import Any
 import docker
 import docker.errors
 import requests
+from urllib3.exceptions import HTTPError
 
 from topstitch.errors import OutsideError
 
@@ -27,7 +28,7 @@ def docker_errors(action: str) -> Iterator[None]:
         raise OutsideError(
             f"Docker could not {action}: {error.explanation or error}", "See the daemon's log."
         ) from error
-    except (docker.errors.DockerException, requests.RequestException) as error:
+    except (docker.errors.DockerException, requests.RequestException, HTTPError) as error:
         raise OutsideError(
             f"Docker could not {action}: {error}", "Check that `docker info` works."
         ) from error

@@ -1,13 +1,14 @@
 """The lock beside a recipe: what its names resolved to, and what was published."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from topstitch.errors import InputError, Place
-from topstitch.files.atomic import write_atomically
+from topstitch.files.atomic import replacing
 from topstitch.oci.digest import DIGEST
 from topstitch.oci.reference import ImageReference
 
@@ -96,6 +97,11 @@ def read_lock(file: Path) -> Lock:
         raise InputError("the lock is not JSON text", remedy, Place(file)) from None
 
 
-def write_lock(file: Path, lock: Lock) -> None:
-    if not file.exists() or read_lock(file) != lock:
-        write_atomically(file, [lock.to_bytes()])
+def write_lock(file: Path, lock: Lock, once_written: Callable[[], None] = lambda: None) -> None:
+    """`once_written` runs when the disk has taken the new text, and before that takes effect."""
+    if file.exists() and read_lock(file) == lock:
+        once_written()
+        return
+    with replacing(file) as partial:
+        partial.write_bytes(lock.to_bytes())
+        once_written()

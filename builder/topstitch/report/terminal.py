@@ -1,5 +1,6 @@
 """Progress on stderr: bars on a terminal, plain lines elsewhere."""
 
+import atexit
 import re
 import sys
 import threading
@@ -81,4 +82,5 @@ def _start_bars() -> "rich.progress.Progress":
         redirect_stdout=False,
     )
     bars.start()
+    atexit.register(bars.stop)  # Ctrl-C can strand a transfer, and with it a hidden cursor.
     return bars

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from topstitch.progress import SILENT, Progress
+from topstitch.recipe.lock import write_lock
 from topstitch.recipe.recipe import StrPath, load_recipes
 from topstitch.store.layout import Layout
 from topstitch.workflows.assembly import Built
-from topstitch.workflows.each_base import build_each, record_in_lock
+from topstitch.workflows.each_base import build_each, lock_with_base
 from topstitch.workflows.pushing import move_tags, push_content
 from topstitch.workflows.results import Result
 
@@ -40,6 +41,6 @@ def build(
             push_content(built.images, layout)
             move_tags(built.images, built.tags, layout)
             progress.step(f"Wrote the layout {output}")
-        record_in_lock(built.plan)
+        write_lock(built.plan.recipe.lock_file, lock_with_base(built.plan))
 
     return build_each(load_recipes(recipes), stages, locked, progress)

@@ -7,7 +7,7 @@ from topstitch.edits.outcome import State
 from topstitch.errors import OutsideError, TopstitchError
 from topstitch.oci.reference import ImageReference
 from topstitch.progress import Progress
-from topstitch.recipe.lock import Lock, read_lock, write_lock
+from topstitch.recipe.lock import Lock, read_lock
 from topstitch.recipe.recipe import Recipe
 from topstitch.workflows.assembly import Built, assemble
 from topstitch.workflows.bases import BaseReader
@@ -29,9 +29,8 @@ def build_each(
     ]
 
 
-def record_in_lock(plan: Plan, change: Callable[[Lock], Lock] = lambda lock: lock) -> None:
-    lock = read_lock(plan.recipe.lock_file).with_base(plan.locked_base, plan.recipe.bases)
-    write_lock(plan.recipe.lock_file, change(lock))
+def lock_with_base(plan: Plan) -> Lock:
+    return read_lock(plan.recipe.lock_file).with_base(plan.locked_base, plan.recipe.bases)
 
 
 def _build_one(

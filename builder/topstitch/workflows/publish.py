@@ -2,17 +2,18 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from topstitch.attest.cosign import Signer, open_signer
 from topstitch.attest.inputs import Inputs, read_inputs
 from topstitch.errors import OutsideError
 from topstitch.oci.reference import Reference
 from topstitch.progress import SILENT, Progress
-from topstitch.recipe.lock import Publication
+from topstitch.recipe.lock import Lock, Publication, write_lock
 from topstitch.recipe.recipe import StrPath, load_recipes
 from topstitch.workflows.assembly import Built
 from topstitch.workflows.attesting import attest
-from topstitch.workflows.each_base import build_each, record_in_lock
+from topstitch.workflows.each_base import build_each, lock_with_base
 from topstitch.workflows.pushing import move_tags, push_content
 from topstitch.workflows.results import Result
 from topstitch.workflows.sources import open_store
@@ -55,7 +56,6 @@ def publish(
             )
         _release(built, result, policy, inputs.get(recipe.file), signer, progress)
         yield replace(result, published=True)
-        _record(built, result)
 
     return build_each(loaded, stages, locked, progress)
 
@@ -84,12 +84,15 @@ def _release(
             signer.sign(target.at(digest), tested=bool(result.tests))
     if moving:
         # Asked again, since a push can take long enough for another job to take a tag.
-        move_tags(built.images, policy.tags_to_move(built, destination), destination)
+        moving = policy.tags_to_move(built, destination)
     else:
         progress.step("Every tag names this digest already")
+    # No tag moves unless the disk has room for the lock that records it.
+    move = partial(move_tags, built.images, moving, destination)
+    write_lock(built.plan.recipe.lock_file, _new_lock(built, result), move)
 
 
-def _record(built: Built, result: Result) -> None:
+def _new_lock(built: Built, result: Result) -> Lock:
     publication = Publication(
         image=built.plan.recipe.destination.name,
         digest=built.images.digest,
@@ -97,4 +100,4 @@ def _record(built: Built, result: Result) -> None:
         base=result.base,
         tested=bool(result.tests),
     )
-    record_in_lock(built.plan, lambda lock: lock.with_publication(publication))
+    return lock_with_base(built.plan).with_publication(publication)
