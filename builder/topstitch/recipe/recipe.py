@@ -49,6 +49,27 @@ class Recipe:
     def platforms(self) -> list[Platform]:
         return [Platform.parse(platform) for platform in self.keys.platforms]
 
+    def base_index(self, text: str) -> int:
+        """Which of the bases a tag or a name on the command line means."""
+        found = [
+            index
+            for index, named in enumerate(self.bases)
+            if text in (named.tag, self.keys.base[index], str(named), str(named.at(None)))
+        ]
+        if len(found) != 1:
+            raise InputError(
+                f"{text} does not name exactly one base of {self.file}",
+                f"Its bases are: {', '.join(self.keys.base)}.",
+            )
+        return found[0]
+
+    def only_base(self, wanted: str | None) -> ImageReference:
+        """For a command that works on one base, and does not guess among several."""
+        if wanted is None and len(self.bases) > 1:
+            listed = ", ".join(self.keys.base)
+            raise InputError(f"the recipe's bases are {listed}", "Choose one with --base.")
+        return self.bases[0 if wanted is None else self.base_index(wanted)]
+
     def patches_for(self, base: ImageReference) -> list[Patch]:
         """Without those whose `versions` leave this base out."""
         version = tag_version(base)

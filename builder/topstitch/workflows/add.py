@@ -35,7 +35,6 @@ from topstitch.workflows.authoring import (
     whole_plan,
 )
 from topstitch.workflows.bases import BaseReader
-from topstitch.workflows.bump_targets import base_index
 from topstitch.workflows.refreshing import refresh_patch
 
 
@@ -56,7 +55,7 @@ def add(
     replaces the edits of the patch that was made from the same source.
     """
     loaded, reader = load_recipe(recipe), BaseReader(progress)
-    named = loaded.bases[base_index(loaded, base) if base else 0]
+    named = loaded.bases[loaded.base_index(base) if base else 0]
     change = fetch_change(parse_source(source), progress)
     old = _made_earlier(loaded, change, name, update)
     name = old.name if old else name or change.name

@@ -43,7 +43,7 @@ def plan_moves(
     reader: BaseReader,
     progress: Progress,
 ) -> list[Move]:
-    chosen = None if base is None else base_index(recipe, base)
+    chosen = None if base is None else recipe.base_index(base)
     if to is None:
         targets = _newest(recipe, chosen, progress)
     else:
@@ -66,21 +66,6 @@ def plan_moves(
             recipe.document.place(["base"]),
         )
     return moves
-
-
-def base_index(recipe: Recipe, text: str) -> int:
-    """Which of the recipe's bases a tag or a name on the command line means."""
-    found = [
-        index
-        for index, named in enumerate(recipe.bases)
-        if text in (named.tag, recipe.keys.base[index], str(named), str(named.at(None)))
-    ]
-    if len(found) != 1:
-        raise InputError(
-            f"{text} does not name exactly one base of {recipe.file}",
-            f"Its bases are: {', '.join(recipe.keys.base)}.",
-        )
-    return found[0]
 
 
 def _pinned(recipe: Recipe, lock: Lock, named: ImageReference) -> ImageReference:

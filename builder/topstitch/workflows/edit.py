@@ -15,7 +15,6 @@ from topstitch.progress import SILENT, Progress
 from topstitch.recipe.recipe import StrPath, load_recipe
 from topstitch.workflows.authoring import live_files, position_of, whole_plan
 from topstitch.workflows.bases import BaseReader
-from topstitch.workflows.bump_targets import base_index
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ def edit(
     earlier = None if discard else Draft.of(loaded.file)
     if base is None and earlier and earlier.base in loaded.keys.base:
         base = earlier.base
-    index = base_index(loaded, base) if base else 0
+    index = loaded.base_index(base) if base else 0
     plan = whole_plan(loaded, loaded.bases[index], BaseReader(progress), progress)
     end = len(plan.patches) if patch is None else position_of(plan, patch) + 1
     for result in plan.result.patches[:end]:

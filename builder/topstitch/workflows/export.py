@@ -15,7 +15,7 @@ from topstitch.oci.reference import DaemonReference, ImageReference, Reference
 from topstitch.progress import SILENT, Progress
 from topstitch.python_env.launch import read_launch
 from topstitch.recipe.dockerfile import LayerSteps, render_dockerfile
-from topstitch.recipe.recipe import Recipe, StrPath, load_recipe
+from topstitch.recipe.recipe import StrPath, load_recipe
 from topstitch.workflows.assembly import assemble, config_changes, file_time
 from topstitch.workflows.bases import BaseReader
 from topstitch.workflows.plan import make_plan
@@ -38,7 +38,7 @@ def export(
     folder = Path(output or f"{loaded.name}-export")
     dockerfile = folder / "Dockerfile"
     _spare_others_files(dockerfile)
-    named = _chosen_base(loaded, base)
+    named = loaded.only_base(base)
     plan = make_plan(loaded, named, BaseReader(progress), progress, building=True).applying()
     position = _chosen_platform([image.platform for image in plan.base.images.images], platform)
     patched, original = plan.platforms[position], plan.base.images.images[position]
@@ -71,14 +71,6 @@ def _spare_others_files(dockerfile: Path) -> None:
     for name in (dockerfile.name, "packages.tar.gz", "patches.tar.gz"):
         if (file := dockerfile.with_name(name)).exists():
             raise InputError("it is not an earlier export", "Choose another --output.", Place(file))
-
-
-def _chosen_base(recipe: Recipe, wanted: str | None) -> ImageReference:
-    bases = dict(zip(recipe.keys.base, recipe.bases, strict=True))
-    chosen = [base for text, base in bases.items() if wanted in (None, text, base.tag)]
-    if len(chosen) != 1:
-        raise InputError(f"the recipe's bases are {', '.join(bases)}", "Choose one with --base.")
-    return chosen[0]
 
 
 def _chosen_platform(platforms: Sequence[Platform], wanted: str | None) -> int:
