@@ -252,3 +252,18 @@ def test_two_images_of_one_run_cannot_share_a_tag(project):
 
     assert (first["published"], second["published"]) == (True, False)
     assert "{{ base.tag }}" in second["errors"][0]["remedy"]
+
+
+def test_two_images_cannot_share_a_tag_in_the_layout_that_build_writes(project):
+    project.base.image([{SETTINGS: "slow"}])
+    for name in ("one", "two"):
+        keys = {"base": "oci:../base:1.0", "image": f"example.com/{name}", "tags": "stable"}
+        project.write(f"recipes/{name}.yaml", {**keys, "config": {"env": {"NAME": name}}})
+    recipes, layout = project.folder / "recipes", project.folder / "layout"
+
+    built = topstitch("build", recipes, "--no-smoke", "--output", layout, "--json", expect=2)
+
+    first, second = built.json["results"]
+    assert "also has the tag" in second["errors"][0]["message"]
+    (tagged,) = json.loads((layout / "index.json").read_text())["manifests"]
+    assert tagged["digest"] == first["digest"]

@@ -11,6 +11,7 @@ from topstitch.workflows.assembly import Built
 from topstitch.workflows.each_base import build_each, lock_with_base
 from topstitch.workflows.pushing import move_tags, push_content
 from topstitch.workflows.results import Result
+from topstitch.workflows.tag_policy import TagPolicy
 
 
 def build(
@@ -22,22 +23,25 @@ def build(
     progress: Progress = SILENT,
 ) -> list[Result]:
     """Patch, build, tag in Docker and test; with `output`, also write an OCI layout there."""
+    folder = None if output is None else Path(output)
+    policy = TagPolicy()
 
     def stages(built: Built, result: Result) -> Iterator[Result]:
+        policy.claim(built, folder)
         # Imported here because Docker's client is slow to load, and not every run needs it.
         if smoke:
             from topstitch.workflows.gate import run_gate
 
             yield (result := run_gate(built, result, progress))
-        elif output is None:
+        elif folder is None:
             from topstitch.engine.client import Engine
             from topstitch.workflows.gate import tag_in_docker
 
             tag_in_docker(Engine(), built, progress)
         if result.has_failure:
             return
-        if output is not None:
-            layout = Layout(Path(output), progress)
+        if folder is not None:
+            layout = Layout(folder, progress)
             push_content(built.images, layout)
             move_tags(built.images, built.tags, layout)
             progress.step(f"Wrote the layout {output}")

@@ -1,5 +1,7 @@
 """Which tags may move."""
 
+from pathlib import Path
+
 from topstitch.errors import CheckError, InputError, Problem
 from topstitch.oci.image import ImageDestination
 from topstitch.oci.reference import LayoutReference
@@ -7,16 +9,16 @@ from topstitch.workflows.assembly import Built
 
 
 class TagPolicy:
-    """For one run of `publish`."""
+    """For one run of `build` or `publish`."""
 
-    def __init__(self, *, force: bool):
+    def __init__(self, *, force: bool = False):
         self._force = force
         self._claimed: dict[tuple[str, str], str] = {}
 
-    def claim(self, built: Built) -> None:
+    def claim(self, built: Built, output: Path | None = None) -> None:
         """Two images that share a tag would take it from each other in every run."""
         recipe, digest = built.plan.recipe, built.images.digest
-        target = recipe.destination
+        target = LayoutReference(str(output), output) if output else recipe.destination
         store = str(target.folder.resolve()) if isinstance(target, LayoutReference) else target.name
         for tag in built.tags:
             if self._claimed.setdefault((store, tag), digest) != digest:
