@@ -1,6 +1,7 @@
 """`sweep` and `compare` on servers that are already up."""
 
 import json
+import signal
 import subprocess
 from html.parser import HTMLParser
 from pathlib import Path
@@ -113,6 +114,8 @@ def test_a_thousand_streams_are_held_at_once_under_the_usual_file_limit():
         ("sweep --endpoint URL --repeats 0", "repeats cannot be 0"),
         ("sweep --endpoint URL --timeout nan", "above zero"),
         ("sweep --endpoint URL --output taken/sub", "cannot be written"),
+        ("sweep --endpoint URL --base 1.0", "either a recipe or endpoints"),
+        ("compare --baseline URL --candidate URL --base 1.0", "Leave out --base"),
         ("compare --baseline URL", "two sides"),
         ("compare --baseline URL --candidate URL --checks toolcall", "Did you mean tool_call?"),
         ("compare --baseline URL --candidate URL --prompts-file none", "cannot read it"),
@@ -134,6 +137,36 @@ def test_an_absent_candidate_shows_before_the_baseline_is_measured():
         topstitch("compare", "--baseline", server.url, "--candidate", absent, expect=3)
 
     assert server.state.requests == []
+
+
+def test_ctrl_c_keeps_the_runs_that_had_ended():
+    with scripted_server() as server:
+        command = [*TOPSTITCH, "sweep", "--endpoint", server.url, *SMALL, "--output", "out"]
+
+        def interrupt_the_second_run(_):
+            if len(server.state.requests) == 1 + 2 + 2:
+                sweeping.send_signal(signal.SIGINT)
+            return "hang" if len(server.state.requests) > 1 + 2 else None
+
+        server.script.fault = interrupt_the_second_run
+        with subprocess.Popen(map(str, command), stderr=subprocess.PIPE, text=True) as sweeping:
+            said = sweeping.stderr.read()
+
+    assert (sweeping.returncode, "Traceback" in said) == (130, False), said
+    (side,) = json.loads(Path("out/samples.json").read_text())["servers"]
+    assert [(run["concurrency"], len(run["samples"])) for run in side["runs"]] == [(1, 2)]
+    assert "ended while it was being measured" in Path("out/report.md").read_text()
+
+
+def test_a_candidate_that_goes_away_does_not_cost_the_baselines_figures():
+    with scripted_server() as old, scripted_server() as new:
+        old.script.fault = lambda _: new.shutdown() or new.socket.close()
+        sides = ["--baseline", old.url, "--candidate", new.url]
+        topstitch("compare", *sides, *SMALL, "--checks", "stream", "--output", "out", expect=3)
+
+    baseline, candidate = json.loads(Path("out/samples.json").read_text())["servers"]
+    assert (len(baseline["checks"]), len(baseline["runs"]), baseline["failure"]) == (1, 4, None)
+    assert (candidate["runs"], bool(candidate["failure"])) == ([], True)
 
 
 def answering(text, prompts):

@@ -184,6 +184,20 @@ def test_compare_two_profiles_where_one_does_not_start(project):
     assert "unexpected keyword argument 'unknown'" in compared["candidate"]["log"]
 
 
+def test_one_of_several_bases_is_chosen_and_not_guessed(project):
+    project.base.image([{}], "0.9")
+    scripted_base(project)
+    project.recipe(base=["oci:../base:0.9", "oci:../base:1.0"], profiles={"p": {}})
+    options = [*SMALL, "--output", project.folder / "reports"]
+
+    assert "Choose one with --base" in project.run("sweep", *options, expect=2).stderr
+    (server,) = project.run("sweep", "--base", "1.0", *options).json["servers"]
+
+    assert (
+        server["image_digest"] == project.run("publish", "--untested").json["results"][1]["digest"]
+    )
+
+
 def test_a_secret_in_a_servers_errors_reaches_no_report(project, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_s3cret")
     scripted_base(project, prologue="sys.argv += ['--error', 'bad ' + os.environ['HF_TOKEN']]")

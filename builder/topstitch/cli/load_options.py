@@ -42,6 +42,7 @@ def _count(name: str, default: int, text: str) -> Callable[[F], F]:
 def load_options(command: F) -> F:
     """Those that no parameter of the command names are the arguments of a `Workload`."""
     options = [
+        click.option("--base", metavar="TAG", help="Which of the recipe's bases, if several."),
         click.option("--model", metavar="NAME", help="By default, the first that is served."),
         click.option("--model-revision", metavar="REV", help="Recorded with the samples."),
         click.option(
@@ -89,17 +90,24 @@ def report_folder(chosen: Path | None, command: str) -> Path:
     return folder
 
 
-def print_measured(measured: "Measured", folder: Path, as_json: bool) -> int:
-    from topstitch.report.serving.files import summary_json, summary_text, write_reports
+def save_measured(folder: Path, measured: "Measured") -> list[Path]:
+    from topstitch.report.serving.files import write_reports
     from topstitch.report.terminal import stderr_progress
 
-    progress = stderr_progress()
+    files = write_reports(measured, folder)
+    stderr_progress().step(f"Wrote {', '.join(file.name for file in files)} to {folder}")
+    return files
+
+
+def print_measured(measured: "Measured", folder: Path, as_json: bool) -> int:
+    from topstitch.report.serving.files import summary_json, summary_text
+    from topstitch.report.terminal import stderr_progress
+
     if not as_json:
         click.echo(summary_text(measured))
-    files = write_reports(measured, folder)
+    files = save_measured(folder, measured)
     if as_json:
         for text in (*measured.problems, *measured.notes):
-            progress.warn(text)
+            stderr_progress().warn(text)
         output.print_json({**summary_json(measured), "files": [str(file) for file in files]})
-    progress.step(f"Wrote {', '.join(file.name for file in files)} to {folder}")
     return measured.exit_code

@@ -3,7 +3,7 @@
 import asyncio
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 
 from topstitch.errors import OutsideError
@@ -21,10 +21,14 @@ _TICK = 0.02
 
 
 def offer_load(
-    endpoints: Sequence[Endpoint], workload: Workload, progress: Progress
-) -> tuple[Run, ...]:
+    endpoints: Sequence[Endpoint],
+    workload: Workload,
+    record: Callable[[Run], None],
+    progress: Progress,
+) -> None:
+    """Each run goes to `record` as it ends."""
     allow_connections(len(endpoints) * max(workload.concurrency))
-    return asyncio.run(_all_runs(endpoints, workload, progress))
+    asyncio.run(_all_runs(endpoints, workload, record, progress))
 
 
 def allow_connections(count: int) -> None:
@@ -46,26 +50,28 @@ def allow_connections(count: int) -> None:
 
 
 async def _all_runs(
-    endpoints: Sequence[Endpoint], workload: Workload, progress: Progress
-) -> tuple[Run, ...]:
+    endpoints: Sequence[Endpoint],
+    workload: Workload,
+    record: Callable[[Run], None],
+    progress: Progress,
+) -> None:
     async with AsyncExitStack() as stack:
         clients = [await stack.enter_async_context(connected(each)) for each in endpoints]
         for client in clients:
             await client.choose_model()
         await asyncio.gather(*(_warm_up(client, workload, progress) for client in clients))
-        runs, loads = [], list(workload.concurrency)
+        loads = list(workload.concurrency)
         # Repeats are the outer loop, so that a slow minute shows as spread and not as a trend.
         for repeat in range(1, workload.repeats + 1):
             for concurrency in loads:
                 progress.step(f"Load: {concurrency} at a time, repeat {repeat}/{workload.repeats}")
-                runs.append(await _run(clients, workload, concurrency, repeat))
-                if any(sample.timed_out for sample in runs[-1].samples):
+                record(run := await _run(clients, workload, concurrency, repeat))
+                if any(sample.timed_out for sample in run.samples):
                     progress.warn(
                         f"a request timed out, so {concurrency} or more is not tried again"
                     )
                     loads = [load for load in loads if load < concurrency]
                     break
-        return tuple(runs)
 
 
 async def _warm_up(client: Client, workload: Workload, progress: Progress) -> None:

@@ -1,7 +1,8 @@
 """`topstitch compare`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from topstitch.errors import InputError
@@ -11,11 +12,11 @@ from topstitch.recipe.profile_model import Thresholds
 from topstitch.recipe.recipe import Recipe, StrPath, load_recipe
 from topstitch.serving.comparison import Comparison
 from topstitch.serving.endpoint import Endpoint
-from topstitch.serving.measurement import Measurement
 from topstitch.serving.probe import served_model
 from topstitch.serving.prompts import check_prompt_files
 from topstitch.serving.workload import Workload
 from topstitch.smoke.profiles import profile_named, profile_names
+from topstitch.workflows.in_turn import Job, measure_in_turn
 from topstitch.workflows.measuring import (
     Procedure,
     RecipeImages,
@@ -29,7 +30,7 @@ _UNPATCHED = "base:"
 
 @dataclass(frozen=True)
 class _ProfileSide:
-    recipe: Recipe
+    images: RecipeImages
     profile: str
     is_patched: bool
 
@@ -39,6 +40,7 @@ def compare(
     *,
     baseline: str | None = None,
     candidate: str | None = None,
+    base: str | None = None,
     checks: Sequence[str] | None = None,
     prompts: int | None = None,
     prompts_file: StrPath | None = None,
@@ -46,16 +48,22 @@ def compare(
     model: str | None = None,
     model_revision: str | None = None,
     timeout: float = 600,
+    salvage: Callable[[Comparison], object] | None = None,
     progress: Progress = SILENT,
 ) -> Comparison:
     """Put two servers, in turn, through the same checks and the same load.
 
     A side is a URL, a profile of the patched image, or `base:PROFILE`. The baseline defaults to
-    the base under the candidate's profile, and the candidate to the recipe's only profile.
+    the base under the candidate's profile, and the candidate to the recipe's only profile. If an
+    error or Ctrl-C ends the run, `salvage` is first given what had been measured.
     """
     loaded = None if recipe is None else load_recipe(recipe)
     baseline, candidate = _side_names(loaded, baseline, candidate)
-    sides = [_side(name, loaded, model, timeout) for name in (baseline, candidate)]
+    has_image = loaded is not None and not ("://" in baseline and "://" in candidate)
+    if base and not has_image:
+        raise InputError("no side starts an image of a recipe", "Leave out --base.")
+    images = RecipeImages(loaded, progress, base) if loaded and has_image else None
+    sides = [_side(name, images, model, timeout) for name in (baseline, candidate)]
     chosen = _checks(loaded, candidate.removeprefix(_UNPATCHED), checks)
     if prompts is not None or prompts_file is not None:
         if checks is None and not any(check.degeneration for check in chosen):
@@ -69,27 +77,26 @@ def compare(
     for side in sides:
         if isinstance(side, Endpoint):
             served_model(side)
-    images: RecipeImages | None = None
-    measured: list[Measurement] = []
-    for role, side in zip(("baseline", "candidate"), sides, strict=True):
-        if isinstance(side, Endpoint):
-            progress.step(f"Measuring the {role}, {side.url}")
-            measured.append(measure_endpoints(role, [side], procedure, progress))
-        else:
-            images = images or RecipeImages(side.recipe, progress)
-            measured.append(_measure_side(role, side, images, procedure, progress))
+    jobs = [
+        _job(role, side, procedure, progress)
+        for role, side in zip(("baseline", "candidate"), sides, strict=True)
+    ]
     thresholds = loaded.keys.thresholds if loaded else Thresholds()
-    return Comparison(procedure.workload, thresholds, *measured)
+    compared = partial(Comparison, procedure.workload, thresholds)
+    return compared(*measure_in_turn(jobs, lambda so_far: salvage and salvage(compared(*so_far))))
 
 
-def _measure_side(
-    role: str, side: _ProfileSide, images: RecipeImages, procedure: Procedure, progress: Progress
-) -> Measurement:
+def _job(
+    role: str, side: Endpoint | _ProfileSide, procedure: Procedure, progress: Progress
+) -> tuple[str, Job]:
+    """An image is built now, so that a patch that does not apply shows before any measuring."""
+    if isinstance(side, Endpoint):
+        return role, partial(measure_endpoints, [side], procedure, progress)
+    images, recipe = side.images, side.images.recipe
     image, kind = (images.patched, "patched") if side.is_patched else (images.base, "base")
-    name, profile = f"{role} ({kind}, {side.profile})", side.recipe.keys.profiles[side.profile]
-    return measure_profile(
-        name, image, profile, side.recipe, procedure, progress, starts_twice=True
-    )
+    profile = recipe.keys.profiles[side.profile]
+    job = partial(measure_profile, image, profile, recipe, procedure, progress, starts_twice=True)
+    return f"{role} ({kind}, {side.profile})", job
 
 
 def _side_names(
@@ -110,13 +117,13 @@ def _side_names(
 
 
 def _side(
-    name: str, recipe: Recipe | None, model: str | None, timeout: float
+    name: str, images: RecipeImages | None, model: str | None, timeout: float
 ) -> Endpoint | _ProfileSide:
-    if recipe is None or "://" in name:
+    if images is None or "://" in name:
         return Endpoint.parse(name, model=model, timeout=timeout)
     profile = name.removeprefix(_UNPATCHED)
-    profile_named(profile, recipe)
-    return _ProfileSide(recipe, profile, is_patched=profile == name)
+    profile_named(profile, images.recipe)
+    return _ProfileSide(images, profile, is_patched=profile == name)
 
 
 def _checks(recipe: Recipe | None, profile: str, names: Sequence[str] | None) -> tuple[Check, ...]:

@@ -1,15 +1,16 @@
 """`topstitch sweep`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from topstitch.errors import InputError
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.recipe import Recipe, StrPath, load_recipe
 from topstitch.serving.endpoint import Endpoint
-from topstitch.serving.measurement import Measurement
 from topstitch.serving.operating_point import Sweep, Target
 from topstitch.serving.workload import Workload
 from topstitch.smoke.profiles import profile_named, profile_names
+from topstitch.workflows.in_turn import Job, measure_in_turn
 from topstitch.workflows.measuring import (
     Procedure,
     RecipeImages,
@@ -23,52 +24,61 @@ def sweep(
     *,
     endpoints: Sequence[str] = (),
     profiles: Sequence[str] = (),
+    base: str | None = None,
     workload: Workload | None = None,
     max_latency_p95: float | None = None,
     max_ttft_p95: float | None = None,
     model: str | None = None,
     model_revision: str | None = None,
     timeout: float = 600,
+    salvage: Callable[[Sweep], object] | None = None,
     progress: Progress = SILENT,
 ) -> Sweep:
     """Measure throughput against load: on replicas that are up, or on a recipe's profiles in turn.
 
-    A profile with a grid is tried with each combination.
+    A profile with a grid is tried with each combination. If an error or Ctrl-C ends the run,
+    `salvage` is first given what had been measured.
     """
-    if (recipe is None) == (not endpoints) or (endpoints and profiles):
+    if (recipe is None) == (not endpoints) or (endpoints and (profiles or base)):
         raise InputError(
-            "name either a recipe or endpoints", "Use RECIPE [--profile NAME], or --endpoint URL."
+            "name either a recipe or endpoints",
+            "Use RECIPE [--profile NAME] [--base TAG], or --endpoint URL.",
         )
     procedure = Procedure(workload or Workload(), (), model, model_revision, timeout)
     if recipe is None:
-        measured = _measure_replicas(endpoints, procedure, progress)
-        return Sweep(procedure.workload, Target(max_latency_p95, max_ttft_p95), (measured,))
-    loaded = load_recipe(recipe)
-    limits = loaded.keys.thresholds
-    target = Target(max_latency_p95 or limits.max_latency_p95, max_ttft_p95 or limits.max_ttft_p95)
-    return Sweep(procedure.workload, target, _measure_grids(loaded, profiles, procedure, progress))
+        target = Target(max_latency_p95, max_ttft_p95)
+        jobs = [_replicas_job(endpoints, procedure, progress)]
+    else:
+        loaded = load_recipe(recipe)
+        limits = loaded.keys.thresholds
+        target = Target(
+            max_latency_p95 or limits.max_latency_p95, max_ttft_p95 or limits.max_ttft_p95
+        )
+        jobs = _grid_jobs(loaded, profiles, base, procedure, progress)
+    swept = partial(Sweep, procedure.workload, target)
+    return swept(measure_in_turn(jobs, lambda so_far: salvage and salvage(swept(so_far))))
 
 
-def _measure_replicas(urls: Sequence[str], procedure: Procedure, progress: Progress) -> Measurement:
+def _replicas_job(urls: Sequence[str], procedure: Procedure, progress: Progress) -> tuple[str, Job]:
     endpoints = [
         Endpoint.parse(url, model=procedure.model, timeout=procedure.timeout) for url in urls
     ]
     if len(set(endpoints)) < len(endpoints):
         raise InputError("an endpoint is named twice", "Name each replica once.")
     name = endpoints[0].url if len(endpoints) == 1 else f"{len(endpoints)} replicas"
-    return measure_endpoints(name, endpoints, procedure, progress)
+    return name, partial(measure_endpoints, endpoints, procedure, progress)
 
 
-def _measure_grids(
-    recipe: Recipe, names: Sequence[str], procedure: Procedure, progress: Progress
-) -> tuple[Measurement, ...]:
+def _grid_jobs(
+    recipe: Recipe, names: Sequence[str], base: str | None, procedure: Procedure, progress: Progress
+) -> list[tuple[str, Job]]:
     variants = {
         label: variant
         for name in names or profile_names(recipe)
         for label, variant in profile_named(name, recipe).variants(name).items()
     }
-    image = RecipeImages(recipe, progress).patched
-    return tuple(
-        measure_profile(label, image, variant, recipe, procedure, progress)
+    image = RecipeImages(recipe, progress, base).patched
+    return [
+        (label, partial(measure_profile, image, variant, recipe, procedure, progress))
         for label, variant in variants.items()
-    )
+    ]

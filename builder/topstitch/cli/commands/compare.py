@@ -1,10 +1,17 @@
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 from topstitch.cli import output
-from topstitch.cli.load_options import listed, load_options, print_measured, report_folder
+from topstitch.cli.load_options import (
+    listed,
+    load_options,
+    print_measured,
+    report_folder,
+    save_measured,
+)
 from topstitch.report.terminal import stderr_progress
 
 
@@ -28,6 +35,7 @@ def command(
     checks: tuple[str, ...],
     prompts: int | None,
     prompts_file: Path | None,
+    base: str | None,
     model: str | None,
     model_revision: str | None,
     timeout: float,
@@ -52,9 +60,11 @@ def command(
         prompts=prompts,
         prompts_file=prompts_file,
         workload=Workload(**workload),
+        base=base,
         model=model,
         model_revision=model_revision,
         timeout=timeout,
+        salvage=partial(save_measured, folder),
         progress=stderr_progress(),
     )
     return print_measured(comparison, folder, as_json)

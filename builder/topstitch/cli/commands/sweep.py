@@ -1,10 +1,17 @@
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 from topstitch.cli import output
-from topstitch.cli.load_options import load_options, print_measured, report_folder, seconds
+from topstitch.cli.load_options import (
+    load_options,
+    print_measured,
+    report_folder,
+    save_measured,
+    seconds,
+)
 from topstitch.report.terminal import stderr_progress
 
 
@@ -21,6 +28,7 @@ def command(
     profiles: tuple[str, ...],
     max_latency_p95: float | None,
     max_ttft_p95: float | None,
+    base: str | None,
     model: str | None,
     model_revision: str | None,
     timeout: float,
@@ -44,9 +52,11 @@ def command(
         workload=Workload(**workload),
         max_latency_p95=max_latency_p95,
         max_ttft_p95=max_ttft_p95,
+        base=base,
         model=model,
         model_revision=model_revision,
         timeout=timeout,
+        salvage=partial(save_measured, folder),
         progress=stderr_progress(),
     )
     return print_measured(swept, folder, as_json)
