@@ -67,6 +67,20 @@ def test_a_layout_is_confirmed_and_deployed_under_another_name(project):
     project.run("pin", file, "--untested", "--as", "localhost/app", expect=3)
 
 
+def test_a_host_is_found_however_it_is_spelt_and_keeps_its_spelling(project):
+    project.base.image([{}])
+    project.recipe()
+    built = project.run("publish", "--untested").result
+    spellings = ["Mirror.Example/app", "mirror.example:443/app"]
+    other = "- image: mirror.example:5443/app:old\n"
+    file = project.write("pods.yaml", "".join(f"- image: {n}:old\n" for n in spellings) + other)
+
+    project.run("pin", file, "--untested", "--as", "mirror.example/app")
+
+    pinned = f"{built['tags'][0]}@{built['digest']}"
+    assert file.read_text() == "".join(f"- image: {n}:{pinned}\n" for n in spellings) + other
+
+
 def test_check_and_dry_run_change_nothing(project, release):
     before = release.fill("HF_TOKEN=hf_secret\nIMAGE=REPO:old\n")
     file = project.write(".env", before)

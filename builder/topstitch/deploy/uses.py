@@ -47,7 +47,7 @@ class Use:
 
     def may_name(self, other: Reference) -> bool:
         if UNKNOWN not in self.name:
-            return self.repository is not None and self.repository.name == other.name
+            return is_same_repository(self.name, other)
         # With no literal last component, as in `${IMAGE}`, it could be any image at all.
         if self.name.rpartition("/")[2].strip(UNKNOWN) != other.repository.rpartition("/")[2]:
             return False
@@ -74,9 +74,14 @@ def split_reference(text: str) -> tuple[str, str | None, str | None]:
 
 def is_same_repository(name: str, other: Reference) -> bool:
     try:
-        return Reference.parse(name).name == other.name
+        return _identity(Reference.parse(name)) == _identity(other)
     except ValueError:
         return False
+
+
+def _identity(reference: Reference) -> tuple[str, str]:
+    """A host is the same in any case, and with HTTPS's own port written out."""
+    return reference.registry.lower().removesuffix(":443"), reference.repository
 
 
 def spliced(text: str, splices: Iterable[Splice]) -> str:
