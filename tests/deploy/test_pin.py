@@ -81,6 +81,26 @@ def test_a_host_is_found_however_it_is_spelt_and_keeps_its_spelling(project):
     assert file.read_text() == "".join(f"- image: {n}:{pinned}\n" for n in spellings) + other
 
 
+@pytest.mark.parametrize(
+    ("deployed_as", "written", "code"),
+    [
+        ("team/app", "Index.Docker.io/team/app", 0),
+        ("app", "docker.io:443/app", 0),
+        ("mirror.example/team/app", "Mirror.Example/${NS}/app", 1),
+        ("mirror.example/team/app", "mirror.example:443/${NS}/app", 1),
+    ],
+)
+def test_no_spelling_of_a_host_is_skipped_in_silence(project, deployed_as, written, code):
+    project.base.image([{}])
+    project.recipe()
+    built = project.run("publish", "--untested").result
+    file = project.write("pods.yaml", f"- image: {deployed_as}:old\n- image: {written}:old\n")
+
+    project.run("pin", file, "--untested", "--as", deployed_as, expect=code)
+
+    assert file.read_text().count(built["digest"]) == (0 if code else 2)
+
+
 def test_check_and_dry_run_change_nothing(project, release):
     before = release.fill("HF_TOKEN=hf_secret\nIMAGE=REPO:old\n")
     file = project.write(".env", before)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from topstitch.oci.reference import DOCKER_HUB, Reference
+from topstitch.oci.reference import DOCKER_HUB, DOCKER_HUB_HOSTS, Reference
 
 # Stands for a part of a name that a variable or template supplies.
 UNKNOWN = "\0"
@@ -52,8 +52,7 @@ class Use:
         if self.name.rpartition("/")[2].strip(UNKNOWN) != other.repository.rpartition("/")[2]:
             return False
         pattern = ".*".join(map(re.escape, re.split(f"{UNKNOWN}+", self.name)))
-        spellings = [other.name, other.name.removeprefix(f"{DOCKER_HUB}/")]
-        return any(re.fullmatch(pattern, spelling) for spelling in spellings)
+        return any(re.fullmatch(pattern, each, re.IGNORECASE) for each in _spellings(other))
 
 
 def refusal(reason: str, *remedy: str) -> Rewrite:
@@ -74,14 +73,24 @@ def split_reference(text: str) -> tuple[str, str | None, str | None]:
 
 def is_same_repository(name: str, other: Reference) -> bool:
     try:
-        return _identity(Reference.parse(name)) == _identity(other)
+        return _plain(Reference.parse(name)) == _plain(other)
     except ValueError:
         return False
 
 
-def _identity(reference: Reference) -> tuple[str, str]:
+def _plain(reference: Reference) -> Reference:
     """A host is the same in any case, and with HTTPS's own port written out."""
-    return reference.registry.lower().removesuffix(":443"), reference.repository
+    host = reference.registry.lower().removesuffix(":443")
+    if host in DOCKER_HUB_HOSTS:
+        return Reference.parse(f"{host}/{reference.repository}")
+    return Reference(host, reference.repository)
+
+
+def _spellings(reference: Reference) -> list[str]:
+    plain = _plain(reference)
+    hosts = DOCKER_HUB_HOSTS if plain.registry == DOCKER_HUB else [plain.registry]
+    qualified = [f"{host}{port}/{plain.repository}" for host in hosts for port in ("", ":443")]
+    return [*qualified, plain.name.removeprefix(f"{DOCKER_HUB}/")]
 
 
 def spliced(text: str, splices: Iterable[Splice]) -> str:

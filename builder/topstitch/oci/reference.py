@@ -9,6 +9,7 @@ from topstitch.oci.digest import DIGEST
 
 TAG = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,127}")
 DOCKER_HUB = "docker.io"
+DOCKER_HUB_HOSTS = (DOCKER_HUB, "index.docker.io", "registry-1.docker.io")
 _COMPONENT = r"[a-z0-9]+(?:(?:\.|_|__|-+)[a-z0-9]+)*"
 _REPOSITORY = re.compile(rf"{_COMPONENT}(?:/{_COMPONENT})*")
 _HOST = re.compile(r"(?:[A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\])(?::[0-9]{1,5})?")
@@ -36,7 +37,7 @@ class Reference:
             registry, repository = first, rest
         else:
             registry, repository = DOCKER_HUB, name
-        if registry in (DOCKER_HUB, "index.docker.io", "registry-1.docker.io"):
+        if registry in DOCKER_HUB_HOSTS:
             registry = DOCKER_HUB
             repository = repository if "/" in repository else f"library/{repository}"
         if not _HOST.fullmatch(registry):
