@@ -107,7 +107,9 @@ def _install(prefix, source, kernels):
         wanted = ["-r", source / "requirements/common.txt", "numba==0.65.0", "pandas"]
         subprocess.run([*install, *resolution, *wanted], check=True)
     subprocess.run([*install, "--no-deps", "--link-mode=copy", f"vllm=={VERSION}"], check=True)
-    (prefix / SITE / "vllm/_C.abi3.so").write_bytes(kernels.read_bytes())
+    # vLLM chooses the library's name by the CPU's features, and these kernels suit them all.
+    for name in ("_C", "_C_AVX2", "_C_AVX512"):
+        (prefix / SITE / f"vllm/{name}.abi3.so").write_bytes(kernels.read_bytes())
     # vLLM chooses its platform from its own version.
     metadata = prefix / SITE / f"vllm-{VERSION}.dist-info/METADATA"
     named = f"\nVersion: {VERSION}"
