@@ -73,6 +73,16 @@ def test_death_at_start_fails_at_once_with_the_log_but_not_the_secret(project, m
     assert "refused ***" in json.dumps(test)
 
 
+def test_a_root_cause_far_above_the_end_of_the_log_is_shown_once(project):
+    cascade = "'(Worker) AttributeError: no kernel\\n' * 9 + 'frame\\n' * 99 + 'See above'"
+    scripted_base(project, prologue=f"sys.exit({cascade})")
+
+    lines = gate(project, {}, expect=1)["log"].splitlines()
+
+    assert lines[:3] == ["(Worker) AttributeError: no kernel", "[...]", "frame"]
+    assert lines[-1] == "See above"
+
+
 def test_death_during_a_check_is_reported(project):
     scripted_base(project)
 

@@ -1,10 +1,13 @@
 """What a test found."""
 
+import re
 from dataclasses import dataclass
 from enum import StrEnum
 
 _TAIL_LINES = 30
 _LONGEST_LINE = 500
+_EARLIER_ERRORS = 5
+_EXCEPTION = re.compile(r"(?:Error|Exception): .*")
 
 
 class TestOutcome(StrEnum):
@@ -31,4 +34,9 @@ class TestResult:
 
 
 def log_tail(log: str) -> str:
-    return "\n".join(line[:_LONGEST_LINE] for line in log.rstrip().splitlines()[-_TAIL_LINES:])
+    """With the exceptions above it: a dead vLLM's last words are "See root cause above"."""
+    lines = [line[:_LONGEST_LINE] for line in log.rstrip().splitlines()]
+    above, tail = lines[:-_TAIL_LINES], lines[-_TAIL_LINES:]
+    errors = {found[0]: line for line in above if (found := _EXCEPTION.search(line))}
+    earlier = list(errors.values())[-_EARLIER_ERRORS:]
+    return "\n".join([*earlier, "[...]", *tail] if earlier else tail)
