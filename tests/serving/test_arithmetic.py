@@ -104,6 +104,12 @@ def test_what_the_limit_is(readings, generator, limit):
     assert [limit in note for note in side.notes] == ([True] if limit else [])
 
 
+def test_a_dead_server_is_not_blamed_on_the_load_generator():
+    refused = Run(1, 1, (sample(0, 0.001, error="refused"),), generator_busy=0.95)
+
+    assert measured(refused).notes == []
+
+
 def test_change_has_its_spread_over_repeats():
     sides = measured(run(1, 100), run(1, 125)), measured(run(1, 150), run(1, 160))
 

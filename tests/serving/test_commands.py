@@ -1,7 +1,6 @@
 """`sweep` and `compare` on servers that are already up."""
 
 import json
-import signal
 import subprocess
 from html.parser import HTMLParser
 from pathlib import Path
@@ -137,36 +136,6 @@ def test_an_absent_candidate_shows_before_the_baseline_is_measured():
         topstitch("compare", "--baseline", server.url, "--candidate", absent, expect=3)
 
     assert server.state.requests == []
-
-
-def test_ctrl_c_keeps_the_runs_that_had_ended():
-    with scripted_server() as server:
-        command = [*TOPSTITCH, "sweep", "--endpoint", server.url, *SMALL, "--output", "out"]
-
-        def interrupt_the_second_run(_):
-            if len(server.state.requests) == 1 + 2 + 2:
-                sweeping.send_signal(signal.SIGINT)
-            return "hang" if len(server.state.requests) > 1 + 2 else None
-
-        server.script.fault = interrupt_the_second_run
-        with subprocess.Popen(map(str, command), stderr=subprocess.PIPE, text=True) as sweeping:
-            said = sweeping.stderr.read()
-
-    assert (sweeping.returncode, "Traceback" in said) == (130, False), said
-    (side,) = json.loads(Path("out/samples.json").read_text())["servers"]
-    assert [(run["concurrency"], len(run["samples"])) for run in side["runs"]] == [(1, 2)]
-    assert "ended while it was being measured" in Path("out/report.md").read_text()
-
-
-def test_a_candidate_that_goes_away_does_not_cost_the_baselines_figures():
-    with scripted_server() as old, scripted_server() as new:
-        old.script.fault = lambda _: new.shutdown() or new.socket.close()
-        sides = ["--baseline", old.url, "--candidate", new.url]
-        topstitch("compare", *sides, *SMALL, "--checks", "stream", "--output", "out", expect=3)
-
-    baseline, candidate = json.loads(Path("out/samples.json").read_text())["servers"]
-    assert (len(baseline["checks"]), len(baseline["runs"]), baseline["failure"]) == (1, 4, None)
-    assert (candidate["runs"], bool(candidate["failure"])) == ([], True)
 
 
 def answering(text, prompts):

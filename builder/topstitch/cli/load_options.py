@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from topstitch.cli import output
-from topstitch.errors import InputError, Place
+from topstitch.errors import InputError, OutsideError, Place
 
 if TYPE_CHECKING:
     from topstitch.report.serving.files import Measured
@@ -91,10 +91,15 @@ def report_folder(chosen: Path | None, command: str) -> Path:
 
 
 def save_measured(folder: Path, measured: "Measured") -> list[Path]:
+    """A failure is only a warning here: it must hide neither the figures nor an earlier error."""
     from topstitch.report.serving.files import write_reports
     from topstitch.report.terminal import stderr_progress
 
-    files = write_reports(measured, folder)
+    try:
+        files = write_reports(measured, folder)
+    except OSError as failure:
+        stderr_progress().warn(f"the reports were not written: {OutsideError.from_os(failure)}")
+        return []
     stderr_progress().step(f"Wrote {', '.join(file.name for file in files)} to {folder}")
     return files
 
@@ -110,4 +115,4 @@ def print_measured(measured: "Measured", folder: Path, as_json: bool) -> int:
         for text in (*measured.problems, *measured.notes):
             stderr_progress().warn(text)
         output.print_json({**summary_json(measured), "files": [str(file) for file in files]})
-    return measured.exit_code
+    return measured.exit_code if files else OutsideError.exit_code

@@ -118,6 +118,9 @@ def _figures(samples: Sequence[Sample], total: float) -> Figures:
 
 
 def _generator_is_limit(run: Run, figures: Figures) -> bool:
+    # Requests that fail at once keep the generator busy too.
+    if any(sample.error for sample in run.samples):
+        return False
     # Lateness with little CPU time means that something else on the machine has the cores.
     noticeable = max(_LATE_GENERATOR_SECONDS, 0.1 * (figures.latency_p50 or 0))
     return run.generator_busy > _BUSY_GENERATOR or run.generator_lag > noticeable

@@ -25,6 +25,7 @@ class Measurement:
     runs: tuple[Run, ...] = ()
     failure: str | None = None  # It did not start, or it died.
     log: str = ""  # The end of it, after a failure.
+    is_complete: bool = True  # The run did not end before or during this one's turn.
 
     @cached_property
     def points(self) -> tuple[Point, ...]:

@@ -39,6 +39,8 @@ class Sweep:
 
     @cached_property
     def recommended(self) -> Recommendation | None:
+        if not all(each.is_complete for each in self.measurements):
+            return None
         choices = filter(None, (recommend(each, self.target) for each in self.measurements))
         return max(choices, key=lambda each: each.point.figures.output_tokens_per_s, default=None)
 

@@ -44,7 +44,10 @@ def wait_until_ready(
 
 
 def run_checks(
-    endpoint: Endpoint, checks: Iterable[Check], progress: Progress = SILENT
+    endpoint: Endpoint,
+    checks: Iterable[Check],
+    progress: Progress = SILENT,
+    record: Callable[[CheckResult], None] = lambda _: None,
 ) -> list[CheckResult]:
     """Raises only where the server cannot be reached or addressed at all."""
 
@@ -54,6 +57,7 @@ def run_checks(
         for check in checks:
             progress.step(f"Checking: {check.name}")
             results.append(await run_check(client, check))
+            record(results[-1])
         return results
 
     return with_client(endpoint, run)

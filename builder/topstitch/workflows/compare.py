@@ -82,8 +82,9 @@ def compare(
         for role, side in zip(("baseline", "candidate"), sides, strict=True)
     ]
     thresholds = loaded.keys.thresholds if loaded else Thresholds()
-    compared = partial(Comparison, procedure.workload, thresholds)
-    return compared(*measure_in_turn(jobs, lambda so_far: salvage and salvage(compared(*so_far))))
+    return measure_in_turn(
+        jobs, lambda both: Comparison(procedure.workload, thresholds, *both), salvage
+    )
 
 
 def _job(

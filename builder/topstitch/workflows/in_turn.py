@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
 from topstitch.errors import TopstitchError
 from topstitch.serving.measurement import Measurement
@@ -11,24 +12,30 @@ from topstitch.serving.measurement import Measurement
 Keep = Callable[[Measurement], None]
 # Takes the server's name.
 Job = Callable[[str, Keep], Measurement]
-Measurements = tuple[Measurement, ...]
+Outcome = TypeVar("Outcome")
 
 
 def measure_in_turn(
-    jobs: Sequence[tuple[str, Job]], salvage: Callable[[Measurements], object]
-) -> Measurements:
+    jobs: Sequence[tuple[str, Job]],
+    outcome: Callable[[tuple[Measurement, ...]], Outcome],
+    salvage: Callable[[Outcome], object] | None,
+) -> Outcome:
     """If an error or Ctrl-C ends it, `salvage` first gets what is known, unless that is nothing."""
-    known = [Measurement(name=name, failure="the run ended before its turn") for name, _ in jobs]
+    known = [_unfinished(Measurement(name=name), "before its turn") for name, _ in jobs]
 
     def keep(index: int, so_far: Measurement) -> None:
-        known[index] = replace(so_far, failure="the run ended while it was being measured")
+        known[index] = _unfinished(so_far, "while it was being measured")
 
     try:
         for index, (name, job) in enumerate(jobs):
             keep(index, Measurement(name=name))
             known[index] = job(name, partial(keep, index))
     except (KeyboardInterrupt, TopstitchError, OSError):
-        if any(each.checks or each.runs for each in known):
-            salvage(tuple(known))
+        if salvage and any(each.checks or each.runs for each in known):
+            salvage(outcome(tuple(known)))
         raise
-    return tuple(known)
+    return outcome(tuple(known))
+
+
+def _unfinished(measurement: Measurement, when: str) -> Measurement:
+    return replace(measurement, failure=f"the run ended {when}", is_complete=False)

@@ -13,6 +13,7 @@ from topstitch.recipe.check_model import Check
 from topstitch.recipe.profile_model import Profile
 from topstitch.recipe.recipe import Recipe
 from topstitch.serving.endpoint import Endpoint
+from topstitch.serving.findings import CheckResult
 from topstitch.serving.load import offer_load
 from topstitch.serving.measurement import Measurement
 from topstitch.serving.metrics import kv_cache_tokens_in_log
@@ -146,16 +147,19 @@ def _check_and_load(
         known,
         model=served_model(endpoints[0]),
         kv_cache_tokens=read_engine_state(endpoints[0]).kv_cache_tokens,
-        checks=tuple(run_checks(endpoints[0], procedure.checks, progress)),
     )
-    keep(measured)
 
-    def record(run: Run) -> None:
+    def record_check(check: CheckResult) -> None:
+        nonlocal measured
+        keep(measured := replace(measured, checks=(*measured.checks, check)))
+
+    def record_run(run: Run) -> None:
         nonlocal measured
         keep(measured := replace(measured, runs=(*measured.runs, run)))
 
+    run_checks(endpoints[0], procedure.checks, progress, record_check)
     try:
-        offer_load(endpoints, procedure.workload, record, progress)
+        offer_load(endpoints, procedure.workload, record_run, progress)
     except OutsideError as error:
         if not any(check.faulty for check in measured.checks):
             raise

@@ -55,8 +55,7 @@ def sweep(
             max_latency_p95 or limits.max_latency_p95, max_ttft_p95 or limits.max_ttft_p95
         )
         jobs = _grid_jobs(loaded, profiles, base, procedure, progress)
-    swept = partial(Sweep, procedure.workload, target)
-    return swept(measure_in_turn(jobs, lambda so_far: salvage and salvage(swept(so_far))))
+    return measure_in_turn(jobs, partial(Sweep, procedure.workload, target), salvage)
 
 
 def _replicas_job(urls: Sequence[str], procedure: Procedure, progress: Progress) -> tuple[str, Job]:

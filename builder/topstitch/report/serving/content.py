@@ -13,6 +13,7 @@ from topstitch.serving.workload import Workload
 
 _UNKNOWN = "-"
 _SHOWN_FAULTS = 10
+_INCOMPLETE = "Incomplete: the run ended early, so there is no verdict."
 _FIGURES = {
     "output_tokens_per_s": "Tokens/s in total",
     "request_tokens_per_s": "Tokens/s per request",
@@ -47,7 +48,8 @@ _COSTS: dict[str, Callable[[Measurement], float | None]] = {
 
 
 def sweep_page(sweep: Sweep) -> Page:
-    verdict = "No operating point can be recommended."
+    is_complete = all(each.is_complete for each in sweep.measurements)
+    verdict = "No operating point can be recommended." if is_complete else _INCOMPLETE
     if best := sweep.recommended:
         figures, several = best.point.figures, len(sweep.measurements) > 1
         verdict = (
@@ -70,8 +72,8 @@ def comparison_page(comparison: Comparison) -> Page:
     samples = [
         f"{side.name}, {check.name}: {check.summary}."
         for side in sides
-        for check in side.checks
-        if check.fault_rate_bound or not comparison.quality
+        for index, check in enumerate(side.checks)
+        if check.fault_rate_bound or index >= len(comparison.quality)
     ]
     quotes = [quote for side in reversed(sides) for quote in (*_flagged(side), *_log(side))]
     sections = [
@@ -98,6 +100,8 @@ def number(value: float | None) -> str:
 
 
 def _comparison_verdict(comparison: Comparison) -> str:
+    if not all(side.is_complete for side in comparison.measurements):
+        return _INCOMPLETE
     if comparison.baseline.problems:
         return "The two cannot be compared, since the baseline could not be measured."
     if comparison.problems:
@@ -133,11 +137,12 @@ def _speed_sections(comparison: Comparison) -> Iterator[Section]:
     header = ["Figure", "Baseline", "Candidate", "Change", "Over repeats"]
     for speed in comparison.speed:
         points = speed.baseline, speed.candidate
+        repeats = min(len(point.repeats) for point in points)
         rows = [
             [
                 label,
                 *(_figure(point, name) for point in points),
-                *_change(speed.changes.get(name), comparison.workload.repeats),
+                *_change(speed.changes.get(name), repeats),
             ]
             for name, label in _FIGURES.items()
         ]
@@ -145,8 +150,9 @@ def _speed_sections(comparison: Comparison) -> Iterator[Section]:
         rows.append(["Running / waiting", *admitted, "", ""])
         table = Table(header, rows, is_numeric=True)
         yield Section(f"Speed at concurrency {speed.candidate.concurrency}", [table])
-    if not comparison.speed:
-        yield from (Section(side.name, _load_table(side)) for side in comparison.measurements)
+    for side in comparison.measurements:
+        if len(side.points) > len(comparison.speed):
+            yield Section(side.name, _load_table(side))
 
 
 def _change(change: Change | None, repeats: int) -> list[str]:
@@ -212,7 +218,14 @@ def _setup(workload: Workload, sides: Sequence[Measurement]) -> Section:
         for side in sides
         for index, (label, value) in enumerate(_facts(side))
     ]
-    return Section("What was measured", [method, Table(["Server", "Fact", "Value"], rows)])
+    planned = len(workload.concurrency) * workload.repeats
+    shortfalls = [
+        f"{side.name}: only {len(side.runs)} of those {planned} runs took place."
+        for side in sides
+        if len(side.runs) < planned
+    ]
+    facts = Table(["Server", "Fact", "Value"], rows)
+    return Section("What was measured", [method, *shortfalls, facts])
 
 
 def _facts(side: Measurement) -> list[tuple[str, str]]:

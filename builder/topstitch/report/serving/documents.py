@@ -88,6 +88,7 @@ def _server(side: Measurement) -> Json:
         "first_startup_seconds": side.first_startup_seconds,
         "second_startup_seconds": side.second_startup_seconds,
         "kv_cache_tokens": side.kv_cache_tokens,
+        "complete": side.is_complete,
         "failure": side.failure,
         "log": side.log,
     }
