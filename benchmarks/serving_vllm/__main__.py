@@ -1,4 +1,4 @@
-"""Real vLLM on the CPU: patch, gate and publish it, sweep it, and check the load generator.
+"""Real vLLM on the CPU: patch, gate, publish, sweep and compare it, and check the load generator.
 
 Name stages to run only those. It exits 1 if any of them does not show what it should.
 """
@@ -18,7 +18,7 @@ from tests.support.registry import running_registry
 from tests.support.tools import run
 
 REPORTS = Path("topstitch-reports/vllm-cpu")
-_SWEEP = "--concurrency 1,4,8 --requests 8 --input-tokens 32 --output-tokens 16 --repeats 2"
+_LOAD = ["--requests=8", "--input-tokens=32", "--output-tokens=16", "--repeats=2"]
 
 
 def is_published(recipe):
@@ -39,14 +39,31 @@ def is_published(recipe):
 
 
 def finds_the_bottleneck(recipe):
-    swept = _topstitch("sweep", recipe, *_SWEEP.split(), "--output", REPORTS)
-    print((REPORTS / "report.md").read_text())
+    swept = _measured("sweep", recipe, "1,4,8")
     limited = {point["profile"] for point in swept["points"] if point["limit"] == "scheduler"}
     return (
         swept["passed"]
         and limited == {"cpu --max-num-seqs 1"}
         and swept["recommended"]["profile"] == "cpu --max-num-seqs 8"
     )
+
+
+def compares_base_and_patched(recipe):
+    compared = _measured("compare", recipe, "1,4")
+    sides = compared["baseline"], compared["candidate"]
+    costs = "first_startup_seconds", "second_startup_seconds", "kv_cache_tokens"
+    return (
+        compared["passed"]
+        and len({side["image_digest"] for side in sides}) == len(sides)
+        and all(side[cost] for side in sides for cost in costs)
+    )
+
+
+def _measured(command, recipe, concurrency):
+    folder = REPORTS / command
+    measured = _topstitch(command, recipe, *_LOAD, "--concurrency", concurrency, "--output", folder)
+    print((folder / "report.md").read_text())
+    return measured
 
 
 def _topstitch(*arguments):
@@ -59,6 +76,7 @@ def _topstitch(*arguments):
 STAGES = {
     "publish": is_published,
     "sweep": finds_the_bottleneck,
+    "compare": compares_base_and_patched,
     "agreement": agrees_with_vllm_bench,
 }
 

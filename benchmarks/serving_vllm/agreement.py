@@ -3,7 +3,7 @@
 import json
 import os
 import subprocess
-from statistics import mean
+from statistics import mean, stdev
 
 from benchmarks.serving_vllm.base import VLLM
 from benchmarks.serving_vllm.environment import QUIET, vllm_environment
@@ -19,7 +19,9 @@ _STREAMS = 4
 _WORKLOAD = Workload(
     concurrency=[_STREAMS], requests=16, input_tokens=32, output_tokens=32, repeats=1
 )
-_ROUNDS = 3
+# A shared machine's speed wanders by a tenth from one minute to the next, so one pair says little.
+_PAIRS_IN_TURNS = 10
+_PAIRS_AT_ONCE = 3
 _TOLERANCE = 0.10
 
 
@@ -29,23 +31,36 @@ def agrees_with_vllm_bench(recipe_file):
     with server_of(image.subject, recipe.keys.profiles["cpu"], recipe_file.parent) as server:
         url, folder = server.start(600)[0].url, recipe_file.parent
         _ours(url)  # The first batch of each shape is slow, whoever sends it.
-        in_turns = _difference("In turns", lambda: (_ours(url), _theirs(url, folder)))
+        turns = (_in_turns(url, folder, pair % 2 == 0) for pair in range(_PAIRS_IN_TURNS))
+        in_turns = _difference("In turns", turns)
         # The control: a change in the machine's speed falls on both alike.
-        at_once = _difference("At once", lambda: _both(url, folder))
+        at_once = _difference("At once", (_at_once(url, folder) for _ in range(_PAIRS_AT_ONCE)))
     return max(abs(in_turns), abs(at_once)) <= _TOLERANCE
 
 
-def _difference(method, measure):
-    rounds = []
-    for _ in range(_ROUNDS):
-        rounds.append(measure())
-        print("Topstitch {:.1f} tokens/s, vllm bench {:.1f}".format(*rounds[-1]), flush=True)
-    ours, theirs = map(mean, zip(*rounds, strict=True))
-    print(f"{method}: means of {ours:.1f} and {theirs:.1f} tokens/s, {ours / theirs - 1:+.1%}")
+def _difference(method, pairs):
+    measured = []
+    for pair in pairs:
+        measured.append(pair)
+        print("Topstitch {:.1f} tokens/s, vllm bench {:.1f}".format(*pair), flush=True)
+    ours, theirs = map(mean, zip(*measured, strict=True))
+    error = stdev(one - other for one, other in measured) / len(measured) ** 0.5 / theirs
+    print(
+        f"{method}: means of {ours:.1f} and {theirs:.1f} tokens/s,"
+        f" {ours / theirs - 1:+.1%} with a standard error of {error:.1%}"
+    )
     return ours / theirs - 1
 
 
-def _both(url, folder):
+def _in_turns(url, folder, we_go_first):
+    """The order alternates, so that a trend favours neither."""
+    if we_go_first:
+        return _ours(url), _theirs(url, folder)
+    theirs = _theirs(url, folder)
+    return _ours(url), theirs
+
+
+def _at_once(url, folder):
     ours = []
     theirs = _theirs(url, folder, as_it_starts=lambda: ours.append(_ours(url)))
     return ours[0], theirs
