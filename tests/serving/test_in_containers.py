@@ -1,14 +1,18 @@
 """Serving tests, comparisons and grids on real containers of the scripted server."""
 
 import json
+import os
 import subprocess
-from urllib.parse import urlsplit
+from contextlib import nullcontext
+from functools import partial
 
 import pytest
+import trustme
 
 from tests.support.project import TOPSTITCH
 from tests.support.scripted_image import MEND, scripted_base
 from tests.support.ssh_host import ssh_host
+from tests.support.tcp_host import ADDRESS, tcp_host
 from topstitch.progress import SILENT
 from topstitch.recipe.recipe import load_recipe
 from topstitch.serving.probe import served_model
@@ -120,13 +124,17 @@ def test_compile_cache_starts_empty_unless_told_otherwise(project, keep, cache):
     assert test["outcome"] == "passed"
 
 
-@pytest.mark.parametrize(("daemon", "address"), [(None, "127.0.0.1"), ("127.0.0.2", "127.0.0.2")])
+@pytest.fixture(params=["127.0.0.1", ADDRESS], ids=["local", "tcp"])
+def daemon_address(request, docker, tmp_path, monkeypatch):
+    with tcp_host(tmp_path) if request.param == ADDRESS else nullcontext({}) as variables:
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        yield request.param
+
+
 def test_settings_reach_docker_and_the_port_is_on_one_address(
-    project, docker, monkeypatch, daemon, address
+    project, docker, daemon_address, monkeypatch
 ):
-    if daemon:
-        # As if the daemon were reached over TCP at another of this machine's loopback addresses.
-        monkeypatch.setattr(servers, "daemon_address", lambda _: urlsplit(f"http://{daemon}:2375"))
     monkeypatch.setenv("KEY", "s3cret")
     scripted_base(project, prologue="sys.argv += ['--api-key', os.environ['KEY']]")
     profile = {"shm": "32Mi", "ipc": "private", "groups": [44], "api_key": "KEY"}
@@ -139,7 +147,7 @@ def test_settings_reach_docker_and_the_port_is_on_one_address(
         (listed,) = docker.api.containers(filters={"ancestor": subject.image_id})
         host = docker.api.inspect_container(listed["Id"])["HostConfig"]
 
-    assert [port["IP"] for port in listed["Ports"]] == [address]
+    assert [port["IP"] for port in listed["Ports"]] == [daemon_address]
     assert (host["ShmSize"], host["IpcMode"], host["GroupAdd"]) == (32 << 20, "private", ["44"])
     assert docker.api.containers(all=True, filters={"id": listed["Id"]}) == []
 
@@ -155,6 +163,33 @@ def test_gate_through_ssh(project, tmp_path, monkeypatch):
     assert (built.returncode, "Traceback" in built.stderr) == (0, False), built.stderr
     assert "completion passed" in built.stdout
     assert {host for host, _ in forwarded} == {"127.0.0.1"}
+
+
+def test_gate_and_sweep_through_tcp_with_tls(project, tmp_path):
+    scripted_base(project)
+    project.recipe(profiles={"p": {}}, smoke={"name": "serves", "serve": "p"})
+    sweep = ["sweep", *SMALL, "--output", tmp_path / "reports"]
+    # As behind a company's proxy. It must not displace the daemon's own authority.
+    other_authority = tmp_path / "company.pem"
+    trustme.CA().cert_pem.write_to_path(other_authority)
+
+    with tcp_host(tmp_path) as variables:
+        run = partial(
+            subprocess.run,
+            env=os.environ | variables | {"REQUESTS_CA_BUNDLE": str(other_authority)},
+            capture_output=True,
+            text=True,
+        )
+        built = run([*TOPSTITCH, "build", project.file, "--json"])
+        swept = run(map(str, [*TOPSTITCH, *sweep, project.file, "--json"]))
+        (tmp_path / "ca.pem").write_bytes(other_authority.read_bytes())
+        distrusted = run(map(str, [*TOPSTITCH, *sweep, project.file]))
+
+    assert (built.returncode, swept.returncode) == (0, 0), built.stderr + swept.stderr
+    assert json.loads(built.stdout)["results"][0]["tests"][-1]["outcome"] == "passed"
+    assert json.loads(swept.stdout)["recommended"]["valid"]
+    assert distrusted.returncode == 3
+    assert "certificate verify failed" in distrusted.stderr
 
 
 def test_compare_base_against_patched_with_both_start_ups(project):

@@ -34,15 +34,35 @@ def docker_errors(action: str) -> Iterator[None]:
         ) from error
 
 
+class _Api(docker.APIClient):
+    def merge_environment_settings(
+        self, url: Any, proxies: Any, stream: Any, verify: Any, cert: Any
+    ) -> Any:
+        # Unless it is named for each request, REQUESTS_CA_BUNDLE displaces the daemon's own CA.
+        return super().merge_environment_settings(url, proxies, stream, self.verify, cert)
+
+
+class _Client(docker.DockerClient):
+    def __init__(self, **settings: Any) -> None:
+        self.api = _Api(**settings)
+
+
+def _unreachable(error: Exception) -> NoDockerError:
+    if isinstance(error.__cause__, requests.exceptions.SSLError):
+        return NoDockerError(
+            f"Docker is not reachable over TLS: {error.__cause__}",
+            "Check ca.pem, cert.pem and key.pem in DOCKER_CERT_PATH, or the Docker context's.",
+        )
+    return NoDockerError("Docker is not reachable", "Start it, or point DOCKER_HOST at a daemon.")
+
+
 class Engine:
     def __init__(self, connect_seconds: int = 15) -> None:
         try:
             # The `ssh` program, so that ~/.ssh/config applies as it does for the docker command.
-            self.api = docker.from_env(timeout=connect_seconds, use_ssh_client=True).api
+            self.api = _Client.from_env(timeout=connect_seconds, use_ssh_client=True).api
         except (docker.errors.DockerException, requests.RequestException, OSError) as error:
-            raise NoDockerError(
-                "Docker is not reachable", "Start it, or point DOCKER_HOST at a daemon."
-            ) from error
+            raise _unreachable(error) from error
         except (TypeError, ValueError):
             raise NoDockerError(
                 "Docker's client cannot read its config.json",
