@@ -107,7 +107,7 @@ def _comparison_verdict(comparison: Comparison) -> str:
     if comparison.problems:
         return "The candidate does not pass."
     changes = ", ".join(
-        f"{each.changes['output_tokens_per_s'].percent:+.0f}% at {each.candidate.concurrency}"
+        f"{each.changes['output_tokens_per_s'].percent:+z.0f}% at {each.candidate.concurrency}"
         for each in comparison.speed
     )
     failing = ", ".join(check.name for check in comparison.candidate.checks if not check.passed)
@@ -158,8 +158,8 @@ def _speed_sections(comparison: Comparison) -> Iterator[Section]:
 def _change(change: Change | None, repeats: int) -> list[str]:
     if change is None:
         return [_UNKNOWN, _UNKNOWN]
-    spread = f"{change.low:+.1f}% to {change.high:+.1f}%" if repeats > 1 else _UNKNOWN
-    return [f"{change.percent:+.1f}%", spread]
+    spread = f"{change.low:+z.1f}% to {change.high:+z.1f}%" if repeats > 1 else _UNKNOWN
+    return [f"{change.percent:+z.1f}%", spread]
 
 
 def _quality_row(quality: Quality) -> list[str]:
@@ -199,7 +199,7 @@ def _cost_table(baseline: Measurement, candidate: Measurement) -> list[Table]:
     for label, figure in _COSTS.items():
         old, new = figure(baseline), figure(candidate)
         if old or new:
-            change = f"{new / old - 1:+.1%}" if old and new else _UNKNOWN
+            change = f"{new / old - 1:+z.1%}" if old and new else _UNKNOWN
             rows.append([label, number(old), number(new), change])
     return [Table(["Cost", "Baseline", "Candidate", "Change"], rows, True)] if rows else []
 
