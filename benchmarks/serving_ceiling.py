@@ -14,7 +14,7 @@ from topstitch.serving.load import allow_connections
 from topstitch.serving.workload import Workload
 from topstitch.workflows.sweep import sweep
 
-STREAMS = (1000, 2000, 4000, 8000)
+STREAMS = (250, 500, 1000, 2000, 4000, 8000)
 TOKENS_PER_S = 20
 SECONDS = 8
 

@@ -30,7 +30,6 @@ def agrees_with_vllm_bench(recipe_file):
     image = RecipeImages(recipe, stderr_progress()).patched
     with server_of(image.subject, recipe.keys.profiles["cpu"], recipe_file.parent) as server:
         url, folder = server.start(600)[0].url, recipe_file.parent
-        _ours(url)  # The first batch of each shape is slow, whoever sends it.
         turns = (_in_turns(url, folder, pair % 2 == 0) for pair in range(_PAIRS_IN_TURNS))
         in_turns = _difference("In turns", turns)
         # The control: a change in the machine's speed falls on both alike.
@@ -88,7 +87,7 @@ def _theirs(url, folder, as_it_starts=lambda: None):
         "dataset-path": prompts,
         "custom-output-len": _WORKLOAD.output_tokens,
         "num-prompts": len(requests),
-        "num-warmups": 1,  # As a sweep has.
+        "num-warmups": _STREAMS,  # As a sweep has.
         "max-concurrency": _STREAMS,
         "temperature": 0,
         "extra-body": json.dumps(extras),

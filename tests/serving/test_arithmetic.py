@@ -73,6 +73,32 @@ def test_operating_point(rates, target, concurrency, reason):
     assert reason in best.reason
 
 
+def test_a_profile_that_needs_more_load_for_no_more_throughput_is_not_the_best():
+    early = measured(run(4, 195), run(8, 200), name="early")
+    late = measured(run(4, 116), run(8, 196), name="late")
+
+    best = Sweep(Workload(), Target(), (late, early)).recommended
+
+    assert (best.measurement.name, best.point.concurrency) == ("early", 4)
+
+
+@pytest.mark.parametrize(
+    ("higher", "reason", "note"),
+    [
+        (Run(96, 1, (sample(0, 100),) * 128), "too few requests", "multiple of each concurrency"),
+        (run(96, 128, readings=[Reading(0, 0, 64, 0, 0.1)]), "did not reach", "A proxy"),
+    ],
+)
+def test_load_that_was_not_really_offered_is_not_blamed_on_the_server(higher, reason, note):
+    lower = run(64, 128, readings=[Reading(0, 0, 62, 0, 0.1)])
+    swept = Sweep(Workload(), Target(), (measured(lower, higher),))
+
+    assert reason in swept.recommended.reason
+    (said,) = swept.notes
+    assert note in said
+    assert "concurrency 96" in said
+
+
 def test_an_unreachable_target_fails():
     swept = Sweep(Workload(), Target(max_ttft_p95=0.4), (measured(run(1, 100)),))
 

@@ -30,7 +30,7 @@ def test_a_right_server_passes_every_check():
     assert {request["model"] for request in server.state.requests} == {"scripted"}
 
 
-@pytest.mark.parametrize("reply", ["!!!!", ""])
+@pytest.mark.parametrize("reply", ["!!!!", "", "!", "! ! ! !", "\ufffd\ufffd"])
 def test_a_healthy_server_that_answers_rubbish_fails_every_check(reply):
     with scripted_server(reply=reply) as server:
         endpoint = Endpoint.parse(server.url)
@@ -65,6 +65,8 @@ def test_protocol_faults_are_named(name, fault, said):
     [
         (call("get_weather", '{"city": "Paris, France"}'), "the right call"),
         (call("get_weather", '{"city": "Paris"}') | {"content": "!" * 30}, "beside the call"),
+        (call("get_weather", json.dumps({"city": "Paris" + "!" * 30})), "in the call's arguments"),
+        ({"tool_calls": call("get_weather", '{"city": "Paris"}')["tool_calls"] * 5}, "5 calls"),
         ("It is sunny in Paris.", "no tool call"),
         (call("get_time", '{"city": "Paris"}'), "not get_weather"),
         (call("get_weather", '{"city": "Paris"'), "not valid JSON"),
@@ -105,6 +107,8 @@ def test_reasoning_wants_the_known_answer_in_the_conclusion(reply, passed):
         ("<think>\n\n</think>\n\nIt warns ships.", True),
         ({"content": "<think>A lighthouse is", "finish_reason": "length"}, True),
         ("<think>\n\n</think>\n\n", False),
+        ({"content": "<think>\n\n</think>\n\n", "finish_reason": "length"}, False),
+        ("[]", True),
         ("<think>\n\n</think>\n\n!!!!", False),
     ],
 )

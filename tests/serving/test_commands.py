@@ -3,6 +3,7 @@
 import json
 import subprocess
 from html.parser import HTMLParser
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from topstitch.serving.load import allow_connections
 from topstitch.serving.prompts import generated_prompts
 
 SMALL = ["--concurrency", "1,2", "--requests", 2, "--output-tokens", 6, "--repeats", 2]
+WARM_UPS = 1 + 2
 
 
 @pytest.fixture(autouse=True)
@@ -37,7 +39,10 @@ def test_the_workload_is_fixed_and_tokens_come_from_usage():
         swept = sweep(server, "--model", "m", "--model-revision", "abc").json
 
     requests = server.state.requests
-    assert len({request["messages"][0]["content"][:16] for request in requests}) == 1 + 2 * 2 * 2
+    assert (
+        len({request["messages"][0]["content"][:16] for request in requests})
+        == WARM_UPS + 2 * 2 * 2
+    )
     fixed = {"model": "m", "temperature": 0, "ignore_eos": True, "min_tokens": 6, "max_tokens": 6}
     assert all(request.items() >= fixed.items() for request in requests)
     assert requests[0]["chat_template_kwargs"]["enable_thinking"] is False
@@ -65,6 +70,31 @@ def test_bad_responses_invalidate_the_point(fault, failed, short):
     assert swept["recommended"] is None
 
 
+def test_answers_far_past_the_forced_length_invalidate_the_point():
+    with scripted_server(reply=f"{WORDS} {WORDS}") as server:
+        swept = sweep(server, expect=1).json
+
+    assert "far longer than `max_tokens`" in swept["problems"][0]
+
+
+def test_the_first_batch_of_each_size_is_not_measured():
+    with scripted_server() as server:
+        # Requests 1, 4 and 5: a wave of one, its run of two, then a wave of two.
+        first_batches = {1: "status", 4: "status", 5: "status"}
+        server.script.slots = 1
+        arrivals = count(1)
+        server.script.fault = lambda _: first_batches.get(next(arrivals))
+        swept = sweep(server)
+
+    assert [each["failed"] for each in swept.json["points"]] == [0, 0]
+    assert "a warm-up request" in swept.stderr
+
+
+def test_replicas_of_different_models_are_not_pooled_in_silence():
+    with scripted_server(model="a") as first, scripted_server(model="b") as second:
+        assert "different models: a, b" in sweep(first, "--endpoint", second.url).stderr
+
+
 def test_a_hung_server_is_not_waited_for_at_every_point():
     with scripted_server(fault="hang") as server:
         swept = sweep(server, "--timeout", 0.3, expect=1).json
@@ -85,16 +115,13 @@ def test_concurrency_and_requests_are_for_each_replica():
     with scripted_server() as first, scripted_server(has_metrics=False) as second:
         swept = sweep(first, "--endpoint", second.url).json
 
-    assert len(first.state.requests) == len(second.state.requests) == 9
+    assert len(first.state.requests) == len(second.state.requests) == WARM_UPS + 8
     assert [(each["concurrency"], each["requests"]) for each in swept["points"]] == [(1, 2), (2, 2)]
 
 
 def test_a_thousand_streams_are_held_at_once_under_the_usual_file_limit():
     allow_connections(2000)
     with scripted_server(gather=1000) as server:
-        # The first request is the warm-up, which comes alone.
-        server.gathered.set()
-        server.script.fault = lambda _: len(server.state.requests) > 1 or server.gathered.clear()
         load = f"--endpoint {server.url} --concurrency 1000 --requests 1000 --output-tokens 2"
         command = [*TOPSTITCH, "sweep", *load.split(), "--repeats", "1", "--json"]
         limited = ["sh", "-c", 'ulimit -Sn 512 && exec "$@"', "-", *command]
@@ -177,6 +204,41 @@ def test_being_as_broken_as_the_baseline_is_no_pass():
     compared = compare(answering("!!!!", 14), answering("!!!!", 14), expect=1)
 
     assert "most of the candidate's answers are faulty" in compared.stdout
+
+
+@pytest.mark.parametrize("check", ["completion", "stream", "tool_call", "reasoning", "needle"])
+def test_rubbish_is_no_pass_where_the_baseline_fails_too(check):
+    baseline, candidate = (
+        {"reply": lambda request, text=text: None if request.get("ignore_eos") else text}
+        for text in ("", "!!!!")
+    )
+
+    compared = compare(baseline, candidate, "--checks", check, expect=1)
+
+    assert f"answers {check} with rubbish" in compared.stdout
+
+
+def test_a_wrong_answer_on_both_sides_is_a_note():
+    wrong = {"reply": lambda request: None if request.get("ignore_eos") else "It is 12."}
+
+    assert "as on the baseline" in compare(wrong, wrong, "--checks", "reasoning").stdout
+
+
+def test_requests_that_the_baseline_failed_do_not_excuse_rubbish():
+    prompts = generated_prompts(14, 0)
+    overloaded = {"fault": lambda request: "status" if request["messages"] in prompts else None}
+
+    compared = compare(overloaded, answering("!!!!", 6), "--json", expect=1).json
+
+    assert compared["quality"][2]["p_value"] == pytest.approx(1 / 2**6)
+
+
+def test_answers_are_judged_at_the_highest_load_that_is_measured():
+    options = ["--checks", "degeneration", "--prompts", 40, "--concurrency", 20, "--json"]
+
+    compared = compare({}, {}, *options).json
+
+    assert "20 at a time" in compared["candidate"]["checks"][0]["summary"]
 
 
 def test_own_prompts_go_to_both_sides():

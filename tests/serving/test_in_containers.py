@@ -15,6 +15,7 @@ from tests.support.ssh_host import ssh_host
 from tests.support.tcp_host import ADDRESS, tcp_host
 from topstitch.progress import SILENT
 from topstitch.recipe.recipe import load_recipe
+from topstitch.serving.load import allow_connections
 from topstitch.serving.probe import served_model
 from topstitch.smoke import servers
 from topstitch.workflows.measuring import RecipeImages
@@ -165,6 +166,23 @@ def test_gate_through_ssh(project, tmp_path, monkeypatch):
     assert {host for host, _ in forwarded} == {"127.0.0.1"}
 
 
+def test_an_ssh_tunnel_carries_more_streams_than_the_file_limit_allowed(
+    project, tmp_path, monkeypatch
+):
+    scripted_base(project)
+    project.recipe(profiles={"p": {"args": "--gather 100"}})
+    load = ["--concurrency", 100, "--requests", 100, "--timeout", 30, "--output", tmp_path / "out"]
+    limited = ["sh", "-c", 'ulimit -Sn 64 && exec "$@"', "-", *TOPSTITCH]
+    allow_connections(200)
+
+    with ssh_host(tmp_path, monkeypatch):
+        command = map(str, [*limited, "sweep", project.file, *SMALL, *load])
+        swept = subprocess.run(command, capture_output=True, text=True)
+
+    assert swept.returncode == 0, swept.stderr
+    assert "warm-up" not in swept.stderr
+
+
 def test_gate_and_sweep_through_tcp_with_tls(project, tmp_path):
     scripted_base(project)
     project.recipe(profiles={"p": {}}, smoke={"name": "serves", "serve": "p"})
@@ -184,12 +202,15 @@ def test_gate_and_sweep_through_tcp_with_tls(project, tmp_path):
         swept = run(map(str, [*TOPSTITCH, *sweep, project.file, "--json"]))
         (tmp_path / "ca.pem").write_bytes(other_authority.read_bytes())
         distrusted = run(map(str, [*TOPSTITCH, *sweep, project.file]))
+        (tmp_path / "key.pem").unlink()
+        keyless = run(map(str, [*TOPSTITCH, *sweep, project.file]))
 
     assert (built.returncode, swept.returncode) == (0, 0), built.stderr + swept.stderr
     assert json.loads(built.stdout)["results"][0]["tests"][-1]["outcome"] == "passed"
     assert json.loads(swept.stdout)["recommended"]["valid"]
     assert distrusted.returncode == 3
     assert "certificate verify failed" in distrusted.stderr
+    assert "DOCKER_CERT_PATH" in keyless.stderr
 
 
 def test_compare_base_against_patched_with_both_start_ups(project):
@@ -253,6 +274,30 @@ def test_a_secret_in_a_servers_errors_reaches_no_report(project, monkeypatch):
     reports = [file.read_text() for file in (project.folder / "reports").iterdir()]
     assert "HTTP 500: bad ***" in swept.stderr
     assert "s3cret" not in "".join([swept.stdout, swept.stderr, *reports])
+
+
+def test_a_grid_adds_to_the_images_own_arguments(project):
+    scripted_base(project, Cmd=["--model", "production"])
+    project.recipe(profiles={"p": {"grid": {"--slots": [4]}}})
+
+    (server,) = project.run("sweep", *SMALL, "--output", project.folder / "reports").json["servers"]
+
+    assert server["model"] == "production"
+    assert server["args"] == ["--model", "production", "--slots", "4"]
+
+
+def test_what_the_candidate_would_lack_shows_before_the_baseline_starts(project, monkeypatch):
+    monkeypatch.delenv("HF_TOKEN", raising=False)
+    scripted_base(project)
+    smoke = {"serve": "old", "env": {"GRAPH": 1}}
+    project.recipe(profiles={"old": {}, "new": {"secrets": "HF_TOKEN"}}, smoke=smoke)
+
+    said = project.run("compare", "--baseline", "old", "--candidate", "new", expect=3).stderr
+
+    assert "the secret HF_TOKEN is not set" in said
+    assert "the baseline starts without the `env`" in said
+    assert "Starting" not in said
+    assert "two sides" in project.run("compare", "--candidate", "base:old", expect=2).stderr
 
 
 def test_sweep_tries_the_grid_and_names_the_best_profile(project):

@@ -48,9 +48,10 @@ class _Client(docker.DockerClient):
 
 
 def _unreachable(error: Exception) -> NoDockerError:
-    if isinstance(error.__cause__, requests.exceptions.SSLError):
+    cause = error.__cause__ or error
+    if isinstance(cause, requests.exceptions.SSLError | docker.errors.TLSParameterError):
         return NoDockerError(
-            f"Docker is not reachable over TLS: {error.__cause__}",
+            f"Docker is not reachable over TLS: {cause}",
             "Check ca.pem, cert.pem and key.pem in DOCKER_CERT_PATH, or the Docker context's.",
         )
     return NoDockerError("Docker is not reachable", "Start it, or point DOCKER_HOST at a daemon.")

@@ -4,6 +4,7 @@ import itertools
 import math
 import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal, Self
 
@@ -119,11 +120,13 @@ class Profile(Section):
                 return self.args[index + 1]
         return None
 
-    def variants(self, name: str) -> dict[str, Self]:
+    def variants(self, name: str, cmd: Sequence[str] = ()) -> dict[str, Self]:
         """One profile for each combination of the grid, under a name that says which."""
         variants = {}
+        # The grid's arguments would otherwise displace the image's own.
+        start = self.args or tuple(cmd if self.grid else ())
         for values in itertools.product(*self.grid.values()):
-            args, label = self.args, name
+            args, label = start, name
             for flag, value in zip(self.grid, values, strict=True):
                 args, label = _with_argument(args, flag, value), f"{label} {flag} {value}"
             variants[label] = self.model_copy(update={"args": args, "grid": {}})

@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from collections.abc import Iterable
 
 from topstitch.recipe.check_model import (
     Check,
@@ -15,13 +16,14 @@ from topstitch.recipe.check_model import (
 )
 from topstitch.serving.answer import Answer
 from topstitch.serving.client import NO_THINKING, Client, asking
-from topstitch.serving.faults import answer_fault, text_fault
+from topstitch.serving.faults import LOOP, answer_fault, text_fault
 from topstitch.serving.findings import Case, CheckResult
 from topstitch.serving.load import allow_connections
 from topstitch.serving.needle import check_needle
 from topstitch.serving.prompts import prompts_for
 from topstitch.serving.significance import fault_rate_bound
 
+_LOOPING_CALLS = 5
 _WEATHER_QUESTION = "Get the weather in Paris."
 _WEATHER_TOOL = {
     "type": "function",
@@ -35,6 +37,12 @@ _WEATHER_TOOL = {
         },
     },
 }
+
+
+def most_streams(checks: Iterable[Check]) -> int:
+    return max(
+        (check.degeneration.concurrency for check in checks if check.degeneration), default=1
+    )
 
 
 async def run_check(client: Client, check: Check) -> CheckResult:
@@ -72,7 +80,10 @@ async def _tool_call(client: Client, options: ToolCall) -> Case:
 
 def _call_fault(answer: Answer) -> str | None:
     if not answer.calls:
-        return "the answer holds no tool call"
+        fault = answer_fault(answer)
+        return f"{fault}, and no tool call" if fault else "the answer holds no tool call"
+    if len(answer.calls) >= _LOOPING_CALLS:
+        return f"{LOOP}: {len(answer.calls)} calls"
     for call in answer.calls.values():
         if call.name != "get_weather":
             return f"it called {call.name!r}, not get_weather"
@@ -82,6 +93,8 @@ def _call_fault(answer: Answer) -> str | None:
             return "the call's arguments are not valid JSON"
         match arguments:
             case {"city": str(city), **others} if "paris" in city.lower() and not others:
+                if fault := text_fault(city):
+                    return f"{fault} in the call's arguments"
                 continue
         return 'the call\'s arguments are not {"city": "Paris"}'
     for text in (answer.reasoning, answer.text):

@@ -93,6 +93,8 @@ class Comparison:
             elif not check.passed and check.fault_rate_bound and _fault_rate(check) > 0.5:
                 # Being no worse than a broken baseline is no pass.
                 yield f"most of the candidate's answers are faulty: {check.summary}"
+            elif not check.fault_rate_bound and any(case.is_garbled for case in check.cases):
+                yield f"the candidate answers {check.name} with rubbish: {check.summary}"
 
     def _breaches(self) -> Iterator[str]:
         for name, limit in self.thresholds.model_dump(exclude_none=True).items():
@@ -140,7 +142,13 @@ def _quality(baseline: CheckResult, candidate: CheckResult) -> Quality:
     if candidate.fault_rate_bound is None:
         is_worse = newly_faulty > mended or (baseline.passed and not candidate.passed)
         return Quality(baseline, candidate, is_worse, None, identical)
-    p_value = chance_of_so_much_worse(newly_faulty, mended)
+    # Also by itself, or requests that the baseline failed would excuse the candidate's rubbish.
+    newly_garbled = sum(new.is_garbled and not old.is_garbled for old, new in pairs)
+    ungarbled = sum(old.is_garbled and not new.is_garbled for old, new in pairs)
+    p_value = min(
+        chance_of_so_much_worse(newly_faulty, mended),
+        chance_of_so_much_worse(newly_garbled, ungarbled),
+    )
     return Quality(baseline, candidate, p_value < ALPHA, p_value, identical)
 
 

@@ -10,6 +10,9 @@ from topstitch.serving.answer import Answer
 EMPTY = "empty answer"
 RUN = "run of one character"
 LOOP = "looping phrase"
+MARKS = "only punctuation"
+# How the fault of an answer begins when it is rubbish, and not merely wrong or absent.
+GARBLED = (EMPTY, RUN, LOOP, MARKS)
 
 _RULE = r"\-=_*#~+.\u2013\u2014\u2500-\u259f/"
 _LONGEST_RULE = 160
@@ -22,6 +25,11 @@ _BANNER = re.compile(rf"\s*(([{_RULE}])\2{{3,80}})\2? ?\w.{{0,80}}\1\s*")
 _LEADER = re.compile(r"(?<!\.)\.{4,80}(?= ?\w)|(?<!_)_{4,80}(?!_)")
 _RUN = re.compile(r"([^\s\d])\1{15}|(\d)\2{39}|\n{30}|\s{200}")
 _REPEAT = re.compile(r"(.{2,240}?)\1{2,}", re.DOTALL)
+_MARKS = re.compile(r"[!?.,;:\s\x00-\x1f\ufffd]+")
+_LIST_NUMBER = re.compile(r"^ *\d+[.)] ", re.MULTILINE)
+# The rows of a matrix or a game's board may well be alike.
+_GRID_ROW = re.compile(r"^ *\[(?:[^,\n]{1,12},){2,40}[^,\n]{1,12}\],? *$", re.MULTILINE)
+_MOST_GRID_ROWS = 24
 # A fault that matters shows at one end or the other of so long an answer.
 _READ_AT_EACH_END = 10_000
 
@@ -34,9 +42,11 @@ def answer_fault(answer: Answer) -> str | None:
             return f"{fault} in its reasoning"
         if answer.finish_reason == "length" and not answer.text.strip():
             return None  # Still thinking, soundly, when its tokens ran out.
-    if answer.finish_reason == "length" and not answer.conclusion.strip():
+    is_thinking = answer.text.rfind("<think>") > answer.text.rfind("</think>")
+    if answer.finish_reason == "length" and is_thinking and not answer.conclusion.strip():
         return text_fault(answer.text)
-    return text_fault(answer.text) or text_fault(answer.conclusion)
+    fault = text_fault(answer.text) or text_fault(answer.conclusion)
+    return fault or (MARKS if _MARKS.fullmatch(answer.conclusion) else None)
 
 
 def text_fault(text: str) -> str | None:
@@ -53,7 +63,8 @@ def text_fault(text: str) -> str | None:
     # Code and tables repeat themselves for good reasons: a row of zeros, a column of N/A.
     passages = (group for is_prose, group in groupby(lines, itemgetter(1)) if is_prose)
     prose_loops = any(_loops("\n".join(line for line, _ in each), 40) for each in passages)
-    return LOOP if prose_loops or _loops(whole, 200) else None
+    bare = _GRID_ROW.sub("", _LIST_NUMBER.sub("", whole), _MOST_GRID_ROWS)
+    return LOOP if prose_loops or _loops(bare, 200) else None
 
 
 def _without_rules(text: str) -> Iterator[tuple[str, bool]]:

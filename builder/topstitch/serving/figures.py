@@ -11,6 +11,10 @@ from topstitch.serving.samples import Reading, Run, Sample
 _BUSY_GENERATOR = 0.85
 _LATE_GENERATOR_SECONDS = 0.05
 _FULL_CACHE = 0.9
+_FULL_WAVES = 0.95
+_ARRIVED = 0.75
+# Among fewer streams, a few that are between requests would look like a loss.
+_MANY_STREAMS = 16
 
 Limit = Literal["scheduler", "KV cache", "load generator"]
 
@@ -47,6 +51,20 @@ class Point:
     @property
     def is_valid(self) -> bool:
         return not (self.failed or self.short)
+
+    @property
+    def has_idle_streams(self) -> bool:
+        """Answers of one length end in waves, and a last wave that is part empty takes as long."""
+        places = math.ceil(self.requests / self.concurrency) * self.concurrency
+        return self.requests < _FULL_WAVES * places
+
+    @property
+    def is_held_back(self) -> bool:
+        """Much of the offered load never showed in the engine, as running or as waiting."""
+        if self.running is None or self.concurrency < _MANY_STREAMS:
+            return False
+        has_arrived = self.running + (self.waiting or 0) >= _ARRIVED * self.concurrency
+        return self.is_valid and not has_arrived and self.limit != "load generator"
 
     @property
     def why_invalid(self) -> str:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from topstitch.serving.faults import GARBLED
+
 _SHOWN_FAULTS = 5
 _EXCERPT = 240
 
@@ -13,6 +15,10 @@ class Case:
     prompt: str  # A long one is described instead.
     answer: str
     fault: str | None = None
+
+    @property
+    def is_garbled(self) -> bool:
+        return (self.fault or "").startswith(GARBLED)
 
     @property
     def excerpt(self) -> str:

@@ -18,6 +18,8 @@ from topstitch.serving.workload import Workload
 
 _SPARE_FILES = 256
 _TICK = 0.02
+# Speculative decoding can end a few tokens late.
+_OVERSHOOT = 8
 
 
 def offer_load(
@@ -59,12 +61,15 @@ async def _all_runs(
         clients = [await stack.enter_async_context(connected(each)) for each in endpoints]
         for client in clients:
             await client.choose_model()
-        await asyncio.gather(*(_warm_up(client, workload, progress) for client in clients))
         loads = list(workload.concurrency)
         # Repeats are the outer loop, so that a slow minute shows as spread and not as a trend.
         for repeat in range(1, workload.repeats + 1):
             for concurrency in loads:
                 progress.step(f"Load: {concurrency} at a time, repeat {repeat}/{workload.repeats}")
+                if repeat == 1:
+                    await asyncio.gather(
+                        *(_warm_up(client, workload, concurrency, progress) for client in clients)
+                    )
                 record(run := await _run(clients, workload, concurrency, repeat))
                 if any(sample.timed_out for sample in run.samples):
                     progress.warn(
@@ -74,10 +79,11 @@ async def _all_runs(
                     break
 
 
-async def _warm_up(client: Client, workload: Workload, progress: Progress) -> None:
-    (answer,) = await client.chat_all(workload.requests_to_send(1), 1, stream=True)
-    if answer.error:
-        progress.warn(f"the warm-up request to {client.endpoint.url} failed: {answer.error}")
+async def _warm_up(client: Client, workload: Workload, streams: int, progress: Progress) -> None:
+    """A server compiles for each new size of batch, and that once must not set its capacity."""
+    answers = await client.chat_all(workload.requests_to_send(streams), streams, stream=True)
+    if error := next((answer.error for answer in answers if answer.error), None):
+        progress.warn(f"a warm-up request to {client.endpoint.url} failed: {error}")
 
 
 async def _run(clients: list[Client], workload: Workload, concurrency: int, repeat: int) -> Run:
@@ -124,6 +130,8 @@ def _sample(endpoint: int, answer: Answer, origin: float, wanted_tokens: int) ->
     error = answer.error
     if error is None and answer.output_tokens is None:
         error = "the server gave no token usage"
+    if error is None and (answer.output_tokens or 0) > 1.1 * wanted_tokens + _OVERSHOOT:
+        error = "the answer is far longer than `max_tokens`"
     return Sample(
         endpoint,
         answer.started - origin,

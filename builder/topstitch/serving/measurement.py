@@ -1,5 +1,6 @@
 """All that was learnt about one server, or one set of replicas."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -53,10 +54,23 @@ class Measurement:
                 f" the engine ran at most {first.running} and kept up to {first.waiting} waiting."
                 f" {remedy}"
             )
-        if loads := [each.concurrency for each in self.points if each.limit == "load generator"]:
+        if loads := self._loads(lambda point: point.limit == "load generator"):
             notes.append(
                 f"{self.name}: the load generator was itself the limit at concurrency"
-                f" {', '.join(map(str, loads))}, so the server may be faster than shown."
+                f" {loads}, so the server may be faster than shown."
                 " Give it a free core, or share the load among several machines."
             )
+        if loads := self._loads(lambda point: point.is_held_back):
+            notes.append(
+                f"{self.name}: the engine saw much less than the offered load at concurrency"
+                f" {loads}. A proxy, a tunnel or the server's front end may hold requests back."
+            )
+        if loads := self._loads(lambda point: point.has_idle_streams):
+            notes.append(
+                f"{self.name}: streams stood idle at the end at concurrency {loads}, so the server"
+                " may be faster than shown. Make --requests a multiple of each concurrency."
+            )
         return notes
+
+    def _loads(self, is_meant: Callable[[Point], bool]) -> str:
+        return ", ".join(str(point.concurrency) for point in self.points if is_meant(point))

@@ -1,5 +1,6 @@
 """Choose the load to run at, and the profile to run."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -41,8 +42,7 @@ class Sweep:
     def recommended(self) -> Recommendation | None:
         if not all(each.is_complete for each in self.measurements):
             return None
-        choices = filter(None, (recommend(each, self.target) for each in self.measurements))
-        return max(choices, key=lambda each: each.point.figures.output_tokens_per_s, default=None)
+        return _recommend(self.measurements, self.target)
 
     @property
     def problems(self) -> list[str]:
@@ -58,26 +58,40 @@ class Sweep:
         return 1 if self.problems else 0
 
 
-def recommend(measurement: Measurement, target: Target) -> Recommendation | None:
-    """The least load that gives nearly the best throughput within the target."""
-
-    def rate(point: Point) -> float:
-        return point.figures.output_tokens_per_s
-
-    valid = [point for point in measurement.points if point.is_valid]
-    allowed = [point for point in valid if target.is_met_by(point)]
+def _recommend(measurements: Sequence[Measurement], target: Target) -> Recommendation | None:
+    """The least load that gives nearly the best throughput of any profile within the target."""
+    allowed = [
+        (measurement, point)
+        for measurement in measurements
+        for point in measurement.points
+        if point.is_valid and target.is_met_by(point)
+    ]
     if not allowed:
         return None
-    chosen = next(each for each in allowed if rate(each) >= _AS_GOOD * max(map(rate, allowed)))
-    higher = [point for point in valid if point.concurrency > chosen.concurrency]
-    if any(_AS_GOOD * rate(point) > rate(chosen) for point in higher):
-        reason = "more load misses the latency target"
-    elif any(point.limit == "load generator" for point in higher):
-        reason = "past it the load generator is the limit"
-    elif higher:
-        reason = "more load buys only waiting"
-    elif chosen is measurement.points[-1]:
-        reason = "it is the highest load tried, so more may give more"
-    else:
-        reason = "the points at higher load are invalid"
-    return Recommendation(measurement, chosen, reason)
+    enough = _AS_GOOD * max(_rate(point) for _, point in allowed)
+    measurement, chosen = min(
+        (each for each in allowed if _rate(each[1]) >= enough),
+        key=lambda each: (each[1].concurrency, -_rate(each[1])),
+    )
+    return Recommendation(measurement, chosen, _why_no_more(chosen, measurement.points))
+
+
+def _why_no_more(chosen: Point, points: Sequence[Point]) -> str:
+    higher = [each for each in points if each.is_valid and each.concurrency > chosen.concurrency]
+    if any(_AS_GOOD * _rate(point) > _rate(chosen) for point in higher):
+        return "more load misses the latency target"
+    if any(point.limit == "load generator" for point in higher):
+        return "past it the load generator is the limit"
+    if any(point.has_idle_streams and not point.limit for point in higher):
+        return "past it too few requests were sent to tell"
+    if any(point.is_held_back for point in higher):
+        return "past it the load did not reach the engine"
+    if higher:
+        return "more load buys only waiting"
+    if chosen is points[-1]:
+        return "it is the highest load tried, so more may give more"
+    return "the points at higher load are invalid"
+
+
+def _rate(point: Point) -> float:
+    return point.figures.output_tokens_per_s

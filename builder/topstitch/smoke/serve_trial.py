@@ -1,11 +1,14 @@
 """A test that starts the server and puts it through checks."""
 
 import re
+from contextlib import suppress
 
 from topstitch.errors import InputError, OutsideError
 from topstitch.recipe.check_model import checks_named
 from topstitch.recipe.recipe import Recipe
 from topstitch.recipe.smoke_model import Trial
+from topstitch.serving.checks import most_streams
+from topstitch.serving.load import allow_connections
 from topstitch.serving.probe import NotReadyError, run_checks
 from topstitch.smoke.profiles import profile_named
 from topstitch.smoke.results import TestOutcome, TestResult
@@ -16,6 +19,9 @@ from topstitch.smoke.subject import Subject
 def run_serve_trial(name: str, trial: Trial, subject: Subject, recipe: Recipe) -> TestResult:
     profile = profile_named(str(trial.serve), recipe)
     additions = {"env": profile.env | trial.env, "devices": profile.devices + trial.devices}
+    # Now, so that an SSH tunnel inherits the limit. If it is too low, the check will say so.
+    with suppress(OutsideError):
+        allow_connections(most_streams(trial.checks))
     with server_of(subject, profile.model_copy(update=additions), recipe.file.parent) as server:
         passed, found = _try(server, trial)
         log = server.log()

@@ -37,7 +37,7 @@ class Server:
         self._container = container
         self._daemon = daemon_address(subject.engine)
         self._profile = profile
-        self._secrets = _secrets(profile)
+        self._secrets = secrets_of(profile)
         self._route = route
 
     def start(self, request_timeout: float) -> tuple[Endpoint, float]:
@@ -79,7 +79,7 @@ def server_of(subject: Subject, profile: Profile, folder: Path) -> Iterator[Serv
     spec = ContainerSpec(
         subject.image_id,
         args=profile.args or None,
-        env={**profile.env, **emptied, **_secrets(profile)},
+        env={**profile.env, **emptied, **secrets_of(profile)},
         host={**_host_settings(profile, folder), "port_bindings": {profile.port: (address, None)}},
         scratch=tuple(caches.values()),
     )
@@ -87,7 +87,8 @@ def server_of(subject: Subject, profile: Profile, folder: Path) -> Iterator[Serv
         yield Server(container, subject, profile, route)
 
 
-def _secrets(profile: Profile) -> dict[str, str]:
+def secrets_of(profile: Profile) -> dict[str, str]:
+    """Raise if one is not set."""
     names = dict.fromkeys([*profile.secrets, *filter(None, [profile.api_key])])
     secrets = {name: os.environ.get(name, "").strip() for name in names}
     if missing := [name for name, value in secrets.items() if not value]:

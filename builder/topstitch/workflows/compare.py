@@ -16,6 +16,7 @@ from topstitch.serving.probe import served_model
 from topstitch.serving.prompts import check_prompt_files
 from topstitch.serving.workload import Workload
 from topstitch.smoke.profiles import profile_named, profile_names
+from topstitch.smoke.servers import secrets_of
 from topstitch.workflows.in_turn import Job, measure_in_turn
 from topstitch.workflows.measuring import (
     Procedure,
@@ -72,7 +73,9 @@ def compare(
         if not any(check.degeneration for check in chosen):
             progress.warn("the prompts are not sent, since --checks leaves out degeneration")
     check_prompt_files(chosen)
-    procedure = Procedure(workload or Workload(), chosen, model, model_revision, timeout)
+    workload = workload or Workload()
+    chosen = tuple(_under_load(check, max(workload.concurrency)) for check in chosen)
+    procedure = Procedure(workload, chosen, model, model_revision, timeout)
     # A wrong URL should show now, not after the other side has been measured.
     for side in sides:
         if isinstance(side, Endpoint):
@@ -94,8 +97,14 @@ def _job(
     if isinstance(side, Endpoint):
         return role, partial(measure_endpoints, [side], procedure, progress)
     images, recipe = side.images, side.images.recipe
-    image, kind = (images.patched, "patched") if side.is_patched else (images.base, "base")
     profile = recipe.keys.profiles[side.profile]
+    secrets_of(profile)
+    if any(test.serve == side.profile and (test.env or test.devices) for test in recipe.keys.smoke):
+        progress.warn(
+            f"the {role} starts without the `env` and `devices` of the tests for {side.profile};"
+            " put them in a profile to compare with them"
+        )
+    image, kind = (images.patched, "patched") if side.is_patched else (images.base, "base")
     job = partial(measure_profile, image, profile, recipe, procedure, progress, starts_twice=True)
     return f"{role} ({kind}, {side.profile})", job
 
@@ -110,7 +119,8 @@ def _side_names(
             raise InputError(
                 "the recipe has several profiles", f"Give --candidate one of: {names}."
             )
-    if recipe and candidate and baseline is None and "://" not in candidate:
+    is_patched = candidate and "://" not in candidate and not candidate.startswith(_UNPATCHED)
+    if recipe and candidate and baseline is None and is_patched:
         baseline = _UNPATCHED + candidate
     if baseline is None or candidate is None:
         raise InputError("two sides are needed", "Name a recipe, or --baseline and --candidate.")
@@ -138,6 +148,14 @@ def _checks(recipe: Recipe | None, profile: str, names: Sequence[str] | None) ->
         for name in dict.fromkeys(names)
         for check in [each for each in own if each.name == name] or checks_named([name])
     )
+
+
+def _under_load(check: Check, streams: int) -> Check:
+    """Some servers break only under load, so answers are judged where speed is measured."""
+    options = check.degeneration
+    if not options or "concurrency" in options.model_fields_set or streams <= options.concurrency:
+        return check
+    return Check(degeneration=options.model_copy(update={"concurrency": streams}))
 
 
 def _sized(

@@ -12,9 +12,10 @@ from topstitch.progress import Progress
 from topstitch.recipe.check_model import Check
 from topstitch.recipe.profile_model import Profile
 from topstitch.recipe.recipe import Recipe
+from topstitch.serving.checks import most_streams
 from topstitch.serving.endpoint import Endpoint
 from topstitch.serving.findings import CheckResult
-from topstitch.serving.load import offer_load
+from topstitch.serving.load import allow_connections, offer_load
 from topstitch.serving.measurement import Measurement
 from topstitch.serving.metrics import kv_cache_tokens_in_log
 from topstitch.serving.probe import NotReadyError, read_engine_state, run_checks, served_model
@@ -45,6 +46,7 @@ class Procedure:
 class Runnable:
     subject: Subject
     digest: str
+    cmd: tuple[str, ...]
 
 
 class RecipeImages:
@@ -70,7 +72,9 @@ class RecipeImages:
         for image in images.images:
             if not is_foreign(self._engine, image.platform):
                 subject = load_subject(self._engine, image, self.recipe, self._progress)
-                return Runnable(subject, images.digest)
+                return Runnable(
+                    subject, images.digest, tuple(image.config.runtime.get("Cmd") or ())
+                )
         raise CannotRunError(
             "this Docker host could run the image only under emulation",
             "Point DOCKER_HOST at a host of the image's platform.",
@@ -105,6 +109,8 @@ def measure_profile(
 ) -> Measurement:
     progress.step(f"Starting {name}")
     profile = profile.model_copy(update={"model": procedure.model or profile.model})
+    # Now, so that an SSH tunnel inherits the limit.
+    allow_connections(max(*procedure.workload.concurrency, most_streams(procedure.checks)))
     with server_of(image.subject, profile, recipe.file.parent) as server:
         measured = Measurement(
             name=name,
@@ -143,9 +149,12 @@ def _check_and_load(
     known: Measurement,
     keep: Keep,
 ) -> Measurement:
+    models = list(dict.fromkeys(map(served_model, endpoints)))
+    if len(models) > 1:
+        progress.warn(f"the replicas serve different models: {', '.join(models)}")
     measured = replace(
         known,
-        model=served_model(endpoints[0]),
+        model=", ".join(models),
         kv_cache_tokens=read_engine_state(endpoints[0]).kv_cache_tokens,
     )
 

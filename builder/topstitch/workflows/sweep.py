@@ -10,6 +10,7 @@ from topstitch.serving.endpoint import Endpoint
 from topstitch.serving.operating_point import Sweep, Target
 from topstitch.serving.workload import Workload
 from topstitch.smoke.profiles import profile_named, profile_names
+from topstitch.smoke.servers import secrets_of
 from topstitch.workflows.in_turn import Job, measure_in_turn
 from topstitch.workflows.measuring import (
     Procedure,
@@ -71,13 +72,12 @@ def _replicas_job(urls: Sequence[str], procedure: Procedure, progress: Progress)
 def _grid_jobs(
     recipe: Recipe, names: Sequence[str], base: str | None, procedure: Procedure, progress: Progress
 ) -> list[tuple[str, Job]]:
-    variants = {
-        label: variant
-        for name in names or profile_names(recipe)
-        for label, variant in profile_named(name, recipe).variants(name).items()
-    }
+    profiles = {name: profile_named(name, recipe) for name in names or profile_names(recipe)}
+    for profile in profiles.values():
+        secrets_of(profile)
     image = RecipeImages(recipe, progress, base).patched
     return [
         (label, partial(measure_profile, image, variant, recipe, procedure, progress))
-        for label, variant in variants.items()
+        for name, profile in profiles.items()
+        for label, variant in profile.variants(name, image.cmd).items()
     ]
