@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -29,7 +30,9 @@ def interrupted(server, answered, *arguments):
 
     server.script.fault = interrupt
     command = map(str, [*TOPSTITCH, *arguments, *SMALL, "--concurrency", 1, "--output", "out"])
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as running:
+    # A suite that was started in the background would pass on that Ctrl-C is ignored.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heed) as running:
         said = running.stderr.read()
     assert (running.returncode, "Traceback" in said) == (130, False), said
     return saved_servers()
