@@ -15,12 +15,12 @@ from tests.support.images import TestLayout
 from tests.support.project import image_files
 from tests.support.registry import Registry, running_registry
 from tests.support.tools import run, tool
-from topstitch.engine.client import Engine
-from topstitch.engine.loading import load
+from topstitch.bases.reader import BaseReader
 from topstitch.files.view import walk
 from topstitch.oci.reference import Reference
 from topstitch.progress import SILENT
-from topstitch.workflows.bases import BaseReader
+from topstitch.runners.docker.client import Engine
+from topstitch.runners.docker.loading import load
 
 COLD = "Topstitch, empty cache"
 COLD_TORCH = "Topstitch, empty cache, file in the PyTorch layer"
@@ -45,7 +45,7 @@ PATCHES = {count: f"Topstitch, base seen before, {count} patches" for count in (
 _WITHOUT_STORE_ACCESS = """
 import os
 from topstitch.cli.main import main
-from topstitch.engine.held_layers import HeldImage
+from topstitch.runners.docker.held_layers import HeldImage
 HeldImage.stored_tar = lambda self, layer: None
 os.environ["TOPSTITCH_READ_FROM_DOCKER"] = "always"
 main()

@@ -14,7 +14,7 @@ from benchmarks.contenders import Contenders
 from benchmarks.large_base import registry_with_base
 from benchmarks.timing import Figures
 from tests.support.tools import CACHE, run
-from topstitch.engine.client import Engine
+from topstitch.runners.docker.client import Engine
 
 GROUPS = ["start", "cold", "scale", "first_push", "docker", "buildah"]
 

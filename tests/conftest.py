@@ -5,7 +5,7 @@ import pytest
 from tests.support.project import Project
 from tests.support.registry import running_registry
 from tests.support.tools import unavailable
-from topstitch.engine.client import Engine, NoDockerError
+from topstitch.runners.docker.client import Engine, NoDockerError
 
 
 @pytest.fixture(autouse=True)

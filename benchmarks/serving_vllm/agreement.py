@@ -8,11 +8,11 @@ from statistics import mean, stdev
 from benchmarks.serving_vllm.base import VLLM
 from benchmarks.serving_vllm.environment import QUIET, vllm_environment
 from tests.support.small_model import model_folder
+from topstitch.measuring.servers import RecipeImages
 from topstitch.recipe.recipe import load_recipe
 from topstitch.report.terminal import stderr_progress
 from topstitch.serving.workload import Workload
 from topstitch.smoke.servers import server_of
-from topstitch.workflows.measuring import RecipeImages
 from topstitch.workflows.sweep import sweep
 
 _STREAMS = 4

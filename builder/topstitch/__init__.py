@@ -12,12 +12,13 @@ if TYPE_CHECKING:
     from topstitch.errors import OutsideError as OutsideError
     from topstitch.errors import TopstitchError as TopstitchError
     from topstitch.progress import Progress as Progress
+    from topstitch.results.build import Result as Result
     from topstitch.serving.workload import Workload as Workload
     from topstitch.workflows.add import add as add
     from topstitch.workflows.build import build as build
     from topstitch.workflows.bump import bump as bump
-    from topstitch.workflows.caching import cache_usage as cache_usage
-    from topstitch.workflows.caching import prune_cache as prune_cache
+    from topstitch.workflows.cache import cache_usage as cache_usage
+    from topstitch.workflows.cache import prune_cache as prune_cache
     from topstitch.workflows.capture import capture as capture
     from topstitch.workflows.check import check as check
     from topstitch.workflows.compare import compare as compare
@@ -26,15 +27,14 @@ if TYPE_CHECKING:
     from topstitch.workflows.edit import edit as edit
     from topstitch.workflows.export import export as export
     from topstitch.workflows.init import init as init
-    from topstitch.workflows.inspection import inspect as inspect
+    from topstitch.workflows.inspect import inspect as inspect
     from topstitch.workflows.pin import pin as pin
     from topstitch.workflows.pin import resolve as resolve
     from topstitch.workflows.publish import publish as publish
-    from topstitch.workflows.results import Result as Result
     from topstitch.workflows.rollout import rollout as rollout
     from topstitch.workflows.status import status as status
     from topstitch.workflows.sweep import sweep as sweep
-    from topstitch.workflows.verification import verify as verify
+    from topstitch.workflows.verify import verify as verify
 
 # Imported on first use, so that the command line starts fast.
 _HOMES = {
@@ -42,13 +42,13 @@ _HOMES = {
     "InputError": "errors",
     "OutsideError": "errors",
     "Progress": "progress",
-    "Result": "workflows.results",
+    "Result": "results.build",
     "TopstitchError": "errors",
     "Workload": "serving.workload",
     "add": "workflows.add",
     "build": "workflows.build",
     "bump": "workflows.bump",
-    "cache_usage": "workflows.caching",
+    "cache_usage": "workflows.cache",
     "capture": "workflows.capture",
     "check": "workflows.check",
     "compare": "workflows.compare",
@@ -57,15 +57,15 @@ _HOMES = {
     "edit": "workflows.edit",
     "export": "workflows.export",
     "init": "workflows.init",
-    "inspect": "workflows.inspection",
+    "inspect": "workflows.inspect",
     "pin": "workflows.pin",
-    "prune_cache": "workflows.caching",
+    "prune_cache": "workflows.cache",
     "publish": "workflows.publish",
     "resolve": "workflows.pin",
     "rollout": "workflows.rollout",
     "status": "workflows.status",
     "sweep": "workflows.sweep",
-    "verify": "workflows.verification",
+    "verify": "workflows.verify",
 }
 
 if not TYPE_CHECKING:

@@ -26,8 +26,8 @@ from tests.support.images import DOCKER, python_layer
 from tests.support.project import topstitch
 from tests.support.registry import Registry, free_port, wait_for_port
 from tests.support.tools import run, tool
-from topstitch.attest.pedigree import write_pedigree
-from topstitch.attest.release import CarriedPatch, HashedFile, Release
+from topstitch.publishing.attest.pedigree import write_pedigree
+from topstitch.publishing.attest.release import CarriedPatch, HashedFile, Release
 
 SECRET = "s3cr3t-value"
 CYCLONEDX = JsonStrictValidator(SchemaVersion.V1_6)

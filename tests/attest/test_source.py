@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.attestations import commit_all, git, write_patch, write_recipe
 from tests.support.project import topstitch
-from topstitch.attest.urls import public_link, public_remote
+from topstitch.secrets import public_link, public_remote
 
 
 def published_source(project):

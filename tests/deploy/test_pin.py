@@ -10,7 +10,7 @@ from tests.support.deployments import publish, record
 from tests.support.images import digest
 from tests.support.project import topstitch
 from tests.support.tools import run
-from topstitch.deploy.documents import LARGEST_FILE
+from topstitch.deploy.pinning.documents import LARGEST_FILE
 
 REPOSITORY = "127.0.0.1:9/team/vllm"
 

@@ -19,8 +19,8 @@ from tests.support.fleet import (
 )
 from tests.support.project import TOPSTITCH
 from tests.support.tools import run
-from topstitch.deploy.replicas import Replicas
-from topstitch.deploy.traffic import Traffic
+from topstitch.deploy.rollout.replicas import Replicas
+from topstitch.deploy.rollout.traffic import Traffic
 
 QUICK = ("--untested", "--drain-delay", "0")
 CRASH = ["sh", "-c", "echo no GPU for $HF_TOKEN; exit 7"]

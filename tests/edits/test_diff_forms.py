@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.edits import Files, Upstream, diff_edit, write_tree
 from tests.support.tools import run
-from topstitch.edits.diff_header import read_header
+from topstitch.edits.diff.header import read_header
 from topstitch.errors import InputError
 
 LONG = "".join(f"line_{number} = {number}\n" for number in range(30))

@@ -5,7 +5,7 @@ from unittest.mock import create_autospec
 import pytest
 
 from tests.support.edits import Files, diff_edit, unified
-from topstitch.edits.diff import Diff
+from topstitch.edits.diff.edit import Diff
 from topstitch.edits.remove_call import RemoveCall
 from topstitch.edits.replace import Replace
 from topstitch.edits.scratch_git import ScratchGit

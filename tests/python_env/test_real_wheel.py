@@ -9,11 +9,11 @@ import pytest
 from tests.support.images import SITE
 from tests.support.python_images import debian_python, venv
 from tests.support.tools import wheel
+from topstitch.bases.reader import BaseReader
 from topstitch.files.view import Kind, walk
+from topstitch.plan.plan import make_plan
 from topstitch.progress import SILENT
 from topstitch.recipe.recipe import load_recipe
-from topstitch.workflows.bases import BaseReader
-from topstitch.workflows.plan import make_plan
 
 VERSION = SITE.split("/python")[1].split("/")[0]
 

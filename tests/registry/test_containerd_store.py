@@ -8,14 +8,14 @@ import pytest
 
 from tests.support.images import digest, tar_of
 from tests.support.tools import run
-from topstitch.engine import held_layers
-from topstitch.engine.client import Engine
-from topstitch.engine.loading import load
+from topstitch.bases import layer_reading
+from topstitch.bases.reader import BaseReader
 from topstitch.errors import OutsideError
 from topstitch.oci.reference import Reference
 from topstitch.progress import SILENT
-from topstitch.workflows import layer_reading
-from topstitch.workflows.bases import BaseReader
+from topstitch.runners.docker import held_layers
+from topstitch.runners.docker.client import Engine
+from topstitch.runners.docker.loading import load
 
 
 class ContainerdEngine(Engine):

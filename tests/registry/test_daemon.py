@@ -7,11 +7,11 @@ import pytest
 from docker.errors import APIError
 
 from tests.support.images import SITE, Item, distribution, folder, layer, tar_of
-from topstitch.engine import loading
-from topstitch.engine.held_layers import HeldImage
+from topstitch.bases.reader import BaseReader
 from topstitch.oci.reference import Reference
 from topstitch.progress import SILENT
-from topstitch.workflows.bases import BaseReader
+from topstitch.runners.docker import loading
+from topstitch.runners.docker.held_layers import HeldImage
 
 HOSTS_EDIT = {"file": "/etc/hosts", "replace": "vendor", "with": "ours"}
 

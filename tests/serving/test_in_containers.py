@@ -13,12 +13,12 @@ from tests.support.project import TOPSTITCH
 from tests.support.scripted_image import MEND, scripted_base
 from tests.support.ssh_host import ssh_host
 from tests.support.tcp_host import ADDRESS, tcp_host
+from topstitch.measuring.servers import RecipeImages
 from topstitch.progress import SILENT
 from topstitch.recipe.recipe import load_recipe
 from topstitch.serving.load import allow_connections
 from topstitch.serving.probe import served_model
 from topstitch.smoke import servers
-from topstitch.workflows.measuring import RecipeImages
 
 pytestmark = pytest.mark.usefixtures("docker")
 

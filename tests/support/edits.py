@@ -6,8 +6,8 @@ import subprocess
 from pathlib import Path
 
 from tests.support.images import SITE
-from topstitch.edits.diff import Diff
-from topstitch.edits.diff_parser import parse_diff
+from topstitch.edits.diff.edit import Diff
+from topstitch.edits.diff.parser import parse_diff
 from topstitch.edits.stack import apply_stack
 from topstitch.files.changes import Overlay
 from topstitch.layers.view import LayeredView

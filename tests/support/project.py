@@ -10,10 +10,10 @@ from pathlib import Path
 import yaml
 
 from tests.support.images import TestLayout
+from topstitch.bases.reader import BaseReader
 from topstitch.cli import main
+from topstitch.oci.reference import parse_argument
 from topstitch.progress import SILENT
-from topstitch.workflows.bases import BaseReader
-from topstitch.workflows.check import parse_argument
 
 # For tests that need a process of its own, to signal it or to change its environment.
 TOPSTITCH = [sys.executable, "-m", "topstitch"]

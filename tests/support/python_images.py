@@ -3,13 +3,13 @@
 import json
 
 from tests.support.images import TestLayout, symlink
+from topstitch.bases.reader import BaseReader
 from topstitch.files.changes import Overlay, Write
 from topstitch.files.view import Kind, walk
 from topstitch.layers.view import LayeredView
 from topstitch.oci.config import Config
+from topstitch.oci.reference import parse_argument
 from topstitch.progress import SILENT
-from topstitch.workflows.bases import BaseReader
-from topstitch.workflows.check import parse_argument
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 

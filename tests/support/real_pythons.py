@@ -11,11 +11,11 @@ import uv
 from tests.support.images import StoredLayer, TestLayout, layer
 from tests.support.python_images import SYSTEM_PATH
 from tests.support.tools import cached, conda_environment, tool, wheel
-from topstitch.engine.containers import FILES_FOLDER, ContainerSpec, created
-from topstitch.engine.loading import load
+from topstitch.bases.reader import BaseReader
+from topstitch.oci.reference import parse_argument
 from topstitch.progress import SILENT
-from topstitch.workflows.bases import BaseReader
-from topstitch.workflows.check import parse_argument
+from topstitch.runners.docker.containers import FILES_FOLDER, ContainerSpec, created
+from topstitch.runners.docker.loading import load
 
 _INSTALLERS = [
     *("pip==25.2", "setuptools==80.9.0", "hatchling==1.27.0", "editables==0.5"),

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from topstitch.errors import InputError, NotFoundError, OutsideError
-from topstitch.upstream.clone import Clone
+from topstitch.tracking.clone import Clone
 
 URL = "https://github.com/acme/server.git"
 
@@ -65,7 +65,7 @@ def test_a_password_in_the_url_is_refused_and_not_repeated():
 
 
 def test_processes_share_one_clone(upstream):
-    program = f"from topstitch.upstream.clone import Clone; print(Clone({URL!r}).fetch('main'))"
+    program = f"from topstitch.tracking.clone import Clone; print(Clone({URL!r}).fetch('main'))"
     command = [sys.executable, "-c", program]
     running = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(3)]
     printed = [process.communicate()[0].strip() for process in running]

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.images import python_layer
 from tests.tracking.releases import BUGGY, FIX, GUARDED, PATCHED, release
-from topstitch.upstream.bisection import FirstFixed, first_fixed
+from topstitch.tracking.bisection import FirstFixed, first_fixed
 
 REPRODUCER = {
     "run": ["python3", "-c", "from app.core import answer; assert answer() == 42, 'off by one'"],

@@ -1,7 +1,7 @@
 import pytest
 
-from topstitch.upstream.links import parse_link
-from topstitch.upstream.tags import later_tags
+from topstitch.tracking.links import parse_link
+from topstitch.tracking.tags import later_tags
 
 NOISE = ["latest", "nightly", "nightly-5c7c09af8", "sha256-0a1b.sig", "20260102"]
 

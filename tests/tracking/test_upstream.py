@@ -10,9 +10,9 @@ from tests.support.registry import free_port
 from topstitch.progress import SILENT
 from topstitch.recipe.patch import Origin, Patch
 from topstitch.store.cache import Cache
-from topstitch.upstream import github as client
-from topstitch.upstream.links import parse_link
-from topstitch.upstream.tracker import Tracker
+from topstitch.tracking import github as client
+from topstitch.tracking.links import parse_link
+from topstitch.tracking.tracker import Tracker
 
 
 def follow(*links, origin=None):

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from topstitch.authoring.snapshot import LiveFiles, Snapshot, changed_names, only
 from topstitch.authoring.work_tree import scratch_tree
-from topstitch.edits.diff import Diff
-from topstitch.edits.diff_parser import parse_diff
+from topstitch.edits.diff.edit import Diff
+from topstitch.edits.diff.parser import parse_diff
 from topstitch.edits.outcome import Edit, State
 from topstitch.errors import CheckError
 

@@ -11,7 +11,7 @@ import yaml
 from topstitch.authoring.diffs import NewDiff
 from topstitch.authoring.transaction import Transaction
 from topstitch.authoring.yaml_text import YamlText
-from topstitch.edits.diff import Diff
+from topstitch.edits.diff.edit import Diff
 from topstitch.edits.outcome import Edit
 from topstitch.errors import InputError, Place
 from topstitch.recipe.patch import PATCH_FILE_NAMES, Patch

@@ -8,7 +8,7 @@ from pathlib import Path
 from topstitch.authoring.diffs import NewDiff, UnwritableError, diffs_between
 from topstitch.authoring.merge import Merge, merge
 from topstitch.authoring.snapshot import LiveFiles, changed_names
-from topstitch.edits.diff import Diff
+from topstitch.edits.diff.edit import Diff
 from topstitch.edits.outcome import Edit, Outcome, State
 from topstitch.recipe.patch import Patch
 

@@ -11,7 +11,7 @@ import click
 from topstitch.errors import OutsideError
 
 if TYPE_CHECKING:
-    from topstitch.workflows.results import Result
+    from topstitch.results.build import Result
 
 PATH = click.Path(path_type=Path)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from topstitch.edits.diff_model import Hunk
+from topstitch.edits.diff.model import Hunk
 from topstitch.edits.scratch_git import scratch_git
 from topstitch.errors import OutsideError
 

@@ -10,7 +10,7 @@ from topstitch.files.view import DEFAULT_FOLDER, Entry, Kind, ancestors
 from topstitch.layers.scan import OPAQUE_MARKER, XATTR_PREFIX
 from topstitch.oci.compression import stored_gzip
 from topstitch.oci.digest import verified
-from topstitch.oci.image import Blob, Layer
+from topstitch.oci.image import Blob, Image, Layer
 from topstitch.oci.manifest import OCI_LAYER, Descriptor
 
 _MARKER = Write(Entry(Kind.FILE, 0))
@@ -77,3 +77,8 @@ def _tar(entries: Iterable[tuple[str, Write]], mtime: int) -> Iterator[bytes]:
         yield from write.chunks()
         yield bytes(-entry.size % tarfile.BLOCKSIZE)
     yield bytes(2 * tarfile.BLOCKSIZE)
+
+
+def file_time(image: Image) -> int:
+    """Just after the base was made, so that JIT builds see changed sources as newer."""
+    return image.config.created + 1

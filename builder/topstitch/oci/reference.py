@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+from topstitch.errors import InputError
 from topstitch.oci.digest import DIGEST
 
 TAG = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,127}")
@@ -172,3 +173,11 @@ def _split_tag(text: str) -> tuple[str, str | None]:
 
 def _joined(name: str, tag: str | None, digest: str | None) -> str:
     return name + (f":{tag}" if tag else "") + (f"@{digest}" if digest else "")
+
+
+def parse_argument(image: str) -> ImageReference:
+    """An image named on the command line, where paths start at the working folder."""
+    try:
+        return parse_reference(image, Path())
+    except ValueError as error:
+        raise InputError(f"{image!r} does not name an image: {error}") from None

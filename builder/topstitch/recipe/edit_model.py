@@ -19,8 +19,8 @@ from pydantic import (
 
 from topstitch.edits.add import Add
 from topstitch.edits.delete import Delete
-from topstitch.edits.diff import Diff
-from topstitch.edits.diff_parser import read_diff
+from topstitch.edits.diff.edit import Diff
+from topstitch.edits.diff.parser import read_diff
 from topstitch.edits.outcome import Edit
 from topstitch.edits.patterns import check_rewrite, language_of
 from topstitch.edits.regex_replace import RegexReplace

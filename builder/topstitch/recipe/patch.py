@@ -10,9 +10,9 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 
 from topstitch.edits.add import Add
-from topstitch.edits.diff import Diff
-from topstitch.edits.diff_header import read_header
-from topstitch.edits.diff_parser import read_diff
+from topstitch.edits.diff.edit import Diff
+from topstitch.edits.diff.header import read_header
+from topstitch.edits.diff.parser import read_diff
 from topstitch.edits.outcome import Edit
 from topstitch.errors import InputError, Place
 from topstitch.recipe.edit_model import EditSection

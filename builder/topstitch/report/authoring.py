@@ -3,8 +3,8 @@
 import shlex
 from textwrap import indent
 
+from topstitch.authoring.steps import WrittenPatch
 from topstitch.report.terminal import printable
-from topstitch.workflows.authoring import WrittenPatch
 from topstitch.workflows.edit import EditResult
 
 _MOST_FILES_LISTED = 20

@@ -5,9 +5,9 @@ import shlex
 from dataclasses import asdict
 from textwrap import indent
 
+from topstitch.authoring.bump.results import BumpAction, BumpedBase, BumpedPatch, BumpResult
 from topstitch.report.tables import markdown_table, markdown_text
 from topstitch.report.terminal import printable
-from topstitch.workflows.bump_results import BumpAction, BumpedBase, BumpedPatch, BumpResult
 
 _DETAIL = " " * 12
 

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 
 from topstitch.report.terminal import megabytes, printable
-from topstitch.workflows.caching import CacheUsage
+from topstitch.workflows.cache import CacheUsage
 
 
 def usage_text(usage: CacheUsage, pruned: bool) -> str:

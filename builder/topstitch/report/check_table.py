@@ -7,7 +7,7 @@ from itertools import groupby
 from topstitch.report.results import result_text
 from topstitch.report.tables import markdown_table, markdown_text, text_table
 from topstitch.report.terminal import printable
-from topstitch.workflows.results import Result
+from topstitch.results.build import Result
 
 
 def check_text(results: Sequence[Result]) -> str:

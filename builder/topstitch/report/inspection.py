@@ -3,9 +3,9 @@
 from dataclasses import asdict
 from textwrap import indent
 
-from topstitch.attest.release import Source
+from topstitch.publishing.attest.release import Source
 from topstitch.report.terminal import printable
-from topstitch.workflows.inspection import Inspection
+from topstitch.workflows.inspect import Inspection
 
 _DETAIL = " " * 12
 

@@ -1,6 +1,6 @@
 """What `pin` did or would do, as text and as JSON."""
 
-from topstitch.deploy.pins import Pinning
+from topstitch.deploy.pinning.pins import Pinning
 from topstitch.report.terminal import printable
 
 

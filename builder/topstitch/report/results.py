@@ -7,8 +7,8 @@ from xml.etree import ElementTree
 
 from topstitch.report.problems import error_json
 from topstitch.report.terminal import printable
-from topstitch.smoke.results import TestOutcome
-from topstitch.workflows.results import Result
+from topstitch.results.build import Result
+from topstitch.results.tests import TestOutcome
 
 _DETAIL = " " * 12
 

@@ -1,6 +1,6 @@
 """What a rollout did, as text and as JSON."""
 
-from topstitch.deploy.switching import Rollout
+from topstitch.deploy.rollout.switching import Rollout
 from topstitch.report.problems import error_json
 from topstitch.report.terminal import printable
 

@@ -6,8 +6,8 @@ from urllib.parse import quote
 from topstitch.report.tables import markdown_table, markdown_text, text_table
 from topstitch.report.terminal import printable
 from topstitch.smoke.reproducers import Bug
-from topstitch.upstream.tracker import UpstreamStatus
-from topstitch.workflows.status_results import Finding, PatchStatus, RecipeStatus, Status
+from topstitch.tracking.results import Finding, PatchStatus, RecipeStatus, Status
+from topstitch.tracking.tracker import UpstreamStatus
 
 _BUG = {
     Bug.SHOWS: "bug shows",

@@ -1,8 +1,8 @@
 """The results of `status` as JSON."""
 
 from topstitch.report.problems import error_json
-from topstitch.upstream.tracker import UpstreamStatus
-from topstitch.workflows.status_results import Finding, PatchStatus, Status
+from topstitch.tracking.results import Finding, PatchStatus, Status
+from topstitch.tracking.tracker import UpstreamStatus
 
 
 def status_json(status: Status) -> dict[str, object]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from topstitch.report.problems import error_json
 from topstitch.report.results import result_text
 from topstitch.report.terminal import printable
-from topstitch.workflows.verification import Verdict, Verification
+from topstitch.workflows.verify import Verdict, Verification
 
 
 def verification_text(verification: Verification) -> str:

@@ -7,14 +7,14 @@ from dataclasses import replace
 from importlib.resources import files as package_files
 
 from topstitch.edits.outcome import Target
-from topstitch.engine.containers import FILES_FOLDER, ContainerSpec, created
 from topstitch.files.changes import Overlay, Write
 from topstitch.files.view import Kind
 from topstitch.python_env.launch import Launch
 from topstitch.python_env.locate import PythonEnvironment
-from topstitch.smoke.results import TestOutcome, TestResult
+from topstitch.results.tests import TestOutcome, TestResult
+from topstitch.runners.docker.containers import FILES_FOLDER, ContainerSpec, created
+from topstitch.smoke.commands import run_command
 from topstitch.smoke.subject import Subject
-from topstitch.smoke.trials import run_command
 
 NAME = "patched files are live"
 _TIMEOUT = 120

@@ -5,9 +5,9 @@ from enum import StrEnum
 
 from topstitch.recipe.recipe import Recipe
 from topstitch.recipe.smoke_model import Reproducer
-from topstitch.smoke.results import TestOutcome, TestResult
+from topstitch.results.tests import TestOutcome, TestResult
+from topstitch.smoke.commands import run_trial
 from topstitch.smoke.subject import Subject
-from topstitch.smoke.trials import run_trial
 
 
 class Bug(StrEnum):

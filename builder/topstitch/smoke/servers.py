@@ -9,15 +9,15 @@ from typing import Any
 
 import docker.types
 
-from topstitch.engine.containers import (
+from topstitch.recipe.profile_model import Mount, Profile
+from topstitch.runners.docker.containers import (
     FILES_FOLDER,
     CannotRunError,
     Container,
     ContainerSpec,
     created,
 )
-from topstitch.engine.ports import daemon_address, publishing_address, reaching
-from topstitch.recipe.profile_model import Mount, Profile
+from topstitch.runners.docker.ports import daemon_address, publishing_address, reaching
 from topstitch.serving.endpoint import Endpoint, masked
 from topstitch.serving.probe import NotReadyError, wait_until_ready
 from topstitch.smoke.subject import Subject

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from topstitch.engine.client import Engine
 from topstitch.oci.platform import Platform
+from topstitch.runners.docker.client import Engine
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""The steps of each command, in order. Workflows return values and never print."""
+"""One file for each command. They return values and never print."""

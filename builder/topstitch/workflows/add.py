@@ -13,18 +13,9 @@ from topstitch.authoring.patch_files import (
     write_new_patch,
 )
 from topstitch.authoring.rebase import Rebaser
+from topstitch.authoring.refreshing import refresh_patch
 from topstitch.authoring.snapshot import File, LiveFiles
-from topstitch.authoring.transaction import Transaction, all_or_nothing
-from topstitch.authoring.yaml_text import YamlText
-from topstitch.edits.diff import Diff, ResolvedDiff
-from topstitch.edits.diff_model import SUBMODULE_MODE, SYMLINK_MODE
-from topstitch.edits.outcome import State
-from topstitch.errors import CheckError, InputError
-from topstitch.progress import SILENT, Progress
-from topstitch.recipe.patch import Patch
-from topstitch.recipe.recipe import Recipe, StrPath, load_recipe
-from topstitch.upstream.vendoring import Change, fetch_change, parse_source
-from topstitch.workflows.authoring import (
+from topstitch.authoring.steps import (
     WrittenPatch,
     clear_conflicts,
     conflict_error,
@@ -34,8 +25,17 @@ from topstitch.workflows.authoring import (
     proven_patch,
     whole_plan,
 )
-from topstitch.workflows.bases import BaseReader
-from topstitch.workflows.refreshing import refresh_patch
+from topstitch.authoring.transaction import Transaction, all_or_nothing
+from topstitch.authoring.yaml_text import YamlText
+from topstitch.bases.reader import BaseReader
+from topstitch.edits.diff.edit import Diff, ResolvedDiff
+from topstitch.edits.diff.model import SUBMODULE_MODE, SYMLINK_MODE
+from topstitch.edits.outcome import State
+from topstitch.errors import CheckError, InputError
+from topstitch.progress import SILENT, Progress
+from topstitch.recipe.patch import Patch
+from topstitch.recipe.recipe import Recipe, StrPath, load_recipe
+from topstitch.tracking.vendoring import Change, fetch_change, parse_source
 
 
 def add(

@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from topstitch.plan.assembly import Built
+from topstitch.plan.each_base import build_each, lock_with_base
 from topstitch.progress import SILENT, Progress
+from topstitch.publishing.pushing import move_tags, push_content
+from topstitch.publishing.tag_policy import TagPolicy
 from topstitch.recipe.lock import write_lock
 from topstitch.recipe.recipe import StrPath, load_recipes
+from topstitch.results.build import Result
 from topstitch.store.layout import Layout
-from topstitch.workflows.assembly import Built
-from topstitch.workflows.each_base import build_each, lock_with_base
-from topstitch.workflows.pushing import move_tags, push_content
-from topstitch.workflows.results import Result
-from topstitch.workflows.tag_policy import TagPolicy
 
 
 def build(
@@ -30,12 +30,12 @@ def build(
         policy.claim(built, folder)
         # Imported here because Docker's client is slow to load, and not every run needs it.
         if smoke:
-            from topstitch.workflows.gate import run_gate
+            from topstitch.smoke.gate import run_gate
 
             yield (result := run_gate(built, result, progress))
         elif folder is None:
-            from topstitch.engine.client import Engine
-            from topstitch.workflows.gate import tag_in_docker
+            from topstitch.runners.docker.client import Engine
+            from topstitch.smoke.gate import tag_in_docker
 
             tag_in_docker(Engine(), built, progress)
         if result.has_failure:

@@ -4,27 +4,27 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from topstitch.authoring.bump.decisions import Decision, decide
+from topstitch.authoring.bump.results import BumpedBase, BumpResult
+from topstitch.authoring.bump.targets import Move, plan_moves
+from topstitch.authoring.bump.verdicts import Judged, judge_patches
 from topstitch.authoring.merge import is_untouched
 from topstitch.authoring.patch_files import entry_for, numbered, recipe_text, rewrite_patch, shown
-from topstitch.authoring.transaction import Transaction, all_or_nothing
-from topstitch.authoring.work_tree import make_work_folder
-from topstitch.authoring.yaml_text import YamlText
-from topstitch.progress import SILENT, Progress
-from topstitch.recipe.lock import Lock, read_lock
-from topstitch.recipe.recipe import Recipe, StrPath, load_recipe
-from topstitch.workflows.authoring import (
+from topstitch.authoring.steps import (
     clear_conflicts,
     conflicts_folder,
     leave_for_the_user,
     require_fine,
     whole_plan,
 )
-from topstitch.workflows.bases import BaseReader
-from topstitch.workflows.bump_decisions import Decision, decide
-from topstitch.workflows.bump_results import BumpedBase, BumpResult
-from topstitch.workflows.bump_targets import Move, plan_moves
-from topstitch.workflows.bump_verdicts import Judged, judge_patches
-from topstitch.workflows.plan import Plan
+from topstitch.authoring.transaction import Transaction, all_or_nothing
+from topstitch.authoring.work_tree import make_work_folder
+from topstitch.authoring.yaml_text import YamlText
+from topstitch.bases.reader import BaseReader
+from topstitch.plan.plan import Plan
+from topstitch.progress import SILENT, Progress
+from topstitch.recipe.lock import Lock, read_lock
+from topstitch.recipe.recipe import Recipe, StrPath, load_recipe
 
 
 def bump(

@@ -8,16 +8,9 @@ from topstitch.authoring.draft import Draft, start_draft
 from topstitch.authoring.merge import Merge, merge
 from topstitch.authoring.patch_files import describe_patch, new_patch_folder, write_new_patch
 from topstitch.authoring.rebase import Rewrite
+from topstitch.authoring.refreshing import refresh_patch
 from topstitch.authoring.snapshot import LiveFiles, Snapshot, only
-from topstitch.authoring.transaction import all_or_nothing
-from topstitch.authoring.work_tree import IMAGE_ROOT, tree_path
-from topstitch.edits.diff import Diff
-from topstitch.edits.diff_model import SYMLINK_MODE
-from topstitch.edits.outcome import Edit
-from topstitch.errors import CheckError, InputError, Place
-from topstitch.progress import SILENT, Progress
-from topstitch.recipe.recipe import StrPath, load_recipe
-from topstitch.workflows.authoring import (
+from topstitch.authoring.steps import (
     WrittenPatch,
     clear_conflicts,
     live_files,
@@ -25,9 +18,16 @@ from topstitch.workflows.authoring import (
     proven_patch,
     whole_plan,
 )
-from topstitch.workflows.bases import BaseReader
-from topstitch.workflows.plan import Plan
-from topstitch.workflows.refreshing import refresh_patch
+from topstitch.authoring.transaction import all_or_nothing
+from topstitch.authoring.work_tree import IMAGE_ROOT, tree_path
+from topstitch.bases.reader import BaseReader
+from topstitch.edits.diff.edit import Diff
+from topstitch.edits.diff.model import SYMLINK_MODE
+from topstitch.edits.outcome import Edit
+from topstitch.errors import CheckError, InputError, Place
+from topstitch.plan.plan import Plan
+from topstitch.progress import SILENT, Progress
+from topstitch.recipe.recipe import StrPath, load_recipe
 
 
 def capture(

@@ -2,16 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
 
-from topstitch.errors import InputError, TopstitchError
-from topstitch.oci.reference import ImageReference, parse_reference
+from topstitch.bases.reader import BaseReader
+from topstitch.errors import TopstitchError
+from topstitch.oci.reference import ImageReference, parse_argument
+from topstitch.plan.plan import make_plan
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.recipe import Recipe, StrPath, load_recipes
-from topstitch.workflows.bases import BaseReader
-from topstitch.workflows.plan import make_plan
-from topstitch.workflows.releases import later_releases
-from topstitch.workflows.results import Result
+from topstitch.results.build import Result
+from topstitch.tracking.releases import later_releases
 
 
 def check(
@@ -44,14 +43,6 @@ def check_base(
         return make_plan(recipe, named, reader, progress).result
     except TopstitchError as error:
         return Result(str(recipe.file), str(named), error=error)
-
-
-def parse_argument(image: str) -> ImageReference:
-    """An image named on the command line, where paths start at the working folder."""
-    try:
-        return parse_reference(image, Path())
-    except ValueError as error:
-        raise InputError(f"{image!r} does not name an image: {error}") from None
 
 
 def _with_later(

@@ -6,6 +6,13 @@ from functools import partial
 from pathlib import Path
 
 from topstitch.errors import InputError
+from topstitch.measuring.sequence import Job, measure_in_turn
+from topstitch.measuring.servers import (
+    Procedure,
+    RecipeImages,
+    measure_endpoints,
+    measure_profile,
+)
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.check_model import MOST_PROMPTS, Check, checks_named
 from topstitch.recipe.profile_model import Thresholds
@@ -17,13 +24,6 @@ from topstitch.serving.prompts import check_prompt_files
 from topstitch.serving.workload import Workload
 from topstitch.smoke.profiles import profile_named, profile_names
 from topstitch.smoke.servers import secrets_of
-from topstitch.workflows.in_turn import Job, measure_in_turn
-from topstitch.workflows.measuring import (
-    Procedure,
-    RecipeImages,
-    measure_endpoints,
-    measure_profile,
-)
 
 _DEFAULT_CHECKS = ("completion", "stream", "degeneration")
 _UNPATCHED = "base:"

@@ -4,16 +4,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from topstitch.demo_kit import scaffold
-from topstitch.engine.client import Engine, NoDockerError
 from topstitch.errors import InputError, Place
 from topstitch.progress import SILENT, Progress
+from topstitch.publishing.pushing import move_tags, push_content
 from topstitch.recipe.recipe import StrPath
+from topstitch.results.build import Result
+from topstitch.runners.docker.client import Engine, NoDockerError
 from topstitch.store.layout import Layout
 from topstitch.workflows.diff import ImageDifference, diff
 from topstitch.workflows.pin import pin
 from topstitch.workflows.publish import publish
-from topstitch.workflows.pushing import move_tags, push_content
-from topstitch.workflows.results import Result
 
 
 @dataclass(frozen=True)

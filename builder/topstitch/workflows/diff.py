@@ -4,16 +4,16 @@ import difflib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from topstitch.bases.reader import BaseReader
 from topstitch.files.changes import Overlay, Removal
 from topstitch.files.view import LARGEST_READ, Entry, FileView, Kind, walk
 from topstitch.oci import labels
 from topstitch.oci.config import Config
+from topstitch.plan.assembly import assemble
+from topstitch.plan.patching import PackageChange
+from topstitch.plan.plan import make_plan
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.recipe import StrPath, load_recipe
-from topstitch.workflows.assembly import assemble
-from topstitch.workflows.bases import BaseReader
-from topstitch.workflows.patching import PackageChange
-from topstitch.workflows.plan import make_plan
 
 _OWN_LABELS = (labels.BASE_NAME, labels.BASE_DIGEST, labels.FORMAT, labels.PATCHES)
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 from topstitch.authoring.draft import Draft, draft_tree, start_draft
 from topstitch.authoring.snapshot import LiveFiles, Snapshot, changed_names, only
+from topstitch.authoring.steps import live_files, position_of, whole_plan
 from topstitch.authoring.work_tree import image_name, tree_path
+from topstitch.bases.reader import BaseReader
 from topstitch.edits.outcome import Outcome
 from topstitch.edits.targets import find_target, missing_file
 from topstitch.errors import InputError, Place
 from topstitch.files.view import Kind, kind_at
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.recipe import StrPath, load_recipe
-from topstitch.workflows.authoring import live_files, position_of, whole_plan
-from topstitch.workflows.bases import BaseReader
 
 
 @dataclass(frozen=True)

@@ -4,21 +4,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from topstitch.bases.reader import BaseReader
 from topstitch.errors import InputError, Place
 from topstitch.files.atomic import write_atomically
 from topstitch.files.changes import Overlay, Removal, Write
 from topstitch.files.view import FileView, Kind, kind_at
-from topstitch.layers.writer import write_layer
+from topstitch.layers.writer import file_time, write_layer
 from topstitch.oci.config import Config
 from topstitch.oci.platform import Platform
 from topstitch.oci.reference import DaemonReference, ImageReference, Reference
+from topstitch.plan.assembly import assemble, config_changes
+from topstitch.plan.plan import make_plan
 from topstitch.progress import SILENT, Progress
 from topstitch.python_env.launch import read_launch
 from topstitch.recipe.dockerfile import LayerSteps, render_dockerfile
 from topstitch.recipe.recipe import StrPath, load_recipe
-from topstitch.workflows.assembly import assemble, config_changes, file_time
-from topstitch.workflows.bases import BaseReader
-from topstitch.workflows.plan import make_plan
 
 _HEADER = (
     "# Written by `topstitch export`. The archives hold whole files, right for this base only."

@@ -8,9 +8,8 @@ from pathlib import Path
 
 from topstitch.errors import InputError, Place
 from topstitch.files.atomic import write_atomically
-from topstitch.oci.reference import ArchiveReference, LayoutReference
+from topstitch.oci.reference import ArchiveReference, LayoutReference, parse_argument
 from topstitch.recipe.recipe import StrPath
-from topstitch.workflows.check import parse_argument
 
 _STARTER = """\
 # A Topstitch recipe. Paths are relative to this file; `topstitch schema` lists every key.

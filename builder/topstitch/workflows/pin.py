@@ -6,16 +6,16 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from topstitch.deploy.documents import Document, read_documents, write_documents
-from topstitch.deploy.pins import Pin, Pinning, diff_of, plan_pins
-from topstitch.deploy.releases import Releases
-from topstitch.deploy.uses import UNKNOWN, UnsafeError, Use
+from topstitch.bases.sources import open_store
+from topstitch.deploy.pinning.documents import Document, read_documents, write_documents
+from topstitch.deploy.pinning.pins import Pin, Pinning, diff_of, plan_pins
+from topstitch.deploy.pinning.releases import Releases
+from topstitch.deploy.pinning.uses import UNKNOWN, UnsafeError, Use
 from topstitch.errors import CheckError, InputError, NotFoundError, Place
 from topstitch.oci.reference import Reference
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.lock import Publication
 from topstitch.recipe.recipe import Recipe, StrPath, load_recipe
-from topstitch.workflows.sources import open_store
 
 _ANY_DIGEST = "sha256:" + "0" * 64
 

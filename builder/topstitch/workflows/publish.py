@@ -4,20 +4,20 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from topstitch.attest.cosign import Signer, open_signer
-from topstitch.attest.inputs import Inputs, read_inputs
+from topstitch.bases.sources import open_store
 from topstitch.errors import OutsideError
 from topstitch.oci.reference import Reference
+from topstitch.plan.assembly import Built
+from topstitch.plan.each_base import build_each, lock_with_base
 from topstitch.progress import SILENT, Progress
+from topstitch.publishing.attest.inputs import Inputs, read_inputs
+from topstitch.publishing.attesting import attest
+from topstitch.publishing.pushing import move_tags, push_content
+from topstitch.publishing.tag_policy import TagPolicy
 from topstitch.recipe.lock import Lock, Publication, write_lock
 from topstitch.recipe.recipe import StrPath, load_recipes
-from topstitch.workflows.assembly import Built
-from topstitch.workflows.attesting import attest
-from topstitch.workflows.each_base import build_each, lock_with_base
-from topstitch.workflows.pushing import move_tags, push_content
-from topstitch.workflows.results import Result
-from topstitch.workflows.sources import open_store
-from topstitch.workflows.tag_policy import TagPolicy
+from topstitch.results.build import Result
+from topstitch.signatures.cosign import Signer, open_signer
 
 
 def publish(
@@ -44,7 +44,7 @@ def publish(
         signer = open_signer(signing, recipe.document.place(["sign"])) if signing else None
         if not untested:
             # Imported here because Docker's client is slow to load.
-            from topstitch.workflows.gate import run_gate
+            from topstitch.smoke.gate import run_gate
 
             yield (result := run_gate(built, result, progress))
         if result.has_failure:

@@ -3,18 +3,18 @@
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from topstitch.deploy.compose import Compose
-from topstitch.deploy.journal import Journal
-from topstitch.deploy.replicas import Replicas
-from topstitch.deploy.switching import Acceptance, Rollout, Switch
-from topstitch.deploy.traffic import Traffic
-from topstitch.deploy.uses import is_same_repository, split_reference
-from topstitch.engine.client import Engine
+from topstitch.deploy.pinning.uses import is_same_repository, split_reference
+from topstitch.deploy.rollout.compose import Compose
+from topstitch.deploy.rollout.journal import Journal
+from topstitch.deploy.rollout.replicas import Replicas
+from topstitch.deploy.rollout.switching import Acceptance, Rollout, Switch
+from topstitch.deploy.rollout.traffic import Traffic
 from topstitch.errors import CheckError, InputError, Place
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.check_model import Check, checks_named
 from topstitch.recipe.lock import read_lock
 from topstitch.recipe.recipe import Recipe, StrPath, load_recipe
+from topstitch.runners.docker.client import Engine
 from topstitch.workflows.pin import as_paths, deployed_name, require_tested
 
 _DEFAULT_CHECKS = ("completion", "stream")

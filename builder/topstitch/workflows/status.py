@@ -4,17 +4,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, date, datetime
 
-from topstitch.attest.urls import without_credentials
+from topstitch.bases.reader import BaseReader
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.patch import Patch
 from topstitch.recipe.recipe import Recipe, StrPath, load_recipes
-from topstitch.upstream.age import day_added
-from topstitch.upstream.tracker import Tracker
-from topstitch.workflows.advice import advise
-from topstitch.workflows.bases import BaseReader
-from topstitch.workflows.status_results import Advice, PatchStatus, RecipeStatus, Status
-from topstitch.workflows.survey import Survey
-from topstitch.workflows.unused_patches import patch_file, unused_patches
+from topstitch.secrets import without_credentials
+from topstitch.tracking.advice import advise
+from topstitch.tracking.age import day_added
+from topstitch.tracking.results import Advice, PatchStatus, RecipeStatus, Status
+from topstitch.tracking.survey import Survey
+from topstitch.tracking.tracker import Tracker
+from topstitch.tracking.unused_patches import patch_file, unused_patches
 
 
 def status(

@@ -4,6 +4,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from topstitch.errors import InputError
+from topstitch.measuring.sequence import Job, measure_in_turn
+from topstitch.measuring.servers import (
+    Procedure,
+    RecipeImages,
+    measure_endpoints,
+    measure_profile,
+)
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.recipe import Recipe, StrPath, load_recipe
 from topstitch.serving.endpoint import Endpoint
@@ -11,13 +18,6 @@ from topstitch.serving.operating_point import Sweep, Target
 from topstitch.serving.workload import Workload
 from topstitch.smoke.profiles import profile_named, profile_names
 from topstitch.smoke.servers import secrets_of
-from topstitch.workflows.in_turn import Job, measure_in_turn
-from topstitch.workflows.measuring import (
-    Procedure,
-    RecipeImages,
-    measure_endpoints,
-    measure_profile,
-)
 
 
 def sweep(

@@ -11,7 +11,7 @@ def command(action: str, to: str | None, as_json: bool) -> int:
     """Show the cache, prune its oldest entries, or clear it."""
     from topstitch.report.caching import usage_json, usage_text
     from topstitch.store.cache import parse_size
-    from topstitch.workflows.caching import cache_usage, prune_cache
+    from topstitch.workflows.cache import cache_usage, prune_cache
 
     if to is not None and action != "prune":
         raise click.UsageError("--to goes with `topstitch cache prune`.")

@@ -13,7 +13,7 @@ def command(image: str, as_json: bool) -> int:
     IMAGE is in a registry, or is oci:DIR[:TAG]. No layer is downloaded, and no recipe is needed.
     """
     from topstitch.report.inspection import inspection_json, inspection_text
-    from topstitch.workflows.inspection import inspect
+    from topstitch.workflows.inspect import inspect
 
     inspection = inspect(image, progress=stderr_progress())
     if as_json:

@@ -16,7 +16,7 @@ def command(recipes: tuple[Path, ...], as_json: bool) -> int:
     """
     from topstitch.report.problems import error_text
     from topstitch.report.verification import verification_text, verifications_json
-    from topstitch.workflows.verification import verify
+    from topstitch.workflows.verify import verify
 
     verifications = verify(recipes, progress=stderr_progress())
     for verification in verifications:

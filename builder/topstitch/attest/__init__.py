@@ -1,1 +1,0 @@
-"""What is said about a published image: provenance, tests, pedigree and signatures."""

@@ -1,0 +1,151 @@
+"""From a patch's verdicts on every base to one decision about its files and its entry."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from topstitch.authoring.bump.results import BumpAction, BumpedPatch
+from topstitch.authoring.bump.targets import Move
+from topstitch.authoring.bump.verdicts import Judged
+from topstitch.authoring.patch_files import numbered, shown
+from topstitch.authoring.rebase import Conflict, Fate, Rewrite
+from topstitch.authoring.version_ranges import separating_range
+from topstitch.authoring.work_tree import tree_path
+from topstitch.recipe.patch import Patch
+from topstitch.recipe.recipe import Recipe, tag_version
+from topstitch.recipe.sharing import other_users
+from topstitch.secrets import without_credentials
+
+_WHY_DROPPED = {
+    Fate.PRESENT: "the base holds the change",
+    Fate.ABSORBED: "after a merge with the base, nothing is left of it",
+    Fate.OBSOLETE: "its reproducer passes without it",
+}
+
+
+@dataclass(frozen=True)
+class Form:
+    """The patch as some of the bases need it: one entry of the new recipe."""
+
+    path: Path  # Other than the patch's own for a copy.
+    rewrite: Rewrite
+    versions: str = ""  # Narrows the entry's own.
+
+
+@dataclass(frozen=True)
+class Decision:
+    patch: Patch
+    report: BumpedPatch
+    forms: tuple[Form, ...] = ()
+    conflict: Conflict | None = None
+    is_shared: bool = False
+
+    @property
+    def changes_nothing(self) -> bool:
+        return self.forms == (Form(self.patch.path, {}),)
+
+
+def decide(
+    recipe: Recipe, patch: Patch, moves: Sequence[Move], judged: Sequence[Judged]
+) -> Decision:
+    notes = tuple(dict.fromkeys(note for each in judged for note in each.verdict.notes))
+    notes += _left_behind(recipe, patch, moves) if judged else ()
+    links = tuple(map(without_credentials, patch.upstream))
+    kept = BumpedPatch(patch.name, BumpAction.KEPT, "it applies", notes, links)
+    as_it_is = (Form(patch.path, {}),)
+    fates = {each.verdict.fate for each in judged}
+    if not judged:
+        reason = "its `versions` leave out every base, so it was not tried"
+        return Decision(patch, replace(kept, action=BumpAction.UNUSED, reason=reason), as_it_is)
+    if fates & {Fate.CONFLICT, Fate.WAITING}:
+        return _unsettled(patch, kept, judged)
+    if Fate.APPLIES in fates and fates <= {Fate.APPLIES, Fate.PRESENT}:
+        return Decision(patch, kept, as_it_is)
+    users = other_users(patch.path, recipe.file)
+    if users:
+        note = f"its files stay as they are, for {', '.join(user.name for user in users)}"
+        kept = replace(kept, notes=(*notes, note))
+    if fates <= _WHY_DROPPED.keys():
+        reason = "; ".join(why for fate, why in _WHY_DROPPED.items() if fate in fates)
+        dropped = replace(kept, action=BumpAction.DROPPED, reason=reason)
+        return Decision(patch, dropped, is_shared=bool(users))
+    return _reshaped(recipe, patch, kept, judged, bool(users))
+
+
+def _left_behind(recipe: Recipe, patch: Patch, moves: Sequence[Move]) -> tuple[str, ...]:
+    """A note for each base that had the patch and moves out of its `versions`."""
+    return tuple(
+        f"its `versions` leave out {move.named.tag}, which does not get it"
+        for named, move in zip(recipe.bases, moves, strict=True)
+        if patch not in recipe.patches_for(move.named)
+        and tag_version(named)
+        and patch in recipe.patches_for(named)
+    )
+
+
+def _unsettled(patch: Patch, report: BumpedPatch, judged: Sequence[Judged]) -> Decision:
+    failed = [each for each in judged if each.verdict.fate is Fate.CONFLICT]
+    if not failed:
+        reason = "it can be rebased only after an earlier conflict is resolved"
+        return Decision(patch, replace(report, action=BumpAction.WAITING, reason=reason))
+    first = next((each for each in failed if each.verdict.conflict), failed[0])
+    conflict, base = first.verdict.conflict, first.move.named.tag or first.move.written
+    report = replace(report, action=BumpAction.CONFLICT, reason=f"it does not fit {base}")
+    if conflict:
+        files = tuple(map(tree_path, conflict.files))
+        report = replace(report, work_tree=shown(conflict.folder), conflicts=files)
+    return Decision(patch, report, conflict=conflict)
+
+
+def _reshaped(
+    recipe: Recipe, patch: Patch, report: BumpedPatch, judged: Sequence[Judged], is_shared: bool
+) -> Decision:
+    """Rebase it; where the bases disagree, give each its own form by `versions`."""
+    wanted = [_form_wanted(each, judged) for each in judged]
+    rewrites = [r for index, r in enumerate(wanted) if r is not None and r not in wanted[:index]]
+    forms: list[Form] = []
+    notes = list(report.notes)
+    for rewrite in sorted(rewrites, key=bool):
+        inside = [each.move for each, its in zip(judged, wanted, strict=True) if its == rewrite]
+        outside = [each.move for each, its in zip(judged, wanted, strict=True) if its != rewrite]
+        sides = ([tag_version(move.named) for move in side] for side in (inside, outside))
+        versions = separating_range(*sides) if outside else ""
+        if versions is None:
+            reason = "bases or platforms of the same version need different forms of it"
+            note = "Give each its own recipe, or correct the patch so that it fits all."
+            return Decision(
+                patch, replace(report, action=BumpAction.CONFLICT, reason=reason, notes=(note,))
+            )
+        path = patch.path
+        if rewrite and (forms or is_shared):
+            suffix = tag_version(inside[0].named) or recipe.name
+            path = _copy_path(recipe, patch, suffix, forms)
+        forms.append(Form(path, rewrite, versions))
+        if versions or path != patch.path:
+            notes.append(f"the recipe lists {path.name}{versions and f' for {versions}'}")
+    if not any(rewrites):
+        action, reason = BumpAction.LIMITED, "only some of the bases need it"
+    elif any(each.verdict.resolved_in for each in judged):
+        action, reason = BumpAction.REBASED, "with your resolution of the conflict"
+    else:
+        action, reason = BumpAction.REBASED, "by a three-way merge"
+    report = replace(report, action=action, reason=reason, notes=tuple(notes))
+    return Decision(patch, report, tuple(forms), is_shared=is_shared)
+
+
+def _form_wanted(each: Judged, judged: Sequence[Judged]) -> Rewrite | None:
+    """None where the patch must be left out. A base that holds it can bear the unchanged form."""
+    fate = each.verdict.fate
+    is_kept = any(other.verdict.fate is Fate.APPLIES for other in judged)
+    return (
+        {} if fate is Fate.APPLIES or (fate is Fate.PRESENT and is_kept) else each.verdict.rewrite
+    )
+
+
+def _copy_path(recipe: Recipe, patch: Patch, version: str, taken: Sequence[Form]) -> Path:
+    extension = "" if patch.path.is_dir() else patch.path.suffix
+    stem, _, ending = patch.name.rpartition("-")
+    is_copy = stem and ending in map(tag_version, recipe.bases)
+    names = numbered(f"{stem if is_copy else patch.name}-{version}")
+    paths = (patch.path.with_name(name + extension) for name in names)
+    return next(p for p in paths if not p.exists() and all(p != form.path for form in taken))

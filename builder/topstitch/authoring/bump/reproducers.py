@@ -1,0 +1,77 @@
+"""Which patches a new base makes obsolete, as their reproducers prove it."""
+
+from collections.abc import Callable, Sequence
+
+from topstitch.edits.outcome import State
+from topstitch.errors import OutsideError, TopstitchError
+from topstitch.oci.reference import ImageReference
+from topstitch.plan.plan import Plan
+from topstitch.progress import Progress
+from topstitch.recipe.patch import Patch
+from topstitch.smoke.reproducers import Bug, Reproduction
+from topstitch.smoke.reproduction import reproduce_bugs
+
+_REMARKS = {
+    Bug.SHOWS: "its reproducer still shows the bug",
+    Bug.OTHER_FAILURE: "its reproducer fails in another way: {}",
+    Bug.NOT_RUN: "its reproducer was not run: {}",
+    Bug.GONE: (
+        "its reproducer passes without it, but was not seen to show the bug on an old base; "
+        "if the bug is fixed, `topstitch bump` on the new base drops the patch"
+    ),
+}
+
+
+class Reproducers:
+    """Runs each reproducer at most once on each base."""
+
+    def __init__(self, old_plan: Callable[[ImageReference], Plan | None], progress: Progress):
+        self._old_plan, self._progress = old_plan, progress
+        self._runs: dict[tuple[str, str], Reproduction] = {}
+
+    def judge(
+        self, plan: Plan, old_bases: Sequence[ImageReference], stays: bool
+    ) -> tuple[set[str], dict[str, str]]:
+        """The patches whose bug is gone, and a remark for each of the others.
+
+        Where no base moves (`stays`) there is no other to compare with, and a pass is taken at its
+        word, as `build` and `status` take it.
+        """
+        patches = [
+            patch
+            for patch, result in zip(plan.patches, plan.result.patches, strict=True)
+            if patch.reproducer and result.state is not State.PRESENT
+        ]
+        try:
+            runs = {patch.name: self._run(patch, plan) for patch in patches}
+        except OutsideError as error:
+            reason = error.problems[0].message
+            self._progress.warn(f"no reproducer was run, so no patch counts as obsolete: {reason}")
+            return set(), {patch.name: _REMARKS[Bug.NOT_RUN].format(reason) for patch in patches}
+        obsolete = {
+            patch.name
+            for patch in patches
+            # A reproducer that cannot fail passes on every base, fixed or not.
+            if runs[patch.name].bug is Bug.GONE
+            and (stays or any(self._shows_on(old, patch) for old in old_bases))
+        }
+        return obsolete, {
+            name: _REMARKS[found.bug].format(found.run.reason)
+            for name, found in runs.items()
+            if name not in obsolete
+        }
+
+    def _shows_on(self, old: ImageReference, patch: Patch) -> bool:
+        try:
+            plan = self._old_plan(old)
+            return plan is not None and self._run(patch, plan).bug is Bug.SHOWS
+        except TopstitchError as error:
+            reason = error.problems[0].message
+            self._progress.warn(f"the reproducer of {patch.name} was not run on {old}: {reason}")
+            return False
+
+    def _run(self, patch: Patch, plan: Plan) -> Reproduction:
+        key = (plan.base.images.digest, patch.name)
+        if key not in self._runs:
+            self._runs[key] = reproduce_bugs(plan, self._progress, [patch])[patch.name]
+        return self._runs[key]

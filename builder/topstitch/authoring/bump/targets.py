@@ -1,0 +1,158 @@
+"""Decide which base of a recipe moves where."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from topstitch.bases.reader import BaseReader
+from topstitch.errors import InputError
+from topstitch.oci.reference import (
+    TAG,
+    ArchiveReference,
+    ImageReference,
+    LayoutReference,
+    parse_argument,
+    parse_reference,
+)
+from topstitch.progress import Progress
+from topstitch.recipe.lock import Lock
+from topstitch.recipe.recipe import Recipe
+from topstitch.tracking.releases import later_releases
+from topstitch.tracking.tags import parse_tag
+
+
+@dataclass(frozen=True)
+class Move:
+    """One of the recipe's bases, which may also stay where it is."""
+
+    old: ImageReference  # With its digest, if the lock or the recipe holds one.
+    written: str  # The new base as the recipe will write it.
+    named: ImageReference  # What that text says.
+    digest: str
+
+    @property
+    def new(self) -> ImageReference:
+        return self.named.at(self.digest)
+
+
+def plan_moves(
+    recipe: Recipe,
+    lock: Lock,
+    to: str | None,
+    base: str | None,
+    reader: BaseReader,
+    progress: Progress,
+) -> list[Move]:
+    chosen = None if base is None else recipe.base_index(base)
+    if to is None:
+        targets = _newest(recipe, chosen, progress)
+    else:
+        chosen = _index_to_move(recipe, to) if chosen is None else chosen
+        targets = {chosen: _as_written(recipe, chosen, to)}
+    moves = []
+    for index, named in enumerate(recipe.bases):
+        old = _pinned(recipe, lock, named)
+        written = targets.get(index, recipe.keys.base[index])
+        target = parse_reference(written, recipe.file.parent)
+        wanted = old if index not in targets and old.at(None) == named.at(None) else target
+        digest = reader.open(wanted, recipe.platforms).images.digest
+        if named.digest and not target.digest:
+            written, target = f"{written}@{digest}", target.at(digest)
+        moves.append(Move(old, written, target, digest))
+    if len({str(move.named) for move in moves}) < len(set(map(str, recipe.bases))):
+        raise InputError(
+            f"{to or 'the newest release'} is already another base of the recipe",
+            "Remove the old base from the list instead.",
+            recipe.document.place(["base"]),
+        )
+    return moves
+
+
+def _pinned(recipe: Recipe, lock: Lock, named: ImageReference) -> ImageReference:
+    if entry := lock.base(named):
+        return named.at(entry.digest)
+    # Someone changed `base` by hand, and the lock still tells what the patches were written for.
+    left = [entry for entry in lock.bases if entry.base not in map(str, recipe.bases)]
+    if len(left) == 1:
+        return parse_reference(left[0].base, recipe.file.parent).at(left[0].digest)
+    return named
+
+
+def _newest(recipe: Recipe, chosen: int | None, progress: Progress) -> dict[int, str]:
+    """Of several bases in one family, only the newest moves: the others are there on purpose."""
+    later = {
+        index: _later(recipe, named, progress)
+        for index, named in enumerate(recipe.bases)
+        if chosen in (None, index)
+    }
+    targets, taken = {}, set()
+    for index in sorted(later, key=lambda index: len(later[index])):
+        named = recipe.bases[index].at(None)
+        newest = later[index][-1] if later[index] else named
+        targets[index] = _with_tag(recipe, index, named.tag if newest in taken else newest.tag)
+        taken.add(newest)
+    return targets
+
+
+def _later(recipe: Recipe, named: ImageReference, progress: Progress) -> list[ImageReference]:
+    if named.digest and not named.tag:
+        raise InputError(
+            f"{named} has no tag to follow",
+            "Name the new base with --to.",
+            recipe.document.place(["base"]),
+        )
+    try:
+        return later_releases(recipe, named, progress)
+    except InputError:
+        return []  # A tag such as `latest` has no family, but it may have moved.
+
+
+def _index_to_move(recipe: Recipe, to: str) -> int:
+    bases = dict(enumerate(recipe.bases))
+    tag = to if TAG.fullmatch(to) else parse_argument(to).tag
+    name = None if TAG.fullmatch(to) else _seen_from(recipe, parse_argument(to)).name
+    version = parse_tag(tag or "")
+
+    def is_kin(named: ImageReference) -> bool:
+        own = parse_tag(named.tag or "")
+        return bool(own and version and own.has_in_family(version))
+
+    for fits in (lambda named: named.name == name, is_kin, lambda named: named.tag == tag):
+        bases = {index: named for index, named in bases.items() if fits(named)} or bases
+    if len(bases) > 1:
+        choices = ", ".join(recipe.keys.base[index] for index in bases)
+        raise InputError(f"several bases could move to {to}", f"Choose with --base: {choices}.")
+    return next(iter(bases))
+
+
+def _as_written(recipe: Recipe, index: int, to: str) -> str:
+    if TAG.fullmatch(to):
+        return _with_tag(recipe, index, to)
+    target = _seen_from(recipe, parse_argument(to))
+    if target.name == recipe.bases[index].name:
+        return _with_tag(recipe, index, target.tag) + (f"@{target.digest}" if target.digest else "")
+    return str(target) if isinstance(target, LayoutReference | ArchiveReference) else to
+
+
+def _with_tag(recipe: Recipe, index: int, tag: str | None) -> str:
+    """The base's name stays as short or as long as it was written."""
+    named, written = recipe.bases[index], recipe.keys.base[index]
+    name = written.removesuffix(f"@{named.digest}").removesuffix(f":{named.tag}")
+    return f"{name}:{tag}" if tag else name
+
+
+def _seen_from(recipe: Recipe, target: ImageReference) -> ImageReference:
+    """Paths on the command line start at the working folder, and those in a recipe at its own."""
+    if not isinstance(target, LayoutReference | ArchiveReference):
+        return target
+    place = _place_of(target)
+    for named in recipe.bases:
+        if isinstance(named, LayoutReference | ArchiveReference) and _place_of(named) == place:
+            return replace(target, written=named.written)
+    if target.written.startswith(("/", "~")):
+        return target
+    return replace(target, written=os.path.relpath(place, recipe.file.parent.resolve()))
+
+
+def _place_of(local: LayoutReference | ArchiveReference) -> Path:
+    return (local.folder if isinstance(local, LayoutReference) else local.file).resolve()

@@ -1,0 +1,78 @@
+"""What becomes of each patch on each of a recipe's new bases."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import takewhile
+
+from topstitch.authoring.bump.targets import Move
+from topstitch.authoring.rebase import Fate, Rebaser, Verdict
+from topstitch.authoring.snapshot import LiveFiles
+from topstitch.authoring.steps import conflicts_folder, live_files, whole_plan
+from topstitch.bases.reader import BaseReader
+from topstitch.errors import NotFoundError
+from topstitch.oci.reference import ImageReference
+from topstitch.plan.plan import Plan
+from topstitch.progress import Progress
+from topstitch.recipe.patch import Patch
+from topstitch.recipe.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Judged:
+    """One patch on one platform of one base."""
+
+    move: Move
+    verdict: Verdict
+
+
+def judge_patches(
+    recipe: Recipe,
+    moves: Sequence[Move],
+    plans: Sequence[Plan],
+    reproduce: bool,
+    reader: BaseReader,
+    progress: Progress,
+) -> dict[str, list[Judged]]:
+    @cache
+    def old_plan(old: ImageReference) -> Plan | None:
+        try:
+            return whole_plan(recipe, _as_locked(recipe, old), reader, progress)
+        except NotFoundError:
+            progress.warn(
+                f"the old base {old} is gone, so nothing can be merged from it or run on it"
+            )
+            return None
+
+    reproducers = None
+    if reproduce and any(patch.reproducer for patch in recipe.patches):
+        # Imported here because Docker's client is slow to load.
+        from topstitch.authoring.bump.reproducers import Reproducers
+
+        reproducers = Reproducers(old_plan, progress)
+    stays = all(move.old in (move.new, move.named) for move in moves)
+    rebaser = Rebaser(conflicts_folder(recipe))
+    judged: dict[str, list[Judged]] = {patch.name: [] for patch in recipe.patches}
+    for move, plan in zip(moves, plans, strict=True):
+        olds = tuple(dict.fromkeys([move.old, *(each.old for each in moves)]))
+
+        def ancestors(patch: Patch, olds: Sequence[ImageReference] = olds) -> Iterator[LiveFiles]:
+            earlier = {each.name for each in takewhile(lambda p: p is not patch, recipe.patches)}
+            for old in filter(None, map(old_plan, olds)):
+                below = [each for each in old.patches if each.name in earlier]
+                yield from (live_files(old, below, index) for index in range(len(old.platforms)))
+
+        obsolete, remarks = reproducers.judge(plan, olds, stays) if reproducers else (set(), {})
+        needed = [patch for patch in plan.patches if patch.name not in obsolete]
+        for platform in range(len(plan.platforms)):
+            verdicts = rebaser.carry(needed, live_files(plan, (), platform), ancestors)
+            verdicts |= dict.fromkeys(obsolete, Verdict(Fate.OBSOLETE))
+            for name, verdict in verdicts.items():
+                notes = (*verdict.notes, *filter(None, [remarks.get(name)]))
+                judged[name].append(Judged(move, replace(verdict, notes=notes)))
+    return judged
+
+
+def _as_locked(recipe: Recipe, old: ImageReference) -> ImageReference:
+    """By the recipe's name where it has one, which finds the wheels that the lock holds."""
+    return old.at(None) if old.at(None) in recipe.bases else old

@@ -1,0 +1,125 @@
+"""Steps that `bump`, `edit`, `capture` and `add` share."""
+
+import shlex
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from topstitch.authoring.merge import leave_conflict
+from topstitch.authoring.patch_files import shown
+from topstitch.authoring.rebase import Conflict
+from topstitch.authoring.snapshot import LiveFiles
+from topstitch.authoring.work_tree import WorkTree, make_work_folder, tree_path, work_folder
+from topstitch.bases.reader import BaseReader
+from topstitch.edits.outcome import State
+from topstitch.errors import CheckError, InputError, Place, Problem
+from topstitch.oci.reference import ImageReference
+from topstitch.plan.plan import Plan, make_plan
+from topstitch.progress import Progress
+from topstitch.recipe.patch import Patch
+from topstitch.recipe.recipe import Recipe, load_recipe
+from topstitch.results.build import PatchResult
+
+
+@dataclass(frozen=True)
+class WrittenPatch:
+    """What `capture` and `add` return."""
+
+    recipe: str
+    name: str
+    path: str
+    created: bool  # As opposed to refreshed.
+    base: str  # The base that it was proven to apply to.
+    files: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+
+
+def whole_plan(
+    recipe: Recipe, named: ImageReference, reader: BaseReader, progress: Progress
+) -> Plan:
+    """With the `run` steps, since what is written must fit the files that `build` will patch."""
+    return make_plan(recipe, named, reader, progress, building=True)
+
+
+def position_of(plan: Plan, name: str, *, must_apply: bool = True) -> int:
+    names = [patch.name for patch in plan.patches]
+    if name not in names:
+        raise InputError(
+            f"{plan.recipe.file} has no patch {name} for {plan.named}",
+            f"Its patches there are: {', '.join(names) or 'none'}.",
+        )
+    state = plan.result.patches[names.index(name)].state
+    if must_apply and state is not State.APPLIED:
+        raise CheckError(
+            f"{name} is {state} on {plan.named}, so its changes are not in the files",
+            "`topstitch bump` rebases or drops it.",
+        )
+    return names.index(name)
+
+
+def live_files(plan: Plan, patches: Iterable[Patch] = (), platform: int = 0) -> LiveFiles:
+    """The base with the recipe's `run` steps and packages, and with only these patches."""
+    ground = plan.platforms[platform].ground
+    return LiveFiles(ground.files, ground.python.locate).after(patch.edits for patch in patches)
+
+
+def conflicts_folder(recipe: Recipe) -> Path:
+    return work_folder(recipe.file) / "conflicts"
+
+
+def leave_for_the_user(recipe: Recipe, conflict: Conflict) -> None:
+    make_work_folder(recipe.file)
+    leave_conflict(conflict.merge, conflict.folder)
+
+
+def conflict_error(
+    recipe: Recipe, name: str, conflict: Conflict, notes: Sequence[str]
+) -> CheckError:
+    """Leave the work tree, and say how to finish."""
+    leave_for_the_user(recipe, conflict)
+    message = "\n".join([f"{name} conflicts in {', '.join(conflict.files)}", *notes])
+    remedy = (
+        f"Nothing was changed. Correct the files, run `git -C {shlex.quote(str(conflict.folder))} "
+        "add -A`, and run this command again."
+    )
+    return CheckError(message, remedy, Place(conflict.folder / tree_path(conflict.files[0])))
+
+
+def clear_conflicts(recipe: Recipe, trees: Iterable[Path]) -> None:
+    for tree in set(trees):
+        WorkTree(tree).delete()
+    with suppress(OSError):
+        conflicts_folder(recipe).rmdir()
+
+
+def require_fine(plan: Plan, results: Iterable[PatchResult]) -> None:
+    """The last word has the code that builds, on the files as they were written."""
+    problems = [
+        Problem(
+            "\n".join([f"{result.name} would be {result.state} on {plan.named}", *result.notes]),
+            "Nothing was changed.",
+        )
+        for result in results
+        if not result.state.is_fine
+    ]
+    if problems:
+        raise CheckError.of(problems)
+
+
+def proven_patch(
+    before: Plan, name: str, reader: BaseReader, progress: Progress
+) -> tuple[WrittenPatch, Plan]:
+    """Read the recipe back: the patch must apply, and what was fine before must still be."""
+    recipe = load_recipe(before.recipe.file)
+    plan = whole_plan(recipe, before.named, reader, progress)
+    broken = {each.name for each in before.result.patches if not each.state.is_fine} - {name}
+    require_fine(plan, (each for each in plan.result.patches if each.name not in broken))
+    position = position_of(plan, name)
+    result, path = plan.result.patches[position], shown(plan.patches[position].path)
+    notes = result.notes
+    if len(recipe.bases) > 1:
+        notes += ("the recipe's other bases were not tried; `topstitch check` does that",)
+    is_new = all(patch.name != name for patch in before.patches)
+    base = str(plan.base.reference)
+    return WrittenPatch(str(recipe.file), name, path, is_new, base, result.files, notes), plan

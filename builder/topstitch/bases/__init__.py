@@ -1,0 +1,1 @@
+"""Opening a base, and reading its layers through the cache."""

@@ -1,0 +1,25 @@
+"""From the name of an image to the store that holds it."""
+
+from topstitch.oci.image import ImageSource
+from topstitch.oci.reference import ArchiveReference, ImageReference, LayoutReference, Reference
+from topstitch.progress import Progress
+from topstitch.registry.repository import Repository
+from topstitch.store.archive import DockerArchive
+from topstitch.store.layout import Layout
+
+
+def open_store(reference: Reference | LayoutReference, progress: Progress) -> Repository | Layout:
+    if isinstance(reference, Reference):
+        return Repository(reference, progress)
+    return Layout(reference.folder, progress)
+
+
+def open_source(reference: ImageReference, progress: Progress) -> ImageSource:
+    if isinstance(reference, Reference | LayoutReference):
+        return open_store(reference, progress)
+    if isinstance(reference, ArchiveReference):
+        return DockerArchive(reference.file, reference.image, progress)
+    # Imported here because Docker's client is slow to load.
+    from topstitch.bases.daemon_source import DaemonSource
+
+    return DaemonSource(reference.image, progress)

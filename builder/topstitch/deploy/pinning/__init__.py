@@ -1,0 +1,1 @@
+"""Image references in deployment files."""

@@ -1,0 +1,137 @@
+"""Which of a recipe's publications a reference should get."""
+
+from dataclasses import dataclass
+
+from topstitch.deploy.pinning.uses import UnsafeError, Use, is_same_repository, split_reference
+from topstitch.errors import CheckError, InputError, Place
+from topstitch.oci.reference import DaemonReference, Reference, parse_reference
+from topstitch.recipe.lock import Publication, read_lock
+from topstitch.recipe.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Track:
+    """What was published for one base of the recipe, and for its forerunners. Newest first."""
+
+    base: str
+    publications: tuple[Publication, ...]
+
+
+class Releases:
+    def __init__(self, recipe: Recipe, *, to: str | None, previous: bool):
+        self._place = Place(recipe.lock_file)
+        self._previous = previous
+        image = recipe.destination.name
+        self._all = [each for each in read_lock(recipe.lock_file).published if each.image == image]
+        if not self._all:
+            raise CheckError(
+                f"the lock records nothing published to {image}",
+                f"Run `topstitch publish {recipe.file}` first.",
+                self._place,
+            )
+        names = [_without_digest(str(base)) for base in recipe.bases]
+        self._tracks = [
+            Track(name, tuple(each for each in self._all if _base_for(each, names) == name))
+            for name in names
+        ]
+        self._chosen = self._track_named(to) if to else None
+        known = [*map(str, recipe.bases), *(each.base for each in self._all)]
+        parsed = [parse_reference(base, recipe.file.parent) for base in known]
+        unwrapped = [each.image if isinstance(each, DaemonReference) else each for each in parsed]
+        self.bases = [each for each in unwrapped if isinstance(each, Reference)]
+
+    def is_unpatched_base(self, use: Use) -> bool:
+        """A digest decides before a tag does, as it does for Docker."""
+        return any(
+            use.digest == base.digest
+            if use.digest
+            else ("latest" if use.tag is None else use.tag) == (base.tag or "latest")
+            for base in self.bases
+            if use.may_name(base)
+        )
+
+    def choose(self, use: Use) -> Publication:
+        track = self._chosen or self._track_of(use)
+        if len(track.publications) > self._previous:
+            return track.publications[self._previous]
+        if track.publications:
+            raise CheckError(
+                f"the lock records nothing before {track.publications[0].tags[0]}",
+                "There is no earlier digest to go back to.",
+                self._place,
+            )
+        raise CheckError(
+            f"the lock records nothing published on {track.base}",
+            "Run `topstitch publish` first.",
+            self._place,
+        )
+
+    def _track_of(self, use: Use) -> Track:
+        if len(self._tracks) == 1:
+            return self._tracks[0]
+        for clue in (_has_digest, _is_base, _has_tag, _starts_with_base_tag):
+            fitting = [track for track in self._tracks if clue(track, use)]
+            if len(fitting) == 1:
+                return fitting[0]
+        bases = ", ".join(track.base for track in self._tracks)
+        raise UnsafeError(
+            f"it does not tell which of the recipe's bases it follows ({bases})",
+            "Name one with --to",
+        )
+
+    def _track_named(self, wanted: str) -> Track:
+        fitting = [
+            track
+            for track in self._tracks
+            if wanted == split_reference(track.base)[1] or f"/{track.base}".endswith(f"/{wanted}")
+        ]
+        if len(fitting) == 1:
+            return fitting[0]
+        names = [track.base for track in self._tracks]
+        for index, each in enumerate(self._all):
+            if wanted in (each.digest, *each.tags) and not fitting:
+                base = _base_for(each, names)
+                earlier = [old for old in self._all[index:] if _base_for(old, names) == base]
+                return Track(each.base, tuple(earlier))
+        choices = dict.fromkeys([*names, *(each.tags[0] for each in self._all[:10])])
+        raise InputError(
+            f"{wanted} does not name one base, published tag or digest",
+            f"Choose from: {', '.join(choices)}.",
+            self._place,
+        )
+
+
+def _without_digest(reference: str) -> str:
+    return reference.partition("@sha256:")[0]
+
+
+def _base_for(publication: Publication, bases: list[str]) -> str | None:
+    """A base that `bump` replaced belongs to its successor, where only one can be that."""
+    built_on = _without_digest(publication.base)
+    if built_on in bases:
+        return built_on
+    kin = [base for base in bases if split_reference(base)[0] == split_reference(built_on)[0]]
+    successors = bases if len(bases) == 1 else kin
+    return successors[0] if len(successors) == 1 else None
+
+
+def _has_digest(track: Track, use: Use) -> bool:
+    return any(
+        use.digest in (each.digest, split_reference(each.base)[2]) for each in track.publications
+    )
+
+
+def _is_base(track: Track, use: Use) -> bool:
+    names = [track.base, *(each.base for each in track.publications)]
+    return use.repository is not None and any(
+        tag == use.tag and is_same_repository(name, use.repository)
+        for name, tag, _ in map(split_reference, names)
+    )
+
+
+def _has_tag(track: Track, use: Use) -> bool:
+    return any(use.tag in each.tags for each in track.publications)
+
+
+def _starts_with_base_tag(track: Track, use: Use) -> bool:
+    return f"{use.tag}-".startswith(f"{split_reference(track.base)[1]}-")

@@ -1,0 +1,106 @@
+"""Set the fields of a YAML or JSON mapping in its source text, and nothing around them."""
+
+import re
+from dataclasses import dataclass
+
+import yaml
+from yaml import MappingNode, Node, ScalarNode, SequenceNode
+
+from topstitch.deploy.pinning.uses import Splice, UnsafeError
+from topstitch.deploy.pinning.words import has_placeholder
+
+_PROPERTIES = re.compile(r"(?:[&!]\S*(?:\s+|$)(?:#.*\s*)*)*")
+# What Go's parsers, which follow YAML 1.1 or 1.2, would not read as a string.
+_NOT_A_STRING = re.compile(
+    r"[0-9][0-9_.-]*(?:e[-+]?\d+)?|0[xob][0-9a-f_]+|y|n|yes|no|on|off|true|false|null", re.I
+)
+
+
+def fields_of(mapping: MappingNode) -> dict[str, Node]:
+    """With those that `<<` merges in."""
+    own: dict[str, Node] = {}
+    merged: dict[str, Node] = {}
+    for key, value in mapping.value:
+        if key.tag.endswith(":merge"):
+            for source in value.value if isinstance(value, SequenceNode) else [value]:
+                if isinstance(source, MappingNode):
+                    merged = {**fields_of(source), **merged}
+        elif isinstance(key, ScalarNode):
+            own[key.value] = value
+    return {**merged, **own}
+
+
+def value_span(text: str, node: Node) -> tuple[int, int]:
+    """Without the node's anchor and tag."""
+    start, end = node.start_mark.index, node.end_mark.index
+    properties = _PROPERTIES.match(text, start, end)
+    return (properties.end() if properties else start), end
+
+
+@dataclass(frozen=True)
+class Fields:
+    text: str
+    mapping: MappingNode
+    nodes: dict[str, ScalarNode]
+
+    def get(self, key: str | None) -> str:
+        node = self.nodes.get(key or "")
+        if node is None or node.tag.endswith(":null"):
+            return ""
+        start, end = value_span(self.text, node)
+        written = self.text[start:end]
+        # The parser saw templates masked.
+        return written.strip("\"'") if "{{" in written else str(node.value).strip()
+
+    def first_of(self, *keys: str) -> str | None:
+        return next((key for key in keys if key in self.nodes), None)
+
+    def set(self, values: dict[str, str]) -> list[Splice]:
+        changed = {key: value for key, value in values.items() if self.get(key) != value}
+        added = {key: value for key, value in changed.items() if key not in self.nodes}
+        splices = [self._replace(key, value) for key, value in changed.items() if key not in added]
+        return splices + ([self._add(added)] if added else [])
+
+    def _replace(self, key: str, value: str) -> Splice:
+        node = self.nodes[key]
+        if has_placeholder(self.get(key)):
+            raise UnsafeError(f"a variable or template supplies `{key}`", "Write its value out")
+        if node.style in ("|", ">"):
+            raise UnsafeError(f"`{key}` is a block of text", "Write it on one line")
+        start, end = value_span(self.text, node)
+        space = " " if start == end and not self.text[start - 1].isspace() else ""
+        return Splice(start, end, space + self._quoted(value, node.style))
+
+    def _add(self, values: dict[str, str]) -> Splice:
+        """After the last one-line field that is written in this very mapping."""
+        own = [
+            (key, value)
+            for key, value in self.mapping.value
+            if isinstance(value, ScalarNode)
+            and value.style not in ("|", ">")
+            and key.end_mark.index < value.start_mark.index < value.end_mark.index
+        ]
+        if not own:
+            raise UnsafeError(f"there is no place for `{next(iter(values))}`", "Add the field")
+        key, last = own[-1]
+        pairs = [
+            f"{self._quoted(name, key.style)}: {self._quoted(value, None)}"
+            for name, value in values.items()
+        ]
+        end = last.end_mark.index
+        if self.mapping.flow_style:
+            return Splice(end, end, "".join(f", {pair}" for pair in pairs))
+        end += len(re.split("[\r\n]", self.text[end:], maxsplit=1)[0])
+        line_end = re.search("\r\n|\r|\n", self.text)
+        indent = (line_end[0] if line_end else "\n") + " " * key.start_mark.column
+        return Splice(end, end, "".join(indent + pair for pair in pairs))
+
+    def _quoted(self, value: str, style: str | None) -> str:
+        is_json = self.mapping.flow_style and self.mapping.value[0][0].style == '"'
+        quote = style or ('"' if is_json or _NOT_A_STRING.fullmatch(value) else "")
+        return f"{quote}{value}{quote}"
+
+
+def scalar_fields(text: str, mapping: MappingNode) -> Fields:
+    fields = fields_of(mapping).items()
+    return Fields(text, mapping, {k: v for k, v in fields if isinstance(v, yaml.ScalarNode)})

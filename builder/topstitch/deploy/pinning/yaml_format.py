@@ -1,0 +1,190 @@
+"""References in YAML and JSON: Compose, Kubernetes, Kustomize and Helm."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import yaml
+from yaml import MappingNode, Node, ScalarNode, SequenceNode
+
+from topstitch.deploy.pinning.split_images import (
+    ChartRegistries,
+    SplitImage,
+    helm_image,
+    kustomize_image,
+)
+from topstitch.deploy.pinning.uses import (
+    UNKNOWN,
+    Splice,
+    UnsafeError,
+    Use,
+    blanked,
+    may_hold_tag_of,
+    refusal,
+)
+from topstitch.deploy.pinning.words import TEMPLATE, find_loose_words, find_words, without_comments
+from topstitch.deploy.pinning.yaml_fields import Fields, fields_of, scalar_fields, value_span
+from topstitch.oci.reference import Reference
+
+_IMAGE_KEY = re.compile(r"(?:^|[-_.])(?i:image)(?:Name|Ref)?$|[a-z]Image$")
+_TEMPLATE = re.compile(rf"{TEMPLATE}|\{{%(?:(?!\{{%|%\}}).)*+%\}}")
+_TEMPLATE_LINE = re.compile(rf"^[ \t]*(?:(?:{_TEMPLATE.pattern})[ \t]*)++(?=\r?$)", re.MULTILINE)
+_INNER_TABS = re.compile(r"(?<=\S) *+\t[ \t]*|^[ \t]++(?=#|\r?$)", re.MULTILINE)
+_JSON_SPACE = re.compile(r"\t|^[ \t]*//.*", re.MULTILINE)
+_JSON_START = re.compile(r"[\s\ufeff]*(?://|\[|\{(?![{%]))")
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_IMAGE_LINE = re.compile(r"""[ \t-]*["']?image["']?:(.*)""")
+_OUTPUT_KEYS = ("tags", "cache_from", "cache_to", "cache-from", "cache-to")
+_PROSE_KEYS = ("description", "summary")
+# Flux watches a repository by its bare name.
+_KINDS_WITHOUT_IMAGES = ("ImageRepository", "CustomResourceDefinition")
+
+
+def yaml_uses(text: str) -> list[Use]:
+    """Raises yaml.YAMLError."""
+    masked = blanked(_JSON_SPACE if _JSON_START.match(text) else _INNER_TABS, text)
+    masked = _UNDECODED.sub("x", blanked(_TEMPLATE_LINE, masked))
+    masked = _TEMPLATE.sub(lambda match: "x" * len(match[0]), masked)
+    try:
+        documents = list(yaml.compose_all(masked, yaml.SafeLoader))
+    except yaml.MarkedYAMLError:
+        if not _TEMPLATE_LINE.search(text):
+            raise
+        # Branches and includes make a template that is YAML only once it is rendered.
+        return list(_template_uses(text))
+    uses = [use for root in documents if _deploys(root) for use in _Document(text, root).uses()]
+    for line in _TEMPLATE_LINE.finditer(text):
+        uses += find_words(line[0], line.start(), certain=False)
+    return uses
+
+
+def _template_uses(text: str) -> Iterator[Use]:
+    for line in re.finditer(r"[^\r\n]+", without_comments(text)):
+        if image := _IMAGE_LINE.match(line[0]):
+            yield from find_words(image[1], line.start() + image.start(1), certain=True)
+        else:
+            yield from find_loose_words(line[0], line.start())
+
+
+def _deploys(root: Node) -> bool:
+    fields = fields_of(root) if isinstance(root, MappingNode) else {}
+    is_recipe = isinstance(fields.get("image"), ScalarNode) and isinstance(
+        fields.get("base"), ScalarNode | SequenceNode
+    )
+    return not is_recipe and not (
+        "kind" in fields and fields["kind"].value in _KINDS_WITHOUT_IMAGES
+    )
+
+
+def _chart_registries(text: str, root: Node) -> ChartRegistries:
+    def value(*path: str) -> str:
+        node: Node | None = root
+        for key in path[:-1]:
+            node = fields_of(node).get(key) if isinstance(node, MappingNode) else None
+        return scalar_fields(text, node).get(path[-1]) if isinstance(node, MappingNode) else ""
+
+    default = value("global", "image", "registry") or value("global", "registry")
+    return ChartRegistries(value("global", "imageRegistry"), default)
+
+
+class _Document:
+    """An alias is the very node of its anchor, so each node gathers all the roles it plays."""
+
+    def __init__(self, text: str, root: Node):
+        self._text = text
+        self._seen: set[tuple[Node, str]] = set()
+        self._keys: dict[ScalarNode, set[str]] = defaultdict(set)
+        self._owners: dict[Node, set[str]] = defaultdict(set)
+        self._split: dict[tuple[Node, str], tuple[SplitImage, Fields]] = {}
+        self._built: set[Node] = set()
+        self._tag_keys: dict[Node, str] = {}
+        self._chart = _chart_registries(text, root)
+        self._visit(root, "")
+
+    def uses(self) -> Iterator[Use]:
+        for image, fields in self._split.values():
+            yield self._guarded(image, fields)
+        for node, keys in self._keys.items():
+            if node not in self._owners and not keys.issubset(_PROSE_KEYS):
+                yield from self._scalar_uses(node, any(map(_IMAGE_KEY.search, keys)))
+
+    def _visit(self, node: Node, key: str) -> None:
+        if (node, key) in self._seen:
+            return
+        self._seen.add((node, key))
+        if isinstance(node, ScalarNode):
+            self._keys[node].add(key)
+        elif isinstance(node, SequenceNode):
+            for item in node.value:
+                self._visit(item, key)
+        elif isinstance(node, MappingNode):
+            self._visit_mapping(node, key)
+
+    def _visit_mapping(self, node: MappingNode, key: str) -> None:
+        fields, children = scalar_fields(self._text, node), fields_of(node)
+        image = kustomize_image(fields) if key == "images" else None
+        image = image or helm_image(fields, bool(_IMAGE_KEY.search(key)), self._chart)
+        if not image and _IMAGE_KEY.search(key) and "/" not in fields.get("repository"):
+            image = helm_image(fields, True, self._chart, "name")
+        if image:
+            self._split[node, image.use.written] = (image, fields)
+            # `name` beside `repository` may be the image's last part, or only a label.
+            if _IMAGE_KEY.search(key) and (other := helm_image(fields, True, self._chart, "name")):
+                other = replace(other, use=replace(other.use, certain=False))
+                self._split.setdefault((node, other.use.written), (other, fields))
+            for own in image.keys:
+                self._owners[fields.nodes[own]].add(image.use.written)
+        elif "build" in children and "image" in children:
+            self._built.add(children["image"])
+        for name in filter(_IMAGE_KEY.search, fields.nodes):
+            if tag_key := next((k for k in fields.nodes if may_hold_tag_of(k, name)), None):
+                self._tag_keys[fields.nodes[name]] = tag_key
+        # A template's branches repeat keys, and `children` holds only the last of each.
+        written = [(name.value, child) for name, child in node.value if isinstance(name.value, str)]
+        for name, child in [*written, *children.items()]:
+            if not (image and name in image.keys):
+                self._visit(child, key if name == "<<" else name)
+
+    def _guarded(self, image: SplitImage, fields: Fields) -> Use:
+        def rewrite(new: Reference) -> list[Splice]:
+            splices = image.use.rewrite(new)
+            for key in image.keys:
+                node = fields.nodes[key]
+                changes = value_span(self._text, node) in [(s.start, s.end) for s in splices]
+                # Compose's convention for a key that only holds an anchor.
+                others = [k for k in self._keys.get(node, ()) if not k.startswith(("x-", "."))]
+                if changes and (others or len(self._owners[node]) > 1):
+                    raise UnsafeError(
+                        f"an alias shares its `{key}` with something else", "Give it its own value"
+                    )
+            return splices
+
+        return replace(image.use, rewrite=rewrite)
+
+    def _scalar_uses(self, node: ScalarNode, certain: bool) -> Iterator[Use]:
+        if not node.tag.endswith(":str") and not node.tag.startswith("!"):
+            return
+        start, end = value_span(self._text, node)
+        written = self._text[start:end]
+        if node.style in ("|", ">"):
+            written = without_comments(written)
+        if node.style == '"' and "\\" in written and "{{" not in written:
+            plain = {use.written: use for use in find_words(written, start, certain=certain)}
+            meant = {use.written: use for use in find_words(node.value, start, certain=certain)}
+            if not set(meant) <= set(plain):
+                escaped = refusal("it is written with escapes", "Write it plainly")
+                yield from (replace(use, rewrite=escaped) for use in meant.values())
+                return
+        # A block may hold more YAML, such as a chart's values in an Argo CD application.
+        is_loose = not certain and (node.style == "|" or " " not in node.value)
+        find = find_loose_words if is_loose else partial(find_words, certain=certain)
+        for use in find(written, start):
+            if node in self._built or self._keys[node].intersection(_OUTPUT_KEYS):
+                built = refusal("it names what `build` makes", "Remove `build`")
+                use = replace(use, rewrite=built, certain=False)
+            elif node in self._tag_keys and use.tag is None and use.digest is None:
+                apart = refusal(f"`{self._tag_keys[node]}` may add its tag elsewhere")
+                use = replace(use, rewrite=apart, tag=UNKNOWN)
+            yield use

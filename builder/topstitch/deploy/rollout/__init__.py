@@ -1,0 +1,1 @@
+"""Switching a Compose project's replicas."""

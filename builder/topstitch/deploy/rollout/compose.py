@@ -1,0 +1,76 @@
+"""A Compose project, through the `docker compose` plugin or the standalone program."""
+
+import json
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import yaml
+
+from topstitch.deploy.rollout.programs import last_lines, run_to_its_end
+from topstitch.errors import InputError, OutsideError, Place, TopstitchError
+
+ROLLBACK_FILE = "topstitch-rollback.json"
+
+
+class Compose:
+    def __init__(self, files: Sequence[Path], project: str | None, env_file: Path | None):
+        self.files = files
+        self._command = [
+            *_program(),
+            *(f"--file={file.absolute()}" for file in files),
+            *([f"--project-name={project}"] if project else []),
+            *([f"--env-file={env_file.absolute()}"] if env_file else []),
+        ]
+
+    def images(self) -> dict[str, str]:
+        """Each service's image as Compose reads it, after variables, anchors and overrides."""
+        config = yaml.load(self._ask(["config"], "read the project", InputError), yaml.BaseLoader)
+        services = config.get("services") or {}
+        return {name: service.get("image", "") for name, service in sorted(services.items())}
+
+    def container_ids(self) -> list[str]:
+        return self._ask(["ps", "--all", "--quiet"], "list the containers", OutsideError).split()
+
+    def pull(self, services: Sequence[str]) -> None:
+        self._ask(["pull", "--quiet", *services], "pull the image", OutsideError)
+
+    def recreate(self, service: str, image: str | None = None) -> None:
+        """On the files' image unless another is given. Compose keeps the volumes."""
+        with tempfile.TemporaryDirectory() as folder:
+            command = list(self._command)
+            if image:
+                override = Path(folder, ROLLBACK_FILE)
+                settings = {"image": image, "pull_policy": "never"}
+                override.write_text(json.dumps({"services": {service: settings}}))
+                command.append(f"--file={override}")
+            # Stopped halfway, Compose leaves a renamed container and no running one.
+            up = ["up", "--detach", "--no-deps", "--no-build", "--force-recreate", service]
+            run_to_its_end([*command, *up], f"recreate {service}")
+
+    def _ask(self, arguments: list[str], action: str, error: type[TopstitchError]) -> str:
+        done = subprocess.run(
+            [*self._command, *arguments],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+        )
+        if done.returncode:
+            message = f"Compose could not {action}:{last_lines(done.stderr)}"
+            raise error(message, "Mend that, and run the rollout again.", Place(self.files[0]))
+        return done.stdout
+
+
+def _program() -> list[str]:
+    plugin = ["docker", "compose"]
+    if shutil.which("docker") and not (
+        subprocess.run([*plugin, "version"], capture_output=True).returncode
+    ):
+        return plugin
+    if shutil.which("docker-compose"):
+        return ["docker-compose"]
+    raise OutsideError(
+        "Docker Compose is not installed", "Install the `docker compose` plugin or docker-compose."
+    )

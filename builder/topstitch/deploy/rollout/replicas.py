@@ -1,0 +1,163 @@
+"""The containers of a Compose project's replicas, and the servers in them."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any
+
+import docker.errors
+
+from topstitch.deploy.rollout.compose import ROLLBACK_FILE, Compose
+from topstitch.errors import InputError
+from topstitch.runners.docker.client import Engine, docker_errors
+from topstitch.serving.endpoint import Endpoint
+from topstitch.serving.probe import NotReadyError, served_model, wait_until_ready
+
+_LABEL = "com.docker.compose."
+_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
+_SHORTEST_SECRET = 6
+_HEALTH_SECONDS = 5
+_EVERY_ADDRESS = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+@dataclass(frozen=True)
+class Replica:
+    """One service's container, as it was when looked at."""
+
+    service: str
+    container: str
+    image_id: str
+    image: str  # A name that cannot move: with a digest, or else the ID.
+    endpoint: Endpoint | None  # None while it is not running.
+
+
+class Replicas:
+    def __init__(self, compose: Compose, engine: Engine, urls: Mapping[str, str], port: int):
+        self._compose, self._engine, self._port = compose, engine, port
+        self._endpoints = {service: Endpoint.parse(url) for service, url in urls.items()}
+        self._ids: list[str] | None = None
+
+    def get(self, service: str) -> Replica:
+        if self._ids is None:
+            self._ids = self._compose.container_ids()
+        own = [
+            details
+            for details in filter(None, map(self._inspect, self._ids))
+            if (_label(details, "service"), _label(details, "oneoff")) == (service, "False")
+        ]
+        if not own:
+            raise InputError(
+                f"{service} has no container",
+                "Start it with `docker compose up -d`, or name the running project with -p.",
+            )
+        if len({_label(details, "container-number") for details in own}) > 1:
+            raise InputError(
+                f"{service} is scaled to {len(own)} containers, which Compose recreates together",
+                "Give each replica a service of its own.",
+            )
+        details = max(own, key=lambda each: str(each["Created"]))
+        self._require_all_files(service, details)
+        named = details["Config"]["Image"]
+        return Replica(
+            service,
+            details["Id"],
+            details["Image"],
+            named if "@sha256:" in named else details["Image"],
+            self._endpoint(service, details) if _is_running(details) else None,
+        )
+
+    def recreate(self, service: str, image: str | None = None) -> Replica:
+        self._ids = None
+        self._compose.recreate(service, image)
+        return self.get(service)
+
+    def image_id(self, image: str) -> str | None:
+        return (self._engine.inspect_image(image) or {}).get("Id")
+
+    def model_of(self, replica: Replica) -> str | None:
+        """What it serves; None unless it is healthy."""
+        if replica.endpoint is None:
+            return None
+        try:
+            wait_until_ready(replica.endpoint, _HEALTH_SECONDS, died=lambda: "unhealthy")
+        except NotReadyError:
+            return None
+        return served_model(replica.endpoint)
+
+    def wait_until_ready(self, replica: Replica, seconds: float) -> Endpoint:
+        def died() -> str | None:
+            details = self._inspect(replica.container)
+            if details is None:
+                return "its container was removed"
+            if details["RestartCount"] > restarts:
+                return "it crashed and was restarted"
+            code = details["State"]["ExitCode"]
+            return None if _is_running(details) else f"it exited with code {code}"
+
+        restarts = (self._inspect(replica.container) or {}).get("RestartCount", 0)
+        if replica.endpoint is None:
+            raise NotReadyError(f"{died() or 'it crashed'} before it was ready")
+        wait_until_ready(replica.endpoint, seconds, died=died)
+        return replica.endpoint
+
+    def log(self, replica: Replica) -> str:
+        """Its last lines, without the secrets that the container was given."""
+        details = self._inspect(replica.container)
+        # Some log drivers cannot be read back.
+        with docker_errors("read a container's log"), suppress(docker.errors.APIError):
+            text: str = self._engine.api.logs(replica.container, tail=50).decode(errors="replace")
+            for secret in _secrets(details) if details else ():
+                text = text.replace(secret, "***")
+            return text
+        return ""
+
+    def _inspect(self, container: str) -> dict[str, Any] | None:
+        with docker_errors("inspect a container"), suppress(docker.errors.NotFound):
+            return dict(self._engine.api.inspect_container(container))
+        return None
+
+    def _require_all_files(self, service: str, details: dict[str, Any]) -> None:
+        """Without an override file, the service would come back without its GPUs, say."""
+        used = {PurePath(file).name for file in _label(details, "project.config_files").split(",")}
+        given = {file.name for file in self._compose.files}
+        if missing := used - given - {ROLLBACK_FILE, "", "-"}:
+            raise InputError(
+                f"{service} was started with {', '.join(sorted(missing))}",
+                "Name every Compose file of the project, in its order and by that name.",
+            )
+
+    def _endpoint(self, service: str, details: dict[str, Any]) -> Endpoint:
+        if service in self._endpoints:
+            return self._endpoints[service]
+        network = details["NetworkSettings"]
+        published = {port: on[0] for port, on in (network["Ports"] or {}).items() if on}
+        only = next(iter(published.values())) if len(published) == 1 else None
+        addresses = [each["IPAddress"] for each in network["Networks"].values()]
+        if self._engine.api.base_url.startswith("http+docker://local"):
+            if binding := published.get(f"{self._port}/tcp", only):
+                host = _EVERY_ADDRESS.get(binding["HostIp"], binding["HostIp"])
+                host = f"[{host}]" if ":" in host else host
+                return Endpoint.parse(f"{host}:{binding['HostPort']}")
+            if address := next(filter(None, addresses), None):
+                return Endpoint.parse(f"{address}:{self._port}")
+        raise InputError(
+            f"cannot tell where {service} answers: Docker is remote, or it has the host's network",
+            f"Pass --url {service}=http://HOST:PORT.",
+        )
+
+
+def _label(details: dict[str, Any], name: str) -> str:
+    return str(details["Config"]["Labels"].get(_LABEL + name, ""))
+
+
+def _is_running(details: dict[str, Any]) -> bool:
+    return bool(details["State"]["Running"] and not details["State"]["Restarting"])
+
+
+def _secrets(details: dict[str, Any]) -> list[str]:
+    variables = [entry.partition("=")[::2] for entry in details["Config"]["Env"] or ()]
+    flags = re.findall(r"(--[\w-]+)[= ]+[\"']?([^\s\"'-][^\s\"']*)", " ".join(details["Args"]))
+    values = [value for name, value in (*variables, *flags) if _SECRET_NAME.search(name)]
+    return sorted((each for each in values if len(each) >= _SHORTEST_SECRET), key=len, reverse=True)

@@ -1,0 +1,228 @@
+"""Switch replicas one at a time. Each step is in the journal before it is taken."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from topstitch.deploy.rollout.journal import Entry, Journal, Phase
+from topstitch.deploy.rollout.programs import last_lines
+from topstitch.deploy.rollout.replicas import Replica, Replicas
+from topstitch.deploy.rollout.traffic import Traffic
+from topstitch.errors import CheckError, InputError, Problem, TopstitchError
+from topstitch.progress import Progress
+from topstitch.recipe.check_model import Check
+from topstitch.serving.findings import CheckResult
+from topstitch.serving.probe import requests_in_flight, run_checks
+
+State = Literal["current", "pending", "switched", "rolled back", "drained", "unhealthy"]
+
+
+@dataclass(frozen=True)
+class ReplicaResult:
+    service: str
+    previous: str
+    target: str
+    state: State
+    checks: tuple[CheckResult, ...] = ()
+
+
+@dataclass(frozen=True)
+class Rollout:
+    replicas: tuple[ReplicaResult, ...]
+    error: TopstitchError | None = None
+
+    @property
+    def exit_code(self) -> int:
+        return self.error.exit_code if self.error else 0
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    """What a new container must do before the next replica is touched."""
+
+    ready_timeout: float
+    checks: Sequence[Check]
+    settle: float
+
+
+class Switch:
+    def __init__(
+        self,
+        targets: Mapping[str, str],
+        replicas: Replicas,
+        traffic: Traffic,
+        acceptance: Acceptance,
+        journal: Journal,
+        progress: Progress,
+    ):
+        self._targets, self._replicas, self._traffic = targets, replicas, traffic
+        self._acceptance, self._journal, self._progress = acceptance, journal, progress
+        self._results: dict[str, ReplicaResult] = {}
+        self._last_undrain: float | None = None
+
+    def survey(self) -> Rollout:
+        """The replicas in the order of their turns. Changes nothing."""
+        entry = self._journal.read()
+        if entry and entry.service not in self._targets:
+            raise InputError(
+                f"an interrupted rollout left {entry.service} drained",
+                f"Include it in the services, or undrain it and delete {self._journal.file}.",
+            )
+        replicas = [self._replicas.get(service) for service in self._targets]
+        urls = [replica.endpoint.url for replica in replicas if replica.endpoint]
+        if len(set(urls)) < len(urls):
+            raise InputError("two replicas have one URL", "Name each server, not the balancer.")
+        results = {replica: self._first_look(replica, entry) for replica in replicas}
+        # One that is down goes first, so that it can carry the traffic of the others.
+        replicas.sort(key=lambda each: (results[each].state != "drained", self._is_healthy(each)))
+        self._results = {replica.service: results[replica] for replica in replicas}
+        return Rollout(tuple(self._results.values()))
+
+    def run(self) -> Rollout:
+        error = None
+        try:
+            for result in self.survey().replicas:
+                self._take_turn(result)
+            if sick := [each for each in self._results.values() if each.state == "unhealthy"]:
+                raise CheckError(
+                    f"{sick[0].service} has the pinned image but is not healthy", "See its log."
+                )
+        except TopstitchError as raised:
+            if not self._results:
+                raise
+            error = raised
+        finally:
+            if self._results and (entry := self._journal.read()):
+                self._set(entry.service, "drained")
+                self._progress.warn(f"{entry.service} stays drained; run the rollout to resume")
+        return Rollout(tuple(self._results.values()), error)
+
+    def _first_look(self, replica: Replica, entry: Entry | None) -> ReplicaResult:
+        target = self._targets[replica.service]
+        if entry and entry.service == replica.service:
+            return ReplicaResult(replica.service, entry.previous, target, "drained")
+        is_healthy = self._is_healthy(replica)
+        if self._runs_target(replica):
+            state: State = "current" if is_healthy else "unhealthy"
+            return ReplicaResult(replica.service, replica.image, target, state)
+        if is_healthy and self._traffic.delay is None and not _has_gauges(replica):
+            raise InputError(
+                f"{replica.service} does not report its requests on /metrics",
+                "Turn its metrics on, or wait a fixed time with --drain-delay SECONDS.",
+            )
+        return ReplicaResult(replica.service, replica.image, target, "pending")
+
+    def _take_turn(self, result: ReplicaResult) -> None:
+        service = result.service
+        if entry := self._journal.read():
+            self._progress.step(f"{service}: resuming, it was {entry.phase}")
+            replica = self._replicas.get(service)
+            if entry.phase == "rolling back" and entry.target == result.target:
+                raise self._roll_back(service, Problem(f"{service} failed on the new image"))
+            if entry.phase == "undraining":
+                self._undrain(replica, "switched" if self._runs_target(replica) else "pending")
+            elif self._runs_target(replica):
+                self._accept(service, recreate=False)
+        if self._results[service].state in ("pending", "drained"):
+            self._drain(service)
+            self._accept(service, recreate=True)
+
+    def _drain(self, service: str) -> None:
+        if self._last_undrain is not None:
+            time.sleep(max(0, self._last_undrain + self._acceptance.settle - time.monotonic()))
+        replica = self._replicas.get(service)
+        try:
+            self._require_stand_in(replica)
+            self._record("draining", service)
+            self._progress.step(f"{service}: draining")
+            self._traffic.drain(replica)
+            if replica.endpoint and (self._is_healthy(replica) or _has_gauges(replica)):
+                self._traffic.wait_until_idle(replica.endpoint)
+            # The wait may have been long enough for the others to fail.
+            self._require_stand_in(replica)
+        except TopstitchError as error:
+            if self._journal.read() and replica.image == self._results[service].previous:
+                try:
+                    self._undrain(replica, "pending")
+                except TopstitchError as second:
+                    raise error.of([*error.problems, *second.problems]) from error
+            raise
+
+    def _require_stand_in(self, replica: Replica) -> None:
+        if replica.endpoint is None:
+            return
+        model = self._replicas.model_of(replica)
+        for service in self._targets:
+            if service != replica.service:
+                other = self._replicas.model_of(self._replicas.get(service))
+                if other is not None and model in (None, other):
+                    return
+        raise CheckError(
+            f"no other healthy replica serves {model or 'the model'}, so {replica.service} stays",
+            "Bring another replica up first.",
+        )
+
+    def _accept(self, service: str, *, recreate: bool) -> None:
+        self._record("switching", service)
+        replica = None
+        try:
+            if recreate:
+                self._progress.step(f"{service}: recreating on {self._targets[service]}")
+            replica = (self._replicas.recreate if recreate else self._replicas.get)(service)
+            if replica.image_id != self._replicas.image_id(self._targets[service]):
+                raise CheckError(f"Compose started {replica.image} instead")
+            self._progress.step(f"{service}: waiting until it is ready")
+            endpoint = self._replicas.wait_until_ready(replica, self._acceptance.ready_timeout)
+            checks = run_checks(endpoint, self._acceptance.checks, self._progress)
+            self._results[service] = replace(self._results[service], checks=tuple(checks))
+            if failed := [check.details for check in checks if not check.passed]:
+                raise CheckError("\n".join(failed))
+        except TopstitchError as error:
+            # The log goes with the container.
+            log = last_lines(self._replicas.log(replica), 20) if replica else ""
+            message = f"{service} failed on the new image: {error.problems[0].message}"
+            cause = Problem(message + (f"\n  Its log ended:{log}" if log else ""))
+            raise self._roll_back(service, cause) from error
+        self._undrain(replica, "switched")
+
+    def _roll_back(self, service: str, cause: Problem) -> CheckError:
+        previous = self._results[service].previous
+        self._record("rolling back", service)
+        self._progress.step(f"{service}: going back to {previous}")
+        try:
+            replica = self._replicas.recreate(service, previous)
+            self._replicas.wait_until_ready(replica, self._acceptance.ready_timeout)
+            self._undrain(replica, "rolled back")
+        except TopstitchError as error:
+            message = f"{service} could not go back either: {error.problems[0].message}"
+            remedy = "Only the image goes back; undo other changes to the service and run again."
+            return CheckError.of([cause, Problem(message, remedy)])
+        remedy = "The files still name the new image; `topstitch pin --previous` moves them back."
+        return CheckError.of([replace(cause, remedy=remedy)])
+
+    def _undrain(self, replica: Replica, state: State) -> None:
+        self._record("undraining", replica.service)
+        self._progress.step(f"{replica.service}: undraining")
+        self._traffic.undrain(replica)
+        self._journal.clear()
+        self._last_undrain = time.monotonic()
+        self._set(replica.service, state)
+
+    def _is_healthy(self, replica: Replica) -> bool:
+        return self._replicas.model_of(replica) is not None
+
+    def _runs_target(self, replica: Replica) -> bool:
+        target_id = self._replicas.image_id(self._targets[replica.service])
+        return replica.endpoint is not None and replica.image_id == target_id
+
+    def _record(self, phase: Phase, service: str) -> None:
+        result = self._results[service]
+        self._journal.write(phase, service, result.previous, result.target)
+
+    def _set(self, service: str, state: State) -> None:
+        self._results[service] = replace(self._results[service], state=state)
+
+
+def _has_gauges(replica: Replica) -> bool:
+    return replica.endpoint is not None and requests_in_flight(replica.endpoint) is not None

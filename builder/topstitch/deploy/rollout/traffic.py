@@ -1,0 +1,80 @@
+"""Take a replica out of the load balancer and put it back, by the user's commands."""
+
+import os
+import subprocess
+import tempfile
+import time
+from dataclasses import dataclass
+
+from topstitch.deploy.rollout.programs import last_lines
+from topstitch.deploy.rollout.replicas import Replica
+from topstitch.errors import CheckError, OutsideError
+from topstitch.serving.endpoint import Endpoint
+from topstitch.serving.probe import requests_in_flight
+
+# A request that is still on its way, or being tokenised, is not in the gauges yet.
+QUIET_SECONDS = 1.0
+_POLL_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Traffic:
+    drain_command: str
+    undrain_command: str
+    timeout: float
+    delay: float | None  # In place of /metrics.
+
+    def drain(self, replica: Replica) -> None:
+        self._run("drain", self.drain_command, replica)
+
+    def undrain(self, replica: Replica) -> None:
+        self._run("undrain", self.undrain_command, replica)
+
+    def wait_until_idle(self, endpoint: Endpoint) -> None:
+        if self.delay is not None:
+            time.sleep(self.delay)
+            return
+        last_busy = time.monotonic()
+        deadline = last_busy + self.timeout
+        while True:
+            count, now = requests_in_flight(endpoint), time.monotonic()
+            if count == 0 and now - last_busy >= QUIET_SECONDS:
+                return
+            if count != 0:
+                last_busy = now
+                if now > deadline:
+                    seen = f"{count} still in flight" if count else "/metrics does not answer"
+                    raise CheckError(
+                        f"requests did not end within {self.timeout:g} s: {seen}",
+                        "Check that the drain command works, or raise --drain-timeout.",
+                    )
+            time.sleep(_POLL_SECONDS)
+
+    def _run(self, role: str, command: str, replica: Replica) -> None:
+        """The command is never shown, since it may hold the load balancer's password."""
+        variables = {
+            "TOPSTITCH_SERVICE": replica.service,
+            "TOPSTITCH_CONTAINER": replica.container,
+            "TOPSTITCH_URL": replica.endpoint.url if replica.endpoint else "",
+        }
+        # Not a pipe, which a daemon that the command starts would hold open.
+        with tempfile.TemporaryFile("w+", errors="replace") as log:
+            try:
+                code = subprocess.call(
+                    command,
+                    shell=True,
+                    env={**os.environ, **variables},
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    timeout=self.timeout,
+                )
+            except subprocess.TimeoutExpired:
+                code = None
+            if code != 0:
+                log.seek(0)
+                how = f"exited with code {code}" if code else f"ran past {self.timeout:g} s"
+                raise OutsideError(
+                    f"the {role} command for {replica.service} {how}{last_lines(log.read())}",
+                    "Mend it, and run the rollout again.",
+                )

@@ -1,0 +1,1 @@
+"""Unified diffs: parsing, placing and applying them."""

@@ -1,0 +1,182 @@
+"""Find where each hunk belongs in a file. All of its context must match, and only one place."""
+
+import re
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from topstitch.edits.diff.model import Hunk
+
+
+@dataclass(frozen=True)
+class Spot:
+    start: int
+    end: int
+    is_done: bool  # The hunk's new lines stand here, not its old ones.
+
+
+@dataclass(frozen=True)
+class Placed:
+    hunk: Hunk
+    spots: tuple[Spot, ...]  # Exactly one if all is well.
+    twin: Spot | None = None  # A match in another class or function than the hunk's heading names.
+
+    @property
+    def spot(self) -> Spot | None:
+        return self.spots[0] if len(self.spots) == 1 else None
+
+
+def place(hunks: Sequence[Hunk], lines: list[bytes], is_original: bool = False) -> list[Placed]:
+    """`is_original` says that the diff was made from exactly these lines."""
+    index: defaultdict[bytes, list[int]] = defaultdict(list)
+    for at, line in enumerate(lines):
+        index[line].append(at)
+    attempts = []
+    for ending in (bytes, _with_crlf, _with_lf):
+        converted = [hunk.with_lines(ending) for hunk in hunks]
+        attempts.append(
+            [Placed(hunk, _spots(hunk, lines, index, is_original)) for hunk in converted]
+        )
+        if all(each.spots for each in attempts[-1]):
+            break
+    placed = max(attempts, key=lambda attempt: sum(bool(each.spots) for each in attempt))
+    headings = _Headings(lines, hunks)
+    placed = _without_overlaps(_narrowed(placed, len(lines), headings))
+    return [
+        Placed(each.hunk, (), each.spot) if headings.stray(each) and not is_original else each
+        for each in placed
+    ]
+
+
+def spliced(placed: Sequence[Placed], lines: list[bytes]) -> tuple[tuple[Hunk, ...], bytes]:
+    """The hunks with their true line numbers, and the content that they give."""
+    hunks, result, taken = [], [], 0
+    for each in sorted(placed, key=lambda each: (each.spots[0].start, each.spots[0].end)):
+        (spot,) = each.spots
+        result += lines[taken : spot.start]
+        hunks.append(replace(each.hunk, old_start=spot.start, new_start=len(result)))
+        result += each.hunk.new
+        taken = spot.end
+    return tuple(hunks), b"".join(result + lines[taken:])
+
+
+def _with_lf(line: bytes) -> bytes:
+    return line[:-2] + b"\n" if line.endswith(b"\r\n") else line
+
+
+def _with_crlf(line: bytes) -> bytes:
+    return _with_lf(line).replace(b"\n", b"\r\n")
+
+
+def _spots(
+    hunk: Hunk, lines: list[bytes], index: dict[bytes, list[int]], is_original: bool
+) -> tuple[Spot, ...]:
+    stated = Spot(hunk.old_start, hunk.old_start + len(hunk.old), False)
+    if (is_original or not lines) and lines[stated.start : stated.end] == hunk.old:
+        return (stated,) if stated.end <= len(lines) else ()
+    old = [Spot(at, at + len(hunk.old), False) for at in _matches(hunk, lines, index)]
+    new = [Spot(at, at + len(hunk.new), True) for at in _matches(hunk.reversed(), lines, index)]
+    if not lines and not hunk.new:
+        return (Spot(0, 0, True),)
+    if not any(line.startswith(b" ") for line in hunk.body):
+        # Without context, a line like `return None` elsewhere is no sign of the change.
+        new = [spot for spot in new if spot.start == hunk.new_start]
+    # One side can be a part of the other; the longer match is then the true one.
+    shorter, longer = (old, new) if len(hunk.old) < len(hunk.new) else (new, old)
+    starts, slack = {spot.start for spot in longer}, abs(len(hunk.old) - len(hunk.new))
+    apart = [s for s in shorter if starts.isdisjoint(range(s.start - slack, s.start + 1))]
+    return tuple(sorted(longer + apart, key=lambda spot: spot.start))
+
+
+def _matches(hunk: Hunk, lines: list[bytes], index: dict[bytes, list[int]]) -> list[int]:
+    """Where the old side stands."""
+    wanted = hunk.old
+    if not wanted:
+        return []
+    rarest = min(range(len(wanted)), key=lambda at: len(index.get(wanted[at], ())))
+    starts = [at - rarest for at in index.get(wanted[rarest], ()) if at >= rarest]
+    # Lines that are added with no context on one side have the file's edge as their context.
+    signs = [line[:1] for line in hunk.body]
+    old_signs = [sign for sign in signs if sign != b"+"]
+    if signs[0] == b"+" and old_signs[0] == b" ":
+        starts = [at for at in starts if at == 0]
+    ends_bare = bool(hunk.new) and not hunk.new[-1].endswith(b"\n")
+    if ends_bare or (signs[-1] == b"+" and old_signs[-1] == b" "):
+        starts = [at for at in starts if at + len(wanted) == len(lines)]
+    return [at for at in starts if lines[at : at + len(wanted)] == wanted]
+
+
+def _narrowed(placed: list[Placed], length: int, headings: "_Headings") -> list[Placed]:
+    """Choose among a hunk's places by its distance from its neighbours, then by its heading."""
+    placed = list(placed)
+    for at in [*range(len(placed)), *reversed(range(len(placed)))]:
+        each = placed[at]
+        if len(each.spots) < 2:
+            continue
+        above = placed[at - 1] if at else None
+        below = placed[at + 1] if at + 1 < len(placed) else None
+        floor = above.spot.end if above and above.spot else 0
+        ceiling = below.spot.start if below and below.spot else length
+        spots = [spot for spot in each.spots if floor <= spot.start and spot.end <= ceiling]
+        in_step = [
+            spot
+            for spot in spots
+            if (spot.start - floor == _gap(above, each) and (not above or above.spot))
+            or (below and below.spot and ceiling - spot.end == _gap(each, below))
+        ]
+        headed = [spot for spot in spots if headings.agree(each.hunk, spot)]
+        # Where line and heading point to different places, neither is trusted.
+        chosen = [spot for spot in in_step if spot in headed] or in_step + headed or spots
+        placed[at] = replace(each, spots=tuple(chosen or each.spots))
+    return placed
+
+
+def _gap(above: Placed | None, below: Placed) -> int:
+    return below.hunk.old_start - (above.hunk.old_start + len(above.hunk.old) if above else 0)
+
+
+class _Headings:
+    """By default, diff heads a hunk with the last line above it that starts with a letter."""
+
+    def __init__(self, lines: list[bytes], hunks: Sequence[Hunk]):
+        self._at = [at for at, line in enumerate(lines) if line[:1].isalpha() or line[:1] in b"_$"]
+        self._texts = [lines[at] for at in self._at]
+        self._definitions = set(map(_definition, self._texts))
+        changed = (line[1:] for hunk in hunks for line in hunk.body if line[:1] != b" ")
+        self._changed = set(map(_definition, changed))
+
+    def above(self, spot: Spot) -> bytes:
+        count = bisect_left(self._at, spot.start)
+        return self._texts[count - 1] if count else b""
+
+    def agree(self, hunk: Hunk, spot: Spot) -> bool:
+        return bool(hunk.heading) and self.above(spot).startswith(hunk.heading)
+
+    def stray(self, each: Placed) -> bool:
+        """Whether it fits only in a twin of its class or function, which itself has changed."""
+        wanted = _definition(each.hunk.heading)
+        first = next((line for line in each.hunk.old if line.strip()), b"")
+        if not (each.spot and wanted and wanted in self._definitions and first[:1].isspace()):
+            return False
+        found = _definition(self.above(each.spot))
+        # Headings describe the old file, and the diff itself may split or join definitions.
+        is_own_doing = each.spot.is_done and not self._changed.isdisjoint((wanted, found))
+        return found not in (wanted, None) and not is_own_doing
+
+
+def _definition(line: bytes) -> bytes | None:
+    found = re.match(rb"(?:class|def|async def) (\w+)[(:\[]", line)
+    return found[1] if found else None
+
+
+def _without_overlaps(placed: list[Placed]) -> list[Placed]:
+    spots = sorted(
+        (each.spot.start, each.spot.end, at) for at, each in enumerate(placed) if each.spot
+    )
+    result, reach = list(placed), 0
+    for start, end, at in spots:
+        if start < reach:
+            result[at] = replace(placed[at], spots=())
+        reach = max(reach, end)
+    return result

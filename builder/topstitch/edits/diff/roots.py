@@ -1,0 +1,239 @@
+"""Work out where a diff's paths start: at a repository, inside a package, or at /."""
+
+import posixpath
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from topstitch.edits.diff.model import FileDiff
+from topstitch.edits.diff.shipping import is_repository_only
+from topstitch.edits.outcome import Locate, Outcome, State, conflict
+from topstitch.files.view import FileView, Kind, kind_at, real_path
+
+# Folders that hold a repository's packages.
+_SOURCE_FOLDERS = ("", "src", "python", "lib")
+_SYSTEM_FOLDERS = ("bin", "etc", "home", "lib", "opt", "root", "sbin", "usr", "var")
+
+
+@dataclass(frozen=True)
+class Root:
+    """The diff's paths below `prefix` lie below `onto`: a package, or an absolute folder."""
+
+    prefix: str
+    onto: str
+
+    def name_for(self, path: str) -> str | None:
+        if path == self.prefix:
+            return self.onto
+        start = self.prefix and f"{self.prefix}/"
+        return posixpath.join(self.onto, path[len(start) :]) if path.startswith(start) else None
+
+
+def find_roots(
+    changes: Sequence[FileDiff], chosen: str | None, files: FileView, locate: Locate
+) -> list[Root] | Outcome:
+    """One root, or one for each package of a repository."""
+    if chosen:
+        return _chosen_root(changes, chosen, files, locate)
+    shipped = [change for change in changes if not is_repository_only(change.path)]
+    # Asking for something absent reads every layer, so the search goes one layer at a time.
+    for horizon in files.horizons():
+        roots = _packages(shipped, horizon, locate)
+        if not roots and _absolute(shipped, horizon):
+            # /vllm may be a stray copy of a package that a lower layer installs.
+            unusual = [c for c in shipped if c.path.partition("/")[0] not in _SYSTEM_FOLDERS]
+            roots = _packages(unusual, files, locate) or [Root("", "/")]
+        if not roots:
+            continue
+        settled = [change for change in shipped if _under(roots, change)]
+        rivals = [
+            rival
+            for rival in _inside_packages(settled, horizon, locate)
+            if not rival.prefix and _fit(rival, settled, horizon, locate) == len(settled)
+        ]
+        if any(_has_another_copy(change, roots, horizon, locate) for change in settled):
+            rivals.append(Root("", "/"))
+        if rivals:
+            return _ambiguous([roots[0], *rivals])
+        others = [change for change in shipped if not _under(roots, change)]
+        if not any(map(_is_edit, settled)) and any(map(_is_edit, others)):
+            continue  # New files fit anywhere, so those that must exist have the say.
+        roots += _packages(others, files, locate)
+        others = [change for change in others if not _under(roots, change)]
+        if any(_starts_at_slash(root, horizon, locate) for root in roots):
+            return roots + [Root(path, f"/{path}") for change in others for path in change.paths]
+        return roots + _named(others, locate)
+    return _guessed_root(changes, files, locate)
+
+
+def _is_edit(change: FileDiff) -> bool:
+    return change.old_path is not None
+
+
+def _under(roots: Iterable[Root], change: FileDiff) -> bool:
+    return any(root.name_for(change.path) for root in roots)
+
+
+def _starts_at_slash(root: Root, files: FileView, locate: Locate) -> bool:
+    """Whether a package's prefix is its whole path in the image."""
+    live = locate(root.onto) if "/" in root.prefix else None
+    return live is not None and real_path(files, f"/{root.prefix}") == real_path(files, live)
+
+
+def _has_another_copy(
+    change: FileDiff, roots: Sequence[Root], files: FileView, locate: Locate
+) -> bool:
+    """Whether the path, read from /, is a file too, but not the one that Python imports."""
+    path = change.old_path or ""
+    name = next(filter(None, (root.name_for(path) for root in roots)), "/")
+    live = locate(name) if path and not name.startswith("/") else None
+    if live is None or kind_at(files, f"/{path}") is not Kind.FILE:
+        return False
+    return real_path(files, f"/{path}") != real_path(files, live)
+
+
+def _evidence(change: FileDiff) -> list[str]:
+    """Paths of which one must exist if a root is right: the file, or else its folder."""
+    is_lasting = change.old_path and change.new_path
+    return change.paths if is_lasting else [posixpath.dirname(change.path) or change.path]
+
+
+def _fit(root: Root, changes: Iterable[FileDiff], files: FileView, locate: Locate) -> int:
+    def exists(path: str) -> bool:
+        name = root.name_for(path)
+        place = name if name is None or name.startswith("/") else locate(name)
+        return place is not None and kind_at(files, place) is not None
+
+    return sum(any(map(exists, _evidence(change))) for change in changes)
+
+
+def _is_top_package(path: str, horizon: FileView) -> bool:
+    """A cheap sign that `locate` will know it."""
+    folder = posixpath.dirname(path)
+    if folder.endswith(("/site-packages", "/dist-packages")):
+        return True
+    is_importable = path.endswith(".py") or kind_at(horizon, f"{path}/__init__.py") is Kind.FILE
+    return is_importable and not horizon.entry(posixpath.join(folder, "__init__.py"))
+
+
+def _packages(changes: Sequence[FileDiff], horizon: FileView, locate: Locate) -> list[Root]:
+    roots: list[Root] = []
+    tops: dict[str, bool] = {}
+    for change in changes:
+        parts = change.path.split("/")
+        outer = None
+        for depth, top in enumerate(parts):
+            if _under(roots, change):
+                break
+            is_usual = "/".join(parts[:depth]) in _SOURCE_FOLDERS
+            is_module = depth == len(parts) - 1
+            if is_module and not (is_usual and top.endswith(".py")):
+                continue
+            if outer not in (None, top):
+                continue  # A copy that one package vendors is not the installed one.
+            if top not in tops:
+                is_seen = any(_is_top_package(path, horizon) for path in horizon.find(top))
+                tops[top] = is_seen and locate(top) is not None
+            if tops[top] and is_usual and top not in (*_SOURCE_FOLDERS, *_SYSTEM_FOLDERS):
+                outer = top
+            root = Root("/".join(parts[: depth + 1]), top)
+            is_plain_addition = is_usual and not _is_edit(change)
+            can_tell = is_usual or _is_edit(change)
+            if (
+                tops[top]
+                and can_tell
+                and (is_plain_addition or _fit(root, [change], horizon, locate))
+            ):
+                roots.append(root)
+    return roots
+
+
+def _named(changes: Sequence[FileDiff], locate: Locate) -> list[Root]:
+    """Packages that are there but lack the file, which is then missing and not skipped."""
+    roots = (
+        Root("/".join(parts[: depth + 1]), top)
+        for parts in (change.path.split("/") for change in changes)
+        for depth, top in enumerate(parts[:-1])
+        if "/".join(parts[:depth]) in _SOURCE_FOLDERS
+    )
+    return [root for root in dict.fromkeys(roots) if locate(root.onto)]
+
+
+def _absolute(changes: Sequence[FileDiff], horizon: FileView) -> bool:
+    paths = (path for change in changes for path in _evidence(change))
+    return any(kind_at(horizon, f"/{path}") for path in paths)
+
+
+def _inside_packages(changes: Sequence[FileDiff], files: FileView, locate: Locate) -> list[Root]:
+    roots: dict[Root, None] = {}
+    for path in dict.fromkeys(path for change in changes for path in _evidence(change)):
+        for found in files.find(posixpath.basename(path)):
+            for prefix, rest in _splits(path):
+                folder = found.removesuffix(f"/{rest}")
+                if folder != found and folder and _is_top_package(folder, files):
+                    package = posixpath.basename(folder)
+                    if (live := locate(package)) and real_path(files, live) == folder:
+                        roots[Root(prefix, package)] = None
+    return list(roots)
+
+
+def _splits(path: str) -> Iterator[tuple[str, str]]:
+    """As it is, and without its first folder, as `patch -p1` reads it."""
+    yield "", path
+    top, _, rest = path.partition("/")
+    if rest and not is_repository_only(path):
+        yield top, rest
+
+
+def _guessed_root(
+    changes: Sequence[FileDiff], files: FileView, locate: Locate
+) -> list[Root] | Outcome:
+    """Paths that name no package say little, so all layers have a say here."""
+    tops = dict.fromkeys(top for change in changes for top, _ in _splits(change.path))
+    roots = _inside_packages(changes, files, locate) + [Root(top, "/") for top in tops]
+    fits = {root: (_fit(root, changes, files, locate), not root.prefix) for root in roots}
+    named = _named([change for change in changes if not is_repository_only(change.path)], locate)
+    best = max(fits.values())
+    if named and not (best[0] and best[1]):
+        return named
+    if best[0]:
+        winners = [root for root, fit in fits.items() if fit == best]
+        if len(winners) > 1:
+            return _ambiguous(winners)
+        # Dropping a folder might turn an absent package's file into another's of the same name.
+        if not winners[0].prefix or any(change.path.count("/") > 1 for change in changes):
+            return winners
+    path = next((c.path for c in changes if not is_repository_only(c.path)), changes[0].path)
+    note = f"{path}: no package of the image's Python holds this path, nor does /"
+    return Outcome(State.MISSING, (f"{note}; if it lies elsewhere, set `root`",))
+
+
+def _chosen_root(
+    changes: Sequence[FileDiff], chosen: str, files: FileView, locate: Locate
+) -> list[Root] | Outcome:
+    folder = chosen if chosen.startswith("/") else locate(chosen)
+    if folder is None or kind_at(files, folder) is None:
+        return Outcome(State.MISSING, (f"`root` is {chosen}, which is not in the image",))
+    shipped = [change for change in changes if not is_repository_only(change.path)] or changes
+    last = posixpath.basename(chosen)
+    named = [
+        "/".join(parts[: parts.index(last) + 1])
+        for change in shipped
+        if last in (parts := change.path.split("/"))
+    ]
+    tops = [top for change in shipped for top, _ in _splits(change.path)]
+    roots = [Root(prefix, chosen) for prefix in dict.fromkeys([*named, "", *tops])]
+    edits = [change for change in shipped if _is_edit(change)]
+    # Only a file that exists can show that a first folder is to be dropped.
+    plain = [root for root in roots if root.prefix in ("", *named)]
+    fitting = (
+        root
+        for candidates, evidence in ((roots, edits), (plain, shipped))
+        for root in candidates
+        if _fit(root, evidence, files, locate)
+    )
+    return [next(fitting, roots[0])]
+
+
+def _ambiguous(roots: Sequence[Root]) -> Outcome:
+    choices = " or ".join(f"`root: {root.onto}`" for root in roots)
+    return conflict(f"the diff's paths fit more than one place; set {choices} in a patch.yaml")

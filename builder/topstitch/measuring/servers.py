@@ -1,0 +1,177 @@
+"""Measure a server that is already up, or one that a recipe's image provides."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from topstitch.bases.reader import BaseReader
+from topstitch.errors import OutsideError
+from topstitch.measuring.sequence import Keep
+from topstitch.oci.image import ImageSet
+from topstitch.plan.assembly import Built, assemble
+from topstitch.plan.plan import make_plan
+from topstitch.progress import Progress
+from topstitch.recipe.check_model import Check
+from topstitch.recipe.profile_model import Profile
+from topstitch.recipe.recipe import Recipe
+from topstitch.results.tests import log_tail
+from topstitch.runners.docker.client import Engine
+from topstitch.runners.docker.containers import CannotRunError, CannotStartError
+from topstitch.serving.checks import most_streams
+from topstitch.serving.endpoint import Endpoint
+from topstitch.serving.findings import CheckResult
+from topstitch.serving.load import allow_connections, offer_load
+from topstitch.serving.measurement import Measurement
+from topstitch.serving.metrics import kv_cache_tokens_in_log
+from topstitch.serving.probe import NotReadyError, read_engine_state, run_checks, served_model
+from topstitch.serving.samples import Run
+from topstitch.serving.workload import Workload
+from topstitch.smoke.gate import load_subject
+from topstitch.smoke.servers import server_of
+from topstitch.smoke.subject import Subject, is_foreign
+
+
+@dataclass(frozen=True)
+class Procedure:
+    """What every side is put through."""
+
+    workload: Workload
+    checks: tuple[Check, ...]
+    model: str | None
+    model_revision: str | None
+    timeout: float
+
+
+@dataclass(frozen=True)
+class Runnable:
+    subject: Subject
+    digest: str
+    cmd: tuple[str, ...]
+
+
+class RecipeImages:
+    """A recipe's base and its patched image, each loaded into Docker when first asked for."""
+
+    def __init__(self, recipe: Recipe, progress: Progress, base: str | None = None):
+        self.recipe, self._progress = recipe, progress
+        self._named = recipe.only_base(base)
+
+    @cached_property
+    def _engine(self) -> Engine:
+        return Engine()
+
+    @cached_property
+    def patched(self) -> Runnable:
+        return self._loaded(self._built.images)
+
+    @cached_property
+    def base(self) -> Runnable:
+        return self._loaded(self._built.plan.base.images)
+
+    def _loaded(self, images: ImageSet) -> Runnable:
+        for image in images.images:
+            if not is_foreign(self._engine, image.platform):
+                subject = load_subject(self._engine, image, self.recipe, self._progress)
+                return Runnable(
+                    subject, images.digest, tuple(image.config.runtime.get("Cmd") or ())
+                )
+        raise CannotRunError(
+            "this Docker host could run the image only under emulation",
+            "Point DOCKER_HOST at a host of the image's platform.",
+        )
+
+    @cached_property
+    def _built(self) -> Built:
+        reader = BaseReader(self._progress)
+        plan = make_plan(self.recipe, self._named, reader, self._progress, building=True)
+        return assemble(plan.applying())
+
+
+def measure_endpoints(
+    endpoints: Sequence[Endpoint], procedure: Procedure, progress: Progress, name: str, keep: Keep
+) -> Measurement:
+    urls = tuple(endpoint.url for endpoint in endpoints)
+    progress.step(f"Measuring {name}")
+    known = Measurement(name=name, endpoints=urls, model_revision=procedure.model_revision)
+    return _check_and_load(endpoints, procedure, progress, known, keep)
+
+
+def measure_profile(
+    image: Runnable,
+    profile: Profile,
+    recipe: Recipe,
+    procedure: Procedure,
+    progress: Progress,
+    name: str,
+    keep: Keep,
+    *,
+    starts_twice: bool = False,
+) -> Measurement:
+    progress.step(f"Starting {name}")
+    profile = profile.model_copy(update={"model": procedure.model or profile.model})
+    # Now, so that an SSH tunnel inherits the limit.
+    allow_connections(max(*procedure.workload.concurrency, most_streams(procedure.checks)))
+    with server_of(image.subject, profile, recipe.file.parent) as server:
+        measured = Measurement(
+            name=name,
+            image_digest=image.digest,
+            args=tuple(map(server.without_secrets, profile.args)),
+            model_revision=procedure.model_revision or profile.argument("--revision"),
+        )
+        try:
+            endpoint, seconds = server.start(procedure.timeout)
+            measured = replace(measured, first_startup_seconds=seconds)
+            measured = _check_and_load([endpoint], procedure, progress, measured, keep)
+            if death := server.death(1 if measured.problems else 0):
+                measured = replace(measured, failure=death)
+            elif starts_twice:
+                progress.step(f"Starting {name} again, with its compile cache")
+                server.stop()
+                measured = replace(measured, second_startup_seconds=server.start(1)[1])
+        except (NotReadyError, CannotStartError) as error:
+            measured = replace(measured, failure=error.problems[0].message)
+        except OutsideError as error:
+            if isinstance(error, CannotRunError) or not (death := server.death(1)):
+                raise
+            measured = replace(measured, failure=death)
+        log = server.log()
+    return replace(
+        measured,
+        kv_cache_tokens=measured.kv_cache_tokens or kv_cache_tokens_in_log(log),
+        log=log_tail(log) if measured.failure else "",
+    )
+
+
+def _check_and_load(
+    endpoints: Sequence[Endpoint],
+    procedure: Procedure,
+    progress: Progress,
+    known: Measurement,
+    keep: Keep,
+) -> Measurement:
+    models = list(dict.fromkeys(map(served_model, endpoints)))
+    if len(models) > 1:
+        progress.warn(f"the replicas serve different models: {', '.join(models)}")
+    measured = replace(
+        known,
+        model=", ".join(models),
+        kv_cache_tokens=read_engine_state(endpoints[0]).kv_cache_tokens,
+    )
+
+    def record_check(check: CheckResult) -> None:
+        nonlocal measured
+        keep(measured := replace(measured, checks=(*measured.checks, check)))
+
+    def record_run(run: Run) -> None:
+        nonlocal measured
+        keep(measured := replace(measured, runs=(*measured.runs, run)))
+
+    run_checks(endpoints[0], procedure.checks, progress, record_check)
+    try:
+        offer_load(endpoints, procedure.workload, record_run, progress)
+    except OutsideError as error:
+        if not any(check.faulty for check in measured.checks):
+            raise
+        # The checks brought it down, and what they found must not be lost.
+        return replace(measured, failure=error.problems[0].message)
+    return measured

@@ -1,0 +1,1 @@
+"""A recipe applied to a base, in memory, and the images that result."""

@@ -1,0 +1,145 @@
+"""Carry out a recipe's `uninstall` and `install`, in a layer of their own."""
+
+import difflib
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
+
+from topstitch.edits.outcome import Target
+from topstitch.errors import InputError, Place
+from topstitch.layers.writer import file_time, write_layer
+from topstitch.oci.derive import with_layer
+from topstitch.plan.patching import Ground, plain_ground
+from topstitch.plan.wheels import WheelFetcher
+from topstitch.progress import Progress
+from topstitch.python_env.distributions import applies, unmet_requirements
+from topstitch.python_env.installation import Installation
+from topstitch.python_env.interpreter import Interpreter
+from topstitch.python_env.locate import NAME_THE_PYTHON
+from topstitch.python_env.wanted import Wanted, parse_wanted
+from topstitch.python_env.wheel_target import WheelTarget, wheel_target
+from topstitch.recipe.lock import LockedWheel
+from topstitch.recipe.recipe import Recipe
+from topstitch.results.build import PackageChange
+
+_DOWNLOADS_AT_ONCE = 4
+
+
+def change_packages(
+    recipe: Recipe,
+    ground: Ground,
+    locked: Sequence[LockedWheel],
+    must_be_locked: bool,
+    progress: Progress,
+) -> Ground:
+    interpreter = _interpreter(recipe, ground)
+    platform = ground.image.platform
+    target = wheel_target(ground.files, interpreter, platform)
+    installation = Installation(ground.files, ground.python.launch, interpreter, progress)
+    before = installation.live
+    _uninstall(recipe, installation, progress)
+    wanted = _for_target(recipe, target)
+    needed = [(place, each) for place, each in wanted if _is_needed(each, installation, progress)]
+    fetcher = WheelFetcher(
+        target, str(platform), recipe.lock_file, locked, must_be_locked, progress
+    )
+    # All old files go first, because a file may have moved from one distribution to another.
+    for place, each in needed:
+        with _blaming(place):
+            installation.make_way_for(each.name)
+    wheels = []
+    with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:
+        fetched = pool.map(fetcher.fetch, [each for _, each in needed])
+        for place, each in needed:
+            with _blaming(place):
+                wheel, file = next(fetched)
+                installation.install(each.name, file, wheel.filename)
+                wheels.append(wheel)
+
+    after = installation.live
+    extras = {each.name: each.requirement.extras for _, each in wanted}
+    unmet_before = unmet_requirements(before, target.markers, {})
+    unmet = [t for t in unmet_requirements(after, target.markers, extras) if t not in unmet_before]
+    old, new = ({name: d.version for name, d in live.items()} for live in (before, after))
+    names = {*(before.keys() & recipe.keys.uninstall), *(each.name for _, each in needed)}
+    changes = [PackageChange(name, old.get(name), new.get(name)) for name in sorted(names)]
+    for change in changes:
+        progress.step(f"Package {change}")
+    for text in unmet:
+        progress.warn(text)
+    if not changes:
+        return replace(ground, unmet=tuple(unmet))
+    layer = write_layer(installation.changed, file_time(ground.image))
+    image = with_layer(ground.image, layer, f"topstitch: {', '.join(map(str, changes))}")
+    return replace(
+        plain_ground(recipe, image, installation.changed),
+        wheels=tuple(wheels),
+        packages=tuple(changes),
+        package_files=installation.changed,
+        package_modules=tuple(Target(*module) for module in installation.modules.items()),
+        unmet=tuple(unmet),
+    )
+
+
+def _interpreter(recipe: Recipe, ground: Ground) -> Interpreter:
+    interpreter, venv = ground.python.interpreter, ground.python.inactive_venv
+    place = recipe.document.place(["install" if recipe.keys.install else "uninstall"])
+    if interpreter is None:
+        raise InputError("no Python is on the image's PATH", NAME_THE_PYTHON, place)
+    if venv and venv.prefix != interpreter.prefix:
+        message = f"PATH leads to {interpreter.path}, but VIRTUAL_ENV to {venv.path}"
+        raise InputError(message, NAME_THE_PYTHON, place)
+    return interpreter
+
+
+def _uninstall(recipe: Recipe, installation: Installation, progress: Progress) -> None:
+    live = installation.live
+    for index, name in enumerate(recipe.keys.uninstall):
+        if name not in live:
+            close = difflib.get_close_matches(name, live, 1)
+            hint = f"; did you mean {close[0]}?" if close else ""
+            progress.warn(f"{name} is not in the image, so there is nothing to uninstall{hint}")
+        with _blaming(recipe.document.place(["uninstall", index])):
+            installation.uninstall(name)
+
+
+def _for_target(recipe: Recipe, target: WheelTarget) -> list[tuple[Place, Wanted]]:
+    """One entry for each distribution. Of several local wheels, the one that fits counts."""
+    fitting: dict[str, tuple[Place, Wanted]] = {}
+    unfit: dict[str, tuple[Place, Wanted]] = {}
+    for index, text in enumerate(recipe.keys.install):
+        place = recipe.document.place(["install", index])
+        wanted = parse_wanted(text, recipe.file.parent)
+        if not applies(wanted.requirement, target.markers):
+            continue
+        if wanted.file and not target.accepts(wanted.file.name):
+            unfit[wanted.name] = place, wanted
+        elif fitting.setdefault(wanted.name, (place, wanted))[1] is not wanted:
+            raise InputError(f"{wanted.name} is listed twice", "Keep one entry.", place)
+    for name, (place, wanted) in unfit.items():
+        if name not in fitting:
+            message = f"{wanted.label} is not for {target}"
+            raise InputError(message, "List a wheel that was built for it.", place)
+    return list(fitting.values())
+
+
+def _is_needed(wanted: Wanted, installation: Installation, progress: Progress) -> bool:
+    """As with pip, `torch==2.9.0` leaves the vendor's 2.9.0+xpu in place."""
+    found = installation.live.get(wanted.name)
+    if wanted.is_exact_file or found is None or not found.satisfies(wanted.requirement):
+        return True
+    progress.warn(
+        f"the image already has {found.name} {found.version}, which meets {wanted.label}; "
+        "to replace it anyway, list it under uninstall too"
+    )
+    return False
+
+
+@contextmanager
+def _blaming(place: Place) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        placed = [replace(problem, place=problem.place or place) for problem in error.problems]
+        raise InputError.of(placed) from error

@@ -1,0 +1,27 @@
+"""Bring an image's Python to the state that the recipe asks for."""
+
+from collections.abc import Sequence
+
+from topstitch.files.view import FileView
+from topstitch.oci.image import Image
+from topstitch.plan.patching import Ground, plain_ground
+from topstitch.progress import Progress
+from topstitch.recipe.lock import LockedWheel
+from topstitch.recipe.recipe import Recipe
+
+
+def prepare_python(
+    recipe: Recipe,
+    image: Image,
+    files: FileView,
+    locked: Sequence[LockedWheel],
+    must_be_locked: bool,
+    progress: Progress,
+) -> Ground:
+    ground = plain_ground(recipe, image, files)
+    if not (recipe.keys.install or recipe.keys.uninstall):
+        return ground
+    # Imported here because the packaging libraries are slow to load, and few recipes need them.
+    from topstitch.plan.installing import change_packages
+
+    return change_packages(recipe, ground, locked, must_be_locked, progress)

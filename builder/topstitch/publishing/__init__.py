@@ -1,0 +1,1 @@
+"""Pushing, the tag policy, and attestations."""

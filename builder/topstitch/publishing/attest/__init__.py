@@ -1,0 +1,1 @@
+"""Provenance, test results and pedigree, stored beside an image."""

@@ -1,0 +1,45 @@
+"""A document about an image, and the in-toto statement that most of them are."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from topstitch.oci.digest import digest_of, hex_of
+from topstitch.oci.manifest import Json, to_json
+from topstitch.publishing.attest.release import Release
+
+IN_TOTO = "application/vnd.in-toto+json"
+CYCLONEDX = "application/vnd.cyclonedx+json"
+
+
+class Kind(StrEnum):
+    """A stored format: a document whose meaning changes gets a new version here."""
+
+    PROVENANCE = "provenance.v1"
+    TESTS = "tests.v1"
+    UNTESTED = "untested.v1"
+    PEDIGREE = "pedigree.v1"
+
+    @property
+    def media_type(self) -> str:
+        return CYCLONEDX if self is Kind.PEDIGREE else IN_TOTO
+
+
+@dataclass(frozen=True)
+class Attestation:
+    kind: Kind
+    document: Json
+    # Equal for two documents that say the same, though at another time or commit.
+    fingerprint: str
+
+
+def fingerprint(facts: object) -> str:
+    return digest_of(to_json(facts))
+
+
+def statement(release: Release, predicate_type: str, predicate: Json) -> Json:
+    return {
+        "_type": "https://in-toto.io/Statement/v1",
+        "subject": [{"name": release.image, "digest": {"sha256": hex_of(release.digest)}}],
+        "predicateType": predicate_type,
+        "predicate": predicate,
+    }

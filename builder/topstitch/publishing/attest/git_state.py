@@ -1,0 +1,82 @@
+"""The commit that a recipe is at, and whether the tree differs from it."""
+
+import os
+import subprocess
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from topstitch.errors import OutsideError
+from topstitch.publishing.attest.release import Source
+from topstitch.secrets import public_remote
+
+# How many fields come before the path, in each kind of line of `git status --porcelain=v2`.
+_FIELDS_BEFORE_PATH = {"1": 8, "u": 10, "?": 1}
+
+
+@dataclass(frozen=True)
+class GitState:
+    root: Path
+    commit: str | None
+    remote: str | None
+    changed: tuple[Path, ...]  # Untracked files too.
+    ignored: tuple[Path, ...]
+
+    def source(self, recipe: Path, inputs: Sequence[Path], outputs: Sequence[Path]) -> Source:
+        """What publishing writes is no change. An ignored input is one: the commit lacks it."""
+        written = [path.resolve() for path in outputs]
+        changed = any(not _lies_in(path, written) for path in self.changed)
+        uncommitted = any(_lies_in(path.resolve(), self.ignored) for path in (recipe, *inputs))
+        path = recipe.resolve().relative_to(self.root).as_posix()
+        return Source(self.commit, changed or uncommitted or not self.commit, path, self.remote)
+
+
+def repository_root(file: Path) -> Path | None:
+    return next((folder for folder in file.resolve().parents if (folder / ".git").exists()), None)
+
+
+def read_git_state(root: Path) -> GitState:
+    # Each option overrides a setting of the user's that would hide a change.
+    status = _git(
+        root,
+        *("status", "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames"),
+        *("--untracked-files=all", "--ignored=matching", "--ignore-submodules=none"),
+    )
+    headers, changed, ignored = {}, [], []
+    for line in status:
+        if line[0] == "#":
+            _, name, value = line.split(" ", 2)
+            headers[name] = value
+        elif line[0] == "!":
+            ignored.append(root / line[2:])
+        else:
+            changed.append(root / line.split(" ", _FIELDS_BEFORE_PATH[line[0]])[-1])
+    commit = None if headers["branch.oid"] == "(initial)" else headers["branch.oid"]
+    remote = _remote(root, headers.get("branch.upstream", "origin").partition("/")[0])
+    return GitState(root, commit, remote, tuple(changed), tuple(ignored))
+
+
+def _remote(root: Path, preferred: str) -> str | None:
+    settings = (line.partition("\n") for line in _git(root, "config", "-z", "--local", "--list"))
+    urls = {
+        name.removeprefix("remote.").removesuffix(".url"): url
+        for name, _, url in settings
+        if name.startswith("remote.") and name.endswith(".url")
+    }
+    return public_remote(urls.get(preferred) or urls.get("origin") or next(iter(urls.values()), ""))
+
+
+def _lies_in(path: Path, places: Iterable[Path]) -> bool:
+    return any(map(path.is_relative_to, places))
+
+
+def _git(root: Path, *arguments: str) -> list[str]:
+    """Not through GitPython, whose import alone costs more than these calls."""
+    command = ["git", "--no-optional-locks", *arguments]
+    try:
+        done = subprocess.run(command, cwd=root, stdin=subprocess.DEVNULL, capture_output=True)
+    except FileNotFoundError:
+        raise OutsideError("git is not on the PATH") from None
+    if done.returncode:
+        raise OutsideError(done.stderr.decode(errors="replace").partition("\n")[0])
+    return [line for line in os.fsdecode(done.stdout).split("\0") if line]

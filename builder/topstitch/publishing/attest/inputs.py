@@ -1,0 +1,65 @@
+"""The hashes of a recipe's files and its place in Git, as they are before a build starts."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from topstitch.errors import OutsideError
+from topstitch.oci.reference import LayoutReference
+from topstitch.progress import Progress
+from topstitch.publishing.attest.git_state import GitState, read_git_state, repository_root
+from topstitch.publishing.attest.release import HashedFile, Source
+from topstitch.recipe.patch import Patch
+from topstitch.recipe.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Inputs:
+    recipe: HashedFile
+    patches: Mapping[str, tuple[HashedFile, ...]]
+    source: Source | None
+
+
+def read_inputs(recipes: list[Recipe], progress: Progress) -> dict[Path, Inputs]:
+    """By the recipe's file. Each repository is asked once."""
+    roots = {recipe.file: repository_root(recipe.file) for recipe in recipes}
+    states = {root: _git_state(root, progress) for root in set(roots.values())}
+    outputs = [path for recipe in recipes for path in _outputs(recipe)]
+    return {recipe.file: _inputs(recipe, states[roots[recipe.file]], outputs) for recipe in recipes}
+
+
+def _inputs(recipe: Recipe, git: GitState | None, outputs: list[Path]) -> Inputs:
+    files = [file for patch in recipe.patches for file in _files(patch)]
+    return Inputs(
+        HashedFile.of(recipe.file.name, recipe.file.read_bytes()),
+        {patch.name: _hashed_sources(patch) for patch in recipe.patches},
+        git.source(recipe.file, files, outputs) if git else None,
+    )
+
+
+def _files(patch: Patch) -> list[Path]:
+    script = patch.reproducer.script if patch.reproducer else None
+    return list(dict.fromkeys([*patch.sources, *([script] if script else [])]))
+
+
+def _hashed_sources(patch: Patch) -> tuple[HashedFile, ...]:
+    """Named from the patch's own folder, so that the names are the same in every checkout."""
+    folder = patch.sources[0].parent
+    return tuple(
+        HashedFile.of(Path(os.path.relpath(file, folder)).as_posix(), file.read_bytes())
+        for file in _files(patch)
+    )
+
+
+def _outputs(recipe: Recipe) -> list[Path]:
+    image = recipe.destination
+    return [recipe.lock_file, *([image.folder] if isinstance(image, LayoutReference) else [])]
+
+
+def _git_state(root: Path | None, progress: Progress) -> GitState | None:
+    try:
+        return read_git_state(root) if root else None
+    except OutsideError as error:
+        progress.warn(f"the provenance will name no commit: {error}")
+        return None

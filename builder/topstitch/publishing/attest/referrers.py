@@ -1,0 +1,112 @@
+"""Attestations stored as the OCI referrers of an image."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from topstitch.errors import NotFoundError, OutsideError
+from topstitch.oci.digest import DIGEST, hex_of
+from topstitch.oci.image import Blob, ImageDestination
+from topstitch.oci.manifest import (
+    LARGEST_DOCUMENT,
+    OCI_MANIFEST,
+    Descriptor,
+    Json,
+    Manifest,
+    from_json,
+    to_json,
+)
+from topstitch.publishing.attest.attestation import Attestation, Kind
+from topstitch.publishing.attest.layout_referrers import LayoutReferrers
+from topstitch.registry.repository import Repository
+from topstitch.store.layout import Layout
+
+_KIND = "topstitch.attestation"
+_FINGERPRINT = "topstitch.fingerprint"
+_CREATED = "org.opencontainers.image.created"
+_EMPTY = Blob.of("application/vnd.oci.empty.v1+json", b"{}")
+
+PutBlobs = Callable[[Sequence[Blob], ImageDestination], None]
+
+
+@dataclass(frozen=True)
+class Attached:
+    kind: Kind
+    digest: str  # Of its manifest.
+    fingerprint: str
+    created: str
+
+
+class Referrers:
+    """Those of one image."""
+
+    def __init__(self, store: Repository | Layout, subject: Manifest):
+        self._store = LayoutReferrers(store.folder, subject) if isinstance(store, Layout) else store
+        self._subject = subject
+
+    def attached(self) -> list[Attached]:
+        """Newest first. What other tools attached is left out."""
+        found = []
+        for entry in self._store.referrers(self._subject.digest):
+            if not DIGEST.fullmatch(digest := str(entry.get("digest"))):
+                continue
+            notes = entry.get("annotations") or self._annotations(digest)
+            if notes.get(_KIND) in list(Kind):
+                marks = (str(notes.get(name, "")) for name in (_FINGERPRINT, _CREATED))
+                found.append(Attached(Kind(notes[_KIND]), digest, *marks))
+        return sorted(found, key=lambda each: each.created, reverse=True)
+
+    def attach(self, attestations: Sequence[Attestation], time: str, put_blobs: PutBlobs) -> None:
+        """Add those that say something new."""
+        attached = self.attached()
+        blobs, manifests = [_EMPTY], []
+        for new in attestations:
+            if not self._says_already(attached, new):
+                blobs.append(Blob.of(new.kind.media_type, to_json(new.document)))
+                manifests.append(self._manifest(new, blobs[-1], time))
+        if manifests:
+            put_blobs(blobs, self._store)
+            self._store.put_referrers(manifests)
+
+    def read(self, attached: Attached) -> Json:
+        """Raise KeyError, TypeError or ValueError for a document of another shape."""
+        (layer,) = map(Descriptor.from_json, self._store.manifest(attached.digest).fields["layers"])
+        if layer.size > LARGEST_DOCUMENT:
+            raise OutsideError(f"it is past the limit of {LARGEST_DOCUMENT >> 20} MiB")
+        document = from_json(b"".join(self._store.blob(layer)), "its document")
+        if document["subject"][0]["digest"]["sha256"] != hex_of(self._subject.digest):
+            raise OutsideError("it speaks of another image")
+        return document
+
+    def _says_already(self, attached: Sequence[Attached], new: Attestation) -> bool:
+        same = [
+            old for old in attached if (old.kind, old.fingerprint) == (new.kind, new.fingerprint)
+        ]
+        if new.kind is Kind.UNTESTED:
+            same += [old for old in attached if old.kind is Kind.TESTS]
+        # A registry's clean-up can delete a manifest and leave it listed.
+        return any(self._store.digest_of(old.digest) for old in same)
+
+    def _annotations(self, digest: str) -> Json:
+        """For listings that leave the annotations out."""
+        try:
+            return self._store.manifest(digest).fields.get("annotations") or {}
+        except NotFoundError:
+            return {}
+
+    def _manifest(self, attestation: Attestation, blob: Blob, time: str) -> Manifest:
+        kind, document = attestation.kind, attestation.document
+        notes = {_KIND: kind, _FINGERPRINT: attestation.fingerprint, _CREATED: time}
+        if "predicateType" in document:
+            notes["in-toto.io/predicate-type"] = document["predicateType"]
+        # `oras pull` writes only the layers that have a title.
+        title = {"org.opencontainers.image.title": f"{kind}.json"}
+        manifest = {
+            "schemaVersion": 2,
+            "mediaType": OCI_MANIFEST,
+            "artifactType": kind.media_type,
+            "config": _EMPTY.descriptor.to_json(),
+            "layers": [{**blob.descriptor.to_json(), "annotations": title}],
+            "subject": self._subject.descriptor.to_json(),
+            "annotations": notes,
+        }
+        return Manifest.of(manifest)

@@ -1,0 +1,68 @@
+"""Say what a built image was made from and how it was tested, and attach that to it."""
+
+from datetime import UTC, datetime
+
+from topstitch.errors import OutsideError, Problem
+from topstitch.oci import labels
+from topstitch.oci.reference import LayoutReference
+from topstitch.plan.assembly import Built
+from topstitch.publishing.attest.inputs import Inputs
+from topstitch.publishing.attest.pedigree import write_pedigree
+from topstitch.publishing.attest.provenance import write_provenance
+from topstitch.publishing.attest.referrers import Referrers
+from topstitch.publishing.attest.release import CarriedPatch, HashedFile, Release
+from topstitch.publishing.attest.testing import write_tests
+from topstitch.publishing.passed_tests import passed_tests
+from topstitch.publishing.pushing import put_blobs
+from topstitch.registry.repository import Repository
+from topstitch.results.build import Result
+from topstitch.secrets import public_link, without_credentials
+from topstitch.store.layout import Layout
+
+
+def attest(built: Built, result: Result, inputs: Inputs, store: Repository | Layout) -> None:
+    release = _release(built, result, inputs)
+    time = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    attestations = [
+        write_provenance(release, inputs.source, time),
+        write_tests(release, passed_tests(built.plan, result)),
+        write_pedigree(release),
+    ]
+    try:
+        Referrers(store, built.images.root).attach(attestations, time, put_blobs)
+    except OutsideError as error:
+        advice = Problem(
+            "the attestations could not be attached, so no tag has moved",
+            "Publish again. If the registry takes no OCI artifacts, set `attestations: false`.",
+        )
+        raise OutsideError.of([*error.problems, advice]) from error
+
+
+def _release(built: Built, result: Result, inputs: Inputs) -> Release:
+    plan = built.plan
+    target = plan.recipe.destination
+    # The folders above a layout are this machine's business.
+    image = f"oci:{target.folder.name}" if isinstance(target, LayoutReference) else target.name
+    patches = [
+        CarriedPatch(
+            name=patch.name,
+            state=outcome.state,
+            summary=without_credentials(patch.summary),
+            upstream=tuple(map(public_link, patch.upstream)),
+            sources=inputs.patches[patch.name],
+            is_backport=patch.origin is not None,
+        )
+        for patch, outcome in zip(plan.patches, result.patches, strict=True)
+    ]
+    wheels = [HashedFile(wheel.filename, wheel.sha256) for wheel in plan.locked_base.wheels]
+    return Release(
+        image=image,
+        digest=built.images.digest,
+        base=built.images.images[0].config.labels[labels.BASE_NAME],
+        base_digest=plan.base.images.digest,
+        platforms=tuple(str(each.platform) for each in built.images.images),
+        recipe=inputs.recipe,
+        patches=tuple(patches),
+        wheels=tuple(dict.fromkeys(wheels)),
+        reproducible=not plan.recipe.keys.run,
+    )

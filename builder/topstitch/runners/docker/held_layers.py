@@ -1,0 +1,129 @@
+"""The layers of an image that the local daemon holds, byte for byte.
+
+A container's merged files would be quicker to get, but they lose which layer holds what, and
+with it the promise of one digest however the base was read.
+"""
+
+import base64
+import gzip
+import json
+import os
+import stat
+import tarfile
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
+from pathlib import Path
+from typing import IO, Self, cast
+
+from topstitch.errors import OutsideError
+from topstitch.oci.compression import CHUNK, ChunkReader, decompressed
+from topstitch.oci.digest import digest_of, hex_of
+from topstitch.oci.image import Image, Layer
+from topstitch.runners.docker.client import Engine, docker_errors
+from topstitch.runners.docker.quick_check import CONNECT_SECONDS
+
+_LOCAL_URLS = ("http+docker://localhost", "http+docker://localnpipe")
+# The classic store copies a whole image to its own disk before it sends any of it.
+_ALWAYS_SAVED_BYTES = 2e9
+_SAVED_PER_DOWNLOADED_BYTE = 10
+
+
+@dataclass(frozen=True)
+class HeldImage:
+    engine: Engine
+    image: Image
+    identifier: str
+    size: int
+
+    @classmethod
+    def find(cls, image: Image, image_ids: Iterable[str]) -> Self | None:
+        """None unless a daemon on this machine has this very image."""
+        try:
+            engine = Engine(CONNECT_SECONDS)
+            if engine.api.base_url not in _LOCAL_URLS:
+                return None
+            patient, engine.api.timeout = engine.api.timeout, CONNECT_SECONDS
+            for name in image_ids:
+                found = engine.inspect_image(name) or {}
+                if (found.get("RootFS") or {}).get("Layers") == image.config.diff_ids:
+                    engine.api.timeout = patient
+                    return cls(engine, image, name, found.get("Size") or 0)
+        # Docker's client raises the last two for any malformed entry in its config.json.
+        except (OutsideError, TypeError, ValueError):
+            pass
+        return None
+
+    def stored_tar(self, layer: Layer) -> Iterator[bytes] | None:
+        """The layer's tar from the classic store's own folders, if this user may read them."""
+        info = self.engine.info
+        root, driver = Path(info.get("DockerRootDir") or "/"), info.get("Driver") or ""
+        diff_ids = self.image.config.diff_ids
+        chain_ids = list(accumulate(diff_ids, lambda low, top: digest_of(f"{low} {top}".encode())))
+        chain_id = hex_of(chain_ids[diff_ids.index(layer.diff_id)])
+        record = root / "image" / driver / "layerdb/sha256" / chain_id
+        try:
+            files = root / driver / (record / "cache-id").read_text().strip() / "diff"
+        except OSError:
+            return None
+        return _reassembled(record / "tar-split.json.gz", files) if os.path.isdir(files) else None
+
+    def is_worth_saving(self, layer: Layer) -> bool:
+        spared = layer.blob.descriptor.size * _SAVED_PER_DOWNLOADED_BYTE
+        return self.engine.uses_containerd_store or self.size <= max(_ALWAYS_SAVED_BYTES, spared)
+
+    def saved_tars(self, layers: Iterable[Layer]) -> Iterator[Iterator[bytes]]:
+        """From one `docker save`, each tar that may be one of these layers. Only its hash tells."""
+        names = {
+            hex_of(name) for each in layers for name in (each.diff_id, each.blob.descriptor.digest)
+        }
+        with docker_errors("save the base"):
+            stream = ChunkReader(self.engine.api.get_image(self.identifier, CHUNK))
+            try:
+                with closing(tarfile.open(fileobj=stream, mode="r|", bufsize=CHUNK)) as archive:
+                    for member in archive:
+                        name = member.name.rpartition("/")[2]
+                        if member.isreg() and (name == "layer.tar" or name in names):
+                            content = cast(IO[bytes], archive.extractfile(member))
+                            yield decompressed(_saved_chunks(content), "a layer from Docker")
+            except tarfile.TarError as error:
+                raise OutsideError(f"Docker's copy of the base broke off: {error}") from error
+
+
+def _saved_chunks(content: IO[bytes]) -> Iterator[bytes]:
+    with docker_errors("save the base"):
+        yield from iter(partial(content.read, CHUNK), b"")
+
+
+def _reassembled(tar_split: Path, files: Path) -> Iterator[bytes]:
+    """Docker keeps each layer's raw headers, in order, beside its unpacked files."""
+    batch = bytearray()
+    try:
+        with gzip.open(tar_split) as lines:
+            for part in map(json.loads, lines):
+                if part["type"] == 2:
+                    batch += base64.b64decode(part["payload"] or "")
+                elif part.get("size"):
+                    name = part.get("name") or os.fsdecode(base64.b64decode(part["name_raw"]))
+                    for chunk in _file_chunks(f"{files}/{name}", part["size"]):
+                        if len(batch) + len(chunk) < CHUNK:
+                            batch += chunk
+                        else:
+                            yield from (bytes(batch), chunk)
+                            batch.clear()
+                if len(batch) >= CHUNK:
+                    yield bytes(batch)
+                    batch.clear()
+    except (OSError, EOFError, KeyError, TypeError, ValueError) as error:
+        raise OutsideError(f"cannot read Docker's copy of the layer: {error}") from error
+    yield bytes(batch)
+
+
+def _file_chunks(path: str, size: int) -> Iterator[bytes]:
+    status = os.lstat(path)
+    if not stat.S_ISREG(status.st_mode) or status.st_size != size:
+        raise ValueError(f"{path} is not as the layer describes it")
+    with open(path, "rb", buffering=0) as file:
+        yield from iter(partial(file.read, min(size, CHUNK)), b"")

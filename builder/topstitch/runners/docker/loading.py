@@ -1,0 +1,144 @@
+"""Put an image into the daemon, sending only the layers that it lacks."""
+
+import tarfile
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import takewhile
+
+from docker.errors import APIError
+
+from topstitch.errors import OutsideError
+from topstitch.oci.compression import CHUNK, decompressed
+from topstitch.oci.digest import DIGEST, hex_of, short
+from topstitch.oci.image import Blob, Image
+from topstitch.oci.labels import BASE_DIGEST
+from topstitch.oci.manifest import OCI_INDEX, to_json
+from topstitch.progress import Progress, metered
+from topstitch.runners.docker.client import Engine, docker_errors
+
+# Sending this many bytes again is quicker than looking further for an image that has them.
+_TRIVIAL = 4 << 20
+
+
+def image_id(engine: Engine, image: Image) -> str:
+    return image.manifest.digest if engine.uses_containerd_store else image.config.digest
+
+
+def load(engine: Engine, image: Image, progress: Progress) -> str:
+    """Return the image's ID in the daemon."""
+    identifier = image_id(engine, image)
+    if engine.inspect_image(identifier):
+        return identifier
+    held = _held_layers(engine, image)
+    failure = _send(engine, image, held, progress)
+    if failure and held and "no space left" not in failure:
+        # The image that had them may be gone by now, or be listed without being unpacked.
+        progress.warn(f"Docker needs the base's layers after all: {failure}")
+        failure = _send(engine, image, 0, progress)
+    if failure:
+        raise OutsideError(
+            f"Docker could not load the image: {failure}",
+            "Check the daemon's free disk space and its log.",
+        )
+    if engine.inspect_image(identifier) is None:
+        raise OutsideError(
+            f"Docker took the image but has none with the ID {identifier}", "See the daemon's log."
+        )
+    return identifier
+
+
+def _send(engine: Engine, image: Image, held: int, progress: Progress) -> str | None:
+    """The daemon's complaint, if it has one."""
+    archive = _archive(image, held, engine.uses_containerd_store, progress)
+    with docker_errors("load the image"):
+        try:
+            events = list(engine.api.load_image(archive, quiet=True) or [])
+        except APIError as error:
+            return str(error.explanation or error)
+    for event in events:
+        said = str(event.get("error") or event.get("stream") or "").strip()
+        if "error" in event:
+            return said
+        # The containerd store reports a failed unpack as ordinary output, and keeps the image,
+        # which the next run would take for a good one.
+        if "Error unpacking" in said:
+            with docker_errors("remove a broken image"), suppress(APIError):
+                engine.api.remove_image(image_id(engine, image))
+            return said
+    return None
+
+
+def _held_layers(engine: Engine, image: Image) -> int:
+    """How many of the image's layers, from the bottom, some image in the daemon has too."""
+    wanted, held = image.config.diff_ids, 0
+    for name in _likely_holders(engine, image):
+        theirs = ((engine.inspect_image(name) or {}).get("RootFS") or {}).get("Layers") or []
+        shared = takewhile(lambda pair: pair[0] == pair[1], zip(wanted, theirs, strict=False))
+        held = max(held, len(list(shared)))
+        if held and sum(layer.blob.descriptor.size for layer in image.layers[held:]) < _TRIVIAL:
+            break
+    return held
+
+
+def _likely_holders(engine: Engine, image: Image) -> Iterator[str]:
+    """The base by its name first, since a host may have hundreds of images to ask about."""
+    digest = image.config.labels.get(BASE_DIGEST, "")
+    if image.layers and (origin := image.layers[0].blob.origin) and DIGEST.fullmatch(digest):
+        yield f"{origin.name}@{digest}"
+    with docker_errors("list its images"):
+        identifiers = engine.api.images(quiet=True, all=True)
+    yield from identifiers
+
+
+def _archive(image: Image, held: int, reads_zstd: bool, progress: Progress) -> Iterator[bytes]:
+    """Both forms in one: the classic store reads manifest.json, and containerd index.json."""
+    classic = {
+        "Config": _blob_path(image.config.digest),
+        "RepoTags": None,
+        "Layers": [_blob_path(layer.blob.descriptor.digest) for layer in image.layers],
+    }
+    index = {
+        "schemaVersion": 2,
+        "mediaType": OCI_INDEX,
+        "manifests": [image.manifest.descriptor.to_json()],
+    }
+    documents = {
+        "oci-layout": to_json({"imageLayoutVersion": "1.0.0"}),
+        "index.json": to_json(index),
+        "manifest.json": to_json([classic]),
+        _blob_path(image.manifest.digest): image.manifest.raw,
+        _blob_path(image.config.digest): image.config.raw,
+    }
+    for name, data in documents.items():
+        yield from _member(name, len(data), [data])
+    for blob in dict.fromkeys(layer.blob for layer in image.layers[held:]):
+        yield from _layer_member(blob, reads_zstd, progress)
+    yield bytes(2 * tarfile.BLOCKSIZE)
+
+
+def _layer_member(blob: Blob, reads_zstd: bool, progress: Progress) -> Iterator[bytes]:
+    digest, size = blob.descriptor.digest, blob.descriptor.size
+    chunks = metered(blob.chunks(), progress, f"Sending {short(digest)} to Docker", size)
+    if reads_zstd or not blob.descriptor.media_type.endswith("zstd"):
+        yield from _member(_blob_path(digest), size, chunks)
+        return
+    # Engines before 23 cannot read zstd, and a tar header needs the size first.
+    with tempfile.TemporaryFile() as plain:
+        plain.writelines(decompressed(chunks, f"layer {short(digest)}"))
+        size = plain.tell()
+        plain.seek(0)
+        yield from _member(_blob_path(digest), size, iter(lambda: plain.read(CHUNK), b""))
+
+
+def _member(name: str, size: int, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    header = tarfile.TarInfo(name)
+    header.size = size
+    yield header.tobuf()
+    yield from chunks
+    if padding := -size % tarfile.BLOCKSIZE:
+        yield bytes(padding)
+
+
+def _blob_path(digest: str) -> str:
+    return f"blobs/sha256/{hex_of(digest)}"

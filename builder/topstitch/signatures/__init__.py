@@ -1,0 +1,1 @@
+"""Signing images, and checking a base's signature."""

@@ -1,0 +1,37 @@
+"""Whether each patch's bug still shows on a base without the patches."""
+
+from collections.abc import Sequence
+
+from topstitch.plan.plan import Plan
+from topstitch.progress import Progress
+from topstitch.recipe.patch import Patch
+from topstitch.runners.docker.client import Engine
+from topstitch.smoke.gate import load_subject
+from topstitch.smoke.reproducers import Bug, Reproduction, reproduce
+
+# A bug is gone only if it is gone on every platform.
+_DECISIVE_FIRST = (Bug.SHOWS, Bug.OTHER_FAILURE, Bug.NOT_RUN, Bug.GONE)
+
+
+def reproduce_bugs(
+    plan: Plan, progress: Progress, patches: Sequence[Patch] | None = None
+) -> dict[str, Reproduction]:
+    """By name, for those of `patches` (by default the plan's) that have a reproducer.
+
+    They run where `build` runs them: on the base with the recipe's `run` steps and packages.
+    """
+    chosen = plan.patches if patches is None else patches
+    reproducers = {patch.name: patch.reproducer for patch in chosen if patch.reproducer}
+    if not reproducers:
+        return {}
+    engine = Engine()
+    runs: dict[str, list[Reproduction]] = {name: [] for name in reproducers}
+    for platform in plan.platforms:
+        subject = load_subject(engine, platform.ground.image, plan.recipe, progress)
+        for name, reproducer in reproducers.items():
+            progress.step(f"Reproducing {name} on {plan.named.at(None)}")
+            runs[name].append(reproduce(f"reproducer of {name}", reproducer, subject, plan.recipe))
+    return {
+        name: min(found, key=lambda each: _DECISIVE_FIRST.index(each.bug))
+        for name, found in runs.items()
+    }

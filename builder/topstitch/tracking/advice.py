@@ -1,0 +1,79 @@
+"""From the facts about a patch to one piece of advice. Only the image itself can say `drop`."""
+
+from collections.abc import Sequence
+
+from topstitch.edits.outcome import State
+from topstitch.smoke.reproducers import Bug
+from topstitch.tracking.results import Advice, Finding
+from topstitch.tracking.tracker import UpstreamState, UpstreamStatus
+
+_DEAD_ENDS = {UpstreamState.CLOSED_UNMERGED, UpstreamState.GONE}
+
+
+def advise(
+    upstream: Sequence[UpstreamStatus], pinned: Finding, newest: Finding | None
+) -> tuple[Advice, str]:
+    """The advice and its reason."""
+    findings = [pinned, newest] if newest else [pinned]
+    if proof := _proof_of_fix(pinned):
+        if newest and _needs_it_again(pinned, newest):
+            return Advice.KEEP, f"{proof}, but {newest.tag} needs the patch again"
+        if pinned.state is not State.PRESENT:
+            return Advice.DROP, f"{proof}; make sure that its reproducer can fail, then `bump`"
+        return Advice.DROP, proof
+    if newest and (proof := _proof_of_fix(newest, pinned.bug is Bug.SHOWS)):
+        return Advice.DROP, f"{proof}; `topstitch bump` moves there"
+    for found in findings:
+        if found.state is State.CONFLICT:
+            return Advice.REBASE, f"it conflicts with {found.tag}"
+        if found.state is State.MISSING:
+            return Advice.REBASE, f"its target is missing from {found.tag}"
+    if findings[-1].state is State.PRESENT:
+        return Advice.REPORT, f"{findings[-1].tag} holds the change, yet the bug still shows there"
+    return _by_upstream(upstream, findings[-1])
+
+
+def _proof_of_fix(found: Finding, trusts_reproducer: bool = True) -> str | None:
+    if found.bug is Bug.GONE and trusts_reproducer:
+        return f"the bug no longer shows on {found.tag}"
+    if found.state is State.PRESENT and found.bug is not Bug.SHOWS:
+        return f"{found.tag} already holds the change"
+    return None
+
+
+def _needs_it_again(pinned: Finding, newest: Finding) -> bool:
+    lost = pinned.state is State.PRESENT and newest.state is State.APPLIED
+    return newest.bug is Bug.SHOWS or (lost and newest.bug is not Bug.GONE)
+
+
+def _by_upstream(upstream: Sequence[UpstreamStatus], latest: Finding) -> tuple[Advice, str]:
+    if not upstream:
+        return Advice.REPORT, "it names no upstream issue or fix"
+    states = {link.state for link in upstream if not link.reverted_by}
+    if not states - {UpstreamState.CLOSED} and any(link.reverted_by for link in upstream):
+        return Advice.REPORT, "its fix was reverted upstream"
+    if states <= _DEAD_ENDS:
+        return Advice.REPORT, "nothing that it links to can still bring a fix"
+    if states & {UpstreamState.MERGED, UpstreamState.CLOSED}:
+        done = "merged" if UpstreamState.MERGED in states else "closed"
+        return Advice.KEEP, f"{done} upstream, but {_why_still_needed(latest)}"
+    for state, reason in (
+        (UpstreamState.OPEN, "upstream is still open"),
+        (UpstreamState.UNMERGED, "its commit is not merged upstream"),
+        (UpstreamState.MOVED, "the issue has moved; update the link"),
+        (UpstreamState.DUPLICATE, "the issue is a duplicate; link the original"),
+        (UpstreamState.NOT_PLANNED, "upstream plans no fix"),
+    ):
+        if state in states:
+            return Advice.KEEP, reason
+    return Advice.KEEP, "upstream's state is unknown"
+
+
+def _why_still_needed(latest: Finding) -> str:
+    if latest.bug is Bug.SHOWS:
+        return f"the bug still shows on {latest.tag}"
+    if latest.bug is Bug.GONE:
+        return "its reproducer does not show the bug on the pinned base, so a pass proves nothing"
+    if latest.state is State.APPLIED:
+        return f"it still applies to {latest.tag}; only a reproducer can prove it obsolete"
+    return f"nothing shows that {latest.tag} is fixed"

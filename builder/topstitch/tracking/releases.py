@@ -1,0 +1,33 @@
+"""The releases that followed a base."""
+
+from dataclasses import replace
+
+from topstitch.bases.sources import open_store
+from topstitch.errors import InputError
+from topstitch.oci.reference import ImageReference, LayoutReference, Reference
+from topstitch.progress import Progress
+from topstitch.recipe.recipe import Recipe
+from topstitch.tracking.tags import later_tags, parse_tag
+
+
+def later_releases(
+    recipe: Recipe, base: ImageReference, progress: Progress
+) -> list[ImageReference]:
+    """Oldest first, without digests. Raises InputError for a base that has no family."""
+    place = recipe.document.place(["base"])
+    if not isinstance(base, Reference | LayoutReference):
+        raise InputError(
+            f"{base} has no list of tags to find later releases in",
+            "Name the other base yourself, or take the base from a registry or an OCI layout.",
+            place,
+        )
+    tag, pattern = base.tag or "latest", recipe.keys.newer_tags
+    if pattern is None and parse_tag(tag) is None:
+        raise InputError(
+            f"the tag of {base.at(None)} holds no version, so it has no later releases",
+            "Name the base by a version, or describe the releases' tags in `newer_tags`.",
+            place,
+        )
+    progress.step(f"Listing the tags of {base.name}")
+    tags = later_tags(tag, open_store(base, progress).tags(), pattern)
+    return [replace(base, tag=later, digest=None) for later in tags]

@@ -1,0 +1,74 @@
+"""What `status` returns."""
+
+from dataclasses import dataclass
+from datetime import date
+from enum import StrEnum
+
+from topstitch.edits.outcome import State
+from topstitch.errors import TopstitchError
+from topstitch.smoke.reproducers import Bug
+from topstitch.tracking.bisection import FirstFixed
+from topstitch.tracking.tracker import UpstreamStatus
+
+
+class Advice(StrEnum):
+    KEEP = "keep"
+    DROP = "drop"
+    REBASE = "rebase"
+    REPORT = "report upstream"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A patch on one base."""
+
+    tag: str  # A short name for the base.
+    state: State | None = None  # None if the base was not read, or the patch is not used on it.
+    is_used: bool = True  # False where `versions` leaves the base out.
+    bug: Bug | None = None  # None if no reproducer was asked to run.
+    bug_reason: str = ""
+
+
+@dataclass(frozen=True)
+class PatchStatus:
+    name: str
+    summary: str
+    upstream: tuple[UpstreamStatus, ...]
+    pinned: Finding
+    newest: Finding | None  # None if no base newer than the pinned one is known.
+    first_fixed: FirstFixed | None  # None if it was not searched for.
+    added: date | None
+    age_days: int | None
+    review_by: date | None
+    review_due: bool
+    advice: Advice
+    reason: str
+
+
+@dataclass(frozen=True)
+class RecipeStatus:
+    """One recipe on one of its bases."""
+
+    recipe: str
+    base: str
+    newest: str | None
+    newest_is_known: bool
+    patches: tuple[PatchStatus, ...]
+    errors: tuple[TopstitchError, ...] = ()
+
+
+@dataclass(frozen=True)
+class Status:
+    results: tuple[RecipeStatus, ...]
+    unused: tuple[str, ...]  # Patches that no recipe uses.
+
+    @property
+    def needs_attention(self) -> bool:
+        patches = [patch for result in self.results for patch in result.patches]
+        return bool(self.unused) or any(
+            patch.advice is not Advice.KEEP or patch.review_due for patch in patches
+        )
+
+    @property
+    def exit_code(self) -> int:
+        return next((error.exit_code for each in self.results for error in each.errors), 0)

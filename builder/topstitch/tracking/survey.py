@@ -1,0 +1,126 @@
+"""How a recipe's patches fare on one of its bases and on the releases after it."""
+
+from contextlib import suppress
+
+from topstitch.bases.reader import BaseReader
+from topstitch.errors import InputError, TopstitchError
+from topstitch.oci.reference import ImageReference, LayoutReference, Reference
+from topstitch.plan.plan import Plan, make_plan
+from topstitch.progress import Progress
+from topstitch.recipe.patch import Patch
+from topstitch.recipe.recipe import Recipe
+from topstitch.smoke.reproducers import Bug
+from topstitch.tracking.bisection import FirstFixed, first_fixed
+from topstitch.tracking.releases import later_releases
+from topstitch.tracking.results import Finding
+
+
+class Survey:
+    """Reads each base, and runs each reproducer on it, at most once."""
+
+    def __init__(
+        self, recipe: Recipe, pinned: ImageReference, reader: BaseReader, progress: Progress
+    ):
+        self._recipe, self._reader, self._progress = recipe, reader, progress
+        self._plans: dict[ImageReference, Plan | None] = {}
+        # With the signature checked and the `run` steps built, which presence does not need.
+        self._runnable: dict[ImageReference, Plan] = {}
+        self._bugs: dict[tuple[ImageReference, str], tuple[Bug, str]] = {}
+        self.errors: list[TopstitchError] = []
+        self.pinned = pinned
+        self.newest_is_known = True
+        self._plan(pinned)
+        self._later = self._find_later()
+        self.newest = self._later[-1] if self._later else None
+
+    def resolved(self, base: ImageReference) -> str:
+        """With its digest, if it can be read."""
+        plan = self._plan(base)
+        return str(plan.base.reference if plan else base)
+
+    def patches(self) -> list[Patch]:
+        """Those that the pinned or the newest base uses."""
+        bases = [self.pinned, self.newest] if self.newest else [self.pinned]
+        return [
+            patch
+            for patch in self._recipe.patches
+            if any(self._uses(patch, base) for base in bases)
+        ]
+
+    def finding(self, patch: Patch, base: ImageReference, reproduce: bool) -> Finding:
+        if not self._uses(patch, base):
+            return Finding(self._tag(base), is_used=False)
+        plan = self._plan(base)
+        states = {each.name: each.state for each in plan.result.patches} if plan else {}
+        bug, reason = self._bug(patch, base) if reproduce and patch.reproducer else (None, "")
+        return Finding(self._tag(base), states.get(patch.name), bug=bug, bug_reason=reason)
+
+    def first_fixed(self, patch: Patch) -> FirstFixed:
+        bases = {self._tag(base): base for base in (self.pinned, *self._later)}
+        verdicts = {Bug.GONE: True, Bug.SHOWS: False}
+        return first_fixed(list(bases), lambda tag: verdicts.get(self._bug(patch, bases[tag])[0]))
+
+    def _find_later(self) -> list[ImageReference]:
+        """Later releases; or else the pinned tag, if it now names another image."""
+        base = self.pinned
+        if not isinstance(base, Reference | LayoutReference) or (base.digest and not base.tag):
+            self.newest_is_known = False
+            return []
+        try:
+            with suppress(InputError):  # A tag such as `latest` has no family, but it moves.
+                if later := later_releases(self._recipe, base, self._progress):
+                    return later
+            current = self._reader.open(base.at(None), self._recipe.platforms).reference
+        except TopstitchError as error:
+            self._progress.warn(f"the newest release of {base.name} is unknown: {error}")
+            self.newest_is_known = False
+            return []
+        return [] if str(current) == self.resolved(base) else [current]
+
+    def _tag(self, base: ImageReference) -> str:
+        has_moved = base != self.pinned and base.tag == self.pinned.tag
+        name = base.tag or ("the pinned base" if base.digest else "latest")
+        return f"the new {base.tag or 'latest'}" if has_moved else name
+
+    def _uses(self, patch: Patch, base: ImageReference) -> bool:
+        try:
+            return any(used is patch for used in self._recipe.patches_for(base))
+        except InputError:  # Planning reports it.
+            return True
+
+    def _plan(self, base: ImageReference) -> Plan | None:
+        if base not in self._plans:
+            self._plans[base] = None
+            try:
+                self._plans[base] = make_plan(self._recipe, base, self._reader, self._progress)
+            except TopstitchError as error:
+                if base == self.pinned:
+                    self.errors.append(error)
+                else:
+                    self._progress.warn(f"cannot read {base}: {error}")
+        return self._plans[base]
+
+    def _bug(self, patch: Patch, base: ImageReference) -> tuple[Bug, str]:
+        if (base, patch.name) not in self._bugs:
+            self._bugs[base, patch.name] = self._reproduce(patch, base)
+        return self._bugs[base, patch.name]
+
+    def _reproduce(self, patch: Patch, base: ImageReference) -> tuple[Bug, str]:
+        # Imported here because Docker's client is slow to load, and most runs do not need it.
+        from topstitch.smoke.reproduction import reproduce_bugs
+
+        if self._plan(base) is None:
+            return Bug.NOT_RUN, "the base could not be read"
+        try:
+            if base not in self._runnable:
+                self._runnable[base] = make_plan(
+                    self._recipe, base, self._reader, self._progress, building=True
+                )
+            found = reproduce_bugs(self._runnable[base], self._progress, [patch])[patch.name]
+        except TopstitchError as error:
+            if str(error) not in map(str, self.errors):
+                self.errors.append(error)
+            return Bug.NOT_RUN, error.problems[0].message
+        if found.bug is Bug.OTHER_FAILURE:
+            return found.bug, f"{found.run.reason}\n{found.run.log_tail}".strip()
+        return found.bug, found.run.reason if found.bug is Bug.NOT_RUN else ""

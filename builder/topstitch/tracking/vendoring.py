@@ -1,0 +1,169 @@
+"""Fetch a pull request, a commit or a range of commits as one diff."""
+
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+
+from topstitch.errors import InputError, NotFoundError, OutsideError
+from topstitch.progress import Progress
+from topstitch.tracking.clone import Clone
+from topstitch.tracking.github import GitHub, api_for
+from topstitch.tracking.links import Link, LinkKind, github_server, parse_link
+
+_FORMS = (
+    "Give the link to a pull request, a commit or a comparison; or REPOSITORY#NUMBER, "
+    "REPOSITORY@COMMIT or REPOSITORY@FIRST..LAST."
+)
+_COMPARISON = re.compile(
+    r"(https?://.+?)(?:/-)?/compare/([^?#]+?\.\.[^?#]+?)(?:\.diff|\.patch)?(?:[?#].*)?"
+)
+
+
+@dataclass(frozen=True)
+class Source:
+    repository: str
+    last: str  # A commit, a branch, a tag or a pull request's ref.
+    first: str | None = None  # Where a range starts.
+    pull: str | None = None  # A pull request's number.
+    link: Link | None = None
+
+    @property
+    def ref(self) -> str:
+        return f"{self.first}..{self.last}" if self.first else self.last
+
+
+@dataclass(frozen=True)
+class Change:
+    source: Source
+    clone: Clone
+    start: str  # The commit that the diff applies to.
+    end: str
+    title: str
+    commits: int
+
+    @property
+    def name(self) -> str:
+        return f"pr-{self.source.pull}" if self.source.pull else f"commit-{self.end[:10]}"
+
+    @property
+    def url(self) -> str | None:
+        """The page that `status` follows, if the host has one."""
+        link = self.source.link or _page(self.clone.url, f"commit/{self.end}")
+        return link.url if link else None
+
+    def diff(self) -> bytes:
+        options = ("-p", "-M", "--binary", "--full-index", "--no-ext-diff", "--no-textconv")
+        return self.clone.git_bytes("diff-tree", *options, self.start, self.end)
+
+    def read(self, commit: str, path: str) -> bytes:
+        return self.clone.git_bytes("cat-file", "blob", f"{commit}:{path}")
+
+
+def parse_source(text: str) -> Source:
+    text = text.strip()
+    if re.match(r"https?://[^/]*@|\w+://[^/]*:[^/]*@", text, re.IGNORECASE):
+        Clone(text)  # It refuses the password without repeating it.
+    numbered = re.fullmatch(r"(.+)#(\d{1,10})", text, re.ASCII)
+    repository, _, revision = text.rpartition("@")
+    is_local = os.path.isdir(numbered[1] if numbered else repository)
+    if compared := _COMPARISON.fullmatch(text):
+        repository, revision = f"{compared[1]}.git", compared[2]
+    elif not is_local and (link := parse_link(text)):
+        return _linked(link, is_short=bool(numbered))
+    elif numbered:
+        repository, number = numbered.groups()
+        link = _page(repository, f"pull/{number}")
+        return Source(repository, f"refs/pull/{number}/head", pull=number, link=link)
+    elif not is_local and re.fullmatch(r"\w[\w.-]*/[\w.-]+", repository):
+        repository = f"{github_server()}/{repository}.git"
+    ends = re.split(r"\.{2,3}", revision)
+    if not repository or ":" in revision or len(ends) > 2 or not all(ends):
+        raise InputError(f"{text!r} names no change", _FORMS)
+    return Source(repository, ends[-1], ends[0] if len(ends) == 2 else None)
+
+
+def _page(repository: str, page: str) -> Link | None:
+    site = re.sub(r"^(?:ssh://)?git@([^:/]+)[:/](?!\d+/)", r"https://\1/", repository)
+    site = site.rstrip("/").removesuffix(".git")
+    return parse_link(f"{site}/{page}") if re.match("https?://", site) else None
+
+
+def _linked(link: Link, is_short: bool) -> Source:
+    if link.kind is LinkKind.COMMIT:
+        return Source(link.clone_url, link.id, link=link)
+    if link.kind is LinkKind.ISSUE and not is_short:
+        raise InputError(f"{link.url} is an issue, which holds no change", _FORMS)
+    pull = parse_link(link.url.replace("/issues/", "/pull/")) or link
+    return Source(pull.clone_url, pull.head_ref, pull=pull.id, link=pull)
+
+
+def fetch_change(source: Source, progress: Progress) -> Change:
+    clone = Clone(source.repository, progress)
+    end, title = clone.fetch(source.last), None
+    if source.pull:
+        title, targets = _ask_github(source, progress)
+        start = _start_of_pull(clone, source, end, targets)
+    elif source.first:
+        start = _fork_point(clone, clone.fetch(source.first), end)
+    else:
+        start = next(iter(_parents(clone, end)), end)
+    subjects = clone.git("log", "--reverse", "--no-merges", "--format=%s", f"{start}..{end}", "--")
+    if not clone.git("diff-tree", "--name-only", start, end):
+        raise InputError(f"{source.ref} changes no file", "In a range, the older commit is first.")
+    lines = subjects.splitlines() or [""]
+    return Change(source, clone, start, end, title or lines[0], len(lines))
+
+
+def _ask_github(source: Source, progress: Progress) -> tuple[str | None, list[str]]:
+    """The title, and the branch and commit that it is to be merged into. Git alone will do too."""
+    if source.link is None or api_for(source.link) is None:
+        return None, []
+    try:
+        body = GitHub(progress).get(source.link, f"pulls/{source.pull}").body
+    except OutsideError:
+        return None, []
+    base = body.get("base") or {}
+    branch = base.get("ref") and f"refs/heads/{base['ref']}"
+    return body.get("title"), [target for target in (branch, base.get("sha")) if target]
+
+
+def _start_of_pull(clone: Clone, source: Source, head: str, targets: list[str]) -> str:
+    """Where its commits leave the branch that it is for."""
+    if not targets:
+        with suppress(NotFoundError):
+            # The host's trial merge tells the branch of a pull request that is open.
+            parents = _parents(clone, clone.fetch(source.last.removesuffix("head") + "merge"))
+            if parents[1:] == [head]:
+                return _fork_point(clone, parents[0], head)
+    for target in targets or ["HEAD"]:
+        try:
+            branch = clone.fetch(target)
+        except NotFoundError:
+            continue
+        start = _fork_point(clone, _before_merging(clone, branch, head), head)
+        if start != head:
+            return start
+    raise InputError(
+        f"{source.last} is part of its branch, and nothing tells which commits were its own",
+        f"Name them as a range: {source.repository}@FIRST..{head[:12]}, where FIRST precedes them.",
+    )
+
+
+def _before_merging(clone: Clone, branch: str, head: str) -> str:
+    """The branch as it was before `head` was merged into it."""
+    holding = set(clone.git("rev-list", "--ancestry-path", f"{head}..{branch}").split())
+    line = clone.git("rev-list", "--first-parent", f"{head}..{branch}").split()
+    merges = [commit for commit in line if commit in holding]
+    return _parents(clone, merges[-1])[0] if merges else branch
+
+
+def _fork_point(clone: Clone, one: str, other: str) -> str:
+    try:
+        return clone.git("merge-base", one, other)
+    except OutsideError:
+        raise InputError(f"{one[:12]} and {other[:12]} have no history in common", _FORMS) from None
+
+
+def _parents(clone: Clone, commit: str) -> list[str]:
+    return clone.git("rev-parse", f"{commit}^@").split()

@@ -1,1 +1,0 @@
-"""What happened upstream: issues, pull requests, commits and releases."""

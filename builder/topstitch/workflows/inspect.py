@@ -1,0 +1,147 @@
+"""`topstitch inspect`."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from topstitch.bases.sources import open_source, open_store
+from topstitch.errors import CheckError, InputError, OutsideError
+from topstitch.oci import labels
+from topstitch.oci.image import Image, ImageSet, read_images
+from topstitch.oci.manifest import Json
+from topstitch.oci.reference import LayoutReference, Reference, parse_argument
+from topstitch.progress import SILENT, Progress
+from topstitch.publishing.attest.attestation import Kind
+from topstitch.publishing.attest.provenance import Provenance, read_provenance
+from topstitch.publishing.attest.referrers import Attached, Referrers
+from topstitch.publishing.attest.release import PassedTest, Source
+from topstitch.publishing.attest.testing import read_tests
+from topstitch.registry.repository import Repository
+from topstitch.store.layout import Layout
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class InspectedPatch:
+    name: str
+    state: str
+    upstream: tuple[str, ...]
+    files: tuple[str, ...]
+    # These two are None without provenance, and for a patch that came with the base.
+    summary: str | None
+    sha256: str | None
+
+
+@dataclass(frozen=True)
+class Inspection:
+    image: str  # name:tag@digest, as is the base.
+    digest: str
+    base: str
+    platforms: tuple[str, ...]
+    patches: tuple[InspectedPatch, ...]
+    tested: bool | None  # None where nothing attached says.
+    tests: tuple[PassedTest, ...]
+    published: str | None  # RFC 3339.
+    source: Source | None
+
+
+def inspect(image: str, *, progress: Progress = SILENT) -> Inspection:
+    """What an image was made from and how it was tested. No layer of it is downloaded."""
+    _refuse_local_path(image)
+    reference = parse_argument(image)
+    # Not a mirror, which may hold the image without what is attached to it.
+    store = (
+        open_store(reference, progress)
+        if isinstance(reference, Reference | LayoutReference)
+        else open_source(reference, progress)
+    )
+    images = read_images(store, store.manifest(reference.digest or reference.tag))
+    own = images.images[0].config.labels
+    if not {labels.FORMAT, labels.BASE_NAME, labels.BASE_DIGEST} <= own.keys():
+        raise CheckError(
+            f"Topstitch did not build {reference}: no label names its base and patches",
+            "Name an image that `topstitch publish` or `topstitch build` made.",
+        )
+    if any(map(_has_later_layers, images.images)):
+        progress.warn(
+            "another tool added layers after Topstitch's; they may have replaced patched files"
+        )
+    provenance, tests, tested = None, None, None
+    if isinstance(store, Repository | Layout):
+        referrers = Referrers(store, images.root)
+        attached = referrers.attached()
+        provenance = _newest(Kind.PROVENANCE, read_provenance, referrers, attached, progress)
+        tests = _newest(Kind.TESTS, read_tests, referrers, attached, progress)
+        if tests or any(each.kind is Kind.UNTESTED for each in attached):
+            tested = bool(tests)
+    return Inspection(
+        image=str(reference.at(images.digest)),
+        digest=images.digest,
+        base=f"{own[labels.BASE_NAME]}@{own[labels.BASE_DIGEST]}",
+        platforms=tuple(str(each.platform) for each in images.images),
+        patches=_patches(images, provenance),
+        tested=tested,
+        tests=tests or (),
+        published=provenance.published if provenance else None,
+        source=provenance.source if provenance else None,
+    )
+
+
+def _refuse_local_path(image: str) -> None:
+    """Either would be looked for on Docker Hub."""
+    if image.endswith((".yaml", ".yml")) and os.path.isfile(image):
+        raise InputError(
+            f"{image} is a recipe, not an image",
+            "Name the image; the lock lists what was published.",
+        )
+    if os.path.isfile(os.path.join(image, "oci-layout")):
+        raise InputError(f"{image} is a folder", f"To read the layout in it, write oci:{image}.")
+
+
+def _has_later_layers(image: Image) -> bool:
+    """An image that a Dockerfile builds on a patched one inherits its labels."""
+    ours = [
+        str(step.get("created_by")).startswith("topstitch: ")
+        for step in image.config.fields.get("history") or ()
+        if not step.get("empty_layer")
+    ]
+    return any(ours) and not ours[-1]
+
+
+def _newest(
+    kind: Kind,
+    parse: Callable[[Json], T],
+    referrers: Referrers,
+    attached: Sequence[Attached],
+    progress: Progress,
+) -> T | None:
+    for candidate in (each for each in attached if each.kind is kind):
+        try:
+            return parse(referrers.read(candidate))
+        except OutsideError as error:
+            reason = error.problems[0].message
+        except (LookupError, TypeError, ValueError):
+            reason = f"it is not a {kind} document"
+        progress.warn(f"the attestation {candidate.digest} is left out: {reason}")
+    return None
+
+
+def _patches(images: ImageSet, provenance: Provenance | None) -> tuple[InspectedPatch, ...]:
+    """Over all platforms, where a patch may have changed different files."""
+    by_name: dict[str, list[labels.PatchLabel]] = {}
+    for image in images.images:
+        for label in labels.labelled_patches(image.config.labels):
+            by_name.setdefault(label.name, []).append(label)
+    return tuple(
+        InspectedPatch(
+            name=name,
+            state="applied" if any(each.state == "applied" for each in found) else found[0].state,
+            upstream=found[0].upstream,
+            files=tuple(sorted({file for each in found for file in each.files})),
+            summary=provenance.summaries.get(name) if provenance else None,
+            sha256=provenance.hashes.get(name) if provenance else None,
+        )
+        for name, found in by_name.items()
+    )

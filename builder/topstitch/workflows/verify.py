@@ -1,0 +1,130 @@
+"""`topstitch verify`."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from topstitch.bases.sources import open_store
+from topstitch.errors import CheckError, NotFoundError, TopstitchError
+from topstitch.oci.image import read_images
+from topstitch.oci.reference import ImageReference
+from topstitch.plan.assembly import Built
+from topstitch.plan.each_base import build_each
+from topstitch.progress import SILENT, Progress
+from topstitch.publishing.attest.differences import differences
+from topstitch.recipe.lock import Lock, Publication, read_lock
+from topstitch.recipe.recipe import Recipe, StrPath, load_recipes
+from topstitch.results.build import Result
+
+
+class Verdict(StrEnum):
+    VERIFIED = "verified"
+    DIFFERS = "differs"  # The recipe builds another image than the published one.
+    RETAGGED = "retagged"  # It builds the same, but a tag that is not floating has left it.
+    GONE = "gone"  # The destination no longer holds the published digest.
+    UNPUBLISHED = "unpublished"
+    NOT_REPRODUCIBLE = "not reproducible"
+    NOT_COMPARED = "not compared"  # See the patches and the error in `rebuild`.
+
+
+@dataclass(frozen=True)
+class Verification:
+    """One recipe on one base."""
+
+    rebuild: Result
+    published_digest: str | None
+    verdict: Verdict
+    notes: tuple[str, ...] = ()
+
+    @property
+    def exit_code(self) -> int:
+        unproven = 0 if self.verdict is Verdict.VERIFIED else CheckError.exit_code
+        return self.rebuild.exit_code or unproven
+
+
+def verify(
+    recipes: StrPath | Iterable[StrPath], *, progress: Progress = SILENT
+) -> list[Verification]:
+    """Rebuild from the lock, and compare with what it says was published. Writes nothing."""
+    return [each for recipe in load_recipes(recipes) for each in _verify_recipe(recipe, progress)]
+
+
+def _verify_recipe(recipe: Recipe, progress: Progress) -> list[Verification]:
+    lock = read_lock(recipe.lock_file)
+    answers = {named: _without_rebuild(recipe, named, lock) for named in recipe.bases}
+    rebuilt: dict[ImageReference, Built] = {}
+
+    def keep(built: Built, result: Result) -> Iterator[Result]:
+        rebuilt[built.plan.named] = built
+        yield result
+
+    if all(answers.values()):
+        return [answer for answer in answers.values() if answer]
+    results = build_each([recipe], keep, True, progress)
+    return [
+        answers[named]
+        or _compared(result, rebuilt.get(named), _history(recipe, named, lock), progress)
+        for named, result in zip(recipe.bases, results, strict=True)
+    ]
+
+
+def _locked_base(named: ImageReference, lock: Lock) -> str:
+    locked = lock.base(named)
+    return str(named.at(locked.digest) if locked else named)
+
+
+def _history(recipe: Recipe, named: ImageReference, lock: Lock) -> list[Publication]:
+    """Newest first."""
+    wanted = (recipe.destination.name, _locked_base(named, lock))
+    return [each for each in lock.published if (each.image, each.base) == wanted]
+
+
+def _without_rebuild(recipe: Recipe, named: ImageReference, lock: Lock) -> Verification | None:
+    history, image = _history(recipe, named, lock), recipe.destination.name
+    unbuilt = Result(str(recipe.file), _locked_base(named, lock), image=image)
+    if not history:
+        note = f"the lock records nothing published to {image} on this base; publish it first"
+        return Verification(unbuilt, None, Verdict.UNPUBLISHED, (note,))
+    if recipe.keys.run:
+        notes = (
+            "the recipe has `run` steps, whose output depends on the time and the network",
+            "a rebuild could neither confirm nor refute the published image, so none was made",
+        )
+        return Verification(unbuilt, history[0].digest, Verdict.NOT_REPRODUCIBLE, notes)
+    return None
+
+
+def _compared(
+    result: Result, built: Built | None, history: list[Publication], progress: Progress
+) -> Verification:
+    digest = history[0].digest
+    if built is None:
+        return Verification(result, digest, Verdict.NOT_COMPARED)
+    try:
+        return Verification(result, digest, *_judge(built, history, progress))
+    except TopstitchError as error:
+        return Verification(replace(result, error=error), digest, Verdict.NOT_COMPARED)
+
+
+def _judge(
+    built: Built, history: list[Publication], progress: Progress
+) -> tuple[Verdict, tuple[str, ...]]:
+    """The lock is a file that anyone can edit, so the destination must bear it out."""
+    published = history[0]
+    store = open_store(built.plan.recipe.destination, progress)
+    try:
+        root = store.manifest(published.digest)
+    except NotFoundError:
+        same = "gives" if published.digest == built.images.digest else "does not give"
+        return Verdict.GONE, (
+            f"{published.image} does not hold this digest; the rebuild {same} it",
+        )
+    if root.digest != built.images.digest:
+        notes = differences(read_images(store, root), built.images)
+        if any(earlier.digest == built.images.digest for earlier in history):
+            notes.append("the rebuild gives a digest that was published earlier")
+        return Verdict.DIFFERS, tuple(notes)
+    current = {tag: store.digest_of(tag) for tag in published.tags}
+    moved = {tag: digest for tag, digest in current.items() if digest != root.digest}
+    verdict = Verdict.RETAGGED if moved.keys() - built.floating_tags else Verdict.VERIFIED
+    return verdict, tuple(f"the tag {tag} names {now or 'nothing'}" for tag, now in moved.items())
