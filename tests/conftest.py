@@ -5,6 +5,7 @@ import pytest
 from tests.support.project import Project
 from tests.support.registry import running_registry
 from tests.support.tools import unavailable
+from tests.support.watched_registry import watching
 from topstitch.runners.docker.client import Engine, NoDockerError
 
 
@@ -30,6 +31,12 @@ def project(tmp_path):
 def registry(tmp_path_factory):
     with running_registry(tmp_path_factory.mktemp("registry")) as running:
         yield running
+
+
+@pytest.fixture
+def watched(registry):
+    with watching(registry) as relay:
+        yield relay
 
 
 @pytest.fixture

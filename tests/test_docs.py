@@ -16,7 +16,7 @@ from topstitch.recipe.model import RecipeFile
 from topstitch.recipe.recipe import load_recipes
 from topstitch.recipe.schema import json_schema
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 COMMANDS = command_group.list_commands(None)
 

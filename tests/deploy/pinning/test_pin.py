@@ -249,7 +249,7 @@ def test_resolve_gives_the_other_images_their_digests(project, release):
 
 
 def test_the_pre_commit_hooks_find_drift_and_mend_it(project, release):
-    hooks = yaml.safe_load((Path(__file__).parents[2] / ".pre-commit-hooks.yaml").read_text())
+    hooks = yaml.safe_load((Path(__file__).parents[3] / ".pre-commit-hooks.yaml").read_text())
     check, mend = (shlex.split(hook["entry"])[1:] for hook in hooks)
     file = project.write("compose.yaml", release.fill("image: REPO:old"))
 
