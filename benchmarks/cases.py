@@ -107,7 +107,7 @@ class Cases:
                 recipe = self._tools.recipe([edit], base=f"oci:{layout.path}:1.0")
                 self.figures.add(name, self._tools.topstitch(recipe, self._tools.new_folder()))
         files, old = (
-            next(image_files(self._tools.base).horizons()),
+            next(image_files(self._tools.base).top_views()),
             "logger = init_logger(__name__)",
         )
         edits = [

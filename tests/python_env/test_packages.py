@@ -63,7 +63,7 @@ def test_patches_go_on_top_of_the_package_layer(project):
     patched = files.read(f"{SITE}/lib/__init__.py")
     assert patched == b"VERSION = '2.0+fix'\n"
     assert record_hash([patched]).encode() in files.read(f"{SITE}/lib-2.0.dist-info/RECORD")
-    assert len(list(files.horizons())) == 4
+    assert len(list(files.top_views())) == 4
 
 
 def test_uninstall_leaves_no_folder_that_would_still_import(project):

@@ -7,7 +7,7 @@ from topstitch.serving.answer import Answer
 from topstitch.serving.comparison import Comparison
 from topstitch.serving.figures import points_of
 from topstitch.serving.measurement import Measurement
-from topstitch.serving.operating_point import Sweep, Target
+from topstitch.serving.operating_point import LatencyTarget, Sweep
 from topstitch.serving.samples import Reading, Run, Sample
 from topstitch.serving.workload import Workload
 
@@ -59,11 +59,11 @@ def test_first_token_is_not_the_chunk_with_only_a_role():
 @pytest.mark.parametrize(
     ("rates", "target", "concurrency", "reason"),
     [
-        ((100, 190, 300, 305), Target(), 4, "only waiting"),
-        ((100, 190, 300, 200), Target(), 4, "only waiting"),
-        ((100, 101, 99, 100), Target(), 1, "only waiting"),
-        ((100, 190, 300, 500), Target(), 8, "highest load tried"),
-        ((100, 190, 300, 500), Target(max_latency_p95=1.1), 2, "latency target"),
+        ((100, 190, 300, 305), LatencyTarget(), 4, "only waiting"),
+        ((100, 190, 300, 200), LatencyTarget(), 4, "only waiting"),
+        ((100, 101, 99, 100), LatencyTarget(), 1, "only waiting"),
+        ((100, 190, 300, 500), LatencyTarget(), 8, "highest load tried"),
+        ((100, 190, 300, 500), LatencyTarget(max_latency_p95=1.1), 2, "latency target"),
     ],
 )
 def test_operating_point(rates, target, concurrency, reason):
@@ -77,7 +77,7 @@ def test_a_profile_that_needs_more_load_for_no_more_throughput_is_not_the_best()
     early = measured(run(4, 195), run(8, 200), name="early")
     late = measured(run(4, 116), run(8, 196), name="late")
 
-    best = Sweep(Workload(), Target(), (late, early)).recommended
+    best = Sweep(Workload(), LatencyTarget(), (late, early)).recommended
 
     assert (best.measurement.name, best.point.concurrency) == ("early", 4)
 
@@ -91,7 +91,7 @@ def test_a_profile_that_needs_more_load_for_no_more_throughput_is_not_the_best()
 )
 def test_load_that_was_not_really_offered_is_not_blamed_on_the_server(higher, reason, note):
     lower = run(64, 128, readings=[Reading(0, 0, 62, 0, 0.1)])
-    swept = Sweep(Workload(), Target(), (measured(lower, higher),))
+    swept = Sweep(Workload(), LatencyTarget(), (measured(lower, higher),))
 
     assert reason in swept.recommended.reason
     (said,) = swept.notes
@@ -100,14 +100,14 @@ def test_load_that_was_not_really_offered_is_not_blamed_on_the_server(higher, re
 
 
 def test_an_unreachable_target_fails():
-    swept = Sweep(Workload(), Target(max_ttft_p95=0.4), (measured(run(1, 100)),))
+    swept = Sweep(Workload(), LatencyTarget(max_ttft_p95=0.4), (measured(run(1, 100)),))
 
     assert (swept.recommended, swept.exit_code) == (None, 1)
 
 
 def test_an_invalid_point_is_never_recommended():
     fast = Run(2, 1, (sample(0, 0.6), sample(0, 0.6, tokens=3, short=True)))
-    swept = Sweep(Workload(), Target(), (measured(run(1, 10), fast),))
+    swept = Sweep(Workload(), LatencyTarget(), (measured(run(1, 10), fast),))
 
     assert (swept.recommended.point.concurrency, swept.exit_code) == (1, 1)
 

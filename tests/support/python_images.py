@@ -30,7 +30,7 @@ def view_of(folder, layers, unreadable=0):
 
 
 def flattened(files):
-    """The same files with a single horizon, as when they are read from a container."""
+    """The same files with a single layer, as when they are read from a container."""
     flat = Overlay(LayeredView([]))
     for path, entry in walk(files, "/"):
         data = files.read(path) if entry.kind is Kind.FILE else b""

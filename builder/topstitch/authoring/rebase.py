@@ -23,7 +23,7 @@ _REVIEW = (
 )
 
 
-class Fate(Enum):
+class RebaseState(Enum):
     APPLIES = auto()
     PRESENT = auto()
     ABSORBED = auto()  # It no longer fits, and merging it changes nothing.
@@ -41,8 +41,8 @@ class Conflict:
 
 
 @dataclass(frozen=True)
-class Verdict:
-    fate: Fate
+class RebaseResult:
+    state: RebaseState
     notes: tuple[str, ...] = ()
     rewrite: Rewrite | None = None  # Only if rebased.
     conflict: Conflict | None = None
@@ -54,23 +54,23 @@ class Rebaser:
 
     def __init__(self, conflicts: Path):
         self._conflicts = conflicts
-        self._rebased: dict[str, list[Verdict]] = {}
+        self._rebased: dict[str, list[RebaseResult]] = {}
 
     def carry(
         self, patches: Sequence[Patch], onto: LiveFiles, ancestors: Ancestors
-    ) -> dict[str, Verdict]:
-        verdicts: dict[str, Verdict] = {}
+    ) -> dict[str, RebaseResult]:
+        verdicts: dict[str, RebaseResult] = {}
         unsettled: dict[str, str] = {}  # From a file to the patch whose conflict holds it up.
         outcomes = onto.judge(patch.edits for patch in patches)
         for index, patch in enumerate(patches):
             outcome = outcomes[index]
             if outcome.state is State.APPLIED:
-                verdict = Verdict(Fate.APPLIES, outcome.notes)
+                verdict = RebaseResult(RebaseState.APPLIES, outcome.notes)
             elif outcome.state is State.PRESENT:
-                verdict = Verdict(Fate.PRESENT)
+                verdict = RebaseResult(RebaseState.PRESENT)
             elif shared := [name for name in onto.names_in(outcome) if name in unsettled]:
-                verdict = Verdict(
-                    Fate.WAITING, (f"{unsettled[shared[0]]} changes {shared[0]} too",)
+                verdict = RebaseResult(
+                    RebaseState.WAITING, (f"{unsettled[shared[0]]} changes {shared[0]} too",)
                 )
             else:
                 verdict = self._rebased_before(patch, onto) or self._rebase(
@@ -79,7 +79,7 @@ class Rebaser:
             if verdict.rewrite:
                 rest = (later.edits for later in patches[index + 1 :])
                 outcomes[index:] = onto.judge([rewritten(patch.edits, verdict.rewrite), *rest])
-            elif verdict.fate in (Fate.CONFLICT, Fate.WAITING):
+            elif verdict.state in (RebaseState.CONFLICT, RebaseState.WAITING):
                 merged = verdict.conflict.merge.after if verdict.conflict else ()
                 unsettled = (
                     dict.fromkeys([*onto.names_in(outcome), *merged], patch.name) | unsettled
@@ -87,7 +87,7 @@ class Rebaser:
             verdicts[patch.name], onto = verdict, onto.with_changes(outcomes[index])
         return verdicts
 
-    def _rebased_before(self, patch: Patch, onto: LiveFiles) -> Verdict | None:
+    def _rebased_before(self, patch: Patch, onto: LiveFiles) -> RebaseResult | None:
         for verdict in self._rebased.get(patch.name, []):
             if onto.apply(rewritten(patch.edits, verdict.rewrite or {}))[0].state is State.APPLIED:
                 return verdict
@@ -95,14 +95,14 @@ class Rebaser:
 
     def _rebase(
         self, patch: Patch, failed: Outcome, onto: LiveFiles, ancestors: Ancestors
-    ) -> Verdict:
+    ) -> RebaseResult:
         fitting = (
             old for old in ancestors(patch) if old.apply(patch.edits)[0].state is State.APPLIED
         )
         old = next(fitting, None)
         if old is None:
             note = "no earlier base that it applies to can be read, so there is nothing to merge"
-            return Verdict(Fate.CONFLICT, (*failed.notes, note))
+            return RebaseResult(RebaseState.CONFLICT, (*failed.notes, note))
         rewrite: dict[int, tuple[NewDiff, ...]] = {}
         notes: list[str] = []
         resolved_in: list[Path] = []
@@ -115,7 +115,7 @@ class Rebaser:
             elif outcome.state is not State.APPLIED:
                 if not old.changes_only_files(was):
                     note = "only regular files can be merged; correct the patch itself"
-                    return Verdict(Fate.CONFLICT, (*outcome.notes, note))
+                    return RebaseResult(RebaseState.CONFLICT, (*outcome.notes, note))
                 wanted = _merge_for(edit, old.names_in(was), old, old_after, onto)
                 step = self.settle(patch.name, wanted, onto, edit)
                 if step.rewrite is None:
@@ -126,27 +126,31 @@ class Rebaser:
                 after = onto.after([diff.edit] for diff in rewrite[index])
             old, onto = old_after, after
         if not rewritten(patch.edits, rewrite):
-            return Verdict(Fate.ABSORBED, resolved_in=tuple(resolved_in))
-        verdict = Verdict(Fate.REBASED, tuple(notes), rewrite, resolved_in=tuple(resolved_in))
+            return RebaseResult(RebaseState.ABSORBED, resolved_in=tuple(resolved_in))
+        verdict = RebaseResult(
+            RebaseState.REBASED, tuple(notes), rewrite, resolved_in=tuple(resolved_in)
+        )
         self._rebased.setdefault(patch.name, []).append(verdict)
         return verdict
 
     def settle(
         self, name: str, wanted: Merge, onto: LiveFiles, edit: Edit | None = None
-    ) -> Verdict:
+    ) -> RebaseResult:
         """Merge one edit. Its new diffs, if any are left, are the rewrite of index 0."""
         folder = self._conflicts / f"{name}-{wanted.key}"
         merged = merge(wanted, folder)
         if merged.unresolved:
             conflict = Conflict(wanted, folder, merged.unresolved)
-            return Verdict(Fate.CONFLICT, (_REVIEW,) if wanted.needs_review else (), None, conflict)
+            return RebaseResult(
+                RebaseState.CONFLICT, (_REVIEW,) if wanted.needs_review else (), None, conflict
+            )
         names = changed_names(wanted.onto, merged.files)
         try:
             diffs = diffs_between(onto, merged.files, names, edit)
         except UnwritableError as error:
             conflict = Conflict(replace(wanted, needs_review=True), folder, tuple(names))
             notes = tuple(f"after the merge, {problem.message}" for problem in error.problems)
-            return Verdict(Fate.CONFLICT, notes, conflict=conflict)
+            return RebaseResult(RebaseState.CONFLICT, notes, conflict=conflict)
         gone = [name for name in wanted.before if name not in wanted.onto]
         moves = tuple(
             f"{old} is now {new}"
@@ -155,7 +159,7 @@ class Rebaser:
             if new not in wanted.after and Path(new).name == Path(old).name
         )
         resolved_in = (merged.resolved_in,) if merged.resolved_in else ()
-        return Verdict(Fate.REBASED, moves, {0: diffs}, resolved_in=resolved_in)
+        return RebaseResult(RebaseState.REBASED, moves, {0: diffs}, resolved_in=resolved_in)
 
 
 def rewritten(edits: Sequence[Edit], rewrite: Rewrite) -> list[Edit]:

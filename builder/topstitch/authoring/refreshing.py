@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from topstitch.authoring.patch_files import rewrite_patch, shown
-from topstitch.authoring.rebase import Fate, Rebaser, Rewrite, rewritten
+from topstitch.authoring.rebase import Rebaser, RebaseState, Rewrite, rewritten
 from topstitch.authoring.snapshot import LiveFiles
 from topstitch.authoring.steps import conflict_error, conflicts_folder, live_files
 from topstitch.authoring.transaction import Transaction
@@ -31,7 +31,7 @@ def refresh_patch(
         verdict = verdicts[other.name]
         if verdict.conflict:
             raise conflict_error(recipe, other.name, verdict.conflict, verdict.notes)
-        if verdict.fate is Fate.REBASED and verdict.rewrite:
+        if verdict.state is RebaseState.REBASED and verdict.rewrite:
             progress.step(f"Rebasing {other.name} onto the new {patch.name}")
             rewrites.append((other, verdict.rewrite))
     for changed, edits in rewrites:

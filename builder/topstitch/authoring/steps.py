@@ -60,8 +60,8 @@ def position_of(plan: Plan, name: str, *, must_apply: bool = True) -> int:
 
 def live_files(plan: Plan, patches: Iterable[Patch] = (), platform: int = 0) -> LiveFiles:
     """The base with the recipe's `run` steps and packages, and with only these patches."""
-    ground = plan.platforms[platform].ground
-    return LiveFiles(ground.files, ground.python.locate).after(patch.edits for patch in patches)
+    prepared = plan.platforms[platform].prepared
+    return LiveFiles(prepared.files, prepared.python.locate).after(patch.edits for patch in patches)
 
 
 def conflicts_folder(recipe: Recipe) -> Path:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Protocol
 
-from topstitch.edits.git_apply import Application
+from topstitch.edits.diff_model import Hunk
 from topstitch.files.changes import Changes
 from topstitch.files.view import FileView
 
@@ -28,6 +28,16 @@ class State(StrEnum):
 class Target:
     name: str  # Absolute, or starting with a Python package.
     path: str  # The real path in the image.
+
+
+@dataclass(frozen=True)
+class Application:
+    """Hunks at the lines where they were found, and the bytes that they must give."""
+
+    path: str
+    before: bytes
+    hunks: tuple[Hunk, ...]
+    expected: bytes
 
 
 @dataclass(frozen=True)

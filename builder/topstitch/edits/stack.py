@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from topstitch.edits.git_apply import apply_with_git
+from topstitch.edits.diff.git_apply import apply_with_git
 from topstitch.edits.outcome import Edit, Locate, Outcome, State, combined
 from topstitch.files.changes import Overlay
 from topstitch.files.view import FileView

@@ -109,9 +109,9 @@ class Overlay:
         own = (path for path in self._changes if posixpath.basename(path) == name)
         return sorted(filter(self.entry, {*own, *self.base.find(name)}))
 
-    def horizons(self) -> Iterator[FileView]:
-        for horizon in self.base.horizons():
-            partial = Overlay(horizon)
+    def top_views(self) -> Iterator[FileView]:
+        for top_view in self.base.top_views():
+            partial = Overlay(top_view)
             partial._changes, partial._children = self._changes, self._children
             yield partial
 

@@ -48,11 +48,11 @@ class FileView(Protocol):
     def find(self, name: str) -> list[str]:
         """Every path with this last component, sorted."""
 
-    def horizons(self) -> Iterator["FileView"]:
+    def top_views(self) -> Iterator["FileView"]:
         """Views of the newest layer alone, then of the newest two, and so on down to all.
 
         Proving that something is absent means reading every layer. A caller that can settle its
-        question on an early horizon spares the download of the rest.
+        question on an early view spares the download of the rest.
         """
 
 

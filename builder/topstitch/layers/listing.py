@@ -128,7 +128,7 @@ class Listing:
         rows = self._database.execute("SELECT folder FROM entries WHERE name = ?", [encode(name)])
         return [posixpath.join(decode(folder), name) for (folder,) in rows]
 
-    def unkept(self) -> Iterable[tuple[bytes, int, int]]:
+    def large_files(self) -> Iterable[tuple[bytes, int, int]]:
         """The folder, member and size of each file whose content is not here."""
         query = "SELECT folder, member, size FROM entries WHERE size > 0 AND block IS NULL"
         return self._database.execute(query)

@@ -50,7 +50,7 @@ class LayeredView:
         paths = {path for layer in self._layers for path in layer.listing.find(name)}
         return sorted(filter(self.entry, paths))
 
-    def horizons(self) -> Iterator[FileView]:
+    def top_views(self) -> Iterator[FileView]:
         for depth in range(1, len(self._layers)):
             yield LayeredView(self._layers[:depth])
         yield self

@@ -18,9 +18,9 @@ Outcome = TypeVar("Outcome")
 def measure_in_turn(
     jobs: Sequence[tuple[str, Job]],
     outcome: Callable[[tuple[Measurement, ...]], Outcome],
-    salvage: Callable[[Outcome], object] | None,
+    on_early_end: Callable[[Outcome], object] | None,
 ) -> Outcome:
-    """If an error or Ctrl-C ends it, `salvage` first gets what is known, unless that is nothing."""
+    """If an error or Ctrl-C ends it, `on_early_end` first gets whatever has been measured."""
     known = [_unfinished(Measurement(name=name), "before its turn") for name, _ in jobs]
 
     def keep(index: int, so_far: Measurement) -> None:
@@ -31,8 +31,8 @@ def measure_in_turn(
             keep(index, Measurement(name=name))
             known[index] = job(name, partial(keep, index))
     except (KeyboardInterrupt, TopstitchError, OSError):
-        if salvage and any(each.checks or each.runs for each in known):
-            salvage(outcome(tuple(known)))
+        if on_early_end and any(each.checks or each.runs for each in known):
+            on_early_end(outcome(tuple(known)))
         raise
     return outcome(tuple(known))
 

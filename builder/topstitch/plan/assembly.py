@@ -66,7 +66,7 @@ def _own_labels(recipe: Recipe, base: ImageReference, inputs: str) -> dict[str, 
 
 
 def _patched_image(plan: Plan, patched: Patched, origin: dict[str, str]) -> Image:
-    image = patched.ground.image
+    image = patched.prepared.image
     if patched.files.changes:
         names = ", ".join(patch.name for patch in plan.patches)
         layer = write_layer(patched.files, file_time(image))
@@ -87,7 +87,7 @@ def _patch_labels(plan: Plan, patched: Patched) -> list[labels.PatchLabel]:
         for patch, outcome in zip(plan.patches, patched.outcomes, strict=True)
     ]
     names = {label.name for label in own}
-    earlier = labels.labelled_patches(patched.ground.image.config.labels)
+    earlier = labels.labelled_patches(patched.prepared.image.config.labels)
     return [label for label in earlier if label.name not in names] + own
 
 

@@ -10,7 +10,7 @@ from topstitch.edits.outcome import Target
 from topstitch.errors import InputError, Place
 from topstitch.layers.writer import file_time, write_layer
 from topstitch.oci.derive import with_layer
-from topstitch.plan.patching import Ground, plain_ground
+from topstitch.plan.patching import PreparedImage, without_packages
 from topstitch.plan.wheels import WheelFetcher
 from topstitch.progress import Progress
 from topstitch.python_env.distributions import applies, unmet_requirements
@@ -28,15 +28,15 @@ _DOWNLOADS_AT_ONCE = 4
 
 def change_packages(
     recipe: Recipe,
-    ground: Ground,
+    prepared: PreparedImage,
     locked: Sequence[LockedWheel],
     must_be_locked: bool,
     progress: Progress,
-) -> Ground:
-    interpreter = _interpreter(recipe, ground)
-    platform = ground.image.platform
-    target = wheel_target(ground.files, interpreter, platform)
-    installation = Installation(ground.files, ground.python.launch, interpreter, progress)
+) -> PreparedImage:
+    interpreter = _interpreter(recipe, prepared)
+    platform = prepared.image.platform
+    target = wheel_target(prepared.files, interpreter, platform)
+    installation = Installation(prepared.files, prepared.python.launch, interpreter, progress)
     before = installation.live
     _uninstall(recipe, installation, progress)
     wanted = _for_target(recipe, target)
@@ -69,11 +69,11 @@ def change_packages(
     for text in unmet:
         progress.warn(text)
     if not changes:
-        return replace(ground, unmet=tuple(unmet))
-    layer = write_layer(installation.changed, file_time(ground.image))
-    image = with_layer(ground.image, layer, f"topstitch: {', '.join(map(str, changes))}")
+        return replace(prepared, unmet=tuple(unmet))
+    layer = write_layer(installation.changed, file_time(prepared.image))
+    image = with_layer(prepared.image, layer, f"topstitch: {', '.join(map(str, changes))}")
     return replace(
-        plain_ground(recipe, image, installation.changed),
+        without_packages(recipe, image, installation.changed),
         wheels=tuple(wheels),
         packages=tuple(changes),
         package_files=installation.changed,
@@ -82,8 +82,8 @@ def change_packages(
     )
 
 
-def _interpreter(recipe: Recipe, ground: Ground) -> Interpreter:
-    interpreter, venv = ground.python.interpreter, ground.python.inactive_venv
+def _interpreter(recipe: Recipe, prepared: PreparedImage) -> Interpreter:
+    interpreter, venv = prepared.python.interpreter, prepared.python.inactive_venv
     place = recipe.document.place(["install" if recipe.keys.install else "uninstall"])
     if interpreter is None:
         raise InputError("no Python is on the image's PATH", NAME_THE_PYTHON, place)

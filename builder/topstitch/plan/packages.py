@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from topstitch.files.view import FileView
 from topstitch.oci.image import Image
-from topstitch.plan.patching import Ground, plain_ground
+from topstitch.plan.patching import PreparedImage, without_packages
 from topstitch.progress import Progress
 from topstitch.recipe.lock import LockedWheel
 from topstitch.recipe.recipe import Recipe
@@ -17,11 +17,11 @@ def prepare_python(
     locked: Sequence[LockedWheel],
     must_be_locked: bool,
     progress: Progress,
-) -> Ground:
-    ground = plain_ground(recipe, image, files)
+) -> PreparedImage:
+    prepared = without_packages(recipe, image, files)
     if not (recipe.keys.install or recipe.keys.uninstall):
-        return ground
+        return prepared
     # Imported here because the packaging libraries are slow to load, and few recipes need them.
     from topstitch.plan.installing import change_packages
 
-    return change_packages(recipe, ground, locked, must_be_locked, progress)
+    return change_packages(recipe, prepared, locked, must_be_locked, progress)

@@ -21,7 +21,7 @@ _WORST_FIRST = (State.CONFLICT, State.MISSING, State.APPLIED, State.PRESENT)
 
 
 @dataclass(frozen=True)
-class Ground:
+class PreparedImage:
     """What the patches go on: the base with the recipe's `run` steps and packages."""
 
     image: Image
@@ -40,7 +40,7 @@ class Ground:
 
 @dataclass(frozen=True)
 class Patched:
-    ground: Ground
+    prepared: PreparedImage
     files: Overlay
     outcomes: tuple[Outcome, ...]  # One for each patch.
 
@@ -51,14 +51,14 @@ class Patched:
     @property
     def live_targets(self) -> list[Target]:
         """All that the image's Python must find as it was built."""
-        return list(dict.fromkeys([*self.targets, *self.ground.package_modules]))
+        return list(dict.fromkeys([*self.targets, *self.prepared.package_modules]))
 
 
-def patch_ground(ground: Ground, patches: Sequence[Patch], progress: Progress) -> Patched:
+def apply_patches(prepared: PreparedImage, patches: Sequence[Patch], progress: Progress) -> Patched:
     edits = [patch.edits for patch in patches]
-    outcomes, files = apply_stack(edits, ground.files, ground.python.locate)
-    patched = Patched(ground, files, tuple(outcomes))
-    _mention_other_copies(ground.python, patched.targets, progress)
+    outcomes, files = apply_stack(edits, prepared.files, prepared.python.locate)
+    patched = Patched(prepared, files, tuple(outcomes))
+    _mention_other_copies(prepared.python, patched.targets, progress)
     if all(outcome.state.is_fine for outcome in outcomes):
         _warn_of_hidden_modules(files, patched.targets, progress)
         keep_install_consistent(files)
@@ -95,7 +95,7 @@ def patch_results(
     """Each patch's worst state over the platforms."""
     results = []
     for index, patch in enumerate(patches):
-        outcomes = [(each.ground.image.platform, each.outcomes[index]) for each in platforms]
+        outcomes = [(each.prepared.image.platform, each.outcomes[index]) for each in platforms]
         state = min((outcome.state for _, outcome in outcomes), key=_WORST_FIRST.index)
         agree = len({outcome.notes for _, outcome in outcomes}) == 1
         notes = dict.fromkeys(
@@ -108,9 +108,9 @@ def patch_results(
     return tuple(results)
 
 
-def plain_ground(recipe: Recipe, image: Image, files: FileView) -> Ground:
+def without_packages(recipe: Recipe, image: Image, files: FileView) -> PreparedImage:
     """What counts is how the finished image starts, so the recipe's `config` takes part."""
     keys = recipe.keys.config
     changes = ConfigChanges(keys.env, {}, keys.entrypoint, keys.cmd, keys.user, keys.workdir)
     config = with_config(image, changes).config
-    return Ground(image, files, PythonEnvironment(files, config, recipe.keys.python))
+    return PreparedImage(image, files, PythonEnvironment(files, config, recipe.keys.python))

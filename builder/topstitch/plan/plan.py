@@ -8,7 +8,7 @@ from topstitch.bases.reader import Base, BaseReader
 from topstitch.errors import CheckError, InputError, Place, Problem
 from topstitch.oci.reference import ImageReference
 from topstitch.plan.packages import prepare_python
-from topstitch.plan.patching import Patched, patch_ground, patch_results
+from topstitch.plan.patching import Patched, apply_patches, patch_results
 from topstitch.plan.run_steps import with_run_steps
 from topstitch.progress import Progress
 from topstitch.recipe.lock import LockedBase, read_lock
@@ -31,13 +31,15 @@ class Plan:
     @property
     def result(self) -> Result:
         patches = patch_results(self.patches, self.platforms)
-        grounds = [each.ground for each in self.platforms]
+        prepared_images = [each.prepared for each in self.platforms]
         return Result(
             str(self.recipe.file),
             str(self.base.reference),
             patches=patches,
-            packages=tuple(dict.fromkeys(change for each in grounds for change in each.packages)),
-            unmet=tuple(dict.fromkeys(need for each in grounds for need in each.unmet)),
+            packages=tuple(
+                dict.fromkeys(change for each in prepared_images for change in each.packages)
+            ),
+            unmet=tuple(dict.fromkeys(need for each in prepared_images for need in each.unmet)),
         )
 
     def applying(self) -> Self:
@@ -53,7 +55,7 @@ class Plan:
 
     @property
     def locked_base(self) -> LockedBase:
-        wheels = tuple(wheel for each in self.platforms for wheel in each.ground.wheels)
+        wheels = tuple(wheel for each in self.platforms for wheel in each.prepared.wheels)
         return LockedBase(base=str(self.named), digest=self.base.images.digest, wheels=wheels)
 
 
@@ -88,8 +90,8 @@ def make_plan(
         if recipe.keys.run:
             image = with_run_steps(image, recipe.keys.run, building, progress)
         wheels = entry.wheels if entry else ()
-        ground = prepare_python(recipe, image, reader.files(image), wheels, locked, progress)
-        platforms.append(patch_ground(ground, patches, progress))
+        prepared = prepare_python(recipe, image, reader.files(image), wheels, locked, progress)
+        platforms.append(apply_patches(prepared, patches, progress))
     return Plan(recipe, named, base, patches, tuple(platforms))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from topstitch.plan.plan import Plan
 from topstitch.publishing.attest.release import PassedTest
 from topstitch.recipe.recipe import Recipe
-from topstitch.recipe.smoke_model import Reproducer, Trial
+from topstitch.recipe.smoke_model import ContainerTest, Reproducer
 from topstitch.results.build import Result
 
 
@@ -35,7 +35,7 @@ def _trial_descriptions(plan: Plan, result: Result) -> Iterator[str]:
     yield from (_describe(test, plan.recipe) for test in plan.recipe.keys.smoke)
 
 
-def _describe(trial: Trial, recipe: Recipe) -> str:
+def _describe(trial: ContainerTest, recipe: Recipe) -> str:
     script = trial.script if isinstance(trial, Reproducer) else None
     action = f"ran {script.name if script else 'a command'}"
     hardware = list(trial.devices)

@@ -9,7 +9,7 @@ from functools import cache
 from topstitch.files.changes import Overlay, Removal, Write
 from topstitch.files.view import FileView, Kind, ancestors, read_file
 from topstitch.python_env import records
-from topstitch.python_env.locate import SITE_FOLDER_NAMES, package_horizon
+from topstitch.python_env.locate import SITE_FOLDER_NAMES, package_view
 from topstitch.python_env.records import record_line, record_rows
 
 _CACHE_TAG = re.compile(r"\.([a-z]+-?\d+t?)(?:\.opt-\d)?\.pyc$")
@@ -22,11 +22,11 @@ def keep_install_consistent(changed: Overlay) -> None:
     for path, change in sorted(edited.items()):
         if isinstance(change, Write) and change.entry.kind is Kind.FOLDER and not change.opaque:
             continue
-        horizon, listed_in = owners.of(path)
+        top_view, listed_in = owners.of(path)
         for record in listed_in:
             by_record[record].append(path)
         if path.endswith(".py"):
-            _remove_bytecode(changed, horizon or package_horizon(changed.base, path), path)
+            _remove_bytecode(changed, top_view or package_view(changed.base, path), path)
     for record, paths in by_record.items():
         if record not in edited and changed.entry(record):
             _update_record(changed, record, paths)
@@ -42,8 +42,8 @@ class _Owners:
     def __init__(self, files: FileView):
         self._files = files
         self._sizes = cache(self._read_sizes)
-        self._horizons = list(files.horizons())
-        self._names = cache(lambda depth, site: self._horizons[depth].names(site))
+        self._top_views = list(files.top_views())
+        self._names = cache(lambda depth, site: self._top_views[depth].names(site))
 
     def of(self, path: str) -> tuple[FileView | None, list[str]]:
         """Also the layers that it took; None outside a site folder."""
@@ -54,22 +54,22 @@ class _Owners:
         top = path[len(site) + 1 :].partition("/")[0]
         entry = self._files.entry(path)
         if entry and entry.kind is Kind.FOLDER:
-            everyone = self._records(len(self._horizons) - 1, site, top)
+            everyone = self._records(len(self._top_views) - 1, site, top)
             below = f"{path}/"
             return None, [r for r in everyone if any(p.startswith(below) for p in self._sizes(r))]
         # A file that no RECORD lists joins the distribution of the nearest package around it.
         packages = [f"{f}/__init__.py" for f in reversed(ancestors(path)) if len(f) > len(site)]
-        for depth, horizon in enumerate(self._horizons):
-            if horizon.entry(path) is None and horizon is not self._horizons[-1]:
+        for depth, top_view in enumerate(self._top_views):
+            if top_view.entry(path) is None and top_view is not self._top_views[-1]:
                 continue
             for listed in (path, *packages):
                 if record := self._listing(depth, site, top, listed):
-                    return horizon, [record]
+                    return top_view, [record]
         return self._files, []
 
     def _listing(self, depth: int, site: str, top: str, path: str) -> str | None:
         """Where two distributions list a file, it is the one whose size it has."""
-        entry, listing = self._horizons[depth].entry(path), []
+        entry, listing = self._top_views[depth].entry(path), []
         for record in self._records(depth, site, top) if entry else ():
             size = self._sizes(record).get(path)
             if entry and size == str(entry.size):
@@ -79,15 +79,15 @@ class _Owners:
 
     def _records(self, depth: int, site: str, top: str) -> Iterator[str]:
         """The likeliest first."""
-        horizon = self._horizons[depth]
+        top_view = self._top_views[depth]
         infos = [name for name in self._names(depth, site) if name.endswith(".dist-info")]
         infos.sort(key=lambda info: not info.lower().startswith(f"{top.lower()}-"))
         # A RECORD without METADATA beside it is an earlier patch's, not the installer's.
         return (
             f"{site}/{info}/RECORD"
             for info in infos
-            if horizon is self._horizons[-1] or horizon.entry(f"{site}/{info}/METADATA")
-            if horizon.entry(f"{site}/{info}/RECORD")
+            if top_view is self._top_views[-1] or top_view.entry(f"{site}/{info}/METADATA")
+            if top_view.entry(f"{site}/{info}/RECORD")
         )
 
     def _read_sizes(self, record: str) -> dict[str, str]:
@@ -99,18 +99,18 @@ def _site_of(record: str) -> str:
     return posixpath.dirname(posixpath.dirname(record))
 
 
-def _remove_bytecode(changed: Overlay, horizon: FileView, source: str) -> None:
+def _remove_bytecode(changed: Overlay, top_view: FileView, source: str) -> None:
     folder, stem = posixpath.split(source.removesuffix(".py"))
     cache_folder = f"{folder.rstrip('/')}/__pycache__"
-    if horizon.entry(f"{source}c") and f"{source}c" not in changed.changes:
+    if top_view.entry(f"{source}c") and f"{source}c" not in changed.changes:
         changed.remove(f"{source}c")
     if cache_folder in changed.changes or _is_new(changed, folder):
         return
-    if horizon.entry(cache_folder) is None:
+    if top_view.entry(cache_folder) is None:
         # Bytecode in a layer below the installation's can only be an older version's.
         changed.put(cache_folder, Removal(precaution=True))
         return
-    names = horizon.names(cache_folder)
+    names = top_view.names(cache_folder)
     tags = {match[1] for name in names if (match := _CACHE_TAG.search(name))}
     possible = {f"{stem}.{tag}{level}.pyc" for tag in tags for level in ("", ".opt-1", ".opt-2")}
     seen = {name for name in names if name.startswith(f"{stem}.") and name.endswith(".pyc")}

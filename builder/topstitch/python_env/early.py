@@ -33,19 +33,19 @@ _ENVIRONMENT = re.compile(
 )
 
 
-def settled_early(horizon: FileView, launch: Launch, top: str) -> str | None:
+def settled_early(top_view: FileView, launch: Launch, top: str) -> str | None:
     """Where a top-level package or module lies, if unread layers cannot plausibly change that."""
     leading = launch.leading_folders
     for count, folder in enumerate(leading, 1):
-        if path := _regular(ImportPath.of(horizon, leading[:count], []), top):
+        if path := _regular(ImportPath.of(top_view, leading[:count], []), top):
             return path
         if folder != "/" and not _is_toolkit(folder):
             return None
     if top.removesuffix(".py") in sys.stdlib_module_names:
         return None
     # An editable install removes the copy that would outrank it; a hand-made .pth file does not.
-    sites = _first_sites(horizon, launch)
-    return _regular(ImportPath.of(horizon, leading, sites, editable_only=True), top)
+    sites = _first_sites(top_view, launch)
+    return _regular(ImportPath.of(top_view, leading, sites, editable_only=True), top)
 
 
 def _regular(imports: ImportPath, top: str) -> str | None:
@@ -57,19 +57,19 @@ def _is_toolkit(folder: str) -> bool:
     return bool(_TOOLKIT.search(folder)) and not _ENVIRONMENT.search(folder)
 
 
-def _first_sites(horizon: FileView, launch: Launch) -> list[str]:
+def _first_sites(top_view: FileView, launch: Launch) -> list[str]:
     """The site folders that no other can outrank; none while that is open."""
-    named = launch.python or script_interpreter(horizon, launch)
+    named = launch.python or script_interpreter(top_view, launch)
     if not named and "/" in (launch.program or ""):
         program = launch.places_of(launch.program or "")[0]
-        if kind_at(horizon, program) is None:
+        if kind_at(top_view, program) is None:
             return []  # Its `#!` line may name any Python.
     places = launch.places_of(named or "python3")
-    first = next((place for place in places if _may_be_python(horizon, launch, place)), None)
+    first = next((place for place in places if _may_be_python(top_view, launch, place)), None)
     if first is None:
         return []
     prefix = prefix_of(first)
-    seen = find_interpreter(horizon, launch)
+    seen = find_interpreter(top_view, launch)
     if seen and not _agrees(seen, prefix):
         if seen.path in places[: places.index(first)]:
             return []
@@ -80,10 +80,10 @@ def _first_sites(horizon: FileView, launch: Launch) -> list[str]:
             return list(seen.own_sites)
         versions = [seen.version]
     else:
-        versions = versions_under(horizon, "/usr/local" if prefix in _SYSTEM else prefix)
+        versions = versions_under(top_view, "/usr/local" if prefix in _SYSTEM else prefix)
     stated = re.search(r"3\.\d+t?$", first)
     versions = [stated[0]] if stated else versions
-    if len(versions) != 1 or _user_site_may_win(horizon, launch, prefix, versions[0]):
+    if len(versions) != 1 or _user_site_may_win(top_view, launch, prefix, versions[0]):
         return []
     if prefix not in _SYSTEM:
         return list(prefix_sites(prefix, versions[0]))
@@ -93,9 +93,9 @@ def _first_sites(horizon: FileView, launch: Launch) -> list[str]:
         return [debian] if seen.home == "/usr" else built
     if prefix != "/usr/local":
         return [debian]
-    if _is_official_python_image(launch) or kind_at(horizon, debian) is None:
+    if _is_official_python_image(launch) or kind_at(top_view, debian) is None:
         return built
-    return [] if any(kind_at(horizon, site) for site in built) else [debian]
+    return [] if any(kind_at(top_view, site) for site in built) else [debian]
 
 
 def _agrees(seen: Interpreter, prefix: str) -> bool:
@@ -103,9 +103,9 @@ def _agrees(seen: Interpreter, prefix: str) -> bool:
     return place == prefix or (place in _SYSTEM and prefix in _SYSTEM)
 
 
-def _may_be_python(horizon: FileView, launch: Launch, place: str) -> bool:
+def _may_be_python(top_view: FileView, launch: Launch, place: str) -> bool:
     folder = posixpath.dirname(place)
-    if horizon.entry(place):
+    if top_view.entry(place):
         return True
     if _is_toolkit(folder):
         return False
@@ -115,7 +115,7 @@ def _may_be_python(horizon: FileView, launch: Launch, place: str) -> bool:
     return True
 
 
-def _user_site_may_win(horizon: FileView, launch: Launch, prefix: str, version: str) -> bool:
+def _user_site_may_win(top_view: FileView, launch: Launch, prefix: str, version: str) -> bool:
     is_venv = prefix == launch.env.get("VIRTUAL_ENV", "-").rstrip("/") or "venv" in prefix
     if is_venv or not launch.allows_user_site:
         return False
@@ -123,7 +123,7 @@ def _user_site_may_win(horizon: FileView, launch: Launch, prefix: str, version: 
         folder.endswith("/.local/bin") for folder in launch.search_path
     )
     plain = Interpreter("", version, prefix, prefix, (), has_user_site=True)
-    is_seen = any(kind_at(horizon, site) for site in site_folders(horizon, launch, plain))
+    is_seen = any(kind_at(top_view, site) for site in site_folders(top_view, launch, plain))
     return bool(is_in_use) or is_seen or not launch.is_root
 
 

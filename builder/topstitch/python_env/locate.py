@@ -73,15 +73,15 @@ class PythonEnvironment:
 
     def imported_instead(self, path: str) -> str | None:
         """The live copy, if the layers that hold this module show that it is in another one."""
-        horizon = package_horizon(self._files, path)
+        top_view = package_view(self._files, path)
         root = None
         for folder in reversed(ancestors(path)):
-            if not is_package(horizon, folder):
+            if not is_package(top_view, folder):
                 break
             root = folder
         if root is None or _is_vendored(root):
             return None
-        live = settled_early(horizon, self.launch, posixpath.basename(root))
+        live = settled_early(top_view, self.launch, posixpath.basename(root))
         return None if live == root else live
 
     def _command(self, files: FileView) -> str:
@@ -93,9 +93,9 @@ class PythonEnvironment:
         return [(python, import_path(self._files, self.launch, python)) for python in pythons]
 
     def _package(self, top: str) -> LivePackage | None:
-        for horizon in partial_horizons(self._files):
-            if path := settled_early(horizon, self.launch, top):
-                return LivePackage(path, self._command(horizon), horizon)
+        for top_view in partial_views(self._files):
+            if path := settled_early(top_view, self.launch, top):
+                return LivePackage(path, self._command(top_view), top_view)
         for python, imports in self._import_paths:
             if found := imports.find(top):
                 portions = None if found.is_regular else imports
@@ -124,27 +124,27 @@ class PythonEnvironment:
         raise InputError(f"{reason}, and {top} is in {' and '.join(installed)}", NAME_THE_PYTHON)
 
 
-def partial_horizons(files: FileView) -> Iterator[FileView]:
-    """All horizons but the last, which is the whole image."""
-    return (horizon for horizon, _ in pairwise(files.horizons()))
+def partial_views(files: FileView) -> Iterator[FileView]:
+    """All the top views but the last, which is the whole image."""
+    return (top_view for top_view, _ in pairwise(files.top_views()))
 
 
-def package_horizon(files: FileView, path: str) -> FileView:
+def package_view(files: FileView, path: str) -> FileView:
     """The layers down to those of a module and of the `__init__.py` beside it."""
     markers = (path, f"{posixpath.dirname(path)}/__init__.py")
-    return next((each for each in files.horizons() if all(map(each.entry, markers))), files)
+    return next((each for each in files.top_views() if all(map(each.entry, markers))), files)
 
 
 def imported_in_its_place(files: FileView, path: str) -> str | None:
     """A package or compiled module beside a source file, as far as that file's layers show."""
     if not (path.endswith(".py") and files.entry(path)):
         return None
-    horizon, stem = package_horizon(files, path), path.removesuffix(".py")
-    if is_package(horizon, stem):
+    top_view, stem = package_view(files, path), path.removesuffix(".py")
+    if is_package(top_view, stem):
         return stem
     folder = posixpath.dirname(path)
     compiled = re.compile(rf"{re.escape(stem)}(\.abi3|\.cpython-[\w-]+)?\.so")
-    beside = (posixpath.join(folder, name) for name in horizon.names(folder))
+    beside = (posixpath.join(folder, name) for name in top_view.names(folder))
     return next(filter(compiled.fullmatch, beside), None)
 
 

@@ -11,7 +11,7 @@ from topstitch.recipe.fields import Command, LocalPath, Many, Pairs, Regex, Seco
 from topstitch.recipe.profile_model import Profile, Thresholds
 
 
-class Trial(Section):
+class ContainerTest(Section):
     """Something that runs in a container, and passes or fails."""
 
     run: Command | None = None
@@ -34,7 +34,7 @@ class Trial(Section):
         return self
 
 
-class SmokeTest(Trial):
+class SmokeTest(ContainerTest):
     name: Text | None = None
 
     @model_validator(mode="after")
@@ -44,7 +44,7 @@ class SmokeTest(Trial):
         return self
 
 
-class Reproducer(Trial):
+class Reproducer(ContainerTest):
     script: LocalPath | None = None
     """A file beside patch.yaml; the image's Python runs a .py file, and `sh` any other."""
     fails_with: Annotated[Text, Field(min_length=1)] | None = None

@@ -88,7 +88,7 @@ class Authorizer:
         theirs = [s for s in fields.get("scope", "").split() if s.rpartition(":")[0] not in named]
         service = {"service": fields["service"]} if "service" in fields else {}
         asked_at = monotonic()
-        reply = self._ask(realm, service, [*scopes, *theirs]).unless_passing()
+        reply = self._ask(realm, service, [*scopes, *theirs]).unless_transient()
         if not reply.ok:
             raise self.denial(f"{self._host} refused a token: {reply.complaint}")
         try:

@@ -15,7 +15,7 @@ from topstitch.oci.manifest import LARGEST_DOCUMENT
 from topstitch.registry.retry import TransientError
 from topstitch.registry.settings import TIMEOUT
 
-_PASSING = (408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524)
+_TRANSIENT = (408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524)
 _LONGEST_QUOTE = 300
 
 
@@ -110,9 +110,9 @@ class Reply:
         said = " ".join(self.redact(said).split())[:_LONGEST_QUOTE]
         return f"HTTP {self.status} ({said})" if said else f"HTTP {self.status}"
 
-    def unless_passing(self) -> "Reply":
+    def unless_transient(self) -> "Reply":
         """Raise if the status is one that a later attempt may not get."""
-        if self.status not in _PASSING:
+        if self.status not in _TRANSIENT:
             return self
         message = f"{host_of(self.url)} answered {self.complaint}"
         remedy = "Try again later, or look at the registry's log and free space."

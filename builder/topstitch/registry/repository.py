@@ -47,7 +47,7 @@ class Repository:
 
         def get(headers: Mapping[str, str]) -> Reply:
             reply = self._transport.request("GET", f"blobs/{digest}", self._pull, headers)
-            self._unless_passing(reply)
+            self._unless_transient(reply)
             return reply if reply.status == 416 else self._expect(reply, f"read the blob {digest}")
 
         return verified(resumed(get, descriptor.size, what, self._progress), digest, what)
@@ -76,7 +76,7 @@ class Repository:
         def ask() -> Reply:
             reply = self._transport.request("GET", f"referrers/{subject}", self._pull).finished()
             # GHCR, which lacks the API, has redirected it into 429s.
-            return reply if reply.redirected and reply.status == 429 else reply.unless_passing()
+            return reply if reply.redirected and reply.status == 429 else reply.unless_transient()
 
         reply = retrying(ask, self._progress)
         if reply.ok and reply.header("Content-Type").startswith(OCI_INDEX):
@@ -156,7 +156,7 @@ class Repository:
 
     def _has(self, descriptor: Descriptor) -> bool:
         target = f"blobs/{descriptor.digest}"
-        reply = self._transport.request("HEAD", target, self._push).finished().unless_passing()
+        reply = self._transport.request("HEAD", target, self._push).finished().unless_transient()
         if reply.redirected and reply.status in (403, 405):
             # A signed URL may be good for GET alone.
             first_byte = {"Range": "bytes=0-0"}
@@ -171,7 +171,7 @@ class Repository:
             return
         if not (opened and opened.status == 202):
             opened = self._transport.request("POST", "blobs/uploads/", self._push).finished()
-            self._expect(opened.unless_passing(), "start an upload", writing=True)
+            self._expect(opened.unless_transient(), "start an upload", writing=True)
         location = opened.resolve(opened.header("Location"))
         # One PUT for the whole blob is the only form that every registry takes.
         reply = self._transport.request(
@@ -186,7 +186,7 @@ class Repository:
                 f"{self.origin} lost the upload of {short(digest)}: {reply.complaint}",
                 "If the registry has several replicas, check that they share their storage.",
             )
-        self._expect(self._unless_passing(reply), f"upload the blob {digest}", writing=True)
+        self._expect(self._unless_transient(reply), f"upload the blob {digest}", writing=True)
 
     def _mount(self, blob: Blob) -> Reply | None:
         """Any refusal only means that the blob must be copied."""
@@ -199,7 +199,7 @@ class Repository:
         except DeniedError:
             return None
         # A busy registry is worth waiting for, when the other way is to copy gigabytes.
-        return reply.unless_passing() if reply.status in (429, 502, 503, 504) else reply
+        return reply.unless_transient() if reply.status in (429, 502, 503, 504) else reply
 
     def _fetch(
         self,
@@ -215,11 +215,11 @@ class Repository:
 
         def attempt() -> Reply:
             reply = self._transport.request(method, target, scopes, sized, body).finished()
-            return reply.unless_passing() if method == "HEAD" else self._unless_passing(reply)
+            return reply.unless_transient() if method == "HEAD" else self._unless_transient(reply)
 
         return retrying(attempt, self._progress)
 
-    def _unless_passing(self, reply: Reply) -> Reply:
+    def _unless_transient(self, reply: Reply) -> Reply:
         if reply.status == 403 and not self._transport.is_own(reply.url):
             reply.close()
             raise TransientError(
@@ -227,7 +227,7 @@ class Repository:
                 "Check that your firewall or proxy allows that host.",
                 attempts=3,
             )
-        return reply.unless_passing()
+        return reply.unless_transient()
 
     def _expect(self, reply: Reply, action: str, *, writing: bool = False) -> Reply:
         if reply.ok:

@@ -13,7 +13,7 @@ _AS_GOOD = 0.95
 
 
 @dataclass(frozen=True)
-class Target:
+class LatencyTarget:
     max_latency_p95: float | None = None
     max_ttft_p95: float | None = None
 
@@ -35,7 +35,7 @@ class Recommendation:
 @dataclass(frozen=True)
 class Sweep:
     workload: Workload
-    target: Target
+    target: LatencyTarget
     measurements: tuple[Measurement, ...]
 
     @cached_property
@@ -58,7 +58,7 @@ class Sweep:
         return 1 if self.problems else 0
 
 
-def _recommend(measurements: Sequence[Measurement], target: Target) -> Recommendation | None:
+def _recommend(measurements: Sequence[Measurement], target: LatencyTarget) -> Recommendation | None:
     """The least load that gives nearly the best throughput of any profile within the target."""
     allowed = [
         (measurement, point)

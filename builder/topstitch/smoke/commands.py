@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from topstitch.recipe.recipe import Recipe
-from topstitch.recipe.smoke_model import Reproducer, Trial
+from topstitch.recipe.smoke_model import ContainerTest, Reproducer
 from topstitch.results.tests import TestOutcome, TestResult
 from topstitch.runners.docker.containers import (
     FILES_FOLDER,
@@ -19,12 +19,12 @@ from topstitch.runners.docker.containers import (
 from topstitch.smoke.subject import Subject
 
 
-def run_trial(name: str, trial: Trial, subject: Subject, recipe: Recipe) -> TestResult:
+def run_test(name: str, trial: ContainerTest, subject: Subject, recipe: Recipe) -> TestResult:
     if trial.serve is not None:
         # Imported here because the HTTP client is slow to load, and most tests need none.
-        from topstitch.smoke.serve import run_serve_trial
+        from topstitch.smoke.serve import run_serve_test
 
-        return _timed(name, subject, partial(run_serve_trial, name, trial, subject, recipe))
+        return _timed(name, subject, partial(run_serve_test, name, trial, subject, recipe))
     command, files = list(trial.run or ()), {}
     if isinstance(trial, Reproducer) and trial.script:
         runner = subject.python if trial.script.suffix == ".py" else "sh"

@@ -20,7 +20,7 @@ from topstitch.runners.docker.client import Engine, NoDockerError
 from topstitch.runners.docker.loading import load
 from topstitch.serving.prompts import check_prompt_files
 from topstitch.smoke import built_in
-from topstitch.smoke.commands import run_trial
+from topstitch.smoke.commands import run_test
 from topstitch.smoke.profiles import profile_named
 from topstitch.smoke.reproducers import Bug, reproduce
 from topstitch.smoke.subject import Subject
@@ -86,12 +86,12 @@ def _test_platform(
 ) -> _PlatformRun:
     recipe = built.plan.recipe
     progress.step(f"Testing: {built_in.NAME}")
-    ground = patched.ground
+    prepared = patched.prepared
     live = built_in.check_live(
-        subject, ground.python, patched.files, patched.live_targets, ground.versions
+        subject, prepared.python, patched.files, patched.live_targets, prepared.versions
     )
     run = _PlatformRun([live], set())
-    unpatched = cache(partial(load_subject, subject.engine, ground.image, recipe, progress))
+    unpatched = cache(partial(load_subject, subject.engine, prepared.image, recipe, progress))
     for patch in built.plan.patches:
         if patch.reproducer:
             progress.step(f"Testing: {_reproducer_name(patch)}")
@@ -100,7 +100,7 @@ def _test_platform(
             run.obsolete.update([patch.name] if bug is Bug.GONE else [])
     for index, smoke in enumerate(recipe.keys.smoke):
         progress.step(f"Testing: {_smoke_name(index, smoke)}")
-        run.tests.append(run_trial(_smoke_name(index, smoke), smoke, subject, recipe))
+        run.tests.append(run_test(_smoke_name(index, smoke), smoke, subject, recipe))
     return run
 
 
@@ -112,7 +112,7 @@ def _test_reproducer(
     recipe: Recipe,
 ) -> tuple[TestResult, Bug]:
     name = _reproducer_name(patch)
-    fixed = run_trial(name, reproducer, subject, recipe)
+    fixed = run_test(name, reproducer, subject, recipe)
     if fixed.outcome is not TestOutcome.PASSED:
         return replace(fixed, reason=f"on the patched image: {fixed.reason}"), Bug.NOT_RUN
     before = reproduce(name, reproducer, unpatched(), recipe)

@@ -6,7 +6,7 @@ from enum import StrEnum
 from topstitch.recipe.recipe import Recipe
 from topstitch.recipe.smoke_model import Reproducer
 from topstitch.results.tests import TestOutcome, TestResult
-from topstitch.smoke.commands import run_trial
+from topstitch.smoke.commands import run_test
 from topstitch.smoke.subject import Subject
 
 
@@ -26,7 +26,7 @@ class Reproduction:
 def reproduce(
     name: str, reproducer: Reproducer, unpatched: Subject, recipe: Recipe
 ) -> Reproduction:
-    run = run_trial(name, reproducer, unpatched, recipe)
+    run = run_test(name, reproducer, unpatched, recipe)
     if run.outcome is TestOutcome.SKIPPED:
         return Reproduction(Bug.NOT_RUN, run)
     if run.outcome is TestOutcome.PASSED:

@@ -27,7 +27,7 @@ def reproduce_bugs(
     engine = Engine()
     runs: dict[str, list[Reproduction]] = {name: [] for name in reproducers}
     for platform in plan.platforms:
-        subject = load_subject(engine, platform.ground.image, plan.recipe, progress)
+        subject = load_subject(engine, platform.prepared.image, plan.recipe, progress)
         for name, reproducer in reproducers.items():
             progress.step(f"Reproducing {name} on {plan.named.at(None)}")
             runs[name].append(reproduce(f"reproducer of {name}", reproducer, subject, plan.recipe))

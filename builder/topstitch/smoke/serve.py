@@ -6,7 +6,7 @@ from contextlib import suppress
 from topstitch.errors import InputError, OutsideError
 from topstitch.recipe.check_model import checks_named
 from topstitch.recipe.recipe import Recipe
-from topstitch.recipe.smoke_model import Trial
+from topstitch.recipe.smoke_model import ContainerTest
 from topstitch.results.tests import TestOutcome, TestResult
 from topstitch.serving.checks import most_streams
 from topstitch.serving.load import allow_connections
@@ -16,7 +16,7 @@ from topstitch.smoke.servers import Server, server_of
 from topstitch.smoke.subject import Subject
 
 
-def run_serve_trial(name: str, trial: Trial, subject: Subject, recipe: Recipe) -> TestResult:
+def run_serve_test(name: str, trial: ContainerTest, subject: Subject, recipe: Recipe) -> TestResult:
     profile = profile_named(str(trial.serve), recipe)
     additions = {"env": profile.env | trial.env, "devices": profile.devices + trial.devices}
     # Now, so that an SSH tunnel inherits the limit. If it is too low, the check will say so.
@@ -31,7 +31,7 @@ def run_serve_trial(name: str, trial: Trial, subject: Subject, recipe: Recipe) -
         return TestResult(name, outcome, server.without_secrets(found), log)
 
 
-def _try(server: Server, trial: Trial) -> tuple[bool, str]:
+def _try(server: Server, trial: ContainerTest) -> tuple[bool, str]:
     try:
         endpoint, seconds = server.start(trial.timeout)
     except NotReadyError as error:

@@ -43,7 +43,7 @@ class Api:
 
 
 @dataclass(frozen=True)
-class Answer:
+class ApiResponse:
     body: dict[str, Any]
     moved: bool = False
 
@@ -72,7 +72,7 @@ class GitHub:
         self._given_up: dict[Api, OutsideError] = {}
         self._opener = urllib.request.build_opener(_NoRedirects)
 
-    def get(self, link: Link, resource: str) -> Answer:
+    def get(self, link: Link, resource: str) -> ApiResponse:
         """Read `resource` of the link's repository. NotFoundError means that it was deleted."""
         api = api_for(link)
         if api is None:
@@ -82,9 +82,9 @@ class GitHub:
             etag, known = self._recall(url)
             response = self._send(api, url, etag)
             if response.status == HTTPStatus.NOT_MODIFIED and etag:
-                return Answer(known, moved)
+                return ApiResponse(known, moved)
             if response.status == HTTPStatus.OK:
-                return Answer(self._remember(url, response), moved)
+                return ApiResponse(self._remember(url, response), moved)
             if response.status in _REDIRECTS:
                 url, moved = _redirected(url, response), True
             elif (seconds := _seconds_until_allowed(response)) is not None:

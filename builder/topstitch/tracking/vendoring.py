@@ -21,7 +21,7 @@ _COMPARISON = re.compile(
 
 
 @dataclass(frozen=True)
-class Source:
+class ChangeSource:
     repository: str
     last: str  # A commit, a branch, a tag or a pull request's ref.
     first: str | None = None  # Where a range starts.
@@ -34,8 +34,8 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Change:
-    source: Source
+class UpstreamChange:
+    source: ChangeSource
     clone: Clone
     start: str  # The commit that the diff applies to.
     end: str
@@ -60,7 +60,7 @@ class Change:
         return self.clone.git_bytes("cat-file", "blob", f"{commit}:{path}")
 
 
-def parse_source(text: str) -> Source:
+def parse_source(text: str) -> ChangeSource:
     text = text.strip()
     if re.match(r"https?://[^/]*@|\w+://[^/]*:[^/]*@", text, re.IGNORECASE):
         Clone(text)  # It refuses the password without repeating it.
@@ -74,13 +74,13 @@ def parse_source(text: str) -> Source:
     elif numbered:
         repository, number = numbered.groups()
         link = _page(repository, f"pull/{number}")
-        return Source(repository, f"refs/pull/{number}/head", pull=number, link=link)
+        return ChangeSource(repository, f"refs/pull/{number}/head", pull=number, link=link)
     elif not is_local and re.fullmatch(r"\w[\w.-]*/[\w.-]+", repository):
         repository = f"{github_server()}/{repository}.git"
     ends = re.split(r"\.{2,3}", revision)
     if not repository or ":" in revision or len(ends) > 2 or not all(ends):
         raise InputError(f"{text!r} names no change", _FORMS)
-    return Source(repository, ends[-1], ends[0] if len(ends) == 2 else None)
+    return ChangeSource(repository, ends[-1], ends[0] if len(ends) == 2 else None)
 
 
 def _page(repository: str, page: str) -> Link | None:
@@ -89,16 +89,16 @@ def _page(repository: str, page: str) -> Link | None:
     return parse_link(f"{site}/{page}") if re.match("https?://", site) else None
 
 
-def _linked(link: Link, is_short: bool) -> Source:
+def _linked(link: Link, is_short: bool) -> ChangeSource:
     if link.kind is LinkKind.COMMIT:
-        return Source(link.clone_url, link.id, link=link)
+        return ChangeSource(link.clone_url, link.id, link=link)
     if link.kind is LinkKind.ISSUE and not is_short:
         raise InputError(f"{link.url} is an issue, which holds no change", _FORMS)
     pull = parse_link(link.url.replace("/issues/", "/pull/")) or link
-    return Source(pull.clone_url, pull.head_ref, pull=pull.id, link=pull)
+    return ChangeSource(pull.clone_url, pull.head_ref, pull=pull.id, link=pull)
 
 
-def fetch_change(source: Source, progress: Progress) -> Change:
+def fetch_change(source: ChangeSource, progress: Progress) -> UpstreamChange:
     clone = Clone(source.repository, progress)
     end, title = clone.fetch(source.last), None
     if source.pull:
@@ -112,10 +112,10 @@ def fetch_change(source: Source, progress: Progress) -> Change:
     if not clone.git("diff-tree", "--name-only", start, end):
         raise InputError(f"{source.ref} changes no file", "In a range, the older commit is first.")
     lines = subjects.splitlines() or [""]
-    return Change(source, clone, start, end, title or lines[0], len(lines))
+    return UpstreamChange(source, clone, start, end, title or lines[0], len(lines))
 
 
-def _ask_github(source: Source, progress: Progress) -> tuple[str | None, list[str]]:
+def _ask_github(source: ChangeSource, progress: Progress) -> tuple[str | None, list[str]]:
     """The title, and the branch and commit that it is to be merged into. Git alone will do too."""
     if source.link is None or api_for(source.link) is None:
         return None, []
@@ -128,7 +128,7 @@ def _ask_github(source: Source, progress: Progress) -> tuple[str | None, list[st
     return body.get("title"), [target for target in (branch, base.get("sha")) if target]
 
 
-def _start_of_pull(clone: Clone, source: Source, head: str, targets: list[str]) -> str:
+def _start_of_pull(clone: Clone, source: ChangeSource, head: str, targets: list[str]) -> str:
     """Where its commits leave the branch that it is for."""
     if not targets:
         with suppress(NotFoundError):

@@ -29,13 +29,13 @@ from topstitch.authoring.transaction import Transaction, all_or_nothing
 from topstitch.authoring.yaml_text import YamlText
 from topstitch.bases.reader import BaseReader
 from topstitch.edits.diff.edit import Diff, ResolvedDiff
-from topstitch.edits.diff.model import SUBMODULE_MODE, SYMLINK_MODE
+from topstitch.edits.diff_model import SUBMODULE_MODE, SYMLINK_MODE
 from topstitch.edits.outcome import State
 from topstitch.errors import CheckError, InputError
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.patch import Patch
 from topstitch.recipe.recipe import Recipe, StrPath, load_recipe
-from topstitch.tracking.vendoring import Change, fetch_change, parse_source
+from topstitch.tracking.vendoring import UpstreamChange, fetch_change, parse_source
 
 
 def add(
@@ -81,14 +81,14 @@ def add(
     return replace(written, notes=(f"{change.title} ({commits})", *notes, *written.notes))
 
 
-def _keys(change: Change) -> dict[str, object]:
+def _keys(change: UpstreamChange) -> dict[str, object]:
     origin = {"repository": change.clone.url, "commit": change.end}
     if not change.end.startswith(change.source.ref):
         origin["ref"] = change.source.ref
     return {"summary": change.title, "upstream": change.url and [change.url], "origin": origin}
 
 
-def _record_origin(changes: Transaction, patch: Patch, change: Change) -> None:
+def _record_origin(changes: Transaction, patch: Patch, change: UpstreamChange) -> None:
     """With --name, the source may be another one, such as the pull request that replaced it."""
     text = YamlText.read(definition_of(patch.path)).with_text("origin", 0, change.end, "commit")
     ref, old_ref = change.source.ref, patch.origin and patch.origin.ref
@@ -99,7 +99,9 @@ def _record_origin(changes: Transaction, patch: Patch, change: Change) -> None:
         describe_patch(changes, patch, None, [change.url])
 
 
-def _made_earlier(recipe: Recipe, change: Change, name: str | None, update: bool) -> Patch | None:
+def _made_earlier(
+    recipe: Recipe, change: UpstreamChange, name: str | None, update: bool
+) -> Patch | None:
     def is_it(patch: Patch) -> bool:
         origin = patch.origin
         if origin is None or origin.repository != change.clone.url:
@@ -118,7 +120,7 @@ def _made_earlier(recipe: Recipe, change: Change, name: str | None, update: bool
 
 
 def _fitted(
-    recipe: Recipe, name: str, change: Change, diff: NewDiff, live: LiveFiles
+    recipe: Recipe, name: str, change: UpstreamChange, diff: NewDiff, live: LiveFiles
 ) -> tuple[tuple[NewDiff, ...], list[Path], tuple[str, ...]]:
     """The diffs that apply, the work trees whose resolutions they hold, and notes."""
     outcome, _ = live.apply([diff.edit])
@@ -154,7 +156,7 @@ def _can_merge(resolved: ResolvedDiff) -> bool:
     )
 
 
-def _backport(change: Change, resolved: ResolvedDiff, live: LiveFiles) -> Merge:
+def _backport(change: UpstreamChange, resolved: ResolvedDiff, live: LiveFiles) -> Merge:
     before, after = {}, {}
     for each in resolved.changes:
         diff = each.diff

@@ -10,10 +10,10 @@ from topstitch.files.view import LARGEST_READ, Entry, FileView, Kind, walk
 from topstitch.oci import labels
 from topstitch.oci.config import Config
 from topstitch.plan.assembly import assemble
-from topstitch.plan.patching import PackageChange
 from topstitch.plan.plan import make_plan
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.recipe import StrPath, load_recipe
+from topstitch.results.build import PackageChange
 
 _OWN_LABELS = (labels.BASE_NAME, labels.BASE_DIGEST, labels.FORMAT, labels.PATCHES)
 
@@ -57,7 +57,7 @@ def diff(recipe: StrPath, *, progress: Progress = SILENT) -> list[ImageDifferenc
                     str(plan.base.reference),
                     str(base.platform),
                     loaded.keys.run,
-                    patched.ground.packages,
+                    patched.prepared.packages,
                     tuple(_file_differences(patched.files)),
                     tuple(_config_differences(base.config, image.config)),
                 )

@@ -43,7 +43,7 @@ def export(
     position = _chosen_platform([image.platform for image in plan.base.images.images], platform)
     patched, original = plan.platforms[position], plan.base.images.images[position]
     built = assemble(plan).images.images[position]
-    overlays = {"packages": patched.ground.package_files, "patches": patched.files}
+    overlays = {"packages": patched.prepared.package_files, "patches": patched.files}
     parts = {f"{name}.tar.gz": each for name, each in overlays.items() if each and each.changes}
     written = {name: _only_writes(changed) for name, changed in parts.items()}
     layers = [

@@ -12,7 +12,7 @@ from topstitch.oci.image import Image, ImageSet, read_images
 from topstitch.oci.manifest import Json
 from topstitch.oci.reference import LayoutReference, Reference, parse_argument
 from topstitch.progress import SILENT, Progress
-from topstitch.publishing.attest.attestation import Kind
+from topstitch.publishing.attest.attestation import AttestationKind
 from topstitch.publishing.attest.provenance import Provenance, read_provenance
 from topstitch.publishing.attest.referrers import Attached, Referrers
 from topstitch.publishing.attest.release import PassedTest, Source
@@ -72,9 +72,11 @@ def inspect(image: str, *, progress: Progress = SILENT) -> Inspection:
     if isinstance(store, Repository | Layout):
         referrers = Referrers(store, images.root)
         attached = referrers.attached()
-        provenance = _newest(Kind.PROVENANCE, read_provenance, referrers, attached, progress)
-        tests = _newest(Kind.TESTS, read_tests, referrers, attached, progress)
-        if tests or any(each.kind is Kind.UNTESTED for each in attached):
+        provenance = _newest(
+            AttestationKind.PROVENANCE, read_provenance, referrers, attached, progress
+        )
+        tests = _newest(AttestationKind.TESTS, read_tests, referrers, attached, progress)
+        if tests or any(each.kind is AttestationKind.UNTESTED for each in attached):
             tested = bool(tests)
     return Inspection(
         image=str(reference.at(images.digest)),
@@ -111,7 +113,7 @@ def _has_later_layers(image: Image) -> bool:
 
 
 def _newest(
-    kind: Kind,
+    kind: AttestationKind,
     parse: Callable[[Json], T],
     referrers: Referrers,
     attached: Sequence[Attached],

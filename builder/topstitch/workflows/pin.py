@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from topstitch.bases.sources import open_store
-from topstitch.deploy.pinning.documents import Document, read_documents, write_documents
+from topstitch.deploy.pinning.documents import DeploymentFile, read_documents, write_documents
 from topstitch.deploy.pinning.pins import Pin, Pinning, diff_of, plan_pins
 from topstitch.deploy.pinning.releases import Releases
 from topstitch.deploy.pinning.uses import UNKNOWN, UnsafeError, Use
@@ -159,7 +159,7 @@ def _confirm(recipe: Recipe, publication: Publication, progress: Progress) -> No
         ) from error
 
 
-def _finish(pins: Iterable[Pin], texts: dict[Document, str], write: bool) -> Pinning:
+def _finish(pins: Iterable[Pin], texts: dict[DeploymentFile, str], write: bool) -> Pinning:
     if write:
         write_documents(texts)
     return Pinning(tuple(pins), diff_of(texts), written=write and bool(texts))
@@ -169,5 +169,5 @@ def as_paths(files: StrPath | Iterable[StrPath]) -> list[Path]:
     return [Path(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
 
 
-def _counted(documents: list[Document]) -> str:
+def _counted(documents: list[DeploymentFile]) -> str:
     return str(documents[0].file) if len(documents) == 1 else f"{len(documents)} files"

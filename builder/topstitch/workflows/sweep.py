@@ -14,7 +14,7 @@ from topstitch.measuring.servers import (
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.recipe import Recipe, StrPath, load_recipe
 from topstitch.serving.endpoint import Endpoint
-from topstitch.serving.operating_point import Sweep, Target
+from topstitch.serving.operating_point import LatencyTarget, Sweep
 from topstitch.serving.workload import Workload
 from topstitch.smoke.profiles import profile_named, profile_names
 from topstitch.smoke.servers import secrets_of
@@ -47,12 +47,12 @@ def sweep(
         )
     procedure = Procedure(workload or Workload(), (), model, model_revision, timeout)
     if recipe is None:
-        target = Target(max_latency_p95, max_ttft_p95)
+        target = LatencyTarget(max_latency_p95, max_ttft_p95)
         jobs = [_replicas_job(endpoints, procedure, progress)]
     else:
         loaded = load_recipe(recipe)
         limits = loaded.keys.thresholds
-        target = Target(
+        target = LatencyTarget(
             max_latency_p95 or limits.max_latency_p95, max_ttft_p95 or limits.max_ttft_p95
         )
         jobs = _grid_jobs(loaded, profiles, base, procedure, progress)

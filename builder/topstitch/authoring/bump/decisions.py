@@ -8,7 +8,7 @@ from topstitch.authoring.bump.results import BumpAction, BumpedPatch
 from topstitch.authoring.bump.targets import Move
 from topstitch.authoring.bump.verdicts import Judged
 from topstitch.authoring.patch_files import numbered, shown
-from topstitch.authoring.rebase import Conflict, Fate, Rewrite
+from topstitch.authoring.rebase import Conflict, RebaseState, Rewrite
 from topstitch.authoring.version_ranges import separating_range
 from topstitch.authoring.work_tree import tree_path
 from topstitch.recipe.patch import Patch
@@ -17,9 +17,9 @@ from topstitch.recipe.sharing import other_users
 from topstitch.secrets import without_credentials
 
 _WHY_DROPPED = {
-    Fate.PRESENT: "the base holds the change",
-    Fate.ABSORBED: "after a merge with the base, nothing is left of it",
-    Fate.OBSOLETE: "its reproducer passes without it",
+    RebaseState.PRESENT: "the base holds the change",
+    RebaseState.ABSORBED: "after a merge with the base, nothing is left of it",
+    RebaseState.OBSOLETE: "its reproducer passes without it",
 }
 
 
@@ -53,20 +53,20 @@ def decide(
     links = tuple(map(without_credentials, patch.upstream))
     kept = BumpedPatch(patch.name, BumpAction.KEPT, "it applies", notes, links)
     as_it_is = (Form(patch.path, {}),)
-    fates = {each.verdict.fate for each in judged}
+    states = {each.verdict.state for each in judged}
     if not judged:
         reason = "its `versions` leave out every base, so it was not tried"
         return Decision(patch, replace(kept, action=BumpAction.UNUSED, reason=reason), as_it_is)
-    if fates & {Fate.CONFLICT, Fate.WAITING}:
+    if states & {RebaseState.CONFLICT, RebaseState.WAITING}:
         return _unsettled(patch, kept, judged)
-    if Fate.APPLIES in fates and fates <= {Fate.APPLIES, Fate.PRESENT}:
+    if RebaseState.APPLIES in states and states <= {RebaseState.APPLIES, RebaseState.PRESENT}:
         return Decision(patch, kept, as_it_is)
     users = other_users(patch.path, recipe.file)
     if users:
         note = f"its files stay as they are, for {', '.join(user.name for user in users)}"
         kept = replace(kept, notes=(*notes, note))
-    if fates <= _WHY_DROPPED.keys():
-        reason = "; ".join(why for fate, why in _WHY_DROPPED.items() if fate in fates)
+    if states <= _WHY_DROPPED.keys():
+        reason = "; ".join(why for state, why in _WHY_DROPPED.items() if state in states)
         dropped = replace(kept, action=BumpAction.DROPPED, reason=reason)
         return Decision(patch, dropped, is_shared=bool(users))
     return _reshaped(recipe, patch, kept, judged, bool(users))
@@ -84,7 +84,7 @@ def _left_behind(recipe: Recipe, patch: Patch, moves: Sequence[Move]) -> tuple[s
 
 
 def _unsettled(patch: Patch, report: BumpedPatch, judged: Sequence[Judged]) -> Decision:
-    failed = [each for each in judged if each.verdict.fate is Fate.CONFLICT]
+    failed = [each for each in judged if each.verdict.state is RebaseState.CONFLICT]
     if not failed:
         reason = "it can be rebased only after an earlier conflict is resolved"
         return Decision(patch, replace(report, action=BumpAction.WAITING, reason=reason))
@@ -135,10 +135,12 @@ def _reshaped(
 
 def _form_wanted(each: Judged, judged: Sequence[Judged]) -> Rewrite | None:
     """None where the patch must be left out. A base that holds it can bear the unchanged form."""
-    fate = each.verdict.fate
-    is_kept = any(other.verdict.fate is Fate.APPLIES for other in judged)
+    state = each.verdict.state
+    is_kept = any(other.verdict.state is RebaseState.APPLIES for other in judged)
     return (
-        {} if fate is Fate.APPLIES or (fate is Fate.PRESENT and is_kept) else each.verdict.rewrite
+        {}
+        if state is RebaseState.APPLIES or (state is RebaseState.PRESENT and is_kept)
+        else each.verdict.rewrite
     )
 
 

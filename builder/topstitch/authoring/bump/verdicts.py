@@ -6,7 +6,7 @@ from functools import cache
 from itertools import takewhile
 
 from topstitch.authoring.bump.targets import Move
-from topstitch.authoring.rebase import Fate, Rebaser, Verdict
+from topstitch.authoring.rebase import Rebaser, RebaseResult, RebaseState
 from topstitch.authoring.snapshot import LiveFiles
 from topstitch.authoring.steps import conflicts_folder, live_files, whole_plan
 from topstitch.bases.reader import BaseReader
@@ -23,7 +23,7 @@ class Judged:
     """One patch on one platform of one base."""
 
     move: Move
-    verdict: Verdict
+    verdict: RebaseResult
 
 
 def judge_patches(
@@ -66,7 +66,7 @@ def judge_patches(
         needed = [patch for patch in plan.patches if patch.name not in obsolete]
         for platform in range(len(plan.platforms)):
             verdicts = rebaser.carry(needed, live_files(plan, (), platform), ancestors)
-            verdicts |= dict.fromkeys(obsolete, Verdict(Fate.OBSOLETE))
+            verdicts |= dict.fromkeys(obsolete, RebaseResult(RebaseState.OBSOLETE))
             for name, verdict in verdicts.items():
                 notes = (*verdict.notes, *filter(None, [remarks.get(name)]))
                 judged[name].append(Judged(move, replace(verdict, notes=notes)))

@@ -41,7 +41,7 @@ _FOREIGN_FOLDER_MARKS = ("pyvenv.cfg", "oci-layout")
 
 
 @dataclass(frozen=True)
-class Document:
+class DeploymentFile:
     file: Path
     text: str
     uses: tuple[Use, ...]
@@ -58,7 +58,7 @@ def encoded(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
-def read_documents(paths: Iterable[Path], words: Collection[str] = ("",)) -> list[Document]:
+def read_documents(paths: Iterable[Path], words: Collection[str] = ("",)) -> list[DeploymentFile]:
     """Of the files in a folder, only those that hold one of `words` are parsed."""
     found: dict[Path, tuple[Path, Collection[str]]] = {}
     for path in paths:
@@ -86,7 +86,7 @@ def digests_in(file: Path, text: str) -> set[str | None]:
         return set()
 
 
-def write_documents(texts: Mapping[Document, str]) -> None:
+def write_documents(texts: Mapping[DeploymentFile, str]) -> None:
     """All files change, or none: each is written aside before any takes its place."""
     try:
         with ExitStack() as renames:
@@ -127,7 +127,7 @@ def _finder(file: Path) -> Finder | None:
     return None
 
 
-def _read(file: Path, wanted: Collection[str]) -> Document:
+def _read(file: Path, wanted: Collection[str]) -> DeploymentFile:
     try:
         with file.open("rb") as stream:
             raw = stream.read(LARGEST_FILE + 1)
@@ -139,13 +139,13 @@ def _read(file: Path, wanted: Collection[str]) -> Document:
         raise InputError("the file is past the limit of 8 MiB", remedy, Place(file))
     text = raw.decode(errors="surrogateescape")
     if not any(word in text.replace("\0", "") for word in wanted):
-        return Document(file, text, ())
+        return DeploymentFile(file, text, ())
     if "\0" in text:
         raise InputError("the file is not UTF-8 text", "Save it as UTF-8.", Place(file))
     uses = {(use.offset, use.written): use for use in _uses(file, text)}
     lined = with_line_feeds(text)
     kept = (use for _, use in sorted(uses.items()) if not _is_ignored(lined, use))
-    return Document(file, text, tuple(kept))
+    return DeploymentFile(file, text, tuple(kept))
 
 
 def _uses(file: Path, text: str) -> list[Use]:

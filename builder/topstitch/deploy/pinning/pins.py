@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from topstitch.deploy.pinning.documents import IGNORE_MARK, Document, digests_in
+from topstitch.deploy.pinning.documents import IGNORE_MARK, DeploymentFile, digests_in
 from topstitch.deploy.pinning.uses import Splice, UnsafeError, Use, spliced, with_line_feeds
 from topstitch.errors import CheckError, Place, Problem
 from topstitch.oci.reference import Reference
@@ -45,8 +45,8 @@ Choose = Callable[[Use, Place], Reference | None]
 
 
 def plan_pins(
-    documents: Iterable[Document], choose: Choose
-) -> tuple[tuple[Pin, ...], dict[Document, str]]:
+    documents: Iterable[DeploymentFile], choose: Choose
+) -> tuple[tuple[Pin, ...], dict[DeploymentFile, str]]:
     """Every chosen use, and the new text of each file that changes."""
     pins, texts, problems = [], {}, []
     for document in documents:
@@ -77,13 +77,13 @@ def plan_pins(
     return tuple(pins), texts
 
 
-def _require_an_input(document: Document, use: Use) -> None:
+def _require_an_input(document: DeploymentFile, use: Use) -> None:
     before = document.lined[max(0, use.offset - _LONGEST_COMMAND) : use.offset]
     if _BEFORE_AN_OUTPUT.search(re.sub(r"\\\r?\n|\t", " ", before).rpartition("\n")[2]):
         raise UnsafeError("the command writes to this name", "Leave this file out")
 
 
-def diff_of(texts: dict[Document, str]) -> str:
+def diff_of(texts: dict[DeploymentFile, str]) -> str:
     """Without context, since the lines around an image often hold secrets."""
     lines: list[str] = []
     for document, text in texts.items():

@@ -14,7 +14,7 @@ from topstitch.files.atomic import write_atomically
 Phase = Literal["draining", "switching", "rolling back", "undraining"]
 
 
-class Entry(BaseModel):
+class JournalEntry(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     version: Literal[1] = 1
@@ -44,11 +44,11 @@ class Journal:
         finally:
             lock.release()
 
-    def read(self) -> Entry | None:
+    def read(self) -> JournalEntry | None:
         if not self.file.exists():
             return None
         try:
-            entry = Entry.model_validate_json(self.file.read_bytes())
+            entry = JournalEntry.model_validate_json(self.file.read_bytes())
         except ValidationError:
             raise InputError(
                 "the journal is damaged, or a newer Topstitch wrote it",
@@ -64,7 +64,7 @@ class Journal:
         return entry
 
     def write(self, phase: Phase, service: str, previous: str, target: str) -> None:
-        entry = Entry(
+        entry = JournalEntry(
             project=self._project, service=service, previous=previous, target=target, phase=phase
         )
         write_atomically(self.file, [entry.model_dump_json(indent=2).encode(), b"\n"])

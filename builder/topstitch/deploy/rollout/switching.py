@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from topstitch.deploy.rollout.journal import Entry, Journal, Phase
+from topstitch.deploy.rollout.journal import Journal, JournalEntry, Phase
 from topstitch.deploy.rollout.programs import last_lines
 from topstitch.deploy.rollout.replicas import Replica, Replicas
 from topstitch.deploy.rollout.traffic import Traffic
@@ -98,7 +98,7 @@ class Switch:
                 self._progress.warn(f"{entry.service} stays drained; run the rollout to resume")
         return Rollout(tuple(self._results.values()), error)
 
-    def _first_look(self, replica: Replica, entry: Entry | None) -> ReplicaResult:
+    def _first_look(self, replica: Replica, entry: JournalEntry | None) -> ReplicaResult:
         target = self._targets[replica.service]
         if entry and entry.service == replica.service:
             return ReplicaResult(replica.service, entry.previous, target, "drained")

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from topstitch.edits.diff.file_change import FileChange
-from topstitch.edits.diff.model import SYMLINK_MODE, FileDiff, ParsedDiff
 from topstitch.edits.diff.roots import Root, find_roots
 from topstitch.edits.diff.shipping import is_native_source, is_prose_or_test, is_repository_only
+from topstitch.edits.diff_model import SYMLINK_MODE, FileDiff, ParsedDiff
 from topstitch.edits.outcome import Locate, Outcome, State, Target, combined
 from topstitch.edits.targets import find_target
 from topstitch.files.changes import Overlay

@@ -2,17 +2,17 @@
 
 from dataclasses import dataclass, replace
 
-from topstitch.edits.diff.model import (
+from topstitch.edits.diff.git_apply import apply_binary
+from topstitch.edits.diff.placement import Placed, place, spliced
+from topstitch.edits.diff_model import (
     SUBMODULE_MODE,
     SYMLINK_MODE,
     FileDiff,
     has_id,
     split_lines,
 )
-from topstitch.edits.diff.placement import Placed, place, spliced
-from topstitch.edits.git_apply import Application, apply_binary
 from topstitch.edits.nearest import nearest_text
-from topstitch.edits.outcome import Outcome, State, Target, conflict
+from topstitch.edits.outcome import Application, Outcome, State, Target, conflict
 from topstitch.edits.syntax import broken_syntax
 from topstitch.edits.targets import missing_file, obstacle
 from topstitch.files.changes import Overlay, Write

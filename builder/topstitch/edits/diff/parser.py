@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from topstitch.edits.diff import paths as diff_paths
-from topstitch.edits.diff.model import FileDiff, Hunk, ParsedDiff, has_id, split_lines
+from topstitch.edits.diff_model import FileDiff, Hunk, ParsedDiff, has_id, split_lines
 from topstitch.errors import InputError, Place
 from topstitch.files.view import LARGEST_READ
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from topstitch.edits.diff.model import Hunk
+from topstitch.edits.diff_model import Hunk
 
 
 @dataclass(frozen=True)

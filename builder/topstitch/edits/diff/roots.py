@@ -4,8 +4,8 @@ import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from topstitch.edits.diff.model import FileDiff
 from topstitch.edits.diff.shipping import is_repository_only
+from topstitch.edits.diff_model import FileDiff
 from topstitch.edits.outcome import Locate, Outcome, State, conflict
 from topstitch.files.view import FileView, Kind, kind_at, real_path
 
@@ -36,9 +36,9 @@ def find_roots(
         return _chosen_root(changes, chosen, files, locate)
     shipped = [change for change in changes if not is_repository_only(change.path)]
     # Asking for something absent reads every layer, so the search goes one layer at a time.
-    for horizon in files.horizons():
-        roots = _packages(shipped, horizon, locate)
-        if not roots and _absolute(shipped, horizon):
+    for top_view in files.top_views():
+        roots = _packages(shipped, top_view, locate)
+        if not roots and _absolute(shipped, top_view):
             # /vllm may be a stray copy of a package that a lower layer installs.
             unusual = [c for c in shipped if c.path.partition("/")[0] not in _SYSTEM_FOLDERS]
             roots = _packages(unusual, files, locate) or [Root("", "/")]
@@ -47,10 +47,10 @@ def find_roots(
         settled = [change for change in shipped if _under(roots, change)]
         rivals = [
             rival
-            for rival in _inside_packages(settled, horizon, locate)
-            if not rival.prefix and _fit(rival, settled, horizon, locate) == len(settled)
+            for rival in _inside_packages(settled, top_view, locate)
+            if not rival.prefix and _fit(rival, settled, top_view, locate) == len(settled)
         ]
-        if any(_has_another_copy(change, roots, horizon, locate) for change in settled):
+        if any(_has_another_copy(change, roots, top_view, locate) for change in settled):
             rivals.append(Root("", "/"))
         if rivals:
             return _ambiguous([roots[0], *rivals])
@@ -59,7 +59,7 @@ def find_roots(
             continue  # New files fit anywhere, so those that must exist have the say.
         roots += _packages(others, files, locate)
         others = [change for change in others if not _under(roots, change)]
-        if any(_starts_at_slash(root, horizon, locate) for root in roots):
+        if any(_starts_at_slash(root, top_view, locate) for root in roots):
             return roots + [Root(path, f"/{path}") for change in others for path in change.paths]
         return roots + _named(others, locate)
     return _guessed_root(changes, files, locate)
@@ -106,16 +106,16 @@ def _fit(root: Root, changes: Iterable[FileDiff], files: FileView, locate: Locat
     return sum(any(map(exists, _evidence(change))) for change in changes)
 
 
-def _is_top_package(path: str, horizon: FileView) -> bool:
+def _is_top_package(path: str, top_view: FileView) -> bool:
     """A cheap sign that `locate` will know it."""
     folder = posixpath.dirname(path)
     if folder.endswith(("/site-packages", "/dist-packages")):
         return True
-    is_importable = path.endswith(".py") or kind_at(horizon, f"{path}/__init__.py") is Kind.FILE
-    return is_importable and not horizon.entry(posixpath.join(folder, "__init__.py"))
+    is_importable = path.endswith(".py") or kind_at(top_view, f"{path}/__init__.py") is Kind.FILE
+    return is_importable and not top_view.entry(posixpath.join(folder, "__init__.py"))
 
 
-def _packages(changes: Sequence[FileDiff], horizon: FileView, locate: Locate) -> list[Root]:
+def _packages(changes: Sequence[FileDiff], top_view: FileView, locate: Locate) -> list[Root]:
     roots: list[Root] = []
     tops: dict[str, bool] = {}
     for change in changes:
@@ -131,7 +131,7 @@ def _packages(changes: Sequence[FileDiff], horizon: FileView, locate: Locate) ->
             if outer not in (None, top):
                 continue  # A copy that one package vendors is not the installed one.
             if top not in tops:
-                is_seen = any(_is_top_package(path, horizon) for path in horizon.find(top))
+                is_seen = any(_is_top_package(path, top_view) for path in top_view.find(top))
                 tops[top] = is_seen and locate(top) is not None
             if tops[top] and is_usual and top not in (*_SOURCE_FOLDERS, *_SYSTEM_FOLDERS):
                 outer = top
@@ -141,7 +141,7 @@ def _packages(changes: Sequence[FileDiff], horizon: FileView, locate: Locate) ->
             if (
                 tops[top]
                 and can_tell
-                and (is_plain_addition or _fit(root, [change], horizon, locate))
+                and (is_plain_addition or _fit(root, [change], top_view, locate))
             ):
                 roots.append(root)
     return roots
@@ -158,9 +158,9 @@ def _named(changes: Sequence[FileDiff], locate: Locate) -> list[Root]:
     return [root for root in dict.fromkeys(roots) if locate(root.onto)]
 
 
-def _absolute(changes: Sequence[FileDiff], horizon: FileView) -> bool:
+def _absolute(changes: Sequence[FileDiff], top_view: FileView) -> bool:
     paths = (path for change in changes for path in _evidence(change))
-    return any(kind_at(horizon, f"/{path}") for path in paths)
+    return any(kind_at(top_view, f"/{path}") for path in paths)
 
 
 def _inside_packages(changes: Sequence[FileDiff], files: FileView, locate: Locate) -> list[Root]:

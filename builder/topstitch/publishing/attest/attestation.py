@@ -11,7 +11,7 @@ IN_TOTO = "application/vnd.in-toto+json"
 CYCLONEDX = "application/vnd.cyclonedx+json"
 
 
-class Kind(StrEnum):
+class AttestationKind(StrEnum):
     """A stored format: a document whose meaning changes gets a new version here."""
 
     PROVENANCE = "provenance.v1"
@@ -21,12 +21,12 @@ class Kind(StrEnum):
 
     @property
     def media_type(self) -> str:
-        return CYCLONEDX if self is Kind.PEDIGREE else IN_TOTO
+        return CYCLONEDX if self is AttestationKind.PEDIGREE else IN_TOTO
 
 
 @dataclass(frozen=True)
 class Attestation:
-    kind: Kind
+    kind: AttestationKind
     document: Json
     # Equal for two documents that say the same, though at another time or commit.
     fingerprint: str

@@ -8,7 +8,7 @@ from packaging.utils import canonicalize_name
 from topstitch.edits.outcome import State
 from topstitch.oci.digest import hex_of
 from topstitch.oci.manifest import Json
-from topstitch.publishing.attest.attestation import Attestation, Kind, fingerprint
+from topstitch.publishing.attest.attestation import Attestation, AttestationKind, fingerprint
 from topstitch.publishing.attest.release import CarriedPatch, HashedFile, Release
 
 _SERIAL_NAMESPACE = UUID("5b0f1c0e-6f0d-4c57-9a53-7c1d2b8e4a10")
@@ -37,7 +37,7 @@ def write_pedigree(release: Release) -> Attestation:
         # The base's own packages are not listed, and a scanner must not take them for absent.
         "compositions": [{"aggregate": "incomplete", "assemblies": ["image"]}],
     }
-    return Attestation(Kind.PEDIGREE, document, facts)
+    return Attestation(AttestationKind.PEDIGREE, document, facts)
 
 
 def _container(name: str, digest: str) -> Json:

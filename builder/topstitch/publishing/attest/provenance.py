@@ -7,7 +7,12 @@ from pydantic import TypeAdapter
 
 from topstitch.oci.digest import hex_of
 from topstitch.oci.manifest import Json
-from topstitch.publishing.attest.attestation import Attestation, Kind, fingerprint, statement
+from topstitch.publishing.attest.attestation import (
+    Attestation,
+    AttestationKind,
+    fingerprint,
+    statement,
+)
 from topstitch.publishing.attest.release import CarriedPatch, Release, Source
 
 
@@ -71,7 +76,7 @@ def write_provenance(release: Release, source: Source | None, time: str) -> Atte
         },
     }
     document = statement(release, "https://slsa.dev/provenance/v1", predicate)
-    return Attestation(Kind.PROVENANCE, document, facts)
+    return Attestation(AttestationKind.PROVENANCE, document, facts)
 
 
 def read_provenance(document: Json) -> Provenance:

@@ -15,7 +15,7 @@ from topstitch.oci.manifest import (
     from_json,
     to_json,
 )
-from topstitch.publishing.attest.attestation import Attestation, Kind
+from topstitch.publishing.attest.attestation import Attestation, AttestationKind
 from topstitch.publishing.attest.layout_referrers import LayoutReferrers
 from topstitch.registry.repository import Repository
 from topstitch.store.layout import Layout
@@ -30,7 +30,7 @@ PutBlobs = Callable[[Sequence[Blob], ImageDestination], None]
 
 @dataclass(frozen=True)
 class Attached:
-    kind: Kind
+    kind: AttestationKind
     digest: str  # Of its manifest.
     fingerprint: str
     created: str
@@ -50,9 +50,9 @@ class Referrers:
             if not DIGEST.fullmatch(digest := str(entry.get("digest"))):
                 continue
             notes = entry.get("annotations") or self._annotations(digest)
-            if notes.get(_KIND) in list(Kind):
+            if notes.get(_KIND) in list(AttestationKind):
                 marks = (str(notes.get(name, "")) for name in (_FINGERPRINT, _CREATED))
-                found.append(Attached(Kind(notes[_KIND]), digest, *marks))
+                found.append(Attached(AttestationKind(notes[_KIND]), digest, *marks))
         return sorted(found, key=lambda each: each.created, reverse=True)
 
     def attach(self, attestations: Sequence[Attestation], time: str, put_blobs: PutBlobs) -> None:
@@ -81,8 +81,8 @@ class Referrers:
         same = [
             old for old in attached if (old.kind, old.fingerprint) == (new.kind, new.fingerprint)
         ]
-        if new.kind is Kind.UNTESTED:
-            same += [old for old in attached if old.kind is Kind.TESTS]
+        if new.kind is AttestationKind.UNTESTED:
+            same += [old for old in attached if old.kind is AttestationKind.TESTS]
         # A registry's clean-up can delete a manifest and leave it listed.
         return any(self._store.digest_of(old.digest) for old in same)
 

@@ -5,7 +5,12 @@ from collections.abc import Sequence
 from pydantic import TypeAdapter
 
 from topstitch.oci.manifest import Json
-from topstitch.publishing.attest.attestation import Attestation, Kind, fingerprint, statement
+from topstitch.publishing.attest.attestation import (
+    Attestation,
+    AttestationKind,
+    fingerprint,
+    statement,
+)
 from topstitch.publishing.attest.release import PassedTest, Release
 
 _TEST_RESULT = "https://in-toto.io/attestation/test-result/v0.1"
@@ -16,7 +21,7 @@ _UNTESTED = "urn:topstitch:untested:v1"
 def write_tests(release: Release, tests: Sequence[PassedTest]) -> Attestation:
     if not tests:
         document = statement(release, _UNTESTED, {"result": "UNTESTED", "tested": False})
-        return Attestation(Kind.UNTESTED, document, fingerprint(_UNTESTED))
+        return Attestation(AttestationKind.UNTESTED, document, fingerprint(_UNTESTED))
     described = {"tests": [{"name": test.name, "how": test.how} for test in tests]}
     predicate = {
         "result": "PASSED",
@@ -32,7 +37,7 @@ def write_tests(release: Release, tests: Sequence[PassedTest]) -> Attestation:
         ],
     }
     document = statement(release, _TEST_RESULT, predicate)
-    return Attestation(Kind.TESTS, document, fingerprint(predicate))
+    return Attestation(AttestationKind.TESTS, document, fingerprint(predicate))
 
 
 def read_tests(document: Json) -> tuple[PassedTest, ...]:

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 
-from topstitch.report.serving.page import Chart, Page, Quote, Section, Series, Table
+from topstitch.report.serving.page import Chart, Page, PageSection, Quote, Series, Table
 from topstitch.serving.comparison import Change, Comparison, Quality
 from topstitch.serving.figures import Point
 from topstitch.serving.findings import CheckResult
@@ -58,7 +58,7 @@ def sweep_page(sweep: Sweep) -> Page:
             f" latency of {number(figures.latency_p95)} s; {best.reason}."
         )
     sections = [
-        *(Section(each.name, [*_load_table(each), *_log(each)]) for each in sweep.measurements),
+        *(PageSection(each.name, [*_load_table(each), *_log(each)]) for each in sweep.measurements),
         _setup(sweep.workload, sweep.measurements),
     ]
     charts = _charts(sweep.measurements)
@@ -77,9 +77,9 @@ def comparison_page(comparison: Comparison) -> Page:
     ]
     quotes = [quote for side in reversed(sides) for quote in (*_flagged(side), *_log(side))]
     sections = [
-        Section("Quality", [checks, *samples, *quotes] if checks.rows else [*samples, *quotes]),
+        PageSection("Quality", [checks, *samples, *quotes] if checks.rows else [*samples, *quotes]),
         *_speed_sections(comparison),
-        Section("Costs", _cost_table(*sides)),
+        PageSection("Costs", _cost_table(*sides)),
         _setup(comparison.workload, sides),
     ]
     return Page(
@@ -133,7 +133,7 @@ def _figure(point: Point, name: str) -> str:
     return number(getattr(point.figures, name)) if point.is_valid else "invalid"
 
 
-def _speed_sections(comparison: Comparison) -> Iterator[Section]:
+def _speed_sections(comparison: Comparison) -> Iterator[PageSection]:
     header = ["Figure", "Baseline", "Candidate", "Change", "Over repeats"]
     for speed in comparison.speed:
         points = speed.baseline, speed.candidate
@@ -149,10 +149,10 @@ def _speed_sections(comparison: Comparison) -> Iterator[Section]:
         admitted = (f"{number(each.running)} / {number(each.waiting)}" for each in points)
         rows.append(["Running / waiting", *admitted, "", ""])
         table = Table(header, rows, is_numeric=True)
-        yield Section(f"Speed at concurrency {speed.candidate.concurrency}", [table])
+        yield PageSection(f"Speed at concurrency {speed.candidate.concurrency}", [table])
     for side in comparison.measurements:
         if len(side.points) > len(comparison.speed):
-            yield Section(side.name, _load_table(side))
+            yield PageSection(side.name, _load_table(side))
 
 
 def _change(change: Change | None, repeats: int) -> list[str]:
@@ -204,7 +204,7 @@ def _cost_table(baseline: Measurement, candidate: Measurement) -> list[Table]:
     return [Table(["Cost", "Baseline", "Candidate", "Change"], rows, True)] if rows else []
 
 
-def _setup(workload: Workload, sides: Sequence[Measurement]) -> Section:
+def _setup(workload: Workload, sides: Sequence[Measurement]) -> PageSection:
     counted = next((each.prompt_tokens for side in sides for each in side.points), None)
     prompts = f"{counted:,.0f}" if counted else f"about {workload.input_tokens:,}"
     requests = ", ".join(f"{workload.requests_at(each):,}" for each in workload.concurrency)
@@ -225,7 +225,7 @@ def _setup(workload: Workload, sides: Sequence[Measurement]) -> Section:
         if len(side.runs) < planned
     ]
     facts = Table(["Server", "Fact", "Value"], rows)
-    return Section("What was measured", [method, *shortfalls, facts])
+    return PageSection("What was measured", [method, *shortfalls, facts])
 
 
 def _facts(side: Measurement) -> list[tuple[str, str]]:

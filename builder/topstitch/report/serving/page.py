@@ -33,7 +33,7 @@ class Chart:
 
 
 @dataclass(frozen=True)
-class Section:
+class PageSection:
     title: str
     blocks: Sequence[str | Table | Quote]
 
@@ -45,4 +45,4 @@ class Page:
     problems: Sequence[str]
     notes: Sequence[str]
     charts: Sequence[Chart]
-    sections: Sequence[Section]
+    sections: Sequence[PageSection]

@@ -1,21 +1,11 @@
 """Have Git apply hunks, and check the bytes that come out."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
-from topstitch.edits.diff.model import Hunk
+from topstitch.edits.diff_model import Hunk
+from topstitch.edits.outcome import Application
 from topstitch.edits.scratch_git import scratch_git
 from topstitch.errors import OutsideError
-
-
-@dataclass(frozen=True)
-class Application:
-    """Hunks at the lines where they were found, and the bytes that they must give."""
-
-    path: str
-    before: bytes
-    hunks: tuple[Hunk, ...]
-    expected: bytes
 
 
 def apply_with_git(applications: Sequence[Application]) -> None:
