@@ -13,6 +13,7 @@ from yaml.reader import Reader
 
 from topstitch.errors import InputError, Place
 from topstitch.recipe.fields import as_list
+from topstitch.yaml_source import Splice, fields_of, spliced
 
 Item = str | Mapping[str, str | Sequence[str]]
 
@@ -145,7 +146,7 @@ class YamlText:
             return self._spliced(start, end, "[]")
         text = self._spliced(self._line_start(start), self._next_line(end), "")
         colon = self.text.index(":", name.end_mark.index) + 1
-        return text if len(nodes) > 1 else f"{text[:colon]} []{text[colon:]}"
+        return text if len(nodes) > 1 else spliced(text, [Splice(colon, colon, " []")])
 
     def _removed_from_flow(self, nodes: Sequence[yaml.Node], index: int) -> str:
         start, end = self._span(nodes[index])
@@ -161,7 +162,7 @@ class YamlText:
         # The item was last, so the comma before it goes too.
         previous = self._span(nodes[index - 1])[1]
         between = re.sub(r"^\s*,(?:[ \t]*\Z)?", "", text[previous:start])
-        return text[:previous] + between + text[start:]
+        return spliced(text, [Splice(previous, start, between)])
 
     def _with_field(self, node: yaml.MappingNode, field: str, written: str) -> str:
         end = self._span(node.value[-1][1])[1]
@@ -214,7 +215,7 @@ class YamlText:
         return index - self._line_start(index)
 
     def _spliced(self, start: int, end: int, text: str) -> str:
-        return self.text[:start] + text + self.text[end:]
+        return spliced(self.text, [Splice(start, end, text)])
 
     def _checked(self, text: str, key: str, items: list[Any]) -> Self:
         """The new text must say what the old one said, apart from the change."""
@@ -253,10 +254,7 @@ def _data(node: yaml.Node) -> Any:
     if isinstance(node, yaml.SequenceNode):
         return [_data(item) for item in node.value]
     if isinstance(node, yaml.MappingNode):
-        own = {key.value: _data(value) for key, value in node.value}
-        for source in as_list(own.pop("<<", [])):
-            own = {**source, **own} if isinstance(source, dict) else own
-        return own
+        return {key: _data(value) for key, value in fields_of(node).items()}
     return None if node.tag.endswith(":null") else node.value
 
 

@@ -13,6 +13,7 @@ from topstitch.edits.outcome import Outcome, conflict
 from topstitch.edits.replace import ALREADY_THERE, DISTINCTIVE_LENGTH, proves_change
 from topstitch.edits.text_edit import TextEdit, miscounted, uses_crlf
 from topstitch.errors import InputError, OutsideError
+from topstitch.yaml_source import Splice, spliced
 
 MOST_SECONDS = 5.0
 _MOST_MATCHES = 100_000
@@ -49,12 +50,15 @@ class RegexReplace(TextEdit):
             return conflict(f"only {len(pending)} of the {self.count} matches are still to change")
         # Offsets into `plain` fall behind those into `text` by one at each CRLF.
         ends = [m.start() - n for n, m in enumerate(re.finditer("\r\n", text))] if is_crlf else []
-        pieces, taken = [], 0
-        for start, end, new in pending:
-            pieces.append(text[taken : start + bisect_left(ends, start)])
-            pieces.append(new.replace("\n", "\r\n") if is_crlf else new)
-            taken = end + bisect_left(ends, end)
-        return "".join(pieces) + text[taken:]
+        splices = (
+            Splice(
+                start + bisect_left(ends, start),
+                end + bisect_left(ends, end),
+                new.replace("\n", "\r\n") if is_crlf else new,
+            )
+            for start, end, new in pending
+        )
+        return spliced(text, splices)
 
     def _has_result(self, text: str) -> bool:
         try:

@@ -15,6 +15,7 @@ from topstitch.edits.replace import DISTINCTIVE_LENGTH
 from topstitch.edits.syntax import fault_count, line_of, parse, span, statements
 from topstitch.edits.text_edit import TextEdit, miscounted, uses_crlf
 from topstitch.edits.tokens import find_code
+from topstitch.yaml_source import Splice, spliced
 
 
 @dataclass(frozen=True)
@@ -52,10 +53,7 @@ class Rewrite(TextEdit):
             return miscounted(self.count, what, len(pending), map(line_of, pending))
         if problem := self._objection(text, pending):
             return conflict(problem)
-        result = text
-        for node in reversed(pending):
-            start, end = span(node)
-            result = result[:start] + self._rendered(text, node) + result[end:]
+        result = spliced(text, (Splice(*span(n), self._rendered(text, n)) for n in pending))
         # Python gets the compiler's stricter judgement afterwards.
         is_other = self._language != "python"
         if is_other and fault_count(parse(result, self._language)) > fault_count(root):

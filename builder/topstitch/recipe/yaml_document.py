@@ -7,6 +7,7 @@ from pathlib import Path
 import yaml
 
 from topstitch.errors import InputError, Place, Problem
+from topstitch.yaml_source import resolve_merge_keys
 
 LARGEST_FILE = 1 << 20
 MOST_VALUES = 100_000
@@ -125,23 +126,28 @@ def _value(document: Document, node: yaml.Node, location: Location, budget: list
 def _mapping(
     document: Document, node: yaml.MappingNode, location: Location, budget: list[int]
 ) -> dict[str, object]:
-    own: dict[str, object] = {}
-    merged: dict[str, object] = {}
-    for key, value in node.value:
-        place = Place(document.file, key.start_mark.line + 1)
+    seen: set[str] = set()
+
+    def place(key: yaml.Node) -> Place:
+        return Place(document.file, key.start_mark.line + 1)
+
+    def read_pair(key: yaml.Node, value: yaml.Node) -> dict[str, object]:
         if not isinstance(key, yaml.ScalarNode):
-            raise InputError("a key must be plain text", 'Quote text that starts with "{{".', place)
-        if key.tag.endswith(":merge"):
-            for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
-                fields = _value(document, source, location, budget)
-                if not isinstance(fields, dict):
-                    raise InputError("only a mapping can be merged", "Correct the alias.", place)
-                merged = {**fields, **merged}
-        elif key.value in own:
-            first = document.lines[(*location, key.value)]
-            message = f"duplicate key `{key.value}`; the first is on line {first}"
-            document.problems.append(Problem(message, "Keep one of them.", place))
-        else:
-            document.lines[(*location, key.value)] = key.start_mark.line + 1
-            own[key.value] = _value(document, value, (*location, key.value), budget)
-    return {**merged, **own}
+            remedy = 'Quote text that starts with "{{".'
+            raise InputError("a key must be plain text", remedy, place(key))
+        inner = (*location, key.value)
+        if key.value in seen:
+            message = f"duplicate key `{key.value}`; the first is on line {document.lines[inner]}"
+            document.problems.append(Problem(message, "Keep one of them.", place(key)))
+            return {}
+        seen.add(key.value)
+        document.lines[inner] = key.start_mark.line + 1
+        return {key.value: _value(document, value, inner, budget)}
+
+    def read_merged(key: yaml.Node, source: yaml.Node) -> dict[str, object]:
+        fields = _value(document, source, location, budget)
+        if not isinstance(fields, dict):
+            raise InputError("only a mapping can be merged", "Correct the alias.", place(key))
+        return fields
+
+    return resolve_merge_keys(node, read_pair, read_merged)

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from topstitch.deploy.pinning.documents import IGNORE_MARK, DeploymentFile, digests_in
-from topstitch.deploy.pinning.uses import Splice, UnsafeError, Use, spliced, with_line_feeds
+from topstitch.deploy.pinning.uses import UnsafeError, Use, with_line_feeds
 from topstitch.errors import CheckError, Place, Problem
 from topstitch.oci.reference import Reference
+from topstitch.yaml_source import Splice, spliced
 
 # Docker refuses a digest in the name that it gives to an image or pushes to.
 _BEFORE_AN_OUTPUT = re.compile(

@@ -4,7 +4,6 @@ import re
 from dataclasses import dataclass
 
 from topstitch.deploy.pinning.uses import (
-    Splice,
     UnsafeError,
     Use,
     is_same_repository,
@@ -13,6 +12,7 @@ from topstitch.deploy.pinning.uses import (
 from topstitch.deploy.pinning.words import has_placeholder, with_defaults
 from topstitch.deploy.pinning.yaml_fields import Fields
 from topstitch.oci.reference import Reference
+from topstitch.yaml_source import Splice
 
 _KUSTOMIZE_KEYS = {"name", "newName", "newTag", "digest", "tagSuffix"}
 _REGISTRY_KEYS = ("registry", "imageRegistry", "defaultRegistry", "hub")

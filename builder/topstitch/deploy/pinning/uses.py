@@ -1,20 +1,14 @@
 """A place in a deployment file that names an image, whatever the file's format."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from topstitch.oci.reference import DOCKER_HUB, DOCKER_HUB_HOSTS, Reference
+from topstitch.yaml_source import Splice
 
 # Stands for a part of a name that a variable or template supplies.
 UNKNOWN = "\0"
-
-
-@dataclass(frozen=True)
-class Splice:
-    start: int
-    end: int
-    text: str
 
 
 class UnsafeError(Exception):
@@ -91,14 +85,6 @@ def _spellings(reference: Reference) -> list[str]:
     hosts = DOCKER_HUB_HOSTS if plain.registry == DOCKER_HUB else [plain.registry]
     qualified = [f"{host}{port}/{plain.repository}" for host in hosts for port in ("", ":443")]
     return [*qualified, plain.name.removeprefix(f"{DOCKER_HUB}/")]
-
-
-def spliced(text: str, splices: Iterable[Splice]) -> str:
-    pieces, position = [], 0
-    for splice in sorted(dict.fromkeys(splices), key=lambda each: (each.start, each.end)):
-        pieces += [text[position : splice.start], splice.text]
-        position = splice.end
-    return "".join([*pieces, text[position:]])
 
 
 def with_line_feeds(text: str) -> str:

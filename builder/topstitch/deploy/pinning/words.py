@@ -7,7 +7,6 @@ from dataclasses import replace
 from topstitch.deploy.pinning.uses import (
     UNKNOWN,
     Rewrite,
-    Splice,
     UnsafeError,
     Use,
     blanked,
@@ -16,6 +15,7 @@ from topstitch.deploy.pinning.uses import (
     split_reference,
 )
 from topstitch.oci.reference import Reference
+from topstitch.yaml_source import Splice
 
 TEMPLATE = r"\$?\{\{(?:(?!\{\{|\}\}).)*+\}\}"
 _BRACES = r"\$\{(?:[^{}\n]|\{(?:[^{}\n]|\{[^{}\n]*+\})*+\})*+\}"

@@ -3,38 +3,17 @@
 import re
 from dataclasses import dataclass
 
-import yaml
-from yaml import MappingNode, Node, ScalarNode, SequenceNode
+from yaml import MappingNode, ScalarNode
 
-from topstitch.deploy.pinning.uses import Splice, UnsafeError
+from topstitch.deploy.pinning.uses import UnsafeError
 from topstitch.deploy.pinning.words import has_placeholder
+from topstitch.yaml_source import Splice, fields_of, value_span
 
-_PROPERTIES = re.compile(r"(?:[&!]\S*(?:\s+|$)(?:#.*\s*)*)*")
+_LINE_END = re.compile("\r\n|\r|\n")
 # What Go's parsers, which follow YAML 1.1 or 1.2, would not read as a string.
 _NOT_A_STRING = re.compile(
     r"[0-9][0-9_.-]*(?:e[-+]?\d+)?|0[xob][0-9a-f_]+|y|n|yes|no|on|off|true|false|null", re.I
 )
-
-
-def fields_of(mapping: MappingNode) -> dict[str, Node]:
-    """With those that `<<` merges in."""
-    own: dict[str, Node] = {}
-    merged: dict[str, Node] = {}
-    for key, value in mapping.value:
-        if key.tag.endswith(":merge"):
-            for source in value.value if isinstance(value, SequenceNode) else [value]:
-                if isinstance(source, MappingNode):
-                    merged = {**fields_of(source), **merged}
-        elif isinstance(key, ScalarNode):
-            own[key.value] = value
-    return {**merged, **own}
-
-
-def value_span(text: str, node: Node) -> tuple[int, int]:
-    """Without the node's anchor and tag."""
-    start, end = node.start_mark.index, node.end_mark.index
-    properties = _PROPERTIES.match(text, start, end)
-    return (properties.end() if properties else start), end
 
 
 @dataclass(frozen=True)
@@ -90,8 +69,9 @@ class Fields:
         end = last.end_mark.index
         if self.mapping.flow_style:
             return Splice(end, end, "".join(f", {pair}" for pair in pairs))
-        end += len(re.split("[\r\n]", self.text[end:], maxsplit=1)[0])
-        line_end = re.search("\r\n|\r|\n", self.text)
+        next_line_end = _LINE_END.search(self.text, end)
+        end = next_line_end.start() if next_line_end else len(self.text)
+        line_end = _LINE_END.search(self.text)
         indent = (line_end[0] if line_end else "\n") + " " * key.start_mark.column
         return Splice(end, end, "".join(indent + pair for pair in pairs))
 
@@ -103,4 +83,4 @@ class Fields:
 
 def scalar_fields(text: str, mapping: MappingNode) -> Fields:
     fields = fields_of(mapping).items()
-    return Fields(text, mapping, {k: v for k, v in fields if isinstance(v, yaml.ScalarNode)})
+    return Fields(text, mapping, {k: v for k, v in fields if isinstance(v, ScalarNode)})

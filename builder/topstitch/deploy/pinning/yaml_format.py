@@ -17,7 +17,6 @@ from topstitch.deploy.pinning.split_images import (
 )
 from topstitch.deploy.pinning.uses import (
     UNKNOWN,
-    Splice,
     UnsafeError,
     Use,
     blanked,
@@ -25,8 +24,9 @@ from topstitch.deploy.pinning.uses import (
     refusal,
 )
 from topstitch.deploy.pinning.words import TEMPLATE, find_loose_words, find_words, without_comments
-from topstitch.deploy.pinning.yaml_fields import Fields, fields_of, scalar_fields, value_span
+from topstitch.deploy.pinning.yaml_fields import Fields, scalar_fields
 from topstitch.oci.reference import Reference
+from topstitch.yaml_source import Splice, fields_of, value_span
 
 _IMAGE_KEY = re.compile(r"(?:^|[-_.])(?i:image)(?:Name|Ref)?$|[a-z]Image$")
 _TEMPLATE = re.compile(rf"{TEMPLATE}|\{{%(?:(?!\{{%|%\}}).)*+%\}}")

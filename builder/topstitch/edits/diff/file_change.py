@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from topstitch.edits.diff.git_apply import apply_binary
-from topstitch.edits.diff.placement import Placed, place, spliced
+from topstitch.edits.diff.placement import Placed, apply_placed, place
 from topstitch.edits.diff_model import (
     SUBMODULE_MODE,
     SYMLINK_MODE,
@@ -138,7 +138,7 @@ class FileChange:
             placed = self._placed(before)
             if not all(each.spot and not each.spot.is_done for each in placed):
                 return Outcome(State.CONFLICT, tuple(_hunk_notes(placed, before)))
-            return Application(diff.path, before, *spliced(placed, split_lines(before)))
+            return Application(diff.path, before, *apply_placed(placed, split_lines(before)))
         if self.source and diff.old_id and not has_id(before, diff.old_id):
             return conflict("the binary file is not the one that the diff was made from")
         if self.target is None:
@@ -160,7 +160,7 @@ class FileChange:
             backward = place([hunk.reversed() for hunk in diff.hunks], lines, True)
         else:
             backward = [Placed(each.hunk.reversed(), each.spots) for each in placed]
-        return spliced(backward, lines)[1] if all(each.spot for each in backward) else now
+        return apply_placed(backward, lines)[1] if all(each.spot for each in backward) else now
 
     def _write(
         self, changed: Overlay, target: Target, data: bytes, like: Entry | None, mode: int | None

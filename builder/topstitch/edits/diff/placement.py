@@ -49,7 +49,7 @@ def place(hunks: Sequence[Hunk], lines: list[bytes], is_original: bool = False) 
     ]
 
 
-def spliced(placed: Sequence[Placed], lines: list[bytes]) -> tuple[tuple[Hunk, ...], bytes]:
+def apply_placed(placed: Sequence[Placed], lines: list[bytes]) -> tuple[tuple[Hunk, ...], bytes]:
     """The hunks with their true line numbers, and the content that they give."""
     hunks, result, taken = [], [], 0
     for each in sorted(placed, key=lambda each: (each.spots[0].start, each.spots[0].end)):
