@@ -8,7 +8,7 @@ from tests.support.edits import Files, diff_edit, unified
 from topstitch.edits.diff.edit import Diff
 from topstitch.edits.remove_call import RemoveCall
 from topstitch.edits.replace import Replace
-from topstitch.edits.scratch_git import ScratchGit
+from topstitch.git import ScratchGit
 
 F = "app/a.py"
 PACKAGE = {"app/__init__.py": ""}

@@ -11,9 +11,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from topstitch.authoring.snapshot import File, Snapshot
-from topstitch.edits.scratch_git import ScratchGit, init_git
 from topstitch.errors import InputError, Place
 from topstitch.files.view import LARGEST_READ
+from topstitch.git import ScratchGit, init_git
 
 # Files named from `/` lie below this folder. No Python package can have its name.
 IMAGE_ROOT = "image-root"
@@ -110,7 +110,7 @@ class WorkTree:
 
     def paths(self, *arguments: str) -> list[str]:
         """What a Git command lists with `-z`."""
-        return [os.fsdecode(path) for path in self.git(*arguments).split(b"\0") if path]
+        return ScratchGit(self.folder.resolve()).run(*arguments).records
 
 
 @contextmanager

@@ -3,30 +3,27 @@
 from datetime import UTC, date, datetime
 from pathlib import Path
 
+from topstitch.errors import OutsideError
+from topstitch.git import run_git
+
 
 def day_added(file: Path) -> date | None:
-    """None for a file that is not committed, or whose first commit a shallow clone lacks."""
-    try:
-        from git import Git, GitError
-    except ImportError:
-        return None
-    git = Git(file.parent)
-    git.update_environment(GIT_LITERAL_PATHSPECS="1")
+    """The day of a file's first commit. None if it has none, or a shallow clone lacks it."""
     try:
         # --follow passes through renames, and through copies, where a new patch begins.
-        added = git.log(
-            "--follow",
-            "--diff-filter=AC",
-            "--no-show-signature",
-            "--format=%at %P",
-            "--",
-            file.name,
+        added = run_git(
+            file.parent,
+            *("log", "--follow", "--diff-filter=AC", "--no-show-signature", "--format=%at %P"),
+            *("--", file.name),
+            env={"GIT_LITERAL_PATHSPECS": "1"},
         )
-        if not added:
-            return None
-        seconds, *parents = added.splitlines()[0].split()
-        if not parents and git.rev_parse("--is-shallow-repository") == "true":
-            return None
-    except GitError:
+    except OutsideError:
         return None
+    if added.status or not added.text:
+        return None
+    seconds, *parents = added.text.splitlines()[0].split()
+    if not parents:
+        shallow = run_git(file.parent, "rev-parse", "--is-shallow-repository")
+        if shallow.status or shallow.text == "true":
+            return None
     return datetime.fromtimestamp(int(seconds), UTC).date()

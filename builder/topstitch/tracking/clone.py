@@ -8,6 +8,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from topstitch.errors import InputError, NotFoundError, OutsideError
+from topstitch.git import GitResult, run_git
 from topstitch.progress import SILENT, Progress
 from topstitch.store.cache import Cache
 from topstitch.tracking.links import github_server
@@ -40,7 +41,7 @@ _SETTINGS = (
 class Clone:
     """Several processes may share it. The user's Git credentials, proxies and URL rules apply."""
 
-    def __init__(self, url: str, progress: Progress = SILENT):
+    def __init__(self, url: str, progress: Progress = SILENT, cache: Cache | None = None):
         if re.match(r"https?://[^/]*@|\w+://[^/]*:[^/]*@", url, re.IGNORECASE):
             raise InputError(
                 "the repository's URL holds a user name or password",
@@ -50,7 +51,7 @@ class Clone:
             raise InputError(f"{url!r} is not a Git repository", "Give its URL or its folder.")
         self.url = str(Path(url).resolve()) if os.path.exists(url) else url
         name = hashlib.sha256(os.fsencode(self.url)).hexdigest()[:32]
-        self.folder = Cache.default().path("git", f"{name}.v{_FORMAT}").absolute()
+        self.folder = (cache or Cache.default()).path("git", f"{name}.v{_FORMAT}").absolute()
         self._progress = progress
         self._fetched: set[tuple[str, ...]] = set()
 
@@ -71,17 +72,20 @@ class Clone:
         return self._commit(local) or self._refuse(name)
 
     def git(self, *arguments: str) -> str:
-        return self.git_bytes(*arguments).decode(errors="replace").rstrip("\n")
+        return self._checked(*arguments).text
 
     def git_bytes(self, *arguments: str) -> bytes:
         """What a Git command prints, byte for byte."""
-        status, output, said = self._run(*arguments)
-        if status == 0:
-            return output
-        lines = said.strip().splitlines() or [f"exit code {status}"]
+        return self._checked(*arguments).stdout
+
+    def _checked(self, *arguments: str) -> GitResult:
+        result = self._run(*arguments)
+        if result.status == 0:
+            return result
+        lines = result.stderr.splitlines() or [f"exit code {result.status}"]
         reason = next((line for line in lines if line.startswith("fatal:")), lines[-1])
         message = f"git {arguments[0]} failed for {self.url}: {reason.removeprefix('fatal: ')}"
-        if _NO_SUCH_REF.search(said):
+        if _NO_SUCH_REF.search(result.stderr):
             raise NotFoundError(message, "Check the name of the branch, tag or commit.")
         raise OutsideError(message, "Check that `git ls-remote` can read it without a prompt.")
 
@@ -101,8 +105,8 @@ class Clone:
     def _commit(self, name: str) -> str | None:
         if not self.folder.exists():
             return None
-        status, output, _ = self._run("rev-parse", "--verify", "--quiet", f"{name}^{{commit}}")
-        return output.decode().strip() if status == 0 else None
+        result = self._run("rev-parse", "--verify", "--quiet", f"{name}^{{commit}}")
+        return result.text if result.status == 0 else None
 
     def _fetch(self, *arguments: str) -> None:
         """The same thing is fetched once in this object's life."""
@@ -123,21 +127,10 @@ class Clone:
             self.git("fetch", "--quiet", "--no-tags", "--filter=blob:none", "origin", *arguments)
         self._fetched.add(arguments)
 
-    def _run(self, *arguments: str) -> tuple[int, bytes, str]:
-        try:
-            from git import Git
-        except ImportError as error:
-            raise OutsideError("Git is not installed", "Install it and put it on PATH.") from error
+    def _run(self, *arguments: str) -> GitResult:
         settings = list(_SETTINGS)
         if os.environ.get("GITHUB_TOKEN"):
             settings.append(f"credential.{github_server()}.helper={_TOKEN_HELPER}")
         options = [word for setting in settings for word in ("-c", setting)]
-        answer: tuple[int, bytes, str] = Git(self.folder).execute(
-            ["git", *options, *arguments],
-            env={**_NEVER_PROMPT, "GIT_DIR": str(self.folder)},
-            with_extended_output=True,
-            with_exceptions=False,
-            stdout_as_string=False,
-            strip_newline_in_stdout=False,
-        )
-        return answer
+        env = {**_NEVER_PROMPT, "GIT_DIR": str(self.folder)}
+        return run_git(self.folder, *options, *arguments, env=env)

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from topstitch.edits.diff_model import Hunk
 from topstitch.edits.outcome import Application
-from topstitch.edits.scratch_git import scratch_git
 from topstitch.errors import OutsideError
+from topstitch.git import scratch_git
 
 
 def apply_with_git(applications: Sequence[Application]) -> None:

@@ -1,12 +1,11 @@
 """The commit that a recipe is at, and whether the tree differs from it."""
 
-import os
-import subprocess
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from topstitch.errors import OutsideError
+from topstitch.git import GitMissingError, run_git
 from topstitch.publishing.attest.release import Source
 from topstitch.secrets import public_remote
 
@@ -71,12 +70,10 @@ def _lies_in(path: Path, places: Iterable[Path]) -> bool:
 
 
 def _git(root: Path, *arguments: str) -> list[str]:
-    """Not through GitPython, whose import alone costs more than these calls."""
-    command = ["git", "--no-optional-locks", *arguments]
     try:
-        done = subprocess.run(command, cwd=root, stdin=subprocess.DEVNULL, capture_output=True)
-    except FileNotFoundError:
+        result = run_git(root, "--no-optional-locks", *arguments)
+    except GitMissingError:
         raise OutsideError("git is not on the PATH") from None
-    if done.returncode:
-        raise OutsideError(done.stderr.decode(errors="replace").partition("\n")[0])
-    return [line for line in os.fsdecode(done.stdout).split("\0") if line]
+    if result.status:
+        raise OutsideError(result.stderr.partition("\n")[0])
+    return result.records

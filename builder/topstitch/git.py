@@ -1,9 +1,10 @@
-"""A throwaway Git repository that the working folder and the user's settings cannot reach."""
+"""Run Git, either with the user's settings or isolated from them."""
 
 import os
+import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,19 +20,56 @@ _SKELETON = {
 }
 
 
+class GitMissingError(OutsideError):
+    """There is no `git` on PATH."""
+
+
 @dataclass(frozen=True)
 class GitResult:
     status: int
     stdout: bytes
     stderr: str
 
+    @property
+    def text(self) -> str:
+        return self.stdout.decode(errors="replace").rstrip("\n")
+
+    @property
+    def records(self) -> list[str]:
+        """The output of a command that was given `-z`."""
+        return [os.fsdecode(record) for record in self.stdout.split(b"\0") if record]
+
+
+def run_git(folder: Path, *arguments: str, env: Mapping[str, str] | None = None) -> GitResult:
+    """Run Git with the user's settings and credentials. The caller checks the exit status."""
+    if not shutil.which("git"):
+        raise GitMissingError("Git is not installed", "Install it and put it on PATH.")
+    try:
+        # The import takes about 0.1 s and runs `git version`.
+        from git import Git
+    except ImportError as error:
+        reason = " ".join(str(error.__cause__ or error).split())
+        raise OutsideError(f"cannot run Git: {reason}", "Check that `git version` works.") from None
+    status, stdout, stderr = Git(folder).execute(
+        ["git", *arguments],
+        env=env,
+        with_extended_output=True,
+        with_exceptions=False,
+        stdout_as_string=False,
+        strip_newline_in_stdout=False,
+    )
+    return GitResult(status, stdout, stderr.strip())
+
 
 @dataclass(frozen=True)
 class ScratchGit:
+    """A repository of our own, which the user's settings and environment do not affect."""
+
     folder: Path  # The work tree.
 
     def run(self, *arguments: str, stdin: bytes = b"", check: bool = True) -> GitResult:
-        # Without HOME, Git finds no user settings. GitPython could not drop inherited variables.
+        # Not through GitPython: it passes on every inherited variable, such as GIT_INDEX_FILE,
+        # and its import fails on a broken ~/.gitconfig. Without HOME, Git reads no such file.
         environment = {
             "PATH": os.environ.get("PATH", os.defpath),
             "LC_ALL": "C",
