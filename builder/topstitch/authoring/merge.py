@@ -24,7 +24,7 @@ class Merge:
 
     @property
     def key(self) -> str:
-        """Tells one merge from another, so that a resolution is never used for the wrong one."""
+        """A hash of the three sides, so that a resolution is never used for another merge."""
         hashed = hashlib.sha256()
         for side in (self.before, self.after, self.onto):
             for name, file in sorted(side.items()):
@@ -42,7 +42,7 @@ class Merged:
 
 
 def merge(wanted: Merge, resolutions: Path | None = None) -> Merged:
-    """`resolutions` is where `leave_conflict` may have put this merge earlier."""
+    """Merge the change, or read its resolution from the work tree at `resolutions`."""
     if wanted.before == wanted.onto and not wanted.needs_review:
         return Merged(wanted.after)
     if resolutions and _holds_the_merge(WorkTree(resolutions), wanted):
@@ -53,7 +53,7 @@ def merge(wanted: Merge, resolutions: Path | None = None) -> Merged:
 
 
 def leave_conflict(wanted: Merge, folder: Path) -> None:
-    """Make a work tree that is in the middle of the merge. One that is there already stays."""
+    """Create a work tree with the merge in progress, unless `folder` already has it."""
     tree = WorkTree(folder)
     if not _holds_the_merge(tree, wanted):
         tree.create()
@@ -61,7 +61,7 @@ def leave_conflict(wanted: Merge, folder: Path) -> None:
 
 
 def is_untouched(folder: Path) -> bool:
-    """Whether a work tree of `leave_conflict` holds nobody's work."""
+    """Whether a work tree of `leave_conflict` is unchanged since it was created."""
     tree, record = WorkTree(folder), folder / ".git/topstitch-start"
     return record.exists() and record.read_text() == _fingerprint(tree)
 
@@ -73,7 +73,7 @@ def _start(wanted: Merge, tree: WorkTree) -> None:
     tree.git("checkout", "--quiet", "--force", "main")
     tree.git("config", "merge.conflictStyle", "diff3")
     tree.git("config", "merge.directoryRenames", "false")
-    # A conflict is an exit code too, so what counts is whether the merge is under way.
+    # Git exits non-zero for conflicts as well as failures; MERGE_HEAD tells them apart.
     tree.git("merge", "--quiet", "--no-commit", "--no-ff", "patch", check=False)
     tree.git("rev-parse", "--verify", "MERGE_HEAD")
     if wanted.needs_review and not _unmerged(tree):
@@ -92,7 +92,7 @@ def _mark_unmerged(tree: WorkTree) -> None:
 
 
 def _holds_the_merge(tree: WorkTree, wanted: Merge) -> bool:
-    """False after `git merge --abort`, which must not be read as "drop the patch"."""
+    """Whether the merge is in progress or resolved. An aborted one must not drop the patch."""
     if not (tree.folder / ".git/topstitch-start").exists():
         return False
     if (tree.folder / ".git/MERGE_HEAD").exists():

@@ -30,7 +30,7 @@ def work_folder(recipe: Path) -> Path:
 
 
 def make_work_folder(recipe: Path) -> Path:
-    """It is hidden from the project's own repository."""
+    """Create the recipe's work folder, with a .gitignore that hides it from the project."""
     folder = work_folder(recipe)
     folder.mkdir(parents=True, exist_ok=True)
     (folder.parent / ".gitignore").write_text("*\n")
@@ -109,7 +109,7 @@ class WorkTree:
             path.chmod(0o755 if file.executable else 0o644)
 
     def paths(self, *arguments: str) -> list[str]:
-        """What a Git command lists with `-z`."""
+        """The records that a Git command prints with `-z`."""
         return ScratchGit(self.folder.resolve()).run(*arguments).records
 
 

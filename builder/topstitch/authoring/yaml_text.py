@@ -24,7 +24,7 @@ _BLANK_OR_COMMENT = r"(?:\s|#[^\r\n]*)*"
 
 @dataclass(frozen=True)
 class YamlText:
-    """A file whose top level is a mapping. A key holds a list, or one item that stands for it."""
+    """The text of a YAML mapping. A key's single value is read as a list of one item."""
 
     file: Path
     text: str
@@ -70,7 +70,7 @@ class YamlText:
         return self._checked(self._with_key(key, _scalar(text)), key, [text])
 
     def with_item(self, key: str, index: int, item: Item) -> Self:
-        """Put another item in the place of one."""
+        """Replace the item at `index`."""
         items = self.items(key)
         items[index] = item
         start, end = self._span(self._nodes(key)[index])
@@ -188,7 +188,7 @@ class YamlText:
         return list(pair[1].value) if isinstance(pair[1], yaml.SequenceNode) else [pair[1]]
 
     def _span(self, node: yaml.Node) -> tuple[int, int]:
-        """Without the blank lines and comments that PyYAML counts to the end of a block."""
+        """A node's offsets, without the trailing blank lines and comments that PyYAML includes."""
         start = node.start_mark.index
         while isinstance(node, yaml.CollectionNode) and not node.flow_style:
             node = node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1]
@@ -218,7 +218,7 @@ class YamlText:
         return spliced(self.text, [Splice(start, end, text)])
 
     def _checked(self, text: str, key: str, items: list[Any]) -> Self:
-        """The new text must say what the old one said, apart from the change."""
+        """Accept the new text only if it parses to the old data with `key` set to `items`."""
         changed = replace(self, text=text)
         expected = {**_data(_root(self.text)), key: json.loads(json.dumps(items))}
         try:

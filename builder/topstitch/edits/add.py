@@ -131,7 +131,7 @@ class Add:
         if source.link:
             entry = files.new_entry(target.path, Kind.SYMLINK, 0o777)
             return Write(replace(entry, link=source.link))
-        # Of the local mode only the bit that Git tracks counts, so the umask does not.
+        # Only the executable bit is used, as in Git, so the umask cannot change the image.
         usual = 0o755 if source.is_executable else 0o644
         entry = files.entry(target.path) or files.new_entry(target.path, Kind.FILE, usual)
         mode = entry.mode if self.mode is None else self.mode

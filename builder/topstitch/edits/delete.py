@@ -19,7 +19,7 @@ class Delete:
             return target
         if files.entry(target.path) is None:
             absent = missing_file(target, files)
-            # Without even its folder, a wrong path is likelier than a finished job.
+            # If the parent folder is missing too, the path is more likely wrong than deleted.
             has_folder = files.entry(posixpath.dirname(target.path))
             return Outcome(State.PRESENT, absent.notes, (target,)) if has_folder else absent
         changed = Overlay(files)

@@ -66,12 +66,12 @@ class FileDiff:
 class ParsedDiff:
     file: Path
     files: tuple[FileDiff, ...]  # In the order in which they apply.
-    prose: str = ""  # What stands above the first file.
+    prose: str = ""  # The text above the first file.
     left_out: tuple[str, ...] = ()  # Files that `diff -r` names without their content.
 
 
 def split_lines(data: bytes) -> list[bytes]:
-    """At line feeds only, as diff does."""
+    """Split at line feeds only, as diff does."""
     *whole, rest = data.split(b"\n")
     return [line + b"\n" for line in whole] + ([rest] if rest else [])
 

@@ -13,7 +13,7 @@ _MOST_LINES_SEARCHED = 20_000
 
 
 def nearest_text(wanted: Sequence[str], lines: Sequence[str], near: int = 0) -> str:
-    """Words to end a note with; none if nothing in `lines` is like `wanted`."""
+    """A suffix for a note that shows the lines most like `wanted`. Empty if none is close."""
     wanted = wanted[:_MOST_LINES_COMPARED]
     start = _likeliest_start(wanted, lines, near)
     if start is None:
@@ -27,7 +27,7 @@ def nearest_text(wanted: Sequence[str], lines: Sequence[str], near: int = 0) -> 
         if verb == "equal":
             rows += [("", first + line, window[line]) for line in range(begin, end)]
             continue
-        # The window is wider than the text, and its margins are no difference.
+        # The window is wider than the text, so its margins do not count as differences.
         if len(steps) == 1:
             begin, end = max(start, 0) - first, min(end, max(start, 0) - first + high)
         elif at == 0:
@@ -41,7 +41,7 @@ def nearest_text(wanted: Sequence[str], lines: Sequence[str], near: int = 0) -> 
 
 
 def _likeliest_start(wanted: Sequence[str], lines: Sequence[str], near: int) -> int | None:
-    """Each shared line votes for a start; rare lines count for more."""
+    """Find where the text most likely starts, by shared lines. Rare lines weigh more."""
     index: defaultdict[str, list[int]] = defaultdict(list)
     for at, line in enumerate(lines):
         index[line.strip()[:_WIDEST_LINE]].append(at)

@@ -54,7 +54,7 @@ class Edit(Protocol):
     def apply(self, files: FileView, locate: Locate) -> Outcome: ...
 
     def undo(self, files: FileView, locate: Locate) -> Outcome | None:
-        """None unless the files hold the edit. The changes take it off, where that can be done."""
+        """The changes that revert the edit, as far as possible. None if it is not present."""
 
 
 def conflict(note: str) -> Outcome:

@@ -28,7 +28,7 @@ def language_of(path: str) -> str | None:
 
 
 def check_rewrite(path: str, pattern: str, template: str) -> None:
-    """Raises ValueError with what is wrong."""
+    """Validate a pattern. Raises ValueError with the reason."""
     language = language_of(path)
     if language is None:
         raise ValueError(f"`rewrite` reads {', '.join(_EXTENSIONS)}; use `replace` for {path}")
@@ -57,7 +57,7 @@ def _is_pattern(code: str, language: str) -> bool:
 
 
 def find_matches(region: SgNode, pattern: str, language: str) -> list[SgNode]:
-    """Without nodes that hold more than the pattern says, such as an `else` after its `if`."""
+    """The nodes that match, except those with extra parts, such as an `else` after an `if`."""
     numbers = itertools.count()
 
     def named(found: re.Match[str]) -> str:

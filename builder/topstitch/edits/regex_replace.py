@@ -80,7 +80,7 @@ class RegexReplace(TextEdit):
 
 
 def _is_done(text: str, start: int, end: int, new: str) -> bool:
-    """A match that lies inside its own replacement is the edit's result."""
+    """Whether a match lies inside its own replacement, and so was already edited."""
     offsets = (found.start() for found in re.finditer(f"(?={re.escape(text[start:end])})", new))
     return any(offset <= start and text.startswith(new, start - offset) for offset in offsets)
 

@@ -51,7 +51,7 @@ class RemoveCall(TextEdit):
     def _none_left(
         self, text: str, regions: list[SgNode], callees: set[str], where: str
     ) -> Outcome:
-        """Present, unless the name looks mistyped or the parser may have missed a call."""
+        """The outcome when no call is found: present, unless a typo or parse error may hide one."""
         near = sorted(name for name in callees if name.endswith(f".{self.callee}"))
         if not re.search(rf"(?<![\w.]){re.escape(self.callee)}(?!\w)", text):
             near += difflib.get_close_matches(self.callee, callees, 1, 0.9)
@@ -80,7 +80,7 @@ def _as_statement(call: SgNode) -> SgNode | None:
 
 def _without(text: str, doomed: list[SgNode]) -> str:
     spans = set(map(span, doomed))
-    # From the end, so that the offsets of those still to go stay true.
+    # Remove from the end, so that earlier offsets stay valid.
     for statement in sorted(doomed, key=span, reverse=True):
         start, end = span(statement)
         block = statement.parent()

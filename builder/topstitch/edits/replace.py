@@ -8,7 +8,7 @@ from topstitch.edits.nearest import nearest_text
 from topstitch.edits.outcome import Outcome, State, conflict
 from topstitch.edits.text_edit import TextEdit, miscounted, uses_crlf
 
-# Shorter text stands in many places by chance.
+# Shorter text occurs in many places by chance.
 DISTINCTIVE_LENGTH = 16
 
 ALREADY_THERE = Outcome(State.PRESENT, ("the new text is already there",))
@@ -35,7 +35,7 @@ class Replace(TextEdit):
             return miscounted(self.count, "the text occurs", found, lines)
         if len(pieces) == self.count + 1 and whole_words(new).search(text):
             return ALREADY_THERE
-        # What is left of a text that is cut short stands there too if upstream changed the rest.
+        # New text that is part of the old proves nothing: upstream may have changed the rest.
         if proves_change(new, text, self.count) and not whole_words(new).search(old):
             return ALREADY_THERE
         lines_there = text.replace("\r\n", "\n").split("\n")
@@ -54,7 +54,7 @@ class Replace(TextEdit):
 
 
 def whole_words(text: str) -> re.Pattern[str]:
-    """So that `size = 1` is not found in `size = 16`."""
+    """A pattern for the text at word boundaries, so `size = 1` is not found in `size = 16`."""
     before = r"(?<!\w)" if re.match(r"\w", text) else ""
     after = r"(?!\w)" if re.search(r"\w\Z", text) else ""
     return re.compile(before + re.escape(text) + after)
@@ -76,6 +76,6 @@ def proves_change(new: str, text: str, count: int) -> bool:
     if all(keyword.iskeyword(word) or word in "01" for word in re.findall(r"\w+", new)):
         return False
     if "#" not in new and not whole_words(new).search(re.sub(r"(?m)^[ \t]*#.*", "", text)):
-        return False  # A comment only mentions it, or it is switched off.
+        return False  # The text occurs only in comments.
     found = len(whole_words(new).findall(text))
     return found == count or (found > count and len(new.strip()) >= DISTINCTIVE_LENGTH)

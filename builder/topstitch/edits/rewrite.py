@@ -54,14 +54,14 @@ class Rewrite(TextEdit):
         if problem := self._objection(text, pending):
             return conflict(problem)
         result = spliced(text, (Splice(*span(n), self._rendered(text, n)) for n in pending))
-        # Python gets the compiler's stricter judgement afterwards.
+        # TextEdit.apply checks Python with the compiler, which is stricter.
         is_other = self._language != "python"
         if is_other and fault_count(parse(result, self._language)) > fault_count(root):
             return conflict("the result no longer parses")
         return result
 
     def _results(self, text: str, regions: list[SgNode]) -> list[tuple[int, int]]:
-        """Where the new code stands already."""
+        """The spans that already hold the new code."""
         words = re.findall(r"\w+", VARIABLE.sub("", self.template))
         is_left_over = any(find_code(self.template, self.pattern, self._language))
         # Code such as `pass`, or a mere part of the pattern, is there with or without the edit.
@@ -108,7 +108,7 @@ class Rewrite(TextEdit):
         return self._filled(template.replace("\n", newline), text, match, indent)
 
     def _filled(self, template: str, text: str, match: SgNode, indent: str) -> str:
-        """Where the template repeats the pattern, the match keeps its own layout."""
+        """Fill in the template's variables. Where it repeats the pattern, keep the layout."""
         known = {found[0] for found in VARIABLE.finditer(self.pattern)}
 
         def fill(found: re.Match[str]) -> str:

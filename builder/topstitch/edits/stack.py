@@ -1,4 +1,4 @@
-"""Apply patches in order, and judge every one of them."""
+"""Apply patches in order, and report the outcome of each."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -34,7 +34,7 @@ def apply_stack(patches: Patches, files: FileView, locate: Locate) -> tuple[list
 
 
 def apply_patch(edits: Sequence[Edit], files: FileView, locate: Locate) -> Outcome:
-    """All of a patch's edits apply, or none."""
+    """Apply one patch: all of its edits, or none."""
     return apply_stack([edits], files, locate)[0][0]
 
 
@@ -50,7 +50,7 @@ def _forward(edits: Sequence[Edit], files: FileView, locate: Locate) -> Outcome:
 def _held(patches: Patches, first: int, files: FileView, locate: Locate) -> dict[int, Outcome]:
     """The patches that the files already hold.
 
-    A later patch can rewrite the lines of an earlier one, so they are taken off last to first.
+    A later patch can rewrite the lines of an earlier one, so they are reverted last to first.
     """
     rewound = Overlay(files)
     held = {}

@@ -15,7 +15,7 @@ def is_python(path: str) -> bool:
 
 
 def parse(text: str, language: str = "python") -> SgNode:
-    """Node offsets index `text`: each byte that is not UTF-8 becomes one placeholder."""
+    """Parse text. A byte that is not UTF-8 becomes one placeholder, so offsets index `text`."""
     return SgRoot(re.sub("[\ud800-\udfff]", "_", text), language).root()
 
 
@@ -73,7 +73,7 @@ def _host_complaint(source: bytes) -> str | None:
 
 
 def _without_newer_syntax(source: bytes) -> bytes:
-    """The same lines in Python 3.11, because the compiler is a far stricter judge than the tree."""
+    """Rewrite newer syntax as Python 3.11, whose compiler finds more errors than tree-sitter."""
     text = source.decode(errors="surrogateescape")
     root = parse(text)
     swaps: list[tuple[int, int, str]] = []

@@ -10,7 +10,7 @@ from topstitch.files.view import FileView, Kind, ancestors, real_path
 def find_target(
     name: str, files: FileView, locate: Locate, *, follow: bool = True
 ) -> Target | Outcome:
-    """Without `follow`, a name that is itself a link means the link."""
+    """Resolve a name to its path in the image. Without `follow`, a final link is not followed."""
     path = name if name.startswith("/") else locate(name)
     if path is None:
         package = name.partition("/")[0]

@@ -1,4 +1,4 @@
-"""The frame around edits that turn one file's text into other text."""
+"""The base class of edits that change the text of one file."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -21,7 +21,7 @@ class TextEdit(ABC):
         """The new text, or the outcome that explains why there is none."""
 
     def change_back(self, text: str) -> str:
-        """The text before the edit, where the edit tells it."""
+        """The text with the edit reverted, or unchanged if the edit cannot be reverted."""
         return text
 
     def apply(self, files: FileView, locate: Locate) -> Outcome:

@@ -15,7 +15,7 @@ Tokens = list[re.Match[str]]
 
 
 def find_code(template: str, text: str, language: str) -> Iterator[tuple[int, int]]:
-    """Spans that read as the template, whatever their layout and comments."""
+    """The spans whose tokens match the template's, ignoring layout and comments."""
     wanted = [token[0] for token in _tokens(template, language)]
     # A variable at either end could stand for anything; the span is that of the rest.
     while wanted and VARIABLE.fullmatch(wanted[0]):

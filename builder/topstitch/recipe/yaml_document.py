@@ -23,7 +23,7 @@ class Document:
     problems: list[Problem] = field(default_factory=list)
 
     def place(self, location: Sequence[str | int]) -> Place:
-        """The line of a value, or of the nearest thing around it that is in the file."""
+        """The line of a value, or of its nearest parent if the file lacks the value."""
         known: Location = ()
         for part in location:
             if (*known, part) in self.lines:

@@ -1,4 +1,4 @@
-"""Since when a project has carried a file, by its own Git history."""
+"""The date on which a file was added, from the project's Git history."""
 
 from datetime import UTC, date, datetime
 from pathlib import Path

@@ -39,7 +39,7 @@ _SETTINGS = (
 
 
 class Clone:
-    """Several processes may share it. The user's Git credentials, proxies and URL rules apply."""
+    """A clone that processes can share. The user's credentials, proxies and URL rules apply."""
 
     def __init__(self, url: str, progress: Progress = SILENT, cache: Cache | None = None):
         if re.match(r"https?://[^/]*@|\w+://[^/]*:[^/]*@", url, re.IGNORECASE):
@@ -109,7 +109,7 @@ class Clone:
         return result.text if result.status == 0 else None
 
     def _fetch(self, *arguments: str) -> None:
-        """The same thing is fetched once in this object's life."""
+        """Run `git fetch`, unless this object already ran it with the same arguments."""
         if arguments in self._fetched:
             return
         if not self._fetched:
@@ -117,7 +117,7 @@ class Clone:
         self.folder.mkdir(parents=True, exist_ok=True)
         with FileLock(self.folder.with_name(f".{self.folder.name}.lock")):
             ready = self.folder / "topstitch-ready"
-            # Whoever left one of Git's own locks here was killed, or it would still hold ours.
+            # We hold the clone's lock, so any Git lock file was left by a killed process.
             for stale in (*self.folder.glob("*.lock"), *self.folder.glob("refs/**/*.lock")):
                 stale.unlink(missing_ok=True)
             if not ready.exists():

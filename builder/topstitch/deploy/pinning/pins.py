@@ -1,4 +1,4 @@
-"""What pinning changes, worked out in memory."""
+"""Compute the changes that pinning makes, without writing any file."""
 
 import difflib
 import io
@@ -85,7 +85,7 @@ def _require_an_input(document: DeploymentFile, use: Use) -> None:
 
 
 def diff_of(texts: dict[DeploymentFile, str]) -> str:
-    """Without context, since the lines around an image often hold secrets."""
+    """A diff of the changes. It has no context lines, since those often hold secrets."""
     lines: list[str] = []
     for document, text in texts.items():
         both = (document.lined, with_line_feeds(text))

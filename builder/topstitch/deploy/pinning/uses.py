@@ -88,12 +88,12 @@ def _spellings(reference: Reference) -> list[str]:
 
 
 def with_line_feeds(text: str) -> str:
-    """A lone carriage return ends a line too. Offsets still hold."""
+    """Replace each lone carriage return with a line feed, which keeps all offsets."""
     return re.sub(r"\r(?!\n)", "\n", text)
 
 
 def may_hold_tag_of(key: str, image_key: str) -> bool:
-    """As `TAG`, `image_tag` and `vllmVersion` may for `VLLM_IMAGE`."""
+    """Whether `key` may hold the image's tag, as `TAG` or `vllmVersion` for `VLLM_IMAGE`."""
     key, image_key = (re.sub(r"[\W_]|image|name", "", each.lower()) for each in (key, image_key))
     owner = re.fullmatch(r"(.*)(?:tag|version)", key)
     return owner is not None and owner[1] in ("", image_key)

@@ -28,7 +28,7 @@ class Fields:
             return ""
         start, end = value_span(self.text, node)
         written = self.text[start:end]
-        # The parser saw templates masked.
+        # Templates were masked for the parser, so only the source text has them.
         return written.strip("\"'") if "{{" in written else str(node.value).strip()
 
     def first_of(self, *keys: str) -> str | None:
@@ -51,7 +51,7 @@ class Fields:
         return Splice(start, end, space + self._quoted(value, node.style))
 
     def _add(self, values: dict[str, str]) -> Splice:
-        """After the last one-line field that is written in this very mapping."""
+        """Insert fields after the mapping's last one-line field that is not merged or aliased."""
         own = [
             (key, value)
             for key, value in self.mapping.value

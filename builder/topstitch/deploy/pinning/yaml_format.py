@@ -43,7 +43,7 @@ _KINDS_WITHOUT_IMAGES = ("ImageRepository", "CustomResourceDefinition")
 
 
 def yaml_uses(text: str) -> list[Use]:
-    """Raises yaml.YAMLError."""
+    """Find the image references in YAML or JSON text. Raises yaml.YAMLError."""
     masked = blanked(_JSON_SPACE if _JSON_START.match(text) else _INNER_TABS, text)
     masked = _UNDECODED.sub("x", blanked(_TEMPLATE_LINE, masked))
     masked = _TEMPLATE.sub(lambda match: "x" * len(match[0]), masked)
@@ -90,7 +90,7 @@ def _chart_registries(text: str, root: Node) -> ChartRegistries:
 
 
 class _Document:
-    """An alias is the very node of its anchor, so each node gathers all the roles it plays."""
+    """The image references of one document. Aliases share a node, so it can have several keys."""
 
     def __init__(self, text: str, root: Node):
         self._text = text

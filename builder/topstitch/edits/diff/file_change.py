@@ -1,4 +1,4 @@
-"""Judge one file's part of a diff against the image, and apply it or take it off."""
+"""Compare one file's part of a diff with the image, and apply or revert it."""
 
 from dataclasses import dataclass, replace
 
@@ -40,7 +40,7 @@ class FileChange:
         return replace(outcome, notes=notes, targets=self.targets)
 
     def undo(self, files: FileView) -> Outcome | None:
-        """The changes that take it off again, if the image holds it."""
+        """The changes that revert this one, if it is present in the image."""
         source, target = self.source, self.target
         if not self._is_present(files):
             return None

@@ -9,7 +9,7 @@ from topstitch.git import scratch_git
 
 
 def apply_with_git(applications: Sequence[Application]) -> None:
-    """One process does them all: each gets a numbered file of its own."""
+    """Apply all hunks in one Git process, with a numbered file for each application."""
     if not applications:
         return
     with scratch_git() as git:
@@ -28,7 +28,7 @@ def apply_with_git(applications: Sequence[Application]) -> None:
 
 
 def apply_binary(before: bytes, block: bytes, old_id: str, new_id: str) -> bytes | None:
-    """None if Git refuses. It checks the content against both ids itself."""
+    """Apply a binary patch. None if Git refuses it, as when the content does not match an id."""
     with scratch_git() as git:
         file = git.folder / "file"
         is_new = not old_id.strip("0")

@@ -21,7 +21,7 @@ class Header:
 
 
 def read_header(prose: str) -> Header:
-    """Only fields give links: they go into the image's label, and free prose must not."""
+    """Read the header. Links come only from fields, since they go into the image's label."""
     fields = [(name.lower(), text) for name, text in _FIELD.findall(prose)]
     links = (_URL.findall(text) for name, text in fields if _LINK_FIELD.fullmatch(name))
     upstream = tuple(dict.fromkeys(url for urls in links for url in urls))

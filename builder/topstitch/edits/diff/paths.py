@@ -23,7 +23,7 @@ def decode_name(written: bytes) -> str:
 
 
 def header_name(text: bytes) -> str | None:
-    """From what follows `---` or `+++`."""
+    """Parse the file name that follows `---` or `+++`."""
     name = decode_name(_TIME.sub(b"", text).strip())
     return None if name == "/dev/null" else name
 
@@ -34,7 +34,7 @@ def is_dated_absent(text: bytes) -> bool:
 
 
 def git_names(text: bytes) -> tuple[str, str]:
-    """From what follows `diff --git`. Spaces in names are not quoted there."""
+    """Parse the names that follow `diff --git`, where spaces are not quoted."""
     both = re.fullmatch(rb"(%b|\S+) (%b|\S+)" % (_QUOTED, _QUOTED), text)
     middle = len(text) // 2
     old, new = both.groups() if both else (text[:middle], text[middle + 1 :])
@@ -83,5 +83,5 @@ def moved(path: str, folders: Mapping[str, str]) -> str:
 
 
 def tidy(name: str) -> str:
-    """Without a leading slash: every path is tried from the image's root anyway."""
+    """The path without a leading slash, since every path is also tried from the image's root."""
     return "/".join(part for part in name.split("/") if part not in ("", "."))

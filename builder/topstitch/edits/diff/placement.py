@@ -13,7 +13,7 @@ from topstitch.edits.diff_model import Hunk
 class Spot:
     start: int
     end: int
-    is_done: bool  # The hunk's new lines stand here, not its old ones.
+    is_done: bool  # The file has the hunk's new lines here, not its old ones.
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def _spots(
 
 
 def _matches(hunk: Hunk, lines: list[bytes], index: dict[bytes, list[int]]) -> list[int]:
-    """Where the old side stands."""
+    """Find the hunk's old lines in the file."""
     wanted = hunk.old
     if not wanted:
         return []
@@ -154,7 +154,7 @@ class _Headings:
         return bool(hunk.heading) and self.above(spot).startswith(hunk.heading)
 
     def stray(self, each: Placed) -> bool:
-        """Whether it fits only in a twin of its class or function, which itself has changed."""
+        """Whether the hunk matches only in another class or function, as its own has changed."""
         wanted = _definition(each.hunk.heading)
         first = next((line for line in each.hunk.old if line.strip()), b"")
         if not (each.spot and wanted and wanted in self._definitions and first[:1].isspace()):

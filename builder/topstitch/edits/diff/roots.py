@@ -56,7 +56,7 @@ def find_roots(
             return _ambiguous([roots[0], *rivals])
         others = [change for change in shipped if not _under(roots, change)]
         if not any(map(_is_edit, settled)) and any(map(_is_edit, others)):
-            continue  # New files fit anywhere, so those that must exist have the say.
+            continue  # New files fit anywhere, so only existing files decide the root.
         roots += _packages(others, files, locate)
         others = [change for change in others if not _under(roots, change)]
         if any(_starts_at_slash(root, top_view, locate) for root in roots):
@@ -107,7 +107,7 @@ def _fit(root: Root, changes: Iterable[FileDiff], files: FileView, locate: Locat
 
 
 def _is_top_package(path: str, top_view: FileView) -> bool:
-    """A cheap sign that `locate` will know it."""
+    """A cheap test of whether `locate` will find the package."""
     folder = posixpath.dirname(path)
     if folder.endswith(("/site-packages", "/dist-packages")):
         return True
@@ -177,7 +177,7 @@ def _inside_packages(changes: Sequence[FileDiff], files: FileView, locate: Locat
 
 
 def _splits(path: str) -> Iterator[tuple[str, str]]:
-    """As it is, and without its first folder, as `patch -p1` reads it."""
+    """The path as written, and without its first folder, as `patch -p1` reads it."""
     yield "", path
     top, _, rest = path.partition("/")
     if rest and not is_repository_only(path):
@@ -187,7 +187,7 @@ def _splits(path: str) -> Iterator[tuple[str, str]]:
 def _guessed_root(
     changes: Sequence[FileDiff], files: FileView, locate: Locate
 ) -> list[Root] | Outcome:
-    """Paths that name no package say little, so all layers have a say here."""
+    """Find the root of paths that name no package. They are ambiguous, so search all layers."""
     tops = dict.fromkeys(top for change in changes for top, _ in _splits(change.path))
     roots = _inside_packages(changes, files, locate) + [Root(top, "/") for top in tops]
     fits = {root: (_fit(root, changes, files, locate), not root.prefix) for root in roots}

@@ -16,12 +16,12 @@ _NATIVE = re.compile(
 
 
 def is_repository_only(path: str) -> bool:
-    """Tests, docs and the like, for a path that starts at a repository's top."""
+    """Whether a path from a repository's top names tests, docs or the like."""
     return bool(_REPOSITORY_ONLY.match(path))
 
 
 def is_prose_or_test(path: str) -> bool:
-    """What wheels often leave out even inside a package."""
+    """Whether wheels often leave this file out, even inside a package."""
     return bool(_PROSE_OR_TEST.search(path))
 
 

@@ -22,7 +22,7 @@ class GitState:
     ignored: tuple[Path, ...]
 
     def source(self, recipe: Path, inputs: Sequence[Path], outputs: Sequence[Path]) -> Source:
-        """What publishing writes is no change. An ignored input is one: the commit lacks it."""
+        """The recipe's source. Changed outputs leave it clean; Git-ignored inputs make it dirty."""
         written = [path.resolve() for path in outputs]
         changed = any(not _lies_in(path, written) for path in self.changed)
         uncommitted = any(_lies_in(path.resolve(), self.ignored) for path in (recipe, *inputs))
