@@ -1,10 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint tools schemas
+.PHONY: demo quick test test-slow lint tools schemas
 
 demo: .venv/.installed
 	$(BIN)/topstitch demo
+
+# Tests that need no Docker, no registry and no download.
+QUICK := tests/edits tests/layers tests/recipe tests/python_env/test_locate.py \
+	tests/serving/test_arithmetic.py tests/serving/test_faults.py \
+	tests/deploy/pinning/test_pin_formats.py tests/test_docs.py
+
+quick: .venv/.installed-dev
+	$(BIN)/pytest -q -n 2 $(QUICK)
 
 test: lint tools
 	$(BIN)/pytest -n 3 --dist loadfile
