@@ -17,7 +17,8 @@ from topstitch.recipe.recipe import load_recipes
 from topstitch.recipe.schema import json_schema
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+SOURCE = ROOT / "builder/topstitch"
 COMMANDS = command_group.list_commands(None)
 
 
@@ -69,6 +70,32 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", file.read_text())
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_readme_links_to_every_page():
+    readme = (ROOT / "README.md").read_text()
+    names = [page.relative_to(ROOT).as_posix() for page in PAGES if page.name != "README.md"]
+    assert [name for name in names if f"]({name})" not in readme] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_named_tests_exist(page):
+    for path, function in re.findall(
+        r"(?<![\w/])(tests/[\w/]+(?:\.py)?)(?:::(\w+))?", page.read_text()
+    ):
+        assert (ROOT / path).exists(), path
+        assert not function or f"def {function}(" in (ROOT / path).read_text(), function
+
+
+def test_contributing_names_real_paths_and_maps_every_package():
+    text = (ROOT / "CONTRIBUTING.md").read_text()
+    paths = re.findall(r"`([\w/]+(?:/|\.(?:py|md|toml)))`", text)
+    assert [
+        path for path in paths if not ((SOURCE / path).exists() or (ROOT / path).exists())
+    ] == []
+    packages = [f"{file.parent.name}/" for file in SOURCE.glob("*/__init__.py")]
+    modules = [file.name for file in SOURCE.glob("[a-z]*.py")]
+    assert [name for name in (*packages, *modules) if name not in paths] == []
 
 
 def test_every_command_has_its_function():
