@@ -1,10 +1,13 @@
-"""URLs made fit for documents that anyone who can pull the image can read."""
+"""Keep secrets out of messages, logs and published documents."""
 
 import re
+from collections.abc import Iterable
 from urllib.parse import quote
 
-# A password that was typed as it is may hold / and @; a port is told from one by its digits.
+# An unescaped password may hold / and @. Digits alone after the colon are a port.
 _USER = re.compile(r"(?<=://)(?:[^/\s:@\[]*:(?!\d+/)\S*|[^/\s]*)@")
+# Not tied to a scheme, since pip and urllib3 also quote bare paths with their queries.
+_QUERY = re.compile(r"(?<=\S)\?[\w%&=~.+/-]\S*")
 _SECRET_PARAMETER = re.compile(
     r"(?<=[?&])[^=&#\s]*(?:token|key|secret|sig|pass|auth(?!or=)|credential|jwt)[^=&#\s]*=[^&#\s]*&?",
     re.IGNORECASE,
@@ -15,8 +18,24 @@ _REMOTE = re.compile(
 _SCP_REMOTE = re.compile(r"(?:.*@)?([\w.-]{2,}):(?![/:]/|:)/?([^?#@]+)")
 
 
+def masked(text: str, secrets: Iterable[str | None]) -> str:
+    """Text that is safe to print: `secrets` become ***, and URLs lose their login and query.
+
+    The whole query goes, because a signed URL's parameters can have any name.
+    """
+    for secret in sorted(filter(None, secrets), key=len, reverse=True):
+        text = text.replace(secret, "***")
+    # Both are found before either is cut: a password may hold a ?, and a query an @.
+    spans = sorted(found.span() for pattern in (_USER, _QUERY) for found in pattern.finditer(text))
+    kept, position = [], 0
+    for start, end in spans:
+        kept.append(text[position:start])
+        position = max(position, end)
+    return "".join(kept) + text[position:]
+
+
 def without_credentials(text: str) -> str:
-    """Drop the user, the password, and query parameters that are named like secrets."""
+    """A link that still works, without its login and the parameters named like secrets."""
     text, dropped = _SECRET_PARAMETER.subn("", _USER.sub("", text))
     return re.sub(r"[?&](?=#|$)", "", text) if dropped else text
 

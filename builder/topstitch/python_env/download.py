@@ -9,10 +9,10 @@ from pathlib import Path
 from topstitch.errors import InputError, OutsideError, TopstitchError
 from topstitch.python_env.indexes import index_attempts
 from topstitch.python_env.wheel_target import WheelTarget
+from topstitch.secrets import masked
 
 # PyTorch's index answers 403 for a name that it does not know.
 _UNKNOWN_THERE = re.compile(r"404 Client Error|403 Client Error.*pytorch|non-existing path")
-_SECRET = re.compile(r"(?<=://)[^/\s]*@|(?<=\S)\?\S+")
 
 
 def download_wheel(
@@ -38,12 +38,12 @@ def download_wheel(
         log = (into / "log").read_text("utf-8", "replace")
         if not (_UNKNOWN_THERE.search(log) and "versions: none" in log) or _outages(log):
             break
-    raise _failure(_SECRET.sub("", requirement), sha256, target, _SECRET.sub("", done.stderr), log)
+    raise _failure(masked(requirement, ()), sha256, target, masked(done.stderr, ()), log)
 
 
 def _outages(log: str) -> list[str]:
     failures = re.findall(r"Could not fetch URL (.*?)(?: - skipping)?$", log, re.MULTILINE)
-    return [_SECRET.sub("", line) for line in failures if not _UNKNOWN_THERE.search(line)]
+    return [masked(line, ()) for line in failures if not _UNKNOWN_THERE.search(line)]
 
 
 def _failure(

@@ -17,6 +17,7 @@ from topstitch.registry.reply import Reply, host_of, lost_connection
 from topstitch.registry.retry import ATTEMPTS, TransientError
 from topstitch.registry.settings import INSECURE, is_loopback, read_settings, silence_limit
 from topstitch.registry.tls import certificate_folders, tls_context
+from topstitch.secrets import masked
 
 _CONNECT_SECONDS = 15
 _KEPT_CONNECTIONS = 8
@@ -70,12 +71,10 @@ class Connections:
         except exceptions.HTTPError as error:
             raise self._explain(url, error) from None
         self._answered.add(urlsplit(url)[:2])
-        return Reply(url, response, self._redact)
+        return Reply(url, response, self._masked)
 
-    def _redact(self, text: str) -> str:
-        for secret in sorted(self._secrets, key=len, reverse=True):
-            text = text.replace(secret, "***")
-        return re.sub(r"(://[^\s?]*)\?\S+", r"\1", text)
+    def _masked(self, text: str) -> str:
+        return masked(text, self._secrets)
 
     def _require_safe_scheme(self, url: str) -> None:
         scheme, host = url.partition("://")[0].lower(), host_of(url)
@@ -128,7 +127,7 @@ class Connections:
         if isinstance(error, exceptions.ProxyError):
             cause = error.original_error.__cause__ or error.original_error
             return TransientError(
-                f"cannot reach {host} through the proxy: {self._redact(str(cause))}",
+                f"cannot reach {host} through the proxy: {self._masked(str(cause))}",
                 "Check HTTPS_PROXY, HTTP_PROXY and NO_PROXY.",
                 attempts=attempts,
             )

@@ -47,7 +47,7 @@ def lost_connection(url: str, error: Exception) -> TransientError:
 class Reply:
     url: str
     response: urllib3.BaseHTTPResponse
-    redact: Callable[[str], str]
+    mask: Callable[[str], str]
     redirected: bool = False
 
     @property
@@ -107,7 +107,7 @@ class Reply:
             said = "; ".join(each.get("message") or each["code"] for each in errors)
         except (AttributeError, KeyError, TypeError, ValueError):
             said = "" if b"<" in self.body else self.body.decode(errors="replace")
-        said = " ".join(self.redact(said).split())[:_LONGEST_QUOTE]
+        said = " ".join(self.mask(said).split())[:_LONGEST_QUOTE]
         return f"HTTP {self.status} ({said})" if said else f"HTTP {self.status}"
 
     def unless_transient(self) -> "Reply":

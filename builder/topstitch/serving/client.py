@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 import aiohttp
 
 from topstitch.errors import InputError, OutsideError
+from topstitch.secrets import masked
 from topstitch.serving.answer import Answer, error_message
-from topstitch.serving.endpoint import API_KEY_VARIABLE, Endpoint, masked
+from topstitch.serving.endpoint import API_KEY_VARIABLE, Endpoint
 
 T = TypeVar("T")
 Request = Mapping[str, Any]

@@ -1,7 +1,6 @@
 """Where a server answers, and how to address it."""
 
 import os
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Self
 from urllib.parse import urlsplit
@@ -46,9 +45,3 @@ class Endpoint:
         path = parts.path.rstrip("/").removesuffix("/chat/completions").removesuffix("/v1")
         key = os.environ.get(API_KEY_VARIABLE, "").strip() or None
         return cls(f"{parts.scheme}://{parts.netloc}{path}", model, key, timeout)
-
-
-def masked(text: str, secrets: Iterable[str | None]) -> str:
-    for secret in sorted(filter(None, secrets), key=len, reverse=True):
-        text = text.replace(secret, "***")
-    return text

@@ -18,7 +18,8 @@ from topstitch.runners.docker.containers import (
     created,
 )
 from topstitch.runners.docker.ports import daemon_address, publishing_address, reaching
-from topstitch.serving.endpoint import Endpoint, masked
+from topstitch.secrets import masked
+from topstitch.serving.endpoint import Endpoint
 from topstitch.serving.probe import NotReadyError, wait_until_ready
 from topstitch.smoke.subject import Subject
 
