@@ -9,11 +9,11 @@ from pathlib import Path
 import yaml
 
 from topstitch.authoring.diffs import NewDiff
-from topstitch.authoring.transaction import Transaction
 from topstitch.authoring.yaml_text import YamlText
 from topstitch.edits.diff.edit import Diff
 from topstitch.edits.outcome import Edit
 from topstitch.errors import InputError, Place
+from topstitch.files.transaction import Transaction
 from topstitch.recipe.patch import PATCH_FILE_NAMES, Patch
 from topstitch.recipe.recipe import Recipe
 from topstitch.recipe.yaml_document import read_document

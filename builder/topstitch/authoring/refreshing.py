@@ -7,7 +7,7 @@ from topstitch.authoring.patch_files import rewrite_patch, shown
 from topstitch.authoring.rebase import Rebaser, RebaseState, Rewrite, rewritten
 from topstitch.authoring.snapshot import LiveFiles
 from topstitch.authoring.steps import conflict_error, conflicts_folder, live_files
-from topstitch.authoring.transaction import Transaction
+from topstitch.files.transaction import Transaction
 from topstitch.plan.plan import Plan
 from topstitch.progress import Progress
 from topstitch.recipe.patch import Patch

@@ -4,7 +4,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 PARTIAL_SUFFIX = ".partial"
@@ -17,6 +17,8 @@ def replacing(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
     try:
+        if path.is_file():
+            _create_private(partial, path.stat())
         yield partial
         with partial.open("rb") as written:
             os.fsync(written.fileno())
@@ -25,6 +27,14 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _create_private(partial: Path, replaced: os.stat_result) -> None:
+    # The file may hold secrets, as a `.env` does, so it gets its mode only once it is written.
+    partial.touch(0o600)
+    if hasattr(os, "chown"):
+        with suppress(OSError):  # Only root can give a file to another user.
+            os.chown(partial, replaced.st_uid, replaced.st_gid)
 
 
 def write_atomically(path: Path, chunks: Iterable[bytes]) -> None:

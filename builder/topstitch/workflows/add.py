@@ -25,13 +25,13 @@ from topstitch.authoring.steps import (
     proven_patch,
     whole_plan,
 )
-from topstitch.authoring.transaction import Transaction, all_or_nothing
 from topstitch.authoring.yaml_text import YamlText
 from topstitch.bases.reader import BaseReader
 from topstitch.edits.diff.edit import Diff, ResolvedDiff
 from topstitch.edits.diff_model import SUBMODULE_MODE, SYMLINK_MODE
 from topstitch.edits.outcome import State
 from topstitch.errors import CheckError, InputError
+from topstitch.files.transaction import Transaction, all_or_nothing
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.patch import Patch
 from topstitch.recipe.recipe import Recipe, StrPath, load_recipe

@@ -17,10 +17,10 @@ from topstitch.authoring.steps import (
     require_fine,
     whole_plan,
 )
-from topstitch.authoring.transaction import Transaction, all_or_nothing
 from topstitch.authoring.work_tree import make_work_folder
 from topstitch.authoring.yaml_text import YamlText
 from topstitch.bases.reader import BaseReader
+from topstitch.files.transaction import Transaction, all_or_nothing
 from topstitch.plan.plan import Plan
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.lock import Lock, read_lock

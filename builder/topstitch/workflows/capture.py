@@ -18,13 +18,13 @@ from topstitch.authoring.steps import (
     proven_patch,
     whole_plan,
 )
-from topstitch.authoring.transaction import all_or_nothing
 from topstitch.authoring.work_tree import IMAGE_ROOT, tree_path
 from topstitch.bases.reader import BaseReader
 from topstitch.edits.diff.edit import Diff
 from topstitch.edits.diff_model import SYMLINK_MODE
 from topstitch.edits.outcome import Edit
 from topstitch.errors import CheckError, InputError, Place
+from topstitch.files.transaction import all_or_nothing
 from topstitch.plan.plan import Plan
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.recipe import StrPath, load_recipe

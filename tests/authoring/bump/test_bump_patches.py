@@ -17,8 +17,8 @@ from tests.support.authoring import (
 )
 from tests.support.images import SITE, python_layer
 from tests.support.project import topstitch
-from topstitch.authoring import transaction
 from topstitch.errors import InputError
+from topstitch.files import transaction
 from topstitch.progress import Progress
 from topstitch.recipe.sharing import other_users
 from topstitch.workflows.bump import bump

@@ -2,9 +2,7 @@
 
 import os
 import re
-import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +14,7 @@ from topstitch.deploy.pinning.uses import Use, with_line_feeds
 from topstitch.deploy.pinning.words import without_template_comments
 from topstitch.deploy.pinning.yaml_format import yaml_uses
 from topstitch.errors import InputError, Place, Problem
-from topstitch.files.atomic import replacing, write_atomically
+from topstitch.files.transaction import all_or_nothing
 
 LARGEST_FILE = 8 << 20
 IGNORE_MARK = "topstitch: ignore"
@@ -87,22 +85,8 @@ def digests_in(file: Path, text: str) -> set[str | None]:
 
 
 def write_documents(texts: Mapping[DeploymentFile, str]) -> None:
-    """All files change, or none: each is written aside before any takes its place."""
-    try:
-        with ExitStack() as renames:
-            for document, text in texts.items():
-                partial = renames.enter_context(replacing(document.file))
-                # A `.env` file holds secrets, so it is private from its first byte.
-                partial.touch(0o600)
-                partial.write_bytes(encoded(text))
-                status = document.file.stat()
-                with suppress(PermissionError):
-                    shutil.chown(partial, status.st_uid, status.st_gid)
-    except BaseException:
-        for document, text in texts.items():
-            if document.file.read_bytes() == encoded(text):
-                write_atomically(document.file, [encoded(document.text)])
-        raise
+    with all_or_nothing() as transaction:
+        transaction.write_all({document.file: encoded(text) for document, text in texts.items()})
 
 
 def _files_in(folder: Path) -> Iterator[Path]:
