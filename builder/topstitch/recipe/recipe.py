@@ -7,11 +7,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.specifiers import SpecifierSet
-
 from topstitch.errors import InputError, Place, Problem
 from topstitch.oci.platform import Platform
 from topstitch.oci.reference import ImageReference, LayoutReference, Reference, parse_reference
+from topstitch.oci.tag_versions import parse_tag
 from topstitch.recipe.fields import as_list
 from topstitch.recipe.model import RecipeFile
 from topstitch.recipe.patch import PATCH_FILE_NAMES, Patch, load_patch
@@ -72,30 +71,26 @@ class Recipe:
 
     def patches_for(self, base: ImageReference) -> list[Patch]:
         """Without those whose `versions` leave this base out."""
-        version = tag_version(base)
+        version = parse_tag(base.tag or "")
         chosen = []
         for index, (entry, patch) in enumerate(zip(self.keys.patches, self.patches, strict=True)):
             if entry.versions is None:
                 chosen.append(patch)
-            elif version is None:
+            elif version is None or version.release is None:
                 raise InputError(
                     f"{patch.name} is limited to versions, but the tag of {base} holds none",
                     "Name the base by a tag with a version, or remove `versions`.",
                     self.document.place(("patches", index, "versions")),
                 )
-            elif SpecifierSet(entry.versions).contains(version):
+            elif version.is_in(entry.versions):
                 chosen.append(patch)
         return chosen
 
 
 def tag_version(base: ImageReference) -> str | None:
-    """The release number in a tag, without a vendor's suffix: 0.26.0 for `v0.26.0-b2`.
-
-    A number joined to a word, as in `rocm6.4.1_vllm_0.10.1`, is some other program's.
-    """
-    tag = base.tag or ""
-    version = re.search(r"(?:^|[-_])v?(\d+(?:\.\d+)+)", tag) or re.fullmatch(r"(v?\d+)", tag)
-    return version[1] if version else None
+    """The release number in a base's tag, without any suffix: 0.26.0 for `v0.26.0-b2`."""
+    version = parse_tag(base.tag or "")
+    return version.release if version else None
 
 
 def load_recipes(paths: StrPath | Iterable[StrPath]) -> list[Recipe]:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from topstitch.oci.tag_versions import Stage, parse_tag
 from topstitch.tracking.clone import Clone
-from topstitch.tracking.tags import Stage, parse_tag
 
 
 @dataclass(frozen=True)
