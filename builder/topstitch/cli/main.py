@@ -10,6 +10,7 @@ from typing import NoReturn
 import click
 
 from topstitch.cli import commands
+from topstitch.cli.log import add_verbose_option, logging_to_stderr
 from topstitch.cli.output import print_json
 from topstitch.errors import InputError, OutsideError, TopstitchError
 from topstitch.report.problems import error_json, error_text
@@ -25,6 +26,7 @@ class _Commands(click.Group):
         if cmd_name not in self.list_commands(ctx):
             return None
         command: click.Command = importlib.import_module(f"{commands.__name__}.{cmd_name}").command
+        add_verbose_option(command)
         return command
 
 
@@ -38,12 +40,15 @@ def topstitch() -> None:
     """
 
 
+add_verbose_option(topstitch)
+
+
 def main() -> NoReturn:
-    # As Ctrl-C does, so that a cancelled CI job removes its containers too.
+    # Treated like Ctrl-C, so that a cancelled CI job removes its containers too.
     for name in ("SIGTERM", "SIGHUP"):
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
             signal.signal(getattr(signal, name), signal.default_int_handler)
-    # Collections took a sixth of a short run, most of it at exit.
+    # Garbage collection took a sixth of a short run, most of it at exit.
     gc.set_threshold(50_000)
     code = run(sys.argv[1:])
     gc.freeze()
@@ -51,10 +56,11 @@ def main() -> NoReturn:
 
 
 def run(arguments: list[str]) -> int:
-    """Commands return their exit code."""
+    """Run a command line and return its exit code."""
     error: TopstitchError
     try:
-        return int(topstitch.main(arguments, "topstitch", standalone_mode=False) or 0)
+        with logging_to_stderr():
+            return int(topstitch.main(arguments, "topstitch", standalone_mode=False) or 0)
     except (click.Abort, KeyboardInterrupt):
         _report(TopstitchError("interrupted"), arguments)
         return _INTERRUPTED

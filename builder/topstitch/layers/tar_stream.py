@@ -1,7 +1,9 @@
 """One strict pass over a layer's tar."""
 
+import logging
 import posixpath
 import tarfile
+import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from functools import partial
@@ -19,6 +21,8 @@ _LARGEST_HEADER = 1 << 20
 _HEADER_TYPES = (b"x", b"g", b"X", tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK)
 
 Member = tuple[tarfile.TarInfo, Callable[[], Iterator[bytes]]]
+
+_log = logging.getLogger(__name__)
 
 
 def members(layer: Layer, progress: Progress) -> Iterator[Member]:
@@ -40,6 +44,16 @@ def members(layer: Layer, progress: Progress) -> Iterator[Member]:
 
 def tar_members(chunks: Iterable[bytes], what: str) -> Iterator[Member]:
     """Each entry, with a function that reads its content until the next one is taken."""
+    started, outcome = time.monotonic(), "stopped reading"
+    _log.debug("reading %s", what)
+    try:
+        yield from _entries(chunks, what)
+        outcome = "read"
+    finally:
+        _log.debug("%s %s in %.3f s", outcome, what, time.monotonic() - started)
+
+
+def _entries(chunks: Iterable[bytes], what: str) -> Iterator[Member]:
     stream = _ForwardFile(chunks)
     try:
         with tarfile.TarFile(

@@ -1,8 +1,10 @@
 """Single HTTP exchanges on behalf of one registry: TLS, proxies and network failures."""
 
+import logging
 import os
 import re
 import ssl
+import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
@@ -26,6 +28,8 @@ _SLOWEST_COMMIT_BYTES_PER_SECOND = 10e6
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
 
 Body = Callable[[], Iterable[bytes]]
+
+_log = logging.getLogger(__name__)
 
 
 class CertificateError(OutsideError):
@@ -56,6 +60,7 @@ class Connections:
         commit = int(headers.get("Content-Length", 0)) / _SLOWEST_COMMIT_BYTES_PER_SECOND
         # urllib3 applies its connect timeout to sending the body too.
         connect = self._silence if body else min(self._silence, _CONNECT_SECONDS)
+        started = time.monotonic()
         try:
             response = self._pool(url).urlopen(
                 method,
@@ -69,9 +74,16 @@ class Connections:
                 decode_content=False,
             )
         except exceptions.HTTPError as error:
+            self._log_request(method, url, type(error).__name__, started)
             raise self._explain(url, error) from None
+        self._log_request(method, url, f"HTTP {response.status}", started)
         self._answered.add(urlsplit(url)[:2])
         return Reply(url, response, self._masked)
+
+    def _log_request(self, method: str, url: str, outcome: str, started: float) -> None:
+        """The time is that until the reply's headers; a layer's body is timed where it is read."""
+        seconds = time.monotonic() - started
+        _log.debug("%s %s -> %s in %.3f s", method, self._masked(url), outcome, seconds)
 
     def _masked(self, text: str) -> str:
         return masked(text, self._secrets)

@@ -1,6 +1,7 @@
 """A cache with a size limit, shared by processes. Entries appear whole or not at all."""
 
 import errno
+import logging
 import os
 import re
 import secrets
@@ -17,6 +18,7 @@ import platformdirs
 
 from topstitch.errors import InputError, OutsideError
 from topstitch.files.atomic import PARTIAL_SUFFIX
+from topstitch.files.locks import locked
 
 LIMIT = "TOPSTITCH_CACHE_LIMIT"
 _DEFAULT_LIMIT = "10GB"
@@ -28,6 +30,8 @@ _SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", re.IGNORECASE)
 
 T = TypeVar("T")
 Make = Callable[[Path], object]
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -62,27 +66,34 @@ class Cache:
 
         `read` raises ValueError if the file is damaged; `make` then writes it anew.
         """
-        path = self.root / section / name
+        path, started = self.root / section / name, time.monotonic()
         with suppress(FileNotFoundError, NotADirectoryError, ValueError):
-            return read(_touched(path, 0))
+            loaded = read(_touched(path, 0))
+            _log_use("hit", path, started)
+            return loaded
         with self.scratch(section, name) as partial:
             # Another process may have made it while this one waited for the lock.
             with suppress(FileNotFoundError, ValueError):
-                return read(path)
+                loaded = read(path)
+                _log_use("hit", path, started)
+                return loaded
             make(partial)
             loaded = read(partial)
             self.adopt(partial, name)
+            _log_use("miss", path, started)
             return loaded
 
     def file(self, section: str, name: str, make: Make) -> Path:
         """A file that `make` writes if it is absent or damaged. The limit spares it for an hour."""
-        path = self.root / section / name
+        path, started, outcome = self.root / section / name, time.monotonic(), "hit"
         if not _is_whole(_touched(path, _LEASE_SECONDS)):
             with self.scratch(section, name) as partial:
                 if not _is_whole(path):
                     make(partial)
                     _checksum_file(path).write_bytes(_checksum(partial))
                     self.adopt(_touched(partial, _LEASE_SECONDS), name)
+                    outcome = "miss"
+        _log_use(outcome, path, started)
         return path
 
     def path(self, section: str, name: str) -> Path:
@@ -96,11 +107,9 @@ class Cache:
     @contextmanager
     def scratch(self, section: str, name: str | None = None) -> Iterator[Path]:
         """A name to write to, this process's alone, whose file is gone when the block ends."""
-        from filelock import FileLock
-
         with self._write_errors():
             partial = self._section(section) / f".{name or secrets.token_hex(8)}{PARTIAL_SUFFIX}"
-            with FileLock(lock := partial.with_suffix(".lock")):
+            with locked(lock := partial.with_suffix(".lock"), "a cache entry"):
                 try:
                     partial.unlink(missing_ok=True)
                     yield partial
@@ -176,6 +185,11 @@ class Cache:
                 f"cannot write to the cache in {self.root}: {error.strerror}",
                 "Free some space, or set TOPSTITCH_CACHE_DIR to another folder.",
             ) from error
+
+
+def _log_use(outcome: str, path: Path, started: float) -> None:
+    seconds = time.monotonic() - started
+    _log.debug("cache %s %s/%s in %.3f s", outcome, path.parent.name, path.name, seconds)
 
 
 def _touched(path: Path, lease: int) -> Path:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from topstitch.errors import InputError, NotFoundError, OutsideError, Place
 from topstitch.files.atomic import write_atomically
+from topstitch.files.locks import locked
 from topstitch.oci.compression import CHUNK
 from topstitch.oci.digest import DIGEST, hex_of, short, verified
 from topstitch.oci.image import Blob
@@ -72,10 +73,8 @@ class Layout:
         write_atomically(self._path(manifest.digest), [manifest.raw])
         if tag is None:
             return
-        from filelock import FileLock
-
         marker = self.folder / "oci-layout"
-        with FileLock(self.folder / ".index.lock"):
+        with locked(self.folder / ".index.lock", "the layout's index"):
             if not marker.exists():
                 write_atomically(marker, [to_json({"imageLayoutVersion": "1.0.0"})])
             index = self._index()
