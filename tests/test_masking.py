@@ -11,7 +11,7 @@ def test_longest_secret_goes_first_and_empty_ones_are_ignored():
     ("text", "shown"),
     [
         (
-            "GET https://s3.test/blob?X-Amz-Signature=1&p=2 failed",
+            "GET https://s3.test/blob?X-Amz-Signature=1&p failed",
             "GET https://s3.test/blob failed",
         ),
         ("https://me:hunter2@x.test/simple", "https://x.test/simple"),

@@ -28,7 +28,7 @@ _USE_DAEMON = "TOPSTITCH_READ_FROM_DOCKER"
 
 
 class DaemonCopy:
-    """A base as Docker may hold it. Docker is not asked until a layer must be read."""
+    """The Docker daemon's copy of a base, if any. It is looked up when a layer must be read."""
 
     def __init__(self, image: Image, root_digest: str, cache: Cache, progress: Progress):
         self._image = image
@@ -81,7 +81,7 @@ class DaemonCopy:
 
 
 class CachedLayer:
-    """A layer that is listed when it is first asked about."""
+    """A layer whose listing is made on first use, and cached."""
 
     def __init__(self, layer: Layer, daemon: DaemonCopy | None, cache: Cache, progress: Progress):
         self._layer = layer

@@ -26,7 +26,7 @@ class Write:
 
 @dataclass(frozen=True)
 class Removal:
-    # Of something that was not seen, but may lie in a layer that was not read.
+    # True if the path was not seen, and is removed in case an unread layer holds it.
     precaution: bool = False
 
 

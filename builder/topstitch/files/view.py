@@ -35,7 +35,7 @@ DEFAULT_FOLDER = Entry(Kind.FOLDER, 0o755)
 
 
 class FileView(Protocol):
-    """No method follows links: pass paths through `real_path` first."""
+    """Read-only access to an image's files. No method follows links: use `real_path` first."""
 
     def entry(self, path: str) -> Entry | None: ...
 

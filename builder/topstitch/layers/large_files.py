@@ -17,7 +17,7 @@ _NEAREST_BUDGET = 256 << 20
 
 
 class Spool:
-    """One pass for one file also sets aside those likely to be wanted next, until the run ends."""
+    """Temporary copies of a layer's large files, so that one pass serves several reads."""
 
     def __init__(self, folder: Path):
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
@@ -28,7 +28,7 @@ class Spool:
         return row.member in self._starts
 
     def fill(self, members: Iterable[Member], listing: Listing, wanted: Row) -> None:
-        """The whole layer is read, since nothing of it is verified before its end."""
+        """Copy files from a layer. All of it is read, since its digest is checked at the end."""
         chosen, starts = _likely_wanted(listing, wanted), {}
         self._starts = {}
         self._file.seek(0)

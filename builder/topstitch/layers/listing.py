@@ -87,7 +87,7 @@ def seal(file: Path) -> None:
 
 
 def _checksums(file: BinaryIO) -> tuple[bytes, bytes]:
-    """The one that the file holds, and the one that it should."""
+    """The checksum stored in the file, and the one computed from its content."""
     head = file.read(_SEAL.stop)
     checksum = crc32(head[: _SEAL.start])
     while chunk := file.read(1 << 18):
@@ -96,7 +96,7 @@ def _checksums(file: BinaryIO) -> tuple[bytes, bytes]:
 
 
 class Listing:
-    """Answers for one layer alone. It keeps working if its file is pruned meanwhile."""
+    """The index of one layer's files. It keeps working if its file is pruned meanwhile."""
 
     def __init__(self, file: Path):
         """Raise ValueError if the file is damaged."""

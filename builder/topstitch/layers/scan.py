@@ -136,7 +136,7 @@ class _ListingWriter:
         return folder
 
     def _is_wanted(self, member: tarfile.TarInfo) -> bool:
-        """A layer full of text data must not fill the cache; its sources are kept regardless."""
+        """Whether to store a file's content. Text data is limited; source files always stay."""
         within_share = self._kept_bytes < _ALWAYS_KEPT_BYTES + member.offset * _KEPT_SHARE
         is_source = member.name.endswith(_SOURCE_SUFFIXES) or ".dist-info/" in member.name
         return member.size <= _LARGEST_KEPT and (within_share or is_source)

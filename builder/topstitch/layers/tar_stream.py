@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 
 
 def members(layer: Layer, progress: Progress) -> Iterator[Member]:
-    """The digest and the diffID are known to be right only once the iterator has ended."""
+    """A layer's tar entries. Its digest and diffID are verified only when the iterator ends."""
     descriptor = layer.blob.descriptor
     what = f"layer {short(descriptor.digest)}"
 

@@ -11,7 +11,7 @@ from topstitch.layers.listing import Listing, Row
 class LazyLayer(Protocol):
     @property
     def listing(self) -> Listing:
-        """The first use may download the layer."""
+        """The layer's listing. The first use may download the layer."""
 
     def read(self, row: Row) -> bytes: ...
 

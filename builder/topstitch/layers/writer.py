@@ -80,5 +80,5 @@ def _tar(entries: Iterable[tuple[str, Write]], mtime: int) -> Iterator[bytes]:
 
 
 def file_time(image: Image) -> int:
-    """Just after the base was made, so that JIT builds see changed sources as newer."""
+    """The mtime of changed files: just after the base's, so JIT builds see them as newer."""
     return image.config.created + 1

@@ -62,7 +62,7 @@ def with_annotations(image: Image, annotations: Mapping[str, str]) -> Image:
 def with_images(
     base: ImageSet, images: Sequence[Image], annotations: Mapping[str, str]
 ) -> ImageSet:
-    """Replace a set's images. An index loses its attestations, which spoke of the old ones."""
+    """Replace a set's images. An index loses its attestations, which describe the old ones."""
     if not base.root.is_index:
         return ImageSet(images[0].manifest, tuple(images))
     entries = [

@@ -16,7 +16,7 @@ _FORMAT_VERSION = "1"
 
 @dataclass(frozen=True)
 class PatchLabel:
-    """Says what a patch did and not how it was written, so rewording one keeps the digest."""
+    """A patch's record in the labels. It holds effects only, so rewording keeps the digest."""
 
     name: str
     state: str

@@ -46,7 +46,7 @@ class _Owners:
         self._names = cache(lambda depth, site: self._top_views[depth].names(site))
 
     def of(self, path: str) -> tuple[FileView | None, list[str]]:
-        """Also the layers that it took; None outside a site folder."""
+        """The top layers read (None outside a site folder), and the RECORDs that own a path."""
         sites = [f for f in ancestors(path) if posixpath.basename(f) in SITE_FOLDER_NAMES]
         if not sites:
             return None, []
@@ -68,7 +68,7 @@ class _Owners:
         return self._files, []
 
     def _listing(self, depth: int, site: str, top: str, path: str) -> str | None:
-        """Where two distributions list a file, it is the one whose size it has."""
+        """The RECORD that lists a file. Among several, the recorded size decides."""
         entry, listing = self._top_views[depth].entry(path), []
         for record in self._records(depth, site, top) if entry else ():
             size = self._sizes(record).get(path)
@@ -78,7 +78,7 @@ class _Owners:
         return next(iter(listing), None)
 
     def _records(self, depth: int, site: str, top: str) -> Iterator[str]:
-        """The likeliest first."""
+        """The RECORD files of a site folder, those likeliest to list `top` first."""
         top_view = self._top_views[depth]
         infos = [name for name in self._names(depth, site) if name.endswith(".dist-info")]
         infos.sort(key=lambda info: not info.lower().startswith(f"{top.lower()}-"))

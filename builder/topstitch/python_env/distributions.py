@@ -43,7 +43,7 @@ class Distribution:
 
 
 def read_distributions(files: FileView, sites: Iterable[str], only: str = "") -> list[Distribution]:
-    """In the order in which Python finds them; a name may occur again."""
+    """The distributions, in the order in which Python finds them. Names may repeat."""
     return [
         distribution
         for site in dict.fromkeys(real_path(files, site) for site in sites)

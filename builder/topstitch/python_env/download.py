@@ -18,7 +18,7 @@ _UNKNOWN_THERE = re.compile(r"404 Client Error|403 Client Error.*pytorch|non-exi
 def download_wheel(
     requirement: str, sha256: str | None, target: WheelTarget, settings_from: Path, into: Path
 ) -> Path:
-    """`into` is an empty folder. With `sha256`, no other file is accepted."""
+    """Download a wheel to the empty folder `into`. With `sha256`, only that file is accepted."""
     # Through a file, since other users can read a command line and an address may hold a token.
     hashed = f" --hash=sha256:{sha256}" if sha256 else ""
     (into / "wanted.txt").write_text(f"{requirement}{hashed}\n", "utf-8")

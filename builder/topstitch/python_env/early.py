@@ -58,7 +58,7 @@ def _is_toolkit(folder: str) -> bool:
 
 
 def _first_sites(top_view: FileView, launch: Launch) -> list[str]:
-    """The site folders that no other can outrank; none while that is open."""
+    """The site folders that come first on sys.path; empty if unread layers could change that."""
     named = launch.python or script_interpreter(top_view, launch)
     if not named and "/" in (launch.program or ""):
         program = launch.places_of(launch.program or "")[0]
@@ -128,7 +128,7 @@ def _user_site_may_win(top_view: FileView, launch: Launch, prefix: str, version:
 
 
 def _is_official_python_image(launch: Launch) -> bool:
-    """There, Debian's Python may be installed too, but the one in /usr/local comes first."""
+    """Whether this is Docker's `python` image, where /usr/local's Python precedes Debian's."""
     return launch.env.get("PYTHON_VERSION", "").count(".") > 1 or (
         launch.search_path[:2] == ["/usr/local/bin", "/usr/local/sbin"]
     )

@@ -78,7 +78,7 @@ def import_path(files: FileView, launch: Launch, interpreter: Interpreter) -> Im
 
 
 def site_folders(files: FileView, launch: Launch, interpreter: Interpreter) -> list[str]:
-    """In the order in which they are searched. Some may not exist."""
+    """The folders in the order in which Python searches them. Some may not exist."""
     user = []
     if interpreter.has_user_site and launch.allows_user_site:
         base = launch.env.get("PYTHONUSERBASE") or f"{_home(files, launch)}/.local"
@@ -94,7 +94,7 @@ def is_debian(files: FileView) -> bool:
 
 
 def _home(files: FileView, launch: Launch) -> str:
-    """Without HOME, the container's runtime sets it from /etc/passwd."""
+    """The user's home folder. Without HOME, the runtime takes it from /etc/passwd."""
     if home := launch.env.get("HOME"):
         return home
     for line in (read_file(files, "/etc/passwd") or b"").decode(errors="replace").splitlines():

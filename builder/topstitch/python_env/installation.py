@@ -43,7 +43,7 @@ class Installation:
         return live_by_name(sorted(self._installed, key=lambda d: self._sites.index(d.site)))
 
     def uninstall(self, name: str) -> None:
-        """Every copy that the interpreter sees, or the next would take the first one's place."""
+        """Remove every copy on sys.path, or Python would import the next one."""
         for distribution in [each for each in self._installed if each.name == name]:
             self._remove(distribution)
 
@@ -84,7 +84,7 @@ class Installation:
         doomed = set(recorded)
         for other, theirs in self._installed.items():
             common = recorded.keys() & (theirs or {}).keys()
-            # Another version of the same distribution goes next, and takes what both list.
+            # Shared files stay, unless the other is a version of this one, which is removed next.
             if theirs and other.name != distribution.name:
                 doomed -= common
                 shared[other.name] += sum(recorded[path] != theirs[path] for path in common)

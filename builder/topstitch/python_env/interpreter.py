@@ -82,7 +82,7 @@ def prefix_sites(prefix: str, version: str) -> tuple[str, ...]:
 
 
 def system_sites(home: str, version: str) -> tuple[str, ...]:
-    """For /usr: those of Debian's family and of Red Hat's, of which an image has one set."""
+    """The site folders of a prefix. For /usr, both Debian's and Red Hat's are listed."""
     if home != "/usr":
         return prefix_sites(home, version)
     return (
@@ -94,7 +94,7 @@ def system_sites(home: str, version: str) -> tuple[str, ...]:
 
 
 def versions_under(files: FileView, prefix: str) -> list[str]:
-    """Oldest first. A link does not count: conda links lib/python3.1 to lib/python3.12."""
+    """Python versions, oldest first. Links are skipped: conda links python3.1 to python3.12."""
     versions = {
         match[1]
         for lib in (real_path(files, f"{prefix}/{name}") for name in ("lib", "lib64"))

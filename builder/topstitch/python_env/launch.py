@@ -47,7 +47,7 @@ class Launch:
 
     @property
     def python_path(self) -> list[str]:
-        """An empty entry stands for the working folder."""
+        """The folders of PYTHONPATH. An empty entry stands for the working folder."""
         listed = self.setting("PYTHONPATH")
         return [self.absolute(folder) for folder in listed.split(":") if listed]
 
@@ -102,7 +102,7 @@ def _simple_commands(command: Sequence[str]) -> Iterator[Sequence[str]]:
 
 
 def _one_line(script: str) -> str:
-    """Without comments, and without redirections such as 2>&1, whose & ends no command."""
+    """Shell text without comments and redirections: the & in 2>&1 ends no command."""
     script = re.sub(r"(?m)^\s*#.*|\\\n|\d?>&\d", "", script)
     return script.replace("\n", ";")
 

@@ -48,7 +48,7 @@ class PythonEnvironment:
 
     @cached_property
     def interpreter(self) -> Interpreter | None:
-        """The one that the image starts. To be sure of it, this may read every layer."""
+        """The interpreter that the image starts. Finding it may read every layer."""
         found = find_interpreter(self._files, self.launch)
         if found is None and self._chosen:
             raise InputError(f"the image has no {self._chosen}", "Correct `python` in the recipe.")
@@ -72,7 +72,7 @@ class PythonEnvironment:
         return package.path + slash + rest if package else None
 
     def imported_instead(self, path: str) -> str | None:
-        """The live copy, if the layers that hold this module show that it is in another one."""
+        """The copy that Python imports instead of this module, if its layers show one."""
         top_view = package_view(self._files, path)
         root = None
         for folder in reversed(ancestors(path)):
@@ -130,13 +130,13 @@ def partial_views(files: FileView) -> Iterator[FileView]:
 
 
 def package_view(files: FileView, path: str) -> FileView:
-    """The layers down to those of a module and of the `__init__.py` beside it."""
+    """The fewest top layers that hold both a module and the `__init__.py` beside it."""
     markers = (path, f"{posixpath.dirname(path)}/__init__.py")
     return next((each for each in files.top_views() if all(map(each.entry, markers))), files)
 
 
 def imported_in_its_place(files: FileView, path: str) -> str | None:
-    """A package or compiled module beside a source file, as far as that file's layers show."""
+    """The package or compiled module that shadows a source file, in that file's layers."""
     if not (path.endswith(".py") and files.entry(path)):
         return None
     top_view, stem = package_view(files, path), path.removesuffix(".py")
@@ -156,5 +156,5 @@ def _copies(files: FileView, top: str) -> list[str]:
 
 
 def _is_vendored(path: str) -> bool:
-    """Inside another installed package, where nobody takes it for the live one."""
+    """Whether a path is a copy that is vendored inside another installed package."""
     return any(folder in SITE_FOLDER_NAMES for folder in path.split("/")[:-2])

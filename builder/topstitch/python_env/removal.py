@@ -11,7 +11,7 @@ from topstitch.python_env.distributions import Distribution
 def remove_distribution(
     changed: Overlay, distribution: Distribution, paths: Iterable[str], prefixes: Collection[str]
 ) -> None:
-    """As with pip, a listed file outside the environment's `prefixes` stays."""
+    """Remove the listed files. As with pip, those outside the environment's `prefixes` stay."""
     inside = tuple(f"{real_path(changed, prefix or '/').rstrip('/')}/" for prefix in prefixes)
     folders: set[str] = set()
     for listed in paths:

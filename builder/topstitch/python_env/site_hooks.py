@@ -44,7 +44,7 @@ def _read_code(files: FileView, site: str, line: str, hooks: SiteHooks) -> None:
 
 
 def _redirections(source: bytes) -> Iterator[tuple[str, str]]:
-    """setuptools and scikit-build write a dict of them; `editables` writes a call for each."""
+    """Module paths in an editable finder: a dict (setuptools, scikit-build) or calls."""
     try:
         tree = ast.parse(source)
     except (SyntaxError, ValueError, RecursionError):

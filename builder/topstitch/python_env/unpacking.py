@@ -134,7 +134,7 @@ class _ImageDestination(WheelDestination):
 
 
 def _first_line(python: str) -> bytes:
-    """Linux splits this line at a space, and old kernels cut it at 127 bytes."""
+    """A script's `#!` line. Linux splits it at a space, and old kernels cut it at 127 bytes."""
     if " " not in python and len(python) < 125:
         return f"#!{python}\n".encode()
     return f"#!/bin/sh\n'''exec' {shlex.quote(python)} \"$0\" \"$@\"\n' '''\n".encode()

@@ -33,7 +33,7 @@ class Wanted:
 
     @property
     def label(self) -> str:
-        """For locks and messages. An address may hold a token, so only its hash is given."""
+        """The entry's name in locks and messages. A URL may hold a token, so it is hashed."""
         if self.requirement.url is None:
             return self.written
         return f"{self.name} @ address-{hashlib.sha256(self.written.encode()).hexdigest()[:16]}"
@@ -47,7 +47,7 @@ def parse_name(text: str) -> str:
 
 
 def parse_wanted(text: str, folder: Path) -> Wanted:
-    """Raises ValueError. A path starts at `folder`."""
+    """Parse an entry, or raise ValueError. Relative paths start at `folder`."""
     text = text.strip()
     if text.startswith("-"):
         raise ValueError(

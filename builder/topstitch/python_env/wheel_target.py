@@ -27,7 +27,7 @@ class WheelTarget:
 
     @property
     def platforms(self) -> list[str]:
-        """Best first."""
+        """The platform tags that fit, best first."""
         if self.glibc is None:
             names = ["musllinux_1_2", "musllinux_1_1"]
         else:

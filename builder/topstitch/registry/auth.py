@@ -59,7 +59,7 @@ class Authorizer:
                 return
             # Only the first challenge counts: to an expired token, NGC names a realm that fails.
             self._challenge = self._challenge or challenge[max(challenge.find("Bearer "), 0) :]
-            # Asked anew each time, since a helper's passwords expire too.
+            # Looked up each time, since a credential helper's passwords expire too.
             self._credential = credential = self._find_credential()
             if credential:
                 self._connections.conceal(credential.secret, credential.basic_header.split()[1])
@@ -83,7 +83,7 @@ class Authorizer:
                 f"{self._host} asks for a token but gives no URL to get one from",
                 "Check the realm in the registry's set-up.",
             )
-        # Ours go first, since some servers read one scope only.
+        # The scopes that we need go first, since some servers read one scope only.
         named = {scope.rpartition(":")[0] for scope in scopes}
         theirs = [s for s in fields.get("scope", "").split() if s.rpartition(":")[0] not in named]
         service = {"service": fields["service"]} if "service" in fields else {}

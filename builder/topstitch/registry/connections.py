@@ -101,7 +101,7 @@ class Connections:
     @cached_property
     def _tls(self) -> ssl.SSLContext:
         if self.is_insecure:
-            # The user has said so, and need not hear it for each request.
+            # The user marked this registry insecure, so a warning per request is noise.
             name = re.escape(urlsplit(f"//{self._registry}").hostname or "")
             warnings.filterwarnings("ignore", f".*'{name}'", exceptions.InsecureRequestWarning)
         return tls_context(self._registry, verify=not self.is_insecure)
@@ -175,7 +175,7 @@ class Connections:
 
 
 def _proxy_for(url: str) -> str | None:
-    """As in Docker, loopback never goes through a proxy."""
+    """The proxy for a URL. As in Docker, loopback never goes through one."""
     if is_loopback(host_of(url)) or not any(key.lower() in _PROXY_VARIABLES for key in os.environ):
         return None
     from requests.utils import get_environ_proxies, select_proxy

@@ -57,7 +57,7 @@ def find_credential(repository: Reference) -> Credential | None:
 
 
 def _files() -> list[Path]:
-    """In Podman's order, which ends with Docker's file."""
+    """The credential files, in Podman's order, which ends with Docker's file."""
     docker = docker_config_folder() / "config.json"
     if chosen := os.environ.get("REGISTRY_AUTH_FILE"):
         return [Path(chosen), docker]

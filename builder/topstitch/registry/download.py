@@ -14,7 +14,7 @@ _DAMAGED = "The stored image is damaged and must be pushed anew."
 def resumed(
     get: Callable[[Mapping[str, str]], Reply], size: int, what: str, progress: Progress
 ) -> Iterator[bytes]:
-    """`get` asks the registry afresh each time, since signed URLs expire."""
+    """A blob's chunks. Each retry calls `get` again, since signed URLs expire."""
     backoff = Backoff(progress)
     delivered, use_ranges = 0, True
     while delivered < size:

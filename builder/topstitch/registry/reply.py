@@ -20,7 +20,7 @@ _LONGEST_QUOTE = 300
 
 
 def host_of(url: str) -> str:
-    """All of a URL that a message may show: its query and user part can hold secrets."""
+    """A URL's host and port, for messages: its query and user part can hold secrets."""
     return urlsplit(url).netloc.rpartition("@")[2]
 
 
@@ -111,7 +111,7 @@ class Reply:
         return f"HTTP {self.status} ({said})" if said else f"HTTP {self.status}"
 
     def unless_transient(self) -> "Reply":
-        """Raise if the status is one that a later attempt may not get."""
+        """This reply; raise if its status is a transient failure, such as 429 or 503."""
         if self.status not in _TRANSIENT:
             return self
         message = f"{host_of(self.url)} answered {self.complaint}"

@@ -24,7 +24,7 @@ _INDEX_UPDATES = 4
 
 
 class Repository:
-    """Safe to use from several threads."""
+    """A client for one repository. It is safe to use from several threads."""
 
     def __init__(self, reference: Reference, progress: Progress = SILENT):
         self.origin = Reference(reference.registry, reference.repository)
@@ -62,7 +62,7 @@ class Repository:
         # Docker Hub counts a GET against the quota of pulls, but not a HEAD.
         reply = self._fetch("HEAD", f"manifests/{tag_or_digest}", self._pull, _ACCEPT)
         if reply.status in (401, 403):
-            # Some registries admit that a repository is not there only to one who may create it.
+            # Some registries report a missing repository only to a client with push scope.
             with suppress(DeniedError):
                 reply = self._fetch("HEAD", f"manifests/{tag_or_digest}", self._push, _ACCEPT)
         if reply.ok and DIGEST.fullmatch(digest := reply.header("Docker-Content-Digest")):
@@ -75,7 +75,7 @@ class Repository:
 
         def ask() -> Reply:
             reply = self._transport.request("GET", f"referrers/{subject}", self._pull).finished()
-            # GHCR, which lacks the API, has redirected it into 429s.
+            # GHCR lacks the referrers API, and has redirected this request to a 429.
             return reply if reply.redirected and reply.status == 429 else reply.unless_transient()
 
         reply = retrying(ask, self._progress)
@@ -95,17 +95,17 @@ class Repository:
         retrying(attempt, self._progress)
 
     def put_manifest(self, manifest: Manifest, tag: str | None = None) -> None:
-        """One that has a subject becomes one of that subject's `referrers`."""
+        """Push a manifest. If it has a subject, list it among that subject's referrers."""
         if self._write(manifest, tag):
             self._list_as_referrers([manifest])
 
     def put_referrers(self, manifests: Sequence[Manifest]) -> None:
-        """Manifests that share one subject, with one update of its index where that is needed."""
+        """Push manifests that share a subject, updating its referrers index at most once."""
         if unlisted := [manifest for manifest in manifests if self._write(manifest)]:
             self._list_as_referrers(unlisted)
 
     def _write(self, manifest: Manifest, tag: str | None = None) -> bool:
-        """Whether it has a subject that the registry took no note of."""
+        """Push a manifest. True if it has a subject that the registry did not index."""
         name = tag or manifest.digest
         headers = {"Content-Type": manifest.media_type}
         reply = self._fetch("PUT", f"manifests/{name}", self._push, headers, manifest.raw)
@@ -189,7 +189,7 @@ class Repository:
         self._expect(self._unless_transient(reply), f"upload the blob {digest}", writing=True)
 
     def _mount(self, blob: Blob) -> Reply | None:
-        """Any refusal only means that the blob must be copied."""
+        """Try to mount a blob from another repository. If that is refused, it must be copied."""
         if blob.origin is None or blob.origin.registry != self.origin.registry:
             return None
         query = urlencode({"mount": blob.descriptor.digest, "from": blob.origin.repository})
@@ -209,7 +209,7 @@ class Repository:
         headers: Mapping[str, str] | None = None,
         data: bytes = b"",
     ) -> Reply:
-        """A small exchange, repeated until it is whole."""
+        """Send a request and read its whole reply, retrying transient failures."""
         sized = {**(headers or {}), "Content-Length": str(len(data))} if data else headers
         body = (lambda: [data]) if data else None
 

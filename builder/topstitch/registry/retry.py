@@ -1,4 +1,4 @@
-"""Trying again after failures that may pass."""
+"""Retries with backoff for transient failures."""
 
 import random
 from collections.abc import Callable

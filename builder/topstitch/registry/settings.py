@@ -1,4 +1,4 @@
-"""What the user has said about registries: which are insecure, and which have mirrors."""
+"""The user's registry settings: which are insecure, and which have mirrors."""
 
 import ipaddress
 import math
@@ -118,7 +118,7 @@ def _mirror_from_environment(word: str) -> _Mirror:
 
 
 def _full_prefix(prefix: str) -> str:
-    """As the names of images start, where Docker Hub has one name only."""
+    """The prefix as fully qualified names spell it, with Docker Hub's aliases unified."""
     host, slash, path = prefix.partition("/")
     registry = Reference.parse(f"{host}/a/b").name.removesuffix("/a/b")
     if "/" in registry:

@@ -63,7 +63,7 @@ class Transport:
         return _origin(url) == _origin(self._root)
 
     def _stranger(self, url: str) -> Authorizer:
-        """Another host may want a token of its own, but is never given credentials."""
+        """The authorizer for a redirect's host, which may issue tokens but gets no credentials."""
         host = host_of(url)
         return self._strangers.setdefault(host, Authorizer(host, self._connections, lambda: None))
 

@@ -13,7 +13,7 @@ class FunctionCall:
 
 @dataclass
 class Answer:
-    """Times are `time.perf_counter` readings."""
+    """One chat completion. Times are `time.perf_counter` readings."""
 
     started: float
     first_token: float | None = None
@@ -82,7 +82,7 @@ class Answer:
 
 
 def error_message(body: bytes) -> str:
-    """What a server said was wrong."""
+    """The error message in a server's reply."""
     try:
         document = json.loads(body)
         error = document.get("error") or document

@@ -43,7 +43,7 @@ class Client:
             ) from error
 
     async def choose_model(self) -> None:
-        """Also proves that the server is there, so that its absence is not counted as faults."""
+        """Ask the server for its model. An absent server fails here, not as faulty answers."""
         url = self.endpoint.url
         status, body = await self.get("/v1/models")
         if status in (401, 403):
@@ -86,7 +86,7 @@ class Client:
     async def chat_all(
         self, requests: Sequence[Request], concurrency: int, *, stream: bool = False
     ) -> list[Answer]:
-        """In order. After a timeout the rest are not sent, so a hung server costs one wait."""
+        """The answers, in order. A timeout skips the rest, so a hung server costs one wait."""
         answers: dict[int, Answer] = {}
         waiting, is_hung = enumerate(requests), False
 

@@ -91,7 +91,7 @@ class Comparison:
             if each.is_worse:
                 yield f"the candidate is worse at {check.name}: {check.summary}"
             elif not check.passed and check.fault_rate_bound and _fault_rate(check) > 0.5:
-                # Being no worse than a broken baseline is no pass.
+                # A candidate that only matches a broken baseline does not pass.
                 yield f"most of the candidate's answers are faulty: {check.summary}"
             elif not check.fault_rate_bound and any(case.is_garbled for case in check.cases):
                 yield f"the candidate answers {check.name} with rubbish: {check.summary}"
@@ -142,7 +142,7 @@ def _quality(baseline: CheckResult, candidate: CheckResult) -> Quality:
     if candidate.fault_rate_bound is None:
         is_worse = newly_faulty > mended or (baseline.passed and not candidate.passed)
         return Quality(baseline, candidate, is_worse, None, identical)
-    # Also by itself, or requests that the baseline failed would excuse the candidate's rubbish.
+    # Garbled answers are also tested alone, or the baseline's failed requests would offset them.
     newly_garbled = sum(new.is_garbled and not old.is_garbled for old, new in pairs)
     ungarbled = sum(old.is_garbled and not new.is_garbled for old, new in pairs)
     p_value = min(

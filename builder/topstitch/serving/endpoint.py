@@ -16,7 +16,7 @@ class Endpoint:
     model: str | None = None  # None stands for the first that the server lists.
     api_key: str | None = field(default=None, repr=False)
     timeout: float = 300  # For each request.
-    # Others that the server was given, and may repeat in an error.
+    # Other secrets that the server was given, and may repeat in an error.
     secrets: tuple[str, ...] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
@@ -27,7 +27,7 @@ class Endpoint:
 
     @classmethod
     def parse(cls, url: str, *, model: str | None = None, timeout: float = 300) -> Self:
-        """With or without /v1. The key, if any, comes from TOPSTITCH_API_KEY."""
+        """Parse a URL, with or without /v1. The key, if any, comes from TOPSTITCH_API_KEY."""
         url = url.strip()
         if "@" in url or "?" in url:
             raise InputError(

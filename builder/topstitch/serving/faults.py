@@ -30,7 +30,7 @@ _LIST_NUMBER = re.compile(r"^ *\d+[.)] ", re.MULTILINE)
 # The rows of a matrix or a game's board may well be alike.
 _GRID_ROW = re.compile(r"^ *\[(?:[^,\n]{1,12},){2,40}[^,\n]{1,12}\],? *$", re.MULTILINE)
 _MOST_GRID_ROWS = 24
-# A fault that matters shows at one end or the other of so long an answer.
+# Only the two ends of a longer answer are examined; degeneration shows there.
 _READ_AT_EACH_END = 10_000
 
 
@@ -41,7 +41,7 @@ def answer_fault(answer: Answer) -> str | None:
         if fault := text_fault(answer.reasoning):
             return f"{fault} in its reasoning"
         if answer.finish_reason == "length" and not answer.text.strip():
-            return None  # Still thinking, soundly, when its tokens ran out.
+            return None  # The token limit cut off reasoning that had no fault.
     is_thinking = answer.text.rfind("<think>") > answer.text.rfind("</think>")
     if answer.finish_reason == "length" and is_thinking and not answer.conclusion.strip():
         return text_fault(answer.text)

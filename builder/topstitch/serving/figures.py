@@ -54,13 +54,13 @@ class Point:
 
     @property
     def has_idle_streams(self) -> bool:
-        """Answers of one length end in waves, and a last wave that is part empty takes as long."""
+        """Whether a part-empty last wave of requests, as slow as a full one, lowers throughput."""
         places = math.ceil(self.requests / self.concurrency) * self.concurrency
         return self.requests < _FULL_WAVES * places
 
     @property
     def is_held_back(self) -> bool:
-        """Much of the offered load never showed in the engine, as running or as waiting."""
+        """Whether much of the offered load never reached the engine, as running or waiting."""
         if self.running is None or self.concurrency < _MANY_STREAMS:
             return False
         has_arrived = self.running + (self.waiting or 0) >= _ARRIVED * self.concurrency
@@ -76,7 +76,7 @@ class Point:
 
 
 def percentile(values: Iterable[float], rank: float) -> float | None:
-    """Linear between the nearest two, as NumPy's default is."""
+    """A percentile, interpolated linearly as NumPy does by default."""
     ordered = sorted(values)
     if not ordered:
         return None
@@ -86,7 +86,7 @@ def percentile(values: Iterable[float], rank: float) -> float | None:
 
 
 def throughput(samples: Sequence[Sample]) -> float:
-    """All endpoints' tokens over one window; their own rates would add up to more than was done."""
+    """Throughput of all endpoints over one window; summing their rates would overstate it."""
     window = max(each.finished for each in samples) - min(each.started for each in samples)
     tokens = sum(each.output_tokens or 0 for each in samples if each.is_good)
     return tokens / window if tokens else 0.0

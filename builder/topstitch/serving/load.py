@@ -28,13 +28,13 @@ def offer_load(
     record: Callable[[Run], None],
     progress: Progress,
 ) -> None:
-    """Each run goes to `record` as it ends."""
+    """Run the workload, passing each run to `record` as it ends."""
     allow_connections(len(endpoints) * max(workload.concurrency))
     asyncio.run(_all_runs(endpoints, workload, record, progress))
 
 
 def allow_connections(count: int) -> None:
-    """The usual limit of 1,024 open files would show up as the server's failures."""
+    """Raise the limit on open files; the usual 1,024 would look like server failures."""
     if sys.platform == "win32":
         return
     import resource
@@ -80,7 +80,7 @@ async def _all_runs(
 
 
 async def _warm_up(client: Client, workload: Workload, streams: int, progress: Progress) -> None:
-    """A server compiles for each new size of batch, and that once must not set its capacity."""
+    """Warm the server up, since compiling for a new batch size would lower the figures."""
     answers = await client.chat_all(workload.requests_to_send(streams), streams, stream=True)
     if error := next((answer.error for answer in answers if answer.error), None):
         progress.warn(f"a warm-up request to {client.endpoint.url} failed: {error}")

@@ -1,4 +1,4 @@
-"""All that was learnt about one server, or one set of replicas."""
+"""The checks and load figures of one server, or one set of replicas."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ class Measurement:
     runs: tuple[Run, ...] = ()
     failure: str | None = None  # It did not start, or it died.
     log: str = ""  # The end of it, after a failure.
-    is_complete: bool = True  # The run did not end before or during this one's turn.
+    is_complete: bool = True  # False if the run ended before this server was fully measured.
 
     @cached_property
     def points(self) -> tuple[Point, ...]:
@@ -39,7 +39,7 @@ class Measurement:
 
     @property
     def notes(self) -> list[str]:
-        """What held the figures down."""
+        """The bottlenecks that limited the figures."""
         notes = []
         queued = [each for each in self.points if each.limit in ("scheduler", "KV cache")]
         if queued:

@@ -16,7 +16,7 @@ _NUMBER = r"[-+]?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?"
 
 @dataclass(frozen=True)
 class EngineState:
-    """None stands for a figure that the engine does not give."""
+    """An engine's metrics. None stands for a figure that it does not give."""
 
     running: int | None = None
     waiting: int | None = None

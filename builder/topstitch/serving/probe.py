@@ -25,7 +25,7 @@ def wait_until_ready(
     path: str | None = None,
     died: Callable[[], str | None] = lambda: None,
 ) -> None:
-    """`died` is asked between attempts, and ends the wait by giving a reason."""
+    """Poll until the server is ready. `died` ends the wait by returning a reason."""
 
     async def wait(client: Client) -> None:
         deadline, pause = time.monotonic() + seconds, 0.02

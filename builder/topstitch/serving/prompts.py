@@ -65,7 +65,7 @@ def check_prompt_files(checks: Iterable[Check]) -> None:
 
 
 def generated_prompts(count: int, seed: int) -> list[Messages]:
-    """All different, and the same for one seed on every machine."""
+    """Distinct prompts, the same for one seed on every machine."""
     choices = itertools.product(_TASKS, _TOPICS.split(", "), _READERS.split(", "))
     texts = [task.format(topic, reader) for task, topic, reader in choices]
     # Only `random()` itself is promised to stay the same between Python versions.

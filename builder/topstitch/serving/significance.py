@@ -1,4 +1,4 @@
-"""What a sample of answers does and does not show."""
+"""Confidence bounds and significance tests for fault rates."""
 
 import math
 

@@ -30,7 +30,7 @@ _DAMAGE = (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError)
 
 
 class DockerArchive:
-    """An archive has no manifest, so one is made. It depends on the image's content alone."""
+    """An image in an archive. Its manifest is generated, from the image's content alone."""
 
     origin = None
 

@@ -62,7 +62,7 @@ class Cache:
         return cls(root, parse_size(os.environ.get(LIMIT) or _DEFAULT_LIMIT, LIMIT))
 
     def load(self, section: str, name: str, make: Make, read: Callable[[Path], T]) -> T:
-        """What `read` gives for the entry, which may be pruned as soon as `read` returns.
+        """Read an entry, making it first if needed. It may be pruned once `read` returns.
 
         `read` raises ValueError if the file is damaged; `make` then writes it anew.
         """
@@ -97,7 +97,7 @@ class Cache:
         return path
 
     def path(self, section: str, name: str) -> Path:
-        """For an entry that the caller writes and checks itself. It is spared for an hour."""
+        """The path of an entry that the caller writes and checks. Pruning spares it for an hour."""
         with self._write_errors():
             return _touched(self._section(section) / name, _LEASE_SECONDS)
 
@@ -106,7 +106,7 @@ class Cache:
 
     @contextmanager
     def scratch(self, section: str, name: str | None = None) -> Iterator[Path]:
-        """A name to write to, this process's alone, whose file is gone when the block ends."""
+        """A locked temporary path, whose file is deleted when the block ends."""
         with self._write_errors():
             partial = self._section(section) / f".{name or secrets.token_hex(8)}{PARTIAL_SUFFIX}"
             with locked(lock := partial.with_suffix(".lock"), "a cache entry"):
@@ -115,7 +115,7 @@ class Cache:
                     yield partial
                 finally:
                     partial.unlink(missing_ok=True)
-            # The lock of a name stays, since another process may be waiting on it.
+            # A named entry's lock file stays, since another process may be waiting on it.
             if name is None:
                 lock.unlink(missing_ok=True)
 
@@ -130,7 +130,7 @@ class Cache:
             self._room = min(free, self.limit // 100)
 
     def entries(self) -> list[CacheEntry]:
-        """Least recently used first."""
+        """All entries, least recently used first."""
         found = []
         for path in (path for section in self._sections() for path in section.glob("[!.]*")):
             with suppress(FileNotFoundError):
@@ -228,7 +228,7 @@ def _size_of(path: Path) -> int:
 
 
 def _remove(path: Path) -> None:
-    """Renamed first, so that a kill never leaves half of a folder under its name."""
+    """Delete an entry, renaming it first so that a kill never leaves half a folder in use."""
     doomed = path.with_name(f".{secrets.token_hex(8)}{PARTIAL_SUFFIX}")
     with suppress(FileNotFoundError):
         _delete(path.rename(doomed))
