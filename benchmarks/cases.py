@@ -21,6 +21,7 @@ from topstitch.oci.reference import Reference
 from topstitch.progress import SILENT
 from topstitch.runners.docker.client import Engine
 from topstitch.runners.docker.loading import load
+from topstitch.store.cache import Cache
 
 COLD = "Topstitch, empty cache"
 COLD_TORCH = "Topstitch, empty cache, file in the PyTorch layer"
@@ -147,7 +148,7 @@ class Cases:
 
     def _load(self, name: str) -> None:
         reference = Reference.parse(name)
-        (image,) = BaseReader(SILENT).open(reference).images.images
+        (image,) = BaseReader(Cache.default(), SILENT).open(reference).images.images
         start = time.perf_counter()
         identifier = load(self._engine, image, SILENT)
         self.figures.add(LOAD, Sample(time.perf_counter() - start))

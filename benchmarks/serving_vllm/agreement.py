@@ -8,11 +8,14 @@ from statistics import mean, stdev
 from benchmarks.serving_vllm.base import VLLM
 from benchmarks.serving_vllm.environment import QUIET, vllm_environment
 from tests.support.small_model import model_folder
+from topstitch.bases.reader import BaseReader
 from topstitch.measuring.servers import RecipeImages
 from topstitch.recipe.recipe import load_recipe
 from topstitch.report.terminal import stderr_progress
+from topstitch.runners.choice import LazyRunner
 from topstitch.serving.workload import Workload
 from topstitch.smoke.servers import server_of
+from topstitch.store.cache import Cache
 from topstitch.workflows.sweep import sweep
 
 _STREAMS = 4
@@ -27,8 +30,13 @@ _TOLERANCE = 0.10
 
 def agrees_with_vllm_bench(recipe_file):
     recipe = load_recipe(recipe_file)
-    image = RecipeImages(recipe, stderr_progress()).patched
-    with server_of(image.subject, recipe.keys.profiles["cpu"], recipe_file.parent) as server:
+    image = RecipeImages(
+        recipe,
+        BaseReader(Cache.default(), stderr_progress()),
+        LazyRunner(stderr_progress()),
+        stderr_progress(),
+    ).patched
+    with server_of(image.staged, recipe.keys.profiles["cpu"], recipe_file.parent) as server:
         url, folder = server.start(600)[0].url, recipe_file.parent
         turns = (_in_turns(url, folder, pair % 2 == 0) for pair in range(_PAIRS_IN_TURNS))
         in_turns = _difference("In turns", turns)

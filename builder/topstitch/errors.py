@@ -1,6 +1,7 @@
 """Errors that carry their place, their remedy and the exit code."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Self
@@ -75,3 +76,12 @@ class OutsideError(TopstitchError):
 
 class NotFoundError(OutsideError):
     """A registry or layout does not hold what was asked for."""
+
+
+@contextmanager
+def os_errors_as_outside() -> Iterator[None]:
+    """Decorates each public function, so that its callers need to catch only TopstitchError."""
+    try:
+        yield
+    except OSError as failure:
+        raise OutsideError.from_os(failure) from failure

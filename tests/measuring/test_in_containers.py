@@ -13,12 +13,15 @@ from tests.support.project import TOPSTITCH
 from tests.support.scripted_image import MEND, scripted_base
 from tests.support.ssh_host import ssh_host
 from tests.support.tcp_host import ADDRESS, tcp_host
+from topstitch.bases.reader import BaseReader
 from topstitch.measuring.servers import RecipeImages
 from topstitch.progress import SILENT
 from topstitch.recipe.recipe import load_recipe
+from topstitch.runners.choice import LazyRunner
 from topstitch.serving.load import allow_connections
 from topstitch.serving.probe import served_model
 from topstitch.smoke import servers
+from topstitch.store.cache import Cache
 
 pytestmark = pytest.mark.usefixtures("docker")
 
@@ -140,12 +143,14 @@ def test_settings_reach_docker_and_the_port_is_on_one_address(
     scripted_base(project, prologue="sys.argv += ['--api-key', os.environ['KEY']]")
     profile = {"shm": "32Mi", "ipc": "private", "groups": [44], "api_key": "KEY"}
     recipe = load_recipe(project.recipe(profiles={"p": profile}))
-    subject = RecipeImages(recipe, SILENT).patched.subject
+    staged = RecipeImages(
+        recipe, BaseReader(Cache.default(), SILENT), LazyRunner(SILENT), SILENT
+    ).patched.staged
 
-    with servers.server_of(subject, recipe.keys.profiles["p"], project.folder) as server:
+    with servers.server_of(staged, recipe.keys.profiles["p"], project.folder) as server:
         endpoint, _ = server.start(60)
         assert served_model(endpoint) == "scripted"
-        (listed,) = docker.api.containers(filters={"ancestor": subject.image_id})
+        (listed,) = docker.api.containers(filters={"ancestor": staged.image_id})
         host = docker.api.inspect_container(listed["Id"])["HostConfig"]
 
     assert [port["IP"] for port in listed["Ports"]] == [daemon_address]

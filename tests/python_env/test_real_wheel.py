@@ -14,6 +14,7 @@ from topstitch.files.view import Kind, walk
 from topstitch.plan.plan import make_plan
 from topstitch.progress import SILENT
 from topstitch.recipe.recipe import load_recipe
+from topstitch.store.cache import Cache
 
 VERSION = SITE.split("/python")[1].split("/")[0]
 
@@ -35,7 +36,9 @@ def test_upgrading_vllm_gives_the_files_that_uv_gives(project, tmp_path, no_dock
     expected = uv_install("vllm==0.26.0", tmp_path / "site")
     recipe = load_recipe(project.recipe(install=str(wheel("vllm==0.26.0"))))
 
-    (patched,) = make_plan(recipe, recipe.bases[0], BaseReader(SILENT), SILENT).platforms
+    (patched,) = make_plan(
+        recipe, recipe.bases[0], BaseReader(Cache.default(), SILENT), SILENT
+    ).platforms
 
     files = patched.files
     paths = {path for path, entry in walk(files, f"{SITE}/vllm") if entry.kind is Kind.FILE}

@@ -14,6 +14,7 @@ from topstitch.bases.reader import BaseReader
 from topstitch.cli import main
 from topstitch.oci.reference import parse_argument
 from topstitch.progress import SILENT
+from topstitch.store.cache import Cache
 
 # For tests that need a process of its own, to signal it or to change its environment.
 TOPSTITCH = [sys.executable, "-m", "topstitch"]
@@ -54,7 +55,7 @@ def topstitch(*arguments, expect=0):
 
 def image_files(reference):
     """The `FileView` of an image's first platform."""
-    reader = BaseReader(SILENT)
+    reader = BaseReader(Cache.default(), SILENT)
     return reader.files(reader.open(parse_argument(str(reference))).images.images[0])
 
 

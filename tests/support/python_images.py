@@ -10,6 +10,7 @@ from topstitch.layers.view import LayeredView
 from topstitch.oci.config import Config
 from topstitch.oci.reference import parse_argument
 from topstitch.progress import SILENT
+from topstitch.store.cache import Cache
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -25,7 +26,7 @@ def view_of(folder, layers, unreadable=0):
     manifest = layout.json(layout.image(layers)["digest"])
     for descriptor in manifest["layers"][:unreadable]:
         layout.blob_path(descriptor["digest"]).unlink()
-    reader = BaseReader(SILENT)
+    reader = BaseReader(Cache.default(), SILENT)
     return reader.files(reader.open(parse_argument(f"oci:{folder}:1.0")).images.images[0])
 
 

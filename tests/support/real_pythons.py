@@ -14,8 +14,10 @@ from tests.support.tools import cached, conda_environment, tool, wheel
 from topstitch.bases.reader import BaseReader
 from topstitch.oci.reference import parse_argument
 from topstitch.progress import SILENT
-from topstitch.runners.docker.containers import FILES_FOLDER, ContainerSpec, created
+from topstitch.runners.container import FILES_FOLDER, ContainerSpec
+from topstitch.runners.docker.containers import created
 from topstitch.runners.docker.loading import load
+from topstitch.store.cache import Cache
 
 _INSTALLERS = [
     *("pip==25.2", "setuptools==80.9.0", "hatchling==1.27.0", "editables==0.5"),
@@ -85,7 +87,7 @@ def installs_layer(engine):
     def make_tar():
         with tempfile.TemporaryDirectory() as folder:
             TestLayout(folder).image([debian_layer()], config={"Env": [f"PATH={SYSTEM_PATH}"]})
-            base = BaseReader(SILENT).open(parse_argument(f"oci:{folder}:1.0"))
+            base = BaseReader(Cache.default(), SILENT).open(parse_argument(f"oci:{folder}:1.0"))
             image_id = load(engine, base.images.images[0], SILENT)
         tools = [Path(uv.find_uv_bin()), *map(wheel, _INSTALLERS)]
         spec = ContainerSpec(

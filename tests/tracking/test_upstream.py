@@ -16,7 +16,9 @@ from topstitch.tracking.tracker import Tracker
 
 
 def follow(*links, origin=None):
-    return Tracker(SILENT).follow(Patch("fix", Path("fix"), (), upstream=links, origin=origin))
+    return Tracker(Cache.default(), SILENT).follow(
+        Patch("fix", Path("fix"), (), upstream=links, origin=origin)
+    )
 
 
 def states(*links):

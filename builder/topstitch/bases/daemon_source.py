@@ -22,11 +22,11 @@ class DaemonSource:
 
     origin = None
 
-    def __init__(self, image: Reference, progress: Progress):
+    def __init__(self, image: Reference, cache: Cache, progress: Progress):
         self._image = image
         self._progress = progress
         self._engine = Engine()
-        self._cache = Cache.default()
+        self._cache = cache
         self._record: Json = {}
         self._lock = threading.Lock()
         self._scratch = tempfile.TemporaryDirectory(prefix="topstitch-")

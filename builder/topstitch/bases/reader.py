@@ -25,9 +25,9 @@ class Base:
 class BaseReader:
     """Reads each base and each layer once, however many recipes share it."""
 
-    def __init__(self, progress: Progress):
+    def __init__(self, cache: Cache, progress: Progress):
         self._progress = progress
-        self._cache = Cache.default()
+        self.cache = cache
         self._bases: dict[tuple[ImageReference, tuple[Platform, ...]], Base] = {}
         self._layers: dict[Layer, CachedLayer] = {}
         self._in_daemon: dict[str, DaemonCopy] = {}
@@ -50,7 +50,7 @@ class BaseReader:
             images = read_images(source, root, platforms)
             self._bases[key] = Base(reference.at(root.digest), images)
             for image in images.images if isinstance(reference, Reference) else ():
-                copy = DaemonCopy(image, root.digest, self._cache, self._progress)
+                copy = DaemonCopy(image, root.digest, self.cache, self._progress)
                 self._in_daemon.update((layer.diff_id, copy) for layer in image.layers)
         return self._bases[key]
 
@@ -61,10 +61,10 @@ class BaseReader:
         # By origin too: a layer that one repository has lost may still be in another.
         if layer not in self._layers:
             daemon = self._in_daemon.get(layer.diff_id)
-            self._layers[layer] = CachedLayer(layer, daemon, self._cache, self._progress)
+            self._layers[layer] = CachedLayer(layer, daemon, self.cache, self._progress)
         return self._layers[layer]
 
     def _source(self, reference: ImageReference) -> ImageSource:
         if isinstance(reference, Reference):
             return MirroredRepository(reference, self._progress)
-        return open_source(reference, self._progress)
+        return open_source(reference, self.cache, self._progress)

@@ -5,6 +5,7 @@ from topstitch.oci.reference import ArchiveReference, ImageReference, LayoutRefe
 from topstitch.progress import Progress
 from topstitch.registry.repository import Repository
 from topstitch.store.archive import DockerArchive
+from topstitch.store.cache import Cache
 from topstitch.store.layout import Layout
 
 
@@ -14,7 +15,7 @@ def open_store(reference: Reference | LayoutReference, progress: Progress) -> Re
     return Layout(reference.folder, progress)
 
 
-def open_source(reference: ImageReference, progress: Progress) -> ImageSource:
+def open_source(reference: ImageReference, cache: Cache, progress: Progress) -> ImageSource:
     if isinstance(reference, Reference | LayoutReference):
         return open_store(reference, progress)
     if isinstance(reference, ArchiveReference):
@@ -22,4 +23,4 @@ def open_source(reference: ImageReference, progress: Progress) -> ImageSource:
     # Imported here because Docker's client is slow to load.
     from topstitch.bases.daemon_source import DaemonSource
 
-    return DaemonSource(reference.image, progress)
+    return DaemonSource(reference.image, cache, progress)

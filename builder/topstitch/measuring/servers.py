@@ -15,8 +15,8 @@ from topstitch.recipe.check_model import Check
 from topstitch.recipe.profile_model import Profile
 from topstitch.recipe.recipe import Recipe
 from topstitch.results.tests import log_tail
-from topstitch.runners.docker.client import Engine
-from topstitch.runners.docker.containers import CannotRunError, CannotStartError
+from topstitch.runners.choice import LazyRunner
+from topstitch.runners.container import CannotRunError, CannotStartError
 from topstitch.serving.checks import most_streams
 from topstitch.serving.endpoint import Endpoint
 from topstitch.serving.findings import CheckResult
@@ -26,9 +26,8 @@ from topstitch.serving.metrics import kv_cache_tokens_in_log
 from topstitch.serving.probe import NotReadyError, read_engine_state, run_checks, served_model
 from topstitch.serving.samples import Run
 from topstitch.serving.workload import Workload
-from topstitch.smoke.gate import load_subject
 from topstitch.smoke.servers import server_of
-from topstitch.smoke.subject import Subject, is_foreign
+from topstitch.smoke.staging import StagedImage, stage
 
 
 @dataclass(frozen=True)
@@ -44,21 +43,24 @@ class Procedure:
 
 @dataclass(frozen=True)
 class Runnable:
-    subject: Subject
+    staged: StagedImage
     digest: str
     cmd: tuple[str, ...]
 
 
 class RecipeImages:
-    """A recipe's base and its patched image, each loaded into Docker when first asked for."""
+    """A recipe's base and its patched image, each staged when first asked for."""
 
-    def __init__(self, recipe: Recipe, progress: Progress, base: str | None = None):
-        self.recipe, self._progress = recipe, progress
+    def __init__(
+        self,
+        recipe: Recipe,
+        reader: BaseReader,
+        runner: LazyRunner,
+        progress: Progress,
+        base: str | None = None,
+    ):
+        self.recipe, self._reader, self._runner, self._progress = recipe, reader, runner, progress
         self._named = recipe.only_base(base)
-
-    @cached_property
-    def _engine(self) -> Engine:
-        return Engine()
 
     @cached_property
     def patched(self) -> Runnable:
@@ -70,11 +72,9 @@ class RecipeImages:
 
     def _loaded(self, images: ImageSet) -> Runnable:
         for image in images.images:
-            if not is_foreign(self._engine, image.platform):
-                subject = load_subject(self._engine, image, self.recipe, self._progress)
-                return Runnable(
-                    subject, images.digest, tuple(image.config.runtime.get("Cmd") or ())
-                )
+            if not self._runner.get().is_foreign(image.platform):
+                staged = stage(self._runner.get(), image, self.recipe)
+                return Runnable(staged, images.digest, tuple(image.config.runtime.get("Cmd") or ()))
         raise CannotRunError(
             "this Docker host could run the image only under emulation",
             "Point DOCKER_HOST at a host of the image's platform.",
@@ -82,8 +82,7 @@ class RecipeImages:
 
     @cached_property
     def _built(self) -> Built:
-        reader = BaseReader(self._progress)
-        plan = make_plan(self.recipe, self._named, reader, self._progress, building=True)
+        plan = make_plan(self.recipe, self._named, self._reader, self._progress, building=True)
         return assemble(plan.applying())
 
 
@@ -111,7 +110,7 @@ def measure_profile(
     profile = profile.model_copy(update={"model": procedure.model or profile.model})
     # Now, so that an SSH tunnel inherits the limit.
     allow_connections(max(*procedure.workload.concurrency, most_streams(procedure.checks)))
-    with server_of(image.subject, profile, recipe.file.parent) as server:
+    with server_of(image.staged, profile, recipe.file.parent) as server:
         measured = Measurement(
             name=name,
             image_digest=image.digest,

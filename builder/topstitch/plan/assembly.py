@@ -21,6 +21,7 @@ from topstitch.plan.patching import Patched
 from topstitch.plan.plan import Plan
 from topstitch.recipe.recipe import Recipe
 from topstitch.recipe.templates import render, template_names
+from topstitch.results.build import Result
 from topstitch.secrets import without_credentials
 
 
@@ -30,6 +31,11 @@ class Built:
     images: ImageSet  # In the order of the plan's platforms.
     tags: tuple[str, ...]
     floating_tags: tuple[str, ...]  # Those of the tags that may move.
+
+    @property
+    def result(self) -> Result:
+        image = self.plan.recipe.destination.name
+        return replace(self.plan.result, digest=self.images.digest, image=image, tags=self.tags)
 
 
 def assemble(plan: Plan) -> Built:

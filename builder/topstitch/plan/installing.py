@@ -22,6 +22,7 @@ from topstitch.python_env.wheel_target import WheelTarget, wheel_target
 from topstitch.recipe.lock import LockedWheel
 from topstitch.recipe.recipe import Recipe
 from topstitch.results.build import PackageChange
+from topstitch.store.cache import Cache
 
 _DOWNLOADS_AT_ONCE = 4
 
@@ -31,6 +32,7 @@ def change_packages(
     prepared: PreparedImage,
     locked: Sequence[LockedWheel],
     must_be_locked: bool,
+    cache: Cache,
     progress: Progress,
 ) -> PreparedImage:
     interpreter = _interpreter(recipe, prepared)
@@ -42,7 +44,7 @@ def change_packages(
     wanted = _for_target(recipe, target)
     needed = [(place, each) for place, each in wanted if _is_needed(each, installation, progress)]
     fetcher = WheelFetcher(
-        target, str(platform), recipe.lock_file, locked, must_be_locked, progress
+        target, str(platform), recipe.lock_file, locked, must_be_locked, cache, progress
     )
     # All old files go first, because a file may have moved from one distribution to another.
     for place, each in needed:

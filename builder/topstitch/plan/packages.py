@@ -8,6 +8,7 @@ from topstitch.plan.patching import PreparedImage, without_packages
 from topstitch.progress import Progress
 from topstitch.recipe.lock import LockedWheel
 from topstitch.recipe.recipe import Recipe
+from topstitch.store.cache import Cache
 
 
 def prepare_python(
@@ -16,6 +17,7 @@ def prepare_python(
     files: FileView,
     locked: Sequence[LockedWheel],
     must_be_locked: bool,
+    cache: Cache,
     progress: Progress,
 ) -> PreparedImage:
     prepared = without_packages(recipe, image, files)
@@ -24,4 +26,4 @@ def prepare_python(
     # Imported here because the packaging libraries are slow to load, and few recipes need them.
     from topstitch.plan.installing import change_packages
 
-    return change_packages(recipe, prepared, locked, must_be_locked, progress)
+    return change_packages(recipe, prepared, locked, must_be_locked, cache, progress)

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import Self
 
 from topstitch.bases.reader import Base, BaseReader
+from topstitch.edits.outcome import State
 from topstitch.errors import CheckError, InputError, Place, Problem
 from topstitch.oci.reference import ImageReference
 from topstitch.plan.packages import prepare_python
 from topstitch.plan.patching import Patched, apply_patches, patch_results
 from topstitch.plan.run_steps import with_run_steps
 from topstitch.progress import Progress
-from topstitch.recipe.lock import LockedBase, read_lock
+from topstitch.recipe.lock import Lock, LockedBase, read_lock
 from topstitch.recipe.patch import Patch
 from topstitch.recipe.recipe import Recipe, tag_version
 from topstitch.results.build import Result
@@ -58,6 +59,20 @@ class Plan:
         wheels = tuple(wheel for each in self.platforms for wheel in each.prepared.wheels)
         return LockedBase(base=str(self.named), digest=self.base.images.digest, wheels=wheels)
 
+    def updated_lock(self) -> Lock:
+        """The recipe's lock as it is now, with this base's entry."""
+        return read_lock(self.recipe.lock_file).with_base(self.locked_base, self.recipe.bases)
+
+
+def plan_to_build(
+    recipe: Recipe, named: ImageReference, reader: BaseReader, progress: Progress, *, locked: bool
+) -> Plan:
+    plan = make_plan(recipe, named, reader, progress, locked=locked, building=True)
+    for patch in () if plan.result.exit_code else plan.result.patches:
+        if patch.state is State.PRESENT:
+            progress.warn(f"the base already holds {patch.name}")
+    return plan
+
 
 def make_plan(
     recipe: Recipe,
@@ -88,9 +103,11 @@ def make_plan(
     platforms = []
     for image in base.images.images:
         if recipe.keys.run:
-            image = with_run_steps(image, recipe.keys.run, building, progress)
+            image = with_run_steps(image, recipe.keys.run, building, reader.cache, progress)
         wheels = entry.wheels if entry else ()
-        prepared = prepare_python(recipe, image, reader.files(image), wheels, locked, progress)
+        prepared = prepare_python(
+            recipe, image, reader.files(image), wheels, locked, reader.cache, progress
+        )
         platforms.append(apply_patches(prepared, patches, progress))
     return Plan(recipe, named, base, patches, tuple(platforms))
 

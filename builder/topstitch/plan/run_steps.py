@@ -24,7 +24,7 @@ class _NotBuiltError(TopstitchError):
 
 
 def with_run_steps(
-    image: Image, steps: Sequence[str], may_build: bool, progress: Progress
+    image: Image, steps: Sequence[str], may_build: bool, cache: Cache, progress: Progress
 ) -> Image:
     """Without `may_build`, Docker is not used, and steps that were never built are left out."""
 
@@ -35,7 +35,7 @@ def with_run_steps(
 
     inputs = digest_of(to_json([image.config.digest, steps]))
     try:
-        file = Cache.default().file("run", hex_of(inputs), make)
+        file = cache.file("run", hex_of(inputs), make)
     except _NotBuiltError as error:
         progress.warn(f"{error}, so the patches are judged without them")
         return image

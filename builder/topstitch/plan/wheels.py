@@ -26,6 +26,7 @@ class WheelFetcher:
     lock_file: Path
     locked: Sequence[LockedWheel]
     must_be_locked: bool
+    cache: Cache
     progress: Progress
 
     def fetch(self, wanted: Wanted) -> tuple[LockedWheel, Path]:
@@ -41,7 +42,7 @@ class WheelFetcher:
             with TemporaryDirectory(prefix="topstitch-") as folder:
                 file = self._download(wanted, None, Path(folder))
                 wheel = self._described(wanted, file)
-                return wheel, Cache.default().file(
+                return wheel, self.cache.file(
                     "wheels", f"{wheel.sha256}.whl", lambda to: shutil.move(file, to)
                 )
         return locked, self._cached(wanted, locked)
@@ -52,7 +53,7 @@ class WheelFetcher:
             with TemporaryDirectory(prefix="topstitch-") as folder:
                 shutil.move(self._download(wanted, locked, Path(folder)), to)
 
-        return Cache.default().file("wheels", f"{locked.sha256}.whl", download)
+        return self.cache.file("wheels", f"{locked.sha256}.whl", download)
 
     def _download(self, wanted: Wanted, locked: LockedWheel | None, into: Path) -> Path:
         # Without its marker, which pip would judge by this machine instead of the image.

@@ -10,9 +10,8 @@ from topstitch.publishing.attest.inputs import Inputs
 from topstitch.publishing.attest.pedigree import write_pedigree
 from topstitch.publishing.attest.provenance import write_provenance
 from topstitch.publishing.attest.referrers import Referrers
-from topstitch.publishing.attest.release import CarriedPatch, HashedFile, Release
+from topstitch.publishing.attest.release import CarriedPatch, HashedFile, PassedTest, Release
 from topstitch.publishing.attest.testing import write_tests
-from topstitch.publishing.passed_tests import passed_tests
 from topstitch.publishing.pushing import put_blobs
 from topstitch.registry.repository import Repository
 from topstitch.results.build import Result
@@ -25,7 +24,7 @@ def attest(built: Built, result: Result, inputs: Inputs, store: Repository | Lay
     time = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
     attestations = [
         write_provenance(release, inputs.source, time),
-        write_tests(release, passed_tests(built.plan, result)),
+        write_tests(release, [PassedTest(test.name, test.how) for test in result.tests]),
         write_pedigree(release),
     ]
     try:

@@ -1,7 +1,8 @@
 """The lock beside a recipe: what its names resolved to, and what was published."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -97,11 +98,17 @@ def read_lock(file: Path) -> Lock:
         raise InputError("the lock is not JSON text", remedy, Place(file)) from None
 
 
-def write_lock(file: Path, lock: Lock, once_written: Callable[[], None] = lambda: None) -> None:
-    """`once_written` runs when the disk has taken the new text, and before that takes effect."""
+def write_lock(file: Path, lock: Lock) -> None:
+    with pending_lock(file, lock):
+        pass
+
+
+@contextmanager
+def pending_lock(file: Path, lock: Lock) -> Iterator[None]:
+    """The new text is on disk when the block starts, and takes effect if the block ends well."""
     if file.exists() and read_lock(file) == lock:
-        once_written()
+        yield
         return
     with replacing(file) as partial:
         partial.write_bytes(lock.to_bytes())
-        once_written()
+        yield

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from topstitch.arguments import StrPath, as_paths
 from topstitch.errors import InputError, Place, Problem
 from topstitch.oci.platform import Platform
 from topstitch.oci.reference import ImageReference, LayoutReference, Reference, parse_reference
@@ -17,8 +18,6 @@ from topstitch.recipe.patch import PATCH_FILE_NAMES, Patch, load_patch
 from topstitch.recipe.release_model import parse_destination
 from topstitch.recipe.validation import validate
 from topstitch.recipe.yaml_document import Document, read_document
-
-StrPath = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -96,7 +95,7 @@ def tag_version(base: ImageReference) -> str | None:
 def load_recipes(paths: StrPath | Iterable[StrPath]) -> list[Recipe]:
     """A folder stands for the YAML files in it."""
     recipes, problems = [], []
-    for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
+    for path in as_paths(paths):
         files = _recipe_files_in(path) if path.is_dir() else [path]
         if not files:
             problems.append(

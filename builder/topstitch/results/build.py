@@ -1,6 +1,7 @@
 """What `check`, `build` and `publish` return."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from topstitch.edits.outcome import State
 from topstitch.errors import CheckError, OutsideError, TopstitchError
@@ -41,6 +42,11 @@ class Result:
     error: TopstitchError | None = None
     packages: tuple[PackageChange, ...] = ()
     unmet: tuple[str, ...] = ()  # Requirements that the package changes leave unmet.
+
+    def with_error(self, error: TopstitchError | OSError) -> Self:
+        if isinstance(error, OSError):
+            return replace(self, error=OutsideError.from_os(error))
+        return replace(self, error=error)
 
     @property
     def has_failure(self) -> bool:

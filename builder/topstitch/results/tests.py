@@ -27,6 +27,7 @@ class TestResult:
     reason: str = ""
     log: str = ""
     seconds: float = 0.0
+    how: str = ""  # What was run, in words that may be published.
 
     @property
     def log_tail(self) -> str:

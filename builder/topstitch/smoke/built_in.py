@@ -12,16 +12,16 @@ from topstitch.files.view import Kind
 from topstitch.python_env.launch import Launch
 from topstitch.python_env.locate import PythonEnvironment
 from topstitch.results.tests import TestOutcome, TestResult
-from topstitch.runners.docker.containers import FILES_FOLDER, ContainerSpec, created
+from topstitch.runners.container import FILES_FOLDER, ContainerSpec
 from topstitch.smoke.commands import run_command
-from topstitch.smoke.subject import Subject
+from topstitch.smoke.staging import StagedImage
 
 NAME = "patched files are live"
 _TIMEOUT = 120
 
 
 def check_live(
-    subject: Subject,
+    staged: StagedImage,
     python: PythonEnvironment,
     files: Overlay,
     targets: Sequence[Target],
@@ -35,12 +35,11 @@ def check_live(
     for target in targets:
         if not target.name.startswith("/"):
             package = python.package(target.name.partition("/")[0])
-            command = only or (package.python if package else subject.python)
+            command = only or (package.python if package else staged.python)
             by_python.setdefault(command, []).append(target)
     if plain or not by_python:
-        # Never started, so the image needs neither a shell nor Python.
-        with created(subject.engine, ContainerSpec(subject.image_id, ["none"])) as container:
-            wrong = [path for path, hashed in plain.items() if container.file_hash(path) != hashed]
+        found = staged.runner.file_hashes(staged.image_id, list(plain))
+        wrong = [path for path, hashed in plain.items() if found[path] != hashed]
         if wrong:
             return TestResult(NAME, TestOutcome.FAILED, f"not as patched: {', '.join(wrong)}")
     result = TestResult(NAME, TestOutcome.PASSED)
@@ -49,14 +48,14 @@ def check_live(
             "files": [(t.name, _hash(files, t.path), t.path in files.changes) for t in imported],
             "versions": versions,
         }
-        result = _probe(subject, command, python.launch, request)
+        result = _probe(staged, command, python.launch, request)
         if result.outcome is not TestOutcome.PASSED:
             break
     return result
 
 
 def _probe(
-    subject: Subject, python: str, launch: Launch, request: Mapping[str, object]
+    staged: StagedImage, python: str, launch: Launch, request: Mapping[str, object]
 ) -> TestResult:
     """Start Python as the server's command would, and let it say what it finds."""
     options = [f"-B{launch.flags}"]
@@ -72,8 +71,8 @@ def _probe(
         env["PYTHONPATH"] = ":".join(launch.python_path)
     python = launch.absolute(python) if "/" in python else python
     command = [python, *options, *(f"{FILES_FOLDER}/{name}" for name in files)]
-    spec = ContainerSpec(subject.image_id, command, env=env, files=files)
-    result = run_command(NAME, spec, subject, _TIMEOUT)
+    spec = ContainerSpec(staged.image_id, command, env=env, files=files)
+    result = run_command(NAME, spec, staged, _TIMEOUT)
     if result.outcome is TestOutcome.FAILED and result.log.strip():
         return replace(result, reason=result.log.strip().splitlines()[-1])
     return result

@@ -9,40 +9,42 @@ from functools import partial
 from topstitch.recipe.recipe import Recipe
 from topstitch.recipe.smoke_model import ContainerTest, Reproducer
 from topstitch.results.tests import TestOutcome, TestResult
-from topstitch.runners.docker.containers import (
+from topstitch.runners.container import (
     FILES_FOLDER,
     CannotRunError,
     CannotStartError,
     ContainerSpec,
-    created,
 )
-from topstitch.smoke.subject import Subject
+from topstitch.smoke.descriptions import describe_test
+from topstitch.smoke.staging import StagedImage
 
 
-def run_test(name: str, trial: ContainerTest, subject: Subject, recipe: Recipe) -> TestResult:
-    if trial.serve is not None:
+def run_test(name: str, test: ContainerTest, staged: StagedImage, recipe: Recipe) -> TestResult:
+    return replace(_run_test(name, test, staged, recipe), how=describe_test(test, recipe))
+
+
+def _run_test(name: str, test: ContainerTest, staged: StagedImage, recipe: Recipe) -> TestResult:
+    if test.serve is not None:
         # Imported here because the HTTP client is slow to load, and most tests need none.
         from topstitch.smoke.serve import run_serve_test
 
-        return _timed(name, subject, partial(run_serve_test, name, trial, subject, recipe))
-    command, files = list(trial.run or ()), {}
-    if isinstance(trial, Reproducer) and trial.script:
-        runner = subject.python if trial.script.suffix == ".py" else "sh"
-        command = [runner, f"{FILES_FOLDER}/{trial.script.name}"]
-        files = {trial.script.name: trial.script.read_bytes().replace(b"\r\n", b"\n")}
-    spec = ContainerSpec(
-        subject.image_id, command, None, trial.env, files, {"devices": list(trial.devices)}
-    )
-    return run_command(name, spec, subject, trial.timeout, trial.stdout)
+        return _timed(name, staged, partial(run_serve_test, name, test, staged, recipe))
+    command, files = list(test.run or ()), {}
+    if isinstance(test, Reproducer) and test.script:
+        runner = staged.python if test.script.suffix == ".py" else "sh"
+        command = [runner, f"{FILES_FOLDER}/{test.script.name}"]
+        files = {test.script.name: test.script.read_bytes().replace(b"\r\n", b"\n")}
+    spec = ContainerSpec(staged.image_id, command, env=test.env, files=files, devices=test.devices)
+    return run_command(name, spec, staged, test.timeout, test.stdout)
 
 
 def run_command(
-    name: str, spec: ContainerSpec, subject: Subject, timeout: float, stdout: str | None = None
+    name: str, spec: ContainerSpec, staged: StagedImage, timeout: float, stdout: str | None = None
 ) -> TestResult:
-    return _timed(name, subject, partial(_run, name, spec, subject, timeout, stdout))
+    return _timed(name, staged, partial(_run, name, spec, staged, timeout, stdout))
 
 
-def _timed(name: str, subject: Subject, run: Callable[[], TestResult]) -> TestResult:
+def _timed(name: str, staged: StagedImage, run: Callable[[], TestResult]) -> TestResult:
     started = time.monotonic()
     try:
         result = run()
@@ -50,15 +52,15 @@ def _timed(name: str, subject: Subject, run: Callable[[], TestResult]) -> TestRe
         result = TestResult(name, TestOutcome.SKIPPED, error.problems[0].message)
     except CannotStartError as error:
         result = TestResult(name, TestOutcome.FAILED, f"it did not start: {error}")
-    if subject.is_foreign and "exec format error" in result.reason + result.log:
-        result = TestResult(name, TestOutcome.SKIPPED, f"this host cannot run {subject.platform}")
+    if staged.is_foreign and "exec format error" in result.reason + result.log:
+        result = TestResult(name, TestOutcome.SKIPPED, f"this host cannot run {staged.platform}")
     return replace(result, seconds=time.monotonic() - started)
 
 
 def _run(
-    name: str, spec: ContainerSpec, subject: Subject, timeout: float, stdout: str | None
+    name: str, spec: ContainerSpec, staged: StagedImage, timeout: float, stdout: str | None
 ) -> TestResult:
-    with created(subject.engine, spec) as container:
+    with staged.runner.create(spec) as container:
         container.start()
         code = container.wait(timeout)
         log = container.output()

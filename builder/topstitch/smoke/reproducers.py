@@ -7,7 +7,7 @@ from topstitch.recipe.recipe import Recipe
 from topstitch.recipe.smoke_model import Reproducer
 from topstitch.results.tests import TestOutcome, TestResult
 from topstitch.smoke.commands import run_test
-from topstitch.smoke.subject import Subject
+from topstitch.smoke.staging import StagedImage
 
 
 class Bug(StrEnum):
@@ -24,7 +24,7 @@ class Reproduction:
 
 
 def reproduce(
-    name: str, reproducer: Reproducer, unpatched: Subject, recipe: Recipe
+    name: str, reproducer: Reproducer, unpatched: StagedImage, recipe: Recipe
 ) -> Reproduction:
     run = run_test(name, reproducer, unpatched, recipe)
     if run.outcome is TestOutcome.SKIPPED:

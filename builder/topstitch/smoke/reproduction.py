@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from topstitch.plan.plan import Plan
 from topstitch.progress import Progress
 from topstitch.recipe.patch import Patch
-from topstitch.runners.docker.client import Engine
-from topstitch.smoke.gate import load_subject
+from topstitch.runners.choice import LazyRunner
 from topstitch.smoke.reproducers import Bug, Reproduction, reproduce
+from topstitch.smoke.staging import stage
 
 # A bug is gone only if it is gone on every platform.
 _DECISIVE_FIRST = (Bug.SHOWS, Bug.OTHER_FAILURE, Bug.NOT_RUN, Bug.GONE)
 
 
 def reproduce_bugs(
-    plan: Plan, progress: Progress, patches: Sequence[Patch] | None = None
+    plan: Plan, runner: LazyRunner, progress: Progress, patches: Sequence[Patch] | None = None
 ) -> dict[str, Reproduction]:
     """By name, for those of `patches` (by default the plan's) that have a reproducer.
 
@@ -24,13 +24,12 @@ def reproduce_bugs(
     reproducers = {patch.name: patch.reproducer for patch in chosen if patch.reproducer}
     if not reproducers:
         return {}
-    engine = Engine()
     runs: dict[str, list[Reproduction]] = {name: [] for name in reproducers}
     for platform in plan.platforms:
-        subject = load_subject(engine, platform.prepared.image, plan.recipe, progress)
+        staged = stage(runner.get(), platform.prepared.image, plan.recipe)
         for name, reproducer in reproducers.items():
             progress.step(f"Reproducing {name} on {plan.named.at(None)}")
-            runs[name].append(reproduce(f"reproducer of {name}", reproducer, subject, plan.recipe))
+            runs[name].append(reproduce(f"reproducer of {name}", reproducer, staged, plan.recipe))
     return {
         name: min(found, key=lambda each: _DECISIVE_FIRST.index(each.bug))
         for name, found in runs.items()

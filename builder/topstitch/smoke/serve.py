@@ -13,31 +13,33 @@ from topstitch.serving.load import allow_connections
 from topstitch.serving.probe import NotReadyError, run_checks
 from topstitch.smoke.profiles import profile_named
 from topstitch.smoke.servers import Server, server_of
-from topstitch.smoke.subject import Subject
+from topstitch.smoke.staging import StagedImage
 
 
-def run_serve_test(name: str, trial: ContainerTest, subject: Subject, recipe: Recipe) -> TestResult:
-    profile = profile_named(str(trial.serve), recipe)
-    additions = {"env": profile.env | trial.env, "devices": profile.devices + trial.devices}
+def run_serve_test(
+    name: str, test: ContainerTest, staged: StagedImage, recipe: Recipe
+) -> TestResult:
+    profile = profile_named(str(test.serve), recipe)
+    additions = {"env": profile.env | test.env, "devices": profile.devices + test.devices}
     # Now, so that an SSH tunnel inherits the limit. If it is too low, the check will say so.
     with suppress(OutsideError):
-        allow_connections(most_streams(trial.checks))
-    with server_of(subject, profile.model_copy(update=additions), recipe.file.parent) as server:
-        passed, found = _try(server, trial)
+        allow_connections(most_streams(test.checks))
+    with server_of(staged, profile.model_copy(update=additions), recipe.file.parent) as server:
+        passed, found = _try(server, test)
         log = server.log()
-        if passed and trial.stdout and not re.search(trial.stdout, log, re.MULTILINE):
-            passed, found = False, f"its log does not match {trial.stdout}"
+        if passed and test.stdout and not re.search(test.stdout, log, re.MULTILINE):
+            passed, found = False, f"its log does not match {test.stdout}"
         outcome = TestOutcome.PASSED if passed else TestOutcome.FAILED
         return TestResult(name, outcome, server.without_secrets(found), log)
 
 
-def _try(server: Server, trial: ContainerTest) -> tuple[bool, str]:
+def _try(server: Server, test: ContainerTest) -> tuple[bool, str]:
     try:
-        endpoint, seconds = server.start(trial.timeout)
+        endpoint, seconds = server.start(test.timeout)
     except NotReadyError as error:
         return False, error.problems[0].message
     try:
-        results = run_checks(endpoint, trial.checks or checks_named(["completion"]))
+        results = run_checks(endpoint, test.checks or checks_named(["completion"]))
     except (InputError, OutsideError) as error:
         return False, server.death(1) or str(error)
     passed = all(result.passed for result in results)

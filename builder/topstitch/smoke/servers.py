@@ -5,23 +5,19 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
-
-import docker.types
 
 from topstitch.recipe.profile_model import Mount, Profile
-from topstitch.runners.docker.containers import (
+from topstitch.runners.container import (
     FILES_FOLDER,
     CannotRunError,
     Container,
     ContainerSpec,
-    created,
+    Volume,
 )
-from topstitch.runners.docker.ports import daemon_address, publishing_address, reaching
 from topstitch.secrets import masked
 from topstitch.serving.endpoint import Endpoint
 from topstitch.serving.probe import NotReadyError, wait_until_ready
-from topstitch.smoke.subject import Subject
+from topstitch.smoke.staging import StagedImage
 
 # A cache in the image or in a mount would replay graphs that were compiled before the patch.
 _COMPILE_CACHES = {
@@ -34,9 +30,8 @@ _STOP_SECONDS = 10
 
 
 class Server:
-    def __init__(self, container: Container, subject: Subject, profile: Profile, route: ExitStack):
+    def __init__(self, container: Container, profile: Profile, route: ExitStack):
         self._container = container
-        self._daemon = daemon_address(subject.engine)
         self._profile = profile
         self._secrets = secrets_of(profile)
         self._route = route
@@ -45,11 +40,10 @@ class Server:
         """Return where it answers, and the seconds it took to be ready."""
         profile, started = self._profile, time.monotonic()
         self._container.start()
-        port = self._container.published_port(profile.port)
-        if port is None:
-            reason = self.death(1) or f"Docker did not publish port {profile.port}"
+        url = self._route.enter_context(self._container.reach())
+        if url is None:
+            reason = self.death(1) or f"port {profile.port} was not published"
             raise NotReadyError(f"{reason} before it was ready", "See its log.")
-        url = self._route.enter_context(reaching(self._daemon, port))
         key = self._secrets.get(profile.api_key or "")
         endpoint = Endpoint(url, profile.model, key, request_timeout, tuple(self._secrets.values()))
         wait_until_ready(endpoint, profile.ready_timeout, path=profile.ready_path, died=self.death)
@@ -72,20 +66,30 @@ class Server:
 
 
 @contextmanager
-def server_of(subject: Subject, profile: Profile, folder: Path) -> Iterator[Server]:
+def server_of(staged: StagedImage, profile: Profile, folder: Path) -> Iterator[Server]:
     """Not started yet. Mounts are relative to `folder`."""
+    spec = server_spec(staged, profile, folder)
+    with staged.runner.create(spec) as container, ExitStack() as route:
+        yield Server(container, profile, route)
+
+
+def server_spec(staged: StagedImage, profile: Profile, folder: Path) -> ContainerSpec:
     caches = {} if profile.keep_compile_cache else _COMPILE_CACHES
     emptied = {variable: f"{FILES_FOLDER}/{name}" for variable, name in caches.items()}
-    address = publishing_address(daemon_address(subject.engine))
-    spec = ContainerSpec(
-        subject.image_id,
+    return ContainerSpec(
+        staged.image_id,
         args=profile.args or None,
-        env={**profile.env, **emptied, **secrets_of(profile)},
-        host={**_host_settings(profile, folder), "port_bindings": {profile.port: (address, None)}},
+        env={**profile.env, **emptied},
+        secrets=secrets_of(profile),
         scratch=tuple(caches.values()),
+        devices=profile.devices,
+        gpus=profile.gpus,
+        groups=profile.groups,
+        volumes=[_volume(Mount.parse(mount), folder) for mount in profile.mounts],
+        shm=profile.shm,
+        ipc=profile.ipc,
+        port=profile.port,
     )
-    with created(subject.engine, spec) as container, ExitStack() as route:
-        yield Server(container, subject, profile, route)
 
 
 def secrets_of(profile: Profile) -> dict[str, str]:
@@ -97,28 +101,9 @@ def secrets_of(profile: Profile) -> dict[str, str]:
     return secrets
 
 
-def _host_settings(profile: Profile, folder: Path) -> dict[str, Any]:
-    return {
-        "devices": list(profile.devices),
-        "device_requests": [_gpu_request(profile.gpus)] if profile.gpus else None,
-        "group_add": list(profile.groups),
-        "mounts": [_mount(Mount.parse(mount), folder) for mount in profile.mounts],
-        "shm_size": profile.shm,
-        "ipc_mode": profile.ipc,
-    }
-
-
-def _gpu_request(gpus: str) -> docker.types.DeviceRequest:
-    if gpus.startswith("device="):
-        devices = gpus.removeprefix("device=").split(",")
-        return docker.types.DeviceRequest(device_ids=devices, capabilities=[["gpu"]])
-    count = -1 if gpus == "all" else int(gpus)
-    return docker.types.DeviceRequest(count=count, capabilities=[["gpu"]])
-
-
-def _mount(mount: Mount, folder: Path) -> docker.types.Mount:
+def _volume(mount: Mount, folder: Path) -> Volume:
     if mount.is_volume:
-        return docker.types.Mount(mount.target, mount.source, "volume", mount.read_only)
+        return Volume(mount.source, mount.target, mount.read_only, is_named=True)
     source = os.path.expanduser(mount.source)
     source = source if source.startswith("/") else os.path.abspath(folder / source)
-    return docker.types.Mount(mount.target, source, "bind", mount.read_only)
+    return Volume(source, mount.target, mount.read_only)

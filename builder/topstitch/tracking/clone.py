@@ -5,9 +5,8 @@ import os
 import re
 from pathlib import Path
 
-from filelock import FileLock
-
 from topstitch.errors import InputError, NotFoundError, OutsideError
+from topstitch.files.locks import locked
 from topstitch.git import GitResult, run_git
 from topstitch.progress import SILENT, Progress
 from topstitch.store.cache import Cache
@@ -115,7 +114,7 @@ class Clone:
         if not self._fetched:
             self._progress.step(f"Fetching {self.url}")
         self.folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.folder.with_name(f".{self.folder.name}.lock")):
+        with locked(self.folder.with_name(f".{self.folder.name}.lock"), "a Git clone"):
             ready = self.folder / "topstitch-ready"
             # We hold the clone's lock, so any Git lock file was left by a killed process.
             for stale in (*self.folder.glob("*.lock"), *self.folder.glob("refs/**/*.lock")):

@@ -66,7 +66,8 @@ def api_for(link: Link) -> Api | None:
 class GitHub:
     """Errors' messages are the same from run to run; what varies goes to `progress`."""
 
-    def __init__(self, progress: Progress = SILENT):
+    def __init__(self, cache: Cache, progress: Progress = SILENT):
+        self._cache = cache
         self._progress = progress
         self._token = os.environ.get("GITHUB_TOKEN", "").strip()
         self._given_up: dict[Api, OutsideError] = {}
@@ -145,7 +146,7 @@ class GitHub:
 
     def _recall(self, url: str) -> tuple[str | None, dict[str, Any]]:
         try:
-            saved = json.loads(_cache_file(url).read_bytes())
+            saved = json.loads(_cache_file(self._cache, url).read_bytes())
             return str(saved["etag"]), dict(saved["body"])
         except (OSError, OutsideError, ValueError, KeyError, TypeError):
             return None, {}
@@ -159,7 +160,7 @@ class GitHub:
         if etag := response.headers["ETag"]:
             with suppress(OSError, OutsideError):
                 saved = json.dumps({"etag": etag, "body": body})
-                write_atomically(_cache_file(url), [saved.encode()])
+                write_atomically(_cache_file(self._cache, url), [saved.encode()])
         return body
 
 
@@ -188,6 +189,6 @@ def _seconds_until_allowed(response: _Response) -> int | None:
     return 60 if is_limit else None
 
 
-def _cache_file(url: str) -> Path:
+def _cache_file(cache: Cache, url: str) -> Path:
     name = hashlib.sha256(os.fsencode(url)).hexdigest()
-    return Cache.default().path("github", f"{name}.v{_CACHE_FORMAT}.json")
+    return cache.path("github", f"{name}.v{_CACHE_FORMAT}.json")

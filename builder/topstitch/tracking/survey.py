@@ -9,7 +9,9 @@ from topstitch.plan.plan import Plan, make_plan
 from topstitch.progress import Progress
 from topstitch.recipe.patch import Patch
 from topstitch.recipe.recipe import Recipe
+from topstitch.runners.choice import LazyRunner
 from topstitch.smoke.reproducers import Bug
+from topstitch.smoke.reproduction import reproduce_bugs
 from topstitch.tracking.bisection import FirstFixed, first_fixed
 from topstitch.tracking.releases import later_releases
 from topstitch.tracking.results import Finding
@@ -19,9 +21,15 @@ class Survey:
     """Reads each base, and runs each reproducer on it, at most once."""
 
     def __init__(
-        self, recipe: Recipe, pinned: ImageReference, reader: BaseReader, progress: Progress
+        self,
+        recipe: Recipe,
+        pinned: ImageReference,
+        reader: BaseReader,
+        runner: LazyRunner,
+        progress: Progress,
     ):
         self._recipe, self._reader, self._progress = recipe, reader, progress
+        self._runner = runner
         self._plans: dict[ImageReference, Plan | None] = {}
         # With the signature checked and the `run` steps built, which presence does not need.
         self._runnable: dict[ImageReference, Plan] = {}
@@ -106,9 +114,6 @@ class Survey:
         return self._bugs[base, patch.name]
 
     def _reproduce(self, patch: Patch, base: ImageReference) -> tuple[Bug, str]:
-        # Imported here because Docker's client is slow to load, and most runs do not need it.
-        from topstitch.smoke.reproduction import reproduce_bugs
-
         if self._plan(base) is None:
             return Bug.NOT_RUN, "the base could not be read"
         try:
@@ -116,7 +121,9 @@ class Survey:
                 self._runnable[base] = make_plan(
                     self._recipe, base, self._reader, self._progress, building=True
                 )
-            found = reproduce_bugs(self._runnable[base], self._progress, [patch])[patch.name]
+            found = reproduce_bugs(self._runnable[base], self._runner, self._progress, [patch])[
+                patch.name
+            ]
         except TopstitchError as error:
             if str(error) not in map(str, self.errors):
                 self.errors.append(error)

@@ -7,6 +7,7 @@ from typing import Any
 from topstitch.errors import NotFoundError, OutsideError, TopstitchError
 from topstitch.progress import Progress
 from topstitch.recipe.patch import Patch
+from topstitch.store.cache import Cache
 from topstitch.tracking.clone import Clone
 from topstitch.tracking.github import GitHub, api_for
 from topstitch.tracking.history import Landing, trace
@@ -50,9 +51,10 @@ _CLOSED_AS = {"not_planned": UpstreamState.NOT_PLANNED, "duplicate": UpstreamSta
 class Tracker:
     """Asks about each link, and fetches each repository, once."""
 
-    def __init__(self, progress: Progress):
+    def __init__(self, cache: Cache, progress: Progress):
+        self._cache = cache
         self._progress = progress
-        self._github = GitHub(progress)
+        self._github = GitHub(cache, progress)
         self._known: dict[str, UpstreamStatus] = {}
         self._clones: dict[str, Clone] = {}
         self._unreadable: set[str] = set()
@@ -151,7 +153,7 @@ class Tracker:
             return None
         try:
             if repository not in self._clones:
-                self._clones[repository] = Clone(repository, self._progress)
+                self._clones[repository] = Clone(repository, self._progress, self._cache)
             return trace(self._clones[repository], name)
         except NotFoundError:
             raise

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from topstitch.errors import InputError, NotFoundError, OutsideError
 from topstitch.progress import Progress
+from topstitch.store.cache import Cache
 from topstitch.tracking.clone import Clone
 from topstitch.tracking.github import GitHub, api_for
 from topstitch.tracking.links import Link, LinkKind, github_server, parse_link
@@ -98,11 +99,11 @@ def _linked(link: Link, is_short: bool) -> ChangeSource:
     return ChangeSource(pull.clone_url, pull.head_ref, pull=pull.id, link=pull)
 
 
-def fetch_change(source: ChangeSource, progress: Progress) -> UpstreamChange:
-    clone = Clone(source.repository, progress)
+def fetch_change(source: ChangeSource, cache: Cache, progress: Progress) -> UpstreamChange:
+    clone = Clone(source.repository, progress, cache)
     end, title = clone.fetch(source.last), None
     if source.pull:
-        title, targets = _ask_github(source, progress)
+        title, targets = _ask_github(source, GitHub(cache, progress))
         start = _start_of_pull(clone, source, end, targets)
     elif source.first:
         start = _fork_point(clone, clone.fetch(source.first), end)
@@ -115,12 +116,12 @@ def fetch_change(source: ChangeSource, progress: Progress) -> UpstreamChange:
     return UpstreamChange(source, clone, start, end, title or lines[0], len(lines))
 
 
-def _ask_github(source: ChangeSource, progress: Progress) -> tuple[str | None, list[str]]:
+def _ask_github(source: ChangeSource, github: GitHub) -> tuple[str | None, list[str]]:
     """The title, and the branch and commit that it is to be merged into. Git alone will do too."""
     if source.link is None or api_for(source.link) is None:
         return None, []
     try:
-        body = GitHub(progress).get(source.link, f"pulls/{source.pull}").body
+        body = github.get(source.link, f"pulls/{source.pull}").body
     except OutsideError:
         return None, []
     base = body.get("base") or {}

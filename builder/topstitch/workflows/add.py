@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from topstitch.arguments import StrPath, as_strings
 from topstitch.authoring.diffs import NewDiff
 from topstitch.authoring.merge import Merge
 from topstitch.authoring.patch_files import (
@@ -30,21 +31,23 @@ from topstitch.bases.reader import BaseReader
 from topstitch.edits.diff.edit import Diff, ResolvedDiff
 from topstitch.edits.diff_model import SUBMODULE_MODE, SYMLINK_MODE
 from topstitch.edits.outcome import State
-from topstitch.errors import CheckError, InputError
+from topstitch.errors import CheckError, InputError, os_errors_as_outside
 from topstitch.files.transaction import Transaction, all_or_nothing
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.patch import Patch
-from topstitch.recipe.recipe import Recipe, StrPath, load_recipe
+from topstitch.recipe.recipe import Recipe, load_recipe
+from topstitch.store.cache import Cache
 from topstitch.tracking.vendoring import UpstreamChange, fetch_change, parse_source
 
 
+@os_errors_as_outside()
 def add(
     recipe: StrPath,
     source: str,
     *,
     name: str | None = None,
     root: str | None = None,
-    exclude: Sequence[str] = (),
+    exclude: str | Sequence[str] = (),
     base: str | None = None,
     update: bool = False,
     progress: Progress = SILENT,
@@ -54,9 +57,10 @@ def add(
     A change that does not apply as it is gets backported by a three-way merge. With `update`, it
     replaces the edits of the patch that was made from the same source.
     """
-    loaded, reader = load_recipe(recipe), BaseReader(progress)
+    loaded, reader = load_recipe(recipe), BaseReader(Cache.default(), progress)
+    exclude = as_strings(exclude)
     named = loaded.bases[loaded.base_index(base) if base else 0]
-    change = fetch_change(parse_source(source), progress)
+    change = fetch_change(parse_source(source), reader.cache, progress)
     old = _made_earlier(loaded, change, name, update)
     name = old.name if old else name or change.name
     folder = old.path if old else new_patch_folder(loaded, name)

@@ -1,19 +1,28 @@
 """`topstitch build`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
-from topstitch.plan.assembly import Built
-from topstitch.plan.each_base import build_each, lock_with_base
+from topstitch.arguments import StrPath
+from topstitch.bases.reader import BaseReader
+from topstitch.errors import TopstitchError, os_errors_as_outside
+from topstitch.oci.reference import ImageReference
+from topstitch.plan.assembly import assemble
+from topstitch.plan.plan import plan_to_build
 from topstitch.progress import SILENT, Progress
 from topstitch.publishing.pushing import move_tags, push_content
 from topstitch.publishing.tag_policy import TagPolicy
 from topstitch.recipe.lock import write_lock
-from topstitch.recipe.recipe import StrPath, load_recipes
+from topstitch.recipe.recipe import Recipe, load_recipes
 from topstitch.results.build import Result
+from topstitch.runners.choice import LazyRunner
+from topstitch.smoke.gate import run_gate
+from topstitch.smoke.staging import stage_built, tag_locally
+from topstitch.store.cache import Cache
 from topstitch.store.layout import Layout
 
 
+@os_errors_as_outside()
 def build(
     recipes: StrPath | Iterable[StrPath],
     *,
@@ -24,27 +33,35 @@ def build(
 ) -> list[Result]:
     """Patch, build, tag in Docker and test; with `output`, also write an OCI layout there."""
     folder = None if output is None else Path(output)
-    policy = TagPolicy()
+    loaded = load_recipes(recipes)
+    reader, policy = BaseReader(Cache.default(), progress), TagPolicy()
 
-    def stages(built: Built, result: Result) -> Iterator[Result]:
-        policy.claim(built, folder)
-        # Imported here because Docker's client is slow to load, and not every run needs it.
-        if smoke:
-            from topstitch.smoke.gate import run_gate
+    def build_base(recipe: Recipe, named: ImageReference, runner: LazyRunner) -> Result:
+        result = Result(str(recipe.file), str(named))
+        try:
+            plan = plan_to_build(recipe, named, reader, progress, locked=locked)
+            if (result := plan.result).exit_code:
+                return result
+            built = assemble(plan)
+            result = built.result
+            policy.claim(built, folder)
 
-            yield (result := run_gate(built, result, progress))
-        elif folder is None:
-            from topstitch.runners.docker.client import Engine
-            from topstitch.smoke.gate import tag_in_docker
+            if smoke:
+                result = run_gate(built, runner, progress)
+            elif folder is None:
+                tag_locally(stage_built(runner.get(), built), built)
+            if result.has_failure:
+                return result
 
-            tag_in_docker(Engine(), built, progress)
-        if result.has_failure:
-            return
-        if folder is not None:
-            layout = Layout(folder, progress)
-            push_content(built.images, layout)
-            move_tags(built.images, built.tags, layout)
-            progress.step(f"Wrote the layout {output}")
-        write_lock(built.plan.recipe.lock_file, lock_with_base(built.plan))
+            if folder is not None:
+                layout = Layout(folder, progress)
+                push_content(built.images, layout)
+                move_tags(built.images, built.tags, layout)
+                progress.step(f"Wrote the layout {output}")
+            write_lock(recipe.lock_file, plan.updated_lock())
+            return result
+        except (TopstitchError, OSError) as error:
+            return result.with_error(error)
 
-    return build_each(load_recipes(recipes), stages, locked, progress)
+    with LazyRunner(progress) as runner:
+        return [build_base(recipe, named, runner) for recipe in loaded for named in recipe.bases]

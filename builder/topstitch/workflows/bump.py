@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from topstitch.arguments import StrPath
 from topstitch.authoring.bump.decisions import Decision, decide
 from topstitch.authoring.bump.results import BumpedBase, BumpResult
 from topstitch.authoring.bump.targets import Move, plan_moves
@@ -20,13 +21,17 @@ from topstitch.authoring.steps import (
 from topstitch.authoring.work_tree import make_work_folder
 from topstitch.authoring.yaml_text import YamlText
 from topstitch.bases.reader import BaseReader
+from topstitch.errors import os_errors_as_outside
 from topstitch.files.transaction import Transaction, all_or_nothing
 from topstitch.plan.plan import Plan
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.lock import Lock, read_lock
-from topstitch.recipe.recipe import Recipe, StrPath, load_recipe
+from topstitch.recipe.recipe import Recipe, load_recipe
+from topstitch.runners.choice import LazyRunner
+from topstitch.store.cache import Cache
 
 
+@os_errors_as_outside()
 def bump(
     recipe: StrPath,
     *,
@@ -41,10 +46,12 @@ def bump(
     `to` is a tag or an image, and `base` says which of several bases moves. With any conflict the
     recipe, its lock and its patches stay as they are, and each conflict gets a work tree.
     """
-    loaded, reader = load_recipe(recipe), BaseReader(progress)
+    loaded, reader = load_recipe(recipe), BaseReader(Cache.default(), progress)
     moves = plan_moves(loaded, read_lock(loaded.lock_file), to, base, reader, progress)
     plans = [_plan_for(loaded, move, reader, progress) for move in moves]
-    judged = judge_patches(loaded, moves, plans, reproduce, reader, progress)
+    with LazyRunner(progress) as runner:
+        chosen = runner if reproduce else None
+        judged = judge_patches(loaded, moves, plans, chosen, reader, progress)
     decisions = [decide(loaded, patch, moves, judged[patch.name]) for patch in loaded.patches]
     bases = tuple(BumpedBase(str(move.old), str(move.new)) for move in moves)
     reports = tuple(decision.report for decision in decisions)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from topstitch.errors import os_errors_as_outside
 from topstitch.store.cache import Cache, CacheEntry
 
 
@@ -29,11 +30,13 @@ class CacheUsage:
         return sum(section.size for section in self.sections)
 
 
+@os_errors_as_outside()
 def cache_usage() -> CacheUsage:
     """What the cache holds."""
     return _usage(Cache.default(), [])
 
 
+@os_errors_as_outside()
 def prune_cache(*, to: int | None = None) -> CacheUsage:
     """Remove the least recently used entries, down to `to` bytes or else to the cache's limit.
 

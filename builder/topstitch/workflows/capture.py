@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from topstitch.arguments import StrPath, as_strings
 from topstitch.authoring.diffs import NewDiff, diffs_between
 from topstitch.authoring.draft import Draft, start_draft
 from topstitch.authoring.merge import Merge, merge
@@ -23,23 +24,26 @@ from topstitch.bases.reader import BaseReader
 from topstitch.edits.diff.edit import Diff
 from topstitch.edits.diff_model import SYMLINK_MODE
 from topstitch.edits.outcome import Edit
-from topstitch.errors import CheckError, InputError, Place
+from topstitch.errors import CheckError, InputError, Place, os_errors_as_outside
 from topstitch.files.transaction import all_or_nothing
 from topstitch.plan.plan import Plan
 from topstitch.progress import SILENT, Progress
-from topstitch.recipe.recipe import StrPath, load_recipe
+from topstitch.recipe.recipe import load_recipe
+from topstitch.store.cache import Cache
 
 
+@os_errors_as_outside()
 def capture(
     recipe: StrPath,
     name: str,
     *,
     summary: str | None = None,
-    upstream: Sequence[str] = (),
+    upstream: str | Sequence[str] = (),
     progress: Progress = SILENT,
 ) -> WrittenPatch:
     """Turn the changes in the recipe's work tree into a new patch, or add them to that patch."""
-    loaded, reader = load_recipe(recipe), BaseReader(progress)
+    loaded, reader = load_recipe(recipe), BaseReader(Cache.default(), progress)
+    upstream = as_strings(upstream)
     draft = Draft.of(loaded.file)
     if draft is None:
         raise InputError(f"{loaded.file} has no work tree", "Run `topstitch edit` first.")

@@ -3,20 +3,23 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from topstitch.arguments import StrPath, as_strings
 from topstitch.bases.reader import BaseReader
-from topstitch.errors import TopstitchError
+from topstitch.errors import TopstitchError, os_errors_as_outside
 from topstitch.oci.reference import ImageReference, parse_argument
 from topstitch.plan.plan import make_plan
 from topstitch.progress import SILENT, Progress
-from topstitch.recipe.recipe import Recipe, StrPath, load_recipes
+from topstitch.recipe.recipe import Recipe, load_recipes
 from topstitch.results.build import Result
+from topstitch.store.cache import Cache
 from topstitch.tracking.releases import later_releases
 
 
+@os_errors_as_outside()
 def check(
     recipes: StrPath | Iterable[StrPath],
     *,
-    bases: Sequence[str] = (),
+    bases: str | Sequence[str] = (),
     newer: bool = False,
     progress: Progress = SILENT,
 ) -> list[Result]:
@@ -24,8 +27,8 @@ def check(
 
     With `newer`, each base is followed by the later releases of its family.
     """
-    given = [parse_argument(base) for base in ([bases] if isinstance(bases, str) else bases)]
-    reader = BaseReader(progress)
+    given = [parse_argument(base) for base in as_strings(bases)]
+    reader = BaseReader(Cache.default(), progress)
     results: list[Result] = []
     for recipe in load_recipes(recipes):
         named = given or recipe.bases

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from topstitch.errors import InputError
+from topstitch.arguments import StrPath, as_strings
+from topstitch.bases.reader import BaseReader
+from topstitch.errors import InputError, os_errors_as_outside
 from topstitch.measuring.sequence import Job, measure_in_turn
 from topstitch.measuring.servers import (
     Procedure,
@@ -16,7 +18,8 @@ from topstitch.measuring.servers import (
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.check_model import MOST_PROMPTS, Check, checks_named
 from topstitch.recipe.profile_model import Thresholds
-from topstitch.recipe.recipe import Recipe, StrPath, load_recipe
+from topstitch.recipe.recipe import Recipe, load_recipe
+from topstitch.runners.choice import LazyRunner
 from topstitch.serving.comparison import Comparison
 from topstitch.serving.endpoint import Endpoint
 from topstitch.serving.probe import served_model
@@ -24,6 +27,7 @@ from topstitch.serving.prompts import check_prompt_files
 from topstitch.serving.workload import Workload
 from topstitch.smoke.profiles import profile_named, profile_names
 from topstitch.smoke.servers import secrets_of
+from topstitch.store.cache import Cache
 
 _DEFAULT_CHECKS = ("completion", "stream", "degeneration")
 _UNPATCHED = "base:"
@@ -36,13 +40,14 @@ class _ProfileSide:
     is_patched: bool
 
 
+@os_errors_as_outside()
 def compare(
     recipe: StrPath | None = None,
     *,
     baseline: str | None = None,
     candidate: str | None = None,
     base: str | None = None,
-    checks: Sequence[str] | None = None,
+    checks: str | Sequence[str] | None = None,
     prompts: int | None = None,
     prompts_file: StrPath | None = None,
     workload: Workload | None = None,
@@ -59,11 +64,13 @@ def compare(
     error or Ctrl-C ends the run, `salvage` is first given what had been measured.
     """
     loaded = None if recipe is None else load_recipe(recipe)
+    checks = None if checks is None else as_strings(checks)
     baseline, candidate = _side_names(loaded, baseline, candidate)
     has_image = loaded is not None and not ("://" in baseline and "://" in candidate)
     if base and not has_image:
         raise InputError("no side starts an image of a recipe", "Leave out --base.")
-    images = RecipeImages(loaded, progress, base) if loaded and has_image else None
+    reader, runner = BaseReader(Cache.default(), progress), LazyRunner(progress)
+    images = RecipeImages(loaded, reader, runner, progress, base) if loaded and has_image else None
     sides = [_side(name, images, model, timeout) for name in (baseline, candidate)]
     chosen = _checks(loaded, candidate.removeprefix(_UNPATCHED), checks)
     if prompts is not None or prompts_file is not None:
@@ -80,14 +87,15 @@ def compare(
     for side in sides:
         if isinstance(side, Endpoint):
             served_model(side)
-    jobs = [
-        _job(role, side, procedure, progress)
-        for role, side in zip(("baseline", "candidate"), sides, strict=True)
-    ]
     thresholds = loaded.keys.thresholds if loaded else Thresholds()
-    return measure_in_turn(
-        jobs, lambda both: Comparison(procedure.workload, thresholds, *both), salvage
-    )
+    with runner:
+        jobs = [
+            _job(role, side, procedure, progress)
+            for role, side in zip(("baseline", "candidate"), sides, strict=True)
+        ]
+        return measure_in_turn(
+            jobs, lambda both: Comparison(procedure.workload, thresholds, *both), salvage
+        )
 
 
 def _job(

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from topstitch.arguments import StrPath
 from topstitch.demo_kit import scaffold
-from topstitch.errors import InputError, Place
+from topstitch.errors import InputError, Place, os_errors_as_outside
 from topstitch.progress import SILENT, Progress
 from topstitch.publishing.pushing import move_tags, push_content
-from topstitch.recipe.recipe import StrPath
 from topstitch.results.build import Result
 from topstitch.runners.docker.client import Engine, NoDockerError
 from topstitch.store.layout import Layout
@@ -24,6 +24,7 @@ class Demo:
     compose_text: str | None  # After pinning; None if nothing was published.
 
 
+@os_errors_as_outside()
 def demo(folder: StrPath = "topstitch-demo", *, progress: Progress = SILENT) -> Demo:
     """Run the whole job on a small base made here, and leave the project in `folder`."""
     root = Path(folder)

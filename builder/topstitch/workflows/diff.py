@@ -4,7 +4,9 @@ import difflib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from topstitch.arguments import StrPath
 from topstitch.bases.reader import BaseReader
+from topstitch.errors import os_errors_as_outside
 from topstitch.files.changes import Overlay, Removal
 from topstitch.files.view import LARGEST_READ, Entry, FileView, Kind, walk
 from topstitch.oci import labels
@@ -12,8 +14,9 @@ from topstitch.oci.config import Config
 from topstitch.plan.assembly import assemble
 from topstitch.plan.plan import make_plan
 from topstitch.progress import SILENT, Progress
-from topstitch.recipe.recipe import StrPath, load_recipe
+from topstitch.recipe.recipe import load_recipe
 from topstitch.results.build import PackageChange
+from topstitch.store.cache import Cache
 
 _OWN_LABELS = (labels.BASE_NAME, labels.BASE_DIGEST, labels.FORMAT, labels.PATCHES)
 
@@ -42,9 +45,10 @@ class ImageDifference:
     config: tuple[ValueDifference, ...]
 
 
+@os_errors_as_outside()
 def diff(recipe: StrPath, *, progress: Progress = SILENT) -> list[ImageDifference]:
     """What the recipe changes, for each base and platform. Needs no Docker and writes nothing."""
-    loaded, reader = load_recipe(recipe), BaseReader(progress)
+    loaded, reader = load_recipe(recipe), BaseReader(Cache.default(), progress)
     differences = []
     for named in loaded.bases:
         plan = make_plan(loaded, named, reader, progress).applying()

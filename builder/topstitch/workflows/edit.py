@@ -4,6 +4,7 @@ import posixpath
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from topstitch.arguments import StrPath, as_strings
 from topstitch.authoring.draft import Draft, draft_tree, start_draft
 from topstitch.authoring.snapshot import LiveFiles, Snapshot, changed_names, only
 from topstitch.authoring.steps import live_files, position_of, whole_plan
@@ -11,10 +12,11 @@ from topstitch.authoring.work_tree import image_name, tree_path
 from topstitch.bases.reader import BaseReader
 from topstitch.edits.outcome import Outcome
 from topstitch.edits.targets import find_target, missing_file
-from topstitch.errors import InputError, Place
+from topstitch.errors import InputError, Place, os_errors_as_outside
 from topstitch.files.view import Kind, kind_at
 from topstitch.progress import SILENT, Progress
-from topstitch.recipe.recipe import StrPath, load_recipe
+from topstitch.recipe.recipe import load_recipe
+from topstitch.store.cache import Cache
 
 
 @dataclass(frozen=True)
@@ -25,9 +27,10 @@ class EditResult:
     files: tuple[str, ...]  # Relative to the work tree.
 
 
+@os_errors_as_outside()
 def edit(
     recipe: StrPath,
-    paths: str | Iterable[str] = (),
+    paths: StrPath | Iterable[StrPath] = (),
     *,
     patch: str | None = None,
     base: str | None = None,
@@ -40,21 +43,21 @@ def edit(
     work tree already stay, unless `discard` is set.
     """
     loaded = load_recipe(recipe)
-    paths = [paths] if isinstance(paths, str) else list(paths)
-    if not paths and patch is None:
+    names = as_strings(paths)
+    if not names and patch is None:
         raise InputError("nothing is named to edit", "Give a file or a folder, or --patch NAME.")
     earlier = None if discard else Draft.of(loaded.file)
     if base is None and earlier and earlier.base in loaded.keys.base:
         base = earlier.base
     index = loaded.base_index(base) if base else 0
-    plan = whole_plan(loaded, loaded.bases[index], BaseReader(progress), progress)
+    plan = whole_plan(loaded, loaded.bases[index], BaseReader(Cache.default(), progress), progress)
     end = len(plan.patches) if patch is None else position_of(plan, patch) + 1
     for result in plan.result.patches[:end]:
         if not result.state.is_fine:
             progress.warn(f"{result.name} is {result.state}, so the files are without it")
     live = live_files(plan, plan.patches[:end])
     start = live.snapshot(live.names_in(plan.platforms[0].outcomes[end - 1]) if patch else ())
-    for path in paths:
+    for path in names:
         start |= _files_at(path, live)
     tree = draft_tree(loaded.file)
     if earlier:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from topstitch.arguments import StrPath
 from topstitch.bases.reader import BaseReader
-from topstitch.errors import InputError, Place
+from topstitch.errors import InputError, Place, os_errors_as_outside
 from topstitch.files.atomic import write_atomically
 from topstitch.files.changes import Overlay, Removal, Write
 from topstitch.files.view import FileView, Kind, kind_at
@@ -18,13 +19,15 @@ from topstitch.plan.plan import make_plan
 from topstitch.progress import SILENT, Progress
 from topstitch.python_env.launch import read_launch
 from topstitch.recipe.dockerfile import LayerSteps, render_dockerfile
-from topstitch.recipe.recipe import StrPath, load_recipe
+from topstitch.recipe.recipe import load_recipe
+from topstitch.store.cache import Cache
 
 _HEADER = (
     "# Written by `topstitch export`. The archives hold whole files, right for this base only."
 )
 
 
+@os_errors_as_outside()
 def export(
     recipe: StrPath,
     *,
@@ -39,7 +42,9 @@ def export(
     dockerfile = folder / "Dockerfile"
     _spare_others_files(dockerfile)
     named = loaded.only_base(base)
-    plan = make_plan(loaded, named, BaseReader(progress), progress, building=True).applying()
+    plan = make_plan(
+        loaded, named, BaseReader(Cache.default(), progress), progress, building=True
+    ).applying()
     position = _chosen_platform([image.platform for image in plan.base.images.images], platform)
     patched, original = plan.platforms[position], plan.base.images.images[position]
     built = assemble(plan).images.images[position]

@@ -6,10 +6,10 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from topstitch.errors import InputError, Place
+from topstitch.arguments import StrPath
+from topstitch.errors import InputError, Place, os_errors_as_outside
 from topstitch.files.atomic import write_atomically
 from topstitch.oci.reference import ArchiveReference, LayoutReference, parse_argument
-from topstitch.recipe.recipe import StrPath
 
 _STARTER = """\
 # A Topstitch recipe. Paths are relative to this file; `topstitch schema` lists every key.
@@ -39,6 +39,7 @@ patches: []
 """
 
 
+@os_errors_as_outside()
 def init(base: str, *, output: StrPath | None = None) -> Path:
     """Write a starter recipe, by default recipes/NAME.yaml, and return its path."""
     reference = parse_argument(base)

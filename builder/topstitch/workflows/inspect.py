@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from topstitch.bases.sources import open_source, open_store
-from topstitch.errors import CheckError, InputError, OutsideError
+from topstitch.errors import CheckError, InputError, OutsideError, os_errors_as_outside
 from topstitch.oci import labels
 from topstitch.oci.image import Image, ImageSet, read_images
 from topstitch.oci.manifest import Json
@@ -18,6 +18,7 @@ from topstitch.publishing.attest.referrers import Attached, Referrers
 from topstitch.publishing.attest.release import PassedTest, Source
 from topstitch.publishing.attest.testing import read_tests
 from topstitch.registry.repository import Repository
+from topstitch.store.cache import Cache
 from topstitch.store.layout import Layout
 
 T = TypeVar("T")
@@ -47,6 +48,7 @@ class Inspection:
     source: Source | None
 
 
+@os_errors_as_outside()
 def inspect(image: str, *, progress: Progress = SILENT) -> Inspection:
     """What an image was made from and how it was tested. No layer of it is downloaded."""
     _refuse_local_path(image)
@@ -55,7 +57,7 @@ def inspect(image: str, *, progress: Progress = SILENT) -> Inspection:
     store = (
         open_store(reference, progress)
         if isinstance(reference, Reference | LayoutReference)
-        else open_source(reference, progress)
+        else open_source(reference, Cache.default(), progress)
     )
     images = read_images(store, store.manifest(reference.digest or reference.tag))
     own = images.images[0].config.labels

@@ -1,25 +1,25 @@
 """`topstitch pin`."""
 
-import os
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
+from topstitch.arguments import StrPath, as_paths
 from topstitch.bases.sources import open_store
 from topstitch.deploy.pinning.documents import DeploymentFile, read_documents, write_documents
 from topstitch.deploy.pinning.pins import Pin, Pinning, diff_of, plan_pins
 from topstitch.deploy.pinning.releases import Releases
 from topstitch.deploy.pinning.uses import UNKNOWN, UnsafeError, Use
-from topstitch.errors import CheckError, InputError, NotFoundError, Place
+from topstitch.errors import CheckError, InputError, NotFoundError, Place, os_errors_as_outside
 from topstitch.oci.reference import Reference
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.lock import Publication
-from topstitch.recipe.recipe import Recipe, StrPath, load_recipe
+from topstitch.recipe.recipe import Recipe, load_recipe
 
 _ANY_DIGEST = "sha256:" + "0" * 64
 
 
+@os_errors_as_outside()
 def pin(
     recipe: StrPath,
     files: StrPath | Iterable[StrPath],
@@ -83,6 +83,7 @@ def pin(
     return _finish(pins, texts, write)
 
 
+@os_errors_as_outside()
 def resolve(
     files: StrPath | Iterable[StrPath], *, write: bool = True, progress: Progress = SILENT
 ) -> Pinning:
@@ -163,10 +164,6 @@ def _finish(pins: Iterable[Pin], texts: dict[DeploymentFile, str], write: bool) 
     if write:
         write_documents(texts)
     return Pinning(tuple(pins), diff_of(texts), written=write and bool(texts))
-
-
-def as_paths(files: StrPath | Iterable[StrPath]) -> list[Path]:
-    return [Path(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
 
 
 def _counted(documents: list[DeploymentFile]) -> str:

@@ -3,37 +3,39 @@
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from topstitch.arguments import StrPath, as_paths, as_strings
 from topstitch.deploy.pinning.uses import is_same_repository, split_reference
 from topstitch.deploy.rollout.compose import Compose
 from topstitch.deploy.rollout.journal import Journal
 from topstitch.deploy.rollout.replicas import Replicas
 from topstitch.deploy.rollout.switching import Acceptance, Rollout, Switch
 from topstitch.deploy.rollout.traffic import Traffic
-from topstitch.errors import CheckError, InputError, Place
+from topstitch.errors import CheckError, InputError, Place, os_errors_as_outside
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.check_model import Check, checks_named
 from topstitch.recipe.lock import read_lock
-from topstitch.recipe.recipe import Recipe, StrPath, load_recipe
+from topstitch.recipe.recipe import Recipe, load_recipe
 from topstitch.runners.docker.client import Engine
-from topstitch.workflows.pin import as_paths, deployed_name, require_tested
+from topstitch.workflows.pin import deployed_name, require_tested
 
 _DEFAULT_CHECKS = ("completion", "stream")
 _OWN_FOLDER = ".topstitch"
 
 
+@os_errors_as_outside()
 def rollout(
     recipe: StrPath,
     files: StrPath | Iterable[StrPath],
     *,
     drain: str,
     undrain: str,
-    services: Sequence[str] = (),
+    services: str | Sequence[str] = (),
     project: str | None = None,
     env_file: StrPath | None = None,
     repository: str | None = None,
     port: int = 8000,
     urls: Mapping[str, str] | None = None,
-    checks: Sequence[str] = (),
+    checks: str | Sequence[str] = (),
     checks_of: str | None = None,
     drain_delay: float | None = None,
     drain_timeout: float = 600,
@@ -50,6 +52,7 @@ def rollout(
     raised; later ones are the result's `error`.
     """
     loaded, paths, urls = load_recipe(recipe), as_paths(files), urls or {}
+    services, checks = as_strings(services), as_strings(checks)
     if not paths or not drain.strip() or not undrain.strip():
         raise InputError("a rollout needs a Compose file, and commands to drain and undrain")
     acceptance = Acceptance(ready_timeout, _checks(loaded, checks, checks_of), settle)

@@ -4,11 +4,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, date, datetime
 
+from topstitch.arguments import StrPath
 from topstitch.bases.reader import BaseReader
+from topstitch.errors import os_errors_as_outside
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.patch import Patch
-from topstitch.recipe.recipe import Recipe, StrPath, load_recipes
+from topstitch.recipe.recipe import Recipe, load_recipes
+from topstitch.runners.choice import LazyRunner
 from topstitch.secrets import without_credentials
+from topstitch.store.cache import Cache
 from topstitch.tracking.advice import advise
 from topstitch.tracking.age import day_added
 from topstitch.tracking.results import Advice, PatchStatus, RecipeStatus, Status
@@ -17,6 +21,7 @@ from topstitch.tracking.tracker import Tracker
 from topstitch.tracking.unused_patches import patch_file, unused_patches
 
 
+@os_errors_as_outside()
 def status(
     recipes: StrPath | Iterable[StrPath],
     *,
@@ -31,20 +36,22 @@ def status(
     searches the later releases for the first one without each bug. Writes only to the cache.
     """
     loaded = load_recipes(recipes)
-    reader, tracker = BaseReader(progress), Tracker(progress)
+    cache = Cache.default()
+    reader, tracker = BaseReader(cache, progress), Tracker(cache, progress)
     day = today or datetime.now(UTC).date()
     reproduce = reproduce or first_fixed
     results: list[RecipeStatus] = []
-    for recipe in loaded:
-        on_each_base = []
-        for base in recipe.bases:
-            survey = Survey(recipe, base, reader, progress)
-            patches = [
-                _patch_status(patch, survey, tracker, day, reproduce, first_fixed)
-                for patch in survey.patches()
-            ]
-            on_each_base.append(_recipe_status(recipe, survey, patches))
-        results += _warn_of_other_bases(on_each_base)
+    with LazyRunner(progress) as runner:
+        for recipe in loaded:
+            on_each_base = []
+            for base in recipe.bases:
+                survey = Survey(recipe, base, reader, runner, progress)
+                patches = [
+                    _patch_status(patch, survey, tracker, day, reproduce, first_fixed)
+                    for patch in survey.patches()
+                ]
+                on_each_base.append(_recipe_status(recipe, survey, patches))
+            results += _warn_of_other_bases(on_each_base)
     return Status(tuple(results), unused_patches(loaded))
 
 

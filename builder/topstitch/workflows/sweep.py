@@ -3,7 +3,9 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from topstitch.errors import InputError
+from topstitch.arguments import StrPath, as_strings
+from topstitch.bases.reader import BaseReader
+from topstitch.errors import InputError, os_errors_as_outside
 from topstitch.measuring.sequence import Job, measure_in_turn
 from topstitch.measuring.servers import (
     Procedure,
@@ -12,19 +14,22 @@ from topstitch.measuring.servers import (
     measure_profile,
 )
 from topstitch.progress import SILENT, Progress
-from topstitch.recipe.recipe import Recipe, StrPath, load_recipe
+from topstitch.recipe.recipe import load_recipe
+from topstitch.runners.choice import LazyRunner
 from topstitch.serving.endpoint import Endpoint
 from topstitch.serving.operating_point import LatencyTarget, Sweep
 from topstitch.serving.workload import Workload
 from topstitch.smoke.profiles import profile_named, profile_names
 from topstitch.smoke.servers import secrets_of
+from topstitch.store.cache import Cache
 
 
+@os_errors_as_outside()
 def sweep(
     recipe: StrPath | None = None,
     *,
-    endpoints: Sequence[str] = (),
-    profiles: Sequence[str] = (),
+    endpoints: str | Sequence[str] = (),
+    profiles: str | Sequence[str] = (),
     base: str | None = None,
     workload: Workload | None = None,
     max_latency_p95: float | None = None,
@@ -40,6 +45,7 @@ def sweep(
     A profile with a grid is tried with each combination. If an error or Ctrl-C ends the run,
     `salvage` is first given what had been measured.
     """
+    endpoints, profiles = as_strings(endpoints), as_strings(profiles)
     if (recipe is None) == (not endpoints) or (endpoints and (profiles or base)):
         raise InputError(
             "name either a recipe or endpoints",
@@ -49,14 +55,16 @@ def sweep(
     if recipe is None:
         target = LatencyTarget(max_latency_p95, max_ttft_p95)
         jobs = [_replicas_job(endpoints, procedure, progress)]
-    else:
-        loaded = load_recipe(recipe)
-        limits = loaded.keys.thresholds
-        target = LatencyTarget(
-            max_latency_p95 or limits.max_latency_p95, max_ttft_p95 or limits.max_ttft_p95
-        )
-        jobs = _grid_jobs(loaded, profiles, base, procedure, progress)
-    return measure_in_turn(jobs, partial(Sweep, procedure.workload, target), salvage)
+        return measure_in_turn(jobs, partial(Sweep, procedure.workload, target), salvage)
+    loaded = load_recipe(recipe)
+    limits = loaded.keys.thresholds
+    target = LatencyTarget(
+        max_latency_p95 or limits.max_latency_p95, max_ttft_p95 or limits.max_ttft_p95
+    )
+    with LazyRunner(progress) as runner:
+        images = RecipeImages(loaded, BaseReader(Cache.default(), progress), runner, progress, base)
+        jobs = _grid_jobs(images, profiles, procedure, progress)
+        return measure_in_turn(jobs, partial(Sweep, procedure.workload, target), salvage)
 
 
 def _replicas_job(urls: Sequence[str], procedure: Procedure, progress: Progress) -> tuple[str, Job]:
@@ -70,12 +78,13 @@ def _replicas_job(urls: Sequence[str], procedure: Procedure, progress: Progress)
 
 
 def _grid_jobs(
-    recipe: Recipe, names: Sequence[str], base: str | None, procedure: Procedure, progress: Progress
+    images: RecipeImages, names: Sequence[str], procedure: Procedure, progress: Progress
 ) -> list[tuple[str, Job]]:
+    recipe = images.recipe
     profiles = {name: profile_named(name, recipe) for name in names or profile_names(recipe)}
     for profile in profiles.values():
         secrets_of(profile)
-    image = RecipeImages(recipe, progress, base).patched
+    image = images.patched
     return [
         (label, partial(measure_profile, image, variant, recipe, procedure, progress))
         for name, profile in profiles.items()

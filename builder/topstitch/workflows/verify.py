@@ -1,20 +1,23 @@
 """`topstitch verify`."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 from enum import StrEnum
 
+from topstitch.arguments import StrPath
+from topstitch.bases.reader import BaseReader
 from topstitch.bases.sources import open_store
-from topstitch.errors import CheckError, NotFoundError, TopstitchError
+from topstitch.errors import CheckError, NotFoundError, TopstitchError, os_errors_as_outside
 from topstitch.oci.image import read_images
 from topstitch.oci.reference import ImageReference
-from topstitch.plan.assembly import Built
-from topstitch.plan.each_base import build_each
+from topstitch.plan.assembly import Built, assemble
+from topstitch.plan.plan import plan_to_build
 from topstitch.progress import SILENT, Progress
 from topstitch.publishing.attest.differences import differences
 from topstitch.recipe.lock import Lock, Publication, read_lock
-from topstitch.recipe.recipe import Recipe, StrPath, load_recipes
+from topstitch.recipe.recipe import Recipe, load_recipes
 from topstitch.results.build import Result
+from topstitch.store.cache import Cache
 
 
 class Verdict(StrEnum):
@@ -42,30 +45,32 @@ class Verification:
         return self.rebuild.exit_code or unproven
 
 
+@os_errors_as_outside()
 def verify(
     recipes: StrPath | Iterable[StrPath], *, progress: Progress = SILENT
 ) -> list[Verification]:
     """Rebuild from the lock, and compare with what it says was published. Writes nothing."""
-    return [each for recipe in load_recipes(recipes) for each in _verify_recipe(recipe, progress)]
+    loaded, reader = load_recipes(recipes), BaseReader(Cache.default(), progress)
+    return [_verify(recipe, named, reader, progress) for recipe in loaded for named in recipe.bases]
 
 
-def _verify_recipe(recipe: Recipe, progress: Progress) -> list[Verification]:
+def _verify(
+    recipe: Recipe, named: ImageReference, reader: BaseReader, progress: Progress
+) -> Verification:
     lock = read_lock(recipe.lock_file)
-    answers = {named: _without_rebuild(recipe, named, lock) for named in recipe.bases}
-    rebuilt: dict[ImageReference, Built] = {}
-
-    def keep(built: Built, result: Result) -> Iterator[Result]:
-        rebuilt[built.plan.named] = built
-        yield result
-
-    if all(answers.values()):
-        return [answer for answer in answers.values() if answer]
-    results = build_each([recipe], keep, True, progress)
-    return [
-        answers[named]
-        or _compared(result, rebuilt.get(named), _history(recipe, named, lock), progress)
-        for named, result in zip(recipe.bases, results, strict=True)
-    ]
+    if answer := _without_rebuild(recipe, named, lock):
+        return answer
+    history = _history(recipe, named, lock)
+    digest, result = history[0].digest, Result(str(recipe.file), str(named))
+    try:
+        plan = plan_to_build(recipe, named, reader, progress, locked=True)
+        if (result := plan.result).exit_code:
+            return Verification(result, digest, Verdict.NOT_COMPARED)
+        built = assemble(plan)
+        result = built.result
+        return Verification(result, digest, *_judge(built, history, progress))
+    except (TopstitchError, OSError) as error:
+        return Verification(result.with_error(error), digest, Verdict.NOT_COMPARED)
 
 
 def _locked_base(named: ImageReference, lock: Lock) -> str:
@@ -92,18 +97,6 @@ def _without_rebuild(recipe: Recipe, named: ImageReference, lock: Lock) -> Verif
         )
         return Verification(unbuilt, history[0].digest, Verdict.NOT_REPRODUCIBLE, notes)
     return None
-
-
-def _compared(
-    result: Result, built: Built | None, history: list[Publication], progress: Progress
-) -> Verification:
-    digest = history[0].digest
-    if built is None:
-        return Verification(result, digest, Verdict.NOT_COMPARED)
-    try:
-        return Verification(result, digest, *_judge(built, history, progress))
-    except TopstitchError as error:
-        return Verification(replace(result, error=error), digest, Verdict.NOT_COMPARED)
 
 
 def _judge(

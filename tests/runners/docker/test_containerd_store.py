@@ -16,6 +16,7 @@ from topstitch.progress import SILENT
 from topstitch.runners.docker import held_layers
 from topstitch.runners.docker.client import Engine
 from topstitch.runners.docker.loading import load
+from topstitch.store.cache import Cache
 
 
 class ContainerdEngine(Engine):
@@ -57,7 +58,7 @@ class ContainerdEngine(Engine):
 
 
 def image_named(name):
-    (image,) = BaseReader(SILENT).open(Reference.parse(name)).images.images
+    (image,) = BaseReader(Cache.default(), SILENT).open(Reference.parse(name)).images.images
     return image
 
 

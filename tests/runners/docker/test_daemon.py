@@ -12,6 +12,7 @@ from topstitch.oci.reference import Reference
 from topstitch.progress import SILENT
 from topstitch.runners.docker import loading
 from topstitch.runners.docker.held_layers import HeldImage
+from topstitch.store.cache import Cache
 
 HOSTS_EDIT = {"file": "/etc/hosts", "replace": "vendor", "with": "ours"}
 
@@ -105,7 +106,7 @@ def test_check_needs_no_docker(job, no_docker):
 @pytest.fixture
 def result(job, pulled, docker):
     reference = Reference.parse(f"{job.keys['image']}@{pulled}")
-    (image,) = BaseReader(SILENT).open(reference).images.images
+    (image,) = BaseReader(Cache.default(), SILENT).open(reference).images.images
     yield image
     with suppress(APIError):
         docker.api.remove_image(loading.image_id(docker, image))

@@ -8,6 +8,7 @@ from topstitch.oci.reference import ImageReference
 from topstitch.plan.plan import Plan
 from topstitch.progress import Progress
 from topstitch.recipe.patch import Patch
+from topstitch.runners.choice import LazyRunner
 from topstitch.smoke.reproducers import Bug, Reproduction
 from topstitch.smoke.reproduction import reproduce_bugs
 
@@ -25,8 +26,13 @@ _REMARKS = {
 class Reproducers:
     """Runs each reproducer at most once on each base."""
 
-    def __init__(self, old_plan: Callable[[ImageReference], Plan | None], progress: Progress):
-        self._old_plan, self._progress = old_plan, progress
+    def __init__(
+        self,
+        old_plan: Callable[[ImageReference], Plan | None],
+        runner: LazyRunner,
+        progress: Progress,
+    ):
+        self._old_plan, self._runner, self._progress = old_plan, runner, progress
         self._runs: dict[tuple[str, str], Reproduction] = {}
 
     def judge(
@@ -73,5 +79,7 @@ class Reproducers:
     def _run(self, patch: Patch, plan: Plan) -> Reproduction:
         key = (plan.base.images.digest, patch.name)
         if key not in self._runs:
-            self._runs[key] = reproduce_bugs(plan, self._progress, [patch])[patch.name]
+            self._runs[key] = reproduce_bugs(plan, self._runner, self._progress, [patch])[
+                patch.name
+            ]
         return self._runs[key]

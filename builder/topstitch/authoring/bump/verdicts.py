@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from itertools import takewhile
 
+from topstitch.authoring.bump.reproducers import Reproducers
 from topstitch.authoring.bump.targets import Move
 from topstitch.authoring.rebase import Rebaser, RebaseResult, RebaseState
 from topstitch.authoring.snapshot import LiveFiles
@@ -16,6 +17,7 @@ from topstitch.plan.plan import Plan
 from topstitch.progress import Progress
 from topstitch.recipe.patch import Patch
 from topstitch.recipe.recipe import Recipe
+from topstitch.runners.choice import LazyRunner
 
 
 @dataclass(frozen=True)
@@ -30,10 +32,12 @@ def judge_patches(
     recipe: Recipe,
     moves: Sequence[Move],
     plans: Sequence[Plan],
-    reproduce: bool,
+    runner: LazyRunner | None,
     reader: BaseReader,
     progress: Progress,
 ) -> dict[str, list[Judged]]:
+    """Without a runner, no reproducer is run."""
+
     @cache
     def old_plan(old: ImageReference) -> Plan | None:
         try:
@@ -44,12 +48,7 @@ def judge_patches(
             )
             return None
 
-    reproducers = None
-    if reproduce and any(patch.reproducer for patch in recipe.patches):
-        # Imported here because Docker's client is slow to load.
-        from topstitch.authoring.bump.reproducers import Reproducers
-
-        reproducers = Reproducers(old_plan, progress)
+    reproducers = Reproducers(old_plan, runner, progress) if runner else None
     stays = all(move.old in (move.new, move.named) for move in moves)
     rebaser = Rebaser(conflicts_folder(recipe))
     judged: dict[str, list[Judged]] = {patch.name: [] for patch in recipe.patches}

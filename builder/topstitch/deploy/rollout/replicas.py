@@ -12,6 +12,7 @@ import docker.errors
 from topstitch.deploy.rollout.compose import ROLLBACK_FILE, Compose
 from topstitch.errors import InputError
 from topstitch.runners.docker.client import Engine, docker_errors
+from topstitch.secrets import masked
 from topstitch.serving.endpoint import Endpoint
 from topstitch.serving.probe import NotReadyError, served_model, wait_until_ready
 
@@ -108,9 +109,7 @@ class Replicas:
         # Some log drivers cannot be read back.
         with docker_errors("read a container's log"), suppress(docker.errors.APIError):
             text: str = self._engine.api.logs(replica.container, tail=50).decode(errors="replace")
-            for secret in _secrets(details) if details else ():
-                text = text.replace(secret, "***")
-            return text
+            return masked(text, _secrets(details) if details else ())
         return ""
 
     def _inspect(self, container: str) -> dict[str, Any] | None:

@@ -11,12 +11,13 @@ import requests
 from urllib3.exceptions import HTTPError
 
 from topstitch.errors import OutsideError
+from topstitch.runners.runner import NoRunnerError
 
 # Unpacking a large base is one silent request.
 _REQUEST_SECONDS = 3600
 
 
-class NoDockerError(OutsideError):
+class NoDockerError(NoRunnerError):
     """No daemon answers."""
 
 

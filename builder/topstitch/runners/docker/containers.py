@@ -2,23 +2,28 @@
 
 import hashlib
 import io
+import logging
 import secrets
+import shlex
 import tarfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from typing import Any
 
 import docker.errors
-from docker.types import LogConfig
 
-from topstitch.errors import OutsideError
 from topstitch.oci.compression import ChunkReader
+from topstitch.runners.container import (
+    FILES_FOLDER,
+    CannotRunError,
+    CannotStartError,
+    ContainerSpec,
+)
 from topstitch.runners.docker.client import Engine, docker_errors
+from topstitch.runners.docker.host_config import host_config
+from topstitch.runners.docker.ports import daemon_address, reaching
+from topstitch.secrets import masked
 
-# Files that a test needs are copied here, which works on a remote daemon too.
-FILES_FOLDER = "/.topstitch"
 LABEL = "topstitch.container"
 # From what the daemon says when its host lacks something, to the remedy.
 _HOST_LACKS = {
@@ -30,32 +35,14 @@ _HOST_LACKS = {
     "cannot assign requested address": "Reach a host behind NAT with DOCKER_HOST=ssh://HOST.",
 }
 _KEPT_OUTPUT = 4 << 20
+_log = logging.getLogger(__name__)
 
 
-class CannotRunError(OutsideError):
-    """This host lacks what the container needs, so nothing was learnt about the image."""
-
-
-class CannotStartError(OutsideError):
-    """The image lacks what the container needs, such as the command itself."""
-
-
-@dataclass(frozen=True)
-class ContainerSpec:
-    image: str
-    entrypoint: Sequence[str] | None = None  # None keeps the image's.
-    args: Sequence[str] | None = None
-    env: Mapping[str, str] = field(default_factory=dict)
-    files: Mapping[str, bytes] = field(default_factory=dict)
-    # Arguments of docker-py's `create_host_config`, such as `devices`.
-    host: Mapping[str, Any] = field(default_factory=dict)
-    # Empty folders under FILES_FOLDER that any user may write to.
-    scratch: Sequence[str] = ()
-
-
-class Container:
-    def __init__(self, engine: Engine, name: str):
+class DockerContainer:
+    def __init__(self, engine: Engine, name: str, port: int | None = None):
         self.name = name
+        self._engine = engine
+        self._port = port
         self._api = engine.api
 
     def start(self) -> None:
@@ -67,15 +54,18 @@ class Container:
                 raise CannotStartError(str(error.explanation)) from error
 
     def stop(self, seconds: int) -> None:
-        """Its files stay, so it can be started again."""
         with docker_errors("stop a container"):
             self._api.stop(self.name, seconds)
 
-    def published_port(self, port: int) -> int | None:
-        """None once it has stopped."""
+    @contextmanager
+    def reach(self) -> Iterator[str | None]:
         with docker_errors("inspect a container"):
-            bindings = self._api.port(self.name, port)
-        return int(bindings[0]["HostPort"]) if bindings else None
+            bindings = self._api.port(self.name, self._port) if self._port else None
+        if not bindings:
+            yield None
+            return
+        with reaching(daemon_address(self._engine), int(bindings[0]["HostPort"])) as url:
+            yield url
 
     def exit_code(self) -> int | None:
         """None while it runs."""
@@ -84,7 +74,6 @@ class Container:
         return None if state["Running"] else int(state["ExitCode"])
 
     def wait(self, seconds: float) -> int | None:
-        """The exit code, or None if the time ran out."""
         deadline, pause = time.monotonic() + seconds, 0.02
         while (code := self.exit_code()) is None and time.monotonic() < deadline:
             time.sleep(pause)
@@ -92,7 +81,6 @@ class Container:
         return code
 
     def output(self, stderr: bool = True) -> str:
-        """The end of what it has printed."""
         kept = bytearray()
         with docker_errors("read a container's log"):
             for chunk in self._api.logs(self.name, stderr=stderr, stream=True, follow=False):
@@ -114,9 +102,12 @@ class Container:
 
 
 @contextmanager
-def created(engine: Engine, spec: ContainerSpec) -> Iterator[Container]:
+def created(engine: Engine, spec: ContainerSpec) -> Iterator[DockerContainer]:
     # Named here, so that it can be removed even if Ctrl-C comes before the daemon's answer.
     name = f"topstitch-{secrets.token_hex(6)}"
+    command = shlex.join([*(spec.entrypoint or ["ENTRYPOINT"]), *(spec.args or ())])
+    started = time.monotonic()
+    _log.debug("%s of %s: %s", name, spec.image, masked(command, spec.secrets.values()))
     try:
         with docker_errors("create a container"), _host_shortcomings():
             engine.api.create_container(
@@ -124,21 +115,19 @@ def created(engine: Engine, spec: ContainerSpec) -> Iterator[Container]:
                 name=name,
                 entrypoint=None if spec.entrypoint is None else list(spec.entrypoint),
                 command=None if spec.args is None else list(spec.args),
-                environment=dict(spec.env),
-                ports=list(spec.host.get("port_bindings", ())),
+                environment={**spec.env, **spec.secrets},
+                ports=[spec.port] if spec.port else [],
                 labels={LABEL: "1"},
-                # The daemon's default log driver may be one that cannot be read back.
-                host_config=engine.api.create_host_config(
-                    log_config=LogConfig(type="json-file"), **spec.host
-                ),
+                host_config=host_config(engine, spec),
                 use_config_proxy=False,
             )
             if spec.files or spec.scratch:
                 engine.api.put_archive(name, "/", _files_archive(spec.files, spec.scratch))
-        yield Container(engine, name)
+        yield DockerContainer(engine, name, spec.port)
     finally:
         with docker_errors(f"remove the container {name}"), suppress(docker.errors.NotFound):
             engine.api.remove_container(name, force=True, v=True)
+        _log.debug("%s removed after %.3f s", name, time.monotonic() - started)
 
 
 @contextmanager

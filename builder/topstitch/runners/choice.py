@@ -1,0 +1,33 @@
+"""The runner that a command uses."""
+
+from typing import Self
+
+from topstitch.progress import Progress
+from topstitch.runners.runner import Runner
+
+
+class LazyRunner:
+    """Connects on first use: client libraries are slow to load, and many runs need none."""
+
+    def __init__(self, progress: Progress):
+        self._progress = progress
+        self._runner: Runner | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._runner:
+            self._runner.close()
+
+    def get(self) -> Runner:
+        """Raises NoRunnerError."""
+        if self._runner is None:
+            self._runner = self._connect()
+        return self._runner
+
+    def _connect(self) -> Runner:
+        from topstitch.runners.docker.client import Engine
+        from topstitch.runners.docker.runner import DockerRunner
+
+        return DockerRunner(Engine(), self._progress)

@@ -1,0 +1,37 @@
+"""A container spec as the arguments of docker-py's `create_host_config`."""
+
+from typing import Any
+
+from docker.types import DeviceRequest, LogConfig, Mount
+
+from topstitch.runners.container import ContainerSpec
+from topstitch.runners.docker.client import Engine
+from topstitch.runners.docker.ports import daemon_address, publishing_address
+
+
+def host_config(engine: Engine, spec: ContainerSpec) -> Any:
+    published: dict[int | str, Any] = {}
+    if spec.port:
+        published[spec.port] = (publishing_address(daemon_address(engine)), None)
+    return engine.api.create_host_config(
+        # The daemon's default log driver may be one that cannot be read back.
+        log_config=LogConfig(type="json-file"),
+        devices=list(spec.devices),
+        device_requests=[_gpu_request(spec.gpus)] if spec.gpus else None,
+        group_add=list(spec.groups),
+        mounts=[
+            Mount(each.target, each.source, "volume" if each.is_named else "bind", each.read_only)
+            for each in spec.volumes
+        ],
+        shm_size=spec.shm,
+        ipc_mode=spec.ipc,
+        network_mode=None if spec.network else "none",
+        port_bindings=published or None,
+    )
+
+
+def _gpu_request(gpus: str) -> DeviceRequest:
+    if gpus.startswith("device="):
+        devices = gpus.removeprefix("device=").split(",")
+        return DeviceRequest(device_ids=devices, capabilities=[["gpu"]])
+    return DeviceRequest(count=-1 if gpus == "all" else int(gpus), capabilities=[["gpu"]])

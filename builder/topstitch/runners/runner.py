@@ -1,0 +1,44 @@
+"""What Topstitch needs of a place where containers run."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+from topstitch.errors import OutsideError
+from topstitch.oci.image import Image
+from topstitch.oci.platform import Platform
+from topstitch.oci.reference import LayoutReference, Reference
+from topstitch.runners.container import Container, ContainerSpec
+
+
+class NoRunnerError(OutsideError):
+    """The runner does not answer, or cannot work on this machine."""
+
+
+class Runner(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def stage(self, image: Image, destination: Reference | LayoutReference) -> str:
+        """Make the image available, with no tag, and return the name for a `ContainerSpec`.
+
+        A runner that pulls its images may push this one to the recipe's `destination`, by digest.
+        """
+
+    def tag(self, image: str, repository: str, tags: Sequence[str]) -> None:
+        """Name a staged image in the runner's own image store, if it has one."""
+
+    def is_foreign(self, platform: Platform) -> bool:
+        """Whether it can run that platform only under emulation, if at all."""
+
+    def create(self, spec: ContainerSpec) -> AbstractContextManager[Container]:
+        """A container that is not started yet, and is removed when the block ends."""
+
+    def file_hashes(self, image: str, paths: Sequence[str]) -> dict[str, str | None]:
+        """The SHA-256 of each file in a container of the image, which need hold no program.
+
+        None for a path that is absent, and empty for one that is not a regular file.
+        """
+
+    def close(self) -> None:
+        """Release whatever staging holds."""

@@ -1,0 +1,28 @@
+"""How a test was run, for the attestation: no command, argument or variable is named."""
+
+from topstitch.recipe.recipe import Recipe
+from topstitch.recipe.smoke_model import ContainerTest, Reproducer
+from topstitch.results.build import Result
+
+
+def describe_built_in(result: Result) -> str:
+    compared = [
+        *(["the patched files' hashes"] if result.patches else []),
+        *(["the changed packages' versions"] if result.packages else []),
+    ]
+    if not compared:
+        return "created a container and ran nothing, as no patch or package was there to check"
+    return f"compared {' and '.join(compared)} in a container"
+
+
+def describe_test(test: ContainerTest, recipe: Recipe) -> str:
+    script = test.script if isinstance(test, Reproducer) else None
+    action = f"ran {script.name if script else 'a command'}"
+    hardware = list(test.devices)
+    if test.serve is not None:
+        profile = recipe.keys.profiles[test.serve]
+        checks = ", ".join(check.name for check in test.checks) or "completion"
+        action = f"served the profile {test.serve} and checked {checks}"
+        hardware += [*profile.devices, *([f"GPUs ({profile.gpus})"] if profile.gpus else [])]
+    matched = " and matched its output" if test.stdout else ""
+    return action + matched + (f", with {', '.join(dict.fromkeys(hardware))}" if hardware else "")
