@@ -46,4 +46,5 @@ $(BIN)/uv:
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --group dev
 	touch $@
 
+include tests/released/snapshot.mk
 -include benchmarks/*.mk
