@@ -12,8 +12,8 @@ from topstitch.bases.reader import BaseReader
 from topstitch.measuring.servers import RecipeImages
 from topstitch.recipe.recipe import load_recipe
 from topstitch.report.terminal import stderr_progress
-from topstitch.runners.choice import LazyRunner
 from topstitch.serving.workload import Workload
+from topstitch.smoke.runners import LazyRunner
 from topstitch.smoke.servers import server_of
 from topstitch.store.cache import Cache
 from topstitch.workflows.sweep import sweep
@@ -30,12 +30,9 @@ _TOLERANCE = 0.10
 
 def agrees_with_vllm_bench(recipe_file):
     recipe = load_recipe(recipe_file)
-    image = RecipeImages(
-        recipe,
-        BaseReader(Cache.default(), stderr_progress()),
-        LazyRunner(stderr_progress()),
-        stderr_progress(),
-    ).patched
+    progress = stderr_progress()
+    reader = BaseReader(Cache.default(), progress)
+    image = RecipeImages(recipe, reader, LazyRunner("docker", reader, progress), progress).patched
     with server_of(image.staged, recipe.keys.profiles["cpu"], recipe_file.parent) as server:
         url, folder = server.start(600)[0].url, recipe_file.parent
         turns = (_in_turns(url, folder, pair % 2 == 0) for pair in range(_PAIRS_IN_TURNS))

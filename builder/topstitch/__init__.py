@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from topstitch.errors import TopstitchError as TopstitchError
     from topstitch.progress import Progress as Progress
     from topstitch.results.build import Result as Result
+    from topstitch.runners.settings import RunnerSettings as RunnerSettings
     from topstitch.serving.workload import Workload as Workload
     from topstitch.workflows.add import add as add
     from topstitch.workflows.build import build as build
@@ -43,6 +44,7 @@ _HOMES = {
     "OutsideError": "errors",
     "Progress": "progress",
     "Result": "results.build",
+    "RunnerSettings": "runners.settings",
     "TopstitchError": "errors",
     "Workload": "serving.workload",
     "add": "workflows.add",

@@ -17,10 +17,10 @@ from topstitch.bases.reader import BaseReader
 from topstitch.measuring.servers import RecipeImages
 from topstitch.progress import SILENT
 from topstitch.recipe.recipe import load_recipe
-from topstitch.runners.choice import LazyRunner
 from topstitch.serving.load import allow_connections
 from topstitch.serving.probe import served_model
 from topstitch.smoke import servers
+from topstitch.smoke.runners import LazyRunner
 from topstitch.store.cache import Cache
 
 pytestmark = pytest.mark.usefixtures("docker")
@@ -143,8 +143,9 @@ def test_settings_reach_docker_and_the_port_is_on_one_address(
     scripted_base(project, prologue="sys.argv += ['--api-key', os.environ['KEY']]")
     profile = {"shm": "32Mi", "ipc": "private", "groups": [44], "api_key": "KEY"}
     recipe = load_recipe(project.recipe(profiles={"p": profile}))
+    reader = BaseReader(Cache.default(), SILENT)
     staged = RecipeImages(
-        recipe, BaseReader(Cache.default(), SILENT), LazyRunner(SILENT), SILENT
+        recipe, reader, LazyRunner("docker", reader, SILENT), SILENT
     ).patched.staged
 
     with servers.server_of(staged, recipe.keys.profiles["p"], project.folder) as server:

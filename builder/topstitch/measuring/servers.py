@@ -15,7 +15,6 @@ from topstitch.recipe.check_model import Check
 from topstitch.recipe.profile_model import Profile
 from topstitch.recipe.recipe import Recipe
 from topstitch.results.tests import log_tail
-from topstitch.runners.choice import LazyRunner
 from topstitch.runners.container import CannotRunError, CannotStartError
 from topstitch.serving.checks import most_streams
 from topstitch.serving.endpoint import Endpoint
@@ -26,6 +25,7 @@ from topstitch.serving.metrics import kv_cache_tokens_in_log
 from topstitch.serving.probe import NotReadyError, read_engine_state, run_checks, served_model
 from topstitch.serving.samples import Run
 from topstitch.serving.workload import Workload
+from topstitch.smoke.runners import LazyRunner
 from topstitch.smoke.servers import server_of
 from topstitch.smoke.staging import StagedImage, stage
 

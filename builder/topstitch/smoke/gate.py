@@ -12,7 +12,6 @@ from topstitch.recipe.recipe import Recipe
 from topstitch.recipe.smoke_model import Reproducer, SmokeTest
 from topstitch.results.build import Result
 from topstitch.results.tests import TestOutcome, TestResult
-from topstitch.runners.choice import LazyRunner
 from topstitch.runners.runner import NoRunnerError
 from topstitch.serving.prompts import check_prompt_files
 from topstitch.smoke import built_in
@@ -20,6 +19,7 @@ from topstitch.smoke.commands import run_test
 from topstitch.smoke.descriptions import describe_built_in
 from topstitch.smoke.profiles import profile_named
 from topstitch.smoke.reproducers import Bug, reproduce
+from topstitch.smoke.runners import LazyRunner
 from topstitch.smoke.staging import StagedImage, stage, stage_built, tag_locally
 
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from topstitch.plan.plan import Plan
 from topstitch.progress import Progress
 from topstitch.recipe.patch import Patch
-from topstitch.runners.choice import LazyRunner
 from topstitch.smoke.reproducers import Bug, Reproduction, reproduce
+from topstitch.smoke.runners import LazyRunner
 from topstitch.smoke.staging import stage
 
 # A bug is gone only if it is gone on every platform.

@@ -9,9 +9,9 @@ from topstitch.plan.plan import Plan, make_plan
 from topstitch.progress import Progress
 from topstitch.recipe.patch import Patch
 from topstitch.recipe.recipe import Recipe
-from topstitch.runners.choice import LazyRunner
 from topstitch.smoke.reproducers import Bug
 from topstitch.smoke.reproduction import reproduce_bugs
+from topstitch.smoke.runners import LazyRunner
 from topstitch.tracking.bisection import FirstFixed, first_fixed
 from topstitch.tracking.releases import later_releases
 from topstitch.tracking.results import Finding

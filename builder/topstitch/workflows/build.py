@@ -15,8 +15,9 @@ from topstitch.publishing.tag_policy import TagPolicy
 from topstitch.recipe.lock import write_lock
 from topstitch.recipe.recipe import Recipe, load_recipes
 from topstitch.results.build import Result
-from topstitch.runners.choice import LazyRunner
+from topstitch.runners.settings import RunnerChoice
 from topstitch.smoke.gate import run_gate
+from topstitch.smoke.runners import LazyRunner
 from topstitch.smoke.staging import stage_built, tag_locally
 from topstitch.store.cache import Cache
 from topstitch.store.layout import Layout
@@ -29,6 +30,7 @@ def build(
     smoke: bool = True,
     output: StrPath | None = None,
     locked: bool = False,
+    runner: RunnerChoice = None,
     progress: Progress = SILENT,
 ) -> list[Result]:
     """Patch, build, tag in Docker and test; with `output`, also write an OCI layout there."""
@@ -36,7 +38,7 @@ def build(
     loaded = load_recipes(recipes)
     reader, policy = BaseReader(Cache.default(), progress), TagPolicy()
 
-    def build_base(recipe: Recipe, named: ImageReference, runner: LazyRunner) -> Result:
+    def build_base(recipe: Recipe, named: ImageReference, lazy_runner: LazyRunner) -> Result:
         result = Result(str(recipe.file), str(named))
         try:
             plan = plan_to_build(recipe, named, reader, progress, locked=locked)
@@ -47,9 +49,9 @@ def build(
             policy.claim(built, folder)
 
             if smoke:
-                result = run_gate(built, runner, progress)
+                result = run_gate(built, lazy_runner, progress)
             elif folder is None:
-                tag_locally(stage_built(runner.get(), built), built)
+                tag_locally(stage_built(lazy_runner.get(), built), built)
             if result.has_failure:
                 return result
 
@@ -63,5 +65,7 @@ def build(
         except (TopstitchError, OSError) as error:
             return result.with_error(error)
 
-    with LazyRunner(progress) as runner:
-        return [build_base(recipe, named, runner) for recipe in loaded for named in recipe.bases]
+    with LazyRunner(runner, reader, progress) as lazy_runner:
+        return [
+            build_base(recipe, named, lazy_runner) for recipe in loaded for named in recipe.bases
+        ]

@@ -27,7 +27,8 @@ from topstitch.plan.plan import Plan
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.lock import Lock, read_lock
 from topstitch.recipe.recipe import Recipe, load_recipe
-from topstitch.runners.choice import LazyRunner
+from topstitch.runners.settings import RunnerChoice
+from topstitch.smoke.runners import LazyRunner
 from topstitch.store.cache import Cache
 
 
@@ -39,6 +40,7 @@ def bump(
     base: str | None = None,
     reproduce: bool = True,
     dry_run: bool = False,
+    runner: RunnerChoice = None,
     progress: Progress = SILENT,
 ) -> BumpResult:
     """Move a recipe's bases, by default to their newest releases, and carry its patches along.
@@ -49,8 +51,8 @@ def bump(
     loaded, reader = load_recipe(recipe), BaseReader(Cache.default(), progress)
     moves = plan_moves(loaded, read_lock(loaded.lock_file), to, base, reader, progress)
     plans = [_plan_for(loaded, move, reader, progress) for move in moves]
-    with LazyRunner(progress) as runner:
-        chosen = runner if reproduce else None
+    with LazyRunner(runner, reader, progress) as lazy_runner:
+        chosen = lazy_runner if reproduce else None
         judged = judge_patches(loaded, moves, plans, chosen, reader, progress)
     decisions = [decide(loaded, patch, moves, judged[patch.name]) for patch in loaded.patches]
     bases = tuple(BumpedBase(str(move.old), str(move.new)) for move in moves)

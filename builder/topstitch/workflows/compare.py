@@ -19,13 +19,14 @@ from topstitch.progress import SILENT, Progress
 from topstitch.recipe.check_model import MOST_PROMPTS, Check, checks_named
 from topstitch.recipe.profile_model import Thresholds
 from topstitch.recipe.recipe import Recipe, load_recipe
-from topstitch.runners.choice import LazyRunner
+from topstitch.runners.settings import RunnerChoice
 from topstitch.serving.comparison import Comparison
 from topstitch.serving.endpoint import Endpoint
 from topstitch.serving.probe import served_model
 from topstitch.serving.prompts import check_prompt_files
 from topstitch.serving.workload import Workload
 from topstitch.smoke.profiles import profile_named, profile_names
+from topstitch.smoke.runners import LazyRunner
 from topstitch.smoke.servers import secrets_of
 from topstitch.store.cache import Cache
 
@@ -55,6 +56,7 @@ def compare(
     model_revision: str | None = None,
     timeout: float = 600,
     salvage: Callable[[Comparison], object] | None = None,
+    runner: RunnerChoice = None,
     progress: Progress = SILENT,
 ) -> Comparison:
     """Put two servers, in turn, through the same checks and the same load.
@@ -69,8 +71,11 @@ def compare(
     has_image = loaded is not None and not ("://" in baseline and "://" in candidate)
     if base and not has_image:
         raise InputError("no side starts an image of a recipe", "Leave out --base.")
-    reader, runner = BaseReader(Cache.default(), progress), LazyRunner(progress)
-    images = RecipeImages(loaded, reader, runner, progress, base) if loaded and has_image else None
+    reader = BaseReader(Cache.default(), progress)
+    lazy_runner = LazyRunner(runner, reader, progress)
+    images = (
+        RecipeImages(loaded, reader, lazy_runner, progress, base) if loaded and has_image else None
+    )
     sides = [_side(name, images, model, timeout) for name in (baseline, candidate)]
     chosen = _checks(loaded, candidate.removeprefix(_UNPATCHED), checks)
     if prompts is not None or prompts_file is not None:
@@ -88,7 +93,7 @@ def compare(
         if isinstance(side, Endpoint):
             served_model(side)
     thresholds = loaded.keys.thresholds if loaded else Thresholds()
-    with runner:
+    with lazy_runner:
         jobs = [
             _job(role, side, procedure, progress)
             for role, side in zip(("baseline", "candidate"), sides, strict=True)

@@ -18,9 +18,10 @@ from topstitch.publishing.tag_policy import TagPolicy
 from topstitch.recipe.lock import Lock, Publication, pending_lock
 from topstitch.recipe.recipe import Recipe, load_recipes
 from topstitch.results.build import Result
-from topstitch.runners.choice import LazyRunner
+from topstitch.runners.settings import RunnerChoice
 from topstitch.signatures.cosign import Signer, open_signer
 from topstitch.smoke.gate import run_gate
+from topstitch.smoke.runners import LazyRunner
 from topstitch.store.cache import Cache
 
 
@@ -31,6 +32,7 @@ def publish(
     untested: bool = False,
     force: bool = False,
     locked: bool = False,
+    runner: RunnerChoice = None,
     progress: Progress = SILENT,
 ) -> list[Result]:
     """Build and test; if all passed, push, attest, sign, tag and record the digest in the lock.
@@ -42,7 +44,7 @@ def publish(
     inputs = read_inputs([recipe for recipe in loaded if recipe.keys.attestations], progress)
     reader, policy = BaseReader(Cache.default(), progress), TagPolicy(force=force)
 
-    def publish_base(recipe: Recipe, named: ImageReference, runner: LazyRunner) -> Result:
+    def publish_base(recipe: Recipe, named: ImageReference, lazy_runner: LazyRunner) -> Result:
         result = Result(str(recipe.file), str(named))
         try:
             plan = plan_to_build(recipe, named, reader, progress, locked=locked)
@@ -54,7 +56,7 @@ def publish(
             signer = _signer(recipe)
 
             if not untested:
-                result = run_gate(built, runner, progress)
+                result = run_gate(built, lazy_runner, progress)
             if result.has_failure:
                 return result
             if result.exit_code:
@@ -85,8 +87,10 @@ def publish(
         except (TopstitchError, OSError) as error:
             return result.with_error(error)
 
-    with LazyRunner(progress) as runner:
-        return [publish_base(recipe, named, runner) for recipe in loaded for named in recipe.bases]
+    with LazyRunner(runner, reader, progress) as lazy_runner:
+        return [
+            publish_base(recipe, named, lazy_runner) for recipe in loaded for named in recipe.bases
+        ]
 
 
 def _signer(recipe: Recipe) -> Signer | None:

@@ -10,8 +10,9 @@ from topstitch.errors import os_errors_as_outside
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.patch import Patch
 from topstitch.recipe.recipe import Recipe, load_recipes
-from topstitch.runners.choice import LazyRunner
+from topstitch.runners.settings import RunnerChoice
 from topstitch.secrets import without_credentials
+from topstitch.smoke.runners import LazyRunner
 from topstitch.store.cache import Cache
 from topstitch.tracking.advice import advise
 from topstitch.tracking.age import day_added
@@ -28,6 +29,7 @@ def status(
     reproduce: bool = False,
     first_fixed: bool = False,
     today: date | None = None,
+    runner: RunnerChoice = None,
     progress: Progress = SILENT,
 ) -> Status:
     """For each patch: upstream's state, its presence in the base, and what to do about it.
@@ -41,11 +43,11 @@ def status(
     day = today or datetime.now(UTC).date()
     reproduce = reproduce or first_fixed
     results: list[RecipeStatus] = []
-    with LazyRunner(progress) as runner:
+    with LazyRunner(runner, reader, progress) as lazy_runner:
         for recipe in loaded:
             on_each_base = []
             for base in recipe.bases:
-                survey = Survey(recipe, base, reader, runner, progress)
+                survey = Survey(recipe, base, reader, lazy_runner, progress)
                 patches = [
                     _patch_status(patch, survey, tracker, day, reproduce, first_fixed)
                     for patch in survey.patches()

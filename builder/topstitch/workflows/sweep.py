@@ -15,11 +15,12 @@ from topstitch.measuring.servers import (
 )
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.recipe import load_recipe
-from topstitch.runners.choice import LazyRunner
+from topstitch.runners.settings import RunnerChoice
 from topstitch.serving.endpoint import Endpoint
 from topstitch.serving.operating_point import LatencyTarget, Sweep
 from topstitch.serving.workload import Workload
 from topstitch.smoke.profiles import profile_named, profile_names
+from topstitch.smoke.runners import LazyRunner
 from topstitch.smoke.servers import secrets_of
 from topstitch.store.cache import Cache
 
@@ -38,6 +39,7 @@ def sweep(
     model_revision: str | None = None,
     timeout: float = 600,
     salvage: Callable[[Sweep], object] | None = None,
+    runner: RunnerChoice = None,
     progress: Progress = SILENT,
 ) -> Sweep:
     """Measure throughput against load: on replicas that are up, or on a recipe's profiles in turn.
@@ -61,8 +63,9 @@ def sweep(
     target = LatencyTarget(
         max_latency_p95 or limits.max_latency_p95, max_ttft_p95 or limits.max_ttft_p95
     )
-    with LazyRunner(progress) as runner:
-        images = RecipeImages(loaded, BaseReader(Cache.default(), progress), runner, progress, base)
+    reader = BaseReader(Cache.default(), progress)
+    with LazyRunner(runner, reader, progress) as lazy_runner:
+        images = RecipeImages(loaded, reader, lazy_runner, progress, base)
         jobs = _grid_jobs(images, profiles, procedure, progress)
         return measure_in_turn(jobs, partial(Sweep, procedure.workload, target), salvage)
 

@@ -8,9 +8,9 @@ from topstitch.oci.reference import ImageReference
 from topstitch.plan.plan import Plan
 from topstitch.progress import Progress
 from topstitch.recipe.patch import Patch
-from topstitch.runners.choice import LazyRunner
 from topstitch.smoke.reproducers import Bug, Reproduction
 from topstitch.smoke.reproduction import reproduce_bugs
+from topstitch.smoke.runners import LazyRunner
 
 _REMARKS = {
     Bug.SHOWS: "its reproducer still shows the bug",

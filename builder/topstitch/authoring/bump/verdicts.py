@@ -17,7 +17,7 @@ from topstitch.plan.plan import Plan
 from topstitch.progress import Progress
 from topstitch.recipe.patch import Patch
 from topstitch.recipe.recipe import Recipe
-from topstitch.runners.choice import LazyRunner
+from topstitch.smoke.runners import LazyRunner
 
 
 @dataclass(frozen=True)

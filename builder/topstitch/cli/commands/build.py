@@ -3,7 +3,9 @@ from pathlib import Path
 import click
 
 from topstitch.cli import output
+from topstitch.cli.runner_options import runner_options
 from topstitch.report.terminal import stderr_progress
+from topstitch.runners.settings import RunnerSettings
 
 
 @click.command("build")
@@ -13,12 +15,14 @@ from topstitch.report.terminal import stderr_progress
 @output.locked_option
 @output.junit_option
 @output.json_option
+@runner_options
 def command(
     recipes: tuple[Path, ...],
     no_smoke: bool,
     layout: Path | None,
     locked: bool,
     junit: Path | None,
+    runner: RunnerSettings,
     as_json: bool,
 ) -> int:
     """Patch, build, tag in Docker and smoke-test.
@@ -28,6 +32,11 @@ def command(
     from topstitch.workflows.build import build
 
     results = build(
-        recipes, smoke=not no_smoke, output=layout, locked=locked, progress=stderr_progress()
+        recipes,
+        smoke=not no_smoke,
+        output=layout,
+        locked=locked,
+        runner=runner,
+        progress=stderr_progress(),
     )
     return output.print_results(results, as_json, junit)

@@ -3,7 +3,9 @@ from pathlib import Path
 import click
 
 from topstitch.cli import output
+from topstitch.cli.runner_options import runner_options
 from topstitch.report.terminal import stderr_progress
+from topstitch.runners.settings import RunnerSettings
 
 
 @click.command("bump")
@@ -18,6 +20,7 @@ from topstitch.report.terminal import stderr_progress
 @click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
 @click.option("--markdown", is_flag=True, help="Print a summary for a pull request.")
 @output.json_option
+@runner_options
 def command(
     recipe: Path,
     to: str | None,
@@ -25,6 +28,7 @@ def command(
     reproduce: bool,
     dry_run: bool,
     markdown: bool,
+    runner: RunnerSettings,
     as_json: bool,
 ) -> int:
     """Move to a newer base: drop the patches that it no longer needs, and rebase the others."""
@@ -34,7 +38,15 @@ def command(
     if markdown and as_json:
         raise click.UsageError("Choose one of --markdown and --json.")
     progress = stderr_progress()
-    result = bump(recipe, to=to, base=base, reproduce=reproduce, dry_run=dry_run, progress=progress)
+    result = bump(
+        recipe,
+        to=to,
+        base=base,
+        reproduce=reproduce,
+        dry_run=dry_run,
+        runner=runner,
+        progress=progress,
+    )
     if as_json:
         output.print_json(bump_json(result))
     else:

@@ -12,7 +12,9 @@ from topstitch.cli.load_options import (
     report_folder,
     save_measured,
 )
+from topstitch.cli.runner_options import runner_options
 from topstitch.report.terminal import stderr_progress
+from topstitch.runners.settings import RunnerSettings
 
 
 @click.command("compare")
@@ -28,6 +30,7 @@ from topstitch.report.terminal import stderr_progress
 @click.option("--prompts", type=int, metavar="N", help="For the degeneration check.")
 @click.option("--prompts-file", type=output.PATH, metavar="FILE", help="Your own, as JSON Lines.")
 @load_options
+@runner_options
 def command(
     recipe: Path | None,
     baseline: str | None,
@@ -40,6 +43,7 @@ def command(
     model_revision: str | None,
     timeout: float,
     folder: Path | None,
+    runner: RunnerSettings,
     as_json: bool,
     **workload: Any,
 ) -> int:
@@ -65,6 +69,7 @@ def command(
         model_revision=model_revision,
         timeout=timeout,
         salvage=partial(save_measured, folder),
+        runner=runner,
         progress=stderr_progress(),
     )
     return print_measured(comparison, folder, as_json)

@@ -3,7 +3,9 @@ from pathlib import Path
 import click
 
 from topstitch.cli import output
+from topstitch.cli.runner_options import runner_options
 from topstitch.report.terminal import stderr_progress
+from topstitch.runners.settings import RunnerSettings
 
 
 @click.command("publish")
@@ -13,12 +15,14 @@ from topstitch.report.terminal import stderr_progress
 @output.locked_option
 @output.junit_option
 @output.json_option
+@runner_options
 def command(
     recipes: tuple[Path, ...],
     untested: bool,
     force: bool,
     locked: bool,
     junit: Path | None,
+    runner: RunnerSettings,
     as_json: bool,
 ) -> int:
     """Build, smoke-test, push, and record the digest in the lock.
@@ -28,6 +32,11 @@ def command(
     from topstitch.workflows.publish import publish
 
     results = publish(
-        recipes, untested=untested, force=force, locked=locked, progress=stderr_progress()
+        recipes,
+        untested=untested,
+        force=force,
+        locked=locked,
+        runner=runner,
+        progress=stderr_progress(),
     )
     return output.print_results(results, as_json, junit)

@@ -3,9 +3,11 @@ from pathlib import Path
 import click
 
 from topstitch.cli import output
+from topstitch.cli.runner_options import runner_options
 from topstitch.errors import CheckError
 from topstitch.report.problems import error_text
 from topstitch.report.terminal import stderr_progress
+from topstitch.runners.settings import RunnerSettings
 
 _DEFAULT_FOLDER = Path("recipes")
 
@@ -17,12 +19,14 @@ _DEFAULT_FOLDER = Path("recipes")
 @click.option("--strict", is_flag=True, help="Exit with 1 if any patch needs attention.")
 @click.option("--markdown", is_flag=True, help="Print Markdown that changes only with the facts.")
 @output.json_option
+@runner_options
 def command(
     recipes: tuple[Path, ...],
     reproduce: bool,
     first_fixed: bool,
     strict: bool,
     markdown: bool,
+    runner: RunnerSettings,
     as_json: bool,
 ) -> int:
     """Say for each patch whether to keep, drop or rebase it, or report it upstream.
@@ -41,6 +45,7 @@ def command(
         recipes or _DEFAULT_FOLDER,
         reproduce=reproduce,
         first_fixed=first_fixed,
+        runner=runner,
         progress=stderr_progress(),
     )
     if as_json:

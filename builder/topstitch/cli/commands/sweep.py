@@ -12,7 +12,9 @@ from topstitch.cli.load_options import (
     save_measured,
     seconds,
 )
+from topstitch.cli.runner_options import runner_options
 from topstitch.report.terminal import stderr_progress
+from topstitch.runners.settings import RunnerSettings
 
 
 @click.command("sweep")
@@ -22,6 +24,7 @@ from topstitch.report.terminal import stderr_progress
 @click.option("--max-latency-p95", type=seconds, metavar="SECONDS", help="A latency target.")
 @click.option("--max-ttft-p95", type=seconds, metavar="SECONDS", help="A first-token target.")
 @load_options
+@runner_options
 def command(
     recipe: Path | None,
     endpoints: tuple[str, ...],
@@ -33,6 +36,7 @@ def command(
     model_revision: str | None,
     timeout: float,
     folder: Path | None,
+    runner: RunnerSettings,
     as_json: bool,
     **workload: Any,
 ) -> int:
@@ -57,6 +61,7 @@ def command(
         model_revision=model_revision,
         timeout=timeout,
         salvage=partial(save_measured, folder),
+        runner=runner,
         progress=stderr_progress(),
     )
     return print_measured(swept, folder, as_json)

@@ -2,14 +2,18 @@
 
 from typing import Self
 
+from topstitch.bases.reader import BaseReader
 from topstitch.progress import Progress
 from topstitch.runners.runner import Runner
+from topstitch.runners.settings import RunnerChoice, chosen_settings
 
 
 class LazyRunner:
     """Connects on first use: client libraries are slow to load, and many runs need none."""
 
-    def __init__(self, progress: Progress):
+    def __init__(self, choice: RunnerChoice, reader: BaseReader, progress: Progress):
+        self.settings = chosen_settings(choice)
+        self._reader = reader
         self._progress = progress
         self._runner: Runner | None = None
 
