@@ -1,6 +1,7 @@
 """A test that starts the server and puts it through checks."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 
 from topstitch.errors import InputError, OutsideError
@@ -17,8 +18,13 @@ from topstitch.smoke.staging import StagedImage
 
 
 def run_serve_test(
-    name: str, test: ContainerTest, staged: StagedImage, recipe: Recipe
+    name: str,
+    test: ContainerTest,
+    staged: StagedImage,
+    recipe: Recipe,
+    unpatched: Callable[[], StagedImage] | None = None,
 ) -> TestResult:
+    """`unpatched` stages the base, for the checks that compare with it."""
     profile = profile_named(str(test.serve), recipe)
     additions = {"env": profile.env | test.env, "devices": profile.devices + test.devices}
     # Now, so that an SSH tunnel inherits the limit. If it is too low, the check will say so.
