@@ -32,6 +32,7 @@ class PreparedImage:
     package_files: Overlay | None = None  # The package layer, if there is one.
     package_modules: tuple[Target, ...] = ()  # The top-level modules that were installed.
     unmet: tuple[str, ...] = ()  # Requirements that the package changes leave unmet.
+    lacks_run_steps: bool = False  # The recipe has some, and they are not built.
 
     @property
     def versions(self) -> dict[str, str | None]:

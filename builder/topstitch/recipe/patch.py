@@ -31,6 +31,18 @@ def _day(value: object) -> date:
         raise ValueError(f"{value!r} is not a date; write it like 2027-03-01") from None
 
 
+def _allowance(value: object) -> object:
+    """YAML reads `- bad-call: load` as a mapping."""
+    if isinstance(value, dict) and len(value) == 1:
+        ((kind, name),) = value.items()
+        return f"{kind} {name}" if isinstance(name, str) else value
+    return value
+
+
+# Each entry names findings by their kind, their file or a name in their message.
+Allow = Many[Annotated[Text, BeforeValidator(_allowance)]]
+
+
 class Origin(Section):
     """Where a vendored change came from."""
 
@@ -51,6 +63,8 @@ class PatchFile(Section):
     review_by: Annotated[date, BeforeValidator(_day)] | None = None
     """The day from which `status` asks for a review."""
     origin: Origin | None = None
+    allow: Allow = ()
+    """Findings to accept, such as `unresolved-import flash_attn`."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +79,7 @@ class Patch:
     origin: Origin | None = None
     # The local files that it was read from, its patch.yaml or bare diff first.
     sources: tuple[Path, ...] = ()
+    allow: tuple[str, ...] = ()
 
 
 def load_patch(path: Path) -> Patch:
@@ -99,6 +114,7 @@ def load_patch(path: Path) -> Patch:
         review_by=fields.review_by,
         origin=fields.origin,
         sources=(file, *_read_by(edits), *filter(None, [script])),
+        allow=fields.allow,
     )
 
 

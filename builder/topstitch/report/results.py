@@ -7,7 +7,8 @@ from xml.etree import ElementTree
 
 from topstitch.report.problems import error_json
 from topstitch.report.terminal import printable
-from topstitch.results.build import Result
+from topstitch.results.build import PatchResult, Result
+from topstitch.results.findings import Finding
 from topstitch.results.tests import TestOutcome
 
 _DETAIL = " " * 12
@@ -17,8 +18,10 @@ def result_text(result: Result) -> str:
     lines = [f"{result.recipe} on {result.base}"]
     lines += [f"  package   {package}" for package in result.packages]
     for patch in result.patches:
-        lines.append(f"  {patch.state:<10}{patch.name}{' (obsolete)' if patch.obsolete else ''}")
-        lines += [indent(note, _DETAIL) for note in patch.notes]
+        state = patch.state if patch.judged else "unknown"
+        lines.append(f"  {state:<10}{patch.name}{' (obsolete)' if patch.obsolete else ''}")
+        lines += [indent(detail, _DETAIL) for detail in _details(patch)]
+    lines += [f"  {finding_text(finding)}" for finding in result.findings]
     for test in result.tests:
         reason = f": {indent(test.reason, _DETAIL).lstrip()}" if test.reason else ""
         lines.append(f"  {test.outcome:<10}{test.name}{reason}")
@@ -31,6 +34,19 @@ def result_text(result: Result) -> str:
             f"  {verb:<10}{result.image}:{tag}@{result.digest}{untested}" for tag in result.tags
         ]
     return printable("\n".join(lines))
+
+
+def finding_text(finding: Finding) -> str:
+    return f"{'allowed' if finding.allowed else finding.severity}: {finding}"
+
+
+def findings_json(findings: Sequence[Finding]) -> list[dict[str, object]]:
+    return [asdict(finding) for finding in findings]
+
+
+def _details(patch: PatchResult) -> list[str]:
+    not_judged = [f"not judged: {what}" for what in patch.not_judged]
+    return [*patch.notes, *map(finding_text, patch.findings), *not_judged]
 
 
 def results_json(results: Sequence[Result]) -> dict[str, object]:
@@ -49,9 +65,13 @@ def _result_json(result: Result) -> dict[str, object]:
                 "obsolete": patch.obsolete,
                 "files": patch.files,
                 "notes": patch.notes,
+                "findings": findings_json(patch.findings),
+                "judged": patch.judged,
+                "not_judged": patch.not_judged,
             }
             for patch in result.patches
         ],
+        "findings": findings_json(result.findings),
         "tests": [
             {
                 "name": test.name,
@@ -78,8 +98,12 @@ def results_junit(results: Sequence[Result]) -> bytes:
             suites, "testsuite", name=f"{result.recipe} on {result.base}"
         )
         for patch in result.patches:
-            verdict = None if patch.state.is_fine else "failure"
-            _add_case(suite, f"patch {patch.name}", verdict, patch.state, "\n".join(patch.notes))
+            verdict = "failure" if patch.has_failure else None if patch.judged else "skipped"
+            message = str(patch.errors[0]) if patch.errors else patch.state
+            _add_case(suite, f"patch {patch.name}", verdict, message, "\n".join(_details(patch)))
+        for finding in result.findings:
+            if finding.is_error:
+                _add_case(suite, finding.kind, "failure", finding.message, "")
         for test in result.tests:
             verdict = {TestOutcome.FAILED: "failure", TestOutcome.SKIPPED: "skipped"}.get(
                 test.outcome

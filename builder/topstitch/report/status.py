@@ -6,7 +6,7 @@ from urllib.parse import quote
 from topstitch.report.tables import markdown_table, markdown_text, text_table
 from topstitch.report.terminal import printable
 from topstitch.smoke.reproducers import Bug
-from topstitch.tracking.results import Finding, PatchStatus, RecipeStatus, Status
+from topstitch.tracking.results import PatchOnBase, PatchStatus, RecipeStatus, Status
 from topstitch.tracking.tracker import UpstreamStatus
 
 _BUG = {
@@ -44,14 +44,14 @@ def _recipe_text(result: RecipeStatus) -> list[str]:
         states = ", ".join(dict.fromkeys(link.state for link in patch.upstream)) or "none"
         age = "-" if patch.age_days is None else f"{patch.age_days} d"
         advice = f"{patch.advice}{', review' if patch.review_due else ''}"
-        rows.append([patch.name, states, *map(_presence, _findings(patch)), age, advice])
+        rows.append([patch.name, states, *map(_presence, _on_bases(patch)), age, advice])
     return [title, "\n".join(text_table(rows)), *map(_patch_text, result.patches)]
 
 
 def _patch_text(patch: PatchStatus) -> str:
     details = [f"{link.url}: {_link_state(link)}" for link in patch.upstream]
     details += _remarks(patch)
-    details += [f"on {each.tag}: {each.bug_reason}" for each in _findings(patch) if each.bug_reason]
+    details += [f"on {each.tag}: {each.bug_reason}" for each in _on_bases(patch) if each.bug_reason]
     heading = f"  {patch.name}: {patch.advice} ({patch.reason})"
     return "\n".join([heading, *(indent(detail, "    ") for detail in details)])
 
@@ -72,7 +72,7 @@ def _recipe_markdown(result: RecipeStatus) -> list[str]:
             [
                 markdown_text(patch.name),
                 "<br>".join(map(_link_markdown, patch.upstream)) or "none",
-                *map(_presence, _findings(patch)),
+                *map(_presence, _on_bases(patch)),
                 str(patch.added or "-"),
                 "<br>".join(advice),
             ]
@@ -93,15 +93,15 @@ def _newest(result: RecipeStatus) -> str:
     return "There is no newer base." if result.newest_is_known else "The newest base is unknown."
 
 
-def _findings(patch: PatchStatus) -> list[Finding]:
+def _on_bases(patch: PatchStatus) -> list[PatchOnBase]:
     return [patch.pinned, patch.newest] if patch.newest else [patch.pinned]
 
 
 def _base_headers(result: RecipeStatus) -> list[str]:
-    return [f"on {found.tag}" for found in _findings(result.patches[0])]
+    return [f"on {found.tag}" for found in _on_bases(result.patches[0])]
 
 
-def _presence(found: Finding) -> str:
+def _presence(found: PatchOnBase) -> str:
     if not found.is_used:
         return "not used"
     state = found.state or "unknown"

@@ -1,7 +1,7 @@
 """The results of `status` as JSON."""
 
 from topstitch.report.problems import error_json
-from topstitch.tracking.results import Finding, PatchStatus, Status
+from topstitch.tracking.results import PatchOnBase, PatchStatus, Status
 from topstitch.tracking.tracker import UpstreamStatus
 
 
@@ -25,8 +25,8 @@ def _patch(patch: PatchStatus) -> dict[str, object]:
     return {
         "name": patch.name,
         "summary": patch.summary,
-        **_finding(patch.pinned),
-        "newest": patch.newest and _finding(patch.newest),
+        **_on_base(patch.pinned),
+        "newest": patch.newest and _on_base(patch.newest),
         "upstream": [_link(link) for link in patch.upstream],
         "first_fixed": search and {"tag": search.tag, "undecided": search.undecided},
         "added": patch.added and patch.added.isoformat(),
@@ -38,7 +38,7 @@ def _patch(patch: PatchStatus) -> dict[str, object]:
     }
 
 
-def _finding(found: Finding) -> dict[str, object]:
+def _on_base(found: PatchOnBase) -> dict[str, object]:
     return {
         "state": found.state or ("unknown" if found.is_used else "not used"),
         "bug": found.bug,

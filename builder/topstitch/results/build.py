@@ -5,6 +5,7 @@ from typing import Self
 
 from topstitch.edits.outcome import State
 from topstitch.errors import CheckError, OutsideError, TopstitchError
+from topstitch.results.findings import Finding
 from topstitch.results.tests import TestOutcome, TestResult
 
 
@@ -25,6 +26,19 @@ class PatchResult:
     notes: tuple[str, ...] = ()
     files: tuple[str, ...] = ()
     obsolete: bool = False  # Its reproducer passes without it.
+    findings: tuple[Finding, ...] = ()
+    not_judged: tuple[str, ...] = ()  # What the analysis could not see, and why.
+    # False if its target is missing while `run` steps, which may bring it, are not built.
+    judged: bool = True
+
+    @property
+    def errors(self) -> tuple[Finding, ...]:
+        """The findings that stop a build."""
+        return tuple(finding for finding in self.findings if finding.is_error)
+
+    @property
+    def has_failure(self) -> bool:
+        return bool(self.errors) or (self.judged and not self.state.is_fine)
 
 
 @dataclass(frozen=True)
@@ -42,17 +56,33 @@ class Result:
     error: TopstitchError | None = None
     packages: tuple[PackageChange, ...] = ()
     unmet: tuple[str, ...] = ()  # Requirements that the package changes leave unmet.
+    findings: tuple[Finding, ...] = ()  # Those of the image; each patch has its own.
 
     def with_error(self, error: TopstitchError | OSError) -> Self:
         if isinstance(error, OSError):
             return replace(self, error=OutsideError.from_os(error))
         return replace(self, error=error)
 
+    def with_errors_as_warnings(self) -> Self:
+        """For a digest that is published already, which a new check must not fail."""
+        patches = tuple(
+            replace(patch, findings=tuple(map(Finding.as_warning, patch.findings)))
+            for patch in self.patches
+        )
+        findings = tuple(map(Finding.as_warning, self.findings))
+        return replace(self, patches=patches, findings=findings)
+
+    @property
+    def has_error_finding(self) -> bool:
+        of_image = any(finding.is_error for finding in self.findings)
+        return of_image or any(patch.errors for patch in self.patches)
+
     @property
     def has_failure(self) -> bool:
         """Whether a patch or a test failed, as opposed to something outside."""
         failed_test = any(test.outcome is TestOutcome.FAILED for test in self.tests)
-        return failed_test or not all(patch.state.is_fine for patch in self.patches)
+        failed_patch = any(patch.has_failure for patch in self.patches)
+        return failed_test or failed_patch or self.has_error_finding
 
     @property
     def exit_code(self) -> int:

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 from topstitch.edits.outcome import State
 from topstitch.smoke.reproducers import Bug
-from topstitch.tracking.results import Advice, Finding
+from topstitch.tracking.results import Advice, PatchOnBase
 from topstitch.tracking.tracker import UpstreamState, UpstreamStatus
 
 _DEAD_ENDS = {UpstreamState.CLOSED_UNMERGED, UpstreamState.GONE}
 
 
 def advise(
-    upstream: Sequence[UpstreamStatus], pinned: Finding, newest: Finding | None
+    upstream: Sequence[UpstreamStatus], pinned: PatchOnBase, newest: PatchOnBase | None
 ) -> tuple[Advice, str]:
     """The advice and its reason."""
-    findings = [pinned, newest] if newest else [pinned]
+    bases = [pinned, newest] if newest else [pinned]
     if proof := _proof_of_fix(pinned):
         if newest and _needs_it_again(pinned, newest):
             return Advice.KEEP, f"{proof}, but {newest.tag} needs the patch again"
@@ -23,17 +23,17 @@ def advise(
         return Advice.DROP, proof
     if newest and (proof := _proof_of_fix(newest, pinned.bug is Bug.SHOWS)):
         return Advice.DROP, f"{proof}; `topstitch bump` moves there"
-    for found in findings:
+    for found in bases:
         if found.state is State.CONFLICT:
             return Advice.REBASE, f"it conflicts with {found.tag}"
         if found.state is State.MISSING:
             return Advice.REBASE, f"its target is missing from {found.tag}"
-    if findings[-1].state is State.PRESENT:
-        return Advice.REPORT, f"{findings[-1].tag} holds the change, yet the bug still shows there"
-    return _by_upstream(upstream, findings[-1])
+    if bases[-1].state is State.PRESENT:
+        return Advice.REPORT, f"{bases[-1].tag} holds the change, yet the bug still shows there"
+    return _by_upstream(upstream, bases[-1])
 
 
-def _proof_of_fix(found: Finding, trusts_reproducer: bool = True) -> str | None:
+def _proof_of_fix(found: PatchOnBase, trusts_reproducer: bool = True) -> str | None:
     if found.bug is Bug.GONE and trusts_reproducer:
         return f"the bug no longer shows on {found.tag}"
     if found.state is State.PRESENT and found.bug is not Bug.SHOWS:
@@ -41,12 +41,12 @@ def _proof_of_fix(found: Finding, trusts_reproducer: bool = True) -> str | None:
     return None
 
 
-def _needs_it_again(pinned: Finding, newest: Finding) -> bool:
+def _needs_it_again(pinned: PatchOnBase, newest: PatchOnBase) -> bool:
     lost = pinned.state is State.PRESENT and newest.state is State.APPLIED
     return newest.bug is Bug.SHOWS or (lost and newest.bug is not Bug.GONE)
 
 
-def _by_upstream(upstream: Sequence[UpstreamStatus], latest: Finding) -> tuple[Advice, str]:
+def _by_upstream(upstream: Sequence[UpstreamStatus], latest: PatchOnBase) -> tuple[Advice, str]:
     if not upstream:
         return Advice.REPORT, "it names no upstream issue or fix"
     states = {link.state for link in upstream if not link.reverted_by}
@@ -69,7 +69,7 @@ def _by_upstream(upstream: Sequence[UpstreamStatus], latest: Finding) -> tuple[A
     return Advice.KEEP, "upstream's state is unknown"
 
 
-def _why_still_needed(latest: Finding) -> str:
+def _why_still_needed(latest: PatchOnBase) -> str:
     if latest.bug is Bug.SHOWS:
         return f"the bug still shows on {latest.tag}"
     if latest.bug is Bug.GONE:

@@ -19,7 +19,7 @@ class Advice(StrEnum):
 
 
 @dataclass(frozen=True)
-class Finding:
+class PatchOnBase:
     """A patch on one base."""
 
     tag: str  # A short name for the base.
@@ -34,8 +34,8 @@ class PatchStatus:
     name: str
     summary: str
     upstream: tuple[UpstreamStatus, ...]
-    pinned: Finding
-    newest: Finding | None  # None if no base newer than the pinned one is known.
+    pinned: PatchOnBase
+    newest: PatchOnBase | None  # None if no base newer than the pinned one is known.
     first_fixed: FirstFixed | None  # None if it was not searched for.
     added: date | None
     age_days: int | None

@@ -14,7 +14,7 @@ from topstitch.smoke.reproduction import reproduce_bugs
 from topstitch.smoke.runners import LazyRunner
 from topstitch.tracking.bisection import FirstFixed, first_fixed
 from topstitch.tracking.releases import later_releases
-from topstitch.tracking.results import Finding
+from topstitch.tracking.results import PatchOnBase
 
 
 class Survey:
@@ -55,13 +55,13 @@ class Survey:
             if any(self._uses(patch, base) for base in bases)
         ]
 
-    def finding(self, patch: Patch, base: ImageReference, reproduce: bool) -> Finding:
+    def on_base(self, patch: Patch, base: ImageReference, reproduce: bool) -> PatchOnBase:
         if not self._uses(patch, base):
-            return Finding(self._tag(base), is_used=False)
+            return PatchOnBase(self._tag(base), is_used=False)
         plan = self._plan(base)
         states = {each.name: each.state for each in plan.result.patches} if plan else {}
         bug, reason = self._bug(patch, base) if reproduce and patch.reproducer else (None, "")
-        return Finding(self._tag(base), states.get(patch.name), bug=bug, bug_reason=reason)
+        return PatchOnBase(self._tag(base), states.get(patch.name), bug=bug, bug_reason=reason)
 
     def first_fixed(self, patch: Patch) -> FirstFixed:
         bases = {self._tag(base): base for base in (self.pinned, *self._later)}

@@ -64,8 +64,8 @@ def _patch_status(
         replace(link, url=without_credentials(link.url), label=without_credentials(link.label))
         for link in tracker.follow(patch)
     )
-    pinned = survey.finding(patch, survey.pinned, reproduce)
-    newest = survey.finding(patch, survey.newest, reproduce) if survey.newest else None
+    pinned = survey.on_base(patch, survey.pinned, reproduce)
+    newest = survey.on_base(patch, survey.newest, reproduce) if survey.newest else None
     advice, reason = advise(upstream, pinned, newest)
     added = day_added(patch_file(patch.path))
     return PatchStatus(

@@ -1,0 +1,1 @@
+"""Whether patches that apply also fit the base, and are what runs."""
