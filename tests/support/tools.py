@@ -16,6 +16,7 @@ CACHE = platformdirs.user_cache_path("topstitch-tests")
 # From each program to the Debian package that holds it.
 DEBIAN = {
     "busybox": "busybox-static",
+    "chromium": "chromium",
     "docker-registry": "docker-registry",
     "haproxy": "haproxy",
     "htpasswd": "apache2-utils",

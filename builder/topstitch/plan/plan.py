@@ -2,12 +2,14 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 from topstitch.bases.reader import Base, BaseReader
 from topstitch.edits.outcome import State
 from topstitch.errors import CheckError, InputError, Place, Problem
 from topstitch.oci.reference import ImageReference
+from topstitch.plan.findings.judging import with_findings
 from topstitch.plan.packages import prepare_python
 from topstitch.plan.patching import Patched, apply_patches, patch_results
 from topstitch.plan.run_steps import with_run_steps
@@ -42,6 +44,11 @@ class Plan:
             ),
             unmet=tuple(dict.fromkeys(need for each in prepared_images for need in each.unmet)),
         )
+
+    @cached_property
+    def judged(self) -> Result:
+        """The result with its findings, which take an analysis of the patched code."""
+        return with_findings(self.result, self.patches, self.platforms)
 
     def applying(self) -> Self:
         """This plan, or an error that names each patch which does not apply."""
