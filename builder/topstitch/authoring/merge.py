@@ -56,6 +56,8 @@ def leave_conflict(wanted: Merge, folder: Path) -> None:
     """Create a work tree with the merge in progress, unless `folder` already has it."""
     tree = WorkTree(folder)
     if not _holds_the_merge(tree, wanted):
+        if tree.folder.exists() and not (folder / ".git/topstitch-start").exists():
+            tree.delete()  # A killed command left it half made.
         tree.create()
         _start(wanted, tree)
 

@@ -37,6 +37,13 @@ def _create_private(partial: Path, replaced: os.stat_result) -> None:
             os.chown(partial, replaced.st_uid, replaced.st_gid)
 
 
+def copy_with_owner(source: Path, to: Path) -> None:
+    """A copy that can take the file's place again. A link stays a link."""
+    if not source.is_symlink():
+        _create_private(to, source.stat())
+    shutil.copy2(source, to, follow_symlinks=False)
+
+
 def write_atomically(path: Path, chunks: Iterable[bytes]) -> None:
     with replacing(path) as partial, partial.open("wb") as file:
         file.writelines(chunks)

@@ -6,11 +6,12 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from topstitch.files.atomic import replacing, write_atomically
+from topstitch.files.journal import Journal, new_journal
 
 
 class Transaction:
-    def __init__(self, undo: ExitStack):
-        self._undo = undo
+    def __init__(self, journal: Journal):
+        self._journal = journal
 
     def write(self, path: Path, data: bytes) -> None:
         if self._prepare(path, data):
@@ -24,49 +25,44 @@ class Transaction:
                     renames.enter_context(replacing(path)).write_bytes(data)
 
     def remove(self, file: Path) -> None:
-        self._undo.callback(_restore, file, file.read_bytes())
+        self._journal.changing(file, None)
         file.unlink()
 
     def copy(self, source: Path, to: Path) -> None:
         """Copy a file or a folder to a name that does not exist yet."""
         if source.is_dir():
-            self._undo.callback(shutil.rmtree, to, ignore_errors=True)
-            shutil.copytree(source, to)
+            self._make_folder(to)
+            for inner in sorted(source.iterdir()):
+                self.copy(inner, to / inner.name)
         else:
             self.write(to, source.read_bytes())
+            shutil.copymode(source, to)
 
     def move(self, source: Path, to: Path) -> None:
         self._make_folder(to.parent)
+        self._journal.moving(source, to)
         shutil.move(source, to)
-        self._undo.callback(shutil.move, to, source)
 
     def _prepare(self, path: Path, data: bytes) -> bool:
         """Record how to undo a write. False if the file already holds `data`."""
-        old = path.read_bytes() if path.exists() else None
-        if old == data:
+        if path.exists() and path.read_bytes() == data:
             return False
         self._make_folder(path.parent)
-        if old is None:
-            self._undo.callback(path.unlink, missing_ok=True)
-        else:
-            self._undo.callback(_restore, path, old)
+        self._journal.changing(path.resolve(), data)
         return True
 
     def _make_folder(self, folder: Path) -> None:
         if not folder.is_dir():
             self._make_folder(folder.parent)
+            self._journal.making_folder(folder)
             folder.mkdir()
-            self._undo.callback(folder.rmdir)
 
 
 @contextmanager
-def all_or_nothing() -> Iterator[Transaction]:
-    """Any exception in the block, an interrupt too, puts every file back."""
-    with ExitStack() as undo:
-        yield Transaction(undo)
-        undo.pop_all()
+def all_or_nothing(folder: Path = Path()) -> Iterator[Transaction]:
+    """Any exception in the block, an interrupt too, puts every file back.
 
-
-def _restore(path: Path, data: bytes) -> None:
-    if not path.exists() or path.read_bytes() != data:
-        write_atomically(path, [data])
+    After a kill, `undo_interrupted(folder)` does; loading a recipe calls it for its folder.
+    """
+    with new_journal(folder) as journal:
+        yield Transaction(journal)

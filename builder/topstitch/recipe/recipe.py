@@ -9,6 +9,7 @@ from pathlib import Path
 
 from topstitch.arguments import StrPath, as_paths
 from topstitch.errors import InputError, Place, Problem
+from topstitch.files.journal import undo_interrupted
 from topstitch.oci.platform import Platform
 from topstitch.oci.reference import ImageReference, LayoutReference, Reference, parse_reference
 from topstitch.oci.tag_versions import parse_tag
@@ -112,6 +113,7 @@ def load_recipes(paths: StrPath | Iterable[StrPath]) -> list[Recipe]:
 
 
 def load_recipe(path: StrPath) -> Recipe:
+    undo_interrupted(Path(path).parent)
     document = read_document(Path(path))
     keys = validate(document, RecipeFile)
     patches, patch_problems = _load_patches(document)

@@ -72,7 +72,7 @@ def add(
     diffs, used, notes = _fitted(
         loaded, name, change, NewDiff(change.diff(), root, tuple(exclude)), live
     )
-    with all_or_nothing() as changes:
+    with all_or_nothing(loaded.file.parent) as changes:
         if old:
             rewrite = dict.fromkeys(range(len(old.edits)), tuple[NewDiff, ...]()) | {0: diffs}
             used += refresh_patch(changes, plan, position, rewrite, progress)

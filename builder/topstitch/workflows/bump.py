@@ -72,7 +72,7 @@ def bump(
     result = replace(result, changed=is_rewritten or new_lock != lock or not keeps_patches)
     if dry_run or not result.changed:
         return result
-    with all_or_nothing() as changes:
+    with all_or_nothing(loaded.file.parent) as changes:
         for decision in decisions:
             _write_patch(changes, loaded, decision, progress)
         changes.write(loaded.file, text.to_bytes())

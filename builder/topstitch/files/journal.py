@@ -1,0 +1,164 @@
+"""A record on disk of how to undo changes to files, which outlives the process that made them."""
+
+import glob
+import hashlib
+import json
+import logging
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Literal
+
+from topstitch.errors import InputError, Place
+from topstitch.files.atomic import PARTIAL_SUFFIX, copy_with_owner
+
+_PREFIX = ".topstitch-journal-"
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Step:
+    """One change. Paths start at the journal, so a project that was moved is still restored."""
+
+    kind: Literal["file", "folder", "move"]
+    path: str
+    other: str | None = None  # The copy of a file's old content, or where it was moved.
+    sha256: str | None = None  # Of a file's new content; None if it was removed.
+
+
+class Journal:
+    """Each method is called before the change that it records."""
+
+    def __init__(self, folder: Path):
+        self._folder = folder.resolve()
+        self._steps = self._folder / "steps"
+        self._copies = 0
+
+    def changing(self, file: Path, data: bytes | None) -> None:
+        """`data` is the new content, or None for a removal."""
+        copy = None
+        if os.path.lexists(file):
+            self._copies += 1
+            copy = f"old-{self._copies}"
+            copy_with_owner(file, self._folder / copy)
+        sha256 = None if data is None else hashlib.sha256(data).hexdigest()
+        self._append(_Step("file", self._relative(file), copy, sha256))
+
+    def making_folder(self, folder: Path) -> None:
+        self._append(_Step("folder", self._relative(folder)))
+
+    def moving(self, source: Path, to: Path) -> None:
+        self._append(_Step("move", self._relative(source), self._relative(to)))
+
+    def commit(self) -> None:
+        self._steps.unlink(missing_ok=True)
+
+    def undo(self) -> int:
+        """Undo the steps, last first, and count them. It only renames, so a full disk allows it."""
+        # A last line without its end was cut off before its step began.
+        lines = self._steps.read_bytes().split(b"\n")[:-1] if self._steps.exists() else []
+        steps, size = self._parsed(lines), sum(len(line) + 1 for line in lines)
+        for line, step in zip(reversed(lines), reversed(steps), strict=True):
+            self._undo(step)
+            size -= len(line) + 1
+            os.truncate(self._steps, size)
+        return len(steps)
+
+    @property
+    def _stamp(self) -> int:
+        """Git does not keep a file's time, so a journal that came with a commit does not match."""
+        return (self._folder / ".gitignore").stat().st_mtime_ns
+
+    def _append(self, step: _Step) -> None:
+        with self._steps.open("a") as steps:
+            steps.write(json.dumps([self._stamp, asdict(step)]) + "\n")
+            steps.flush()
+            os.fsync(steps.fileno())
+
+    def _parsed(self, lines: list[bytes]) -> list[_Step]:
+        with suppress(ValueError, TypeError, RecursionError, FileNotFoundError):
+            records = [json.loads(line) for line in lines]
+            if all(stamp == self._stamp for stamp, _ in records):
+                return [_Step(**fields) for _, fields in records]
+        raise InputError(
+            "this journal of an interrupted command is damaged, or was made in another checkout",
+            "Check the project's files, for instance with `git status`, and delete this folder.",
+            Place(self._folder),
+        )
+
+    def _relative(self, path: Path) -> str:
+        return os.path.relpath(path.parent.resolve() / path.name, self._folder)
+
+    def _absolute(self, path: str) -> Path:
+        return Path(os.path.normpath(self._folder / path))
+
+    def _undo(self, step: _Step) -> None:
+        path = self._absolute(step.path)
+        other = self._absolute(step.other) if step.other else None
+        if step.kind == "folder":
+            with suppress(OSError):  # It was never made, or someone has put a file in it.
+                path.rmdir()
+        elif step.kind == "file":
+            _restore(path, other, step.sha256)
+        elif other and os.path.lexists(other) and not os.path.lexists(path):
+            shutil.move(other, path)
+
+
+@contextmanager
+def new_journal(folder: Path) -> Iterator[Journal]:
+    """A journal in `folder`, which is committed if the block ends well, and else undone."""
+    from filelock import FileLock
+
+    home = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=folder))
+    journal = Journal(home)
+    try:
+        with FileLock(home / "lock"):
+            try:
+                (home / ".gitignore").write_text("*\n")
+                yield journal
+            except BaseException:
+                journal.undo()
+                journal.commit()
+                raise
+            journal.commit()
+    finally:
+        # If the undoing failed too, the steps stay for the next run.
+        if not (home / "steps").exists():
+            shutil.rmtree(home, ignore_errors=True)
+
+
+def undo_interrupted(folder: Path) -> None:
+    """Undo what killed commands left half done. A journal that is still in use is left alone."""
+    for home in sorted(folder.glob(f"{_PREFIX}*/")):
+        from filelock import FileLock, Timeout
+
+        with suppress(Timeout), FileLock(home / "lock", blocking=False):
+            journal = Journal(home)
+            if journal.undo():
+                _log.warning("an earlier command was interrupted; its changes are now undone")
+            journal.commit()
+            shutil.rmtree(home, ignore_errors=True)
+
+
+def _restore(file: Path, old: Path | None, sha256: str | None) -> None:
+    for partial in file.parent.glob(f".{glob.escape(file.name)}.*{PARTIAL_SUFFIX}"):
+        partial.unlink()
+    now = _sha256(file)
+    if now == sha256 and old is None:
+        file.unlink(missing_ok=True)
+    elif now == sha256 and old and os.path.lexists(old):
+        shutil.move(old, file)
+    elif now is not None and (old is None or _sha256(old) not in (now, None)):
+        _log.warning("%s was edited after a command was interrupted, so it stays as it is", file)
+
+
+def _sha256(file: Path) -> str | None:
+    if not file.is_file():
+        return None
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
