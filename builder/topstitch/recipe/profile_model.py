@@ -4,16 +4,34 @@ import itertools
 import math
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 from topstitch.recipe.check_model import Fraction
+from topstitch.recipe.container_fields import (
+    Capability,
+    GpuResource,
+    SecurityOption,
+    Ulimits,
+)
 from topstitch.recipe.fields import Count, Many, Pairs, Seconds, Section, Text
 
 MOST_VARIANTS = 64
+# The fields of a pod's spec that decide where it may run, and whether its image can be pulled.
+_PLACING = (
+    "affinity",
+    "imagePullSecrets",
+    "nodeName",
+    "nodeSelector",
+    "priorityClassName",
+    "schedulerName",
+    "securityContext",
+    "serviceAccountName",
+    "tolerations",
+)
 
 
 @dataclass(frozen=True)
@@ -83,6 +101,8 @@ Arguments = Annotated[
 
 
 class Profile(Section):
+    entrypoint: Arguments | None = None
+    """In place of the image's entrypoint and `cmd`."""
     args: Arguments = ()
     """Given to the image's entrypoint, in place of its `cmd`."""
     env: Pairs = Field(default_factory=dict)
@@ -91,14 +111,25 @@ class Profile(Section):
     api_key: Variable | None = None
     """The name of the secret that requests must carry."""
     devices: Many[Text] = ()
+    """Paths such as /dev/dri, and CDI names such as nvidia.com/gpu=all."""
     gpus: Annotated[Text, AfterValidator(_gpus)] | None = None
     """As for `docker run --gpus`: all, a count, or device=0,1."""
+    gpu_resource: GpuResource | None = None
+    """A cluster's name for one GPU, such as gpu.intel.com/xe. By default nvidia.com/gpu."""
     groups: Many[Text] = ()
     """Further groups for the server's user, such as the one that owns /dev/dri."""
     mounts: Many[Annotated[Text, AfterValidator(_mount)]] = ()
     """SOURCE:/TARGET[:ro], from a path on the Docker host or a named volume."""
     shm: Annotated[Text, AfterValidator(_size)] | None = None
     ipc: Literal["host", "private", "shareable"] | None = None
+    cap_add: Many[Capability] = ()
+    security_opt: Many[SecurityOption] = ()
+    """As for `docker run --security-opt`, such as seccomp=unconfined."""
+    ulimits: Ulimits = Field(default_factory=dict)
+    """Each a number, SOFT:HARD, or `soft` and `hard`; -1 is unlimited."""
+    privileged: bool = False
+    kubernetes: dict[str, Any] = Field(default_factory=dict)
+    """Merged into the pod's spec, with `--runner kubernetes`."""
     port: Annotated[int, Field(ge=1, le=65535)] = 8000
     ready_timeout: Seconds = 600
     ready_path: Annotated[Text, AfterValidator(_url_path)] | None = None
@@ -124,13 +155,19 @@ class Profile(Section):
         """One profile for each combination of the grid, under a name that says which."""
         variants = {}
         # The grid's arguments would otherwise displace the image's own.
-        start = self.args or tuple(cmd if self.grid else ())
+        start = self.args or tuple(cmd if self.grid and self.entrypoint is None else ())
         for values in itertools.product(*self.grid.values()):
             args, label = start, name
             for flag, value in zip(self.grid, values, strict=True):
                 args, label = _with_argument(args, flag, value), f"{label} {flag} {value}"
             variants[label] = self.model_copy(update={"args": args, "grid": {}})
         return variants
+
+
+def pod_placing(profiles: Iterable[Profile]) -> dict[str, object]:
+    """Where the pods of tests with no profile go: with the first profile that says."""
+    pod = next((profile.kubernetes for profile in profiles if profile.kubernetes), {})
+    return {key: pod[key] for key in _PLACING if key in pod}
 
 
 def _with_argument(args: tuple[str, ...], flag: str, value: str) -> tuple[str, ...]:

@@ -1,14 +1,17 @@
 """A container, described in terms that every runner understands."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from topstitch.errors import OutsideError
+from topstitch.oci.platform import Platform
 
 # Files that a test needs are copied here, which works on a remote host too.
 FILES_FOLDER = "/.topstitch"
+OUT_OF_MEMORY = "out of memory"
 
 
 class CannotRunError(OutsideError):
@@ -28,9 +31,23 @@ class Volume:
 
 
 @dataclass(frozen=True)
+class Placement:
+    """Where a container ran."""
+
+    node: str | None = None
+    # What the runner confirms that it gave, such as /dev/dri or "nvidia.com/gpu: 2".
+    devices: tuple[str, ...] = ()
+
+
+def is_cdi_name(device: str) -> bool:
+    """Whether it is a name such as nvidia.com/gpu=all, and not a path."""
+    return re.fullmatch(r"[A-Za-z][\w.-]*/[\w.-]+=[\w.:-]+", device) is not None
+
+
+@dataclass(frozen=True)
 class ContainerSpec:
     image: str  # As `Runner.stage` returned it.
-    entrypoint: Sequence[str] | None = None  # None keeps the image's.
+    entrypoint: Sequence[str] | None = None  # None keeps the image's; any other drops its cmd.
     args: Sequence[str] | None = None
     env: Mapping[str, str] = field(default_factory=dict)
     # Variables whose values must stay out of logs.
@@ -39,7 +56,7 @@ class ContainerSpec:
     files: Mapping[str, bytes] = field(default_factory=dict)
     # Empty folders under FILES_FOLDER that any user may write to.
     scratch: Sequence[str] = ()
-    devices: Sequence[str] = ()
+    devices: Sequence[str] = ()  # Paths and CDI names.
     gpus: str | None = None  # all, a count, or device=0,1
     groups: Sequence[str] = ()
     volumes: Sequence[Volume] = ()
@@ -47,6 +64,16 @@ class ContainerSpec:
     ipc: str | None = None
     port: int | None = None  # The one that `Container.reach` leads to.
     network: bool = True
+    platform: Platform | None = None  # By default, that of the staged image.
+    # Whether `Container.output(stderr=False)` will be called. A cluster's log mixes the two.
+    separate_stdout: bool = False
+    cap_add: Sequence[str] = ()  # Without CAP_, such as SYS_PTRACE.
+    security_opt: Sequence[str] = ()  # Such as seccomp=unconfined.
+    ulimits: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # Soft and hard.
+    privileged: bool = False
+    # For a cluster only: its name for a GPU, and fields of the pod's spec.
+    gpu_resource: str | None = None
+    kubernetes: Mapping[str, object] = field(default_factory=dict)
 
 
 class Container(Protocol):
@@ -57,7 +84,19 @@ class Container(Protocol):
         """Its files stay, so it can be started again."""
 
     def wait(self, seconds: float) -> int | None:
-        """The exit code, or None if it still runs after that long."""
+        """The exit code, or None if it still runs after that long.
+
+        Raises CannotRunError if the host took the container away, as an eviction does.
+        """
+
+    def end_reason(self) -> str | None:
+        """Why it ended, where the exit code does not say: OUT_OF_MEMORY."""
+
+    def placement(self) -> Placement:
+        """Known once it has started."""
+
+    def relay(self) -> str | None:
+        """What `reach` goes through, if that can limit throughput: "an SSH tunnel"."""
 
     def output(self, stderr: bool = True) -> str:
         """The end of what it has printed."""

@@ -1,6 +1,6 @@
 """What Topstitch needs of a place where containers run."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol
 
@@ -16,13 +16,21 @@ class NoRunnerError(OutsideError):
 
 
 class Runner(Protocol):
+    """Several threads may use it at once."""
+
     @property
     def name(self) -> str: ...
 
-    def stage(self, image: Image, destination: Reference | LayoutReference) -> str:
+    def stage(
+        self,
+        image: Image,
+        destination: Reference | LayoutReference,
+        kubernetes: Mapping[str, object] | None = None,
+    ) -> str:
         """Make the image available, with no tag, and return the name for a `ContainerSpec`.
 
         A runner that pulls its images may push this one to the recipe's `destination`, by digest.
+        `kubernetes` is for each container of the image whose spec has none of its own.
         """
 
     def tag(self, image: str, repository: str, tags: Sequence[str]) -> None:
@@ -41,4 +49,4 @@ class Runner(Protocol):
         """
 
     def close(self) -> None:
-        """Release whatever staging holds."""
+        """Remove the containers that are still there, and release whatever staging holds."""

@@ -12,6 +12,7 @@ from topstitch.runners.container import (
     CannotRunError,
     Container,
     ContainerSpec,
+    Placement,
     Volume,
 )
 from topstitch.secrets import masked
@@ -38,8 +39,9 @@ class Server:
 
     def start(self, request_timeout: float) -> tuple[Endpoint, float]:
         """Return where it answers, and the seconds it took to be ready."""
-        profile, started = self._profile, time.monotonic()
         self._container.start()
+        # Only now, since a cluster's time to place the pod and pull its image is not the server's.
+        profile, started = self._profile, time.monotonic()
         url = self._route.enter_context(self._container.reach())
         if url is None:
             reason = self.death(1) or f"port {profile.port} was not published"
@@ -56,7 +58,17 @@ class Server:
 
     def death(self, within_seconds: float = 0) -> str | None:
         code = self._container.wait(within_seconds)
-        return None if code is None else f"the server exited with code {code}"
+        if code is None:
+            return None
+        reason = self._container.end_reason()
+        return f"the server exited with code {code}" + (f" ({reason})" if reason else "")
+
+    def placement(self) -> Placement:
+        return self._container.placement()
+
+    def relay(self) -> str | None:
+        """What requests go through, if that can limit throughput."""
+        return self._container.relay()
 
     def log(self) -> str:
         return self.without_secrets(self._container.output())
@@ -78,6 +90,7 @@ def server_spec(staged: StagedImage, profile: Profile, folder: Path) -> Containe
     emptied = {variable: f"{FILES_FOLDER}/{name}" for variable, name in caches.items()}
     return ContainerSpec(
         staged.image_id,
+        entrypoint=profile.entrypoint,
         args=profile.args or None,
         env={**profile.env, **emptied},
         secrets=secrets_of(profile),
@@ -89,6 +102,13 @@ def server_spec(staged: StagedImage, profile: Profile, folder: Path) -> Containe
         shm=profile.shm,
         ipc=profile.ipc,
         port=profile.port,
+        platform=staged.platform,
+        cap_add=profile.cap_add,
+        security_opt=profile.security_opt,
+        ulimits=profile.ulimits,
+        privileged=profile.privileged,
+        gpu_resource=profile.gpu_resource,
+        kubernetes=profile.kubernetes,
     )
 
 

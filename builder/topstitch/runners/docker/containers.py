@@ -9,15 +9,18 @@ import tarfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import docker.errors
 
 from topstitch.oci.compression import ChunkReader
 from topstitch.runners.container import (
     FILES_FOLDER,
+    OUT_OF_MEMORY,
     CannotRunError,
     CannotStartError,
     ContainerSpec,
+    Placement,
 )
 from topstitch.runners.docker.client import Engine, docker_errors
 from topstitch.runners.docker.host_config import host_config
@@ -39,11 +42,38 @@ _log = logging.getLogger(__name__)
 
 
 class DockerContainer:
-    def __init__(self, engine: Engine, name: str, port: int | None = None):
-        self.name = name
+    def __init__(self, engine: Engine, spec: ContainerSpec):
+        # Named here, so that it can be removed even if Ctrl-C comes before the daemon's answer.
+        self.name = f"topstitch-{secrets.token_hex(6)}"
         self._engine = engine
-        self._port = port
+        self._spec = spec
         self._api = engine.api
+        self._since = time.monotonic()
+
+    def create(self) -> None:
+        spec = self._spec
+        command = shlex.join([*(spec.entrypoint or ["ENTRYPOINT"]), *(spec.args or ())])
+        _log.debug("%s of %s: %s", self.name, spec.image, masked(command, spec.secrets.values()))
+        with docker_errors("create a container"), _host_shortcomings():
+            self._api.create_container(
+                spec.image,
+                name=self.name,
+                # One empty word is how Docker is told to use no entrypoint.
+                entrypoint=None if spec.entrypoint is None else list(spec.entrypoint) or [""],
+                command=None if spec.args is None else list(spec.args),
+                environment={**spec.env, **spec.secrets},
+                ports=[spec.port] if spec.port else [],
+                labels={LABEL: "1"},
+                host_config=host_config(self._engine, spec),
+                use_config_proxy=False,
+            )
+            if spec.files or spec.scratch:
+                self._api.put_archive(self.name, "/", _files_archive(spec.files, spec.scratch))
+
+    def remove(self) -> None:
+        with docker_errors(f"remove the container {self.name}"), suppress(docker.errors.NotFound):
+            self._api.remove_container(self.name, force=True, v=True)
+        _log.debug("%s removed after %.3f s", self.name, time.monotonic() - self._since)
 
     def start(self) -> None:
         with docker_errors("start a container"):
@@ -59,18 +89,34 @@ class DockerContainer:
 
     @contextmanager
     def reach(self) -> Iterator[str | None]:
+        port = self._spec.port
         with docker_errors("inspect a container"):
-            bindings = self._api.port(self.name, self._port) if self._port else None
+            bindings = self._api.port(self.name, port) if port else None
         if not bindings:
             yield None
             return
         with reaching(daemon_address(self._engine), int(bindings[0]["HostPort"])) as url:
             yield url
 
+    def relay(self) -> str | None:
+        return "an SSH tunnel" if daemon_address(self._engine).scheme == "ssh" else None
+
+    def placement(self) -> Placement:
+        spec = self._spec
+        gpus = [f"GPUs ({spec.gpus})"] if spec.gpus else []
+        return Placement(self._engine.info.get("Name"), (*spec.devices, *gpus))
+
+    def end_reason(self) -> str | None:
+        state = self._state()
+        return OUT_OF_MEMORY if state.get("OOMKilled") and state["ExitCode"] else None
+
+    def _state(self) -> dict[str, Any]:
+        with docker_errors("inspect a container"):
+            return dict(self._api.inspect_container(self.name)["State"])
+
     def exit_code(self) -> int | None:
         """None while it runs."""
-        with docker_errors("inspect a container"):
-            state = self._api.inspect_container(self.name)["State"]
+        state = self._state()
         return None if state["Running"] else int(state["ExitCode"])
 
     def wait(self, seconds: float) -> int | None:
@@ -103,31 +149,12 @@ class DockerContainer:
 
 @contextmanager
 def created(engine: Engine, spec: ContainerSpec) -> Iterator[DockerContainer]:
-    # Named here, so that it can be removed even if Ctrl-C comes before the daemon's answer.
-    name = f"topstitch-{secrets.token_hex(6)}"
-    command = shlex.join([*(spec.entrypoint or ["ENTRYPOINT"]), *(spec.args or ())])
-    started = time.monotonic()
-    _log.debug("%s of %s: %s", name, spec.image, masked(command, spec.secrets.values()))
+    container = DockerContainer(engine, spec)
     try:
-        with docker_errors("create a container"), _host_shortcomings():
-            engine.api.create_container(
-                spec.image,
-                name=name,
-                entrypoint=None if spec.entrypoint is None else list(spec.entrypoint),
-                command=None if spec.args is None else list(spec.args),
-                environment={**spec.env, **spec.secrets},
-                ports=[spec.port] if spec.port else [],
-                labels={LABEL: "1"},
-                host_config=host_config(engine, spec),
-                use_config_proxy=False,
-            )
-            if spec.files or spec.scratch:
-                engine.api.put_archive(name, "/", _files_archive(spec.files, spec.scratch))
-        yield DockerContainer(engine, name, spec.port)
+        container.create()
+        yield container
     finally:
-        with docker_errors(f"remove the container {name}"), suppress(docker.errors.NotFound):
-            engine.api.remove_container(name, force=True, v=True)
-        _log.debug("%s removed after %.3f s", name, time.monotonic() - started)
+        container.remove()
 
 
 @contextmanager

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from docker.types import DeviceRequest, LogConfig, Mount
+from docker.types import DeviceRequest, LogConfig, Mount, Ulimit
 
-from topstitch.runners.container import ContainerSpec
+from topstitch.runners.container import ContainerSpec, is_cdi_name
 from topstitch.runners.docker.client import Engine
 from topstitch.runners.docker.ports import daemon_address, publishing_address
 
@@ -13,11 +13,20 @@ def host_config(engine: Engine, spec: ContainerSpec) -> Any:
     published: dict[int | str, Any] = {}
     if spec.port:
         published[spec.port] = (publishing_address(daemon_address(engine)), None)
+    requests = [_gpu_request(spec.gpus)] if spec.gpus else []
+    if names := list(filter(is_cdi_name, spec.devices)):
+        requests.append(DeviceRequest(driver="cdi", device_ids=names))
     return engine.api.create_host_config(
         # The daemon's default log driver may be one that cannot be read back.
         log_config=LogConfig(type="json-file"),
-        devices=list(spec.devices),
-        device_requests=[_gpu_request(spec.gpus)] if spec.gpus else None,
+        devices=[device for device in spec.devices if not is_cdi_name(device)],
+        device_requests=requests or None,
+        cap_add=list(spec.cap_add),
+        security_opt=list(spec.security_opt),
+        ulimits=[
+            Ulimit(name=name, soft=soft, hard=hard) for name, (soft, hard) in spec.ulimits.items()
+        ],
+        privileged=spec.privileged,
         group_add=list(spec.groups),
         mounts=[
             Mount(each.target, each.source, "volume" if each.is_named else "bind", each.read_only)

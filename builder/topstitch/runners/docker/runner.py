@@ -1,7 +1,8 @@
 """Docker as a runner."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from topstitch.oci.image import Image
 from topstitch.oci.platform import Platform
@@ -9,8 +10,9 @@ from topstitch.oci.reference import LayoutReference, Reference
 from topstitch.progress import Progress
 from topstitch.runners.container import ContainerSpec
 from topstitch.runners.docker.client import Engine
-from topstitch.runners.docker.containers import DockerContainer, created
+from topstitch.runners.docker.containers import DockerContainer
 from topstitch.runners.docker.loading import load
+from topstitch.runners.live import LiveContainers
 
 
 class DockerRunner:
@@ -19,9 +21,18 @@ class DockerRunner:
     def __init__(self, engine: Engine, progress: Progress):
         self._engine = engine
         self._progress = progress
+        self._loading = threading.Lock()
+        self._live = LiveContainers()
 
-    def stage(self, image: Image, destination: Reference | LayoutReference) -> str:
-        return load(self._engine, image, self._progress)
+    def stage(
+        self,
+        image: Image,
+        destination: Reference | LayoutReference,
+        kubernetes: Mapping[str, object] | None = None,
+    ) -> str:
+        # One at a time, so that the second image of a base finds its layers there.
+        with self._loading:
+            return load(self._engine, image, self._progress)
 
     def tag(self, image: str, repository: str, tags: Sequence[str]) -> None:
         for tag in tags:
@@ -32,8 +43,11 @@ class DockerRunner:
         info = self._engine.info
         return not Platform.parse(f"{info['OSType']}/{info['Architecture']}").selects(platform)
 
-    def create(self, spec: ContainerSpec) -> AbstractContextManager[DockerContainer]:
-        return created(self._engine, spec)
+    @contextmanager
+    def create(self, spec: ContainerSpec) -> Iterator[DockerContainer]:
+        container = DockerContainer(self._engine, spec)
+        with self._live.holding(container.create, container.remove):
+            yield container
 
     def file_hashes(self, image: str, paths: Sequence[str]) -> dict[str, str | None]:
         # Never started, so the image needs neither a shell nor Python.
@@ -41,4 +55,7 @@ class DockerRunner:
             return {path: container.file_hash(path) for path in paths}
 
     def close(self) -> None:
-        self._engine.api.close()
+        try:
+            self._live.close()
+        finally:
+            self._engine.api.close()

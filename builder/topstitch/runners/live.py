@@ -1,0 +1,53 @@
+"""The containers that a runner has made and not yet removed."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from topstitch.runners.container import CannotRunError
+
+
+class LiveContainers:
+    """Ctrl-C reaches only the main thread, so `close` removes what the others still hold."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._held: set[_Held] = set()
+        self._closed = False
+
+    @contextmanager
+    def holding(self, create: Callable[[], None], remove: Callable[[], None]) -> Iterator[None]:
+        """`remove` is called once, even if `create` fails, and never while `create` runs."""
+        held = _Held(remove)
+        try:
+            with held.lock:
+                with self._lock:
+                    if self._closed:
+                        held.is_removed = True
+                        raise CannotRunError("the run was stopped")
+                    self._held.add(held)
+                create()
+            yield
+        finally:
+            held.remove()
+            with self._lock:
+                self._held.discard(held)
+
+    def close(self) -> None:
+        with self._lock, ExitStack() as removals:
+            self._closed = True
+            for held in self._held:
+                removals.callback(held.remove)
+
+
+class _Held:
+    def __init__(self, remove: Callable[[], None]):
+        self.lock = threading.Lock()
+        self.is_removed = False
+        self._remove = remove
+
+    def remove(self) -> None:
+        with self.lock:
+            if not self.is_removed:
+                self._remove()
+                self.is_removed = True
