@@ -18,6 +18,10 @@ def test_demo_shows_the_bug_publishes_and_pins(docker, tmp_path):
 
     assert "cannot trace the logging call in Linear.forward" in shown
     assert shown.count("  passed  ") == 3
+    stopped = shown.partition("is stopped because it would not work")[2]
+    assert "applied   backport" in stopped
+    assert "warm_up" in stopped
+    assert not (tmp_path / "demo/images/broken").exists()
     (record,) = json.loads((tmp_path / "demo/recipes/demo.lock").read_text())["published"]
     assert record["tested"]
     assert f"@{record['digest']}" in run("docker-compose", "config", cwd=tmp_path / "demo")

@@ -2,15 +2,17 @@
 
 import signal
 import subprocess
+import threading
 import time
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
-from tests.support.images import PYTHON_ENV, Item, layer, python_layer
-from tests.support.project import TOPSTITCH
+from tests.support.images import PYTHON_ENV, Item, layer, python_layer, symlink
+from tests.support.project import TOPSTITCH, topstitch
 from tests.support.tools import tool
+from topstitch.smoke import suite
 
 EDIT = {"file": "/conf", "replace": "slow", "with": "fast"}
 
@@ -68,10 +70,11 @@ def test_reproducer_is_run_on_both_images(project, patch, script, code, obsolete
 
 
 @pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGTERM])
-def test_interruption_removes_the_container(project, patch, docker, name, interruption):
+@pytest.mark.parametrize("jobs", ["1", "2"])
+def test_interruption_removes_the_container(project, patch, docker, name, interruption, jobs):
     project.recipe(patch(), smoke={"run": ["sleep", "600"]})
     with subprocess.Popen(
-        [*TOPSTITCH, "build", project.file],
+        [*TOPSTITCH, "build", project.file, "--jobs", jobs],
         stderr=subprocess.PIPE,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
@@ -117,3 +120,74 @@ def test_platform_that_cannot_run_here_blocks_publication(project, docker, name)
     assert blocked.outcomes["runs [linux/amd64]"] == "passed"
     assert blocked.outcomes["runs [linux/s390x]"] == "skipped"
     assert not (project.folder / "out").exists()
+
+
+def test_every_line_counts_also_for_a_digest_that_passed_before(project, patch):
+    project.recipe(patch())
+    project.run("publish")
+    lines = {"name": "lines", "run": "! test -e /conf\ntrue\n"}
+    project.recipe(patch(reproducer={"run": "false\ntrue"}), smoke=lines)
+
+    outcomes = project.run("publish", expect=1).outcomes
+
+    assert (outcomes["reproducer of fast"], outcomes["lines"]) == ("failed", "failed")
+
+
+@pytest.mark.parametrize(("test", "code"), [({}, 1), ({"devices": "/dev/no-such-gpu"}, 3)])
+def test_an_image_that_did_not_pass_moves_no_local_tag(project, patch, docker, name, test, code):
+    project.recipe(patch(), floating_tags=name)
+    project.run("build")
+    stable = docker.inspect_image(f"localhost/app:{name}")["Id"]
+    broken = {"config": {"env": {"A": 1}}, "smoke": {"run": "false", **test}}
+    project.recipe(patch(), floating_tags=name, **broken)
+
+    refused = project.run("build", expect=code)
+
+    assert docker.inspect_image(f"localhost/app:{name}")["Id"] == stable
+    assert docker.inspect_image(f"localhost/app:{refused.result['tags'][0]}") is None
+
+
+def test_without_a_runner_nothing_is_written(project, no_docker, tmp_path):
+    project.base.image([{"conf": "slow"}])
+    project.recipe(project.patch("fast", EDIT))
+
+    shown = topstitch("build", project.file, "--output", tmp_path / "layout", expect=3).stdout
+
+    assert ((tmp_path / "layout").exists(), project.lock.exists()) == (False, False)
+    assert "oci:../out" not in shown
+
+
+def test_with_no_patch_none_is_claimed_to_be_live(project, patch):
+    project.recipe(config={"env": {"A": 1}})
+    assert project.run("build").outcomes == {"a container can be created": "passed"}
+
+
+@pytest.mark.parametrize("mount", [".:/srv", "./conf:/srv/app/conf:ro", "kept:/link/"])
+def test_a_mount_over_a_patched_file_fails_the_test(project, docker, name, mount):
+    project.base.image([{"srv/app/conf": f"slow {name}", "link": symlink("srv/app")}])
+    patch = project.patch("fast", {**EDIT, "file": "/srv/app/conf"})
+    project.recipe(patch, profiles={"p": {"mounts": mount}}, smoke={"serve": "p"})
+
+    reason = project.run("build", expect=1).result["tests"][-1]["reason"]
+
+    assert "hides /srv/app/conf" in reason
+
+
+def test_tests_and_bases_run_side_by_side_up_to_the_limit(project, docker, name, monkeypatch):
+    for tag in ("1.0", "2.0"):
+        project.base.image([python_layer(), {"conf": f"slow {name} {tag}"}], tag=tag)
+    bases = ["oci:../base:1.0", "oci:../base:2.0"]
+    project.recipe(project.patch("fast", EDIT), base=bases, smoke=[{"run": "true"}] * 2)
+    # Four tests of two bases get past this only if they all run at once.
+    together = threading.Barrier(4, timeout=120)
+    run_test = suite.run_test
+
+    def waiting(*arguments):
+        together.wait()
+        return run_test(*arguments)
+
+    monkeypatch.setattr(suite, "run_test", waiting)
+
+    results = project.run("publish", "--jobs", 4).json["results"]
+
+    assert [(each["published"], len(each["tests"])) for each in results] == [(True, 3)] * 2

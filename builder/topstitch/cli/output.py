@@ -32,7 +32,7 @@ def print_results(results: Sequence["Result"], as_json: bool, junit: Path | None
     """Return the exit code: that of the first result that is not fine."""
     from topstitch.files.atomic import write_atomically
     from topstitch.report.problems import error_text
-    from topstitch.report.results import result_text, results_json, results_junit
+    from topstitch.report.results import finding_text, result_text, results_json, results_junit
 
     try:
         if junit:
@@ -44,6 +44,9 @@ def print_results(results: Sequence["Result"], as_json: bool, junit: Path | None
     for result in results:
         if not as_json or result.has_failure:
             click.echo(result_text(result), err=as_json)
+        else:
+            for finding in (*result.findings, *(f for p in result.patches for f in p.findings)):
+                click.echo(finding_text(finding), err=True)
         if result.error:
             click.echo(error_text(result.error), err=True)
     if as_json:

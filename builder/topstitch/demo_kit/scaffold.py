@@ -18,6 +18,7 @@ from topstitch.oci.manifest import OCI_CONFIG, OCI_MANIFEST, Descriptor, Manifes
 from topstitch.oci.platform import Platform
 
 RECIPE = "recipes/demo.yaml"
+BROKEN_RECIPE = "recipes/broken.yaml"
 COMPOSE_FILE = "compose.yaml"
 DOCKER_NAME = "localhost/demo"
 BASE_LAYOUT, BASE_TAG = "images/vendor", "1.0"

@@ -32,11 +32,6 @@ class Built:
     tags: tuple[str, ...]
     floating_tags: tuple[str, ...]  # Those of the tags that may move.
 
-    @property
-    def result(self) -> Result:
-        image = self.plan.recipe.destination.name
-        return replace(self.plan.result, digest=self.images.digest, image=image, tags=self.tags)
-
 
 def assemble(plan: Plan) -> Built:
     base = _portable(plan.base.reference)

@@ -71,16 +71,6 @@ class Plan:
         return read_lock(self.recipe.lock_file).with_base(self.locked_base, self.recipe.bases)
 
 
-def plan_to_build(
-    recipe: Recipe, named: ImageReference, reader: BaseReader, progress: Progress, *, locked: bool
-) -> Plan:
-    plan = make_plan(recipe, named, reader, progress, locked=locked, building=True)
-    for patch in () if plan.result.exit_code else plan.result.patches:
-        if patch.state is State.PRESENT:
-            progress.warn(f"the base already holds {patch.name}")
-    return plan
-
-
 def make_plan(
     recipe: Recipe,
     named: ImageReference,

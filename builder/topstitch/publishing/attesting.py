@@ -24,7 +24,7 @@ def attest(built: Built, result: Result, inputs: Inputs, store: Repository | Lay
     time = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
     attestations = [
         write_provenance(release, inputs.source, time),
-        write_tests(release, [PassedTest(test.name, test.how) for test in result.tests]),
+        write_tests(release, _passed_tests(result)),
         write_pedigree(release),
     ]
     try:
@@ -35,6 +35,23 @@ def attest(built: Built, result: Result, inputs: Inputs, store: Repository | Lay
             "Publish again. If the registry takes no OCI artifacts, set `attestations: false`.",
         )
         raise OutsideError.of([*error.problems, advice]) from error
+
+
+def _passed_tests(result: Result) -> list[PassedTest]:
+    """Allowed findings are listed with the first test, the built-in one."""
+    findings = (*result.findings, *(each for patch in result.patches for each in patch.findings))
+    allowed = [str(finding) for finding in findings if finding.allowed]
+    return [
+        PassedTest(
+            test.name,
+            test.how,
+            test.runner,
+            test.node,
+            test.devices,
+            tuple(map(without_credentials, [*(() if index else allowed), *test.warnings])),
+        )
+        for index, test in enumerate(result.tests)
+    ]
 
 
 def _release(built: Built, result: Result, inputs: Inputs) -> Release:

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from topstitch.recipe.shell import has_several_lines
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -98,7 +99,9 @@ def _regex(pattern: str) -> str:
 
 
 def _command(value: object) -> object:
-    return ["sh", "-c", value] if isinstance(value, str) and value.strip() else value
+    if not isinstance(value, str) or not value.strip():
+        return value
+    return ["sh", "-ec" if has_several_lines(value) else "-c", value]
 
 
 def _image_path(path: str) -> str:

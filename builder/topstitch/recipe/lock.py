@@ -40,6 +40,8 @@ class Publication(_Record):
     tags: tuple[str, ...]
     base: str  # name:tag@digest
     tested: bool
+    # The edition of the gate that it passed. Checks that came later only warn of this digest.
+    gate: Annotated[int, Field(exclude_if=lambda edition: edition == 1)] = 1
 
 
 class Lock(_Record):
@@ -50,6 +52,9 @@ class Lock(_Record):
     def base(self, reference: ImageReference) -> LockedBase | None:
         return next((entry for entry in self.bases if entry.base == str(reference)), None)
 
+    def publication(self, image: str, digest: str) -> Publication | None:
+        return next((old for old in self.published if (old.image, old.digest) == (image, digest)), None)
+
     def with_base(self, locked: LockedBase, current: list[ImageReference]) -> Self:
         """Also forgets bases that are no longer among the recipe's `current` ones."""
         entries = {entry.base: entry for entry in (*self.bases, locked)}
@@ -57,10 +62,9 @@ class Lock(_Record):
         return self.model_copy(update={"bases": kept})
 
     def with_publication(self, publication: Publication) -> Self:
-        key = (publication.image, publication.digest)
-        same = next((old for old in self.published if (old.image, old.digest) == key), None)
+        same = self.publication(publication.image, publication.digest)
         if same and same.tested:
-            publication = publication.model_copy(update={"tested": True})
+            publication = publication.model_copy(update={"tested": True, "gate": same.gate})
         others = [old for old in self.published if old is not same]
         newest_for_base = next(
             (old for old in self.published if old.base == publication.base), None

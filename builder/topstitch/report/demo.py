@@ -23,6 +23,9 @@ def demo_text(demo: Demo, program: str) -> str:
         "The result": result_text(demo.result),
         "Not tested": _NOT_TESTED if demo.result.published and not demo.result.tests else "",
         f"{COMPOSE_FILE}, pinned": demo.compose_text or "",
+        "A patch that applies cleanly, and is stopped because it would not work": (
+            result_text(demo.stopped) if demo.stopped and demo.stopped.has_failure else ""
+        ),
         "Play with it": (
             f"{program} diff {shlex.quote(str(demo.folder / RECIPE))}\n"
             f"{program} publish {shlex.quote(str(demo.folder / RECIPE))}\n"

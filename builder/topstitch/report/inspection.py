@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from textwrap import indent
 
-from topstitch.publishing.attest.release import Source
+from topstitch.publishing.attest.release import PassedTest, Source
 from topstitch.report.terminal import printable
 from topstitch.workflows.inspect import Inspection
 
@@ -21,7 +21,7 @@ def inspection_text(inspection: Inspection) -> str:
         rows.append((patch.state, "\n".join(filter(None, about))))
     if not inspection.patches:
         rows.append(("patches", "none"))
-    rows += [("passed", f"{test.name}\n{test.how}".strip()) for test in inspection.tests]
+    rows += [("passed", _test_text(test)) for test in inspection.tests]
     if inspection.tested is None:
         rows.append(("tests", "unknown: no test record is attached"))
     elif not inspection.tested:
@@ -31,8 +31,19 @@ def inspection_text(inspection: Inspection) -> str:
 
 
 def inspection_json(inspection: Inspection) -> dict[str, object]:
-    tests = [{"name": test.name, "outcome": "passed", "how": test.how} for test in inspection.tests]
+    tests = [{"name": test.name, "outcome": "passed", **asdict(test)} for test in inspection.tests]
     return {**asdict(inspection), "tests": tests}
+
+
+def _test_text(test: PassedTest) -> str:
+    where = [
+        test.runner and f"by {test.runner}",
+        test.node and f"on {test.node}",
+        test.devices and f"with {', '.join(test.devices)}",
+    ]
+    accepted = (f"accepted: {what}" for what in test.accepted)
+    lines = [test.name, test.how, " ".join(str(part) for part in where if part), *accepted]
+    return "\n".join(filter(None, lines))
 
 
 def _source_text(source: Source) -> str:

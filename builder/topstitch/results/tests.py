@@ -28,6 +28,11 @@ class TestResult:
     log: str = ""
     seconds: float = 0.0
     how: str = ""  # What was run, in words that may be published.
+    warnings: tuple[str, ...] = ()  # Failures that were accepted.
+    image: str | None = None  # What the runner calls the image, for a look at one that failed.
+    runner: str | None = None
+    node: str | None = None
+    devices: tuple[str, ...] = ()  # Those that were really granted.
 
     @property
     def log_tail(self) -> str:

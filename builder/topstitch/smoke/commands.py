@@ -2,6 +2,7 @@
 
 import re
 import time
+from topstitch.recipe.shell import with_every_line_checked
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -19,32 +20,59 @@ from topstitch.smoke.descriptions import describe_test
 from topstitch.smoke.staging import StagedImage
 
 
-def run_test(name: str, test: ContainerTest, staged: StagedImage, recipe: Recipe) -> TestResult:
-    return replace(_run_test(name, test, staged, recipe), how=describe_test(test, recipe))
-
-
-def _run_test(name: str, test: ContainerTest, staged: StagedImage, recipe: Recipe) -> TestResult:
-    if test.serve is not None:
+def run_test(
+    name: str,
+    test: ContainerTest,
+    staged: StagedImage,
+    recipe: Recipe,
+    unpatched: Callable[[], StagedImage] | None = None,
+) -> TestResult:
+    """`unpatched` is for the checks of a server that compare it with the base's."""
+    if test.serve is None:
+        result = run_command(name, _command_spec(test, staged), staged, test.timeout, test.stdout)
+    else:
         # Imported here because the HTTP client is slow to load, and most tests need none.
         from topstitch.smoke.serve import run_serve_test
 
-        return _timed(name, staged, partial(run_serve_test, name, test, staged, recipe))
+        result = timed(name, staged, partial(run_serve_test, name, test, staged, recipe, unpatched))
+    return replace(result, how=describe_test(test, recipe))
+
+
+def last_line_only(test: ContainerTest) -> ContainerTest | None:
+    """A command of several lines as release 0.1.0 ran it; None for any other test."""
+    match test.run:
+        case ("sh", "-ec", script):
+            return test.model_copy(update={"run": ("sh", "-c", script)})
+    return None
+
+
+def _command_spec(test: ContainerTest, staged: StagedImage) -> ContainerSpec:
     command, files = list(test.run or ()), {}
     if isinstance(test, Reproducer) and test.script:
-        runner = staged.python if test.script.suffix == ".py" else "sh"
-        command = [runner, f"{FILES_FOLDER}/{test.script.name}"]
+        program = staged.python if test.script.suffix == ".py" else "sh"
+        command = [program, f"{FILES_FOLDER}/{test.script.name}"]
         files = {test.script.name: test.script.read_bytes().replace(b"\r\n", b"\n")}
-    spec = ContainerSpec(staged.image_id, command, env=test.env, files=files, devices=test.devices)
-    return run_command(name, spec, staged, test.timeout, test.stdout)
+    match command:
+        case ["sh", "-ec", script]:
+            command[2] = with_every_line_checked(script)
+    return replace(
+        staged.spec,
+        entrypoint=command,
+        env=test.env,
+        files=files,
+        devices=test.devices,
+        separate_stdout=bool(test.stdout),
+    )
 
 
 def run_command(
     name: str, spec: ContainerSpec, staged: StagedImage, timeout: float, stdout: str | None = None
 ) -> TestResult:
-    return _timed(name, staged, partial(_run, name, spec, staged, timeout, stdout))
+    return timed(name, staged, partial(_run, name, spec, staged, timeout, stdout))
 
 
-def _timed(name: str, staged: StagedImage, run: Callable[[], TestResult]) -> TestResult:
+def timed(name: str, staged: StagedImage, run: Callable[[], TestResult]) -> TestResult:
+    """The result with its time and runner. A container that did not start gives one too."""
     started = time.monotonic()
     try:
         result = run()
@@ -54,7 +82,8 @@ def _timed(name: str, staged: StagedImage, run: Callable[[], TestResult]) -> Tes
         result = TestResult(name, TestOutcome.FAILED, f"it did not start: {error}")
     if staged.is_foreign and "exec format error" in result.reason + result.log:
         result = TestResult(name, TestOutcome.SKIPPED, f"this host cannot run {staged.platform}")
-    return replace(result, seconds=time.monotonic() - started)
+    seconds = time.monotonic() - started
+    return replace(result, seconds=seconds, image=staged.image_id, runner=staged.runner.name)
 
 
 def _run(
@@ -63,11 +92,14 @@ def _run(
     with staged.runner.create(spec) as container:
         container.start()
         code = container.wait(timeout)
-        log = container.output()
+        reason = ""
         if code is None:
-            return TestResult(name, TestOutcome.FAILED, f"timed out after {timeout:g} s", log)
-        if code != 0:
-            return TestResult(name, TestOutcome.FAILED, f"exit code {code}", log)
-        if stdout and not re.search(stdout, container.output(stderr=False), re.MULTILINE):
-            return TestResult(name, TestOutcome.FAILED, f"its output does not match {stdout}", log)
-        return TestResult(name, TestOutcome.PASSED, "", log)
+            reason = f"timed out after {timeout:g} s"
+        elif code != 0:
+            ending = container.end_reason()
+            reason = f"exit code {code}" + (f" ({ending})" if ending else "")
+        elif stdout and not re.search(stdout, container.output(stderr=False), re.MULTILINE):
+            reason = f"its output does not match {stdout}"
+        outcome = TestOutcome.FAILED if reason else TestOutcome.PASSED
+        place, log = container.placement(), container.output()
+        return TestResult(name, outcome, reason, log, node=place.node, devices=place.devices)

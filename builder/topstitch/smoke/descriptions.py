@@ -5,16 +5,6 @@ from topstitch.recipe.smoke_model import ContainerTest, Reproducer
 from topstitch.results.build import Result
 
 
-def describe_built_in(result: Result) -> str:
-    compared = [
-        *(["the patched files' hashes"] if result.patches else []),
-        *(["the changed packages' versions"] if result.packages else []),
-    ]
-    if not compared:
-        return "created a container and ran nothing, as no patch or package was there to check"
-    return f"compared {' and '.join(compared)} in a container"
-
-
 def describe_test(test: ContainerTest, recipe: Recipe) -> str:
     script = test.script if isinstance(test, Reproducer) else None
     action = f"ran {script.name if script else 'a command'}"

@@ -1,6 +1,6 @@
 """Runs inside the image, on Python 3.8 or later: is what it would import what was built?
 
-It imports none of the packages, so it needs no GPU.
+That is judged without importing anything, so it needs no GPU. The imports come after.
 """
 
 import hashlib
@@ -114,8 +114,13 @@ if __name__ == "__main__":
         request = json.load(request_file)
     if request["program"] and HANDED_OVER not in sys.argv:
         hand_over(request["program"], request["options"])
+    import import_worker  # type: ignore[import-not-found]  # It lies beside this file.
+
     own_folder = os.path.dirname(__file__)
     sys.path = request["first_folders"] + [entry for entry in sys.path if entry != own_folder]
     faults = [file_fault(*file) for file in request["files"]]
     faults += [version_fault(*item) for item in request["versions"].items()]
-    sys.exit("\n".join(filter(None, faults)) or 0)
+    if any(faults):
+        sys.exit("\n".join(filter(None, faults)))
+    if "imports" in request:
+        import_worker.report(*request["imports"])

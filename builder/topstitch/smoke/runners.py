@@ -1,5 +1,7 @@
 """The runner that a command uses."""
 
+from topstitch.recipe.recipe import Recipe
+from topstitch.oci.reference import ImageReference
 from typing import Self
 
 from topstitch.bases.reader import BaseReader
@@ -29,6 +31,11 @@ class LazyRunner:
         if self._runner is None:
             self._runner = self._connect()
         return self._runner
+
+    def batches(self, recipe: Recipe) -> list[list[ImageReference]]:
+        """The recipe's bases, in groups whose tests may run side by side."""
+        bases = list(recipe.bases)
+        return [bases] if self.settings.most_jobs > 1 else [[base] for base in bases]
 
     def _connect(self) -> Runner:
         from topstitch.runners.docker.client import Engine

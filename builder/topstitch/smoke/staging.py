@@ -1,6 +1,12 @@
 """Images that a runner is ready to start."""
 
 import re
+import threading
+from topstitch.oci.config import Config
+from topstitch.recipe.profile_model import pod_placing
+from collections.abc import Callable
+from functools import cache, partial
+from topstitch.runners.container import ContainerSpec
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -20,15 +26,33 @@ class StagedImage:
     platform: Platform
     # How the image's server starts Python; the container resolves it through its own PATH.
     python: str
+    config: Config
 
     @property
     def is_foreign(self) -> bool:
         return self.runner.is_foreign(self.platform)
 
+    @property
+    def spec(self) -> ContainerSpec:
+        """A container of this image with nothing added."""
+        return ContainerSpec(self.image_id, platform=self.platform)
+
 
 def stage(runner: Runner, image: Image, recipe: Recipe) -> StagedImage:
     python = python_command(image.config, recipe.keys.python)
-    return StagedImage(runner, runner.stage(image, recipe.destination), image.platform, python)
+    image_id = runner.stage(image, recipe.destination, pod_placing(recipe.keys.profiles.values()))
+    return StagedImage(runner, image_id, image.platform, python, image.config)
+
+
+def stage_on_demand(runner: Runner, image: Image, recipe: Recipe) -> Callable[[], StagedImage]:
+    """Stages it once, when the first of any number of threads asks."""
+    lock, staged = threading.Lock(), cache(partial(stage, runner, image, recipe))
+
+    def get() -> StagedImage:
+        with lock:
+            return staged()
+
+    return get
 
 
 def stage_built(runner: Runner, built: Built) -> list[StagedImage]:

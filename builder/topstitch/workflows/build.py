@@ -1,5 +1,6 @@
 """`topstitch build`."""
 
+from topstitch.plan.candidate import Candidate, make_candidate
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -33,39 +34,42 @@ def build(
     runner: RunnerChoice = None,
     progress: Progress = SILENT,
 ) -> list[Result]:
-    """Patch, build, tag in Docker and test; with `output`, also write an OCI layout there."""
+    """Patch, build, test, and tag in Docker what passed; with `output`, also write an OCI layout there."""
     folder = None if output is None else Path(output)
     loaded = load_recipes(recipes)
     reader, policy = BaseReader(Cache.default(), progress), TagPolicy()
 
-    def build_base(recipe: Recipe, named: ImageReference, lazy_runner: LazyRunner) -> Result:
-        result = Result(str(recipe.file), str(named))
+    def prepare(recipe: Recipe, named: ImageReference) -> Candidate:
+        candidate = make_candidate(recipe, named, reader, progress, locked=locked)
         try:
-            plan = plan_to_build(recipe, named, reader, progress, locked=locked)
-            if (result := plan.result).exit_code:
-                return result
-            built = assemble(plan)
-            result = built.result
-            policy.claim(built, folder)
+            if candidate.built:
+                policy.claim(candidate.built, folder)
+        except (TopstitchError, OSError) as error:
+            return candidate.with_error(error)
+        return candidate
 
-            if smoke:
-                result = run_gate(built, lazy_runner, progress)
-            elif folder is None:
-                tag_locally(stage_built(lazy_runner.get(), built), built)
-            if result.has_failure:
-                return result
-
+    def write(candidate: Candidate, lazy_runner: LazyRunner) -> Result:
+        if (built := candidate.built) is None:
+            return candidate.result
+        try:
             if folder is not None:
                 layout = Layout(folder, progress)
                 push_content(built.images, layout)
                 move_tags(built.images, built.tags, layout)
                 progress.step(f"Wrote the layout {output}")
-            write_lock(recipe.lock_file, plan.updated_lock())
-            return result
+            elif not smoke:
+                tag_locally(stage_built(lazy_runner.get(), built), built)
+            write_lock(built.plan.recipe.lock_file, built.plan.updated_lock())
         except (TopstitchError, OSError) as error:
-            return result.with_error(error)
+            return candidate.result.with_error(error)
+        return candidate.result
 
+    results: list[Result] = []
     with LazyRunner(runner, reader, progress) as lazy_runner:
-        return [
-            build_base(recipe, named, lazy_runner) for recipe in loaded for named in recipe.bases
-        ]
+        for recipe in loaded:
+            for bases in lazy_runner.batches(recipe):
+                candidates = [prepare(recipe, named) for named in bases]
+                if smoke:
+                    candidates = run_gate(candidates, lazy_runner, progress)
+                results += [write(candidate, lazy_runner) for candidate in candidates]
+    return results

@@ -22,6 +22,7 @@ class Demo:
     difference: ImageDifference
     result: Result
     compose_text: str | None  # After pinning; None if nothing was published.
+    stopped: Result | None = None  # Of a patch that applies but would not work.
 
 
 @os_errors_as_outside()
@@ -40,11 +41,12 @@ def demo(folder: StrPath = "topstitch-demo", *, progress: Progress = SILENT) -> 
         move_tags(image, [scaffold.BASE_TAG], vendor)
     difference = diff(recipe, progress=progress)[0]
     untested = not _has_docker()
-    result = publish(recipe, untested=untested, progress=progress)[0]
+    result = publish(recipe, untested=untested, runner="docker", progress=progress)[0]
+    stopped = publish(root / scaffold.BROKEN_RECIPE, untested=untested, runner="docker")[0]
     if not result.published:
-        return Demo(root, difference, result, None)
+        return Demo(root, difference, result, None, stopped)
     pin(recipe, compose, repository=scaffold.DOCKER_NAME, untested=untested, progress=progress)
-    return Demo(root, difference, result, compose.read_text())
+    return Demo(root, difference, result, compose.read_text(), stopped)
 
 
 def _has_docker() -> bool:

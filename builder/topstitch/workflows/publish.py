@@ -1,5 +1,9 @@
 """`topstitch publish`."""
 
+from topstitch.plan.candidate import Candidate, make_candidate
+from pathlib import Path
+from topstitch.smoke.gate import EDITION
+from topstitch.publishing.attest.inputs import Inputs
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -43,54 +47,77 @@ def publish(
     # Read now: the files may be edited, or the lock written, while tests run.
     inputs = read_inputs([recipe for recipe in loaded if recipe.keys.attestations], progress)
     reader, policy = BaseReader(Cache.default(), progress), TagPolicy(force=force)
+    signers: dict[Path, Signer | None] = {}
 
-    def publish_base(recipe: Recipe, named: ImageReference, lazy_runner: LazyRunner) -> Result:
-        result = Result(str(recipe.file), str(named))
+    def prepare(recipe: Recipe, named: ImageReference) -> Candidate:
+        candidate = make_candidate(recipe, named, reader, progress, locked=locked)
         try:
-            plan = plan_to_build(recipe, named, reader, progress, locked=locked)
-            if (result := plan.result).exit_code:
-                return result
-            built = assemble(plan)
-            result = built.result
-            policy.claim(built)
-            signer = _signer(recipe)
+            if candidate.built:
+                # Mistakes in these should show before tests that take minutes.
+                policy.claim(candidate.built)
+                signers[recipe.file] = _signer(recipe)
+        except (TopstitchError, OSError) as error:
+            return candidate.with_error(error)
+        return candidate
 
-            if not untested:
-                result = run_gate(built, lazy_runner, progress)
-            if result.has_failure:
-                return result
-            if result.exit_code:
-                raise OutsideError(
-                    "not published, because a test could not run",
-                    "Point DOCKER_HOST at a daemon that can run it, or pass --untested.",
-                )
-
-            progress.step(f"Publishing to {recipe.destination.name}")
-            destination = open_store(recipe.destination, progress)
-            moving = policy.tags_to_move(built, destination)
-            push_content(built.images, destination)
-            if recipe.file in inputs:
-                attest(built, result, inputs[recipe.file], destination)
-            if signer:
-                _sign(built, signer, bool(result.tests), progress)
-
-            # Tags move last, so whoever finds the image by one finds its attestations too.
-            if moving:
-                # Asked again, since a push can take long enough for another job to take a tag.
-                moving = policy.tags_to_move(built, destination)
-            else:
-                progress.step("Every tag names this digest already")
-            # No tag moves unless the disk has room for the lock that records it.
-            with pending_lock(recipe.lock_file, _new_lock(built, result)):
-                move_tags(built.images, moving, destination)
-            return replace(result, published=True)
+    def release(candidate: Candidate) -> Result:
+        if (built := candidate.built) is None:
+            return _unpublished(candidate.result)
+        file, result = built.plan.recipe.file, candidate.result
+        try:
+            _release(built, result, policy, inputs.get(file), signers[file], progress)
         except (TopstitchError, OSError) as error:
             return result.with_error(error)
+        return replace(result, published=True)
 
+    results: list[Result] = []
     with LazyRunner(runner, reader, progress) as lazy_runner:
-        return [
-            publish_base(recipe, named, lazy_runner) for recipe in loaded for named in recipe.bases
-        ]
+        for recipe in loaded:
+            for bases in lazy_runner.batches(recipe):
+                candidates = [prepare(recipe, named) for named in bases]
+                if not untested:
+                    candidates = run_gate(candidates, lazy_runner, progress)
+                results += map(release, candidates)
+    return results
+
+
+def _release(
+    built: Built,
+    result: Result,
+    policy: TagPolicy,
+    inputs: Inputs | None,
+    signer: Signer | None,
+    progress: Progress,
+) -> None:
+    """Push, attest, sign, tag and lock. Whoever finds the image by a tag finds all the rest."""
+    recipe = built.plan.recipe
+    progress.step(f"Publishing to {recipe.destination.name}")
+    destination = open_store(recipe.destination, progress)
+    moving = policy.tags_to_move(built, destination)
+    push_content(built.images, destination)
+    if inputs:
+        attest(built, result, inputs, destination)
+    if signer:
+        _sign(built, signer, bool(result.tests), progress)
+    if moving:
+        # Asked again, since a push can take long enough for another job to take a tag.
+        moving = policy.tags_to_move(built, destination)
+    else:
+        progress.step("Every tag names this digest already")
+    # No tag moves unless the disk has room for the lock that records it.
+    with pending_lock(recipe.lock_file, _new_lock(built, result)):
+        move_tags(built.images, moving, destination)
+
+
+def _unpublished(result: Result) -> Result:
+    if result.has_failure or not result.tests:
+        return result
+    error = OutsideError(
+        "not published, because a test could not run",
+        "Point DOCKER_HOST at a daemon that can run it, choose another --runner, or pass --untested.",
+    )
+    earlier = result.error.problems if result.error else ()
+    return result.with_error(OutsideError.of([*earlier, *error.problems]))
 
 
 def _signer(recipe: Recipe) -> Signer | None:
@@ -116,5 +143,6 @@ def _new_lock(built: Built, result: Result) -> Lock:
         tags=built.tags,
         base=result.base,
         tested=bool(result.tests),
+        gate=EDITION if result.tests else 1,
     )
     return built.plan.updated_lock().with_publication(publication)

@@ -1,5 +1,6 @@
 """`topstitch verify`."""
 
+from topstitch.plan.candidate import Candidate, make_candidate
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
@@ -61,13 +62,11 @@ def _verify(
     if answer := _without_rebuild(recipe, named, lock):
         return answer
     history = _history(recipe, named, lock)
-    digest, result = history[0].digest, Result(str(recipe.file), str(named))
+    candidate = make_candidate(recipe, named, reader, progress, locked=True)
+    digest, result, built = history[0].digest, candidate.result, candidate.built
+    if built is None:
+        return Verification(result, digest, Verdict.NOT_COMPARED)
     try:
-        plan = plan_to_build(recipe, named, reader, progress, locked=True)
-        if (result := plan.result).exit_code:
-            return Verification(result, digest, Verdict.NOT_COMPARED)
-        built = assemble(plan)
-        result = built.result
         return Verification(result, digest, *_judge(built, history, progress))
     except (TopstitchError, OSError) as error:
         return Verification(result.with_error(error), digest, Verdict.NOT_COMPARED)

@@ -25,7 +25,7 @@ def command(
     runner: RunnerSettings,
     as_json: bool,
 ) -> int:
-    """Patch, build, tag in Docker and smoke-test.
+    """Patch, build, smoke-test, and tag in Docker what passed.
 
     With both --no-smoke and --output, Docker is not used.
     """

@@ -60,3 +60,7 @@ class Source:
 class PassedTest:
     name: str
     how: str
+    runner: str | None = None
+    node: str | None = None
+    devices: tuple[str, ...] = ()  # Those that the runner really granted.
+    accepted: tuple[str, ...] = ()  # Findings that `allow` names, and failures that only warned.

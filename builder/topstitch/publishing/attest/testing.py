@@ -1,5 +1,6 @@
 """What an image passed, as an in-toto test result; or the statement that it was not tested."""
 
+from dataclasses import asdict
 from collections.abc import Sequence
 
 from pydantic import TypeAdapter
@@ -22,7 +23,7 @@ def write_tests(release: Release, tests: Sequence[PassedTest]) -> Attestation:
     if not tests:
         document = statement(release, _UNTESTED, {"result": "UNTESTED", "tested": False})
         return Attestation(AttestationKind.UNTESTED, document, fingerprint(_UNTESTED))
-    described = {"tests": [{"name": test.name, "how": test.how} for test in tests]}
+    described = {"tests": [_described(test) for test in tests]}
     predicate = {
         "result": "PASSED",
         "passedTests": [test.name for test in tests],
@@ -38,6 +39,10 @@ def write_tests(release: Release, tests: Sequence[PassedTest]) -> Attestation:
     }
     document = statement(release, _TEST_RESULT, predicate)
     return Attestation(AttestationKind.TESTS, document, fingerprint(predicate))
+
+
+def _described(test: PassedTest) -> Json:
+    return {key: value for key, value in asdict(test).items() if value or key == "how"}
 
 
 def read_tests(document: Json) -> tuple[PassedTest, ...]:

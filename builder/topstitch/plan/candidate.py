@@ -1,0 +1,56 @@
+"""An image on its way to being tested and published, or the reason why there is none."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from topstitch.bases.reader import BaseReader
+from topstitch.edits.outcome import State
+from topstitch.errors import TopstitchError
+from topstitch.oci.reference import ImageReference
+from topstitch.plan.assembly import Built, assemble
+from topstitch.plan.plan import make_plan
+from topstitch.progress import Progress
+from topstitch.recipe.lock import Publication, read_lock
+from topstitch.recipe.recipe import Recipe
+from topstitch.results.build import Result
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One recipe on one base. Errors go into the result, so that one does not hide the others."""
+
+    result: Result
+    built: Built | None = None  # None once anything has failed.
+    published: Publication | None = None  # What the lock says of this very digest.
+
+    def with_result(self, result: Result) -> Self:
+        return replace(self, result=result, built=None if result.exit_code else self.built)
+
+    def with_error(self, error: TopstitchError | OSError) -> Self:
+        return self.with_result(self.result.with_error(error))
+
+
+def make_candidate(
+    recipe: Recipe, named: ImageReference, reader: BaseReader, progress: Progress, *, locked: bool
+) -> Candidate:
+    """Plan, assemble, and look for findings."""
+    result = Result(str(recipe.file), str(named))
+    try:
+        plan = make_plan(recipe, named, reader, progress, locked=locked, building=True)
+        if (result := plan.result).exit_code:
+            return Candidate(result)
+        for patch in result.patches:
+            if patch.state is State.PRESENT:
+                progress.warn(f"the base already holds {patch.name}")
+        built, image = assemble(plan), recipe.destination.name
+        result = plan.judged
+        published = read_lock(recipe.lock_file).publication(image, built.images.digest)
+    except (TopstitchError, OSError) as error:
+        return Candidate(result.with_error(error))
+    if result.has_error_finding:
+        if not published:
+            return Candidate(result)
+        progress.warn("this digest is published already, so its findings do not stop it")
+        result = result.with_errors_as_warnings()
+    result = replace(result, digest=built.images.digest, image=image, tags=built.tags)
+    return Candidate(result, built, published)

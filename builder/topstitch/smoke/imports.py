@@ -1,0 +1,114 @@
+"""Which modules the built-in test imports, and what their failures mean."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from topstitch.smoke.import_worker import REPORT
+
+# The test's container has no accelerator, so these say nothing about a patch.
+_NO_DRIVER = re.compile(
+    r"lib(cuda|nvidia-ml|ze_loader|amdhip64|hsa-runtime64)\.so|NVMLError|no NVIDIA driver"
+    r"|No (CUDA|HIP|XPU) (GPUs|devices) are available|driver version is insufficient"
+    r"|\b0 active drivers",
+    re.IGNORECASE,
+)
+_DIFFERS_BY_RUN = re.compile(r"0x[0-9a-f]+|/tmp/\S+")
+_MOST_NAMED = 3
+
+
+@dataclass(frozen=True)
+class ImportFailure:
+    error: str
+    raised_in: str  # The innermost module that was loading; empty if the module is absent.
+    traceback: str
+
+    def is_same(self, other: "ImportFailure | None") -> bool:
+        mine = _DIFFERS_BY_RUN.sub("", self.error)
+        return other is not None and mine == _DIFFERS_BY_RUN.sub("", other.error)
+
+
+# None for a module that was imported. One that the time limit did not reach is left out.
+Imports = Mapping[str, ImportFailure | None]
+
+
+@dataclass(frozen=True)
+class ImportVerdict:
+    imported: tuple[str, ...] = ()
+    broken: tuple[tuple[str, ImportFailure], ...] = ()
+    not_judged: tuple[tuple[str, str], ...] = ()  # Each module with the reason.
+
+    def __add__(self, other: "ImportVerdict") -> "ImportVerdict":
+        return ImportVerdict(
+            self.imported + other.imported,
+            self.broken + other.broken,
+            self.not_judged + other.not_judged,
+        )
+
+    @property
+    def failure_lines(self) -> list[str]:
+        errors = ((module, failure.error) for module, failure in self.broken)
+        return [f"cannot import {names}: {error}" for names, error in _by_reason(errors)]
+
+    @property
+    def not_judged_lines(self) -> list[str]:
+        grouped = _by_reason(self.not_judged)
+        return [f"the import of {names} was not judged: {why}" for names, why in grouped]
+
+
+def module_name(relative: str) -> str | None:
+    """None for a file that is no module, and for `__main__`, whose import starts a program."""
+    parts = relative.removesuffix(".py").removesuffix("/__init__").split("/")
+    is_module = relative.endswith(".py") and all(part.isidentifier() for part in parts)
+    return ".".join(parts) if is_module and parts[-1] != "__main__" else None
+
+
+def read_report(log: str) -> Imports:
+    reports = [line.removeprefix(REPORT) for line in log.splitlines() if line.startswith(REPORT)]
+    answers = json.loads(reports[-1]) if reports else {}
+    return {module: answer and ImportFailure(**answer) for module, answer in answers.items()}
+
+
+def modules_for_the_base(patched: Imports) -> list[str]:
+    """The same in the same order, as one import can affect the next; then those that raised."""
+    raisers = [failure.raised_in for failure in patched.values() if failure and failure.raised_in]
+    return list(dict.fromkeys([*patched, *raisers]))
+
+
+def judge_imports(modules: Sequence[str], patched: Imports, base: Imports) -> ImportVerdict:
+    verdict = ImportVerdict()
+    for module in modules:
+        if module not in patched:
+            verdict += ImportVerdict(not_judged=((module, "the time limit had passed"),))
+        elif (failure := patched[module]) is None:
+            verdict += ImportVerdict(imported=(module,))
+        elif excuse := _excuse(module, failure, base):
+            verdict += ImportVerdict(not_judged=((module, f"{excuse} ({failure.error})"),))
+        else:
+            verdict += ImportVerdict(broken=((module, failure),))
+    return verdict
+
+
+def _excuse(module: str, failure: ImportFailure, base: Imports) -> str | None:
+    before = base.get(module)
+    if before is None:
+        return None
+    if failure.is_same(before):
+        return "it fails in the same way on the base"
+    # The base lacks the module, or fails earlier, so it cannot show that this failure is new.
+    if failure.is_same(base.get(failure.raised_in)):
+        return f"it needs {failure.raised_in}, which fails in the same way on the base"
+    return "it needs an accelerator's driver" if _NO_DRIVER.search(failure.error) else None
+
+
+def _by_reason(reasons: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    grouped: dict[str, list[str]] = {}
+    for module, reason in reasons:
+        grouped.setdefault(reason, []).append(module)
+    return [(listed(modules), reason) for reason, modules in grouped.items()]
+
+
+def listed(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

@@ -1,0 +1,16 @@
+"""Mounts that would hide what the recipe changed."""
+
+from topstitch.files.view import real_path
+from topstitch.plan.patching import Patched
+from topstitch.recipe.profile_model import Mount, Profile
+from topstitch.smoke.imports import listed
+
+
+def covering_mount(profile: Profile, patched: Patched) -> str | None:
+    """What is wrong, if the server would not see a patched file or an installed module."""
+    for mount in map(Mount.parse, profile.mounts):
+        folder = real_path(patched.files, mount.target).rstrip("/")
+        paths = [each.path for each in patched.live_targets]
+        if hidden := [path for path in paths if f"{path}/".startswith(f"{folder}/")]:
+            return f"the mount at {mount.target} hides {listed(hidden)}; remove it from the profile"
+    return None

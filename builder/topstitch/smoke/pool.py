@@ -1,0 +1,42 @@
+"""Tests that run side by side."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Self, TypeVar
+
+Value = TypeVar("Value")
+
+
+class TestPool:
+    """Daemon threads, so that Ctrl-C does not wait for a test. The runner removes its containers."""
+
+    __test__ = False
+
+    def __init__(self, jobs: int):
+        self._slots = threading.Semaphore(jobs) if jobs > 1 else None
+        self._is_open = True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._is_open = False
+
+    def submit(self, test: Callable[[], Value]) -> Future[Value]:
+        """With one job, the test runs now, on this thread."""
+        future: Future[Value] = Future()
+
+        def run(slots: threading.Semaphore) -> None:
+            with slots:
+                try:
+                    if self._is_open:
+                        future.set_result(test())
+                except BaseException as error:
+                    future.set_exception(error)
+
+        if self._slots:
+            threading.Thread(target=run, args=[self._slots], daemon=True).start()
+        else:
+            future.set_result(test())
+        return future

@@ -1,0 +1,129 @@
+"""The tests of one platform's image: the built-in one, the reproducers and the smoke tests."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+from topstitch.edits.outcome import Target
+from topstitch.plan.patching import Patched
+from topstitch.plan.plan import Plan
+from topstitch.recipe.recipe import Recipe
+from topstitch.recipe.smoke_model import ContainerTest, Reproducer
+from topstitch.results.tests import TestOutcome, TestResult
+from topstitch.serving.prompts import check_prompt_files
+from topstitch.smoke.built_in import BuiltInTest
+from topstitch.smoke.commands import last_line_only, run_test
+from topstitch.smoke.mounts import covering_mount
+from topstitch.smoke.profiles import profile_named
+from topstitch.smoke.reproducers import Bug, reproduce
+from topstitch.smoke.staging import StagedImage
+
+# In a patch's `allow`, for modules that can be imported only where the server runs.
+ALLOW_IMPORT_FAILURE = "import-failure"
+
+
+@dataclass(frozen=True)
+class Images:
+    """The bases are staged only if a test asks for them."""
+
+    patched: StagedImage
+    unpatched: Callable[[], StagedImage]  # With the recipe's `run` steps and packages.
+    without_packages: Callable[[], StagedImage]
+
+
+@dataclass(frozen=True)
+class TestRun:
+    __test__ = False
+
+    result: TestResult
+    obsolete: str | None = None  # The patch whose reproducer passes without it.
+
+
+@dataclass(frozen=True)
+class PlannedTest:
+    name: str
+    run: Callable[[Images], TestRun]  # Reads none of the base's files, so any thread may call it.
+
+
+def plan_tests(plan: Plan, patched: Patched, lenient: bool) -> list[PlannedTest]:
+    """Raises for a wrong profile or prompt file, before an image of gigabytes is loaded.
+
+    With `lenient`, what release 0.1.0 did not check gives only a warning.
+    """
+    built_in = BuiltInTest(patched, patched.live_targets if lenient else _allowed(plan, patched))
+
+    def run_built_in(images: Images) -> TestRun:
+        return TestRun(built_in.run(images.patched, images.without_packages))
+
+    planned = [PlannedTest(built_in.name, run_built_in)]
+    own: list[tuple[str, ContainerTest, str | None]] = [
+        *((f"reproducer of {p.name}", p.reproducer, p.name) for p in plan.patches if p.reproducer),
+        *((t.name or f"smoke test {n}", t, None) for n, t in enumerate(plan.recipe.keys.smoke, 1)),
+    ]
+    for name, test, patch in own:
+        hidden = None
+        if test.serve is not None:
+            hidden = covering_mount(profile_named(test.serve, plan.recipe), patched)
+            check_prompt_files(test.checks)
+        run = partial(_run_own, name, test, patch, plan.recipe, hidden, lenient)
+        planned.append(PlannedTest(name, run))
+    return planned
+
+
+def _allowed(plan: Plan, patched: Patched) -> list[Target]:
+    outcomes = zip(plan.patches, patched.outcomes, strict=True)
+    return [
+        target
+        for patch, outcome in outcomes
+        if ALLOW_IMPORT_FAILURE in patch.allow
+        for target in outcome.targets
+    ]
+
+
+def _run_own(
+    name: str,
+    test: ContainerTest,
+    patch: str | None,
+    recipe: Recipe,
+    hidden: str | None,
+    lenient: bool,
+    images: Images,
+) -> TestRun:
+    if hidden and not lenient:
+        return TestRun(TestResult(name, TestOutcome.FAILED, hidden, image=images.patched.image_id))
+    warnings = [hidden] if hidden else []
+    result = run_test(name, test, images.patched, recipe, images.unpatched)
+    if lenient and result.outcome is TestOutcome.FAILED and (as_before := last_line_only(test)):
+        warnings.append(f"a line before its last one fails: {result.reason}")
+        test, result = as_before, run_test(name, as_before, images.patched, recipe)
+    result = replace(result, warnings=(*result.warnings, *warnings))
+    if not isinstance(test, Reproducer):
+        return TestRun(result)
+    if result.outcome is not TestOutcome.PASSED:
+        return TestRun(replace(result, reason=f"on the patched image: {result.reason}"))
+    return _on_the_base(result, test, patch, recipe, images.unpatched())
+
+
+def _on_the_base(
+    fixed: TestResult, reproducer: Reproducer, patch: str | None, recipe: Recipe, base: StagedImage
+) -> TestRun:
+    before = reproduce(fixed.name, reproducer, base, recipe)
+    outcome, reason = {
+        Bug.SHOWS: (TestOutcome.PASSED, "the bug shows on the base and not on the patched image"),
+        Bug.GONE: (TestOutcome.PASSED, "it passes on the base too, so the patch is obsolete"),
+        Bug.NOT_RUN: (TestOutcome.SKIPPED, f"on the base: {before.run.reason}"),
+        Bug.OTHER_FAILURE: (
+            TestOutcome.FAILED,
+            f"on the base it fails ({before.run.reason}), but not with {reproducer.fails_with!r}",
+        ),
+    }[before.bug]
+    is_gone = before.bug is Bug.GONE
+    result = replace(
+        fixed,
+        outcome=outcome,
+        reason=reason,
+        log=before.run.log,
+        seconds=fixed.seconds + before.run.seconds,
+        how=f"{fixed.how}; it {'passes on the base too' if is_gone else 'fails on the base'}",
+    )
+    return TestRun(result, patch if is_gone else None)
