@@ -29,7 +29,7 @@ def becomes(module, value):
 
 def added(project, module, text):
     project.write(f"patches/fix/{module}.py", text)
-    return {"add": f"{module}.py", "to": f"app/{module}.py"}
+    return {"file": f"app/{module}.py", "add": f"{module}.py"}
 
 
 def test_new_failures_block_and_leave_no_tag(project, app, docker, name):

@@ -21,7 +21,6 @@ from topstitch.plan.patching import Patched
 from topstitch.plan.plan import Plan
 from topstitch.recipe.recipe import Recipe
 from topstitch.recipe.templates import render, template_names
-from topstitch.results.build import Result
 from topstitch.secrets import without_credentials
 
 

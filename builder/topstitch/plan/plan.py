@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Self
 
 from topstitch.bases.reader import Base, BaseReader
-from topstitch.edits.outcome import State
 from topstitch.errors import CheckError, InputError, Place, Problem
 from topstitch.oci.reference import ImageReference
 from topstitch.plan.findings.judging import with_findings

@@ -2,7 +2,6 @@
 
 import posixpath
 import re
-from topstitch.recipe.shell import has_several_lines
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -19,6 +18,8 @@ from pydantic import (
     model_validator,
 )
 from pydantic_core import CoreSchema, core_schema
+
+from topstitch.recipe.shell import has_several_lines
 
 T = TypeVar("T")
 

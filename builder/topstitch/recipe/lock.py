@@ -53,7 +53,9 @@ class Lock(_Record):
         return next((entry for entry in self.bases if entry.base == str(reference)), None)
 
     def publication(self, image: str, digest: str) -> Publication | None:
-        return next((old for old in self.published if (old.image, old.digest) == (image, digest)), None)
+        return next(
+            (old for old in self.published if (old.image, old.digest) == (image, digest)), None
+        )
 
     def with_base(self, locked: LockedBase, current: list[ImageReference]) -> Self:
         """Also forgets bases that are no longer among the recipe's `current` ones."""

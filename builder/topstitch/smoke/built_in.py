@@ -13,7 +13,6 @@ from topstitch.errors import InputError
 from topstitch.files.changes import Overlay, Write
 from topstitch.files.view import Kind
 from topstitch.plan.patching import Patched
-from topstitch.python_env.launch import Launch
 from topstitch.python_env.locate import PythonEnvironment
 from topstitch.results.tests import TestOutcome, TestResult
 from topstitch.runners.container import FILES_FOLDER
@@ -77,7 +76,9 @@ class BuiltInTest:
                 return result
             after, before = read_report(result.log), {}
             if any(after.values()):
-                on_base = self._ask(base(), _Probe(probe.python, [], modules_for_the_base(after)), {})
+                on_base = self._ask(
+                    base(), _Probe(probe.python, [], modules_for_the_base(after)), {}
+                )
                 if on_base.outcome is TestOutcome.SKIPPED:
                     return replace(on_base, reason=f"on the base: {on_base.reason}")
                 before = dict(read_report(on_base.log))

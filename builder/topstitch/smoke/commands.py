@@ -2,12 +2,12 @@
 
 import re
 import time
-from topstitch.recipe.shell import with_every_line_checked
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 from topstitch.recipe.recipe import Recipe
+from topstitch.recipe.shell import with_every_line_checked
 from topstitch.recipe.smoke_model import ContainerTest, Reproducer
 from topstitch.results.tests import TestOutcome, TestResult
 from topstitch.runners.container import (

@@ -2,7 +2,6 @@
 
 from topstitch.recipe.recipe import Recipe
 from topstitch.recipe.smoke_model import ContainerTest, Reproducer
-from topstitch.results.build import Result
 
 
 def describe_test(test: ContainerTest, recipe: Recipe) -> str:

@@ -57,7 +57,9 @@ def _start(
     except NoRunnerError as error:
         reason = error.problems[0].message
         skipped = tuple(TestResult(test.name, TestOutcome.SKIPPED, reason) for test in suites[0])
-        return _Started(candidate.with_result(replace(candidate.result, tests=skipped, error=error)))
+        return _Started(
+            candidate.with_result(replace(candidate.result, tests=skipped, error=error))
+        )
     except (TopstitchError, OSError) as error:
         return _Started(candidate.with_error(error))
     return _Started(candidate, staged, runs)
@@ -96,7 +98,9 @@ def _finish(started: _Started, progress: Progress) -> Candidate:
 
 def _with_runs(result: Result, runs: Sequence[TestRun], platforms: int) -> Result:
     passes = Counter(run.obsolete for run in runs)
-    patches = tuple(replace(each, obsolete=passes[each.name] == platforms) for each in result.patches)
+    patches = tuple(
+        replace(each, obsolete=passes[each.name] == platforms) for each in result.patches
+    )
     return replace(result, patches=patches, tests=tuple(run.result for run in runs))
 
 

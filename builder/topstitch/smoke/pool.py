@@ -9,7 +9,7 @@ Value = TypeVar("Value")
 
 
 class TestPool:
-    """Daemon threads, so that Ctrl-C does not wait for a test. The runner removes its containers."""
+    """Daemon threads, so that Ctrl-C waits for no test. The runner removes their containers."""
 
     __test__ = False
 

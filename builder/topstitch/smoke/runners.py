@@ -1,11 +1,11 @@
 """The runner that a command uses."""
 
-from topstitch.recipe.recipe import Recipe
-from topstitch.oci.reference import ImageReference
 from typing import Self
 
 from topstitch.bases.reader import BaseReader
+from topstitch.oci.reference import ImageReference
 from topstitch.progress import Progress
+from topstitch.recipe.recipe import Recipe
 from topstitch.runners.runner import Runner
 from topstitch.runners.settings import RunnerChoice, chosen_settings
 

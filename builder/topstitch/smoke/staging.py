@@ -2,20 +2,19 @@
 
 import re
 import threading
-from topstitch.oci.config import Config
-from topstitch.recipe.profile_model import pod_placing
-from collections.abc import Callable
-from functools import cache, partial
-from topstitch.runners.container import ContainerSpec
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 
+from topstitch.oci.config import Config
 from topstitch.oci.image import Image
 from topstitch.oci.platform import Platform
 from topstitch.oci.reference import Reference
 from topstitch.plan.assembly import Built
 from topstitch.python_env.interpreter import python_command
+from topstitch.recipe.profile_model import pod_placing
 from topstitch.recipe.recipe import Recipe
+from topstitch.runners.container import ContainerSpec
 from topstitch.runners.runner import Runner
 
 

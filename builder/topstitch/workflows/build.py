@@ -1,6 +1,5 @@
 """`topstitch build`."""
 
-from topstitch.plan.candidate import Candidate, make_candidate
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -8,8 +7,7 @@ from topstitch.arguments import StrPath
 from topstitch.bases.reader import BaseReader
 from topstitch.errors import TopstitchError, os_errors_as_outside
 from topstitch.oci.reference import ImageReference
-from topstitch.plan.assembly import assemble
-from topstitch.plan.plan import plan_to_build
+from topstitch.plan.candidate import Candidate, make_candidate
 from topstitch.progress import SILENT, Progress
 from topstitch.publishing.pushing import move_tags, push_content
 from topstitch.publishing.tag_policy import TagPolicy
@@ -34,7 +32,7 @@ def build(
     runner: RunnerChoice = None,
     progress: Progress = SILENT,
 ) -> list[Result]:
-    """Patch, build, test, and tag in Docker what passed; with `output`, also write an OCI layout there."""
+    """Patch, build, test, and tag what passed: in Docker, and with `output` in an OCI layout."""
     folder = None if output is None else Path(output)
     loaded = load_recipes(recipes)
     reader, policy = BaseReader(Cache.default(), progress), TagPolicy()

@@ -1,21 +1,18 @@
 """`topstitch publish`."""
 
-from topstitch.plan.candidate import Candidate, make_candidate
-from pathlib import Path
-from topstitch.smoke.gate import EDITION
-from topstitch.publishing.attest.inputs import Inputs
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 
 from topstitch.arguments import StrPath
 from topstitch.bases.reader import BaseReader
 from topstitch.bases.sources import open_store
 from topstitch.errors import OutsideError, TopstitchError, os_errors_as_outside
 from topstitch.oci.reference import ImageReference, Reference
-from topstitch.plan.assembly import Built, assemble
-from topstitch.plan.plan import plan_to_build
+from topstitch.plan.assembly import Built
+from topstitch.plan.candidate import Candidate, make_candidate
 from topstitch.progress import SILENT, Progress
-from topstitch.publishing.attest.inputs import read_inputs
+from topstitch.publishing.attest.inputs import Inputs, read_inputs
 from topstitch.publishing.attesting import attest
 from topstitch.publishing.pushing import move_tags, push_content
 from topstitch.publishing.tag_policy import TagPolicy
@@ -24,7 +21,7 @@ from topstitch.recipe.recipe import Recipe, load_recipes
 from topstitch.results.build import Result
 from topstitch.runners.settings import RunnerChoice
 from topstitch.signatures.cosign import Signer, open_signer
-from topstitch.smoke.gate import run_gate
+from topstitch.smoke.gate import EDITION, run_gate
 from topstitch.smoke.runners import LazyRunner
 from topstitch.store.cache import Cache
 
@@ -114,7 +111,7 @@ def _unpublished(result: Result) -> Result:
         return result
     error = OutsideError(
         "not published, because a test could not run",
-        "Point DOCKER_HOST at a daemon that can run it, choose another --runner, or pass --untested.",
+        "Point DOCKER_HOST at a daemon that can run it, change --runner, or pass --untested.",
     )
     earlier = result.error.problems if result.error else ()
     return result.with_error(OutsideError.of([*earlier, *error.problems]))

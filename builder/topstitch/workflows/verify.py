@@ -1,6 +1,5 @@
 """`topstitch verify`."""
 
-from topstitch.plan.candidate import Candidate, make_candidate
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
@@ -11,8 +10,8 @@ from topstitch.bases.sources import open_store
 from topstitch.errors import CheckError, NotFoundError, TopstitchError, os_errors_as_outside
 from topstitch.oci.image import read_images
 from topstitch.oci.reference import ImageReference
-from topstitch.plan.assembly import Built, assemble
-from topstitch.plan.plan import plan_to_build
+from topstitch.plan.assembly import Built
+from topstitch.plan.candidate import make_candidate
 from topstitch.progress import SILENT, Progress
 from topstitch.publishing.attest.differences import differences
 from topstitch.recipe.lock import Lock, Publication, read_lock

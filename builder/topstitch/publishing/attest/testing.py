@@ -1,7 +1,7 @@
 """What an image passed, as an in-toto test result; or the statement that it was not tested."""
 
-from dataclasses import asdict
 from collections.abc import Sequence
+from dataclasses import asdict
 
 from pydantic import TypeAdapter
 
