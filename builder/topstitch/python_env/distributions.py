@@ -1,7 +1,7 @@
 """The distributions that are installed in an image, and the requirements that they leave unmet."""
 
 import posixpath
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from email.parser import HeaderParser
@@ -66,21 +66,35 @@ def unmet_requirements(
     markers: Mapping[str, str],
     extras: Mapping[str, Collection[str]],
 ) -> list[str]:
-    unmet = []
-    for distribution in live.values():
-        for text in distribution.requires:
-            with suppress(InvalidRequirement, UndefinedComparison, UndefinedEnvironmentName):
-                needed = Requirement(text)
-                if not applies(needed, markers, extras.get(distribution.name, ())):
-                    continue
-                found = live.get(canonicalize_name(needed.name))
-                if found is None or not found.satisfies(needed):
-                    has = f"has {found.version}" if found else "lacks it"
-                    unmet.append(
-                        f"{distribution.name} {distribution.version} requires "
-                        f"{needed.name}{needed.specifier}, but the image {has}"
-                    )
-    return sorted(set(unmet))
+    """A requirement such as `dsl[cu13]` also brings in what that extra of `dsl` requires."""
+    unmet = set()
+    pending = [(name, extra) for name in live for extra in ("", *extras.get(name, ()))]
+    seen = set(pending)
+    while pending:
+        name, extra = pending.pop()
+        distribution = live[name]
+        for needed in _requirements(distribution, markers, extra):
+            needed_name = canonicalize_name(needed.name)
+            found = live.get(needed_name)
+            if found is None or not found.satisfies(needed):
+                has = f"has {found.version}" if found else "lacks it"
+                unmet.add(
+                    f"{name} {distribution.version} requires "
+                    f"{needed.name}{needed.specifier}, but the image {has}"
+                )
+            asked = {(needed_name, each) for each in needed.extras if found} - seen
+            seen |= asked
+            pending += asked
+    return sorted(unmet)
+
+
+def _requirements(
+    distribution: Distribution, markers: Mapping[str, str], extra: str
+) -> Iterator[Requirement]:
+    for text in distribution.requires:
+        with suppress(InvalidRequirement, UndefinedComparison, UndefinedEnvironmentName):
+            if applies(needed := Requirement(text), markers, [extra]):
+                yield needed
 
 
 def applies(

@@ -33,6 +33,9 @@ class Installation:
         searched = site_folders(files, launch, interpreter)
         self._sites = list(dict.fromkeys(real_path(files, site) for site in searched))
         self._site = real_path(files, _install_site(files, interpreter))
+        self._added: set[Distribution] = set()
+        # Pairs of names: a distribution that was removed, and one that it shared files with.
+        self._overlapped: set[tuple[str, str]] = set()
         self._installed = {
             distribution: distribution.recorded(files)
             for distribution in read_distributions(files, self._sites)
@@ -58,7 +61,7 @@ class Installation:
         written = unpack_wheel(self.changed, file, filename, self._interpreter, self._site)
         for other, recorded in self._installed.items():
             if other.name != name:
-                self._refuse_overwriting(name, written, other, recorded or {})
+                self._judge_overwriting(name, written, other, recorded or {})
         new = [
             distribution
             for distribution in read_distributions(self.changed, [self._site], name)
@@ -67,6 +70,7 @@ class Installation:
         if not new:
             raise InputError(f"{filename} does not hold {name}", "Build or download it again.")
         self._installed[new[0]] = written
+        self._added.add(new[0])
         for path in written:
             relative = path.removeprefix(f"{self._site}/")
             module = re.fullmatch(r"(\w+)(/__init__)?\.py", relative)
@@ -87,6 +91,8 @@ class Installation:
             # Shared files stay, unless the other is a version of this one, which is removed next.
             if theirs and other.name != distribution.name:
                 doomed -= common
+                if any(not self._is_litter(path) for path in common):
+                    self._overlapped.add((distribution.name, other.name))
                 shared[other.name] += sum(recorded[path] != theirs[path] for path in common)
         for name, count in (+shared).items():
             self._progress.warn(
@@ -96,17 +102,34 @@ class Installation:
         prefixes = [self._interpreter.prefix, distribution.site.rpartition("/lib")[0]]
         remove_distribution(self.changed, distribution, sorted(doomed), prefixes)
 
-    def _refuse_overwriting(
+    def _is_litter(self, path: str) -> bool:
+        return bool(_LITTER.fullmatch(posixpath.relpath(path, self._site)))
+
+    def _judge_overwriting(
         self, name: str, written: Mapping[str, str], other: Distribution, theirs: Mapping[str, str]
     ) -> None:
-        for path in sorted(written.keys() & theirs.keys()):
-            relative = posixpath.relpath(path, self._site)
-            if written[path] == theirs[path] or _LITTER.fullmatch(relative):
-                continue
+        """Refuse it, unless the recipe asks for both or the image had both.
+
+        A project may split its files over wheels that overlap, and then needs them all.
+        """
+        differing = [
+            path
+            for path in sorted(written.keys() & theirs.keys())
+            if written[path] != theirs[path] and not self._is_litter(path)
+        ]
+        if not differing:
+            return
+        if other not in self._added and (name, other.name) not in self._overlapped:
             raise InputError(
-                f"{name} would overwrite {path}, which belongs to {other.name} {other.version}",
-                f"If {name} is to take its place, add {other.name} to `uninstall`.",
+                f"{name} would overwrite {differing[0]}, "
+                f"which belongs to {other.name} {other.version}",
+                f"If {name} is to take its place, add {other.name} to `uninstall`. "
+                "If both are needed, also list it under `install`, where the later one wins.",
             )
+        self._progress.warn(
+            f"{name} overwrites {len(differing)} file(s) of {other.name} {other.version}, "
+            f"such as {differing[0]}; the later one wins, as with pip"
+        )
 
 
 def _install_site(files: FileView, interpreter: Interpreter) -> str:
