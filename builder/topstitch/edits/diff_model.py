@@ -1,7 +1,7 @@
 """A diff as values: files, hunks and lines. All content is bytes."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -68,6 +68,20 @@ class ParsedDiff:
     files: tuple[FileDiff, ...]  # In the order in which they apply.
     prose: str = ""  # The text above the first file.
     left_out: tuple[str, ...] = ()  # Files that `diff -r` names without their content.
+
+
+@dataclass(frozen=True)
+class Home:
+    """The function in which a hunk applied."""
+
+    file: str
+    hunk: str  # A hash of it.
+    function: str  # A dotted name; empty for the top level of the module.
+    twins: tuple[str, ...] = ()  # Other functions that had the same lines.
+
+
+# By the hash of the hunk. Several bases can give it several.
+Homes = Mapping[str, Sequence[Home]]
 
 
 def split_lines(data: bytes) -> list[bytes]:

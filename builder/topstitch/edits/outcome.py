@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Protocol
 
-from topstitch.edits.diff_model import Hunk
+from topstitch.edits.diff_model import Home, Hunk
 from topstitch.files.changes import Changes
 from topstitch.files.view import FileView
 
@@ -48,6 +48,8 @@ class Outcome:
     changes: Changes = field(default_factory=dict)
     # Hunks that are still to go through Git, which the stack starts once for all of them.
     applications: tuple[Application, ...] = field(default=(), repr=False)
+    homes: tuple[Home, ...] = field(default=(), repr=False)  # Of the hunks that applied.
+    warnings: tuple[str, ...] = ()
 
 
 class Edit(Protocol):
@@ -68,7 +70,8 @@ def combined(parts: Sequence[Outcome], changes: Changes) -> Outcome:
     targets = tuple(dict.fromkeys(target for part in parts for target in part.targets))
     if states == {State.APPLIED}:
         applications = tuple(each for part in parts for each in part.applications)
-        return Outcome(State.APPLIED, notes, targets, changes, applications)
+        homes = tuple(home for part in parts for home in part.homes)
+        return Outcome(State.APPLIED, notes, targets, changes, applications, homes)
     if states == {State.PRESENT}:
         return Outcome(State.PRESENT, notes, targets)
     if State.MISSING in states and State.CONFLICT not in states:

@@ -5,12 +5,15 @@ import re
 import subprocess
 import sys
 from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 from topstitch.edits.nearest import nearest_text
+from topstitch.edits.occurrences import SourceText
 from topstitch.edits.outcome import Outcome, conflict
-from topstitch.edits.replace import ALREADY_THERE, DISTINCTIVE_LENGTH, proves_change
+from topstitch.edits.presence import ALREADY_THERE, DISTINCTIVE_LENGTH, proves_change
+from topstitch.edits.substring_replace import count_words
 from topstitch.edits.text_edit import TextEdit, miscounted, uses_crlf
 from topstitch.errors import InputError, OutsideError
 from topstitch.yaml_source import Splice, spliced
@@ -32,6 +35,7 @@ class RegexReplace(TextEdit):
     pattern: str
     template: str
     count: int = 1
+    is_strict: bool = True  # False for the rules of release 0.1.0.
 
     def change(self, text: str) -> str | Outcome:
         # Line ends are matched as \n, so that `$` and `.` mean the same in a CRLF file.
@@ -40,7 +44,7 @@ class RegexReplace(TextEdit):
         matches = _matches(self.pattern, self.template, plain)
         pending = [match for match in matches if not _is_done(plain, *match)]
         if len(matches) == self.count and not pending:
-            return ALREADY_THERE
+            return ALREADY_THERE if self._are_whole(plain, matches) else self._absent(plain)
         if not pending:
             return ALREADY_THERE if self._has_result(plain) else self._absent(plain)
         if self.count not in (len(pending), len(matches)) or len(matches) == _MOST_MATCHES:
@@ -66,12 +70,27 @@ class RegexReplace(TextEdit):
         except re.error:
             return False  # What looked like a group was an escaped backslash and a digit.
         if len(fixed) == 1:
-            return proves_change(fixed[0], text, self.count)
+            whole = SourceText(self.file, text).find(fixed[0], "")
+            found = len(whole) if self.is_strict else count_words(fixed[0], text)
+            return proves_change(fixed[0], found, self.count)
         # Only text that the edit brings in can show that it was made.
         brought = [part for part in fixed if part.strip() not in self.pattern.replace("\\", "")]
         if len("".join(brought).strip()) < DISTINCTIVE_LENGTH // 2:
             return False
-        return len(_matches(".*?".join(map(re.escape, fixed)), "", text)) == self.count
+        results = _matches(".*?".join(map(re.escape, fixed)), "", text)
+        return len(results) == self.count and self._are_whole(text, results, known=fixed)
+
+    def _are_whole(
+        self, text: str, results: list[tuple[int, int, str]], known: Sequence[str] = ()
+    ) -> bool:
+        """Whether what looks like the edit's result is no comment, nor part of something longer."""
+        source = SourceText(self.file, text)
+        # Where a group ends the new text, the end of the match is a guess.
+        if not self.is_strict or "" in known:
+            return True
+        starts = ((text.find(new, max(0, end - len(new))), new) for _, end, new in results if new)
+        spans = [(at, at + len(new)) for at, new in starts] or [each[:2] for each in results]
+        return not any(source.flaw(start, end, "") for start, end in spans)
 
     def _absent(self, text: str) -> Outcome:
         literal = re.sub(r"\\[A-Za-z][*+?]?|\[.*?\][*+?]?|\\(.)|[()^$*+?]", r"\1", self.pattern)

@@ -13,6 +13,7 @@ from topstitch.edits.text_edit import TextEdit, miscounted
 
 _GAP = r"(?:[ \t\f]|\\\r?\n)*"
 _SEPARATOR = re.compile(f"{_GAP};{_GAP}")
+_LINE_END = re.compile(r"(?<![\\\r])\r?\n")
 _REST_OF_LINE = re.compile(rf"{_GAP};?{_GAP}(?:#[^\r\n]*)?(?:\r?\n|\Z)")
 
 
@@ -21,6 +22,7 @@ class RemoveCall(TextEdit):
     callee: str
     within: str | None = None
     count: int = 1
+    is_strict: bool = True  # False for the rules of release 0.1.0.
 
     def change(self, text: str) -> str | Outcome:
         if "." in self.file.rpartition("/")[2] and not is_python(self.file):
@@ -55,12 +57,33 @@ class RemoveCall(TextEdit):
         near = sorted(name for name in callees if name.endswith(f".{self.callee}"))
         if not re.search(rf"(?<![\w.]){re.escape(self.callee)}(?!\w)", text):
             near += difflib.get_close_matches(self.callee, callees, 1, 0.9)
+        if self.is_strict:
+            near += sorted(name for name in callees if _is_near_miss(name, self.callee))
         if near:
             return conflict(f"no call of {self.callee}{where}; did you mean {near[0]}?")
         for region in regions:
             if (unread := region.find(kind="ERROR")) and f"{self.callee}(" in unread.text():
                 return conflict(f"the code at line {line_of(unread)} cannot be parsed")
         return Outcome(State.PRESENT, (f"no call of {self.callee} is left{where}",))
+
+
+def _is_near_miss(name: str, wanted: str) -> bool:
+    """Whether a call may be the wanted one under a new name, as `log.info_once` for `log.info`.
+
+    `log.debug` is not: that is how upstream would quieten the call.
+    """
+    owner, _, method = name.rpartition(".")
+    wanted_owner, _, wanted_method = wanted.rpartition(".")
+    if method == wanted_method:
+        # `self._logger` for `logger`, or the function imported by its own name.
+        last, wanted_last = (
+            each.rpartition(".")[2].strip("_").lower() for each in (owner, wanted_owner)
+        )
+        return last.startswith(wanted_last) or wanted_last.startswith(last)
+    shorter, longer = sorted((method.strip("_"), wanted_method.strip("_")), key=len)
+    # Without an owner, a shared first word says little: `print_table` is no form of `print`.
+    is_variant = f"{longer}_".startswith(f"{shorter}_") if owner else longer == f"{shorter}_once"
+    return owner == wanted_owner and is_variant
 
 
 def _callee(call: SgNode) -> str:
@@ -80,19 +103,32 @@ def _as_statement(call: SgNode) -> SgNode | None:
 
 def _without(text: str, doomed: list[SgNode]) -> str:
     spans = set(map(span, doomed))
-    # Remove from the end, so that earlier offsets stay valid.
-    for statement in sorted(doomed, key=span, reverse=True):
-        start, end = span(statement)
-        block = statement.parent()
-        siblings = [span(node) for node in statements(block)] if block else [(start, end)]
-        at = siblings.index((start, end))
-        if block and block.kind() == "block" and at == 0 and spans.issuperset(siblings):
-            text = f"{text[:start]}pass{text[end:]}"
-        elif at and _SEPARATOR.fullmatch(text, siblings[at - 1][1], start):
-            text = text[: siblings[at - 1][1]] + text[end:]
-        elif rest := _REST_OF_LINE.match(text, end):
-            text = text[:start].rstrip(" \t\f") + text[rest.end() :]
-        else:
-            separator = _SEPARATOR.match(text, end)
-            text = text[:start] + text[separator.end() if separator else end :]
-    return text
+    previous_ends: dict[tuple[int, int], int | None] = {}
+    passes = set()  # The first statements of blocks that would be left empty.
+    for statement in doomed:
+        if span(statement) not in previous_ends:
+            block = statement.parent()
+            siblings = [span(node) for node in statements(block)] if block else [span(statement)]
+            previous_ends |= zip(siblings, [None, *(end for _, end in siblings)], strict=False)
+            if block and block.kind() == "block" and spans.issuperset(siblings):
+                passes.add(siblings[0])
+    # From the end, since what follows a statement on its line may have gone too.
+    finished: list[str] = []
+    tail, taken = "", len(text)
+    for start, end in sorted(spans, reverse=True):
+        tail = text[end:taken] + tail
+        if line_end := _LINE_END.search(tail):
+            finished.append(tail[line_end.end() :])
+            tail = tail[: line_end.end()]
+        taken, previous_end = start, previous_ends[start, end]
+        if (start, end) in passes:
+            tail = f"pass{tail}"
+        elif previous_end is not None and _SEPARATOR.fullmatch(text, previous_end, start):
+            taken = previous_end
+        elif rest := _REST_OF_LINE.match(tail):
+            tail = tail[rest.end() :]
+            while taken and text[taken - 1] in " \t\f":
+                taken -= 1
+        elif separator := _SEPARATOR.match(tail):
+            tail = tail[separator.end() :]
+    return "".join([text[:taken], tail, *reversed(finished)])

@@ -1,17 +1,17 @@
-"""Replace exact text."""
+"""Replace exact text, where it stands as whole tokens."""
 
-import keyword
-import re
+from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from topstitch.edits.nearest import nearest_text
-from topstitch.edits.outcome import Outcome, State, conflict
-from topstitch.edits.text_edit import TextEdit, miscounted, uses_crlf
+from topstitch.edits.occurrences import SourceText, Span
+from topstitch.edits.outcome import Outcome, conflict
+from topstitch.edits.presence import ALREADY_THERE, proves_change, whole_words
+from topstitch.edits.text_edit import TextEdit, miscounted, with_line_ends_of
+from topstitch.yaml_source import Splice, spliced
 
-# Shorter text occurs in many places by chance.
-DISTINCTIVE_LENGTH = 16
-
-ALREADY_THERE = Outcome(State.PRESENT, ("the new text is already there",))
+_WIDEST_QUOTE = 200
 
 
 @dataclass(frozen=True)
@@ -21,61 +21,62 @@ class Replace(TextEdit):
     count: int = 1
 
     def change(self, text: str) -> str | Outcome:
-        old, new = self._as_in(text)
-        # Where the new text contains the old, matches inside it are the edit's own result.
-        pieces = text.split(new) if old in new else [text]
-        found = sum(piece.count(old) for piece in pieces)
-        if found == self.count:
-            if cut := _cut_number(old, pieces):
-                return conflict(f"the text matches only a part of the number in `{cut}`")
-            return new.join(piece.replace(old, new) for piece in pieces)
-        if found:
-            starts = (match.start() for match in re.finditer(re.escape(old), text))
-            lines = (text.count("\n", 0, start) + 1 for start in starts)
-            return miscounted(self.count, "the text occurs", found, lines)
-        if len(pieces) == self.count + 1 and whole_words(new).search(text):
+        old, new = with_line_ends_of(text, self.old, self.new)
+        source = SourceText(self.file, text)
+        done = source.find(new, old)
+        pending = source.find(old, new)
+        if old in new:
+            # A match inside the new text is the edit's own result.
+            pending = _outside(pending, list(source.spans_of(new)))
+        if len(pending) == self.count:
+            return self._replaced(text, pending, old, new)
+        if pending:
+            lines = (source.line_at(start)[0] for start, _ in pending)
+            return miscounted(self.count, "the text occurs", len(pending), lines)
+        if old in new and len(done) == self.count:
             return ALREADY_THERE
+        partial = _outside(list(source.spans_of(old)), done)
+        # Old code that upstream has extended shows that new text elsewhere is not this edit's.
+        is_extended = any(source.cuts_expression(*span, new) for span in partial)
         # New text that is part of the old proves nothing: upstream may have changed the rest.
-        if proves_change(new, text, self.count) and not whole_words(new).search(old):
+        is_telling = not is_extended and not whole_words(new).search(old)
+        if is_telling and proves_change(new, len(done), self.count):
             return ALREADY_THERE
-        lines_there = text.replace("\r\n", "\n").split("\n")
-        near = nearest_text(self.old.splitlines(), lines_there)
+        for start, end in partial:
+            if flaw := source.flaw(start, end, new):
+                return _not_whole("the text", flaw, source, start, end)
+        near = nearest_text(self.old.splitlines(), text.replace("\r\n", "\n").split("\n"))
         return conflict(f"the text to replace is not there{near}")
 
     def change_back(self, text: str) -> str:
-        old, new = self._as_in(text)
-        pieces = whole_words(new).split(text)
-        return old.join(pieces) if len(pieces) == self.count + 1 else text
+        old, new = with_line_ends_of(text, self.old, self.new)
+        done = SourceText(self.file, text).find(new, old)
+        return spliced(text, (Splice(*at, old) for at in done)) if len(done) == self.count else text
 
-    def _as_in(self, text: str) -> tuple[str, str]:
-        if uses_crlf(text) and "\r" not in self.old + self.new:
-            return self.old.replace("\n", "\r\n"), self.new.replace("\n", "\r\n")
-        return self.old, self.new
-
-
-def whole_words(text: str) -> re.Pattern[str]:
-    """A pattern for the text at word boundaries, so `size = 1` is not found in `size = 16`."""
-    before = r"(?<!\w)" if re.match(r"\w", text) else ""
-    after = r"(?!\w)" if re.search(r"\w\Z", text) else ""
-    return re.compile(before + re.escape(text) + after)
+    def _replaced(self, text: str, spans: Sequence[Span], old: str, new: str) -> str | Outcome:
+        result = SourceText(self.file, spliced(text, (Splice(*span, new) for span in spans)))
+        for number, (start, _) in enumerate(spans):
+            start += number * (len(new) - len(old))
+            # `a or b` in place of the `a` of `a and c` does not mean `(a or b) and c`.
+            if result.cuts_expression(start, start + len(new), old):
+                flaw = "would be split by the operator beside it"
+                return _not_whole("the new text", flaw, result, start, start + len(new))
+        return result.text
 
 
-def _cut_number(old: str, pieces: list[str]) -> str | None:
-    """The line in which `size = 1` would match the start of `size = 16`."""
-    text = re.escape(old)
-    cuts = [rf"(?<=\d){text}"] * old[0].isdigit() + [rf"{text}(?=\d)"] * old[-1].isdigit()
-    for piece in pieces if cuts else ():
-        if cut := re.search("|".join(cuts), piece):
-            start = piece.rfind("\n", 0, cut.end()) + 1
-            return piece[start:].partition("\n")[0].strip()
-    return None
+def _outside(spans: Sequence[Span], others: Sequence[Span]) -> list[Span]:
+    """The spans that overlap none of `others`, which are in order and equally long."""
+    ends = [end for _, end in others]
+    return [
+        (start, end)
+        for start, end in spans
+        if (at := bisect_right(ends, start)) == len(ends) or others[at][0] >= end
+    ]
 
 
-def proves_change(new: str, text: str, count: int) -> bool:
-    """Whether finding the new text means more than finding `pass`, `True` or `0` would."""
-    if all(keyword.iskeyword(word) or word in "01" for word in re.findall(r"\w+", new)):
-        return False
-    if "#" not in new and not whole_words(new).search(re.sub(r"(?m)^[ \t]*#.*", "", text)):
-        return False  # The text occurs only in comments.
-    found = len(whole_words(new).findall(text))
-    return found == count or (found > count and len(new.strip()) >= DISTINCTIVE_LENGTH)
+def _not_whole(what: str, flaw: str, source: SourceText, start: int, end: int) -> Outcome:
+    number, line = source.line_at(max(start, len(source.text[:end].rstrip()) - 1))
+    return conflict(
+        f"{what} {flaw} in `{line[:_WIDEST_QUOTE]}` (line {number}); "
+        "if that place is meant, write all of it in `replace` and `with`"
+    )

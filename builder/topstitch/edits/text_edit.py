@@ -72,6 +72,12 @@ def uses_crlf(text: str) -> bool:
     return 2 * text.count("\r\n") > text.count("\n")
 
 
+def with_line_ends_of(text: str, old: str, new: str) -> tuple[str, str]:
+    if uses_crlf(text) and "\r" not in old + new:
+        return old.replace("\n", "\r\n"), new.replace("\n", "\r\n")
+    return old, new
+
+
 def _encoded(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 

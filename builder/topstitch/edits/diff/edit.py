@@ -2,13 +2,18 @@
 
 import posixpath
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from topstitch.edits.diff.file_change import FileChange
 from topstitch.edits.diff.roots import Root, find_roots
-from topstitch.edits.diff.shipping import is_native_source, is_prose_or_test, is_repository_only
-from topstitch.edits.diff_model import SYMLINK_MODE, FileDiff, ParsedDiff
+from topstitch.edits.diff.shipping import (
+    is_leftover,
+    is_native_source,
+    is_prose_or_test,
+    is_repository_only,
+)
+from topstitch.edits.diff_model import SYMLINK_MODE, FileDiff, Homes, ParsedDiff
 from topstitch.edits.outcome import Locate, Outcome, State, Target, combined
 from topstitch.edits.targets import find_target
 from topstitch.files.changes import Overlay
@@ -24,6 +29,7 @@ class ResolvedDiff:
     excluded: tuple[FileDiff, ...]
     unshipped: tuple[FileDiff, ...]
     native: tuple[FileDiff, ...]  # Compiled ahead of time; these make the diff a conflict.
+    leftovers: tuple[FileDiff, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,9 @@ class Diff:
     parsed: ParsedDiff
     root: str | None = None
     exclude: tuple[str, ...] = ()
+    homes: Homes = field(default_factory=dict, compare=False)  # From the lock.
+    is_rebuilt: bool = False  # A later `run` step compiles the sources.
+    ships_leftovers: bool = False  # As release 0.1.0 did.
 
     def resolve(self, files: FileView, locate: Locate) -> ResolvedDiff | Outcome:
         """Each file's place in the image, or the outcome that says why there is none."""
@@ -38,9 +47,14 @@ class Diff:
         kept = [change for change in self.parsed.files if not self._is_excluded(change)]
         if not kept:
             return Outcome(State.CONFLICT, ("`exclude` leaves nothing of the diff",))
+        leftovers = tuple(filter(self._is_leftover, kept))
+        kept = [change for change in kept if not self._is_leftover(change)]
+        if not kept:
+            note = f"the diff holds only leftovers of `patch`: {_listed(leftovers)}"
+            return Outcome(State.MISSING, (note,))
         # Looking for native sources that are not there would read every layer.
         telling = [change for change in kept if not is_native_source(change.path)] or kept
-        roots = find_roots(telling, self.root, files, locate)
+        roots = find_roots(kept if self.is_rebuilt else telling, self.root, files, locate)
         if isinstance(roots, Outcome):
             if roots.state is not State.MISSING or not all(is_native_source(c.path) for c in kept):
                 return roots
@@ -49,14 +63,20 @@ class Diff:
         created: set[str | None] = set()
         for diff in kept:
             change = _resolved(diff, roots, files, locate)
-            if change and (diff.old_path in created or _is_shipped(change, roots, files)):
-                changes.append(change)
+            if change and (
+                diff.old_path in created
+                or _is_shipped(change, roots, files)
+                or (self.is_rebuilt and _is_source_in_image(change, files))
+            ):
+                changes.append(replace(change, homes=self.homes))
                 created.add(diff.path)
             elif is_native_source(diff.path):
                 native.append(diff)
             else:
                 unshipped.append(diff)
-        return ResolvedDiff(tuple(changes), tuple(roots), excluded, tuple(unshipped), tuple(native))
+        return ResolvedDiff(
+            tuple(changes), tuple(roots), excluded, tuple(unshipped), tuple(native), leftovers
+        )
 
     def apply(self, files: FileView, locate: Locate) -> Outcome:
         resolved = self.resolve(files, locate)
@@ -72,7 +92,8 @@ class Diff:
         if resolved.native:
             note = (
                 f"{_listed(resolved.native)}: compiled ahead of time, so a patch would not change "
-                "the image; rebuild in a `run` step, or list under `exclude` in a patch.yaml"
+                "the image; rebuild in a `run` step with `after: patches`, "
+                "or list under `exclude` in a patch.yaml"
             )
             outcomes.append(Outcome(State.CONFLICT, (note,)))
         elif not outcomes:
@@ -95,6 +116,9 @@ class Diff:
         targets = dict.fromkeys(target for change in telling for target in change.targets)
         return Outcome(State.PRESENT, self._remarks(resolved), tuple(targets), changed.changes)
 
+    def _is_leftover(self, change: FileDiff) -> bool:
+        return not self.ships_leftovers and all(map(is_leftover, change.paths))
+
     def _is_excluded(self, change: FileDiff) -> bool:
         """A glob that matches a folder covers all that is in it."""
         globs = {
@@ -110,6 +134,7 @@ class Diff:
         left_out = [path for path in self.parsed.left_out if "__pycache__" not in path]
         lists = {
             "skipped, as the image does not ship them": _listed(resolved.unshipped),
+            "skipped, as leftovers of `patch`": _listed(resolved.leftovers),
             "excluded": _listed(resolved.excluded),
             "named without content (make the diff with -N)": ", ".join(left_out),
         }
@@ -157,6 +182,12 @@ def _is_shipped(change: FileChange, roots: Sequence[Root], files: FileView) -> b
         return any(files.entry(target.path) for target in (change.source, *change.targets))
     needs_folder = in_checkout or is_aside or is_prose_or_test(posixpath.dirname(diff.path) + "/")
     return not needs_folder or files.entry(posixpath.dirname(path)) is not None
+
+
+def _is_source_in_image(change: FileChange, files: FileView) -> bool:
+    path = change.source.path if change.source else posixpath.dirname(change.targets[0].path)
+    is_there = any(map(files.entry, (path, change.targets[0].path)))
+    return is_native_source(change.diff.path) and is_there
 
 
 def _is_left_out(change: FileChange, files: FileView) -> bool:

@@ -1,19 +1,21 @@
 """Compare one file's part of a diff with the image, and apply or revert it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from topstitch.edits.diff.git_apply import apply_binary
+from topstitch.edits.diff.homes import find_homes, kept_at_home
 from topstitch.edits.diff.placement import Placed, apply_placed, place
 from topstitch.edits.diff_model import (
     SUBMODULE_MODE,
     SYMLINK_MODE,
     FileDiff,
+    Homes,
     has_id,
     split_lines,
 )
 from topstitch.edits.nearest import nearest_text
 from topstitch.edits.outcome import Application, Outcome, State, Target, conflict
-from topstitch.edits.syntax import broken_syntax
+from topstitch.edits.syntax import broken_syntax, is_python
 from topstitch.edits.targets import missing_file, obstacle
 from topstitch.files.changes import Overlay, Write
 from topstitch.files.view import Entry, FileView, Kind, read_file
@@ -26,6 +28,7 @@ class FileChange:
     diff: FileDiff
     source: Target | None  # None for a new file.
     target: Target | None  # None for a deleted one.
+    homes: Homes = field(default_factory=dict, compare=False)
 
     @property
     def targets(self) -> tuple[Target, ...]:
@@ -86,7 +89,11 @@ class FileChange:
         return bool(entry.mode & 0o100) == bool(self.diff.new_mode & 0o100)
 
     def _placed(self, content: bytes) -> list[Placed]:
-        return place(self.diff.hunks, split_lines(content), has_id(content, self.diff.old_id))
+        is_original = has_id(content, self.diff.old_id)
+        placed = place(self.diff.hunks, split_lines(content), is_original)
+        if is_original or not self.homes:
+            return placed
+        return kept_at_home(self.diff, placed, content, self.homes)
 
     def _apply(self, files: FileView) -> Outcome:
         diff, source, target = self.diff, self.source, self.target
@@ -104,7 +111,8 @@ class FileChange:
             return missing_file(source, files)
         if target and (problem := obstacle(files, target.path)):
             return conflict(problem)
-        result = self._later(before)
+        placed = self._placed(before)
+        result = self._later(before, placed)
         if isinstance(result, Outcome):
             return result
         after = result.expected
@@ -120,7 +128,9 @@ class FileChange:
             like = files.entry((source or target).path)
             self._write(changed, target, after, like, diff.new_mode if self._changes_mode else None)
         applications = (result,) if result.hunks else ()
-        return Outcome(State.APPLIED, changes=changed.changes, applications=applications)
+        has_homes = source and target and placed and is_python(diff.path)
+        homes = tuple(find_homes(diff, placed, before)) if has_homes else ()
+        return Outcome(State.APPLIED, (), (), changed.changes, applications, homes)
 
     def _occupied(self, files: FileView, target: Target, has_source: bool) -> Outcome:
         now = _content(files, target)
@@ -132,10 +142,9 @@ class FileChange:
         near = "" if self.source else nearest_text(wanted, lines)
         return conflict(f"the diff creates it, but the image has another {target.path}{near}")
 
-    def _later(self, before: bytes) -> Application | Outcome:
+    def _later(self, before: bytes, placed: list[Placed]) -> Application | Outcome:
         diff = self.diff
         if diff.binary is None:
-            placed = self._placed(before)
             if not all(each.spot and not each.spot.is_done for each in placed):
                 return Outcome(State.CONFLICT, tuple(_hunk_notes(placed, before)))
             return Application(diff.path, before, *apply_placed(placed, split_lines(before)))
@@ -204,10 +213,7 @@ def _hunk_notes(placed: list[Placed], content: bytes) -> list[str]:
             starts = ", ".join(str(spot.start + 1) for spot in each.spots[:10])
             verdict = f"fits in {len(each.spots)} places (lines {starts}); give it more context"
         elif each.twin:
-            verdict = (
-                f"fits only at line {each.twin.start + 1}, outside `{_text(hunk.heading)}`; "
-                "if the code has moved there, remove the heading after its @@"
-            )
+            verdict = f"fits only at line {each.twin.start + 1}, {each.why_not}"
         elif not hunk.old:
             verdict = "has no context to tell where it belongs; make the diff with context"
         else:

@@ -20,7 +20,9 @@ class Spot:
 class Placed:
     hunk: Hunk
     spots: tuple[Spot, ...]  # Exactly one if all is well.
-    twin: Spot | None = None  # A match in another class or function than the hunk's heading names.
+    twin: Spot | None = None  # A match in another class or function than the hunk's own.
+    why_not: str = ""  # Why the twin is refused.
+    matches: tuple[Spot, ...] = ()  # Every place that has its lines.
 
     @property
     def spot(self) -> Spot | None:
@@ -35,18 +37,21 @@ def place(hunks: Sequence[Hunk], lines: list[bytes], is_original: bool = False) 
     attempts = []
     for ending in (bytes, _with_crlf, _with_lf):
         converted = [hunk.with_lines(ending) for hunk in hunks]
-        attempts.append(
-            [Placed(hunk, _spots(hunk, lines, index, is_original)) for hunk in converted]
-        )
+        attempts.append([_matched(hunk, lines, index, is_original) for hunk in converted])
         if all(each.spots for each in attempts[-1]):
             break
     placed = max(attempts, key=lambda attempt: sum(bool(each.spots) for each in attempt))
     headings = _Headings(lines, hunks)
     placed = _without_overlaps(_narrowed(placed, len(lines), headings))
-    return [
-        Placed(each.hunk, (), each.spot) if headings.stray(each) and not is_original else each
-        for each in placed
-    ]
+    return [_stray(each) if headings.stray(each) and not is_original else each for each in placed]
+
+
+def _stray(placed: Placed) -> Placed:
+    why_not = (
+        f"outside `{placed.hunk.heading.decode(errors='replace')}`; "
+        "if the code has moved there, remove the heading after its @@"
+    )
+    return Placed(placed.hunk, (), placed.spot, why_not)
 
 
 def apply_placed(placed: Sequence[Placed], lines: list[bytes]) -> tuple[tuple[Hunk, ...], bytes]:
@@ -67,6 +72,14 @@ def _with_lf(line: bytes) -> bytes:
 
 def _with_crlf(line: bytes) -> bytes:
     return _with_lf(line).replace(b"\n", b"\r\n")
+
+
+def _matched(
+    hunk: Hunk, lines: list[bytes], index: dict[bytes, list[int]], is_original: bool
+) -> Placed:
+    matches = _spots(hunk, lines, index, False)
+    spots = _spots(hunk, lines, index, True) if is_original else matches
+    return Placed(hunk, spots, matches=matches)
 
 
 def _spots(

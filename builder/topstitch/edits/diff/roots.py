@@ -1,13 +1,14 @@
 """Work out where a diff's paths start: at a repository, inside a package, or at /."""
 
 import posixpath
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from topstitch.edits.diff.shipping import is_repository_only
 from topstitch.edits.diff_model import FileDiff
 from topstitch.edits.outcome import Locate, Outcome, State, conflict
-from topstitch.files.view import FileView, Kind, kind_at, real_path
+from topstitch.files.view import FileView, Kind, ancestors, kind_at, real_path
 
 # Folders that hold a repository's packages.
 _SOURCE_FOLDERS = ("", "src", "python", "lib")
@@ -47,7 +48,8 @@ def find_roots(
         settled = [change for change in shipped if _under(roots, change)]
         rivals = [
             rival
-            for rival in _inside_packages(settled, top_view, locate)
+            # A rival must hold every file, so one file is enough to look for.
+            for rival in _inside_packages(settled[:1], top_view, locate)
             if not rival.prefix and _fit(rival, settled, top_view, locate) == len(settled)
         ]
         if any(_has_another_copy(change, roots, top_view, locate) for change in settled):
@@ -164,15 +166,19 @@ def _absolute(changes: Sequence[FileDiff], top_view: FileView) -> bool:
 
 
 def _inside_packages(changes: Sequence[FileDiff], files: FileView, locate: Locate) -> list[Root]:
+    prefixes: defaultdict[str, dict[str, None]] = defaultdict(dict)
+    for path in (path for change in changes for path in _evidence(change)):
+        for prefix, rest in _splits(path):
+            prefixes[rest][prefix] = None
     roots: dict[Root, None] = {}
-    for path in dict.fromkeys(path for change in changes for path in _evidence(change)):
-        for found in files.find(posixpath.basename(path)):
-            for prefix, rest in _splits(path):
-                folder = found.removesuffix(f"/{rest}")
-                if folder != found and folder and _is_top_package(folder, files):
+    for name in dict.fromkeys(map(posixpath.basename, prefixes)):
+        for found in files.find(name):
+            for folder in ancestors(found):
+                fitting = prefixes.get(found[len(folder) + 1 :]) if folder != "/" else None
+                if fitting and _is_top_package(folder, files):
                     package = posixpath.basename(folder)
                     if (live := locate(package)) and real_path(files, live) == folder:
-                        roots[Root(prefix, package)] = None
+                        roots |= dict.fromkeys(Root(prefix, package) for prefix in fitting)
     return list(roots)
 
 

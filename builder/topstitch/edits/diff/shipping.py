@@ -13,6 +13,12 @@ _NATIVE = re.compile(
     r"|(?:^|/)(?:CMakeLists\.txt|Cargo\.toml|meson\.build)$"
     r"|(?:^|/)csrc/.*(?<!\.md)$"
 )
+_LEFTOVER = re.compile(r"[^/]\.(?:orig|rej)$")
+
+
+def is_leftover(path: str) -> bool:
+    """Whether it is a backup or a rejected hunk, as `patch` and merge tools leave them."""
+    return bool(_LEFTOVER.search(path))
 
 
 def is_repository_only(path: str) -> bool:

@@ -1,0 +1,94 @@
+"""How the cost of edits grows: CPU time at one size and at ten times that size."""
+
+import argparse
+import resource
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from topstitch.edits.diff.edit import Diff
+from topstitch.edits.diff.parser import parse_diff
+from topstitch.edits.outcome import Edit, State
+from topstitch.edits.remove_call import RemoveCall
+from topstitch.edits.replace import Replace
+from topstitch.edits.stack import apply_patch
+from topstitch.files.changes import Overlay
+from topstitch.layers.view import LayeredView
+
+SITE = "/usr/lib/python3/site-packages"
+
+Case = tuple[dict[str, str], Callable[[], Edit]]
+
+
+def removed_calls(size: int) -> Case:
+    body = "".join(f"    log.info({n})\n    x += {n}\n" for n in range(size))
+    return {"app/a.py": f"def f(x):\n{body}"}, partial(
+        RemoveCall, "app/a.py", "log.info", count=size
+    )
+
+
+def replacements(size: int) -> Case:
+    text = "".join(f"size = 1\nmax_size = {n}\n" for n in range(size))
+    return {"app/a.py": text}, partial(Replace, "app/a.py", "size = 1", "size = 2", size)
+
+
+def files_in_a_diff(size: int) -> Case:
+    names = [f"app/part{n % 20}/m{n}.py" for n in range(size)]
+    hunk = "@@ -1,2 +1,2 @@\n def f():\n-    return 1\n+    return 2\n"
+    diff = "".join(f"--- a/{name}\n+++ b/{name}\n{hunk}" for name in names)
+    return dict.fromkeys(names, "def f():\n    return 1\n"), partial(_diff, diff)
+
+
+def hunks_in_a_file(size: int) -> Case:
+    text = "".join(f"def f{n}():\n    return {n}\n" for n in range(size))
+    hunks = "".join(
+        f"@@ -{2 * n + 1},2 +{2 * n + 1},2 @@\n def f{n}():\n-    return {n}\n+    return ~{n}\n"
+        for n in range(size)
+    )
+    return {"app/a.py": text}, partial(_diff, f"--- a/app/a.py\n+++ b/app/a.py\n{hunks}")
+
+
+CASES = {
+    "Calls in one `remove_call`": removed_calls,
+    "Matches of one `replace`": replacements,
+    "Files in one diff": files_in_a_diff,
+    "Hunks in one file": hunks_in_a_file,
+}
+
+
+def _diff(text: str) -> Edit:
+    return Diff(parse_diff(text.encode(), Path("growth.diff")))
+
+
+def _cpu_seconds() -> float:
+    """Git's time counts too."""
+    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return sum(usage.ru_utime + usage.ru_stime for usage in usages)
+
+
+def seconds(case: Case) -> float:
+    sources, make_edit = case
+    files = Overlay(LayeredView([]))
+    for name, text in {"app/__init__.py": "", **sources}.items():
+        files.write(f"{SITE}/{name}", text.encode())
+    start = _cpu_seconds()
+    outcome = apply_patch([make_edit()], files, lambda name: f"{SITE}/{name}")
+    if outcome.state is not State.APPLIED:
+        raise SystemExit(f"the edit did not apply: {outcome.notes}")
+    return _cpu_seconds() - start
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--size", type=int, default=200)
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    sizes = (options.size, 10 * options.size)
+    print(f"| Work | {sizes[0]:,} | {sizes[1]:,} | Ratio |\n|---|---|---|---|")
+    for title, case in CASES.items():
+        small, large = (min(seconds(case(n)) for _ in range(options.repeats)) for n in sizes)
+        print(f"| {title} | {small:.3f} s | {large:.3f} s | {large / small:.1f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

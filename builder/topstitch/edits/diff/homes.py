@@ -1,0 +1,68 @@
+"""Keep each hunk in the Python function where it applied on the locked base.
+
+A diff's heading names only the class, so two methods with the same lines look alike to it.
+"""
+
+import hashlib
+import re
+from collections.abc import Iterator, Sequence
+
+from topstitch.edits.diff.placement import Placed, Spot
+from topstitch.edits.diff_model import FileDiff, Home, Homes, Hunk
+from topstitch.edits.outline import Outline, outline_of
+
+
+def find_homes(diff: FileDiff, placed: Sequence[Placed], source: bytes) -> Iterator[Home]:
+    outline = outline_of(source)
+    for each in placed:
+        function = _function(outline, each.hunk, each.spots[0])
+        twins = {_function(outline, each.hunk, spot) for spot in each.matches} - {function}
+        yield Home(diff.path, _hunk_id(diff, each.hunk), function, tuple(sorted(twins)))
+
+
+def kept_at_home(diff: FileDiff, placed: list[Placed], source: bytes, homes: Homes) -> list[Placed]:
+    """The hunks, without a spot for each one that would land in another function."""
+    changed = b"".join(line for hunk in diff.hunks for line in hunk.body if line[:1] != b" ")
+    defined = set(re.findall(r"\b(?:class|def)\s+(\w+)", changed.decode(errors="replace")))
+    kept = list(placed)
+    for at, each in enumerate(placed):
+        known = homes.get(_hunk_id(diff, each.hunk))
+        if not (known and each.spot):
+            continue
+        outline = outline_of(source)
+        function = _function(outline, each.hunk, each.spot)
+        is_own_doing = each.spot.is_done and not defined.isdisjoint(function.split("."))
+        if not is_own_doing and not any(_admits(home, function, outline) for home in known):
+            reason = (
+                f"in {_described(function)}, but on the locked base it changed "
+                f"{_described(known[0].function)}; move the base with `topstitch bump`, "
+                "which merges it, or make the diff again on this base"
+            )
+            kept[at] = Placed(each.hunk, (), each.spot, reason)
+    return kept
+
+
+def _admits(home: Home, function: str, outline: Outline) -> bool:
+    """A function that is gone was renamed, unless the other one had these lines all along."""
+    is_renamed = home.function not in outline.names and function not in home.twins
+    return function == home.function or is_renamed
+
+
+def _function(outline: Outline, hunk: Hunk, spot: Spot) -> str:
+    """Judged at the hunk's first change, since its context can reach into other functions."""
+    changed = [at for at, line in enumerate(hunk.body) if line[:1] != b" "]
+    first = next((at for at in changed if hunk.body[at][1:].strip()), changed[0])
+    absent = b"-" if spot.is_done else b"+"
+    above = sum(line[:1] != absent for line in hunk.body[:first])
+    return outline.function_at(spot.start + above, hunk.body[first][1:].decode(errors="replace"))
+
+
+def _hunk_id(diff: FileDiff, hunk: Hunk) -> str:
+    """A hunk that is made again on another file gets a new id, and so a new home."""
+    origin = f"{diff.path} {diff.old_id} {hunk.old_start}".encode(errors="surrogateescape")
+    lines = (line.rstrip(b"\r\n") for line in hunk.body)
+    return hashlib.sha256(b"\n".join([origin, *lines])).hexdigest()[:12]
+
+
+def _described(function: str) -> str:
+    return f"`{function}`" if function else "the module's top level"

@@ -1,0 +1,58 @@
+"""Split text into words, numbers, operators, strings and comments, without parsing it."""
+
+import posixpath
+import re
+from enum import Enum
+from functools import cache
+
+from topstitch.edits.patterns import language_of
+
+_HASH_COMMENTS = (".bash", ".cfg", ".conf", ".env", ".ini", ".sh", ".toml", ".yaml", ".yml", "")
+_ONE_LINE_STRING = r""""(?:[^"\\\n]|\\[\s\S])*+"|'(?:[^'\\\n]|\\[\s\S])*+'"""
+_LONG_STRING = "|".join(rf"{q * 3}(?:[^{q}\\]|\\[\s\S]|{q}(?!{q * 2}))*+{q * 3}" for q in "\"'")
+# A number with its fraction, exponent and suffix; or a version, such as 1.2.3.
+_WORD = r"(?:(?<![\w.)\]])\.)?\d(?:(?<=\d)[eE][-+]\d|\.(?=\d)|\w)*+(?:\.(?![\w.])%s)?|\w+"
+_OPERATOR = r"\*\*=?|//=?|<<=?|>>=?|[-+*/%&|^@<>=!:]=|->|\.\.\."
+
+
+class Dialect(Enum):
+    PYTHON = (r"#.*", f"{_LONG_STRING}|{_ONE_LINE_STRING}", f"{_OPERATOR}|")
+    C_LIKE = (r"//.*|/\*[\s\S]*?(?:\*/|\Z)", _ONE_LINE_STRING, rf"&&|\|\||::|{_OPERATOR}|")
+    SETTINGS = (r"(?<!\S)#(?!!).*", _ONE_LINE_STRING, "")  # Shell scripts too.
+    TEXT = ("(?!)", "(?!)", "")
+
+    @property
+    def is_code(self) -> bool:
+        return self in (Dialect.PYTHON, Dialect.C_LIKE)
+
+
+def dialect_of(path: str, text: str) -> Dialect:
+    extension = posixpath.splitext(path)[1]
+    if not extension and re.match(r"#!.*python", text):
+        return Dialect.PYTHON
+    if extension in _HASH_COMMENTS:
+        return Dialect.SETTINGS
+    if language := language_of(path):
+        return Dialect.PYTHON if language == "python" else Dialect.C_LIKE
+    return Dialect.TEXT
+
+
+@cache
+def token_pattern(dialect: Dialect) -> re.Pattern[str]:
+    """Its groups are named `comment`, `string`, `word` and `mark`."""
+    comment, string, operators = dialect.value
+    word = _WORD % ("" if dialect.is_code else "(?!)")  # In prose, `10.` ends a sentence.
+    return re.compile(
+        rf"(?P<comment>{comment})|(?P<string>{string})|(?P<word>{word})"
+        rf"|(?P<mark>{operators}[^\s\\\ufeff])"
+    )
+
+
+def bare_python(text: str) -> list[str]:
+    """The lines of Python source, without comments and without the content of strings."""
+
+    def blank(found: re.Match[str]) -> str:
+        return "" if found[0][0] == "#" else "(" + "\n" * found[0].count("\n") + ")"
+
+    comment, string, _ = Dialect.PYTHON.value
+    return re.sub(f"{comment}|{string}", blank, text.removeprefix("\ufeff")).split("\n")

@@ -1,0 +1,80 @@
+"""Which function or class each line of a Python file lies in.
+
+Indentation tells, so that this is quick and works for any version of Python.
+"""
+
+import re
+from functools import lru_cache
+
+from topstitch.edits.lexer import bare_python
+
+_DEFINITION = re.compile(r"\s*(?:class|def|async\s+def)\s+(\w+)")
+_FOR_TYPE_CHECKERS = re.compile(r"\s*if\s+(?:\w+\.)?TYPE_CHECKING\s*:")
+
+# The definitions that are open, outermost first: the indentation and the dotted name of each.
+_Open = tuple[tuple[int, str], ...]
+
+
+class Outline:
+    def __init__(self, source: bytes):
+        self.names = {""}  # The module itself has the empty name.
+        self._above: list[tuple[_Open, bool]] = []
+        opened: _Open = ()
+        for line, continues in _lines(source.decode(errors="replace")):
+            self._above.append((opened, continues))
+            if continues or not line.strip():
+                continue
+            opened = _around(opened, line)
+            if found := _DEFINITION.match(line):
+                name = f"{opened[-1][1]}.{found[1]}" if opened else found[1]
+                opened = (*opened, (_indent(line), name))
+                self.names.add(name)
+        self._above.append((opened, False))
+
+    def function_at(self, index: int, line: str) -> str:
+        """The dotted name of the definition that would hold `line`, put below `index` lines."""
+        opened, continues = self._above[index]
+        opened = opened if continues or not line.strip() else _around(opened, line)
+        return opened[-1][1] if opened else ""
+
+
+@lru_cache(maxsize=4)
+def outline_of(source: bytes) -> Outline:
+    return Outline(source)
+
+
+def differs_only_for_type_checkers(before: bytes, after: bytes) -> bool:
+    """Whether every difference lies in an `if TYPE_CHECKING:` block."""
+    is_possible = before != after and b"TYPE_CHECKING" in before
+    return is_possible and _running_lines(before) == _running_lines(after)
+
+
+def _running_lines(source: bytes) -> list[str]:
+    text = source.decode(errors="replace")
+    running, block = [], None
+    for written, (line, continues) in zip(text.split("\n"), _lines(text), strict=True):
+        if line.strip() and not continues and (block is None or _indent(line) <= block):
+            block = _indent(line) if _FOR_TYPE_CHECKERS.match(line) else None
+            running.append(written)
+        elif block is None:
+            running.append(written)
+    return running
+
+
+def _lines(text: str) -> list[tuple[str, bool]]:
+    """Each line's code, and whether it continues a statement."""
+    lines, depth, is_joined = [], 0, False
+    for line in bare_python(text):
+        lines.append((line, depth > 0 or is_joined))
+        depth += sum(1 if mark in "([{" else -1 for mark in re.findall(r"[][(){}]", line))
+        is_joined = line.rstrip().endswith("\\")
+    return lines
+
+
+def _around(opened: _Open, line: str) -> _Open:
+    indent = _indent(line)
+    return tuple(each for each in opened if each[0] < indent)
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())
