@@ -115,7 +115,7 @@ def test_allow_accepts_a_failure_and_the_record_lists_it(project, app):
 
     assert "warning: patched files are live: cannot import app.a" in published.stderr
     image = f"oci:{project.folder}/out@{published.result['digest']}"
-    assert "accepted: cannot import app.a: ValueError" in topstitch("inspect", image).stdout
+    assert "accepted: cannot import app.a\n" in topstitch("inspect", image).stdout
 
 
 def test_a_digest_that_passed_the_first_gate_is_only_warned_of(project, app):

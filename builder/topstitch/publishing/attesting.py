@@ -48,7 +48,8 @@ def _passed_tests(result: Result) -> list[PassedTest]:
             test.runner,
             test.node,
             test.devices,
-            tuple(map(without_credentials, [*(() if index else allowed), *test.warnings])),
+            # What follows a warning's colon is the test's output, which is not published.
+            (*(() if index else allowed), *(each.partition(": ")[0] for each in test.warnings)),
         )
         for index, test in enumerate(result.tests)
     ]
