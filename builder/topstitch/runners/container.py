@@ -1,7 +1,7 @@
 """A container, described in terms that every runner understands."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -63,6 +63,7 @@ class ContainerSpec:
     shm: str | None = None  # Such as 16g.
     ipc: str | None = None
     port: int | None = None  # The one that `Container.reach` leads to.
+    host_port: int | None = None  # A wish for the port of that URL. By default, any free one.
     network: bool = True
     platform: Platform | None = None  # By default, that of the staged image.
     # Whether `Container.output(stderr=False)` will be called. A cluster's log mixes the two.
@@ -100,6 +101,12 @@ class Container(Protocol):
 
     def output(self, stderr: bool = True) -> str:
         """The end of what it has printed."""
+
+    def follow(self, stderr: bool) -> Iterator[bytes]:
+        """One of its streams, from the start and as it is printed, until the container ends.
+
+        A runner whose log mixes the two gives everything as stdout.
+        """
 
     def reach(self) -> AbstractContextManager[str | None]:
         """The URL at which this machine reaches the spec's port; None if it has stopped."""

@@ -134,6 +134,10 @@ class DockerContainer:
                 del kept[:-_KEPT_OUTPUT]
         return kept.decode(errors="replace")
 
+    def follow(self, stderr: bool) -> Iterator[bytes]:
+        with docker_errors("read a container's log"):
+            yield from self._api.logs(self.name, not stderr, stderr, stream=True, follow=True)
+
     def file_hash(self, path: str) -> str | None:
         """The SHA-256 of a regular file, which needs no program in the image."""
         with docker_errors(f"read {path} from a container"):

@@ -12,7 +12,7 @@ from topstitch.runners.docker.ports import daemon_address, publishing_address
 def host_config(engine: Engine, spec: ContainerSpec) -> Any:
     published: dict[int | str, Any] = {}
     if spec.port:
-        published[spec.port] = (publishing_address(daemon_address(engine)), None)
+        published[spec.port] = (publishing_address(daemon_address(engine)), spec.host_port)
     requests = [_gpu_request(spec.gpus)] if spec.gpus else []
     if names := list(filter(is_cdi_name, spec.devices)):
         requests.append(DeviceRequest(driver="cdi", device_ids=names))
