@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -65,10 +66,10 @@ def write_new_patch(
     recipe: Recipe,
     folder: Path,
     diffs: Sequence[NewDiff],
-    keys: Mapping[str, object],
+    keys: Mapping[str, Any],
 ) -> None:
-    """Write the folder, and list it last in the recipe."""
-    edits = [_write_diff(changes, folder, diff, None) for diff in diffs]
+    """Write the folder, and list it last in the recipe. `keys` may hold edits to come first."""
+    edits = [*keys.get("edits", ()), *(_write_diff(changes, folder, diff, None) for diff in diffs)]
     fields = {key: value for key, value in {**keys, "edits": edits}.items() if value}
     text = yaml.safe_dump(fields, sort_keys=False, allow_unicode=True, width=1 << 20)
     changes.write(folder / PATCH_FILE_NAMES[0], text.encode())
