@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 from topstitch.errors import OutsideError, Problem
 from topstitch.oci import labels
+from topstitch.oci.copying import put_blobs
 from topstitch.oci.reference import LayoutReference
 from topstitch.plan.assembly import Built
 from topstitch.publishing.attest.inputs import Inputs
@@ -12,7 +13,6 @@ from topstitch.publishing.attest.provenance import write_provenance
 from topstitch.publishing.attest.referrers import Referrers
 from topstitch.publishing.attest.release import CarriedPatch, HashedFile, PassedTest, Release
 from topstitch.publishing.attest.testing import write_tests
-from topstitch.publishing.pushing import put_blobs
 from topstitch.registry.repository import Repository
 from topstitch.results.build import Result
 from topstitch.secrets import public_link, without_credentials

@@ -1,19 +1,13 @@
 """Copy images to a destination, in the order that never leaves a tag on something incomplete."""
 
-import queue
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
-from functools import partial
 from typing import Protocol
 
 from topstitch.errors import OutsideError, Problem, TopstitchError
-from topstitch.oci.image import Blob, ImageDestination, ImageSet
+from topstitch.oci.copying import put_blobs
+from topstitch.oci.image import ImageDestination, ImageSet
 from topstitch.oci.manifest import Manifest
-
-_PARALLEL_BLOBS = 4
-_SECONDS_TO_STOP = 1
 
 
 class TagStore(ImageDestination, Protocol):
@@ -59,36 +53,3 @@ def _put_back(tag: str, old: str | None, new: str, destination: TagStore) -> tup
             destination.put_manifest(destination.manifest(old), tag)
             return ()
     return (Problem(f"the tag {tag} may already name {new}", "Publish again to finish."),)
-
-
-def put_blobs(blobs: Sequence[Blob], destination: ImageDestination) -> None:
-    """Daemon threads, so that neither a failure nor Ctrl-C waits for a stalled transfer."""
-    pending = iter(blobs)
-    outcomes: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
-    stopped = threading.Event()
-
-    def stoppable(blob: Blob) -> Iterator[bytes]:
-        for chunk in blob.chunks():
-            if stopped.is_set():
-                raise OutsideError("the push was stopped")
-            yield chunk
-
-    def work() -> None:
-        try:
-            while not stopped.is_set() and (blob := next(pending, None)):
-                destination.put_blob(replace(blob, chunks=partial(stoppable, blob)))
-            outcomes.put(None)
-        except BaseException as error:
-            outcomes.put(error)
-
-    workers = [threading.Thread(target=work, daemon=True) for _ in range(_PARALLEL_BLOBS)]
-    try:
-        for worker in workers:
-            worker.start()
-        for _ in workers:
-            if error := outcomes.get():
-                raise error
-    finally:
-        stopped.set()
-        for worker in filter(threading.Thread.is_alive, workers):
-            worker.join(_SECONDS_TO_STOP)

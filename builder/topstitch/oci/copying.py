@@ -1,0 +1,46 @@
+"""Copy blobs to a destination, several at a time."""
+
+import queue
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from topstitch.errors import OutsideError
+from topstitch.oci.image import Blob, ImageDestination
+
+_PARALLEL_BLOBS = 4
+_SECONDS_TO_STOP = 1
+
+
+def put_blobs(blobs: Sequence[Blob], destination: ImageDestination) -> None:
+    """Daemon threads, so that neither a failure nor Ctrl-C waits for a stalled transfer."""
+    pending = iter(blobs)
+    outcomes: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+    stopped = threading.Event()
+
+    def stoppable(blob: Blob) -> Iterator[bytes]:
+        for chunk in blob.chunks():
+            if stopped.is_set():
+                raise OutsideError("the push was stopped")
+            yield chunk
+
+    def work() -> None:
+        try:
+            while not stopped.is_set() and (blob := next(pending, None)):
+                destination.put_blob(replace(blob, chunks=partial(stoppable, blob)))
+            outcomes.put(None)
+        except BaseException as error:
+            outcomes.put(error)
+
+    workers = [threading.Thread(target=work, daemon=True) for _ in range(_PARALLEL_BLOBS)]
+    try:
+        for worker in workers:
+            worker.start()
+        for _ in workers:
+            if error := outcomes.get():
+                raise error
+    finally:
+        stopped.set()
+        for worker in filter(threading.Thread.is_alive, workers):
+            worker.join(_SECONDS_TO_STOP)
