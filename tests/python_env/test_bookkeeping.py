@@ -97,8 +97,8 @@ def test_the_layer_is_the_same_however_deep_the_base_was_read(top, tmp_path):
         ("core_ops.abi3.so", False),
     ],
 )
-def test_module_that_something_beside_it_hides_gets_a_warning(project, beside, is_hidden):
-    files = {"app/__init__.py": "", "app/core.py": "old()\n", f"app/{beside}": ""}
+def test_module_that_something_beside_it_hides_is_an_error(project, beside, is_hidden):
+    files = {"app/__init__.py": "", "app/core.py": "old = 1\n", f"app/{beside}": ""}
     project.base.image([distribution("app", files)])
     project.recipe(project.patch("p", {"file": "app/core.py", "replace": "old", "with": "new"}))
-    assert ("has no effect" in project.run("check").stderr) == is_hidden
+    assert ("has no effect" in project.run("check", expect=is_hidden).stderr) == is_hidden

@@ -1,9 +1,9 @@
 """Apply a recipe to one platform's image, in memory."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from topstitch.edits.outcome import Outcome, State, Target
+from topstitch.edits.outcome import Edit, Outcome, State, Target
 from topstitch.edits.stack import apply_stack
 from topstitch.files.changes import Overlay
 from topstitch.files.view import FileView
@@ -11,13 +11,14 @@ from topstitch.oci.derive import ConfigChanges, with_config
 from topstitch.oci.image import Image
 from topstitch.progress import Progress
 from topstitch.python_env.bookkeeping import keep_install_consistent
-from topstitch.python_env.locate import PythonEnvironment, imported_in_its_place
+from topstitch.python_env.locate import PythonEnvironment
 from topstitch.recipe.lock import LockedWheel
 from topstitch.recipe.patch import Patch
 from topstitch.recipe.recipe import Recipe
 from topstitch.results.build import PackageChange, PatchResult
 
 _WORST_FIRST = (State.CONFLICT, State.MISSING, State.APPLIED, State.PRESENT)
+_AWAITS_RUN_STEPS = "its target may come from a `run` step; `topstitch build` builds those"
 
 
 @dataclass(frozen=True)
@@ -58,10 +59,10 @@ class Patched:
 def apply_patches(prepared: PreparedImage, patches: Sequence[Patch], progress: Progress) -> Patched:
     edits = [patch.edits for patch in patches]
     outcomes, files = apply_stack(edits, prepared.files, prepared.python.locate)
+    outcomes = [_explained(*each, prepared) for each in zip(outcomes, patches, strict=True)]
     patched = Patched(prepared, files, tuple(outcomes))
     _mention_other_copies(prepared.python, patched.targets, progress)
     if all(outcome.state.is_fine for outcome in outcomes):
-        _warn_of_hidden_modules(files, patched.targets, progress)
         keep_install_consistent(files)
     return patched
 
@@ -75,19 +76,37 @@ def _mention_other_copies(
             progress.step(
                 f"Python imports {top} from {package.path}, not from {' or '.join(others)}"
             )
-    for target in targets:
-        is_module_by_path = target.name.startswith("/") and target.path.endswith(".py")
-        if is_module_by_path and (live := python.imported_instead(target.path)):
-            progress.warn(
-                f"{target.name} is not in the copy that Python imports, which is {live}; "
-                "to patch that one, start the path at the package's name"
-            )
 
 
-def _warn_of_hidden_modules(files: Overlay, targets: Sequence[Target], progress: Progress) -> None:
-    for target in targets:
-        if not target.name.startswith("/") and (rival := imported_in_its_place(files, target.path)):
-            progress.warn(f"a patch of {target.name} has no effect: Python imports {rival} instead")
+def _explained(outcome: Outcome, patch: Patch, prepared: PreparedImage) -> Outcome:
+    """A target is missing too when Python takes a plain folder for its package."""
+    if outcome.state is not State.MISSING:
+        return outcome
+    tops = {top for edit in patch.edits for top in _packages_found(edit, prepared)}
+    hidden = filter(None, map(prepared.python.hidden_install, sorted(tops)))
+    return replace(outcome, notes=(*outcome.notes, *hidden))
+
+
+def _packages_found(edit: Edit, prepared: PreparedImage) -> set[str]:
+    """The packages that an edit looks for, and that the image has."""
+    found = set()
+
+    def locate(name: str) -> str | None:
+        if path := prepared.python.locate(name):
+            found.add(name.partition("/")[0])
+        return path
+
+    edit.apply(prepared.files, locate)
+    return found
+
+
+def _awaits_run_steps(patch: Patch, outcome: Outcome, prepared: PreparedImage) -> bool:
+    """Whether all that is missing lies outside the base's packages, so a step may bring it."""
+    if outcome.state is not State.MISSING or not prepared.lacks_run_steps:
+        return False
+    tried = ((edit, edit.apply(prepared.files, prepared.python.locate)) for edit in patch.edits)
+    missing = [(edit, each) for edit, each in tried if each.state is State.MISSING]
+    return not any(each.targets or _packages_found(edit, prepared) for edit, each in missing)
 
 
 def patch_results(
@@ -105,7 +124,11 @@ def patch_results(
             for note in outcome.notes
         )
         files = sorted({target.path for _, outcome in outcomes for target in outcome.targets})
-        results.append(PatchResult(patch.name, state, tuple(notes), tuple(files)))
+        result = PatchResult(patch.name, state, tuple(notes), tuple(files))
+        failed = [each for each in platforms if not each.outcomes[index].state.is_fine]
+        if failed and all(_awaits_run_steps(patch, e.outcomes[index], e.prepared) for e in failed):
+            result = replace(result, judged=False, not_judged=(_AWAITS_RUN_STEPS,))
+        results.append(result)
     return tuple(results)
 
 

@@ -16,7 +16,7 @@ _CACHE_TAG = re.compile(r"\.([a-z]+-?\d+t?)(?:\.opt-\d)?\.pyc$")
 
 
 def keep_install_consistent(changed: Overlay) -> None:
-    owners = _Owners(changed.base)
+    owners = Owners(changed.base)
     by_record: defaultdict[str, list[str]] = defaultdict(list)
     edited = dict(changed.changes)
     for path, change in sorted(edited.items()):
@@ -36,7 +36,7 @@ def record_hash(data: bytes) -> str:
     return records.record_hash([data])
 
 
-class _Owners:
+class Owners:
     """Which RECORD lists a path, found without reading below the layer that installed it."""
 
     def __init__(self, files: FileView):
@@ -66,6 +66,13 @@ class _Owners:
                 if record := self._listing(depth, site, top, listed):
                     return top_view, [record]
         return self._files, []
+
+    def depth(self, path: str) -> int | None:
+        """The position among the top views of the one that `of` gives."""
+        top_view, _ = self.of(path)
+        if top_view is self._files:
+            return len(self._top_views) - 1
+        return self._top_views.index(top_view) if top_view else None
 
     def _listing(self, depth: int, site: str, top: str, path: str) -> str | None:
         """The RECORD that lists a file. Among several, the recorded size decides."""

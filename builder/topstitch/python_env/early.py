@@ -44,7 +44,7 @@ def settled_early(top_view: FileView, launch: Launch, top: str) -> str | None:
     if top.removesuffix(".py") in sys.stdlib_module_names:
         return None
     # An editable install removes the copy that would outrank it; a hand-made .pth file does not.
-    sites = _first_sites(top_view, launch)
+    sites = first_sites(top_view, launch)
     return _regular(ImportPath.of(top_view, leading, sites, editable_only=True), top)
 
 
@@ -57,7 +57,7 @@ def _is_toolkit(folder: str) -> bool:
     return bool(_TOOLKIT.search(folder)) and not _ENVIRONMENT.search(folder)
 
 
-def _first_sites(top_view: FileView, launch: Launch) -> list[str]:
+def first_sites(top_view: FileView, launch: Launch) -> list[str]:
     """The site folders that come first on sys.path; empty if unread layers could change that."""
     named = launch.python or script_interpreter(top_view, launch)
     if not named and "/" in (launch.program or ""):
@@ -107,7 +107,8 @@ def _may_be_python(top_view: FileView, launch: Launch, place: str) -> bool:
     folder = posixpath.dirname(place)
     if top_view.entry(place):
         return True
-    if _is_toolkit(folder):
+    # NGC starts PATH with dist-packages/torch_tensorrt/bin: a package's tools, and no Python.
+    if _is_toolkit(folder) or re.search(r"/(site|dist)-packages/", folder):
         return False
     venv = launch.env.get("VIRTUAL_ENV", "").rstrip("/")
     if venv and f"{venv}/bin" in launch.search_path:

@@ -84,6 +84,17 @@ class PythonEnvironment:
         live = settled_early(top_view, self.launch, posixpath.basename(root))
         return None if live == root else live
 
+    def hidden_install(self, top: str) -> str | None:
+        """Say so if a plain folder where Python starts hides an editable install of its name."""
+        package = self.package(top)
+        real = package.imports.hooks.late.get(top) if package and package.imports else None
+        if not (package and real and is_package(self._files, real)):
+            return None
+        return (
+            f"the folder {package.path}, which is no package, hides the installed `{top}` at "
+            f"{real}; start Python in another folder with `config.workdir`"
+        )
+
     def _command(self, files: FileView) -> str:
         return self.launch.python or script_interpreter(files, self.launch) or "python3"
 
@@ -131,7 +142,7 @@ def partial_views(files: FileView) -> Iterator[FileView]:
 
 def package_view(files: FileView, path: str) -> FileView:
     """The fewest top layers that hold both a module and the `__init__.py` beside it."""
-    markers = (path, f"{posixpath.dirname(path)}/__init__.py")
+    markers = (path, posixpath.join(posixpath.dirname(path), "__init__.py"))
     return next((each for each in files.top_views() if all(map(each.entry, markers))), files)
 
 

@@ -27,7 +27,7 @@ def result_text(result: Result) -> str:
         lines.append(f"  {test.outcome:<10}{test.name}{reason}")
         if test.outcome is TestOutcome.FAILED and test.log_tail:
             lines.append(indent(test.log_tail, f"{_DETAIL}| ", lambda line: True))
-    if result.digest and not result.has_failure:
+    if result.digest and not result.exit_code:
         verb = "published" if result.published else "built"
         untested = " (no tests were run)" if result.published and not result.tests else ""
         lines += [
@@ -79,6 +79,12 @@ def _result_json(result: Result) -> dict[str, object]:
                 "reason": test.reason,
                 "log": test.log_tail,
                 "seconds": round(test.seconds, 3),
+                "how": test.how,
+                "warnings": test.warnings,
+                "image": test.image,
+                "runner": test.runner,
+                "node": test.node,
+                "devices": test.devices,
             }
             for test in result.tests
         ],

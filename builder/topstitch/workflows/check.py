@@ -43,7 +43,7 @@ def check_base(
     recipe: Recipe, named: ImageReference, reader: BaseReader, progress: Progress
 ) -> Result:
     try:
-        return make_plan(recipe, named, reader, progress).result
+        return make_plan(recipe, named, reader, progress).judged
     except TopstitchError as error:
         return Result(str(recipe.file), str(named), error=error)
 

@@ -1,11 +1,147 @@
 """Add findings to the result of a plan."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
+from topstitch.edits.outcome import State
+from topstitch.files.changes import Removal
+from topstitch.files.view import Kind, walk
+from topstitch.plan.findings.blame import Blame
+from topstitch.plan.findings.data_files import can_parse, data_file_finding, form_of
+from topstitch.plan.findings.kernels import is_kernel_source, kernel_findings
+from topstitch.plan.findings.modules import LARGEST_SOURCE
+from topstitch.plan.findings.outline import has_word
+from topstitch.plan.findings.python_fit import python_fit
+from topstitch.plan.findings.shadowing import shadowing_finding
+from topstitch.plan.findings.type_checking import type_checking_finding
 from topstitch.plan.patching import Patched
 from topstitch.recipe.patch import Patch
 from topstitch.results.build import Result
+from topstitch.results.findings import Finding, FindingKind, Severity
+
+# Docker's overlay2 store refuses a deeper image with "max depth exceeded".
+_MOST_LAYERS = 125
+_PYTHON_SCRIPT = re.compile(rb"#![^\n]*\bpython[\d.]*\s")
+
+
+@dataclass
+class _OfPatch:
+    findings: list[Finding] = field(default_factory=list)
+    not_judged: list[str] = field(default_factory=list)
 
 
 def with_findings(result: Result, patches: Sequence[Patch], platforms: Sequence[Patched]) -> Result:
-    return result
+    found = [_OfPatch() for _ in patches]
+    for patched in platforms:
+        _judge(patched, patches, found)
+    judged = tuple(
+        replace(
+            listed,
+            findings=tuple(each.under(patch.allow) for each in _in_order(own.findings)),
+            not_judged=(*listed.not_judged, *_merged(own.not_judged)),
+        )
+        for listed, patch, own in zip(result.patches, patches, found, strict=True)
+    )
+    allow = [entry for patch in patches for entry in patch.allow]
+    of_image = (each.under(allow) for patched in platforms for each in _too_many_layers(patched))
+    return replace(result, patches=judged, findings=tuple(dict.fromkeys(of_image)))
+
+
+def _judge(patched: Patched, patches: Sequence[Patch], found: list[_OfPatch]) -> None:
+    blame, before, after = Blame(patched), patched.prepared.files, patched.files
+    written, removed = _changed_files(patched)
+    readable = [path for path, size in written.items() if size <= LARGEST_SOURCE]
+    sources = [path for path in readable if _is_python(patched, path)]
+    sources += [path for path in removed if path.endswith(".py")]
+
+    def skip(path: str, what: str) -> None:
+        for number in blame.writers(path):
+            found[number].not_judged.append(what)
+
+    findings = [*kernel_findings(patched, [path for path in written if is_kernel_source(path)])]
+    for path in written.keys() - set(sources):
+        form = form_of(path, after.read(path) if path in readable else b"")
+        if path not in readable and (form or path.endswith(".py")):
+            skip(path, f"{path}, which is larger than {LARGEST_SOURCE >> 20} MiB")
+        elif form and not can_parse(form):
+            skip(path, f"{path}, because this machine has no bash to parse it")
+        elif form:
+            findings += filter(None, [data_file_finding(before, after, path)])
+    if sources:
+        fit = python_fit(patched, sources)
+        findings += fit.findings
+        for path, what in fit.not_judged:
+            skip(path, what)
+
+    for finding in findings:
+        own = found[blame.of(finding, sources)]
+        if unapplied := _may_be_mended_by(finding, patched, patches):
+            own.not_judged.append(f"{finding.message}, but {unapplied} does not apply")
+        else:
+            own.findings.append(finding)
+    for outcome, own in zip(patched.outcomes, found, strict=True):
+        for target in outcome.targets if outcome.state is State.APPLIED else ():
+            if target.path in written:
+                own.findings += filter(None, [shadowing_finding(patched, target)])
+    for revision in (each for path in sources for each in blame.revisions(path)):
+        is_alone = len(patched.outcomes[revision.patch].targets) == 1
+        stub = type_checking_finding(revision.path, revision.before, revision.after, is_alone)
+        found[revision.patch].findings += filter(None, [stub])
+
+
+def _changed_files(patched: Patched) -> tuple[dict[str, int], list[str]]:
+    """The files that the patches write, with their sizes, and those that they remove."""
+    written, removed = {}, []
+    changes = {path: it for outcome in patched.outcomes for path, it in outcome.changes.items()}
+    for path, change in sorted(changes.items()):
+        now = patched.files.entry(path)
+        if now and now.kind is Kind.FILE:
+            written[path] = now.size
+        elif isinstance(change, Removal) or change.opaque:
+            old = patched.prepared.files.entry(path)
+            below = walk(patched.prepared.files, path) if old and old.kind is Kind.FOLDER else ()
+            removed += [
+                each
+                for each, entry in [(path, old), *below]
+                if entry and entry.kind is Kind.FILE and not patched.files.entry(each)
+            ]
+    return written, removed
+
+
+def _is_python(patched: Patched, path: str) -> bool:
+    return path.endswith(".py") or bool(_PYTHON_SCRIPT.match(patched.files.read(path)))
+
+
+def _may_be_mended_by(finding: Finding, patched: Patched, patches: Sequence[Patch]) -> str | None:
+    """A patch that was left out of the stack, and whose text has the name that is missing."""
+    names = [name.rpartition(".")[2] for name in re.findall(r"`([\w.]+)`", finding.message)]
+    for patch, outcome in zip(patches, patched.outcomes, strict=True):
+        if finding.is_error and finding.line and names and not outcome.state.is_fine:
+            texts = (file.read_text(errors="replace") for file in patch.sources if file.is_file())
+            if any(has_word(text, names[-1]) for text in texts):
+                return patch.name
+    return None
+
+
+def _too_many_layers(patched: Patched) -> Iterator[Finding]:
+    count = len(patched.prepared.image.layers) + bool(patched.files.changes)
+    if count > _MOST_LAYERS:
+        message = (
+            f"the image would have {count} layers, and Docker's overlay2 store holds at most "
+            f"{_MOST_LAYERS}; flatten the base, or use one with fewer layers"
+        )
+        yield Finding(Severity.ERROR, FindingKind.TOO_MANY_LAYERS, None, None, message)
+
+
+def _in_order(findings: list[Finding]) -> list[Finding]:
+    return sorted(set(findings), key=lambda it: (it.severity, it.file or "", it.line or 0, str(it)))
+
+
+def _merged(not_judged: list[str]) -> list[str]:
+    """One line for all the names that share a reason."""
+    by_reason: dict[str, list[str]] = {}
+    for what in sorted(set(not_judged)):
+        named = re.fullmatch(r"(`[\w.]+`)(, .*)", what)
+        by_reason.setdefault(named[2] if named else what, []).append(named[1] if named else "")
+    return [", ".join(names) + reason for reason, names in by_reason.items()]

@@ -1,0 +1,110 @@
+"""Run `ty` on a set of modules."""
+
+import re
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ty import find_ty_bin
+
+from topstitch.errors import TopstitchError
+from topstitch.results.findings import FindingKind
+
+# ty renames rules between releases, so its version is bounded and each of these has a test.
+RULES = {
+    "import-not-found": FindingKind.UNRESOLVED_IMPORT,
+    "missing-module-member": FindingKind.UNRESOLVED_IMPORT,
+    "unresolved-reference": FindingKind.UNRESOLVED_NAME,
+    "missing-attribute": FindingKind.MISSING_ATTRIBUTE,
+    "missing-union-attribute": FindingKind.MISSING_ATTRIBUTE,
+    "missing-argument": FindingKind.BAD_CALL,
+    "unknown-argument": FindingKind.BAD_CALL,
+    "too-many-positional-arguments": FindingKind.BAD_CALL,
+    "parameter-already-assigned": FindingKind.BAD_CALL,
+    "positional-only-parameter-as-kwarg": FindingKind.BAD_CALL,
+    "invalid-syntax": FindingKind.SYNTAX,
+}
+VERSIONS = tuple(f"3.{minor}" for minor in range(7, 16))
+_SECONDS = 120
+_SETTINGS = """\
+[environment]
+root = ["."]
+python-version = "{version}"
+python-platform = "linux"
+[src]
+respect-ignore-files = false
+[rules]
+all = "ignore"
+{rules}
+"""
+# The one format of a line each that keeps the notes below a message.
+_REPORTED = re.compile(
+    r"^::error title=ty \(([\w-]+)\),.*?::([\w/]+\.py):(\d+):(\d+): [\w-]+: (.*)", re.MULTILINE
+)
+# Comments that would silence the analyser, or make it take a file for a project of its own.
+_DIRECTIVE = re.compile(r"# *(?:(?:type|ty): *ignore|/// script)")
+_MODULE_GETATTR = re.compile(r"^def __getattr__\b", re.MULTILINE)
+
+
+class AnalyserError(TopstitchError):
+    pass
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    file: str  # As it was given.
+    line: int
+    column: int
+    rule: str
+    message: str
+    notes: str
+
+    @property
+    def kind(self) -> FindingKind:
+        return RULES[self.rule]
+
+    @property
+    def names(self) -> list[str]:
+        return re.findall("`(.+?)`", self.message)
+
+
+def analyse(sources: Mapping[str, str], checked: Sequence[str], version: str) -> list[Diagnostic]:
+    """What ty says of the `checked` files. Both take paths relative to the one import root."""
+    if not checked:
+        return []
+    with tempfile.TemporaryDirectory(prefix="topstitch-") as scratch:
+        for name, source in sources.items():
+            (file := Path(scratch, name)).parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(_undisguised(source), "utf-8", "replace")
+        rules = "\n".join(f'{rule} = "error"' for rule in RULES if rule != "invalid-syntax")
+        Path(scratch, "ty.toml").write_text(_SETTINGS.format(version=version, rules=rules))
+        # An empty environment keeps this machine's Python and settings out of the result.
+        empty = Path(scratch, ".python")
+        (empty / f"lib/python{version}/site-packages").mkdir(parents=True)
+        options = ["--config-file=ty.toml", f"--python={empty}", "--output-format=github"]
+        try:
+            done = subprocess.run(
+                [find_ty_bin(), "check", "--exit-zero", *options, *checked],
+                cwd=scratch,
+                env={},
+                capture_output=True,
+                encoding="utf-8",
+                timeout=_SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            raise AnalyserError(f"ty took more than {_SECONDS} s") from None
+    if done.returncode:
+        said = (done.stderr or done.stdout).strip().partition("\n")[0]
+        raise AnalyserError(f"ty ended with code {done.returncode}: {said}")
+    return [
+        Diagnostic(file, int(line), int(column), rule, *text.partition("%0A")[::2])
+        for rule, file, line, column, text in _REPORTED.findall(done.stdout)
+        if rule in RULES
+    ]
+
+
+def _undisguised(source: str) -> str:
+    """ty takes a module with `__getattr__` to have every name, so that function is renamed."""
+    return _MODULE_GETATTR.sub("def __getattr_x", _DIRECTIVE.sub("#", source))

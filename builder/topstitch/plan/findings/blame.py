@@ -1,0 +1,80 @@
+"""Which patch of a stack a finding belongs to."""
+
+import posixpath
+import re
+from collections import Counter
+from dataclasses import dataclass
+from functools import cache
+
+from topstitch.files.changes import Overlay
+from topstitch.files.view import FileView
+from topstitch.plan.findings.modules import read_source
+from topstitch.plan.findings.outline import has_word
+from topstitch.plan.patching import Patched
+from topstitch.results.findings import Finding
+
+
+@dataclass(frozen=True)
+class Revision:
+    """One patch's change to one file."""
+
+    patch: int
+    path: str
+    before: str
+    after: str
+
+
+class Blame:
+    def __init__(self, patched: Patched):
+        self._patched = patched
+        self._writers: dict[str, list[int]] = {}
+        for number, outcome in enumerate(patched.outcomes):
+            for path in outcome.changes:
+                self._writers.setdefault(path, []).append(number)
+        self.revisions = cache(self._revisions)
+        self._changed_text = cache(_changed_text)
+
+    def writers(self, path: str) -> list[int]:
+        """The patches that write or remove the file, or a folder around it."""
+        while path not in self._writers and path != "/":
+            path = posixpath.dirname(path)
+        return self._writers.get(path, [])
+
+    def of(self, finding: Finding, sources: list[str]) -> int:
+        """The patch that wrote the line; else one that changed a name in the message."""
+        path = finding.file or ""
+        if path not in sources and path in self._writers:
+            return self._writers[path][-1]
+        own = self.revisions(path) if path in sources else []
+        if own and finding.line:
+            line = "".join(own[-1].after.split("\n")[finding.line - 1 : finding.line])
+            for each in reversed(own):
+                if each.after.split("\n").count(line) > each.before.split("\n").count(line):
+                    return each.patch
+        others = [each for other in sources if other != path for each in self.revisions(other)]
+        candidates = [*reversed(own), *sorted(others, key=lambda each: -each.patch)]
+        names = [name.rpartition(".")[2] for name in re.findall("`(.+?)`", finding.message)]
+
+        def mentions(revision: Revision) -> int:
+            text = self._changed_text(revision)
+            return sum(has_word(text, name) for name in names)
+
+        return max(candidates, key=mentions).patch
+
+    def _revisions(self, path: str) -> list[Revision]:
+        revisions = []
+        files: FileView = self._patched.prepared.files
+        text = read_source(files, path)
+        for number in self.writers(path):
+            after = Overlay(files)
+            if change := self._patched.outcomes[number].changes.get(path):
+                after.put(path, change)
+            before, text = text, read_source(after, path) if change else ""
+            revisions.append(Revision(number, path, before, text))
+        return revisions
+
+
+def _changed_text(revision: Revision) -> str:
+    old, new = Counter(revision.before.split("\n")), Counter(revision.after.split("\n"))
+    removed_module = [] if revision.after else [revision.path]
+    return "\n".join([*(old - new), *(new - old), *removed_module])

@@ -1,0 +1,113 @@
+"""An image's modules by their dotted names. Each file is read only when it is asked for."""
+
+import io
+import posixpath
+import re
+import sys
+import tokenize
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+from topstitch.files.view import FileView, Kind, kind_at, real_path
+from topstitch.plan.findings.outline import Outline
+from topstitch.python_env.site_hooks import SiteHooks
+
+# A listing keeps no larger file, so reading one would fetch its layer again.
+LARGEST_SOURCE = 4 << 20
+_COMPILED = re.compile(r"(\w+)(?:(?:\.[\w-]+)?\.so|\.pyc)")
+_MAKES_NAMES = re.compile(
+    r"(?:globals|vars|locals)\(\)(?:\[.*\] *=(?!=)|\.update|\.setdefault)"
+    r"|[(,=] *globals\(\) *[,)\n]"
+    r"|sys\.modules\[__name__\]|^exec\(|@(?:enum\.)?global_enum",
+    re.MULTILINE,
+)
+
+
+@dataclass(frozen=True)
+class Module:
+    name: str
+    files: FileView
+    path: str | None  # Its source; None for a compiled module and for a namespace package.
+    folders: tuple[str, ...] = ()  # Where its submodules are.
+    is_compiled: bool = False
+
+    @cached_property
+    def source(self) -> str:
+        return read_source(self.files, self.path) if self.path else ""
+
+    @cached_property
+    def outline(self) -> Outline:
+        return Outline(self.source, self.package)
+
+    @property
+    def package(self) -> str:
+        return self.name if self.folders else self.name.rpartition(".")[0]
+
+    @cached_property
+    def makes_names(self) -> bool:
+        """Whether it fills its own namespace as it runs, which no analyser can follow."""
+        return bool(_MAKES_NAMES.search(self.source))
+
+
+class Modules:
+    """Python's own search, without the standard library, which the analyser knows."""
+
+    def __init__(self, files: FileView, hooks: SiteHooks):
+        self.files, self.hooks = files, hooks
+        self.find = cache(self._find)
+        self._names = cache(lambda folder: frozenset(files.names(folder)))
+
+    def _find(self, name: str) -> Module | None:
+        parent_name, _, last = name.rpartition(".")
+        if not last.isidentifier() or is_standard(name):
+            return None
+        parent = self.find(parent_name) if parent_name else None
+        folders = (parent.folders if parent else ()) if parent_name else self.hooks.folders
+        places = [posixpath.join(folder, last) for folder in folders]
+        early, late = self.hooks.early.get(name), self.hooks.late.get(name)
+        portions = []
+        for place in filter(None, [early, *places, late]):
+            if module := self._regular(name, place):
+                return module
+            if kind_at(self.files, place) is Kind.FOLDER:
+                portions.append(real_path(self.files, place))
+        return Module(name, self.files, None, tuple(portions)) if portions else None
+
+    def _regular(self, name: str, place: str) -> Module | None:
+        folder, stem = posixpath.split(place)
+        if stem in self._names(folder):
+            inside = real_path(self.files, place)
+            if module := self._file(name, inside, "__init__", (inside,)):
+                return module
+        return self._file(name, folder, stem, ())
+
+    def _file(self, name: str, folder: str, stem: str, folders: tuple[str, ...]) -> Module | None:
+        names = self._names(folder)
+        if f"{stem}.py" in names:
+            path = real_path(self.files, posixpath.join(folder, f"{stem}.py"))
+            if (entry := self.files.entry(path)) and entry.kind is Kind.FILE:
+                if entry.size <= LARGEST_SOURCE:
+                    return Module(name, self.files, path, folders)
+                return Module(name, self.files, None, folders, is_compiled=True)
+        similar = (_COMPILED.fullmatch(each) for each in names if each.startswith(f"{stem}."))
+        return Module(name, self.files, None, folders, is_compiled=True) if any(similar) else None
+
+
+def is_standard(name: str) -> bool:
+    return name.partition(".")[0] in sys.stdlib_module_names
+
+
+def dotted_name(path: str, root: str) -> str:
+    relative = posixpath.relpath(path, root).removesuffix(".py").removesuffix("/__init__")
+    return relative.replace("/", ".")
+
+
+def read_source(files: FileView, path: str) -> str:
+    """As Python decodes it, with plain line ends; empty if there is no such file."""
+    entry = files.entry(path)
+    data = files.read(path) if entry and entry.kind is Kind.FILE else b""
+    try:
+        text = data.decode(tokenize.detect_encoding(io.BytesIO(data).readline)[0], "replace")
+    except (SyntaxError, LookupError):
+        text = data.decode(errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -1,0 +1,92 @@
+"""The modules that the analyser needs in order to judge some sections of code.
+
+Following every import of one vLLM file leads to most of vLLM and PyTorch, and on a fresh machine
+each file is a download. So names are followed instead. The analyser takes whatever it is not given
+as unknown, and reports nothing about it.
+"""
+
+import re
+from collections import deque
+from collections.abc import Iterable, Sequence
+
+from topstitch.plan.findings.modules import Module, Modules
+from topstitch.plan.findings.outline import SourceSection, chains
+
+# From a value to its type, to the type of an attribute of that, and so on.
+_MOST_STEPS = 3
+_MOST_STARS = 50
+_ATTRIBUTE = re.compile(r"\.([^\W\d]\w*)")
+
+
+def needed_modules(
+    modules: Modules, code: Iterable[tuple[Module, Sequence[SourceSection]]]
+) -> dict[str, Module]:
+    needed: dict[str, Module] = {}
+    for module, sections in code:
+        texts = [section.text for section in sections]
+        attributes = {name for text in texts for name in _ATTRIBUTE.findall(text)}
+        search = _Search(modules, attributes)
+        search.add(module, [*texts, *(section.owner for section in sections)], 0)
+        # An import is judged even if nothing uses it, and a star may bring any name.
+        search.add_stars(module)
+        needed |= search.run()
+    return needed
+
+
+def follows_stars(module: Module) -> bool:
+    """Not in a lazy package such as Transformers, which has hundreds for type checkers."""
+    return len(module.outline.imports.get("*", ())) <= _MOST_STARS
+
+
+class _Search:
+    def __init__(self, modules: Modules, attributes: set[str]):
+        self._modules, self._attributes = modules, attributes
+        self._pending: deque[tuple[Module, str, int]] = deque()
+        self._steps: dict[tuple[str, str], int] = {}
+        self._found: dict[str, Module] = {}
+
+    def add(self, module: Module, texts: Iterable[str], steps: int) -> None:
+        for text in texts if steps <= _MOST_STEPS else ():
+            for chain in chains(text):
+                self._add(module, chain, steps)
+
+    def add_stars(self, module: Module) -> None:
+        self._add(module, "*", 0)
+
+    def run(self) -> dict[str, Module]:
+        while self._pending:
+            module, chain, steps = self._pending.popleft()
+            self._found[module.name] = module
+            self._follow(module, chain, steps)
+        return self._found
+
+    def _add(self, module: Module, chain: str, steps: int) -> None:
+        # `from .x import x` in a package would otherwise lengthen a chain without end.
+        if chain.count(".") < 8 and steps < self._steps.get((module.name, chain), _MOST_STEPS + 1):
+            self._steps[module.name, chain] = steps
+            self._pending.append((module, chain, steps))
+
+    def _follow(self, module: Module, chain: str, steps: int) -> None:
+        name, _, rest = chain.partition(".")
+        outline = module.outline
+        is_known = name in outline.imports or name in outline.definitions or name in outline.values
+        for imported in outline.imports.get(name, ()):
+            self._enter(imported.module, ".".join(filter(None, [imported.member, rest])), steps)
+        if not is_known and follows_stars(module):
+            for star in outline.imports.get("*", ()):
+                self._enter(star.module, chain, steps)
+        if module.folders and not is_known:
+            self._enter(f"{module.name}.{name}", rest, steps)
+        for section in outline.definitions.get(name, ()):
+            self.add(module, re.findall(r"@[\w.]+", section.decorators), steps)
+            if section.keyword == "class":
+                self.add(module, [section.heading], steps)
+                for member in self._attributes & {*outline.definitions, *outline.values}:
+                    self._add(module, member, steps)
+            else:
+                self.add(module, [section.heading.partition("->")[2]], steps + 1)
+        self.add(module, outline.values.get(name, ()), steps + 1)
+
+    def _enter(self, name: str, chain: str, steps: int) -> None:
+        if chain and (module := self._modules.find(name)):
+            self._add(module, chain, steps)
