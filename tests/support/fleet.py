@@ -73,6 +73,9 @@ class Fleet:
 
     def start(self):
         self.compose("up", "-d")
+        self.wait()
+
+    def wait(self):
         for port in self.ports.values():
             wait_until_ready(Endpoint.parse(f"127.0.0.1:{port}"), 120)
 

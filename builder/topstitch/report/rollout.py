@@ -1,6 +1,6 @@
 """What a rollout did, as text and as JSON."""
 
-from topstitch.deploy.rollout.switching import Rollout
+from topstitch.deploy.rollout.switching import ReplicaResult, Rollout
 from topstitch.report.problems import error_json
 from topstitch.report.terminal import printable
 
@@ -18,9 +18,17 @@ def rollout_text(rollout: Rollout) -> str:
     lines = [
         f"{each.service}: "
         + _WORDING[each.state].format(previous=each.previous, target=each.target)
+        + _downtime(each)
         for each in rollout.replicas
     ]
     return printable("\n".join(lines))
+
+
+def _downtime(replica: ReplicaResult) -> str:
+    if replica.downtime is None:
+        return ""
+    verb = "has been" if replica.state == "drained" else "was"
+    return f"; the service {verb} down for {replica.downtime:.1f} s"
 
 
 def rollout_json(rollout: Rollout) -> dict[str, object]:
@@ -30,6 +38,7 @@ def rollout_json(rollout: Rollout) -> dict[str, object]:
             "state": each.state,
             "previous": each.previous,
             "target": each.target,
+            "downtime_seconds": None if each.downtime is None else round(each.downtime, 3),
             "checks": [
                 {"name": check.name, "passed": check.passed, "summary": check.summary}
                 for check in each.checks

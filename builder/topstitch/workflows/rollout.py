@@ -27,8 +27,9 @@ def rollout(
     recipe: StrPath,
     files: StrPath | Iterable[StrPath],
     *,
-    drain: str,
-    undrain: str,
+    drain: str = "",
+    undrain: str = "",
+    allow_downtime: bool = False,
     services: str | Sequence[str] = (),
     project: str | None = None,
     env_file: StrPath | None = None,
@@ -48,13 +49,20 @@ def rollout(
 ) -> Rollout:
     """Move the replicas of a Compose project, one at a time, to the digest that its files pin.
 
-    `drain` and `undrain` are shell commands. Faults found before any replica is touched are
-    raised; later ones are the result's `error`.
+    `drain` and `undrain` are shell commands. With `allow_downtime`, a model's only replica is
+    switched too, and both may be left out. Faults found before any replica is touched are raised;
+    later ones are the result's `error`.
     """
     loaded, paths, urls = load_recipe(recipe), as_paths(files), urls or {}
     services, checks = as_strings(services), as_strings(checks)
-    if not paths or not drain.strip() or not undrain.strip():
-        raise InputError("a rollout needs a Compose file, and commands to drain and undrain")
+    drain, undrain = drain.strip(), undrain.strip()
+    if not paths:
+        raise InputError("a rollout needs a Compose file")
+    if bool(drain) != bool(undrain) or not (drain or allow_downtime):
+        raise InputError(
+            "a rollout needs commands to drain and undrain",
+            "Pass --drain and --undrain. With no load balancer, pass only --allow-downtime.",
+        )
     acceptance = Acceptance(ready_timeout, _checks(loaded, checks, checks_of), settle)
     compose = Compose(paths, project, Path(env_file) if env_file else None)
     images = compose.images()
@@ -66,7 +74,7 @@ def rollout(
         _require_published(loaded, service, image, untested, progress)
     file = Path(journal) if journal else paths[0].parent / _OWN_FOLDER / f"{paths[0].name}.rollout"
     record = Journal(file, project)
-    traffic = Traffic(drain, undrain, drain_timeout, drain_delay)
+    traffic = Traffic(drain, undrain, drain_timeout, drain_delay, allow_downtime)
     replicas = Replicas(compose, Engine(), urls, port)
     switch = Switch(targets, replicas, traffic, acceptance, record, progress)
     if dry_run:

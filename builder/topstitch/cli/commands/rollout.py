@@ -34,8 +34,9 @@ def _urls(context: click.Context, option: click.Parameter, pairs: tuple[str, ...
 @click.command("rollout")
 @output.recipe_argument
 @click.argument("files", metavar="COMPOSE_FILE...", nargs=-1, required=True, type=_FILE)
-@click.option("--drain", required=True, metavar="COMMAND", help="Stops new requests to a replica.")
-@click.option("--undrain", required=True, metavar="COMMAND", help="Lets them in again.")
+@click.option("--drain", default="", metavar="COMMAND", help="Stops new requests to a replica.")
+@click.option("--undrain", default="", metavar="COMMAND", help="Lets them in again.")
+@click.option("--allow-downtime", is_flag=True, help="Also switch a model's only replica.")
 @click.option("--service", "services", multiple=True, metavar="NAME", help="A replica; repeat it.")
 @click.option("-p", "--project", metavar="NAME", help="Compose's project name.")
 @click.option("--env-file", type=_FILE, help="Compose's file of variables.")
@@ -60,7 +61,8 @@ def command(recipe: Path, files: tuple[Path, ...], as_json: bool, **settings: An
     One at a time: drain, wait for its requests, recreate, check, undrain. A replica that fails
     goes back to its previous image and the rollout stops. Run it again to resume.
 
-    The commands find the replica's name in $TOPSTITCH_SERVICE.
+    The commands find the replica's name in $TOPSTITCH_SERVICE. They are required, unless you
+    pass --allow-downtime.
     """
     from topstitch.report.rollout import rollout_json, rollout_text
     from topstitch.workflows.rollout import rollout

@@ -1,7 +1,6 @@
 """A Compose project, through the `docker compose` plugin or the standalone program."""
 
 import json
-import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -9,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from topstitch.deploy.rollout.programs import last_lines, run_to_its_end
+from topstitch.deploy.programs import compose_program, last_lines, run_to_its_end
 from topstitch.errors import InputError, OutsideError, Place, TopstitchError
 
 ROLLBACK_FILE = "topstitch-rollback.json"
@@ -17,9 +16,12 @@ ROLLBACK_FILE = "topstitch-rollback.json"
 
 class Compose:
     def __init__(self, files: Sequence[Path], project: str | None, env_file: Path | None):
+        if (program := compose_program()) is None:
+            remedy = "Install the `docker compose` plugin or docker-compose."
+            raise OutsideError("Docker Compose is not installed", remedy)
         self.files = files
         self._command = [
-            *_program(),
+            *program,
             *(f"--file={file.absolute()}" for file in files),
             *([f"--project-name={project}"] if project else []),
             *([f"--env-file={env_file.absolute()}"] if env_file else []),
@@ -61,16 +63,3 @@ class Compose:
             message = f"Compose could not {action}:{last_lines(done.stderr)}"
             raise error(message, "Mend that, and run the rollout again.", Place(self.files[0]))
         return done.stdout
-
-
-def _program() -> list[str]:
-    plugin = ["docker", "compose"]
-    if shutil.which("docker") and not (
-        subprocess.run([*plugin, "version"], capture_output=True).returncode
-    ):
-        return plugin
-    if shutil.which("docker-compose"):
-        return ["docker-compose"]
-    raise OutsideError(
-        "Docker Compose is not installed", "Install the `docker compose` plugin or docker-compose."
-    )

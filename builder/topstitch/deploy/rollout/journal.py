@@ -23,6 +23,7 @@ class JournalEntry(BaseModel):
     previous: str
     target: str
     phase: Phase
+    down_since: float | None = None  # Unix time, if no other replica carries the traffic.
 
 
 class Journal:
@@ -63,9 +64,16 @@ class Journal:
             )
         return entry
 
-    def write(self, phase: Phase, service: str, previous: str, target: str) -> None:
+    def write(
+        self, phase: Phase, service: str, previous: str, target: str, down_since: float | None
+    ) -> None:
         entry = JournalEntry(
-            project=self._project, service=service, previous=previous, target=target, phase=phase
+            project=self._project,
+            service=service,
+            previous=previous,
+            target=target,
+            phase=phase,
+            down_since=down_since,
         )
         write_atomically(self.file, [entry.model_dump_json(indent=2).encode(), b"\n"])
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from topstitch.deploy.programs import last_lines
 from topstitch.deploy.rollout.journal import Journal, JournalEntry, Phase
-from topstitch.deploy.rollout.programs import last_lines
 from topstitch.deploy.rollout.replicas import Replica, Replicas
 from topstitch.deploy.rollout.traffic import Traffic
 from topstitch.errors import CheckError, InputError, Problem, TopstitchError
@@ -25,6 +25,7 @@ class ReplicaResult:
     target: str
     state: State
     checks: tuple[CheckResult, ...] = ()
+    downtime: float | None = None  # Seconds for which its turn left the model without a server.
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,9 @@ class Switch:
         self._acceptance, self._journal, self._progress = acceptance, journal, progress
         self._results: dict[str, ReplicaResult] = {}
         self._last_undrain: float | None = None
+        # Unix times, since an outage can outlast this process.
+        self._down_since: float | None = None
+        self._ready_at: float | None = None
 
     def survey(self) -> Rollout:
         """The replicas in the order of their turns. Changes nothing."""
@@ -95,6 +99,7 @@ class Switch:
         finally:
             if self._results and (entry := self._journal.read()):
                 self._set(entry.service, "drained")
+                self._count_downtime(entry.service, time.time())
                 self._progress.warn(f"{entry.service} stays drained; run the rollout to resume")
         return Rollout(tuple(self._results.values()), error)
 
@@ -117,6 +122,7 @@ class Switch:
         service = result.service
         if entry := self._journal.read():
             self._progress.step(f"{service}: resuming, it was {entry.phase}")
+            self._down_since = entry.down_since
             replica = self._replicas.get(service)
             if entry.phase == "rolling back" and entry.target == result.target:
                 raise self._roll_back(service, Problem(f"{service} failed on the new image"))
@@ -133,14 +139,16 @@ class Switch:
             time.sleep(max(0, self._last_undrain + self._acceptance.settle - time.monotonic()))
         replica = self._replicas.get(service)
         try:
-            self._require_stand_in(replica)
+            if self._is_last_server(replica) and self._traffic.drain_command:
+                self._begin_downtime(service)
             self._record("draining", service)
             self._progress.step(f"{service}: draining")
             self._traffic.drain(replica)
             if replica.endpoint and (self._is_healthy(replica) or _has_gauges(replica)):
                 self._traffic.wait_until_idle(replica.endpoint)
             # The wait may have been long enough for the others to fail.
-            self._require_stand_in(replica)
+            if self._is_last_server(replica):
+                self._begin_downtime(service)
         except TopstitchError as error:
             if self._journal.read() and replica.image == self._results[service].previous:
                 try:
@@ -149,19 +157,34 @@ class Switch:
                     raise error.of([*error.problems, *second.problems]) from error
             raise
 
-    def _require_stand_in(self, replica: Replica) -> None:
+    def _is_last_server(self, replica: Replica) -> bool:
+        """Whether no other replica can carry its traffic. Raises unless downtime is allowed."""
         if replica.endpoint is None:
-            return
+            return False
         model = self._replicas.model_of(replica)
         for service in self._targets:
             if service != replica.service:
                 other = self._replicas.model_of(self._replicas.get(service))
                 if other is not None and model in (None, other):
-                    return
+                    return False
+        if self._traffic.allow_downtime:
+            return True
         raise CheckError(
             f"no other healthy replica serves {model or 'the model'}, so {replica.service} stays",
-            "Bring another replica up first.",
+            "Bring another replica up first, or pass --allow-downtime.",
         )
+
+    def _begin_downtime(self, service: str) -> None:
+        if self._down_since is None:
+            self._progress.step(f"{service}: no other replica serves its model; downtime begins")
+            self._down_since = time.time()
+
+    def _count_downtime(self, service: str, until: float) -> None:
+        if self._down_since is not None:
+            result = self._results[service]
+            seconds = (result.downtime or 0) + max(0, until - self._down_since)
+            self._results[service] = replace(result, downtime=seconds)
+        self._down_since = self._ready_at = None
 
     def _accept(self, service: str, *, recreate: bool) -> None:
         self._record("switching", service)
@@ -174,6 +197,7 @@ class Switch:
                 raise CheckError(f"Compose started {replica.image} instead")
             self._progress.step(f"{service}: waiting until it is ready")
             endpoint = self._replicas.wait_until_ready(replica, self._acceptance.ready_timeout)
+            self._ready_at = time.time()
             checks = run_checks(endpoint, self._acceptance.checks, self._progress)
             self._results[service] = replace(self._results[service], checks=tuple(checks))
             if failed := [check.details for check in checks if not check.passed]:
@@ -193,6 +217,7 @@ class Switch:
         try:
             replica = self._replicas.recreate(service, previous)
             self._replicas.wait_until_ready(replica, self._acceptance.ready_timeout)
+            self._ready_at = time.time()
             self._undrain(replica, "rolled back")
         except TopstitchError as error:
             message = f"{service} could not go back either: {error.problems[0].message}"
@@ -206,6 +231,9 @@ class Switch:
         self._progress.step(f"{replica.service}: undraining")
         self._traffic.undrain(replica)
         self._journal.clear()
+        # With no load balancer, clients reach the server as soon as it is ready.
+        back_at = None if self._traffic.undrain_command else self._ready_at
+        self._count_downtime(replica.service, back_at or time.time())
         self._last_undrain = time.monotonic()
         self._set(replica.service, state)
 
@@ -218,7 +246,7 @@ class Switch:
 
     def _record(self, phase: Phase, service: str) -> None:
         result = self._results[service]
-        self._journal.write(phase, service, result.previous, result.target)
+        self._journal.write(phase, service, result.previous, result.target, self._down_since)
 
     def _set(self, service: str, state: State) -> None:
         self._results[service] = replace(self._results[service], state=state)

@@ -6,7 +6,7 @@ import tempfile
 import time
 from dataclasses import dataclass
 
-from topstitch.deploy.rollout.programs import last_lines
+from topstitch.deploy.programs import last_lines
 from topstitch.deploy.rollout.replicas import Replica
 from topstitch.errors import CheckError, OutsideError
 from topstitch.serving.endpoint import Endpoint
@@ -19,10 +19,11 @@ _POLL_SECONDS = 0.1
 
 @dataclass(frozen=True)
 class Traffic:
-    drain_command: str
+    drain_command: str  # Both are empty for a server with no load balancer.
     undrain_command: str
     timeout: float
     delay: float | None  # In place of /metrics.
+    allow_downtime: bool = False
 
     def drain(self, replica: Replica) -> None:
         self._run("drain", self.drain_command, replica)
@@ -46,12 +47,16 @@ class Traffic:
                     seen = f"{count} still in flight" if count else "/metrics does not answer"
                     raise CheckError(
                         f"requests did not end within {self.timeout:g} s: {seen}",
-                        "Check that the drain command works, or raise --drain-timeout.",
+                        "Check that the drain command works, or raise --drain-timeout."
+                        if self.drain_command
+                        else "Stop new requests with --drain, or cut them with --drain-delay 0.",
                     )
             time.sleep(_POLL_SECONDS)
 
     def _run(self, role: str, command: str, replica: Replica) -> None:
         """The command is never shown, since it may hold the load balancer's password."""
+        if not command:
+            return
         variables = {
             "TOPSTITCH_SERVICE": replica.service,
             "TOPSTITCH_CONTAINER": replica.container,

@@ -1,5 +1,6 @@
-"""Other programs that a rollout runs."""
+"""Other programs that pinning and rolling out run."""
 
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -11,6 +12,16 @@ _SHOWN_LINES = 10
 
 def last_lines(text: str, count: int = _SHOWN_LINES) -> str:
     return "".join(f"\n    {line}" for line in text.strip().splitlines()[-count:])
+
+
+def compose_program() -> list[str] | None:
+    """The `docker compose` plugin, or else the standalone program."""
+    plugin = ["docker", "compose"]
+    if shutil.which("docker") and not (
+        subprocess.run([*plugin, "version"], capture_output=True).returncode
+    ):
+        return plugin
+    return ["docker-compose"] if shutil.which("docker-compose") else None
 
 
 def run_to_its_end(command: Sequence[str], action: str) -> None:
