@@ -58,7 +58,7 @@ def test_docker_is_not_imported_for_a_base_that_it_lacks(job):
     )
 
 
-def test_binaries_cost_one_more_pass_in_all_and_none_later(job, front, base):
+def test_binaries_cost_their_spans_once(job, front, base):
     paths = [f"{SITE}/app/native_{n}.so" for n in range(3)]
     files = image_files(job.keys["base"])
     contents = [files.read(path) for path in paths]
@@ -69,8 +69,8 @@ def test_binaries_cost_one_more_pass_in_all_and_none_later(job, front, base):
     assert list(map(image_files(job.keys["base"]).read, paths)) == contents
     assert len(layer_requests(front, base)) == 2
 
-    for file in job.cache.glob("files/*.zst"):
-        file.write_bytes(file.read_bytes().replace(contents[1][500:510], bytes(10)))
+    for file in job.cache.glob("spans/[!.]*"):
+        file.write_bytes(file.read_bytes().swapcase())
     assert list(map(image_files(job.keys["base"]).read, paths)) == contents
     assert len(layer_requests(front, base)) == 3
 

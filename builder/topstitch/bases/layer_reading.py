@@ -1,142 +1,256 @@
-"""Where a layer's files come from: the cache, else the local daemon, else the layer's source."""
+"""Where a layer's files come from: the cache, the published index, Docker, or the layer itself."""
 
-import hashlib
-import os
-from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property, partial
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from topstitch.errors import InputError, OutsideError
-from topstitch.layers import listing
+import zstandard
+
+from topstitch.bases.daemon_copy import LISTINGS, DaemonCopy, listing_name
+from topstitch.bases.published_index import PublishedIndex
+from topstitch.bases.span_reading import NoSpansError, SpanReader
+from topstitch.errors import OutsideError
+from topstitch.layers import inflater, listing
 from topstitch.layers.large_files import Spool, read_saved
-from topstitch.layers.listing import Listing, Row
+from topstitch.layers.listing import Block, Listing, Row
 from topstitch.layers.scan import scan
-from topstitch.layers.tar_stream import Member, members, tar_members
-from topstitch.oci.digest import hex_of, short, verified
-from topstitch.oci.image import Image, Layer
+from topstitch.layers.spans import SpanCutter
+from topstitch.layers.tar_stream import Member, members, tar_of
+from topstitch.layers.unpacked import Unpacked, write_unpacked
+from topstitch.oci.digest import hex_of, short
+from topstitch.oci.image import Layer
+from topstitch.oci.parallel import in_parallel
 from topstitch.progress import Progress
-from topstitch.runners.docker.quick_check import may_hold
 from topstitch.store.cache import Cache
 
-if TYPE_CHECKING:
-    from topstitch.runners.docker.held_layers import HeldImage
-
-_LISTINGS = "layers"
 _FILES = "files"
-_USE_DAEMON = "TOPSTITCH_READ_FROM_DOCKER"
-
-
-class DaemonCopy:
-    """The Docker daemon's copy of a base, if any. It is looked up when a layer must be read."""
-
-    def __init__(self, image: Image, root_digest: str, cache: Cache, progress: Progress):
-        self._image = image
-        # Its ID in the classic store, then in containerd's.
-        self._ids = dict.fromkeys([image.config.digest, image.manifest.digest, root_digest])
-        self._cache = cache
-        self._progress = progress
-        self._was_saved = False
-        self._use = os.environ.get(_USE_DAEMON) or "auto"
-        if self._use not in ("auto", "always", "never"):
-            raise InputError(f"{_USE_DAEMON} is {self._use!r}", "Write auto, always or never.")
-
-    @cached_property
-    def _held(self) -> "HeldImage | None":
-        if self._use == "never" or not may_hold(self._ids):
-            return None
-        from topstitch.runners.docker.held_layers import HeldImage
-
-        return HeldImage.find(self._image, self._ids)
-
-    def members(self, layer: Layer) -> Iterator[Member] | None:
-        if not (self._held and (tar := self._held.stored_tar(layer))):
-            return None
-        what = f"layer {short(layer.blob.descriptor.digest)} from Docker"
-        self._progress.step(f"Reading {what}")
-        return tar_members(verified(tar, layer.diff_id, what), what)
-
-    def list_by_saving(self, layer: Layer) -> None:
-        """Where layers cannot be read one by one, list all from one `docker save`."""
-        held = self._held
-        if self._was_saved or not held or held.stored_tar(layer):
-            return
-        if self._use == "auto" and not held.is_worth_saving(layer):
-            return
-        self._was_saved = True
-        self._progress.step("Reading the base from Docker")
-        missing = {
-            each.diff_id: each
-            for each in self._image.layers
-            if not self._cache.has(_LISTINGS, _listing_name(each.diff_id))
-        }
-        for tar in held.saved_tars(missing.values()):
-            hasher = hashlib.sha256()
-            with self._cache.scratch(_LISTINGS) as file:
-                scan(tar_members(_observed(tar, hasher.update), "a layer from Docker"), file)
-                if missing.pop(diff_id := f"sha256:{hasher.hexdigest()}", None):
-                    self._cache.adopt(file, _listing_name(diff_id))
-            if not missing:
-                return
+_UNPACKED = "unpacked"
+SPANS_AT_ONCE = 16
 
 
 class CachedLayer:
-    """A layer whose listing is made on first use, and cached."""
+    """A layer whose listing is found or made on first use. It is safe to use from several threads.
 
-    def __init__(self, layer: Layer, daemon: DaemonCopy | None, cache: Cache, progress: Progress):
-        self._layer = layer
-        self._daemon = daemon
-        self._cache = cache
-        self._progress = progress
+    `before_listing` is called when the cache has no listing, to read ahead in lower layers.
+    """
 
-    @cached_property
+    def __init__(
+        self,
+        layer: Layer,
+        daemon: DaemonCopy | None,
+        index: PublishedIndex | None,
+        cache: Cache,
+        progress: Progress,
+        before_listing: Callable[[bool], None],
+    ):
+        self.layer = layer
+        # The numbers of the spans that were read, to fetch ahead another time.
+        self.used_spans: set[int] = set()
+        self._daemon, self._index = daemon, index
+        self._cache, self._progress = cache, progress
+        self._before_listing = before_listing
+        self._lock = threading.RLock()
+        self._listing: Listing | None = None
+        self._own: Listing | None = None
+        self._published: Listing | None = None
+        self._blocks: list[Block] = []
+        self._spans: SpanReader | None = None
+        self._spans_failed = False
+        self._unpacked: Unpacked | None = None
+        self._spool: Spool | None = None
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether this machine has read the layer."""
+        return self._cache.has(LISTINGS, listing_name(self.layer.diff_id))
+
+    @property
     def listing(self) -> Listing:
-        name = _listing_name(self._layer.diff_id)
-        if self._daemon and not self._cache.has(_LISTINGS, name):
-            try:
-                self._daemon.list_by_saving(self._layer)
-            except OutsideError as error:
-                self._pass_over_daemon(error)
-        return self._cache.load(
-            _LISTINGS, name, lambda file: self._one_pass(partial(scan, file=file)), Listing
-        )
+        if self._listing is None:
+            with self._lock:
+                self._listing = self._listing or self._published_listing() or self.own_listing()
+        return self._listing
+
+    def own_listing(self) -> Listing:
+        """The listing from this machine's own pass over the layer."""
+        with self._lock:
+            if self._own is None:
+                if self._daemon and not self.is_listed:
+                    try:
+                        self._daemon.list_by_saving(self.layer)
+                    except OutsideError as error:
+                        self._pass_over_daemon(error)
+                name = listing_name(self.layer.diff_id)
+                self._own = self._cache.load(LISTINGS, name, self._scan, Listing)
+                self._listing = self._listing or self._own
+            return self._own
 
     def read(self, row: Row) -> bytes:
-        kept = self.listing.content(row)
-        if kept is not None:
+        """A whole file. Unlike `read_at`, it never keeps a copy of the whole layer."""
+        if (kept := self._kept(row)) is not None:
             return kept
-        name = f"{hex_of(self._layer.diff_id)}.{row.member}.v{listing.FORMAT}.zst"
-        return self._cache.load(
-            _FILES, name, partial(self._save, row), partial(read_saved, row=row)
+        name = f"{hex_of(self.layer.diff_id)}.{row.member}.v{listing.FORMAT}.zst"
+        if row.tar_start is not None and not self._cache.has(_FILES, name):
+            # A registry that fails a range may be stood in for by Docker's copy.
+            with suppress(OutsideError if self._daemon else ()):  # type: ignore[arg-type]
+                data = self._from_spans(row.tar_start, row.tar_start + row.size, rescan=False)
+                if data is not None:
+                    return data
+        read = partial(read_saved, row=row)
+        with self._lock:
+            return self._cache.load(_FILES, name, partial(self._save, row), read)
+
+    def read_at(self, row: Row, offset: int, size: int) -> bytes:
+        """Verified bytes of a file, fewer at its end. Raise OutsideError if they cannot be had."""
+        stop = min(offset + size, row.size)
+        if offset >= stop:
+            return b""
+        if row.block is not None or row.tar_start is None:
+            return self.read(row)[offset:stop]
+        start, stop = row.tar_start + offset, row.tar_start + stop
+        data = self._from_spans(start, stop, rescan=True)
+        return self._from_unpacked(start, stop) if data is None else data
+
+    def spans_of(self, row: Row, offset: int, size: int) -> range:
+        """The spans that `read_at` would need; none for small text, and in a zstd layer."""
+        stop = min(offset + size, row.size)
+        if row.block is not None or row.tar_start is None or offset >= stop:
+            return range(0)
+        reader = self._span_reader(rescan=True)
+        return reader.numbers(row.tar_start + offset, row.tar_start + stop) if reader else range(0)
+
+    def fetches(self, spans: Iterable[int]) -> list[Callable[[], None]]:
+        """A function for each of these spans that is not cached. It fetches it and never fails."""
+        reader = self._span_reader(rescan=False)
+
+        def fetch(reader: SpanReader, number: int) -> None:
+            # The read that needs the span will meet the failure too, and report it.
+            with suppress(NoSpansError, OutsideError):
+                reader.fetch(number)
+
+        return (
+            [partial(fetch, reader, number) for number in reader.missing(spans)] if reader else []
         )
 
-    @cached_property
-    def _spool(self) -> Spool:
-        return Spool(self._cache.root / _FILES)
+    def _published_listing(self) -> Listing | None:
+        if self._index and not self.is_listed:
+            self._before_listing(False)
+            self._published = self._index.listing(self.layer)
+            self._blocks = self._published.blocks() if self._published else []
+        return self._published
+
+    def _kept(self, row: Row) -> bytes | None:
+        if row.size == 0:
+            return b""
+        if row.block is None:
+            return None
+        if (block := self._block(self.listing, row.block)) is None:
+            # The index has failed, and another machine's blocks may differ from this one's.
+            row = self.own_listing().same_file(row)
+            if row.block is None or (block := self._block(self.own_listing(), row.block)) is None:
+                return None
+        return block[row.start : row.start + row.size]
+
+    def _block(self, source: Listing, number: int) -> bytes | None:
+        return _block(self, source, number)
+
+    def _read_block(self, source: Listing, number: int) -> bytes | None:
+        if self._index and source is self._published:
+            block = self._blocks[number]
+            page = [each for each in self._blocks if each.page == block.page]
+            packed = self._index.packed_block(self.layer, block, page)
+        else:
+            packed = source.packed_block(number)
+        return zstandard.decompress(packed) if packed else None
+
+    def _span_reader(self, *, rescan: bool) -> SpanReader | None:
+        """With `rescan`, a listing that came from Docker's tar is made again from the blob."""
+        blob = self.layer.blob
+        if self._spans_failed or not blob.ranges or not inflater.is_available():
+            return None
+        with self._lock:
+            if self._spans is None:
+                source = self._own or self.listing
+                if source.blob_digest != blob.descriptor.digest:
+                    if not rescan:
+                        return None
+                    name = listing_name(self.layer.diff_id)
+                    source = self._cache.load(LISTINGS, name, self._scan_blob, self._of_blob)
+                    self._own = source
+                block = partial(self._block, source)
+                self._spans = SpanReader(source, block, blob.descriptor, blob.ranges, self._cache)
+            return self._spans if self._spans.spans else None
+
+    def _from_spans(self, start: int, stop: int, *, rescan: bool) -> bytes | None:
+        if not (reader := self._span_reader(rescan=rescan)):
+            return None
+        numbers = reader.numbers(start, stop)
+        self.used_spans.update(numbers)
+        try:
+            if len(numbers) > 1:
+                in_parallel(reader.fetch, reader.missing(numbers), SPANS_AT_ONCE)
+            return reader.read(start, stop)
+        except NoSpansError as error:
+            if not self._spans_failed:
+                self._spans_failed = True
+                digest = short(self.layer.blob.descriptor.digest)
+                self._progress.warn(f"reading all of layer {digest}: {error}")
+            return None
+
+    def _from_unpacked(self, start: int, stop: int) -> bytes:
+        if self._unpacked:
+            with suppress(ValueError):
+                return self._unpacked.read(start, stop)
+
+        def make(file: Path) -> None:
+            write_unpacked(tar_of(self.layer, self._progress), file)
+
+        def read(file: Path) -> tuple[Unpacked, bytes]:
+            return (unpacked := Unpacked(file)), unpacked.read(start, stop)
+
+        name = f"{hex_of(self.layer.diff_id)}.v1"
+        with self._lock:
+            self._unpacked, data = self._cache.load(_UNPACKED, name, make, read)
+        return data
+
+    def _of_blob(self, file: Path) -> Listing:
+        if (found := Listing(file)).blob_digest != self.layer.blob.descriptor.digest:
+            raise ValueError(f"{file} has no spans for this blob")
+        return found
+
+    def _scan(self, file: Path) -> None:
+        if not self._through_daemon(partial(scan, file=file)):
+            self._before_listing(True)
+            self._scan_blob(file)
+
+    def _scan_blob(self, file: Path) -> None:
+        with SpanCutter(file.parent) as cutter:
+            entries = members(self.layer, self._progress, cutter.decompressed)
+            scan(entries, file, self.layer.blob.descriptor.digest, cutter.spans())
 
     def _save(self, row: Row, file: Path) -> None:
-        if not self._spool.holds(row):
-            self._one_pass(lambda entries: self._spool.fill(entries, self.listing, row))
-        self._spool.save(row, file)
+        spool = self._spool = self._spool or Spool(file.parent)
+        if not spool.holds(row):
+            fill = partial(spool.fill, listing=self._own or self.listing, wanted=row)
+            if not self._through_daemon(fill):
+                fill(members(self.layer, self._progress))
+        spool.save(row, file)
 
-    def _one_pass(self, consume: Callable[[Iterable[Member]], None]) -> None:
+    def _through_daemon(self, consume: Callable[[Iterable[Member]], None]) -> bool:
         try:
-            if self._daemon and (held := self._daemon.members(self._layer)):
-                return consume(held)
+            if self._daemon and (held := self._daemon.members(self.layer)):
+                consume(held)
+                return True
         except OutsideError as error:
             self._pass_over_daemon(error)
-        return consume(members(self._layer, self._progress))
+        return False
 
     def _pass_over_daemon(self, error: OutsideError) -> None:
         self._progress.warn(f"reading from the registry instead: {error.problems[0].message}")
         self._daemon = None
 
 
-def _listing_name(diff_id: str) -> str:
-    return f"{hex_of(diff_id)}.v{listing.FORMAT}.sqlite"
-
-
-def _observed(chunks: Iterable[bytes], observe: Callable[[bytes], None]) -> Iterator[bytes]:
-    for chunk in chunks:
-        observe(chunk)
-        yield chunk
+# For all layers together. A block inflates to about half a megabyte.
+_block = lru_cache(32)(CachedLayer._read_block)

@@ -1,19 +1,28 @@
 """Resolve bases and read their files."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
-from topstitch.bases.layer_reading import CachedLayer, DaemonCopy
+from topstitch.bases.daemon_copy import DaemonCopy
+from topstitch.bases.layer_reading import SPANS_AT_ONCE, CachedLayer
+from topstitch.bases.published_index import PublishedIndex, key_of
 from topstitch.bases.sources import open_source
 from topstitch.errors import NotFoundError
-from topstitch.files.view import FileView
 from topstitch.layers.view import LayeredView
 from topstitch.oci.image import Image, ImageSet, ImageSource, Layer, read_images
+from topstitch.oci.parallel import in_parallel
 from topstitch.oci.platform import Platform
 from topstitch.oci.reference import ImageReference, Reference
 from topstitch.progress import Progress
+from topstitch.registry.download import RANGE_BYTES
 from topstitch.registry.mirrors import MirroredRepository
 from topstitch.store.cache import Cache
+
+# Each pass keeps two cores busy and holds some 80 MB.
+_PASSES_AT_ONCE = 2
+# What is fetched of lower layers that may not be needed, in ranges.
+_RANGES_AHEAD = 3
 
 
 @dataclass(frozen=True)
@@ -31,9 +40,84 @@ class BaseReader:
         self._bases: dict[tuple[ImageReference, tuple[Platform, ...]], Base] = {}
         self._layers: dict[Layer, CachedLayer] = {}
         self._in_daemon: dict[str, DaemonCopy] = {}
+        self._indexes: dict[Reference, PublishedIndex] = {}
+        self._below: dict[Layer, Sequence[Layer]] = {}
+        self._passed: set[Layer] = set()
 
-    def open(self, reference: ImageReference, platforms: Sequence[Platform] = ()) -> Base:
-        """A digest in the reference wins over its tag."""
+    def open(
+        self,
+        reference: ImageReference,
+        platforms: Sequence[Platform] = (),
+        index: Reference | None = None,
+    ) -> Base:
+        """A digest in the reference wins over its tag. `index` is the one that the lock pins."""
+        base = self._open(reference, platforms)
+        if index is None:
+            return base
+        images = tuple(
+            replace(image, layers=tuple(replace(layer, index=index) for layer in image.layers))
+            for image in base.images.images
+        )
+        return replace(base, images=replace(base.images, images=images))
+
+    def files(self, image: Image) -> LayeredView[CachedLayer]:
+        top_down = image.layers[::-1]
+        self._below.update((layer, top_down[depth:]) for depth, layer in enumerate(top_down, 1))
+        return LayeredView([self.layer(layer) for layer in top_down])
+
+    def layer(self, layer: Layer) -> CachedLayer:
+        # By origin too: a layer that one repository has lost may still be in another.
+        if layer not in self._layers:
+            daemon = self._in_daemon.get(layer.diff_id)
+            index = self.index(layer.index) if layer.index else None
+            ahead = partial(self._read_ahead, layer)
+            cached = CachedLayer(layer, daemon, index, self.cache, self._progress, ahead)
+            self._layers.setdefault(layer, cached)
+        return self._layers[layer]
+
+    def index(self, reference: Reference) -> PublishedIndex:
+        if reference not in self._indexes:
+            index = PublishedIndex(reference, self.cache, self._progress)
+            self._indexes.setdefault(reference, index)
+        return self._indexes[reference]
+
+    def list_all(self, image: Image) -> None:
+        """Get every layer's listing, several at a time."""
+        self.files(image)
+        layers = sorted(image.layers, key=lambda layer: -layer.blob.descriptor.size)
+        self._read_tables(layers)
+        in_parallel(lambda layer: self.layer(layer).listing, layers, _PASSES_AT_ONCE)
+
+    def prefetch(self, spans: Mapping[CachedLayer, Iterable[int]]) -> None:
+        """Fetch spans into the cache, several at a time. Those that fail are left out."""
+        fetches = [fetch for layer, numbers in spans.items() for fetch in layer.fetches(numbers)]
+        in_parallel(lambda fetch: fetch(), fetches, SPANS_AT_ONCE)
+
+    def _read_ahead(self, layer: Layer, is_pass: bool) -> None:
+        below = self._below.get(layer, ())
+        if not is_pass:
+            self._read_tables([layer, *below])
+            return
+        self._passed.add(layer)
+        # The guess grows with what was needed so far, so a small base is read no further.
+        needed = sum(each.blob.descriptor.size for each in list(self._passed))
+        count = len(below) if needed > RANGE_BYTES else 2 * (len(self._passed) - 1)
+        budget = min(_RANGES_AHEAD * RANGE_BYTES, max(needed // 4, RANGE_BYTES // 64))
+        for lower in below[:count]:
+            indexed = lower.index and key_of(lower) in self.index(lower.index).entries()
+            if indexed or lower in self._passed or self.layer(lower).is_listed:
+                continue
+            budget -= min(lower.blob.descriptor.size, RANGE_BYTES)
+            if budget < 0 or not lower.blob.ranges:
+                return
+            lower.blob.ranges.read_ahead(lower.blob.descriptor)
+
+    def _read_tables(self, layers: Iterable[Layer]) -> None:
+        for layer in layers:
+            if layer.index and not self.layer(layer).is_listed:
+                self.index(layer.index).read_ahead([layer])
+
+    def _open(self, reference: ImageReference, platforms: Sequence[Platform]) -> Base:
         key = (reference, tuple(platforms))
         if key not in self._bases:
             self._progress.step(f"Resolving {reference}")
@@ -53,16 +137,6 @@ class BaseReader:
                 copy = DaemonCopy(image, root.digest, self.cache, self._progress)
                 self._in_daemon.update((layer.diff_id, copy) for layer in image.layers)
         return self._bases[key]
-
-    def files(self, image: Image) -> FileView:
-        return LayeredView([self._cached(layer) for layer in reversed(image.layers)])
-
-    def _cached(self, layer: Layer) -> CachedLayer:
-        # By origin too: a layer that one repository has lost may still be in another.
-        if layer not in self._layers:
-            daemon = self._in_daemon.get(layer.diff_id)
-            self._layers[layer] = CachedLayer(layer, daemon, self.cache, self._progress)
-        return self._layers[layer]
 
     def _source(self, reference: ImageReference) -> ImageSource:
         if isinstance(reference, Reference):

@@ -59,7 +59,7 @@ def read_saved(file: Path, row: Row) -> bytes:
 
 def _likely_wanted(listing: Listing, wanted: Row) -> set[int]:
     files = sorted(listing.large_files(), key=lambda file: file[2])
-    home = next(folder for folder, member, _ in files if member == wanted.member)
+    home = next((folder for folder, member, _ in files if member == wanted.member), b"")
     nearest = sorted(files, key=lambda file: -len(os.path.commonpath([file[0], home])))
     return {
         wanted.member,

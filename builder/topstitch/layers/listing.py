@@ -1,29 +1,40 @@
-"""A layer's entries and small text files, kept in one SQLite file."""
+"""A layer's entries, small text files and spans, kept in one SQLite file."""
 
 import json
 import posixpath
 import sqlite3
-from collections.abc import Iterable
+import threading
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-import zstandard
 from isal.isal_zlib import crc32
 
 from topstitch.files.view import Entry, Kind
+from topstitch.layers.spans import Span
 
-# Part of the cache's file names: raise it when the schema or the meaning of a row changes.
-FORMAT = 2
+# Part of the cache's file names and of a published index's media type: raise it when the schema
+# or the meaning of a row changes.
+FORMAT = 3
 
+# A block is a zstd frame that holds small texts, or spans' windows. In a published index the
+# blocks lie end to end in a blob of their own, the pack, and `block_data` is empty.
 SCHEMA = """
 CREATE TABLE entries (
     folder BLOB, name BLOB, kind TEXT, mode INT, uid INT, gid INT, size INT, link BLOB,
-    xattrs TEXT, member INT, block INT, start INT, PRIMARY KEY (folder, name)
+    xattrs TEXT, member INT, block INT, start INT, tar_start INT, mtime INT,
+    PRIMARY KEY (folder, name)
 ) WITHOUT ROWID;
 CREATE TABLE whiteouts (folder BLOB, name BLOB, PRIMARY KEY (folder, name)) WITHOUT ROWID;
-CREATE TABLE blocks (id INTEGER PRIMARY KEY, data BLOB);
+CREATE TABLE spans (
+    id INTEGER PRIMARY KEY, start INT, stop INT, tar_start INT, tar_stop INT, digest TEXT,
+    bits INT, value INT, window_block INT, window_start INT, window_size INT
+);
+CREATE TABLE blocks (id INTEGER PRIMARY KEY, start INT, stop INT, digest TEXT, page INT);
+CREATE TABLE block_data (id INTEGER PRIMARY KEY, data BLOB);
+CREATE TABLE layer (blob_digest TEXT, pack_digest TEXT, pack_size INT);
 """
 
 # Kinds beyond those of `Kind`: a folder that has children here but no entry of its own, and a
@@ -49,6 +60,8 @@ class Row:
     member: int  # The position in the tar of the entry that holds the content.
     block: int | None  # Where the content is kept, if it is.
     start: int
+    tar_start: int | None  # Of the content in the tar; None for a sparse file.
+    mtime: int
 
     @property
     def is_folder(self) -> bool:
@@ -59,6 +72,24 @@ class Row:
         xattrs = tuple(sorted(json.loads(self.xattrs).items())) if self.xattrs else ()
         link = decode(self.link)
         return Entry(Kind(self.kind), self.mode, self.uid, self.gid, self.size, link, xattrs)
+
+
+@dataclass(frozen=True)
+class Block:
+    number: int
+    start: int  # In the pack.
+    stop: int
+    digest: str
+    page: int  # Blocks of one page are worth fetching together.
+
+
+@dataclass(frozen=True)
+class Window:
+    """Where the bytes that precede a span are kept."""
+
+    block: int | None
+    start: int
+    size: int
 
 
 def encode(name: str) -> bytes:
@@ -111,39 +142,65 @@ class Listing:
             held, right = _checksums(opened)
         if held != right:
             raise ValueError(f"{file} is damaged")
+        self._lock = threading.Lock()
+        # The digest of the stored layer that the spans are of; None if the tar came from Docker.
+        self.blob_digest: str | None
+        self.pack_digest: str
+        self.pack_size: int
+        ((self.blob_digest, self.pack_digest, self.pack_size),) = self.query("SELECT * FROM layer")
         self.row = lru_cache(_REMEMBERED)(self._row)
         self.whiteouts = lru_cache(_REMEMBERED)(self._whiteouts)
         self.cuts_off = lru_cache(_REMEMBERED)(self._cuts_off)
-        self._block = lru_cache(4)(self._read_block)
 
     def __del__(self) -> None:
         if database := getattr(self, "_database", None):
             database.close()
 
+    def query(self, statement: str, values: Sequence[object] = ()) -> list[Any]:
+        with self._lock:
+            return self._database.execute(statement, values).fetchall()
+
     def names(self, folder: str) -> list[str]:
-        rows = self._database.execute("SELECT name FROM entries WHERE folder = ?", [encode(folder)])
+        rows = self.query("SELECT name FROM entries WHERE folder = ?", [encode(folder)])
         return [decode(name) for (name,) in rows]
 
     def find(self, name: str) -> list[str]:
-        rows = self._database.execute("SELECT folder FROM entries WHERE name = ?", [encode(name)])
+        rows = self.query("SELECT folder FROM entries WHERE name = ?", [encode(name)])
         return [posixpath.join(decode(folder), name) for (folder,) in rows]
 
-    def large_files(self) -> Iterable[tuple[bytes, int, int]]:
+    def large_files(self) -> list[tuple[bytes, int, int]]:
         """The folder, member and size of each file whose content is not here."""
         query = "SELECT folder, member, size FROM entries WHERE size > 0 AND block IS NULL"
-        return self._database.execute(query)
+        return self.query(query)
+
+    def same_file(self, row: Row) -> Row:
+        """This listing's row for one from another listing of the same tar."""
+        query = "SELECT * FROM entries WHERE member = ? AND size > 0 LIMIT 1"
+        return Row(*self.query(query, [row.member])[0][2:])
+
+    def spans(self) -> list[tuple[Span, Window]]:
+        rows = self.query("SELECT * FROM spans ORDER BY id")
+        return [(Span(*row[1:8]), Window(*row[8:])) for row in rows]
+
+    @property
+    def has_spans(self) -> bool:
+        return bool(self.query("SELECT 1 FROM spans LIMIT 1"))
+
+    def blocks(self) -> list[Block]:
+        return [Block(*row) for row in self.query("SELECT * FROM blocks ORDER BY id")]
+
+    def packed_block(self, number: int) -> bytes:
+        return bytes(self.query("SELECT data FROM block_data WHERE id = ?", [number])[0][0])
+
+    def rows_of(self, table: str) -> Iterator[Any]:
+        """All rows of a table, a few at a time."""
+        with self._lock:
+            yield from self._database.execute(f"SELECT * FROM {table}")
 
     def hides(self, path: str) -> bool:
         """Whether lower layers' entries at this path are hidden."""
         folder, name = posixpath.split(path)
         return path != "/" and (name in self.whiteouts(folder) or self.cuts_off(folder))
-
-    def content(self, row: Row) -> bytes | None:
-        if row.size == 0:
-            return b""
-        if row.block is None:
-            return None
-        return self._block(row.block)[row.start : row.start + row.size]
 
     def _cuts_off(self, folder: str) -> bool:
         """Whether lower layers' children of this folder are hidden."""
@@ -152,14 +209,9 @@ class Listing:
         return replaced or OPAQUE in self.whiteouts(folder) or self.hides(folder)
 
     def _row(self, path: str) -> Row | None:
-        return select_row(self._database, path)
+        with self._lock:
+            return select_row(self._database, path)
 
     def _whiteouts(self, folder: str) -> frozenset[str]:
         query = "SELECT name FROM whiteouts WHERE folder = ?"
-        return frozenset(
-            decode(name) for (name,) in self._database.execute(query, [encode(folder)])
-        )
-
-    def _read_block(self, block: int) -> bytes:
-        (data,) = self._database.execute("SELECT data FROM blocks WHERE id = ?", [block]).fetchone()
-        return zstandard.decompress(data)
+        return frozenset(decode(name) for (name,) in self.query(query, [encode(folder)]))

@@ -1,6 +1,8 @@
 """Turn one pass over a layer into its listing."""
 
+import hashlib
 import json
+import math
 import posixpath
 import sqlite3
 import tarfile
@@ -16,7 +18,9 @@ from topstitch.files.changes import WHITEOUT_PREFIX
 from topstitch.files.view import Kind
 from topstitch.layers import listing
 from topstitch.layers.listing import encode, key
+from topstitch.layers.spans import Span
 from topstitch.layers.tar_stream import Member, image_path
+from topstitch.oci.digest import digest_of
 
 XATTR_PREFIX = "SCHILY.xattr."
 OPAQUE_MARKER = ".wh..wh..opq"
@@ -26,11 +30,21 @@ _ALWAYS_KEPT_BYTES = 24 << 20
 _KEPT_SHARE = 0.015
 _SOURCE_SUFFIXES = (".py", ".pth", ".cfg", ".sh", ".jinja")
 _BLOCK = 512 << 10
+_PAGE = 2 << 20
+_LATEST_TIME = 1 << 33
 _MOST_LINKS = 40
 
 
-def scan(members: Iterable[Member], file: Path) -> None:
-    """Write a layer's listing. It can be trusted only if this returns."""
+def scan(
+    members: Iterable[Member],
+    file: Path,
+    blob_digest: str | None = None,
+    spans: Iterable[tuple[Span, bytes]] = (),
+) -> None:
+    """Write a layer's listing. It can be trusted only if this returns.
+
+    `spans`, with their windows, are those of the blob, and are taken after the last member.
+    """
     file.unlink(missing_ok=True)
     try:
         with closing(sqlite3.connect(file)) as database:
@@ -40,7 +54,7 @@ def scan(members: Iterable[Member], file: Path) -> None:
             writer = _ListingWriter(database)
             for position, (member, content) in enumerate(members):
                 writer.add(position, member, content)
-            writer.flush_block()
+            writer.finish(blob_digest, spans)
             database.commit()
     except sqlite3.DatabaseError as error:
         raise OutsideError(
@@ -61,10 +75,7 @@ class _ListingWriter:
     def __init__(self, database: sqlite3.Connection):
         self._database = database
         self._folders = {"/"}
-        self._compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
-        self._block = bytearray()
-        self._block_id = 0
-        self._kept_bytes = 0
+        self._blocks = _BlockWriter(database)
 
     def add(
         self, position: int, member: tarfile.TarInfo, content: Callable[[], Iterable[bytes]]
@@ -87,13 +98,22 @@ class _ListingWriter:
             block, start = self._keep(content) if size and self._is_wanted(member) else (None, 0)
             link = encode(member.linkname) if kind is Kind.SYMLINK else b""
             owned = (member.mode & 0o7777, member.uid, member.gid)
-            self._put(path, kind, *owned, size, link, _xattrs(member), position, block, start)
+            place = (position, block, start, None if member.issparse() else member.offset_data)
+            self._put(path, kind, *owned, size, link, _xattrs(member), *place, _mtime(member))
 
-    def flush_block(self) -> None:
-        packed = self._compressor.compress(self._block)
-        self._kept_bytes += len(packed)
-        self._database.execute("INSERT INTO blocks VALUES (?, ?)", (self._block_id, packed))
-        self._block, self._block_id = bytearray(), self._block_id + 1
+    def finish(self, blob_digest: str | None, spans: Iterable[tuple[Span, bytes]]) -> None:
+        self._blocks.end_page()
+        for number, (span, window) in enumerate(spans):
+            block, start = self._blocks.add(window) if window else (None, 0)
+            self._database.execute(
+                "INSERT INTO spans VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                (number, *astuple(span), block, start, len(window)),
+            )
+        self._blocks.end_page()
+        self._database.execute(
+            "INSERT INTO layer VALUES (?, ?, ?)",
+            (blob_digest, self._blocks.digest, self._blocks.size),
+        )
 
     def _add_hard_link(self, path: str, target: str) -> None:
         folder, name = posixpath.split(target)
@@ -101,7 +121,7 @@ class _ListingWriter:
         if row := listing.select_row(self._database, real_target):
             self._put(path, *astuple(row))
         else:
-            self._put(path, listing.HARDLINK, 0, 0, 0, 0, encode(target), "", 0, None, 0)
+            self._put(path, listing.HARDLINK, 0, 0, 0, 0, encode(target), "", 0, None, 0, None, 0)
 
     def _put(self, path: str, kind: str, *columns: object) -> None:
         if kind in (Kind.FOLDER, listing.IMPLIED):
@@ -109,7 +129,7 @@ class _ListingWriter:
         elif path in self._folders:
             self._drop_folder(path)
         self._database.execute(
-            "INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (*key(path), str(kind), *columns),
         )
 
@@ -132,12 +152,12 @@ class _ListingWriter:
             target = image_path(posixpath.join(parent, listing.decode(row.link)))
             return self._real_folder(target, create, links - 1)
         if create and not (row and row.is_folder):
-            self._put(folder, listing.IMPLIED, 0, 0, 0, 0, b"", "", 0, None, 0)
+            self._put(folder, listing.IMPLIED, 0, 0, 0, 0, b"", "", 0, None, 0, None, 0)
         return folder
 
     def _is_wanted(self, member: tarfile.TarInfo) -> bool:
         """Whether to store a file's content. Text data is limited; source files always stay."""
-        within_share = self._kept_bytes < _ALWAYS_KEPT_BYTES + member.offset * _KEPT_SHARE
+        within_share = self._blocks.size < _ALWAYS_KEPT_BYTES + member.offset * _KEPT_SHARE
         is_source = member.name.endswith(_SOURCE_SUFFIXES) or ".dist-info/" in member.name
         return member.size <= _LARGEST_KEPT and (within_share or is_source)
 
@@ -145,11 +165,53 @@ class _ListingWriter:
         data = b"".join(content())
         if data.find(b"\0", 0, 8192) >= 0:
             return None, 0
-        if len(self._block) >= _BLOCK:
-            self.flush_block()
-        start = len(self._block)
-        self._block += data
-        return self._block_id, start
+        return self._blocks.add(data)
+
+
+class _BlockWriter:
+    """Gathers small contents into compressed blocks."""
+
+    def __init__(self, database: sqlite3.Connection):
+        self._database = database
+        self._compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
+        self._hasher = hashlib.sha256()
+        self._open = bytearray()
+        self._number = self._page_start = 0
+        self.size = 0
+
+    @property
+    def digest(self) -> str:
+        return f"sha256:{self._hasher.hexdigest()}"
+
+    def add(self, data: bytes) -> tuple[int, int]:
+        """The block that will hold this, and its start there."""
+        if len(self._open) >= _BLOCK:
+            self._flush()
+        self._open += data
+        return self._number, len(self._open) - len(data)
+
+    def end_page(self) -> None:
+        if self._open:
+            self._flush()
+        self._page_start = self.size
+
+    def _flush(self) -> None:
+        packed = self._compressor.compress(self._open)
+        self._hasher.update(packed)
+        if self.size - self._page_start >= _PAGE:
+            self._page_start = self.size
+        self._database.execute("INSERT INTO block_data VALUES (?, ?)", (self._number, packed))
+        self._database.execute(
+            "INSERT INTO blocks VALUES (?, ?, ?, ?, ?)",
+            (self._number, self.size, self.size + len(packed), digest_of(packed), self._page_start),
+        )
+        self.size += len(packed)
+        self._open, self._number = bytearray(), self._number + 1
+
+
+def _mtime(member: tarfile.TarInfo) -> int:
+    """Whole seconds. As in extractors, a time that no file system takes becomes 0."""
+    return math.floor(member.mtime) if 0 <= member.mtime < _LATEST_TIME else 0
 
 
 def _kind(member: tarfile.TarInfo) -> Kind:

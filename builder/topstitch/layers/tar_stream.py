@@ -21,12 +21,22 @@ _LARGEST_HEADER = 1 << 20
 _HEADER_TYPES = (b"x", b"g", b"X", tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK)
 
 Member = tuple[tarfile.TarInfo, Callable[[], Iterator[bytes]]]
+Decompress = Callable[[Iterable[bytes], str], Iterator[bytes]]
 
 _log = logging.getLogger(__name__)
 
 
-def members(layer: Layer, progress: Progress) -> Iterator[Member]:
+def members(
+    layer: Layer, progress: Progress, decompress: Decompress = decompressed
+) -> Iterator[Member]:
     """A layer's tar entries. Its digest and diffID are verified only when the iterator ends."""
+    with closing(tar_of(layer, progress, decompress)) as tar:
+        yield from tar_members(tar, f"layer {short(layer.blob.descriptor.digest)}")
+
+
+def tar_of(
+    layer: Layer, progress: Progress, decompress: Decompress = decompressed
+) -> Generator[bytes, None, None]:
     descriptor = layer.blob.descriptor
     what = f"layer {short(descriptor.digest)}"
 
@@ -35,11 +45,11 @@ def members(layer: Layer, progress: Progress) -> Iterator[Member]:
 
     def inflated() -> Generator[bytes, None, None]:
         with closing(read_ahead(stored())) as packed:
-            yield from decompressed(packed, what)
+            yield from filter(None, decompress(packed, what))
 
     # Inflating takes one core; the download and both hashes share the other with the parsing.
     with closing(read_ahead(inflated())) as tar:
-        yield from tar_members(verified(tar, layer.diff_id, what), what)
+        yield from verified(tar, layer.diff_id, what)
 
 
 def tar_members(chunks: Iterable[bytes], what: str) -> Iterator[Member]:

@@ -1,7 +1,7 @@
 """The merged files of a stack of layers, read newest first and only as deep as needed."""
 
 from collections.abc import Iterator, Sequence
-from typing import Protocol
+from typing import Generic, Protocol, TypeVar
 
 from topstitch.files.view import DEFAULT_FOLDER, Entry, FileView
 from topstitch.layers import listing
@@ -16,14 +16,17 @@ class LazyLayer(Protocol):
     def read(self, row: Row) -> bytes: ...
 
 
-class LayeredView:
+AnyLayer = TypeVar("AnyLayer", bound=LazyLayer)
+
+
+class LayeredView(Generic[AnyLayer]):
     """A `FileView` over layers, given newest first."""
 
-    def __init__(self, layers: Sequence[LazyLayer]):
+    def __init__(self, layers: Sequence[AnyLayer]):
         self._layers = layers
 
     def entry(self, path: str) -> Entry | None:
-        found = self._lookup(path) if path != "/" else None
+        found = self.lookup(path) if path != "/" else None
         if found is None:
             return DEFAULT_FOLDER if path == "/" else None
         _, row = found
@@ -40,7 +43,7 @@ class LayeredView:
         return sorted(names)
 
     def read(self, path: str) -> bytes:
-        found = self._lookup(path)
+        found = self.lookup(path)
         if found is None:
             raise FileNotFoundError(path)
         layer, row = found
@@ -55,7 +58,8 @@ class LayeredView:
             yield LayeredView(self._layers[:depth])
         yield self
 
-    def _lookup(self, path: str) -> tuple[LazyLayer, Row] | None:
+    def lookup(self, path: str) -> tuple[AnyLayer, Row] | None:
+        """The layer that provides a path, and its row there. Hard links are followed."""
         # A folder that a layer only implies keeps the attributes of the one below it.
         implied = None
         for depth, layer in enumerate(self._layers, 1):
@@ -65,7 +69,7 @@ class LayeredView:
                 elif implied and not row.is_folder:
                     break
                 elif row.kind == listing.HARDLINK:
-                    return LayeredView(self._layers[depth:])._lookup(listing.decode(row.link))
+                    return LayeredView(self._layers[depth:]).lookup(listing.decode(row.link))
                 else:
                     return layer, row
             if layer.listing.hides(path):

@@ -4,6 +4,7 @@ import io
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
+from enum import Enum, auto
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -37,21 +38,42 @@ class ChunkReader(io.RawIOBase):
         return count
 
 
-def decompressed(chunks: Iterable[bytes], what: str) -> Iterator[bytes]:
-    """Plain, gzip or zstd, told by the first bytes since media types are often wrong."""
-    import zstandard
-    from isal import igzip, isal_zlib
+def resized(chunks: Iterable[bytes], size: int) -> Iterator[bytes]:
+    """The same bytes, in chunks that all have this size but the last."""
+    reader = io.BufferedReader(ChunkReader(chunks))
+    return iter(lambda: reader.read(size), b"")
 
+
+class Compression(Enum):
+    NONE = auto()
+    GZIP = auto()
+    ZSTD = auto()
+
+
+def sniffed(chunks: Iterable[bytes]) -> tuple[Compression, Iterator[bytes]]:
+    """The compression and all the chunks. The first bytes tell, as media types are often wrong."""
     source = iter(chunks)
     head = b""
     while len(head) < len(_ZSTD_MAGIC) and (more := next(source, None)) is not None:
         head += more
     whole = chain([head], source)
+    if head.startswith(GZIP_MAGIC):
+        return Compression.GZIP, whole
+    is_zstd = head.startswith(_ZSTD_MAGIC) or head[1:4] == _ZSTD_SKIPPABLE_MAGIC
+    return Compression.ZSTD if is_zstd else Compression.NONE, whole
+
+
+def decompressed(chunks: Iterable[bytes], what: str) -> Iterator[bytes]:
+    """From plain, gzip or zstd."""
+    import zstandard
+    from isal import igzip, isal_zlib
+
+    compression, whole = sniffed(chunks)
     try:
-        if head.startswith(GZIP_MAGIC):
+        if compression is Compression.GZIP:
             with igzip.open(io.BufferedReader(ChunkReader(whole), CHUNK)) as gzip:  # type: ignore[no-untyped-call]
                 yield from iter(lambda: gzip.read(CHUNK), b"")
-        elif head.startswith(_ZSTD_MAGIC) or head[1:4] == _ZSTD_SKIPPABLE_MAGIC:
+        elif compression is Compression.ZSTD:
             frames = zstandard.ZstdDecompressor().stream_reader(
                 io.BufferedReader(ChunkReader(whole), CHUNK), CHUNK, read_across_frames=True
             )
@@ -59,11 +81,13 @@ def decompressed(chunks: Iterable[bytes], what: str) -> Iterator[bytes]:
         else:
             yield from whole
     except (EOFError, igzip.BadGzipFile, isal_zlib.error, zstandard.ZstdError) as error:  # type: ignore[misc]
-        for _ in source:  # A digest mismatch, raised at the end, is the better explanation.
-            pass
-        raise OutsideError(
-            f"{what} is corrupt: {error}", "The stored image is damaged; push it anew."
-        ) from error
+        raise corrupt(what, error, whole) from error
+
+
+def corrupt(what: str, error: Exception, rest: Iterable[bytes]) -> OutsideError:
+    for _ in rest:  # A digest mismatch, raised at the end, is the better explanation.
+        pass
+    return OutsideError(f"{what} is corrupt: {error}", "The stored image is damaged; push it anew.")
 
 
 def stored_gzip(chunks: Iterable[bytes]) -> Iterator[bytes]:

@@ -3,15 +3,27 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Protocol, Self
+from typing import Protocol, Self, runtime_checkable
 
 from topstitch.errors import InputError, OutsideError
 from topstitch.oci.config import Config
 from topstitch.oci.manifest import LARGEST_DOCUMENT, Descriptor, Json, Manifest
+from topstitch.oci.parallel import in_parallel
 from topstitch.oci.platform import Platform
 from topstitch.oci.reference import Reference
 
 _DEEPEST_INDEX = 4
+
+
+@runtime_checkable
+class RangeSource(Protocol):
+    """A store that can give parts of a blob."""
+
+    def part(self, descriptor: Descriptor, start: int, stop: int) -> bytes | None:
+        """These bytes, which the caller must verify. None if the server does not do ranges."""
+
+    def read_ahead(self, descriptor: Descriptor) -> None:
+        """Begin to fetch the blob's first few megabytes, since it may be read next."""
 
 
 @dataclass(frozen=True)
@@ -21,16 +33,23 @@ class Blob:
     chunks: Callable[[], Iterable[bytes]] = field(compare=False, repr=False)
     # Where a push can mount it from.
     origin: Reference | None = None
+    ranges: RangeSource | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def of(cls, media_type: str, data: bytes) -> Self:
         return cls(Descriptor.of(media_type, data), lambda: [data])
 
 
+# The config of an artifact that has none.
+EMPTY_BLOB = Blob.of("application/vnd.oci.empty.v1+json", b"{}")
+
+
 @dataclass(frozen=True)
 class Layer:
     blob: Blob
     diff_id: str
+    # The published index that may describe it, by the digest that a lock pins.
+    index: Reference | None = None
 
 
 @dataclass(frozen=True)
@@ -97,16 +116,20 @@ def read_images(
         images = [_read_image(source, root, {})]
         _require_platforms(platforms, [images[0].platform])
         return ImageSet(root, tuple(images))
-    images, offered = [], []
+    entries, offered = [], []
     for entry in _runnable_entries(source, root, _DEEPEST_INDEX):
         listed = Platform.from_json(entry["platform"]) if entry.get("platform") else None
         if listed and not _wanted(listed, platforms):
             offered.append(listed)
-            continue
-        image = _read_image(source, source.manifest(Descriptor.from_json(entry).digest), entry)
-        offered.append(image.platform)
-        if _wanted(image.platform, platforms):
-            images.append(image)
+        else:
+            entries.append(entry)
+
+    def read(entry: Json) -> Image:
+        return _read_image(source, source.manifest(Descriptor.from_json(entry).digest), entry)
+
+    images = in_parallel(read, entries)
+    offered += [image.platform for image in images]
+    images = [image for image in images if _wanted(image.platform, platforms)]
     _require_platforms(platforms, offered)
     if not images:
         raise OutsideError(f"index {root.digest} lists no runnable image", "Name another base.")
@@ -159,8 +182,9 @@ def _read_image(source: ImageSource, manifest: Manifest, index_entry: Json) -> I
             f"but its config lists {len(config.diff_ids)}",
             "Check that the name is a container image's, and not another kind of artifact.",
         )
+    ranges = source if isinstance(source, RangeSource) else None
     layers = tuple(
-        Layer(Blob(descriptor, partial(source.blob, descriptor), source.origin), diff_id)
+        Layer(Blob(descriptor, partial(source.blob, descriptor), source.origin, ranges), diff_id)
         for descriptor, diff_id in zip(descriptors, config.diff_ids, strict=True)
     )
     return Image(manifest, config, layers, index_entry)

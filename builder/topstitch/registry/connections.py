@@ -15,6 +15,7 @@ import urllib3
 from urllib3 import exceptions
 
 from topstitch.errors import InputError, OutsideError
+from topstitch.oci.parallel import MOST_REQUESTS
 from topstitch.registry.reply import Reply, host_of, lost_connection
 from topstitch.registry.retry import ATTEMPTS, TransientError
 from topstitch.registry.settings import INSECURE, is_loopback, read_settings, silence_limit
@@ -22,7 +23,6 @@ from topstitch.registry.tls import certificate_folders, tls_context
 from topstitch.secrets import masked
 
 _CONNECT_SECONDS = 15
-_KEPT_CONNECTIONS = 8
 # A registry hashes or moves a whole blob before it answers the upload.
 _SLOWEST_COMMIT_BYTES_PER_SECOND = 10e6
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
@@ -109,7 +109,7 @@ class Connections:
     def _pool(self, url: str) -> urllib3.PoolManager:
         key = scheme, proxy = urlsplit(url).scheme, _proxy_for(url)
         if key not in self._pools:
-            options: dict[str, Any] = {"maxsize": _KEPT_CONNECTIONS}
+            options: dict[str, Any] = {"maxsize": 2 * MOST_REQUESTS}
             if scheme == "https":
                 options |= {"ssl_context": self._tls, "cert_reqs": self._tls.verify_mode}
             self._pools[key] = (

@@ -40,6 +40,12 @@ class MirroredRepository:
 
         yield from filter(None, self._first(start))
 
+    def part(self, descriptor: Descriptor, start: int, stop: int) -> bytes | None:
+        return self._first(lambda source: source.part(descriptor, start, stop))
+
+    def read_ahead(self, descriptor: Descriptor) -> None:
+        [*self._mirrors, self._own][0].read_ahead(descriptor)
+
     def _first(self, read: Callable[[Repository], T]) -> T:
         for mirror in self._mirrors:
             try:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import closing, suppress
 from urllib.parse import urlencode
 
@@ -9,11 +10,12 @@ from topstitch.errors import NotFoundError, OutsideError
 from topstitch.oci.digest import DIGEST, short, verified
 from topstitch.oci.image import Blob
 from topstitch.oci.manifest import MANIFEST_TYPES, OCI_INDEX, Descriptor, Json, Manifest, from_json
+from topstitch.oci.parallel import in_background
 from topstitch.oci.reference import Reference
 from topstitch.progress import SILENT, Progress, metered
 from topstitch.registry import referrers
 from topstitch.registry.auth import DeniedError
-from topstitch.registry.download import resumed
+from topstitch.registry.download import Download
 from topstitch.registry.reply import Reply, host_of
 from topstitch.registry.retry import TransientError, retrying
 from topstitch.registry.transport import Transport
@@ -32,6 +34,8 @@ class Repository:
         self._progress = progress
         self._pull = [f"repository:{reference.repository}:pull"]
         self._push = [f"repository:{reference.repository}:pull,push"]
+        self._heads: dict[str, Future[bytes | None]] = {}
+        self._links: dict[str, str] = {}
 
     def manifest(self, tag_or_digest: str | None) -> Manifest:
         name = tag_or_digest or "latest"
@@ -42,15 +46,16 @@ class Repository:
         return Manifest(raw)
 
     def blob(self, descriptor: Descriptor) -> Iterator[bytes]:
-        digest = descriptor.digest
-        what = f"blob {short(digest)} from {self.origin}"
+        download = self._download(descriptor, self._progress)
+        head = self._heads.pop(descriptor.digest, None)
+        return verified(download.whole(head), descriptor.digest, download.what)
 
-        def get(headers: Mapping[str, str]) -> Reply:
-            reply = self._transport.request("GET", f"blobs/{digest}", self._pull, headers)
-            self._unless_transient(reply)
-            return reply if reply.status == 416 else self._expect(reply, f"read the blob {digest}")
+    def part(self, descriptor: Descriptor, start: int, stop: int) -> bytes | None:
+        return self._download(descriptor, self._progress).part(start, stop)
 
-        return verified(resumed(get, descriptor.size, what, self._progress), digest, what)
+    def read_ahead(self, descriptor: Descriptor) -> None:
+        if descriptor.digest not in self._heads:
+            self._heads[descriptor.digest] = in_background(self._download(descriptor, SILENT).head)
 
     def tags(self) -> list[str]:
         first = self._fetch("GET", "tags/list?n=1000", self._pull)
@@ -103,6 +108,26 @@ class Repository:
         """Push manifests that share a subject, updating its referrers index at most once."""
         if unlisted := [manifest for manifest in manifests if self._write(manifest)]:
             self._list_as_referrers(unlisted)
+
+    def _download(self, descriptor: Descriptor, progress: Progress) -> Download:
+        digest = descriptor.digest
+
+        def get(headers: Mapping[str, str]) -> Reply:
+            # A redirect's target serves further ranges, until its signature expires.
+            if "Range" in headers and (link := self._links.get(digest)):
+                with suppress(OutsideError):
+                    reply = self._transport.request("GET", link, self._pull, headers)
+                    if reply.status == 206:
+                        return reply
+                    reply.close()
+                self._links.pop(digest, None)
+            reply = self._transport.request("GET", f"blobs/{digest}", self._pull, headers)
+            self._unless_transient(reply)
+            if reply.redirected and reply.status == 206:
+                self._links[digest] = reply.url
+            return reply if reply.status == 416 else self._expect(reply, f"read the blob {digest}")
+
+        return Download(get, descriptor.size, f"blob {short(digest)} from {self.origin}", progress)
 
     def _write(self, manifest: Manifest, tag: str | None = None) -> bool:
         """Push a manifest. True if it has a subject that the registry did not index."""

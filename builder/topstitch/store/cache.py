@@ -19,6 +19,7 @@ import platformdirs
 from topstitch.errors import InputError, OutsideError
 from topstitch.files.atomic import PARTIAL_SUFFIX
 from topstitch.files.locks import locked
+from topstitch.oci.digest import digest_of, hex_of
 
 LIMIT = "TOPSTITCH_CACHE_LIMIT"
 _DEFAULT_LIMIT = "10GB"
@@ -100,6 +101,20 @@ class Cache:
         """The path of an entry that the caller writes and checks. Pruning spares it for an hour."""
         with self._write_errors():
             return _touched(self._section(section) / name, _LEASE_SECONDS)
+
+    def keep(self, section: str, data: bytes) -> None:
+        """Store bytes under their digest."""
+        with self.scratch(section) as partial:
+            partial.write_bytes(data)
+            self.adopt(partial, hex_of(digest_of(data)))
+
+    def kept(self, section: str, digest: str) -> bytes | None:
+        """What `keep` stored, unless it is gone or damaged."""
+        with suppress(OSError):
+            data = _touched(self.root / section / hex_of(digest), 0).read_bytes()
+            if digest_of(data) == digest:
+                return data
+        return None
 
     def has(self, section: str, name: str) -> bool:
         return os.path.exists(self.root / section / name)

@@ -53,6 +53,14 @@ class Layout:
     def blob(self, descriptor: Descriptor) -> Iterator[bytes]:
         return self._read(descriptor.digest)
 
+    def part(self, descriptor: Descriptor, start: int, stop: int) -> bytes:
+        with self._existing(descriptor.digest).open("rb") as file:
+            file.seek(start)
+            return file.read(stop - start)
+
+    def read_ahead(self, descriptor: Descriptor) -> None:
+        """A local file has no delay to hide."""
+
     def tags(self) -> list[str]:
         return sorted(filter(None, map(_tag_of, self._index()["manifests"])))
 
@@ -107,14 +115,17 @@ class Layout:
     def _path(self, digest: str) -> Path:
         return self.folder / "blobs" / "sha256" / hex_of(digest)
 
-    def _read(self, digest: str) -> Iterator[bytes]:
+    def _existing(self, digest: str) -> Path:
         path = self._path(digest)
         if not path.is_file():
             raise NotFoundError(
                 f"the layout {self.folder} lacks the blob {digest}",
                 "Copy the image into the layout again, with all of its layers.",
             )
-        with path.open("rb") as file:
+        return path
+
+    def _read(self, digest: str) -> Iterator[bytes]:
+        with (path := self._existing(digest)).open("rb") as file:
             yield from verified(iter(lambda: file.read(CHUNK), b""), digest, str(path))
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.images import digest, tar_of
 from tests.support.tools import run
-from topstitch.bases import layer_reading
+from topstitch.bases import daemon_copy
 from topstitch.bases.reader import BaseReader
 from topstitch.errors import OutsideError
 from topstitch.oci.reference import Reference
@@ -82,7 +82,7 @@ def test_base_is_read_from_it_and_not_sent_back(job, front, base, right_digest, 
     engine = ContainerdEngine()
     load(engine, image_named(job.keys["base"]), SILENT)
     monkeypatch.setattr(held_layers, "Engine", lambda _: engine)
-    monkeypatch.setattr(layer_reading, "may_hold", lambda _: True)
+    monkeypatch.setattr(daemon_copy, "may_hold", lambda _: True)
     front.requests.clear()
 
     assert job.publish() == right_digest

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from topstitch.errors import NotFoundError, OutsideError
 from topstitch.oci.digest import DIGEST, hex_of
-from topstitch.oci.image import Blob, ImageDestination
+from topstitch.oci.image import EMPTY_BLOB, Blob, ImageDestination
 from topstitch.oci.manifest import (
     LARGEST_DOCUMENT,
     OCI_MANIFEST,
@@ -23,7 +23,6 @@ from topstitch.store.layout import Layout
 _KIND = "topstitch.attestation"
 _FINGERPRINT = "topstitch.fingerprint"
 _CREATED = "org.opencontainers.image.created"
-_EMPTY = Blob.of("application/vnd.oci.empty.v1+json", b"{}")
 
 PutBlobs = Callable[[Sequence[Blob], ImageDestination], None]
 
@@ -58,7 +57,7 @@ class Referrers:
     def attach(self, attestations: Sequence[Attestation], time: str, put_blobs: PutBlobs) -> None:
         """Add those that say something new."""
         attached = self.attached()
-        blobs, manifests = [_EMPTY], []
+        blobs, manifests = [EMPTY_BLOB], []
         for new in attestations:
             if not self._says_already(attached, new):
                 blobs.append(Blob.of(new.kind.media_type, to_json(new.document)))
@@ -104,7 +103,7 @@ class Referrers:
             "schemaVersion": 2,
             "mediaType": OCI_MANIFEST,
             "artifactType": kind.media_type,
-            "config": _EMPTY.descriptor.to_json(),
+            "config": EMPTY_BLOB.descriptor.to_json(),
             "layers": [{**blob.descriptor.to_json(), "annotations": title}],
             "subject": self._subject.descriptor.to_json(),
             "annotations": notes,

@@ -1,0 +1,92 @@
+"""Reading a base's layers from the Docker daemon, where it holds them."""
+
+import hashlib
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from topstitch.errors import InputError
+from topstitch.layers import listing
+from topstitch.layers.scan import scan
+from topstitch.layers.tar_stream import Member, tar_members
+from topstitch.oci.digest import hex_of, short, verified
+from topstitch.oci.image import Image, Layer
+from topstitch.progress import Progress
+from topstitch.runners.docker.quick_check import may_hold
+from topstitch.store.cache import Cache
+
+if TYPE_CHECKING:
+    from topstitch.runners.docker.held_layers import HeldImage
+
+LISTINGS = "layers"
+_USE_DAEMON = "TOPSTITCH_READ_FROM_DOCKER"
+
+
+class DaemonCopy:
+    """The Docker daemon's copy of a base, if any. It is looked up when a layer must be read."""
+
+    def __init__(self, image: Image, root_digest: str, cache: Cache, progress: Progress):
+        self._image = image
+        # Its ID in the classic store, then in containerd's.
+        self._ids = dict.fromkeys([image.config.digest, image.manifest.digest, root_digest])
+        self._cache = cache
+        self._progress = progress
+        self._was_saved = False
+        self._saving = threading.Lock()
+        self._use = os.environ.get(_USE_DAEMON) or "auto"
+        if self._use not in ("auto", "always", "never"):
+            raise InputError(f"{_USE_DAEMON} is {self._use!r}", "Write auto, always or never.")
+
+    @cached_property
+    def _held(self) -> "HeldImage | None":
+        if self._use == "never" or not may_hold(self._ids):
+            return None
+        from topstitch.runners.docker.held_layers import HeldImage
+
+        return HeldImage.find(self._image, self._ids)
+
+    def members(self, layer: Layer) -> Iterator[Member] | None:
+        if not (self._held and (tar := self._held.stored_tar(layer))):
+            return None
+        what = f"layer {short(layer.blob.descriptor.digest)} from Docker"
+        self._progress.step(f"Reading {what}")
+        return tar_members(verified(tar, layer.diff_id, what), what)
+
+    def list_by_saving(self, layer: Layer) -> None:
+        """Where layers cannot be read one by one, list all from one `docker save`."""
+        with self._saving:
+            self._list_by_saving(layer)
+
+    def _list_by_saving(self, layer: Layer) -> None:
+        held = self._held
+        if self._was_saved or not held or held.stored_tar(layer):
+            return
+        if self._use == "auto" and not held.is_worth_saving(layer):
+            return
+        self._was_saved = True
+        self._progress.step("Reading the base from Docker")
+        missing = {
+            each.diff_id: each
+            for each in self._image.layers
+            if not self._cache.has(LISTINGS, listing_name(each.diff_id))
+        }
+        for tar in held.saved_tars(missing.values()):
+            hasher = hashlib.sha256()
+            with self._cache.scratch(LISTINGS) as file:
+                scan(tar_members(_observed(tar, hasher.update), "a layer from Docker"), file)
+                if missing.pop(diff_id := f"sha256:{hasher.hexdigest()}", None):
+                    self._cache.adopt(file, listing_name(diff_id))
+            if not missing:
+                return
+
+
+def listing_name(diff_id: str) -> str:
+    return f"{hex_of(diff_id)}.v{listing.FORMAT}.sqlite"
+
+
+def _observed(chunks: Iterable[bytes], observe: Callable[[bytes], None]) -> Iterator[bytes]:
+    for chunk in chunks:
+        observe(chunk)
+        yield chunk

@@ -1,0 +1,145 @@
+"""Reading the layer index that a lock pins. Whatever is wrong with it costs only time."""
+
+import threading
+from collections.abc import Iterable
+from concurrent.futures import Future
+from functools import partial
+from io import BufferedReader
+
+from topstitch.errors import OutsideError, TopstitchError
+from topstitch.layers.index_format import IndexEntry, LayerKey, read_index, unpack_table
+from topstitch.layers.listing import Block, Listing
+from topstitch.oci.compression import ChunkReader
+from topstitch.oci.digest import digest_of, hex_of
+from topstitch.oci.image import Layer
+from topstitch.oci.manifest import Descriptor
+from topstitch.oci.parallel import in_background
+from topstitch.oci.reference import Reference
+from topstitch.progress import Progress
+from topstitch.registry.repository import Repository
+from topstitch.store.cache import Cache
+
+# Apart from this machine's own listings, and named by their digests: a project whose lock does
+# not pin them never finds them.
+_TABLES = "index-tables"
+_BLOCKS = "index-blocks"
+
+
+def key_of(layer: Layer) -> LayerKey:
+    return layer.blob.descriptor.digest, layer.diff_id
+
+
+class PublishedIndex:
+    """It is safe to use from several threads."""
+
+    def __init__(self, reference: Reference, cache: Cache, progress: Progress):
+        self._reference = reference
+        self._repository = Repository(reference, progress)
+        self._cache = cache
+        self._progress = progress
+        self._lock = threading.RLock()
+        self._entries: dict[LayerKey, IndexEntry] | None = None
+        self._tables: dict[LayerKey, Future[Listing]] = {}
+        self._page_locks: dict[tuple[str, int], threading.Lock] = {}
+        self._opened_pages: set[tuple[str, int]] = set()
+        self._has_warned = False
+
+    def entries(self) -> dict[LayerKey, IndexEntry]:
+        """Those that have not failed so far."""
+        with self._lock:
+            if self._entries is None:
+                self._entries = {}
+                try:
+                    self._entries = read_index(self._repository.manifest(self._reference.digest))
+                except TopstitchError as error:
+                    self._warn(error)
+            return dict(self._entries)
+
+    def read_ahead(self, layers: Iterable[Layer]) -> None:
+        """Begin to fetch these layers' tables, which are small."""
+        with self._lock:
+            entries = self.entries()
+            for key in map(key_of, layers):
+                if key in entries and key not in self._tables:
+                    self._tables[key] = in_background(partial(self._table, entries[key].table))
+
+    def listing(self, layer: Layer) -> Listing | None:
+        self.read_ahead([layer])
+        try:
+            table = self._tables.get(key_of(layer))
+            return table.result() if table else None
+        except OutsideError as error:
+            self._give_up(layer, error)
+            return None
+
+    def holds(self, block: Block) -> bool:
+        return self._cache.has(_BLOCKS, hex_of(block.digest))
+
+    def packed_block(self, layer: Layer, block: Block, page: list[Block]) -> bytes | None:
+        """A page's first block comes alone; a second one brings the rest of the page."""
+        if found := self._cache.kept(_BLOCKS, block.digest):
+            return found
+        place = (layer.diff_id, block.page)
+        with self._page_locks.setdefault(place, threading.Lock()):
+            if found := self._cache.kept(_BLOCKS, block.digest):
+                return found
+            rest = [each for each in page if each == block or not self.holds(each)]
+            wanted = rest if place in self._opened_pages else [block]
+            self._opened_pages.add(place)
+            return self.fetch(layer, wanted).get(block)
+
+    def fetch(self, layer: Layer, blocks: list[Block]) -> dict[Block, bytes]:
+        """Blocks of one page, in one request. They are cached."""
+        entry = self.entries().get(key_of(layer))
+        if not (entry and entry.pack):
+            return {}
+        try:
+            start = blocks[0].start
+            data = self._repository.part(entry.pack, start, blocks[-1].stop)
+            if data is None:
+                return self._from_whole_pack(layer, entry.pack, blocks)
+            found = {block: data[block.start - start : block.stop - start] for block in blocks}
+            for block, packed in found.items():
+                if digest_of(packed) != block.digest:
+                    raise OutsideError(f"a part of {entry.pack.digest} is corrupt")
+                self._cache.keep(_BLOCKS, packed)
+            return found
+        except OutsideError as error:
+            self._give_up(layer, error)
+            return {}
+
+    def _from_whole_pack(
+        self, layer: Layer, pack: Descriptor, wanted: list[Block]
+    ) -> dict[Block, bytes]:
+        """For a server without ranges. The pack is still far smaller than the layer."""
+        stream, found = BufferedReader(ChunkReader(self._repository.blob(pack))), {}
+        for block in self._tables[key_of(layer)].result().blocks():
+            packed = stream.read(block.stop - block.start)
+            if digest_of(packed) != block.digest:
+                raise OutsideError(f"a part of {pack.digest} is corrupt")
+            self._cache.keep(_BLOCKS, packed)
+            if block in wanted:
+                found[block] = packed
+        return found
+
+    def _table(self, table: Descriptor) -> Listing:
+        name = f"{hex_of(table.digest)}.sqlite"
+        try:
+            return self._cache.load(
+                _TABLES,
+                name,
+                lambda file: unpack_table(self._repository.blob(table), file),
+                Listing,
+            )
+        except ValueError:
+            raise OutsideError(f"{table.digest} is not a layer's table") from None
+
+    def _give_up(self, layer: Layer, error: OutsideError) -> None:
+        with self._lock:
+            (self._entries or {}).pop(key_of(layer), None)
+            self._warn(error)
+
+    def _warn(self, error: TopstitchError) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            self._progress.warn(f"passing over the layer index: {error.problems[0].message}")

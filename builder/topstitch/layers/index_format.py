@@ -1,0 +1,109 @@
+"""The published layer index: an OCI artifact with a table and a pack for each layer.
+
+The table is the layer's listing without its blocks' data, compressed with zstd. The pack is that
+data. docs/registries.md describes the format.
+"""
+
+import sqlite3
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import zstandard
+
+from topstitch.errors import OutsideError
+from topstitch.layers import listing
+from topstitch.layers.listing import Listing
+from topstitch.oci.compression import decompressed
+from topstitch.oci.digest import hex_of
+from topstitch.oci.image import EMPTY_BLOB, Blob
+from topstitch.oci.manifest import OCI_MANIFEST, Descriptor, Json, Manifest
+
+ARTIFACT_TYPE = "application/vnd.topstitch.layer-index.v1"
+_TABLE = f"application/vnd.topstitch.layer-table.v{listing.FORMAT}.sqlite+zstd"
+_PACK = f"application/vnd.topstitch.layer-pack.v{listing.FORMAT}"
+_LAYER, _DIFF_ID, _SPANS = "topstitch.layer", "topstitch.diff-id", "topstitch.spans"
+_COPIED_TABLES = ("entries", "whiteouts", "spans", "blocks", "layer")
+# Room for several million entries.
+_LARGEST_TABLE = 1 << 30
+
+# A layer's digest and its diffID.
+LayerKey = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class IndexEntry:
+    table: Descriptor
+    pack: Descriptor | None  # None if the layer has neither text nor windows.
+    has_spans: bool
+
+
+def index_tag(digest: str) -> str:
+    """Garbage collection spares what has a tag. Like cosign's tags, it holds no version."""
+    return f"sha256-{hex_of(digest)}.layers"
+
+
+def write_index(entries: dict[LayerKey, IndexEntry]) -> Manifest:
+    layers: list[Json] = []
+    for (digest, diff_id), entry in sorted(entries.items()):
+        notes = {_LAYER: digest, _DIFF_ID: diff_id, _SPANS: str(entry.has_spans).lower()}
+        blobs = filter(None, [entry.table, entry.pack])
+        layers += [{**blob.to_json(), "annotations": notes} for blob in blobs]
+    manifest = {
+        "schemaVersion": 2,
+        "mediaType": OCI_MANIFEST,
+        "artifactType": ARTIFACT_TYPE,
+        "config": EMPTY_BLOB.descriptor.to_json(),
+        "layers": layers,
+    }
+    return Manifest.of(manifest)
+
+
+def read_index(manifest: Manifest) -> dict[LayerKey, IndexEntry]:
+    """The entries in this release's format; others are left out."""
+    if manifest.fields.get("artifactType") != ARTIFACT_TYPE:
+        raise OutsideError(f"{manifest.digest} is not a layer index that this release reads")
+    blobs, with_spans = {}, set()
+    for fields in manifest.fields.get("layers") or []:
+        notes = fields.get("annotations") or {}
+        key = (str(notes.get(_LAYER)), str(notes.get(_DIFF_ID)))
+        blobs[key, fields.get("mediaType")] = Descriptor.from_json(fields)
+        if notes.get(_SPANS) == "true":
+            with_spans.add(key)
+    return {
+        key: IndexEntry(table, blobs.get((key, _PACK)), key in with_spans)
+        for (key, kind), table in blobs.items()
+        if kind == _TABLE
+    }
+
+
+def blobs_of(source: Listing, scratch: Path) -> tuple[Blob, Blob | None]:
+    """The table and the pack of a listing that this machine made."""
+    with tempfile.TemporaryDirectory(dir=scratch, prefix=".") as folder:
+        with closing(sqlite3.connect(file := Path(folder, "table"))) as bare:
+            bare.executescript(
+                f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; {listing.SCHEMA}"
+            )
+            for table in _COPIED_TABLES:
+                marks = ", ".join("?" for _ in bare.execute(f"PRAGMA table_info({table})"))
+                bare.executemany(f"INSERT INTO {table} VALUES ({marks})", source.rows_of(table))
+            bare.commit()
+        listing.seal(file)
+        with file.open("rb") as opened:
+            packed = b"".join(zstandard.ZstdCompressor(level=3).read_to_iter(opened))
+
+    def pack() -> Iterator[bytes]:
+        return (source.packed_block(block.number) for block in source.blocks())
+
+    descriptor = Descriptor(_PACK, source.pack_digest, source.pack_size)
+    return Blob.of(_TABLE, packed), Blob(descriptor, pack) if source.pack_size else None
+
+
+def unpack_table(chunks: Iterable[bytes], file: Path) -> None:
+    with file.open("wb") as written:
+        for chunk in decompressed(chunks, "a table of the layer index"):
+            written.write(chunk)
+            if written.tell() > _LARGEST_TABLE:
+                raise OutsideError(f"a table is past the limit of {_LARGEST_TABLE >> 20} MiB")

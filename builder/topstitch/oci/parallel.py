@@ -1,0 +1,73 @@
+"""Overlap requests, on daemon threads: neither a failure nor Ctrl-C waits for a stalled one."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future
+from functools import partial
+from itertools import islice
+from typing import TypeVar
+
+# Enough to ask about every layer of a vendor's image at once.
+MOST_REQUESTS = 32
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def in_background(work: Callable[[], R]) -> "Future[R]":
+    future: Future[R] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def in_order(work: Callable[[T], R], items: Iterable[T], ahead: int) -> Generator[R, None, None]:
+    """The results, of which at most `ahead` are being made or wait to be taken."""
+    started = (in_background(partial(work, item)) for item in items)
+    running = deque(islice(started, ahead))
+    while running:
+        result = running.popleft().result()
+        running.extend(islice(started, 1))
+        yield result
+
+
+def in_parallel(work: Callable[[T], R], items: Iterable[T], most: int = MOST_REQUESTS) -> list[R]:
+    """All results. The first failure is raised at once, and no further item is begun."""
+    pending = deque(enumerate(items))
+    if len(pending) < 2:
+        return [work(item) for _, item in pending]
+    results: dict[int, R] = {}
+    count, changed = len(pending), threading.Condition()
+    failures: list[BaseException] = []
+
+    def run() -> None:
+        while True:
+            with changed:
+                if failures or not pending:
+                    return
+                position, item = pending.popleft()
+            try:
+                results[position] = work(item)
+            except BaseException as error:
+                failures.append(error)
+            with changed:
+                changed.notify()
+
+    try:
+        for _ in range(min(most, count)):
+            threading.Thread(target=run, daemon=True).start()
+        with changed:
+            changed.wait_for(lambda: failures or len(results) == count)
+    finally:
+        with changed:
+            pending.clear()
+    if failures:
+        raise failures[0]
+    return [results[position] for position in range(count)]
