@@ -137,6 +137,18 @@ def test_tests_and_docs_are_skipped_and_listed(project, upstream):
     assert all(name in patch["notes"][0] for name in aside)
 
 
+def test_leftovers_of_patch_are_skipped_and_listed(project, upstream):
+    leftovers = {f"{FILE}.orig": CORE, f"{FILE}.rej": "@@\n"}
+    diff = upstream.commit({FILE: FIXED, **leftovers})
+    prepare(project, diff)
+    assert all(name in notes(project.run("check")) for name in leftovers)
+    files = project.built_files()
+    assert not any(files.entry(f"{SITE}/{name}") for name in leftovers)
+    project.lock.unlink()
+    prepare(project, diff, files={FILE: FIXED})
+    assert project.run("check").states == {"p1": "present"}
+
+
 def test_native_sources_are_refused_until_excluded(project, upstream):
     diff = upstream.commit({"csrc/ops.cu": "// new\n", "app/jit/kernel.cu": "int n = 2;\n"})
     prepare(project, diff)

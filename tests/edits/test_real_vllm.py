@@ -5,14 +5,19 @@ import hashlib
 import re
 import tarfile
 import zipfile
+from collections import Counter
+from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import pytest
+import yaml
 
 from tests.support.edits import Files, Upstream, diff_edit, edited, unified
 from tests.support.images import SITE, python_layer
 from tests.support.tools import wheel
 from topstitch.edits.remove_call import RemoveCall
+from topstitch.edits.replace import Replace
 from topstitch.edits.rewrite import Rewrite
 
 pytestmark = pytest.mark.slow
@@ -63,6 +68,45 @@ def test_whole_release_as_one_diff_with_its_new_moved_and_deleted_files(history)
         assert outcome.state == state, outcome.notes
         for name in sources(OLD) | sources(NEW):
             assert files[name] == sources(NEW).get(name), name
+
+
+def test_no_hunk_lands_in_its_twin_once_its_own_function_has_changed(history):
+    whole = history.git("diff", "base", "--diff-filter=M").decode()
+    states = Counter()
+    for diff in re.split(r"(?m)^(?=diff --git )", re.sub(r"(?m)^index .*\n", "", whole))[1:]:
+        header, *hunks = re.split(r"(?m)^(?=@@ )", diff)
+        name = header.split()[2].removeprefix("a/")
+        for text in hunks:
+            edit, source = diff_edit(header + text), sources(OLD)[name]
+            (hunk,) = edit.parsed.files[0].hunks
+            if source.count(b"".join(hunk.old)) < 2:
+                continue
+            homes = Files({"vllm/__init__.py": "", name: source}).apply(edit).homes
+            if not (homes and homes[0].twins):
+                continue
+            lines = source.splitlines(keepends=True)
+            at = hunk.old_start + len(hunk.old) // 2
+            lines[at] = lines[at].replace(b"\n", b"  # Changed upstream.\n")
+            drifted = {"vllm/__init__.py": "", name: b"".join(lines)}
+            held = replace(edit, homes={homes[0].hunk: homes})
+            states[Files(drifted).apply(edit).state, Files(drifted).apply(held).state] += 1
+    assert {with_lock for _, with_lock in states} == {"conflict"}
+    assert states["applied", "conflict"]
+
+
+@pytest.mark.parametrize("version", [OLD, NEW])
+def test_the_replace_example_of_the_docs_changes_the_setting(version):
+    page = (Path(__file__).parents[2] / "docs/patches.md").read_text()
+    example = yaml.safe_load(page.partition("### replace\n\n```yaml")[2].partition("```")[0])
+    file, old, new = (example["edits"][0][key] for key in ("file", "replace", "with"))
+    settings = []
+    for source in (
+        sources(version)[file],
+        edited(Replace(file, old, new), sources(version)[file])[1],
+    ):
+        exec(source, envs := {})
+        settings.append(envs["__getattr__"]("VLLM_ENGINE_ITERATION_TIMEOUT_S"))
+    assert settings == [60, 600]
 
 
 def is_log_call(node):

@@ -47,6 +47,9 @@ def test_only_the_call_goes(source, count, expected):
         ("log.info(n := 1)\nprint(n)\n", "assigns or yields"),
         ("log.info()\nlog.info()\n", "2 time(s) (line 1, 2)"),
         ("self.log.info()\n", "did you mean self.log.info?"),
+        ("log.info_once()\n", "did you mean log.info_once?"),
+        ("_log.info()\n", "did you mean _log.info?"),
+        ("log.info_once(1)  # Was log.info(1).\n", "did you mean log.info_once?"),
         ("log.infos()\n", "did you mean log.infos?"),
     ],
 )

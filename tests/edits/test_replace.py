@@ -55,6 +55,74 @@ def test_conflicts(edit, source, note):
     assert note in outcome.notes[0]
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "source"),
+    [
+        ("T = 10", "T = 60", "T = 10_000"),
+        ("T = 10", "T = 60", "T = 10e3"),
+        ("T = 10", "T = 60", "T = 10 * 60"),
+        ("T = 10", "T = 60", "T = 10 if quick else 20"),
+        ("T = 10", "T = 60", "self.T = 10"),
+        ("size = 1", "size = 2", "size = 1.5"),
+        ("size = 1", "size = 2", "max_batch_size = 1"),
+        ("size = 1", "size = 2", "# size = 1"),
+        ("size = 1", "size = 2", "x = 0  # size = 1"),
+        ("size = 1", "size = 2", '"""Set size = 1 to debug."""'),
+        ("10", "60", "T = -10"),
+        ("a + b", "a - b", "x = a + b * c"),
+        ("a < b", "a > b", "x = a <= b"),
+        ("ready", "ready or forced", "x = ready and idle"),
+        ("slow(x)", "fast(x)", "too_slow(x)"),
+        ("BLOCK = 128", "BLOCK = 64", "BLOCK = 64 * 1024"),
+        ("BLOCK = 128", "BLOCK = 64", "BLOCK = 640"),
+        ("BLOCK = 128", "BLOCK = 64", "MAX_BLOCK = 64"),
+        ("BLOCK = 128", "BLOCK = 64", "BLOCK = 256  # BLOCK = 64 is slow"),
+    ],
+)
+def test_a_part_of_something_longer_is_neither_applied_nor_present(old, new, source):
+    outcome, text = edited(Replace(F, old, new), f"{source}\n")
+    assert (outcome.state, text) == ("conflict", f"{source}\n")
+
+
+@pytest.mark.parametrize(
+    ("file", "source"),
+    [
+        ("app/k.cu", "int BLOCK = 128 * 2;"),
+        ("app/k.cu", "/* BLOCK = 128 */ int x;"),
+        ("app/k.cu", "int BLOCK = 32; // BLOCK = 64"),
+        ("/etc/a.conf", "# BLOCK = 128"),
+        ("/etc/a.conf", "BLOCK = 128.5"),
+        ("/etc/a.toml", "BLOCK = 32  # BLOCK = 64"),
+    ],
+)
+def test_other_languages_have_comments_and_numbers_too(file, source):
+    assert edited(Replace(file, "BLOCK = 128", "BLOCK = 64"), source)[0].state == "conflict"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "source", "expected"),
+    [
+        ("size = 1", "size = 2", "size = 1  # size = 1 is safe", "size = 2  # size = 1 is safe"),
+        ("size = 1", "size = 2", "max_size = 1; size = 1", "max_size = 1; size = 2"),
+        ("size=1", "size=2", "f(size=1, step=3)", "f(size=2, step=3)"),
+        ("128", "64", "BLOCK = 128 * 1024", "BLOCK = 64 * 1024"),
+        ("slow(x)", "fast(x)", "y = slow(x).sum() + 1", "y = fast(x).sum() + 1"),
+        ("if a", "if b", "if a:\n    pass", "if b:\n    pass"),
+        ("cuda", "xpu", "device = 'cuda:0'", "device = 'xpu:0'"),
+        ("# slow", "# fast", "x = 1  # slow", "x = 1  # fast"),
+    ],
+)
+def test_whole_tokens_are_replaced_whatever_surrounds_them(old, new, source, expected):
+    outcome, text = edited(Replace(F, old, new), source)
+    assert (outcome.state, text) == ("applied", expected)
+    assert edited(Replace(F, old, new), expected)[0].state == "present"
+
+
+@pytest.mark.parametrize("source", ["BLOCK = 64 * 1024\n", "BLOCK = N  # BLOCK = 64 is slow\n"])
+def test_an_expression_is_not_present_in_a_part_or_a_comment(source):
+    assert edited(RegexReplace(F, "BLOCK = 12[0-9]", "BLOCK = 64"), source)[0].state == "conflict"
+
+
 def test_runaway_expression_is_stopped(monkeypatch):
     monkeypatch.setattr(regex_replace, "MOST_SECONDS", 0.5)
     with pytest.raises(InputError, match="ran past the limit"):

@@ -117,6 +117,29 @@ def test_only_newly_unmet_requirements_are_reported(project):
     ]
 
 
+def test_what_a_required_extra_needs_is_reported_too(project):
+    def dsl_needs(version):
+        return f'Requires-Dist: dsl-libs=={version}; extra == "cu13"\n'
+
+    server = distribution("server", {}, metadata="Requires-Dist: dsl[cu13]\n")
+    dsl = distribution("dsl", {"dsl.py": ""}, metadata=dsl_needs("1.0"))
+    project.base.image([PYTHON, server, dsl, distribution("dsl_libs", {"libs.py": ""})])
+    unasked = 'Requires-Dist: other; extra == "cu12"\n'
+    project.recipe(install=local(project, "dsl", "2.0", metadata=dsl_needs("2.0") + unasked))
+
+    unmet = project.run("check").result["unmet"]
+
+    assert unmet == ["dsl 2.0 requires dsl-libs==2.0, but the image has 1.0"]
+
+
+def test_of_two_listed_wheels_that_overlap_the_later_wins(project):
+    project.base.image([PYTHON])
+    project.recipe(install=[local(project, n, "1.0", {"dsl/core.py": n}) for n in ("libs", "cuda")])
+
+    assert "cuda overwrites 1 file(s) of libs" in project.run("check").stderr
+    assert project.built_files().read(f"{SITE}/dsl/core.py") == b"cuda"
+
+
 def test_apts_copy_is_outranked_and_left_alone(project):
     apt = {"/usr/lib/python3/dist-packages/lib-1.0.egg-info": "Name: lib\nVersion: 1.0\n"}
     project.base.image([debian_python() | apt], config={"Env": [f"PATH={SYSTEM_PATH}"]})

@@ -49,7 +49,6 @@ class Outcome:
     # Hunks that are still to go through Git, which the stack starts once for all of them.
     applications: tuple[Application, ...] = field(default=(), repr=False)
     homes: tuple[Home, ...] = field(default=(), repr=False)  # Of the hunks that applied.
-    warnings: tuple[str, ...] = ()
 
 
 class Edit(Protocol):

@@ -1,13 +1,12 @@
 """Apply patches in order, and report the outcome of each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from topstitch.edits.diff.git_apply import apply_with_git
 from topstitch.edits.outcome import Edit, Locate, Outcome, State, combined
-from topstitch.edits.outline import differs_only_for_type_checkers
-from topstitch.files.changes import Overlay, Write
-from topstitch.files.view import FileView, read_file
+from topstitch.files.changes import Overlay
+from topstitch.files.view import FileView
 
 Patches = Sequence[Sequence[Edit]]
 
@@ -45,17 +44,7 @@ def _forward(edits: Sequence[Edit], files: FileView, locate: Locate) -> Outcome:
     for edit in edits:
         outcomes.append(edit.apply(changed, locate))
         changed.merge(outcomes[-1].changes)
-    outcome = combined(outcomes, changed.changes)
-    return replace(outcome, warnings=tuple(_without_effect(outcome, files)))
-
-
-def _without_effect(outcome: Outcome, files: FileView) -> Iterator[str]:
-    for target in outcome.targets:
-        change = outcome.changes.get(target.path)
-        if isinstance(change, Write) and target.path.endswith(".py"):
-            before = read_file(files, target.path)
-            if before and differs_only_for_type_checkers(before, change.data):
-                yield f"{target.name} changes only under `if TYPE_CHECKING:`, which never runs"
+    return combined(outcomes, changed.changes)
 
 
 def _held(patches: Patches, first: int, files: FileView, locate: Locate) -> dict[int, Outcome]:

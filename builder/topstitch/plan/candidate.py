@@ -8,8 +8,9 @@ from topstitch.edits.outcome import State
 from topstitch.errors import TopstitchError
 from topstitch.oci.reference import ImageReference
 from topstitch.plan.assembly import Built, assemble
-from topstitch.plan.plan import make_plan
-from topstitch.progress import Progress
+from topstitch.plan.edit_rules import by_first_rules
+from topstitch.plan.plan import Plan, make_plan
+from topstitch.progress import SILENT, Progress
 from topstitch.recipe.lock import Publication, read_lock
 from topstitch.recipe.recipe import Recipe
 from topstitch.results.build import Result
@@ -37,6 +38,7 @@ def make_candidate(
     result = Result(str(recipe.file), str(named))
     try:
         plan = make_plan(recipe, named, reader, progress, locked=locked, building=True)
+        plan = _as_published(plan, reader, progress, locked) or plan
         if (result := plan.result).exit_code:
             return Candidate(result)
         for patch in result.patches:
@@ -54,3 +56,27 @@ def make_candidate(
         result = result.with_errors_as_warnings()
     result = replace(result, digest=built.images.digest, image=image, tags=built.tags)
     return Candidate(result, built, published)
+
+
+def _as_published(plan: Plan, reader: BaseReader, progress: Progress, locked: bool) -> Plan | None:
+    """The plan by the looser rules of release 0.1.0, if only those give a published digest."""
+    recipe, base = plan.recipe, str(plan.base.reference)
+    published = [each for each in read_lock(recipe.lock_file).published if each.base == base]
+    digests = {each.digest for each in published}
+    if not any(each.gate == 1 for each in published):
+        return None
+    if not plan.result.exit_code and (
+        tuple(map(by_first_rules, plan.patches)) == plan.patches
+        or assemble(plan).images.digest in digests
+    ):
+        return None
+    first = make_plan(
+        recipe, plan.named, reader, SILENT, locked=locked, building=True, first_rules=True
+    )
+    if first.result.exit_code or assemble(first).images.digest not in digests:
+        return None
+    progress.warn("this digest is published already, so its patches match as in release 0.1.0")
+    for now, then in zip(plan.result.patches, first.result.patches, strict=True):
+        if now != then:
+            progress.warn("\n".join([f"in a new image {now.name} is {now.state}", *now.notes]))
+    return first

@@ -13,15 +13,18 @@ from topstitch.edits.regex_replace import RegexReplace
 from topstitch.edits.remove_call import RemoveCall
 from topstitch.edits.replace import Replace
 from topstitch.edits.substring_replace import SubstringReplace
+from topstitch.recipe.lock import LockedHunk
 from topstitch.recipe.patch import Patch
 from topstitch.recipe.yaml_document import read_document
 
 
 def with_homes(
-    patches: Sequence[Patch], own: Iterable[Home], others: Iterable[Home]
+    patches: Sequence[Patch], own: Iterable[LockedHunk], others: Iterable[LockedHunk]
 ) -> tuple[Patch, ...]:
-    """Patches whose hunks stay where they applied: on this base, or else on the lock's others."""
+    """Patches whose hunks stay where they applied: on this base, or else on the others."""
     homes = {**_by_hunk(others), **_by_hunk(own)}
+    if not homes:
+        return tuple(patches)
 
     def bound(edit: Edit) -> Edit:
         return replace(edit, homes=homes) if isinstance(edit, Diff) else edit
@@ -34,10 +37,10 @@ def by_first_rules(patch: Patch) -> Patch:
     return replace(patch, edits=tuple(map(_lenient, patch.edits)), upstream=_first_links(patch))
 
 
-def _by_hunk(homes: Iterable[Home]) -> Homes:
+def _by_hunk(hunks: Iterable[LockedHunk]) -> Homes:
     grouped = defaultdict(list)
-    for home in homes:
-        grouped[home.hunk].append(home)
+    for each in hunks:
+        grouped[each.hunk].append(Home(each.file, each.hunk, each.function, each.twins))
     return grouped
 
 

@@ -1,19 +1,21 @@
 """The steps that every command starts with: base, files, edits."""
 
 import re
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Self
 
 from topstitch.bases.reader import Base, BaseReader
-from topstitch.errors import CheckError, InputError, Place, Problem
+from topstitch.errors import CheckError, InputError, Place, Problem, TopstitchError
 from topstitch.oci.reference import ImageReference
+from topstitch.plan.edit_rules import by_first_rules, with_homes
 from topstitch.plan.findings.judging import with_findings
 from topstitch.plan.packages import prepare_python
 from topstitch.plan.patching import Patched, apply_patches, patch_results
 from topstitch.plan.run_steps import with_run_steps
-from topstitch.progress import Progress
-from topstitch.recipe.lock import Lock, LockedBase, read_lock
+from topstitch.progress import SILENT, Progress
+from topstitch.recipe.lock import Lock, LockedBase, LockedHunk, read_lock
 from topstitch.recipe.patch import Patch
 from topstitch.recipe.recipe import Recipe, tag_version
 from topstitch.results.build import Result
@@ -29,6 +31,7 @@ class Plan:
     base: Base
     patches: tuple[Patch, ...]
     platforms: tuple[Patched, ...]
+    frozen_entry: LockedBase | None = None  # With --locked, the lock's entry stays as it is.
 
     @property
     def result(self) -> Result:
@@ -61,9 +64,19 @@ class Plan:
         return self
 
     @property
+    def hunks(self) -> tuple[LockedHunk, ...]:
+        outcomes = (outcome for each in self.platforms for outcome in each.outcomes)
+        homes = dict.fromkeys(home for outcome in outcomes for home in outcome.homes)
+        return tuple(LockedHunk(**asdict(home)) for home in homes)
+
+    @property
     def locked_base(self) -> LockedBase:
-        wheels = tuple(wheel for each in self.platforms for wheel in each.prepared.wheels)
-        return LockedBase(base=str(self.named), digest=self.base.images.digest, wheels=wheels)
+        return LockedBase(
+            base=str(self.named),
+            digest=self.base.images.digest,
+            wheels=tuple(wheel for each in self.platforms for wheel in each.prepared.wheels),
+            hunks=self.frozen_entry.hunks if self.frozen_entry else self.hunks,
+        )
 
     def updated_lock(self) -> Lock:
         """The recipe's lock as it is now, with this base's entry."""
@@ -78,12 +91,15 @@ def make_plan(
     *,
     locked: bool = False,
     building: bool = False,
+    first_rules: bool = False,
 ) -> Plan:
     """A base that the lock knows is read at its locked digest.
 
     Only when `building` is the base's signature checked, and may Docker build the `run` steps.
+    With `first_rules`, edits match as in release 0.1.0.
     """
-    entry = read_lock(recipe.lock_file).base(named)
+    lock = read_lock(recipe.lock_file)
+    entry = lock.base(named)
     if locked and entry is None:
         raise InputError(
             f"the lock does not hold the base {named}",
@@ -93,7 +109,10 @@ def make_plan(
     base = reader.open(named.at(entry.digest) if entry else named, recipe.platforms)
     if building:
         check_base_signature(recipe, base.reference, progress)
-    patches = tuple(recipe.patches_for(named))
+    elsewhere = [hunk for each in lock.bases for hunk in each.hunks]
+    patches = with_homes(recipe.patches_for(named), entry.hunks if entry else (), elsewhere)
+    if first_rules:
+        patches = tuple(map(by_first_rules, patches))
     if building:
         _point_out_surprises(recipe, named, patches, progress)
     platforms = []
@@ -105,7 +124,23 @@ def make_plan(
             recipe, image, reader.files(image), wheels, locked, reader.cache, progress
         )
         platforms.append(apply_patches(prepared, patches, progress))
-    return Plan(recipe, named, base, patches, tuple(platforms))
+    plan = Plan(recipe, named, base, patches, tuple(platforms), entry if locked else None)
+    return plan if entry else _held_to_locked_bases(plan, lock, reader)
+
+
+def _held_to_locked_bases(plan: Plan, lock: Lock, reader: BaseReader) -> Plan:
+    """Where the lock lacks a hunk, as for a patch added since, the locked base itself is asked."""
+    known = [hunk for each in lock.bases for hunk in each.hunks]
+    if {each.hunk for each in plan.hunks} <= {each.hunk for each in known}:
+        return plan
+    for named in filter(lock.base, plan.recipe.bases):
+        with suppress(TopstitchError):  # It may be gone, as nightly images soon are.
+            known += make_plan(plan.recipe, named, reader, SILENT).hunks
+    if not known or set(plan.hunks) <= set(known):
+        return plan
+    patches = with_homes(plan.patches, (), known)
+    platforms = (apply_patches(each.prepared, patches, SILENT) for each in plan.platforms)
+    return replace(plan, patches=patches, platforms=tuple(platforms))
 
 
 def _point_out_surprises(

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from operator import not_
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -28,10 +29,20 @@ class LockedWheel(_Record):
     sha256: str
 
 
+class LockedHunk(_Record):
+    """The Python function in which a hunk applied."""
+
+    file: str
+    hunk: str  # A hash of it.
+    function: str  # A dotted name; empty for the top level of the module.
+    twins: Annotated[tuple[str, ...], Field(exclude_if=not_)] = ()  # They had the same lines.
+
+
 class LockedBase(_Record):
     base: str  # The recipe's name for it, fully qualified.
     digest: Digest
     wheels: tuple[LockedWheel, ...] = ()
+    hunks: Annotated[tuple[LockedHunk, ...], Field(exclude_if=not_)] = ()
 
 
 class Publication(_Record):

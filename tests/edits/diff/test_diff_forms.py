@@ -210,7 +210,9 @@ def test_summary_and_links_come_from_mail_and_dep3_headers(upstream):
     header = read_header(
         "Description: Stop the leak\n It is discussed at https://example.org/chat\n"
         "Origin: backport, https://example.org/commit/1\nBug: <https://example.org/bug/2>.\n"
+        "Source: https://example.org/pull/3\n"
         "Forwarded: no\n---\nThis patch header follows DEP-3: http://example.org/dep3/\n"
     )
     assert header.summary == "Stop the leak"
-    assert header.upstream == ("https://example.org/commit/1", "https://example.org/bug/2")
+    links = ("commit/1", "bug/2", "pull/3")
+    assert header.upstream == tuple(f"https://example.org/{link}" for link in links)

@@ -56,7 +56,7 @@ def judge_patches(
         olds = tuple(dict.fromkeys([move.old, *(each.old for each in moves)]))
 
         def ancestors(patch: Patch, olds: Sequence[ImageReference] = olds) -> Iterator[LiveFiles]:
-            earlier = {each.name for each in takewhile(lambda p: p is not patch, recipe.patches)}
+            earlier = set(takewhile(patch.name.__ne__, (each.name for each in recipe.patches)))
             for old in filter(None, map(old_plan, olds)):
                 below = [each for each in old.patches if each.name in earlier]
                 yield from (live_files(old, below, index) for index in range(len(old.platforms)))
