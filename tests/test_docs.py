@@ -56,7 +56,7 @@ def test_documented_recipes_are_valid():
 
 def test_every_key_and_command_is_documented():
     recipes, commands = ((ROOT / f"docs/{page}.md").read_text() for page in ("recipes", "commands"))
-    assert [key for key in RecipeFile.model_fields if f"`{key}`" not in recipes] == []
+    assert [key for key in json_schema("recipe")["properties"] if f"`{key}`" not in recipes] == []
     assert [name for name in COMMANDS if not re.search(rf"`{name}[ `]", commands)] == []
 
 

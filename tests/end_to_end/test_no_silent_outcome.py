@@ -53,7 +53,7 @@ def test_left_out_patch_and_unexpanded_variable_are_pointed_out(project):
     old = {"patch": project.patch("fast", EDIT), "versions": "<1"}
     project.recipe(old, config={"env": {"PATH": "/opt/bin:${PATH}", "A": "$AB"}})
     said = project.run("publish", "--untested").stderr
-    assert "Leaving out fast: it is not for version 1.0" in said
+    assert "Leaving out fast: it is for <1, and the base's tag is 1.0" in said
     assert "$PATH in config.env is not expanded" in said
     assert "$A " not in said
 

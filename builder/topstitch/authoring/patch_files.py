@@ -15,32 +15,58 @@ from topstitch.edits.diff.edit import Diff
 from topstitch.edits.outcome import Edit
 from topstitch.errors import InputError, Place
 from topstitch.files.transaction import Transaction
+from topstitch.recipe.entries import glob_covers
+from topstitch.recipe.local_files import written_path
+from topstitch.recipe.model import PATCH_NAME, PatchEntry
 from topstitch.recipe.patch import PATCH_FILE_NAMES, Patch
 from topstitch.recipe.recipe import Recipe
+from topstitch.recipe.sharing import Neighbours
 from topstitch.recipe.yaml_document import read_document
-
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 
 
 def new_patch_folder(recipe: Recipe, name: str) -> Path:
-    """Beside the recipe's last patch, or in the project's `patches`."""
-    if not _NAME.fullmatch(name):
+    """Beside the recipe's last patch, or in the project's `patches`.
+
+    Where a glob would give it to another recipe, or list it too early, it goes into a subfolder.
+    """
+    if not PATCH_NAME.fullmatch(name):
         raise InputError(
             f"{name!r} cannot name a patch", "Use up to 100 letters, digits and . _ - between them."
         )
+    if name in recipe.keys.skip:
+        raise InputError(f"{recipe.file} has {name} under `skip`", "Choose another name.")
     home = recipe.file.parent
+    own = [entry.patch for entry in recipe.entries if entry.place.file == recipe.file]
     if recipe.patches:
-        folder = recipe.patches[-1].path.parent
+        folder = (own or recipe.patches)[-1].path.parent
     elif home.resolve().name == "recipes" and not (home / "patches").is_dir():
         folder = home / "../patches"
     else:
         folder = home / "patches"
+    neighbours = Neighbours(recipe.file)
+    while neighbours.is_globbed_by_others(folder / name) or (
+        neighbours.is_globbed_by_recipe(folder / name)
+        and not _is_globbed_last(recipe, folder / name)
+    ):
+        folder /= recipe.name
     if os.path.lexists(folder / name):
         raise InputError(
             f"{shown(folder / name)} exists, but {recipe.file} does not use it",
             "Choose another name, or list that patch in the recipe.",
         )
     return folder / name
+
+
+def _is_globbed_last(recipe: Recipe, patch: Path) -> bool:
+    """Whether a glob makes a new patch the recipe's last, for every base."""
+    last = recipe.entries[-1] if recipe.entries else None
+    return (
+        last is not None
+        and last.is_globbed
+        and last.keys == PatchEntry(patch=recipe.keys.patches[-1].patch)
+        and glob_covers(recipe.file.parent, written_path(last.keys.patch), patch)
+        and str(patch) > str(last.patch.path)
+    )
 
 
 def shown(path: Path) -> str:
@@ -53,12 +79,16 @@ def entry_for(recipe: Recipe, patch: Path) -> str:
     return (patch.relative_to(recipe.file.parent) if inside else patch).as_posix()
 
 
-def recipe_text(recipe: Recipe) -> YamlText:
-    """Reading a base can take minutes, in which someone may have edited the recipe."""
-    if read_document(recipe.file).data != recipe.document.data:
-        message = "the recipe was changed while this command ran"
-        raise InputError(message, "Run the command again.", Place(recipe.file))
-    return YamlText.read(recipe.file)
+def recipe_text(recipe: Recipe, file: Path | None = None) -> YamlText:
+    """The text of the recipe's own file, or of one that it extends.
+
+    Reading a base can take minutes, in which someone may have edited them.
+    """
+    for document in recipe.documents:
+        if read_document(document.file).data != document.data:
+            message = "the recipe was changed while this command ran"
+            raise InputError(message, "Run the command again.", Place(document.file))
+    return YamlText.read(file or recipe.file)
 
 
 def write_new_patch(
@@ -74,8 +104,10 @@ def write_new_patch(
     text = yaml.safe_dump(fields, sort_keys=False, allow_unicode=True, width=1 << 20)
     changes.write(folder / PATCH_FILE_NAMES[0], text.encode())
     listed = recipe_text(recipe)
-    listed = listed.with_inserted("patches", len(recipe.patches), entry_for(recipe, folder))
-    changes.write(recipe.file, listed.to_bytes())
+    if not _is_globbed_last(recipe, folder):
+        last = len(listed.items("patches"))
+        listed = listed.with_inserted("patches", last, entry_for(recipe, folder))
+        changes.write(recipe.file, listed.to_bytes())
 
 
 def rewrite_patch(

@@ -71,6 +71,7 @@ def _patched_image(plan: Plan, patched: Patched, origin: dict[str, str]) -> Imag
         names = ", ".join(patch.name for patch in plan.patches)
         layer = write_layer(patched.files, file_time(image))
         image = with_layer(image, layer, f"topstitch: {names}")
+    image = plan.late_steps.on(image) or image
     described = {**origin, **labels.patch_labels(_patch_labels(plan, patched))}
     return with_annotations(with_config(image, config_changes(plan.recipe, described)), origin)
 

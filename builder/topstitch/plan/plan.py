@@ -7,18 +7,20 @@ from functools import cached_property
 from typing import Self
 
 from topstitch.bases.reader import Base, BaseReader
+from topstitch.edits.diff.edit import Diff
 from topstitch.errors import CheckError, InputError, Place, Problem, TopstitchError
 from topstitch.oci.reference import ImageReference
 from topstitch.plan.edit_rules import by_first_rules, with_homes
 from topstitch.plan.findings.judging import with_findings
 from topstitch.plan.packages import prepare_python
 from topstitch.plan.patching import Patched, apply_patches, patch_results
-from topstitch.plan.run_steps import with_run_steps
+from topstitch.plan.run_steps import StepBuilder
+from topstitch.plan.selection import select_patches
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.lock import Lock, LockedBase, LockedHunk, read_lock
 from topstitch.recipe.patch import Patch
-from topstitch.recipe.recipe import Recipe, tag_version
-from topstitch.results.build import Result
+from topstitch.recipe.recipe import Recipe
+from topstitch.results.build import LeftOut, Result
 from topstitch.signatures.base import check_base_signature
 
 
@@ -31,7 +33,15 @@ class Plan:
     base: Base
     patches: tuple[Patch, ...]
     platforms: tuple[Patched, ...]
+    left_out: tuple[LeftOut, ...]
+    late_steps: StepBuilder  # Those with `after: patches`, which `assemble` puts on top.
     frozen_entry: LockedBase | None = None  # With --locked, the lock's entry stays as it is.
+
+    @property
+    def lacks_run_steps(self) -> bool:
+        """Whether an image of this plan may lack some. It must then not be tested or published."""
+        is_late_unsure = bool(self.late_steps.steps) and not self.late_steps.may_build
+        return is_late_unsure or any(each.prepared.lacks_run_steps for each in self.platforms)
 
     @property
     def result(self) -> Result:
@@ -45,6 +55,7 @@ class Plan:
                 dict.fromkeys(change for each in prepared_images for change in each.packages)
             ),
             unmet=tuple(dict.fromkeys(need for each in prepared_images for need in each.unmet)),
+            left_out=self.left_out,
         )
 
     @cached_property
@@ -109,22 +120,30 @@ def make_plan(
     base = reader.open(named.at(entry.digest) if entry else named, recipe.platforms)
     if building:
         check_base_signature(recipe, base.reference, progress)
-    elsewhere = [hunk for each in lock.bases for hunk in each.hunks]
-    patches = with_homes(recipe.patches_for(named), entry.hunks if entry else (), elsewhere)
-    if first_rules:
-        patches = tuple(map(by_first_rules, patches))
-    if building:
-        _point_out_surprises(recipe, named, patches, progress)
-    platforms = []
-    for image in base.images.images:
-        if recipe.keys.run:
-            image = with_run_steps(image, recipe.keys.run, building, reader.cache, progress)
-        wheels = entry.wheels if entry else ()
+    recipe.patches_for(named)  # Refuses a tag without a version before any layer is read.
+    early, late = (
+        StepBuilder(steps, building, reader.cache, progress)
+        for steps in (recipe.keys.early_steps, recipe.keys.late_steps)
+    )
+    wheels, prepared_images = entry.wheels if entry else (), []
+    for vendors in base.images.images:
+        after_steps = early.on(vendors)
+        image = after_steps or vendors
         prepared = prepare_python(
             recipe, image, reader.files(image), wheels, locked, reader.cache, progress
         )
-        platforms.append(apply_patches(prepared, patches, progress))
-    plan = Plan(recipe, named, base, patches, tuple(platforms), entry if locked else None)
+        prepared_images.append(replace(prepared, lacks_run_steps=after_steps is None))
+    selected, left_out = select_patches(recipe, named, prepared_images, progress)
+    elsewhere = [hunk for each in lock.bases for hunk in each.hunks]
+    patches = with_homes(selected, entry.hunks if entry else (), elsewhere)
+    if first_rules:
+        patches = tuple(map(by_first_rules, patches))
+    if late.steps:
+        patches = tuple(map(_with_sources_rebuilt, patches))
+    if building:
+        _point_out_surprises(recipe, left_out, progress)
+    platforms = tuple(apply_patches(each, patches, progress) for each in prepared_images)
+    plan = Plan(recipe, named, base, patches, platforms, left_out, late, entry if locked else None)
     return plan if entry else _held_to_locked_bases(plan, lock, reader)
 
 
@@ -143,13 +162,14 @@ def _held_to_locked_bases(plan: Plan, lock: Lock, reader: BaseReader) -> Plan:
     return replace(plan, patches=patches, platforms=tuple(platforms))
 
 
-def _point_out_surprises(
-    recipe: Recipe, named: ImageReference, patches: tuple[Patch, ...], progress: Progress
-) -> None:
-    chosen = {patch.name for patch in patches}
-    for patch in recipe.patches:
-        if patch.name not in chosen:
-            progress.step(f"Leaving out {patch.name}: it is not for version {tag_version(named)}")
+def _with_sources_rebuilt(patch: Patch) -> Patch:
+    edits = (replace(e, is_rebuilt=True) if isinstance(e, Diff) else e for e in patch.edits)
+    return replace(patch, edits=tuple(edits))
+
+
+def _point_out_surprises(recipe: Recipe, left_out: tuple[LeftOut, ...], progress: Progress) -> None:
+    for each in left_out:
+        progress.step(f"Leaving out {each}")
     for name, value in recipe.keys.config.env.items():
         if re.search(rf"\$\{{?{re.escape(name)}\b", value):
             progress.warn(f"${name} in config.env is not expanded; write the base's value out")

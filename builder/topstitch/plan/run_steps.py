@@ -5,17 +5,22 @@ import json
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from topstitch.errors import TopstitchError
+from topstitch.layers.writer import file_time, write_layer
 from topstitch.oci.compression import CHUNK
 from topstitch.oci.derive import with_layer
 from topstitch.oci.digest import digest_of, hex_of, short, verified
 from topstitch.oci.image import Blob, Image, Layer
 from topstitch.oci.manifest import OCI_LAYER, Descriptor, to_json
+from topstitch.plan.step_files import with_files
 from topstitch.progress import Progress
-from topstitch.recipe.dockerfile import render_dockerfile
+from topstitch.recipe.dockerfile import StepCommand, StepGroup, render_dockerfile
+from topstitch.recipe.step_model import RunStep
+from topstitch.secrets import masked
 from topstitch.store.cache import Cache
 
 
@@ -23,55 +28,91 @@ class _NotBuiltError(TopstitchError):
     pass
 
 
-def with_run_steps(
-    image: Image, steps: Sequence[str], may_build: bool, cache: Cache, progress: Progress
-) -> Image:
-    """Without `may_build`, Docker is not used, and steps that were never built are left out."""
+@dataclass(frozen=True)
+class StepBuilder:
+    """Puts the layers of some steps on an image. Without `may_build`, Docker is not used."""
 
-    def make(file: Path) -> None:
-        if not may_build:
-            raise _NotBuiltError("the `run` steps have not been built here")
-        _build(image, steps, file, progress)
+    steps: Sequence[RunStep]
+    may_build: bool
+    cache: Cache
+    progress: Progress
 
-    inputs = digest_of(to_json([image.config.digest, steps]))
-    try:
-        file = cache.file("run", hex_of(inputs), make)
-    except _NotBuiltError as error:
-        progress.warn(f"{error}, so the patches are judged without them")
+    def on(self, image: Image) -> Image | None:
+        """The image after the steps; None if they were never built here, and may not be."""
+        if not self.steps:
+            return image
+        commands, files = with_files(self.steps)
+        inputs: list[object] = [image.config.digest, [each.script for each in commands]]
+        start = image
+        if files.changes:
+            layer = write_layer(files, file_time(image))
+            start = with_layer(image, layer, "topstitch: files of run steps")
+            inputs.append(layer.diff_id)
+
+        def make(file: Path) -> None:
+            if not self.may_build:
+                raise _NotBuiltError("the `run` steps have not been built here")
+            _build(start, commands, file, self.progress)
+
+        try:
+            file = self.cache.file("run", hex_of(digest_of(to_json(inputs))), make)
+        except _NotBuiltError as error:
+            what = "those after the patches are left out"
+            what = what if self.steps[0].after else "the patches are judged without them"
+            self.progress.warn(f"{error}, so {what}")
+            return None
+        return self._with_layers(image, file)
+
+    def _with_layers(self, image: Image, file: Path) -> Image:
+        # One file, so that the cache keeps or drops it whole: a line of JSON, then the blobs.
+        with file.open("rb") as stream:
+            header, start = json.loads(stream.readline()), stream.tell()
+        # Release 0.1.0 stored the list of layers alone.
+        header = header if isinstance(header, dict) else {"layers": header, "idle": []}
+        if self.may_build:
+            self.progress.warn(
+                "the layers of `run` steps are not reproducible; a rebuild can change them"
+            )
+        for number in header["idle"]:
+            first_line = masked(self.steps[number].command, ()).strip().partition("\n")[0]
+            self.progress.warn(f"this `run` step changed no file: {first_line}")
+        for fields in header["layers"]:
+            descriptor = Descriptor.from_json(fields)
+            blob = Blob(descriptor, partial(_read, file, start, descriptor))
+            image = with_layer(image, Layer(blob, fields["diff_id"]), "topstitch: run")
+            start += descriptor.size
         return image
-    if may_build:
-        progress.warn("the layers of `run` steps are not reproducible; a rebuild can change them")
-    # One file, so that the cache keeps or drops it whole: a line of JSON, then the blobs.
-    with file.open("rb") as stream:
-        listed, start = json.loads(stream.readline()), stream.tell()
-    for fields in listed:
-        descriptor = Descriptor.from_json(fields)
-        layer = Layer(Blob(descriptor, partial(_read, file, start, descriptor)), fields["diff_id"])
-        image = with_layer(image, layer, "topstitch: run")
-        start += descriptor.size
-    return image
 
 
-def _build(image: Image, steps: Sequence[str], file: Path, progress: Progress) -> None:
+def _build(image: Image, commands: Sequence[StepCommand], file: Path, progress: Progress) -> None:
     from topstitch.runners.docker.building import build_image, extract_layers, new_layers
     from topstitch.runners.docker.client import Engine
     from topstitch.runners.docker.loading import load
+    from topstitch.runners.docker.step_changes import changes_a_file
 
     engine = Engine()
-    dockerfile = render_dockerfile(load(engine, image, progress), image.config, steps)
-    image_id = build_image(engine, dockerfile, progress)
-    diff_ids = new_layers(engine, image_id, len(image.layers))
+    image_ids, diff_ids, made = [load(engine, image, progress)], list[str](), []
+    # One at a time, since Docker does not say which step made which layer.
+    for command in commands:
+        dockerfile = render_dockerfile(image_ids[-1], image.config, StepGroup([command]))
+        image_ids.append(build_image(engine, dockerfile, progress))
+        made.append(new_layers(engine, image_ids[-1], len(image.layers) + len(diff_ids)))
+        diff_ids += made[-1]
     with tempfile.TemporaryDirectory(prefix="topstitch-") as scratch, file.open("wb") as out:
         if diff_ids:
-            extract_layers(engine, image_id, diff_ids, Path(scratch), progress)
-        blobs = [Path(scratch, hex_of(diff_id)) for diff_id in diff_ids]
-        listed = [
-            {**_describe(blob).to_json(), "diff_id": diff_id}
-            for blob, diff_id in zip(blobs, diff_ids, strict=True)
+            extract_layers(engine, image_ids[-1], diff_ids, Path(scratch), progress)
+        blobs = {diff_id: Path(scratch, hex_of(diff_id)) for diff_id in diff_ids}
+        idle = [
+            number
+            for number, (command, below) in enumerate(zip(commands, image_ids, strict=False))
+            if not any(
+                changes_a_file(engine, below, blobs[each], command.folder) for each in made[number]
+            )
         ]
-        out.write(to_json(listed) + b"\n")
-        for blob in blobs:
-            with blob.open("rb") as content:
+        layers = [{**_describe(blobs[each]).to_json(), "diff_id": each} for each in diff_ids]
+        out.write(to_json({"layers": layers, "idle": idle}) + b"\n")
+        for diff_id in diff_ids:
+            with blobs[diff_id].open("rb") as content:
                 shutil.copyfileobj(content, out)
 
 

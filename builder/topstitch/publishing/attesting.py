@@ -23,7 +23,7 @@ def attest(built: Built, result: Result, inputs: Inputs, store: Repository | Lay
     release = _release(built, result, inputs)
     time = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
     attestations = [
-        write_provenance(release, inputs.source, time),
+        write_provenance(release, inputs.source, time, inputs.recipe_files),
         write_tests(release, _passed_tests(result)),
         write_pedigree(release),
     ]

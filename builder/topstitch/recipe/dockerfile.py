@@ -12,6 +12,14 @@ from topstitch.oci.config import Config
 from topstitch.oci.derive import ConfigChanges
 
 _TEMPLATE = """\
+{% macro run(steps) %}
+{% if steps.archive %}
+ADD {{ steps.archive }} /
+{% endif %}
+{% for step in steps.commands %}
+RUN {{ step.words(shell) | array }}
+{% endfor %}
+{% endmacro %}
 {% for line in preamble %}
 {{ line }}
 {% endfor %}
@@ -19,9 +27,7 @@ FROM {{ start }}
 {% if needs_root %}
 USER 0
 {% endif %}
-{% for step in steps %}
-RUN {{ (shell + [step]) | array }}
-{% endfor %}
+{{ run(steps) -}}
 {% for layer in layers %}
 {% if layer.remove %}
 RUN {{ layer.remove | array(True) }}
@@ -30,6 +36,7 @@ RUN {{ layer.remove | array(True) }}
 ADD {{ layer.archive }} /
 {% endif %}
 {% endfor %}
+{{ run(late_steps) -}}
 {% for name, value in config.env.items() %}
 ENV {{ name | quoted }}={{ value | quoted }}
 {% endfor %}
@@ -51,6 +58,25 @@ CMD {{ config.cmd | array }}
 """
 
 
+_IN_FOLDER = 'cd "$0" && "$@" && cd / && rm -rf "$0"'
+
+
+@dataclass(frozen=True)
+class StepCommand:
+    script: str
+    folder: str | None = None  # Holds its files. It runs there, and then removes it.
+
+    def words(self, shell: Sequence[str]) -> list[str]:
+        around = ["/bin/sh", "-c", _IN_FOLDER, self.folder] if self.folder else []
+        return [*around, *shell, self.script]
+
+
+@dataclass(frozen=True)
+class StepGroup:
+    commands: Sequence[StepCommand] = ()
+    archive: str | None = None  # A tar in the build context, with their files.
+
+
 @dataclass(frozen=True)
 class LayerSteps:
     remove: Sequence[str]  # A whole command, or nothing.
@@ -60,22 +86,26 @@ class LayerSteps:
 def render_dockerfile(
     start: str,
     base: Config,
-    steps: Sequence[str],
+    steps: StepGroup,
     layers: Sequence[LayerSteps] = (),
     config: ConfigChanges | None = None,
     preamble: Sequence[str] = (),
+    late_steps: StepGroup | None = None,
 ) -> str:
     """Commands run as root; afterwards the image has its own user again."""
     environment = Environment(undefined=StrictUndefined, trim_blocks=True)
     environment.filters.update(array=_array, quoted=_quoted)
     config = config or ConfigChanges()
-    needs_root = bool(base.user) and bool(steps or any(layer.remove for layer in layers))
+    late_steps = late_steps or StepGroup()
+    has_commands = steps.commands or late_steps.commands or any(layer.remove for layer in layers)
+    needs_root = bool(base.user and has_commands)
     return environment.from_string(_TEMPLATE).render(
         preamble=preamble,
         start=start,
         needs_root=needs_root,
         shell=base.runtime.get("Shell") or ["/bin/sh", "-c"],
         steps=steps,
+        late_steps=late_steps,
         layers=layers,
         config=config,
         user=config.user or (base.user if needs_root else None),

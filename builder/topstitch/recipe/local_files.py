@@ -1,5 +1,6 @@
 """Files of the project that a patch puts into an image or reads."""
 
+import difflib
 import os
 import stat
 from collections.abc import Iterator
@@ -37,8 +38,20 @@ def _inside_project(path: Path, info: ValidationInfo) -> Path:
     return path
 
 
+def written_path(text: str) -> str:
+    return text.strip().replace("\\", "/")
+
+
+def missing_path_hint(path: Path) -> str:
+    siblings = os.listdir(path.parent) if os.path.isdir(path.parent) else []
+    close = difflib.get_close_matches(path.name, siblings, 1)
+    if close:
+        return f"Did you mean {close[0]}?"
+    return "Paths are relative to the file that names them."
+
+
 def _forward_slashes(value: object) -> object:
-    return value.strip().replace("\\", "/") if isinstance(value, str) else value
+    return written_path(value) if isinstance(value, str) else value
 
 
 ProjectPath = Annotated[

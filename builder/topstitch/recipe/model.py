@@ -1,19 +1,24 @@
 """The keys of a recipe."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
-from packaging.specifiers import SpecifierSet
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from topstitch.oci.platform import Platform
 from topstitch.oci.reference import parse_reference
 from topstitch.recipe.fields import Many, Pairs, Regex, Section, Text
 from topstitch.recipe.package_model import PackageKeys
+from topstitch.recipe.patch import Allow
 from topstitch.recipe.profile_model import Arguments
 from topstitch.recipe.release_model import ReleaseKeys
 from topstitch.recipe.smoke_model import SmokeKeys
+from topstitch.recipe.step_model import RunStep, RunSteps
 from topstitch.recipe.templates import checked_template
+from topstitch.recipe.versions import Versions
+
+PATCH_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 
 
 def _base(text: str) -> str:
@@ -40,10 +45,13 @@ def _workdir(path: str) -> str:
 
 
 def _versions(text: str) -> str:
-    try:
-        return str(SpecifierSet(text))
-    except ValueError:
-        raise ValueError(f'{text!r} is not a version range; write it like ">=0.25,<0.27"') from None
+    return str(Versions.parse(text))
+
+
+def _patch_name(text: str) -> str:
+    if not PATCH_NAME.fullmatch(text):
+        raise ValueError("use up to 100 letters, digits and . _ - between them")
+    return text
 
 
 class ConfigSection(Section):
@@ -58,9 +66,15 @@ class ConfigSection(Section):
 
 class PatchEntry(Section):
     patch: Text
-    """A folder with a patch.yaml, or a diff."""
+    """A folder with a patch.yaml, a diff, or a glob of them."""
+    name: Annotated[Text, AfterValidator(_patch_name)] | None = None
+    """In place of the name of its folder or file."""
     versions: Annotated[Text, AfterValidator(_versions)] | None = None
-    """Only for bases whose tag holds a version in this range."""
+    """A range for the version in the base's tag, or for a distribution: `vllm>=0.26`."""
+    allow: Allow = ()
+    """Findings to accept, besides those of its patch.yaml."""
+    replaces: Text | None = None
+    """The name of an earlier patch, from a glob or `extends`, whose place this one takes."""
 
 
 def _patch_entry(value: object) -> object:
@@ -68,18 +82,35 @@ def _patch_entry(value: object) -> object:
 
 
 class RecipeFile(SmokeKeys, PackageKeys, ReleaseKeys):
+    extends: Many[Text] = ()
+    """Files to start from. Lists are appended, mappings merged, and other values replaced."""
     base: Annotated[Many[Annotated[Text, AfterValidator(_base)]], Field(min_length=1)]
     """One image or several. Also oci:DIR[:TAG], docker-archive:FILE, docker-daemon:REF."""
     platforms: Many[Annotated[Text, AfterValidator(_platform)]] = ()
     """By default, every platform of the base."""
     newer_tags: Regex | None = None
     """A regular expression for the base's tags that count as releases of the same family."""
-    run: Many[Annotated[Text, Field(min_length=1)]] = ()
-    """Shell commands that Docker runs as root, before all else. Not reproducible."""
+    steps: RunSteps = Field((), alias="run", title="Run")
+    """Shell commands that Docker runs as root, by default before all else. Not reproducible."""
     patches: Many[
         Annotated[
             PatchEntry, BeforeValidator(_patch_entry, json_schema_input_type=str | PatchEntry)
         ]
     ] = ()
     """Applied in order."""
+    skip: Many[Text] = ()
+    """The names of patches, from a glob or `extends`, that this recipe does without."""
     config: ConfigSection = Field(default_factory=ConfigSection)
+
+    @property
+    def early_steps(self) -> tuple[RunStep, ...]:
+        return tuple(step for step in self.steps if not step.after)
+
+    @property
+    def late_steps(self) -> tuple[RunStep, ...]:
+        return tuple(step for step in self.steps if step.after)
+
+    @property
+    def run(self) -> tuple[str, ...]:
+        """The commands of all steps, in the order in which they run."""
+        return tuple(step.command for step in (*self.early_steps, *self.late_steps))

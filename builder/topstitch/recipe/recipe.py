@@ -1,10 +1,10 @@
 """Load recipes with their patches, and report every mistake in them at once."""
 
-import difflib
-import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from topstitch.arguments import StrPath, as_paths
@@ -13,20 +13,27 @@ from topstitch.files.journal import undo_interrupted
 from topstitch.oci.platform import Platform
 from topstitch.oci.reference import ImageReference, LayoutReference, Reference, parse_reference
 from topstitch.oci.tag_versions import parse_tag
-from topstitch.recipe.fields import as_list
+from topstitch.recipe.entries import ListedPatch, load_entries
+from topstitch.recipe.extending import merged, read_with_parents
 from topstitch.recipe.model import RecipeFile
-from topstitch.recipe.patch import PATCH_FILE_NAMES, Patch, load_patch
+from topstitch.recipe.patch import PATCH_FILE_NAMES, Patch
 from topstitch.recipe.release_model import parse_destination
 from topstitch.recipe.validation import validate
-from topstitch.recipe.yaml_document import Document, read_document
+from topstitch.recipe.yaml_document import Document
 
 
 @dataclass(frozen=True)
 class Recipe:
     file: Path
     keys: RecipeFile
-    patches: tuple[Patch, ...]
-    document: Document
+    entries: tuple[ListedPatch, ...]
+    document: Document  # Merged with the files that it extends.
+    documents: tuple[Document, ...]  # Each of those files as it was read, and its own last.
+    unknown_skips: tuple[str, ...] = ()
+
+    @cached_property
+    def patches(self) -> tuple[Patch, ...]:
+        return tuple(entry.patch for entry in self.entries)
 
     @property
     def name(self) -> str:
@@ -70,20 +77,21 @@ class Recipe:
         return self.bases[0 if wanted is None else self.base_index(wanted)]
 
     def patches_for(self, base: ImageReference) -> list[Patch]:
-        """Without those whose `versions` leave this base out."""
+        """Without those whose `versions` leave this tag out. A plan also asks the image."""
         version = parse_tag(base.tag or "")
         chosen = []
-        for index, (entry, patch) in enumerate(zip(self.keys.patches, self.patches, strict=True)):
-            if entry.versions is None:
-                chosen.append(patch)
+        for entry in self.entries:
+            if entry.versions is None or entry.versions.distribution:
+                chosen.append(entry.patch)
             elif version is None or version.release is None:
                 raise InputError(
-                    f"{patch.name} is limited to versions, but the tag of {base} holds none",
-                    "Name the base by a tag with a version, or remove `versions`.",
-                    self.document.place(("patches", index, "versions")),
+                    f"{entry.patch.name} is limited to versions, but the tag of {base} holds none",
+                    "Name the base by a tag with a version, or put a distribution's name in front "
+                    f'of the range, as in "vllm{entry.versions}".',
+                    entry.place,
                 )
-            elif version.is_in(entry.versions):
-                chosen.append(patch)
+            elif version.is_in(entry.versions.range):
+                chosen.append(entry.patch)
         return chosen
 
 
@@ -94,7 +102,7 @@ def tag_version(base: ImageReference) -> str | None:
 
 
 def load_recipes(paths: StrPath | Iterable[StrPath]) -> list[Recipe]:
-    """A folder stands for the YAML files in it."""
+    """A folder stands for the YAML files in it, but for those that are only parts of others."""
     recipes, problems = [], []
     for path in as_paths(paths):
         files = _recipe_files_in(path) if path.is_dir() else [path]
@@ -114,53 +122,44 @@ def load_recipes(paths: StrPath | Iterable[StrPath]) -> list[Recipe]:
 
 def load_recipe(path: StrPath) -> Recipe:
     undo_interrupted(Path(path).parent)
-    document = read_document(Path(path))
+    documents = read_with_parents(Path(path))
+    document = merged(documents)
     keys = validate(document, RecipeFile)
-    patches, patch_problems = _load_patches(document)
-    problems = [*sorted(document.problems, key=lambda problem: problem.line), *patch_problems]
+    listed, patch_problems = load_entries(document, keys.patches if keys else None)
+    problems = [*sorted(document.problems, key=_file_and_line), *patch_problems]
     if keys is None or problems:
         raise InputError.of(problems)
-    return Recipe(document.file, keys, patches, document)
+    names = {entry.patch.name for entry in listed}
+    entries = tuple(entry for entry in listed if entry.patch.name not in keys.skip)
+    unknown_skips = tuple(name for name in keys.skip if name not in names)
+    return Recipe(document.file, keys, entries, document, tuple(documents), unknown_skips)
+
+
+def _file_and_line(problem: Problem) -> tuple[str, int]:
+    return str(problem.place and problem.place.file), problem.line
 
 
 def _recipe_files_in(folder: Path) -> list[Path]:
     not_recipes = re.compile(r"\.|(docker-)?compose\.")
-    return sorted(
+    undo_interrupted(folder)
+    files = sorted(
         file
         for file in folder.iterdir()
         if file.suffix in (".yaml", ".yml")
         and file.name not in PATCH_FILE_NAMES
         and not not_recipes.match(file.name)
     )
+    parts = _incomplete_parents(files)
+    return [file for file in files if file.resolve() not in parts]
 
 
-def _load_patches(document: Document) -> tuple[tuple[Patch, ...], list[Problem]]:
-    """From the unchecked data, so that a mistake in the recipe does not hide those in patches."""
-    listed = document.data.get("patches") if isinstance(document.data, dict) else None
-    patches: list[Patch] = []
-    problems: list[Problem] = []
-    for index, entry in enumerate(as_list(listed or [])):
-        written = entry.get("patch") if isinstance(entry, dict) else entry
-        if not isinstance(written, str):
-            continue
-        place = document.place(("patches", index))
-        path = document.file.parent / written.strip().replace("\\", "/")
-        if not os.path.exists(path):
-            document.problems.append(Problem(f"there is no patch {written}", _hint(path), place))
-            continue
-        try:
-            patch = load_patch(path)
-        except InputError as error:
-            problems += error.problems
-            continue
-        if any(other.name == patch.name for other in patches):
-            message = f"a second patch is named {patch.name}"
-            document.problems.append(Problem(message, "List it once, or rename one.", place))
-        patches.append(patch)
-    return tuple(patches), problems
-
-
-def _hint(path: Path) -> str:
-    siblings = os.listdir(path.parent) if os.path.isdir(path.parent) else []
-    close = difflib.get_close_matches(path.name, siblings, 1)
-    return f"Did you mean {close[0]}?" if close else "Paths are relative to the recipe."
+def _incomplete_parents(files: Iterable[Path]) -> set[Path]:
+    """The files that these extend, and that lack a base or an image of their own."""
+    parts = set()
+    for file in files:
+        with suppress(InputError):  # Loading the recipe reports it.
+            for parent in read_with_parents(file)[:-1]:
+                keys = merged(read_with_parents(parent.file)).data
+                if not (isinstance(keys, dict) and keys.get("base") and keys.get("image")):
+                    parts.add(parent.file.resolve())
+    return parts

@@ -1,56 +1,160 @@
-"""Find who else relies on a patch."""
+"""Find who else relies on a patch, or on a file that a recipe extends."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from topstitch.errors import InputError
+from topstitch.recipe.entries import glob_covers, is_glob
+from topstitch.recipe.extending import parents_of
+from topstitch.recipe.fields import as_list
+from topstitch.recipe.local_files import written_path
 from topstitch.recipe.yaml_document import LARGEST_FILE, read_document
+
+_TELLING_KEY = re.compile(rb"patches|edits|extends|(?m:^base:)")
 
 
 @dataclass(frozen=True)
 class _User:
-    """A YAML file that may be a recipe or a patch."""
+    """A YAML file that may be a recipe, a part of one, or a patch."""
 
     file: Path
     paths: tuple[Path, ...] = ()
+    globs: tuple[str, ...] = ()
+    parents: tuple[Path, ...] = ()
+    keys: dict[str, object] = field(default_factory=dict)
     unparsed: bytes = b""  # A recipe that is broken today still needs its patches tomorrow.
 
     def names(self, patch: Path) -> bool:
         is_named = any(path.is_relative_to(patch) for path in self.paths)
         return is_named or os.fsencode(patch.name) in self.unparsed
 
+    @property
+    def not_wanted(self) -> list[str]:
+        """The names of the patches that it skips or replaces."""
+        entries = (each for each in as_list(self.keys.get("patches")) if isinstance(each, dict))
+        return list(_texts([self.keys.get("skip"), *(each.get("replaces") for each in entries)]))
+
+    def covers(self, patch: Path) -> bool:
+        return any(glob_covers(self.file.parent, pattern, patch) for pattern in self.globs)
+
+
+class Neighbours:
+    """The YAML files of a recipe's project, each read at most once.
+
+    What lies outside the project has users that cannot be seen: its folder stands for them.
+    """
+
+    def __init__(self, recipe: Path, apart_from: Iterable[Path] = ()):
+        self._recipe = recipe.resolve()
+        self._users: dict[Path, _User] = {}
+        self._listed: dict[Path, list[Path]] = {}
+        self._own = {file.resolve() for file in (recipe, *apart_from)}
+        parents = {user.file for file in self._own for user in self._chain(file)}
+        # A file that is extended can be a whole recipe too, with a base of its own to patch.
+        self._own |= {file for file in parents if not self._is_recipe(file)}
+
+    def users_of(self, patch: Path, name: str | None = None) -> list[Path]:
+        """The other files that name the patch or a file in it, or that inherit it."""
+        patch = patch.resolve()
+        if outside := self._outside(patch):
+            return [outside]
+        name = name or (patch.name if patch.is_dir() else patch.stem)
+        return [
+            user.file
+            for user in self._others(patch)
+            if not user.file.is_relative_to(patch)
+            and (user.names(patch) or self._inherits(user, patch, name))
+        ]
+
+    def is_globbed(self, patch: Path) -> bool:
+        return self.is_globbed_by_recipe(patch) or self.is_globbed_by_others(patch)
+
+    def is_globbed_by_others(self, patch: Path) -> bool:
+        """Whether a patch that was written here would join another recipe."""
+        others = self._others(patch.resolve())
+        return any(each.covers(patch) for user in others for each in self._chain(user.file))
+
+    def is_globbed_by_recipe(self, patch: Path) -> bool:
+        return any(user.covers(patch) for user in self._chain(self._recipe))
+
+    def heirs(self, file: Path, patch: str = "") -> list[Path]:
+        """The other files that take their keys from `file`, unless they do without `patch`."""
+        file = file.resolve()
+        if outside := self._outside(file):
+            return [outside]
+        return [
+            user.file
+            for user in self._others(file)
+            if os.fsencode(file.name) in user.unparsed
+            or (
+                any(each.file == file for each in self._chain(user.file))
+                and not self._does_without(user, patch)
+            )
+        ]
+
+    def heirs_of_base(self, file: Path) -> list[Path]:
+        """Those of the heirs that have no base but the one in `file`."""
+        above = {each.file for each in self._chain(file)}
+        return [
+            heir
+            for heir in self.heirs(file)
+            if not any(e.keys.get("base") for e in self._chain(heir) if e.file not in above)
+        ]
+
+    def _inherits(self, user: _User, patch: Path, name: str) -> bool:
+        chain = self._chain(user.file)
+        is_listed = any(e.covers(patch) or (e.file in self._own and e.names(patch)) for e in chain)
+        return is_listed and not self._does_without(user, name)
+
+    def _does_without(self, user: _User, name: str) -> bool:
+        return any(name in each.not_wanted for each in self._chain(user.file))
+
+    def _is_recipe(self, file: Path) -> bool:
+        chain = self._chain(file)
+        return all(any(each.keys.get(key) for each in chain) for key in ("base", "image"))
+
+    def _project(self, path: Path) -> Path:
+        return _repository_of(path) or Path(os.path.commonpath([path.parent, self._recipe.parent]))
+
+    def _outside(self, path: Path) -> Path | None:
+        home, project = _repository_of(path), self._project(path)
+        if home:
+            return home if home != _repository_of(self._recipe) else None
+        return path.parent if project == project.parent else None
+
+    def _others(self, near: Path) -> list[_User]:
+        if self._outside(near):
+            return []
+        project = self._project(near)
+        if project not in self._listed:
+            self._listed[project] = list(dict.fromkeys(map(Path.resolve, _yaml_files(project))))
+        return [self._user(file) for file in self._listed[project] if file not in self._own]
+
+    def _user(self, file: Path) -> _User:
+        if file not in self._users:
+            self._users[file] = _read(file)
+        return self._users[file]
+
+    def _chain(self, file: Path) -> list[_User]:
+        """A file, and all that it extends."""
+        files = [file.resolve()]
+        for each in files:
+            files += [parent for parent in self._user(each).parents if parent not in files]
+        return [self._user(each) for each in files]
+
 
 def other_users(patch: Path, recipe: Path) -> list[Path]:
-    return users_of([patch], recipe, [recipe])[patch]
+    return Neighbours(recipe).users_of(patch)
 
 
 def users_of(
     patches: Iterable[Path], recipe: Path, apart_from: Iterable[Path]
 ) -> dict[Path, list[Path]]:
-    """For each patch, the YAML files of the recipe's project that name it or a file in it.
-
-    A patch outside the project has users that cannot be seen: its folder stands for them.
-    """
-    recipe, known = recipe.resolve(), {file.resolve() for file in apart_from}
-
-    @cache
-    def users_in(project: Path) -> list[_User]:
-        return [_read(file) for file in _yaml_files(project) if file.resolve() not in known]
-
-    def files_naming(patch: Path) -> list[Path]:
-        home = _repository_of(patch)
-        if home and home != _repository_of(recipe):
-            return [home]
-        project = home or Path(os.path.commonpath([patch.parent, recipe.parent]))
-        if not home and project == project.parent:
-            return [patch.parent]
-        users = (user for user in users_in(project) if not user.file.is_relative_to(patch))
-        return [user.file for user in users if user.names(patch)]
-
-    return {patch: files_naming(patch.resolve()) for patch in patches}
+    neighbours = Neighbours(recipe, apart_from)
+    return {patch: neighbours.users_of(patch) for patch in patches}
 
 
 def _repository_of(path: Path) -> Path | None:
@@ -67,23 +171,29 @@ def _yaml_files(project: Path) -> Iterator[Path]:
 
 
 def _read(file: Path) -> _User:
-    if not os.access(file, os.R_OK) or file.stat().st_size > LARGEST_FILE:
+    if not (os.path.isfile(file) and os.access(file, os.R_OK)):
+        return _User(file)
+    if file.stat().st_size > LARGEST_FILE:
         return _User(file)
     letters = file.read_bytes().replace(b"\0", b"")  # So that UTF-16 is searched too.
     # Parsing is slow, and most YAML in a large repository is neither recipe nor patch.
-    if b"patches" not in letters and b"edits" not in letters:
+    if not _TELLING_KEY.search(letters):
         return _User(file)
     try:
-        data = read_document(file).data
+        document = read_document(file)
     except InputError:
         return _User(file, unparsed=letters)
-    values = (
-        [data.get("patches"), data.get("edits"), data.get("reproducer")]
-        if isinstance(data, dict)
-        else []
+    keys = document.data if isinstance(document.data, dict) else {}
+    values = [keys.get("patches"), keys.get("edits"), keys.get("reproducer")]
+    paths = (file.parent / written_path(text) for text in _texts(values))
+    listed = map(written_path, _texts(keys.get("patches")))
+    return _User(
+        file,
+        tuple(path.resolve() for path in paths if os.path.exists(path)),
+        tuple(text for text in listed if is_glob(file.parent, text)),
+        tuple(path.resolve() for _, path in parents_of(document) if os.path.isfile(path)),
+        keys,
     )
-    paths = (file.parent / text.strip().replace("\\", "/") for text in _texts(values))
-    return _User(file, tuple(path.resolve() for path in paths if os.path.exists(path)))
 
 
 def _texts(value: object) -> Iterator[str]:

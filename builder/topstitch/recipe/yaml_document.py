@@ -21,14 +21,26 @@ class Document:
     data: object = None
     lines: dict[Location, int] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
+    # In a merged document: the file that each value comes from, and its location there.
+    origins: dict[Location, tuple[Path, Location]] = field(default_factory=dict)
 
     def place(self, location: Sequence[str | int]) -> Place:
         """The line of a value, or of its nearest parent if the file lacks the value."""
+        known = self._known(location)
+        return Place(self.origins.get(known, (self.file,))[0], self.lines.get(known))
+
+    def item_origin(self, key: str, index: int) -> tuple[Place, int]:
+        """The place of a list's item, and its index in the file that holds it."""
+        known = self._known((key, index))
+        last = self.origins.get(known, (self.file, known))[1][-1]
+        return self.place(known), last if isinstance(last, int) else 0
+
+    def _known(self, location: Sequence[str | int]) -> Location:
         known: Location = ()
         for part in location:
             if (*known, part) in self.lines:
                 known = (*known, part)
-        return Place(self.file, self.lines.get(known))
+        return known
 
 
 class _TagError(yaml.MarkedYAMLError):

@@ -21,6 +21,7 @@ def result_text(result: Result) -> str:
         state = patch.state if patch.judged else "unknown"
         lines.append(f"  {state:<10}{patch.name}{' (obsolete)' if patch.obsolete else ''}")
         lines += [indent(detail, _DETAIL) for detail in _details(patch)]
+    lines += [f"  left out  {patch}" for patch in result.left_out]
     lines += [f"  {finding_text(finding)}" for finding in result.findings]
     for test in result.tests:
         reason = f": {indent(test.reason, _DETAIL).lstrip()}" if test.reason else ""
@@ -71,6 +72,7 @@ def _result_json(result: Result) -> dict[str, object]:
             }
             for patch in result.patches
         ],
+        "left_out": [asdict(patch) for patch in result.left_out],
         "findings": findings_json(result.findings),
         "tests": [
             {

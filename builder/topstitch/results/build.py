@@ -20,6 +20,17 @@ class PackageChange:
 
 
 @dataclass(frozen=True)
+class LeftOut:
+    """A patch whose `versions` leave out the base."""
+
+    name: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.reason}"
+
+
+@dataclass(frozen=True)
 class PatchResult:
     name: str
     state: State
@@ -57,6 +68,7 @@ class Result:
     packages: tuple[PackageChange, ...] = ()
     unmet: tuple[str, ...] = ()  # Requirements that the package changes leave unmet.
     findings: tuple[Finding, ...] = ()  # Those of the image; each patch has its own.
+    left_out: tuple[LeftOut, ...] = ()
 
     def with_error(self, error: TopstitchError | OSError) -> Self:
         if isinstance(error, OSError):

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from topstitch.arguments import StrPath
 from topstitch.authoring.bump.decisions import Decision, decide
+from topstitch.authoring.bump.recipe_texts import new_texts
 from topstitch.authoring.bump.results import BumpedBase, BumpResult
 from topstitch.authoring.bump.targets import Move, plan_moves
 from topstitch.authoring.bump.verdicts import Judged, judge_patches
 from topstitch.authoring.merge import is_untouched
-from topstitch.authoring.patch_files import entry_for, numbered, recipe_text, rewrite_patch, shown
+from topstitch.authoring.patch_files import numbered, rewrite_patch, shown
 from topstitch.authoring.steps import (
     clear_conflicts,
     conflicts_folder,
@@ -19,7 +20,6 @@ from topstitch.authoring.steps import (
     whole_plan,
 )
 from topstitch.authoring.work_tree import make_work_folder
-from topstitch.authoring.yaml_text import YamlText
 from topstitch.bases.reader import BaseReader
 from topstitch.errors import os_errors_as_outside
 from topstitch.files.transaction import Transaction, all_or_nothing
@@ -27,6 +27,7 @@ from topstitch.plan.plan import Plan
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.lock import Lock, read_lock
 from topstitch.recipe.recipe import Recipe, load_recipe
+from topstitch.recipe.sharing import Neighbours
 from topstitch.runners.settings import RunnerChoice
 from topstitch.smoke.runners import LazyRunner
 from topstitch.store.cache import Cache
@@ -54,7 +55,12 @@ def bump(
     with LazyRunner(runner, reader, progress) as lazy_runner:
         chosen = lazy_runner if reproduce else None
         judged = judge_patches(loaded, moves, plans, chosen, reader, progress)
-    decisions = [decide(loaded, patch, moves, judged[patch.name]) for patch in loaded.patches]
+    # Recipes that inherit this one's base move with it, so they hold no patch back.
+    followers = Neighbours(loaded.file).heirs_of_base(loaded.file)
+    neighbours = Neighbours(loaded.file, followers)
+    decisions = [
+        decide(loaded, patch, moves, judged[patch.name], neighbours) for patch in loaded.patches
+    ]
     bases = tuple(BumpedBase(str(move.old), str(move.new)) for move in moves)
     reports = tuple(decision.report for decision in decisions)
     result = BumpResult(str(loaded.file), bases, reports, changed=False, dry_run=dry_run)
@@ -66,16 +72,16 @@ def bump(
         return result
 
     lock = read_lock(loaded.lock_file)
-    text, new_lock = _new_text(loaded, moves, decisions), _new_lock(lock, moves, plans)
-    is_rewritten = text != YamlText.read(loaded.file)
+    texts, new_lock = new_texts(loaded, moves, decisions, neighbours), _new_lock(lock, moves, plans)
     keeps_patches = all(decision.changes_nothing for decision in decisions)
-    result = replace(result, changed=is_rewritten or new_lock != lock or not keeps_patches)
+    result = replace(result, changed=bool(texts) or new_lock != lock or not keeps_patches)
     if dry_run or not result.changed:
         return result
     with all_or_nothing(loaded.file.parent) as changes:
         for decision in decisions:
             _write_patch(changes, loaded, decision, progress)
-        changes.write(loaded.file, text.to_bytes())
+        for text in texts:
+            changes.write(text.file, text.to_bytes())
         if new_lock != lock:
             changes.write(loaded.lock_file, new_lock.to_bytes())
         written = load_recipe(loaded.file)
@@ -83,6 +89,8 @@ def bump(
             plan = whole_plan(written, named, reader, progress)
             require_fine(plan, plan.result.patches)
     _clear_work_trees(loaded, judged, progress)
+    for follower in followers:
+        progress.warn(f"{follower} takes its base from this recipe; run `topstitch bump` on it too")
     return result
 
 
@@ -111,31 +119,6 @@ def _new_lock(lock: Lock, moves: Sequence[Move], plans: Sequence[Plan]) -> Lock:
         entry = plan.locked_base.model_copy(update={"base": str(move.named)})
         lock = lock.with_base(entry, current)
     return lock
-
-
-def _new_text(recipe: Recipe, moves: Sequence[Move], decisions: Sequence[Decision]) -> YamlText:
-    text = recipe_text(recipe)
-    for index, move in enumerate(moves):
-        if move.written != recipe.keys.base[index]:
-            text = text.with_text("base", index, move.written)
-    for index, decision in reversed(list(enumerate(decisions))):
-        if not decision.forms:
-            text = text.without("patches", index)
-        entry = recipe.keys.patches[index]
-        for number, form in enumerate(decision.forms):
-            is_copy = form.path != decision.patch.path
-            path = entry_for(recipe, form.path) if is_copy else entry.patch
-            versions = ",".join(filter(None, [entry.versions, form.versions]))
-            limited = {"patch": path, "versions": versions}
-            if number:
-                text = text.with_inserted("patches", index + number, limited)
-            elif form.versions and isinstance(text.items("patches")[index], str):
-                text = text.with_item("patches", index, limited)
-            else:
-                text = text.with_text("patches", index, path, "patch") if is_copy else text
-                if form.versions:
-                    text = text.with_text("patches", index, versions, "versions")
-    return text
 
 
 def _write_patch(

@@ -52,6 +52,8 @@ def diff(recipe: StrPath, *, progress: Progress = SILENT) -> list[ImageDifferenc
     differences = []
     for named in loaded.bases:
         plan = make_plan(loaded, named, reader, progress).applying()
+        for each in plan.left_out:
+            progress.step(f"Leaving out {each}")
         built = assemble(plan).images.images
         for base, patched, image in zip(
             plan.base.images.images, plan.platforms, built, strict=True

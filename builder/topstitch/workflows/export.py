@@ -16,12 +16,14 @@ from topstitch.oci.platform import Platform
 from topstitch.oci.reference import DaemonReference, ImageReference, Reference
 from topstitch.plan.assembly import assemble, config_changes
 from topstitch.plan.plan import make_plan
+from topstitch.plan.step_files import with_files
 from topstitch.progress import SILENT, Progress
 from topstitch.python_env.launch import read_launch
-from topstitch.recipe.dockerfile import LayerSteps, render_dockerfile
+from topstitch.recipe.dockerfile import LayerSteps, StepGroup, render_dockerfile
 from topstitch.recipe.recipe import load_recipe
 from topstitch.store.cache import Cache
 
+_ARCHIVES = ("run", "packages", "patches", "late-run")
 _HEADER = (
     "# Written by `topstitch export`. The archives hold whole files, right for this base only."
 )
@@ -56,13 +58,19 @@ def export(
         for name, changed in parts.items()
     ]
     own_labels = {name: built.config.labels[name] for name in loaded.keys.config.labels}
+    groups = []
+    for name, steps in (("run", loaded.keys.early_steps), ("late-run", loaded.keys.late_steps)):
+        commands, files = with_files(steps)
+        groups.append(StepGroup(commands, f"{name}.tar.gz" if files.changes else None))
+        written |= {f"{name}.tar.gz": files} if files.changes else {}
     text = render_dockerfile(
         "${BASE}",
         original.config,
-        loaded.keys.run,
+        groups[0],
         layers,
         config_changes(loaded, own_labels),
         [_HEADER, *_base_argument(plan.base.reference.at(original.manifest.digest))],
+        groups[1],
     )
     for name, files in written.items():
         write_atomically(folder / name, write_layer(files, file_time(original)).blob.chunks())
@@ -73,7 +81,7 @@ def export(
 def _spare_others_files(dockerfile: Path) -> None:
     if dockerfile.exists() and dockerfile.read_bytes().startswith(_HEADER.encode()):
         return
-    for name in (dockerfile.name, "packages.tar.gz", "patches.tar.gz"):
+    for name in (dockerfile.name, *(f"{part}.tar.gz" for part in _ARCHIVES)):
         if (file := dockerfile.with_name(name)).exists():
             raise InputError("it is not an earlier export", "Choose another --output.", Place(file))
 

@@ -13,7 +13,7 @@ from topstitch.authoring.version_ranges import separating_range
 from topstitch.authoring.work_tree import tree_path
 from topstitch.recipe.patch import Patch
 from topstitch.recipe.recipe import Recipe, tag_version
-from topstitch.recipe.sharing import other_users
+from topstitch.recipe.sharing import Neighbours
 from topstitch.secrets import without_credentials
 
 _WHY_DROPPED = {
@@ -46,7 +46,11 @@ class Decision:
 
 
 def decide(
-    recipe: Recipe, patch: Patch, moves: Sequence[Move], judged: Sequence[Judged]
+    recipe: Recipe,
+    patch: Patch,
+    moves: Sequence[Move],
+    judged: Sequence[Judged],
+    neighbours: Neighbours,
 ) -> Decision:
     notes = tuple(dict.fromkeys(note for each in judged for note in each.verdict.notes))
     notes += _left_behind(recipe, patch, moves) if judged else ()
@@ -61,7 +65,7 @@ def decide(
         return _unsettled(patch, kept, judged)
     if RebaseState.APPLIES in states and states <= {RebaseState.APPLIES, RebaseState.PRESENT}:
         return Decision(patch, kept, as_it_is)
-    users = other_users(patch.path, recipe.file)
+    users = neighbours.users_of(patch.path, patch.name)
     if users:
         note = f"its files stay as they are, for {', '.join(user.name for user in users)}"
         kept = replace(kept, notes=(*notes, note))
@@ -69,7 +73,7 @@ def decide(
         reason = "; ".join(why for state, why in _WHY_DROPPED.items() if state in states)
         dropped = replace(kept, action=BumpAction.DROPPED, reason=reason)
         return Decision(patch, dropped, is_shared=bool(users))
-    return _reshaped(recipe, patch, kept, judged, bool(users))
+    return _reshaped(recipe, patch, kept, judged, bool(users), neighbours)
 
 
 def _left_behind(recipe: Recipe, patch: Patch, moves: Sequence[Move]) -> tuple[str, ...]:
@@ -98,7 +102,12 @@ def _unsettled(patch: Patch, report: BumpedPatch, judged: Sequence[Judged]) -> D
 
 
 def _reshaped(
-    recipe: Recipe, patch: Patch, report: BumpedPatch, judged: Sequence[Judged], is_shared: bool
+    recipe: Recipe,
+    patch: Patch,
+    report: BumpedPatch,
+    judged: Sequence[Judged],
+    is_shared: bool,
+    neighbours: Neighbours,
 ) -> Decision:
     """Rebase it; where the bases disagree, give each its own form by `versions`."""
     wanted = [_form_wanted(each, judged) for each in judged]
@@ -119,7 +128,7 @@ def _reshaped(
         path = patch.path
         if rewrite and (forms or is_shared):
             suffix = tag_version(inside[0].named) or recipe.name
-            path = _copy_path(recipe, patch, suffix, forms)
+            path = _copy_path(recipe, patch, suffix, forms, neighbours)
         forms.append(Form(path, rewrite, versions))
         if versions or path != patch.path:
             notes.append(f"the recipe lists {path.name}{versions and f' for {versions}'}")
@@ -144,10 +153,17 @@ def _form_wanted(each: Judged, judged: Sequence[Judged]) -> Rewrite | None:
     )
 
 
-def _copy_path(recipe: Recipe, patch: Patch, version: str, taken: Sequence[Form]) -> Path:
+def _copy_path(
+    recipe: Recipe, patch: Patch, version: str, taken: Sequence[Form], neighbours: Neighbours
+) -> Path:
+    """Beside the patch, or in a subfolder where a glob would list the copy too."""
     extension = "" if patch.path.is_dir() else patch.path.suffix
     stem, _, ending = patch.name.rpartition("-")
     is_copy = stem and ending in map(tag_version, recipe.bases)
-    names = numbered(f"{stem if is_copy else patch.name}-{version}")
-    paths = (patch.path.with_name(name + extension) for name in names)
+    name, folder = f"{stem if is_copy else patch.name}-{version}", patch.path.parent
+    if is_copy and folder.name == ending:
+        folder = folder.with_name(version)
+    while neighbours.is_globbed(folder / f"{name}{extension}"):
+        folder /= version
+    paths = (folder / f"{each}{extension}" for each in numbered(name))
     return next(p for p in paths if not p.exists() and all(p != form.path for form in taken))

@@ -10,6 +10,7 @@ from topstitch.oci.reference import LayoutReference
 from topstitch.progress import Progress
 from topstitch.publishing.attest.git_state import GitState, read_git_state, repository_root
 from topstitch.publishing.attest.release import HashedFile, Source
+from topstitch.recipe.local_files import list_files
 from topstitch.recipe.patch import Patch
 from topstitch.recipe.recipe import Recipe
 
@@ -19,6 +20,8 @@ class Inputs:
     recipe: HashedFile
     patches: Mapping[str, tuple[HashedFile, ...]]
     source: Source | None
+    # The files that the recipe extends and those of its `run` steps, each with its role.
+    recipe_files: tuple[tuple[str, HashedFile], ...] = ()
 
 
 def read_inputs(recipes: list[Recipe], progress: Progress) -> dict[Path, Inputs]:
@@ -30,11 +33,15 @@ def read_inputs(recipes: list[Recipe], progress: Progress) -> dict[Path, Inputs]
 
 
 def _inputs(recipe: Recipe, git: GitState | None, outputs: list[Path]) -> Inputs:
-    files = [file for patch in recipe.patches for file in _files(patch)]
+    roles = dict.fromkeys((each.file for each in recipe.documents[:-1]), "recipe-file")
+    for path in (path for step in recipe.keys.steps for path in step.files):
+        roles |= {file.path: "run-file" for file in list_files(path) if not file.link}
+    files = [*roles, *(file for patch in recipe.patches for file in _files(patch))]
     return Inputs(
         HashedFile.of(recipe.file.name, recipe.file.read_bytes()),
         {patch.name: _hashed_sources(patch) for patch in recipe.patches},
         git.source(recipe.file, files, outputs) if git else None,
+        tuple((role, _hashed(file, recipe.file.parent)) for file, role in roles.items()),
     )
 
 
@@ -44,12 +51,12 @@ def _files(patch: Patch) -> list[Path]:
 
 
 def _hashed_sources(patch: Patch) -> tuple[HashedFile, ...]:
-    """Named from the patch's own folder, so that the names are the same in every checkout."""
-    folder = patch.sources[0].parent
-    return tuple(
-        HashedFile.of(Path(os.path.relpath(file, folder)).as_posix(), file.read_bytes())
-        for file in _files(patch)
-    )
+    return tuple(_hashed(file, patch.sources[0].parent) for file in _files(patch))
+
+
+def _hashed(file: Path, folder: Path) -> HashedFile:
+    """Named from a folder of the project, so that the name is the same in every checkout."""
+    return HashedFile.of(Path(os.path.relpath(file, folder)).as_posix(), file.read_bytes())
 
 
 def _outputs(recipe: Recipe) -> list[Path]:

@@ -1,5 +1,6 @@
 """SLSA provenance: https://slsa.dev/spec/v1.0/provenance"""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 
@@ -13,7 +14,7 @@ from topstitch.publishing.attest.attestation import (
     fingerprint,
     statement,
 )
-from topstitch.publishing.attest.release import CarriedPatch, Release, Source
+from topstitch.publishing.attest.release import CarriedPatch, HashedFile, Release, Source
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,12 @@ class Provenance:
     hashes: dict[str, str]
 
 
-def write_provenance(release: Release, source: Source | None, time: str) -> Attestation:
+def write_provenance(
+    release: Release,
+    source: Source | None,
+    time: str,
+    recipe_files: Sequence[tuple[str, HashedFile]] = (),
+) -> Attestation:
     parameters: Json = {
         "recipe": release.recipe.name,
         "base": release.base,
@@ -39,6 +45,7 @@ def write_provenance(release: Release, source: Source | None, time: str) -> Atte
             "annotations": {"role": "base"},
         },
         {**release.recipe.to_json(), "annotations": {"role": "recipe"}},
+        *({**file.to_json(), "annotations": {"role": role}} for role, file in recipe_files),
         *(entry for patch in release.patches for entry in _patch_dependencies(patch)),
         *({**wheel.to_json(), "annotations": {"role": "wheel"}} for wheel in release.wheels),
     ]

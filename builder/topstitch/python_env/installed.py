@@ -1,0 +1,33 @@
+"""The versions of the distributions that an image's Python has."""
+
+import posixpath
+
+from packaging.utils import canonicalize_name
+
+from topstitch.files.view import FileView
+from topstitch.python_env.distributions import live_by_name, read_distributions
+from topstitch.python_env.import_path import site_folders
+from topstitch.python_env.locate import PythonEnvironment
+
+
+def module_name(distribution: str) -> str:
+    """The package that a distribution of this name usually holds."""
+    return canonicalize_name(distribution).replace("-", "_")
+
+
+def installed_version(files: FileView, python: PythonEnvironment, name: str) -> str | None:
+    """It looks beside the package of that name first, which needs no further layer."""
+    name = canonicalize_name(name)
+    if package := python.package(module_name(name)):
+        beside = read_distributions(package.seen_in, [posixpath.dirname(package.path)], name)
+        versions = {each.version for each in beside if each.name == name}
+        if len(versions) == 1:
+            return versions.pop()
+    return installed_versions(files, python).get(name)
+
+
+def installed_versions(files: FileView, python: PythonEnvironment) -> dict[str, str]:
+    """By normalised name. This may read every layer."""
+    sites = site_folders(files, python.launch, python.interpreter) if python.interpreter else []
+    live = live_by_name(read_distributions(files, sites))
+    return {name: distribution.version for name, distribution in live.items()}

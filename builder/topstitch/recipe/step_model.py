@@ -1,0 +1,50 @@
+"""The `run` steps of a recipe."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from topstitch.recipe.fields import Many, Section, Text
+from topstitch.recipe.local_files import ProjectPath
+from topstitch.recipe.shell import has_several_lines, with_every_line_checked
+
+
+class RunStep(Section):
+    command: Annotated[Text, Field(min_length=1)]
+    """For the base's shell, as root. Of several lines, every one must succeed."""
+    files: Many[ProjectPath] = ()
+    """Files and folders of the project. They lie in the command's working folder, not the image."""
+    after: Literal["patches"] | None = None
+    """Run on the patched image, for instance to rebuild a kernel."""
+
+    @field_validator("files")
+    @classmethod
+    def _have_own_names(cls, files: tuple[Path, ...]) -> tuple[Path, ...]:
+        names = [working_name(file) for file in files]
+        if twice := next((name for name in names if names.count(name) > 1), None):
+            raise ValueError(f"two of them are named {twice}; list their folders instead")
+        return files
+
+    @property
+    def script(self) -> str:
+        if not has_several_lines(self.command):
+            return self.command
+        return f"set -e\n{with_every_line_checked(self.command)}"
+
+
+def working_name(file: Path) -> str:
+    """The name that one of `files` has in the command's working folder."""
+    return os.path.basename(os.path.abspath(file))
+
+
+def _command_alone(value: object) -> object:
+    """Text that holds `: ` reads as a mapping, and is reported as such."""
+    is_mapping = isinstance(value, dict) and not any(" " in key for key in value)
+    return value if is_mapping else {"command": value}
+
+
+RunSteps = Many[
+    Annotated[RunStep, BeforeValidator(_command_alone, json_schema_input_type=str | RunStep)]
+]
