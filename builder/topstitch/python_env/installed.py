@@ -7,7 +7,7 @@ from packaging.utils import canonicalize_name
 from topstitch.files.view import FileView
 from topstitch.python_env.distributions import live_by_name, read_distributions
 from topstitch.python_env.import_path import site_folders
-from topstitch.python_env.locate import PythonEnvironment
+from topstitch.python_env.locate import SITE_FOLDER_NAMES, PythonEnvironment
 
 
 def module_name(distribution: str) -> str:
@@ -28,6 +28,9 @@ def installed_version(files: FileView, python: PythonEnvironment, name: str) -> 
 
 def installed_versions(files: FileView, python: PythonEnvironment) -> dict[str, str]:
     """By normalised name. This may read every layer."""
-    sites = site_folders(files, python.launch, python.interpreter) if python.interpreter else []
+    if python.interpreter:
+        sites = site_folders(files, python.launch, python.interpreter)
+    else:  # An entrypoint script may find it. Packages are then located the same way.
+        sites = sorted(folder for name in SITE_FOLDER_NAMES for folder in files.find(name))
     live = live_by_name(read_distributions(files, sites))
     return {name: distribution.version for name, distribution in live.items()}
