@@ -100,7 +100,7 @@ def test_contributing_names_real_paths_and_maps_every_package():
 
 def test_every_command_has_its_function():
     assert all(callable(getattr(topstitch, name)) for name in topstitch.__all__)
-    assert set(COMMANDS) - set(topstitch.__all__) == {"cache", "schema"}
+    assert set(COMMANDS) - set(topstitch.__all__) == {"cache", "import", "schema"}
 
 
 def test_api_returns_results_and_raises_for_a_bad_recipe(project, capsys):

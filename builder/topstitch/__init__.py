@@ -27,12 +27,15 @@ if TYPE_CHECKING:
     from topstitch.workflows.diff import diff as diff
     from topstitch.workflows.edit import edit as edit
     from topstitch.workflows.export import export as export
+    from topstitch.workflows.importing import import_compose as import_compose
+    from topstitch.workflows.importing import import_image as import_image
     from topstitch.workflows.init import init as init
     from topstitch.workflows.inspect import inspect as inspect
     from topstitch.workflows.pin import pin as pin
     from topstitch.workflows.pin import resolve as resolve
     from topstitch.workflows.publish import publish as publish
     from topstitch.workflows.rollout import rollout as rollout
+    from topstitch.workflows.run import run as run
     from topstitch.workflows.status import status as status
     from topstitch.workflows.sweep import sweep as sweep
     from topstitch.workflows.verify import verify as verify
@@ -58,6 +61,8 @@ _HOMES = {
     "diff": "workflows.diff",
     "edit": "workflows.edit",
     "export": "workflows.export",
+    "import_compose": "workflows.importing",
+    "import_image": "workflows.importing",
     "init": "workflows.init",
     "inspect": "workflows.inspect",
     "pin": "workflows.pin",
@@ -65,6 +70,7 @@ _HOMES = {
     "publish": "workflows.publish",
     "resolve": "workflows.pin",
     "rollout": "workflows.rollout",
+    "run": "workflows.run",
     "status": "workflows.status",
     "sweep": "workflows.sweep",
     "verify": "workflows.verify",

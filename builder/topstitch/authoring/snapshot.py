@@ -50,6 +50,12 @@ class LiveFiles:
         changed.merge(outcome.changes)
         return LiveFiles(changed, self.locate)
 
+    def with_files(self, wanted: Snapshot) -> "LiveFiles":
+        changed = Overlay(self.files)
+        for name, file in wanted.items():
+            put_file(changed, self.path_of(name) or name, file)
+        return LiveFiles(changed, self.locate)
+
     def after(self, patches: Iterable[Sequence[Edit]]) -> "LiveFiles":
         return LiveFiles(apply_stack(list(patches), self.files, self.locate)[1], self.locate)
 
@@ -99,6 +105,13 @@ class LiveFiles:
             return []
         paths = self.files.find(posixpath.basename(name))
         return [package + path.removeprefix(root) for path in paths if path.startswith(f"{root}/")]
+
+
+def put_file(files: Overlay, path: str, file: File) -> None:
+    """The mode stays, unless the file becomes executable or ceases to be."""
+    old = files.entry(path)
+    is_kept = old and old.kind is Kind.FILE and bool(old.mode & 0o100) == file.executable
+    files.write(path, file.data, None if is_kept else 0o755 if file.executable else 0o644)
 
 
 def changed_names(before: Snapshot, after: Snapshot) -> list[str]:

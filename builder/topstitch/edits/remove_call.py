@@ -31,10 +31,10 @@ class RemoveCall(TextEdit):
         if isinstance(regions, Outcome):
             return regions
         every_call = [call for region in regions for call in region.find_all(kind="call")]
-        calls = [call for call in every_call if _callee(call) == self.callee]
+        calls = [call for call in every_call if callee_of(call) == self.callee]
         where = f" in {self.within}" if self.within else ""
         if not calls:
-            return self._none_left(text, regions, set(map(_callee, every_call)), where)
+            return self._none_left(text, regions, set(map(callee_of, every_call)), where)
         if len(calls) != self.count:
             what = f"{self.callee} is called{where}"
             return miscounted(self.count, what, len(calls), map(line_of, calls))
@@ -86,7 +86,7 @@ def _is_near_miss(name: str, wanted: str) -> bool:
     return owner == wanted_owner and is_variant
 
 
-def _callee(call: SgNode) -> str:
+def callee_of(call: SgNode) -> str:
     function = call.field("function")
     # In `[*f()]` the grammar takes the star as a part of the name.
     return re.sub(r"#.*|[\s\\*]", "", function.text()) if function else ""

@@ -1,18 +1,22 @@
 """The results of `edit`, `capture` and `add` as text."""
 
 import shlex
+from collections.abc import Sequence
 from textwrap import indent
 
+from topstitch.authoring.capturing.result import CapturedPatch
+from topstitch.authoring.changes.noise import Omission
 from topstitch.authoring.steps import WrittenPatch
 from topstitch.report.terminal import printable
 from topstitch.workflows.edit import EditResult
 
 _MOST_FILES_LISTED = 20
+_MOST_FOR_A_REASON = 10
 
 
 def edit_text(result: EditResult, patch: str | None) -> str:
     lines = [f"{result.work_tree} holds these files of {result.base}"]
-    lines += _listed(result.files)
+    lines += listed_files(result.files)
     command = shlex.join(["topstitch", "capture", result.recipe, patch or "NAME"])
     return printable("\n".join([*lines, f"Change them, then run `{command}`."]))
 
@@ -20,12 +24,26 @@ def edit_text(result: EditResult, patch: str | None) -> str:
 def written_text(patch: WrittenPatch) -> str:
     verb = "Added" if patch.created else "Refreshed"
     lines = [f"{verb} {patch.path} in {patch.recipe}. It applies to {patch.base}"]
-    lines += [*_listed(patch.files), *(indent(note, "  ") for note in patch.notes)]
+    lines += [*listed_files(patch.files), *(indent(note, "  ") for note in patch.notes)]
+    if isinstance(patch, CapturedPatch):
+        lines += omission_lines("Left out", patch.left_out)
+        lines += omission_lines("Not expressed", patch.not_expressed)
     return printable("\n".join(lines))
 
 
-def _listed(files: tuple[str, ...]) -> list[str]:
-    more = len(files) - _MOST_FILES_LISTED
-    return [f"  {file}" for file in files[:_MOST_FILES_LISTED]] + [f"  and {more} more"] * (
-        more > 0
-    )
+def omission_lines(heading: str, omissions: Sequence[Omission]) -> list[str]:
+    """Grouped by their reason."""
+    lines = [f"{heading}:"] if omissions else []
+    for reason in dict.fromkeys(each.reason for each in omissions):
+        names = [each.name for each in omissions if each.reason == reason]
+        if len(names) == 1:
+            lines.append(f"  {names[0]}: {reason}")
+        else:
+            lines.append(f"  {reason}:")
+            lines += (f"  {line}" for line in listed_files(names, _MOST_FOR_A_REASON))
+    return lines
+
+
+def listed_files(files: Sequence[str], most: int = _MOST_FILES_LISTED) -> list[str]:
+    more = [f"  and {len(files) - most} more, which --json lists"] if len(files) > most else []
+    return [f"  {file}" for file in files[:most]] + more

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from topstitch.arguments import StrPath, as_strings
+from topstitch.authoring.capturing.sources import chosen_source
+from topstitch.authoring.capturing.writing import check_name, write_captured
+from topstitch.authoring.uncaptured import changed_files
 from topstitch.authoring.diffs import NewDiff, diffs_between
 from topstitch.authoring.draft import Draft, start_draft
 from topstitch.authoring.merge import Merge, merge
@@ -28,7 +31,7 @@ from topstitch.errors import CheckError, InputError, Place, os_errors_as_outside
 from topstitch.files.transaction import all_or_nothing
 from topstitch.plan.plan import Plan
 from topstitch.progress import SILENT, Progress
-from topstitch.recipe.recipe import load_recipe
+from topstitch.recipe.recipe import Recipe, load_recipe
 from topstitch.store.cache import Cache
 
 
@@ -39,11 +42,41 @@ def capture(
     *,
     summary: str | None = None,
     upstream: str | Sequence[str] = (),
+    script: StrPath | None = None,
+    arguments: str | Sequence[str] = (),
+    container: str | None = None,
+    log: StrPath | None = None,
+    exclude: str | Sequence[str] = (),
+    base: str | None = None,
     progress: Progress = SILENT,
 ) -> WrittenPatch:
-    """Turn the changes in the recipe's work tree into a new patch, or add them to that patch."""
+    """Turn changes into a new patch, or add them to the patch of that name.
+
+    They come from the recipe's work tree, or from one of these: a patch `script`, which is run
+    with `arguments`; a `container`; a `log` in which torch.compile stops on a logging call.
+    """
     loaded, reader = load_recipe(recipe), BaseReader(Cache.default(), progress)
     upstream = as_strings(upstream)
+    source = chosen_source(script, as_strings(arguments), container, log, as_strings(exclude))
+    if source is None:
+        if base is not None:
+            raise InputError("a work tree keeps its own base", "Give --base to `topstitch edit`.")
+        return _capture_work_tree(loaded, name, summary, upstream, reader, progress)
+    check_name(loaded, name)
+    named = loaded.bases[loaded.base_index(base) if base else 0]
+    plan = whole_plan(loaded, named, reader, progress).applying()
+    with source.captured(plan, progress) as captured:
+        return write_captured(plan, name, captured, summary, upstream, reader, progress)
+
+
+def _capture_work_tree(
+    loaded: Recipe,
+    name: str,
+    summary: str | None,
+    upstream: Sequence[str],
+    reader: BaseReader,
+    progress: Progress,
+) -> WrittenPatch:
     draft = Draft.of(loaded.file)
     if draft is None:
         raise InputError(f"{loaded.file} has no work tree", "Run `topstitch edit` first.")
@@ -54,7 +87,7 @@ def capture(
     index = loaded.keys.base.index(draft.base) if draft.base in loaded.keys.base else 0
     plan = whole_plan(loaded, loaded.bases[index], reader, progress)
     used: list[Path] = []
-    with all_or_nothing() as changes:
+    with all_or_nothing(loaded.file.parent) as changes:
         if any(patch.name == name for patch in loaded.patches):
             position = position_of(plan, name)
             rewrite = _with_changes(plan, position, draft)
@@ -62,7 +95,7 @@ def capture(
             describe_patch(changes, plan.patches[position], summary, upstream)
         else:
             folder, live = new_patch_folder(loaded, name), live_files(plan, plan.patches)
-            diffs = diffs_between(live, _changed_files(draft, live, name), draft.changed)
+            diffs = diffs_between(live, changed_files(draft, live, name), draft.changed)
             _refuse_empty(diffs, "the image holds these changes already")
             keys = {"summary": summary, "upstream": list(upstream)}
             write_new_patch(changes, loaded, folder, diffs, keys)
@@ -88,7 +121,7 @@ def _with_changes(plan: Plan, position: int, draft: Draft) -> Rewrite:
         outcome, after = after.apply([each])
         names.update(before.names_in(outcome))
     wanted = after.snapshot(names - set(draft.changed)) | dict(
-        _changed_files(draft, after, patch.name)
+        changed_files(draft, after, patch.name)
     )
     diffs = diffs_between(before, wanted, sorted(names), next(iter(patch.edits[first:]), None))
     if not first:
@@ -101,32 +134,6 @@ def _is_plain_diff(edit: Edit) -> bool:
     return isinstance(edit, Diff) and not any(
         SYMLINK_MODE in (file.old_mode, file.new_mode) for file in edit.parsed.files
     )
-
-
-def _changed_files(draft: Draft, live: LiveFiles, patch: str) -> Snapshot:
-    """The changes on top of `live`, which need not be what the work tree started from."""
-    names = draft.changed
-    for name in names:
-        if live.path_of(name) is None:
-            raise InputError(
-                "this file is in no package that the image's Python imports",
-                f"Delete it, or move it below {IMAGE_ROOT}/ to name its place from /.",
-                Place(draft.tree.folder / tree_path(name)),
-            )
-    merged = merge(Merge(only(draft.start, names), only(draft.saved, names), live.snapshot(names)))
-    if merged.unresolved:
-        name = merged.unresolved[0]
-        is_unseen = name not in draft.start
-        raise CheckError(
-            "the image has another file of this name"
-            if is_unseen
-            else f"the change overlaps lines that a patch after {patch} or a new base changed",
-            "Move yours away, and fetch that file with `topstitch edit`."
-            if is_unseen
-            else "Capture it as a new patch, or start again with `topstitch edit --patch`.",
-            Place(draft.tree.folder / tree_path(name)),
-        )
-    return merged.files
 
 
 def _refuse_empty(diffs: Sequence[NewDiff], reason: str) -> None:

@@ -10,17 +10,60 @@ from topstitch.report.terminal import stderr_progress
 @click.command("capture")
 @output.recipe_argument
 @click.argument("name")
+@click.argument("arguments", metavar="[-- SCRIPT_ARGUMENTS]", nargs=-1)
+@click.option(
+    "--script", type=output.PATH, metavar="FILE", help="Run this patch script in the image."
+)
+@click.option("--container", metavar="ID", help="Take what was changed in this container.")
+@click.option(
+    "--log",
+    type=output.PATH,
+    metavar="FILE",
+    help="Remove the logging calls that stop torch.compile in this log; - is stdin.",
+)
+@click.option(
+    "--exclude",
+    multiple=True,
+    metavar="GLOB",
+    help="Paths of a script or container to leave out; repeatable.",
+)
+@click.option("--base", metavar="TAG", help="Which of the recipe's bases, for those three.")
 @click.option("--summary", metavar="TEXT", help="What the patch does, in one line.")
 @click.option("--upstream", multiple=True, metavar="URL", help="The bug or its fix; repeatable.")
 @output.json_option
 def command(
-    recipe: Path, name: str, summary: str | None, upstream: tuple[str, ...], as_json: bool
+    recipe: Path,
+    name: str,
+    arguments: tuple[str, ...],
+    script: Path | None,
+    container: str | None,
+    log: Path | None,
+    exclude: tuple[str, ...],
+    base: str | None,
+    summary: str | None,
+    upstream: tuple[str, ...],
+    as_json: bool,
 ) -> int:
-    """Turn the changes in the work tree into the patch NAME, or add them to it."""
+    """Turn changes into the patch NAME, or add them to it.
+
+    They come from the work tree, or from one of --script, --container and --log.
+    """
     from topstitch.report.authoring import written_text
     from topstitch.workflows.capture import capture
 
-    patch = capture(recipe, name, summary=summary, upstream=upstream, progress=stderr_progress())
+    patch = capture(
+        recipe,
+        name,
+        summary=summary,
+        upstream=upstream,
+        script=script,
+        arguments=arguments,
+        container=container,
+        log=log,
+        exclude=exclude,
+        base=base,
+        progress=stderr_progress(),
+    )
     if as_json:
         output.print_json(asdict(patch))
     else:

@@ -1,0 +1,84 @@
+"""The places at which torch.compile stopped, read from a server's log."""
+
+import json
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from topstitch.errors import InputError, Place
+
+LARGEST_LOG = 256 << 20
+_START = "from user code:"
+_END = re.compile(r"TORCHDYNAMO_VERBOSE|TORCH_LOGS|Traceback \(most recent")
+# Also as journald, `cat -v` and JSON write the escape.
+_COLOUR = re.compile(r"(?:\x1b|\\u001b|\\x1b|#033|\^\[)\[[0-9;]*[A-Za-z]")
+_PROCESS = re.compile(r"\([\w-]+ pid=\d+\)|\[rank\d+\]")
+_FRAME = re.compile(r'File "([^"]+)", line (\d{1,9}), in (\S+)')
+# Dynamo names the rest of a function, after a graph break, like this.
+_RESUMED = re.compile(r"(?:torch_dynamo_resume_in_|<resume in )(\w+?)(?:_at_\d+|>)$")
+_MOST_LINES_OF_A_FRAME = 50
+
+
+@dataclass(frozen=True)
+class Frame:
+    path: str
+    line: int
+    function: str
+    quoted: tuple[str, ...]  # The log's lines below it, which end in the source.
+
+
+def read_stops(file: Path) -> list[tuple[Frame, ...]]:
+    """Each distinct stack of traced code, outermost frame first. `-` is standard input."""
+    place = Place(file)
+    try:
+        with nullcontext(sys.stdin.buffer) if str(file) == "-" else file.open("rb") as stream:
+            data = stream.read(LARGEST_LOG + 1)
+    except OSError as error:
+        raise InputError(f"cannot read it: {error.strerror}", "Check the path.", place) from None
+    if len(data) > LARGEST_LOG:
+        message = f"the log is past the limit of {LARGEST_LOG >> 20} MiB"
+        raise InputError(message, "Keep its end, with `tail -n 5000`.", place)
+    if data.count(b"\0", 0, 400) > 100 or data.startswith(b"\x1f\x8b"):
+        raise InputError("the log is not UTF-8 text", "Unpack it, or save it as UTF-8.", place)
+    by_process = defaultdict(list)
+    for line in _lines(data.decode(errors="replace")):
+        process = _PROCESS.search(line)
+        by_process[process and process[0]].append(line)
+    stops = (stop for lines in by_process.values() for stop in _stops(lines))
+    return list({tuple((f.path, f.line) for f in stop): stop for stop in stops}.values())
+
+
+def _lines(text: str) -> Iterator[str]:
+    for line in text.splitlines():
+        if line.startswith("{"):
+            with suppress(ValueError, RecursionError):
+                record = json.loads(line)
+                line = "\n".join(value for value in record.values() if isinstance(value, str))
+        elif f"{_START}\\n" in line:  # An exception's repr, as a parent process logs it.
+            line = line.replace("\\n", "\n").replace('\\"', '"').replace("\\'", "'")
+        yield from _COLOUR.sub("", line).splitlines()
+
+
+def _stops(lines: list[str]) -> Iterator[tuple[Frame, ...]]:
+    for start in (index for index, line in enumerate(lines) if _START in line):
+        frames: list[tuple[re.Match[str], list[str]]] = []
+        unframed = 0
+        for index in range(start + 1, len(lines)):
+            line = lines[index]
+            if _START in line or _END.search(line) or unframed > _MOST_LINES_OF_A_FRAME:
+                break
+            found = _FRAME.search(line)
+            unframed = 0 if found else unframed + 1
+            if found:
+                frames.append((found, []))
+            elif frames:
+                frames[-1][1].append(line.rstrip())
+        if frames:
+            yield tuple(
+                Frame(found[1], int(found[2]), _RESUMED.sub(r"\1", found[3]), tuple(quoted))
+                for found, quoted in frames
+            )

@@ -1,0 +1,190 @@
+"""The edits that remove the logging calls of each function in which torch.compile stopped."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ast_grep_py import SgNode
+
+from topstitch.authoring.capturing.compile_log import Frame
+from topstitch.authoring.capturing.result import Captured
+from topstitch.authoring.changes.conversion import NewEdits
+from topstitch.authoring.changes.naming import patch_name
+from topstitch.authoring.diffs import diffs_between
+from topstitch.authoring.snapshot import File, LiveFiles
+from topstitch.edits.outcome import Outcome
+from topstitch.edits.regions import regions_named
+from topstitch.edits.remove_call import RemoveCall, callee_of
+from topstitch.edits.syntax import line_of, parse, scope_of, scopes, span
+from topstitch.errors import CheckError, Place
+from topstitch.files.view import Kind, kind_at, read_file, real_path
+
+_LEVEL = r"(?:debug|info|warn|warning|error|exception|critical|fatal|log)(?:_once)?"
+_GET_LOGGER = r"(?:\w+\.)*(?:getLogger|get_logger|init_logger)\("
+_LOGGER = rf"(?i:(?:[\w.]*[._])?(?:log|logging)|[\w.]*logger)|{_GET_LOGGER}.*\)"
+# The helpers of vLLM and SGLang.
+_HELPER = r"(?:\w+\.)*(?:_?print_(?:debug|info|warning)_once|log_\w+_on_rank0|rank0_log)"
+# These stop the compiler too, but are taken only where the log blames one.
+_PRINTING = ("print", "warnings.warn")
+_BY_HAND = "Nothing was written. Change the function with `topstitch edit`."
+
+
+@dataclass(frozen=True)
+class _Function:
+    file: str  # As a patch names it.
+    name: str  # With the classes around it.
+    node: SgNode
+    module: SgNode
+    blamed: str  # The callee that the log points at.
+
+    @property
+    def calls(self) -> Counter[str]:
+        """How often it calls each logging function."""
+        return _logging_calls(self.node, self.module, self.blamed)
+
+
+def capture_logging_calls(stops: Sequence[Sequence[Frame]], live: LiveFiles, log: Path) -> Captured:
+    if not stops:
+        raise CheckError(
+            "the log shows no place at which torch.compile stopped",
+            "Give the server's whole log, stderr too, with the lines below `from user code:`.",
+            Place(log),
+        )
+    # The outermost: below it lie the frames of the logger itself, which all callers share.
+    found = [next(filter(None, (_function_at(f, live) for f in stop)), None) for stop in stops]
+    functions = {(each.file, span(each.node)): each for each in found if each}
+    if not functions:
+        raise _no_call(stops[0][-1], live, log)
+    edits, notes = NewEdits(live.files), list[str]()
+    for function in _outermost(list(functions.values())):
+        live = _add_edits(function, live, edits)
+        notes += (
+            f"removes {count} call{'s' * (count > 1)} of {callee} in {function.name}"
+            for callee, count in function.calls.items()
+        )
+        notes += (
+            f"{function.name} also calls {callee_of(call)} on line {line_of(call)}, which may stop "
+            "the compiler next"
+            for call in function.node.find_all(kind="call")
+            if callee_of(call) not in function.calls
+            and (callee_of(call) in _PRINTING or callee_of(call).endswith(".isEnabledFor"))
+        )
+    names = ", ".join(dict.fromkeys(each.name for each in functions.values()))
+    summary = f"Remove the logging calls that stop torch.compile in {names}"
+    return Captured(edits, summary, notes=tuple(notes))
+
+
+def _path_of(frame: Frame, live: LiveFiles) -> str | None:
+    """The log may come from an image with another Python."""
+    if frame.path.startswith("/") and kind_at(live.files, frame.path) is Kind.FILE:
+        return real_path(live.files, frame.path)
+    _, found, inner = frame.path.rpartition("-packages/")
+    path = live.path_of(inner) if found else None
+    return path if path and kind_at(live.files, path) is Kind.FILE else None
+
+
+def _function_at(frame: Frame, live: LiveFiles) -> _Function | None:
+    """The frame's function, if it stands at a logging call. Patches may have moved its lines."""
+    path = _path_of(frame, live)
+    if path is None:
+        return None
+    text = _text(live, path)
+    module, lines = parse(text), text.split("\n")
+    matches: list[tuple[bool, _Function]] = []
+    for name, node in scopes(module):
+        if node.kind() != "function_definition" or name.rpartition(".")[2] != frame.function:
+            continue
+        for call in node.find_all(kind="call"):
+            callee, source = callee_of(call), lines[line_of(call) - 1].strip()
+            if ".".join(scope_of(call)) != name:
+                continue
+            is_there = line_of(call) == frame.line
+            is_quoted = any(each.endswith(source) for each in frame.quoted)
+            is_logging = callee in _PRINTING or _is_logging(callee, module)
+            if is_logging and (is_quoted or (is_there and not frame.quoted)):
+                function = _Function(patch_name(live, path), name, node, module, callee)
+                matches.append((is_there, function))
+    exact = [function for is_there, function in matches if is_there]
+    candidates = {span(each.node): each for each in exact or [each for _, each in matches]}
+    if len(candidates) > 1:
+        names = " and ".join(each.name for each in candidates.values())
+        raise CheckError(
+            f"line {frame.line} of {path} is not the one that the log quotes, and {names} both "
+            "have such a line",
+            "Nothing was written. Take the log from the image that the recipe builds.",
+        )
+    return next(iter(candidates.values()), None)
+
+
+def _text(live: LiveFiles, path: str) -> str:
+    return (read_file(live.files, path) or b"").decode(errors="surrogateescape")
+
+
+def _is_logging(callee: str, module: SgNode) -> bool:
+    if re.fullmatch(rf"(?:{_LOGGER})\.{_LEVEL}|{_HELPER}", callee):
+        return True
+    owner, _, method = callee.rpartition(".")
+    if not (owner and re.fullmatch(_LEVEL, method)):
+        return False
+    assigned = rf"(?m)^\s*{re.escape(owner)}\s*(?::[^=\n]+)?=\s*{_GET_LOGGER}"
+    return re.search(assigned, module.text()) is not None
+
+
+def _logging_calls(node: SgNode, module: SgNode, blamed: str) -> Counter[str]:
+    callees = map(callee_of, node.find_all(kind="call"))
+    return Counter(each for each in callees if each == blamed or _is_logging(each, module))
+
+
+def _outermost(functions: Sequence[_Function]) -> list[_Function]:
+    """Last first, so that an edit moves none of those still to come."""
+    return sorted(
+        (
+            inner
+            for inner in functions
+            if not any(
+                f.file == inner.file and inner.name.startswith(f"{f.name}.") for f in functions
+            )
+        ),
+        key=lambda each: (each.file, -span(each.node)[0]),
+    )
+
+
+def _add_edits(function: _Function, live: LiveFiles, edits: NewEdits) -> LiveFiles:
+    """Returns the files with them."""
+    path = live.path_of(function.file) or function.file
+    namesakes = regions_named(function.module, function.name)
+    is_unique = isinstance(namesakes, list) and len(namesakes) == 1
+    # `within` cannot tell two definitions of one name apart, so that takes a diff.
+    name = function.node.field("name") or function.node
+    text, end = _text(live, path), span(name)[1]
+    suffix = "" if is_unique else "__topstitch"
+    text = text[:end] + suffix + text[end:]
+    for callee, count in function.calls.items():
+        changed = RemoveCall(function.file, callee, function.name + suffix, count).change(text)
+        if isinstance(changed, Outcome):
+            raise CheckError(f"{function.file}: {changed.notes[0]}", _BY_HAND)
+        text = changed
+        if is_unique:
+            section = {"file": function.file, "remove_call": callee, "within": function.name}
+            edits.sections.append({**section, "count": count})
+    data = (text[:end] + text[end + len(suffix) :]).encode(errors="surrogateescape")
+    if is_unique:
+        return live.with_files({function.file: File(data)})
+    wanted = {function.file: File(data, live.snapshot([function.file])[function.file].executable)}
+    edits.diffs += diffs_between(live, wanted, [function.file])
+    return live.with_files(wanted)
+
+
+def _no_call(frame: Frame, live: LiveFiles, log: Path) -> CheckError:
+    if _path_of(frame, live) is None:
+        message = f"torch.compile stopped in {frame.path}, which the recipe's image does not have"
+        return CheckError(message, "Check that the log is from this image.", Place(log))
+    return CheckError(
+        f"torch.compile stopped in {frame.function}, at {frame.path}:{frame.line}, and the "
+        "recipe's image has no such logging call there",
+        "Nothing was written. Either a patch removes it already, or the cause is another; "
+        "`topstitch edit` fetches the file.",
+        Place(log),
+    )

@@ -1,0 +1,72 @@
+"""Choose among the sources of `capture`. Each is read before the base, so a mistake shows at once."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from topstitch.arguments import StrPath
+from topstitch.authoring.capturing.compile_log import Frame, read_stops
+from topstitch.authoring.capturing.container import ContainerCapture
+from topstitch.authoring.capturing.logging_calls import capture_logging_calls
+from topstitch.authoring.capturing.result import Captured
+from topstitch.authoring.capturing.script import Script, capture_script, read_script
+from topstitch.authoring.steps import live_files
+from topstitch.errors import InputError
+from topstitch.plan.assembly import assemble
+from topstitch.plan.plan import Plan
+from topstitch.progress import Progress
+
+
+@dataclass(frozen=True)
+class ScriptSource:
+    script: Script
+    exclude: Sequence[str]
+
+    @contextmanager
+    def captured(self, plan: Plan, progress: Progress) -> Iterator[Captured]:
+        with ContainerCapture(plan, self.exclude, progress) as capture:
+            image = assemble(plan).images.images[capture.platform]
+            yield capture_script(self.script, image, capture, progress)
+
+
+@dataclass(frozen=True)
+class ContainerSource:
+    container: str
+    exclude: Sequence[str]
+
+    @contextmanager
+    def captured(self, plan: Plan, progress: Progress) -> Iterator[Captured]:
+        with ContainerCapture(plan, self.exclude, progress) as capture:
+            yield capture.capture(self.container, f"the container {self.container}")
+
+
+@dataclass(frozen=True)
+class LogSource:
+    file: Path
+    stops: Sequence[Sequence[Frame]]
+
+    @contextmanager
+    def captured(self, plan: Plan, progress: Progress) -> Iterator[Captured]:
+        yield capture_logging_calls(self.stops, live_files(plan, plan.patches), self.file)
+
+
+def chosen_source(
+    script: StrPath | None,
+    arguments: Sequence[str],
+    container: str | None,
+    log: StrPath | None,
+    exclude: Sequence[str],
+) -> ScriptSource | ContainerSource | LogSource | None:
+    """None stands for the work tree."""
+    if sum(each is not None for each in (script, container, log)) > 1:
+        raise InputError("a capture has one source", "Give one of --script, --container and --log.")
+    if script is not None:
+        return ScriptSource(read_script(Path(script), arguments), exclude)
+    if arguments:
+        raise InputError(f"unexpected argument {arguments[0]!r}", "Only a --script takes any.")
+    if container is not None:
+        return ContainerSource(container, exclude)
+    if exclude:
+        raise InputError("--exclude needs --script or --container", "Leave it out.")
+    return None if log is None else LogSource(Path(log), read_stops(Path(log)))

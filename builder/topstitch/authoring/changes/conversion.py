@@ -1,0 +1,169 @@
+"""Turn changed files into the edits that a person would have written."""
+
+import hashlib
+import os
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from topstitch.authoring.changes.comparison import LARGEST_FILE, FileChanges
+from topstitch.authoring.changes.naming import patch_name
+from topstitch.authoring.changes.noise import Omission
+from topstitch.authoring.diffs import NewDiff, UnwritableError, diffs_between
+from topstitch.authoring.patch_files import write_new_patch
+from topstitch.authoring.snapshot import LARGEST_TEXT, File, LiveFiles
+from topstitch.authoring.work_tree import tree_path
+from topstitch.edits.syntax import broken_syntax, is_python
+from topstitch.files.transaction import Transaction
+from topstitch.files.view import DEFAULT_FOLDER, Entry, FileView, Kind, ancestors
+from topstitch.recipe.recipe import Recipe
+
+_USUAL_MODE = 0o644
+
+
+@dataclass
+class NewEdits:
+    """The edits of one patch."""
+
+    source: FileView
+    sections: list[dict[str, object]] = field(default_factory=list)  # As in a patch.yaml.
+    diffs: list[NewDiff] = field(default_factory=list)
+    # From a file in the patch's folder to the path in `source` that it is a copy of.
+    copies: dict[str, str] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.sections or self.diffs)
+
+    def write(
+        self, changes: Transaction, recipe: Recipe, folder: Path, keys: Mapping[str, object]
+    ) -> None:
+        for local, path in self.copies.items():
+            changes.write(folder / local, self.source.read(path))
+        write_new_patch(changes, recipe, folder, self.diffs, {**keys, "edits": self.sections})
+
+
+class Conversion:
+    """Edited text becomes diffs, other files `add` edits, and what has gone `delete` edits."""
+
+    def __init__(self, live: LiveFiles, changes: FileChanges):
+        self._live = live
+        self._after = changes.after
+        self._removed = set(changes.removed)
+        self._written = set(changes.written)
+        self._names = {path: patch_name(live, path) for path in changes.paths}
+        self.refused = [
+            Omission(path, reason) for path in changes.written if (reason := self._objection(path))
+        ]
+        self._written -= {each.name for each in self.refused}
+
+    def by_package(self) -> dict[str, list[str]]:
+        """The changed paths, under their Python package, or under "" for those in none."""
+        groups = defaultdict(list)
+        for path, name in self._names.items():
+            groups[name.partition("/")[0].removesuffix(".py")].append(path)
+        return dict(sorted(groups.items()))
+
+    def edits(self, paths: Sequence[str]) -> NewEdits:
+        edits = NewEdits(self._after)
+        edits.sections += (
+            {"file": self._names[path], "delete": True} for path in paths if path in self._removed
+        )
+        written = [path for path in paths if path in self._written]
+        links = [path for path in written if self._new(path).kind is Kind.SYMLINK]
+        texts = [path for path in written if self._is_edited_text(path)]
+        edits.diffs, undiffed = self._diffs(texts)
+        edits.diffs += _link_diffs({self._names[path]: self._new(path).link for path in links})
+        whole = sorted(({*written} - {*links, *texts}) | {*undiffed})
+        for path, files in self._additions(whole):
+            edits.sections.append(self._add(path, files, edits.copies))
+        return edits
+
+    def _old(self, path: str) -> Entry | None:
+        is_removed = not self._removed.isdisjoint([path, *ancestors(path)])
+        return None if is_removed else self._live.files.entry(path)
+
+    def _new(self, path: str) -> Entry:
+        return self._after.entry(path) or DEFAULT_FOLDER
+
+    def _objection(self, path: str) -> str | None:
+        new = self._new(path)
+        if new.kind is not Kind.FILE:
+            return None
+        if new.size > LARGEST_FILE:
+            return f"past the limit of {LARGEST_FILE >> 30} GiB for a file; mount it instead"
+        if new.size < 1024 and self._after.read(path).startswith(b"version https://git-lfs"):
+            return "a Git LFS pointer, in place of the file itself"
+        if is_python(path):
+            old = self._live.files.read(path) if self._old(path) else b""
+            return broken_syntax(path, old, self._after.read(path))
+        return None
+
+    def _is_edited_text(self, path: str) -> bool:
+        old, new = self._old(path), self._new(path)
+        if old is None or max(old.size, new.size) > LARGEST_TEXT:
+            return False
+        return all(File(files.read(path)).is_text for files in (self._live.files, self._after))
+
+    def _diffs(self, paths: Sequence[str]) -> tuple[list[NewDiff], list[str]]:
+        """The diffs, and the paths for which none can be written."""
+        wanted = {
+            self._names[path]: File(self._after.read(path), bool(self._new(path).mode & 0o100))
+            for path in paths
+        }
+        try:
+            return list(diffs_between(self._live, wanted, sorted(wanted))), []
+        except UnwritableError:
+            if len(paths) == 1:
+                return [], list(paths)
+        half = len(paths) // 2
+        first, second = self._diffs(paths[:half]), self._diffs(paths[half:])
+        return first[0] + second[0], first[1] + second[1]
+
+    def _additions(self, paths: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
+        """Each `add` with its files: a new folder whose files have one mode, or else one file."""
+        modes: defaultdict[str, set[int]] = defaultdict(set)
+        for path in paths:
+            for folder in ancestors(path):
+                modes[folder].add(self._new(path).mode)
+        groups = defaultdict(list)
+        for path in paths:
+            whole = (f for f in ancestors(path) if len(modes[f]) == 1 and not self._old(f))
+            groups[next(whole, path)].append(path)
+        for top, files in groups.items():
+            yield (top if len(files) > 1 else files[0]), files
+
+    def _add(self, path: str, files: list[str], copies: dict[str, str]) -> dict[str, object]:
+        first = files[0]
+        name = self._names[first].removesuffix(first.removeprefix(path))
+        local = posixpath.join("files", tree_path(name))
+        copies.update((local + each.removeprefix(path), each) for each in files)
+        section: dict[str, object] = {"file": name, "add": local}
+        old, mode = self._old(first), self._new(first).mode
+        if mode != (old.mode if old else _USUAL_MODE):
+            section["mode"] = f"{mode:04o}"
+        if old:
+            section["replaces_sha256"] = hashlib.sha256(self._live.files.read(first)).hexdigest()
+        return section
+
+
+def _link_diffs(links: Mapping[str, str]) -> Iterator[NewDiff]:
+    """Links go into diffs, since not every checkout of the project can hold one."""
+    texts: defaultdict[str, bytes] = defaultdict(bytes)
+    for name, target in links.items():
+        a, b = (_quoted(f"{side}/{name.lstrip('/')}") for side in "ab")
+        texts[name.partition("/")[0] or "/"] += os.fsencode(
+            f"diff --git {a} {b}\nnew file mode 120000\n--- /dev/null\n+++ {b}\n"
+            f"@@ -0,0 +1 @@\n+{target}\n\\ No newline at end of file\n"
+        )
+    return (NewDiff(text, root if root == "/" else None) for root, text in texts.items())
+
+
+def _quoted(path: str) -> str:
+    """As Git writes a path in a diff."""
+    escaped = "".join(
+        chr(byte) if 32 < byte < 127 and byte not in b'"\\' else f"\\{byte:03o}"
+        for byte in os.fsencode(path)
+    )
+    return path if escaped == path else f'"{escaped}"'

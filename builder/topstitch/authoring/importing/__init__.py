@@ -1,0 +1,1 @@
+"""A recipe from what a team has: an image, or a Compose service."""

@@ -1,0 +1,148 @@
+"""Which of a service's mounts replace the image's code, and the files that result."""
+
+import os
+import posixpath
+import re
+import stat
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from pathlib import Path
+
+from topstitch.authoring.changes.naming import is_in_site_folder, patch_name
+from topstitch.authoring.changes.noise import noise
+from topstitch.authoring.importing.compose_service import ServiceMount
+from topstitch.authoring.saved_text import as_meant
+from topstitch.authoring.snapshot import LARGEST_TEXT, File, LiveFiles
+from topstitch.errors import InputError, Place
+from topstitch.files.changes import Overlay, Write
+from topstitch.files.view import FileView, Kind, real_path, walk
+
+_CODE = re.compile(r".*\.(?:py|pyi|pth|sh|bash|so(?:\.\d+)*|cu|cuh|cpp|h|hpp)")
+_WEIGHTS = re.compile(r".*\.(?:safetensors|gguf|ckpt|onnx)|pytorch_model.*\.bin")
+# The host's own files and private ones, which belong in no image.
+_HOSTS = re.compile(
+    r"/(?:dev|proc|sys|run|var/run|etc/(?:ssl|pki))(?:/.*)?|/usr/share/zoneinfo/.*"
+    r"|/etc/(?:localtime|timezone|passwd|group|shadow|machine-id|pip\.conf)|.*\.(?:pem|key|crt|env)"
+)
+_MOST_FILES = 100_000
+
+
+@dataclass
+class Overlays:
+    files: Overlay
+    paths: set[str] = field(default_factory=set)
+    converted: list[ServiceMount] = field(default_factory=list)
+    kept: list[ServiceMount] = field(default_factory=list)
+
+
+def with_overlays(live: LiveFiles, mounts: Sequence[ServiceMount], place: Place) -> Overlays:
+    overlays = Overlays(Overlay(live.files))
+    # Outer mounts first, as Docker makes them.
+    for mount in sorted(mounts, key=lambda each: each.target.count("/")):
+        source = Path(mount.source).expanduser()
+        is_in_data = any(mount.target.startswith(f"{each.target}/") for each in overlays.kept)
+        if is_in_data or not _is_overlay(live, mount, source):
+            overlays.kept.append(mount)
+            continue
+        if not source.exists():
+            raise InputError(
+                f"{source} is mounted over {mount.target}, but does not exist",
+                "Run the import where the service's files are.",
+                place,
+            )
+        target = real_path(overlays.files, mount.target)
+        if source.is_dir():
+            _put_folder(overlays, source, target)
+        else:
+            _put_file(overlays.files, source, target)
+        overlays.paths.add(target)
+        overlays.converted.append(mount)
+    overlays.paths.update(overlays.files.changes)
+    overlays.kept.sort(key=mounts.index)
+    return overlays
+
+
+def _is_overlay(live: LiveFiles, mount: ServiceMount, source: Path) -> bool:
+    if mount.kind != "bind" or _HOSTS.fullmatch(mount.target) or noise(f"{mount.target}/x"):
+        return False
+    if _WEIGHTS.fullmatch(source.name) or _WEIGHTS.fullmatch(posixpath.basename(mount.target)):
+        return False
+    if source.is_dir():
+        return _is_code_folder(live, source, mount.target)
+    if source.exists() and not source.is_file():
+        return False
+    target = real_path(live.files, mount.target)
+    if is_in_site_folder(target) or not patch_name(live, target).startswith("/"):
+        return True
+    old = live.files.entry(target)
+    if old is None or old.kind is not Kind.FILE:
+        return False
+    # A path from / names a file of each host, such as a driver's library, unless it is a script.
+    is_projects = not os.path.isabs(source) or source.is_relative_to(Path.cwd())
+    return is_projects or target.endswith((".py", ".sh"))
+
+
+def _is_code_folder(live: LiveFiles, source: Path, target: str) -> bool:
+    """A folder in a package, or one that has a source file in common with the image's."""
+    if source.is_relative_to("/dev") or source.is_relative_to("/sys"):
+        return False
+    names = list(islice(_below(source), _MOST_FILES)) if not _holds_weights(source) else []
+    if not names or any(_WEIGHTS.fullmatch(posixpath.basename(name)) for name in names):
+        return False
+    target = real_path(live.files, target)
+    if is_in_site_folder(f"{target}/x"):
+        return True
+    code = [name for name in names if _CODE.fullmatch(name)]
+    if any(live.files.entry(f"{target}/{name}") for name in code):
+        return True
+    return not patch_name(live, target).startswith("/")
+
+
+def _holds_weights(folder: Path) -> bool:
+    """A quick look, which spares walking a tree of models."""
+    return not os.access(folder, os.R_OK) or any(map(_WEIGHTS.fullmatch, os.listdir(folder)))
+
+
+def _below(folder: Path) -> Iterator[str]:
+    """Files and links, without noise."""
+    for parent, folders, files in os.walk(folder):
+        inner = Path(parent).relative_to(folder)
+        folders[:] = [name for name in sorted(folders) if not noise(f"/mount/{inner / name}")]
+        links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
+        yield from ((inner / name).as_posix() for name in sorted([*files, *links]))
+
+
+def _put_folder(overlays: Overlays, source: Path, target: str) -> None:
+    """The mount hides the image's files that the folder lacks."""
+    files = overlays.files
+    for path, entry in list(walk(files, target)):
+        local = source / posixpath.relpath(path, target)
+        is_folder = local.is_dir() and not local.is_symlink()
+        is_hidden = not os.path.lexists(local) or is_folder != (entry.kind is Kind.FOLDER)
+        if is_hidden and files.entry(path):
+            files.remove(path)
+    for name in _below(source):
+        local, path = source / name, f"{target}/{name}"
+        if local.is_symlink():
+            entry = files.new_entry(path, Kind.SYMLINK, 0o777)
+            files.put(path, Write(replace(entry, link=os.readlink(local))))
+        elif local.is_file():
+            _put_file(files, local, path)
+
+
+def _put_file(files: Overlay, source: Path, path: str) -> None:
+    """A checkout's umask and line ends are no change to the image's file."""
+    old = files.entry(path)
+    is_executable = bool(source.stat().st_mode & stat.S_IXUSR)
+    data = source.read_bytes()
+    if len(data) <= LARGEST_TEXT:
+        data = as_meant({path: File(data)}, _original(files, path))[path].data
+    is_replaced = old is not None and old.kind is Kind.FILE
+    files.write(path, data, None if is_replaced else 0o755 if is_executable else 0o644)
+
+
+def _original(files: FileView, path: str) -> dict[str, File]:
+    old = files.entry(path)
+    is_small = old and old.kind is Kind.FILE and old.size <= LARGEST_TEXT
+    return {path: File(files.read(path))} if is_small else {}

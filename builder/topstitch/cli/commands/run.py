@@ -1,0 +1,50 @@
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from topstitch.cli import output
+from topstitch.cli.runner_options import runner_options
+from topstitch.report.terminal import stderr_progress
+from topstitch.runners.settings import RunnerSettings
+
+
+@click.command("run")
+@output.recipe_argument
+@click.argument("words", metavar="[-- COMMAND]", nargs=-1)
+@click.option("--profile", metavar="NAME", help="Start it as this profile says.")
+@click.option("--base", metavar="TAG", help="Which of the recipe's bases.")
+@click.option("--port", type=int, metavar="N", help="On loopback; by default the server's own.")
+@runner_options
+@output.json_option
+def command(
+    recipe: Path,
+    words: tuple[str, ...],
+    profile: str | None,
+    base: str | None,
+    port: int | None,
+    runner: RunnerSettings,
+    as_json: bool,
+) -> int:
+    """Start the image, with the work tree's uncaptured changes on top.
+
+    It runs COMMAND, or the profile's server, or else the image's own command. A COMMAND that
+    starts with a flag is added to the server's arguments. The exit code is the container's.
+    """
+    from topstitch.workflows.run import run
+
+    result = run(
+        recipe,
+        words,
+        profile=profile,
+        base=base,
+        port=port,
+        stdout=sys.stderr if as_json else sys.stdout,
+        stderr=sys.stderr,
+        runner=runner,
+        progress=stderr_progress(),
+    )
+    if as_json:
+        output.print_json(asdict(result))
+    return result.exit_code

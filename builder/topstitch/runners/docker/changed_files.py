@@ -1,0 +1,114 @@
+"""What was changed in a container, running or stopped. It needs no program in the image."""
+
+import io
+import posixpath
+import tarfile
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from pathlib import Path
+from shutil import copyfileobj
+from tempfile import NamedTemporaryFile
+
+import docker.errors
+
+from topstitch.errors import InputError
+from topstitch.files.changes import Write
+from topstitch.files.view import Entry, Kind
+from topstitch.oci.compression import CHUNK, ChunkReader
+from topstitch.runners.docker.client import Engine, docker_errors
+
+_XATTR = "SCHILY.xattr."
+
+
+class Difference(IntEnum):
+    """As the daemon numbers them."""
+
+    MODIFIED = 0
+    ADDED = 1
+    DELETED = 2
+
+
+class ContainerFiles:
+    """Contents wait in the folder `spool`. A file past `largest` bytes is only described."""
+
+    def __init__(self, engine: Engine, container: str, spool: Path, largest: int):
+        self._api = engine.api
+        self._spool = spool
+        self._largest = largest
+        with docker_errors(f"inspect the container {container}"):
+            try:
+                described = self._api.inspect_container(container)
+            except (docker.errors.NotFound, docker.errors.NullResource):
+                remedy = "`docker ps --all` lists them. One started with --rm goes when it stops."
+                raise InputError(f"Docker has no container {container!r}", remedy) from None
+        self._id: str = described["Id"]
+        self.image_id: str = described["Image"]
+        mounts = [each["Destination"] for each in described.get("Mounts") or ()]
+        mounts += described["HostConfig"].get("Tmpfs") or ()
+        self.mounts = frozenset(map(posixpath.normpath, mounts))
+
+    def differences(self) -> dict[str, Difference]:
+        """From its image. Folders above a change are listed too, and mounted files are not."""
+        with docker_errors("list what changed in a container"):
+            listed = self._api.diff(self._id) or ()
+        return {each["Path"]: Difference(each["Kind"]) for each in listed if each["Path"] != "/"}
+
+    def read(self, paths: Iterable[str], trees: Collection[str] = ()) -> dict[str, Write]:
+        """Those of the paths that exist. Each folder of `trees` is sent in one piece."""
+        wanted, found = set(paths), dict[str, Write]()
+        for path in sorted(wanted):
+            if path in found:
+                continue
+            with self._archive(path) as tar:
+                for member in tar or ():
+                    inner = posixpath.normpath(posixpath.join(posixpath.dirname(path), member.name))
+                    # A hard link is asked for on its own, and then comes with its content.
+                    if tar and inner in wanted and not member.islnk():
+                        found[inner] = self._spooled(tar, member)
+                    if path not in trees:
+                        break
+        return found
+
+    @contextmanager
+    def _archive(self, path: str) -> Iterator[tarfile.TarFile | None]:
+        # get_archive cannot hang up, and the container is locked until a whole folder is sent.
+        url = f"{self._api.base_url}/v{self._api.api_version}/containers/{self._id}/archive"
+        with (
+            docker_errors(f"read {path} from a container"),
+            self._api.get(
+                url, params={"path": path}, headers={"Accept-Encoding": "identity"}, stream=True
+            ) as response,
+        ):
+            if response.status_code == 404:
+                yield None
+                return
+            response.raise_for_status()
+            stream = io.BufferedReader(ChunkReader(response.iter_content(1 << 16)))
+            # A socket gives an empty archive.
+            if not stream.peek(1).strip(b"\0"):
+                yield None
+                return
+            with tarfile.open(fileobj=stream, mode="r|") as tar:
+                yield tar
+
+    def _spooled(self, tar: tarfile.TarFile, member: tarfile.TarInfo) -> Write:
+        entry = _entry(member)
+        content = tar.extractfile(member) if member.isreg() else None
+        if content is None or member.size > self._largest:
+            return Write(entry)
+        with NamedTemporaryFile(dir=self._spool, delete=False) as file:
+            copyfileobj(content, file, CHUNK)
+        return Write(entry, lambda: [Path(file.name).read_bytes()])
+
+
+def _entry(member: tarfile.TarInfo) -> Entry:
+    kinds = {Kind.FILE: member.isreg(), Kind.FOLDER: member.isdir(), Kind.SYMLINK: member.issym()}
+    kind = next((kind for kind, is_it in kinds.items() if is_it), Kind.SPECIAL)
+    xattrs = (
+        (key.removeprefix(_XATTR), value)
+        for key, value in sorted(member.pax_headers.items())
+        if key.startswith(_XATTR)
+    )
+    mode = member.mode & 0o7777
+    return Entry(kind, mode, member.uid, member.gid, member.size, member.linkname, tuple(xattrs))

@@ -1,0 +1,92 @@
+"""Run one container for a person to watch, as `docker run` would."""
+
+import codecs
+import socket
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import TextIO
+
+from topstitch.errors import InputError
+from topstitch.progress import Progress
+from topstitch.recipe.profile_model import Profile
+from topstitch.runners.container import ContainerSpec
+from topstitch.runners.runner import Runner
+from topstitch.smoke.servers import server_spec
+from topstitch.smoke.staging import StagedImage
+
+
+def foreground_spec(
+    staged: StagedImage,
+    profile: Profile | None,
+    command: Sequence[str],
+    host_port: int | None,
+    folder: Path,
+) -> ContainerSpec:
+    """A command replaces the server's. One that starts with a flag is added to its arguments."""
+    runtime = staged.config.runtime
+    spec = server_spec(staged, profile or Profile(), folder)
+    if command and command[0].startswith("-"):
+        own = spec.args or (runtime.get("Cmd") if spec.entrypoint is None else None) or ()
+        spec = replace(spec, args=[*own, *command])
+    elif command:
+        spec = replace(spec, entrypoint=command, args=None)
+    port = Profile(args=tuple(command)).argument("--port") or ""
+    if not port and profile is None:
+        exposed = (each.removesuffix("/tcp") for each in runtime.get("ExposedPorts") or ())
+        port = Profile(args=tuple(runtime.get("Cmd") or ())).argument("--port") or next(exposed, "")
+    if port.isdecimal() and 0 < int(port) < 1 << 16:
+        spec = replace(spec, port=int(port))
+    if host_port and not _is_free(host_port):
+        raise InputError(f"port {host_port} is in use on this machine", "Give another --port.")
+    usual = spec.port if spec.port and _is_free(spec.port) else None
+    return replace(spec, host_port=host_port or usual)
+
+
+def run_in_foreground(
+    runner: Runner,
+    spec: ContainerSpec,
+    stdout: TextIO | None,
+    stderr: TextIO | None,
+    progress: Progress,
+) -> int:
+    """The exit code. The container is removed however this ends, which also ends its streams."""
+    with ThreadPoolExecutor(2) as threads, runner.create(spec) as container:
+        container.start()
+        with container.reach() as url:
+            if url:
+                progress.step(f"Port {spec.port} is at {url}; Ctrl-C stops it")
+            copies = [
+                threads.submit(_copy, container.follow(is_stderr), stream, spec.secrets.values())
+                for is_stderr, stream in ((False, stdout), (True, stderr))
+                if stream
+            ]
+            while (code := container.wait(0.5)) is None:
+                for copy in copies:
+                    if copy.done():
+                        copy.result()
+            for copy in copies:
+                copy.result()
+        if reason := container.end_reason():
+            progress.warn(f"the container ended: {reason}")
+    return code
+
+
+def _copy(chunks: Iterable[bytes], stream: TextIO, secrets: Iterable[str]) -> None:
+    longest_first = sorted(secrets, key=len, reverse=True)
+    for text in codecs.iterdecode(chunks, "utf-8", "replace"):
+        for secret in longest_first:
+            text = text.replace(secret, "***")
+        stream.write(text)
+        stream.flush()
+
+
+def _is_free(port: int) -> bool:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except PermissionError:  # The daemon may bind a low port that we may not.
+        return True
+    except OSError:
+        return False
+    return True
