@@ -6,14 +6,11 @@ from pathlib import Path
 from topstitch.arguments import StrPath, as_strings
 from topstitch.authoring.capturing.sources import chosen_source
 from topstitch.authoring.capturing.writing import check_name, write_captured
-from topstitch.authoring.uncaptured import changed_files
 from topstitch.authoring.diffs import NewDiff, diffs_between
 from topstitch.authoring.draft import Draft, start_draft
-from topstitch.authoring.merge import Merge, merge
 from topstitch.authoring.patch_files import describe_patch, new_patch_folder, write_new_patch
 from topstitch.authoring.rebase import Rewrite
 from topstitch.authoring.refreshing import refresh_patch
-from topstitch.authoring.snapshot import LiveFiles, Snapshot, only
 from topstitch.authoring.steps import (
     WrittenPatch,
     clear_conflicts,
@@ -22,7 +19,7 @@ from topstitch.authoring.steps import (
     proven_patch,
     whole_plan,
 )
-from topstitch.authoring.work_tree import IMAGE_ROOT, tree_path
+from topstitch.authoring.uncaptured import changed_files
 from topstitch.bases.reader import BaseReader
 from topstitch.edits.diff.edit import Diff
 from topstitch.edits.diff_model import SYMLINK_MODE

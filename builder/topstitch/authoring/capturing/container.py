@@ -38,12 +38,9 @@ _MOUNTED_CODE = "mounted over code; `topstitch import --compose` takes such file
 class ContainerCapture:
     """Use it in a `with` block, which holds the contents that the edits copy."""
 
-    def __init__(
-        self, live: LiveFiles, python: PythonEnvironment, exclude: Sequence[str], progress: Progress
-    ):
+    def __init__(self, plan: Plan, exclude: Sequence[str], progress: Progress):
         self.engine = Engine()
-        self._live = live
-        self._python = python
+        self.plan = plan
         self._exclude = exclude
         self._progress = progress
 

@@ -1,4 +1,4 @@
-"""Choose among the sources of `capture`. Each is read before the base, so a mistake shows at once."""
+"""The sources of `capture`. Each is read before the base, so that a mistake shows at once."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +13,6 @@ from topstitch.authoring.capturing.result import Captured
 from topstitch.authoring.capturing.script import Script, capture_script, read_script
 from topstitch.authoring.steps import live_files
 from topstitch.errors import InputError
-from topstitch.plan.assembly import assemble
 from topstitch.plan.plan import Plan
 from topstitch.progress import Progress
 
@@ -26,8 +25,7 @@ class ScriptSource:
     @contextmanager
     def captured(self, plan: Plan, progress: Progress) -> Iterator[Captured]:
         with ContainerCapture(plan, self.exclude, progress) as capture:
-            image = assemble(plan).images.images[capture.platform]
-            yield capture_script(self.script, image, capture, progress)
+            yield capture_script(self.script, capture, progress)
 
 
 @dataclass(frozen=True)
