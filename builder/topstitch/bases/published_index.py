@@ -17,6 +17,7 @@ from topstitch.oci.parallel import in_background
 from topstitch.oci.reference import Reference
 from topstitch.progress import Progress
 from topstitch.registry.repository import Repository
+from topstitch.registry.transport import Hosts
 from topstitch.store.cache import Cache
 
 # Apart from this machine's own listings, and named by their digests: a project whose lock does
@@ -32,9 +33,9 @@ def key_of(layer: Layer) -> LayerKey:
 class PublishedIndex:
     """It is safe to use from several threads."""
 
-    def __init__(self, reference: Reference, cache: Cache, progress: Progress):
+    def __init__(self, reference: Reference, hosts: Hosts, cache: Cache, progress: Progress):
         self._reference = reference
-        self._repository = Repository(reference, progress)
+        self._repository = Repository(reference, progress, hosts)
         self._cache = cache
         self._progress = progress
         self._lock = threading.RLock()

@@ -17,6 +17,7 @@ from topstitch.oci.reference import ImageReference, Reference
 from topstitch.progress import Progress
 from topstitch.registry.download import RANGE_BYTES
 from topstitch.registry.mirrors import MirroredRepository
+from topstitch.registry.transport import Hosts
 from topstitch.store.cache import Cache
 
 # Each pass keeps two cores busy and holds some 80 MB.
@@ -29,6 +30,7 @@ _RANGES_AHEAD = 3
 class Base:
     reference: ImageReference  # With its digest.
     images: ImageSet
+    index: Reference | None = None  # The layer index that the lock pins.
 
 
 class BaseReader:
@@ -37,6 +39,7 @@ class BaseReader:
     def __init__(self, cache: Cache, progress: Progress):
         self._progress = progress
         self.cache = cache
+        self.hosts: Hosts = {}
         self._bases: dict[tuple[ImageReference, tuple[Platform, ...]], Base] = {}
         self._layers: dict[Layer, CachedLayer] = {}
         self._in_daemon: dict[str, DaemonCopy] = {}
@@ -58,7 +61,7 @@ class BaseReader:
             replace(image, layers=tuple(replace(layer, index=index) for layer in image.layers))
             for image in base.images.images
         )
-        return replace(base, images=replace(base.images, images=images))
+        return replace(base, images=replace(base.images, images=images), index=index)
 
     def files(self, image: Image) -> LayeredView[CachedLayer]:
         top_down = image.layers[::-1]
@@ -77,7 +80,7 @@ class BaseReader:
 
     def index(self, reference: Reference) -> PublishedIndex:
         if reference not in self._indexes:
-            index = PublishedIndex(reference, self.cache, self._progress)
+            index = PublishedIndex(reference, self.hosts, self.cache, self._progress)
             self._indexes.setdefault(reference, index)
         return self._indexes[reference]
 
@@ -140,5 +143,5 @@ class BaseReader:
 
     def _source(self, reference: ImageReference) -> ImageSource:
         if isinstance(reference, Reference):
-            return MirroredRepository(reference, self._progress)
+            return MirroredRepository(reference, self._progress, self.hosts)
         return open_source(reference, self.cache, self._progress)

@@ -4,6 +4,7 @@ from topstitch.oci.image import ImageSource
 from topstitch.oci.reference import ArchiveReference, ImageReference, LayoutReference, Reference
 from topstitch.progress import Progress
 from topstitch.registry.repository import Repository
+from topstitch.registry.transport import Hosts
 from topstitch.store.archive import DockerArchive
 from topstitch.store.cache import Cache
 from topstitch.store.layout import Layout
@@ -12,6 +13,14 @@ from topstitch.store.layout import Layout
 def open_store(reference: Reference | LayoutReference, progress: Progress) -> Repository | Layout:
     if isinstance(reference, Reference):
         return Repository(reference, progress)
+    return Layout(reference.folder, progress)
+
+
+def open_destination(
+    reference: Reference | LayoutReference, hosts: Hosts, progress: Progress
+) -> Repository | Layout:
+    if isinstance(reference, Reference):
+        return Repository(reference, progress, hosts, pushing=True)
     return Layout(reference.folder, progress)
 
 

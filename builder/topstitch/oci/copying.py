@@ -2,6 +2,7 @@
 
 import queue
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,7 +10,6 @@ from functools import partial
 from topstitch.errors import OutsideError
 from topstitch.oci.image import Blob, ImageDestination
 
-_PARALLEL_BLOBS = 4
 _SECONDS_TO_STOP = 1
 
 
@@ -33,7 +33,8 @@ def put_blobs(blobs: Sequence[Blob], destination: ImageDestination) -> None:
         except BaseException as error:
             outcomes.put(error)
 
-    workers = [threading.Thread(target=work, daemon=True) for _ in range(_PARALLEL_BLOBS)]
+    count = min(len(blobs), destination.blobs_at_once)
+    workers = [threading.Thread(target=work, daemon=True) for _ in range(count)]
     try:
         for worker in workers:
             worker.start()
@@ -42,5 +43,6 @@ def put_blobs(blobs: Sequence[Blob], destination: ImageDestination) -> None:
                 raise error
     finally:
         stopped.set()
+        deadline = time.monotonic() + _SECONDS_TO_STOP
         for worker in filter(threading.Thread.is_alive, workers):
-            worker.join(_SECONDS_TO_STOP)
+            worker.join(max(deadline - time.monotonic(), 0))

@@ -97,7 +97,13 @@ class ImageSource(Protocol):
         """The stored bytes, verified against the digest."""
 
 
+class HeldBackError(OutsideError):
+    """A registry's policy hides a manifest, as Harbor's does until it has been scanned."""
+
+
 class ImageDestination(Protocol):
+    blobs_at_once: int
+
     def put_blob(self, blob: Blob) -> None:
         """Make sure that the blob is there."""
 
@@ -105,7 +111,7 @@ class ImageDestination(Protocol):
         """Store the manifest under its digest, and point the tag at it if one is given."""
 
     def digest_of(self, tag_or_digest: str) -> str | None:
-        """The digest of the manifest that is stored under this name now."""
+        """The digest of the manifest that is stored under this name now. See HeldBackError."""
 
 
 def read_images(

@@ -30,6 +30,7 @@ class Built:
     images: ImageSet  # In the order of the plan's platforms.
     tags: tuple[str, ...]
     floating_tags: tuple[str, ...]  # Those of the tags that may move.
+    inputs: str  # What `{{ inputs }}` stands for.
 
 
 def assemble(plan: Plan) -> Built:
@@ -52,7 +53,7 @@ def assemble(plan: Plan) -> Built:
         raise InputError(str(error), "Correct the template.", place) from None
     images = [with_config(image, ConfigChanges(labels=own_labels)) for image in images]
     tags = tuple(dict.fromkeys(fixed + floating))
-    return Built(plan, with_images(plan.base.images, images, origin), tags, floating)
+    return Built(plan, with_images(plan.base.images, images, origin), tags, floating, inputs)
 
 
 def config_changes(recipe: Recipe, new_labels: Mapping[str, str]) -> ConfigChanges:

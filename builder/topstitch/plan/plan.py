@@ -9,7 +9,7 @@ from typing import Self
 from topstitch.bases.reader import Base, BaseReader
 from topstitch.edits.diff.edit import Diff
 from topstitch.errors import CheckError, InputError, Place, Problem, TopstitchError
-from topstitch.oci.reference import ImageReference
+from topstitch.oci.reference import ImageReference, Reference
 from topstitch.plan.edit_rules import by_first_rules, with_homes
 from topstitch.plan.findings.judging import with_findings
 from topstitch.plan.packages import prepare_python
@@ -117,7 +117,8 @@ def make_plan(
             "Run `topstitch build` without --locked, and commit the lock.",
             Place(recipe.lock_file),
         )
-    base = reader.open(named.at(entry.digest) if entry else named, recipe.platforms)
+    wanted = named.at(entry.digest) if entry else named
+    base = reader.open(wanted, recipe.platforms, _pinned_index(recipe, lock, wanted))
     if building:
         check_base_signature(recipe, base.reference, progress)
     recipe.patches_for(named)  # Refuses a tag without a version before any layer is read.
@@ -145,6 +146,13 @@ def make_plan(
     platforms = tuple(apply_patches(each, patches, progress) for each in prepared_images)
     plan = Plan(recipe, named, base, patches, platforms, left_out, late, entry if locked else None)
     return plan if entry else _held_to_locked_bases(plan, lock, reader)
+
+
+def _pinned_index(recipe: Recipe, lock: Lock, base: ImageReference) -> Reference | None:
+    target = recipe.destination
+    if recipe.keys.layer_index and isinstance(target, Reference) and isinstance(base, Reference):
+        return target.at(digest) if (digest := lock.layer_index(target.name, str(base))) else None
+    return None
 
 
 def _held_to_locked_bases(plan: Plan, lock: Lock, reader: BaseReader) -> Plan:

@@ -1,12 +1,17 @@
 """Say what a built image was made from and how it was tested, and attach that to it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import partial
 
 from topstitch.errors import OutsideError, Problem
 from topstitch.oci import labels
-from topstitch.oci.copying import put_blobs
+from topstitch.oci.image import HeldBackError
+from topstitch.oci.parallel import in_background
 from topstitch.oci.reference import LayoutReference
 from topstitch.plan.assembly import Built
+from topstitch.progress import Progress
 from topstitch.publishing.attest.inputs import Inputs
 from topstitch.publishing.attest.pedigree import write_pedigree
 from topstitch.publishing.attest.provenance import write_provenance
@@ -19,7 +24,11 @@ from topstitch.secrets import public_link, without_credentials
 from topstitch.store.layout import Layout
 
 
-def attest(built: Built, result: Result, inputs: Inputs, store: Repository | Layout) -> None:
+@contextmanager
+def attesting(
+    built: Built, result: Result, inputs: Inputs, store: Repository | Layout, progress: Progress
+) -> Iterator[None]:
+    """The documents go up while the block pushes the image, and are attached if it ends well."""
     release = _release(built, result, inputs)
     time = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
     attestations = [
@@ -27,8 +36,18 @@ def attest(built: Built, result: Result, inputs: Inputs, store: Repository | Lay
         write_tests(release, _passed_tests(result)),
         write_pedigree(release),
     ]
+    referrers = Referrers(store, built.images.root)
+    upload = partial(referrers.upload, attestations, time)
+    # A layout has no delay to hide, and a failed push should leave nothing in it.
+    uploaded = upload if isinstance(store, Layout) else in_background(upload).result
+    yield
     try:
-        Referrers(store, built.images.root).attach(attestations, time, put_blobs)
+        referrers.attach(uploaded())
+    except HeldBackError:
+        progress.warn(
+            "the registry holds back this digest's earlier attestations, so none was added; "
+            "publish again when it has scanned them"
+        )
     except OutsideError as error:
         advice = Problem(
             "the attestations could not be attached, so no tag has moved",

@@ -5,66 +5,83 @@ import sqlite3
 from topstitch.bases.published_index import key_of
 from topstitch.bases.reader import BaseReader
 from topstitch.errors import TopstitchError
-from topstitch.layers.index_format import IndexEntry, blobs_of, index_tag, write_index
+from topstitch.layers.index_format import IndexEntry, LayerKey, blobs_of, index_tag, write_index
 from topstitch.oci.copying import put_blobs
-from topstitch.oci.image import EMPTY_BLOB
+from topstitch.oci.image import EMPTY_BLOB, Blob, ImageDestination
+from topstitch.oci.manifest import Manifest
 from topstitch.oci.reference import Reference
 from topstitch.plan.plan import Plan
 from topstitch.progress import Progress
-from topstitch.registry.repository import Repository
+from topstitch.publishing.pushing import digests_of
+from topstitch.recipe.lock import Publication
 
 
-def publish_index(
-    plan: Plan, pinned: str | None, reader: BaseReader, progress: Progress, *, locked: bool
-) -> str | None:
-    """The digest for the lock to pin in place of `pinned`. A failure is only a warning.
+class IndexPush:
+    """In two steps, to overlap with the image's push. A failure is only a warning."""
 
-    Under `locked` the pin stays, so the index is pushed only to restore the pinned one.
-    """
-    target = plan.recipe.destination
-    if not (isinstance(target, Reference) and isinstance(plan.base.reference, Reference)):
-        return pinned
-    if locked and pinned is None:
-        return None
-    try:
-        return _publish(plan, target, pinned, reader, progress, locked)
-    except (TopstitchError, OSError, sqlite3.Error) as error:
+    def __init__(
+        self, plan: Plan, reader: BaseReader, progress: Progress, frozen: Publication | None
+    ):
+        """`frozen` is an entry of the lock that must stay: its index can only be restored."""
+        self._plan, self._reader, self._progress, self._frozen = plan, reader, progress, frozen
+        pinned = plan.base.index.digest if plan.base.index else None
+        self._pinned = frozen.layer_index if frozen else pinned
+
+    def upload(self, destination: ImageDestination) -> Manifest | None:
+        """Push the blobs, and return the manifest. None if there is nothing new."""
+        recipe, base = self._plan.recipe, self._plan.base.reference
+        in_registries = isinstance(recipe.destination, Reference) and isinstance(base, Reference)
+        if not (recipe.keys.layer_index and in_registries) or (self._frozen and not self._pinned):
+            return None
+        try:
+            entries, blobs = self._contents()
+            manifest = write_index(entries)
+            if not blobs or (self._frozen and manifest.digest != self._pinned):
+                return None
+            put_blobs([*dict.fromkeys(blobs), EMPTY_BLOB], destination)
+        except (TopstitchError, OSError, sqlite3.Error) as error:
+            self._warn(error)
+            return None
+        return manifest
+
+    def tag(self, manifest: Manifest | None, destination: ImageDestination) -> str | None:
+        """Return the digest for the lock to pin."""
+        if manifest is None:
+            return self._pinned
+        tag = index_tag(manifest.digest)
+        try:
+            # A registry with immutable tags refuses to write one twice.
+            if digests_of([tag], destination)[tag] != manifest.digest:
+                destination.put_manifest(manifest, tag)
+        except TopstitchError as error:
+            self._warn(error)
+            return self._pinned
+        return manifest.digest
+
+    def _contents(self) -> tuple[dict[LayerKey, IndexEntry], list[Blob]]:
+        """The pinned index's entries for this base with this machine's, and the new blobs."""
+        base, reader = self._plan.base, self._reader
+        pinned = reader.index(base.index).entries() if base.index else {}
+        entries, blobs = {}, []
+        for layer in (layer for image in base.images.images for layer in image.layers):
+            cached, old = reader.layer(layer), pinned.get(key_of(layer))
+            if old:
+                entries[key_of(layer)] = old
+            if (old and old.has_spans) or not cached.is_listed:
+                continue
+            own = cached.own_listing()
+            has_spans = own.has_spans and own.blob_digest == layer.blob.descriptor.digest
+            if has_spans or not old:
+                table, pack = blobs_of(own, reader.cache.root)
+                entries[key_of(layer)] = IndexEntry(
+                    table.descriptor, pack.descriptor if pack else None, has_spans
+                )
+                blobs += [table, pack] if pack else [table]
+        return entries, blobs
+
+    def _warn(self, error: Exception) -> None:
         cause = error.problems[0].message if isinstance(error, TopstitchError) else error
-        progress.warn(
+        self._progress.warn(
             f"the layer index was not published, so other machines will read the base again: "
             f"{cause}. `layer_index: false` in the recipe stops these attempts."
         )
-        return pinned
-
-
-def _publish(
-    plan: Plan,
-    target: Reference,
-    pinned: str | None,
-    reader: BaseReader,
-    progress: Progress,
-    locked: bool,
-) -> str | None:
-    entries = reader.index(target.at(pinned)).entries() if pinned else {}
-    blobs = []
-    for layer in (layer for image in plan.base.images.images for layer in image.layers):
-        cached, old = reader.layer(layer), entries.get(key_of(layer))
-        if (old and old.has_spans) or not cached.is_listed:
-            continue
-        own = cached.own_listing()
-        has_spans = own.has_spans and own.blob_digest == layer.blob.descriptor.digest
-        if has_spans or not old:
-            table, pack = blobs_of(own, reader.cache.root)
-            entries[key_of(layer)] = IndexEntry(
-                table.descriptor, pack.descriptor if pack else None, has_spans
-            )
-            blobs += [table, pack] if pack else [table]
-    manifest = write_index(entries)
-    if not blobs or (locked and manifest.digest != pinned):
-        return pinned
-    destination = Repository(target, progress)
-    put_blobs([*dict.fromkeys(blobs), EMPTY_BLOB], destination)
-    # A registry with immutable tags refuses to write one twice.
-    if destination.digest_of(tag := index_tag(manifest.digest)) != manifest.digest:
-        destination.put_manifest(manifest, tag)
-    return manifest.digest

@@ -1,33 +1,57 @@
 """Copy images to a destination, in the order that never leaves a tag on something incomplete."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Protocol
 
 from topstitch.errors import OutsideError, Problem, TopstitchError
 from topstitch.oci.copying import put_blobs
-from topstitch.oci.image import ImageDestination, ImageSet
+from topstitch.oci.image import HeldBackError, ImageDestination, ImageSet
 from topstitch.oci.manifest import Manifest
+from topstitch.oci.parallel import in_background, in_parallel
+
+# In place of the digest of a tag that the registry holds back.
+HELD_BACK = "an image that the registry holds back"
 
 
 class TagStore(ImageDestination, Protocol):
     def manifest(self, tag_or_digest: str | None) -> Manifest: ...
 
 
+def digests_of(names: Sequence[str], destination: ImageDestination) -> dict[str, str | None]:
+    def ask(name: str) -> str | None:
+        try:
+            return destination.digest_of(name)
+        except HeldBackError:
+            return HELD_BACK
+
+    return dict(zip(names, in_parallel(ask, names), strict=True))
+
+
 def push_content(images: ImageSet, destination: ImageDestination) -> None:
     """Blobs, then manifests, then the index, all by digest. No tag moves."""
+    manifests = {
+        each.digest: each for each in (*(image.manifest for image in images.images), images.root)
+    }
+    stored = in_background(lambda: digests_of([*manifests], destination))
     blobs = {blob.descriptor.digest: blob for image in images.images for blob in image.blobs}
     put_blobs(sorted(blobs.values(), key=lambda blob: -blob.descriptor.size), destination)
-    for manifest in dict.fromkeys([*(image.manifest for image in images.images), images.root]):
+    for digest, manifest in manifests.items():
         # Writing it again would set off the registry's webhooks and scans.
-        if destination.digest_of(manifest.digest) is None:
+        if stored.result()[digest] != digest:
             destination.put_manifest(manifest)
 
 
-def move_tags(images: ImageSet, tags: Sequence[str], destination: TagStore) -> None:
-    """If one tag cannot be set, those that named another image are put back."""
+def move_tags(
+    images: ImageSet, tags: Sequence[str] | Mapping[str, str | None], destination: TagStore
+) -> None:
+    """If one tag cannot be set, those that named another image are put back.
+
+    A mapping says what each tag names now, which is then not asked again.
+    """
+    current = tags if isinstance(tags, Mapping) else digests_of(tags, destination)
     # A tag that is already right is not written, which registries with immutable tags refuse.
-    before = {tag: old for tag in tags if (old := destination.digest_of(tag)) != images.digest}
+    before = {tag: old for tag, old in current.items() if old != images.digest}
     tried = []
     try:
         # New tags go first, since they cannot be taken back and disturb nobody.
@@ -49,7 +73,7 @@ def _put_back(tag: str, old: str | None, new: str, destination: TagStore) -> tup
     with suppress(TopstitchError):
         if destination.digest_of(tag) != new:
             return ()
-        if old:
+        if old and old != HELD_BACK:
             destination.put_manifest(destination.manifest(old), tag)
             return ()
     return (Problem(f"the tag {tag} may already name {new}", "Publish again to finish."),)

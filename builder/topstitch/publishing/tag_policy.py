@@ -2,10 +2,12 @@
 
 from pathlib import Path
 
-from topstitch.errors import CheckError, InputError, Problem
+from topstitch.errors import CheckError, InputError, OutsideError, Problem
 from topstitch.oci.image import ImageDestination
 from topstitch.oci.reference import LayoutReference
 from topstitch.plan.assembly import Built
+from topstitch.publishing.pushing import HELD_BACK, digests_of
+from topstitch.recipe.lock import read_lock
 
 
 class TagPolicy:
@@ -30,19 +32,41 @@ class TagPolicy:
                     ),
                 )
 
-    def tags_to_move(self, built: Built, destination: ImageDestination) -> list[str]:
-        """Those that do not name the image yet. If one of them may not move, none does."""
-        current = {tag: destination.digest_of(tag) for tag in built.tags}
-        moving = [tag for tag in built.tags if current[tag] != built.images.digest]
-        refused = [
-            Problem(
-                f"the tag {built.plan.recipe.destination.name}:{tag} already names {current[tag]}",
-                "Put {{ inputs }} in the tag, list it under `floating_tags`, or pass --force.",
-                built.plan.recipe.document.place(["tags"]),
-            )
-            for tag in moving
-            if current[tag] and not self._force and tag not in built.floating_tags
-        ]
-        if refused:
-            raise CheckError.of(refused)
-        return moving
+    def tags_to_move(self, built: Built, destination: ImageDestination) -> dict[str, str | None]:
+        """Those that do not name the image yet, with what they do name.
+
+        If one of them may not move, none does.
+        """
+        current = digests_of(built.tags, destination)
+        moving = {tag: old for tag, old in current.items() if old != built.images.digest}
+        taken = {
+            tag: old
+            for tag, old in moving.items()
+            if old and not self._force and tag not in built.floating_tags
+            if not (old == HELD_BACK and _is_own(tag, built))
+        }
+        if not taken:
+            return moving
+        recipe = built.plan.recipe
+        # What is held back may be this very image, so that is no verdict.
+        is_known = {*taken.values()} != {HELD_BACK}
+        remedy = (
+            "Put {{ inputs }} in the tag, list it under `floating_tags`, or pass --force."
+            if is_known
+            else "Wait until the registry has scanned it, or pass --force."
+        )
+        place, name = recipe.document.place(["tags"]), recipe.destination.name
+        raise (CheckError if is_known else OutsideError).of(
+            [
+                Problem(f"the tag {name}:{tag} already names {old}", remedy, place)
+                for tag, old in taken.items()
+            ]
+        )
+
+
+def _is_own(tag: str, built: Built) -> bool:
+    """Whether the tag holds the hash of the inputs, or the lock last gave it to this image."""
+    recipe = built.plan.recipe
+    published = read_lock(recipe.lock_file).published
+    given = (old for old in published if old.image == recipe.destination.name and tag in old.tags)
+    return built.inputs in tag or next((old.digest for old in given), None) == built.images.digest

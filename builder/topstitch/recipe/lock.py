@@ -53,6 +53,8 @@ class Publication(_Record):
     tested: bool
     # The edition of the gate that it passed. Checks that came later only warn of this digest.
     gate: Annotated[int, Field(exclude_if=lambda edition: edition == 1)] = 1
+    # The index of the base's layers, which lies in the repository `image`.
+    layer_index: Annotated[Digest | None, Field(exclude_if=not_)] = None
 
 
 class Lock(_Record):
@@ -67,6 +69,12 @@ class Lock(_Record):
         return next(
             (old for old in self.published if (old.image, old.digest) == (image, digest)), None
         )
+
+    def layer_index(self, image: str, base: str) -> str | None:
+        """The newest for this base, or else for any: bases share layers."""
+        pins = [old for old in self.published if old.image == image and old.layer_index]
+        own = [old for old in pins if old.base == base]
+        return next((old.layer_index for old in own or pins), None)
 
     def with_base(self, locked: LockedBase, current: list[ImageReference]) -> Self:
         """Also forgets bases that are no longer among the recipe's `current` ones."""

@@ -87,6 +87,8 @@ class ReleaseKeys(Section):
     """More tags, which may move from one digest to the next. No other tag does."""
     attestations: bool = True
     """Attach provenance, test results and a CycloneDX document to what is published."""
+    layer_index: bool = True
+    """Publish an index of the base's layers beside the image, so that no one reads them again."""
     sign: (
         Annotated[Signing, BeforeValidator(_key_alone, json_schema_input_type=str | Signing)] | None
     ) = None

@@ -112,9 +112,8 @@ class Connections:
             options: dict[str, Any] = {"maxsize": 2 * MOST_REQUESTS}
             if scheme == "https":
                 options |= {"ssl_context": self._tls, "cert_reqs": self._tls.verify_mode}
-            self._pools[key] = (
-                self._proxy_pool(proxy, options) if proxy else urllib3.PoolManager(**options)
-            )
+            pool = self._proxy_pool(proxy, options) if proxy else urllib3.PoolManager(**options)
+            self._pools.setdefault(key, pool)
         return self._pools[key]
 
     def _proxy_pool(self, proxy: str, options: dict[str, Any]) -> urllib3.PoolManager:

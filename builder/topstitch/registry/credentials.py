@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +20,8 @@ from topstitch.registry.settings import (
 
 _HUB_KEY = "https://index.docker.io/v1/"
 _HUB_ALIASES = ("index.docker.io", "registry-1.docker.io")
+# Docker Hub's web login keeps these beside the password. They are not for the registry.
+_WEB_LOGIN = re.compile(re.escape(_HUB_KEY) + "(access|refresh)-token")
 _IDENTITY_TOKEN_USER = "<token>"
 _HELPER_SECONDS = 60
 
@@ -71,12 +74,16 @@ def _files() -> list[Path]:
 
 
 def _stored(config: Json, repository: Reference, file: Path) -> Credential | None:
-    """The entry with the longest namespace wins."""
-    entries = {
-        _namespace(key): entry for key, entry in (config.get("auths") or {}).items() if entry
-    }
-    matching = [key for key in entries if is_within(repository.name, key)]
-    for entry in map(entries.__getitem__, sorted(matching, key=len, reverse=True)):
+    """The longest namespace wins, and then the key under which `docker login` stores it."""
+    entries = config.get("auths") or {}
+    exact = _HUB_KEY if repository.registry == DOCKER_HUB else repository.registry
+    matching = [
+        key
+        for key, entry in entries.items()
+        if entry and is_within(repository.name, _namespace(key)) and not _WEB_LOGIN.fullmatch(key)
+    ]
+    matching.sort(key=lambda key: (-len(_namespace(key)), key != exact))
+    for entry in map(entries.__getitem__, matching):
         if entry.get("identitytoken"):
             return Credential(_IDENTITY_TOKEN_USER, entry["identitytoken"], str(file))
         if entry.get("auth"):

@@ -10,6 +10,7 @@ from topstitch.oci.reference import Reference
 from topstitch.progress import Progress
 from topstitch.registry.repository import Repository
 from topstitch.registry.settings import read_settings
+from topstitch.registry.transport import Hosts
 
 T = TypeVar("T")
 
@@ -17,10 +18,10 @@ T = TypeVar("T")
 class MirroredRepository:
     """An `ImageSource`. The image keeps its own name, so a mirror never changes a digest."""
 
-    def __init__(self, reference: Reference, progress: Progress):
-        self._own = Repository(reference, progress)
+    def __init__(self, reference: Reference, progress: Progress, hosts: Hosts):
+        self._own = Repository(reference, progress, hosts)
         mirrors = read_settings().mirrors_of(reference)
-        self._mirrors = [Repository(mirror, progress) for mirror in mirrors]
+        self._mirrors = [Repository(mirror, progress, hosts) for mirror in mirrors]
         self._progress = progress
         self.origin = self._own.origin
 

@@ -1,49 +1,65 @@
 """One repository in a registry, as a source and as a destination."""
 
+import hashlib
 import re
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
+from itertools import compress
 from urllib.parse import urlencode
 
 from topstitch.errors import NotFoundError, OutsideError
 from topstitch.oci.digest import DIGEST, short, verified
-from topstitch.oci.image import Blob
+from topstitch.oci.image import Blob, HeldBackError
 from topstitch.oci.manifest import MANIFEST_TYPES, OCI_INDEX, Descriptor, Json, Manifest, from_json
-from topstitch.oci.parallel import in_background
+from topstitch.oci.parallel import MOST_REQUESTS, in_background, in_parallel
 from topstitch.oci.reference import Reference
 from topstitch.progress import SILENT, Progress, metered
 from topstitch.registry import referrers
 from topstitch.registry.auth import DeniedError
-from topstitch.registry.download import Download
+from topstitch.registry.download import RANGE_BYTES, Download
 from topstitch.registry.reply import Reply, host_of
 from topstitch.registry.retry import TransientError, retrying
-from topstitch.registry.transport import Transport
+from topstitch.registry.transport import Hosts, Transport
 
 _ACCEPT = {"Accept": ", ".join(MANIFEST_TYPES)}
 _NEXT_PAGE = re.compile(r'<([^>]*)>[^,]*rel="?next')
 _INDEX_UPDATES = 4
+_LARGE_UPLOADS_AT_ONCE = 4
 
 
 class Repository:
     """A client for one repository. It is safe to use from several threads."""
 
-    def __init__(self, reference: Reference, progress: Progress = SILENT):
+    blobs_at_once = MOST_REQUESTS
+
+    def __init__(
+        self,
+        reference: Reference,
+        progress: Progress = SILENT,
+        hosts: Hosts | None = None,
+        *,
+        pushing: bool = False,
+    ):
+        """When `pushing`, one token serves all requests, and a write will show a real denial."""
         self.origin = Reference(reference.registry, reference.repository)
-        self._transport = Transport(self.origin)
+        self._transport = Transport(self.origin, {} if hosts is None else hosts)
         self._progress = progress
-        self._pull = [f"repository:{reference.repository}:pull"]
         self._push = [f"repository:{reference.repository}:pull,push"]
+        self._pull = self._push if pushing else [f"repository:{reference.repository}:pull"]
+        self._is_pushing = pushing
+        self._large_uploads = threading.Semaphore(_LARGE_UPLOADS_AT_ONCE)
+        # The digest that the registry gave in answer to each name that was written.
+        self._confirmed: dict[str, str] = {}
+        self._lacks_referrers_api = False
         self._heads: dict[str, Future[bytes | None]] = {}
         self._links: dict[str, str] = {}
 
     def manifest(self, tag_or_digest: str | None) -> Manifest:
         name = tag_or_digest or "latest"
         reply = self._fetch("GET", f"manifests/{name}", self._pull, _ACCEPT)
-        raw = self._expect(reply, f"read the manifest {name}").body
-        if DIGEST.fullmatch(name):
-            raw = b"".join(verified([raw], name, f"the manifest from {self.origin}"))
-        return Manifest(raw)
+        return self._manifest_in(reply, name)
 
     def blob(self, descriptor: Descriptor) -> Iterator[bytes]:
         download = self._download(descriptor, self._progress)
@@ -66,12 +82,14 @@ class Repository:
     def digest_of(self, tag_or_digest: str) -> str | None:
         # Docker Hub counts a GET against the quota of pulls, but not a HEAD.
         reply = self._fetch("HEAD", f"manifests/{tag_or_digest}", self._pull, _ACCEPT)
-        if reply.status in (401, 403):
+        if reply.status in (401, 403) and not self._is_pushing:
             # Some registries report a missing repository only to a client with push scope.
             with suppress(DeniedError):
                 reply = self._fetch("HEAD", f"manifests/{tag_or_digest}", self._push, _ACCEPT)
         if reply.ok and DIGEST.fullmatch(digest := reply.header("Docker-Content-Digest")):
             return digest
+        if reply.status in (403, 412) and tag_or_digest in self._confirmed:
+            return self._confirmed[tag_or_digest]
         manifest = None if reply.status == 404 else self._manifest_or_none(tag_or_digest)
         return manifest.digest if manifest else None
 
@@ -88,6 +106,7 @@ class Repository:
             pages = self._pages(reply, "list the referrers")
             found = [entry for page in pages for entry in referrers.entries(Manifest.of(page))]
         else:
+            self._lacks_referrers_api = True
             found = referrers.entries(self._manifest_or_none(referrers.fallback_tag(subject)))
         return [entry for entry in found if artifact_type in (None, entry.get("artifactType"))]
 
@@ -106,8 +125,24 @@ class Repository:
 
     def put_referrers(self, manifests: Sequence[Manifest]) -> None:
         """Push manifests that share a subject, updating its referrers index at most once."""
-        if unlisted := [manifest for manifest in manifests if self._write(manifest)]:
-            self._list_as_referrers(unlisted)
+        index = None
+        if manifests and self._lacks_referrers_api:
+            index = in_background(lambda: self._manifest_or_none(_fallback_tag(manifests[0])))
+        if unlisted := list(compress(manifests, in_parallel(self._write, manifests))):
+            self._list_as_referrers(unlisted, index)
+
+    def _manifest_in(self, reply: Reply, name: str) -> Manifest:
+        raw = self._expect(reply, f"read the manifest {name}").body
+        if DIGEST.fullmatch(name):
+            raw = b"".join(verified([raw], name, f"the manifest from {self.origin}"))
+        # The digest of a signed schema 1 manifest leaves the signature out. It is refused later.
+        if "prettyjws" not in reply.header("Content-Type") and (claim := _false_claim(reply, raw)):
+            raise OutsideError(
+                f"the manifest {name} from {self.origin} is corrupt: "
+                f"it does not have the digest {claim} that the registry gives for it",
+                "Look for a proxy that rewrites manifests, or push the image anew.",
+            )
+        return Manifest(raw)
 
     def _download(self, descriptor: Descriptor, progress: Progress) -> Download:
         digest = descriptor.digest
@@ -135,13 +170,22 @@ class Repository:
         headers = {"Content-Type": manifest.media_type}
         reply = self._fetch("PUT", f"manifests/{name}", self._push, headers, manifest.raw)
         self._expect(reply, f"write the manifest {name}", writing=True)
+        if claim := _false_claim(reply, manifest.raw):
+            raise OutsideError(
+                f"{self.origin} stored the manifest {name} as {claim}, not as {manifest.digest}",
+                "Publish to a registry, and through a proxy, that does not rewrite manifests.",
+            )
+        if reply.header("Docker-Content-Digest"):
+            self._confirmed[name] = manifest.digest
         return bool(manifest.fields.get("subject")) and not reply.header("OCI-Subject")
 
-    def _list_as_referrers(self, manifests: Sequence[Manifest]) -> None:
-        tag = referrers.fallback_tag(Descriptor.from_json(manifests[0].fields["subject"]).digest)
+    def _list_as_referrers(
+        self, manifests: Sequence[Manifest], read: "Future[Manifest | None] | None" = None
+    ) -> None:
+        tag = _fallback_tag(manifests[0])
+        index = read.result() if read else self._manifest_or_none(tag)
         # Read back after writing, since another writer may have replaced the index meanwhile.
         for _ in range(_INDEX_UPDATES):
-            index = self._manifest_or_none(tag)
             if all(referrers.lists(index, manifest) for manifest in manifests):
                 return
             if index and not index.is_index:
@@ -151,18 +195,40 @@ class Repository:
                 )
             # A registry refuses an index that lists a manifest which a clean-up has deleted.
             listed = referrers.entries(index)
-            kept = [each for each in listed if self.digest_of(Descriptor.from_json(each).digest)]
+            digests = [Descriptor.from_json(each).digest for each in listed]
+            kept = list(compress(listed, in_parallel(self._may_hold, digests)))
             self._write(referrers.with_referrers(index, kept, manifests), tag)
+            try:
+                index = self._manifest_or_none(tag)
+            except HeldBackError:
+                return
         raise OutsideError(
             f"the index {tag} in {self.origin} does not keep what is written to it",
             "Publish again when no other job is writing to this repository.",
         )
 
-    def _manifest_or_none(self, tag_or_digest: str) -> Manifest | None:
+    def _may_hold(self, digest: str) -> bool:
         try:
-            return self.manifest(tag_or_digest)
-        except NotFoundError:
+            return self.digest_of(digest) is not None
+        except HeldBackError:
+            return True
+
+    def _manifest_or_none(self, name: str) -> Manifest | None:
+        reply = self._fetch("GET", f"manifests/{name}", self._pull, _ACCEPT)
+        if reply.status == 404 or (reply.status in (403, 412) and self._is_missing(name, reply)):
             return None
+        return self._manifest_in(reply, name)
+
+    def _is_missing(self, name: str, refusal: Reply) -> bool:
+        """Artifactory answers 403 for a missing manifest. The list of tags tells that apart."""
+        if not DIGEST.fullmatch(name):
+            try:
+                return name not in self.tags()
+            except NotFoundError:
+                return True
+            except DeniedError:
+                pass
+        return self._is_pushing and refusal.status == 403
 
     def _pages(self, reply: Reply, action: str) -> Iterator[Json]:
         seen = set()
@@ -190,14 +256,17 @@ class Repository:
         return reply.ok
 
     def _upload(self, blob: Blob) -> None:
-        digest, size = blob.descriptor.digest, blob.descriptor.size
         opened = self._mount(blob)
         if opened and opened.status == 201:
             return
         if not (opened and opened.status == 202):
             opened = self._transport.request("POST", "blobs/uploads/", self._push).finished()
             self._expect(opened.unless_transient(), "start an upload", writing=True)
-        location = opened.resolve(opened.header("Location"))
+        with self._large_uploads if blob.descriptor.size > RANGE_BYTES else nullcontext():
+            self._send(blob, opened.resolve(opened.header("Location")))
+
+    def _send(self, blob: Blob, location: str) -> None:
+        digest, size = blob.descriptor.digest, blob.descriptor.size
         # One PUT for the whole blob is the only form that every registry takes.
         reply = self._transport.request(
             "PUT",
@@ -262,6 +331,9 @@ class Repository:
             raise self._transport.authorizer.denial(message)
         if reply.status == 404 and not writing:
             raise NotFoundError(message, "Check the name, and that the image was not deleted.")
+        if reply.status == 412 and not writing:
+            remedy = "Wait until the registry has scanned the image, or look at its policies."
+            raise HeldBackError(message, remedy)
         remedies = {
             404: "Create the repository first; some registries need that.",
             405: "Check that the registry is not read-only, or a mirror.",
@@ -271,3 +343,13 @@ class Repository:
         }
         general = "Look at the registry's log, its quota and its rules for immutable tags."
         raise OutsideError(message, remedies.get(reply.status, general))
+
+
+def _fallback_tag(referrer: Manifest) -> str:
+    return referrers.fallback_tag(Descriptor.from_json(referrer.fields["subject"]).digest)
+
+
+def _false_claim(reply: Reply, manifest: bytes) -> str | None:
+    """The digest that a reply gives for a manifest, if it is not the manifest's."""
+    claim = re.fullmatch(r"(sha256|sha512):([0-9a-f]+)", reply.header("Docker-Content-Digest"))
+    return claim[0] if claim and hashlib.new(claim[1], manifest).hexdigest() != claim[2] else None

@@ -17,18 +17,57 @@ from topstitch.registry.settings import is_loopback
 _MOST_HOPS = 12
 
 
+class Host:
+    """What the repositories of one registry share: open connections, and its scheme."""
+
+    def __init__(self, registry: str):
+        self.name = "registry-1.docker.io" if registry == DOCKER_HUB else registry
+        self.connections = Connections(registry)
+        self._root = ""
+        self._lock = threading.Lock()
+
+    @property
+    def root(self) -> str:
+        with self._lock:
+            self._root = self._root or self._find_root()
+        return self._root
+
+    def _find_root(self) -> str:
+        if is_loopback(self.name):
+            schemes = ["http", "https"]
+        elif self.connections.is_insecure:
+            schemes = ["https", "http"]
+        else:
+            return f"https://{self.name}"
+        failures = []
+        for root in (f"{scheme}://{self.name}" for scheme in schemes):
+            try:
+                probe = self.connections.send("GET", f"{root}/v2/", {})
+            except TransientError as error:
+                failures.append(error)
+                continue
+            # A TLS server answers plain HTTP with 400, and may then reset the connection.
+            if probe.status != 400 or root.startswith("https"):
+                probe.finished()
+                return root
+            probe.close()
+        raise failures[0]
+
+
+# By registry. A command keeps one, so that it connects to each registry once.
+Hosts = dict[str, Host]
+
+
 class Transport:
-    def __init__(self, repository: Reference):
+    def __init__(self, repository: Reference, hosts: Hosts):
         registry = repository.registry
-        self._host = "registry-1.docker.io" if registry == DOCKER_HUB else registry
+        self._host = hosts.setdefault(registry, Host(registry))
         self._path = f"/v2/{repository.repository}/"
-        self._connections = Connections(registry)
+        self._connections = self._host.connections
         self.authorizer = Authorizer(
             registry, self._connections, partial(find_credential, repository)
         )
         self._strangers: dict[str, Authorizer] = {}
-        self._root = ""
-        self._lock = threading.Lock()
 
     def request(
         self,
@@ -39,9 +78,7 @@ class Transport:
         body: Body | None = None,
     ) -> Reply:
         """The final reply, with its body unread. `target` is relative to the repository."""
-        with self._lock:
-            self._root = self._root or self._find_root()
-        url = first = urljoin(self._root + self._path, target)
+        url = first = urljoin(self._host.root + self._path, target)
         renewed = set()
         for _ in range(_MOST_HOPS):
             authorizer = self.authorizer if self.is_own(url) else self._stranger(url)
@@ -57,36 +94,15 @@ class Transport:
             else:
                 return reply
             reply.finished()
-        raise OutsideError(f"{self._host} redirects in a loop", "Check the registry's set-up.")
+        raise OutsideError(f"{self._host.name} redirects in a loop", "Check the registry's set-up.")
 
     def is_own(self, url: str) -> bool:
-        return _origin(url) == _origin(self._root)
+        return _origin(url) == _origin(self._host.root)
 
     def _stranger(self, url: str) -> Authorizer:
         """The authorizer for a redirect's host, which may issue tokens but gets no credentials."""
         host = host_of(url)
         return self._strangers.setdefault(host, Authorizer(host, self._connections, lambda: None))
-
-    def _find_root(self) -> str:
-        if is_loopback(self._host):
-            schemes = ["http", "https"]
-        elif self._connections.is_insecure:
-            schemes = ["https", "http"]
-        else:
-            return f"https://{self._host}"
-        failures = []
-        for root in (f"{scheme}://{self._host}" for scheme in schemes):
-            try:
-                probe = self._connections.send("GET", f"{root}/v2/", {})
-            except TransientError as error:
-                failures.append(error)
-                continue
-            # A TLS server answers plain HTTP with 400, and may then reset the connection.
-            if probe.status != 400 or root.startswith("https"):
-                probe.finished()
-                return root
-            probe.close()
-        raise failures[0]
 
 
 def _origin(url: str) -> tuple[str, str]:

@@ -26,6 +26,7 @@ REF_NAME = "org.opencontainers.image.ref.name"
 
 class Layout:
     origin = None
+    blobs_at_once = 4
 
     def __init__(self, folder: Path, progress: Progress = SILENT):
         self.folder = folder

@@ -1,29 +1,35 @@
 """`topstitch publish`."""
 
+import re
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 from topstitch.arguments import StrPath
 from topstitch.bases.reader import BaseReader
-from topstitch.bases.sources import open_store
+from topstitch.bases.sources import open_destination
 from topstitch.errors import OutsideError, TopstitchError, os_errors_as_outside
+from topstitch.oci.parallel import in_background
 from topstitch.oci.reference import ImageReference, Reference
 from topstitch.plan.assembly import Built
 from topstitch.plan.candidate import Candidate, make_candidate
 from topstitch.progress import SILENT, Progress
 from topstitch.publishing.attest.inputs import Inputs, read_inputs
-from topstitch.publishing.attesting import attest
+from topstitch.publishing.attesting import attesting
+from topstitch.publishing.layer_index import IndexPush
 from topstitch.publishing.pushing import move_tags, push_content
 from topstitch.publishing.tag_policy import TagPolicy
 from topstitch.recipe.lock import Lock, Publication, pending_lock
 from topstitch.recipe.recipe import Recipe, load_recipes
+from topstitch.registry.repository import Repository
 from topstitch.results.build import Result
 from topstitch.runners.settings import RunnerChoice
 from topstitch.signatures.cosign import Signer, open_signer
 from topstitch.smoke.gate import EDITION, run_gate
 from topstitch.smoke.runners import LazyRunner
 from topstitch.store.cache import Cache
+from topstitch.store.layout import Layout
 
 
 @os_errors_as_outside()
@@ -62,7 +68,9 @@ def publish(
             return _unpublished(candidate.result)
         file, result = built.plan.recipe.file, candidate.result
         try:
-            _release(built, result, policy, inputs.get(file), signers[file], progress)
+            index = IndexPush(built.plan, reader, progress, candidate.published if locked else None)
+            store = open_destination(built.plan.recipe.destination, reader.hosts, progress)
+            _release(built, result, store, policy, inputs.get(file), signers[file], index, progress)
         except (TopstitchError, OSError) as error:
             return result.with_error(error)
         return replace(result, published=True)
@@ -81,38 +89,42 @@ def publish(
 def _release(
     built: Built,
     result: Result,
+    destination: Repository | Layout,
     policy: TagPolicy,
     inputs: Inputs | None,
     signer: Signer | None,
+    index: IndexPush,
     progress: Progress,
 ) -> None:
     """Push, attest, sign, tag and lock. Whoever finds the image by a tag finds all the rest."""
     recipe = built.plan.recipe
     progress.step(f"Publishing to {recipe.destination.name}")
-    destination = open_store(recipe.destination, progress)
     moving = policy.tags_to_move(built, destination)
-    push_content(built.images, destination)
-    if inputs:
-        attest(built, result, inputs, destination)
+    with attesting(built, result, inputs, destination, progress) if inputs else nullcontext():
+        uploaded = in_background(lambda: index.upload(destination))
+        push_content(built.images, destination)
+        pinned = in_background(lambda: index.tag(uploaded.result(), destination))
     if signer:
         _sign(built, signer, bool(result.tests), progress)
+    layer_index = pinned.result()
     if moving:
         # Asked again, since a push can take long enough for another job to take a tag.
         moving = policy.tags_to_move(built, destination)
     else:
         progress.step("Every tag names this digest already")
     # No tag moves unless the disk has room for the lock that records it.
-    with pending_lock(recipe.lock_file, _new_lock(built, result)):
+    with pending_lock(recipe.lock_file, _new_lock(built, result, layer_index)):
         move_tags(built.images, moving, destination)
 
 
 def _unpublished(result: Result) -> Result:
     if result.has_failure or not result.tests:
         return result
-    error = OutsideError(
-        "not published, because a test could not run",
-        "Point DOCKER_HOST at a daemon that can run it, change --runner, or pass --untested.",
-    )
+    remedy = "Point DOCKER_HOST at a daemon that can run it, change --runner, or pass --untested."
+    # Where there are several platforms, each test's name ends in its own.
+    if any(re.search(r" \[\w+/[\w./]+\]$", test.name) for test in result.tests):
+        remedy = f"List under `platforms` only those that you can test. {remedy}"
+    error = OutsideError("not published, because a test could not run", remedy)
     earlier = result.error.problems if result.error else ()
     return result.with_error(OutsideError.of([*earlier, *error.problems]))
 
@@ -133,7 +145,7 @@ def _sign(built: Built, signer: Signer, tested: bool, progress: Progress) -> Non
         signer.sign(target.at(digest), tested=tested)
 
 
-def _new_lock(built: Built, result: Result) -> Lock:
+def _new_lock(built: Built, result: Result, layer_index: str | None) -> Lock:
     publication = Publication(
         image=built.plan.recipe.destination.name,
         digest=built.images.digest,
@@ -141,5 +153,6 @@ def _new_lock(built: Built, result: Result) -> Lock:
         base=result.base,
         tested=bool(result.tests),
         gate=EDITION if result.tests else 1,
+        layer_index=layer_index,
     )
     return built.plan.updated_lock().with_publication(publication)

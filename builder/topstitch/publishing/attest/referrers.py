@@ -1,11 +1,13 @@
 """Attestations stored as the OCI referrers of an image."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from topstitch.errors import NotFoundError, OutsideError
+from topstitch.oci.copying import put_blobs
 from topstitch.oci.digest import DIGEST, hex_of
-from topstitch.oci.image import EMPTY_BLOB, Blob, ImageDestination
+from topstitch.oci.image import EMPTY_BLOB, Blob
 from topstitch.oci.manifest import (
     LARGEST_DOCUMENT,
     OCI_MANIFEST,
@@ -15,16 +17,16 @@ from topstitch.oci.manifest import (
     from_json,
     to_json,
 )
+from topstitch.oci.parallel import in_parallel
 from topstitch.publishing.attest.attestation import Attestation, AttestationKind
 from topstitch.publishing.attest.layout_referrers import LayoutReferrers
+from topstitch.publishing.pushing import digests_of
 from topstitch.registry.repository import Repository
 from topstitch.store.layout import Layout
 
 _KIND = "topstitch.attestation"
 _FINGERPRINT = "topstitch.fingerprint"
 _CREATED = "org.opencontainers.image.created"
-
-PutBlobs = Callable[[Sequence[Blob], ImageDestination], None]
 
 
 @dataclass(frozen=True)
@@ -54,16 +56,21 @@ class Referrers:
                 found.append(Attached(AttestationKind(notes[_KIND]), digest, *marks))
         return sorted(found, key=lambda each: each.created, reverse=True)
 
-    def attach(self, attestations: Sequence[Attestation], time: str, put_blobs: PutBlobs) -> None:
-        """Add those that say something new."""
+    def upload(self, attestations: Sequence[Attestation], time: str) -> list[Manifest]:
+        """Push the documents that say something new, and return their manifests for `attach`."""
         attached = self.attached()
         blobs, manifests = [EMPTY_BLOB], []
-        for new in attestations:
-            if not self._says_already(attached, new):
+        said = in_parallel(partial(self._says_already, attached), attestations)
+        for new, is_said in zip(attestations, said, strict=True):
+            if not is_said:
                 blobs.append(Blob.of(new.kind.media_type, to_json(new.document)))
                 manifests.append(self._manifest(new, blobs[-1], time))
         if manifests:
             put_blobs(blobs, self._store)
+        return manifests
+
+    def attach(self, manifests: Sequence[Manifest]) -> None:
+        if manifests:
             self._store.put_referrers(manifests)
 
     def read(self, attached: Attached) -> Json:
@@ -83,7 +90,7 @@ class Referrers:
         if new.kind is AttestationKind.UNTESTED:
             same += [old for old in attached if old.kind is AttestationKind.TESTS]
         # A registry's clean-up can delete a manifest and leave it listed.
-        return any(self._store.digest_of(old.digest) for old in same)
+        return any(digests_of([old.digest for old in same], self._store).values())
 
     def _annotations(self, digest: str) -> Json:
         """For listings that leave the annotations out."""
