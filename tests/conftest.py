@@ -18,6 +18,8 @@ def _isolated_from_the_user(tmp_path_factory, monkeypatch):
     # A test that forgets its own server must not reach the real one.
     monkeypatch.setenv("GITHUB_API_URL", "http://127.0.0.1:9")
     monkeypatch.setenv("CONTAINERS_REGISTRIES_CONF", str(home / "registries.conf"))
+    monkeypatch.setenv("KUBECONFIG", str(home / "kubeconfig"))
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
     monkeypatch.delenv("TOPSTITCH_RUNNER", raising=False)
     for variable in ("GITHUB_TOKEN", "TOPSTITCH_REGISTRY_MIRRORS", "TOPSTITCH_INSECURE_REGISTRIES"):
         monkeypatch.delenv(variable, raising=False)

@@ -12,6 +12,12 @@ from topstitch.oci.platform import Platform
 # Files that a test needs are copied here, which works on a remote host too.
 FILES_FOLDER = "/.topstitch"
 OUT_OF_MEMORY = "out of memory"
+# In the words of runc, crun, Docker, Podman and containerd.
+_IMAGE_FAULT = re.compile(
+    r"exec: |executable file|open executable|exec format error|no command (specified|or entrypoint)"
+    r"|unable to find (user|group)|no (users|groups) found|chdir to cwd",
+    re.IGNORECASE,
+)
 
 
 class CannotRunError(OutsideError):
@@ -42,6 +48,14 @@ class Placement:
 def is_cdi_name(device: str) -> bool:
     """Whether it is a name such as nvidia.com/gpu=all, and not a path."""
     return re.fullmatch(r"[A-Za-z][\w.-]*/[\w.-]+=[\w.:-]+", device) is not None
+
+
+def is_image_at_fault(said: str) -> bool:
+    """Whether a runtime's refusal to start a container is about the image's command or user.
+
+    Any other refusal is the host's, and so must not count as a failed test or a bug that shows.
+    """
+    return _IMAGE_FAULT.search(said) is not None
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,10 @@ class LazyRunner:
         return [bases] if self.settings.most_jobs > 1 else [[base] for base in bases]
 
     def _connect(self) -> Runner:
+        if self.settings.name == "kubernetes":
+            from topstitch.runners.kubernetes.runner import KubernetesRunner
+
+            return KubernetesRunner(self.settings, self._progress)
         from topstitch.runners.docker.client import Engine
         from topstitch.runners.docker.runner import DockerRunner
 

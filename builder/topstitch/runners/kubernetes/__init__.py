@@ -1,0 +1,1 @@
+"""A Kubernetes cluster as a runner: each container is a Job."""

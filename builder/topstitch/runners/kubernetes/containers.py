@@ -1,0 +1,145 @@
+"""The one container of a Job."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from topstitch.runners.container import (
+    OUT_OF_MEMORY,
+    CannotRunError,
+    CannotStartError,
+    ContainerSpec,
+    Placement,
+)
+from topstitch.runners.kubernetes import streams
+from topstitch.runners.kubernetes.client import Cluster, ClusterError
+from topstitch.runners.kubernetes.forwarding import Forwarder
+from topstitch.runners.kubernetes.job import Job
+from topstitch.runners.kubernetes.pod_spec import CONTAINER, gpu_request, pod_spec, secret_data
+from topstitch.runners.kubernetes.pod_status import PodStatus
+from topstitch.runners.kubernetes.starting import Starter, pauses
+
+_KEPT_LINES = 50_000
+_KEPT_OUTPUT = 4 << 20
+# A pod's status follows its container's end by a few seconds.
+_STATUS_SECONDS = 10
+
+
+class JobContainer:
+    def __init__(self, cluster: Cluster, job: Job, starter: Starter, spec: ContainerSpec):
+        self._cluster = cluster
+        self._job = job
+        self._starter = starter
+        self._spec = spec
+        self._pod: PodStatus | None = None
+        self._forwarder: Forwarder | None = None
+        self._marks_stdout = spec.separate_stdout and spec.entrypoint is not None
+
+    def create(self) -> None:
+        spec = self._spec
+        if self._marks_stdout:
+            spec = replace(spec, entrypoint=streams.marking_stdout(spec.entrypoint or ()))
+        self._job.create(pod_spec(spec, self._job.name), secret_data(spec), spec.network)
+
+    def remove(self) -> None:
+        self._job.remove()
+        self._starter.forget(self._job)
+
+    def start(self) -> None:
+        starts = self._pod.starts + 1 if self._pod else 1
+        if self._pod:
+            # A new name for the same digest makes the kubelet replace the container, while the
+            # pod keeps its node, its GPUs and its volumes.
+            image = self._spec.image.replace("@", f":start-{starts}@")
+            renamed = {"spec": {"containers": [{"name": CONTAINER, "image": image}]}}
+            self._cluster.patch(f"pods/{self._pod.name}", renamed)
+        else:
+            self._job.release()
+        try:
+            self._pod = self._starter.wait(self._job, starts)
+        except CannotStartError as error:
+            if self._marks_stdout and streams.SHELL in str(error):
+                message = f"in a cluster, `stdout` needs {streams.SHELL} in the image"
+                raise CannotRunError(message, "Let the test's exit code decide.") from error
+            raise
+        self._check_as_asked(self._pod)
+
+    def stop(self, seconds: int) -> None:
+        """A pod would end with its container, so this one runs on until `start` replaces it."""
+
+    def wait(self, seconds: float) -> int | None:
+        failure = self._forwarder and self._forwarder.failure
+        # Forwarding also fails when the server has just died, which is the image's fault.
+        deadline = time.monotonic() + (_STATUS_SECONDS if failure else seconds)
+        pause = pauses()
+        while not (ending := self._look().ending) and time.monotonic() < deadline:
+            time.sleep(next(pause))
+        if failure and not ending:
+            raise failure
+        return int(ending["exitCode"]) if ending else None
+
+    def end_reason(self) -> str | None:
+        ending = (self._pod and self._pod.ending) or {}
+        return OUT_OF_MEMORY if ending.get("reason") == "OOMKilled" and ending["exitCode"] else None
+
+    def placement(self) -> Placement:
+        return self._pod.placement if self._pod else Placement()
+
+    def relay(self) -> str | None:
+        return "Kubernetes port forwarding"
+
+    def output(self, stderr: bool = True) -> str:
+        if self._pod is None:
+            return ""
+        path = f"pods/{self._pod.name}/log"
+        try:
+            raw = self._cluster.read(path, container=CONTAINER, tailLines=_KEPT_LINES)
+        except ClusterError:
+            self._look()  # An eviction is the better explanation.
+            raise
+        log = raw[-_KEPT_OUTPUT:].decode(errors="replace")
+        if self._marks_stdout and not stderr:
+            return streams.only_stdout(log)
+        return streams.without_marks(log)
+
+    def follow(self, stderr: bool) -> Iterator[bytes]:
+        if self._pod and not stderr:
+            path = f"pods/{self._pod.name}/log"
+            yield from self._cluster.stream(path, container=CONTAINER, follow="true")
+
+    @contextmanager
+    def reach(self) -> Iterator[str | None]:
+        pod, port = self._look(), self._spec.port
+        if pod.ending or not port:
+            yield None
+            return
+        self._forwarder = Forwarder(
+            self._cluster, pod.name, port, lambda: self._look().is_listening
+        )
+        try:
+            with self._forwarder.running(self._spec.host_port) as url:
+                yield url
+        finally:
+            self._forwarder = None
+
+    def _look(self) -> PodStatus:
+        """The pod as it is now. Once its container has ended, that is final."""
+        if self._pod and self._pod.ending:
+            return self._pod
+        pod = self._job.pod()
+        if pod is None:
+            message = "the cluster removed the pod, as an eviction, a preemption or a drain does"
+            raise CannotRunError(message, "Run it again.")
+        pod.raise_if_taken_away()
+        self._pod = pod
+        return pod
+
+    def _check_as_asked(self, pod: PodStatus) -> None:
+        """An admission policy can change a pod, and a pass would then be about something else."""
+        remedy = "Check `kubernetes` in the profile, and the cluster's admission policies."
+        if pod.image.rpartition("@")[2] != self._spec.image.rpartition("@")[2]:
+            raise CannotRunError(f"the cluster ran {pod.image} in place of the image", remedy)
+        for resource in gpu_request(self._spec):
+            if pod.limits.get(resource, "0") == "0":
+                raise CannotRunError(f"the pod was not granted {resource}", remedy)

@@ -1,0 +1,134 @@
+"""A port on loopback that leads to a pod's, through the API server.
+
+The client library's own forwarder takes a thread and a select() call for each connection, which
+fails at the hundreds of streams that `sweep` opens. So this one speaks its protocol with aiohttp.
+"""
+
+import asyncio
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+
+import aiohttp
+
+from topstitch.runners.container import CannotRunError
+from topstitch.runners.kubernetes.client import ROLE_REMEDY, Cluster
+
+# Each message starts with its channel: 0 for data, 1 for errors.
+_DATA = b"\0"
+_ATTEMPTS = 3
+_CONNECT_SECONDS = 30
+
+
+class Forwarder:
+    def __init__(self, cluster: Cluster, pod: str, port: int, is_listening: Callable[[], bool]):
+        """Until `is_listening`, connections are dropped.
+
+        A forwarded one arrives on the pod's loopback, so it would also reach a server that
+        listens nowhere else, and that no client could use.
+        """
+        self.failure: CannotRunError | None = None
+        self._cluster = cluster
+        self._url = cluster.url(f"pods/{pod}/portforward", ports=port)
+        self._options = cluster.connection_options()
+        self._is_listening = is_listening
+        self._is_open = False
+
+    @contextmanager
+    def running(self, host_port: int | None) -> Iterator[str]:
+        stop: Future[None] = Future()
+        address = ("127.0.0.1", host_port or 0)
+        with socket.create_server(address, backlog=socket.SOMAXCONN) as listener:
+            serving = self._serve(listener, stop)
+            thread = threading.Thread(target=asyncio.run, args=[serving], daemon=True)
+            url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+            thread.start()
+            try:
+                yield url
+            finally:
+                stop.set_result(None)
+                thread.join()
+
+    async def _serve(self, listener: socket.socket, stop: Future[None]) -> None:
+        connector = aiohttp.TCPConnector(limit=0)
+        timeout = aiohttp.ClientTimeout(total=_CONNECT_SECONDS)
+        relays: set[asyncio.Task[None]] = set()
+        async with aiohttp.ClientSession(connector=connector, timeout=timeout) as session:
+
+            def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+                relays.add(relay := asyncio.create_task(self._relay(session, reader, writer)))
+                relay.add_done_callback(relays.discard)
+
+            server = await asyncio.start_server(accept, sock=listener, backlog=socket.SOMAXCONN)
+            await asyncio.wrap_future(stop)
+            server.close()
+            for relay in relays:
+                relay.cancel()
+            await asyncio.gather(*relays, return_exceptions=True)
+
+    async def _relay(
+        self,
+        session: aiohttp.ClientSession,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+    ) -> None:
+        try:
+            self._is_open = self._is_open or await asyncio.to_thread(self._is_listening)
+            if self._is_open:
+                async with await self._connect(session) as tunnel:
+                    await _copy_both_ways(reader, writer, tunnel)
+        except CannotRunError as error:
+            self.failure = error
+        finally:
+            writer.close()
+
+    async def _connect(self, session: aiohttp.ClientSession) -> aiohttp.ClientWebSocketResponse:
+        for attempt in range(_ATTEMPTS):
+            await asyncio.sleep(attempt / 2)
+            try:
+                tunnel: aiohttp.ClientWebSocketResponse = await session.ws_connect(
+                    self._url,
+                    protocols=["v4.channel.k8s.io"],
+                    headers=self._cluster.login(),
+                    **self._options,
+                )
+                return tunnel
+            except aiohttp.WSServerHandshakeError as error:
+                said, is_denied = f"it answered {error.status}", error.status == 403
+            except (aiohttp.ClientError, OSError) as error:
+                said, is_denied = str(error) or "it did not answer in time", False
+        remedy = ROLE_REMEDY if is_denied else "Check that `kubectl port-forward` works."
+        raise CannotRunError(
+            f"the cluster did not forward a port (pods/portforward): {said}", remedy
+        )
+
+
+async def _copy_both_ways(
+    reader: asyncio.StreamReader,
+    writer: asyncio.StreamWriter,
+    tunnel: aiohttp.ClientWebSocketResponse,
+) -> None:
+    """Until either side ends."""
+
+    async def send() -> None:
+        with suppress(aiohttp.ClientError, OSError):
+            while data := await reader.read(1 << 16):
+                await tunnel.send_bytes(_DATA + data)
+
+    async def receive() -> None:
+        start = 3  # A channel's first message also holds the port's number.
+        with suppress(aiohttp.ClientError, OSError):
+            async for message in tunnel:
+                if message.type is aiohttp.WSMsgType.BINARY and message.data[:1] == _DATA:
+                    writer.write(message.data[start:])
+                    start = 1
+                    await writer.drain()
+
+    tasks = [asyncio.create_task(send()), asyncio.create_task(receive())]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()

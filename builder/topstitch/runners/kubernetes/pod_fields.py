@@ -1,0 +1,102 @@
+"""A profile's `kubernetes` key: give its values their types, and merge it into a pod's spec."""
+
+import re
+from collections.abc import Mapping
+from difflib import get_close_matches
+from typing import Any
+
+from kubernetes import client
+
+from topstitch.errors import InputError
+from topstitch.oci.manifest import Json
+
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_NUMBER = re.compile(r"-?\d{1,18}")
+
+
+def pod_fields(written: Mapping[str, object]) -> Json:
+    """A recipe's scalars are all text, while the API wants numbers and booleans as such."""
+    fields: Json = _typed(dict(written), "V1PodSpec", "kubernetes")
+    _refuse(fields, "kubernetes", "restartPolicy")
+    for container in fields.get("containers", []):
+        if "image" not in container:
+            _refuse(container, "kubernetes.containers", "command", "args")
+    return fields
+
+
+def own_container(fields: Json) -> Json:
+    """What the entries of `containers` that name no image say. The others are sidecars."""
+    own: Json = {}
+    for container in fields.get("containers", []):
+        if "image" not in container:
+            own = merged(own, {key: value for key, value in container.items() if key != "name"})
+    return own
+
+
+def merged(ours: Any, theirs: Any) -> Any:
+    """Mappings are merged and lists appended. An entry replaces one of its name or mount path."""
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        return ours | {key: merged(ours.get(key), value) for key, value in theirs.items()}
+    if isinstance(ours, list) and isinstance(theirs, list):
+        replaced = list(map(_identity, theirs))
+        return [entry for entry in ours if _identity(entry) not in replaced] + theirs
+    return theirs
+
+
+def _identity(entry: object) -> object:
+    return (
+        entry.get("mountPath") or entry.get("name") or entry if isinstance(entry, dict) else entry
+    )
+
+
+def _refuse(fields: Json, where: str, *keys: str) -> None:
+    for key in fields.keys() & keys:
+        raise InputError(
+            f"`{where}.{key}` is Topstitch's to set",
+            "Remove it. A profile's `entrypoint` and `args` say what runs, and it runs once.",
+        )
+
+
+def _typed(value: object, kind: str, where: str) -> Any:
+    """`kind` is a type as the client library's models name it, such as List[V1Toleration]."""
+    if inner := re.fullmatch(r"List\[(.+)\]", kind):
+        entries = value if isinstance(value, list) else [value]
+        return [_typed(entry, inner[1], where) for entry in entries]
+    if kind in ("str", "int", "bool", "object", "datetime"):
+        return _scalar(value, kind, where)
+    if not isinstance(value, dict):
+        raise _wrong(where, "a mapping", value)
+    if inner := re.fullmatch(r"Dict\[str, (.+)\]", kind):
+        return {key: _typed(each or "", inner[1], f"{where}.{key}") for key, each in value.items()}
+    model = getattr(client, kind)
+    kinds = {model.attribute_map[name]: each for name, each in model.openapi_types.items()}
+    for key in value.keys() - kinds.keys():
+        close = get_close_matches(key, list(kinds), 1)
+        remedy = f"Did you mean `{close[0]}`?" if close else "See `kubectl explain pod.spec`."
+        if kind == "V1PodSpec" and key in ("resources", "volumeMounts", "env", "envFrom"):
+            remedy = f"It is a container's field: write `containers: [{{{key}: ...}}]`."
+        raise InputError(f"`{where}.{key}` is not a field of a pod's spec", remedy)
+    given = {key: each for key, each in value.items() if each is not None}
+    return {key: _typed(each, kinds[key], f"{where}.{key}") for key, each in given.items()}
+
+
+def _scalar(value: object, kind: str, where: str) -> object:
+    if isinstance(value, dict | list):
+        raise _wrong(where, "one value", value)
+    text = str(value)
+    if kind == "bool":
+        if text.lower() not in _BOOLEANS:
+            raise _wrong(where, "true or false", value)
+        return _BOOLEANS[text.lower()]
+    # An "object" is a port, which is a number or a name.
+    if kind in ("int", "object") and _NUMBER.fullmatch(text):
+        # File modes are written in octal, as 0644.
+        return int(text, 8 if re.fullmatch(r"0[0-7]+", text) else 10)
+    if kind == "int":
+        raise _wrong(where, "a whole number", value)
+    return text
+
+
+def _wrong(where: str, wanted: str, value: object) -> InputError:
+    found = {dict: "a mapping", list: "a list"}.get(type(value), repr(value))
+    return InputError(f"`{where}` takes {wanted}, not {found}", "See `kubectl explain pod.spec`.")

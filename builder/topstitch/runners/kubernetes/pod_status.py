@@ -1,0 +1,159 @@
+"""Read a pod's status, and tell what the image did from what the cluster did."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from topstitch.oci.manifest import Json
+from topstitch.runners.container import (
+    CannotRunError,
+    CannotStartError,
+    Placement,
+    is_image_at_fault,
+)
+from topstitch.runners.kubernetes.pod_spec import CONTAINER
+
+_FINAL_PULL_FAILURE = re.compile(
+    r"not found|unknown|unauthorized|denied|forbidden|no basic auth|x509|HTTP response to HTTPS",
+    re.IGNORECASE,
+)
+_PULL_REMEDY = "The nodes must reach the recipe's `image`; a private one needs `imagePullSecrets`."
+_PULL_SECONDS = 120
+# Time for a controller to catch up, as with the service account of a new namespace.
+_SETTLING_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """Why a pod has not started, in the cluster's words."""
+
+    reason: str
+    remedy: str | None = None
+    patience: float = math.inf  # The seconds for which it may last.
+    is_shortage: bool = False  # Whether the end of another pod could lift it.
+
+
+@dataclass(frozen=True)
+class PodStatus:
+    pod: Json
+
+    @property
+    def name(self) -> str:
+        return str(self.pod["metadata"]["name"])
+
+    @property
+    def node(self) -> str | None:
+        return self.pod["spec"].get("nodeName") or None
+
+    @property
+    def image(self) -> str:
+        return str(self._own(self.pod["spec"]["containers"]).get("image"))
+
+    @property
+    def limits(self) -> dict[str, str]:
+        return self._own(self.pod["spec"]["containers"]).get("resources", {}).get("limits") or {}
+
+    @property
+    def placement(self) -> Placement:
+        """The devices are those of the pod as it was admitted, which a policy may have changed."""
+        resources = [f"{name}: {n}" for name, n in self.limits.items() if "/" in name and n != "0"]
+        claims = self._own(self.pod["spec"]["containers"]).get("resources", {}).get("claims", [])
+        return Placement(self.node, (*resources, *(f"claim {each['name']}" for each in claims)))
+
+    @property
+    def starts(self) -> int:
+        state = self._container.get("state", {})
+        return int(self._container.get("restartCount", 0)) + bool(
+            {"running", "terminated"} & {*state}
+        )
+
+    @property
+    def is_listening(self) -> bool:
+        return bool(self._container.get("ready"))
+
+    @property
+    def ending(self) -> Json | None:
+        return self._container.get("state", {}).get("terminated") or None
+
+    def raise_if_taken_away(self) -> None:
+        status, disruption = self.pod["status"], self._condition("DisruptionTarget")
+        if status.get("reason"):
+            said = _words(status)
+        elif disruption.get("status") == "True":
+            said = _words(disruption)
+        elif self.pod["metadata"].get("deletionTimestamp"):
+            said = "it was deleted"
+        elif (self.ending or {}).get("reason") == "ContainerStatusUnknown":
+            said = _words(self.ending or {})
+        elif self._has_lost_its_node:
+            said = f"the node {self.node} is not ready"
+        else:
+            return
+        raise CannotRunError(f"the cluster stopped the pod: {said}", "Run it again.")
+
+    def raise_if_start_failed(self) -> None:
+        state = self._container.get("state", {})
+        found = state.get("terminated") or state.get("waiting") or {}
+        if found.get("reason") in ("StartError", "ContainerCannotRun", "CreateContainerError"):
+            if is_image_at_fault(found.get("message", "")):
+                raise CannotStartError(found["message"])
+            if self.ending:
+                raise CannotRunError(f"the node could not start the container: {_words(found)}")
+        for each in self.pod["status"].get("initContainerStatuses", []):
+            code = each["state"].get("terminated", {}).get("exitCode")
+            if code and not self.starts and self.pod["status"].get("phase") == "Failed":
+                raise CannotRunError(f"the init container {each['name']} exited with code {code}")
+
+    def obstacle(self) -> Obstacle | None:
+        scheduled = self._condition("PodScheduled")
+        if scheduled.get("status") == "False":
+            remedy = "Check `gpus`, `kubernetes` and `platforms` against the cluster's nodes."
+            said = _words(scheduled)
+            is_shortage = re.search("Insufficient|Too many pods|free ports", said) is not None
+            return Obstacle(said, remedy, is_shortage=is_shortage)
+        for each in (*self.pod["status"].get("initContainerStatuses", []), self._container):
+            waiting = each.get("state", {}).get("waiting", {})
+            reason, said = waiting.get("reason", ""), _words(waiting)
+            if "Image" in reason:
+                is_final = reason == "InvalidImageName" or _FINAL_PULL_FAILURE.search(said)
+                return Obstacle(said, _PULL_REMEDY, 0 if is_final else _PULL_SECONDS)
+            if reason.endswith("Error"):
+                return Obstacle(said, patience=_SETTLING_SECONDS)
+        return None
+
+    @property
+    def _has_lost_its_node(self) -> bool:
+        """When a node stops reporting, the control plane changes only the pod's Ready condition."""
+        ready, containers = (self._condition(kind) for kind in ("Ready", "ContainersReady"))
+        disagree = (ready.get("status"), containers.get("status")) == ("False", "True")
+        return disagree and not self.pod["spec"].get("readinessGates")
+
+    @property
+    def _container(self) -> Json:
+        return self._own(self.pod["status"].get("containerStatuses", []))
+
+    def _condition(self, kind: str) -> Json:
+        conditions = self.pod["status"].get("conditions", [])
+        return next((each for each in conditions if each["type"] == kind), {})
+
+    @staticmethod
+    def _own(containers: Sequence[Json]) -> Json:
+        return next((each for each in containers if each["name"] == CONTAINER), {})
+
+
+def obstacle_in(events: Sequence[Json]) -> Obstacle | None:
+    """The last warning among the events of a Job or a pod, or else the last event."""
+    if not events:
+        return None
+    last = max(
+        events, key=lambda each: (each["type"] == "Warning", each.get("lastTimestamp") or "")
+    )
+    said = _words(last)
+    if last.get("reason") == "FailedCreate":
+        return Obstacle(said, patience=_SETTLING_SECONDS, is_shortage="exceeded quota" in said)
+    return Obstacle(said)
+
+
+def _words(state: Json) -> str:
+    return ": ".join(filter(None, (state.get("reason"), state.get("message", "").strip())))

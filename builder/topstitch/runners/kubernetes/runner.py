@@ -1,0 +1,98 @@
+"""A Kubernetes cluster as a runner."""
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+from topstitch.errors import InputError
+from topstitch.oci.copying import put_blobs
+from topstitch.oci.image import Image
+from topstitch.oci.platform import Platform
+from topstitch.oci.reference import LayoutReference, Reference
+from topstitch.progress import Progress
+from topstitch.registry.repository import Repository
+from topstitch.runners.container import ContainerSpec
+from topstitch.runners.kubernetes.client import Cluster
+from topstitch.runners.kubernetes.containers import JobContainer
+from topstitch.runners.kubernetes.hashing import hash_files
+from topstitch.runners.kubernetes.job import Job
+from topstitch.runners.kubernetes.pod_fields import pod_fields
+from topstitch.runners.kubernetes.starting import Starter
+from topstitch.runners.live import LiveContainers
+from topstitch.runners.settings import RunnerSettings
+
+
+@dataclass(frozen=True)
+class _Pushed:
+    """What a spec for an image has, unless it says otherwise."""
+
+    platform: Platform | None = None
+    placing: Mapping[str, object] = field(default_factory=dict)
+
+
+class KubernetesRunner:
+    name = "kubernetes"
+
+    def __init__(self, settings: RunnerSettings, progress: Progress):
+        self._cluster = Cluster(settings.context, settings.namespace)
+        self._cluster.check_access()
+        self._progress = progress
+        self._starter = Starter(settings.start_timeout, progress)
+        self._live = LiveContainers()
+        self._pushing = threading.Lock()
+        self._pushed: dict[str, _Pushed] = {}
+
+    def stage(
+        self,
+        image: Image,
+        destination: Reference | LayoutReference,
+        kubernetes: Mapping[str, object] | None = None,
+    ) -> str:
+        if not isinstance(destination, Reference):
+            raise InputError(
+                f"a cluster cannot pull from {destination.name}",
+                "Set `image` to a repository in a registry that its nodes reach.",
+            )
+        pod_fields(kubernetes or {})  # A mistake in them shows before the push.
+        name = f"{destination.name}@{image.manifest.digest}"
+        # One at a time, so that images with layers in common send them once.
+        with self._pushing:
+            repository = Repository(destination, self._progress)
+            if name not in self._pushed and repository.digest_of(image.manifest.digest) is None:
+                self._progress.step(f"Pushing {name} for the cluster, with no tag")
+                put_blobs(list(dict.fromkeys(image.blobs)), repository)
+                repository.put_manifest(image.manifest)
+            self._pushed[name] = _Pushed(image.platform, kubernetes or {})
+        return name
+
+    def tag(self, image: str, repository: str, tags: Sequence[str]) -> None:
+        """A cluster has no image store of its own."""
+
+    def is_foreign(self, platform: Platform) -> bool:
+        """Never: each pod asks for a node of its image's platform."""
+        return False
+
+    @contextmanager
+    def create(self, spec: ContainerSpec) -> Iterator[JobContainer]:
+        pushed = self._pushed.get(spec.image, _Pushed())
+        spec = replace(
+            spec,
+            platform=spec.platform or pushed.platform,
+            kubernetes=spec.kubernetes or pushed.placing,
+        )
+        if spec.gpus == "all":
+            self._progress.warn("in a cluster, `gpus: all` asks for one GPU; give a count for more")
+        job = Job(self._cluster, self._progress)
+        container = JobContainer(self._cluster, job, self._starter, spec)
+        with self._live.holding(container.create, container.remove):
+            yield container
+
+    def file_hashes(self, image: str, paths: Sequence[str]) -> dict[str, str | None]:
+        return hash_files(self.create, image, paths, self._pushed.get(image, _Pushed()).placing)
+
+    def close(self) -> None:
+        try:
+            self._live.close()
+        finally:
+            self._cluster.close()

@@ -1,0 +1,79 @@
+"""Wait for a Job's pod to start, and give the cluster's own reason if it does not."""
+
+import threading
+import time
+from collections.abc import Iterator
+
+from topstitch.progress import Progress
+from topstitch.runners.container import CannotRunError
+from topstitch.runners.kubernetes.job import Job
+from topstitch.runners.kubernetes.pod_status import Obstacle, PodStatus, obstacle_in
+
+_QUIET_SECONDS = 5
+
+
+def pauses() -> Iterator[float]:
+    """Between looks at a pod: short at first, since many tests take a moment."""
+    pause = 0.1
+    while True:
+        yield pause
+        pause = min(pause * 1.2, 1)
+
+
+class Starter:
+    """Starts the pods of one run, which may have to take turns at a GPU or under a quota."""
+
+    def __init__(self, timeout: float, progress: Progress):
+        self._timeout = timeout
+        self._progress = progress
+        # From each Job whose pod has a node, to the thread that will remove it.
+        self._placed: dict[str, int] = {}
+
+    def forget(self, job: Job) -> None:
+        self._placed.pop(job.name, None)
+
+    def wait(self, job: Job, starts: int) -> PodStatus:
+        """Until its container has been started that many times."""
+        began = unhindered = time.monotonic()
+        has_pod = has_queued = has_warned = False
+        pause = pauses()
+        while True:
+            pod, now = job.pod(), time.monotonic()
+            if pod:
+                pod.raise_if_taken_away()
+                pod.raise_if_start_failed()
+                if pod.node:
+                    self._placed[job.name] = threading.get_ident()
+                if pod.starts >= starts:
+                    return pod
+            elif has_pod:
+                raise CannotRunError("the cluster removed the pod before it started")
+            has_pod = pod is not None
+            obstacle = pod.obstacle() if pod else obstacle_in(job.events(job.name))
+            if obstacle is None:
+                unhindered = now
+            elif obstacle.is_shortage and self._another_holds_a_node():
+                began, has_queued = now, True
+            elif has_queued and obstacle.is_shortage:
+                # A controller that was refused tries again only after a while.
+                unhindered = now
+            elif now - unhindered >= obstacle.patience:
+                raise CannotRunError(f"the pod did not start: {obstacle.reason}", obstacle.remedy)
+            elif now - unhindered > _QUIET_SECONDS and not has_warned:
+                has_warned = True
+                self._progress.step(f"Waiting for the cluster: {obstacle.reason}")
+            if now - began > self._timeout:
+                raise self._timed_out(obstacle or obstacle_in(job.events((pod or job).name)))
+            time.sleep(next(pause))
+
+    def _another_holds_a_node(self) -> bool:
+        """A pod of this very thread would never end while it waits here."""
+        return bool(set(self._placed.copy().values()) - {threading.get_ident()})
+
+    def _timed_out(self, obstacle: Obstacle | None) -> CannotRunError:
+        said = f": {obstacle.reason}" if obstacle else ""
+        remedy = obstacle and obstacle.remedy
+        return CannotRunError(
+            f"the pod did not start within {self._timeout:g} s{said}",
+            remedy or "Allow it more with --start-timeout.",
+        )
