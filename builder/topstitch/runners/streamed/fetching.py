@@ -1,0 +1,72 @@
+"""What the runner needs of a layer, and fetching a large file ahead of its reader."""
+
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable
+from typing import Protocol
+
+from topstitch.layers.listing import Row
+from topstitch.layers.view import LazyLayer
+
+_FETCHES_AT_ONCE = 8
+# In spans, which are about a megabyte each.
+_MOST_AHEAD = 8
+
+
+class StreamedLayer(LazyLayer, Protocol):
+    def read_at(self, row: Row, offset: int, size: int) -> bytes:
+        """Verified bytes of a file. Raises OutsideError."""
+
+    def spans_of(self, row: Row, offset: int, size: int) -> range:
+        """The spans that such a read needs."""
+
+    def fetches(self, spans: Iterable[int]) -> list[Callable[[], None]]:
+        """A function for each span that is not cached yet. It never fails."""
+
+
+class ReadAhead:
+    """Fetches as many spans past a read as were read in a row before it, within the same file.
+
+    So a program that touches a few pages of a huge library fetches little more than those.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._read: defaultdict[StreamedLayer, set[int]] = defaultdict(set)
+        self._asked: defaultdict[StreamedLayer, set[int]] = defaultdict(set)
+        self._waiting: deque[Callable[[], None]] = deque()
+        self._threads = 0
+
+    def note(self, layer: StreamedLayer, row: Row, offset: int, size: int) -> None:
+        needed = layer.spans_of(row, offset, size)
+        with self._lock:
+            read, asked = self._read[layer], self._asked[layer]
+            if read.issuperset(needed):
+                return
+            read.update(needed)
+        whole, last = layer.spans_of(row, 0, row.size), needed[-1]
+        run = next((n for n in range(_MOST_AHEAD) if last - n not in read), _MOST_AHEAD)
+        ahead = [n for n in range(last + 1, last + 1 + run) if n in whole and n not in asked]
+        asked.update(ahead)
+        for fetch in layer.fetches(ahead):
+            self._submit(fetch)
+
+    def close(self) -> None:
+        with self._lock:
+            self._waiting.clear()
+
+    def _submit(self, fetch: Callable[[], None]) -> None:
+        with self._lock:
+            self._waiting.append(fetch)
+            if self._threads < _FETCHES_AT_ONCE:
+                self._threads += 1
+                threading.Thread(target=self._work, daemon=True).start()
+
+    def _work(self) -> None:
+        while True:
+            with self._lock:
+                if not self._waiting:
+                    self._threads -= 1
+                    return
+                fetch = self._waiting.popleft()
+            fetch()

@@ -1,0 +1,174 @@
+"""Answer the kernel's FUSE requests for a read-only tree, as fuse(4) describes them.
+
+libfuse's main loop would change this process's working folder and take over SIGTERM, and a tree
+that never changes needs only nine kinds of request.
+"""
+
+import errno
+import os
+import stat
+import struct
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from topstitch.errors import OutsideError
+from topstitch.runners.streamed.tree import Node, Tree
+
+_REQUEST = struct.Struct("=IIQQ16x")  # Length, opcode, request ID, node.
+_REPLY = struct.Struct("=IiQ")  # Length, error, request ID.
+_ATTRIBUTES = struct.Struct("=6Q12x4I4xI4x")
+_RANGE = struct.Struct("=8xQI")
+_LOOKUP, _GETATTR, _READLINK, _READ, _STATFS = 1, 3, 5, 15, 17
+_GETXATTR, _LISTXATTR, _INIT, _READDIR, _IOCTL = 22, 23, 26, 28, 39
+_UNANSWERED = (2, 36, 42)  # FORGET, INTERRUPT and BATCH_FORGET.
+_VERSION = (7, 31)
+# ASYNC_READ, PARALLEL_DIROPS and CACHE_SYMLINKS.
+_FEATURES = 1 << 0 | 1 << 18 | 1 << 23
+# The seconds for which the kernel may keep an answer.
+_FOREVER = 1 << 30
+_PAGE = 4096
+_LARGEST_REQUEST = 16 << 10
+_READS_AHEAD = 8
+_THREADS = 16
+
+
+class FuseServer:
+    """Serves a connection, which it owns, until that is unmounted."""
+
+    def __init__(self, connection: int, tree: Tree):
+        # Each time that a request had to be answered with EIO.
+        self.failures: list[Exception] = []
+        self._connection, self._tree = connection, tree
+        self._lock = threading.Lock()
+        self._reading: set[int] = set()
+        self._waited, self._waiting_since = 0.0, 0.0
+        self._threads = _THREADS
+        # The kernel is told that the others, such as OPEN, do not exist, and then stops asking.
+        self._answers: dict[int, Callable[[Node, bytes], bytes | int]] = {
+            _LOOKUP: self._lookup,
+            _GETATTR: lambda node, _: struct.pack("=Q8x", _FOREVER) + _attributes(node),
+            _READLINK: lambda node, _: node.row.link,
+            _READ: lambda node, body: tree.read(node, *_RANGE.unpack_from(body)),
+            _STATFS: lambda *_: struct.pack("=40x3I28x", _PAGE, 255, _PAGE),
+            _GETXATTR: _xattr,
+            _LISTXATTR: _xattr_names,
+            _READDIR: self._readdir,
+            _IOCTL: lambda *_: errno.ENOTTY,
+        }
+        for _ in range(_THREADS):
+            threading.Thread(target=self._serve, daemon=True).start()
+
+    def waited(self) -> float:
+        """The seconds so far in which some program was waiting for a file's content."""
+        with self._lock:
+            return self._waited + (time.monotonic() - self._waiting_since if self._reading else 0)
+
+    def abandon_reads(self) -> None:
+        """Fail the reads that are under way. Until then, not even SIGKILL ends their readers."""
+        with self._lock:
+            if self._reading:
+                self.failures.append(OutsideError("a read did not end"))
+            for request in self._reading:
+                self._reply(request, errno.EIO)
+
+    def _serve(self) -> None:
+        while message := self._receive():
+            _, opcode, request, number = _REQUEST.unpack_from(message)
+            body = message[_REQUEST.size :]
+            if opcode == _INIT:
+                self._reply(request, _init(body))
+            elif opcode == _READ:
+                self._begin_read(request)
+                self._reply(request, self._answer(opcode, number, body))
+                self._end_read(request)
+            elif opcode not in _UNANSWERED:
+                self._reply(request, self._answer(opcode, number, body))
+        with self._lock:
+            self._threads -= 1
+            if not self._threads:
+                os.close(self._connection)
+
+    def _receive(self) -> bytes | None:
+        try:
+            return os.read(self._connection, _LARGEST_REQUEST)
+        except OSError:  # It was unmounted.
+            return None
+
+    def _reply(self, request: int, answer: bytes | int) -> None:
+        error, body = (answer, b"") if isinstance(answer, int) else (0, answer)
+        header = _REPLY.pack(_REPLY.size + len(body), -error, request)
+        with suppress(OSError):  # Nobody waits for it any more.
+            os.writev(self._connection, [header, body])
+
+    def _answer(self, opcode: int, number: int, body: bytes) -> bytes | int:
+        """The reply's body, or an errno."""
+        if opcode not in self._answers:
+            return errno.ENOSYS
+        try:
+            return self._answers[opcode](self._tree.nodes[number], body)
+        except Exception as error:
+            self.failures.append(error)
+            return errno.EIO
+
+    def _begin_read(self, request: int) -> None:
+        with self._lock:
+            if not self._reading:
+                self._waiting_since = time.monotonic()
+            self._reading.add(request)
+
+    def _end_read(self, request: int) -> None:
+        with self._lock:
+            self._reading.remove(request)
+            if not self._reading:
+                self._waited += time.monotonic() - self._waiting_since
+
+    def _lookup(self, folder: Node, body: bytes) -> bytes:
+        node = self._tree.child(folder, body.rstrip(b"\0"))
+        # Node 0 is an absence that the kernel may remember.
+        entry = struct.pack("=Q8x2Q8x", node.number if node else 0, _FOREVER, _FOREVER)
+        return entry + (_attributes(node) if node else bytes(_ATTRIBUTES.size))
+
+    def _readdir(self, folder: Node, body: bytes) -> bytes:
+        offset, size = _RANGE.unpack_from(body)
+        names, reply = self._tree.names(folder), bytearray()
+        for position in range(offset, len(names)):
+            if node := self._tree.child(folder, name := names[position]):
+                kind = stat.S_IFMT(node.mode) >> 12
+                entry = struct.pack("=2Q2I", node.number, position + 1, len(name), kind)
+                entry += name + bytes(-len(name) % 8)
+                if len(reply) + len(entry) > size:
+                    break
+                reply += entry
+        return bytes(reply)
+
+
+def _init(body: bytes) -> bytes:
+    read_ahead, offered = struct.unpack_from("=8x2I", body)
+    limits = (_READS_AHEAD, _READS_AHEAD, _PAGE)
+    return struct.pack("=4I2HI40x", *_VERSION, read_ahead, offered & _FEATURES, *limits)
+
+
+def _attributes(node: Node) -> bytes:
+    row, size = node.row, node.size
+    times, owner = [row.mtime] * 3, (row.uid & 0xFFFFFFFF, row.gid & 0xFFFFFFFF)
+    blocks = -(-size // 512)
+    return _ATTRIBUTES.pack(node.number, size, blocks, *times, node.mode, node.links, *owner, _PAGE)
+
+
+def _xattr(node: Node, body: bytes) -> bytes | int:
+    value = node.xattrs.get(body[8:].rstrip(b"\0"))
+    return errno.ENODATA if value is None else _sized(value, body)
+
+
+def _xattr_names(node: Node, body: bytes) -> bytes | int:
+    return _sized(b"".join(name + b"\0" for name in node.xattrs), body)
+
+
+def _sized(value: bytes, body: bytes) -> bytes | int:
+    """A request with no room asks for the size."""
+    (room,) = struct.unpack_from("=I", body)
+    if not room:
+        return struct.pack("=I4x", len(value))
+    return value if len(value) <= room else errno.ERANGE

@@ -1,0 +1,53 @@
+"""An image that is mounted read-only, once for all of its containers."""
+
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from topstitch.errors import OutsideError, TopstitchError
+from topstitch.oci.image import Image
+from topstitch.runners.container import CannotRunError
+from topstitch.runners.streamed.fetching import StreamedLayer
+from topstitch.runners.streamed.fuse import FuseServer
+from topstitch.runners.streamed.namespace import Namespace
+from topstitch.runners.streamed.tree import Tree
+
+# Gives an image's layers, newest first, with their listings at hand.
+OpenLayers = Callable[[Image], Sequence[StreamedLayer]]
+
+
+class ImageMount:
+    """Its containers share the kernel's cache of the files."""
+
+    def __init__(self, image: Image, tree: Tree, folder: Path, namespace: Namespace):
+        self.config, self.tree, self.folder = image.config, tree, folder
+        folder.mkdir(exist_ok=True)
+        self.server = FuseServer(namespace.mount_fuse(folder), tree)
+
+    def close(self) -> None:
+        self.tree.close()
+        self.server.abandon_reads()
+
+
+class StagedMount:
+    """Mounts the image when the first container needs it."""
+
+    def __init__(self, image: Image, open_layers: OpenLayers, folder: Path, namespace: Namespace):
+        self.mounted: ImageMount | None = None
+        self._image, self._open_layers = image, open_layers
+        self._folder, self._namespace = folder, namespace
+        self._lock = threading.Lock()
+
+    def get(self) -> ImageMount:
+        with self._lock:
+            if self.mounted is None:
+                tree = Tree(self._open_layers(self._image))
+                self.mounted = ImageMount(self._image, tree, self._folder, self._namespace)
+            return self.mounted
+
+
+def read_failure(error: Exception) -> CannotRunError:
+    """What a program made of a failed read says nothing about the image."""
+    known = OutsideError.from_os(error) if isinstance(error, OSError) else error
+    cause = known.problems[0].message if isinstance(known, TopstitchError) else repr(error)
+    return CannotRunError(f"a file of the image could not be read: {cause}")

@@ -1,0 +1,110 @@
+"""An image's merged files as numbered nodes, which is how the kernel asks for them."""
+
+import itertools
+import posixpath
+import stat
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+
+from topstitch.files.view import DEFAULT_FOLDER, Kind
+from topstitch.layers.listing import HARDLINK, IMPLIED, Row, decode, encode
+from topstitch.layers.view import LayeredView
+from topstitch.runners.streamed.fetching import ReadAhead, StreamedLayer
+
+_TYPES = {
+    Kind.FILE: stat.S_IFREG,
+    Kind.FOLDER: stat.S_IFDIR,
+    Kind.SYMLINK: stat.S_IFLNK,
+    # A listing does not tell pipes from devices, and a container gets a /dev of its own.
+    Kind.SPECIAL: stat.S_IFIFO,
+}
+_PLAIN_FOLDER = Row(Kind.FOLDER, DEFAULT_FOLDER.mode, 0, 0, 0, b"", "", 0, None, 0, None, 0)
+# These would steer the overlay that lies on top.
+_OVERLAY_XATTRS = ("trusted.overlay.", "user.overlay.")
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    number: int
+    path: str  # One of them, if it has hard links.
+    row: Row
+    # For a folder, the layers that add to it or hide part of it. Otherwise the one that holds it.
+    layers: Sequence[StreamedLayer]
+    links: int = 1
+    parent: "Node | None" = None
+
+    @property
+    def mode(self) -> int:
+        permissions = 0o777 if self.row.kind == Kind.SYMLINK else self.row.mode
+        return _TYPES[Kind(self.row.kind)] | permissions
+
+    @property
+    def size(self) -> int:
+        return len(self.row.link) or self.row.size
+
+    @cached_property
+    def xattrs(self) -> dict[bytes, bytes]:
+        return {
+            encode(name): encode(value)
+            for name, value in self.row.entry.xattrs
+            if not name.startswith(_OVERLAY_XATTRS)
+        }
+
+
+class Tree:
+    """Layers are given newest first. It is safe to use from several threads."""
+
+    def __init__(self, layers: Sequence[StreamedLayer]):
+        self.view = LayeredView(layers)
+        self.nodes = {1: Node(1, "/", _PLAIN_FOLDER, layers)}
+        self.names = cache(self._names)
+        self._numbers = itertools.count(2)
+        self._known: dict[object, Node] = {}
+        self._lock = threading.Lock()
+        self._link_counts = cache(_link_counts)
+        self._read_ahead = ReadAhead()
+
+    def child(self, folder: Node, name: bytes) -> Node | None:
+        if name in (b".", b".."):
+            return folder if name == b"." else folder.parent or folder
+        path = posixpath.join(folder.path, decode(name))
+        # Most folders lie in one or two of an image's dozens of layers.
+        layers = [
+            layer for layer in folder.layers if layer.listing.row(path) or layer.listing.hides(path)
+        ]
+        rows = filter(None, (layer.listing.row(path) for layer in layers))
+        leads_elsewhere = any(row.kind == HARDLINK for row in rows)
+        if not (found := (self.view if leads_elsewhere else LayeredView(layers)).lookup(path)):
+            return None
+        layer, row = found
+        if row.is_folder:
+            row = replace(_PLAIN_FOLDER, mtime=row.mtime) if row.kind == IMPLIED else row
+            return self._numbered(path, Node(0, path, row, layers, parent=folder))
+        links = self._link_counts(layer).get(row.member, 1)
+        return self._numbered((layer, row.member), Node(0, path, row, [layer], links))
+
+    def read(self, node: Node, offset: int, size: int) -> bytes:
+        (layer,) = node.layers
+        self._read_ahead.note(layer, node.row, offset, size)
+        return layer.read_at(node.row, offset, size)
+
+    def close(self) -> None:
+        self._read_ahead.close()
+
+    def _names(self, folder: Node) -> list[bytes]:
+        return [b".", b"..", *map(encode, LayeredView(folder.layers).names(folder.path))]
+
+    def _numbered(self, identity: object, node: Node) -> Node:
+        with self._lock:
+            if identity not in self._known:
+                node = replace(node, number=next(self._numbers))
+                self._known[identity] = self.nodes[node.number] = node
+            return self._known[identity]
+
+
+def _link_counts(layer: StreamedLayer) -> dict[int, int]:
+    """For each member of the tar that has several names, their number."""
+    query = "SELECT member, count(*) FROM entries WHERE kind = ? GROUP BY 1 HAVING count(*) > 1"
+    return dict(layer.listing.query(query, [str(Kind.FILE)]))
