@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.project import Project
 from tests.support.registry import running_registry
+from tests.support.runners import DockerHost, StreamedHost, require_streaming
 from tests.support.tools import unavailable
 from tests.support.watched_registry import watching
 from topstitch.runners.docker.client import Engine, NoDockerError
@@ -72,3 +73,19 @@ def docker(monkeypatch):
 @pytest.fixture
 def no_docker(monkeypatch, tmp_path):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no.sock")
+
+
+@pytest.fixture
+def streamed(no_docker, monkeypatch, name):
+    """The streamed runner is the default, on a machine without Docker."""
+    require_streaming()
+    monkeypatch.setenv("TOPSTITCH_RUNNER", "streamed")
+    monkeypatch.setenv(StreamedHost.MARK, name)
+    return StreamedHost(name)
+
+
+@pytest.fixture(params=["docker", "streamed"])
+def runner(request, name):
+    """Runs the test once on each runner that works on this machine alone."""
+    host = request.getfixturevalue(request.param)
+    return DockerHost(host, name) if request.param == "docker" else host

@@ -11,6 +11,7 @@ import pytest
 
 from tests.support.images import PYTHON_ENV, Item, layer, python_layer, symlink
 from tests.support.project import TOPSTITCH, topstitch
+from tests.support.runners import StreamedHost
 from tests.support.tools import tool
 from topstitch.smoke import suite
 
@@ -18,17 +19,14 @@ EDIT = {"file": "/conf", "replace": "slow", "with": "fast"}
 
 
 @pytest.fixture
-def patch(project, docker, name):
+def patch(project, runner, name):
     """A runnable base that no other test has, and a function that writes its patch."""
-    project.base.image([python_layer(), {"conf": f"slow {name}"}], config={"Labels": {name: ""}})
+    config = {"Labels": {name: ""}, "Env": [*PYTHON_ENV, f"{StreamedHost.MARK}={name}"]}
+    project.base.image([python_layer(), {"conf": f"slow {name}"}], config=config)
     return lambda **keys: project.patch("fast", EDIT, **keys)
 
 
-def _containers(docker, name):
-    return docker.api.containers(all=True, filters={"label": name})
-
-
-def test_failures_show_their_log_and_reach_junit(project, patch, docker, name, tmp_path):
+def test_failures_show_their_log_and_reach_junit(project, patch, runner, tmp_path):
     smoke = [
         {"name": "exits", "run": "echo '<oops\033[2J>' >&2; exit 3"},
         {"name": "hangs", "run": ["sleep", "600"], "timeout": 0.2},
@@ -46,7 +44,7 @@ def test_failures_show_their_log_and_reach_junit(project, patch, docker, name, t
     assert "\033" not in built.stderr
     suite = ElementTree.parse(tmp_path / "junit.xml").find("testsuite")
     assert [suite.get(count) for count in ("tests", "failures", "skipped")] == ["8", "4", "1"]
-    assert (_containers(docker, name), project.lock.exists()) == ([], False)
+    assert (runner.leftovers(), project.lock.exists()) == ([], False)
 
 
 @pytest.mark.parametrize(
@@ -71,25 +69,22 @@ def test_reproducer_is_run_on_both_images(project, patch, script, code, obsolete
 
 @pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize("jobs", ["1", "2"])
-def test_interruption_removes_the_container(project, patch, docker, name, interruption, jobs):
+def test_interruption_removes_the_container(project, patch, runner, interruption, jobs):
     project.recipe(patch(), smoke={"run": ["sleep", "600"]})
     with subprocess.Popen(
         [*TOPSTITCH, "build", project.file, "--jobs", jobs],
         stderr=subprocess.PIPE,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
-        while not any(
-            "sleep" in each["Command"] and each["State"] == "running"
-            for each in _containers(docker, name)
-        ):
+        while not any(command.startswith("sleep") for command in runner.running()):
             assert process.poll() is None
             time.sleep(0.1)
         process.send_signal(interruption)
         assert b"Traceback" not in process.stderr.read()
-    assert (process.returncode, _containers(docker, name)) == (130, [])
+    assert (process.returncode, runner.leftovers()) == (130, [])
 
 
-def test_non_root_image_without_shell_or_python(project, docker, name):
+def test_non_root_image_without_shell_or_python(project, runner, name):
     busybox = Item(Path(tool("busybox")).read_bytes(), mode=0o755)
     files = {"cat": busybox, "conf": Item(f"slow {name}", mode=0o600, owner=(1000, 1000))}
     project.base.image([layer(files, "zstd")], config={"User": "1000", "Env": None})
@@ -98,12 +93,12 @@ def test_non_root_image_without_shell_or_python(project, docker, name):
     built = project.run("build")
 
     assert list(built.outcomes.values()) == ["passed", "passed"]
-    assert (
-        docker.inspect_image(f"localhost/app:{built.result['tags'][0]}")["Config"]["User"] == "1000"
-    )
+    if runner.engine:
+        tagged = runner.engine.inspect_image(f"localhost/app:{built.result['tags'][0]}")
+        assert tagged["Config"]["User"] == "1000"
 
 
-def test_platform_that_cannot_run_here_blocks_publication(project, docker, name):
+def test_platform_that_cannot_run_here_blocks_publication(project, runner, name):
     # A program for a processor that no emulator is registered for.
     foreign = Item(b"\x7fELF\x02\x01\x01" + bytes(9) + b"\x02\x00\xfe\x7f" + bytes(200), mode=0o755)
     images = [
@@ -134,6 +129,7 @@ def test_every_line_counts_also_for_a_digest_that_passed_before(project, patch):
 
 
 @pytest.mark.parametrize(("test", "code"), [({}, 1), ({"devices": "/dev/no-such-gpu"}, 3)])
+@pytest.mark.parametrize("runner", ["docker"], indirect=True)
 def test_an_image_that_did_not_pass_moves_no_local_tag(project, patch, docker, name, test, code):
     project.recipe(patch(), floating_tags=name)
     project.run("build")
@@ -163,7 +159,7 @@ def test_with_no_patch_none_is_claimed_to_be_live(project, patch):
 
 
 @pytest.mark.parametrize("mount", [".:/srv", "./conf:/srv/app/conf:ro", "kept:/link/"])
-def test_a_mount_over_a_patched_file_fails_the_test(project, docker, name, mount):
+def test_a_mount_over_a_patched_file_fails_the_test(project, runner, name, mount):
     project.base.image([{"srv/app/conf": f"slow {name}", "link": symlink("srv/app")}])
     patch = project.patch("fast", {**EDIT, "file": "/srv/app/conf"})
     project.recipe(patch, profiles={"p": {"mounts": mount}}, smoke={"serve": "p"})
@@ -173,7 +169,7 @@ def test_a_mount_over_a_patched_file_fails_the_test(project, docker, name, mount
     assert "hides /srv/app/conf" in reason
 
 
-def test_tests_and_bases_run_side_by_side_up_to_the_limit(project, docker, name, monkeypatch):
+def test_tests_and_bases_run_side_by_side_up_to_the_limit(project, runner, name, monkeypatch):
     for tag in ("1.0", "2.0"):
         project.base.image([python_layer(), {"conf": f"slow {name} {tag}"}], tag=tag)
     bases = ["oci:../base:1.0", "oci:../base:2.0"]

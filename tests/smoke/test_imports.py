@@ -12,7 +12,7 @@ CORE = "value = 1\n"
 
 
 @pytest.fixture
-def app(project, docker, name):
+def app(project, runner, name):
     """Writes a base with these modules of `app`, and a recipe with these edits."""
 
     def write(modules, *edits, patch_keys=None, **keys):
@@ -32,7 +32,7 @@ def added(project, module, text):
     return {"file": f"app/{module}.py", "add": f"{module}.py"}
 
 
-def test_new_failures_block_and_leave_no_tag(project, app, docker, name):
+def test_new_failures_block_and_leave_no_tag(project, app, runner, name):
     crash = "__import__('os').abort()"
     app(
         {"raises": CORE, "crashes": CORE, "sound": CORE, "absolute": CORE},
@@ -52,12 +52,13 @@ def test_new_failures_block_and_leave_no_tag(project, app, docker, name):
         ["cannot import app.absolute", "IndexError"],
     ]
     assert 'raises.py", line 1' in test["log"]
-    assert docker.inspect_image(f"localhost/app:{name}") is None
-    assert docker.inspect_image(refused.stderr.partition("Its ID: ")[2].split()[0])
+    if docker := runner.engine:
+        assert docker.inspect_image(f"localhost/app:{name}") is None
+        assert docker.inspect_image(refused.stderr.partition("Its ID: ")[2].split()[0])
     assert not project.lock.exists()
 
 
-def test_what_fails_on_the_base_too_is_not_judged_and_is_recorded(project, app):
+def test_what_fails_on_the_base_too_is_not_judged_and_is_recorded(project, app, runner):
     no_gpu = "raise RuntimeError(f'no device at {object()}')\n"
     no_driver = "raise ImportError('libcuda.so.1: cannot open shared object file')\n"
     app(
@@ -81,7 +82,7 @@ def test_what_fails_on_the_base_too_is_not_judged_and_is_recorded(project, app):
     image = f"oci:{project.folder}/out@{published['digest']}"
     (record,) = topstitch("inspect", image, "--json").json["tests"]
     assert record["how"].endswith("imported 1 module; could not judge the import of 3 modules")
-    assert record["runner"] == "docker"
+    assert record["runner"] == runner.name
 
 
 def test_another_failure_than_the_bases_is_new(project, app):

@@ -26,11 +26,15 @@ class ContainerTest(Section):
     """For the command, or for each request to a server."""
     env: Pairs = Field(default_factory=dict)
     devices: Many[Text] = ()
+    network: bool | None = None
+    """Whether a command can reach the network. By default it can, unless the runner is streamed."""
 
     @model_validator(mode="after")
     def _checks_have_a_server(self) -> Self:
         if self.checks and self.serve is None:
             raise ValueError("`checks` need `serve`, with the name of a profile")
+        if self.network is False and self.serve is not None:
+            raise ValueError("a server needs its network; remove `network: false`")
         return self
 
 

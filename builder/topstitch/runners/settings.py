@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from topstitch.errors import InputError
 
-RUNNERS = ("docker", "kubernetes")
+RUNNERS = ("docker", "kubernetes", "streamed")
 # Time for a new node to join, and to pull an image of tens of gigabytes.
 START_TIMEOUT = 900.0
 _CLUSTER_JOBS = 4

@@ -61,6 +61,7 @@ def _command_spec(test: ContainerTest, staged: StagedImage) -> ContainerSpec:
         env=test.env,
         files=files,
         devices=test.devices,
+        network=staged.runner.name != "streamed" if test.network is None else test.network,
         separate_stdout=bool(test.stdout),
     )
 

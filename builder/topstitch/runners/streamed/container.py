@@ -102,7 +102,7 @@ class StreamedContainer:
             )
             assert runc.stdout
             assert runc.stderr
-            self._output.follow(runc.stdout, runc.stderr)
+            self._output.collect(runc.stdout, runc.stderr)
             while not pid.exists() and runc.poll() is None:
                 time.sleep(_POLL_SECONDS)
         finally:
@@ -152,13 +152,16 @@ class StreamedContainer:
     def output(self, stderr: bool = True) -> str:
         return self._output.text(stderr)
 
+    def follow(self, stderr: bool) -> Iterator[bytes]:
+        return self._output.follow(stderr)
+
     @contextmanager
     def reach(self) -> Iterator[str | None]:
         if not self._spec.port or self._ends_within(0):
             yield None
             return
         pid = int((self._bundle / "pid").read_text())
-        with relayed(self._namespace, pid, self._spec.port) as url:
+        with relayed(self._namespace, pid, self._spec.port, self._spec.host_port) as url:
             yield url
 
     def _user(self) -> User:

@@ -70,11 +70,12 @@ def connected(namespace: Namespace, bundle: Path) -> Iterator[None]:
 
 
 @contextmanager
-def relayed(namespace: Namespace, pid: int, port: int) -> Iterator[str]:
+def relayed(namespace: Namespace, pid: int, port: int, host_port: int | None) -> Iterator[str]:
     """Yield a URL on loopback for a port of the container that has this process."""
     # Each connection takes the relay two descriptors.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with socket.create_server((_LOOPBACK, 0), backlog=socket.SOMAXCONN) as listener:
+    address = (_LOOPBACK, host_port or 0)
+    with socket.create_server(address, backlog=socket.SOMAXCONN) as listener:
         relay = namespace.start(
             Path("/"),
             *("nsenter", f"--target={pid}", "--net", "prlimit", f"--nofile={most_files}"),

@@ -2,38 +2,63 @@
 
 import os
 import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import IO
 
 _KEPT = 4 << 20
 
 
+@dataclass
+class _Tail:
+    data: bytearray = field(default_factory=bytearray)
+    total: int = 0
+
+    def add(self, chunk: bytes) -> None:
+        self.data += chunk
+        self.total += len(chunk)
+        del self.data[:-_KEPT]
+
+
 class Output:
     def __init__(self) -> None:
-        self._both, self._stdout = bytearray(), bytearray()
-        self._lock = threading.Lock()
-        self._readers: list[threading.Thread] = []
+        self._both, self._stdout, self._stderr = _Tail(), _Tail(), _Tail()
+        self._changed = threading.Condition()
+        self._open_pipes = 0
 
-    def follow(self, stdout: IO[bytes], stderr: IO[bytes]) -> None:
-        self._readers = [
-            threading.Thread(target=self._read, args=arguments, daemon=True)
-            for arguments in ((stdout, self._both, self._stdout), (stderr, self._both))
-        ]
-        for reader in self._readers:
-            reader.start()
+    def collect(self, stdout: IO[bytes], stderr: IO[bytes]) -> None:
+        with self._changed:
+            self._open_pipes += 2
+        for arguments in ((stdout, self._stdout), (stderr, self._stderr)):
+            threading.Thread(target=self._read, args=arguments, daemon=True).start()
 
     def finish(self) -> None:
         """Wait for the rest, once the writers have ended."""
-        for reader in self._readers:
-            reader.join()
+        with self._changed:
+            self._changed.wait_for(lambda: not self._open_pipes)
 
     def text(self, stderr: bool) -> str:
-        with self._lock:
-            return (self._both if stderr else self._stdout).decode(errors="replace")
+        with self._changed:
+            return (self._both if stderr else self._stdout).data.decode(errors="replace")
 
-    def _read(self, pipe: IO[bytes], *buffers: bytearray) -> None:
+    def follow(self, stderr: bool) -> Iterator[bytes]:
+        tail, given = self._stderr if stderr else self._stdout, 0
+        while True:
+            with self._changed:
+                while tail.total == given and self._open_pipes:
+                    self._changed.wait()
+                if tail.total == given:
+                    return
+                chunk, given = bytes(tail.data[given - tail.total :]), tail.total
+            yield chunk
+
+    def _read(self, pipe: IO[bytes], tail: _Tail) -> None:
         with pipe:
             while chunk := os.read(pipe.fileno(), 1 << 16):
-                with self._lock:
-                    for kept in buffers:
-                        kept += chunk
-                        del kept[:-_KEPT]
+                with self._changed:
+                    tail.add(chunk)
+                    self._both.add(chunk)
+                    self._changed.notify_all()
+        with self._changed:
+            self._open_pipes -= 1
+            self._changed.notify_all()
