@@ -190,7 +190,7 @@ def test_different_wording_is_information_and_not_a_failure():
         "identical": 6,
     }
     assert compared["candidate"]["kv_cache_tokens"] == 4096
-    assert compared["changes"][0]["latency_p99"].keys() == {"percent", "low", "high"}
+    assert compared["changes"][0]["latency_p99"].keys() == {"percent", "low", "high", "noise"}
 
 
 def test_one_odd_answer_is_shown_but_is_not_significant():

@@ -13,6 +13,9 @@ from topstitch.serving.metrics import EngineState, kv_cache_tokens_in_log, parse
 from topstitch.serving.probe import NotReadyError, requests_in_flight, run_checks, wait_until_ready
 from topstitch.serving.prompts import generated_prompts, read_prompts
 
+OF_ONE_SERVER = [name for name in Check.model_fields if name != "fidelity"]
+PARIS = call("get_weather", '{"city": "Paris"}')
+
 
 def checked(server, name, timeout=60, **options):
     check = Check.model_validate({name: options}, context={"folder": options.get("file")})
@@ -22,9 +25,9 @@ def checked(server, name, timeout=60, **options):
 
 def test_a_right_server_passes_every_check():
     with scripted_server() as server:
-        results = run_checks(Endpoint.parse(f"{server.url}/v1/"), checks_named(Check.keys()))
+        results = run_checks(Endpoint.parse(f"{server.url}/v1/"), checks_named(OF_ONE_SERVER))
 
-    assert {each.name: each.passed for each in results} == dict.fromkeys(Check.keys(), True)
+    assert {each.name: each.passed for each in results} == dict.fromkeys(OF_ONE_SERVER, True)
     assert len({case.prompt for case in results[-1].cases}) == 450
     assert "a fault rate up to 0.66% could have been missed" in results[-1].summary
     assert {request["model"] for request in server.state.requests} == {"scripted"}
@@ -35,7 +38,7 @@ def test_a_healthy_server_that_answers_rubbish_fails_every_check(reply):
     with scripted_server(reply=reply) as server:
         endpoint = Endpoint.parse(server.url)
         wait_until_ready(endpoint, 60)
-        checks = [*checks_named(Check.keys()[:-1]), Check(degeneration={"prompts": 3})]
+        checks = [*checks_named(OF_ONE_SERVER[:-1]), Check(degeneration={"prompts": 3})]
 
         assert [each.passed for each in run_checks(endpoint, checks)] == [False] * 6
 
@@ -68,6 +71,26 @@ def test_protocol_faults_are_named(name, fault, said):
         (call("get_weather", json.dumps({"city": "Paris" + "!" * 30})), "in the call's arguments"),
         ({"tool_calls": call("get_weather", '{"city": "Paris"}')["tool_calls"] * 5}, "5 calls"),
         ("It is sunny in Paris.", "no tool call"),
+        (PARIS | {"content": "I will call get_weather for Paris."}, "the right call"),
+        (call("get_weather", '{"city": "Paris"}', [None]), "has no `id`"),
+        (call("get_weather", '{"city": "Paris"}', [""]), "has no `id`"),
+        (call("get_weather", '{"city": "Paris"}', "aa"), "the same `id`"),
+        (call("get_weather", '{"city": "Paris</parameter>"}'), "markup in the call's arguments"),
+        ('<tool_call>{"name": "get_weather"}</tool_call>', "in the content, and no tool call"),
+        *(
+            (PARIS | {"content": markup}, "tool-call markup in the content")
+            for markup in (
+                "</tool_call>",
+                "[TOOL_CALLS]",
+                "<|python_tag|>",
+                "<function=get_weather>",
+                "<minimax:tool_call>",
+                "<\uff5ctool▁calls▁begin\uff5c>",
+                "commentary to=functions.get_weather",
+                '[get_weather(city="Paris")]',
+                '{"name": "get_weather", "parameters": {"city": "Paris"}}',
+            )
+        ),
         (call("get_time", '{"city": "Paris"}'), "not get_weather"),
         (call("get_weather", '{"city": "Paris"'), "not valid JSON"),
         (call("get_weather", '{"city": "Lyon"}'), "arguments are not"),
@@ -255,6 +278,26 @@ vllm:cache_config_info{engine="0",kv_cache_size_tokens="1000"} 1.0
 vllm:cache_config_info{engine="1",kv_cache_size_tokens="1000"} 1.0
 """
     assert parse_metrics(text) == EngineState(13, 2, 0.25, 2000)
+
+
+def test_sglangs_gauges_are_counted_once_for_each_engine():
+    text = "".join(
+        f'sglang:{name}{{dp_rank="{engine}",pp_rank="0",priority="{priority}",tp_rank="{shard}"}}'
+        f" {value}\n"
+        for engine in (0, 1)
+        for shard in (2 * engine, 2 * engine + 1)
+        for name, priority, value in (
+            ("num_running_reqs", "", 5),
+            ("num_running_reqs", "0", 3),
+            ("num_running_reqs", "None", 2),
+            ("num_queue_reqs", "", 1),
+            ("num_queue_reqs", "-1", 1),
+            ("token_usage", "", 0.5),
+            ("max_total_num_tokens", "", 1000),
+        )
+    )
+
+    assert parse_metrics(text) == EngineState(10, 2, 0.5, 2000)
 
 
 def test_capacity_is_never_worked_out_from_blocks():

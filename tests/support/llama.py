@@ -32,10 +32,11 @@ def llama_program():
 
 
 @contextmanager
-def running_llama(*arguments):
+def running_llama(*arguments, model=None):
     """Yield its URL once it listens; it is ready a moment later."""
     port = free_port()
-    command = [llama_program(), "-m", model_gguf(), "--host", "127.0.0.1", "--port", str(port)]
+    address = ["--host", "127.0.0.1", "--port", str(port)]
+    command = [llama_program(), "-m", model or model_gguf(), *address]
     process = subprocess.Popen([*command, *_OPTIONS, *arguments], stderr=subprocess.DEVNULL)
     try:
         wait_for_port(port, process)

@@ -4,6 +4,7 @@ Run as a script inside an image, it takes the settings of `Script` as `--name JS
 """
 
 import json
+import math
 import os
 import re
 import sys
@@ -38,6 +39,11 @@ class Script:
     api_key: str | None = None
     model: str = "scripted"
     gather: int = 0  # Hold every answer until this many requests are running at once.
+    refuses: tuple = ()  # Fields of a request that get a 400.
+    refusal: str = "chat_template is not supported for Mistral tokenizers."
+    # The probability of each token that it writes, or a function of the request that returns it.
+    # The rest goes to four other tokens. With None, it gives no log probabilities.
+    certainty: object = None
 
 
 @dataclass
@@ -130,6 +136,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self.server.stopping.wait()
         if fault == "status":
             return self._send(500, json.dumps({"error": {"message": script.error}}))
+        if request.keys() & set(script.refuses):
+            return self._send(400, json.dumps({"error": {"message": script.refusal}}))
         if fault == "not-json":
             return self._send(200, "<html>a proxy's page</html>")
         read = " ".join(each["content"] for each in request["messages"]).split()[-script.context :]
@@ -145,6 +153,10 @@ class _Handler(BaseHTTPRequestHandler):
             return self._stream(message, tokens, finish, usage, fault)
         time.sleep(script.seconds_to_first_token + script.seconds_per_token * len(tokens))
         choice = {"message": message, "finish_reason": finish}
+        if request.get("logprobs") and script.certainty is not None:
+            certainty = script.certainty
+            certainty = certainty(request) if callable(certainty) else certainty
+            choice["logprobs"] = {"content": [_logprobs(token, certainty) for token in tokens]}
         return self._send(200, json.dumps({"choices": [choice], "usage": usage}))
 
     def _stream(self, message, tokens, finish, usage, fault):
@@ -161,8 +173,9 @@ class _Handler(BaseHTTPRequestHandler):
             self._delta({"content": "".join(chunk)})
         for index, call in enumerate(message.get("tool_calls", ())):
             name, arguments = call["function"]["name"], call["function"]["arguments"]
-            for part in ({"name": name}, *({"arguments": letter} for letter in arguments)):
-                self._delta({"tool_calls": [{"index": index, "function": part}]})
+            self._delta({"tool_calls": [{**call, "index": index, "function": {"name": name}}]})
+            for letter in arguments:
+                self._delta({"tool_calls": [{"index": index, "function": {"arguments": letter}}]})
         if fault == "cut":
             return
         if fault == "stream-error":
@@ -187,8 +200,15 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(text.encode())
 
 
-def call(name, arguments):
-    return {"content": None, "tool_calls": [{"function": {"name": name, "arguments": arguments}}]}
+def call(name, arguments, ids=("call-1",)):
+    function = {"name": name, "arguments": arguments}
+    return {"content": None, "tool_calls": [{"id": each, "function": function} for each in ids]}
+
+
+def _logprobs(token, certainty):
+    shares = {token: certainty, **{f"other{n}": (1 - certainty) / 2**n for n in range(1, 5)}}
+    top = [{"token": text, "logprob": math.log(share)} for text, share in shares.items()]
+    return {**top[0], "top_logprobs": top}
 
 
 def _right_answer(request, prompt, is_short):

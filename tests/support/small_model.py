@@ -38,6 +38,15 @@ def model_gguf():
     return cached("smollm2.gguf", lambda path: _python_with("gguf", script, model_folder(), path))
 
 
+def damaged_gguf(error):
+    """The model with a relative error of `error` in its weights."""
+    script = Path(__file__).with_name("damage_gguf.py")
+    return cached(
+        f"smollm2-damaged-{error}.gguf",
+        lambda path: _python_with("gguf", script, model_gguf(), path, str(error)),
+    )
+
+
 def _python_with(package, *arguments):
     uv = [sys.executable, "-m", "uv", "run", "--quiet", "--isolated", "--no-project"]
     subprocess.run([*uv, "--with", package, "python", *arguments], check=True)

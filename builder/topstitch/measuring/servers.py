@@ -1,6 +1,6 @@
 """Measure a server that is already up, or one that a recipe's image provides."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -22,7 +22,13 @@ from topstitch.serving.findings import CheckResult
 from topstitch.serving.load import allow_connections, offer_load
 from topstitch.serving.measurement import Measurement
 from topstitch.serving.metrics import kv_cache_tokens_in_log
-from topstitch.serving.probe import NotReadyError, read_engine_state, run_checks, served_model
+from topstitch.serving.probe import (
+    NotReadyError,
+    read_engine_state,
+    record_answers,
+    run_checks,
+    served_model,
+)
 from topstitch.serving.samples import Run
 from topstitch.serving.workload import Workload
 from topstitch.smoke.runners import LazyRunner
@@ -119,7 +125,7 @@ def measure_profile(
         )
         try:
             endpoint, seconds = server.start(procedure.timeout)
-            measured = replace(measured, first_startup_seconds=seconds)
+            measured = replace(measured, first_startup_seconds=seconds, relay=server.relay())
             measured = _check_and_load([endpoint], procedure, progress, measured, keep)
             if death := server.death(1 if measured.problems else 0):
                 measured = replace(measured, failure=death)
@@ -159,18 +165,32 @@ def _check_and_load(
 
     def record_check(check: CheckResult) -> None:
         nonlocal measured
+        measured = _refusing(measured, check.refused_fields)
         keep(measured := replace(measured, checks=(*measured.checks, check)))
 
     def record_run(run: Run) -> None:
         nonlocal measured
         keep(measured := replace(measured, runs=(*measured.runs, run)))
 
-    run_checks(endpoints[0], procedure.checks, progress, record_check)
+    def informed(endpoint: Endpoint) -> Endpoint:
+        return replace(endpoint, refused_fields=measured.refused_fields)
+
+    # First, while the prefix cache is as empty on one side as on the other.
+    if options := next((check.fidelity for check in procedure.checks if check.fidelity), None):
+        recording = record_answers(endpoints[0], options, progress)
+        measured = replace(_refusing(measured, recording.refused_fields), recording=recording)
+    others = [check for check in procedure.checks if not check.fidelity]
     try:
-        offer_load(endpoints, procedure.workload, record_run, progress)
+        run_checks(informed(endpoints[0]), others, progress, record_check)
+        refused = offer_load([*map(informed, endpoints)], procedure.workload, record_run, progress)
     except OutsideError as error:
-        if not any(check.faulty for check in measured.checks):
+        traces = measured.recording.traces if measured.recording else ()
+        if not any(check.faulty for check in measured.checks) and not any(t.fault for t in traces):
             raise
         # The checks brought it down, and what they found must not be lost.
         return replace(measured, failure=error.problems[0].message)
-    return measured
+    return _refusing(measured, refused)
+
+
+def _refusing(measured: Measurement, fields: Iterable[str]) -> Measurement:
+    return replace(measured, refused_fields=tuple(sorted({*measured.refused_fields, *fields})))

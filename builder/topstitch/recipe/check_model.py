@@ -77,7 +77,18 @@ class Degeneration(Section):
     max_fault_rate: Fraction = 0
 
 
-CheckOptions = Completion | ToolCall | Reasoning | Needle | Degeneration
+class Fidelity(Section):
+    prompts: Annotated[Count, Field(ge=4, le=10_000)] = 16
+    """Each is sent twice: alone, and with others."""
+    seed: int = 1
+    """Not that of `degeneration`, or one check would find the other's prompts in the cache."""
+    concurrency: Annotated[Count, Field(le=MOST_CONCURRENCY)] = 16
+    max_tokens: Count = 32
+    tolerance: Fraction = 0.02
+    """The mean share of probability that may move, however steady the baseline is."""
+
+
+CheckOptions = Completion | ToolCall | Reasoning | Needle | Degeneration | Fidelity
 
 
 class Check(Section):
@@ -89,6 +100,7 @@ class Check(Section):
     reasoning: Reasoning | None = None
     needle: Needle | None = None
     degeneration: Degeneration | None = None
+    fidelity: Fidelity | None = None
 
     @model_validator(mode="after")
     def _is_one_check(self) -> Self:
@@ -128,7 +140,9 @@ def _with_options(value: object) -> object:
     return {value: {}} if isinstance(value, str) else value
 
 
-_CheckName = Literal["completion", "stream", "tool_call", "reasoning", "needle", "degeneration"]
+_CheckName = Literal[
+    "completion", "stream", "tool_call", "reasoning", "needle", "degeneration", "fidelity"
+]
 Checks = Many[
     Annotated[Check, BeforeValidator(_with_options, json_schema_input_type=_CheckName | Check)]
 ]

@@ -60,6 +60,8 @@ class Reproducer(ContainerTest):
             raise ValueError("a reproducer needs exactly one of `script`, `run` and `serve`")
         if self.script and not self.script.is_file():
             raise ValueError(f"the script {self.script.name} is not a file")
+        if any(check.fidelity for check in self.checks):
+            raise ValueError("`fidelity` cannot fail on the base; put it in a test under `smoke`")
         return self
 
 

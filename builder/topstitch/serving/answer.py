@@ -1,6 +1,7 @@
 """A chat completion, put together from one JSON body or from a stream's events."""
 
 import json
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +10,15 @@ from typing import Any
 class FunctionCall:
     name: str = ""
     arguments: str = ""
+    id: str = ""
+
+
+@dataclass(frozen=True)
+class Token:
+    """A token that the model wrote, and the log probabilities of the likeliest in its place."""
+
+    text: str
+    top: dict[str, float] | None  # None where the server's figures are not numbers.
 
 
 @dataclass
@@ -21,7 +31,9 @@ class Answer:
     text: str = ""
     reasoning: str = ""
     calls: dict[int, FunctionCall] = field(default_factory=dict)
+    tokens: list[Token] = field(default_factory=list)  # Only where `logprobs` was asked for.
     finish_reason: str | None = None
+    status: int | None = None
     prompt_tokens: int | None = None
     output_tokens: int | None = None
     error: str | None = None
@@ -73,8 +85,10 @@ class Answer:
         for position, fragment in enumerate(calls):
             call = self.calls.setdefault(fragment.get("index", position), FunctionCall())
             function = fragment.get("function") or {}
+            call.id = str(fragment.get("id") or call.id)
             call.name = function.get("name") or call.name
             call.arguments += function.get("arguments") or ""
+        self.tokens += map(_token, (choice.get("logprobs") or {}).get("content") or ())
         if reason := choice.get("finish_reason"):
             self.finish_reason, self.is_complete = str(reason), True
             if reason in ("error", "abort"):
@@ -90,6 +104,25 @@ def error_message(body: bytes) -> str:
     except (ValueError, TypeError, AttributeError, KeyError, RecursionError):
         said = body.decode(errors="replace")
     return said
+
+
+def _token(entry: dict[str, Any]) -> Token:
+    chosen = entry.get("logprob")
+    if not (isinstance(chosen, int | float) and math.isfinite(chosen)):
+        return Token(_token_text(entry), None)
+    top: dict[str, float] = {}
+    for each in entry.get("top_logprobs") or ():
+        if isinstance(value := each.get("logprob"), int | float) and math.isfinite(value):
+            # The likeliest comes first, where two tokens have one text.
+            top.setdefault(_token_text(each), min(value, 0))
+    return Token(_token_text(entry), top)
+
+
+def _token_text(entry: dict[str, Any]) -> str:
+    """Servers spell a part of a character in different ways, but agree on its bytes."""
+    if isinstance(raw := entry.get("bytes"), list) and raw:
+        return bytes(raw).decode(errors="backslashreplace")
+    return str(entry.get("token") or "")
 
 
 def _count(value: object) -> int | None:

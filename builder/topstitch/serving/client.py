@@ -3,7 +3,15 @@
 import asyncio
 import json
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
@@ -13,6 +21,7 @@ from topstitch.errors import InputError, OutsideError
 from topstitch.secrets import masked
 from topstitch.serving.answer import Answer, error_message
 from topstitch.serving.endpoint import API_KEY_VARIABLE, Endpoint
+from topstitch.serving.optional_fields import OptionalFields, without
 
 T = TypeVar("T")
 Request = Mapping[str, Any]
@@ -23,6 +32,7 @@ _STREAMING = {"stream": True, "stream_options": {"include_usage": True}}
 _LARGEST_BODY = 64 << 20
 _LONGEST_ERROR = 450
 _STATUS_SECONDS = 10
+_REFUSALS = (400, 422)
 
 
 class Client:
@@ -30,6 +40,11 @@ class Client:
         self.endpoint = endpoint
         self.model = endpoint.model
         self._session = session
+        self._optional = OptionalFields(endpoint.refused_fields)
+
+    @property
+    def refused_fields(self) -> tuple[str, ...]:
+        return tuple(sorted(self._optional.refused))
 
     async def get(self, path: str, seconds: float = _STATUS_SECONDS) -> tuple[int, bytes]:
         url, limit = self.endpoint.url + path, aiohttp.ClientTimeout(seconds)
@@ -61,11 +76,28 @@ class Client:
                 ) from None
 
     async def chat(self, request: Request, *, stream: bool = False) -> Answer:
+        """A request that is refused is sent again without each of its optional fields, once."""
         body = {"model": self.model, "temperature": 0, **request, **(_STREAMING if stream else {})}
+        body = without(body, self._optional.refused)
+        answer, blamed, dropped = await self._post(body, stream), set(), None
+        while answer.status in _REFUSALS and (suspects := self._optional.suspects(body)):
+            # An error may name no field (vLLM's for Mistral), or repeat the whole request.
+            named = [name for name in suspects if name in (answer.error or "")]
+            dropped = (named or suspects)[0]
+            blamed |= {dropped} if len(named) == 1 else set()
+            answer = await self._post(body := without(body, [dropped]), stream)
+        if answer.status == 200:
+            self._optional.accept(body)
+            # Of the fields that were dropped on a guess, only the last is shown to be the cause.
+            self._optional.refused |= blamed | {dropped} if dropped else set()
+        return answer
+
+    async def _post(self, body: Request, stream: bool) -> Answer:
         url = f"{self.endpoint.url}/v1/chat/completions"
         answer = Answer(time.perf_counter())
         try:
             async with self._session.post(url, json=body, allow_redirects=False) as response:
+                answer.status = response.status
                 if response.status != 200:
                     answer.error = f"HTTP {response.status}: {error_message(await _body(response))}"
                 elif stream:
@@ -84,23 +116,33 @@ class Client:
         return answer
 
     async def chat_all(
-        self, requests: Sequence[Request], concurrency: int, *, stream: bool = False
+        self,
+        requests: Sequence[Request],
+        concurrency: int,
+        *,
+        stream: bool = False,
+        held: Collection[int] = (),
     ) -> list[Answer]:
-        """The answers, in order. A timeout skips the rest, so a hung server costs one wait."""
-        answers: dict[int, Answer] = {}
-        waiting, is_hung = enumerate(requests), False
+        """The answers, in order. A timeout skips the rest, so a hung server costs one wait.
 
-        async def work() -> None:
+        The requests at the positions `held` are sent when all others have been answered.
+        """
+        answers: dict[int, Answer] = {}
+        is_hung = False
+
+        async def work(waiting: Iterator[int]) -> None:
             nonlocal is_hung
-            for index, request in waiting:
+            for index in waiting:
                 if is_hung:
                     now = time.perf_counter()
                     answers[index] = Answer(now, finished=now, error="not sent after a timeout")
                 else:
-                    answers[index] = await self.chat(request, stream=stream)
+                    answers[index] = await self.chat(requests[index], stream=stream)
                     is_hung |= answers[index].timed_out
 
-        await asyncio.gather(*(work() for _ in range(min(concurrency, len(requests)))))
+        for wave in ([index for index in range(len(requests)) if index not in held], sorted(held)):
+            waiting = iter(wave)
+            await asyncio.gather(*(work(waiting) for _ in range(min(concurrency, len(wave)))))
         return [answers[index] for index in range(len(requests))]
 
 

@@ -1,14 +1,16 @@
 """Judge a candidate against a baseline."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 
 from topstitch.recipe.profile_model import Thresholds
-from topstitch.serving.figures import Figures, Point
+from topstitch.serving.faults import FaultKind
+from topstitch.serving.fidelity import FidelityResult, judge_fidelity
 from topstitch.serving.findings import CheckResult
 from topstitch.serving.measurement import Measurement
 from topstitch.serving.significance import ALPHA, chance_of_so_much_worse
+from topstitch.serving.speed import Speed, speed_of
+from topstitch.serving.thresholds import breaches
 from topstitch.serving.workload import Workload
 
 
@@ -22,24 +24,6 @@ class Quality:
     p_value: float | None  # Only a sample of prompts has one.
     # Information only: two sound servers often word an answer differently.
     identical: int
-
-
-@dataclass(frozen=True)
-class Change:
-    """In percent. `low` and `high` come from the least and most favourable pairs of repeats."""
-
-    percent: float
-    low: float
-    high: float
-
-
-@dataclass(frozen=True)
-class Speed:
-    """One concurrency on both sides."""
-
-    baseline: Point
-    candidate: Point
-    changes: dict[str, Change]  # By figure; empty where either point is invalid.
 
 
 @dataclass(frozen=True)
@@ -59,15 +43,29 @@ class Comparison:
 
     @cached_property
     def speed(self) -> list[Speed]:
-        return list(map(_speed, self.baseline.points, self.candidate.points))
+        return list(map(speed_of, self.baseline.points, self.candidate.points))
+
+    @cached_property
+    def fidelity(self) -> FidelityResult | None:
+        """None if it was not asked for, or a side did not get that far."""
+        old, new = self.baseline.recording, self.candidate.recording
+        return judge_fidelity(old, new) if old and new else None
+
+    @cached_property
+    def quality_problems(self) -> list[str]:
+        problems = list(filter(None, map(_quality_problem, self.quality)))
+        if self.fidelity and self.fidelity.passed is False:
+            problems.append(f"the candidate fails fidelity: {self.fidelity.summary}")
+        return problems
 
     @cached_property
     def problems(self) -> list[str]:
+        missed = breaches(self.thresholds, self.candidate, self.speed)
         return [
             *self.baseline.problems,
             *self.candidate.problems,
-            *self._quality_problems(),
-            *([] if self.candidate.failure else self._breaches()),
+            *self.quality_problems,
+            *([] if self.candidate.failure else missed),
         ]
 
     @property
@@ -77,61 +75,37 @@ class Comparison:
             + ("too rarely to tell from chance" if each.baseline.passed else "as on the baseline")
             + f": {each.candidate.summary}"
             for each in self.quality
-            if not (each.candidate.passed or each.is_worse)
+            if not (each.candidate.passed or _quality_problem(each))
         ]
+        if self.fidelity and self.fidelity.passed is None:
+            failing.append(self.fidelity.details)
         return [*failing, *self.baseline.notes, *self.candidate.notes]
 
     @property
     def exit_code(self) -> int:
         return 1 if self.problems else 0
 
-    def _quality_problems(self) -> Iterator[str]:
-        for each in self.quality:
-            check = each.candidate
-            if each.is_worse:
-                yield f"the candidate is worse at {check.name}: {check.summary}"
-            elif not check.passed and check.fault_rate_bound and _fault_rate(check) > 0.5:
-                # A candidate that only matches a broken baseline does not pass.
-                yield f"most of the candidate's answers are faulty: {check.summary}"
-            elif not check.fault_rate_bound and any(case.is_garbled for case in check.cases):
-                yield f"the candidate answers {check.name} with rubbish: {check.summary}"
 
-    def _breaches(self) -> Iterator[str]:
-        for name, limit in self.thresholds.model_dump(exclude_none=True).items():
-            for where, value in self._figures_for(name) or [("", None)]:
-                if value is None:
-                    yield f"{name} is set, but the figure{where} could not be measured"
-                elif value < limit if name.startswith("min_") else value > limit:
-                    yield f"{name} is {limit:g}, but the candidate gives {value:.6g}{where}"
-
-    def _figures_for(self, threshold: str) -> list[tuple[str, float | None]]:
-        side, figure = self.candidate, threshold[len("min_") :]
-        match figure:
-            case "output_tokens_per_s":
-                rates = (each.figures.output_tokens_per_s for each in side.points if each.is_valid)
-                return [("", max(rates, default=None))]
-            case "change_percent":
-                changes = (
-                    (each.candidate, each.changes.get("output_tokens_per_s")) for each in self.speed
-                )
-                return [
-                    (_at(point), change.percent if change else None) for point, change in changes
-                ]
-            case "fault_rate":
-                return [("", _fault_rate(each)) for each in side.checks if each.fault_rate_bound]
-            case "startup_seconds":
-                return [("", side.first_startup_seconds)]
-            case "kv_cache_tokens":
-                return [("", side.kv_cache_tokens)]
-        return [(_at(point), getattr(point.figures, figure)) for point in side.points]
-
-
-def _at(point: Point) -> str:
-    return f" at concurrency {point.concurrency}"
-
-
-def _fault_rate(check: CheckResult) -> float:
-    return len(check.faulty) / len(check.cases)
+def _quality_problem(quality: Quality) -> str | None:
+    check = quality.candidate
+    if quality.is_worse:
+        return f"the candidate is worse at {check.name}: {check.summary}"
+    if check.passed:
+        return None
+    if not check.fault_rate_bound:
+        is_rubbish = any(case.is_garbled for case in check.cases)
+        said = f"the candidate answers {check.name} with rubbish: {check.summary}"
+        return said if is_rubbish else None
+    # A candidate that only matches a broken baseline does not pass.
+    if check.fault_rate > 0.5:
+        return f"most of the candidate's answers are faulty: {check.summary}"
+    # No model guesses another request's name, so one case is no chance.
+    if any(case.kind is FaultKind.CROSSED for case in check.cases):
+        return f"the candidate mixes up its requests: {check.summary}"
+    hits = [case.is_garbled for case in check.cases if case.shares_prefix]
+    if sum(hits) > max(1, len(hits) / 2):
+        return f"most of the candidate's answers after a shared prefix are faulty: {check.summary}"
+    return None
 
 
 def _quality(baseline: CheckResult, candidate: CheckResult) -> Quality:
@@ -150,16 +124,3 @@ def _quality(baseline: CheckResult, candidate: CheckResult) -> Quality:
         chance_of_so_much_worse(newly_garbled, ungarbled),
     )
     return Quality(baseline, candidate, p_value < ALPHA, p_value, identical)
-
-
-def _speed(baseline: Point, candidate: Point) -> Speed:
-    changes = {}
-    for name in (field.name for field in fields(Figures)):
-        old, new = (
-            [getattr(each, name) for each in (point.figures, *point.repeats)]
-            for point in (baseline, candidate)
-        )
-        if baseline.is_valid and candidate.is_valid and all(old + new):
-            ratios = new[0] / old[0], min(new) / max(old), max(new) / min(old)
-            changes[name] = Change(*(100 * (ratio - 1) for ratio in ratios))
-    return Speed(baseline, candidate, changes)

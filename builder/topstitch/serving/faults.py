@@ -2,17 +2,14 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
 from itertools import groupby
 from operator import itemgetter
 
 from topstitch.serving.answer import Answer
-
-EMPTY = "empty answer"
-RUN = "run of one character"
-LOOP = "looping phrase"
-MARKS = "only punctuation"
-# How the fault of an answer begins when it is rubbish, and not merely wrong or absent.
-GARBLED = (EMPTY, RUN, LOOP, MARKS)
+from topstitch.serving.leaks import has_invented_turn, has_special_token, has_undecoded_pieces
+from topstitch.serving.salad import is_token_salad
 
 _RULE = r"\-=_*#~+.\u2013\u2014\u2500-\u259f/"
 _LONGEST_RULE = 160
@@ -34,37 +31,93 @@ _MOST_GRID_ROWS = 24
 _READ_AT_EACH_END = 10_000
 
 
-def answer_fault(answer: Answer) -> str | None:
+class FaultKind(StrEnum):
+    REQUEST = "failed request"
+    WRONG = "wrong answer"
+    UNFAITHFUL = "unlike the baseline"
+    EMPTY = "empty answer"
+    RUN = "run of one character"
+    LOOP = "looping phrase"
+    MARKS = "only punctuation"
+    UNDECODED = "undecoded tokens"
+    SPECIAL_TOKEN = "special token"
+    INVENTED_TURN = "invented next turn"
+    SALAD = "token salad"
+    CROSSED = "another request's answer"
+    TOOL_MARKUP = "tool-call markup"
+    CALL_ID = "tool call without its own id"
+
+    @property
+    def is_rubbish(self) -> bool:
+        """As against an answer that is merely wrong or absent."""
+        return self not in _NOT_RUBBISH
+
+
+_NOT_RUBBISH = {FaultKind.REQUEST, FaultKind.WRONG, FaultKind.UNFAITHFUL, FaultKind.CALL_ID}
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: FaultKind
+    message: str
+
+
+def wrong(message: str) -> Fault:
+    return Fault(FaultKind.WRONG, message)
+
+
+def answer_fault(answer: Answer, prompt: str = "") -> Fault | None:
     if answer.error:
-        return answer.error
+        return Fault(FaultKind.REQUEST, answer.error)
     if answer.reasoning.strip():
-        if fault := text_fault(answer.reasoning):
-            return f"{fault} in its reasoning"
+        if kind := text_fault(answer.reasoning, prompt):
+            return Fault(kind, f"{kind} in its reasoning")
         if answer.finish_reason == "length" and not answer.text.strip():
             return None  # The token limit cut off reasoning that had no fault.
+    kind = text_fault(answer.text, prompt)
     is_thinking = answer.text.rfind("<think>") > answer.text.rfind("</think>")
-    if answer.finish_reason == "length" and is_thinking and not answer.conclusion.strip():
-        return text_fault(answer.text)
-    fault = text_fault(answer.text) or text_fault(answer.conclusion)
-    return fault or (MARKS if _MARKS.fullmatch(answer.conclusion) else None)
+    is_cut_off = answer.finish_reason == "length" and is_thinking and not answer.conclusion.strip()
+    if not (kind or is_cut_off) and answer.conclusion != answer.text:
+        kind = text_fault(answer.conclusion, prompt)
+    if not kind and _MARKS.fullmatch(answer.conclusion) and not is_cut_off:
+        kind = FaultKind.MARKS
+    return Fault(kind, str(kind)) if kind else None
 
 
-def text_fault(text: str) -> str | None:
+def text_fault(text: str, prompt: str = "") -> FaultKind | None:
+    """The prompt excuses an answer about tokens, or a dialogue that was asked for."""
     if not text.strip():
-        return EMPTY
-    if not re.search(r"[^\W_]", text) and re.search(r"(\S)\1{3}", text):
-        return RUN
+        return FaultKind.EMPTY
+    if not re.search(r"[^\W_]", text) and re.search(r"(\S)\1{3}", text) and not _is_emoji(text):
+        return FaultKind.RUN
     if len(text) > 2 * _READ_AT_EACH_END:
         text = f"{text[:_READ_AT_EACH_END]}\n{text[-_READ_AT_EACH_END:]}"
+    if has_special_token(text, prompt):
+        return FaultKind.SPECIAL_TOKEN
+    if is_token_salad(text):
+        return FaultKind.SALAD
+    if has_undecoded_pieces(text, prompt):
+        return FaultKind.UNDECODED
+    if has_invented_turn(text, prompt):
+        return FaultKind.INVENTED_TURN
+    return _repetition(text)
+
+
+def _is_emoji(text: str) -> bool:
+    """Five stars are an answer."""
+    return bool(re.fullmatch(r"[\s\u200d\u2600-\u2b55\ufe0f\U0001f000-\U0001faff]+", text))
+
+
+def _repetition(text: str) -> FaultKind | None:
     lines = list(_without_rules(text))
     whole = "\n".join(line for line, _ in lines)
     if _RUN.search(whole):
-        return RUN
+        return FaultKind.RUN
     # Code and tables repeat themselves for good reasons: a row of zeros, a column of N/A.
     passages = (group for is_prose, group in groupby(lines, itemgetter(1)) if is_prose)
     prose_loops = any(_loops("\n".join(line for line, _ in each), 40) for each in passages)
     bare = _GRID_ROW.sub("", _LIST_NUMBER.sub("", whole), _MOST_GRID_ROWS)
-    return LOOP if prose_loops or _loops(bare, 200) else None
+    return FaultKind.LOOP if prose_loops or _loops(bare, 200) else None
 
 
 def _without_rules(text: str) -> Iterator[tuple[str, bool]]:

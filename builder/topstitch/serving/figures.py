@@ -48,6 +48,9 @@ class Point:
     waiting: int | None
     limit: Limit | None
 
+    def over_repeats(self, figure: str) -> list[float]:
+        return [value for each in self.repeats if (value := getattr(each, figure)) is not None]
+
     @property
     def is_valid(self) -> bool:
         return not (self.failed or self.short)
@@ -105,7 +108,7 @@ def _point(runs: list[Run]) -> Point:
     errors = Counter(sample.error for sample in samples if sample.error)
     return Point(
         concurrency=runs[0].concurrency,
-        requests=sum(sample.endpoint == 0 for sample in runs[0].samples),
+        requests=max(Counter(sample.endpoint for sample in runs[0].samples).values()),
         figures=figures,
         repeats=repeats,
         prompt_tokens=percentile(filter(None, (each.prompt_tokens for each in samples)), 50),

@@ -1,8 +1,10 @@
 """What a check found."""
 
 from dataclasses import dataclass
+from typing import Self
 
-from topstitch.serving.faults import GARBLED
+from topstitch.serving.faults import Fault, FaultKind
+from topstitch.serving.optional_fields import refusal_note
 
 _SHOWN_FAULTS = 5
 _EXCERPT = 240
@@ -15,10 +17,16 @@ class Case:
     prompt: str  # A long one is described instead.
     answer: str
     fault: str | None = None
+    kind: FaultKind | None = None
+    shares_prefix: bool = False  # Other requests begin the same way, so it can hit the cache.
+
+    @classmethod
+    def of(cls, prompt: str, answer: str, fault: Fault | None) -> Self:
+        return cls(prompt, answer, fault.message, fault.kind) if fault else cls(prompt, answer)
 
     @property
     def is_garbled(self) -> bool:
-        return (self.fault or "").startswith(GARBLED)
+        return self.kind is not None and self.kind.is_rubbish
 
     @property
     def excerpt(self) -> str:
@@ -35,10 +43,15 @@ class CheckResult:
     cases: tuple[Case, ...]
     # For a sample of prompts: the highest true fault rate that fits it, at 95% confidence.
     fault_rate_bound: float | None = None
+    refused_fields: tuple[str, ...] = ()  # Optional ones, first refused during this check.
 
     @property
     def faulty(self) -> list[Case]:
         return [case for case in self.cases if case.fault]
+
+    @property
+    def fault_rate(self) -> float:
+        return len(self.faulty) / len(self.cases)
 
     @property
     def details(self) -> str:
@@ -46,4 +59,5 @@ class CheckResult:
         lines = [f"{self.name} {'passed' if self.passed else 'failed'}: {self.summary}"]
         for case in self.faulty[:_SHOWN_FAULTS]:
             lines.append(f"  {case.prompt[:80]!r} -> {case.excerpt!r} ({case.fault})")
+        lines += (f"  note: {refusal_note(field)}" for field in self.refused_fields)
         return "\n".join(lines)

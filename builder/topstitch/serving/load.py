@@ -27,10 +27,10 @@ def offer_load(
     workload: Workload,
     record: Callable[[Run], None],
     progress: Progress,
-) -> None:
-    """Run the workload, passing each run to `record` as it ends."""
+) -> set[str]:
+    """Run the workload, passing each run to `record` as it ends. Return the refused fields."""
     allow_connections(len(endpoints) * max(workload.concurrency))
-    asyncio.run(_all_runs(endpoints, workload, record, progress))
+    return asyncio.run(_all_runs(endpoints, workload, record, progress))
 
 
 def allow_connections(count: int) -> None:
@@ -56,7 +56,7 @@ async def _all_runs(
     workload: Workload,
     record: Callable[[Run], None],
     progress: Progress,
-) -> None:
+) -> set[str]:
     async with AsyncExitStack() as stack:
         clients = [await stack.enter_async_context(connected(each)) for each in endpoints]
         for client in clients:
@@ -77,6 +77,7 @@ async def _all_runs(
                     )
                     loads = [load for load in loads if load < concurrency]
                     break
+    return {field for client in clients for field in client.refused_fields}
 
 
 async def _warm_up(client: Client, workload: Workload, streams: int, progress: Progress) -> None:

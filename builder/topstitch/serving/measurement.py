@@ -1,11 +1,14 @@
 """The checks and load figures of one server, or one set of replicas."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from topstitch.serving.figures import Point, points_of
 from topstitch.serving.findings import CheckResult
+from topstitch.serving.optional_fields import refusal_note
+from topstitch.serving.recording import Recording
+from topstitch.serving.replicas import Replica, replicas_of
 from topstitch.serving.samples import Run
 
 
@@ -23,7 +26,10 @@ class Measurement:
     second_startup_seconds: float | None = None
     kv_cache_tokens: int | None = None
     checks: tuple[CheckResult, ...] = ()
+    recording: Recording | None = None  # For `fidelity`.
     runs: tuple[Run, ...] = ()
+    refused_fields: tuple[str, ...] = ()  # Optional ones, which were then left out.
+    relay: str | None = None  # What the load went through, such as an SSH tunnel.
     failure: str | None = None  # It did not start, or it died.
     log: str = ""  # The end of it, after a failure.
     is_complete: bool = True  # False if the run ended before this server was fully measured.
@@ -32,27 +38,32 @@ class Measurement:
     def points(self) -> tuple[Point, ...]:
         return points_of(self.runs)
 
+    @cached_property
+    def replicas(self) -> tuple[Replica, ...]:
+        return replicas_of(self.endpoints, self.runs)
+
     @property
     def problems(self) -> list[str]:
-        invalid = [point.why_invalid for point in self.points if not point.is_valid]
-        return [f"{self.name}: {each}" for each in filter(None, [self.failure, *invalid])]
+        failure = [f"{self.name}: {self.failure}"] if self.failure else []
+        return failure + [
+            f"{name}: {point.why_invalid}"
+            for name, points in self._servers
+            for point in points
+            if not point.is_valid
+        ]
 
     @property
     def notes(self) -> list[str]:
-        """The bottlenecks that limited the figures."""
-        notes = []
-        queued = [each for each in self.points if each.limit in ("scheduler", "KV cache")]
-        if queued:
-            first = queued[0]
-            remedy = (
-                "Raise --max-num-seqs, or this server's equivalent."
-                if first.limit == "scheduler"
-                else "Give it more memory, or a smaller data type."
-            )
+        """What the server refused, and the bottlenecks that limited the figures."""
+        notes = [f"{self.name}: {refusal_note(field)}" for field in self.refused_fields]
+        notes += (_lag_note(replica) for replica in self.replicas if replica.lags)
+        for name, points in self._servers:
+            notes += _queue_note(name, points)
+        if self.relay and self.runs:
             notes.append(
-                f"{self.name}: the {first.limit} is the limit from concurrency {first.concurrency}:"
-                f" the engine ran at most {first.running} and kept up to {first.waiting} waiting."
-                f" {remedy}"
+                f"{self.name}: the load went through {self.relay}, which can cap throughput and"
+                " add latency, so the server may be faster than shown. To avoid that, measure its"
+                " URL from a machine beside it."
             )
         if loads := self._loads(lambda point: point.limit == "load generator"):
             notes.append(
@@ -72,5 +83,31 @@ class Measurement:
             )
         return notes
 
+    @property
+    def _servers(self) -> list[tuple[str, tuple[Point, ...]]]:
+        return [(each.url, each.points) for each in self.replicas] or [(self.name, self.points)]
+
     def _loads(self, is_meant: Callable[[Point], bool]) -> str:
         return ", ".join(str(point.concurrency) for point in self.points if is_meant(point))
+
+
+def _lag_note(replica: Replica) -> str:
+    shares = ", ".join(f"{share:.0%} at {load}" for load, share in replica.lags.items())
+    return (
+        f"{replica.url} is slow, and lowers the total."
+        f" Its share of the fastest replica's throughput, by concurrency: {shares}."
+    )
+
+
+def _queue_note(name: str, points: Sequence[Point]) -> Iterator[str]:
+    if first := next((each for each in points if each.limit in ("scheduler", "KV cache")), None):
+        remedy = (
+            "Raise --max-num-seqs, or this server's equivalent."
+            if first.limit == "scheduler"
+            else "Give it more memory, or a smaller data type."
+        )
+        yield (
+            f"{name}: the {first.limit} is the limit from concurrency {first.concurrency}:"
+            f" the engine ran at most {first.running} and kept up to {first.waiting} waiting."
+            f" {remedy}"
+        )

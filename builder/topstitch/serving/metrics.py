@@ -11,6 +11,9 @@ _RUNNING = ("vllm:num_requests_running", "sglang:num_running_reqs", "llamacpp:re
 _WAITING = ("vllm:num_requests_waiting", "sglang:num_queue_reqs", "llamacpp:requests_deferred")
 _CACHE_USAGE = ("vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc", "sglang:token_usage")
 _LABELS = r'(?:\{(?:[^"}\n]|"(?:[^"\\\n]|\\.)*")*\})?'
+_LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
+# SGLang's processes that share one model's layers or tensors all report the same requests.
+_SHARDS = ("tp_rank", "pp_rank", "moe_ep_rank")
 _NUMBER = r"[-+]?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?"
 
 
@@ -28,7 +31,7 @@ def parse_metrics(text: str) -> EngineState:
     """Counts are summed over the server's engines."""
     # Blocks times block size would be wrong for hybrid models, so only the stated size counts.
     sizes = re.findall(r'(?m)^vllm:cache_config_info\{.*\bkv_cache_size_tokens="(\d+)"', text)
-    capacity = [*map(float, sizes)] or _values(text, ("sglang:max_total_num_tokens",))[:1]
+    capacity = [*map(float, sizes)] or _values(text, ("sglang:max_total_num_tokens",))
     return EngineState(
         _total(_values(text, _RUNNING)),
         _total(_values(text, _WAITING)),
@@ -51,8 +54,19 @@ async def engine_state(client: Client) -> EngineState:
 
 
 def _values(text: str, names: tuple[str, ...]) -> list[float]:
-    found = re.findall(rf"(?m)^(?:{'|'.join(names)}){_LABELS}[ \t]+({_NUMBER})", text)
-    return list(filter(math.isfinite, map(float, found)))
+    """One for each engine."""
+    engines: dict[frozenset[tuple[str, str]], float] = {}
+    pattern = rf"(?m)^(?:{'|'.join(names)})({_LABELS})[ \t]+({_NUMBER})"
+    lines = [
+        (dict(_LABEL.findall(each)), float(value)) for each, value in re.findall(pattern, text)
+    ]
+    # With priority scheduling, SGLang gives the total under an empty priority, and its parts too.
+    totals = [(labels, value) for labels, value in lines if not labels.get("priority")]
+    for labels, value in totals or lines:
+        engine = frozenset(pair for pair in labels.items() if pair[0] not in _SHARDS)
+        if math.isfinite(value):
+            engines[engine] = max(value, engines.get(engine, value))
+    return list(engines.values())
 
 
 def _total(values: list[float]) -> int | None:

@@ -7,7 +7,7 @@ from itertools import cycle, islice
 from topstitch.recipe.check_model import Needle
 from topstitch.serving.answer import Answer
 from topstitch.serving.client import NO_THINKING, Client, asking
-from topstitch.serving.faults import answer_fault
+from topstitch.serving.faults import Fault, FaultKind, answer_fault, wrong
 from topstitch.serving.findings import Case, CheckResult
 
 _FILLER = (
@@ -27,7 +27,8 @@ async def check_needle(client: Client, options: Needle) -> CheckResult:
     bare, filled = (probe.prompt_tokens or 0 for probe in probes)
     if not 0 < bare < filled:
         fault = probes[0].error or probes[1].error or "the server does not count prompt tokens"
-        return CheckResult("needle", False, fault, (Case("sizing the prompt", "", fault),))
+        case = Case.of("sizing the prompt", "", Fault(FaultKind.REQUEST, fault))
+        return CheckResult("needle", False, fault, (case,))
     per_sentence = (filled - bare) / _PROBES[1]
     cases = [
         await _case(client, tokens, depth, bare, per_sentence, options.max_tokens)
@@ -49,14 +50,16 @@ async def _case(
     for _ in range(_ATTEMPTS):
         answer = await _ask(client, sentences, depth, code, max_tokens)
         if answer.error:
-            return Case(label, answer.text, answer.error)
+            return Case.of(label, answer.text, answer_fault(answer))
         counted = answer.prompt_tokens or 0
         if abs(counted - tokens) <= max(0.02 * tokens, 2 * per_sentence):
             is_found = code in re.sub(r"(?<=\d)[, ](?=\d)", "", answer.text)
-            fault = answer_fault(answer) or (None if is_found else f"{code} is not in the answer")
-            return Case(f"{label} ({counted:,} counted)", answer.text, fault)
+            miss = None if is_found else wrong(f"{code} is not in the answer")
+            label += f" ({counted:,} counted)"
+            return Case.of(label, answer.text, answer_fault(answer) or miss)
         sentences = max(0, sentences + int((tokens - counted) / per_sentence))
-    return Case(label, answer.text, f"the server read {counted:,} tokens; does it cut prompts?")
+    cut = wrong(f"the server read {counted:,} tokens; does it cut prompts?")
+    return Case.of(label, answer.text, cut)
 
 
 async def _ask(client: Client, sentences: int, depth: float, code: str, max_tokens: int) -> Answer:

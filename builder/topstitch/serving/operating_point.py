@@ -6,6 +6,7 @@ from functools import cached_property
 
 from topstitch.serving.figures import Point
 from topstitch.serving.measurement import Measurement
+from topstitch.serving.noise import Noise, noise_of
 from topstitch.serving.workload import Workload
 
 # More load must gain over a twentieth in throughput to be worth its waiting.
@@ -18,11 +19,23 @@ class LatencyTarget:
     max_ttft_p95: float | None = None
 
     def is_met_by(self, point: Point) -> bool:
-        pairs = (
-            (point.figures.latency_p95, self.max_latency_p95),
-            (point.figures.ttft_p95, self.max_ttft_p95),
+        """In every repeat, so that it is not met by luck."""
+        return all(
+            most is None or (seen is not None and seen <= most)
+            for figures in (point.figures, *point.repeats)
+            for seen, most in (
+                (figures.latency_p95, self.max_latency_p95),
+                (figures.ttft_p95, self.max_ttft_p95),
+            )
         )
-        return all(most is None or (seen is not None and seen <= most) for seen, most in pairs)
+
+
+@dataclass(frozen=True)
+class Lead:
+    """The recommended point's throughput against that of the next best choice."""
+
+    over: str
+    noise: Noise
 
 
 @dataclass(frozen=True)
@@ -30,6 +43,7 @@ class Recommendation:
     measurement: Measurement
     point: Point
     reason: str
+    lead: Lead | None = None
 
 
 @dataclass(frozen=True)
@@ -73,7 +87,25 @@ def _recommend(measurements: Sequence[Measurement], target: LatencyTarget) -> Re
         (each for each in allowed if _rate(each[1]) >= enough),
         key=lambda each: (each[1].concurrency, -_rate(each[1])),
     )
-    return Recommendation(measurement, chosen, _why_no_more(chosen, measurement.points))
+    reason = _why_no_more(chosen, measurement.points)
+    return Recommendation(measurement, chosen, reason, _lead(measurement, chosen, allowed))
+
+
+def _lead(
+    own: Measurement, chosen: Point, allowed: Sequence[tuple[Measurement, Point]]
+) -> Lead | None:
+    """Over the best of the points that ask for no more load."""
+    rivals = [
+        (measurement, point)
+        for measurement, point in allowed
+        if point is not chosen and point.concurrency <= chosen.concurrency
+    ]
+    if not rivals:
+        return None
+    measurement, rival = max(rivals, key=lambda each: _rate(each[1]))
+    profile = "" if measurement is own else f"{measurement.name} at "
+    rates = (point.over_repeats("output_tokens_per_s") for point in (rival, chosen))
+    return Lead(f"{profile}concurrency {rival.concurrency}", noise_of(*rates))
 
 
 def _why_no_more(chosen: Point, points: Sequence[Point]) -> str:

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable
 
 from topstitch.errors import CheckError, OutsideError
 from topstitch.progress import SILENT, Progress
-from topstitch.recipe.check_model import Check
+from topstitch.recipe.check_model import Check, Fidelity
 from topstitch.serving.checks import run_check
 from topstitch.serving.client import Client, with_client
 from topstitch.serving.endpoint import Endpoint
 from topstitch.serving.findings import CheckResult
 from topstitch.serving.metrics import EngineState, engine_state
+from topstitch.serving.recording import Recording, record
 
 
 class NotReadyError(CheckError):
@@ -47,9 +48,12 @@ def run_checks(
     endpoint: Endpoint,
     checks: Iterable[Check],
     progress: Progress = SILENT,
-    record: Callable[[CheckResult], None] = lambda _: None,
+    keep: Callable[[CheckResult], None] = lambda _: None,
 ) -> list[CheckResult]:
-    """Raises only where the server cannot be reached or addressed at all."""
+    """Raises only where the server cannot be reached or addressed at all.
+
+    Not for `fidelity`, which takes `record_answers` on two servers.
+    """
 
     async def run(client: Client) -> list[CheckResult]:
         await client.choose_model()
@@ -57,8 +61,17 @@ def run_checks(
         for check in checks:
             progress.step(f"Checking: {check.name}")
             results.append(await run_check(client, check))
-            record(results[-1])
+            keep(results[-1])
         return results
+
+    return with_client(endpoint, run)
+
+
+def record_answers(endpoint: Endpoint, options: Fidelity, progress: Progress = SILENT) -> Recording:
+    async def run(client: Client) -> Recording:
+        await client.choose_model()
+        progress.step("Checking: fidelity")
+        return await record(client, options)
 
     return with_client(endpoint, run)
 

@@ -1,4 +1,4 @@
-"""Prompts for the degeneration check: generated from a seed, or read from the user's file."""
+"""Prompts for the checks that send many: generated from a seed, or read from the user's file."""
 
 import itertools
 import json
@@ -9,10 +9,13 @@ from typing import Any
 
 from topstitch.errors import InputError, Place
 from topstitch.recipe.check_model import MOST_PROMPTS, Check, Degeneration
+from topstitch.serving.name_tags import name_tags
+from topstitch.serving.shared_prefix import SHARED_PREFIX
 
 Messages = list[dict[str, Any]]
 
 BUILT_IN_COUNT = 450
+_SHARING_EVERY = 4
 _LARGEST_FILE = 256 << 20
 _FORM = 'Write each line as {"prompt": "..."} or {"messages": [...]}.'
 
@@ -65,18 +68,32 @@ def check_prompt_files(checks: Iterable[Check]) -> None:
 
 
 def generated_prompts(count: int, seed: int) -> list[Messages]:
-    """Distinct prompts, the same for one seed on every machine."""
+    """Distinct prompts, the same for one seed on every machine.
+
+    Each holds a name of its own, and every fourth begins with the shared prefix.
+    """
     choices = itertools.product(_TASKS, _TOPICS.split(", "), _READERS.split(", "))
     texts = [task.format(topic, reader) for task, topic, reader in choices]
     # Only `random()` itself is promised to stay the same between Python versions.
     draw = random.Random(seed).random
     texts.sort(key=lambda _: draw())
     prompts = []
-    for index in range(count):
+    for index, name in enumerate(itertools.islice(name_tags(seed), count)):
         lap, position = divmod(index, len(texts))
         limit = f" Use at most {100 + 10 * lap} words." if lap else ""
-        prompts.append(_from_user(texts[position] + limit))
+        prefix = "" if index % _SHARING_EVERY else SHARED_PREFIX
+        greeting = f' Begin your answer with "Dear {name}".'
+        prompts.append(_from_user(prefix + texts[position] + limit + greeting))
     return prompts
+
+
+def shares_prefix(messages: Messages) -> bool:
+    return str(messages[-1].get("content")).startswith(SHARED_PREFIX)
+
+
+def question_of(messages: Messages) -> str:
+    """The last message, as a report shows it."""
+    return str(messages[-1].get("content")).replace(SHARED_PREFIX, "[shared prefix] ", 1)
 
 
 def read_prompts(file: Path) -> list[Messages]:

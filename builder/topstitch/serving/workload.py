@@ -8,6 +8,7 @@ from itertools import cycle, islice
 from topstitch.errors import InputError
 from topstitch.recipe.check_model import LONGEST_PROMPT, MOST_CONCURRENCY
 from topstitch.serving.client import NO_THINKING, Request, asking
+from topstitch.serving.noise import MOST_REPEATS
 
 _MOST_REQUESTS = 1_000_000
 _REQUESTS_PER_STREAM = 4
@@ -21,20 +22,21 @@ _TOKENS_BESIDE_WORDS = 24
 class Workload:
     """`concurrency` and `requests` are for each endpoint; `requests` is for each repeat."""
 
-    concurrency: Sequence[int] = (1, 2, 4, 8)
+    concurrency: Sequence[int] = (1, 2, 4, 8)  # One number means a list of one.
     requests: int | None = None  # By default, four for each stream.
     input_tokens: int = 128  # Roughly; the report gives the server's own count.
     output_tokens: int = 128
     repeats: int = 3
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "concurrency", tuple(sorted(set(self.concurrency))))
+        loads = [self.concurrency] if isinstance(self.concurrency, int) else self.concurrency
+        object.__setattr__(self, "concurrency", tuple(sorted(set(loads))))
         limits = [
             *(("concurrency", each, MOST_CONCURRENCY) for each in self.concurrency or [0]),
             ("requests", 1 if self.requests is None else self.requests, _MOST_REQUESTS),
             ("input tokens", self.input_tokens, LONGEST_PROMPT),
             ("output tokens", self.output_tokens, 1_000_000),
-            ("repeats", self.repeats, 1000),
+            ("repeats", self.repeats, MOST_REPEATS),
         ]
         for name, value, most in limits:
             if not 1 <= value <= most:

@@ -26,6 +26,7 @@ def run_test(
     staged: StagedImage,
     recipe: Recipe,
     unpatched: Callable[[], StagedImage] | None = None,
+    lenient: bool = False,
 ) -> TestResult:
     """`unpatched` is for the checks of a server that compare it with the base's."""
     if test.serve is None:
@@ -34,7 +35,8 @@ def run_test(
         # Imported here because the HTTP client is slow to load, and most tests need none.
         from topstitch.smoke.serve import run_serve_test
 
-        result = timed(name, staged, partial(run_serve_test, name, test, staged, recipe, unpatched))
+        serve = partial(run_serve_test, name, test, staged, recipe, unpatched, lenient)
+        result = timed(name, staged, serve)
     return replace(result, how=describe_test(test, recipe))
 
 

@@ -1,20 +1,45 @@
 """A test that starts the server and puts it through checks."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from topstitch.errors import InputError, OutsideError
-from topstitch.recipe.check_model import checks_named
+from topstitch.recipe.check_model import Fidelity, checks_named
+from topstitch.recipe.profile_model import Profile
 from topstitch.recipe.recipe import Recipe
 from topstitch.recipe.smoke_model import ContainerTest
 from topstitch.results.tests import TestOutcome, TestResult
+from topstitch.runners.container import CannotStartError
 from topstitch.serving.checks import most_streams
+from topstitch.serving.faults import FaultKind
+from topstitch.serving.fidelity import FidelityResult, judge_fidelity
+from topstitch.serving.findings import CheckResult
 from topstitch.serving.load import allow_connections
-from topstitch.serving.probe import NotReadyError, run_checks
+from topstitch.serving.probe import NotReadyError, record_answers, run_checks
+from topstitch.serving.recording import Recording
 from topstitch.smoke.profiles import profile_named
 from topstitch.smoke.servers import Server, server_of
 from topstitch.smoke.staging import StagedImage
+
+# The faults that release 0.1.0 looked for.
+_FIRST_KINDS = {
+    FaultKind.REQUEST,
+    FaultKind.WRONG,
+    FaultKind.EMPTY,
+    FaultKind.RUN,
+    FaultKind.LOOP,
+    FaultKind.MARKS,
+}
+
+
+@dataclass(frozen=True)
+class _Checked:
+    passed: bool
+    found: str
+    recordings: Sequence[Recording] = ()
+    warnings: tuple[str, ...] = ()
 
 
 def run_serve_test(
@@ -23,33 +48,77 @@ def run_serve_test(
     staged: StagedImage,
     recipe: Recipe,
     unpatched: Callable[[], StagedImage] | None = None,
+    lenient: bool = False,
 ) -> TestResult:
-    """`unpatched` stages the base, for the checks that compare with it."""
+    """`unpatched` stages the base, for `fidelity`. With `lenient`, newer faults only warn."""
     profile = profile_named(str(test.serve), recipe)
     additions = {"env": profile.env | test.env, "devices": profile.devices + test.devices}
+    profile = profile.model_copy(update=additions)
     # Now, so that an SSH tunnel inherits the limit. If it is too low, the check will say so.
     with suppress(OutsideError):
         allow_connections(most_streams(test.checks))
-    with server_of(staged, profile.model_copy(update=additions), recipe.file.parent) as server:
-        passed, found = _try(server, test)
-        log = server.log()
-        if passed and test.stdout and not re.search(test.stdout, log, re.MULTILINE):
-            passed, found = False, f"its log does not match {test.stdout}"
-        outcome = TestOutcome.PASSED if passed else TestOutcome.FAILED
-        return TestResult(name, outcome, server.without_secrets(found), log)
+    with server_of(staged, profile, recipe.file.parent) as server:
+        checked = _check(server, test, lenient)
+        log, place = server.log(), server.placement()
+    if checked.passed and test.stdout and not re.search(test.stdout, log, re.MULTILINE):
+        checked = _Checked(False, f"its log does not match {test.stdout}")
+    outcome = TestOutcome.PASSED if checked.passed else TestOutcome.FAILED
+    lines = [checked.found]
+    # The base starts only now, so that the two can share one device.
+    if checked.passed and checked.recordings:
+        results = _against_base(checked.recordings, unpatched, profile, recipe, test.timeout)
+        lines += (result.details for result in results)
+        if any(result.passed is False for result in results):
+            outcome = TestOutcome.FAILED
+        elif any(result.passed is None for result in results):
+            outcome = TestOutcome.SKIPPED
+    result = TestResult(name, outcome, server.without_secrets("\n".join(lines)), log)
+    warnings = tuple(map(server.without_secrets, checked.warnings))
+    return replace(result, warnings=warnings, node=place.node, devices=place.devices)
 
 
-def _try(server: Server, test: ContainerTest) -> tuple[bool, str]:
+def _check(server: Server, test: ContainerTest, lenient: bool) -> _Checked:
     try:
         endpoint, seconds = server.start(test.timeout)
     except NotReadyError as error:
-        return False, error.problems[0].message
+        return _Checked(False, error.problems[0].message)
+    checks = test.checks or checks_named(["completion"])
     try:
-        results = run_checks(endpoint, test.checks or checks_named(["completion"]))
+        wanted: list[Fidelity] = [check.fidelity for check in checks if check.fidelity]
+        recordings = [record_answers(endpoint, options) for options in wanted]
+        results = run_checks(endpoint, [check for check in checks if not check.fidelity])
     except (InputError, OutsideError) as error:
-        return False, server.death(1) or str(error)
-    passed = all(result.passed for result in results)
+        return _Checked(False, server.death(1) or str(error))
+    failed = [result for result in results if not result.passed]
+    excused = [result for result in failed if lenient and _is_newly_found(result)]
+    passed = len(failed) == len(excused)
     # Docker learns of a death a moment after the connection has dropped.
-    death = server.death(0 if passed else 1)
+    death = server.death(1 if failed else 0)
     lines = [death or f"ready in {seconds:.1f} s", *(result.details for result in results)]
-    return passed and not death, "\n".join(lines)
+    warnings = tuple(f"{result.name} fails: {result.summary}" for result in excused)
+    return _Checked(passed and not death, "\n".join(lines), recordings, warnings)
+
+
+def _is_newly_found(result: CheckResult) -> bool:
+    return all(case.shares_prefix or case.kind not in _FIRST_KINDS for case in result.faulty)
+
+
+def _against_base(
+    recordings: Sequence[Recording],
+    unpatched: Callable[[], StagedImage] | None,
+    profile: Profile,
+    recipe: Recipe,
+    timeout: float,
+) -> list[FidelityResult]:
+    if unpatched is None:
+        return [FidelityResult("there is no base to compare with")]
+    if lack := next((each.lack for each in recordings if each.lack), None):
+        return [FidelityResult(f"the server {lack}")]
+    with server_of(unpatched(), profile, recipe.file.parent) as server:
+        try:
+            endpoint, _ = server.start(timeout)
+            return [
+                judge_fidelity(record_answers(endpoint, new.options), new) for new in recordings
+            ]
+        except (NotReadyError, CannotStartError, InputError, OutsideError) as error:
+            return [FidelityResult(f"on the base, {error.problems[0].message}")]

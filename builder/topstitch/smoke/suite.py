@@ -92,7 +92,7 @@ def _run_own(
     if hidden and not lenient:
         return TestRun(TestResult(name, TestOutcome.FAILED, hidden, image=images.patched.image_id))
     warnings = [hidden] if hidden else []
-    result = run_test(name, test, images.patched, recipe, images.unpatched)
+    result = run_test(name, test, images.patched, recipe, images.unpatched, lenient)
     if lenient and result.outcome is TestOutcome.FAILED and (as_before := last_line_only(test)):
         warnings.append(f"a line before its last one fails: {result.reason}")
         test, result = as_before, run_test(name, as_before, images.patched, recipe)

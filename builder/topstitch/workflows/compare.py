@@ -155,7 +155,9 @@ def _checks(recipe: Recipe | None, profile: str, names: Sequence[str] | None) ->
     tests = [test for test in (recipe.keys.smoke if recipe else ()) if test.serve == profile]
     own = tuple(dict.fromkeys(check for test in tests for check in test.checks))
     if names is None:
-        return own or checks_named(_DEFAULT_CHECKS)
+        checks = own or checks_named(_DEFAULT_CHECKS)
+        has_fidelity = any(check.fidelity for check in checks)
+        return checks if has_fidelity else checks + checks_named(["fidelity"])
     return tuple(
         check
         for name in dict.fromkeys(names)

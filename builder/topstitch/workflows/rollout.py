@@ -91,6 +91,9 @@ def rollout(
 
 
 def _checks(recipe: Recipe, names: Sequence[str], test_name: str | None) -> tuple[Check, ...]:
+    if "fidelity" in names:
+        remedy = "Use it in `compare`, or in a test of the recipe."
+        raise InputError("fidelity takes two servers, and a rollout checks one at a time", remedy)
     if test_name is None:
         return checks_named(names or _DEFAULT_CHECKS)
     tests = {test.name: test.checks for test in recipe.keys.smoke if test.name and test.checks}
@@ -100,7 +103,8 @@ def _checks(recipe: Recipe, names: Sequence[str], test_name: str | None) -> tupl
             f"Those with a name and checks: {', '.join(tests) or 'none'}.",
             recipe.document.place(("smoke",)),
         )
-    return (*tests[test_name], *checks_named(names))
+    own = [check for check in tests[test_name] if not check.fidelity]
+    return (*own, *checks_named(names)) or checks_named(_DEFAULT_CHECKS)
 
 
 def _replica_images(

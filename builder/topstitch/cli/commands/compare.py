@@ -25,7 +25,7 @@ from topstitch.runners.settings import RunnerSettings
     "--checks",
     multiple=True,
     metavar="NAME,...",
-    help="By default the recipe's, or completion, stream and degeneration.",
+    help="By default the recipe's, or completion, stream and degeneration; and fidelity.",
 )
 @click.option("--prompts", type=int, metavar="N", help="For the degeneration check.")
 @click.option("--prompts-file", type=output.PATH, metavar="FILE", help="Your own, as JSON Lines.")

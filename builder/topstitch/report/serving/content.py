@@ -3,17 +3,28 @@
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 
-from topstitch.report.serving.page import Chart, Page, PageSection, Quote, Series, Table
-from topstitch.serving.comparison import Change, Comparison, Quality
+from topstitch.report.serving.headlines import comparison_headline, sweep_headline
+from topstitch.report.serving.page import (
+    UNKNOWN,
+    Chart,
+    Page,
+    PageSection,
+    Quote,
+    Series,
+    Table,
+    number,
+)
+from topstitch.serving.comparison import Comparison, Quality
+from topstitch.serving.fidelity import FidelityResult
 from topstitch.serving.figures import Point
 from topstitch.serving.findings import CheckResult
 from topstitch.serving.measurement import Measurement
 from topstitch.serving.operating_point import Sweep
+from topstitch.serving.speed import Change
 from topstitch.serving.workload import Workload
 
-_UNKNOWN = "-"
 _SHOWN_FAULTS = 10
-_INCOMPLETE = "Incomplete: the run ended early, so there is no verdict."
+_SHOWN_STRAYS = 3
 _FIGURES = {
     "output_tokens_per_s": "Tokens/s in total",
     "request_tokens_per_s": "Tokens/s per request",
@@ -48,20 +59,22 @@ _COSTS: dict[str, Callable[[Measurement], float | None]] = {
 
 
 def sweep_page(sweep: Sweep) -> Page:
-    is_complete = all(each.is_complete for each in sweep.measurements)
-    verdict = "No operating point can be recommended." if is_complete else _INCOMPLETE
-    if best := sweep.recommended:
-        figures, several = best.point.figures, len(sweep.measurements) > 1
-        verdict = (
-            f"Run {f'the profile {best.measurement.name} ' if several else ''}at concurrency"
-            f" {best.point.concurrency}: {number(figures.output_tokens_per_s)} tokens/s, with a p95"
-            f" latency of {number(figures.latency_p95)} s; {best.reason}."
-        )
     sections = [
-        *(PageSection(each.name, [*_load_table(each), *_log(each)]) for each in sweep.measurements),
+        *(
+            PageSection(each.name, [*_load_table(each.points), *_log(each)])
+            for each in sweep.measurements
+        ),
+        *(
+            PageSection(
+                f"{each.url} alone{' (slow)' if each.lags else ''}", _load_table(each.points)
+            )
+            for side in sweep.measurements
+            for each in side.replicas
+            if each.points
+        ),
         _setup(sweep.workload, sweep.measurements),
     ]
-    charts = _charts(sweep.measurements)
+    verdict, charts = sweep_headline(sweep), _charts(sweep.measurements)
     return Page("Throughput against load", verdict, sweep.problems, sweep.notes, charts, sections)
 
 
@@ -78,13 +91,14 @@ def comparison_page(comparison: Comparison) -> Page:
     quotes = [quote for side in reversed(sides) for quote in (*_flagged(side), *_log(side))]
     sections = [
         PageSection("Quality", [checks, *samples, *quotes] if checks.rows else [*samples, *quotes]),
+        PageSection("Fidelity", _fidelity_blocks(comparison.fidelity)),
         *_speed_sections(comparison),
         PageSection("Costs", _cost_table(*sides)),
         _setup(comparison.workload, sides),
     ]
     return Page(
         "Candidate against baseline",
-        _comparison_verdict(comparison),
+        comparison_headline(comparison),
         comparison.problems,
         comparison.notes,
         _charts(sides),
@@ -92,39 +106,16 @@ def comparison_page(comparison: Comparison) -> Page:
     )
 
 
-def number(value: float | None) -> str:
-    if value is None:
-        return _UNKNOWN
-    decimals = 0 if value >= 100 or isinstance(value, int) else 1 if value >= 10 else 2
-    return f"{value:,.{3 if 0 < value < 1 else decimals}f}"
-
-
-def _comparison_verdict(comparison: Comparison) -> str:
-    if not all(side.is_complete for side in comparison.measurements):
-        return _INCOMPLETE
-    if comparison.baseline.problems:
-        return "The two cannot be compared, since the baseline could not be measured."
-    if comparison.problems:
-        return "The candidate does not pass."
-    changes = ", ".join(
-        f"{each.changes['output_tokens_per_s'].percent:+z.0f}% at {each.candidate.concurrency}"
-        for each in comparison.speed
-    )
-    failing = ", ".join(check.name for check in comparison.candidate.checks if not check.passed)
-    standing = f"is not shown to be worse, though it fails {failing}" if failing else "passes"
-    return f"The candidate {standing}. Throughput, by concurrency: {changes}."
-
-
-def _load_table(side: Measurement) -> list[Table]:
+def _load_table(points: Sequence[Point]) -> list[Table]:
     header = ["Offered", "Running", "Waiting", *_SWEEP_COLUMNS.values(), "Failed", "Short", "Limit"]
     rows = [
         [
             *map(number, (point.concurrency, point.running, point.waiting)),
             *(_figure(point, name) for name in _SWEEP_COLUMNS),
             *map(number, (point.failed, point.short)),
-            point.limit or _UNKNOWN,
+            point.limit or UNKNOWN,
         ]
-        for point in side.points
+        for point in points
     ]
     return [Table(header, rows, is_numeric=True)] if rows else []
 
@@ -134,32 +125,48 @@ def _figure(point: Point, name: str) -> str:
 
 
 def _speed_sections(comparison: Comparison) -> Iterator[PageSection]:
-    header = ["Figure", "Baseline", "Candidate", "Change", "Over repeats"]
+    header = ["Figure", "Baseline", "Candidate", "Change", "Over repeats", "Noise"]
     for speed in comparison.speed:
         points = speed.baseline, speed.candidate
-        repeats = min(len(point.repeats) for point in points)
         rows = [
             [
                 label,
                 *(_figure(point, name) for point in points),
-                *_change(speed.changes.get(name), repeats),
+                *_change(speed.changes.get(name)),
             ]
             for name, label in _FIGURES.items()
         ]
         admitted = (f"{number(each.running)} / {number(each.waiting)}" for each in points)
-        rows.append(["Running / waiting", *admitted, "", ""])
+        rows.append(["Running / waiting", *admitted, "", "", ""])
         table = Table(header, rows, is_numeric=True)
         yield PageSection(f"Speed at concurrency {speed.candidate.concurrency}", [table])
     for side in comparison.measurements:
         if len(side.points) > len(comparison.speed):
-            yield PageSection(side.name, _load_table(side))
+            yield PageSection(side.name, _load_table(side.points))
 
 
-def _change(change: Change | None, repeats: int) -> list[str]:
+def _change(change: Change | None) -> list[str]:
     if change is None:
-        return [_UNKNOWN, _UNKNOWN]
-    spread = f"{change.low:+z.1f}% to {change.high:+z.1f}%" if repeats > 1 else _UNKNOWN
-    return [f"{change.percent:+z.1f}%", spread]
+        return [UNKNOWN] * 3
+    noise = change.noise
+    spread = UNKNOWN if noise.is_unknown else f"{noise.low:+z.1f}% to {noise.high:+z.1f}%"
+    return [f"{change.percent:+z.1f}%", spread, noise.verdict]
+
+
+def _fidelity_blocks(result: FidelityResult | None) -> list[str | Table | Quote]:
+    if result is None or result.passed is None:
+        return [f"Not judged: {result.summary}."] if result else []
+    rows = [[each.where, number(each.tokens), f"{each.mean:.2%}"] for each in result.drifts]
+    quotes = [
+        Quote(f"{case.fault}. Asked: {case.prompt[:160]}", case.excerpt)
+        for case in result.check.faulty[:_SHOWN_STRAYS]
+    ]
+    return [
+        f"{'Passed' if result.passed else 'Failed'}: {result.summary}."
+        f" {result.identical:,} of {len(result.cases):,} answers have the same text.",
+        Table(["Answers", "Tokens compared", "Drift"], rows, is_numeric=True),
+        *quotes,
+    ]
 
 
 def _quality_row(quality: Quality) -> list[str]:
@@ -199,7 +206,7 @@ def _cost_table(baseline: Measurement, candidate: Measurement) -> list[Table]:
     for label, figure in _COSTS.items():
         old, new = figure(baseline), figure(candidate)
         if old or new:
-            change = f"{new / old - 1:+z.1%}" if old and new else _UNKNOWN
+            change = f"{new / old - 1:+z.1%}" if old and new else UNKNOWN
             rows.append([label, number(old), number(new), change])
     return [Table(["Cost", "Baseline", "Candidate", "Change"], rows, True)] if rows else []
 

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
 
+from topstitch.report.serving.headlines import comparison_headline, sweep_headline
 from topstitch.serving.comparison import Comparison
+from topstitch.serving.fidelity import FidelityResult
 from topstitch.serving.figures import Point
 from topstitch.serving.findings import CheckResult
 from topstitch.serving.measurement import Measurement
 from topstitch.serving.operating_point import Sweep
+from topstitch.serving.recording import Recording
 from topstitch.serving.workload import Workload
 
 SAMPLES_VERSION = 1
@@ -21,9 +24,19 @@ def sweep_json(sweep: Sweep) -> Json:
     return {
         "points": [_named_point(side, each) for side in sweep.measurements for each in side.points],
         "recommended": best
-        and {**_named_point(best.measurement, best.point), "reason": best.reason},
+        and {
+            **_named_point(best.measurement, best.point),
+            "reason": best.reason,
+            "lead": best.lead and asdict(best.lead),
+        },
         "servers": [_server(side) for side in sweep.measurements],
+        "replicas": [
+            {"endpoint": each.url, "slow": bool(each.lags), "points": [*map(_point, each.points)]}
+            for side in sweep.measurements
+            for each in side.replicas
+        ],
         "target": asdict(sweep.target),
+        "headline": sweep_headline(sweep),
         **_verdict(sweep),
     }
 
@@ -48,6 +61,8 @@ def comparison_json(comparison: Comparison) -> Json:
             }
             for each in comparison.speed
         ],
+        "fidelity": comparison.fidelity and _fidelity(comparison.fidelity),
+        "headline": comparison_headline(comparison),
         **_verdict(comparison),
     }
 
@@ -61,6 +76,7 @@ def samples_json(workload: Workload, sides: Sequence[Measurement]) -> Json:
             {
                 **_server(side),
                 "checks": [asdict(check) for check in side.checks],
+                "fidelity": side.recording and _recording(side.recording),
                 "runs": [asdict(run) for run in side.runs],
             }
             for side in sides
@@ -88,6 +104,8 @@ def _server(side: Measurement) -> Json:
         "first_startup_seconds": side.first_startup_seconds,
         "second_startup_seconds": side.second_startup_seconds,
         "kv_cache_tokens": side.kv_cache_tokens,
+        "refused_fields": side.refused_fields,
+        "relay": side.relay,
         "complete": side.is_complete,
         "failure": side.failure,
         "log": side.log,
@@ -110,6 +128,26 @@ def _check(check: CheckResult) -> Json:
         "cases": len(check.cases),
         "fault_rate_bound": check.fault_rate_bound,
         "flagged": [asdict(case) for case in check.faulty],
+    }
+
+
+def _fidelity(result: FidelityResult) -> Json:
+    return {
+        "judged": result.passed is not None,
+        "passed": result.passed,
+        "summary": result.summary,
+        "drifts": [asdict(each) for each in result.drifts],
+        "baseline_drift": result.noise,
+        "limit": result.limit,
+        "flagged": [asdict(case) for case in result.check.faulty],
+    }
+
+
+def _recording(recording: Recording) -> Json:
+    return {
+        "options": recording.options.model_dump(),
+        "alone": [asdict(trace) for trace in recording.alone],
+        "batched": [asdict(trace) for trace in recording.batched],
     }
 
 

@@ -6,8 +6,7 @@ from importlib.resources import files
 
 import jinja2
 
-from topstitch.report.serving.content import number
-from topstitch.report.serving.page import Chart, Page
+from topstitch.report.serving.page import Chart, Page, number
 from topstitch.report.terminal import printable
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 62, 440, 14, 214

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+UNKNOWN = "-"
+
 
 @dataclass(frozen=True)
 class Table:
@@ -46,3 +48,10 @@ class Page:
     notes: Sequence[str]
     charts: Sequence[Chart]
     sections: Sequence[PageSection]
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    decimals = 0 if value >= 100 or isinstance(value, int) else 1 if value >= 10 else 2
+    return f"{value:,.{3 if 0 < value < 1 else decimals}f}"

@@ -1,0 +1,81 @@
+"""The one sentence or two that a reader takes away from `compare` or `sweep`."""
+
+from collections.abc import Sequence
+
+from topstitch.report.serving.page import number
+from topstitch.serving.comparison import Comparison
+from topstitch.serving.noise import MOST_REPEATS, Noise
+from topstitch.serving.operating_point import Recommendation, Sweep
+from topstitch.serving.speed import Change
+
+_INCOMPLETE = "Incomplete: the run ended early, so there is no verdict."
+_ONE_REPEAT = "With one repeat, the noise is unknown."
+
+
+def comparison_headline(comparison: Comparison) -> str:
+    if not all(side.is_complete for side in comparison.measurements):
+        return _INCOMPLETE
+    if comparison.baseline.problems:
+        return "The two cannot be compared, since the baseline could not be measured."
+    # The speed of a server that is broken is no news.
+    if comparison.candidate.problems or comparison.quality_problems:
+        return "The candidate does not pass."
+    failing = ", ".join(check.name for check in comparison.candidate.checks if not check.passed)
+    standing = f"is not shown to be worse, though it fails {failing}" if failing else "passes"
+    changes = {
+        each.candidate.concurrency: each.throughput for each in comparison.speed if each.throughput
+    }
+    listing = ", ".join(_change_at(*each) for each in changes.items())
+    sentences = [
+        f"The candidate {'does not pass' if comparison.problems else standing}.",
+        f"Throughput, by concurrency: {listing}.",
+        *_caveat([change.noise for change in changes.values()]),
+    ]
+    if comparison.fidelity and comparison.fidelity.passed is None:
+        sentences.append("Fidelity was not judged.")
+    return " ".join(sentences)
+
+
+def sweep_headline(sweep: Sweep) -> str:
+    if not all(each.is_complete for each in sweep.measurements):
+        return _INCOMPLETE
+    sentences = ["No operating point can be recommended."]
+    if best := sweep.recommended:
+        figures, several = best.point.figures, len(sweep.measurements) > 1
+        sentences = [
+            f"Run {f'the profile {best.measurement.name} ' if several else ''}at concurrency"
+            f" {best.point.concurrency}: {number(figures.output_tokens_per_s)} tokens/s, with a p95"
+            f" latency of {number(figures.latency_p95)} s; {best.reason}.",
+            *_lead(best),
+        ]
+    replicas = (replica for side in sweep.measurements for replica in side.replicas)
+    return " ".join([*sentences, *(f"The replica {r.url} is slow." for r in replicas if r.lags)])
+
+
+def _change_at(concurrency: int, change: Change) -> str:
+    noise, figure = change.noise, f"{change.percent:+z.0f}% at {concurrency}"
+    spread = f"{noise.low:+z.0f}% to {noise.high:+z.0f}%"
+    if noise.is_unknown:
+        return figure
+    if noise.repeats_to_settle:
+        return f"within noise at {concurrency} ({spread})"
+    # The figure compares the lowest repeats, and one of them may be an outlier.
+    is_typical = noise.low <= change.percent <= noise.high
+    return f"{figure} ({spread})" if is_typical else f"{spread} at {concurrency}"
+
+
+def _lead(best: Recommendation) -> list[str]:
+    if len(best.point.repeats) == 1:
+        return [_ONE_REPEAT]
+    if not (best.lead and best.lead.noise.repeats_to_settle):
+        return []
+    return [f"Its lead over {best.lead.over} is within noise.", *_caveat([best.lead.noise])]
+
+
+def _caveat(noises: Sequence[Noise]) -> list[str]:
+    if any(noise.is_unknown for noise in noises):
+        return [_ONE_REPEAT]
+    repeats = max((noise.repeats_to_settle or 0 for noise in noises), default=0)
+    if repeats > MOST_REPEATS:
+        return [f"It would take over {MOST_REPEATS:,} repeats to settle it."]
+    return [f"About {repeats:,} repeats would settle it."] if repeats else []

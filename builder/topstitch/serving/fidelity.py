@@ -1,0 +1,175 @@
+"""Is the candidate the same model as the baseline? Judged by their log probabilities.
+
+Two answers can be compared for as long as their tokens agree, and at the first that differs: up to
+there, both servers had read the same text.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from topstitch.serving.answer import Token
+from topstitch.serving.faults import Fault, FaultKind
+from topstitch.serving.findings import Case, CheckResult
+from topstitch.serving.recording import TOP, Recording, Trace
+
+# The candidate may drift this many times as far as the baseline does from itself.
+_MARGIN = 2
+# A baseline that drifts further from itself is no standard to judge by.
+_MOST_NOISE = 0.15
+# Where a list's first and last log probabilities are this close, rounding decides what is on it.
+_TIE = 0.25
+_FEWEST_TOKENS = 16
+
+
+@dataclass(frozen=True)
+class Drift:
+    """The mean share of probability that moved to other tokens, over some of the answers."""
+
+    where: str
+    tokens: int
+    mean: float
+
+
+@dataclass(frozen=True)
+class FidelityResult:
+    summary: str
+    passed: bool | None = None  # None where it could not be judged.
+    drifts: tuple[Drift, ...] = ()
+    noise: float | None = None  # The baseline's drift from itself.
+    limit: float | None = None
+    identical: int = 0  # Answers with the same text on both sides.
+    cases: tuple[Case, ...] = ()
+
+    @property
+    def details(self) -> str:
+        if self.passed is None:
+            return f"fidelity was not judged: {self.summary}"
+        return self.check.details
+
+    @property
+    def check(self) -> CheckResult:
+        return CheckResult("fidelity", bool(self.passed), self.summary, self.cases)
+
+
+@dataclass(frozen=True)
+class _Pair:
+    """Two answers to one prompt."""
+
+    old: Trace
+    new: Trace
+    moved: list[float]  # For each token that could be compared.
+    stray: Fault | None  # They part on a token that the other side did not consider.
+
+    @property
+    def breakage(self) -> Fault | None:
+        if self.new.fault and self.new.fault.kind in (FaultKind.REQUEST, FaultKind.EMPTY):
+            return self.new.fault
+        if any(token.top is None for token in self.new.tokens):
+            return Fault(FaultKind.UNFAITHFUL, "its log probabilities are not numbers")
+        return None
+
+
+def judge_fidelity(baseline: Recording, candidate: Recording) -> FidelityResult:
+    for side, recording in (("baseline", baseline), ("candidate", candidate)):
+        if recording.lack:
+            return FidelityResult(f"the {side} {recording.lack}")
+    # Where the baseline is broken, a candidate that mends it has to differ.
+    sound = [
+        index
+        for index, both in enumerate(zip(baseline.alone, baseline.batched, strict=True))
+        if all(map(_is_sound, both))
+    ]
+    if 2 * len(sound) <= len(baseline.alone):
+        return FidelityResult("half or more of the baseline's own answers are faulty")
+    own = [_pair(baseline.alone[index], baseline.batched[index]) for index in sound]
+    noise = _drift("", own)
+    if noise.tokens < _FEWEST_TOKENS:
+        return FidelityResult(f"the baseline's two runs have only {noise.tokens} tokens in common")
+    if noise.mean > _MOST_NOISE:
+        return FidelityResult(f"the baseline drifts by {noise.mean:.1%} from itself")
+    alone = [_pair(baseline.alone[index], candidate.alone[index]) for index in sound]
+    batched = [_pair(baseline.batched[index], candidate.batched[index]) for index in sound]
+    limit = max(baseline.options.tolerance, _MARGIN * noise.mean)
+    return _verdict(alone, batched, noise.mean, limit, sum(bool(pair.stray) for pair in own))
+
+
+def _verdict(
+    alone: list[_Pair], batched: list[_Pair], noise: float, limit: float, own_strays: int
+) -> FidelityResult:
+    pairs = [*alone, *batched]
+    # Judged apart, or a fault in one way of serving would be averaged away.
+    groups = {
+        "one at a time": alone,
+        "in a batch": batched,
+        "after a shared prefix": [pair for pair in pairs if pair.old.shares_prefix],
+    }
+    drifts = tuple(_drift(where, group) for where, group in groups.items())
+    worst = max(drifts, key=lambda drift: drift.mean * (drift.tokens >= _FEWEST_TOKENS))
+    has_drifted = worst.mean > limit
+    strays = sum(bool(pair.stray) for pair in pairs)
+    # There are twice as many pairs as the baseline has with itself.
+    has_strayed = strays > 2 * _MARGIN * own_strays
+    broken = [pair.breakage for pair in pairs if pair.breakage]
+    passed = not (has_drifted or has_strayed or broken)
+    if passed and min(drift.tokens for drift in drifts[:2]) < _FEWEST_TOKENS:
+        return FidelityResult("the candidate gives log probabilities for too few tokens")
+
+    def fault(pair: _Pair) -> Fault | None:
+        if pair.breakage or (has_strayed and pair.stray):
+            return pair.breakage or pair.stray
+        if has_drifted and pair.moved and (mean := fmean(pair.moved)) > limit:
+            return Fault(FaultKind.UNFAITHFUL, f"its probabilities drift by {mean:.1%}")
+        return None
+
+    parts = [
+        f"probabilities drift by {worst.mean:.2%} {worst.where}, over {worst.tokens:,} tokens"
+        f" (the limit is {limit:.2%}; the baseline drifts by {noise:.2%} from itself)",
+        f"{strays} of {len(pairs)} answers part on a token outside the other side's top {TOP}",
+        *([f"{len(broken)} are broken ({broken[0].message})"] if broken else []),
+    ]
+    identical = sum(pair.old.text == pair.new.text for pair in pairs)
+    cases = tuple(Case.of(pair.new.prompt, pair.new.text, fault(pair)) for pair in pairs)
+    return FidelityResult("; ".join(parts), passed, drifts, noise, limit, identical, cases)
+
+
+def _is_sound(trace: Trace) -> bool:
+    return not trace.fault and all(token.top is not None for token in trace.tokens)
+
+
+def _drift(where: str, pairs: Sequence[_Pair]) -> Drift:
+    moved = [each for pair in pairs for each in pair.moved]
+    return Drift(where, len(moved), fmean(moved) if moved else 0)
+
+
+def _pair(old: Trace, new: Trace) -> _Pair:
+    moved, stray = [], None
+    for position, (ours, theirs) in enumerate(zip(old.tokens, new.tokens, strict=False), 1):
+        # A token that was drafted by speculative decoding may come with no list.
+        if ours.top and theirs.top:
+            moved.append(_moved(ours.top, theirs.top))
+        if ours.text != theirs.text:
+            if _rules_out(ours, theirs.text) or _rules_out(theirs, ours.text):
+                message = f"token {position} is {theirs.text!r}, and the baseline's {ours.text!r}"
+                stray = Fault(FaultKind.UNFAITHFUL, f"{message}: not in each other's top {TOP}")
+            break
+    return _Pair(old, new, moved, stray)
+
+
+def _rules_out(token: Token, text: str) -> bool:
+    """The rule of vLLM's own model tests (`check_logprobs_close`), apart from near ties."""
+    top = token.top or {}
+    return bool(top) and text not in top and max(top.values()) - min(top.values()) > _TIE
+
+
+def _moved(ours: dict[str, float], theirs: dict[str, float]) -> float:
+    """The total variation distance, as far as two lists of the likeliest tokens show it."""
+    changes = [
+        # A token that a list lacks is at most as likely as that list's last.
+        math.exp(ours.get(text, min(*ours.values(), theirs.get(text, 0))))
+        - math.exp(theirs.get(text, min(*theirs.values(), ours.get(text, 0))))
+        for text in ours.keys() | theirs.keys()
+    ]
+    # What the listed tokens lose in all, the unlisted ones gain.
+    return (sum(map(abs, changes)) + abs(sum(changes))) / 2

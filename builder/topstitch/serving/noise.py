@@ -1,0 +1,57 @@
+"""Is a difference between two sets of repeats more than their noise?"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import NormalDist, fmean, variance
+from typing import Literal
+
+MOST_REPEATS = 1000
+_CONFIDENCE = NormalDist().inv_cdf(0.975)
+_POWER = NormalDist().inv_cdf(0.8)
+# What a test by ranks needs beside one by means.
+_RANK_COST = math.pi / 3
+# No number of repeats would settle a change of nothing.
+_SMALLEST_CHANGE = math.log(1.02)
+_FIRST_TO_NARROW = 5
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The range of a change over the repeats, in percent."""
+
+    verdict: Literal["beyond noise", "within noise", "noise unknown"]
+    low: float
+    high: float
+    repeats_to_settle: int | None = None  # Only within noise.
+
+    @property
+    def is_unknown(self) -> bool:
+        return self.verdict == "noise unknown"
+
+
+def noise_of(old: Sequence[float], new: Sequence[float]) -> Noise:
+    """The range runs from the least to the most favourable pair of repeats.
+
+    That could only widen with more repeats. So from five on, it leaves out as many extreme pairs
+    as the Mann-Whitney test allows at 95%.
+    """
+    changes = sorted(100 * (after / before - 1) for before in old for after in new)
+    pairs = len(changes)
+    deviation = math.sqrt(pairs * (len(old) + len(new) + 1) / 12)
+    spare = max(0, math.floor(pairs / 2 - _CONFIDENCE * deviation - 0.5))
+    low, high = changes[spare], changes[-1 - spare]
+    if min(len(old), len(new)) < 2:
+        return Noise("noise unknown", low, high)
+    if low <= 0 <= high:
+        return Noise("within noise", low, high, _repeats_to_settle(old, new))
+    return Noise("beyond noise", low, high)
+
+
+def _repeats_to_settle(old: Sequence[float], new: Sequence[float]) -> int:
+    """How many would show a change of the size that was seen, four times out of five."""
+    before, after = [*map(math.log, old)], [*map(math.log, new)]
+    change = max(abs(fmean(after) - fmean(before)), _SMALLEST_CHANGE)
+    spread = variance(before) + variance(after)
+    needed = math.ceil(_RANK_COST * spread * ((_CONFIDENCE + _POWER) / change) ** 2)
+    return max(needed, len(old) + 1, _FIRST_TO_NARROW)

@@ -1,0 +1,37 @@
+"""Request fields that Topstitch can do without, and which of them a server refuses."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+# In the order of suspicion, each with what its absence costs.
+_OPTIONAL = {
+    "chat_template_kwargs": "thinking was not turned off",
+    "logprobs": "it gave no log probabilities",
+    "min_tokens": "only `ignore_eos` could force the answers' length",
+    "ignore_eos": "only `min_tokens` could force the answers' length",
+    "stream_options": "streams may lack their token counts",
+}
+
+
+class OptionalFields:
+    """What one server has shown so far."""
+
+    def __init__(self, refused: Iterable[str] = ()):
+        self.refused = set(refused)
+        self._accepted: set[str] = set()
+
+    def accept(self, body: Mapping[str, Any]) -> None:
+        """A field that the server took once is never blamed for a later error."""
+        self._accepted |= body.keys() & _OPTIONAL.keys()
+
+    def suspects(self, body: Mapping[str, Any]) -> list[str]:
+        return [name for name in _OPTIONAL if name in body and name not in self._accepted]
+
+
+def without(body: Mapping[str, Any], fields: Collection[str]) -> dict[str, Any]:
+    # `top_logprobs` is an error without `logprobs`.
+    return {name: value for name, value in body.items() if name.removeprefix("top_") not in fields}
+
+
+def refusal_note(field: str) -> str:
+    return f"the server refuses `{field}` and was asked again without it, so {_OPTIONAL[field]}"

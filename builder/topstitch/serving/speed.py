@@ -1,0 +1,43 @@
+"""How the figures of two points differ."""
+
+from dataclasses import dataclass, fields
+
+from topstitch.serving.figures import Figures, Point
+from topstitch.serving.noise import Noise, noise_of
+
+
+@dataclass(frozen=True)
+class Change:
+    """In percent. `low` and `high` come from the least and most favourable pairs of repeats."""
+
+    percent: float
+    low: float
+    high: float
+    noise: Noise
+
+
+@dataclass(frozen=True)
+class Speed:
+    """One concurrency on both sides."""
+
+    baseline: Point
+    candidate: Point
+    changes: dict[str, Change]  # By figure; empty where either point is invalid.
+
+    @property
+    def throughput(self) -> Change | None:
+        return self.changes.get("output_tokens_per_s")
+
+
+def speed_of(baseline: Point, candidate: Point) -> Speed:
+    changes = {}
+    for name in (field.name for field in fields(Figures)):
+        old, new = (
+            [getattr(each, name) for each in (point.figures, *point.repeats)]
+            for point in (baseline, candidate)
+        )
+        if baseline.is_valid and candidate.is_valid and all(old + new):
+            ratios = new[0] / old[0], min(new) / max(old), max(new) / min(old)
+            percent, low, high = (100 * (ratio - 1) for ratio in ratios)
+            changes[name] = Change(percent, low, high, noise_of(old[1:], new[1:]))
+    return Speed(baseline, candidate, changes)

@@ -1,0 +1,96 @@
+"""`fidelity` on servers whose log probabilities are known."""
+
+import math
+
+import pytest
+
+from tests.support.scripted_server import WORDS, scripted_server
+from topstitch.recipe.check_model import Fidelity
+from topstitch.serving.endpoint import Endpoint
+from topstitch.serving.fidelity import judge_fidelity
+from topstitch.serving.probe import record_answers
+from topstitch.serving.shared_prefix import SHARED_PREFIX
+
+OPTIONS = Fidelity(prompts=8)
+
+
+def judged(baseline, candidate):
+    def recording(script):
+        with scripted_server(**{"certainty": 0.8, **script}) as server:
+            return record_answers(Endpoint(server.url), OPTIONS)
+
+    return judge_fidelity(recording(baseline), recording(candidate))
+
+
+def in_a_batch(certainty):
+    """Each prompt comes alone first."""
+    seen = set()
+
+    def of(request):
+        prompt = request["messages"][0]["content"]
+        is_second = prompt in seen
+        seen.add(prompt)
+        return certainty if is_second else 0.8
+
+    return {"certainty": of}
+
+
+@pytest.mark.parametrize(("certainty", "passed"), [(0.8, True), (0.79, True), (0.7, False)])
+def test_the_same_text_from_other_numbers(certainty, passed):
+    result = judged({}, {"certainty": certainty})
+
+    assert (result.passed, result.identical) == (passed, 16)
+    assert [each.mean for each in result.drifts] == pytest.approx([0.8 - certainty] * 3)
+
+
+def test_the_limit_follows_the_baselines_own_variation():
+    result = judged(in_a_batch(0.74), {"certainty": 0.7})
+
+    assert (result.passed, result.noise, result.limit) == pytest.approx((True, 0.06, 0.12))
+
+
+def test_a_fault_in_one_way_of_serving_is_not_averaged_away():
+    def after_the_prefix(request):
+        return 0.77 if request["messages"][0]["content"].startswith(SHARED_PREFIX) else 0.8
+
+    batch, prefix = judged({}, in_a_batch(0.77)), judged({}, {"certainty": after_the_prefix})
+
+    assert (batch.passed, prefix.passed) == (False, False)
+    assert "3.00% in a batch" in batch.summary
+    assert "3.00% after a shared prefix" in prefix.summary
+
+
+def test_answers_may_not_part_on_a_token_that_the_other_side_ruled_out():
+    result = judged({}, {"reply": WORDS.replace("night", "noon")})
+
+    assert result.passed is False
+    assert "token 15 is ' noon', and the baseline's ' night'" in result.details
+
+
+def test_figures_that_are_not_numbers_fail():
+    result = judged({}, {"certainty": math.nan})
+
+    assert result.passed is False
+    assert "not numbers" in result.summary
+
+
+def test_a_candidate_that_fails_its_requests_is_not_merely_unjudged():
+    assert judged({}, {"fault": "status"}).passed is False
+
+
+@pytest.mark.parametrize(
+    ("baseline", "candidate", "reason"),
+    [
+        ({"certainty": None}, {}, "the baseline gives no log probabilities"),
+        ({}, {"certainty": None}, "the candidate gives no log probabilities"),
+        ({}, {"refuses": ["logprobs"]}, "the candidate gives no log probabilities"),
+        ({"reply": "!!!!"}, {}, "the baseline's own answers are faulty"),
+        ({"reply": "Yes."}, {"reply": "Yes."}, "only 8 tokens in common"),
+        (in_a_batch(0.5), {}, "the baseline drifts by 30.0% from itself"),
+    ],
+)
+def test_what_cannot_be_judged_is_neither_passed_nor_failed(baseline, candidate, reason):
+    result = judged(baseline, candidate)
+
+    assert result.passed is None
+    assert reason in result.details
