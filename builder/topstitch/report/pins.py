@@ -11,8 +11,11 @@ def pinning_text(pinning: Pinning) -> str:
             lines.append(f"{pin.file}:{pin.line}: already {pin.after}")
         elif pinning.written:
             lines.append(f"{pin.file}:{pin.line}: pinned {pin.after}")
+        elif pin.before == pin.after:
+            lines.append(f"{pin.file}:{pin.line}: the chart does not read the digest where it is")
         else:
             lines.append(f"{pin.file}:{pin.line}: {pin.before} should be {pin.after}")
+    lines += [f"{each.file}: verified by `{each.by}`" for each in pinning.files if each.verified]
     return printable("\n".join(lines))
 
 
@@ -27,4 +30,9 @@ def pinning_json(pinning: Pinning) -> dict[str, object]:
         }
         for pin in pinning.pins
     ]
-    return {"results": results, "written": pinning.written}
+    files = [
+        {"file": str(each.file), "verified": each.verified, "by": each.by, "reason": each.reason}
+        for each in pinning.files
+    ]
+    unpatched = [{"file": str(place.file), "line": place.line} for place in pinning.unpatched]
+    return {"results": results, "written": pinning.written, "files": files, "unpatched": unpatched}

@@ -2,15 +2,25 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
+from pathlib import Path
 
-from topstitch.arguments import StrPath, as_paths
+from topstitch.arguments import StrPath, as_paths, as_strings
 from topstitch.bases.sources import open_store
-from topstitch.deploy.pinning.documents import DeploymentFile, read_documents, write_documents
-from topstitch.deploy.pinning.pins import Pin, Pinning, diff_of, plan_pins
+from topstitch.deploy.pinning.choosing import Chooser
+from topstitch.deploy.pinning.diffs import diff_of
+from topstitch.deploy.pinning.documents import DeploymentFile, write_documents
+from topstitch.deploy.pinning.faults import Expectation
+from topstitch.deploy.pinning.mounts import covered_patches
+from topstitch.deploy.pinning.pins import Pin, Pinning, plan_pins
 from topstitch.deploy.pinning.releases import Releases
+from topstitch.deploy.pinning.renderer import Renderer
+from topstitch.deploy.pinning.search import Scope, search
 from topstitch.deploy.pinning.uses import UNKNOWN, UnsafeError, Use
+from topstitch.deploy.pinning.verification import Verified, Verifier
 from topstitch.errors import CheckError, InputError, NotFoundError, Place, os_errors_as_outside
+from topstitch.oci.image import read_images
+from topstitch.oci.labels import labelled_patches
 from topstitch.oci.reference import Reference
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.lock import Publication
@@ -31,12 +41,18 @@ def pin(
     untested: bool = False,
     write: bool = True,
     offline: bool = False,
+    exclude: str | Iterable[str] = (),
+    values: StrPath | Iterable[StrPath] = (),
+    chart: StrPath | None = None,
+    env_files: StrPath | Iterable[StrPath] = (),
     progress: Progress = SILENT,
 ) -> Pinning:
     """Rewrite each reference to the recipe's image as `repository:tag@digest` from the lock.
 
     `repository` is the name that deployments use, where it differs from the recipe's `image`.
-    `to` is a base of the recipe, or a published tag or digest.
+    `to` is a base of the recipe, or a published tag or digest. Helm, Kustomize and Compose render
+    the result first: with `values` for every chart, `chart` for values files that lie in none, and
+    `env_files` in place of `.env`.
     """
     if offline and write:
         raise InputError("a digest is written only once it is confirmed", "Add --check.")
@@ -44,51 +60,51 @@ def pin(
     target = deployed_name(loaded, repository)
     own = [name for name in (target, loaded.destination) if isinstance(name, Reference)]
     releases = Releases(loaded, to=to, previous=previous)
-    chosen: dict[str, Publication] = {}
-    unpatched: list[Place] = []
+    repositories = {name.repository.removeprefix("library/") for name in (*own, *releases.bases)}
+    found = search(_scope(files, exclude, values, chart, env_files), repositories, progress)
+    words = {name.rpartition("/")[2] for name in repositories}
+    renderer = Renderer(found.deployments, words, progress)
+    documents = [renderer.with_implied_tags(each, assume=True) for each in found.documents]
 
-    def choose(use: Use, place: Place) -> Reference | None:
-        is_base = releases.is_unpatched_base(use)
-        if is_base and not replace_base:
-            unpatched.append(place)
-            return None
-        if not is_base and not any(map(use.may_name, own)):
-            if replace_base and any(map(use.may_name, releases.bases)):
-                if UNKNOWN in (use.tag or ""):
-                    raise UnsafeError("a variable or template supplies its tag")
-                progress.warn(f"{place}: left {use.written}: the recipe patches another version")
-            return None
-        publication = releases.choose(use)
-        chosen[publication.digest] = publication
-        keeps_tag = use.digest == publication.digest and use.tag in publication.tags
-        tag = use.tag if keeps_tag else publication.tags[0]
-        return replace(target, tag=tag, digest=publication.digest)
-
-    words = {name.repository.rpartition("/")[2] for name in (*own, *releases.bases)}
-    documents = read_documents(as_paths(files), words)
-    pins, texts = plan_pins(documents, choose)
-    if not pins:
+    chooser = Chooser(own, releases, found, replace_base, progress)
+    edits = plan_pins(documents, chooser.choose)
+    chooser.warn_of_scripts()
+    if not edits:
         raise CheckError(
             f"found no reference to {target.name} in {_counted(documents)}",
-            f"{unpatched[0]} names the unpatched base; move it with --replace-base."
-            if unpatched
+            f"{chooser.unpatched[0]} names the unpatched base; move it with --replace-base."
+            if chooser.unpatched
             else "Check the paths. If deployments use another name, pass it with --as.",
         )
-    for place in unpatched:
-        progress.warn(f"{place} still names the unpatched base; --replace-base moves it")
-    for publication in chosen.values():
+    for publication in chooser.chosen.values():
         require_tested(loaded, publication, untested)
         if not offline:
             _confirm(loaded, publication, progress)
-    return _finish(pins, texts, write)
+
+    verified = Verifier(edits, renderer, chooser.expectation(), progress).verify()
+    unpatched = _unpatched(chooser.unpatched, verified, progress)
+    if not offline:
+        patched_files = cache(partial(_patched_files, loaded, progress))
+        for warning in dict.fromkeys(covered_patches(verified, documents, patched_files)):
+            progress.warn(warning)
+    return replace(_finish(verified, write), unpatched=unpatched)
 
 
 @os_errors_as_outside()
 def resolve(
-    files: StrPath | Iterable[StrPath], *, write: bool = True, progress: Progress = SILENT
+    files: StrPath | Iterable[StrPath],
+    *,
+    write: bool = True,
+    exclude: str | Iterable[str] = (),
+    values: StrPath | Iterable[StrPath] = (),
+    chart: StrPath | None = None,
+    env_files: StrPath | Iterable[StrPath] = (),
+    progress: Progress = SILENT,
 ) -> Pinning:
     """Add to each image that has no digest the one that its registry now gives for its tag."""
-    documents = read_documents(as_paths(files))
+    found = search(_scope(files, exclude, values, chart, env_files), [""], progress)
+    renderer = Renderer(found.deployments, [""], progress)
+    documents = [renderer.with_implied_tags(each, assume=False) for each in found.documents]
     overridden = {use.overrides for document in documents for use in document.uses}
 
     @cache
@@ -107,18 +123,34 @@ def resolve(
         if use.digest:
             already.append(Pin(place.file, place.line or 1, use.written, use.written, False))
             return None
-        # Nothing is asked of a registry for a place that could not take the answer.
-        use.rewrite(reference.at(_ANY_DIGEST))
-        if (digest := digest_of(reference)) is None:
-            remedy = "Correct the name, or log in to its registry."
-            raise NotFoundError(f"the registry does not hold {reference}", remedy, place)
+        try:
+            # Nothing is asked of a registry for a place that could not take the answer.
+            use.rewrite(reference.at(_ANY_DIGEST))
+            if (digest := digest_of(reference)) is None:
+                remedy = "Correct the name, or log in to its registry."
+                raise NotFoundError(f"the registry does not hold {reference}", remedy, place)
+        except (UnsafeError, NotFoundError) as error:
+            if place.file in found.named:
+                raise
+            reason = error.reason if isinstance(error, UnsafeError) else error.problems[0].message
+            progress.warn(f"{place}: left {use.written}: {reason}")
+            return None
         return reference.at(digest)
 
     already: list[Pin] = []
-    pins, texts = plan_pins(documents, choose)
-    if not pins and not already:
-        raise CheckError(f"found no image in {_counted(documents)}", "Check the paths.")
-    return _finish(sorted([*pins, *already], key=lambda pin: (pin.file, pin.line)), texts, write)
+    edits = plan_pins(documents, choose)
+    if not edits and not already:
+        raise CheckError(f"found no image to pin in {_counted(documents)}", "Check the paths.")
+    resolved = {(each.new.name, each.new.tag) for edit in edits for each in edit.edits}
+
+    def must_be_pinned(use: Use) -> bool:
+        name = use.repository.name if use.repository else None
+        return not use.digest and (name, use.tag or "latest") in resolved
+
+    verified = Verifier(edits, renderer, Expectation(must_be_pinned), progress).verify()
+    pinning = _finish(verified, write)
+    pins = sorted([*pinning.pins, *already], key=lambda pin: (pin.file, pin.line))
+    return replace(pinning, pins=tuple(pins))
 
 
 def deployed_name(recipe: Recipe, repository: str | None) -> Reference:
@@ -160,10 +192,45 @@ def _confirm(recipe: Recipe, publication: Publication, progress: Progress) -> No
         ) from error
 
 
-def _finish(pins: Iterable[Pin], texts: dict[DeploymentFile, str], write: bool) -> Pinning:
+def _patched_files(recipe: Recipe, progress: Progress, digest: str) -> set[str]:
+    store = open_store(recipe.destination, progress)
+    images = read_images(store, store.manifest(digest)).images
+    patches = [patch for image in images for patch in labelled_patches(image.config.labels)]
+    return {file for patch in patches for file in patch.files}
+
+
+def _scope(
+    files: StrPath | Iterable[StrPath],
+    exclude: str | Iterable[str],
+    values: StrPath | Iterable[StrPath],
+    chart: StrPath | None,
+    env_files: StrPath | Iterable[StrPath],
+) -> Scope:
+    folder = None if chart is None else Path(chart)
+    return Scope(
+        as_paths(files), as_strings(exclude), as_paths(values), folder, as_paths(env_files)
+    )
+
+
+def _unpatched(written: list[Place], verified: Verified, progress: Progress) -> tuple[Place, ...]:
+    """The places that name the base, and the deployments that get it from somewhere else."""
+    places = list(written)
+    for place in written:
+        progress.warn(f"{place} still names the unpatched base; --replace-base moves it")
+    told = {place.file.resolve() for place in written}
+    for deployment, workload in verified.unpatched:
+        if told.isdisjoint(deployment.real_inputs):
+            progress.warn(f"{deployment.file}: {workload.name} still runs the unpatched base")
+            places.append(Place(deployment.file))
+    return tuple(dict.fromkeys(places))
+
+
+def _finish(verified: Verified, write: bool) -> Pinning:
+    texts = {edit.document.file: edit.text for edit in verified.edits if edit.splices}
     if write:
         write_documents(texts)
-    return Pinning(tuple(pins), diff_of(texts), written=write and bool(texts))
+    pins = tuple(pin for edit in verified.edits for pin in edit.pins)
+    return Pinning(pins, diff_of(verified.edits), write and bool(texts), tuple(verified.files))
 
 
 def _counted(documents: list[DeploymentFile]) -> str:

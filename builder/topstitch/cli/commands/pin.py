@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -8,7 +9,7 @@ from topstitch.report.terminal import printable, stderr_progress
 
 @click.command("pin")
 @click.argument("paths", metavar="RECIPE FILE...", nargs=-1, required=True, type=output.PATH)
-@click.option("--check", is_flag=True, help="Change nothing; exit 1 if a file would change.")
+@click.option("--check", is_flag=True, help="Change nothing; exit 1 on drift or an unpatched base.")
 @click.option("--dry-run", is_flag=True, help="Change nothing; show the diff.")
 @click.option("--replace-base", is_flag=True, help="Also move references to the unpatched base.")
 @click.option("--previous", is_flag=True, help="Go back to the digest published before the last.")
@@ -17,6 +18,14 @@ from topstitch.report.terminal import printable, stderr_progress
 @click.option("--untested", is_flag=True, help="Accept a digest that was published untested.")
 @click.option("--offline", is_flag=True, help="With --check or --dry-run: trust the lock.")
 @click.option("--resolve", is_flag=True, help="Take no recipe; give every other image its digest.")
+@click.option("--exclude", multiple=True, metavar="PATTERN", help="Leave files or folders out.")
+@click.option(
+    "-f", "--values", multiple=True, type=output.PATH, help="A further values file for Helm."
+)
+@click.option("--chart", type=output.PATH, help="The chart of values files that lie outside one.")
+@click.option(
+    "--env-file", "env_files", multiple=True, type=output.PATH, help="Compose's, in place of .env."
+)
 @output.json_option
 def command(
     paths: tuple[Path, ...],
@@ -30,11 +39,13 @@ def command(
     offline: bool,
     resolve: bool,
     as_json: bool,
+    **scope: Any,
 ) -> int:
     """Write the published digest into deployment files.
 
     Reads Compose, Kubernetes, Kustomize, Helm values, Dockerfiles, Quadlet and systemd units and
-    .env files, and folders of them. Only the image reference changes.
+    .env files, and folders of them. Only the image reference changes. Helm, Kustomize and Compose
+    render the result first, and a pin that would not take effect is refused.
     """
     from topstitch.report.pins import pinning_json, pinning_text
     from topstitch.workflows import pin as workflow
@@ -42,8 +53,8 @@ def command(
     write, progress = not (check or dry_run), stderr_progress()
     if resolve:
         if replace_base or previous or to or repository or untested or offline:
-            raise click.UsageError("--resolve goes only with --check, --dry-run and --json.")
-        pinning = workflow.resolve(paths, write=write, progress=progress)
+            raise click.UsageError("--resolve takes no recipe, nor the options that go with one.")
+        pinning = workflow.resolve(paths, write=write, progress=progress, **scope)
     elif len(paths) < 2:
         raise click.UsageError("Name the recipe, then at least one deployment file or folder.")
     else:
@@ -58,6 +69,7 @@ def command(
             write=write,
             offline=offline,
             progress=progress,
+            **scope,
         )
     if as_json:
         output.print_json(pinning_json(pinning) | ({"diff": pinning.diff} if dry_run else {}))
@@ -65,4 +77,4 @@ def command(
         click.echo(printable(pinning.diff), nl=False)
     else:
         click.echo(pinning_text(pinning))
-    return int(check and pinning.changed)
+    return int(check and (pinning.changed or bool(pinning.unpatched)))

@@ -1,10 +1,10 @@
 """References in Dockerfiles, systemd and Quadlet units, `.env` files and scripts."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from topstitch.deploy.pinning.uses import Use, blanked, may_hold_tag_of, refusal
+from topstitch.deploy.pinning.uses import TagKeys, Use, blanked, refusal
 from topstitch.deploy.pinning.words import find_loose_words, find_words, without_comments
 
 _HASH_LINE = re.compile(r"^[ \t]*#.*", re.MULTILINE)
@@ -23,11 +23,11 @@ _QUADLET_UNITS = (".image", ".build")
 def dockerfile_uses(text: str) -> Iterator[Use]:
     escape = "`" if re.search(r"^#\s*escape\s*=\s*`", text, re.MULTILINE | re.I) else "\\"
     code = _joined(blanked(_HEREDOC, blanked(_HASH_LINE, text)), escape)
-    stages = {"scratch"}
+    stages, gets_a_tag = {"scratch"}, _gets_a_tag_elsewhere(code)
     for line in _LINE.finditer(code):
         keyword = "".join(line[0].split()[:1]).upper()
         if keyword == "ARG":
-            yield from _variable_uses(line[0], line.start(), code)
+            yield from _variable_uses(line[0], line.start(), gets_a_tag)
         source = _FROM.match(line[0])
         flags = _FROM_FLAG.finditer(line[0]) if keyword in ("COPY", "RUN", "ONBUILD") else ()
         for named in [source] if source else flags:
@@ -39,6 +39,7 @@ def dockerfile_uses(text: str) -> Iterator[Use]:
 
 def unit_uses(text: str) -> Iterator[Use]:
     code = _joined(blanked(_UNIT_COMMENT, text), "\\")
+    gets_a_tag = _gets_a_tag_elsewhere(code)
     for line in _LINE.finditer(code):
         key, _, value = line[0].partition("=")
         start, key = line.start() + len(key) + 1, key.strip()
@@ -46,14 +47,14 @@ def unit_uses(text: str) -> Iterator[Use]:
             if not value.strip().endswith(_QUADLET_UNITS):
                 yield from find_words(value, start, certain=True)
         elif key == "Environment":
-            yield from _variable_uses(value, start, code)
+            yield from _variable_uses(value, start, gets_a_tag)
         elif key not in ("Description", "Documentation", "ImageTag", "Label", "Annotation"):
             yield from find_words(value, start, certain=False, untagged=key.startswith("Exec"))
 
 
 def env_uses(text: str) -> Iterator[Use]:
     code = without_comments(text)
-    return _variable_uses(code, 0, code)
+    return _variable_uses(code, 0, _gets_a_tag_elsewhere(code))
 
 
 def script_uses(text: str) -> Iterator[Use]:
@@ -65,7 +66,7 @@ def _joined(text: str, escape: str) -> str:
     return re.sub(rf"{re.escape(escape)}[ \t]*\r?\n\s*", lambda match: " " * len(match[0]), text)
 
 
-def _variable_uses(text: str, offset: int, whole_file: str) -> Iterator[Use]:
+def _variable_uses(text: str, offset: int, gets_a_tag: Callable[[str], bool]) -> Iterator[Use]:
     yield from find_words(blanked(_ASSIGNMENT, text), offset, certain=False)
     for assignment in _ASSIGNMENT.finditer(text):
         variable = assignment[1]
@@ -75,13 +76,14 @@ def _variable_uses(text: str, offset: int, whole_file: str) -> Iterator[Use]:
             if use.tag is None and use.digest is None:
                 if "/" not in use.name:
                     continue
-                if not certain or _gets_a_tag_elsewhere(variable, whole_file):
+                if not certain or gets_a_tag(variable):
                     reason = f"{variable} holds only the name, and the tag is added elsewhere"
                     use = replace(use, rewrite=refusal(reason))
             yield use
 
 
-def _gets_a_tag_elsewhere(variable: str, text: str) -> bool:
-    if re.search(rf"\$\{{?{re.escape(variable)}\}}?[:@]", text):
-        return True
-    return any(may_hold_tag_of(other[1], variable) for other in _ASSIGNMENT.finditer(text))
+def _gets_a_tag_elsewhere(text: str) -> Callable[[str], bool]:
+    """A test of the file's variables."""
+    followed = set(re.findall(r"\$\{?([\w.]+)\}?[:@]", text))
+    tag_keys = TagKeys(assignment[1] for assignment in _ASSIGNMENT.finditer(text))
+    return lambda variable: variable in followed or tag_keys.of(variable) is not None

@@ -1,14 +1,14 @@
 """Compute the changes that pinning makes, without writing any file."""
 
-import difflib
-import io
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from topstitch.deploy.pinning.documents import IGNORE_MARK, DeploymentFile, digests_in
-from topstitch.deploy.pinning.uses import UnsafeError, Use, with_line_feeds
+from topstitch.deploy.pinning.documents import IGNORE_MARK, DeploymentFile
+from topstitch.deploy.pinning.uses import UnsafeError, Use
 from topstitch.errors import CheckError, Place, Problem
 from topstitch.oci.reference import Reference
 from topstitch.yaml_source import Splice, spliced
@@ -31,65 +31,104 @@ class Pin:
 
 
 @dataclass(frozen=True)
+class PinnedFile:
+    file: Path
+    verified: bool
+    by: str | None  # The tool that rendered it.
+    reason: str | None  # Why it is not verified.
+
+
+@dataclass(frozen=True)
 class Pinning:
     pins: tuple[Pin, ...]
     diff: str
     written: bool
+    files: tuple[PinnedFile, ...] = ()
+    unpatched: tuple[Place, ...] = ()  # What still names or deploys the recipe's base.
 
     @property
     def changed(self) -> bool:
         return any(pin.changed for pin in self.pins)
 
 
+@dataclass(frozen=True)
+class UseEdit:
+    use: Use
+    new: Reference
+    splices: tuple[Splice, ...]  # Empty if it is pinned already.
+
+
+@dataclass(frozen=True, eq=False)
+class FileEdit:
+    document: DeploymentFile
+    edits: tuple[UseEdit, ...]
+
+    @cached_property
+    def splices(self) -> list[Splice]:
+        unique = {splice for edit in self.edits for splice in edit.splices}
+        return sorted(unique, key=lambda splice: (splice.start, splice.end))
+
+    @cached_property
+    def text(self) -> str:
+        return spliced(self.document.text, self.splices)
+
+    @property
+    def pins(self) -> Iterator[Pin]:
+        for edit in self.edits:
+            line = self.document.line_at(edit.use.offset)
+            yield Pin(self.document.file, line, edit.use.written, str(edit.new), bool(edit.splices))
+
+    def with_alternative(self, number: int, only: Use | None = None) -> "FileEdit":
+        """Write one use, or all that can be, in another way."""
+        edits = list(self.edits)
+        for index, edit in enumerate(edits):
+            if edit.use.alternatives[number:] and (only is None or only is edit.use):
+                with suppress(UnsafeError):
+                    splices = edit.use.alternatives[number](edit.new)
+                    edits[index] = UseEdit(edit.use, edit.new, _changing(self.document, splices))
+        return FileEdit(self.document, tuple(edits))
+
+
 # The reference that a use should become, or None to leave it. May raise UnsafeError.
 Choose = Callable[[Use, Place], Reference | None]
 
 
-def plan_pins(
-    documents: Iterable[DeploymentFile], choose: Choose
-) -> tuple[tuple[Pin, ...], dict[DeploymentFile, str]]:
-    """Every chosen use, and the new text of each file that changes."""
-    pins, texts, problems = [], {}, []
+def plan_pins(documents: Iterable[DeploymentFile], choose: Choose) -> list[FileEdit]:
+    """The edit of each file that has a chosen use."""
+    planned, problems = [], []
     for document in documents:
         splices: dict[int, Splice] = {}
-        digests = set()
+        edits = []
         for use in document.uses:
             place = document.place(use)
             try:
                 if (new := choose(use, place)) is None:
                     continue
                 _require_an_input(document, use)
-                own = [s for s in use.rewrite(new) if document.text[s.start : s.end] != s.text]
+                own = _changing(document, use.rewrite(new))
                 if any(splices.setdefault(splice.start, splice) != splice for splice in own):
                     raise UnsafeError("an alias shares it with another image", "Write each out")
             except UnsafeError as error:
-                remedy = f"{error.remedy}, or mark the line `# {IGNORE_MARK}`."
+                remedy = f"{error.remedy}, or mark the line `# {IGNORE_MARK}`, or use --exclude."
                 problems.append(Problem(f"cannot pin {use.written}: {error.reason}", remedy, place))
                 continue
-            digests.add(new.digest)
-            pins.append(Pin(document.file, place.line or 1, use.written, str(new), bool(own)))
-        if splices:
-            texts[document] = spliced(document.text, splices.values())
-            if not digests <= digests_in(document.file, texts[document]):
+            edits.append(UseEdit(use, new, own))
+        if edits:
+            planned.append(FileEdit(document, tuple(edits)))
+            digests = {edit.new.digest for edit in edits if edit.splices}
+            if digests and not digests <= document.digests_with(planned[-1].text):
                 message = "the file would not read back as pinned"
                 problems.append(Problem(message, "Pin it by hand.", Place(document.file)))
     if problems:
         raise CheckError.of(problems)
-    return tuple(pins), texts
+    return planned
+
+
+def _changing(document: DeploymentFile, splices: Iterable[Splice]) -> tuple[Splice, ...]:
+    return tuple(each for each in splices if document.text[each.start : each.end] != each.text)
 
 
 def _require_an_input(document: DeploymentFile, use: Use) -> None:
     before = document.lined[max(0, use.offset - _LONGEST_COMMAND) : use.offset]
     if _BEFORE_AN_OUTPUT.search(re.sub(r"\\\r?\n|\t", " ", before).rpartition("\n")[2]):
         raise UnsafeError("the command writes to this name", "Leave this file out")
-
-
-def diff_of(texts: dict[DeploymentFile, str]) -> str:
-    """A diff of the changes. It has no context lines, since those often hold secrets."""
-    lines: list[str] = []
-    for document, text in texts.items():
-        both = (document.lined, with_line_feeds(text))
-        old, new = (io.StringIO(each, newline="\n").readlines() for each in both)
-        lines += difflib.unified_diff(old, new, str(document.file), str(document.file), n=0)
-    unended = "\n\\ No newline at end of file\n"
-    return "".join(line if line.endswith("\n") else line + unended for line in lines)

@@ -29,6 +29,7 @@ class Releases:
                 f"Run `topstitch publish {recipe.file}` first.",
                 self._place,
             )
+        self.tags = {tag for each in self._all for tag in each.tags}
         names = [_without_digest(str(base)) for base in recipe.bases]
         self._tracks = [
             Track(name, tuple(each for each in self._all if _base_for(each, names) == name))

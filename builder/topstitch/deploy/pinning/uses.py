@@ -1,7 +1,7 @@
 """A place in a deployment file that names an image, whatever the file's format."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from topstitch.oci.reference import DOCKER_HUB, DOCKER_HUB_HOSTS, Reference
@@ -31,6 +31,9 @@ class Use:
     rewrite: Rewrite  # Raises UnsafeError.
     certain: bool = True  # The format itself says that an image is named here.
     overrides: str | None = None  # The name that a Kustomize entry replaces in its resources.
+    # Other ways to write the digest, for a chart that does not deploy what `rewrite` writes.
+    alternatives: tuple[Rewrite, ...] = ()
+    app_version: str = ""  # What an empty tag usually means in its chart.
 
     @property
     def repository(self) -> Reference | None:
@@ -47,6 +50,16 @@ class Use:
             return False
         pattern = ".*".join(map(re.escape, re.split(f"{UNKNOWN}+", self.name)))
         return any(re.fullmatch(pattern, each, re.IGNORECASE) for each in _spellings(other))
+
+    def may_have_tag(self, tag: str) -> bool:
+        parts = re.split(f"{UNKNOWN}+", "latest" if self.tag is None else self.tag)
+        # Ends alone: a pattern with many unknown parts would take long to fail.
+        return tag.startswith(parts[0]) and tag.endswith(parts[-1]) if parts[1:] else [tag] == parts
+
+
+def rendered_use(image: str) -> Use:
+    """An image that a tool printed, which is in no file."""
+    return Use(0, image, *split_reference(image), refusal("it is in no file"))
 
 
 def refusal(reason: str, *remedy: str) -> Rewrite:
@@ -92,11 +105,21 @@ def with_line_feeds(text: str) -> str:
     return re.sub(r"\r(?!\n)", "\n", text)
 
 
-def may_hold_tag_of(key: str, image_key: str) -> bool:
-    """Whether `key` may hold the image's tag, as `TAG` or `vllmVersion` for `VLLM_IMAGE`."""
-    key, image_key = (re.sub(r"[\W_]|image|name", "", each.lower()) for each in (key, image_key))
-    owner = re.fullmatch(r"(.*)(?:tag|version)", key)
-    return owner is not None and owner[1] in ("", image_key)
+class TagKeys:
+    """The keys that may hold an image's tag, as `TAG` or `vllmVersion` may for `VLLM_IMAGE`."""
+
+    def __init__(self, keys: Iterable[str]):
+        self._by_owner: dict[str, str] = {}
+        for key in keys:
+            if owner := re.fullmatch(r"(.*)(?:tag|version)", _stem(key)):
+                self._by_owner.setdefault(owner[1], key)
+
+    def of(self, image_key: str) -> str | None:
+        return self._by_owner.get(_stem(image_key)) or self._by_owner.get("")
+
+
+def _stem(key: str) -> str:
+    return re.sub(r"[\W_]|image|name", "", key.lower())
 
 
 def blanked(pattern: re.Pattern[str], text: str) -> str:

@@ -1,7 +1,8 @@
 """Set the fields of a YAML or JSON mapping in its source text, and nothing around them."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from yaml import MappingNode, ScalarNode
 
@@ -21,10 +22,13 @@ class Fields:
     text: str
     mapping: MappingNode
     nodes: dict[str, ScalarNode]
+    inherited: Mapping[str, str] = field(default_factory=dict)  # From a chart's own values.
 
     def get(self, key: str | None) -> str:
         node = self.nodes.get(key or "")
-        if node is None or node.tag.endswith(":null"):
+        if node is None:
+            return self.inherited.get(key or "", "")
+        if node.tag.endswith(":null"):
             return ""
         start, end = value_span(self.text, node)
         written = self.text[start:end]
@@ -32,7 +36,7 @@ class Fields:
         return written.strip("\"'") if "{{" in written else str(node.value).strip()
 
     def first_of(self, *keys: str) -> str | None:
-        return next((key for key in keys if key in self.nodes), None)
+        return next((key for key in keys if key in self.nodes or key in self.inherited), None)
 
     def set(self, values: dict[str, str]) -> list[Splice]:
         changed = {key: value for key, value in values.items() if self.get(key) != value}
@@ -77,7 +81,7 @@ class Fields:
 
     def _quoted(self, value: str, style: str | None) -> str:
         is_json = self.mapping.flow_style and self.mapping.value[0][0].style == '"'
-        quote = style or ('"' if is_json or _NOT_A_STRING.fullmatch(value) else "")
+        quote = style or ('"' if is_json or not value or _NOT_A_STRING.fullmatch(value) else "")
         return f"{quote}{value}{quote}"
 
 

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -17,19 +18,22 @@ from topstitch.deploy.pinning.split_images import (
 )
 from topstitch.deploy.pinning.uses import (
     UNKNOWN,
+    Rewrite,
+    TagKeys,
     UnsafeError,
     Use,
     blanked,
-    may_hold_tag_of,
     refusal,
 )
 from topstitch.deploy.pinning.words import TEMPLATE, find_loose_words, find_words, without_comments
 from topstitch.deploy.pinning.yaml_fields import Fields, scalar_fields
+from topstitch.deploy.rendering.helm import Inherited, KeyPath
+from topstitch.deploy.rendering.manifests import IMAGE_KEY, KINDS_WITHOUT_IMAGES
 from topstitch.oci.reference import Reference
 from topstitch.yaml_source import Splice, fields_of, value_span
 
-_IMAGE_KEY = re.compile(r"(?:^|[-_.])(?i:image)(?:Name|Ref)?$|[a-z]Image$")
-_TEMPLATE = re.compile(rf"{TEMPLATE}|\{{%(?:(?!\{{%|%\}}).)*+%\}}")
+# Go's and Jinja's, and the directives of Terraform.
+_TEMPLATE = re.compile(rf"{TEMPLATE}|\{{%(?:(?!\{{%|%\}}).)*+%\}}|%\{{[^{{}}\n]*+\}}")
 _TEMPLATE_LINE = re.compile(rf"^[ \t]*(?:(?:{_TEMPLATE.pattern})[ \t]*)++(?=\r?$)", re.MULTILINE)
 _INNER_TABS = re.compile(r"(?<=\S) *+\t[ \t]*|^[ \t]++(?=#|\r?$)", re.MULTILINE)
 _JSON_SPACE = re.compile(r"\t|^[ \t]*//.*", re.MULTILINE)
@@ -38,11 +42,10 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 _IMAGE_LINE = re.compile(r"""[ \t-]*["']?image["']?:(.*)""")
 _OUTPUT_KEYS = ("tags", "cache_from", "cache_to", "cache-from", "cache-to")
 _PROSE_KEYS = ("description", "summary")
-# Flux watches a repository by its bare name.
-_KINDS_WITHOUT_IMAGES = ("ImageRepository", "CustomResourceDefinition")
+_PLACEHOLDER_LINE = re.compile(r"^[ \t]*\$\{.*\}[ \t]*(?=\r?$)", re.MULTILINE)
 
 
-def yaml_uses(text: str) -> list[Use]:
+def yaml_uses(text: str, inherited: Inherited | None = None) -> list[Use]:
     """Find the image references in YAML or JSON text. Raises yaml.YAMLError."""
     masked = blanked(_JSON_SPACE if _JSON_START.match(text) else _INNER_TABS, text)
     masked = _UNDECODED.sub("x", blanked(_TEMPLATE_LINE, masked))
@@ -53,14 +56,27 @@ def yaml_uses(text: str) -> list[Use]:
         if not _TEMPLATE_LINE.search(text):
             raise
         # Branches and includes make a template that is YAML only once it is rendered.
-        return list(_template_uses(text))
-    uses = [use for root in documents if _deploys(root) for use in _Document(text, root).uses()]
+        return list(_line_uses(text))
+    parsed = [
+        _Document(text, root, inherited or Inherited()) for root in filter(_deploys, documents)
+    ]
+    uses = [use for document in parsed for use in document.uses()]
     for line in _TEMPLATE_LINE.finditer(text):
         uses += find_words(line[0], line.start(), certain=False)
     return uses
 
 
-def _template_uses(text: str) -> Iterator[Use]:
+def template_uses(text: str) -> list[Use]:
+    """For a template whose name does not tell what it becomes, such as `values.tpl`."""
+    with suppress(yaml.YAMLError):
+        # Terraform inserts whole blocks with a line such as `${indent(2, extra)}`.
+        yaml_text = blanked(_PLACEHOLDER_LINE, text)
+        if re.search(r"^[\w.-]+:(?:\s|$)", yaml_text.lstrip("\ufeff"), re.MULTILINE):
+            return yaml_uses(yaml_text)
+    return list(_line_uses(text))
+
+
+def _line_uses(text: str) -> Iterator[Use]:
     for line in re.finditer(r"[^\r\n]+", without_comments(text)):
         if image := _IMAGE_LINE.match(line[0]):
             yield from find_words(image[1], line.start() + image.start(1), certain=True)
@@ -70,12 +86,10 @@ def _template_uses(text: str) -> Iterator[Use]:
 
 def _deploys(root: Node) -> bool:
     fields = fields_of(root) if isinstance(root, MappingNode) else {}
-    is_recipe = isinstance(fields.get("image"), ScalarNode) and isinstance(
-        fields.get("base"), ScalarNode | SequenceNode
-    )
-    return not is_recipe and not (
-        "kind" in fields and fields["kind"].value in _KINDS_WITHOUT_IMAGES
-    )
+    recipe_keys = ("base", "image", "extends", "patches")
+    if sum(isinstance(fields.get(key), ScalarNode | SequenceNode) for key in recipe_keys) > 1:
+        return False
+    return not ("kind" in fields and fields["kind"].value in KINDS_WITHOUT_IMAGES)
 
 
 def _chart_registries(text: str, root: Node) -> ChartRegistries:
@@ -92,8 +106,8 @@ def _chart_registries(text: str, root: Node) -> ChartRegistries:
 class _Document:
     """The image references of one document. Aliases share a node, so it can have several keys."""
 
-    def __init__(self, text: str, root: Node):
-        self._text = text
+    def __init__(self, text: str, root: Node, inherited: Inherited):
+        self._text, self._inherited = text, inherited
         self._seen: set[tuple[Node, str]] = set()
         self._keys: dict[ScalarNode, set[str]] = defaultdict(set)
         self._owners: dict[Node, set[str]] = defaultdict(set)
@@ -101,16 +115,16 @@ class _Document:
         self._built: set[Node] = set()
         self._tag_keys: dict[Node, str] = {}
         self._chart = _chart_registries(text, root)
-        self._visit(root, "")
+        self._visit(root, "", ())
 
     def uses(self) -> Iterator[Use]:
         for image, fields in self._split.values():
             yield self._guarded(image, fields)
         for node, keys in self._keys.items():
             if node not in self._owners and not keys.issubset(_PROSE_KEYS):
-                yield from self._scalar_uses(node, any(map(_IMAGE_KEY.search, keys)))
+                yield from self._scalar_uses(node, any(map(IMAGE_KEY.search, keys)))
 
-    def _visit(self, node: Node, key: str) -> None:
+    def _visit(self, node: Node, key: str, path: KeyPath) -> None:
         if (node, key) in self._seen:
             return
         self._seen.add((node, key))
@@ -118,50 +132,55 @@ class _Document:
             self._keys[node].add(key)
         elif isinstance(node, SequenceNode):
             for item in node.value:
-                self._visit(item, key)
+                self._visit(item, key, (*path, "[]"))
         elif isinstance(node, MappingNode):
-            self._visit_mapping(node, key)
+            self._visit_mapping(node, key, path)
 
-    def _visit_mapping(self, node: MappingNode, key: str) -> None:
+    def _visit_mapping(self, node: MappingNode, key: str, path: KeyPath) -> None:
         fields, children = scalar_fields(self._text, node), fields_of(node)
         image = kustomize_image(fields) if key == "images" else None
-        image = image or helm_image(fields, bool(_IMAGE_KEY.search(key)), self._chart)
-        if not image and _IMAGE_KEY.search(key) and "/" not in fields.get("repository"):
+        fields = replace(fields, inherited=self._inherited.fields.get(path, {}))
+        image = image or helm_image(fields, bool(IMAGE_KEY.search(key)), self._chart)
+        if not image and IMAGE_KEY.search(key) and "/" not in fields.get("repository"):
             image = helm_image(fields, True, self._chart, "name")
         if image:
+            use = replace(image.use, app_version=self._inherited.app_version(path))
+            image = replace(image, use=use)
             self._split[node, image.use.written] = (image, fields)
             # `name` beside `repository` may be the image's last part, or only a label.
-            if _IMAGE_KEY.search(key) and (other := helm_image(fields, True, self._chart, "name")):
+            if IMAGE_KEY.search(key) and (other := helm_image(fields, True, self._chart, "name")):
                 other = replace(other, use=replace(other.use, certain=False))
                 self._split.setdefault((node, other.use.written), (other, fields))
             for own in image.keys:
                 self._owners[fields.nodes[own]].add(image.use.written)
         elif "build" in children and "image" in children:
             self._built.add(children["image"])
-        for name in filter(_IMAGE_KEY.search, fields.nodes):
-            if tag_key := next((k for k in fields.nodes if may_hold_tag_of(k, name)), None):
+        tag_keys = TagKeys(fields.nodes)
+        for name in filter(IMAGE_KEY.search, fields.nodes):
+            if tag_key := tag_keys.of(name):
                 self._tag_keys[fields.nodes[name]] = tag_key
         # A template's branches repeat keys, and `children` holds only the last of each.
         written = [(name.value, child) for name, child in node.value if isinstance(name.value, str)]
         for name, child in [*written, *children.items()]:
             if not (image and name in image.keys):
-                self._visit(child, key if name == "<<" else name)
+                self._visit(child, *((key, path) if name == "<<" else (name, (*path, name))))
 
     def _guarded(self, image: SplitImage, fields: Fields) -> Use:
-        def rewrite(new: Reference) -> list[Splice]:
-            splices = image.use.rewrite(new)
+        def guarded(rewrite: Rewrite, new: Reference) -> list[Splice]:
+            splices = rewrite(new)
             for key in image.keys:
                 node = fields.nodes[key]
                 changes = value_span(self._text, node) in [(s.start, s.end) for s in splices]
                 # Compose's convention for a key that only holds an anchor.
-                others = [k for k in self._keys.get(node, ()) if not k.startswith(("x-", "."))]
-                if changes and (others or len(self._owners[node]) > 1):
+                sharers = [k for k in self._keys.get(node, ()) if not k.startswith(("x-", "."))]
+                if changes and (sharers or len(self._owners[node]) > 1):
                     raise UnsafeError(
                         f"an alias shares its `{key}` with something else", "Give it its own value"
                     )
             return splices
 
-        return replace(image.use, rewrite=rewrite)
+        first, *others = (partial(guarded, r) for r in (image.use.rewrite, *image.use.alternatives))
+        return replace(image.use, rewrite=first, alternatives=tuple(others))
 
     def _scalar_uses(self, node: ScalarNode, certain: bool) -> Iterator[Use]:
         if not node.tag.endswith(":str") and not node.tag.startswith("!"):

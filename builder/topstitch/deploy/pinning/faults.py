@@ -1,0 +1,93 @@
+"""Why a rendered deployment does not run what was pinned."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from topstitch.deploy.pinning.pins import FileEdit
+from topstitch.deploy.pinning.uses import Use, is_same_repository, rendered_use
+from topstitch.deploy.rendering.deployment import COMPOSE, Deployment, Rendering
+from topstitch.deploy.rendering.manifests import Workload, load_documents, workloads_in
+from topstitch.oci.reference import DOCKER_HUB, Reference
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """What pinning says of the images that a deployment renders."""
+
+    must_be_pinned: Callable[[Use], bool]
+    is_unpatched: Callable[[Use], bool] = lambda _: False
+    is_vendors: Callable[[Use], bool] = lambda _: False  # The base's repository, in any version.
+    other_tags: Callable[[Reference], Collection[str]] = lambda _: ()  # Of a pinned digest.
+
+
+@dataclass(frozen=True)
+class RenderFault:
+    message: str
+    image: str | None = None  # The rendered image, where it is valid but not the pinned one.
+
+
+def faults_in(
+    deployment: Deployment,
+    before: Rendering,
+    after: Rendering,
+    edits: Sequence[FileEdit],
+    pinned: Collection[Reference],
+    expectation: Expectation,
+) -> Iterator[RenderFault]:
+    """`edits` are those of the deployment's own files, and `pinned` is from all files."""
+    if after.failure:
+        yield RenderFault(f"with the pin, `{deployment.tool}` fails:{after.failure}")
+        return
+    for label in sorted(after.invalid_labels - before.invalid_labels):
+        yield RenderFault(f"the pin gets into a label, which a cluster would refuse: {label}")
+    earlier = {workload.image for workload in before.workloads}
+    digests = {str(each.digest) for each in pinned}
+    meant = _services_pinned(edits, digests) if deployment.tool == COMPOSE else set()
+    takes_effect = any(rendered_use(each.image).digest in digests for each in after.workloads)
+    for workload in dict.fromkeys(after.workloads):
+        use = rendered_use(workload.image)
+        if (
+            workload.image not in earlier
+            or workload.name in meant
+            or any(digest.partition(":")[2] in workload.image for digest in digests)
+            or expectation.must_be_pinned(use)
+            or (edits and not takes_effect and expectation.is_vendors(use))
+        ):
+            yield from _judge(workload, pinned, expectation)
+
+
+def _services_pinned(edits: Sequence[FileEdit], digests: Collection[str]) -> set[str]:
+    """Those whose `image` holds a pin in some file, be it only as a variable's default."""
+    texts = [edit.text for edit in edits if "services" in edit.text]
+    return {
+        service.name
+        for text in texts
+        for service in workloads_in(load_documents(text))
+        if any(digest in service.image for digest in digests)
+    }
+
+
+def _judge(
+    workload: Workload, pinned: Collection[Reference], expectation: Expectation
+) -> Iterator[RenderFault]:
+    runs = f"{workload.name} would run {workload.image}"
+    try:
+        image = Reference.parse(workload.image)
+    except ValueError:
+        yield RenderFault(f"{runs}, which is not a valid reference")
+        return
+    same = [each for each in pinned if each.digest == image.digest]
+    tags = {tag for each in same for tag in (None, each.tag, *expectation.other_tags(each))}
+    if not same:
+        yield RenderFault(f"{runs}, not the pinned digest", workload.image)
+    elif not any(is_same_repository(image.name, each) or _mirrors(image, each) for each in same):
+        yield RenderFault(f"{runs}, but that digest is of {same[0].name}", workload.image)
+    elif image.tag not in tags:
+        yield RenderFault(f"{runs}, but that digest is of the tag {same[0].tag}", workload.image)
+
+
+def _mirrors(image: Reference, pinned: Reference) -> bool:
+    """A registry field that stayed behind gives `docker.io/host/name`, which is no mirror."""
+    if image.registry == DOCKER_HUB or image.repository.endswith(pinned.name):
+        return False
+    return image.repository.rpartition("/")[2] == pinned.repository.rpartition("/")[2]

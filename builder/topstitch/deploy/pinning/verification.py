@@ -1,0 +1,189 @@
+"""Ask each deployment's own tool whether the pins take effect, before any file is written."""
+
+import re
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from topstitch.deploy.pinning.documents import (
+    IGNORE_MARK,
+    TEMPLATE_SUFFIX,
+    DeploymentFile,
+    finder_for,
+    read_document,
+)
+from topstitch.deploy.pinning.faults import Expectation, RenderFault, faults_in
+from topstitch.deploy.pinning.line_formats import env_uses
+from topstitch.deploy.pinning.pins import FileEdit, PinnedFile
+from topstitch.deploy.pinning.renderer import Renderer
+from topstitch.deploy.pinning.uses import Use, rendered_use
+from topstitch.deploy.rendering.deployment import COMPOSE, HELM, KUSTOMIZE, Deployment, shown
+from topstitch.deploy.rendering.manifests import Workload
+from topstitch.errors import CheckError, InputError, Place, Problem
+from topstitch.progress import Progress
+
+_REMEDIES = {
+    HELM: "No way of writing the digest into the values takes effect. Make the chart read a "
+    "`digest` field, or set the image with a post-renderer: `helm upgrade --post-renderer`.",
+    KUSTOMIZE: "Add an entry for this image to `images` in the kustomization, and pin again.",
+    COMPOSE: "Check the variables of your shell, the `.env` file and the override files.",
+}
+# Each image that needs its own way costs several renderings.
+_MOST_TRIED_APART = 8
+
+
+@dataclass(frozen=True)
+class Verified:
+    edits: list[FileEdit]  # Written in the way that takes effect.
+    files: list[PinnedFile]
+    workloads: dict[Deployment, tuple[Workload, ...]]  # Of those that rendered.
+    unpatched: list[tuple[Deployment, Workload]]
+
+
+class Verifier:
+    def __init__(
+        self,
+        planned: Sequence[FileEdit],
+        renderer: Renderer,
+        expectation: Expectation,
+        progress: Progress,
+    ):
+        self._renderer, self._expectation, self._progress = renderer, expectation, progress
+        self._planned = {edit.document.real: edit for edit in planned}
+        self._pinned = {each.new for edit in planned for each in edit.edits}
+        self._chosen = {id(each.use) for edit in planned for each in edit.edits}
+        self._sources: dict[Path, DeploymentFile | None] = {
+            real: edit.document for real, edit in self._planned.items()
+        }
+
+    def verify(self) -> Verified:
+        """Raises CheckError where a pin does not take effect, however it is written."""
+        edits, deployments = dict(self._planned), self._renderer.working
+        for deployment in deployments:
+            if deployment.tool == HELM:
+                edits |= self._best_way(deployment, _own(deployment, edits))
+        with ThreadPoolExecutor(4) as pool:
+            renderings = pool.map(lambda d: self._renderer.after(d, _own(d, edits)), deployments)
+            workloads = {d: each.workloads for d, each in zip(deployments, renderings, strict=True)}
+        problems = [
+            self._problem(deployment, fault)
+            for deployment in deployments
+            for fault in self._faults(deployment, _own(deployment, edits))
+        ]
+        if problems:
+            raise CheckError.of(problems)
+        unpatched = [
+            (deployment, workload)
+            for deployment, rendered in workloads.items()
+            for workload in rendered
+            if self._expectation.is_unpatched(rendered_use(workload.image))
+            and not self._is_ignored(deployment, workload.image)
+        ]
+        files = [self._outcome(edit, workloads) for edit in edits.values()]
+        return Verified(list(edits.values()), files, workloads, unpatched)
+
+    def _faults(self, deployment: Deployment, edits: Sequence[FileEdit]) -> list[RenderFault]:
+        before, after = self._renderer.before(deployment), self._renderer.after(deployment, edits)
+        found = faults_in(deployment, before, after, edits, self._pinned, self._expectation)
+        return [
+            fault
+            for fault in dict.fromkeys(found)
+            if not (fault.image and self._is_ignored(deployment, fault.image))
+        ]
+
+    def _best_way(self, deployment: Deployment, edits: list[FileEdit]) -> dict[Path, FileEdit]:
+        """Try each other way of writing a digest: for all images at once, then for each alone."""
+
+        def cost(candidate: list[FileEdit]) -> float:
+            broken = self._renderer.after(deployment, candidate).failure
+            return float("inf") if broken else len(self._faults(deployment, candidate))
+
+        uses = [each.use for edit in edits for each in edit.edits if each.use.alternatives]
+        apart = uses if 1 < len(uses) <= _MOST_TRIED_APART else []
+        best, lowest = edits, cost(edits)
+        for only in (None, *apart):
+            start = best
+            for number in range(len(uses[0].alternatives) if uses else 0):
+                if lowest:
+                    candidate = [edit.with_alternative(number, only) for edit in start]
+                    if (price := cost(candidate)) < lowest:
+                        best, lowest = candidate, price
+        return {} if lowest else {edit.document.real: edit for edit in best}
+
+    def _documents(self, deployment: Deployment) -> Iterator[DeploymentFile]:
+        for real, file in deployment.real_inputs.items():
+            if real not in self._sources:
+                self._sources[real] = None
+                with suppress(InputError):
+                    self._sources[real] = read_document(shown(file)) if finder_for(file) else None
+            if document := self._sources[real]:
+                yield document
+
+    def _is_ignored(self, deployment: Deployment, image: str) -> bool:
+        documents = self._documents(deployment)
+        return any(_may_give(use, image) for document in documents for use in document.ignored)
+
+    def _problem(self, deployment: Deployment, fault: RenderFault) -> Problem:
+        place, remedy = Place(deployment.file), _REMEDIES[deployment.tool]
+        if fault.image and (source := self._source_of(deployment, fault.image)):
+            remedy = f"It comes from {source}. Pin that file too, or mark it `# {IGNORE_MARK}`."
+            if self._expectation.is_unpatched(rendered_use(fault.image)):
+                remedy = f"It comes from {source}. Move that with --replace-base."
+            elif not self._expectation.must_be_pinned(rendered_use(fault.image)):
+                remedy = f"It comes from {source}. Remove that, or mark it `# {IGNORE_MARK}`."
+        return Problem(fault.message, remedy, place)
+
+    def _source_of(self, deployment: Deployment, image: str) -> Place | None:
+        """A place that names the image, in a way that pinning leaves."""
+        for document in self._documents(deployment):
+            for use in document.uses:
+                if use.written == image and id(use) not in self._chosen:
+                    return document.place(use)
+        return None
+
+    def _outcome(
+        self, edit: FileEdit, workloads: dict[Deployment, tuple[Workload, ...]]
+    ) -> PinnedFile:
+        file = edit.document.file
+        own = [
+            each for each in self._renderer.deployments if edit.document.real in each.real_inputs
+        ]
+        rendered = {rendered_use(w.image).digest for each in own for w in workloads.get(each, ())}
+        failed = next((each for each in own if each not in workloads), None)
+        if failed:
+            reason = self._renderer.why_not(failed)
+        elif not own:
+            if (reason := _needs_a_tool(edit)) is None:
+                return PinnedFile(file, False, None, "no tool renders it")
+        elif any(each.new.digest in rendered for each in edit.edits):
+            return PinnedFile(file, True, own[0].tool, None)
+        else:
+            reason = f"`{own[0].tool}` gives no container with this image"
+            reason += "; name values that switch it on with --values" * (own[0].tool == HELM)
+        self._progress.warn(f"{file}: not verified: {reason}")
+        return PinnedFile(file, False, None, reason)
+
+
+def _own(deployment: Deployment, edits: dict[Path, FileEdit]) -> list[FileEdit]:
+    return [edits[real] for real in deployment.real_inputs if real in edits]
+
+
+def _may_give(use: Use, image: str) -> bool:
+    rendered = rendered_use(image)
+    if rendered.repository is None or not use.may_name(rendered.repository):
+        return False
+    return use.tag == "" or use.may_have_tag(rendered.tag or "latest")
+
+
+def _needs_a_tool(edit: FileEdit) -> str | None:
+    """Why the file alone does not tell what runs. None for a plain manifest, unit or Dockerfile."""
+    name = edit.document.file.name.lower()
+    if re.search(f"{TEMPLATE_SUFFIX}$", name):
+        return "it is a template; check the file that is made from it"
+    if finder_for(edit.document.file) is env_uses and not name.endswith(".example"):
+        return "no Compose project reads it; name it with --env-file, beside the Compose file"
+    if "values" in name or any(each.use.alternatives for each in edit.edits):
+        return "its chart is not known; name it with --chart"
+    return None

@@ -1,0 +1,1 @@
+"""What Helm, Kustomize and Compose would deploy, asked without any network request."""

@@ -1,0 +1,153 @@
+"""Helm charts, the values files that go with them, and what those files inherit."""
+
+import os
+import tarfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from topstitch.deploy.rendering.deployment import HELM, Deployment, absolute, shown
+from topstitch.deploy.rendering.manifests import load_documents, load_mapping, mapping, text_of
+from topstitch.errors import InputError, Place
+
+KeyPath = tuple[str, ...]
+
+_CHART, _VALUES = "Chart.yaml", "values.yaml"
+_OWN_FOLDERS = {"templates", "crds", "charts"}
+_DEEPEST_VALUE = 6
+
+
+@dataclass(frozen=True)
+class Inherited:
+    """What a values file gets from the layers below it, by the path of each mapping."""
+
+    fields: Mapping[KeyPath, Mapping[str, str]] = field(default_factory=dict)
+    app_versions: Mapping[KeyPath, str] = field(default_factory=dict)
+
+    def app_version(self, path: KeyPath) -> str:
+        """That of the subchart which the path leads into, or else the chart's own."""
+        return self.app_versions.get(path[:1], self.app_versions.get((), ""))
+
+
+def helm_releases(
+    files: Iterable[Path], values: Sequence[Path], chart: Path | None
+) -> tuple[list[Deployment], dict[Path, Inherited]]:
+    """Each chart that `files` lie in, alone and with each further values file among them.
+
+    `chart` is for the values files that lie in none. `values` go with every chart.
+    """
+    if chart and not (chart.is_file() or (chart / _CHART).is_file()):
+        remedy = "Name a chart's folder or its .tgz. `helm pull` fetches one."
+        raise InputError("this is not a local chart", remedy, Place(chart))
+    chart = absolute(chart) if chart else None
+    layers_of, contents_of = cache(_layers), cache(_contents)
+    stacks: dict[tuple[Path, Path | None], None] = {(chart, None): None} if chart else {}
+    inherited = {}
+    for file in files:
+        own = next((folder for folder in file.parents if (folder / _CHART).is_file()), None)
+        if own and file == own / _VALUES:
+            inherited[file] = _inherited(layers_of(own), own_values=False)
+        if own and ((file.parent == own and file.name in (_CHART, _VALUES)) or _is_part(file, own)):
+            stacks[_outermost(own), None] = None
+        elif (root := own or chart) and file in values:
+            stacks[root, None] = None
+        elif root and _is_values_file(file, layers_of(root)[()][1]):
+            stacks[root, file] = None
+            inherited[file] = _inherited(layers_of(root))
+    releases = []
+    for root, further in stacks:
+        stack = [*values, *([further] if further else [])]
+        for index, file in enumerate(values):
+            inherited.setdefault(file, _inherited(layers_of(root), values[:index]))
+        # Validating would fetch each remote `$ref` of the chart's schema.
+        arguments: list[str | Path] = [root, "--skip-schema-validation"]
+        arguments += [part for file in stack for part in ("--values", file)]
+        inputs = tuple(dict.fromkeys([*contents_of(root), *stack]))
+        releases.append(Deployment(HELM, shown(further or root), inputs, tuple(arguments)))
+    # A chart that is only named with its values files is not deployed without them.
+    if chart and not values and any(root == chart and further for root, further in stacks):
+        del releases[0]
+    return releases, inherited
+
+
+def _is_part(file: Path, chart: Path) -> bool:
+    return file.relative_to(chart).parts[0] in _OWN_FOLDERS
+
+
+def _outermost(chart: Path) -> Path:
+    """A parent's values override those of its subcharts."""
+    is_subchart = chart.parent.name == "charts" and (chart.parent.parent / _CHART).is_file()
+    return _outermost(chart.parent.parent) if is_subchart else chart
+
+
+def _is_values_file(file: Path, defaults: Mapping[str, Any]) -> bool:
+    keys = set(load_mapping(file)) if file.suffix in (".yaml", ".yml", ".json") else set()
+    if not keys or {"apiVersion", "kind"} <= keys or "compose" in file.name:
+        return False
+    return "values" in file.name or not keys.isdisjoint(defaults)
+
+
+def _contents(chart: Path) -> list[Path]:
+    found = [chart] if chart.is_file() else []
+    for parent, folders, names in os.walk(chart, followlinks=True):
+        here = Path(parent).resolve()
+        folders[:] = [
+            name
+            for name in folders
+            # A link to a folder above would never end.
+            if name[0] != "." and not here.is_relative_to((here / name).resolve())
+        ]
+        found += filter(os.path.isfile, (Path(parent, name) for name in sorted(names)))
+    return found
+
+
+_Layers = dict[KeyPath, tuple[str, dict[str, Any]]]
+
+
+def _layers(chart: Path) -> _Layers:
+    """The `appVersion` and values of each subchart, by its key, and then the chart's own."""
+    about, values = _metadata(chart)
+    listed = [mapping(each) for each in about.get("dependencies") or ()]
+    layers: _Layers = {}
+    for inner_about, inner_values in map(_metadata, sorted(chart.glob("charts/*"))):
+        name = inner_about.get("name")
+        keys = [each.get("alias") or name for each in listed if each.get("name") == name]
+        for key in keys or [name]:
+            layers[(str(key),)] = (str(inner_about.get("appVersion", "")), inner_values)
+    return layers | {(): (str(about.get("appVersion", "")), values)}
+
+
+def _metadata(chart: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The fields of Chart.yaml and values.yaml, from a folder or an archive."""
+    texts = {name: text_of(chart / name) for name in (_CHART, _VALUES)}
+    if chart.is_file():
+        with suppress(tarfile.TarError, OSError, EOFError), tarfile.open(chart) as archive:
+            for member in archive:
+                name = member.name.partition("/")[2]
+                if name in texts and member.isfile() and (stream := archive.extractfile(member)):
+                    texts[name] = stream.read().decode("utf-8-sig", "replace")
+    about, values = (mapping(next(iter(load_documents(text)), None)) for text in texts.values())
+    return about, values
+
+
+def _inherited(
+    layers: _Layers, earlier: Sequence[Path] = (), *, own_values: bool = True
+) -> Inherited:
+    below = [(path, values) for path, (_, values) in layers.items() if path or own_values]
+    fields: dict[KeyPath, dict[str, str]] = {}
+    for start, values in [*below, *(((), load_mapping(file)) for file in earlier)]:
+        for path, key, value in _scalars(values, start):
+            fields.setdefault(path, {})[key] = "" if value in ("~", "null") else value
+    return Inherited(fields, {path: version for path, (version, _) in layers.items()})
+
+
+def _scalars(values: object, path: KeyPath) -> Iterator[tuple[KeyPath, str, str]]:
+    """Helm merges mappings and replaces lists, so nothing in a list is inherited."""
+    for key, value in mapping(values).items():
+        if isinstance(value, str):
+            yield path, key, value
+        elif len(path) < _DEEPEST_VALUE:
+            yield from _scalars(value, (*path, key))

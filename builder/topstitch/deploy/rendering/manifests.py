@@ -1,0 +1,127 @@
+"""The images, mounts and labels in Kubernetes manifests and Compose files."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+IMAGE_KEY = re.compile(r"(?:^|[-_.])(?i:image)(?:Name|Ref)?$|[a-z]Image$")
+# Flux watches a repository by its bare name.
+KINDS_WITHOUT_IMAGES = ("ImageRepository", "CustomResourceDefinition")
+
+_LABEL_VALUE = re.compile(r"[\w.-]{0,63}")
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A container or service, with the paths that something is mounted on."""
+
+    name: str
+    image: str
+    mounts: tuple[str, ...] = ()
+
+
+def load_documents(text: str) -> list[Any]:
+    """A user's YAML with every scalar as a string. Empty if it does not parse."""
+    try:
+        return list(yaml.load_all(text, yaml.BaseLoader))
+    except (yaml.YAMLError, RecursionError):
+        return []
+
+
+def load_mapping(file: Path) -> dict[str, Any]:
+    """The fields of a file's documents. Empty if it is unreadable: its tool will say why."""
+    documents = load_documents(text_of(file))
+    return {key: value for each in documents for key, value in mapping(each).items()}
+
+
+def text_of(file: Path) -> str:
+    try:
+        return file.read_text("utf-8-sig", "replace") if file.is_file() else ""
+    except OSError:
+        return ""
+
+
+def mapping(value: object) -> dict[str, Any]:
+    """Its fields, merged ones included. Empty if it is no mapping."""
+    if not isinstance(value, dict):
+        return {}
+    fields: dict[str, Any] = {}
+    for source in reversed(sequence(value.get("<<"))):
+        fields |= mapping(source)
+    return fields | {key: each for key, each in value.items() if key != "<<"}
+
+
+def sequence(value: object) -> list[Any]:
+    """One value stands for a list of one."""
+    return value if isinstance(value, list) else [value] if value else []
+
+
+def workloads_in(documents: Iterable[Any]) -> list[Workload]:
+    found: list[Workload] = []
+    for document in map(mapping, documents):
+        if "kind" not in document:
+            found += _services(document)
+        elif document["kind"] not in KINDS_WITHOUT_IMAGES:
+            found += _containers(document)
+    return found
+
+
+def invalid_labels(documents: Iterable[Any]) -> set[str]:
+    """Those that a cluster would refuse, though they render."""
+    return {
+        f"{name}: {value}"
+        for document in documents
+        if "kind" in mapping(document)
+        for key, fields in _mappings(document, "", set())
+        if key in ("labels", "matchLabels")
+        for name, value in fields.items()
+        if isinstance(value, str) and not _LABEL_VALUE.fullmatch(value)
+    }
+
+
+def _services(project: dict[str, Any]) -> Iterator[Workload]:
+    for name, value in mapping(project.get("services")).items():
+        service = mapping(value)
+        if isinstance(service.get("image"), str) and "build" not in service:
+            yield Workload(f"service {name}", service["image"], tuple(_targets(service)))
+
+
+def _targets(service: dict[str, Any]) -> Iterator[str]:
+    for key in ("volumes", "tmpfs", "configs", "secrets"):
+        for entry in sequence(service.get(key)):
+            if isinstance(entry, str):
+                parts = re.sub(r"\$\{[^}]*\}", "x", entry).split(":")
+                yield parts[1] if key == "volumes" and parts[1:] else parts[0]
+            elif target := mapping(entry).get("target"):
+                yield str(target)
+
+
+def _containers(resource: dict[str, Any]) -> Iterator[Workload]:
+    owner = f"{resource['kind']} {mapping(resource.get('metadata')).get('name', '')}".strip()
+    for parent, fields in _mappings(resource, "", set()):
+        if parent in ("labels", "matchLabels", "annotations"):
+            continue
+        mounts = [mapping(each).get("mountPath") for each in sequence(fields.get("volumeMounts"))]
+        for key, image in fields.items():
+            if isinstance(image, str) and IMAGE_KEY.search(key):
+                # Operators' resources often hold the tag in a field of its own.
+                tag = fields.get("tag") or fields.get("imageTag") or fields.get("version")
+                if tag and ":" not in image.rpartition("/")[2]:
+                    image = f"{image}:{tag}"
+                yield Workload(owner, image, tuple(str(path) for path in mounts if path))
+
+
+def _mappings(value: object, key: str, seen: set[int]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each mapping at any depth, with its key. One that aliases share comes once."""
+    if not isinstance(value, dict | list) or id(value) in seen:
+        return
+    seen.add(id(value))
+    if isinstance(value, dict):
+        yield key, mapping(value)
+    children = value.items() if isinstance(value, dict) else ((key, each) for each in value)
+    for name, child in children:
+        yield from _mappings(child, name, seen)
