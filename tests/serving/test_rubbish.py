@@ -113,7 +113,8 @@ def test_random_pieces_of_many_scripts(seed):
         "\n".join(f"- {each}" for each in SENTENCES),
         "Hello, Привет, 你好, こんにちは, 안녕하세요, مرحبا, שלום, नमस्ते, สวัสดี, Γειά!",
         "Hello Привет 你好 안녕하세요 مرحبا שלום नमस्ते สวัสดี Γειά",
-        "| en | ru | zh | ar |\n|-|-|-|-|\n| sea | море | 海 | بحر |\n| ship | судно | 船 | سفينة |",
+        "| en | ru | zh | ar |\n|-|-|-|-|\n| sea | море | 海 | بحر |\n"
+        "| ship | судно | 船 | سفينة |",
         "用Python的requests库调用API，再用α和β两个参数做t检验。",
         "GPU를 쓰면 PyTorch가 CUDA로 大韓民國의 데이터를 처리합니다.",
         "The word маяк is 灯塔 in Chinese, φάρος in Greek and منارة in Arabic.",

@@ -7,8 +7,9 @@ from tests.support.authoring import actions, built, captured, module, release, u
 from tests.support.project import topstitch
 from topstitch.recipe.recipe import load_recipe
 
-A = "--- a/app/core.py\n+++ b/app/core.py\n@@ -1,4 +1,4 @@\n-a = 0\n+a = 1\n b = 0\n c = 0\n d = 0\n"
-J = "--- a/app/core.py\n+++ b/app/core.py\n@@ -7,4 +7,4 @@\n g = 0\n h = 0\n i = 0\n-j = 0\n+j = 1\n"
+HEAD = "--- a/app/core.py\n+++ b/app/core.py\n"
+A = HEAD + "@@ -1,4 +1,4 @@\n-a = 0\n+a = 1\n b = 0\n c = 0\n d = 0\n"
+J = HEAD + "@@ -7,4 +7,4 @@\n g = 0\n h = 0\n i = 0\n-j = 0\n+j = 1\n"
 GLOBBED = ["../patches/*.patch"]
 LISTED = ["../patches/1-a.patch", "../patches/2-j.patch"]
 

@@ -20,12 +20,13 @@ from topstitch.authoring.changes.conversion import Conversion
 from topstitch.authoring.changes.naming import is_in_site_folder
 from topstitch.authoring.changes.noise import BYTECODE, Omission, container_noise
 from topstitch.authoring.merge import Merge, merge
-from topstitch.authoring.snapshot import File, LiveFiles, put_file
+from topstitch.authoring.snapshot import File, put_file
+from topstitch.authoring.steps import live_files
 from topstitch.errors import CheckError, InputError, Problem
 from topstitch.files.changes import Change, Overlay, Removal, Write
 from topstitch.files.view import FileView, Kind, ancestors, kind_at, real_path
+from topstitch.plan.plan import Plan
 from topstitch.progress import Progress
-from topstitch.python_env.locate import PythonEnvironment
 from topstitch.runners.container import ContainerSpec
 from topstitch.runners.docker.changed_files import ContainerFiles, Difference
 from topstitch.runners.docker.client import Engine
@@ -41,6 +42,10 @@ class ContainerCapture:
     def __init__(self, plan: Plan, exclude: Sequence[str], progress: Progress):
         self.engine = Engine()
         self.plan = plan
+        platforms = [each.prepared.image.platform for each in plan.platforms]
+        self.platform = next((i for i, p in enumerate(platforms) if self.engine.runs(p)), 0)
+        self.python = plan.platforms[self.platform].prepared.python
+        self._live = live_files(plan, plan.patches, self.platform)
         self._exclude = exclude
         self._progress = progress
 
@@ -61,7 +66,7 @@ class ContainerCapture:
         noisy = {path: found for path in differences if (found := self._noise(path, mounts))}
         found_changes = _read_changes(files, differences, noisy)
         after = _overlay(before, found_changes)
-        packages = package_changes(before, after, found_changes, self._python)
+        packages = package_changes(before, after, found_changes, self.python)
 
         def excuse(path: str) -> Omission | None:
             return self._noise(path, mounts) or packages.advice_for(path)

@@ -18,7 +18,7 @@ from topstitch.authoring.saved_text import as_meant
 from topstitch.authoring.snapshot import LARGEST_TEXT, File
 from topstitch.errors import CheckError, InputError, Place
 from topstitch.oci.derive import ConfigChanges, with_config
-from topstitch.oci.image import Image
+from topstitch.plan.assembly import assemble
 from topstitch.progress import Progress
 from topstitch.runners.container import FILES_FOLDER, CannotStartError, ContainerSpec
 from topstitch.runners.docker.client import docker_errors
@@ -59,12 +59,12 @@ def read_script(file: Path, arguments: Sequence[str]) -> Script:
     return Script(file, _as_typed(data), arguments)
 
 
-def capture_script(
-    script: Script, image: Image, python: str, capture: ContainerCapture, progress: Progress
-) -> Captured:
+def capture_script(script: Script, capture: ContainerCapture, progress: Progress) -> Captured:
     """It runs as root, like a Dockerfile's step, in a copy of its own folder."""
     engine, name = capture.engine, script.file.name
     archive, skipped = _folder_archive(script)
+    image = assemble(capture.plan).images.images[capture.platform]
+    python = capture.python.interpreter.path if capture.python.interpreter else "python3"
     as_root = with_config(image, ConfigChanges(user="0:0", workdir=_FOLDER))
     spec = ContainerSpec(load(engine, as_root, progress), script.command(python))
     with created(engine, spec) as container:

@@ -152,6 +152,7 @@ class Verifier:
         ]
         rendered = {rendered_use(w.image).digest for each in own for w in workloads.get(each, ())}
         failed = next((each for each in own if each not in workloads), None)
+        reason: str | None
         if failed:
             reason = self._renderer.why_not(failed)
         elif not own:

@@ -11,6 +11,7 @@ import requests
 from urllib3.exceptions import HTTPError
 
 from topstitch.errors import OutsideError
+from topstitch.oci.platform import Platform
 from topstitch.runners.runner import NoRunnerError
 
 # Unpacking a large base is one silent request.
@@ -81,6 +82,11 @@ class Engine:
     def uses_containerd_store(self) -> bool:
         status = self.info.get("DriverStatus") or []
         return ["driver-type", "io.containerd.snapshotter.v1"] in status
+
+    def runs(self, platform: Platform) -> bool:
+        """Whether it does so without emulation."""
+        own = f"{self.info['OSType']}/{self.info['Architecture']}"
+        return Platform.parse(own).selects(platform)
 
     def inspect_image(self, name: str) -> dict[str, Any] | None:
         with docker_errors(f"inspect {name}"):

@@ -40,8 +40,7 @@ class DockerRunner:
             self._progress.step(f"Tagged {repository}:{tag} in Docker")
 
     def is_foreign(self, platform: Platform) -> bool:
-        info = self._engine.info
-        return not Platform.parse(f"{info['OSType']}/{info['Architecture']}").selects(platform)
+        return not self._engine.runs(platform)
 
     @contextmanager
     def create(self, spec: ContainerSpec) -> Iterator[DockerContainer]:

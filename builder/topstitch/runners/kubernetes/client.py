@@ -103,7 +103,8 @@ class Cluster:
 
     def login(self) -> dict[str, str]:
         """The header for a request. The client library renews a token that has expired."""
-        return {each["key"]: each["value"] for each in self._settings.auth_settings().values()}
+        logins: Any = self._settings.auth_settings()
+        return {each["key"]: each["value"] for each in logins.values()}
 
     def connection_options(self) -> dict[str, Any]:
         """The kubeconfig's TLS and proxy settings, as arguments for aiohttp."""

@@ -98,5 +98,6 @@ def _scalar(value: object, kind: str, where: str) -> object:
 
 
 def _wrong(where: str, wanted: str, value: object) -> InputError:
-    found = {dict: "a mapping", list: "a list"}.get(type(value), repr(value))
+    kinds: dict[type, str] = {dict: "a mapping", list: "a list"}
+    found = kinds.get(type(value), repr(value))
     return InputError(f"`{where}` takes {wanted}, not {found}", "See `kubectl explain pod.spec`.")

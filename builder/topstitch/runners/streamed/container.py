@@ -98,7 +98,9 @@ class StreamedContainer:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 # Under systemd, runc would pass these sockets on to the container.
-                env={k: v for k, v in os.environ.items() if k not in ("NOTIFY_SOCKET", "LISTEN_FDS")},
+                env={
+                    k: v for k, v in os.environ.items() if k not in ("NOTIFY_SOCKET", "LISTEN_FDS")
+                },
             )
             assert runc.stdout
             assert runc.stderr

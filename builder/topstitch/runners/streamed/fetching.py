@@ -14,6 +14,8 @@ _MOST_AHEAD = 8
 
 
 class StreamedLayer(LazyLayer, Protocol):
+    def __hash__(self) -> int: ...
+
     def read_at(self, row: Row, offset: int, size: int) -> bytes:
         """Verified bytes of a file. Raises OutsideError."""
 
