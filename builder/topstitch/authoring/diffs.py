@@ -1,15 +1,19 @@
 """Write diffs that are proven to give the files that were asked for."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import posixpath
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 
 from topstitch.authoring.snapshot import LiveFiles, Snapshot, changed_names, only
 from topstitch.authoring.work_tree import scratch_tree
-from topstitch.edits.diff.edit import Diff
+from topstitch.edits.diff.edit import Diff, ResolvedDiff
 from topstitch.edits.diff.parser import parse_diff
+from topstitch.edits.diff.roots import Root
+from topstitch.edits.diff_model import FileDiff
 from topstitch.edits.outcome import Edit, State
 from topstitch.errors import CheckError
 
@@ -28,25 +32,48 @@ class NewDiff:
     text: bytes
     root: str | None = None
     exclude: tuple[str, ...] = ()
+    note: str | None = None  # What it could not keep of the diff that it replaces.
 
     @cached_property
     def edit(self) -> Diff:
         return Diff(parse_diff(self.text, Path("the new diff")), self.root, self.exclude)
 
 
+@dataclass(frozen=True)
+class _Layout:
+    paths: Mapping[str, str]  # From each file's name to its path in the diff.
+    options: Sequence[_Options]
+    has_prefixes: bool = True  # `a/` and `b/`.
+    skipped: bytes = b""  # Parts that do not reach the image.
+
+
 def diffs_between(
-    live: LiveFiles, wanted: Snapshot, names: Sequence[str], replaced: Edit | None = None
+    live: LiveFiles, wanted: Snapshot, names: Sequence[str], replaced: Sequence[Edit] = ()
 ) -> tuple[NewDiff, ...]:
     """What turns these files into `wanted`: one diff for each package, and one for the rest.
 
-    The `root` and `exclude` of a `replaced` diff are kept where they still work.
+    Files below the root of `replaced` diffs go into one diff that keeps their paths, their options
+    and their parts that do not reach the image.
     """
     changed = changed_names(live.snapshot(names), only(wanted, names))
-    kept = [(replaced.root, replaced.exclude)] if isinstance(replaced, Diff) else []
+    olds = [edit for edit in replaced if isinstance(edit, Diff)]
+    found = [each.resolve(live.files, live.locate) for each in olds]
+    resolved = [each for each in found if isinstance(each, ResolvedDiff)]
+    skipped = [part for each in resolved for part in _skipped(each)]
     diffs = []
+    if resolved and (own := _own_layout(olds, resolved[0].roots, skipped, changed, live)).paths:
+        try:
+            diffs.append(_proven_diff(live, wanted, own))
+            changed, skipped = [name for name in changed if name not in own.paths], []
+        except UnwritableError:
+            pass  # With the usual paths it may still work; otherwise the error comes again.
     for top, group in groupby(sorted(changed, key=_top), _top):
-        usual = [(None, ()), (top, ())] if top else [("/", ())]
-        diffs.append(_proven_diff(live, wanted, list(group), [*kept, *usual]))
+        usual: list[_Options] = [(None, ()), (top, ())] if top else [("/", ())]
+        paths = {name: name.lstrip("/") for name in group}
+        diffs.append(_proven_diff(live, wanted, _Layout(paths, usual)))
+    if diffs and skipped:
+        lost = ", ".join(dict.fromkeys(part.path for part in skipped))
+        diffs[0] = replace(diffs[0], note=f"the new diff has other paths, and is without {lost}")
     return tuple(diffs)
 
 
@@ -54,17 +81,43 @@ def _top(name: str) -> str:
     return name.partition("/")[0]
 
 
-def _proven_diff(
-    live: LiveFiles, wanted: Snapshot, names: list[str], options: Sequence[_Options]
-) -> NewDiff:
+def _skipped(resolved: ResolvedDiff) -> list[FileDiff]:
+    parts = (*resolved.excluded, *resolved.unshipped, *resolved.leftovers)
+    return sorted(parts, key=lambda part: part.line)
+
+
+def _own_layout(
+    olds: Sequence[Diff],
+    roots: Sequence[Root],
+    skipped: Sequence[FileDiff],
+    names: Sequence[str],
+    live: LiveFiles,
+) -> _Layout:
+    paths: dict[str, str] = {}
+    for name in names:
+        for root in roots:
+            folder, path = live.path_of(root.onto), live.path_of(name)
+            if folder and path and f"{path}/".startswith(f"{folder.rstrip('/')}/"):
+                below = posixpath.join(root.prefix, posixpath.relpath(path, folder))
+                paths.setdefault(name, posixpath.normpath(below))
+    exclude = tuple(dict.fromkeys(glob for each in olds for glob in each.exclude))
+    first = olds[0].parsed.files[0]
+    is_bare = re.search(rb'(?m)^\+\+\+ "?%b' % re.escape(first.path.encode()), first.text)
+    text = b"".join(part.text for part in skipped)
+    return _Layout(paths, [(olds[0].root, exclude)], not is_bare, text)
+
+
+def _proven_diff(live: LiveFiles, wanted: Snapshot, layout: _Layout) -> NewDiff:
+    names = list(layout.paths)
+    form = ["--binary", "--patience", *([] if layout.has_prefixes else ["--no-prefix"])]
     with scratch_tree() as tree:
         for side, files in (("before", live.snapshot(names)), ("after", only(wanted, names))):
-            paths = {name.lstrip("/"): file for name, file in files.items()}
+            paths = {layout.paths[name]: file for name, file in files.items()}
             tree.commit(f"refs/heads/{side}", paths, side)
         for lines in _CONTEXT_LINES:
-            text = tree.git("diff", "--binary", "--patience", f"-U{lines}", "before", "after", "--")
-            for root, exclude in dict.fromkeys(options):
-                diff = NewDiff(text, root, exclude)
+            text = tree.git("diff", *form, f"-U{lines}", "before", "after", "--")
+            for root, exclude in layout.options:
+                diff = NewDiff(text + layout.skipped, root, exclude)
                 outcome, after = live.apply([diff.edit])
                 if outcome.state is State.APPLIED and after.snapshot(names) == only(wanted, names):
                     return diff

@@ -121,7 +121,9 @@ def rewrite_patch(
     items = text.items("edits")
     for index in sorted(rewrite, reverse=True):
         is_new = index == len(items)
-        old_file = None if is_new else _own_diff(at, items, index)
+        old_file = None if is_new else _own_file(at, items, index, "diff")
+        if not is_new and (copy := _own_file(at, items, index, "add")):
+            changes.remove(at / copy)
         for number, diff in enumerate(rewrite[index]):
             reused = old_file if number == 0 else None
             item = _write_diff(changes, at, diff, reused, _prose(patch, index) if reused else b"")
@@ -178,12 +180,12 @@ def _write_diff(
     return {key: value for key, value in fields.items() if value}
 
 
-def _own_diff(folder: Path, items: Sequence[Mapping[str, str]], index: int) -> str | None:
-    """The edit's diff, unless it lies outside the patch or another edit reads it too."""
-    files = [(folder / item["diff"]).resolve() if "diff" in item else None for item in items]
+def _own_file(folder: Path, items: Sequence[Mapping[str, str]], index: int, key: str) -> str | None:
+    """The file under `key`, unless it lies outside the patch or another edit reads it too."""
+    files = [(folder / item[key]).resolve() if key in item else None for item in items]
     file = files[index]
     is_own = file and file.is_relative_to(folder.resolve()) and files.count(file) == 1
-    return items[index]["diff"] if is_own else None
+    return items[index][key] if file and is_own and file.is_file() else None
 
 
 def _options(edit: Edit) -> object:

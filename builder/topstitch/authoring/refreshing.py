@@ -36,6 +36,8 @@ def refresh_patch(
             rewrites.append((other, verdict.rewrite))
     for changed, edits in rewrites:
         rewrite_patch(changes, changed, changed.path, edits)
+        for note in filter(None, (diff.note for diffs in edits.values() for diff in diffs)):
+            progress.warn(f"{changed.name}: {note}")
         for user in other_users(changed.path, recipe.file):
             progress.warn(f"{shown(user)} uses {changed.name} too; run `topstitch check` on it")
     return [tree for verdict in verdicts.values() for tree in verdict.resolved_in]

@@ -53,7 +53,7 @@ def position_of(plan: Plan, name: str, *, must_apply: bool = True) -> int:
     if must_apply and state is not State.APPLIED:
         raise CheckError(
             f"{name} is {state} on {plan.named}, so its changes are not in the files",
-            "`topstitch bump` rebases or drops it.",
+            "`topstitch bump` rebases, refits or drops it; `--to TAG` stays on this base.",
         )
     return names.index(name)
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -52,6 +52,7 @@ class FileDiff:
     is_copy: bool = False
     # Git's forward and backward blocks; none where the diff only says that the files differ.
     binary: tuple[bytes, ...] | None = None
+    text: bytes = field(default=b"", compare=False, repr=False)  # As it stands in the diff.
 
     @property
     def path(self) -> str:

@@ -1,12 +1,14 @@
 """The steps that every command starts with: base, files, edits."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Self
 
 from topstitch.bases.reader import Base, BaseReader
+from topstitch.edits.dependencies import needed_by_last
 from topstitch.edits.diff.edit import Diff
 from topstitch.errors import CheckError, InputError, Place, Problem, TopstitchError
 from topstitch.oci.reference import ImageReference, Reference
@@ -62,6 +64,19 @@ class Plan:
     def judged(self) -> Result:
         """The result with its findings, which take an analysis of the patched code."""
         return with_findings(self.result, self.patches, self.platforms)
+
+    def with_patches(self, patches: Sequence[Patch]) -> Self:
+        platforms = (apply_patches(each.prepared, patches, SILENT) for each in self.platforms)
+        return replace(self, patches=tuple(patches), platforms=tuple(platforms))
+
+    def needed_by(self, name: str) -> list[Patch] | None:
+        """The earlier patches without which this one does not apply. None if it does not anyway."""
+        names, prepared = [patch.name for patch in self.patches], self.platforms[0].prepared
+        if name not in names:
+            return None
+        stack = [patch.edits for patch in self.patches[: names.index(name) + 1]]
+        needed = needed_by_last(stack, prepared.files, prepared.python.locate)
+        return None if needed is None else [self.patches[number] for number in needed]
 
     def applying(self) -> Self:
         """This plan, or an error that names each patch which does not apply."""
@@ -165,9 +180,7 @@ def _held_to_locked_bases(plan: Plan, lock: Lock, reader: BaseReader) -> Plan:
             known += make_plan(plan.recipe, named, reader, SILENT).hunks
     if not known or set(plan.hunks) <= set(known):
         return plan
-    patches = with_homes(plan.patches, (), known)
-    platforms = (apply_patches(each.prepared, patches, SILENT) for each in plan.platforms)
-    return replace(plan, patches=patches, platforms=tuple(platforms))
+    return plan.with_patches(with_homes(plan.patches, (), known))
 
 
 def _with_sources_rebuilt(patch: Patch) -> Patch:

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from textwrap import indent
 
 from topstitch.authoring.bump.results import BumpAction, BumpedBase, BumpedPatch, BumpResult
+from topstitch.report.results import finding_text
 from topstitch.report.tables import markdown_table, markdown_text
 from topstitch.report.terminal import printable
 
@@ -19,9 +20,10 @@ def bump_text(result: BumpResult) -> str:
             lines.append(f"  {'stays on':<10}{base.new}")
         else:
             lines += [f"  {'from':<10}{base.old}", f"  {'to':<10}{base.new}"]
+        lines += [f"{_DETAIL}{change}" for change in base.changes]
     for patch in result.patches:
         lines.append(f"  {patch.action:<10}{patch.name}: {patch.reason}")
-        lines += [indent(note, _DETAIL) for note in patch.notes]
+        lines += [indent(note, _DETAIL) for note in _notes(patch)]
     lines += ["", _conclusion(result)]
     if result.exit_code and not result.dry_run:
         lines += _way_to_finish(result)
@@ -35,7 +37,10 @@ def bump_json(result: BumpResult) -> dict[str, object]:
         "recipe": result.recipe,
         "changed": result.changed,
         "dry_run": result.dry_run,
-        "bases": [{"from": base.old, "to": base.new} for base in result.bases],
+        "bases": [
+            {"from": base.old, "to": base.new, "changes": list(map(asdict, base.changes))}
+            for base in result.bases
+        ],
         "patches": [asdict(patch) for patch in result.patches],
     }
 
@@ -47,12 +52,16 @@ def bump_markdown(result: BumpResult) -> str:
         header = ("Patch", "Action", "Why", "Upstream")
         lines += [*markdown_table([header, *map(_patch_row, result.patches)]), ""]
     for patch in result.patches:
-        if patch.notes and not patch.is_settled:
-            lines += [f"{_code(patch.name)}:", "", indent("\n".join(patch.notes), "    "), ""]
+        if notes := [note for note in _notes(patch) if not patch.is_settled or "\n" in note]:
+            lines += [f"{_code(patch.name)}:", "", indent("\n".join(notes), "    "), ""]
     lines.append(_conclusion(result))
     if any(patch.action is BumpAction.REBASED for patch in result.patches):
         lines.append("Read the rebased diffs: a merge without conflicts can still be wrong.")
     return printable("\n".join(lines))
+
+
+def _notes(patch: BumpedPatch) -> list[str]:
+    return [*patch.notes, *map(finding_text, patch.findings)]
 
 
 def _conclusion(result: BumpResult) -> str:
@@ -73,6 +82,10 @@ def _way_to_finish(result: BumpResult) -> list[str]:
         if patch.work_tree:
             lines += [f"  correct {patch.work_tree}/{file}" for file in patch.conflicts]
             lines.append(f"  git -C {shlex.quote(patch.work_tree)} add -A")
+            for tree in map(shlex.quote, patch.further_work_trees):
+                lines += [f"  correct what `git -C {tree} status` lists", f"  git -C {tree} add -A"]
+        elif patch.action is BumpAction.UNFIT:
+            lines.append(f"  correct {patch.name}, limit its `versions`, or `allow` the finding")
         elif patch.action is BumpAction.CONFLICT:
             lines.append(f"  correct {patch.name}, or remove it from the recipe")
     return [*lines, "  run this command again"]
@@ -81,11 +94,12 @@ def _way_to_finish(result: BumpResult) -> list[str]:
 def _base_item(base: BumpedBase) -> str:
     if base.old == base.new:
         return f"- Stays on {_code(base.new)}"
-    return f"- From {_code(base.old)}\n  to {_code(base.new)}"
+    changes = "".join(f"\n  - {markdown_text(str(change))}" for change in base.changes)
+    return f"- From {_code(base.old)}\n  to {_code(base.new)}{changes}"
 
 
 def _patch_row(patch: BumpedPatch) -> tuple[str, ...]:
-    why = [patch.reason, *(patch.notes if patch.is_settled else ())]
+    why = [patch.reason, *(note for note in _notes(patch) if patch.is_settled and "\n" not in note)]
     links = (
         f"<{link}>" if re.fullmatch(r"https?://[^\s<>|]+", link) else markdown_text(link)
         for link in patch.upstream

@@ -1,17 +1,29 @@
 """The results of `check` as a table of patches by bases."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from topstitch.report.results import result_text
+from topstitch.report.results import finding_text, result_text
 from topstitch.report.tables import markdown_table, markdown_text, text_table
 from topstitch.report.terminal import printable
-from topstitch.results.build import Result
+from topstitch.results.build import PatchResult, Result
+
+_SCREEN_LINES, _SCREEN_WIDTH = 40, 100
 
 
-def check_text(results: Sequence[Result]) -> str:
-    """With several bases, a table and then the notes on each patch that failed."""
+def check_text(results: Sequence[Result], details: bool = False) -> str:
+    """All, if that fits one screen. Otherwise a summary leads, and `details` adds the rest."""
+    whole = _whole(results)
+    if whole.count("\n") < _SCREEN_LINES:
+        return whole
+    blocks = [_summary(recipe, on_bases) for recipe, on_bases in _by_recipe(results)]
+    return "\n\n".join([*blocks, whole if details else "For each hunk and finding, add --details."])
+
+
+def _whole(results: Sequence[Result]) -> str:
+    """With several bases, a table and then the patches that have something to tell."""
     blocks = []
     for recipe, on_bases in _by_recipe(results):
         if len(on_bases) == 1:
@@ -21,9 +33,49 @@ def check_text(results: Sequence[Result]) -> str:
         title = f"{recipe} on {repository}" if repository else recipe
         blocks.append(printable("\n".join([title, *text_table(rows)])))
         for result in on_bases:
-            if failed := tuple(patch for patch in result.patches if not patch.state.is_fine):
-                blocks.append(result_text(replace(result, patches=failed)))
+            told = tuple(filter(_needs_a_look, result.patches))
+            if told or result.findings or result.left_out:
+                blocks.append(result_text(replace(result, patches=told)))
     return "\n\n".join(blocks)
+
+
+def _summary(recipe: str, results: Sequence[Result]) -> str:
+    """A line for each patch that needs a look."""
+    repository, (header, *rows) = _table(results)
+    gists: dict[str, str] = {}
+    for patch in (patch for result in results for patch in result.patches):
+        if _needs_a_look(patch):
+            gists.setdefault(patch.name, _gist(patch))
+    for left_out in (each for result in results for each in result.left_out):
+        gists.setdefault(left_out.name, left_out.reason)
+    listed = [[*row, gists[row[0]]] for row in rows if row[0] in gists]
+    shown = listed[: _SCREEN_LINES // 2]
+    lines = [line[:_SCREEN_WIDTH] for line in text_table([[*header, ""], *shown])] if shown else []
+    if len(listed) > len(shown):
+        lines.append(f"  and {len(listed) - len(shown)} more that need a look")
+    lines += [f"  {finding_text(finding)}" for result in results for finding in result.findings]
+    lines.append(f"  {len(rows) - len(listed)} of {len(rows)} patches are fine everywhere")
+    return printable("\n".join([f"{recipe} on {repository}" if repository else recipe, *lines]))
+
+
+def _needs_a_look(patch: PatchResult) -> bool:
+    return not patch.state.is_fine or bool(patch.findings)
+
+
+def _gist(patch: PatchResult) -> str:
+    if patch.waits_on:
+        return f"on {patch.waits_on}"
+    if patch.state.is_fine:
+        first = (patch.errors or patch.findings)[0]
+        return f"{first.severity}: {first.message}"
+    failing = (note for note in patch.notes if not re.search("would apply|already there", note))
+    return next(failing, "").partition("\n")[0]
+
+
+def _cell(patch: PatchResult) -> str:
+    if patch.waits_on:
+        return "waiting"
+    return "unfit" if patch.errors else str(patch.state) if patch.judged else "unknown"
 
 
 def check_markdown(results: Sequence[Result]) -> str:
@@ -42,7 +94,11 @@ def _by_recipe(results: Sequence[Result]) -> Iterator[tuple[str, list[Result]]]:
 
 def _table(results: Sequence[Result]) -> tuple[str | None, list[list[str]]]:
     repository, headers = _headers([result.base for result in results])
-    states = [{patch.name: str(patch.state) for patch in result.patches} for result in results]
+    states = [
+        {patch.name: _cell(patch) for patch in result.patches}
+        | {patch.name: "left out" for patch in result.left_out}
+        for result in results
+    ]
     blanks = ["error" if result.error else "-" for result in results]
     rows = [
         [name, *(known.get(name, blank) for known, blank in zip(states, blanks, strict=True))]

@@ -46,6 +46,8 @@ def findings_json(findings: Sequence[Finding]) -> list[dict[str, object]]:
 
 
 def _details(patch: PatchResult) -> list[str]:
+    if patch.waits_on:
+        return [f"it waits on {patch.waits_on}"]
     not_judged = [f"not judged: {what}" for what in patch.not_judged]
     return [*patch.notes, *map(finding_text, patch.findings), *not_judged]
 
@@ -69,6 +71,7 @@ def _result_json(result: Result) -> dict[str, object]:
                 "findings": findings_json(patch.findings),
                 "judged": patch.judged,
                 "not_judged": patch.not_judged,
+                "waits_on": patch.waits_on,
             }
             for patch in result.patches
         ],

@@ -3,6 +3,7 @@
 from textwrap import indent
 from urllib.parse import quote
 
+from topstitch.report.results import finding_text
 from topstitch.report.tables import markdown_table, markdown_text, text_table
 from topstitch.report.terminal import printable
 from topstitch.smoke.reproducers import Bug
@@ -120,7 +121,7 @@ def _link_state(link: UpstreamStatus) -> str:
 
 
 def _remarks(patch: PatchStatus) -> list[str]:
-    remarks = []
+    remarks = [f"on {on.tag}: {finding_text(f)}" for on in _on_bases(patch) for f in on.findings]
     if search := patch.first_fixed:
         found = f"first fixed in {search.tag}" if search.tag else "fixed in no release tried"
         undecided = f"; no verdict on {', '.join(search.undecided)}" if search.undecided else ""

@@ -1,6 +1,7 @@
 """The results of `status` as JSON."""
 
 from topstitch.report.problems import error_json
+from topstitch.report.results import findings_json
 from topstitch.tracking.results import PatchOnBase, PatchStatus, Status
 from topstitch.tracking.tracker import UpstreamStatus
 
@@ -41,6 +42,7 @@ def _patch(patch: PatchStatus) -> dict[str, object]:
 def _on_base(found: PatchOnBase) -> dict[str, object]:
     return {
         "state": found.state or ("unknown" if found.is_used else "not used"),
+        "findings": findings_json(found.findings),
         "bug": found.bug,
         "bug_reason": found.bug_reason or None,
     }

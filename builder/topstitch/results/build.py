@@ -41,6 +41,7 @@ class PatchResult:
     not_judged: tuple[str, ...] = ()  # What the analysis could not see, and why.
     # False if its target is missing while `run` steps, which may bring it, are not built.
     judged: bool = True
+    waits_on: str | None = None  # An earlier patch that it builds on, and that does not apply.
 
     @property
     def errors(self) -> tuple[Finding, ...]:

@@ -28,6 +28,8 @@ def advise(
             return Advice.REBASE, f"it conflicts with {found.tag}"
         if found.state is State.MISSING:
             return Advice.REBASE, f"its target is missing from {found.tag}"
+        if any(finding.is_error for finding in found.findings):
+            return Advice.REBASE, f"it applies to {found.tag}, but would not work there"
     if bases[-1].state is State.PRESENT:
         return Advice.REPORT, f"{bases[-1].tag} holds the change, yet the bug still shows there"
     return _by_upstream(upstream, bases[-1])

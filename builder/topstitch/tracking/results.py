@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from topstitch.edits.outcome import State
 from topstitch.errors import TopstitchError
+from topstitch.results.findings import Finding
 from topstitch.smoke.reproducers import Bug
 from topstitch.tracking.bisection import FirstFixed
 from topstitch.tracking.tracker import UpstreamStatus
@@ -23,10 +24,12 @@ class PatchOnBase:
     """A patch on one base."""
 
     tag: str  # A short name for the base.
-    state: State | None = None  # None if the base was not read, or the patch is not used on it.
+    # None if the base was not read, the patch is not used on it, or `run` steps are not built.
+    state: State | None = None
     is_used: bool = True  # False where `versions` leaves the base out.
     bug: Bug | None = None  # None if no reproducer was asked to run.
     bug_reason: str = ""
+    findings: tuple[Finding, ...] = ()
 
 
 @dataclass(frozen=True)

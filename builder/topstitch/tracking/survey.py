@@ -59,9 +59,11 @@ class Survey:
         if not self._uses(patch, base):
             return PatchOnBase(self._tag(base), is_used=False)
         plan = self._plan(base)
-        states = {each.name: each.state for each in plan.result.patches} if plan else {}
+        results = plan.judged.patches if plan else ()
+        found = next((each for each in results if each.name == patch.name and each.judged), None)
         bug, reason = self._bug(patch, base) if reproduce and patch.reproducer else (None, "")
-        return PatchOnBase(self._tag(base), states.get(patch.name), bug=bug, bug_reason=reason)
+        state, findings = (found.state, found.findings) if found else (None, ())
+        return PatchOnBase(self._tag(base), state, bug=bug, bug_reason=reason, findings=findings)
 
     def first_fixed(self, patch: Patch) -> FirstFixed:
         bases = {self._tag(base): base for base in (self.pinned, *self._later)}
@@ -91,6 +93,8 @@ class Survey:
         return f"the new {base.tag or 'latest'}" if has_moved else name
 
     def _uses(self, patch: Patch, base: ImageReference) -> bool:
+        if plan := self._plan(base):
+            return any(used.name == patch.name for used in plan.patches)
         try:
             return any(used is patch for used in self._recipe.patches_for(base))
         except InputError:  # Planning reports it.

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from topstitch.arguments import StrPath
+from topstitch.authoring.bump.base_changes import base_changes
 from topstitch.authoring.bump.decisions import Decision, decide
 from topstitch.authoring.bump.recipe_texts import new_texts
 from topstitch.authoring.bump.results import BumpedBase, BumpResult
@@ -21,7 +22,7 @@ from topstitch.authoring.steps import (
 )
 from topstitch.authoring.work_tree import make_work_folder
 from topstitch.bases.reader import BaseReader
-from topstitch.errors import os_errors_as_outside
+from topstitch.errors import TopstitchError, os_errors_as_outside
 from topstitch.files.transaction import Transaction, all_or_nothing
 from topstitch.plan.plan import Plan
 from topstitch.progress import SILENT, Progress
@@ -40,6 +41,7 @@ def bump(
     to: str | None = None,
     base: str | None = None,
     reproduce: bool = True,
+    compare_files: bool = True,
     dry_run: bool = False,
     runner: RunnerChoice = None,
     progress: Progress = SILENT,
@@ -48,6 +50,7 @@ def bump(
 
     `to` is a tag or an image, and `base` says which of several bases moves. With any conflict the
     recipe, its lock and its patches stay as they are, and each conflict gets a work tree.
+    Without `compare_files`, Python and packages are not compared, which spares reading both bases.
     """
     loaded, reader = load_recipe(recipe), BaseReader(Cache.default(), progress)
     moves = plan_moves(loaded, read_lock(loaded.lock_file), to, base, reader, progress)
@@ -61,13 +64,17 @@ def bump(
     decisions = [
         decide(loaded, patch, moves, judged[patch.name], neighbours) for patch in loaded.patches
     ]
-    bases = tuple(BumpedBase(str(move.old), str(move.new)) for move in moves)
+    bases = tuple(
+        _described(move, plan, compare_files, reader, progress)
+        for move, plan in zip(moves, plans, strict=True)
+    )
     reports = tuple(decision.report for decision in decisions)
     result = BumpResult(str(loaded.file), bases, reports, changed=False, dry_run=dry_run)
     if result.exit_code:
         if dry_run:
-            return replace(result, patches=tuple(replace(r, work_tree=None) for r in reports))
-        for conflict in filter(None, (decision.conflict for decision in decisions)):
+            without_trees = (replace(r, work_tree=None, further_work_trees=()) for r in reports)
+            return replace(result, patches=tuple(without_trees))
+        for conflict in (each for decision in decisions for each in decision.conflicts):
             leave_for_the_user(loaded, conflict)
         return result
 
@@ -92,6 +99,20 @@ def bump(
     for follower in followers:
         progress.warn(f"{follower} takes its base from this recipe; run `topstitch bump` on it too")
     return result
+
+
+def _described(
+    move: Move, plan: Plan, compare_files: bool, reader: BaseReader, progress: Progress
+) -> BumpedBase:
+    base = BumpedBase(str(move.old), str(move.new))
+    if move.old == move.new:
+        return base
+    try:
+        old = reader.open(move.old, plan.recipe.platforms).images.images[0]
+        return replace(base, changes=base_changes(old, plan, reader, compare_files))
+    except TopstitchError as error:
+        progress.warn(f"the bases were not compared: {error.problems[0].message}")
+        return base
 
 
 def _clear_work_trees(

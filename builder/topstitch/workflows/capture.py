@@ -120,7 +120,7 @@ def _with_changes(plan: Plan, position: int, draft: Draft) -> Rewrite:
     wanted = after.snapshot(names - set(draft.changed)) | dict(
         changed_files(draft, after, patch.name)
     )
-    diffs = diffs_between(before, wanted, sorted(names), next(iter(patch.edits[first:]), None))
+    diffs = diffs_between(before, wanted, sorted(names), patch.edits[first:])
     if not first:
         _refuse_empty(diffs, f"the changes undo {patch.name}; remove it from the recipe instead")
     return dict.fromkeys(range(first, len(patch.edits)), ()) | {first: diffs}

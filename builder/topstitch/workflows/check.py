@@ -7,7 +7,8 @@ from topstitch.arguments import StrPath, as_strings
 from topstitch.bases.reader import BaseReader
 from topstitch.errors import TopstitchError, os_errors_as_outside
 from topstitch.oci.reference import ImageReference, parse_argument
-from topstitch.plan.plan import make_plan
+from topstitch.plan.candidate import as_published, judged_unless_published
+from topstitch.plan.plan import Plan, make_plan
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.recipe import Recipe, load_recipes
 from topstitch.results.build import Result
@@ -43,9 +44,31 @@ def check_base(
     recipe: Recipe, named: ImageReference, reader: BaseReader, progress: Progress
 ) -> Result:
     try:
-        return make_plan(recipe, named, reader, progress).judged
+        plan = make_plan(recipe, named, reader, progress)
+        plan = as_published(plan, reader, progress, locked=False, building=False)
+        return _with_waiting(judged_unless_published(plan, progress), plan, reader)
     except TopstitchError as error:
         return Result(str(recipe.file), str(named), error=error)
+
+
+def _with_waiting(result: Result, plan: Plan, reader: BaseReader) -> Result:
+    """The recipe's own base tells which patches fail only because an earlier one does."""
+    failed = [patch.name for patch in result.patches if not patch.state.is_fine]
+    own = next((base for base in plan.recipe.bases if base != plan.named), None)
+    if len(failed) < 2 or own is None:
+        return result
+    try:
+        origin = make_plan(plan.recipe, own, reader, SILENT)
+    except TopstitchError:
+        return result
+    waits_on = {
+        name: earlier.name
+        for name in failed[1:]
+        for earlier in origin.needed_by(name) or ()
+        if earlier.name in failed
+    }
+    patches = (replace(patch, waits_on=waits_on.get(patch.name)) for patch in result.patches)
+    return replace(result, patches=tuple(patches))
 
 
 def _with_later(

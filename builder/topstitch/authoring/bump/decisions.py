@@ -37,7 +37,7 @@ class Decision:
     patch: Patch
     report: BumpedPatch
     forms: tuple[Form, ...] = ()
-    conflict: Conflict | None = None
+    conflicts: tuple[Conflict, ...] = ()
     is_shared: bool = False
 
     @property
@@ -55,7 +55,8 @@ def decide(
     notes = tuple(dict.fromkeys(note for each in judged for note in each.verdict.notes))
     notes += _left_behind(recipe, patch, moves) if judged else ()
     links = tuple(map(without_credentials, patch.upstream))
-    kept = BumpedPatch(patch.name, BumpAction.KEPT, "it applies", notes, links)
+    findings = tuple(dict.fromkeys(finding for each in judged for finding in each.findings))
+    kept = BumpedPatch(patch.name, BumpAction.KEPT, "it applies", notes, links, findings=findings)
     as_it_is = (Form(patch.path, {}),)
     states = {each.verdict.state for each in judged}
     if not judged:
@@ -63,6 +64,9 @@ def decide(
         return Decision(patch, replace(kept, action=BumpAction.UNUSED, reason=reason), as_it_is)
     if states & {RebaseState.CONFLICT, RebaseState.WAITING}:
         return _unsettled(patch, kept, judged)
+    if unfit := [each for each in judged if any(finding.is_error for finding in each.findings)]:
+        reason = f"it applies to {_name_of(unfit[0].move)}, but would not work there"
+        return Decision(patch, replace(kept, action=BumpAction.UNFIT, reason=reason))
     if RebaseState.APPLIES in states and states <= {RebaseState.APPLIES, RebaseState.PRESENT}:
         return Decision(patch, kept, as_it_is)
     users = neighbours.users_of(patch.path, patch.name)
@@ -90,15 +94,26 @@ def _left_behind(recipe: Recipe, patch: Patch, moves: Sequence[Move]) -> tuple[s
 def _unsettled(patch: Patch, report: BumpedPatch, judged: Sequence[Judged]) -> Decision:
     failed = [each for each in judged if each.verdict.state is RebaseState.CONFLICT]
     if not failed:
-        reason = "it can be rebased only after an earlier conflict is resolved"
-        return Decision(patch, replace(report, action=BumpAction.WAITING, reason=reason))
+        earlier = next(each.verdict.waits_on for each in judged if each.verdict.waits_on)
+        reason = f"it waits on {earlier}"
+        return Decision(patch, replace(report, action=BumpAction.WAITING, reason=reason, notes=()))
     first = next((each for each in failed if each.verdict.conflict), failed[0])
-    conflict, base = first.verdict.conflict, first.move.named.tag or first.move.written
-    report = replace(report, action=BumpAction.CONFLICT, reason=f"it does not fit {base}")
-    if conflict:
-        files = tuple(map(tree_path, conflict.files))
-        report = replace(report, work_tree=shown(conflict.folder), conflicts=files)
-    return Decision(patch, report, conflict=conflict)
+    conflict, further = first.verdict.conflict, first.verdict.further
+    reason = f"it does not fit {_name_of(first.move)}"
+    report = replace(report, action=BumpAction.CONFLICT, reason=reason)
+    if conflict is None:
+        return Decision(patch, report)
+    report = replace(
+        report,
+        work_tree=shown(conflict.folder),
+        conflicts=tuple(map(tree_path, conflict.files)),
+        further_work_trees=tuple(shown(each.folder) for each in further),
+    )
+    return Decision(patch, report, conflicts=(conflict, *further))
+
+
+def _name_of(move: Move) -> str:
+    return move.named.tag or move.written
 
 
 def _reshaped(
@@ -136,6 +151,8 @@ def _reshaped(
         action, reason = BumpAction.LIMITED, "only some of the bases need it"
     elif any(each.verdict.resolved_in for each in judged):
         action, reason = BumpAction.REBASED, "with your resolution of the conflict"
+    elif any(each.verdict.is_refitted for each in judged):
+        action, reason = BumpAction.REBASED, "it needed fuzz, and is now exact"
     else:
         action, reason = BumpAction.REBASED, "by a three-way merge"
     report = replace(report, action=action, reason=reason, notes=tuple(notes))

@@ -1,13 +1,13 @@
 """What becomes of each patch on each of a recipe's new bases."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import takewhile
 
 from topstitch.authoring.bump.reproducers import Reproducers
 from topstitch.authoring.bump.targets import Move
-from topstitch.authoring.rebase import Rebaser, RebaseResult, RebaseState
+from topstitch.authoring.rebase import Rebaser, RebaseResult, RebaseState, rewritten
 from topstitch.authoring.snapshot import LiveFiles
 from topstitch.authoring.steps import conflicts_folder, live_files, whole_plan
 from topstitch.bases.reader import BaseReader
@@ -17,6 +17,7 @@ from topstitch.plan.plan import Plan
 from topstitch.progress import Progress
 from topstitch.recipe.patch import Patch
 from topstitch.recipe.recipe import Recipe
+from topstitch.results.findings import Finding
 from topstitch.smoke.runners import LazyRunner
 
 
@@ -26,6 +27,7 @@ class Judged:
 
     move: Move
     verdict: RebaseResult
+    findings: tuple[Finding, ...] = ()  # With all patches carried to this base.
 
 
 def judge_patches(
@@ -61,15 +63,43 @@ def judge_patches(
                 below = [each for each in old.patches if each.name in earlier]
                 yield from (live_files(old, below, index) for index in range(len(old.platforms)))
 
+        def needs(
+            patch: Patch, olds: Sequence[ImageReference] = olds
+        ) -> tuple[list[str], LiveFiles] | None:
+            for old in filter(None, map(old_plan, olds)):
+                if (below := old.needed_by(patch.name)) is not None:
+                    return [each.name for each in below], live_files(old, below)
+            return None
+
         obsolete, remarks = reproducers.judge(plan, olds, stays) if reproducers else (set(), {})
         needed = [patch for patch in plan.patches if patch.name not in obsolete]
         for platform in range(len(plan.platforms)):
-            verdicts = rebaser.carry(needed, live_files(plan, (), platform), ancestors)
+            verdicts = rebaser.carry(needed, live_files(plan, (), platform), ancestors, needs)
+            findings = _findings(plan, platform, needed, verdicts, move.old != move.new)
             verdicts |= dict.fromkeys(obsolete, RebaseResult(RebaseState.OBSOLETE))
             for name, verdict in verdicts.items():
                 notes = (*verdict.notes, *filter(None, [remarks.get(name)]))
-                judged[name].append(Judged(move, replace(verdict, notes=notes)))
+                found = findings.get(name, ())
+                judged[name].append(Judged(move, replace(verdict, notes=notes), found))
     return judged
+
+
+def _findings(
+    plan: Plan,
+    platform: int,
+    patches: Sequence[Patch],
+    verdicts: Mapping[str, RebaseResult],
+    is_new_base: bool,
+) -> dict[str, tuple[Finding, ...]]:
+    """On a base that stays they only warn, since the bump did not cause them."""
+    carried = [
+        replace(patch, edits=tuple(rewritten(patch.edits, verdicts[patch.name].rewrite or {})))
+        for patch in patches
+        if verdicts[patch.name].state is not RebaseState.ABSORBED
+    ]
+    result = replace(plan, platforms=(plan.platforms[platform],)).with_patches(carried).judged
+    result = result if is_new_base else result.with_errors_as_warnings()
+    return {patch.name: patch.findings for patch in result.patches}
 
 
 def _as_locked(recipe: Recipe, old: ImageReference) -> ImageReference:

@@ -17,6 +17,11 @@ from topstitch.runners.settings import RunnerSettings
     default=True,
     help="Run reproducers in Docker and drop patches whose bug is gone (the default).",
 )
+@click.option(
+    "--compare-files/--no-compare-files",
+    default=True,
+    help="Say how Python and the main packages change (the default). That reads both bases whole.",
+)
 @click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
 @click.option("--markdown", is_flag=True, help="Print a summary for a pull request.")
 @output.json_option
@@ -26,6 +31,7 @@ def command(
     to: str | None,
     base: str | None,
     reproduce: bool,
+    compare_files: bool,
     dry_run: bool,
     markdown: bool,
     runner: RunnerSettings,
@@ -43,6 +49,7 @@ def command(
         to=to,
         base=base,
         reproduce=reproduce,
+        compare_files=compare_files,
         dry_run=dry_run,
         runner=runner,
         progress=progress,

@@ -14,10 +14,16 @@ from topstitch.report.terminal import stderr_progress
     "--base", "bases", multiple=True, metavar="REF", help="In place of the recipe's; repeatable."
 )
 @click.option("--newer", is_flag=True, help="Also check the later releases of each base.")
+@click.option("--details", is_flag=True, help="Show all, even if it fills more than a screen.")
 @click.option("--markdown", is_flag=True, help="Print the table as Markdown.")
 @output.json_option
 def command(
-    recipes: tuple[Path, ...], bases: tuple[str, ...], newer: bool, markdown: bool, as_json: bool
+    recipes: tuple[Path, ...],
+    bases: tuple[str, ...],
+    newer: bool,
+    details: bool,
+    markdown: bool,
+    as_json: bool,
 ) -> int:
     """Show the state of every patch on each base. Needs no Docker and writes nothing."""
     from topstitch.report.check_table import check_markdown, check_text
@@ -30,9 +36,9 @@ def command(
     if as_json:
         output.print_results(results, as_json)
     else:
-        click.echo(check_markdown(results) if markdown else check_text(results))
+        click.echo(check_markdown(results) if markdown else check_text(results, details))
         if markdown and failed:
-            click.echo(check_text(results), err=True)
+            click.echo(check_text(results, details), err=True)
         for error in (result.error for result in results if result.error):
             click.echo(error_text(error), err=True)
     if failed:

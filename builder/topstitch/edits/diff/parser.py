@@ -74,9 +74,10 @@ class _Parser:
         commits: list[list[FileDiff]] = [[]]
         left_out = []
         while self._at < len(self._lines):
-            line = self._peek()
+            line, start = self._peek(), self._at
             if change := self._file_diff():
-                commits[-1].append(self._checked(change))
+                text = b"".join(self._lines[start : self._at])
+                commits[-1].append(replace(self._checked(change), text=text))
                 continue
             if _NEW_COMMIT.match(line):
                 commits.append([])

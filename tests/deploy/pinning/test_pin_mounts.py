@@ -1,0 +1,38 @@
+"""A volume over a patched file is named."""
+
+import pytest
+
+SERVICE = "services:\n  a:\n    image: REPO:old\n    volumes:\n    - "
+POD = """\
+apiVersion: v1
+kind: Pod
+metadata: {name: a}
+spec:
+  containers:
+  - name: a
+    image: REPO:old
+    volumeMounts:
+    - {name: overlay, mountPath: TARGET}
+"""
+FILES = {
+    "compose.yaml": SERVICE + "./conf:TARGET:ro\n",
+    "docker-compose.yml": SERVICE + "{type: bind, source: ./conf, target: TARGET}\n",
+    "pod.yaml": POD,
+    "a.container": "[Container]\nImage=REPO:old\nVolume=/srv/overlay:TARGET:Z\n",
+}
+
+
+@pytest.mark.parametrize("file", FILES)
+def test_a_mount_is_named_only_where_it_covers_a_patched_file(project, registry, name, file):
+    repository = f"{registry.host}/{name}/app"
+    project.base.image([{"srv/app/conf": "slow"}])
+    patch = project.patch("fast", {"file": "/srv/app/conf", "replace": "slow", "with": "fast"})
+    project.recipe(patch, image=repository)
+    project.run("publish", "--untested")
+
+    for target, hides in {"/srv/app/conf": True, "/srv/": True, "/srv/app/con": False}.items():
+        text = FILES[file].replace("REPO", repository).replace("TARGET", target)
+        path = project.write(f"deploy/{file}", text)
+        warnings = project.run("pin", path, "--untested").stderr
+        assert (f"warning: {path}:{text.count(chr(10))}: the mount on" in warnings) == hides
+        assert ("/srv/app/conf" in warnings) == hides
