@@ -76,7 +76,9 @@ def test_run_steps_go_under_the_patches_and_are_reused(project, docker, name, mo
         "cat > /text <<'END'\nFROM scratch \\\n${HOME} \"é\"\nEND\n",
     ]
     project.recipe(project.patch("fast", EDIT), run=steps, smoke={"run": "id -u", "stdout": "1000"})
-    assert "judged without them" in project.run("check", expect=1).stderr
+    unbuilt = project.run("check")
+    assert "judged without them" in unbuilt.stderr
+    assert not unbuilt.result["patches"][0]["judged"]
 
     published = project.run("publish")
 

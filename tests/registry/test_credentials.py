@@ -121,3 +121,14 @@ def test_malformed_file(write, text):
     with pytest.raises(InputError, match=r"config\.json") as raised:
         user_for("r.test/a")
     assert "hush" not in str(raised.value)
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_the_tokens_of_docker_hubs_web_login_are_no_password(write, step):
+    hub = "https://index.docker.io/v1/"
+    keys = [("person", hub), ("access", f"{hub}access-token"), ("refresh", f"{hub}refresh-token")]
+    write(logins(**dict(keys[::step])))
+    assert user_for("vllm/vllm-openai") == "person"
+
+    write(logins(**dict(keys[1:])))
+    assert user_for("vllm/vllm-openai") is None

@@ -96,7 +96,7 @@ def test_ways_to_lack_the_api(repository, front, answer):
 
 @pytest.mark.parametrize("status", [403, 503])
 def test_failing_api_does_not_mean_no_referrers(repository, front, status):
-    front.on("/referrers/|/manifests/" if status == 403 else "/referrers/", Answer(status))
+    front.on("/referrers/|/manifests/|/tags/" if status == 403 else "/referrers/", Answer(status))
 
     with pytest.raises(OutsideError, match=str(status)):
         repository.referrers(SUBJECT.digest)

@@ -32,13 +32,13 @@ def test_a_range_that_includes_zero_is_no_gain_in_any_report(tmp_path):
 
     assert document["headline"] == (
         "The candidate passes. Throughput, by concurrency: within noise at 1 (-25% to +173%)."
-        " About 17 repeats would settle it."
+        " About 16 repeats would settle it."
     )
     assert summary_text(comparison).endswith(document["headline"])
     assert document["headline"] in html
     assert document["headline"] in markdown.replace("\\", "")
     noise = document["changes"][0]["output_tokens_per_s"]["noise"]
-    assert (noise["verdict"], noise["repeats_to_settle"]) == ("within noise", 17)
+    assert (noise["verdict"], noise["repeats_to_settle"]) == ("within noise", 16)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_a_threshold_that_every_repeat_meets_is_passed():
 @pytest.mark.parametrize(
     ("first", "second", "ending"),
     [
-        ((100, 130), (110, 140), "lead over a at concurrency 1 is within noise. About 58 repeats"),
+        ((100, 130), (110, 140), "lead over a at concurrency 1 is within noise. About 73 repeats"),
         ((100,), (110,), "the noise is unknown"),
         ((100, 101), (150, 151), None),
     ],

@@ -5,7 +5,7 @@ import http.client
 import json
 import re
 import secrets
-import select
+import selectors
 import socket
 import threading
 from contextlib import contextmanager, suppress
@@ -139,11 +139,13 @@ class _Handler(BaseHTTPRequestHandler):
             return self.send_error(403)
         host, port = front.tunnels[self.path].split(":")
         self.close_connection = True
-        with socket.create_connection((host, port)) as far:
+        with socket.create_connection((host, port)) as far, selectors.DefaultSelector() as ends:
+            ends.register(far, selectors.EVENT_READ)
+            ends.register(self.connection, selectors.EVENT_READ)
             self.send_response(200)
             self.end_headers()
             while not front.closing.is_set():
-                for ready in select.select([far, self.connection], [], [], 0.1)[0]:
+                for ready in (key.fileobj for key, _ in ends.select(0.1)):
                     if not (data := ready.recv(1 << 16)):
                         return None
                     (self.connection if ready is far else far).sendall(data)

@@ -20,10 +20,11 @@ def killed_at(point, folder, action):
         assert code in (0, -signal.SIGKILL)
         return bool(code)
     count = itertools.count()
+    prefixes = folder if isinstance(folder, tuple) else str(folder)
 
     def hook(event, arguments):
         writes = event in _CHANGES or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR))
-        if writes and str(arguments[0]).startswith(str(folder)) and next(count) == point:
+        if writes and str(arguments[0]).startswith(prefixes) and next(count) == point:
             os.kill(os.getpid(), signal.SIGKILL)
 
     try:

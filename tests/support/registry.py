@@ -50,6 +50,10 @@ class Registry:
                 raise
             return []
 
+    def collect_garbage(self):
+        config = self.folder / "config.yml"
+        run("docker-registry", "garbage-collect", "--delete-untagged", config, env={})
+
     @property
     def log(self):
         return (self.folder / "log").read_text()

@@ -55,6 +55,7 @@ class Repository:
         self._lacks_referrers_api = False
         self._heads: dict[str, Future[bytes | None]] = {}
         self._links: dict[str, str] = {}
+        self._blob_locks: dict[str, threading.Lock] = {}
 
     def manifest(self, tag_or_digest: str | None) -> Manifest:
         name = tag_or_digest or "latest"
@@ -115,8 +116,10 @@ class Repository:
             if not self._has(blob.descriptor):
                 self._upload(blob)
 
-        # An upload that broke off is begun anew: registries disagree on how to continue one.
-        retrying(attempt, self._progress)
+        # While Distribution takes a blob a second time, it refuses manifests that name it.
+        with self._blob_locks.setdefault(blob.descriptor.digest, threading.Lock()):
+            # An upload that broke off is begun anew: registries disagree on how to continue one.
+            retrying(attempt, self._progress)
 
     def put_manifest(self, manifest: Manifest, tag: str | None = None) -> None:
         """Push a manifest. If it has a subject, list it among that subject's referrers."""

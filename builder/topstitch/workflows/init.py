@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 from topstitch.arguments import StrPath
 from topstitch.errors import InputError, Place, os_errors_as_outside
 from topstitch.files.atomic import write_atomically
+from topstitch.oci.platform import Platform
 from topstitch.oci.reference import ArchiveReference, LayoutReference, parse_argument
 
 _STARTER = """\
@@ -16,6 +18,9 @@ _STARTER = """\
 
 # The first build records the base's digest in {stem}.lock. Commit both files.
 base: {base}
+
+# Only what your tests can run on is published. Without this key, every platform of the base is.
+platforms: [{platform}]
 
 # Where `topstitch publish` sends the image. This is a folder; for a registry, write for example
 # registry.example.com/serving/{name}
@@ -53,5 +58,13 @@ def init(base: str, *, output: StrPath | None = None) -> Path:
         written = str(path) if path.is_absolute() else os.path.relpath(path, file.parent)
         base = str(replace(reference, written=written))
     scalar = base if re.fullmatch(r"\w[\w./:@-]*\w", base) else json.dumps(base)
-    write_atomically(file, [_STARTER.format(base=scalar, name=name, stem=file.stem).encode()])
+    write_atomically(
+        file, [_STARTER.format(base=scalar, name=name, stem=file.stem, platform=_tester()).encode()]
+    )
     return file
+
+
+def _tester() -> Platform:
+    """This machine's platform. Other systems than Linux are taken for laptops, not for testers."""
+    is_server = platform.system() == "Linux"
+    return Platform.parse(f"linux/{platform.machine() if is_server else 'amd64'}")

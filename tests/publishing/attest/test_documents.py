@@ -119,7 +119,7 @@ def test_an_untested_image_has_no_test_result_for_a_policy_to_accept(project, re
 
 def test_a_registry_with_the_referrers_api_gets_no_extra_tag(project, watched, name):
     watched.referrers = {}
-    image = write_recipe(project, watched, name, tags=["v1"])
+    image = write_recipe(project, watched, name, tags=["v1"], layer_index=False)
 
     project.run("publish", "--untested")
     digest = project.run("publish", "--untested").result["digest"]

@@ -32,7 +32,7 @@ def pulled(job, front, registry, docker, name):
     top["/big"] = b"\0" + os.urandom(1_500_000)
     image = job.project.base.image([lower, layer(tar_of(top, parents=False))])
     registry.push(job.project.base, f"{name}/base")
-    job.keys["base"] = f"{front.host}/{name}/base:1.0"
+    job.keys |= {"base": f"{front.host}/{name}/base:1.0", "layer_index": False}
     edit = {"file": "app/core.py", "replace": "41", "with": "42"}
     job.project.recipe(job.project.patch("fix", edit, HOSTS_EDIT), **job.keys)
     job.layers = "|".join(
