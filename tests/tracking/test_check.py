@@ -82,7 +82,7 @@ def test_the_table_and_the_notes_on_failures(project, four_releases):
         f"{project.file} on oci:../base",
         "  patch  1.0      1.1      1.2       1.3",
         "  fix    applied  present  conflict  missing",
-        "  old    applied  applied  -         -",
+        "  old    applied  applied  left out  left out",
     ]
     assert conflict.startswith("oci:../base:1.2@")
     assert "int('41')" in conflict

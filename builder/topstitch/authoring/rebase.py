@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from itertools import chain
 from pathlib import Path
 
 from topstitch.authoring.diffs import NewDiff, UnwritableError, diffs_between
@@ -239,7 +238,7 @@ def _origin(
         if old.apply(patch.edits)[0].state is State.APPLIED:
             return old, patch.edits
         tried.append(old)
-    for old in chain(tried, [onto]):
+    for old in [*tried, onto] if tried else ():
         edits, files = [], old
         for edit in patch.edits:
             edits.append(refitted(edit, files))

@@ -28,8 +28,11 @@ def refitted(edit: Edit, live: LiveFiles) -> Edit:
 
 
 def _fitting(hunk: Hunk, lines: list[bytes]) -> Hunk:
-    trimmed = (_trimmed(hunk, fuzz) for fuzz in range(_MOST_FUZZ + 1))
-    return next((each for each in trimmed if place([each], lines)[0].spots), hunk)
+    for fuzz in range(_MOST_FUZZ + 1):
+        (placed,) = place([trimmed := _trimmed(hunk, fuzz)], lines)
+        if placed.matches:
+            return trimmed if len(placed.matches) == 1 else hunk
+    return hunk
 
 
 def _trimmed(hunk: Hunk, fuzz: int) -> Hunk:

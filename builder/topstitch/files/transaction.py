@@ -59,7 +59,7 @@ class Transaction:
 
 
 @contextmanager
-def all_or_nothing(folder: Path = Path()) -> Iterator[Transaction]:
+def all_or_nothing(folder: Path) -> Iterator[Transaction]:
     """Any exception in the block, an interrupt too, puts every file back.
 
     After a kill, `undo_interrupted(folder)` does; loading a recipe calls it for its folder.

@@ -34,7 +34,7 @@ def _whole(results: Sequence[Result]) -> str:
         blocks.append(printable("\n".join([title, *text_table(rows)])))
         for result in on_bases:
             told = tuple(filter(_needs_a_look, result.patches))
-            if told or result.findings or result.left_out:
+            if told or result.findings:
                 blocks.append(result_text(replace(result, patches=told)))
     return "\n\n".join(blocks)
 

@@ -95,6 +95,8 @@ def bump(
         for named in written.bases:
             plan = whole_plan(written, named, reader, progress)
             require_fine(plan, plan.result.patches)
+            # Only now is it known where the rebased hunks lie.
+            changes.write(loaded.lock_file, plan.updated_lock().to_bytes())
     _clear_work_trees(loaded, judged, progress)
     for follower in followers:
         progress.warn(f"{follower} takes its base from this recipe; run `topstitch bump` on it too")

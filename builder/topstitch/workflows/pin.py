@@ -19,6 +19,7 @@ from topstitch.deploy.pinning.search import Scope, search
 from topstitch.deploy.pinning.uses import UNKNOWN, UnsafeError, Use
 from topstitch.deploy.pinning.verification import Verified, Verifier
 from topstitch.errors import CheckError, InputError, NotFoundError, Place, os_errors_as_outside
+from topstitch.files.journal import undo_interrupted
 from topstitch.oci.image import read_images
 from topstitch.oci.labels import labelled_patches
 from topstitch.oci.reference import Reference
@@ -87,7 +88,7 @@ def pin(
         patched_files = cache(partial(_patched_files, loaded, progress))
         for warning in dict.fromkeys(covered_patches(verified, documents, patched_files)):
             progress.warn(warning)
-    return replace(_finish(verified, write), unpatched=unpatched)
+    return replace(_finish(verified, write, loaded.file.parent), unpatched=unpatched)
 
 
 @os_errors_as_outside()
@@ -102,6 +103,7 @@ def resolve(
     progress: Progress = SILENT,
 ) -> Pinning:
     """Add to each image that has no digest the one that its registry now gives for its tag."""
+    undo_interrupted(Path())
     found = search(_scope(files, exclude, values, chart, env_files), [""], progress)
     renderer = Renderer(found.deployments, [""], progress)
     documents = [renderer.with_implied_tags(each, assume=False) for each in found.documents]
@@ -148,7 +150,7 @@ def resolve(
         return not use.digest and (name, use.tag or "latest") in resolved
 
     verified = Verifier(edits, renderer, Expectation(must_be_pinned), progress).verify()
-    pinning = _finish(verified, write)
+    pinning = _finish(verified, write, Path())
     pins = sorted([*pinning.pins, *already], key=lambda pin: (pin.file, pin.line))
     return replace(pinning, pins=tuple(pins))
 
@@ -225,10 +227,10 @@ def _unpatched(written: list[Place], verified: Verified, progress: Progress) -> 
     return tuple(dict.fromkeys(places))
 
 
-def _finish(verified: Verified, write: bool) -> Pinning:
+def _finish(verified: Verified, write: bool, journal_folder: Path) -> Pinning:
     texts = {edit.document.file: edit.text for edit in verified.edits if edit.splices}
-    if write:
-        write_documents(texts)
+    if write and texts:
+        write_documents(texts, journal_folder)
     pins = tuple(pin for edit in verified.edits for pin in edit.pins)
     return Pinning(pins, diff_of(verified.edits), write and bool(texts), tuple(verified.files))
 

@@ -108,8 +108,8 @@ def read_document(
     return replace(document, uses=tuple(kept), ignored=tuple(ignored))
 
 
-def write_documents(texts: Mapping[Path, str]) -> None:
-    with all_or_nothing() as transaction:
+def write_documents(texts: Mapping[Path, str], journal_folder: Path) -> None:
+    with all_or_nothing(journal_folder) as transaction:
         transaction.write_all({file: encoded(text) for file, text in texts.items()})
 
 
