@@ -11,20 +11,24 @@ patches:
 # The model is an example; put yours in both profiles.
 profiles:
   eager: &xpu
+    entrypoint: [vllm, serve] # In some releases, the image's own drops its arguments.
     args: >-
       Qwen/Qwen3-8B --quantization sym_int4 --dtype float16 --max-model-len 32768
       --enable-auto-tool-choice --tool-call-parser hermes --reasoning-parser qwen3 --enforce-eager
-    env: {VLLM_XPU_ENABLE_XPU_GRAPH: 0}
+    env: {VLLM_XPU_ENABLE_XPU_GRAPH: 0, VLLM_WORKER_MULTIPROC_METHOD: spawn}
     devices: [/dev/dri]
-    mounts: ["huggingface:/root/.cache/huggingface"]
-    shm: 16g
+    gpu_resource: gpu.intel.com/xe # In a cluster, this brings /dev/dri.
+    # oneCCL, which runs even on one card, reads these links and calls pidfd_getfd.
+    mounts: ["/dev/dri/by-path:/dev/dri/by-path:ro", "huggingface:/root/.cache/huggingface"]
+    cap_add: [SYS_PTRACE]
+    shm: 32g
     ready_timeout: 900 # Graph mode is reported to answer /health after three to four minutes.
   graph:
     <<: *xpu
     args: >-
       Qwen/Qwen3-8B --quantization sym_int4 --dtype float16 --max-model-len 32768
       --enable-auto-tool-choice --tool-call-parser hermes --reasoning-parser qwen3
-    env: {VLLM_XPU_ENABLE_XPU_GRAPH: 1}
+    env: {VLLM_XPU_ENABLE_XPU_GRAPH: 1, VLLM_WORKER_MULTIPROC_METHOD: spawn}
 
 smoke:
   - name: imports

@@ -31,6 +31,7 @@ from topstitch.serving.probe import (
 )
 from topstitch.serving.samples import Run
 from topstitch.serving.workload import Workload
+from topstitch.smoke.arguments import refuse_dropped_arguments
 from topstitch.smoke.runners import LazyRunner
 from topstitch.smoke.servers import server_of
 from topstitch.smoke.staging import StagedImage, stage
@@ -112,6 +113,7 @@ def measure_profile(
     *,
     starts_twice: bool = False,
 ) -> Measurement:
+    refuse_dropped_arguments(profile, image.staged.config)
     progress.step(f"Starting {name}")
     profile = profile.model_copy(update={"model": procedure.model or profile.model})
     # Now, so that an SSH tunnel inherits the limit.

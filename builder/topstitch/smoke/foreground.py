@@ -13,6 +13,7 @@ from topstitch.progress import Progress
 from topstitch.recipe.profile_model import Profile
 from topstitch.runners.container import ContainerSpec
 from topstitch.runners.runner import Runner
+from topstitch.smoke.arguments import refuse_dropped_arguments
 from topstitch.smoke.servers import server_spec
 from topstitch.smoke.staging import StagedImage
 
@@ -32,6 +33,9 @@ def foreground_spec(
         spec = replace(spec, args=[*own, *command])
     elif command:
         spec = replace(spec, entrypoint=command, args=None)
+    entrypoint = None if spec.entrypoint is None else tuple(spec.entrypoint)
+    started = Profile(entrypoint=entrypoint, args=tuple(spec.args or ()))
+    refuse_dropped_arguments(started, staged.config)
     port = Profile(args=tuple(command)).argument("--port") or ""
     if not port and profile is None:
         exposed = (each.removesuffix("/tcp") for each in runtime.get("ExposedPorts") or ())

@@ -20,12 +20,16 @@ from topstitch.serving.endpoint import Endpoint
 from topstitch.serving.probe import NotReadyError, wait_until_ready
 from topstitch.smoke.staging import StagedImage
 
-# A cache in the image or in a mount would replay graphs that were compiled before the patch.
+# A cache in the image or in a mount would replay graphs and kernels from before the patch.
 _COMPILE_CACHES = {
     "VLLM_CACHE_ROOT": "vllm-cache",
     "SGLANG_CACHE_DIR": "sglang-cache",
     "TORCHINDUCTOR_CACHE_DIR": "inductor-cache",
     "TRITON_CACHE_DIR": "triton-cache",
+    "FLASHINFER_WORKSPACE_BASE": "flashinfer-cache",
+    "DG_JIT_CACHE_DIR": "deep-gemm-cache",
+    "TILELANG_CACHE_DIR": "tilelang-cache",
+    "TORCH_EXTENSIONS_DIR": "extensions-cache",
 }
 _STOP_SECONDS = 10
 

@@ -5,12 +5,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from topstitch.edits.outcome import Target
+from topstitch.errors import InputError
+from topstitch.oci.derive import with_config
+from topstitch.plan.assembly import config_changes
 from topstitch.plan.patching import Patched
 from topstitch.plan.plan import Plan
 from topstitch.recipe.recipe import Recipe
 from topstitch.recipe.smoke_model import ContainerTest, Reproducer
 from topstitch.results.tests import TestOutcome, TestResult
 from topstitch.serving.prompts import check_prompt_files
+from topstitch.smoke.arguments import refuse_dropped_arguments
 from topstitch.smoke.built_in import BuiltInTest
 from topstitch.smoke.commands import last_line_only, run_test
 from topstitch.smoke.mounts import covering_mount
@@ -60,10 +64,18 @@ def plan_tests(plan: Plan, patched: Patched, lenient: bool) -> list[PlannedTest]
         *((f"reproducer of {p.name}", p.reproducer, p.name) for p in plan.patches if p.reproducer),
         *((t.name or f"smoke test {n}", t, None) for n, t in enumerate(plan.recipe.keys.smoke, 1)),
     ]
+    config = with_config(patched.prepared.image, config_changes(plan.recipe, {})).config
     for name, test, patch in own:
         hidden = None
         if test.serve is not None:
-            hidden = covering_mount(profile_named(test.serve, plan.recipe), patched)
+            profile = profile_named(test.serve, plan.recipe)
+            hidden = covering_mount(profile, patched)
+            try:
+                refuse_dropped_arguments(profile, config)
+            except InputError as error:
+                if not lenient:
+                    raise
+                hidden = hidden or error.problems[0].message
             check_prompt_files(test.checks)
         run = partial(_run_own, name, test, patch, plan.recipe, hidden, lenient)
         planned.append(PlannedTest(name, run))

@@ -100,9 +100,9 @@ sys.argv += ["--api-key", os.environ["KEY"]]
 
 
 def test_compare_restarts_a_server_and_says_that_it_forwarded_a_port(project, tenant, tmp_path):
-    scripted_base(project, "!!!!")
+    scripted_base(project)
     profiles = {"p": XE}
-    project.recipe(project.patch("mend", MEND), image=tenant.image, profiles=profiles)
+    project.recipe(config={"env": {"A": "1"}}, image=tenant.image, profiles=profiles)
 
     run = project.run("compare", *SMALL, "--checks", "completion", "--output", tmp_path / "out")
 
@@ -122,8 +122,14 @@ def test_sweep_holds_a_hundred_streams_open_at_once(project, tenant, tmp_path):
     assert "port forwarding" in run.stderr
 
 
-def test_a_real_llama_server_passes(project, tenant):
-    project.base.image([llama_layer()], config=LLAMA_CONFIG)
+@pytest.fixture(scope="module")
+def llama():
+    """Fetched before the test enters the cluster's network."""
+    return llama_layer()
+
+
+def test_a_real_llama_server_passes(project, llama, tenant):
+    project.base.image([llama], config=LLAMA_CONFIG)
     checks = [{"completion": {"expect": "lighthouse", "max_tokens": 16}}]
     checks += [{"stream": {"max_tokens": 16}}]
     project.recipe(image=tenant.image, profiles={"p": {}}, smoke={"serve": "p", "checks": checks})

@@ -83,6 +83,23 @@ class Engine:
         status = self.info.get("DriverStatus") or []
         return ["driver-type", "io.containerd.snapshotter.v1"] in status
 
+    @cached_property
+    def is_podman(self) -> bool:
+        with docker_errors("describe itself"):
+            return any(
+                "Podman" in each["Name"] for each in self.api.version().get("Components", ())
+            )
+
+    def lacks_blobs(self, image_id: str) -> bool:
+        """The containerd store takes an image with blobs missing. From Docker 28 on, it tells."""
+        if not self.uses_containerd_store:
+            return False
+        with docker_errors(f"inspect {image_id}"):
+            url = f"{self.api.base_url}/v{self.api.api_version}/images/{image_id}/json"
+            reply = self.api.get(url, params={"manifests": "1"}, timeout=self.api.timeout)
+            reply.raise_for_status()
+            return not all(each["Available"] for each in reply.json().get("Manifests") or ())
+
     def runs(self, platform: Platform) -> bool:
         """Whether it does so without emulation."""
         own = f"{self.info['OSType']}/{self.info['Architecture']}"

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import logging
+import re
 import secrets
 import shlex
 import tarfile
@@ -21,7 +22,9 @@ from topstitch.runners.container import (
     CannotStartError,
     ContainerSpec,
     Placement,
+    is_image_at_fault,
 )
+from topstitch.runners.docker import podman
 from topstitch.runners.docker.client import Engine, docker_errors
 from topstitch.runners.docker.host_config import host_config
 from topstitch.runners.docker.ports import daemon_address, reaching
@@ -33,6 +36,7 @@ _HOST_LACKS = {
     "error gathering device information": "Run it on a host that has the device.",
     "could not select device driver": "Run it on a host that has the device.",
     "CDI device": "Run it on a host that has the device.",
+    "failed to discover GPU vendor": "Run it on a host that has the device and its driver.",
     "nvidia-container-cli": "Run it on a host that has the device and its driver.",
     "bind source path does not exist": "Create the folder on the Docker host.",
     "cannot assign requested address": "Reach a host behind NAT with DOCKER_HOST=ssh://HOST.",
@@ -55,18 +59,8 @@ class DockerContainer:
         command = shlex.join([*(spec.entrypoint or ["ENTRYPOINT"]), *(spec.args or ())])
         _log.debug("%s of %s: %s", self.name, spec.image, masked(command, spec.secrets.values()))
         with docker_errors("create a container"), _host_shortcomings():
-            self._api.create_container(
-                spec.image,
-                name=self.name,
-                # One empty word is how Docker is told to use no entrypoint.
-                entrypoint=None if spec.entrypoint is None else list(spec.entrypoint) or [""],
-                command=None if spec.args is None else list(spec.args),
-                environment={**spec.env, **spec.secrets},
-                ports=[spec.port] if spec.port else [],
-                labels={LABEL: "1"},
-                host_config=host_config(self._engine, spec),
-                use_config_proxy=False,
-            )
+            create = podman.create_container if self._engine.is_podman else _create_container
+            create(self._engine, self.name, spec, {LABEL: "1"})
             if spec.files or spec.scratch:
                 self._api.put_archive(self.name, "/", _files_archive(spec.files, spec.scratch))
 
@@ -81,7 +75,9 @@ class DockerContainer:
                 with _host_shortcomings():
                     self._api.start(self.name)
             except docker.errors.APIError as error:
-                raise CannotStartError(str(error.explanation)) from error
+                if is_image_at_fault(said := str(error.explanation)):
+                    raise CannotStartError(said) from error
+                raise CannotRunError(said, "Check the profile against the host.") from error
 
     def stop(self, seconds: int) -> None:
         with docker_errors("stop a container"):
@@ -151,6 +147,23 @@ class DockerContainer:
                 return hashlib.sha256(content.read()).hexdigest() if content else ""
 
 
+def _create_container(
+    engine: Engine, name: str, spec: ContainerSpec, labels: Mapping[str, str]
+) -> None:
+    engine.api.create_container(
+        spec.image,
+        name=name,
+        # One empty word is how Docker is told to use no entrypoint.
+        entrypoint=None if spec.entrypoint is None else list(spec.entrypoint) or [""],
+        command=None if spec.args is None else list(spec.args),
+        environment={**spec.env, **spec.secrets},
+        ports=[spec.port] if spec.port else [],
+        labels=dict(labels),
+        host_config=host_config(engine, spec),
+        use_config_proxy=False,
+    )
+
+
 @contextmanager
 def created(engine: Engine, spec: ContainerSpec) -> Iterator[DockerContainer]:
     container = DockerContainer(engine, spec)
@@ -170,6 +183,9 @@ def _host_shortcomings() -> Iterator[None]:
         for sign, remedy in _HOST_LACKS.items():
             if sign in said:
                 raise CannotRunError(said, remedy) from error
+        # Podman's words for a device or a mount that is not there.
+        if re.search(r"stat(?:fs)? /\S+: no such file", said) and not is_image_at_fault(said):
+            raise CannotRunError(said, "Run it on a host that has it.") from error
         raise
 
 

@@ -28,10 +28,16 @@ def image_id(engine: Engine, image: Image) -> str:
 def load(engine: Engine, image: Image, progress: Progress) -> str:
     """Return the image's ID in the daemon."""
     identifier = image_id(engine, image)
-    if engine.inspect_image(identifier):
+    if engine.inspect_image(identifier) and not engine.lacks_blobs(identifier):
         return identifier
     held = _held_layers(engine, image)
+    if engine.uses_containerd_store:
+        # It has the layers of `run` steps only as it compressed them itself.
+        stored = takewhile(lambda layer: layer.blob.ranges, image.layers)
+        held = min(held, len(list(stored)))
     failure = _send(engine, image, held, progress)
+    if held and not failure and engine.lacks_blobs(identifier):
+        failure = "it holds them in another compression"
     if failure and held and "no space left" not in failure:
         # The image that had them may be gone by now, or be listed without being unpacked.
         progress.warn(f"Docker needs the base's layers after all: {failure}")
