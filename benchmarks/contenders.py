@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.large_base import NAME, SITE
+from benchmarks.base import NAME, SITE
 from benchmarks.timing import Sample, timed
 from tests.support.project import image_files
 from tests.support.tools import tool
@@ -33,9 +33,9 @@ def vllm_edit() -> Edit:
     return Edit("vllm/v1/engine/core.py", old, f"{old}0  # {secrets.token_hex(4)}")
 
 
-def torch_edit() -> Edit:
-    old = "import math"
-    return Edit("torch/nn/modules/linear.py", old, f"{old}  # {secrets.token_hex(4)}")
+def light_edit() -> Edit:
+    old = "TRIM_BLOCKS = False"
+    return Edit("jinja2/defaults.py", old, f"{old}  # {secrets.token_hex(4)}")
 
 
 class Contenders:
@@ -49,44 +49,40 @@ class Contenders:
         folder.mkdir()
         return folder
 
-    def recipe(self, edits: Sequence[Edit], registry: str = "", base: str = "") -> Path:
-        """One patch for each edit."""
-        folder = self.new_folder()
+    def recipe(self, edits: Sequence[Edit], folder: Path | None = None, **keys: object) -> Path:
+        """One patch for each edit. In a `folder` that had a recipe, the lock stays."""
+        folder = folder or self.new_folder()
         for number, edit in enumerate(edits):
-            (folder / f"fix-{number}").mkdir()
+            (folder / f"fix-{number}").mkdir(exist_ok=True)
             patch = {"edits": [{"file": edit.file, "replace": edit.old, "with": edit.new}]}
             (folder / f"fix-{number}/patch.yaml").write_text(json.dumps(patch))
         recipe = {
-            "base": base or self.base,
-            "image": f"{registry or self.registry}/patched/{folder.name}",
+            "base": self.base,
+            "image": f"{self.registry}/patched/{folder.name}",
             "patches": [f"fix-{number}" for number in range(len(edits))],
+            **keys,
         }
         (folder / "vllm.yaml").write_text(json.dumps(recipe))
         return folder / "vllm.yaml"
 
-    def topstitch(self, recipe: Path, cache: Path, program: Sequence[object] = TOPSTITCH) -> Sample:
-        command = [*program, "publish", recipe, "--untested", "--json"]
+    def topstitch(self, recipe: Path, cache: Path, *flags: str) -> Sample:
+        command = [*TOPSTITCH, "publish", recipe, *flags, "--json"]
         sample = timed(command, {"TOPSTITCH_CACHE_DIR": cache})
         if {patch["state"] for patch in result_of(sample)["patches"]} != {"applied"}:
             raise SystemExit(f"a patch was not applied:\n{sample.output}")
         return sample
 
-    def docker(self, edit: Edit) -> Sample:
-        """Given an edit that it has seen, Docker only finds its cached layer and pushes that."""
-        folder, image = self._dockerfile(edit)
-        script = f"docker build --quiet --tag {image} {folder} && docker push --quiet {image}"
-        # The classic builder needs no plugin.
-        return timed(["sh", "-c", script], {"DOCKER_BUILDKIT": 0})
-
-    def buildah(self, edit: Edit) -> Sample:
-        folder, image = self._dockerfile(edit)
-        store = self.new_folder()
-        buildah = f"buildah --root {store}/root --runroot {store}/run --storage-driver overlay"
-        build = f"{buildah} bud --quiet --tls-verify=false --isolation chroot -t {image} {folder}"
-        try:
-            return timed(["sh", "-c", f"{build} && {buildah} push -q --tls-verify=false {image}"])
-        finally:
-            timed(["sh", "-c", f"{buildah} rmi --all --force"])
+    def buildkit(self, edit: Edit, test: str | None) -> Sample:
+        """The edited file is handed over ready. With no test to run, the base is never pulled."""
+        folder, path = self.new_folder(), f"{SITE}/{edit.file}"
+        original = image_files(self.base).read(path).decode()
+        (folder / "edited.py").write_text(original.replace(edit.old, edit.new))
+        steps = (
+            [f"COPY edited.py {path}", f"RUN {test}"] if test else [f"COPY --link edited.py {path}"]
+        )
+        (folder / "Dockerfile").write_text("\n".join([f"FROM {self.base}", *steps]))
+        output = f"type=image,name={self.registry}/patched/{folder.name}:1,push=true,unpack=false"
+        return timed(["docker", "buildx", "build", "--quiet", "--output", output, folder])
 
     def crane(self, edit: Edit) -> Sample:
         folder, crane, path = self.new_folder(), tool("crane"), f"{SITE[1:]}/{edit.file}"
@@ -99,14 +95,6 @@ class Contenders:
             f"{crane} append --base {self.base} --new_layer layer.tar --new_tag {image}",
         ]
         return timed(["sh", "-c", " && ".join(steps)])
-
-    def _dockerfile(self, edit: Edit) -> tuple[Path, str]:
-        """The edited file is handed over ready, which spares the peer a container."""
-        folder, path = self.new_folder(), f"{SITE}/{edit.file}"
-        original = image_files(self.base).read(path).decode()
-        (folder / "edited.py").write_text(original.replace(edit.old, edit.new))
-        (folder / "Dockerfile").write_text(f"FROM {self.base}\nCOPY edited.py {path}\n")
-        return folder, f"{self.registry}/patched/{folder.name}:1"
 
 
 def result_of(sample: Sample) -> dict:

@@ -1,4 +1,4 @@
-"""False alarms and sensitivity of the checks, on a real llama-server with a small model.
+"""False alarms and sensitivity of the checks, on real servers with a small model.
 
 What the servers answered is kept in --folder, so an interrupted run goes on where it stopped.
 """
@@ -6,9 +6,11 @@ What the servers answered is kept in --folder, so an interrupted run goes on whe
 import argparse
 import pickle
 from collections import Counter
+from functools import partial
 from itertools import permutations
 from pathlib import Path
 
+from benchmarks.serving_vllm.process import running_vllm
 from tests.support.llama import running_llama
 from tests.support.small_model import damaged_gguf
 from topstitch.recipe.check_model import Check, Fidelity
@@ -23,6 +25,10 @@ SETTINGS = {
     "batches of 16": ["-ub", "16"],
     "8 slots, batches of 128": ["-np", "8", "-c", "8192", "-ub", "128"],
     "1 slot, no flash attention": ["-np", "1", "-ub", "512", "-fa", "off"],
+}
+VLLM_SETTINGS = {
+    "16 at once": ["--max-num-seqs", "16"],
+    "2 at once, small chunks": ["--max-num-seqs", "2", "--max-num-batched-tokens", "128"],
 }
 DAMAGE = (0.05, 0.03, 0.02, 0.01)
 _PATIENCE = 3600
@@ -66,20 +72,36 @@ def damaged(folder, seed):
 
 
 def answers(folder, seed):
+    print_answers(kept(folder / f"{seed}, answers.pickle", partial(ask_many, seed), _MANY_SLOTS))
+
+
+def vllm(folder, seed):
+    """Both of the above, as far as two cores allow."""
+    recordings = []
+    for setting, arguments in VLLM_SETTINGS.items():
+        with running_vllm(*arguments) as url:
+            wait_until_ready(endpoint := Endpoint(url, timeout=_PATIENCE), _PATIENCE)
+            recordings.append(record_answers(endpoint, Fidelity(seed=seed)))
+            if setting == "16 at once":
+                print_answers(ask_many(seed, endpoint))
+    for old, new in permutations(recordings, 2):
+        print(judge_fidelity(old, new).details)
+
+
+def ask_many(seed, endpoint):
+    options = {"prompts": 100, "concurrency": 50, "max_tokens": 96, "seed": seed}
+    return run_checks(endpoint, [Check(degeneration=options)])[0]
+
+
+def print_answers(result):
     """Every flagged answer is printed: a model this small really loops now and then."""
-    check = Check(degeneration={"prompts": 100, "concurrency": 50, "max_tokens": 96, "seed": seed})
-
-    def ask(endpoint):
-        return run_checks(endpoint, [check])[0]
-
-    result = kept(folder / f"{seed}, answers.pickle", ask, _MANY_SLOTS)
     print(result.summary)
     for case in result.cases:
         if case.fault:
-            print(f"  {case.fault}: {case.answer!r}")
+            print(f"  {case.fault}: {case.answer!r}", flush=True)
 
 
-STAGES = {"sound": sound, "damaged": damaged, "answers": answers}
+STAGES = {"sound": sound, "damaged": damaged, "answers": answers, "vllm": vllm}
 
 
 def main():

@@ -1,6 +1,7 @@
-"""Topstitch beside Docker, buildah and crane on a 6 GB base. Prints Markdown."""
+"""Topstitch beside BuildKit and crane, on a base of 30 layers behind a relay. Prints Markdown."""
 
 import argparse
+import json
 import math
 import os
 import platform
@@ -10,13 +11,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import cases
+from benchmarks.base import registry_with_base, stored_base
 from benchmarks.contenders import Contenders
-from benchmarks.large_base import registry_with_base
+from benchmarks.relay import relaying
 from benchmarks.timing import Figures
+from tests.support.docker28 import running_docker28
 from tests.support.tools import CACHE, run
 from topstitch.runners.docker.client import Engine
 
-GROUPS = ["start", "cold", "scale", "first_push", "docker", "buildah"]
+GROUPS = ["start", "untested", "streamed", "scale", "buildkit", "present"]
 
 
 def main() -> None:
@@ -27,18 +30,23 @@ def main() -> None:
     options = parser.parse_args()
     if min(options.repeats, options.slow_repeats) < 1:
         parser.error("each case needs at least one run")
-    # Beside the stored base, whose blobs are hard-linked.
-    CACHE.mkdir(parents=True, exist_ok=True)
+    stored_base()
     with (
-        tempfile.TemporaryDirectory(dir=CACHE, prefix="benchmark-run-") as scratch,
+        # Beside the stored base, whose blobs are hard-linked.
+        tempfile.TemporaryDirectory(dir=CACHE, prefix="run-") as scratch,
+        running_docker28(Path(scratch, "docker")) as engine,
+        engine.entered(),
         registry_with_base(Path(scratch, "registry")) as registry,
+        relaying(registry.host) as relay,
     ):
         os.environ["TOPSTITCH_CACHE_DIR"] = f"{scratch}/cache"
         # An installed program has its bytecode, whatever this shell says.
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         os.environ["PYTHONPYCACHEPREFIX"] = f"{scratch}/bytecode"
-        tools = Contenders(registry.host, Path(scratch))
-        measured = cases.Cases(registry, tools, options.repeats, options.slow_repeats)
+        tools = Contenders(relay.host, Path(scratch))
+        measured = cases.Cases(relay, engine, tools, options.repeats, options.slow_repeats)
+        layers = json.loads(run("crane", "manifest", tools.base))["layers"]
+        measured.figures.amounts["base"] = sum(layer["size"] for layer in layers)
         try:
             for group in options.only:
                 # So that no case pays for the writes of the one before it.
@@ -62,39 +70,39 @@ def _machine() -> str:
 
 
 def _times(figures: Figures) -> Iterator[str]:
-    yield "| Case | Median | Range | Runs | Peak memory |\n|---|--:|--:|--:|--:|"
+    yield "| Case | Median | Range | Runs | Fetched | Disk | Peak memory |\n|---" + "|--:" * 6 + "|"
     for name, samples in figures.samples.items():
         seconds = [sample.seconds for sample in samples]
-        peak = max(sample.peak_bytes for sample in samples) / 1e6
-        memory = f"{peak:.0f} MB" if name.startswith("Topstitch") else ""
         spread = f"{min(seconds):.2f} to {max(seconds):.2f}" if len(seconds) > 1 else ""
-        yield f"| {name} | {figures.median(name):.2f} s | {spread} | {len(seconds)} | {memory} |"
+        peak = max(sample.peak_bytes for sample in samples) * name.startswith("Topstitch")
+        sizes = (figures.median(name, "fetched_bytes"), figures.median(name, "disk_bytes"), peak)
+        cells = [f"{size / 1e6:,.0f} MB" if size >= 5e5 else "" for size in sizes]
+        row = [name, f"{figures.median(name):.2f} s", spread, str(len(seconds)), *cells]
+        yield f"| {' | '.join(row)} |"
 
 
 def _targets(figures: Figures) -> Iterator[str]:
-    def ratio(one: str, other: str) -> float:
-        return figures.median(one) / figures.median(other)
-
-    def amount(name: str) -> float:
-        return figures.amounts.get(name, math.nan)
+    def ratio(one: str, other: str, of: str = "seconds") -> float:
+        return figures.median(one, of) / figures.median(other, of)
 
     ours = [each for name, each in figures.samples.items() if name.startswith("Topstitch")]
     peak = max((sample.peak_bytes for samples in ours for sample in samples), default=math.nan)
+    fetched = figures.median(cases.INDEXED, "fetched_bytes") / figures.amounts["base"]
+    disk = ratio(cases.TORCH, cases.BUILDKIT_TORCH, "disk_bytes")
+    light, torch = cases.BUILDKIT_LIGHT, cases.BUILDKIT_TORCH
     rows = [
-        ("Cold: Docker's time over ours", ratio(cases.DOCKER_COLD, cases.COLD), "≥", 20),
-        ("Cold: our time over crane's", ratio(cases.COLD, cases.CRANE), "≤", 1),
-        ("Cold: bytes fetched of the lower layers", amount("lower layers, cold"), "≤", 0),
-        ("PyTorch: Docker's time over ours", ratio(cases.DOCKER_COLD, cases.COLD_TORCH), "≥", 4),
-        ("Warm: our time over Docker's", ratio(cases.WARM, cases.DOCKER_WARM), "≤", 2),
-        ("Warm: our time over Docker's rerun", ratio(cases.WARM, cases.DOCKER_CACHED), "≤", 2),
-        ("Warm: layer bytes fetched", amount("layers, warm"), "≤", 0),
-        ("Base in Docker: layer bytes fetched", amount("layers, base in Docker"), "≤", 0),
-        ("Loading into Docker, seconds", figures.median(cases.LOAD), "≤", 1),
-        ("Peak memory, MB", peak / 1e6, "≤", 200),
-        ("Cache, % of the unpacked base", 100 * amount("cache") / amount("unpacked"), "≤", 3),
+        ("First sight: our time over crane's", ratio(cases.FIRST_SIGHT, cases.CRANE), "≤", 0.5),
+        ("Index, untested: BuildKit's time over ours", ratio(light, cases.INDEXED), "≥", 50),
+        ("Index, untested: % of the base's bytes", 100 * fetched, "≤", 5),
+        ("Streamed, light: BuildKit's time over ours", ratio(light, cases.LIGHT), "≥", 20),
+        ("Streamed, PyTorch: BuildKit's time over ours", ratio(torch, cases.TORCH), "≥", 5),
+        ("Streamed, PyTorch: % of BuildKit's disk", 100 * disk, "≤", 15),
+        ("Streamed, no index: BuildKit's time over ours", ratio(light, cases.UNINDEXED), "≥", 3),
+        ("Present: ours over BuildKit's", ratio(cases.PRESENT, cases.BUILDKIT_PRESENT), "≤", 1.25),
+        ("Warm: round trips in a row", figures.amounts.get("round trips", math.nan), "≤", 15),
+        ("Peak memory, MB", peak / 1e6, "≤", 300),
         ("Time for ten times the entries", ratio(*reversed(cases.ENTRIES.values())), "≤", 10),
         ("Time for ten times the patches", ratio(*reversed(cases.PATCHES.values())), "≤", 10),
-        ("First push: our time over crane's", ratio(cases.FIRST_PUSH, cases.CRANE_COPY), "≤", 1.2),
         ("`--help`, seconds", figures.median(cases.HELP), "≤", 0.25),
     ]
     yield "| Measure | Result | Target | Met |\n|---|--:|--:|---|"

@@ -26,6 +26,8 @@ class Sample:
     seconds: float
     peak_bytes: int = 0
     output: str = field(default="", repr=False)
+    fetched_bytes: int = 0
+    disk_bytes: int = 0
 
 
 def timed(command: Sequence[object], env: Mapping[str, object] | None = None) -> Sample:
@@ -50,7 +52,7 @@ class Figures:
         self.samples[name].append(sample)
         return sample
 
-    def median(self, name: str) -> float:
+    def median(self, name: str, of: str = "seconds") -> float:
         """NaN for a case that was not run."""
-        seconds = [sample.seconds for sample in self.samples.get(name, [])]
-        return statistics.median(seconds) if seconds else float("nan")
+        values = [getattr(sample, of) for sample in self.samples.get(name, [])]
+        return statistics.median(values) if values else float("nan")

@@ -51,13 +51,13 @@ def test_the_limit_follows_the_baselines_own_variation():
 
 def test_a_fault_in_one_way_of_serving_is_not_averaged_away():
     def after_the_prefix(request):
-        return 0.77 if request["messages"][0]["content"].startswith(SHARED_PREFIX) else 0.8
+        return 0.76 if request["messages"][0]["content"].startswith(SHARED_PREFIX) else 0.8
 
-    batch, prefix = judged({}, in_a_batch(0.77)), judged({}, {"certainty": after_the_prefix})
+    batch, prefix = judged({}, in_a_batch(0.76)), judged({}, {"certainty": after_the_prefix})
 
     assert (batch.passed, prefix.passed) == (False, False)
-    assert "3.00% in a batch" in batch.summary
-    assert "3.00% after a shared prefix" in prefix.summary
+    assert "4.00% in a batch" in batch.summary
+    assert "4.00% after a shared prefix" in prefix.summary
 
 
 def test_answers_may_not_part_on_a_token_that_the_other_side_ruled_out():

@@ -1,9 +1,10 @@
 """Where a layer's files come from: the cache, the published index, Docker, or the layer itself."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import lru_cache, partial
+from itertools import groupby
 from pathlib import Path
 
 import zstandard
@@ -46,8 +47,9 @@ class CachedLayer:
         before_listing: Callable[[bool], None],
     ):
         self.layer = layer
-        # The numbers of the spans that were read, to fetch ahead another time.
+        # The numbers of the spans and blocks that were read, to fetch ahead another time.
         self.used_spans: set[int] = set()
+        self.used_blocks: set[int] = set()
         self._daemon, self._index = daemon, index
         self._cache, self._progress = cache, progress
         self._before_listing = before_listing
@@ -134,6 +136,14 @@ class CachedLayer:
             [partial(fetch, reader, number) for number in reader.missing(spans)] if reader else []
         )
 
+    def block_fetches(self, numbers: Collection[int]) -> list[Callable[[], object]]:
+        """A function for each row of neighbours among these blocks of the published index."""
+        if not (self._index and self.listing is self._published):
+            return []
+        wanted = [b for b in self._blocks if b.number in numbers and not self._index.holds(b)]
+        rows = groupby(enumerate(wanted), lambda each: (each[1].number - each[0], each[1].page))
+        return [partial(self._index.fetch, self.layer, [b for _, b in row]) for _, row in rows]
+
     def _published_listing(self) -> Listing | None:
         if self._index and not self.is_listed:
             self._before_listing(False)
@@ -146,6 +156,7 @@ class CachedLayer:
             return b""
         if row.block is None:
             return None
+        self.used_blocks.add(row.block)
         if (block := self._block(self.listing, row.block)) is None:
             # The index has failed, and another machine's blocks may differ from this one's.
             row = self.own_listing().same_file(row)

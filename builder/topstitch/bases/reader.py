@@ -9,9 +9,10 @@ from topstitch.bases.layer_reading import SPANS_AT_ONCE, CachedLayer
 from topstitch.bases.published_index import PublishedIndex, key_of
 from topstitch.bases.sources import open_source
 from topstitch.errors import NotFoundError
+from topstitch.layers.index_format import Reads
 from topstitch.layers.view import LayeredView
 from topstitch.oci.image import Image, ImageSet, ImageSource, Layer, read_images
-from topstitch.oci.parallel import in_parallel
+from topstitch.oci.parallel import in_background, in_parallel
 from topstitch.oci.platform import Platform
 from topstitch.oci.reference import ImageReference, Reference
 from topstitch.progress import Progress
@@ -46,6 +47,7 @@ class BaseReader:
         self._indexes: dict[Reference, PublishedIndex] = {}
         self._below: dict[Layer, Sequence[Layer]] = {}
         self._passed: set[Layer] = set()
+        self._mounted: set[Layer] = set()
 
     def open(
         self,
@@ -90,6 +92,29 @@ class BaseReader:
         layers = sorted(image.layers, key=lambda layer: -layer.blob.descriptor.size)
         self._read_tables(layers)
         in_parallel(lambda layer: self.layer(layer).listing, layers, _PASSES_AT_ONCE)
+
+    def for_mounting(self, image: Image) -> list[CachedLayer]:
+        """The layers, newest first. What the last tests read of them is fetched ahead."""
+        self.list_all(image)
+        hints = {}
+        for layer in set(image.layers) - self._mounted:
+            self._mounted.add(layer)
+            (cached := self.layer(layer)).used_spans.clear()
+            cached.used_blocks.clear()
+            if layer.index and (entry := self.index(layer.index).entries().get(key_of(layer))):
+                hints[cached] = entry.reads
+        # Awaited, since they are few and hold the source files, which are read first.
+        blocks = [f for cached, reads in hints.items() for f in cached.block_fetches(reads.blocks)]
+        spans = {cached: sorted(reads.spans) for cached, reads in hints.items() if reads.spans}
+        in_background(partial(self.prefetch, spans))
+        in_parallel(lambda fetch: fetch(), blocks)
+        return [self.layer(layer) for layer in reversed(image.layers)]
+
+    def reads(self, layer: Layer) -> Reads | None:
+        """What tests have read of a layer. None if it was not mounted."""
+        cached = self.layer(layer)
+        reads = Reads(frozenset(cached.used_spans), frozenset(cached.used_blocks))
+        return reads if layer in self._mounted else None
 
     def prefetch(self, spans: Mapping[CachedLayer, Iterable[int]]) -> None:
         """Fetch spans into the cache, several at a time. Those that fail are left out."""

@@ -4,6 +4,7 @@ The table is the layer's listing without its blocks' data, compressed with zstd.
 data. docs/registries.md describes the format.
 """
 
+import re
 import sqlite3
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -25,6 +26,9 @@ ARTIFACT_TYPE = "application/vnd.topstitch.layer-index.v1"
 _TABLE = f"application/vnd.topstitch.layer-table.v{listing.FORMAT}.sqlite+zstd"
 _PACK = f"application/vnd.topstitch.layer-pack.v{listing.FORMAT}"
 _LAYER, _DIFF_ID, _SPANS = "topstitch.layer", "topstitch.diff-id", "topstitch.spans"
+_READ_SPANS, _READ_BLOCKS = "topstitch.read-spans", "topstitch.read-blocks"
+# With a hundred layers, the manifest stays far below the 4 MB that registries take.
+_MOST_READS = 2000
 _COPIED_TABLES = ("entries", "whiteouts", "spans", "blocks", "layer")
 # Room for several million entries.
 _LARGEST_TABLE = 1 << 30
@@ -34,10 +38,22 @@ LayerKey = tuple[str, str]
 
 
 @dataclass(frozen=True)
+class Reads:
+    """The spans and blocks that a run's streamed tests read. A hint, for fetching ahead."""
+
+    spans: frozenset[int] = frozenset()
+    blocks: frozenset[int] = frozenset()
+
+    def distance(self, other: "Reads") -> int:
+        return len(self.spans ^ other.spans) + len(self.blocks ^ other.blocks)
+
+
+@dataclass(frozen=True)
 class IndexEntry:
     table: Descriptor
     pack: Descriptor | None  # None if the layer has neither text nor windows.
     has_spans: bool
+    reads: Reads = Reads()
 
 
 def index_tag(digest: str) -> str:
@@ -49,8 +65,12 @@ def write_index(entries: dict[LayerKey, IndexEntry]) -> Manifest:
     layers: list[Json] = []
     for (digest, diff_id), entry in sorted(entries.items()):
         notes = {_LAYER: digest, _DIFF_ID: diff_id, _SPANS: str(entry.has_spans).lower()}
-        blobs = filter(None, [entry.table, entry.pack])
-        layers += [{**blob.to_json(), "annotations": notes} for blob in blobs]
+        reads = {_READ_SPANS: entry.reads.spans, _READ_BLOCKS: entry.reads.blocks}
+        hints = {
+            name: " ".join(map(str, sorted(n)[:_MOST_READS])) for name, n in reads.items() if n
+        }
+        layers.append({**entry.table.to_json(), "annotations": notes | hints})
+        layers += [{**entry.pack.to_json(), "annotations": notes}] if entry.pack else []
     manifest = {
         "schemaVersion": 2,
         "mediaType": OCI_MANIFEST,
@@ -65,18 +85,24 @@ def read_index(manifest: Manifest) -> dict[LayerKey, IndexEntry]:
     """The entries in this release's format; others are left out."""
     if manifest.fields.get("artifactType") != ARTIFACT_TYPE:
         raise OutsideError(f"{manifest.digest} is not a layer index that this release reads")
-    blobs, with_spans = {}, set()
+    blobs, with_spans, reads = {}, set(), {}
     for fields in manifest.fields.get("layers") or []:
         notes = fields.get("annotations") or {}
         key = (str(notes.get(_LAYER)), str(notes.get(_DIFF_ID)))
         blobs[key, fields.get("mediaType")] = Descriptor.from_json(fields)
         if notes.get(_SPANS) == "true":
             with_spans.add(key)
+        if fields.get("mediaType") == _TABLE:
+            reads[key] = Reads(_numbers(notes.get(_READ_SPANS)), _numbers(notes.get(_READ_BLOCKS)))
     return {
-        key: IndexEntry(table, blobs.get((key, _PACK)), key in with_spans)
+        key: IndexEntry(table, blobs.get((key, _PACK)), key in with_spans, reads[key])
         for (key, kind), table in blobs.items()
         if kind == _TABLE
     }
+
+
+def _numbers(text: object) -> frozenset[int]:
+    return frozenset(map(int, re.findall(r"[0-9]{1,9}", str(text))))
 
 
 def blobs_of(source: Listing, scratch: Path) -> tuple[Blob, Blob | None]:

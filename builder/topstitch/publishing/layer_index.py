@@ -1,11 +1,19 @@
 """Publish what this machine has learned of a base's layers, for the lock to pin."""
 
 import sqlite3
+from dataclasses import replace
 
 from topstitch.bases.published_index import key_of
 from topstitch.bases.reader import BaseReader
 from topstitch.errors import TopstitchError
-from topstitch.layers.index_format import IndexEntry, LayerKey, blobs_of, index_tag, write_index
+from topstitch.layers.index_format import (
+    IndexEntry,
+    LayerKey,
+    Reads,
+    blobs_of,
+    index_tag,
+    write_index,
+)
 from topstitch.oci.copying import put_blobs
 from topstitch.oci.image import EMPTY_BLOB, Blob, ImageDestination
 from topstitch.oci.manifest import Manifest
@@ -14,6 +22,8 @@ from topstitch.plan.plan import Plan
 from topstitch.progress import Progress
 from topstitch.publishing.pushing import digests_of
 from topstitch.recipe.lock import Publication
+
+_SMALL_CHANGE = 0.2
 
 
 class IndexPush:
@@ -35,8 +45,9 @@ class IndexPush:
             return None
         try:
             entries, blobs = self._contents()
-            manifest = write_index(entries)
-            if not blobs or (self._frozen and manifest.digest != self._pinned):
+            with_reads = self._with_reads(entries)
+            manifest = write_index(with_reads or entries)
+            if not (blobs or with_reads) or (self._frozen and manifest.digest != self._pinned):
                 return None
             put_blobs([*dict.fromkeys(blobs), EMPTY_BLOB], destination)
         except (TopstitchError, OSError, sqlite3.Error) as error:
@@ -78,6 +89,17 @@ class IndexPush:
                 )
                 blobs += [table, pack] if pack else [table]
         return entries, blobs
+
+    def _with_reads(self, entries: dict[LayerKey, IndexEntry]) -> dict[LayerKey, IndexEntry] | None:
+        """With what this run's tests read. None if it is too like the last to change the lock."""
+        updated, change, known = dict(entries), 0, 0
+        for layer in (layer for image in self._plan.base.images.images for layer in image.layers):
+            entry, reads = entries.get(key_of(layer)), self._reader.reads(layer)
+            if entry and reads:
+                updated[key_of(layer)] = replace(entry, reads=reads)
+                change += reads.distance(entry.reads)
+                known += entry.reads.distance(Reads())
+        return updated if change > known * _SMALL_CHANGE else None
 
     def _warn(self, error: Exception) -> None:
         cause = error.problems[0].message if isinstance(error, TopstitchError) else error

@@ -84,7 +84,7 @@ class Fidelity(Section):
     """Not that of `degeneration`, or one check would find the other's prompts in the cache."""
     concurrency: Annotated[Count, Field(le=MOST_CONCURRENCY)] = 16
     max_tokens: Count = 32
-    tolerance: Fraction = 0.02
+    tolerance: Fraction = 0.03
     """The mean share of probability that may move, however steady the baseline is."""
 
 

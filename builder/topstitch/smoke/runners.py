@@ -2,9 +2,7 @@
 
 from typing import Self
 
-from topstitch.bases.layer_reading import CachedLayer
 from topstitch.bases.reader import BaseReader
-from topstitch.oci.image import Image
 from topstitch.oci.reference import ImageReference
 from topstitch.progress import Progress
 from topstitch.recipe.recipe import Recipe
@@ -48,12 +46,8 @@ class LazyRunner:
             from topstitch.runners.streamed.runner import StreamedRunner
 
             folder = self._reader.cache.root / "streamed"
-            return StreamedRunner(self._open_layers, folder, self._progress)
+            return StreamedRunner(self._reader.for_mounting, folder, self._progress)
         from topstitch.runners.docker.client import Engine
         from topstitch.runners.docker.runner import DockerRunner
 
         return DockerRunner(Engine(), self._progress)
-
-    def _open_layers(self, image: Image) -> list[CachedLayer]:
-        self._reader.list_all(image)
-        return [self._reader.layer(layer) for layer in reversed(image.layers)]

@@ -64,7 +64,7 @@ def test_a_quota(project, tenant):
 def test_a_denial(project, tenant):
     served(project, tenant)
 
-    assert "forbidden" in said(project, "--namespace", "default").lower()
+    assert "does not let you create Jobs" in said(project, "--namespace", "default")
 
 
 @pytest.mark.parametrize(

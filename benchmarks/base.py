@@ -1,16 +1,21 @@
 """A base of 30 layers, as vendors' images have: Debian, CUDA, PyTorch, vLLM and later additions."""
 
 import csv
+import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks.large_base import NAME, SITE, TORCH, VLLM, append, append_debian, set_python
-from tests.support.registry import running_registry
-from tests.support.tools import cached
+from tests.support.registry import Registry, running_registry
+from tests.support.tools import cached, run, tool
 
+TORCH = "torch==2.14.1"
+VLLM = "vllm==0.25.1"
+NAME = "vendor/vllm:0.25.1"
+SITE = "/opt/venv/lib/python3.11/site-packages"
 LAYERS = 30
 # From the bottom up, after CUDA's libraries. Each list is one `pip install` of a Dockerfile.
 _INSTALLS = [
@@ -22,30 +27,52 @@ _INSTALLS = [
     ["transformers", "tokenizers"],
     ["nvidia_cusparselt_cu13"],
 ]
-_FULL = [[TORCH, "numpy", "transformers"], [VLLM, "--no-deps"]]
-_SMALL = [["jinja2", "numpy", "tokenizers", "--no-deps"], ["markupsafe"]]
 
 
-def stored_base(*, small: bool) -> Path:
-    """A registry's folder. The small base has no PyTorch or vLLM, and only shows that cases run."""
-    name = f"benchmark-{LAYERS}-layers-{'small' if small else f'{TORCH}-{VLLM}'}"
-    return cached(name, lambda folder: _build(folder, _SMALL if small else _FULL))
+def stored_base() -> Path:
+    """A registry's folder, which is built once and kept."""
+    return cached(f"benchmark-{LAYERS}-layers-{TORCH}-{VLLM}", _build)
 
 
-def _build(folder: Path, requirements: list[list[str]]) -> None:
+@contextmanager
+def registry_with_base(folder: Path) -> Iterator[Registry]:
+    """A fresh registry that holds only the base."""
+    shutil.copytree(stored_base() / "data", folder / "data", copy_function=_link_large_files)
+    with running_registry(folder) as registry:
+        yield registry
+
+
+def _link_large_files(source: str, target: str) -> None:
+    if Path(source).stat().st_size > 1 << 20:
+        Path(target).hardlink_to(source)
+    else:
+        shutil.copy(source, target)
+
+
+def _build(folder: Path) -> None:
     print(f"Building a base of {LAYERS} layers; this takes minutes, once.", file=sys.stderr)
     with running_registry(folder) as registry, tempfile.TemporaryDirectory(dir=folder) as name:
         image, root = f"{registry.host}/{NAME}", Path(name)
-        append_debian(image)
-        for each in requirements:
+        debian = [tool("mmdebstrap"), "--quiet", "--variant=minbase"]
+        venv = '--customize-hook=chroot "$1" python3 -m venv --without-pip /opt/venv'
+        _append([*debian, "--include=python3,python3-venv", venv, "bookworm"], image)
+        for each in ([TORCH, "numpy", "transformers"], [VLLM, "--no-deps"]):
             uv = [sys.executable, "-m", "uv", "pip", "install", "--quiet"]
             target = ["--python-version=3.11", f"--target={root}{SITE}"]
             subprocess.run([*uv, *target, *each], check=True)
         for files in _layers(root):
             (root / "list").write_text("".join(f"{file}\n" for file in _with_folders(root, files)))
             tar = ["tar", "--create", "--no-recursion", "--hard-dereference", "-C", name]
-            append([*tar, "--verbatim-files-from", "-T", f"{name}/list"], image, "--base", image)
-        set_python(image)
+            _append([*tar, "--verbatim-files-from", "-T", f"{name}/list"], image, "--base", image)
+        settings = ["--env", "PATH=/opt/venv/bin:/usr/bin:/bin", "--env", "VIRTUAL_ENV=/opt/venv"]
+        run("crane", "mutate", image, *settings, "--cmd=python3", "--set-platform=linux/amd64")
+
+
+def _append(write_tar: list[str], image: str, *options: str) -> None:
+    with subprocess.Popen(write_tar, stdout=subprocess.PIPE) as tar:
+        run("crane", "append", "--new_layer=-", "--new_tag", image, *options, stdin=tar.stdout)
+    if tar.returncode:
+        raise SystemExit(f"{write_tar[0]} failed")
 
 
 def _layers(root: Path) -> list[list[Path]]:
