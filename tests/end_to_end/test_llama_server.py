@@ -4,8 +4,11 @@ import pytest
 
 from tests.support.llama import LLAMA_CONFIG, WITH_TOOLS, llama_layer, running_llama
 from tests.support.project import topstitch
+from tests.support.small_model import damaged_gguf
+from topstitch.recipe.check_model import Fidelity
 from topstitch.serving.endpoint import Endpoint
-from topstitch.serving.probe import wait_until_ready
+from topstitch.serving.fidelity import judge_fidelity
+from topstitch.serving.probe import record_answers, wait_until_ready
 
 pytestmark = pytest.mark.slow
 
@@ -58,3 +61,16 @@ def test_sweep_reads_a_real_servers_usage_and_queue(tmp_path):
 
     (point,) = swept.json["points"]
     assert (point["valid"], point["running"], point["limit"]) == (True, 1, "scheduler")
+
+
+def test_fidelity_passes_other_settings_and_finds_weights_that_still_read_well():
+    def recording(*arguments, model=None):
+        with running_llama("-ub", "512", *arguments, model=model) as url:
+            wait_until_ready(Endpoint(url), 120)
+            return record_answers(Endpoint(url), Fidelity(prompts=4))
+
+    baseline, damaged = recording(), recording(model=damaged_gguf(0.05))
+
+    assert judge_fidelity(baseline, recording("-np", "2", "-ub", "128")).passed is True
+    assert judge_fidelity(baseline, damaged).passed is False
+    assert [trace.fault for trace in damaged.traces if trace.fault] == []

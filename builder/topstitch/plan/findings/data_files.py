@@ -73,7 +73,9 @@ def _toml(data: bytes) -> _Complaint | None:
         tomllib.loads(data.decode())
     except tomllib.TOMLDecodeError as error:
         line = re.search(r"at line (\d+)", str(error))
-        return int(line[1]) if line else None, str(error).partition(" (at ")[0]
+        return int(line[1]) if line else data.rstrip().count(b"\n") + 1, str(error).partition(
+            " (at "
+        )[0]
     return None
 
 

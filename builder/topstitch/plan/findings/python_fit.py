@@ -165,8 +165,14 @@ def _new(
     before: _Side, was: list[Diagnostic], after: _Side, now: list[Diagnostic], version: str
 ) -> Iterator[Diagnostic]:
     """The unguarded diagnostics that the base did not have, wherever their lines have moved."""
-    was = [each for each in was if not before.is_guarded(each, version)]
-    now = [each for each in now if not after.is_guarded(each, version)]
+    # Finding the guards takes a parse, which the same diagnostic in the same file is spared.
+    same = {
+        each
+        for each in set(was) & set(now)
+        if before.checked[each.file] is after.checked[each.file]
+    }
+    was = [each for each in was if each not in same and not before.is_guarded(each, version)]
+    now = [each for each in now if each not in same and not after.is_guarded(each, version)]
     earlier = Counter((each.file, each.message, before.text_at(each)) for each in was)
     moved = []
     for each in now:

@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import islice
 
 from topstitch.files.view import FileView, Kind, read_file
@@ -21,6 +21,7 @@ class Users:
     def __init__(self, modules: Modules, tops: Iterable[str]):
         self._modules, self._files, self._tops = modules, modules.files, set(tops)
         self.searched_all = True
+        self._holding = cache(self._search)
 
     def of(self, changes: Mapping[str, ChangedNames]) -> list[tuple[Module, list[SourceSection]]]:
         """From the changed names of each module to their users, with the sections that count."""
@@ -79,10 +80,10 @@ class Users:
                         seen.add((user.name, bound))
                         pending.append((user.name, bound))
 
-    def _holding(self, text: str) -> Iterator[Module]:
+    def _search(self, text: str) -> list[Module]:
         wanted = text.encode()
         names = (name for name, data in self._sources.items() if wanted in data)
-        return (module for name in names if (module := self._modules.find(name)) and module.path)
+        return [module for name in names if (module := self._modules.find(name)) and module.path]
 
     @cached_property
     def _sources(self) -> dict[str, bytes]:
