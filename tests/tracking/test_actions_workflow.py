@@ -58,8 +58,19 @@ def step(project, tmp_path):
     return run_step
 
 
-def test_actionlint_accepts_it(tmp_path):
-    (tmp_path / "topstitch.yml").write_text(WORKFLOW)
+def on_a_cluster():
+    workflow = WORKFLOW
+    for hunk in re.search(r"```diff\n(.*?)```", PAGE, re.DOTALL)[1].split("@@\n"):
+        lines = hunk.splitlines(keepends=True)
+        old, new = ("".join(line[1:] for line in lines if line[0] != other) for other in "+-")
+        assert workflow.count(old) == 1
+        workflow = workflow.replace(old, new)
+    return workflow
+
+
+@pytest.mark.parametrize("workflow", [WORKFLOW, on_a_cluster()], ids=["Docker", "cluster"])
+def test_actionlint_accepts_it(tmp_path, workflow):
+    (tmp_path / "topstitch.yml").write_text(workflow)
     (tmp_path / "runners.yml").write_text("self-hosted-runner: {labels: [gpu]}")
     assert run("actionlint", "-config-file=runners.yml", "topstitch.yml", cwd=tmp_path) == ""
 
