@@ -1,11 +1,17 @@
-"""How the cost of edits grows: CPU time at one size and at ten times that size."""
+"""How the cost of edits and pins grows: CPU time at one size and at ten times that size."""
 
 import argparse
+import os
 import resource
+import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import topstitch
+from tests.support.deployments import record
+from tests.support.project import Project
+from tests.support.tools import CACHE
 from topstitch.edits.diff.edit import Diff
 from topstitch.edits.diff.parser import parse_diff
 from topstitch.edits.outcome import Edit, State
@@ -78,16 +84,33 @@ def seconds(case: Case) -> float:
     return _cpu_seconds() - start
 
 
+def pin_seconds(size: int) -> float:
+    """One Compose file, with its rendering where Compose is installed."""
+    with tempfile.TemporaryDirectory() as folder:
+        project, repository = Project(folder), "registry.example.com/serving/vllm"
+        record(project, repository, "v1-abc")
+        services = {f"s{n}": {"image": f"{repository}:old"} for n in range(size)}
+        file = project.write("compose.yaml", {"services": services})
+        start = _cpu_seconds()
+        pins = topstitch.pin(project.file, file, write=False, offline=True).pins
+        if len(pins) != size:
+            raise SystemExit(f"only {len(pins)} of {size} references were found")
+        return _cpu_seconds() - start
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=200)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    sizes = (options.size, 10 * options.size)
-    print(f"| Work | {sizes[0]:,} | {sizes[1]:,} | Ratio |\n|---|---|---|---|")
-    for title, case in CASES.items():
-        small, large = (min(seconds(case(n)) for _ in range(options.repeats)) for n in sizes)
-        print(f"| {title} | {small:.3f} s | {large:.3f} s | {large / small:.1f} |", flush=True)
+    os.environ["PATH"] += f"{os.pathsep}{CACHE / 'tools/bin'}"
+    edits = {title: lambda n, case=case: seconds(case(n)) for title, case in CASES.items()}
+    rows = [(title, measure, options.size) for title, measure in edits.items()]
+    print("| Work | Size | Time | At ten times the size | Ratio |\n|---|--:|--:|--:|--:|")
+    for title, measure, size in [*rows, ("References that `pin` rewrites", pin_seconds, 500)]:
+        small, large = (min(measure(n) for _ in range(options.repeats)) for n in (size, 10 * size))
+        cells = f"{size} | {small:.3f} s | {large:.3f} s | {large / small:.1f}"
+        print(f"| {title} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

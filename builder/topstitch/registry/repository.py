@@ -2,12 +2,10 @@
 
 import hashlib
 import re
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import closing, nullcontext, suppress
+from contextlib import suppress
 from itertools import compress
-from urllib.parse import urlencode
 
 from topstitch.errors import NotFoundError, OutsideError
 from topstitch.oci.digest import DIGEST, short, verified
@@ -15,18 +13,18 @@ from topstitch.oci.image import Blob, HeldBackError
 from topstitch.oci.manifest import MANIFEST_TYPES, OCI_INDEX, Descriptor, Json, Manifest, from_json
 from topstitch.oci.parallel import MOST_REQUESTS, in_background, in_parallel
 from topstitch.oci.reference import Reference
-from topstitch.progress import SILENT, Progress, metered
+from topstitch.progress import SILENT, Progress
 from topstitch.registry import referrers
 from topstitch.registry.auth import DeniedError
-from topstitch.registry.download import RANGE_BYTES, Download
-from topstitch.registry.reply import Reply, host_of
-from topstitch.registry.retry import TransientError, retrying
+from topstitch.registry.download import Download
+from topstitch.registry.reply import Reply
+from topstitch.registry.retry import retrying
 from topstitch.registry.transport import Hosts, Transport
+from topstitch.registry.upload import Uploader
 
 _ACCEPT = {"Accept": ", ".join(MANIFEST_TYPES)}
 _NEXT_PAGE = re.compile(r'<([^>]*)>[^,]*rel="?next')
 _INDEX_UPDATES = 4
-_LARGE_UPLOADS_AT_ONCE = 4
 
 
 class Repository:
@@ -49,13 +47,12 @@ class Repository:
         self._push = [f"repository:{reference.repository}:pull,push"]
         self._pull = self._push if pushing else [f"repository:{reference.repository}:pull"]
         self._is_pushing = pushing
-        self._large_uploads = threading.Semaphore(_LARGE_UPLOADS_AT_ONCE)
+        self._uploader = Uploader(self._transport, self._push, progress)
         # The digest that the registry gave in answer to each name that was written.
         self._confirmed: dict[str, str] = {}
         self._lacks_referrers_api = False
         self._heads: dict[str, Future[bytes | None]] = {}
         self._links: dict[str, str] = {}
-        self._blob_locks: dict[str, threading.Lock] = {}
 
     def manifest(self, tag_or_digest: str | None) -> Manifest:
         name = tag_or_digest or "latest"
@@ -112,14 +109,7 @@ class Repository:
         return [entry for entry in found if artifact_type in (None, entry.get("artifactType"))]
 
     def put_blob(self, blob: Blob) -> None:
-        def attempt() -> None:
-            if not self._has(blob.descriptor):
-                self._upload(blob)
-
-        # While Distribution takes a blob a second time, it refuses manifests that name it.
-        with self._blob_locks.setdefault(blob.descriptor.digest, threading.Lock()):
-            # An upload that broke off is begun anew: registries disagree on how to continue one.
-            retrying(attempt, self._progress)
+        self._uploader.put(blob)
 
     def put_manifest(self, manifest: Manifest, tag: str | None = None) -> None:
         """Push a manifest. If it has a subject, list it among that subject's referrers."""
@@ -135,7 +125,7 @@ class Repository:
             self._list_as_referrers(unlisted, index)
 
     def _manifest_in(self, reply: Reply, name: str) -> Manifest:
-        raw = self._expect(reply, f"read the manifest {name}").body
+        raw = self._transport.expect(reply, f"read the manifest {name}").body
         if DIGEST.fullmatch(name):
             raw = b"".join(verified([raw], name, f"the manifest from {self.origin}"))
         # The digest of a signed schema 1 manifest leaves the signature out. It is refused later.
@@ -160,10 +150,14 @@ class Repository:
                     reply.close()
                 self._links.pop(digest, None)
             reply = self._transport.request("GET", f"blobs/{digest}", self._pull, headers)
-            self._unless_transient(reply)
+            self._transport.unless_transient(reply)
             if reply.redirected and reply.status == 206:
                 self._links[digest] = reply.url
-            return reply if reply.status == 416 else self._expect(reply, f"read the blob {digest}")
+            return (
+                reply
+                if reply.status == 416
+                else self._transport.expect(reply, f"read the blob {digest}")
+            )
 
         return Download(get, descriptor.size, f"blob {short(digest)} from {self.origin}", progress)
 
@@ -172,7 +166,7 @@ class Repository:
         name = tag or manifest.digest
         headers = {"Content-Type": manifest.media_type}
         reply = self._fetch("PUT", f"manifests/{name}", self._push, headers, manifest.raw)
-        self._expect(reply, f"write the manifest {name}", writing=True)
+        self._transport.expect(reply, f"write the manifest {name}", writing=True)
         if claim := _false_claim(reply, manifest.raw):
             raise OutsideError(
                 f"{self.origin} stored the manifest {name} as {claim}, not as {manifest.digest}",
@@ -236,7 +230,9 @@ class Repository:
     def _pages(self, reply: Reply, action: str) -> Iterator[Json]:
         seen = set()
         while True:
-            yield from_json(self._expect(reply, action).body, f"the answer of {self.origin}")
+            yield from_json(
+                self._transport.expect(reply, action).body, f"the answer of {self.origin}"
+            )
             link = _NEXT_PAGE.search(reply.header("Link"))
             if link is None:
                 return
@@ -247,56 +243,6 @@ class Repository:
                 )
             seen.add(link[1])
             reply = self._fetch("GET", reply.resolve(link[1]), self._pull)
-
-    def _has(self, descriptor: Descriptor) -> bool:
-        target = f"blobs/{descriptor.digest}"
-        reply = self._transport.request("HEAD", target, self._push).finished().unless_transient()
-        if reply.redirected and reply.status in (403, 405):
-            # A signed URL may be good for GET alone.
-            first_byte = {"Range": "bytes=0-0"}
-            with closing(self._transport.request("GET", target, self._push, first_byte)) as reply:
-                return reply.ok
-        return reply.ok
-
-    def _upload(self, blob: Blob) -> None:
-        opened = self._mount(blob)
-        if opened and opened.status == 201:
-            return
-        if not (opened and opened.status == 202):
-            opened = self._transport.request("POST", "blobs/uploads/", self._push).finished()
-            self._expect(opened.unless_transient(), "start an upload", writing=True)
-        with self._large_uploads if blob.descriptor.size > RANGE_BYTES else nullcontext():
-            self._send(blob, opened.resolve(opened.header("Location")))
-
-    def _send(self, blob: Blob, location: str) -> None:
-        digest, size = blob.descriptor.digest, blob.descriptor.size
-        # One PUT for the whole blob is the only form that every registry takes.
-        reply = self._transport.request(
-            "PUT",
-            location + ("&" if "?" in location else "?") + urlencode({"digest": digest}),
-            self._push,
-            {"Content-Type": "application/octet-stream", "Content-Length": str(size)},
-            lambda: metered(blob.chunks(), self._progress, f"Pushing {short(digest)}", size),
-        ).finished()
-        if reply.status in (404, 416):
-            raise TransientError(
-                f"{self.origin} lost the upload of {short(digest)}: {reply.complaint}",
-                "If the registry has several replicas, check that they share their storage.",
-            )
-        self._expect(self._unless_transient(reply), f"upload the blob {digest}", writing=True)
-
-    def _mount(self, blob: Blob) -> Reply | None:
-        """Try to mount a blob from another repository. If that is refused, it must be copied."""
-        if blob.origin is None or blob.origin.registry != self.origin.registry:
-            return None
-        query = urlencode({"mount": blob.descriptor.digest, "from": blob.origin.repository})
-        scopes = [*self._push, f"repository:{blob.origin.repository}:pull"]
-        try:
-            reply = self._transport.request("POST", f"blobs/uploads/?{query}", scopes).finished()
-        except DeniedError:
-            return None
-        # A busy registry is worth waiting for, when the other way is to copy gigabytes.
-        return reply.unless_transient() if reply.status in (429, 502, 503, 504) else reply
 
     def _fetch(
         self,
@@ -312,40 +258,13 @@ class Repository:
 
         def attempt() -> Reply:
             reply = self._transport.request(method, target, scopes, sized, body).finished()
-            return reply.unless_transient() if method == "HEAD" else self._unless_transient(reply)
+            return (
+                reply.unless_transient()
+                if method == "HEAD"
+                else self._transport.unless_transient(reply)
+            )
 
         return retrying(attempt, self._progress)
-
-    def _unless_transient(self, reply: Reply) -> Reply:
-        if reply.status == 403 and not self._transport.is_own(reply.url):
-            reply.close()
-            raise TransientError(
-                f"{host_of(reply.url)} refused the link that {self.origin.registry} gave for it",
-                "Check that your firewall or proxy allows that host.",
-                attempts=3,
-            )
-        return reply.unless_transient()
-
-    def _expect(self, reply: Reply, action: str, *, writing: bool = False) -> Reply:
-        if reply.ok:
-            return reply
-        message = f"cannot {action} in {self.origin}: {reply.complaint}"
-        if reply.status in (401, 403):
-            raise self._transport.authorizer.denial(message)
-        if reply.status == 404 and not writing:
-            raise NotFoundError(message, "Check the name, and that the image was not deleted.")
-        if reply.status == 412 and not writing:
-            remedy = "Wait until the registry has scanned the image, or look at its policies."
-            raise HeldBackError(message, remedy)
-        remedies = {
-            404: "Create the repository first; some registries need that.",
-            405: "Check that the registry is not read-only, or a mirror.",
-            407: "Give the proxy's password in HTTP_PROXY.",
-            413: "Raise the limit on request size in the registry, or the proxy before it.",
-            507: "Free some space in the registry.",
-        }
-        general = "Look at the registry's log, its quota and its rules for immutable tags."
-        raise OutsideError(message, remedies.get(reply.status, general))
 
 
 def _fallback_tag(referrer: Manifest) -> str:

@@ -1,11 +1,12 @@
-"""One attempt at a request to a repository: its scheme, redirects and authorisation."""
+"""One attempt at a request to a repository: its scheme, redirects, authorisation and errors."""
 
 import threading
 from collections.abc import Mapping, Sequence
 from functools import partial
 from urllib.parse import urljoin, urlsplit
 
-from topstitch.errors import OutsideError
+from topstitch.errors import NotFoundError, OutsideError
+from topstitch.oci.image import HeldBackError
 from topstitch.oci.reference import DOCKER_HUB, Reference
 from topstitch.registry.auth import Authorizer
 from topstitch.registry.connections import Body, Connections
@@ -60,7 +61,7 @@ Hosts = dict[str, Host]
 
 class Transport:
     def __init__(self, repository: Reference, hosts: Hosts):
-        registry = repository.registry
+        self.repository, registry = repository, repository.registry
         self._host = hosts.setdefault(registry, Host(registry))
         self._path = f"/v2/{repository.repository}/"
         self._connections = self._host.connections
@@ -95,6 +96,37 @@ class Transport:
                 return reply
             reply.finished()
         raise OutsideError(f"{self._host.name} redirects in a loop", "Check the registry's set-up.")
+
+    def unless_transient(self, reply: Reply) -> Reply:
+        if reply.status == 403 and not self.is_own(reply.url):
+            reply.close()
+            raise TransientError(
+                f"{host_of(reply.url)} refused the link that {self.repository.registry} gave for it",
+                "Check that your firewall or proxy allows that host.",
+                attempts=3,
+            )
+        return reply.unless_transient()
+
+    def expect(self, reply: Reply, action: str, *, writing: bool = False) -> Reply:
+        if reply.ok:
+            return reply
+        message = f"cannot {action} in {self.repository}: {reply.complaint}"
+        if reply.status in (401, 403):
+            raise self.authorizer.denial(message)
+        if reply.status == 404 and not writing:
+            raise NotFoundError(message, "Check the name, and that the image was not deleted.")
+        if reply.status == 412 and not writing:
+            remedy = "Wait until the registry has scanned the image, or look at its policies."
+            raise HeldBackError(message, remedy)
+        remedies = {
+            404: "Create the repository first; some registries need that.",
+            405: "Check that the registry is not read-only, or a mirror.",
+            407: "Give the proxy's password in HTTP_PROXY.",
+            413: "Raise the limit on request size in the registry, or the proxy before it.",
+            507: "Free some space in the registry.",
+        }
+        general = "Look at the registry's log, its quota and its rules for immutable tags."
+        raise OutsideError(message, remedies.get(reply.status, general))
 
     def is_own(self, url: str) -> bool:
         return _origin(url) == _origin(self._host.root)

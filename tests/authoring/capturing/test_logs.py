@@ -26,6 +26,7 @@ Set TORCHDYNAMO_VERBOSE=1 for the internal stack trace
 FORMS = {
     "plain": "{}\n".format,
     "vLLM": "\033[0;36m(EngineCore_DP0 pid=7)\033[0;0m ERROR 03:04:05 [core.py:9] {}\n".format,
+    "from a page": lambda line: f"{line}\n".replace(" ", "\xa0"),
     "Compose, CRLF": "llm-1  | (Worker pid=8) {}\r\n".format,
     "Docker's file": lambda line: json.dumps({"log": f"{line}\n", "stream": "stderr"}) + "\n",
 }

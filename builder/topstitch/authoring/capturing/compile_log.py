@@ -60,7 +60,8 @@ def _lines(text: str) -> Iterator[str]:
                 line = "\n".join(value for value in record.values() if isinstance(value, str))
         elif f"{_START}\\n" in line:  # An exception's repr, as a parent process logs it.
             line = line.replace("\\n", "\n").replace('\\"', '"').replace("\\'", "'")
-        yield from _COLOUR.sub("", line).splitlines()
+        # A log that was copied from a web page has no-break spaces.
+        yield from _COLOUR.sub("", line).replace("\xa0", " ").splitlines()
 
 
 def _stops(lines: list[str]) -> Iterator[tuple[Frame, ...]]:

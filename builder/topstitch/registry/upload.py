@@ -1,0 +1,90 @@
+"""Get a blob into a repository: it may be there, be mounted from another, or be sent."""
+
+import threading
+from collections.abc import Sequence
+from contextlib import closing, nullcontext
+from urllib.parse import urlencode
+
+from topstitch.oci.digest import short
+from topstitch.oci.image import Blob
+from topstitch.oci.manifest import Descriptor
+from topstitch.progress import Progress, metered
+from topstitch.registry.auth import DeniedError
+from topstitch.registry.download import RANGE_BYTES
+from topstitch.registry.reply import Reply
+from topstitch.registry.retry import TransientError, retrying
+from topstitch.registry.transport import Transport
+
+_LARGE_UPLOADS_AT_ONCE = 4
+
+
+class Uploader:
+    """It is safe to use from several threads."""
+
+    def __init__(self, transport: Transport, scopes: Sequence[str], progress: Progress):
+        self._transport, self._push, self._progress = transport, scopes, progress
+        self._origin = transport.repository
+        self._large_uploads = threading.Semaphore(_LARGE_UPLOADS_AT_ONCE)
+        self._blob_locks: dict[str, threading.Lock] = {}
+
+    def put(self, blob: Blob) -> None:
+        def attempt() -> None:
+            if not self._has(blob.descriptor):
+                self._upload(blob)
+
+        # While Distribution takes a blob a second time, it refuses manifests that name it.
+        with self._blob_locks.setdefault(blob.descriptor.digest, threading.Lock()):
+            # An upload that broke off is begun anew: registries disagree on how to continue one.
+            retrying(attempt, self._progress)
+
+    def _has(self, descriptor: Descriptor) -> bool:
+        target = f"blobs/{descriptor.digest}"
+        reply = self._transport.request("HEAD", target, self._push).finished().unless_transient()
+        if reply.redirected and reply.status in (403, 405):
+            # A signed URL may be good for GET alone.
+            first_byte = {"Range": "bytes=0-0"}
+            with closing(self._transport.request("GET", target, self._push, first_byte)) as reply:
+                return reply.ok
+        return reply.ok
+
+    def _upload(self, blob: Blob) -> None:
+        opened = self._mount(blob)
+        if opened and opened.status == 201:
+            return
+        if not (opened and opened.status == 202):
+            opened = self._transport.request("POST", "blobs/uploads/", self._push).finished()
+            self._transport.expect(opened.unless_transient(), "start an upload", writing=True)
+        with self._large_uploads if blob.descriptor.size > RANGE_BYTES else nullcontext():
+            self._send(blob, opened.resolve(opened.header("Location")))
+
+    def _send(self, blob: Blob, location: str) -> None:
+        digest, size = blob.descriptor.digest, blob.descriptor.size
+        # One PUT for the whole blob is the only form that every registry takes.
+        reply = self._transport.request(
+            "PUT",
+            location + ("&" if "?" in location else "?") + urlencode({"digest": digest}),
+            self._push,
+            {"Content-Type": "application/octet-stream", "Content-Length": str(size)},
+            lambda: metered(blob.chunks(), self._progress, f"Pushing {short(digest)}", size),
+        ).finished()
+        if reply.status in (404, 416):
+            raise TransientError(
+                f"{self._origin} lost the upload of {short(digest)}: {reply.complaint}",
+                "If the registry has several replicas, check that they share their storage.",
+            )
+        self._transport.expect(
+            self._transport.unless_transient(reply), f"upload the blob {digest}", writing=True
+        )
+
+    def _mount(self, blob: Blob) -> Reply | None:
+        """Try to mount a blob from another repository. If that is refused, it must be copied."""
+        if blob.origin is None or blob.origin.registry != self._origin.registry:
+            return None
+        query = urlencode({"mount": blob.descriptor.digest, "from": blob.origin.repository})
+        scopes = [*self._push, f"repository:{blob.origin.repository}:pull"]
+        try:
+            reply = self._transport.request("POST", f"blobs/uploads/?{query}", scopes).finished()
+        except DeniedError:
+            return None
+        # A busy registry is worth waiting for, when the other way is to copy gigabytes.
+        return reply.unless_transient() if reply.status in (429, 502, 503, 504) else reply
