@@ -14,7 +14,7 @@ from collections import Counter
 from pathlib import Path
 
 import topstitch
-from benchmarks.backports import importing, reading
+from benchmarks.backports import importing, members, reading
 from benchmarks.backports.material import NEW, OLD, backport, changed_files, files_of
 from tests.support.images import SITE
 from topstitch.bases.reader import BaseReader
@@ -101,7 +101,9 @@ def main() -> None:
             elif claim:
                 verdict = "refuted" if reading.has(after, *claim) else "confirmed by parsing"
             else:
-                verdict = "to be read"
+                file = each.file.removeprefix(f"{SITE}/")
+                is_so = members.confirms(after, file, each.line, each.kind, each.message)
+                verdict = "confirmed by parsing" if is_so else "to be read"
             counts[f"{each.kind} errors {verdict}"] += 1
             if not verdict.startswith("confirmed"):
                 print(f"{verdict}: {path}: {str(each).removeprefix(f'{SITE}/')}")

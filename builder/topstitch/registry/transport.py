@@ -101,7 +101,7 @@ class Transport:
         if reply.status == 403 and not self.is_own(reply.url):
             reply.close()
             raise TransientError(
-                f"{host_of(reply.url)} refused the link that {self.repository.registry} gave for it",
+                f"{host_of(reply.url)} refused a link that {self.repository.registry} gave for it",
                 "Check that your firewall or proxy allows that host.",
                 attempts=3,
             )

@@ -21,6 +21,8 @@ _MAKES_NAMES = re.compile(
     r"|sys\.modules\[__name__\]|^exec\(|@(?:enum\.)?global_enum",
     re.MULTILINE,
 )
+# It is given the namespace, but only to bind the one name that it is assigned to.
+_LAZY_IMPORT = re.compile(r"""Lazy\w*\(\s*["'][\w.]+["'],\s*globals\(\)""")
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Module:
     @cached_property
     def makes_names(self) -> bool:
         """Whether it fills its own namespace as it runs, which no analyser can follow."""
-        return bool(_MAKES_NAMES.search(self.source))
+        return bool(_MAKES_NAMES.search(_LAZY_IMPORT.sub("", self.source)))
 
 
 class Modules:
