@@ -83,7 +83,7 @@ def pin(
             _confirm(loaded, publication, progress)
 
     verified = Verifier(edits, renderer, chooser.expectation(), progress).verify()
-    unpatched = _unpatched(chooser.unpatched, verified, progress)
+    unpatched = (*_unpatched(chooser.unpatched, verified, progress), *chooser.unpatched_scripts)
     if not offline:
         patched_files = cache(partial(_patched_files, loaded, progress))
         for warning in dict.fromkeys(covered_patches(verified, documents, patched_files)):

@@ -22,14 +22,26 @@ FILES = {
 }
 
 
-@pytest.mark.parametrize("file", FILES)
-def test_a_mount_is_named_only_where_it_covers_a_patched_file(project, registry, name, file):
+@pytest.fixture
+def repository(project, registry, name):
     repository = f"{registry.host}/{name}/app"
     project.base.image([{"srv/app/conf": "slow"}])
     patch = project.patch("fast", {"file": "/srv/app/conf", "replace": "slow", "with": "fast"})
     project.recipe(patch, image=repository)
     project.run("publish", "--untested")
+    return repository
 
+
+@pytest.mark.parametrize("folder", ["a.container.d", "container.d"])
+def test_a_mount_in_a_drop_in_is_named(project, repository, folder):
+    unit = project.write("deploy/a.container", f"[Container]\nImage={repository}:old\n")
+    drop_in = project.write(f"deploy/{folder}/10.conf", "[Container]\nVolume=/overlay:/srv/app\n")
+
+    assert f"{drop_in}:2: the mount on /srv/app" in project.run("pin", unit, "--untested").stderr
+
+
+@pytest.mark.parametrize("file", FILES)
+def test_a_mount_is_named_only_where_it_covers_a_patched_file(project, repository, file):
     for target, hides in {"/srv/app/conf": True, "/srv/": True, "/srv/app/con": False}.items():
         text = FILES[file].replace("REPO", repository).replace("TARGET", target)
         path = project.write(f"deploy/{file}", text)

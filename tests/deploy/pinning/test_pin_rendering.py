@@ -214,3 +214,77 @@ def test_check_fails_when_any_file_goes_back_to_the_base(project, release):
 
     done = project.run("pin", file.parent, "--check", "--offline", expect=1)
     assert done.json["unpatched"] == [{"file": str(file), "line": 1}]
+
+
+def test_check_fails_on_a_script_with_the_base_and_warns_of_latest(project, release):
+    project.write("d/a.yaml", f"image: {release}\n")
+    latest = project.write("d/b.yaml", "image: vllm/vllm-openai\n")
+    assert f"warning: {latest}:1" in project.run("pin", latest.parent, "--check").stderr
+
+    script = project.write("d/run.sh", "docker run vllm/vllm-openai:v1\n")
+
+    done = project.run("pin", script.parent, "--check", expect=1)
+    assert done.json["unpatched"] == [{"file": str(script), "line": 1}]
+
+
+@pytest.mark.parametrize("entry", ["newName: rocm/vllm, newTag: rocm7", "newTag: v2"])
+def test_an_overlay_on_another_image_is_not_moved_with_its_base(project, release, entry):
+    pod = POD.format(labels="") + CONTAINER.format(image="vllm/vllm-openai:v1")
+    project.write("k8s/base/pod.yaml", pod)
+    project.write("k8s/base/kustomization.yaml", "resources: [pod.yaml]\n")
+    text = f"resources: [../base]\nimages: [{{name: vllm/vllm-openai, {entry}}}]\n"
+    project.write("k8s/other/kustomization.yaml", text)
+    before = contents(project.folder / "k8s")
+
+    done = project.run("pin", project.folder / "k8s", "--replace-base", expect=1)
+
+    assert "which is to stay" in done.stderr
+    assert contents(project.folder / "k8s") == before
+
+
+def test_values_for_another_version_get_the_remedy_that_works(project, release):
+    folder = chart(project, BASE)
+    following = project.write("chart/values-next.yaml", "image:\n  tag: v2\n")
+
+    (error,) = project.run("pin", folder, "--replace-base", expect=1).json["errors"]
+    following.write_text(BASE.replace("v1", "v2"))
+    project.run("pin", folder, "--replace-base")
+
+    assert "Set its `repository`" in error["remedy"]
+    assert helm_image(folder, "--values", following) == "vllm/vllm-openai:v2"
+
+
+def test_a_values_file_beside_the_pinned_one_is_not_left_broken(project, release):
+    folder = chart(project, BASE)
+    production = project.write("chart/values-prod.yaml", "image:\n  tag: v1\n")
+
+    done = project.run("pin", folder / "values.yaml", "--replace-base", expect=1)
+    project.run("pin", folder / "values.yaml", production, "--replace-base")
+
+    assert "Pin it too" in done.json["errors"][0]["remedy"]
+    assert helm_image(folder, "--values", production) == str(release)
+
+
+def test_an_override_outside_the_chart_is_named(project, release):
+    folder = chart(project, BASE)
+    production = project.write("envs/prod.yaml", "image:\n  tag: v1\n")
+    pin = ["pin", folder, production.parent, "--replace-base"]
+
+    assert f"{production}: not pinned" in project.run(*pin, "--dry-run").stderr
+    assert "warning" not in project.run(*pin, "--chart", folder).stderr
+    assert helm_image(folder, "--values", production) == str(release)
+
+
+@pytest.mark.parametrize("is_on", [True, False])
+def test_each_image_of_a_values_file_is_verified(project, release, is_on):
+    worker = "worker:\n  image: {repository: vllm/vllm-openai, tag: v1, digest: ''}\n"
+    folder = chart(project, BASE + worker)
+    pod = POD.format(labels="") + CONTAINER.format(image=SPLIT.replace("image", "worker.image"))
+    project.write(
+        "chart/templates/b.yaml", f"{{{{ if {str(is_on).lower()} }}}}\n{pod}{{{{ end }}}}"
+    )
+
+    for flag in ("--replace-base", "--check"):
+        done = project.run("pin", folder, flag)
+        assert done.json["files"][0]["verified"] == is_on
+        assert ("no container with the image on line 5" in done.stderr) != is_on

@@ -29,6 +29,7 @@ class Chooser:
         self._left: set[tuple[str, str | None]] = set()
         self.chosen: dict[str, Publication] = {}
         self.unpatched: list[Place] = []
+        self.unpatched_scripts: list[Place] = []
 
     def choose(self, use: Use, place: Place) -> Reference | None:
         if self._releases.is_unpatched_base(use):
@@ -40,6 +41,8 @@ class Chooser:
         elif not self._is_own(use):
             if self._replace_base and self._is_vendors(use):
                 self._leave_vendors(use, place)
+            elif self._is_vendors(use) and self._follows_latest(use):
+                self._progress.warn(f"{place}: {use.written} is the vendor's image, with no patch")
             return None
         elif self._is_another_series(use) and place.file not in self._found.named:
             self._progress.warn(f"{place}: left {use.written}: no published tag has this form")
@@ -69,7 +72,9 @@ class Chooser:
         for script in self._found.scripts:
             for use in script.uses:
                 is_stale = self._is_own(use) and use.digest not in self.chosen
-                if is_stale or self._releases.is_unpatched_base(use):
+                if is_base := self._releases.is_unpatched_base(use):
+                    self.unpatched_scripts.append(script.place(use))
+                if is_stale or is_base:
                     remedy = "name this file to pin it, or leave it out with --exclude"
                     self._progress.warn(f"{script.place(use)}: left {use.written}: {remedy}")
 
@@ -78,6 +83,10 @@ class Chooser:
 
     def _is_vendors(self, use: Use) -> bool:
         return any(map(use.may_name, self._releases.bases))
+
+    def _follows_latest(self, use: Use) -> bool:
+        is_loose = use.certain and use.tag in (None, "latest") and not use.digest
+        return is_loose and use.name not in self._overridden
 
     def _is_another_series(self, use: Use) -> bool:
         """Such as `nightly-${SHA}`, where every published tag starts with `v1`."""

@@ -24,6 +24,7 @@ class Expectation:
 class RenderFault:
     message: str
     image: str | None = None  # The rendered image, where it is valid but not the pinned one.
+    is_side_effect: bool = False  # An image that was to stay would change.
 
 
 def faults_in(
@@ -40,6 +41,9 @@ def faults_in(
         return
     for label in sorted(after.invalid_labels - before.invalid_labels):
         yield RenderFault(f"the pin gets into a label, which a cluster would refuse: {label}")
+    if side_effects := list(_side_effects(before, after, expectation)):
+        yield from side_effects
+        return
     earlier = {workload.image for workload in before.workloads}
     digests = {str(each.digest) for each in pinned}
     meant = _services_pinned(edits, digests) if deployment.tool == COMPOSE else set()
@@ -54,6 +58,19 @@ def faults_in(
             or (edits and not takes_effect and expectation.is_vendors(use))
         ):
             yield from _judge(workload, pinned, expectation)
+
+
+def _side_effects(
+    before: Rendering, after: Rendering, expectation: Expectation
+) -> Iterator[RenderFault]:
+    """An override of the old name or of its tag alone means something else once the name moves."""
+    if len(before.workloads) != len(after.workloads):
+        return
+    for old, new in zip(before.workloads, after.workloads, strict=True):
+        was, now = rendered_use(old.image), rendered_use(new.image).repository
+        if was.repository and now and not (was.may_name(now) or expectation.must_be_pinned(was)):
+            message = f"{old.name} runs {old.image}, which is to stay, but would run {new.image}"
+            yield RenderFault(message, is_side_effect=True)
 
 
 def _services_pinned(edits: Sequence[FileEdit], digests: Collection[str]) -> set[str]:

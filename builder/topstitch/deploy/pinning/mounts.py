@@ -58,20 +58,26 @@ def _workloads(
         if edit.document.real in rendered:
             continue
         if finder in (unit_uses, None):
-            yield _unit(edit.document, str(edit.edits[0].new)), [file]
+            yield _unit(file, str(edit.edits[0].new))
         elif finder is yaml_uses and re.search("volume|tmpfs|target", edit.text):
             yield from ((each, [file]) for each in workloads_in(load_documents(edit.text)))
     for document in documents:
         # Quadlet's `Image=` may name another unit.
         unit = re.search(r"^Image=(\S+\.image)\s*$", document.lined, re.MULTILINE)
         if unit and unit[1] in images:
-            yield _unit(document, images[unit[1]]), [document.file]
+            yield _unit(document.file, images[unit[1]])
 
 
-def _unit(document: DeploymentFile, image: str) -> Workload:
-    code = re.sub(r"(?m)^[ \t]*;.*", "", without_comments(document.lined))
+def _unit(file: Path, image: str) -> tuple[Workload, Sequence[Path]]:
+    """A unit with its drop-ins, from any one of those files."""
+    is_drop_in = file.suffix == ".conf" and file.parent.suffix == ".d"
+    unit = file.parent.with_suffix("") if is_drop_in else file
+    folders = [unit.parent / f"{name}.d" for name in (unit.name, unit.suffix[1:])]
+    files = [file, unit, *(each for folder in folders for each in sorted(folder.glob("*.conf")))]
+    text = "\n".join(map(text_of, dict.fromkeys(files)))
+    code = re.sub(r"(?m)^[ \t]*;.*", "", without_comments(text))
     mounts = ("".join(groups) for groups in _UNIT_MOUNT.findall(code))
-    return Workload("the container", image, tuple(mounts))
+    return Workload("the container", image, tuple(mounts)), files
 
 
 def _place_of(mount: str, files: Sequence[Path]) -> Place:

@@ -11,7 +11,7 @@ from pathlib import Path
 from topstitch.deploy.pinning.documents import DeploymentFile, finder_for, read_document
 from topstitch.deploy.rendering.compose import compose_projects, files_picked_up
 from topstitch.deploy.rendering.deployment import Deployment, absolute, shown
-from topstitch.deploy.rendering.helm import helm_releases
+from topstitch.deploy.rendering.helm import helm_releases, sibling_values, stray_overrides
 from topstitch.deploy.rendering.kustomize import kustomizations
 from topstitch.deploy.rendering.manifests import text_of
 from topstitch.errors import InputError, Place, Problem
@@ -68,12 +68,18 @@ def search(scope: Scope, repositories: Collection[str], progress: Progress) -> F
     files = [*named, *filter(finder_for, searched)]
 
     places = list(dict.fromkeys(map(absolute, files)))
-    releases, inherited = helm_releases(places, [*map(absolute, scope.values)], scope.chart)
+    values = [*map(absolute, scope.values)]
+    siblings = [] if values else [f for f in sibling_values(places) if not scope.excludes(f)]
+    releases, inherited = helm_releases([*dict.fromkeys(places + siblings)], values, scope.chart)
     projects = compose_projects(places, [*map(absolute, scope.env_files)])
     picked_up = [file for project in projects for file in files_picked_up(project)]
     files += [shown(file) for file in picked_up if not scope.excludes(file)]
 
     words = {name.rpartition("/")[2] for name in repositories}
+    if not scope.chart:
+        for file, chart in stray_overrides([f for f in places if f not in values], words):
+            remedy = f"name it with --chart {shown(chart)}"
+            progress.warn(f"{shown(file)}: not pinned: it may override a chart's image; {remedy}")
     always = {file.resolve() for file in (*named, *inherited)}
     documents: dict[Path, DeploymentFile] = {}
     problems: list[Problem] = []

@@ -18,6 +18,7 @@ from topstitch.deploy.pinning.faults import Expectation, RenderFault, faults_in
 from topstitch.deploy.pinning.line_formats import env_uses
 from topstitch.deploy.pinning.pins import FileEdit, PinnedFile
 from topstitch.deploy.pinning.renderer import Renderer
+from topstitch.deploy.pinning.tracing import unrendered
 from topstitch.deploy.pinning.uses import Use, rendered_use
 from topstitch.deploy.rendering.deployment import COMPOSE, HELM, KUSTOMIZE, Deployment, shown
 from topstitch.deploy.rendering.manifests import Workload
@@ -29,6 +30,12 @@ _REMEDIES = {
     "`digest` field, or set the image with a post-renderer: `helm upgrade --post-renderer`.",
     KUSTOMIZE: "Add an entry for this image to `images` in the kustomization, and pin again.",
     COMPOSE: "Check the variables of your shell, the `.env` file and the override files.",
+}
+_SIDE_EFFECT_REMEDIES = {
+    HELM: "Set its `repository` beside its tag in this file, or leave the file out with --exclude.",
+    KUSTOMIZE: "An `images` entry selects it by the old name. Put the new name into that entry's "
+    "`name`, and the one that is to stay into `newName`.",
+    COMPOSE: _REMEDIES[COMPOSE],
 }
 # Each image that needs its own way costs several renderings.
 _MOST_TRIED_APART = 8
@@ -90,7 +97,7 @@ class Verifier:
         return [
             fault
             for fault in dict.fromkeys(found)
-            if not (fault.image and self._is_ignored(deployment, fault.image))
+            if not (fault.image and self._may_stay(deployment, fault.image))
         ]
 
     def _best_way(self, deployment: Deployment, edits: list[FileEdit]) -> dict[Path, FileEdit]:
@@ -121,18 +128,31 @@ class Verifier:
             if document := self._sources[real]:
                 yield document
 
+    def _may_stay(self, deployment: Deployment, image: str) -> bool:
+        """Also where a chart's further values file names another version of the base in full."""
+        use, source = rendered_use(image), self._source_of(deployment, image)
+        is_other = self._expectation.is_vendors(use) and not self._expectation.is_unpatched(use)
+        is_own_choice = source and source.file.resolve() == deployment.file.resolve()
+        return bool(deployment.tool == HELM and is_other and is_own_choice) or self._is_ignored(
+            deployment, image
+        )
+
     def _is_ignored(self, deployment: Deployment, image: str) -> bool:
         documents = self._documents(deployment)
         return any(_may_give(use, image) for document in documents for use in document.ignored)
 
     def _problem(self, deployment: Deployment, fault: RenderFault) -> Problem:
         place, remedy = Place(deployment.file), _REMEDIES[deployment.tool]
-        if fault.image and (source := self._source_of(deployment, fault.image)):
+        if fault.is_side_effect:
+            remedy = _SIDE_EFFECT_REMEDIES[deployment.tool]
+        elif fault.image and (source := self._source_of(deployment, fault.image)):
             remedy = f"It comes from {source}. Pin that file too, or mark it `# {IGNORE_MARK}`."
             if self._expectation.is_unpatched(rendered_use(fault.image)):
                 remedy = f"It comes from {source}. Move that with --replace-base."
             elif not self._expectation.must_be_pinned(rendered_use(fault.image)):
                 remedy = f"It comes from {source}. Remove that, or mark it `# {IGNORE_MARK}`."
+        elif deployment.file.resolve() in _values_files(deployment) - self._planned.keys():
+            remedy = "This file overrides the image. Pin it too, or leave it out with --exclude."
         return Problem(fault.message, remedy, place)
 
     def _source_of(self, deployment: Deployment, image: str) -> Place | None:
@@ -158,13 +178,29 @@ class Verifier:
         elif not own:
             if (reason := _needs_a_tool(edit)) is None:
                 return PinnedFile(file, False, None, "no tool renders it")
-        elif any(each.new.digest in rendered for each in edit.edits):
-            return PinnedFile(file, True, own[0].tool, None)
         else:
-            reason = f"`{own[0].tool}` gives no container with this image"
+            is_rendered = any(each.new.digest in rendered for each in edit.edits)
+            unused = self._switched_off(edit, own) if is_rendered else []
+            if is_rendered and not unused:
+                return PinnedFile(file, True, own[0].tool, None)
+            lines = ", ".join(str(edit.document.line_at(use.offset)) for use in unused)
+            image = f"the image on line {lines}" if unused else "this image"
+            reason = f"`{own[0].tool}` gives no container with {image}"
             reason += "; name values that switch it on with --values" * (own[0].tool == HELM)
         self._progress.warn(f"{file}: not verified: {reason}")
         return PinnedFile(file, False, None, reason)
+
+    def _switched_off(self, edit: FileEdit, own: Sequence[Deployment]) -> list[Use]:
+        """Those of a values file's images that no container gets, though another one is used."""
+        others = self._planned.keys() - {edit.document.real}
+        # Where a further values file names the image, this one's is overridden and not off.
+        charts = [d for d in own if d.tool == HELM and others.isdisjoint(_values_files(d))]
+        return unrendered(edit, charts, self._renderer) if charts and edit.edits[1:] else []
+
+
+def _values_files(deployment: Deployment) -> set[Path]:
+    paths = (each for each in deployment.arguments[1:] if isinstance(each, Path))
+    return {path.resolve() for path in paths} if deployment.tool == HELM else set()
 
 
 def _own(deployment: Deployment, edits: dict[Path, FileEdit]) -> list[FileEdit]:

@@ -2,7 +2,7 @@
 
 import os
 import tarfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -47,7 +47,7 @@ def helm_releases(
     stacks: dict[tuple[Path, Path | None], None] = {(chart, None): None} if chart else {}
     inherited = {}
     for file in files:
-        own = next((folder for folder in file.parents if (folder / _CHART).is_file()), None)
+        own = _chart_of(file)
         if own and file == own / _VALUES:
             inherited[file] = _inherited(layers_of(own), own_values=False)
         if own and ((file.parent == own and file.name in (_CHART, _VALUES)) or _is_part(file, own)):
@@ -71,6 +71,34 @@ def helm_releases(
     if chart and not values and any(root == chart and further for root, further in stacks):
         del releases[0]
     return releases, inherited
+
+
+def sibling_values(files: Iterable[Path]) -> Iterator[Path]:
+    """The further values files beside each chart's own, which may override what is pinned there."""
+    for file in files:
+        if file.name == _VALUES and file.with_name(_CHART).is_file():
+            yield from sorted(file.parent.glob("*values*.y*ml"))
+
+
+def stray_overrides(files: Sequence[Path], words: Collection[str]) -> Iterator[tuple[Path, Path]]:
+    """Each file outside any chart that sets the tag alone of a chart's image, with that chart."""
+    charts = [file.parent for file in files if file.name == _VALUES and _chart_of(file)]
+    images = {
+        path: chart
+        for chart in charts
+        for path, _, value in _scalars(load_mapping(chart / _VALUES), ())
+        if path and any(word in value for word in words)
+    }
+    for file in files if images else ():
+        if file.suffix in (".yaml", ".yml") and not _chart_of(file):
+            fields = _inherited({}, [file]).fields
+            for path in images.keys() & fields.keys():
+                if fields[path].keys() & {"tag", "digest"} and "repository" not in fields[path]:
+                    yield file, images[path]
+
+
+def _chart_of(file: Path) -> Path | None:
+    return next((folder for folder in file.parents if (folder / _CHART).is_file()), None)
 
 
 def _is_part(file: Path, chart: Path) -> bool:

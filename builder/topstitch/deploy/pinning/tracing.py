@@ -1,0 +1,37 @@
+"""Which of a file's images reach a container: each is rendered with a digest of its own."""
+
+from collections.abc import Sequence
+
+from topstitch.deploy.pinning.pins import FileEdit, UseEdit
+from topstitch.deploy.pinning.renderer import Renderer
+from topstitch.deploy.pinning.uses import UnsafeError, Use
+from topstitch.deploy.rendering.deployment import Deployment
+
+
+def unrendered(edit: FileEdit, deployments: Sequence[Deployment], renderer: Renderer) -> list[Use]:
+    missing = edit.edits
+    for is_in_tag in (True, False):
+        try:
+            traced = tuple(_traced(each, is_in_tag) for each in missing)
+        except UnsafeError:
+            continue
+        changes = [FileEdit(edit.document, traced)]
+        images = {w.image for each in deployments for w in renderer.after(each, changes).workloads}
+        digests = {image.rpartition(":")[2] for image in images}
+        missing = tuple(each for each in traced if _hex(each) not in digests)
+        if not missing:
+            break
+    return [each.use for each in missing]
+
+
+def _traced(edit: UseEdit, is_in_tag: bool) -> UseEdit:
+    use = edit.use
+    rewrite = use.alternatives[0] if is_in_tag and use.alternatives else use.rewrite
+    # By the place that takes it, since aliases share one.
+    place = next((each.start for each in rewrite(edit.new) if _hex(edit) in each.text), use.offset)
+    new = edit.new.at(f"sha256:{place:f>64}")
+    return UseEdit(use, new, tuple(rewrite(new)))
+
+
+def _hex(edit: UseEdit) -> str:
+    return str(edit.new.digest).partition(":")[2]
