@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.project import TOPSTITCH, topstitch
 from tests.support.registry import free_port
-from tests.support.scripted_server import WORDS, scripted_server
+from tests.support.scripted_server import WORDS, call, scripted_server
 from topstitch.serving.load import allow_connections
 from topstitch.serving.prompts import generated_prompts
 
@@ -170,13 +170,24 @@ def answering(text, prompts):
     return {"reply": lambda request: text if request["messages"] in chosen else None}
 
 
+def test_tool_calls_are_judged_by_default_where_a_server_makes_them():
+    def calling(reply):
+        return {"reply": lambda request: reply if request.get("tools") else None}
+
+    no_id = calling(call("get_weather", '{"city": "Paris"}', [None]))
+    no_call = calling("It is sunny.")
+
+    assert "has no `id`" in compare({}, no_id, "--json", expect=1).json["problems"][0]
+    assert compare(no_call, no_call, "--json").json["headline"].startswith("The candidate passes.")
+
+
 @pytest.mark.parametrize("reply", ["!!!!", ""])
 def test_a_faster_candidate_that_answers_rubbish_fails(reply):
     rubbish = {"reply": lambda request: None if request.get("ignore_eos") else reply}
 
     compared = compare({"seconds_per_token": 0.001}, rubbish, "--json", expect=1).json
 
-    assert [each["worse"] for each in compared["quality"]] == [True, True, True]
+    assert [each["worse"] for each in compared["quality"]] == [True] * 4
     assert compared["candidate"]["checks"][2]["flagged"][0]["answer"] == reply
 
 

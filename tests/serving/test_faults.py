@@ -88,3 +88,42 @@ def test_one_fault_in_five_hundred_takes_about_1500_requests_to_rule_out():
 )
 def test_paired_test_is_the_exact_binomial_tail(worse, better, chance):
     assert chance_of_so_much_worse(worse, better) == pytest.approx(chance)
+
+
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [
+        *(
+            (words.replace(" ", "Ġ"), FaultKind.UNDECODED)
+            for words in ("Маяк ведёт корабли домой", "यह एक दीपक है", "HELLO WORLD AGAIN")
+        ),
+        *(
+            (f"It guides ships.{token}", FaultKind.SPECIAL_TOKEN)
+            for token in (
+                *("[EOS]", "<EOS_TOKEN>", "<eod>", "[unused10]", "◁think▷"),
+                *("<role>HUMAN</role>", "assistantfinalYes"),
+            )
+        ),
+        *(
+            (text, FaultKind.INVENTED_TURN)
+            for text in (
+                "灯塔指引船只。\n用户\uff1a谢谢\n助手\uff1a不客气",
+                "It guides ships.\nuser: thanks\nassistant: welcome",
+                "It guides ships.\n**User:** thanks\n**Assistant:** welcome",
+                "Он светит.\nПользователь: спасибо\nАссистент: пожалуйста",  # noqa: RUF001
+                "It guides the ships home\nUser: thanks\nAssistant: welcome",
+            )
+        ),
+        ("Hello Привет 你好 مرحبا नमस्ते Γειά שלום สวัสดี\nThanks 谢谢 Спасибо धन्यवाद شكرا תודה", None),
+        ("IL-WIĊĊ U L-ĦEĠĠA TA' ĠORĠ", None),
+        ("```\n" + "0 0 0 0 0 0 0 0 0 0 0 0\n" * 12 + "```", None),
+        ("```\n" + ("+---" * 8 + "+\n" + "|   " * 8 + "|\n") * 8 + "```", None),
+        ("```\n" + "0 0 0 0 0 0 0 0 0 0 0 0\n" * 50, LOOP),
+        ("Progress: " + "█" * 24 + "░" * 16 + " 60%", None),
+        ("Progress: " + "█" * 200, RUN),
+        ("Log in with these.\nuser: admin\nport: 22", None),
+    ],
+    ids=lambda value: repr(value)[:24],
+)
+def test_other_scripts_formats_and_drawings(text, fault):
+    assert text_fault(text) == fault

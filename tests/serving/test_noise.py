@@ -44,7 +44,8 @@ def test_a_range_that_includes_zero_is_no_gain_in_any_report(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "ending"),
     [
-        ((100, 125), (150, 160), "+50% at 1 (+20% to +60%)."),
+        ((100, 104), (150, 160), "+50% at 1 (+44% to +60%)."),
+        ((100, 125), (150, 160), "(-16% to +128%). About 5 repeats would settle it."),
         ((100,), (150,), "+50% at 1. With one repeat, the noise is unknown."),
         ((10, *[100] * 9), [110] * 10, "concurrency: +10% to +10% at 1."),
         ((50, 200), (50, 200), "It would take over 1,000 repeats to settle it."),
@@ -68,7 +69,7 @@ def test_the_advised_repeats_do_settle_it_and_equal_servers_stay_within_noise():
     advised = noise_of(typical, [1.1 * rate for rate in typical]).repeats_to_settle
 
     assert 0.7 < share_settled(1.1, advised) < 0.9
-    assert share_settled(1, advised) < 0.08
+    assert max(share_settled(1, repeats) for repeats in (2, 3, 4, 5, advised)) < 0.08
 
 
 @pytest.mark.parametrize(
@@ -90,7 +91,7 @@ def test_a_threshold_is_not_passed_on_noise(old, new, threshold, said):
 
 
 def test_a_threshold_that_every_repeat_meets_is_passed():
-    assert compared((100, 110), (150, 160), min_change_percent=20).problems == []
+    assert compared((100, 104), (150, 160), min_change_percent=20).problems == []
 
 
 @pytest.mark.parametrize(

@@ -41,6 +41,8 @@ class ToolCall(Section):
     """`auto` also tests the server's tool-call parser."""
     stream: bool = False
     max_tokens: Count = 512
+    optional: bool = False
+    """Fail only on a call with no `id` or with its markup in the content, not for want of one."""
 
 
 class Reasoning(Section):

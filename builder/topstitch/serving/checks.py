@@ -23,6 +23,7 @@ from topstitch.serving.leaks import has_tool_markup
 from topstitch.serving.needle import check_needle
 
 _LOOPING_CALLS = 5
+_MALFORMED_CALLS = (FaultKind.TOOL_MARKUP, FaultKind.CALL_ID)
 _WEATHER_QUESTION = "Get the weather in Paris."
 _WEATHER_TOOL = {
     "type": "function",
@@ -61,6 +62,8 @@ async def _result(client: Client, check: Check) -> CheckResult:
             case, success = await _completion(client, completion), "a sound answer"
         case ToolCall() as tool_call:
             case, success = await _tool_call(client, tool_call), "the right call"
+            if tool_call.optional and case.fault and case.kind not in _MALFORMED_CALLS:
+                return CheckResult(check.name, True, f"not judged: {case.fault}", (case,))
         case Reasoning() as reasoning:
             case, success = await _reasoning(client, reasoning), "the right answer"
         case _:

@@ -18,14 +18,18 @@ _COMMENT = re.compile(r"\s*(#|//|/\*|--\s|<!--)")
 _STROKE = re.compile(rf"([{_RULE}^])\1{{2,}}| {{2,}}")
 # A title between two equal rules.
 _BANNER = re.compile(rf"\s*(([{_RULE}])\2{{3,80}})\2? ?\w.{{0,80}}\1\s*")
-# Dots that lead to a page number, or a blank to fill in.
-_LEADER = re.compile(r"(?<!\.)\.{4,80}(?= ?\w)|(?<!_)_{4,80}(?!_)")
+# Dots that lead to a page number, a blank to fill in, or a progress bar.
+_LEADER = re.compile(r"(?<!\.)\.{4,80}(?= ?\w)|(?<!_)_{4,80}(?!_)|(?<![▀-▟])[▀-▟]{4,60}(?![▀-▟])")
 _RUN = re.compile(r"([^\s\d])\1{15}|(\d)\2{39}|\n{30}|\s{200}")
 _REPEAT = re.compile(r"(.{2,240}?)\1{2,}", re.DOTALL)
 _MARKS = re.compile(r"[!?.,;:\s\x00-\x1f\ufffd]+")
 _LIST_NUMBER = re.compile(r"^ *\d+[.)] ", re.MULTILINE)
 # The rows of a matrix or a game's board may well be alike.
-_GRID_ROW = re.compile(r"^ *\[(?:[^,\n]{1,12},){2,40}[^,\n]{1,12}\],? *$", re.MULTILINE)
+_GRID_ROW = re.compile(
+    r"^ *(?:\[(?:[^,\n]{1,12},){2,40}[^,\n]{1,12}\],?"
+    r"|[|+]?(?: {0,3}(?:[^\s|+,&]{1,3}[ |+,&]|[|&])){4,40}[^\s|+,&]{0,3}) *$",
+    re.MULTILINE,
+)
 _MOST_GRID_ROWS = 24
 # Only the two ends of a longer answer are examined; degeneration shows there.
 _READ_AT_EACH_END = 10_000

@@ -9,8 +9,11 @@ _QUOTED = re.compile(
 )
 
 # Byte-level vocabularies write a space as Ġ and a line end as Ċ, and SentencePiece a space as ▁.
-# Maltese has Ġ and Ċ too, but never after a small letter or a full stop; charts have ▁.
-_GLUED_SPACE = re.compile(r"(?<=[a-z\d.,:;!?)*ĠĊ])[ĠĊ]|▁(?=[^\s▀-▟|\]])")
+# Maltese has Ġ and Ċ too, but only first or after a capital, and often doubled; charts have ▁.
+_GLUED_SPACE = re.compile(
+    r"(?<=[a-zà-ÿ\u0370-\u1fff\u3040-\ud7ff\d.,:;!?)*])[ĠĊ]|(?<![A-Z][ĠĊ])(?<=[ĠĊ])[ĠĊ]"
+    r"|(?<=[A-Z])Ġ(?=[A-Z]{2,}Ġ[A-Z])|(?<=[A-Z]{3})Ġ(?=[A-Z]{3})|▁(?=[^\s▀-▟|\]])"
+)
 _LEADING_SPACE = re.compile(r"(?<!\S)[ĠĊ]")
 # Bytes as SentencePiece names them, and the joints of WordPiece, CLIP and subword-nmt.
 _PIECE = re.compile(r"<0x[0-9A-F]{2}>|(?<=\w )##(?=[a-z])|(?<=\S)</w>|(?<=[a-z])@@ ")
@@ -26,10 +29,11 @@ _SPECIAL_TOKEN = re.compile(
     # ChatML, Llama 3, Phi, DeepSeek, gpt-oss... GLM's vision models box sound answers in two.
     r"<[|\uff5c](?!(?:begin|end)_of_box)/?\w[\w▁.:\- ]{0,40}[|\uff5c]>"
     r"|<\|[a-z_]{3,30}>|<[a-z_]{3,30}\|>|\[\|\w{1,30}\|\]"  # Gemma 4, EXAONE.
-    r"|<(?:start|end|begin)_of_\w{1,20}>|<(?:seed:)?(?:bos|eos|pad|unk|sop|eop|eoa|eoh|eom)>"
+    r"|<(?:start|end|begin)_of_\w{1,20}>|<(?:seed:)?(?:bos|eos|pad|unk|sop|eop|eoa|eod|eoh|eom)>"
     r"|<(?:unused|extra_id_|reserved_|SPECIAL_)\d+>|<</?SYS>>|\[e~\[|\]~!?b[\[\]]"
     r"|\[/?(?:INST|SYSTEM_PROMPT|TOOL_CALLS|TOOL_RESULTS|AVAILABLE_TOOLS)\]"
-    r"|\[(?:gMASK|PAD\d*|UNK|SEP|CLS)\]"
+    r"|\[(?:gMASK|PAD\d*|UNK|SEP|CLS|[BE]OS|unused\d+)\]|<[BE]OS_TOKEN>|◁/?\w{1,20}▷"
+    r"|<role>[A-Z]{4,12}</role>|assistant(?:final|analysis|commentary)"
     r"|</?s>"
 )
 _STRUCK_OUT = re.compile(r"<s>[^<\n]{1,200}</s>(?=.)")
@@ -42,10 +46,16 @@ _BARE_HEADER = re.compile(
     r"|^user\n.{1,2000}?(?<![\w ])(?:assistant|model)$",
     re.DOTALL | re.MULTILINE,
 )
+_COLON = r"\**[:\uff1a]"
 _USER_LABEL = re.compile(
-    rf"(?:^|(?<={_STOP}) ?)(?:### ?(?:Instruction|User|Human)|User|USER|Human):", re.MULTILINE
+    rf"(?:^|(?<={_STOP}) ?)(?:### ?Instruction|(?:### ?|\*\*)?"
+    rf"(?:user|human|用户|用戶|ユーザー|사용자|пользователь|usuario|utilisateur|benutzer)){_COLON}",
+    re.MULTILINE | re.IGNORECASE,
 )
-_ASSISTANT_LABEL = re.compile(r"(?:### ?Response|\b(?:Assistant|ASSISTANT|AI)):")
+_ASSISTANT_LABEL = re.compile(
+    rf"(?:### ?Response|\b(?:AI|(?i:assistant|ассистент|помощник|asistente|assistent))"
+    rf"|助手|アシスタント|어시스턴트){_COLON}"
+)
 _LAST_QUESTION = re.compile(r"\s*[^\n]{8,}[?\uff1f\u061f]\s*")
 # Also after code or an emoji, and in Thai and Lao, which have no full stop.
 _ENDS_A_SENTENCE = re.compile(
@@ -93,12 +103,17 @@ def has_invented_turn(text: str, prompt: str = "") -> bool:
     label = _USER_LABEL.search(text)
     return bool(
         label
-        and _ENDS_A_SENTENCE.search(text[: label.start()])
+        and _is_an_answer(text[: label.start()])
         and (
             _ASSISTANT_LABEL.search(text, label.end())
             or _LAST_QUESTION.fullmatch(text, label.end())
         )
     )
+
+
+def _is_an_answer(text: str) -> bool:
+    """As against a title. A sentence may lack its stop, but then no blank line follows it."""
+    return bool(_ENDS_A_SENTENCE.search(text) or re.search(r"(?m)^\w+(?: \w+){4,}\n\Z", text))
 
 
 def has_tool_markup(text: str, function: str) -> bool:

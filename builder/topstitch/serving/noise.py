@@ -14,6 +14,8 @@ _RANK_COST = math.pi / 3
 # No number of repeats would settle a change of nothing.
 _SMALLEST_CHANGE = math.log(1.02)
 _FIRST_TO_NARROW = 5
+# Student's t at 95%, by the number of repeats on a side.
+_T_FOR_FEW = {2: 4.30, 3: 2.78}
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,8 @@ def noise_of(old: Sequence[float], new: Sequence[float]) -> Noise:
     """The range runs from the least to the most favourable pair of repeats.
 
     That could only widen with more repeats. So from five on, it leaves out as many extreme pairs
-    as the Mann-Whitney test allows at 95%.
+    as the Mann-Whitney test allows at 95%. With two or three, equal servers often miss each
+    other's range by luck, so Student's t must agree.
     """
     changes = sorted(100 * (after / before - 1) for before in old for after in new)
     pairs = len(changes)
@@ -43,9 +46,19 @@ def noise_of(old: Sequence[float], new: Sequence[float]) -> Noise:
     low, high = changes[spare], changes[-1 - spare]
     if min(len(old), len(new)) < 2:
         return Noise("noise unknown", low, high)
+    if not low <= 0 <= high and (t := _T_FOR_FEW.get(min(len(old), len(new)))):
+        least, most = _interval(old, new, t)
+        low, high = (least, most) if least <= 0 <= most else (low, high)
     if low <= 0 <= high:
         return Noise("within noise", low, high, _repeats_to_settle(old, new))
     return Noise("beyond noise", low, high)
+
+
+def _interval(old: Sequence[float], new: Sequence[float], t: float) -> tuple[float, float]:
+    before, after = [*map(math.log, old)], [*map(math.log, new)]
+    change = fmean(after) - fmean(before)
+    margin = t * math.sqrt(variance(before) / len(old) + variance(after) / len(new))
+    return 100 * math.expm1(change - margin), 100 * math.expm1(change + margin)
 
 
 def _repeats_to_settle(old: Sequence[float], new: Sequence[float]) -> int:

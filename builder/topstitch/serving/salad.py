@@ -32,6 +32,7 @@ class _Change(NamedTuple):
 
     before: str
     after: str
+    is_glued: bool
     is_inside_word: bool
 
 
@@ -45,7 +46,8 @@ def is_token_salad(text: str) -> bool:
 def _is_salad(text: str) -> bool:
     changes = list(_changes(unicodedata.normalize("NFKC", text)))
     scripts = {script for change in changes for script in change[:2]}
-    if len(scripts) < _FEWEST_SCRIPTS:
+    # Whole words with spaces between them are a list of translations.
+    if len(scripts) < _FEWEST_SCRIPTS or not any(change.is_glued for change in changes):
         return False
     # Pairs of neighbouring scripts, beyond those that one main script or one order accounts for.
     pairs = {frozenset(change[:2]) for change in changes}
@@ -62,7 +64,8 @@ def _changes(text: str) -> Iterator[_Change]:
             is_spaced = {left.script, right.script} <= _SPACED and shorter >= _SHORTEST_PART
             # Arabic and Hebrew attach articles and prepositions to the front of foreign words.
             is_prefix = left.script in ("ARABIC", "HEBREW") and left.end - left.start <= 3
-            yield _Change(left.script, right.script, not gap and is_spaced and not is_prefix)
+            is_inside_word = not gap and is_spaced and not is_prefix
+            yield _Change(left.script, right.script, not gap, is_inside_word)
 
 
 def _stretches(text: str) -> Iterator[_Stretch]:

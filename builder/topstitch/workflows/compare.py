@@ -16,7 +16,7 @@ from topstitch.measuring.servers import (
     measure_profile,
 )
 from topstitch.progress import SILENT, Progress
-from topstitch.recipe.check_model import MOST_PROMPTS, Check, checks_named
+from topstitch.recipe.check_model import MOST_PROMPTS, Check, ToolCall, checks_named
 from topstitch.recipe.profile_model import Thresholds
 from topstitch.recipe.recipe import Recipe, load_recipe
 from topstitch.runners.settings import RunnerChoice
@@ -30,7 +30,10 @@ from topstitch.smoke.runners import LazyRunner
 from topstitch.smoke.servers import secrets_of
 from topstitch.store.cache import Cache
 
-_DEFAULT_CHECKS = ("completion", "stream", "degeneration")
+_DEFAULT_CHECKS = (
+    *checks_named(["completion", "stream", "degeneration"]),
+    Check(tool_call=ToolCall(optional=True)),
+)
 _UNPATCHED = "base:"
 
 
@@ -155,7 +158,7 @@ def _checks(recipe: Recipe | None, profile: str, names: Sequence[str] | None) ->
     tests = [test for test in (recipe.keys.smoke if recipe else ()) if test.serve == profile]
     own = tuple(dict.fromkeys(check for test in tests for check in test.checks))
     if names is None:
-        checks = own or checks_named(_DEFAULT_CHECKS)
+        checks = own or _DEFAULT_CHECKS
         has_fidelity = any(check.fidelity for check in checks)
         return checks if has_fidelity else checks + checks_named(["fidelity"])
     return tuple(
