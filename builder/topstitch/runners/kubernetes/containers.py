@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from kubernetes.utils import parse_quantity
+
 from topstitch.runners.container import (
     OUT_OF_MEMORY,
     CannotRunError,
@@ -140,6 +142,6 @@ class JobContainer:
         remedy = "Check `kubernetes` in the profile, and the cluster's admission policies."
         if pod.image.rpartition("@")[2] != self._spec.image.rpartition("@")[2]:
             raise CannotRunError(f"the cluster ran {pod.image} in place of the image", remedy)
-        for resource in gpu_request(self._spec):
-            if pod.limits.get(resource, "0") == "0":
-                raise CannotRunError(f"the pod was not granted {resource}", remedy)
+        for resource, count in gpu_request(self._spec).items():
+            if parse_quantity(pod.limits.get(resource, "0")) < parse_quantity(count):
+                raise CannotRunError(f"the pod was not granted {count} of {resource}", remedy)
