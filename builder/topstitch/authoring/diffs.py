@@ -48,16 +48,22 @@ class _Layout:
 
 
 def diffs_between(
-    live: LiveFiles, wanted: Snapshot, names: Sequence[str], replaced: Sequence[Edit] = ()
+    live: LiveFiles,
+    wanted: Snapshot,
+    names: Sequence[str],
+    replaced: Sequence[Edit] = (),
+    written_for: LiveFiles | None = None,
 ) -> tuple[NewDiff, ...]:
     """What turns these files into `wanted`: one diff for each package, and one for the rest.
 
     Files below the root of `replaced` diffs go into one diff that keeps their paths, their options
-    and their parts that do not reach the image.
+    and their parts that do not reach the image. `written_for` are the files that they fit, if not
+    `live`.
     """
     changed = changed_names(live.snapshot(names), only(wanted, names))
     olds = [edit for edit in replaced if isinstance(edit, Diff)]
-    found = [each.resolve(live.files, live.locate) for each in olds]
+    origin = written_for or live
+    found = [each.resolve(origin.files, origin.locate) for each in olds]
     resolved = [each for each in found if isinstance(each, ResolvedDiff)]
     skipped = [part for each in resolved for part in _skipped(each)]
     diffs = []

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -111,9 +111,17 @@ def write_new_patch(
 
 
 def rewrite_patch(
-    changes: Transaction, patch: Patch, at: Path, rewrite: Mapping[int, Sequence[NewDiff]]
+    changes: Transaction,
+    patch: Patch,
+    at: Path,
+    rewrite: Mapping[int, Sequence[NewDiff]],
+    discard: Callable[[Path], None] | None = None,
 ) -> None:
-    """Replace edits by index in the patch, or in its copy `at`. The index past the last appends."""
+    """Replace edits by index in the patch, or in its copy `at`. The index past the last appends.
+
+    `discard` takes each file that no edit reads any more. By default it is removed.
+    """
+    discard = discard or changes.remove
     if not at.is_dir():
         changes.write(at, _prose(patch, 0) + b"".join(diff.text for diff in rewrite[0]))
         return
@@ -123,7 +131,7 @@ def rewrite_patch(
         is_new = index == len(items)
         old_file = None if is_new else _own_file(at, items, index, "diff")
         if not is_new and (copy := _own_file(at, items, index, "add")):
-            changes.remove(at / copy)
+            discard(at / copy)
         for number, diff in enumerate(rewrite[index]):
             reused = old_file if number == 0 else None
             item = _write_diff(changes, at, diff, reused, _prose(patch, index) if reused else b"")
@@ -134,7 +142,7 @@ def rewrite_patch(
         if not rewrite[index] and not is_new:
             text = text.without("edits", index)
             if old_file:
-                changes.remove(at / old_file)
+                discard(at / old_file)
     changes.write(text.file, text.to_bytes())
 
 
@@ -193,8 +201,11 @@ def _options(edit: Edit) -> object:
 
 
 def _prose(patch: Patch, index: int) -> bytes:
-    """What stood above the old diff, without the statistics that `git format-patch` adds."""
+    """The old diff's text, without the statistics and signatures that `git format-patch` adds."""
     edit = patch.edits[index]
-    prose = edit.parsed.prose if isinstance(edit, Diff) else ""
-    kept = re.split(r"(?m)^---\r?$|^```", prose)[0].rstrip()
-    return f"{kept}\n\n".encode(errors="surrogateescape") if kept else b""
+    parts = (edit.parsed.prose, *edit.parsed.later_prose) if isinstance(edit, Diff) else ()
+    unsigned = (
+        re.sub(r"\A\s*-- ?\n[\d.]+.*\n|(?m:^(?:diff |Index: |={10}).*\n)", "", p) for p in parts
+    )
+    kept = (re.split(r"(?m)^---\r?$|^```", part)[0].strip("\n") for part in unsigned)
+    return "".join(f"{part}\n\n" for part in kept if part.strip()).encode(errors="surrogateescape")

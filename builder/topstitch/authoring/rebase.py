@@ -159,7 +159,7 @@ class Rebaser:
             elif outcome.state is not State.APPLIED:
                 if old.changes_only_files(was):
                     wanted = _merge_for(edit, names, old, old_after, onto)
-                    step = self.settle(patch.name, wanted, onto, edit)
+                    step = self.settle(patch.name, wanted, onto, edit, old)
                 else:
                     note = "only regular files can be merged; correct the patch itself"
                     step = RebaseResult(RebaseState.CONFLICT, (note,))
@@ -192,7 +192,12 @@ class Rebaser:
         return verdict
 
     def settle(
-        self, name: str, wanted: Merge, onto: LiveFiles, edit: Edit | None = None
+        self,
+        name: str,
+        wanted: Merge,
+        onto: LiveFiles,
+        edit: Edit | None = None,
+        written_for: LiveFiles | None = None,
     ) -> RebaseResult:
         """Merge one edit. Its new diffs, if any are left, are the rewrite of index 0."""
         folder = self._conflicts / f"{name}-{wanted.key}"
@@ -204,7 +209,7 @@ class Rebaser:
             )
         names = changed_names(wanted.onto, merged.files)
         try:
-            diffs = diffs_between(onto, merged.files, names, [edit] if edit else [])
+            diffs = diffs_between(onto, merged.files, names, [edit] if edit else [], written_for)
         except UnwritableError as error:
             conflict = Conflict(replace(wanted, needs_review=True), folder, tuple(names))
             notes = tuple(f"after the merge, {problem.message}" for problem in error.problems)

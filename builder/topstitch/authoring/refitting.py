@@ -1,5 +1,7 @@
 """Make a diff apply that `patch` takes only with fuzz, by dropping context that does not match."""
 
+import re
+from collections import Counter
 from dataclasses import replace
 
 from topstitch.authoring.snapshot import LiveFiles
@@ -10,6 +12,7 @@ from topstitch.edits.outcome import Edit, Outcome
 from topstitch.files.view import read_file
 
 _MOST_FUZZ = 2  # As GNU patch's default.
+_DEFINITION = re.compile(rb"\s*(?:class|def|async def) ")
 
 
 def refitted(edit: Edit, live: LiveFiles) -> Edit:
@@ -31,8 +34,27 @@ def _fitting(hunk: Hunk, lines: list[bytes]) -> Hunk:
     for fuzz in range(_MOST_FUZZ + 1):
         (placed,) = place([trimmed := _trimmed(hunk, fuzz)], lines)
         if placed.matches:
-            return trimmed if len(placed.matches) == 1 else hunk
+            spot, above = placed.matches[0], trimmed.old_start - hunk.old_start
+            is_sure = len(placed.matches) == 1 and _is_own_place(
+                hunk, spot.start - above, above, lines
+            )
+            return trimmed if is_sure else hunk
     return hunk
+
+
+def _is_own_place(hunk: Hunk, start: int, above: int, lines: list[bytes]) -> bool:
+    """Not a twin: no definition above it differs, and no other place has as many of its lines."""
+    wanted, bare = ([line.rstrip() for line in each] for each in (hunk.old, lines))
+    there = bare[max(start, 0) : start + above]
+    if any(_DEFINITION.match(line) and line not in there for line in wanted[:above]):
+        return False
+    votes = Counter(
+        at - offset
+        for offset, own in enumerate(wanted)
+        for at, line in enumerate(bare)
+        if own and line == own
+    )
+    return all(count < votes[start] for other, count in votes.items() if other != start)
 
 
 def _trimmed(hunk: Hunk, fuzz: int) -> Hunk:

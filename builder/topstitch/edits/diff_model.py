@@ -69,6 +69,7 @@ class ParsedDiff:
     files: tuple[FileDiff, ...]  # In the order in which they apply.
     prose: str = ""  # The text above the first file.
     left_out: tuple[str, ...] = ()  # Files that `diff -r` names without their content.
+    later_prose: tuple[str, ...] = ()  # Between the files, and below the last.
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The results of `check` as a table of patches by bases."""
 
+import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -50,12 +51,16 @@ def _summary(recipe: str, results: Sequence[Result]) -> str:
         gists.setdefault(left_out.name, left_out.reason)
     listed = [[*row, gists[row[0]]] for row in rows if row[0] in gists]
     shown = listed[: _SCREEN_LINES // 2]
-    lines = [line[:_SCREEN_WIDTH] for line in text_table([[*header, ""], *shown])] if shown else []
+    lines = [_cut(line) for line in text_table([[*header, ""], *shown])] if shown else []
     if len(listed) > len(shown):
         lines.append(f"  and {len(listed) - len(shown)} more that need a look")
     lines += [f"  {finding_text(finding)}" for result in results for finding in result.findings]
     lines.append(f"  {len(rows) - len(listed)} of {len(rows)} patches are fine everywhere")
     return printable("\n".join([f"{recipe} on {repository}" if repository else recipe, *lines]))
+
+
+def _cut(line: str) -> str:
+    return line if len(line) <= _SCREEN_WIDTH else f"{line[: _SCREEN_WIDTH - 3]}..."
 
 
 def _needs_a_look(patch: PatchResult) -> bool:
@@ -67,9 +72,9 @@ def _gist(patch: PatchResult) -> str:
         return f"on {patch.waits_on}"
     if patch.state.is_fine:
         first = (patch.errors or patch.findings)[0]
-        return f"{first.severity}: {first.message}"
+        return f"{posixpath.basename(first.file or '')}:{first.line or 1}: {first.message}"
     failing = (note for note in patch.notes if not re.search("would apply|already there", note))
-    return next(failing, "").partition("\n")[0]
+    return next(failing, "").partition("\n")[0].partition("; the nearest")[0]
 
 
 def _cell(patch: PatchResult) -> str:

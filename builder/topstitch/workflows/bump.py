@@ -148,17 +148,22 @@ def _write_patch(
     changes: Transaction, recipe: Recipe, decision: Decision, progress: Progress
 ) -> None:
     patch = decision.patch
+
+    def put_aside(path: Path) -> None:
+        aside = _free_name(make_work_folder(recipe.file) / "dropped", path.name)
+        progress.step(f"Moving {shown(path)} to {shown(aside)}")
+        changes.move(path, aside)
+
     # Copies first, since they start from the patch as it was.
     for form in sorted(decision.forms, key=lambda form: form.path == patch.path):
-        if form.path != patch.path:
+        is_copy = form.path != patch.path
+        if is_copy:
             changes.copy(patch.path, form.path)
         if form.rewrite:
-            rewrite_patch(changes, patch, form.path, form.rewrite)
+            rewrite_patch(changes, patch, form.path, form.rewrite, None if is_copy else put_aside)
     holds_the_recipe = recipe.file.resolve().is_relative_to(patch.path.resolve())
     if not (decision.forms or decision.is_shared or holds_the_recipe):
-        aside = _free_name(make_work_folder(recipe.file) / "dropped", patch.path.name)
-        progress.step(f"Moving {shown(patch.path)} to {shown(aside)}")
-        changes.move(patch.path, aside)
+        put_aside(patch.path)
 
 
 def _free_name(folder: Path, name: str) -> Path:

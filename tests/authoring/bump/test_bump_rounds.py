@@ -173,6 +173,54 @@ def test_fuzz_never_chooses_between_two_places(project):
     assert actions(project.run("bump", expect=1)) == {"fix": "conflict"}
 
 
+@pytest.mark.parametrize("context", ["def f(x):", "    # of f"])
+def test_fuzz_never_moves_a_hunk_to_a_twin(project, context):
+    body = "    a = x\n    y = a\n    z = y + {}\n    return z\n"
+    release(
+        project,
+        "1.0",
+        f"def f(x):\n    # of f\n{body.format(7)}def g(x):\n{body.format(1)}".replace(
+            "    # of f\n" * ("def" in context), ""
+        ),
+    )
+    hunk = f" {context}\n     a = x\n     y = a\n-    z = y + 1\n+    z = y + 2\n     return z\n"
+    project.write(
+        "patches/fix.diff", f"--- a/app/core.py\n+++ b/app/core.py\n@@ -1,5 +1,5 @@\n{hunk}"
+    )
+    project.recipe("../patches/fix.diff")
+
+    assert actions(project.run("bump", expect=1)) == {"fix": "conflict"}
+
+
+def test_a_series_whose_file_moved_keeps_its_root_tests_and_messages(project):
+    release(project, "1.0", False, **{"x/a": module()})
+    code, test = (f"--- a/{path}\n+++ b/{path}\n{HUNK}" for path in ("x/a.py", "tests/t.py"))
+    second = f"From {'b' * 40} Mon\nSubject: Test it\n\nSource: https://example.com/7\n"
+    text = f"Subject: Fix it\n---\n{code}-- \n2.39.5\n\n{second}---\n t.py | 2\n\n{test}"
+    diff = project.write("patches/fix.diff", text)
+    project.recipe("../patches/fix.diff")
+    release(project, "1.1", False, **{"y/a": module()})
+
+    project.run("bump")
+
+    assert diff.read_text().startswith(f"Subject: Fix it\n\n{second}\ndiff --git a/y/a.py")
+    assert (diff.read_text().endswith(test), built(project, "app/y/a.py")) == (True, module(c=1))
+
+
+def test_a_diff_that_the_base_holds_is_put_aside(project):
+    release(project, "1.0", extra=module())
+    for name in ("core", "extra"):
+        project.write(
+            f"patches/fix/{name}.diff", f"--- a/app/{name}.py\n+++ b/app/{name}.py\n{HUNK}"
+        )
+    project.recipe(project.patch("fix", {"diff": "core.diff"}, {"diff": "extra.diff"}))
+    release(project, "1.1", module(c=1), extra=module())
+
+    project.run("bump")
+
+    assert (project.folder / "recipes/.topstitch/app/dropped/core.diff").exists()
+
+
 @pytest.mark.parametrize("core", [module(), module(b=5)], ids=["applies", "rebased"])
 def test_a_patch_that_no_longer_fits_is_not_kept(project, core):
     release(project, "1.0", kinds="class Cart: ...\n")

@@ -68,3 +68,11 @@ def test_a_log_without_such_a_call_writes_nothing(project, text, said):
     done = project.run("capture", "b", "--log", project.write("server.log", text), expect=1)
 
     assert (said in done.stderr, users_files(project)) == (True, before)
+
+
+def test_an_argument_that_may_have_an_effect_is_named(project):
+    release(project, "1.0", SOURCE.replace('"batch"', "weight.pop()"))
+
+    done = project.run("capture", "logging", "--log", project.write("server.log", TRACEBACK))
+
+    assert any(note.startswith("`weight.pop()` on line") for note in done.json["notes"])

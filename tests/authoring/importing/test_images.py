@@ -60,14 +60,25 @@ def test_each_kind_of_change_becomes_what_a_person_would_write(project, imported
 
 def test_what_cannot_be_expressed_is_named_and_no_secret_is_written(project, imported):
     top = {"/data/own": Item("a", owner=(7, 7)), "/root/.netrc": "password hush-hush"}
+    top["/app/.env"] = "KEY=hush-hush"
 
-    result = imported(top, ExposedPorts={"80/tcp": {}}, Env=["HF_TOKEN=hush-hush"])
+    env = ["HF_TOKEN=hush-hush", "PGPASSWORD=hush", "URL=redis://:hush@r", "H=Basic hush1234="]
+
+    result = imported(top, ExposedPorts={"80/tcp": {}}, Env=env, Cmd=["--api-key", "hush"])
 
     named = {each["name"] for each in result["not_expressed"]}
-    assert named >= {"ENV HF_TOKEN", "ENV PATH", "ExposedPorts", "/data/own"}
-    assert [each["name"] for each in result["left_out"]] == ["/root/.netrc"]
+    assert named >= {"ENV HF_TOKEN", "ENV PATH", "ExposedPorts", "/data/own", "Cmd"}
+    assert [each["name"] for each in result["left_out"]] == ["/app/.env", "/root/.netrc"]
     written = [f for top in ("recipes", "patches") for f in project.folder.glob(f"{top}/**/*")]
     assert [f for f in written if f.is_file() and b"hush" in f.read_bytes()] == []
+
+
+def test_a_token_in_a_script_gets_a_warning(project, imported):
+    imported({"/app/run.sh": f"export HF_TOKEN=hf_{'a' * 30}\n"})
+
+    again = topstitch("import", "oci:base:mine", "--base", "oci:base:1.0")
+
+    assert "warning: /app/run.sh seems to hold a secret" in again.stderr
 
 
 def test_a_file_that_no_edit_can_make_is_exit_1(imported):

@@ -53,6 +53,12 @@ FAULTS = {
     "def f():\n  from .kinds import Cart": "unresolved-import 2 `shop.kinds` has no `Cart`",
     "from shop.parts import Cart": "unresolved-import 1 `shop.parts` has no `Cart`",
     "from shop.lazy import Cart": "unresolved-import 1 `shop.lazy` has no `Cart`",
+    "conversion = id\nif conversion(1):\n  from .kinds import Cart": "unresolved-import 3 `shop",
+    "import sys\nif sys.version_info >= (3, 9):\n  from .kinds import Cart": "unresolved-import 3 ",
+    "from .kinds import total\ndef f(gpu):\n  if gpu.is_available():\n    total(1)": "bad-call 4 ",
+    "import typing\nif typing.TYPE_CHECKING: ...\nelse:\n  import shop.no": "unresolved-import 4 ",
+    "import typing\nif not typing.TYPE_CHECKING:\n  import shop.no": "unresolved-import 3 there",
+    "try:\n  from .kinds import Cart\nexcept Exception:\n  raise": "unresolved-import 2 `shop",
     "from . import carts": "unresolved-import 1 `shop` has no `carts`",
     "import shop.carts": "unresolved-import 1 there is no module `shop.carts`",
     "from .carts import Cart": "unresolved-import 1 there is no module `shop.carts`",
@@ -131,6 +137,11 @@ SOUND = """
     except NameError:
         pass
 
+    def early():
+        if not hasattr(kinds, "Sack"):
+            return
+        from shop.kinds import Sack
+
     def f(cart: Cart, other: "Trolley", *args, **options) -> Cart:
         mismatch: int = total("no basket", tax=[])
         Basket(*args, **options).add(1, count="many")
@@ -174,6 +185,17 @@ def test_what_cannot_be_seen_is_not_judged(project, code, unseen):
     patch = checked(project, BASE, {"shop/till.py": code})
 
     assert (listed(patch), patch["not_judged"]) == ([], [unseen])
+
+
+def test_a_branch_for_another_version_is_said_to_be_not_judged(project):
+    code = "def f(shop_version):\n  if shop_version > 2:\n    from shop.kinds import Cart"
+
+    patch = checked(project, BASE, {"shop/till.py": code})
+
+    assert (patch["findings"], patch["not_judged"][0][:31]) == (
+        [],
+        "line 3, which may not run here:",
+    )
 
 
 def test_faults_of_the_base_are_not_the_patchs_wherever_they_move(project):

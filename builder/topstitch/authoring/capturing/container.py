@@ -19,6 +19,7 @@ from topstitch.authoring.changes.comparison import (
 from topstitch.authoring.changes.conversion import Conversion
 from topstitch.authoring.changes.naming import is_in_site_folder
 from topstitch.authoring.changes.noise import BYTECODE, Omission, container_noise
+from topstitch.authoring.changes.secret_values import warn_of_secrets
 from topstitch.authoring.merge import Merge, merge
 from topstitch.authoring.snapshot import File, put_file
 from topstitch.authoring.steps import live_files
@@ -87,6 +88,7 @@ class ContainerCapture:
             *(Omission(mount, _MOUNTED_CODE) for mount in sorted(code)),
         )
         left_out = {*noisy.values(), *changed.left_out} - advice
+        warn_of_secrets(changed, self._progress)
         conversion = Conversion(self._live, changed)
         if conversion.refused:
             remedy = "Correct it, or leave it out with --exclude. Nothing was written."

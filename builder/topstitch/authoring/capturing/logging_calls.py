@@ -28,6 +28,7 @@ _LOGGER = rf"(?i:(?:[\w.]*[._])?(?:log|logging)|[\w.]*logger)|{_GET_LOGGER}.*\)"
 _HELPER = r"(?:\w+\.)*(?:_?print_(?:debug|info|warning)_once|log_\w+_on_rank0|rank0_log)"
 # These stop the compiler too, but are taken only where the log blames one.
 _PRINTING = ("print", "warnings.warn")
+_HARMLESS = ("len", "str", "repr", "type", "tuple", "int", "float", "bool")
 _BY_HAND = "Nothing was written. Change the function with `topstitch edit`."
 
 
@@ -70,6 +71,14 @@ def capture_logging_calls(stops: Sequence[Sequence[Frame]], live: LiveFiles, log
             for call in function.node.find_all(kind="call")
             if callee_of(call) not in function.calls
             and (callee_of(call) in _PRINTING or callee_of(call).endswith(".isEnabledFor"))
+        )
+        notes += (
+            f"`{inner.text()}` on line {line_of(inner)} goes with its logging call; "
+            "check that nothing needs its effect"
+            for call in function.node.find_all(kind="call")
+            if callee_of(call) in function.calls
+            for inner in (call.field("arguments") or call).find_all(kind="call")
+            if callee_of(inner) not in _HARMLESS
         )
     names = ", ".join(dict.fromkeys(each.name for each in functions.values()))
     summary = f"Remove the logging calls that stop torch.compile in {names}"

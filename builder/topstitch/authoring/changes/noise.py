@@ -21,7 +21,7 @@ _HOME = r"^(?:/root|/home/[^/]+)?"
 # What a pattern matches is listed in place of the files below it. The first match decides.
 _PATTERNS = {
     CREDENTIALS: (
-        r".*/\.(?:netrc|git-credentials|pypirc|npmrc)$",
+        r".*/\.(?:netrc|git-credentials|pypirc|npmrc|pgpass|env(?:\.(?!example|sample)\w+)?)$",
         _HOME + r"/\.(?:ssh|aws|gnupg|kube|docker|huggingface|config/(?:gcloud|gh))(?=/|$)",
     ),
     "temporary": (r"^/(?:var/)?(?:tmp|run)/[^/]+",),

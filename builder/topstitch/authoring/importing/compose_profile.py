@@ -10,8 +10,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from topstitch.authoring.changes.noise import Omission
+from topstitch.authoring.changes.secret_values import SECRET_VALUE, is_secret, is_secret_flag
 from topstitch.authoring.importing.compose_service import ComposeService, ServiceMount, is_true
-from topstitch.authoring.importing.secret_values import SECRET_VALUE, is_secret, is_secret_name
 from topstitch.errors import InputError
 from topstitch.recipe.fields import as_list
 from topstitch.recipe.profile_model import Profile
@@ -133,7 +133,7 @@ class ProfileDraft:
             has_value = is_flag and not equals and bool(words) and not words[0].startswith("--")
             value = words[0] if has_value else value
             is_named = flag.replace("_", "-") in _SECRET_FLAGS or (
-                is_flag and bool(value) and _is_secret_flag(flag, value)
+                is_flag and bool(value) and is_secret_flag(flag, value)
             )
             if is_named or self._holds_secret(word) or (is_flag and self._holds_secret(value)):
                 # vLLM's --api-key takes several.
@@ -164,7 +164,7 @@ class ProfileDraft:
 
         def flag_value(found: re.Match[str]) -> str:
             flag, value = found["flag"].replace("_", "-"), found["value"].strip("'\"")
-            if value.startswith("$") or not (flag in _SECRET_FLAGS or _is_secret_flag(flag, value)):
+            if value.startswith("$") or not (flag in _SECRET_FLAGS or is_secret_flag(flag, value)):
                 return found[0]
             name = _SECRET_FLAGS.get(flag) or flag[2:].upper().replace("-", "_")
             return f'{found["flag"]}{found["gap"]}"{variable(name)}"'
@@ -214,12 +214,6 @@ class ProfileDraft:
                 continue
             source = _host_path(mount.source, recipe) if mount.kind == "bind" else mount.source
             yield f"{source}:{mount.target}{':ro' * mount.read_only}"
-
-
-def _is_secret_flag(flag: str, value: str) -> bool:
-    # --eos-token and its like are about the model's tokens.
-    is_models = re.search(r"(?:[be]os|pad|stop|start|end|mask|first|per|image)[-_]token", flag)
-    return not is_models and is_secret_name(flag[2:]) and is_secret(flag[2:], value)
 
 
 def _host_path(source: str, recipe: Path) -> str:

@@ -3,7 +3,7 @@
 import re
 
 from topstitch.authoring.changes.noise import Omission
-from topstitch.authoring.importing.secret_values import is_secret
+from topstitch.authoring.changes.secret_values import holds_secret, is_secret
 from topstitch.oci.config import Config
 
 _OWN_LABELS = ("topstitch.", "org.opencontainers.image.base.")
@@ -40,6 +40,10 @@ def config_section(base: Config, image: Config) -> tuple[dict[str, object], list
     inherited = [] if "entrypoint" in section else old.get("Cmd") or []
     if inherited != (new.get("Cmd") or []):
         section["cmd"] = new.get("Cmd") or []
+    for key, name in (("entrypoint", "Entrypoint"), ("cmd", "Cmd")):
+        if key in section and holds_secret(new.get(name) or []):
+            del section[key]
+            omitted.append(Omission(name, "it holds a secret; write it in a profile, without that"))
     if base.user != image.user:
         section["user"] = image.user or "root"
     if base.workdir != image.workdir:

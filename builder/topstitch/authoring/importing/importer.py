@@ -10,6 +10,7 @@ from topstitch.authoring.changes.comparison import MOST_FILES, Excuse, FileChang
 from topstitch.authoring.changes.conversion import Conversion
 from topstitch.authoring.changes.distributions import changed_distributions
 from topstitch.authoring.changes.noise import Omission, noise
+from topstitch.authoring.changes.secret_values import warn_of_secrets
 from topstitch.authoring.changes.system_packages import SystemPackages, changed_system_packages
 from topstitch.authoring.importing.image_config import config_section
 from topstitch.authoring.importing.packages import PackageEntries, package_entries, repacked_wheel
@@ -90,6 +91,7 @@ def import_target(
         excuse = _excuse(system, packages)
         changed = compare_files(prepared.files, target.files, paths, excuse)
         _refuse_too_many(changed, target)
+        warn_of_secrets(changed, progress)
         conversion = Conversion(live_files(unpatched), changed)
         for package, group in conversion.by_package().items():
             if edits := conversion.edits(group):

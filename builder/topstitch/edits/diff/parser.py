@@ -73,12 +73,15 @@ class _Parser:
     def parse(self) -> ParsedDiff:
         commits: list[list[FileDiff]] = [[]]
         left_out = []
+        between: list[list[bytes]] = [[]]
         while self._at < len(self._lines):
             line, start = self._peek(), self._at
             if change := self._file_diff():
                 text = b"".join(self._lines[start : self._at])
                 commits[-1].append(replace(self._checked(change), text=text))
+                between.append([])
                 continue
+            between[-1].append(self._lines[self._at])
             if _NEW_COMMIT.match(line):
                 commits.append([])
             elif only := re.fullmatch(rb"Only in (.+): (.+)", line):
@@ -93,9 +96,8 @@ class _Parser:
             for commit in commits
             for change in (sorted(commit, key=_sources_first) if _is_one(commit) else commit)
         ]
-        first = min((change.line for change in files), default=1)
-        prose = b"".join(self._lines[: first - 1]).decode(errors="replace")
-        return ParsedDiff(self._file, tuple(files), prose, tuple(left_out))
+        prose, *later = (b"".join(lines).decode(errors="replace") for lines in between)
+        return ParsedDiff(self._file, tuple(files), prose, tuple(left_out), tuple(later))
 
     def _in_one_tree(self, change: FileDiff) -> FileDiff:
         """`git diff --no-index` names a new or deleted file by the one tree that holds it."""

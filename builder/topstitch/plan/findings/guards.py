@@ -1,15 +1,18 @@
 """What surrounds a place in Python source: code that expects a failure, or that never runs."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from ast_grep_py import Relation, SgNode
 
-from topstitch.edits.syntax import parse
+from topstitch.edits.syntax import parse, statements
 
 _TYPE_CHECKING = re.compile(r"(?:\w+\.)?TYPE_CHECKING(?: and .*)?", re.DOTALL)
-_ASKS_WHAT_IS_THERE = re.compile(r"version|hasattr|find_spec|signature|_available\b", re.IGNORECASE)
+_NOT_TYPE_CHECKING = re.compile(r"not +(?:\w+\.)?TYPE_CHECKING")
+_ASKS_WHAT_IS_THERE = re.compile(r"\b(?:hasattr|find_spec|signature)\(")
+# Not Python's own version, which the analyser follows.
+_ASKS_FOR_A_VERSION = re.compile(r"(?<![a-z])(?<!sys\.)version|is_torch_equal", re.IGNORECASE)
 _FUNCTIONS = ("function_definition", "lambda")
 
 
@@ -22,23 +25,41 @@ class Guards:
         return parse(self._source)
 
     @cached_property
-    def type_checking_blocks(self) -> list[SgNode]:
-        """The `if` statements whose first branch only type checkers follow."""
+    def _asking(self) -> list[SgNode]:
         if "TYPE_CHECKING" not in self._source:
             return []
         asked: Relation = {"field": "condition", "regex": "TYPE_CHECKING"}
-        found = self._root.find_all(kind="if_statement", has=asked)
-        return [each for each in found if _TYPE_CHECKING.fullmatch(_text(each, "condition"))]
+        return self._root.find_all(kind="if_statement", has=asked)
+
+    @cached_property
+    def _for_checkers(self) -> list[SgNode]:
+        """The `if` statements whose first branch only type checkers follow."""
+        return [each for each in self._asking if _TYPE_CHECKING.fullmatch(_text(each, "condition"))]
+
+    @cached_property
+    def _for_python(self) -> list[SgNode]:
+        return [e for e in self._asking if _NOT_TYPE_CHECKING.fullmatch(_text(e, "condition"))]
+
+    @property
+    def differs_at_run_time(self) -> bool:
+        return bool(self._for_checkers or self._for_python)
 
     @cached_property
     def type_checking_lines(self) -> set[int]:
-        bodies = filter(None, (each.field("consequence") for each in self.type_checking_blocks))
-        return {line for body in bodies for line in lines_of(body)}
+        return _first_branches(self._for_checkers) | _other_branches(self._for_python)
+
+    @cached_property
+    def run_time_lines(self) -> set[int]:
+        """Those that type checkers pass over."""
+        return _other_branches(self._for_checkers) | _first_branches(self._for_python)
 
     def at_run_time(self) -> str:
         """The source without what only type checkers see. Lines keep their numbers."""
         lines = self._source.split("\n")
-        for block in reversed(self.type_checking_blocks):
+        for block in self._for_python:
+            at = block.range().start.line
+            lines[at] = _NOT_TYPE_CHECKING.sub(lambda old: "True".ljust(len(old[0])), lines[at], 1)
+        for block in reversed(self._for_checkers):
             start, body = block.range().start, block.field("consequence") or block
             end = body.range().end.line
             lines[start.line : end + 1] = [
@@ -61,12 +82,13 @@ class Surroundings:
         """`nodes` goes from the innermost to the module."""
         self._nodes, self._postpones_annotations = nodes, postpones_annotations
 
-    def is_caught(self, *exceptions: str) -> bool:
+    def is_caught(self, *exceptions: str, may_reraise: bool = False) -> bool:
         """Whether a `try` or a `suppress` names one of these; "" stands for a bare `except`."""
         for node, inner in self._in_function():
             if node.kind() == "try_statement" and inner.kind() == "block":
                 handlers = (each for each in node.children() if each.kind() == "except_clause")
-                if any(_caught_by(each) & set(exceptions) for each in handlers):
+                coping = (each for each in handlers if may_reraise or not _ends_in_raise(each))
+                if any(_caught_by(each) & set(exceptions) for each in coping):
                     return True
             elif node.kind() == "with_statement" and inner.kind() == "block":
                 listed = re.findall(r"suppress\(([^)]*)", node.text().partition(":\n")[0])
@@ -82,10 +104,22 @@ class Surroundings:
                 return lines_of(body)
         return None
 
-    @property
-    def asks_what_is_there(self) -> bool:
-        """Whether a condition tests a version or a presence, as code for several releases does."""
-        return any(map(_ASKS_WHAT_IS_THERE.search, self._conditions(and_early_exits=False)))
+    def asks_what_is_there(self, names: Sequence[str]) -> bool:
+        """Whether a condition tests a presence, or an early exit tests that of one of `names`."""
+        words = {name.rpartition(".")[2] for name in names}
+        exits = (
+            e for e in self._conditions(and_early_exits=True) if words & {*re.findall(r"\w+", e)}
+        )
+        return any(
+            map(_ASKS_WHAT_IS_THERE.search, [*self._conditions(and_early_exits=False), *exits])
+        )
+
+    def may_never_run(self, is_import: bool) -> bool:
+        """Whether a condition tests a version, or for an import whether something is available."""
+        return any(
+            _ASKS_FOR_A_VERSION.search(each) or (is_import and re.search(r"_available\b", each))
+            for each in self._conditions(and_early_exits=False)
+        )
 
     @property
     def is_conditional(self) -> bool:
@@ -130,6 +164,20 @@ class Surroundings:
 def lines_of(node: SgNode) -> range:
     extent = node.range()
     return range(extent.start.line + 1, extent.end.line + 2)
+
+
+def _first_branches(blocks: list[SgNode]) -> set[int]:
+    bodies = filter(None, (each.field("consequence") for each in blocks))
+    return {line for body in bodies for line in lines_of(body)}
+
+
+def _other_branches(blocks: list[SgNode]) -> set[int]:
+    others = (branch for each in blocks for branch in each.field_children("alternative"))
+    return {line for branch in others for line in lines_of(branch)}
+
+
+def _ends_in_raise(handler: SgNode) -> bool:
+    return statements(handler.children()[-1])[-1].kind() == "raise_statement"
 
 
 def _holds(node: SgNode, place: tuple[int, int]) -> bool:

@@ -19,6 +19,7 @@ from topstitch.results.findings import Finding, FindingKind
 
 _RUN_TIME = "__at_run_time.py"
 _ANY_EXCEPTION = ("", "Exception", "BaseException")
+_ALWAYS_JUDGED = (FindingKind.SYNTAX, FindingKind.UNRESOLVED_NAME)
 # A lower layer can hold a missing module, or show a newer Python; it cannot define a name.
 _DEPENDS_ON_LAYERS = (
     FindingKind.UNRESOLVED_IMPORT,
@@ -58,7 +59,7 @@ class _Side:
         self._copies = {
             file.removesuffix(".py") + _RUN_TIME: file
             for file, module in self.checked.items()
-            if module.name in patched and self._guards[file].type_checking_blocks
+            if module.name in patched and self._guards[file].differs_at_run_time
         }
         for copy, file in self._copies.items():
             self._sources[copy] = self._guards[file].at_run_time()
@@ -67,12 +68,15 @@ class _Side:
         found = analyse(self._sources, [*self.checked, *self._copies], version)
         said = [each for each in found if each.file not in self._copies]
         places = {(each.file, each.line, each.column) for each in said}
-        return said + [
-            replace(each, file=self._copies[each.file], notes=ONLY_FOR_TYPE_CHECKERS)
-            for each in found
-            if each.file in self._copies and each.kind is FindingKind.UNRESOLVED_NAME
-            if (self._copies[each.file], each.line, each.column) not in places
-        ]
+        for each in found:
+            file = self._copies.get(each.file)
+            if file is None or (file, each.line, each.column) in places:
+                continue
+            if each.line in self._guards[file].run_time_lines:
+                said.append(replace(each, file=file))
+            elif each.kind is FindingKind.UNRESOLVED_NAME:
+                said.append(replace(each, file=file, notes=ONLY_FOR_TYPE_CHECKERS))
+        return said
 
     def around(self, said: Diagnostic) -> Surroundings:
         return self._guards[said.file].around(said.line, said.column)
@@ -91,7 +95,9 @@ class _Side:
             "import-not-found": ("ModuleNotFoundError", "ImportError", *_ANY_EXCEPTION),
             "missing-module-member": ("ImportError", *_ANY_EXCEPTION),
         }.get(said.rule, ("TypeError" if said.kind is FindingKind.BAD_CALL else "AttributeError",))
-        return around.is_caught(*expected) or around.asks_what_is_there
+        # An optional package that is missing is often reported by raising anew.
+        is_caught = around.is_caught(*expected, may_reraise=said.rule == "import-not-found")
+        return is_caught or around.asks_what_is_there(said.names[-1:])
 
     def text_at(self, said: Diagnostic) -> str:
         return "".join(self._sources[said.file].split("\n")[said.line - 1 : said.line]).strip()
@@ -206,6 +212,10 @@ def _judged(
     for said in new:
         path = after.checked[said.file].path or ""
         verdict = None if is_unused_fallback(said) else verdict_on(said)
+        if isinstance(verdict, Fault) and said.kind not in _ALWAYS_JUDGED:
+            is_import = said.kind is FindingKind.UNRESOLVED_IMPORT
+            if after.around(said).may_never_run(is_import):
+                verdict = Unseen(f"line {said.line}, which may not run here: {verdict.message}")
         if isinstance(verdict, Unseen):
             fit.not_judged.append((path, verdict.what))
         elif verdict:
