@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from statistics import median
 
 from benchmarks.base import SITE
 from benchmarks.contenders import TOPSTITCH, Contenders, Edit, light_edit, vllm_edit
@@ -26,7 +27,7 @@ BUILDKIT_TORCH = "BuildKit, importing PyTorch, fresh machine"
 PRESENT = "Topstitch, tested in Docker, base present"
 BUILDKIT_PRESENT = "BuildKit, light module, base present"
 WARM = "Topstitch, untested, base seen before"
-LINK = "BuildKit, untested, `COPY --link`"
+LINK = "BuildKit, untested, base present, `COPY --link`"
 HELP = "topstitch --help"
 ENTRIES = {count: f"Topstitch, local layer of {count:,} files" for count in (20_000, 200_000)}
 PATCHES = {count: f"Topstitch, base seen before, {count} patches" for count in (20, 200)}
@@ -36,7 +37,7 @@ _IMPORT_LIGHT, _IMPORT_TORCH = (
     'python3 -B -c "import torch"',
 )
 _UNTESTED, _STREAMED = "--untested", "--runner=streamed"
-_LONG_ROUND_TRIP = 0.5
+_LONG_ROUND_TRIP = 1.0
 
 
 class Cases:
@@ -62,12 +63,16 @@ class Cases:
             self._measure(CRANE, lambda: self._tools.crane(vllm_edit()))
         for _ in self._repeats:
             self._fresh(INDEXED, self._tools.recipe([vllm_edit()], self._warm), _UNTESTED)
-            self._measure(WARM, self._warm_publish)
-            self._measure(LINK, lambda: self._tools.buildkit(vllm_edit(), None))
-        self._relay.round_trip = _LONG_ROUND_TRIP
-        delay = self._warm_publish().seconds - self.figures.median(WARM)
-        self._relay.round_trip = ROUND_TRIP
-        self.figures.amounts["round trips"] = delay / (_LONG_ROUND_TRIP - ROUND_TRIP)
+        # Each round trip in a row adds its own delay once.
+        delays = []
+        for _ in self._slow_repeats:
+            short = self._warm_publish().seconds
+            self._relay.round_trip = _LONG_ROUND_TRIP
+            delays.append(self._warm_publish().seconds - short)
+            self._relay.round_trip = ROUND_TRIP
+        self.figures.amounts["round trips"] = round(
+            median(delays) / (_LONG_ROUND_TRIP - ROUND_TRIP)
+        )
 
     def streamed(self) -> None:
         for _ in self._slow_repeats:
@@ -103,6 +108,8 @@ class Cases:
             self._measure(
                 BUILDKIT_PRESENT, lambda: self._tools.buildkit(light_edit(), _IMPORT_LIGHT)
             )
+            self._measure(WARM, self._warm_publish)
+            self._measure(LINK, lambda: self._tools.buildkit(vllm_edit(), None))
 
     def scale(self) -> None:
         for count, name in ENTRIES.items():

@@ -73,7 +73,7 @@ class Contenders:
         return sample
 
     def buildkit(self, edit: Edit, test: str | None) -> Sample:
-        """The edited file is handed over ready. With no test to run, the base is never pulled."""
+        """The edited file is handed over ready."""
         folder, path = self.new_folder(), f"{SITE}/{edit.file}"
         original = image_files(self.base).read(path).decode()
         (folder / "edited.py").write_text(original.replace(edit.old, edit.new))

@@ -3,6 +3,7 @@
 import errno
 import os
 import resource
+import shutil
 import subprocess
 import sys
 import tracemalloc
@@ -196,6 +197,7 @@ def test_command_shows_prunes_and_clears_only_its_own(job):
     job.publish()
     (listing,) = job.cache_files()
     size = listing.stat().st_size
+    shutil.rmtree(job.cache / "configs")
     (job.cache / "photos").mkdir()
     (job.cache / "photos/cat.jpg").write_text("mine")
     (job.cache / "layers/.dead.partial").write_text("left by a kill")
@@ -240,3 +242,15 @@ def test_memory_does_not_follow_the_layer(tmp_path):
         assert tracemalloc.get_traced_memory()[1] < 40 << 20
     finally:
         tracemalloc.stop()
+
+
+def test_a_config_is_fetched_again_only_if_it_is_damaged(job, front):
+    digest = job.publish()
+    (config,) = job.cache.glob("configs/[!.]*")
+
+    def fetches():
+        return sum(config.name in str(each) and "GET" in str(each) for each in front.requests)
+
+    assert (job.publish(), fetches()) == (digest, 1)
+    config.write_text("{}")
+    assert (job.publish(), fetches()) == (digest, 2)

@@ -111,7 +111,9 @@ class Job:
         return self.last.stderr
 
     def cache_files(self):
-        return [file for file in self.cache.glob("*/*") if file.stat().st_size]
+        """Apart from configs, which are whole before any layer is asked for."""
+        files = (file for file in self.cache.glob("*/*") if file.parent.name != "configs")
+        return [file for file in files if file.stat().st_size]
 
     def healthy_digest(self):
         """From a run of its own, with another cache and destination."""

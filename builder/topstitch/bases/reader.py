@@ -1,6 +1,7 @@
 """Resolve bases and read their files."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -8,10 +9,11 @@ from topstitch.bases.daemon_copy import DaemonCopy
 from topstitch.bases.layer_reading import SPANS_AT_ONCE, CachedLayer
 from topstitch.bases.published_index import PublishedIndex, key_of
 from topstitch.bases.sources import open_source
-from topstitch.errors import NotFoundError
+from topstitch.errors import NotFoundError, OutsideError
 from topstitch.layers.index_format import Reads
 from topstitch.layers.view import LayeredView
 from topstitch.oci.image import Image, ImageSet, ImageSource, Layer, read_images
+from topstitch.oci.manifest import Descriptor
 from topstitch.oci.parallel import in_background, in_parallel
 from topstitch.oci.platform import Platform
 from topstitch.oci.reference import ImageReference, Reference
@@ -159,12 +161,21 @@ class BaseReader:
                     f"the pinned base {reference} is gone: {error.problems[0].message}",
                     "Restore it, or move to another base with `topstitch bump`.",
                 ) from error
-            images = read_images(source, root, platforms)
+            configs = partial(self._config, source) if isinstance(reference, Reference) else None
+            images = read_images(source, root, platforms, configs)
             self._bases[key] = Base(reference.at(root.digest), images)
             for image in images.images if isinstance(reference, Reference) else ():
                 copy = DaemonCopy(image, root.digest, self.cache, self._progress)
                 self._in_daemon.update((layer.diff_id, copy) for layer in image.layers)
         return self._bases[key]
+
+    def _config(self, source: ImageSource, descriptor: Descriptor) -> list[bytes]:
+        """Kept, to save a round trip. The manifest is not: it shows that the base exists."""
+        if (data := self.cache.kept("configs", descriptor.digest)) is None:
+            data = b"".join(source.blob(descriptor))
+            with suppress(OutsideError):
+                self.cache.keep("configs", data)
+        return [data]
 
     def _source(self, reference: ImageReference) -> ImageSource:
         if isinstance(reference, Reference):

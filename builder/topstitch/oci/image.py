@@ -14,6 +14,8 @@ from topstitch.oci.reference import Reference
 
 _DEEPEST_INDEX = 4
 
+ReadBlob = Callable[[Descriptor], Iterable[bytes]]
+
 
 @runtime_checkable
 class RangeSource(Protocol):
@@ -115,11 +117,15 @@ class ImageDestination(Protocol):
 
 
 def read_images(
-    source: ImageSource, root: Manifest, platforms: Sequence[Platform] = ()
+    source: ImageSource,
+    root: Manifest,
+    platforms: Sequence[Platform] = (),
+    configs: ReadBlob | None = None,
 ) -> ImageSet:
     """Read the manifests and configs below `root`, for the given platforms or for all."""
+    configs = configs or source.blob
     if not root.is_index:
-        images = [_read_image(source, root, {})]
+        images = [_read_image(source, configs, root, {})]
         _require_platforms(platforms, [images[0].platform])
         return ImageSet(root, tuple(images))
     entries, offered = [], []
@@ -131,7 +137,9 @@ def read_images(
             entries.append(entry)
 
     def read(entry: Json) -> Image:
-        return _read_image(source, source.manifest(Descriptor.from_json(entry).digest), entry)
+        return _read_image(
+            source, configs, source.manifest(Descriptor.from_json(entry).digest), entry
+        )
 
     images = in_parallel(read, entries)
     offered += [image.platform for image in images]
@@ -168,7 +176,9 @@ def _runnable_entries(source: ImageSource, index: Manifest, depth: int) -> Itera
             yield entry
 
 
-def _read_image(source: ImageSource, manifest: Manifest, index_entry: Json) -> Image:
+def _read_image(
+    source: ImageSource, configs: ReadBlob, manifest: Manifest, index_entry: Json
+) -> Image:
     if not isinstance(manifest.fields.get("config"), dict):
         raise OutsideError(
             f"manifest {manifest.digest} is not an OCI or Docker schema 2 image",
@@ -180,7 +190,7 @@ def _read_image(source: ImageSource, manifest: Manifest, index_entry: Json) -> I
             f"the config of {manifest.digest} is past the limit of {LARGEST_DOCUMENT >> 20} MiB",
             "Check that the name is a container image's.",
         )
-    config = Config(b"".join(source.blob(config_descriptor)))
+    config = Config(b"".join(configs(config_descriptor)))
     descriptors = [Descriptor.from_json(layer) for layer in manifest.fields.get("layers") or []]
     if len(descriptors) != len(config.diff_ids):
         raise OutsideError(
