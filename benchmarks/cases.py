@@ -1,6 +1,7 @@
 """The measurements. Tools that are compared take turns, so that a noisy minute hits both."""
 
 import shutil
+import subprocess
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,6 @@ from benchmarks.timing import Figures, Sample, timed
 from tests.support.engines import PrivateEngine
 from tests.support.images import TestLayout
 from tests.support.project import image_files
-from tests.support.tools import run
 from topstitch.files.view import walk
 
 FIRST_SIGHT = "Topstitch, untested, first sight of the base"
@@ -148,5 +148,10 @@ class Cases:
         """With the bytes that came through the relay, and what `folder` holds afterwards."""
         before = self._relay.received
         sample = replace(work(), fetched_bytes=self._relay.received - before)
-        disk = int(run("du", "--summarize", "-xB1", folder).split()[0]) if folder else 0
-        self.figures.add(name, replace(sample, disk_bytes=disk))
+        self.figures.add(name, replace(sample, disk_bytes=_disk_bytes(folder) if folder else 0))
+
+
+def _disk_bytes(folder: Path) -> int:
+    # It exits 1 when Docker removes a snapshot meanwhile, and still gives the sum.
+    du = subprocess.run(["du", "--summarize", "-xB1", folder], capture_output=True, text=True)
+    return int(du.stdout.split()[0])

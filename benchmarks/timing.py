@@ -1,24 +1,19 @@
 """Time commands, and keep their samples by name."""
 
 import os
+import re
 import statistics
 import subprocess
 import sys
-import tempfile
+import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
-# A child's peak memory starts at its parent's, so a small process does the launching.
-_LAUNCHER = """
-import os, signal, sys, time
-start = time.perf_counter()
-child = os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ, setsigdef=[signal.SIGPIPE])
-_, status, usage = os.wait4(child, 0)
-with open(sys.argv[1], "w") as report:
-    print(time.perf_counter() - start, usage.ru_maxrss, file=report)
-sys.exit(bool(status))
-"""
+_POLL_SECONDS = 0.02
 
 
 @dataclass(frozen=True)
@@ -33,13 +28,29 @@ class Sample:
 def timed(command: Sequence[object], env: Mapping[str, object] | None = None) -> Sample:
     """From the start of the process to its end. A command that fails ends the benchmark."""
     environment = os.environ | {name: str(value) for name, value in (env or {}).items()}
-    with tempfile.NamedTemporaryFile("r") as report:
-        launch = [sys.executable, "-IS", "-c", _LAUNCHER, report.name, *map(str, command)]
-        done = subprocess.run(launch, env=environment, capture_output=True, text=True)
-        if done.returncode:
-            raise SystemExit(f"{command} failed:\n{done.stdout}\n{done.stderr}")
-        seconds, kibibytes = report.read().split()
-    return Sample(float(seconds), int(kibibytes) * 1024, done.stdout)
+    start, pipe = time.perf_counter(), subprocess.PIPE
+    with (
+        subprocess.Popen(
+            list(map(str, command)), env=environment, stdout=pipe, stderr=pipe, text=True
+        ) as process,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        peak = pool.submit(_peak_bytes, process.pid)
+        output, errors = process.communicate()
+        seconds = time.perf_counter() - start
+    if process.returncode:
+        raise SystemExit(f"{command} failed:\n{output}\n{errors}")
+    return Sample(seconds, peak.result(), output)
+
+
+def _peak_bytes(pid: int) -> int:
+    """Of the process itself, until it ends. `getrusage` would count a test that it starts."""
+    peak, status = 0, Path(f"/proc/{pid}/status")
+    with suppress(OSError):
+        while found := re.search(r"VmHWM:\s*(\d+)", status.read_text()):
+            peak = int(found[1]) * 1024
+            time.sleep(_POLL_SECONDS)
+    return peak
 
 
 class Figures:

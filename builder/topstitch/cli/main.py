@@ -1,5 +1,6 @@
 """The entry point, and the one place where errors become output and exit codes."""
 
+import ctypes
 import gc
 import importlib
 import pkgutil
@@ -15,6 +16,7 @@ from topstitch.cli.output import print_json
 from topstitch.errors import InputError, OutsideError, TopstitchError
 from topstitch.report.problems import error_json, error_text
 
+_M_ARENA_MAX = -8
 _INTERRUPTED = 130
 
 
@@ -50,6 +52,9 @@ def main() -> NoReturn:
             signal.signal(getattr(signal, name), signal.default_int_handler)
     # Garbage collection took a sixth of a short run, most of it at exit.
     gc.set_threshold(50_000)
+    # glibc gives each download thread a heap of its own, which nearly doubled the peak memory.
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_ARENA_MAX, 1)
     code = run(sys.argv[1:])
     gc.freeze()
     sys.exit(code)

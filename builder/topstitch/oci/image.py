@@ -36,6 +36,7 @@ class Blob:
     # Where a push can mount it from.
     origin: Reference | None = None
     ranges: RangeSource | None = field(default=None, compare=False, repr=False)
+    is_new: bool = field(default=False, compare=False)  # Asking for it would waste a round trip.
 
     @classmethod
     def of(cls, media_type: str, data: bytes) -> Self:

@@ -13,7 +13,7 @@ from topstitch.registry.retry import Backoff, TransientError, retrying
 
 # Registries limit each connection's speed. These two also bound a download's memory.
 RANGE_BYTES = 4 << 20
-_RANGES_AT_ONCE = 10
+_RANGES_AT_ONCE = 8
 _DAMAGED = "The stored image is damaged and must be pushed anew."
 
 

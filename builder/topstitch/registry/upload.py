@@ -29,7 +29,7 @@ class Uploader:
 
     def put(self, blob: Blob) -> None:
         def attempt() -> None:
-            if not self._has(blob.descriptor):
+            if blob.is_new or not self._has(blob.descriptor):
                 self._upload(blob)
 
         # While Distribution takes a blob a second time, it refuses manifests that name it.

@@ -1,7 +1,7 @@
 """Attestations stored as the OCI referrers of an image."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from topstitch.errors import NotFoundError, OutsideError
@@ -63,7 +63,8 @@ class Referrers:
         said = in_parallel(partial(self._says_already, attached), attestations)
         for new, is_said in zip(attestations, said, strict=True):
             if not is_said:
-                blobs.append(Blob.of(new.kind.media_type, to_json(new.document)))
+                document = Blob.of(new.kind.media_type, to_json(new.document))
+                blobs.append(replace(document, is_new=True))
                 manifests.append(self._manifest(new, blobs[-1], time))
         if manifests:
             put_blobs(blobs, self._store)
