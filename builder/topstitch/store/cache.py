@@ -139,6 +139,8 @@ class Cache:
         self._room -= scratch.stat().st_size
         scratch.replace(scratch.with_name(name))
         if self._room <= 0:
+            # Set first, or each thread that adds a span meanwhile would count the folder too.
+            self._room = self.limit // 100
             self.prune(self.limit)
             # Other processes add entries too, so the count is soon taken again.
             free = self.limit - sum(entry.size for entry in self.entries())
