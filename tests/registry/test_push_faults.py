@@ -158,3 +158,12 @@ def test_registry_that_drops_the_tag_is_no_success(job, front):
     front.on("PUT .*/manifests/one", Answer(201))
 
     assert "after the push, the tag one names None" in job.fails()
+
+
+def test_a_blob_that_another_job_hides_for_a_moment_is_waited_for(job, front):
+    unknown = Answer(400, b'{"errors": [{"code": "MANIFEST_BLOB_UNKNOWN"}]}')
+    front.on("PUT .*/manifests/sha256:", unknown, times=1)
+
+    job.publish()
+
+    assert "trying again" in job.last.stderr

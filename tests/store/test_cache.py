@@ -111,8 +111,8 @@ def test_processes_share_one_download(job, front, base, right_digest):
     processes = [start(job) for _ in range(3)]
 
     for process in processes:
-        assert right_digest in process.communicate()[0]
-        assert process.returncode == 0
+        said = process.communicate()[0]
+        assert (process.returncode, right_digest in said) == (0, True), said
     assert len(layer_requests(front, base)) == 1
 
 

@@ -18,13 +18,13 @@ from topstitch.registry import referrers
 from topstitch.registry.auth import DeniedError
 from topstitch.registry.download import Download
 from topstitch.registry.reply import Reply
-from topstitch.registry.retry import retrying
+from topstitch.registry.retry import TransientError, retrying
 from topstitch.registry.transport import Hosts, Transport
 from topstitch.registry.upload import Uploader
 
 _ACCEPT = {"Accept": ", ".join(MANIFEST_TYPES)}
 _NEXT_PAGE = re.compile(r'<([^>]*)>[^,]*rel="?next')
-_INDEX_UPDATES = 4
+_INDEX_UPDATES = 10
 
 
 class Repository:
@@ -165,7 +165,16 @@ class Repository:
         """Push a manifest. True if it has a subject that the registry did not index."""
         name = tag or manifest.digest
         headers = {"Content-Type": manifest.media_type}
-        reply = self._fetch("PUT", f"manifests/{name}", self._push, headers, manifest.raw)
+
+        def attempt() -> Reply:
+            reply = self._fetch("PUT", f"manifests/{name}", self._push, headers, manifest.raw)
+            # Distribution hides a blob for a moment while another job uploads it again.
+            if reply.status == 400 and b"BLOB_UNKNOWN" in reply.body:
+                message = f"cannot write the manifest {name} in {self.origin}: {reply.complaint}"
+                raise TransientError(message, "Publish again.", attempts=4)
+            return reply
+
+        reply = retrying(attempt, self._progress)
         self._transport.expect(reply, f"write the manifest {name}", writing=True)
         if claim := _false_claim(reply, manifest.raw):
             raise OutsideError(
