@@ -101,6 +101,9 @@ def test_a_whole_release_is_captured_exactly_and_then_dropped(project, releases)
 
     project.run("capture", "release")
 
+    # The release has real faults in these two kernels. Any other error is a false alarm.
+    entry = {"patch": "../patches/release", "allow": ["flash_fwd_combine.py", "tml_fa4/mask.py"]}
+    project.recipe(entry, base="oci:../base:0.25.1")
     files = project.built_files()
     assert [name for name, data in new.items() if files.read(f"{SITE}/{name}") != data] == []
     assert [name for name in old.keys() - new.keys() if files.entry(f"{SITE}/{name}")] == []

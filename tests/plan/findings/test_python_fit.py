@@ -323,3 +323,20 @@ def test_a_change_that_only_type_checkers_see_gets_a_warning(project):
             "allowed": False,
         }
     ]
+
+
+def test_an_unseen_base_and_an_ignored_attribute_are_no_errors(project):
+    code = """
+        from dataclasses import dataclass
+        from shop._C import Base
+        from shop.kinds import Price
+
+        @dataclass
+        class Wide(Base): ...
+
+        def f(price: Price):
+            return Wide(size=1), price.cents  # type: ignore[attr-defined]
+    """
+    changes = {"shop/till.py": code, "shop/kinds.py": KINDS.replace("cents", "pence")}
+
+    assert [each for each in listed(checked(project, BASE, changes)) if "error" in each] == []

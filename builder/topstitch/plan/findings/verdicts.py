@@ -79,6 +79,9 @@ class Verdicts:
         if found := _ON_MODULE.match(said.message):
             return self._missing_member(found[1] or found[4], found[2] or found[3])
         if found := _ON_CLASS.match(said.message):
+            # Its authors say that the object has more than its declared class.
+            if "type: ignore[attr-defined]" in module.source.split("\n")[said.line - 1]:
+                return None
             return self._missing_attribute(found[1] or found[4], found[2] or found[3], module)
         return None
 
@@ -157,8 +160,22 @@ class Verdicts:
         ]
         if "`object." in said.message:  # A decorator or a base may write the constructor.
             return bool(classes) and not any(e.decorators or "(" in e.heading for e in classes)
+        if "no argument" not in said.message.lower() and any(
+            each.decorators and self._has_unseen_base(each.heading) for each in classes
+        ):
+            return False
         decorators = (name for each in classes for name in re.findall(r"@[\w.]+", each.decorators))
         return all(self._is_understood(name[1:].rpartition(".")[2]) for name in decorators)
+
+    def _has_unseen_base(self, heading: str) -> bool:
+        """Such a base may add fields to a dataclass."""
+        bases = re.findall(r"(\w+) *[,)]", re.sub(r"\[.*\]|\w+ *=[^,)]*", "", heading, flags=re.S))
+        outlines = [module.outline for module in self._given.values()]
+        return any(
+            base not in ("ABC", "Generic", "Protocol", "object")
+            and not any(base in each.definitions for each in outlines)
+            for base in bases
+        )
 
     def _is_understood(self, decorator: str) -> bool:
         return decorator in _PLAIN_DECORATORS or any(
