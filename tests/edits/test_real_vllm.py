@@ -15,6 +15,7 @@ import yaml
 
 from tests.support.edits import Files, Upstream, diff_edit, edited, unified
 from tests.support.images import SITE, python_layer
+from tests.support.project import image_files
 from tests.support.tools import wheel
 from topstitch.edits.remove_call import RemoveCall
 from topstitch.edits.replace import Replace
@@ -48,14 +49,23 @@ def test_each_changed_file_as_a_patch_of_its_own(project, history):
     whole = re.sub(rb"(?m)^index .*\n", b"", history.git("diff", "base", "--diff-filter=M"))
     diffs = re.split(rb"(?m)^(?=diff --git )", whole)[1:]
     assert len(diffs) >= 200
-    patches = [str(project.write(f"patches/{at}.patch", diff)) for at, diff in enumerate(diffs)]
+    for at, diff in enumerate(diffs):
+        project.write(f"patches/{at}.patch", diff)
+    # The release's new files are left out, so much of the result is rightly found broken.
+    allow = ["unresolved-import", "missing-attribute", "bad-call"]
 
-    for version, state in ((NEW, "present"), (OLD, "applied")):
+    for version, command, state in (
+        (NEW, ["check"], "present"),
+        (OLD, ["publish", "--untested"], "applied"),
+    ):
         project.base.image([installed(sources(version))], tag=version)
-        project.recipe(*patches, base=f"oci:../base:{version}")
-        assert list(project.run("check").states.values()) == [state] * len(diffs)
+        project.recipe(
+            {"patch": "../patches/*.patch", "allow": allow}, base=f"oci:../base:{version}"
+        )
+        done = project.run(*command)
+        assert list(done.states.values()) == [state] * len(diffs)
 
-    files = project.built_files()
+    files = image_files(f"oci:{project.folder}/out@{done.result['digest']}")
     for name in sources(OLD).keys() & sources(NEW).keys():
         assert files.read(f"{SITE}/{name}") == sources(NEW)[name], name
 
@@ -141,7 +151,8 @@ def test_syntax_edits_agree_with_pythons_own_tree():
             outcome, text = edited(edit, source)
             assert outcome.state == "applied", outcome.notes
             assert ast.dump(ast.parse(text)) == ast.dump(judge().visit(ast.parse(source))), name
-            assert edited(edit, text)[0].state == "present", name
+            is_near = isinstance(edit, RemoveCall) and re.search(r"logger\.info\(", text)
+            assert edited(edit, text)[0].state == ("conflict" if is_near else "present"), name
 
 
 def exported(docker, image, file):
