@@ -54,17 +54,21 @@ def noise_of(old: Sequence[float], new: Sequence[float]) -> Noise:
     return Noise("beyond noise", low, high)
 
 
-def _interval(old: Sequence[float], new: Sequence[float], t: float) -> tuple[float, float]:
+def _in_logarithms(old: Sequence[float], new: Sequence[float]) -> tuple[float, float, float]:
+    """The change of the mean, and each side's variance."""
     before, after = [*map(math.log, old)], [*map(math.log, new)]
-    change = fmean(after) - fmean(before)
-    margin = t * math.sqrt(variance(before) / len(old) + variance(after) / len(new))
+    return fmean(after) - fmean(before), variance(before), variance(after)
+
+
+def _interval(old: Sequence[float], new: Sequence[float], t: float) -> tuple[float, float]:
+    change, before, after = _in_logarithms(old, new)
+    margin = t * math.sqrt(before / len(old) + after / len(new))
     return 100 * math.expm1(change - margin), 100 * math.expm1(change + margin)
 
 
 def _repeats_to_settle(old: Sequence[float], new: Sequence[float]) -> int:
     """How many would show a change of the size that was seen, four times out of five."""
-    before, after = [*map(math.log, old)], [*map(math.log, new)]
-    change = max(abs(fmean(after) - fmean(before)), _SMALLEST_CHANGE)
-    spread = variance(before) + variance(after)
-    needed = math.ceil(_RANK_COST * spread * ((_CONFIDENCE + _POWER) / change) ** 2)
+    change, before, after = _in_logarithms(old, new)
+    size = max(abs(change), _SMALLEST_CHANGE)
+    needed = math.ceil(_RANK_COST * (before + after) * ((_CONFIDENCE + _POWER) / size) ** 2)
     return max(needed, len(old) + 1, _FIRST_TO_NARROW)

@@ -66,13 +66,17 @@ def test_check_says_which_patch_only_waits(project, pile):
     assert "on-first\n            it waits on first\n  applied" in text
 
 
-def test_each_conflicting_edit_of_a_patch_gets_its_work_tree(project):
+def patch_of_two_diffs(project):
     release(project, "1.0", extra=module())
     for name in ("core", "extra"):
         project.write(
             f"patches/fix/{name}.diff", f"--- a/app/{name}.py\n+++ b/app/{name}.py\n{HUNK}"
         )
     project.recipe(project.patch("fix", {"diff": "core.diff"}, {"diff": "extra.diff"}))
+
+
+def test_each_conflicting_edit_of_a_patch_gets_its_work_tree(project):
+    patch_of_two_diffs(project)
     release(project, "1.1", module(c=7), extra=module(c=7))
 
     (patch,) = project.run("bump", expect=1).json["patches"]
@@ -208,12 +212,7 @@ def test_a_series_whose_file_moved_keeps_its_root_tests_and_messages(project):
 
 
 def test_a_diff_that_the_base_holds_is_put_aside(project):
-    release(project, "1.0", extra=module())
-    for name in ("core", "extra"):
-        project.write(
-            f"patches/fix/{name}.diff", f"--- a/app/{name}.py\n+++ b/app/{name}.py\n{HUNK}"
-        )
-    project.recipe(project.patch("fix", {"diff": "core.diff"}, {"diff": "extra.diff"}))
+    patch_of_two_diffs(project)
     release(project, "1.1", module(c=1), extra=module())
 
     project.run("bump")

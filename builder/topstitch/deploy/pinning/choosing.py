@@ -29,7 +29,6 @@ class Chooser:
         self._left: set[tuple[str, str | None]] = set()
         self.chosen: dict[str, Publication] = {}
         self.unpatched: list[Place] = []
-        self.unpatched_scripts: list[Place] = []
 
     def choose(self, use: Use, place: Place) -> Reference | None:
         if self._releases.is_unpatched_base(use):
@@ -67,14 +66,17 @@ class Chooser:
         unpatched = self._releases.is_unpatched_base
         return Expectation(must_be_pinned, unpatched, self._is_vendors, other_tags)
 
+    @property
+    def unpatched_scripts(self) -> list[Place]:
+        is_base = self._releases.is_unpatched_base
+        return [s.place(use) for s in self._found.scripts for use in s.uses if is_base(use)]
+
     def warn_of_scripts(self) -> None:
         """Name the references in files of no known format, which a search does not rewrite."""
         for script in self._found.scripts:
             for use in script.uses:
                 is_stale = self._is_own(use) and use.digest not in self.chosen
-                if is_base := self._releases.is_unpatched_base(use):
-                    self.unpatched_scripts.append(script.place(use))
-                if is_stale or is_base:
+                if is_stale or self._releases.is_unpatched_base(use):
                     remedy = "name this file to pin it, or leave it out with --exclude"
                     self._progress.warn(f"{script.place(use)}: left {use.written}: {remedy}")
 

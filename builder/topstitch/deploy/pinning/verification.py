@@ -129,13 +129,16 @@ class Verifier:
                 yield document
 
     def _may_stay(self, deployment: Deployment, image: str) -> bool:
-        """Also where a chart's further values file names another version of the base in full."""
-        use, source = rendered_use(image), self._source_of(deployment, image)
+        return self._is_ignored(deployment, image) or self._is_own_choice(deployment, image)
+
+    def _is_own_choice(self, deployment: Deployment, image: str) -> bool:
+        """Whether a chart's further values file names another version of the base in full."""
+        use = rendered_use(image)
         is_other = self._expectation.is_vendors(use) and not self._expectation.is_unpatched(use)
-        is_own_choice = source and source.file.resolve() == deployment.file.resolve()
-        return bool(deployment.tool == HELM and is_other and is_own_choice) or self._is_ignored(
-            deployment, image
-        )
+        if deployment.tool != HELM or not is_other:
+            return False
+        source = self._source_of(deployment, image)
+        return source is not None and source.file.resolve() == deployment.file.resolve()
 
     def _is_ignored(self, deployment: Deployment, image: str) -> bool:
         documents = self._documents(deployment)
