@@ -4,7 +4,6 @@ import re
 import signal
 import subprocess
 import time
-import urllib.request
 from contextlib import suppress
 
 import pytest
@@ -12,6 +11,7 @@ import pytest
 from tests.support.authoring import captured, change, work_tree
 from tests.support.images import distribution, python_layer
 from tests.support.project import TOPSTITCH, topstitch
+from tests.support.registry import open_directly
 
 SHOW = "import app.core as m, sys; print(m.a, m.j); print('aside', file=sys.stderr); exit(7)"
 SERVER = """\
@@ -55,7 +55,7 @@ def test_the_port_is_on_loopback_and_ctrl_c_cleans_up(project, runner):
         url, answer, deadline = next(filter(None, urls))[0], None, time.monotonic() + 60
         while answer is None and time.monotonic() < deadline:
             with suppress(OSError):
-                answer = urllib.request.urlopen(url).read()
+                answer = open_directly(url).read()
             time.sleep(0.1)
         process.send_signal(signal.SIGINT)
         assert "Traceback" not in process.stderr.read()

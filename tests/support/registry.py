@@ -12,6 +12,9 @@ from pathlib import Path
 
 from tests.support.tools import run, tool
 
+# `urlopen` would keep, for all later tests, a proxy that was set when it was first called.
+open_directly = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
+
 
 def free_port():
     with socket.socket() as probe:
@@ -43,7 +46,7 @@ class Registry:
 
     def tags(self, name):
         try:
-            with urllib.request.urlopen(f"http://{self.host}/v2/{name}/tags/list") as response:
+            with open_directly(f"http://{self.host}/v2/{name}/tags/list") as response:
                 return sorted(json.load(response)["tags"] or [])
         except urllib.error.HTTPError as error:
             if error.code != 404:
