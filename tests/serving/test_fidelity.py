@@ -1,14 +1,18 @@
 """`fidelity` on servers whose log probabilities are known."""
 
 import math
+from dataclasses import replace
 
 import pytest
 
 from tests.support.scripted_server import WORDS, scripted_server
 from topstitch.recipe.check_model import Fidelity
+from topstitch.serving.answer import Token
 from topstitch.serving.endpoint import Endpoint
+from topstitch.serving.faults import Fault, FaultKind
 from topstitch.serving.fidelity import judge_fidelity
 from topstitch.serving.probe import record_answers
+from topstitch.serving.recording import Recording, Trace
 from topstitch.serving.shared_prefix import SHARED_PREFIX
 
 OPTIONS = Fidelity(prompts=8)
@@ -20,6 +24,13 @@ def judged(baseline, candidate):
             return record_answers(Endpoint(server.url), OPTIONS)
 
     return judge_fidelity(recording(baseline), recording(candidate))
+
+
+def written(length, second=" off"):
+    """Sixteen answers that repeat one token, with one other on each list."""
+    tokens = (Token(" on", {" on": -0.5, second: -1.0}),) * length
+    traces = (Trace("Go.", False, " on" * length, tokens, None),) * 16
+    return Recording(OPTIONS, traces, traces)
 
 
 def in_a_batch(certainty):
@@ -94,3 +105,36 @@ def test_what_cannot_be_judged_is_neither_passed_nor_failed(baseline, candidate,
 
     assert result.passed is None
     assert reason in result.details
+
+
+@pytest.mark.parametrize("tail", [" <|im_end|>", " " + "!" * 30, " and so on" * 12])
+def test_rubbish_after_the_tokens_that_agree_fails(tail):
+    result = judged({}, {"reply": WORDS + tail})
+
+    assert result.passed is False
+    assert "16 are broken" in result.summary
+
+
+@pytest.mark.parametrize(("prompts", "passed"), [(1, True), (4, True), (5, False)])
+def test_a_loop_on_a_few_prompts_may_be_chance(prompts, passed):
+    sound = written(9)
+    looping = replace(sound.alone[0], fault=Fault(FaultKind.LOOP, "looping phrase"))
+    candidate = replace(sound, batched=(looping,) * prompts + sound.batched[prompts:])
+
+    assert judge_fidelity(sound, candidate).passed is passed
+
+
+@pytest.mark.parametrize(
+    ("baseline", "candidate", "said"),
+    [(WORDS, "a lighthouse", "it ends after 2"), ("a lighthouse warns", WORDS, "baseline ends")],
+)
+def test_an_answer_may_not_end_where_the_other_is_sure_to_go_on(baseline, candidate, said):
+    result = judged({"reply": baseline}, {"reply": candidate})
+
+    assert result.passed is False
+    assert said in result.details
+
+
+@pytest.mark.parametrize("stop", ["", "</s>", "<|im_end|>"])
+def test_an_answer_may_end_where_the_other_considered_it(stop):
+    assert judge_fidelity(written(9, stop), written(6, stop)).passed is True

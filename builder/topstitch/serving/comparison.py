@@ -89,7 +89,9 @@ class Comparison:
 def _quality_problem(quality: Quality) -> str | None:
     check = quality.candidate
     if quality.is_worse:
-        return f"the candidate is worse at {check.name}: {check.summary}"
+        # An optional check passes alone, whatever its one case says.
+        how = check.faulty[0].fault if check.passed and check.faulty else check.summary
+        return f"the candidate is worse at {check.name}: {how}"
     if check.passed:
         return None
     if not check.fault_rate_bound:

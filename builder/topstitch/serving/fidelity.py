@@ -5,6 +5,7 @@ there, both servers had read the same text.
 """
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -13,6 +14,7 @@ from topstitch.serving.answer import Token
 from topstitch.serving.faults import Fault, FaultKind
 from topstitch.serving.findings import Case, CheckResult
 from topstitch.serving.recording import TOP, Recording, Trace
+from topstitch.serving.significance import ALPHA, chance_of_so_much_worse
 
 # The candidate may drift this many times as far as the baseline does from itself.
 _MARGIN = 2
@@ -21,6 +23,8 @@ _MOST_NOISE = 0.15
 # Where a list's first and last log probabilities are this close, rounding decides what is on it.
 _TIE = 0.25
 _FEWEST_TOKENS = 16
+# As servers spell it: not at all, or like `<|im_end|>` and `[EOS]`.
+_STOP_TOKEN = re.compile(r"|<.+>|\[.+\]")
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,7 @@ class _Pair:
 
     @property
     def breakage(self) -> Fault | None:
-        if self.new.fault and self.new.fault.kind in (FaultKind.REQUEST, FaultKind.EMPTY):
+        if self.new.fault and not _loops(self.new):
             return self.new.fault
         if any(token.top is None for token in self.new.tokens):
             return Fault(FaultKind.UNFAITHFUL, "its log probabilities are not numbers")
@@ -92,11 +96,18 @@ def judge_fidelity(baseline: Recording, candidate: Recording) -> FidelityResult:
     alone = [_pair(baseline.alone[index], candidate.alone[index]) for index in sound]
     batched = [_pair(baseline.batched[index], candidate.batched[index]) for index in sound]
     limit = max(baseline.options.tolerance, _MARGIN * noise.mean)
-    return _verdict(alone, batched, noise.mean, limit, sum(bool(pair.stray) for pair in own))
+    own_strays = sum(bool(pair.stray) for pair in own)
+    loops_more = _loops_more(baseline, candidate)
+    return _verdict(alone, batched, noise.mean, limit, own_strays, loops_more)
 
 
 def _verdict(
-    alone: list[_Pair], batched: list[_Pair], noise: float, limit: float, own_strays: int
+    alone: list[_Pair],
+    batched: list[_Pair],
+    noise: float,
+    limit: float,
+    own_strays: int,
+    loops_more: bool,
 ) -> FidelityResult:
     pairs = [*alone, *batched]
     # Judged apart, or a fault in one way of serving would be averaged away.
@@ -111,14 +122,18 @@ def _verdict(
     strays = sum(bool(pair.stray) for pair in pairs)
     # There are twice as many pairs as the baseline has with itself.
     has_strayed = strays > 2 * _MARGIN * own_strays
-    broken = [pair.breakage for pair in pairs if pair.breakage]
+
+    def breakage(pair: _Pair) -> Fault | None:
+        return pair.breakage or (pair.new.fault if loops_more else None)
+
+    broken = list(filter(None, map(breakage, pairs)))
     passed = not (has_drifted or has_strayed or broken)
     if passed and min(drift.tokens for drift in drifts[:2]) < _FEWEST_TOKENS:
         return FidelityResult("the candidate gives log probabilities for too few tokens")
 
     def fault(pair: _Pair) -> Fault | None:
-        if pair.breakage or (has_strayed and pair.stray):
-            return pair.breakage or pair.stray
+        if breakage(pair) or (has_strayed and pair.stray):
+            return breakage(pair) or pair.stray
         if has_drifted and pair.moved and (mean := fmean(pair.moved)) > limit:
             return Fault(FaultKind.UNFAITHFUL, f"its probabilities drift by {mean:.1%}")
         return None
@@ -138,6 +153,22 @@ def _is_sound(trace: Trace) -> bool:
     return not trace.fault and all(token.top is not None for token in trace.tokens)
 
 
+def _loops(trace: Trace) -> bool:
+    return trace.fault is not None and trace.fault.kind is FaultKind.LOOP
+
+
+def _loops_more(baseline: Recording, candidate: Recording) -> bool:
+    """A sound small model loops now and then, so a few prompts show nothing."""
+
+    def looping(side: Recording) -> set[int]:
+        both = enumerate(zip(side.alone, side.batched, strict=True))
+        return {prompt for prompt, traces in both if any(map(_loops, traces))}
+
+    old, new = looping(baseline), looping(candidate)
+    chance = chance_of_so_much_worse(len(new - old), len(old - new))
+    return chance < ALPHA or 2 * len(new - old) > len(baseline.alone)
+
+
 def _drift(where: str, pairs: Sequence[_Pair]) -> Drift:
     moved = [each for pair in pairs for each in pair.moved]
     return Drift(where, len(moved), fmean(moved) if moved else 0)
@@ -154,7 +185,23 @@ def _pair(old: Trace, new: Trace) -> _Pair:
                 message = f"token {position} is {theirs.text!r}, and the baseline's {ours.text!r}"
                 stray = Fault(FaultKind.UNFAITHFUL, f"{message}: not in each other's top {TOP}")
             break
+    else:
+        stray = _early_end(old, new)
     return _Pair(old, new, moved, stray)
+
+
+def _early_end(old: Trace, new: Trace) -> Fault | None:
+    """One answer ends where the other had no thought of it. Not every server lists the end."""
+    short, long = sorted((old.tokens, new.tokens), key=len)
+    if len(short) == len(long) or old.text == new.text:
+        return None
+    following = long[len(short)]
+    stop = next(filter(_STOP_TOKEN.fullmatch, following.top or ()), "")
+    if not _rules_out(following, stop):
+        return None
+    side = "the baseline" if short is old.tokens else "it"
+    message = f"{side} ends after {len(short)} tokens, which is not in the other's top {TOP}"
+    return Fault(FaultKind.UNFAITHFUL, message)
 
 
 def _rules_out(token: Token, text: str) -> bool:

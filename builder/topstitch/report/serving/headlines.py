@@ -22,6 +22,9 @@ def comparison_headline(comparison: Comparison) -> str:
         return "The candidate does not pass."
     failing = ", ".join(check.name for check in comparison.candidate.checks if not check.passed)
     standing = f"is not shown to be worse, though it fails {failing}" if failing else "passes"
+    is_unjudged = comparison.fidelity is not None and comparison.fidelity.passed is None
+    if is_unjudged and not comparison.candidate.checks:
+        standing = "had no check of its answers"
     changes = {
         each.candidate.concurrency: each.throughput for each in comparison.speed if each.throughput
     }
@@ -31,7 +34,7 @@ def comparison_headline(comparison: Comparison) -> str:
         f"Throughput, by concurrency: {listing}.",
         *_caveat([change.noise for change in changes.values()]),
     ]
-    if comparison.fidelity and comparison.fidelity.passed is None:
+    if is_unjudged:
         sentences.append("Fidelity was not judged.")
     return " ".join(sentences)
 
