@@ -10,6 +10,7 @@ _WORDING = {
     "switched": "switched to {target}",
     "rolled back": "rolled back to {previous}",
     "drained": "drained, and out of service",
+    "interrupted": "in the middle of its turn",
     "unhealthy": "on {target}, but not healthy",
 }
 

@@ -5,8 +5,10 @@ import time
 
 import pytest
 
-from tests.support.fleet import compose_plugin, fleet_of, scripted_base, states
+from tests.support.fleet import SCRIPTED, compose_plugin, fleet_of, scripted_base, states
 from tests.support.project import topstitch
+from topstitch.deploy.rollout import switching
+from topstitch.deploy.rollout.traffic import Traffic
 
 ALONE = ("--untested", "--service", "a", "--allow-downtime")
 
@@ -53,3 +55,39 @@ def test_downtime_is_counted_across_an_interruption(fleet):
 
     assert (stuck["state"], resumed["state"]) == ("drained", "switched")
     assert resumed["downtime_seconds"] > stuck["downtime_seconds"] + 1000
+
+
+def test_a_rollback_whose_undrain_fails_is_resumed_only_to_undrain(fleet):
+    (old,) = fleet.images
+    fleet.release("--untested", entrypoint=[*SCRIPTED, "--reply", "!!!!"])
+
+    stuck = fleet.rollout(*ALONE, undrain="false", expect=1)
+    restored = fleet.container("a")["Id"]
+
+    assert "a went back to its previous image" in stuck.stderr
+    assert "the undrain command for a exited" in stuck.stderr
+    assert "--undrain again" in fleet.project.run("rollout", fleet.file, *ALONE, expect=2).stderr
+    assert states(fleet.rollout(*ALONE, expect=1)) == {"a": "rolled back"}
+    assert (fleet.container("a")["Id"], fleet.running()) == (restored, [old])
+    assert fleet.calls == ["drain a", "undrain a", "undrain a"]
+
+
+def test_with_no_balancer_an_interruption_is_no_outage_while_the_server_answers(fleet, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    def rollout(expect, *options):
+        return fleet.project.run("rollout", fleet.file, *ALONE, *options, expect=expect)
+
+    fleet.release("--untested")
+    with monkeypatch.context() as waiting:
+        waiting.setattr(Traffic, "wait_until_idle", interrupt)
+        assert ("drained" in rollout(130).stderr, fleet.journal.exists()) == (False, False)
+    with monkeypatch.context() as checking:
+        checking.setattr(switching, "run_checks", interrupt)
+        assert "a has not finished its turn" in rollout(130).stderr
+    entry = json.loads(fleet.journal.read_text())
+
+    assert states(rollout(0, "--dry-run")) == {"a": "interrupted"}
+    outage = entry["ready_at"] - entry["down_since"]
+    assert rollout(0).result["downtime_seconds"] == pytest.approx(outage, abs=0.001)

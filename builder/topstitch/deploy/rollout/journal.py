@@ -24,11 +24,13 @@ class JournalEntry(BaseModel):
     target: str
     phase: Phase
     down_since: float | None = None  # Unix time, if no other replica carries the traffic.
+    ready_at: float | None = None  # When the container that it now has began to answer.
+    needs_undrain: bool = True  # False with no load balancer.
 
 
 class Journal:
     def __init__(self, file: Path, project: str | None):
-        self.file, self._project = file, project
+        self.file, self.project = file, project
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -56,7 +58,7 @@ class Journal:
                 "Make sure that no replica is drained, then delete it.",
                 Place(self.file),
             ) from None
-        if entry.project != self._project:
+        if entry.project != self.project:
             raise InputError(
                 f"a rollout of {entry.service} was interrupted under another project name",
                 f"Finish it with -p {entry.project}." if entry.project else "Run it without -p.",
@@ -64,17 +66,7 @@ class Journal:
             )
         return entry
 
-    def write(
-        self, phase: Phase, service: str, previous: str, target: str, down_since: float | None
-    ) -> None:
-        entry = JournalEntry(
-            project=self._project,
-            service=service,
-            previous=previous,
-            target=target,
-            phase=phase,
-            down_since=down_since,
-        )
+    def write(self, entry: JournalEntry) -> None:
         write_atomically(self.file, [entry.model_dump_json(indent=2).encode(), b"\n"])
 
     def clear(self) -> None:

@@ -15,7 +15,10 @@ from topstitch.recipe.check_model import Check
 from topstitch.serving.findings import CheckResult
 from topstitch.serving.probe import requests_in_flight, run_checks
 
-State = Literal["current", "pending", "switched", "rolled back", "drained", "unhealthy"]
+State = Literal[
+    "current", "pending", "switched", "rolled back", "drained", "interrupted", "unhealthy"
+]
+_UNFINISHED = ("drained", "interrupted")
 
 
 @dataclass(frozen=True)
@@ -73,13 +76,18 @@ class Switch:
                 f"an interrupted rollout left {entry.service} drained",
                 f"Include it in the services, or undrain it and delete {self._journal.file}.",
             )
+        if entry and entry.needs_undrain and not self._traffic.undrain_command:
+            raise InputError(
+                f"an interrupted rollout left {entry.service} drained",
+                f"Pass --drain and --undrain again, or undrain it and delete {self._journal.file}.",
+            )
         replicas = [self._replicas.get(service) for service in self._targets]
         urls = [replica.endpoint.url for replica in replicas if replica.endpoint]
         if len(set(urls)) < len(urls):
             raise InputError("two replicas have one URL", "Name each server, not the balancer.")
         results = {replica: self._first_look(replica, entry) for replica in replicas}
         # One that is down goes first, so that it can carry the traffic of the others.
-        replicas.sort(key=lambda each: (results[each].state != "drained", self._is_healthy(each)))
+        replicas.sort(key=lambda it: (results[it].state not in _UNFINISHED, self._is_healthy(it)))
         self._results = {replica.service: results[replica] for replica in replicas}
         return Rollout(tuple(self._results.values()))
 
@@ -98,15 +106,16 @@ class Switch:
             error = raised
         finally:
             if self._results and (entry := self._journal.read()):
-                self._set(entry.service, "drained")
-                self._count_downtime(entry.service, time.time())
-                self._progress.warn(f"{entry.service} stays drained; run the rollout to resume")
+                self._set(entry.service, _state_of(entry))
+                self._count_downtime(entry.service)
+                how = "stays drained" if entry.needs_undrain else "has not finished its turn"
+                self._progress.warn(f"{entry.service} {how}; run the rollout to resume")
         return Rollout(tuple(self._results.values()), error)
 
     def _first_look(self, replica: Replica, entry: JournalEntry | None) -> ReplicaResult:
         target = self._targets[replica.service]
         if entry and entry.service == replica.service:
-            return ReplicaResult(replica.service, entry.previous, target, "drained")
+            return ReplicaResult(replica.service, entry.previous, target, _state_of(entry))
         is_healthy = self._is_healthy(replica)
         if self._runs_target(replica):
             state: State = "current" if is_healthy else "unhealthy"
@@ -122,15 +131,17 @@ class Switch:
         service = result.service
         if entry := self._journal.read():
             self._progress.step(f"{service}: resuming, it was {entry.phase}")
-            self._down_since = entry.down_since
             replica = self._replicas.get(service)
+            self._down_since = entry.down_since
+            self._ready_at = entry.ready_at if self._is_healthy(replica) else None
             if entry.phase == "rolling back" and entry.target == result.target:
-                raise self._roll_back(service, Problem(f"{service} failed on the new image"))
+                cause = Problem(f"{service} failed on the new image")
+                raise self._roll_back(service, cause, recreate=self._ready_at is None)
             if entry.phase == "undraining":
                 self._undrain(replica, "switched" if self._runs_target(replica) else "pending")
             elif self._runs_target(replica):
                 self._accept(service, recreate=False)
-        if self._results[service].state in ("pending", "drained"):
+        if self._results[service].state in ("pending", *_UNFINISHED):
             self._drain(service)
             self._accept(service, recreate=True)
 
@@ -141,7 +152,8 @@ class Switch:
         try:
             if self._is_last_server(replica) and self._traffic.drain_command:
                 self._begin_downtime(service)
-            self._record("draining", service)
+            if self._traffic.drain_command:
+                self._record("draining", service)
             self._progress.step(f"{service}: draining")
             self._traffic.drain(replica)
             if replica.endpoint and (self._is_healthy(replica) or _has_gauges(replica)):
@@ -179,14 +191,17 @@ class Switch:
             self._progress.step(f"{service}: no other replica serves its model; downtime begins")
             self._down_since = time.time()
 
-    def _count_downtime(self, service: str, until: float) -> None:
+    def _count_downtime(self, service: str) -> None:
         if self._down_since is not None:
+            # With no load balancer, clients reach the server as soon as it is ready.
+            until = (None if self._traffic.undrain_command else self._ready_at) or time.time()
             result = self._results[service]
             seconds = (result.downtime or 0) + max(0, until - self._down_since)
             self._results[service] = replace(result, downtime=seconds)
         self._down_since = self._ready_at = None
 
     def _accept(self, service: str, *, recreate: bool) -> None:
+        self._ready_at = None if recreate else self._ready_at
         self._record("switching", service)
         replica = None
         try:
@@ -197,7 +212,8 @@ class Switch:
                 raise CheckError(f"Compose started {replica.image} instead")
             self._progress.step(f"{service}: waiting until it is ready")
             endpoint = self._replicas.wait_until_ready(replica, self._acceptance.ready_timeout)
-            self._ready_at = time.time()
+            self._ready_at = self._ready_at or time.time()
+            self._record("switching", service)
             checks = run_checks(endpoint, self._acceptance.checks, self._progress)
             self._results[service] = replace(self._results[service], checks=tuple(checks))
             if failed := [check.details for check in checks if not check.passed]:
@@ -207,33 +223,40 @@ class Switch:
             log = last_lines(self._replicas.log(replica), 20) if replica else ""
             message = f"{service} failed on the new image: {error.problems[0].message}"
             cause = Problem(message + (f"\n  Its log ended:{log}" if log else ""))
-            raise self._roll_back(service, cause) from error
+            raise self._roll_back(service, cause, recreate=True) from error
         self._undrain(replica, "switched")
 
-    def _roll_back(self, service: str, cause: Problem) -> CheckError:
-        previous = self._results[service].previous
-        self._record("rolling back", service)
-        self._progress.step(f"{service}: going back to {previous}")
+    def _roll_back(self, service: str, cause: Problem, *, recreate: bool) -> CheckError:
         try:
-            replica = self._replicas.recreate(service, previous)
-            self._replicas.wait_until_ready(replica, self._acceptance.ready_timeout)
-            self._ready_at = time.time()
-            self._undrain(replica, "rolled back")
+            replica = self._restore(service) if recreate else self._replicas.get(service)
         except TopstitchError as error:
             message = f"{service} could not go back either: {error.problems[0].message}"
             remedy = "Only the image goes back; undo other changes to the service and run again."
             return CheckError.of([cause, Problem(message, remedy)])
         remedy = "The files still name the new image; `topstitch pin --previous` moves them back."
+        try:
+            self._undrain(replica, "rolled back")
+        except TopstitchError as error:
+            went_back = Problem(f"{service} went back to its previous image", remedy)
+            return CheckError.of([cause, went_back, *error.problems])
         return CheckError.of([replace(cause, remedy=remedy)])
 
+    def _restore(self, service: str) -> Replica:
+        previous, self._ready_at = self._results[service].previous, None
+        self._record("rolling back", service)
+        self._progress.step(f"{service}: going back to {previous}")
+        replica = self._replicas.recreate(service, previous)
+        self._replicas.wait_until_ready(replica, self._acceptance.ready_timeout)
+        self._ready_at = time.time()
+        return replica
+
     def _undrain(self, replica: Replica, state: State) -> None:
-        self._record("undraining", replica.service)
+        # A run that resumes must know that the new image has failed, or it would try it again.
+        self._record("rolling back" if state == "rolled back" else "undraining", replica.service)
         self._progress.step(f"{replica.service}: undraining")
         self._traffic.undrain(replica)
         self._journal.clear()
-        # With no load balancer, clients reach the server as soon as it is ready.
-        back_at = None if self._traffic.undrain_command else self._ready_at
-        self._count_downtime(replica.service, back_at or time.time())
+        self._count_downtime(replica.service)
         self._last_undrain = time.monotonic()
         self._set(replica.service, state)
 
@@ -246,10 +269,24 @@ class Switch:
 
     def _record(self, phase: Phase, service: str) -> None:
         result = self._results[service]
-        self._journal.write(phase, service, result.previous, result.target, self._down_since)
+        entry = JournalEntry(
+            project=self._journal.project,
+            service=service,
+            previous=result.previous,
+            target=result.target,
+            phase=phase,
+            down_since=self._down_since,
+            ready_at=self._ready_at,
+            needs_undrain=bool(self._traffic.undrain_command),
+        )
+        self._journal.write(entry)
 
     def _set(self, service: str, state: State) -> None:
         self._results[service] = replace(self._results[service], state=state)
+
+
+def _state_of(entry: JournalEntry) -> State:
+    return "drained" if entry.needs_undrain else "interrupted"
 
 
 def _has_gauges(replica: Replica) -> bool:
