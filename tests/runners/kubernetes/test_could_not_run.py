@@ -1,7 +1,9 @@
 """What the cluster does is never a verdict on the image, and nothing stays behind."""
 
+import asyncio
 import json
 import signal
+import socket
 import subprocess
 import sys
 
@@ -11,6 +13,7 @@ from tests.support.cluster import NODE
 from tests.support.images import python_layer
 from tests.support.project import TOPSTITCH
 from tests.support.scripted_image import scripted_base
+from topstitch.runners.kubernetes import forwarding
 
 pytestmark = pytest.mark.slow
 
@@ -74,6 +77,25 @@ def test_what_has_no_meaning_in_a_cluster_is_refused_by_name(project, tenant, pr
     served(project, tenant, **profile)
 
     assert f"`{next(iter(profile))}" in said(project, expect=2)
+
+
+def test_a_tunnel_is_kept_alive_and_its_loss_is_no_verdict(project, tenant, monkeypatch):
+    served(project, tenant, args=["--seconds-to-first-token", "6"])
+    monkeypatch.setattr(forwarding, "_HEARTBEAT_SECONDS", 2)
+    copy = forwarding._copy_both_ways
+
+    async def breaking(reader, writer, tunnel):
+        own = tunnel.get_extra_info("socket")
+        cut = asyncio.get_running_loop().call_later(3, own.shutdown, socket.SHUT_RDWR)
+        try:
+            await copy(reader, writer, tunnel)
+        finally:
+            cut.cancel()
+
+    with monkeypatch.context() as broken:
+        broken.setattr(forwarding, "_copy_both_ways", breaking)
+        assert "the connection to the cluster broke" in said(project)
+    assert project.run("publish").result["published"]
 
 
 @pytest.fixture

@@ -20,6 +20,8 @@ from topstitch.runners.kubernetes.client import ROLE_REMEDY, Cluster
 _DATA = b"\0"
 _ATTEMPTS = 3
 _CONNECT_SECONDS = 30
+# Load balancers before an API server drop a tunnel that is silent for a minute.
+_HEARTBEAT_SECONDS = 40
 
 
 class Forwarder:
@@ -92,6 +94,7 @@ class Forwarder:
                     self._url,
                     protocols=["v4.channel.k8s.io"],
                     headers=self._cluster.login(),
+                    heartbeat=_HEARTBEAT_SECONDS,
                     **self._options,
                 )
                 return tunnel
@@ -110,7 +113,7 @@ async def _copy_both_ways(
     writer: asyncio.StreamWriter,
     tunnel: aiohttp.ClientWebSocketResponse,
 ) -> None:
-    """Until either side ends."""
+    """Until either side ends. A tunnel that breaks must not look like a server that hung up."""
 
     async def send() -> None:
         with suppress(aiohttp.ClientError, OSError):
@@ -129,6 +132,10 @@ async def _copy_both_ways(
     tasks = [asyncio.create_task(send()), asyncio.create_task(receive())]
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        if tunnel.close_code == aiohttp.WSCloseCode.ABNORMAL_CLOSURE:
+            raise CannotRunError(
+                "the connection to the cluster broke while it forwarded a port", "Run it again."
+            )
     finally:
         for task in tasks:
             task.cancel()
