@@ -92,6 +92,20 @@ def test_a_broken_index_costs_only_time(job, front, registry, base, indexed, par
     assert layer_bytes(front, base) == base.top_size
 
 
+def test_one_refusal_does_not_shrink_the_index(job, front, indexed):
+    job.configure({"file": "/etc/motd", "replace": "hello", "with": "hi"})
+    job.publish()
+    of_both_layers = pinned(job)
+    shutil.rmtree(job.cache)
+    job.configure()
+    front.on(f"GET .*{of_both_layers}", Answer(403), times=1)
+
+    job.publish()
+
+    assert "passing over the layer index" in job.last.stderr
+    assert pinned(job) == of_both_layers
+
+
 def test_a_cut_or_rangeless_pack_still_spares_the_layer(job, front, base, indexed):
     front.on(f"GET /v2/{job.name}/blobs/", front.cut(50), times=3)
     front.on(f"GET /v2/{job.name}/blobs/", lambda each: front.forward(replace(each, headers={})))

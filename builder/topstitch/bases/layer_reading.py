@@ -1,8 +1,8 @@
 """Where a layer's files come from: the cache, the published index, Docker, or the layer itself."""
 
 import threading
-from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
 from itertools import groupby
 from pathlib import Path
@@ -60,6 +60,7 @@ class CachedLayer:
         self._blocks: list[Block] = []
         self._spans: SpanReader | None = None
         self._spans_failed = False
+        self._read_failure: OutsideError | None = None
         self._unpacked: Unpacked | None = None
         self._spool: Spool | None = None
 
@@ -109,11 +110,12 @@ class CachedLayer:
         stop = min(offset + size, row.size)
         if offset >= stop:
             return b""
-        if row.block is not None or row.tar_start is None:
-            return self.read(row)[offset:stop]
-        start, stop = row.tar_start + offset, row.tar_start + stop
-        data = self._from_spans(start, stop, rescan=True)
-        return self._from_unpacked(start, stop) if data is None else data
+        with self._failing_once():
+            if row.block is not None or row.tar_start is None:
+                return self.read(row)[offset:stop]
+            start, stop = row.tar_start + offset, row.tar_start + stop
+            data = self._from_spans(start, stop, rescan=True)
+            return self._from_unpacked(start, stop) if data is None else data
 
     def spans_of(self, row: Row, offset: int, size: int) -> range:
         """The spans that `read_at` would need; none for small text, and in a zstd layer."""
@@ -143,6 +145,17 @@ class CachedLayer:
         wanted = [b for b in self._blocks if b.number in numbers and not self._index.holds(b)]
         rows = groupby(enumerate(wanted), lambda each: (each[1].number - each[0], each[1].page))
         return [partial(self._index.fetch, self.layer, [b for _, b in row]) for _, row in rows]
+
+    @contextmanager
+    def _failing_once(self) -> Iterator[None]:
+        """A program reads again and again, and each failure costs retries or a whole download."""
+        if self._read_failure:
+            raise OutsideError.of(self._read_failure.problems)
+        try:
+            yield
+        except OutsideError as error:
+            self._read_failure = error
+            raise
 
     def _published_listing(self) -> Listing | None:
         if self._index and not self.is_listed:
@@ -222,7 +235,7 @@ class CachedLayer:
             return (unpacked := Unpacked(file)), unpacked.read(start, stop)
 
         name = f"{hex_of(self.layer.diff_id)}.v1"
-        with self._lock:
+        with self._lock, self._failing_once():
             self._unpacked, data = self._cache.load(_UNPACKED, name, make, read)
         return data
 

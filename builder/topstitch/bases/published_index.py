@@ -43,18 +43,26 @@ class PublishedIndex:
         self._tables: dict[LayerKey, Future[Listing]] = {}
         self._page_locks: dict[tuple[str, int], threading.Lock] = {}
         self._opened_pages: set[tuple[str, int]] = set()
-        self._has_warned = False
+        self._is_unread = self._has_warned = False
 
     def entries(self) -> dict[LayerKey, IndexEntry]:
         """Those that have not failed so far."""
         with self._lock:
             if self._entries is None:
-                self._entries = {}
+                self._entries, self._is_unread = {}, False
                 try:
                     self._entries = read_index(self._repository.manifest(self._reference.digest))
                 except TopstitchError as error:
+                    self._is_unread = True
                     self._warn(error)
             return dict(self._entries)
+
+    def entries_to_keep(self) -> dict[LayerKey, IndexEntry]:
+        """For the next index. One refusal should not cost the team the layers that it knew."""
+        with self._lock:
+            if self._is_unread:
+                self._entries = None
+            return self.entries()
 
     def read_ahead(self, layers: Iterable[Layer]) -> None:
         """Begin to fetch these layers' tables, which are small."""

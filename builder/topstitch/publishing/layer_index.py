@@ -72,7 +72,7 @@ class IndexPush:
     def _contents(self) -> tuple[dict[LayerKey, IndexEntry], list[Blob]]:
         """The pinned index's entries for this base with this machine's, and the new blobs."""
         base, reader = self._plan.base, self._reader
-        pinned = reader.index(base.index).entries() if base.index else {}
+        pinned = reader.index(base.index).entries_to_keep() if base.index else {}
         entries, blobs = {}, []
         for layer in (layer for image in base.images.images for layer in image.layers):
             cached, old = reader.layer(layer), pinned.get(key_of(layer))

@@ -29,7 +29,8 @@ def megabytes(size: int) -> str:
 
 class LineProgress(Progress):
     def step(self, text: str) -> None:
-        print(printable(text), file=sys.stderr, flush=True)
+        # In one write, or the lines of two threads run together.
+        print(f"{printable(text)}\n", end="", file=sys.stderr, flush=True)
 
     def warn(self, text: str) -> None:
         self.step(f"warning: {text}")

@@ -120,7 +120,9 @@ def _release(
 def _unpublished(result: Result) -> Result:
     if result.has_failure or not result.tests:
         return result
-    remedy = "Point DOCKER_HOST at a daemon that can run it, change --runner, or pass --untested."
+    remedy = (
+        "Mend the cause that the test gives, change --runner or DOCKER_HOST, or pass --untested."
+    )
     # Where there are several platforms, each test's name ends in its own.
     if any(re.search(r" \[\w+/[\w./]+\]$", test.name) for test in result.tests):
         remedy = f"List under `platforms` only those that you can test. {remedy}"

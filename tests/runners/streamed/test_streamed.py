@@ -76,6 +76,14 @@ def test_a_bad_read_is_never_a_verdict(project, remote, front, streamed, fault, 
     assert streamed.leftovers() == []
 
 
+def test_a_corrupt_layer_is_not_fetched_again_for_each_read(project, remote, front, streamed):
+    again = "for i in 1 2 3 4 5 6 7 8; do cat /read.so; done"
+    project.file.write_text(project.file.read_text().replace(READ["run"], again))
+    front.on(f"GET .*{remote}", lambda r: replace(real := front.forward(r), body=real.body[::-1]))
+
+    assert project.run("publish", expect=3).stderr.count("Reading layer") == 1
+
+
 def test_a_container_is_as_in_docker(project, runner, name):
     files = {
         "etc/passwd": "app:x:1000:1001::/home/app:/bin/sh\n",
