@@ -116,7 +116,10 @@ class Overlay:
             yield partial
 
     def _hidden(self, path: str) -> bool:
-        return any(_hides_lower(self._changes.get(folder)) for folder in ancestors(path))
+        while path := path.rpartition("/")[0]:
+            if path in self._changes and _hides_lower(self._changes[path]):
+                return True
+        return False
 
     def _make_folder(self, path: str) -> None:
         entry = self.entry(path)

@@ -340,3 +340,17 @@ def test_an_unseen_base_and_an_ignored_attribute_are_no_errors(project):
     changes = {"shop/till.py": code, "shop/kinds.py": KINDS.replace("cents", "pence")}
 
     assert [each for each in listed(checked(project, BASE, changes)) if "error" in each] == []
+
+
+@pytest.mark.parametrize(
+    ("other", "severity"),
+    [("def f(car):\n  return car.owner\n", "error"), ("def f(it):\n  it.owner = 1\n", "warning")],
+)
+def test_a_removed_attribute_is_certain_unless_any_file_sets_it(project, other, severity):
+    user = "from shop.kinds import Basket\ndef f(basket: Basket):\n  return basket.owner\n"
+    base = {**BASE, "shop/till.py": user, "shop/other.py": other}
+
+    patch = checked(project, base, {"shop/kinds.py": KINDS.replace("self.owner", "self.buyer")})
+
+    found = [(each["severity"], each["file"], each["line"]) for each in patch["findings"]]
+    assert found == [(severity, f"{SITE}/shop/till.py", 3)]

@@ -98,9 +98,11 @@ def analyse(sources: Mapping[str, str], checked: Sequence[str], version: str) ->
     if done.returncode:
         said = (done.stderr or done.stdout).strip().partition("\n")[0]
         raise AnalyserError(f"ty ended with code {done.returncode}: {said}")
+    # Notes name the folder, and two runs must say the same of the same file.
+    reported = done.stdout.replace(Path(scratch).name, "")
     return [
         Diagnostic(file, int(line), int(column), rule, *text.partition("%0A")[::2])
-        for rule, file, line, column, text in _REPORTED.findall(done.stdout)
+        for rule, file, line, column, text in _REPORTED.findall(reported)
         if rule in RULES
     ]
 

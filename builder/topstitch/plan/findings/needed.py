@@ -19,18 +19,14 @@ _ATTRIBUTE = re.compile(r"\.([^\W\d]\w*)")
 
 
 def needed_modules(
-    modules: Modules, code: Iterable[tuple[Module, Sequence[SourceSection]]]
+    modules: Modules, module: Module, sections: Sequence[SourceSection]
 ) -> dict[str, Module]:
-    needed: dict[str, Module] = {}
-    for module, sections in code:
-        texts = [section.text for section in sections]
-        attributes = {name for text in texts for name in _ATTRIBUTE.findall(text)}
-        search = _Search(modules, attributes)
-        search.add(module, [*texts, *(section.owner for section in sections)], 0)
-        # An import is judged even if nothing uses it, and a star may bring any name.
-        search.add_stars(module)
-        needed |= search.run()
-    return needed
+    texts = [section.text for section in sections]
+    search = _Search(modules, {name for text in texts for name in _ATTRIBUTE.findall(text)})
+    search.add(module, [*texts, *(section.owner for section in sections)], 0)
+    # An import is judged even if nothing uses it, and a star may bring any name.
+    search.add_stars(module)
+    return search.run()
 
 
 def follows_stars(module: Module) -> bool:
@@ -81,11 +77,17 @@ class _Search:
             self.add(module, re.findall(r"@[\w.]+", section.decorators), steps)
             if section.keyword == "class":
                 self.add(module, [section.heading], steps)
-                for member in self._attributes & {*outline.definitions, *outline.values}:
-                    self._add(module, member, steps)
+                self._add_members(module, steps)
             else:
                 self.add(module, [section.heading.partition("->")[2]], steps + 1)
         self.add(module, outline.values.get(name, ()), steps + 1)
+
+    def _add_members(self, module: Module, steps: int) -> None:
+        if steps < self._steps.get((module.name, "."), _MOST_STEPS + 1):
+            self._steps[module.name, "."] = steps
+            for names in (module.outline.definitions, module.outline.values):
+                for member in names.keys() & self._attributes:
+                    self._add(module, member, steps)
 
     def _enter(self, name: str, chain: str, steps: int) -> None:
         if chain and (module := self._modules.find(name)):

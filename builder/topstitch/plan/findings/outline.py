@@ -8,14 +8,16 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 _COMMENT = re.compile(r"#.*")
 _SECTION_START = re.compile(r"\n(?=[^\W\d]|@|(?: {1,4}|\t)(?:@|(?:async +)?def |class ))")
 _HEADING = re.compile(r"^([ \t]*)(?:async +)?(def|class) +(\w+)", re.MULTILINE)
 _ASSIGNMENT = re.compile(r"^([ \t]*)(self\.)?(\w+(?:, *\w+)*) *(?::|=(?!=))(.*)", re.MULTILINE)
 _PARAMETER = re.compile(r"(\w+) *: *([^,=\n]+)")
-_IMPORT = re.compile(r"(?:\bfrom +([\w.]+) +|(?:^|[:;])[ \t]*)import\b(\s*\([^)]*\)|.+)", re.M)
+# In two parts, since a pattern that begins with a literal is searched for many times faster.
+_IMPORT = re.compile(r"import\b(?=(\s*\([^)]*\)|.+))")
+_BEFORE_IMPORT = re.compile(r"(?:\bfrom +([\w.]+) +|(?:^|[:;])[ \t]*)\Z", re.MULTILINE)
 _CHAIN = re.compile(r"(?<![\w.])[^\W\d]\w*(?:\.[^\W\d]\w*)*")
 _BRACKET_OR_COLON = re.compile(r"[()\[\]{}:]")
 
@@ -91,7 +93,11 @@ class Outline:
         return dict(imports)
 
     def imports_in(self, text: str) -> Iterator[tuple[str, Imported]]:
-        for origin, listed in _IMPORT.findall(text) if "import" in text else ():
+        for found in _IMPORT.finditer(text):
+            line_start = text.rfind("\n", 0, found.start()) + 1
+            if not (before := _BEFORE_IMPORT.search(text, line_start, found.start())):
+                continue
+            origin, listed = before[1], found[1]
             for item in listed.partition(";")[0].strip("() \t\n").split(","):
                 name, *alias = item.split() or [""]
                 if origin and name:
@@ -126,13 +132,19 @@ class Outline:
         return [section for section in self.sections if (section.owner, section.text) not in known]
 
 
-def chains(text: str) -> set[str]:
+@lru_cache(1 << 14)
+def chains(text: str) -> frozenset[str]:
     """The names in a text, each with its attributes, as in `torch.nn.Module`."""
-    return set(_CHAIN.findall(text))
+    return frozenset(_CHAIN.findall(text))
 
 
 def has_word(text: str, word: str) -> bool:
-    return word in text and bool(re.search(rf"\b{re.escape(word)}\b", text))
+    """A word that begins with a dot is an attribute, of anything."""
+    if word not in text:
+        return False
+    literal = re.escape(word)
+    start = "" if word.startswith(".") else rf"(?<!\w{literal})"
+    return bool(re.search(rf"{literal}{start}\b", text))
 
 
 def absolute(module: str, package: str) -> str:

@@ -113,9 +113,17 @@ def _fit(scope: Scope) -> PythonFit:
     others = [(user, sections) for user, sections in affected if user.name not in changes]
     code = [(new, new.outline.sections_not_in(old.outline)) for old, new in pairs]
     code += [(user, sections) for user, sections in affected if user.name in changes]
-    given = needed_modules(modules, [*code, *others[:MOST_USERS]])
+    given: dict[str, Module] = {}
+    for module, sections in code:
+        given |= needed_modules(modules, module, sections)
+    untouched = []
+    for user, sections in others[:MOST_USERS]:
+        needed = needed_modules(modules, user, sections)
+        # Most files that say `.load_weights` mean another class's, and never lead to this one.
+        if user.name in users.importers or needed.keys() & changes.keys():
+            untouched.append(user)
+            given |= needed
 
-    untouched = [user for user, _ in others[:MOST_USERS]]
     unchanged = [module for name, module in given.items() if name not in changes]
     before = _Side(unchanged, [*untouched, *(old for old, _ in pairs)], changes)
     after = _Side(unchanged, [*untouched, *(new for _, new in pairs)], changes)

@@ -21,7 +21,8 @@ class Users:
     def __init__(self, modules: Modules, tops: Iterable[str]):
         self._modules, self._files, self._tops = modules, modules.files, set(tops)
         self.searched_all = True
-        self._holding = cache(self._search)
+        self.importers: set[str] = set()  # The users that import a changed name.
+        self._mentions = cache(self._search)
 
     def of(self, changes: Mapping[str, ChangedNames]) -> list[tuple[Module, list[SourceSection]]]:
         """From the changed names of each module to their users, with the sections that count."""
@@ -29,33 +30,25 @@ class Users:
         for module, names in changes.items():
             for importer, word in self._importers(module, names.of_module):
                 words.setdefault(importer, set()).add(word)
+        self.importers.update(words)
         for name in sorted({name for names in changes.values() for name in names.of_classes}):
-            for holder in self._holding(f".{name}"):
-                words.setdefault(holder.name, set()).add(name)
+            attribute = re.compile(rf"\.{re.escape(name)}\b".encode())
+            for holder in sorted(self._mentions(f".{name}")):
+                if attribute.search(self._sources[holder]):
+                    words.setdefault(holder, set()).add(f".{name}")
         found = []
         for name, used in words.items():
-            pattern = re.compile(rf"\b(?:{'|'.join(map(re.escape, sorted(used)))})\b")
-            if user := self._modules.find(name):
-                sections = user.outline.sections
-                is_any = "*" in used
-                # A subclass calls the constructor without its name.
-                heirs = {
-                    e.name for e in sections if e.keyword == "class" and pattern.search(e.text)
-                }
-                chosen = [
-                    each
-                    for each in sections
-                    if is_any
-                    or pattern.search(each.text)
-                    or (each.owner in heirs and _is_init(each))
-                ]
-                found += [(user, chosen)] if chosen else []
+            if (user := self._modules.find(name)) and (chosen := _sections_using(user, used)):
+                found.append((user, chosen))
         return found
+
+    def mentioning(self, text: str) -> list[Module]:
+        return self._found(self._mentions(text))
 
     def base_imports(self, top: str, patched: Iterable[str]) -> bool:
         """Whether a file that is not patched imports this package."""
         statement = re.compile(rf"^[ \t]*(?:from|import) +{re.escape(top)}\b", re.MULTILINE)
-        others = (user for user in self._holding(top) if user.name not in patched)
+        others = (user for user in self.mentioning(top) if user.name not in patched)
         return any(statement.search(user.source) for user in others)
 
     def _importers(self, module: str, names: Iterable[str]) -> Iterator[tuple[str, str]]:
@@ -66,13 +59,15 @@ class Users:
             holder, name = pending.pop()
             last = holder.rpartition(".")[2]
             is_any = not name or name.startswith("*")
-            for user in self._holding(last if is_any else name):
-                if last not in user.source and not user.name.startswith(f"{holder}."):
-                    continue
+            # A package's own modules can import from it without its name.
+            inside = {each for each in self._sources if each.startswith(f"{holder}.")}
+            near = self._mentions(last) | inside
+            word = (last if is_any else name).encode()
+            for user in self._found(each for each in near if word in self._sources[each]):
                 if is_any:
                     yield from [(user.name, "*")] if _may_import(user, holder) else []
                     continue
-                if re.search(rf"\.{re.escape(name)}\b", user.source) and _may_import(user, holder):
+                if has_word(user.source, f".{name}") and _may_import(user, holder):
                     yield user.name, name
                 for bound in _bindings(user, holder, name):
                     yield user.name, bound
@@ -80,10 +75,12 @@ class Users:
                         seen.add((user.name, bound))
                         pending.append((user.name, bound))
 
-    def _search(self, text: str) -> list[Module]:
+    def _search(self, text: str) -> set[str]:
         wanted = text.encode()
-        names = (name for name, data in self._sources.items() if wanted in data)
-        return [module for name in names if (module := self._modules.find(name)) and module.path]
+        return {name for name, data in self._sources.items() if wanted in data}
+
+    def _found(self, names: Iterable[str]) -> list[Module]:
+        return [each for each in map(self._modules.find, sorted(names)) if each and each.path]
 
     @cached_property
     def _sources(self) -> dict[str, bytes]:
@@ -134,6 +131,16 @@ def _sources_below(files: FileView, folder: str) -> Iterator[str]:
                 yield path
         elif name.isidentifier() and name != "__pycache__":
             yield from _sources_below(files, path)
+
+
+def _sections_using(user: Module, words: set[str]) -> list[SourceSection]:
+    sections = user.outline.sections
+    if "*" in words:
+        return sections
+    using = [each for each in sections if any(has_word(each.text, word) for word in words)]
+    # A subclass calls the constructor without its name.
+    heirs = {each.name for each in using if each.keyword == "class"}
+    return [*using, *(each for each in sections if each.owner in heirs and _is_init(each))]
 
 
 def _is_init(section: SourceSection) -> bool:

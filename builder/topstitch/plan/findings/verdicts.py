@@ -5,7 +5,7 @@ The analyser saw only some modules, so the image has the last word on what is mi
 
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from topstitch.plan.findings.analyser import Diagnostic
@@ -135,7 +135,8 @@ class Verdicts:
         outlines = [module.outline for module in self._given.values()]
         is_elsewhere = any(member in each.definitions or member in each.values for each in outlines)
         if any(member in names.of_classes for names in self._changes.values()):
-            severity = Severity.WARNING if self._is_assigned(member) else Severity.ERROR
+            is_assigned = self._is_assigned(member, self._users.mentioning(member))
+            severity = Severity.WARNING if is_assigned else Severity.ERROR
             return Fault(severity, f"`{member}` is used here, but its class no longer has it")
         if is_elsewhere or self._is_assigned(member) or f'"{member}"' in user.source:
             return None
@@ -195,11 +196,12 @@ class Verdicts:
                     return True
         return False
 
-    def _is_assigned(self, member: str) -> bool:
+    def _is_assigned(self, member: str, others: Iterable[Module] = ()) -> bool:
         """Whether some code sets it from outside."""
-        sets = re.compile(rf"(?<!\bself)\.{member} *=(?!=)|setattr\(.*['\"]{member}['\"]")
-        sources = (module.source for module in self._given.values())
-        return any(member in source and sets.search(source) for source in sources)
+        # Apart, and each with a literal first, which is many times faster.
+        ways = (rf"\.{member}(?<!\bself\.{member}) *=(?!=)", rf"setattr\(.*['\"]{member}['\"]")
+        sources = (it.source for it in (*self._given.values(), *others) if member in it.source)
+        return any(re.search(way, source) for source in sources for way in ways)
 
     def _is_installed(self, top: str) -> bool:
         places = (posixpath.join(folder, top) for folder in self._modules.hooks.folders)
