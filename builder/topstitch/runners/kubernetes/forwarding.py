@@ -123,19 +123,20 @@ async def _copy_both_ways(
     async def receive() -> None:
         start = 3  # A channel's first message also holds the port's number.
         with suppress(aiohttp.ClientError, OSError):
-            async for message in tunnel:
-                if message.type is aiohttp.WSMsgType.BINARY and message.data[:1] == _DATA:
+            while (message := await tunnel.receive()).type is aiohttp.WSMsgType.BINARY:
+                if message.data[:1] == _DATA:
                     writer.write(message.data[start:])
                     start = 1
                     await writer.drain()
+            # Not `close_code`, which also blames a peer that left before our own goodbye.
+            if message.type is not aiohttp.WSMsgType.CLOSE:
+                said = "the connection to the cluster broke while it forwarded a port"
+                raise CannotRunError(said, "Run it again.")
 
     tasks = [asyncio.create_task(send()), asyncio.create_task(receive())]
     try:
-        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        if tunnel.close_code == aiohttp.WSCloseCode.ABNORMAL_CLOSURE:
-            raise CannotRunError(
-                "the connection to the cluster broke while it forwarded a port", "Run it again."
-            )
+        ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.gather(*ended)
     finally:
         for task in tasks:
             task.cancel()
