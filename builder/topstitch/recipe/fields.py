@@ -27,13 +27,7 @@ T = TypeVar("T")
 class Section(BaseModel):
     """A mapping that refuses unknown keys. A key with nothing after it counts as left out."""
 
-    model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
-        defer_build=True,
-        allow_inf_nan=False,
-        use_attribute_docstrings=True,
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, allow_inf_nan=False)
 
     @model_validator(mode="before")
     @classmethod

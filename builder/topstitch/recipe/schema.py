@@ -1,12 +1,44 @@
 """JSON Schemas for editors, generated from the models."""
 
+import ast
+import inspect
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, Literal
 
+from pydantic import BaseModel
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core.core_schema import ModelSchema
+
+from topstitch.recipe.fields import Section
 from topstitch.recipe.model import RecipeFile
 from topstitch.recipe.patch import PatchFile
 
 
 def json_schema(kind: Literal["recipe", "patch"]) -> dict[str, Any]:
-    schema = (RecipeFile if kind == "recipe" else PatchFile).model_json_schema()
+    model = RecipeFile if kind == "recipe" else PatchFile
+    schema = model.model_json_schema(schema_generator=_Describing)
     dialect = "https://json-schema.org/draft/2020-12/schema"
     return {"$schema": dialect, **schema, "title": f"Topstitch {kind}"}
+
+
+class _Describing(GenerateJsonSchema):
+    """Pydantic's `use_attribute_docstrings` would read the sources at every command's start."""
+
+    def model_schema(self, schema: ModelSchema) -> JsonSchemaValue:
+        described, model = super().model_schema(schema), schema["cls"]
+        for name, text in _docstrings(model):
+            key = model.model_fields[name].alias or name
+            described["properties"][key]["description"] = text
+        return described
+
+
+def _docstrings(model: type[BaseModel]) -> Iterator[tuple[str, str]]:
+    """Each field that has text under it, inherited ones first."""
+    for owner in (each for each in reversed(model.__mro__) if issubclass(each, Section)):
+        (definition,) = ast.parse(inspect.getsource(owner)).body
+        assert isinstance(definition, ast.ClassDef)
+        for pair in pairwise(definition.body):
+            match pair:
+                case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    yield name, inspect.cleandoc(text)
