@@ -109,13 +109,8 @@ def blobs_of(source: Listing, scratch: Path) -> tuple[Blob, Blob | None]:
     """The table and the pack of a listing that this machine made."""
     with tempfile.TemporaryDirectory(dir=scratch, prefix=".") as folder:
         with closing(sqlite3.connect(file := Path(folder, "table"))) as bare:
-            bare.executescript(
-                f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; {listing.SCHEMA}"
-            )
-            for table in _COPIED_TABLES:
-                marks = ", ".join("?" for _ in bare.execute(f"PRAGMA table_info({table})"))
-                bare.executemany(f"INSERT INTO {table} VALUES ({marks})", source.rows_of(table))
-            bare.commit()
+            bare.executescript(f"PRAGMA synchronous = OFF; {listing.SCHEMA}")
+        source.copy_tables(_COPIED_TABLES, file)
         listing.seal(file)
         with file.open("rb") as opened:
             packed = b"".join(zstandard.ZstdCompressor(level=3).read_to_iter(opened))

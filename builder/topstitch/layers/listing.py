@@ -4,7 +4,7 @@ import json
 import posixpath
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -192,10 +192,18 @@ class Listing:
     def packed_block(self, number: int) -> bytes:
         return bytes(self.query("SELECT data FROM block_data WHERE id = ?", [number])[0][0])
 
-    def rows_of(self, table: str) -> Iterator[Any]:
-        """All rows of a table, a few at a time."""
+    def copy_tables(self, tables: Sequence[str], file: Path) -> None:
+        """Into another database, which has them empty."""
+        steps = [
+            "PRAGMA copy.journal_mode = OFF; PRAGMA copy.synchronous = OFF",
+            *(f"INSERT INTO copy.{table} SELECT * FROM main.{table}" for table in tables),
+        ]
         with self._lock:
-            yield from self._database.execute(f"SELECT * FROM {table}")
+            self._database.execute("ATTACH ? AS copy", [file.absolute().as_uri()])
+            try:
+                self._database.executescript("; ".join(steps))
+            finally:
+                self._database.execute("DETACH copy")
 
     def hides(self, path: str) -> bool:
         """Whether lower layers' entries at this path are hidden."""
