@@ -69,16 +69,16 @@ def build(project, streamed):
 
 def test_owners_and_modes_hold(project, build):
     files = {
-        "work/own": Item("slow", mode=0o600, owner=(1000, 1001)),
-        "work/roots": Item("", mode=0o600),
+        "home/own": Item("slow", mode=0o600, owner=(1000, 1001)),
+        "home/roots": Item("", mode=0o600),
     }
     project.base.image([python_layer(), files], config={"User": "1000:1001"})
     project.recipe(
-        project.patch("fast", {"file": "/work/own", "replace": "slow", "with": "fast"}),
+        project.patch("fast", {"file": "/home/own", "replace": "slow", "with": "fast"}),
         smoke=[
-            {"run": "grep fast /work/own && echo more >> /work/own && id", "stdout": "uid=1000"},
+            {"run": "grep fast /home/own && echo more >> /home/own && id", "stdout": "uid=1000"},
             {"run": "grep 00000000 /proc/net/route", "network": True},
-            {"run": "cat /work/roots"},
+            {"run": "cat /home/roots"},
         ],
     )
 
