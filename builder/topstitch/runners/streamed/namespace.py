@@ -133,5 +133,6 @@ def _require_tools(programs: dict[str, str]) -> None:
     if not os.access(_FUSE_DEVICE, os.R_OK | os.W_OK):
         raise NoRunnerError(
             f"the streamed runner needs FUSE, but cannot open {_FUSE_DEVICE}",
-            f"Install fuse3, run `sudo modprobe fuse`, and check the device's mode. {_ROOT_REMEDY}",
+            "Install the package fuse3, run `sudo modprobe fuse`, and check the device's mode. "
+            + _ROOT_REMEDY,
         )
