@@ -18,7 +18,7 @@ test: lint tools
 	$(BIN)/pytest -n 3 --dist loadfile
 
 test-slow: tools
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m slow -n 2 --dist loadgroup
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -9,7 +9,7 @@ from tests.support.project import image_files
 from tests.support.tools import run, tool
 from tests.support.torch_base import MODULE, SITE
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("pytorch")]
 
 
 def test_shipped_patch_lets_the_server_compile(project, registry, docker, name):

@@ -10,7 +10,7 @@ from topstitch.serving.endpoint import Endpoint
 from topstitch.serving.fidelity import judge_fidelity
 from topstitch.serving.probe import record_answers, wait_until_ready
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("llama")]
 
 TOOL_CALL = {"tool_call": {"max_tokens": 48}}
 

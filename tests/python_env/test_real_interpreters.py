@@ -6,7 +6,7 @@ from tests.support.python_images import SYSTEM_PATH
 from tests.support.real_pythons import conda_layer, debian_layer, installs_layer
 from tests.support.wheels import make_wheel
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("interpreters")]
 DIST = "/usr/local/lib/python3.11/dist-packages"
 LIVE = "patched files are live"
 

@@ -11,7 +11,7 @@ from tests.support import torch_base
 from tests.support.project import topstitch
 from tests.support.tools import run
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("pytorch")]
 
 PATCH = torch_base.SHIPPED_PATCH.name
 PROJECT = "intel/llm-scaler"

@@ -46,6 +46,7 @@ def test_no_request_fails(project, docker, registry, name):
 
 
 @pytest.mark.slow
+@pytest.mark.xdist_group("llama")
 def test_no_request_to_a_real_model_fails(project, docker, registry, name):
     project.base.image([llama_layer()], config=LLAMA_CONFIG)
     with fleet_of(project, docker, registry, name, compose_plugin()) as fleet:

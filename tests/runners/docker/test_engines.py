@@ -15,7 +15,7 @@ from tests.support.project import topstitch
 from tests.support.scripted_image import MEND, scripted_base
 from tests.support.tools import run
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("engines")]
 
 FIX = {"file": "app/core.py", "replace": "41", "with": "42"}
 ANSWER = {"run": ["python3", "-c", "import app.core as m; print(m.answer)"], "stdout": "^42$"}

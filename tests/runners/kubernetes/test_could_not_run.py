@@ -15,7 +15,7 @@ from tests.support.project import TOPSTITCH
 from tests.support.scripted_image import scripted_base
 from topstitch.runners.kubernetes import forwarding
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("kubernetes")]
 
 SHORT_LEASE = """\
 from topstitch.cli.main import main

@@ -11,7 +11,7 @@ import pytest
 from tests.support.project import topstitch
 from tests.support.scripted_image import scripted_base
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("kubernetes")]
 
 PAGE = (Path(__file__).parents[3] / "docs/rollout.md").read_text().partition("## Kubernetes")[2]
 STEPS = re.search(r"```sh\n(.*?)```", PAGE, re.DOTALL)[1]

@@ -8,7 +8,7 @@ from tests.support.llama import LLAMA_CONFIG, llama_layer
 from tests.support.project import topstitch
 from tests.support.scripted_image import MEND, scripted_base
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("kubernetes")]
 
 FIX = {"file": "app/core.py", "replace": "41", "with": "42"}
 XE = {"gpu_resource": "gpu.intel.com/xe"}
