@@ -21,6 +21,7 @@ DEBIAN = {
     "fusermount3": "fuse3",
     "haproxy": "haproxy",
     "htpasswd": "apache2-utils",
+    "ip": "iproute2",
     "mmdebstrap": "mmdebstrap",
     "newuidmap": "uidmap",
     "quilt": "quilt",
