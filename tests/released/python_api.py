@@ -14,6 +14,7 @@ import types
 import typing
 
 import topstitch
+from tests.released.documented import INPUTS
 
 
 def python_api():
@@ -22,7 +23,7 @@ def python_api():
         public = getattr(topstitch, name)
         if inspect.isclass(public):
             surface[name] = {"bases": [base.__name__ for base in public.__mro__ if _is_named(base)]}
-            surface |= parameters(name, public.__init__, skip=1) if _has_init(public) else {}
+            surface |= parameters(name, public.__init__, skip=1) if name in INPUTS else {}
             surface |= _members(name, public, (public,))
             if issubclass(public, topstitch.TopstitchError):
                 surface[f"{name}.exit_code"] = {"value": public.exit_code}
@@ -136,10 +137,6 @@ def _merged(*surfaces):
         for fact, new in facts.items():
             known[fact] = [*known.get(fact, ()), *new] if isinstance(new, list) else new
     return merged
-
-
-def _has_init(cls):
-    return inspect.isfunction(cls.__init__)
 
 
 def _is_ours(cls):

@@ -6,6 +6,7 @@ A label is part of the snapshots: add runs freely, but do not rename or drop one
 import json
 import subprocess
 from pathlib import Path
+from xml.etree import ElementTree
 
 from tests.released.json_keys import keys_allowed, keys_of
 from tests.released.sample_project import CORE, write_base, write_project, write_pull_request
@@ -33,6 +34,23 @@ class Recorder:
         self.surface |= keys_of(f"{label} $", run.json) | {label: {"exit code": run.code}}
         return run.json
 
+    def junit(self, *arguments, case, expect=0):
+        """Record the elements and attributes of the command's JUnit file."""
+        file = Path(arguments[1]).with_name("junit.xml")
+        topstitch(*arguments, "--junit", file, expect=expect)
+        self.surface |= _elements(f"junit ({case}) $", ElementTree.parse(file).getroot())
+        file.unlink()
+
+
+def _elements(path, element):
+    path = f"{path}.{element.tag}"
+    if element.tag == "testcase":
+        path += f"[{element.get('name')}]"
+    surface = {path: {}} | {f"{path} @{name}": {} for name in element.attrib}
+    for child in element:
+        surface |= _elements(path, child)
+    return surface
+
 
 def without_docker(project, monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{project.folder}/no.sock")
@@ -44,6 +62,8 @@ def without_docker(project, monkeypatch):
     _failures(record, project)
     record.run("init", "oci:base:1.0", "--output", "starter/new.yaml")
     record.run("demo", "demo")
+    write_base(project, "mine", CORE.replace("LIMIT = 1", "LIMIT = 3"))
+    record.run("import", "oci:base:mine", "--base", "oci:base:1.0", "-o", "imported/app.yaml")
     record.run("cache")
     record.run("cache", "prune", "--to", "1MB", case="prune")
     record.run("cache", "clear", case="clear")
@@ -93,6 +113,10 @@ def _authoring(record, project, monkeypatch):
 def _failures(record, project):
     recipe = project.file
     record.run("check", recipe, "--base", "oci:base:1.2", case="conflict", expect=1)
+    conflict = project.patch("unmatched", {"file": "app/core.py", "replace": "a = 1", "with": "b"})
+    keys = {"base": "oci:../base:1.0", "image": "oci:../out", "patches": [conflict]}
+    unmatched = project.write("recipes/unmatched.yaml", keys)
+    record.junit("publish", unmatched, "--untested", case="conflict", expect=1)
     record.run("check", "--no-such-flag", case="wrong usage", expect=2)
     record.run("check", project.write("wrong.yaml", "bsae: x\n"), case="wrong recipe", expect=2)
     record.run("build", recipe, case="no Docker", expect=3)
@@ -140,6 +164,9 @@ def in_containers(fleet):
     project.recipe(patch, image=fleet.repository, smoke=[{"name": "starts", "run": "id"}])
     (result,) = record.run("publish", project.file, case="tested")["results"]
     record.run("inspect", f"{fleet.repository}@{result['digest']}", case="tested")
+    record.junit("publish", project.file, case="tested")
+    started = topstitch("run", project.file, "--json", "--", "id")
+    record.add("run --json", started)
     record.run("status", project.file, "--first-fixed", case="first fixed")
     for kind, document in documents(fleet.repository, result["digest"]).items():
         record.surface |= keys_of(f"attestation {kind} $", document)

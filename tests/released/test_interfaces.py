@@ -2,6 +2,7 @@
 
 from tests.released import scenarios
 from tests.released.command_line import command_line
+from tests.released.documented import variables_in_source
 from tests.released.python_api import python_api
 from tests.released.snapshots import FOLDER, RELEASES, assert_kept, read_surface
 from topstitch.cli import main
@@ -9,6 +10,10 @@ from topstitch.cli import main
 
 def test_the_python_api():
     assert_kept("python-api", python_api())
+
+
+def test_environment_variables():
+    assert_kept("environment", variables_in_source())
 
 
 def test_commands_arguments_and_flags():

@@ -1,11 +1,13 @@
 """Files that a release wrote still open whole, and its recipe still gives its image."""
 
 import json
+import os
 import shutil
 
 import pytest
 import yaml
 
+from tests.released.indexed_project import restore_indexed
 from tests.released.json_keys import keys_of
 from tests.released.scenarios import QUICK_ROLLOUT, serving
 from tests.released.snapshots import FOLDER, RELEASES, breaks
@@ -13,6 +15,7 @@ from tests.released.stored_files import restore
 from tests.support.fleet import states
 from tests.support.git_host import GitHost
 from tests.support.project import Project, topstitch
+from topstitch.files.journal import undo_interrupted
 
 
 @pytest.fixture(params=RELEASES)
@@ -123,3 +126,37 @@ def test_an_interrupted_rollout_is_finished_from_its_journal(stored, fleet):
     assert (resumed["service"], resumed["previous"]) == (entry["service"], entry["previous"])
     assert states(done) == {"a": "switched", "b": "current"}
     assert (fleet.calls, fleet.journal.exists()) == (["undrain a"], False)
+
+
+def stored_by_releases(name):
+    return pytest.mark.parametrize(
+        "folder", sorted(FOLDER.glob(f"[0-9]*/stored/{name}")), ids=lambda path: path.parts[-3]
+    )
+
+
+@stored_by_releases("indexed")
+def test_the_layer_index_still_spares_reading_the_base(folder, project, watched, name, no_docker):
+    restore_indexed(folder, project, watched, name)
+    (layer,) = project.base.json(project.base.tags()["1.0"]["digest"])["layers"]
+    watched.requests.clear()
+
+    run = project.run("check")
+
+    assert (run.states, "warning" in run.stderr) == ({"fix": "applied"}, False)
+    assert [path for _, path in watched.requests if layer["digest"] in path] == []
+
+
+@stored_by_releases("interrupted")
+def test_an_interrupted_write_is_undone_from_its_journal(folder, tmp_path):
+    restore(folder, tmp_path)
+    (steps,) = tmp_path.glob(".topstitch-journal-*/steps")
+    # The journal knows its own folder by this file's time, which Git does not keep.
+    stamp, _ = json.loads(steps.read_text().splitlines()[0])
+    os.utime(steps.with_name(".gitignore"), ns=(stamp, stamp))
+
+    undo_interrupted(tmp_path)
+
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {
+        "removed": "removed\n",
+        "moved": "moved\n",
+    }

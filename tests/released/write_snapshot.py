@@ -11,9 +11,11 @@ from pathlib import Path
 
 from tests.released import scenarios
 from tests.released.command_line import command_line
+from tests.released.documented import documented_api, documented_variables
+from tests.released.indexed_project import store_indexed
 from tests.released.python_api import python_api
 from tests.released.sample_project import write_project, write_pull_request
-from tests.released.snapshots import FOLDER, write_surface
+from tests.released.snapshots import FOLDER, read_surface, write_surface
 from tests.released.stored_files import store, without_addresses
 from tests.support.attestations import commit_all
 from tests.support.authoring import captured, change, work_tree
@@ -22,9 +24,10 @@ from tests.support.images import TestLayout, python_layer
 from tests.support.project import Project, topstitch
 from tests.support.tools import run
 from topstitch.cli import main
+from topstitch.files.transaction import all_or_nothing
 
 
-def test_write_snapshot(fleet, tmp_path, monkeypatch):
+def test_write_snapshot(fleet, registry, name, tmp_path, monkeypatch):
     target = FOLDER / (os.environ.get("RELEASE") or version("topstitch"))
     assert target.name[0].isdigit(), "name a release by its version"
     assert not target.exists(), f"{target.name} is recorded already; raise the version first"
@@ -32,7 +35,7 @@ def test_write_snapshot(fleet, tmp_path, monkeypatch):
     stored = new / "stored"
     stored.mkdir(parents=True)
 
-    write_surface(new, "python-api", python_api())
+    write_surface(new, "environment", documented_variables())
     write_surface(new, "command-line", command_line(main.topstitch))
     write_surface(new, "json-serving", scenarios.serving(tmp_path))
     for command in ("sweep", "compare"):
@@ -47,6 +50,10 @@ def test_write_snapshot(fleet, tmp_path, monkeypatch):
     with monkeypatch.context() as patched:
         surface = scenarios.without_docker(Project(tmp_path / "plain/project"), patched)
     write_surface(new, "json-without-docker", surface)
+    json_paths = [path for file in new.glob("json-*") for path in read_surface(file)]
+    write_surface(new, "python-api", documented_api(python_api(), json_paths))
+    store_indexed(Project(tmp_path / "indexed"), registry, name, stored / "indexed")
+    _store_interrupted_write(tmp_path / "interrupted", stored / "interrupted")
 
     for file in filter(Path.is_file, new.rglob("*")):
         for local in (tmp_path.parent, FOLDER.parents[1], "127.0.0.1"):
@@ -81,6 +88,18 @@ def _store_tested_image(project, stored):
         out.blob_path(layer["digest"]).unlink()
     store(out.path, stored / "tested/out")
     _store_inspection(project.folder, stored / "tested-inspected.json")
+
+
+def _store_interrupted_write(folder, target):
+    """Store the folder as a kill in the middle of a transaction would leave it."""
+    folder.mkdir()
+    for name in ("removed", "moved"):
+        (folder / name).write_text(f"{name}\n")
+    with all_or_nothing(folder) as transaction:
+        transaction.write(folder / "new/added", b"added\n")
+        transaction.remove(folder / "removed")
+        transaction.move(folder / "moved", folder / "new/moved")
+        store(folder, target)
 
 
 def _store_inspection(folder, file):

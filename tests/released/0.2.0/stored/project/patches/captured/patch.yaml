@@ -1,0 +1,2 @@
+edits:
+- diff: changes.diff

@@ -1,0 +1,3 @@
+first = 1
+second = 0
+third = 0

@@ -1,0 +1,3 @@
+first = 0
+second = 0
+third = 9
