@@ -4,9 +4,9 @@ import shlex
 from collections.abc import Sequence
 from textwrap import indent
 
-from topstitch.authoring.capturing.result import CapturedPatch
-from topstitch.authoring.changes.noise import Omission
 from topstitch.authoring.steps import WrittenPatch
+from topstitch.importing.capturing.result import CapturedPatch
+from topstitch.importing.changes.noise import Omission
 from topstitch.report.terminal import printable
 from topstitch.workflows.edit import EditResult
 

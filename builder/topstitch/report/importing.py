@@ -2,7 +2,7 @@
 
 import shlex
 
-from topstitch.authoring.importing.importer import ImportResult
+from topstitch.importing.importer import ImportResult
 from topstitch.report.authoring import listed_files, omission_lines
 from topstitch.report.terminal import printable
 

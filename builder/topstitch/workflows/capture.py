@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from topstitch.arguments import StrPath, as_strings
-from topstitch.authoring.capturing.sources import chosen_source
-from topstitch.authoring.capturing.writing import check_name, write_captured
 from topstitch.authoring.diffs import NewDiff, diffs_between
 from topstitch.authoring.draft import Draft, start_draft
 from topstitch.authoring.patch_files import describe_patch, new_patch_folder, write_new_patch
@@ -26,6 +24,8 @@ from topstitch.edits.diff_model import SYMLINK_MODE
 from topstitch.edits.outcome import Edit
 from topstitch.errors import CheckError, InputError, Place, os_errors_as_outside
 from topstitch.files.transaction import all_or_nothing
+from topstitch.importing.capturing.sources import chosen_source
+from topstitch.importing.capturing.writing import check_name, write_captured
 from topstitch.plan.plan import Plan
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.recipe import Recipe, load_recipe

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from topstitch.arguments import StrPath, as_paths
-from topstitch.authoring.importing.compose_service import read_service
-from topstitch.authoring.importing.compose_target import service_image, with_service
-from topstitch.authoring.importing.importer import ImportResult, import_target, require_free
-from topstitch.authoring.importing.recipe_text import plain_name
-from topstitch.authoring.importing.target import image_target
 from topstitch.bases.reader import BaseReader
 from topstitch.errors import InputError, os_errors_as_outside
+from topstitch.importing.compose_service import read_service
+from topstitch.importing.compose_target import service_image, with_service
+from topstitch.importing.importer import ImportResult, import_target, require_free
+from topstitch.importing.recipe_text import plain_name
+from topstitch.importing.target import image_target
 from topstitch.oci.reference import parse_argument
 from topstitch.progress import SILENT, Progress
 from topstitch.store.cache import Cache

@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from topstitch.authoring.changes.noise import BYTECODE, LEFTOVER, Omission, noise
 from topstitch.files.view import Entry, FileView, Kind, ancestors
+from topstitch.importing.changes.noise import BYTECODE, LEFTOVER, Omission, noise
 
 # Contents are compared and copied in memory.
 LARGEST_FILE = 1 << 30

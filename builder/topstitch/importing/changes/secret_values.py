@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from topstitch.authoring.changes.comparison import FileChanges
 from topstitch.authoring.snapshot import LARGEST_TEXT
 from topstitch.files.view import FileView, Kind
+from topstitch.importing.changes.comparison import FileChanges
 from topstitch.progress import Progress
 
 _NAME = re.compile(

@@ -4,9 +4,9 @@ import posixpath
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
-from topstitch.authoring.changes.noise import noise
 from topstitch.bases.reader import BaseReader
 from topstitch.files.view import FileView, Kind, walk
+from topstitch.importing.changes.noise import noise
 from topstitch.layers.listing import OPAQUE, Listing
 from topstitch.oci.image import Image
 

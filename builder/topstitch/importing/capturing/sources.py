@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from topstitch.arguments import StrPath
-from topstitch.authoring.capturing.compile_log import Frame, read_stops
-from topstitch.authoring.capturing.container import ContainerCapture
-from topstitch.authoring.capturing.logging_calls import capture_logging_calls
-from topstitch.authoring.capturing.result import Captured
-from topstitch.authoring.capturing.script import Script, capture_script, read_script
 from topstitch.authoring.steps import live_files
 from topstitch.errors import InputError
+from topstitch.importing.capturing.compile_log import Frame, read_stops
+from topstitch.importing.capturing.container import ContainerCapture
+from topstitch.importing.capturing.logging_calls import capture_logging_calls
+from topstitch.importing.capturing.result import Captured
+from topstitch.importing.capturing.script import Script, capture_script, read_script
 from topstitch.plan.plan import Plan
 from topstitch.progress import Progress
 

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from pathlib import Path
 
-from topstitch.authoring.importing.compose_overlays import with_overlays
-from topstitch.authoring.importing.compose_profile import ProfileDraft
-from topstitch.authoring.importing.compose_service import ComposeService
-from topstitch.authoring.importing.target import ImportTarget
 from topstitch.authoring.snapshot import LiveFiles
 from topstitch.errors import InputError
+from topstitch.importing.compose_overlays import with_overlays
+from topstitch.importing.compose_profile import ProfileDraft
+from topstitch.importing.compose_service import ComposeService
+from topstitch.importing.target import ImportTarget
 from topstitch.oci.derive import ConfigChanges, with_config
 from topstitch.oci.reference import ImageReference, parse_reference
 from topstitch.python_env.locate import PythonEnvironment

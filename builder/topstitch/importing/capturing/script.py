@@ -11,12 +11,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from topstitch.authoring.capturing.container import ContainerCapture
-from topstitch.authoring.capturing.result import Captured
-from topstitch.authoring.changes.noise import noise
 from topstitch.authoring.saved_text import as_meant
 from topstitch.authoring.snapshot import LARGEST_TEXT, File
 from topstitch.errors import CheckError, InputError, Place
+from topstitch.importing.capturing.container import ContainerCapture
+from topstitch.importing.capturing.result import Captured
+from topstitch.importing.changes.noise import noise
 from topstitch.oci.derive import ConfigChanges, with_config
 from topstitch.plan.assembly import assemble
 from topstitch.progress import Progress

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from topstitch.authoring.changes.secret_values import is_secret, is_secret_name
-from topstitch.authoring.importing.compose_variables import (
+from topstitch.errors import InputError, Place
+from topstitch.importing.changes.secret_values import is_secret, is_secret_name
+from topstitch.importing.compose_variables import (
     UnsetVariableError,
     Variables,
     read_env_file,
 )
-from topstitch.errors import InputError, Place
 from topstitch.recipe.fields import as_list
 from topstitch.recipe.yaml_document import Document, Location, read_document
 

@@ -6,27 +6,27 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from topstitch.authoring.changes.comparison import MOST_FILES, Excuse, FileChanges, compare_files
-from topstitch.authoring.changes.conversion import Conversion
-from topstitch.authoring.changes.distributions import changed_distributions
-from topstitch.authoring.changes.noise import Omission, noise
-from topstitch.authoring.changes.secret_values import warn_of_secrets
-from topstitch.authoring.changes.system_packages import SystemPackages, changed_system_packages
-from topstitch.authoring.importing.image_config import config_section
-from topstitch.authoring.importing.packages import PackageEntries, package_entries, repacked_wheel
-from topstitch.authoring.importing.recipe_text import (
-    base_entry,
-    plain_name,
-    project_folder,
-    recipe_bytes,
-)
-from topstitch.authoring.importing.target import ImportTarget
 from topstitch.authoring.patch_files import new_patch_folder, numbered, shown
 from topstitch.authoring.steps import live_files, require_fine
 from topstitch.bases.reader import BaseReader
 from topstitch.errors import InputError, Place
 from topstitch.files.journal import undo_interrupted
 from topstitch.files.transaction import Transaction, all_or_nothing
+from topstitch.importing.changes.comparison import MOST_FILES, Excuse, FileChanges, compare_files
+from topstitch.importing.changes.conversion import Conversion
+from topstitch.importing.changes.distributions import changed_distributions
+from topstitch.importing.changes.noise import Omission, noise
+from topstitch.importing.changes.secret_values import warn_of_secrets
+from topstitch.importing.changes.system_packages import SystemPackages, changed_system_packages
+from topstitch.importing.image_config import config_section
+from topstitch.importing.packages import PackageEntries, package_entries, repacked_wheel
+from topstitch.importing.recipe_text import (
+    base_entry,
+    plain_name,
+    project_folder,
+    recipe_bytes,
+)
+from topstitch.importing.target import ImportTarget
 from topstitch.plan.assembly import assemble
 from topstitch.plan.plan import Plan, make_plan
 from topstitch.plan.wheels import WheelFetcher

@@ -8,9 +8,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from topstitch.authoring.changes.comparison import LARGEST_FILE, FileChanges
-from topstitch.authoring.changes.naming import patch_name
-from topstitch.authoring.changes.noise import Omission
 from topstitch.authoring.diffs import NewDiff, UnwritableError, diffs_between
 from topstitch.authoring.patch_files import write_new_patch
 from topstitch.authoring.snapshot import LARGEST_TEXT, File, LiveFiles
@@ -18,6 +15,9 @@ from topstitch.authoring.work_tree import tree_path
 from topstitch.edits.syntax import broken_syntax, is_python
 from topstitch.files.transaction import Transaction
 from topstitch.files.view import DEFAULT_FOLDER, Entry, FileView, Kind, ancestors
+from topstitch.importing.changes.comparison import LARGEST_FILE, FileChanges
+from topstitch.importing.changes.naming import patch_name
+from topstitch.importing.changes.noise import Omission
 from topstitch.recipe.recipe import Recipe
 
 _USUAL_MODE = 0o644

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from topstitch.authoring.capturing.result import Captured, CapturedPatch
 from topstitch.authoring.patch_files import (
     definition_of,
     describe_patch,
@@ -16,6 +15,7 @@ from topstitch.authoring.yaml_text import YamlText
 from topstitch.bases.reader import BaseReader
 from topstitch.errors import InputError, Place
 from topstitch.files.transaction import Transaction, all_or_nothing
+from topstitch.importing.capturing.result import Captured, CapturedPatch
 from topstitch.plan.plan import Plan
 from topstitch.progress import Progress
 from topstitch.recipe.patch import Patch

@@ -7,25 +7,25 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from topstitch.authoring.capturing.package_changes import package_changes
-from topstitch.authoring.capturing.result import Captured
-from topstitch.authoring.changes.comparison import (
-    LARGEST_FILE,
-    MOST_FILES,
-    Excuse,
-    FileChanges,
-    compare_files,
-)
-from topstitch.authoring.changes.conversion import Conversion
-from topstitch.authoring.changes.naming import is_in_site_folder
-from topstitch.authoring.changes.noise import BYTECODE, Omission, container_noise
-from topstitch.authoring.changes.secret_values import warn_of_secrets
 from topstitch.authoring.merge import Merge, merge
 from topstitch.authoring.snapshot import File, put_file
 from topstitch.authoring.steps import live_files
 from topstitch.errors import CheckError, InputError, Problem
 from topstitch.files.changes import Change, Overlay, Removal, Write
 from topstitch.files.view import FileView, Kind, ancestors, kind_at, real_path
+from topstitch.importing.capturing.package_changes import package_changes
+from topstitch.importing.capturing.result import Captured
+from topstitch.importing.changes.comparison import (
+    LARGEST_FILE,
+    MOST_FILES,
+    Excuse,
+    FileChanges,
+    compare_files,
+)
+from topstitch.importing.changes.conversion import Conversion
+from topstitch.importing.changes.naming import is_in_site_folder
+from topstitch.importing.changes.noise import BYTECODE, Omission, container_noise
+from topstitch.importing.changes.secret_values import warn_of_secrets
 from topstitch.plan.plan import Plan
 from topstitch.progress import Progress
 from topstitch.runners.container import ContainerSpec

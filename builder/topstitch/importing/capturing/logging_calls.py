@@ -8,10 +8,6 @@ from pathlib import Path
 
 from ast_grep_py import SgNode
 
-from topstitch.authoring.capturing.compile_log import Frame
-from topstitch.authoring.capturing.result import Captured
-from topstitch.authoring.changes.conversion import NewEdits
-from topstitch.authoring.changes.naming import patch_name
 from topstitch.authoring.diffs import diffs_between
 from topstitch.authoring.snapshot import File, LiveFiles
 from topstitch.edits.outcome import Outcome
@@ -20,6 +16,10 @@ from topstitch.edits.remove_call import RemoveCall, callee_of
 from topstitch.edits.syntax import line_of, parse, scope_of, scopes, span
 from topstitch.errors import CheckError, Place
 from topstitch.files.view import Kind, kind_at, read_file, real_path
+from topstitch.importing.capturing.compile_log import Frame
+from topstitch.importing.capturing.result import Captured
+from topstitch.importing.changes.conversion import NewEdits
+from topstitch.importing.changes.naming import patch_name
 
 _LEVEL = r"(?:debug|info|warn|warning|error|exception|critical|fatal|log)(?:_once)?"
 _GET_LOGGER = r"(?:\w+\.)*(?:getLogger|get_logger|init_logger)\("

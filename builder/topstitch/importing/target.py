@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from topstitch.authoring.changes.noise import Omission
-from topstitch.authoring.importing.layer_paths import shared_layers, touched_paths
 from topstitch.bases.reader import Base, BaseReader
 from topstitch.errors import InputError
 from topstitch.files.view import FileView
+from topstitch.importing.changes.noise import Omission
+from topstitch.importing.layer_paths import shared_layers, touched_paths
 from topstitch.oci import labels
 from topstitch.oci.config import Config
 from topstitch.oci.image import Image

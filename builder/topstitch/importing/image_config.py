@@ -2,8 +2,8 @@
 
 import re
 
-from topstitch.authoring.changes.noise import Omission
-from topstitch.authoring.changes.secret_values import holds_secret, is_secret
+from topstitch.importing.changes.noise import Omission
+from topstitch.importing.changes.secret_values import holds_secret, is_secret
 from topstitch.oci.config import Config
 
 _OWN_LABELS = ("topstitch.", "org.opencontainers.image.base.")

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from topstitch.authoring.changes.conversion import NewEdits
-from topstitch.authoring.changes.noise import Omission
 from topstitch.authoring.steps import WrittenPatch
+from topstitch.importing.changes.conversion import NewEdits
+from topstitch.importing.changes.noise import Omission
 
 
 @dataclass(frozen=True)

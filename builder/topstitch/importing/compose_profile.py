@@ -9,10 +9,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from topstitch.authoring.changes.noise import Omission
-from topstitch.authoring.changes.secret_values import SECRET_VALUE, is_secret, is_secret_flag
-from topstitch.authoring.importing.compose_service import ComposeService, ServiceMount, is_true
 from topstitch.errors import InputError
+from topstitch.importing.changes.noise import Omission
+from topstitch.importing.changes.secret_values import SECRET_VALUE, is_secret, is_secret_flag
+from topstitch.importing.compose_service import ComposeService, ServiceMount, is_true
 from topstitch.recipe.fields import as_list
 from topstitch.recipe.profile_model import Profile
 

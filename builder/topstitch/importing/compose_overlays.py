@@ -9,14 +9,14 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
-from topstitch.authoring.changes.naming import is_in_site_folder, patch_name
-from topstitch.authoring.changes.noise import noise
-from topstitch.authoring.importing.compose_service import ServiceMount
 from topstitch.authoring.saved_text import as_meant
 from topstitch.authoring.snapshot import LARGEST_TEXT, File, LiveFiles
 from topstitch.errors import InputError, Place
 from topstitch.files.changes import Overlay, Write
 from topstitch.files.view import FileView, Kind, real_path, walk
+from topstitch.importing.changes.naming import is_in_site_folder, patch_name
+from topstitch.importing.changes.noise import noise
+from topstitch.importing.compose_service import ServiceMount
 
 _CODE = re.compile(r".*\.(?:py|pyi|pth|sh|bash|so(?:\.\d+)*|cu|cuh|cpp|h|hpp)")
 _WEIGHTS = re.compile(r".*\.(?:safetensors|gguf|ckpt|onnx)|pytorch_model.*\.bin")

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from topstitch.authoring.changes.comparison import INSTALLERS_RECORD
-from topstitch.authoring.changes.distributions import DistributionChange
 from topstitch.errors import TopstitchError
 from topstitch.files.view import FileView, Kind, read_file
+from topstitch.importing.changes.comparison import INSTALLERS_RECORD
+from topstitch.importing.changes.distributions import DistributionChange
 from topstitch.plan.wheels import WheelFetcher
 from topstitch.python_env.distributions import Distribution
 from topstitch.python_env.records import record_hash, record_line
