@@ -10,8 +10,8 @@ import re
 import socket
 import time
 
-from topstitch.serving.load import allow_connections
-from topstitch.serving.workload import Workload
+from topstitch.serving.load.generator import allow_connections
+from topstitch.serving.load.workload import Workload
 from topstitch.workflows.sweep import sweep
 
 STREAMS = (250, 500, 1000, 2000, 4000, 8000)

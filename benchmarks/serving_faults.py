@@ -14,9 +14,9 @@ from benchmarks.serving_vllm.process import running_vllm
 from tests.support.llama import running_llama
 from tests.support.small_model import damaged_gguf
 from topstitch.recipe.check_model import Check, Fidelity
-from topstitch.serving.endpoint import Endpoint
-from topstitch.serving.fidelity import judge_fidelity
-from topstitch.serving.probe import record_answers, run_checks, wait_until_ready
+from topstitch.serving.checks.fidelity import judge_fidelity
+from topstitch.serving.checks.probe import record_answers, run_checks, wait_until_ready
+from topstitch.serving.client.endpoint import Endpoint
 
 # From 32 tokens on, a batch is multiplied by BLAS in floats, and below that in 8 bits.
 SETTINGS = {

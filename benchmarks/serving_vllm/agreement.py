@@ -12,7 +12,7 @@ from topstitch.bases.reader import BaseReader
 from topstitch.measuring.servers import RecipeImages
 from topstitch.recipe.recipe import load_recipe
 from topstitch.report.terminal import stderr_progress
-from topstitch.serving.workload import Workload
+from topstitch.serving.load.workload import Workload
 from topstitch.smoke.runners import LazyRunner
 from topstitch.smoke.servers import server_of
 from topstitch.store.cache import Cache

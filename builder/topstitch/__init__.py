@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from topstitch.progress import Progress as Progress
     from topstitch.results.build import Result as Result
     from topstitch.runners.settings import RunnerSettings as RunnerSettings
-    from topstitch.serving.workload import Workload as Workload
+    from topstitch.serving.load.workload import Workload as Workload
     from topstitch.workflows.add import add as add
     from topstitch.workflows.build import build as build
     from topstitch.workflows.bump import bump as bump
@@ -49,7 +49,7 @@ _HOMES = {
     "Result": "results.build",
     "RunnerSettings": "runners.settings",
     "TopstitchError": "errors",
-    "Workload": "serving.workload",
+    "Workload": "serving.load.workload",
     "add": "workflows.add",
     "build": "workflows.build",
     "bump": "workflows.bump",

@@ -6,9 +6,9 @@ from tests.support.llama import LLAMA_CONFIG, WITH_TOOLS, llama_layer, running_l
 from tests.support.project import topstitch
 from tests.support.small_model import damaged_gguf
 from topstitch.recipe.check_model import Fidelity
-from topstitch.serving.endpoint import Endpoint
-from topstitch.serving.fidelity import judge_fidelity
-from topstitch.serving.probe import record_answers, wait_until_ready
+from topstitch.serving.checks.fidelity import judge_fidelity
+from topstitch.serving.checks.probe import record_answers, wait_until_ready
+from topstitch.serving.client.endpoint import Endpoint
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("llama")]
 

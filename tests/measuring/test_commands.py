@@ -11,8 +11,8 @@ import pytest
 from tests.support.project import TOPSTITCH, topstitch
 from tests.support.registry import free_port
 from tests.support.scripted_server import WORDS, call, scripted_server
-from topstitch.serving.load import allow_connections
-from topstitch.serving.prompts import generated_prompts
+from topstitch.serving.checks.prompts import generated_prompts
+from topstitch.serving.load.generator import allow_connections
 
 SMALL = ["--concurrency", "1,2", "--requests", 2, "--output-tokens", 6, "--repeats", 2]
 WARM_UPS = 1 + 2

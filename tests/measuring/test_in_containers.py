@@ -17,8 +17,8 @@ from topstitch.bases.reader import BaseReader
 from topstitch.measuring.servers import RecipeImages
 from topstitch.progress import SILENT
 from topstitch.recipe.recipe import load_recipe
-from topstitch.serving.load import allow_connections
-from topstitch.serving.probe import served_model
+from topstitch.serving.checks.probe import served_model
+from topstitch.serving.load.generator import allow_connections
 from topstitch.smoke import servers
 from topstitch.smoke.runners import LazyRunner
 from topstitch.store.cache import Cache

@@ -3,13 +3,13 @@
 import pytest
 
 from topstitch.recipe.profile_model import Thresholds
-from topstitch.serving.answer import Answer
+from topstitch.serving.client.answer import Answer
 from topstitch.serving.comparison import Comparison
-from topstitch.serving.figures import points_of
+from topstitch.serving.load.figures import points_of
+from topstitch.serving.load.samples import Reading, Run, Sample
+from topstitch.serving.load.workload import Workload
 from topstitch.serving.measurement import Measurement
 from topstitch.serving.operating_point import LatencyTarget, Sweep
-from topstitch.serving.samples import Reading, Run, Sample
-from topstitch.serving.workload import Workload
 
 
 def sample(started, finished, tokens=100, endpoint=0, **fields):

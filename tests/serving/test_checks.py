@@ -8,10 +8,15 @@ from tests.support.registry import free_port
 from tests.support.scripted_server import call, scripted_server
 from topstitch.errors import InputError, OutsideError
 from topstitch.recipe.check_model import Check, checks_named
-from topstitch.serving.endpoint import Endpoint
-from topstitch.serving.metrics import EngineState, kv_cache_tokens_in_log, parse_metrics
-from topstitch.serving.probe import NotReadyError, requests_in_flight, run_checks, wait_until_ready
-from topstitch.serving.prompts import generated_prompts, read_prompts
+from topstitch.serving.checks.probe import (
+    NotReadyError,
+    requests_in_flight,
+    run_checks,
+    wait_until_ready,
+)
+from topstitch.serving.checks.prompts import generated_prompts, read_prompts
+from topstitch.serving.client.endpoint import Endpoint
+from topstitch.serving.client.metrics import EngineState, kv_cache_tokens_in_log, parse_metrics
 
 OF_ONE_SERVER = [name for name in Check.model_fields if name != "fidelity"]
 PARIS = call("get_weather", '{"city": "Paris"}')

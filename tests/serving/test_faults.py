@@ -2,8 +2,8 @@
 
 import pytest
 
-from topstitch.serving.faults import FaultKind, text_fault
-from topstitch.serving.significance import chance_of_so_much_worse, fault_rate_bound
+from topstitch.serving.checks.faults import FaultKind, text_fault
+from topstitch.serving.checks.significance import chance_of_so_much_worse, fault_rate_bound
 
 EMPTY, LOOP, RUN = FaultKind.EMPTY, FaultKind.LOOP, FaultKind.RUN
 TABLE = "| Name | Size |\n|" + "-" * 40 + "|" + "-" * 30 + ":|\n| a" + " " * 38 + "| 1 |"

@@ -7,13 +7,13 @@ import pytest
 
 from tests.support.scripted_server import WORDS, scripted_server
 from topstitch.recipe.check_model import Fidelity
-from topstitch.serving.answer import Token
-from topstitch.serving.endpoint import Endpoint
-from topstitch.serving.faults import Fault, FaultKind
-from topstitch.serving.fidelity import judge_fidelity
-from topstitch.serving.probe import record_answers
-from topstitch.serving.recording import Recording, Trace
-from topstitch.serving.shared_prefix import SHARED_PREFIX
+from topstitch.serving.checks.faults import Fault, FaultKind
+from topstitch.serving.checks.fidelity import judge_fidelity
+from topstitch.serving.checks.probe import record_answers
+from topstitch.serving.checks.recording import Recording, Trace
+from topstitch.serving.checks.shared_prefix import SHARED_PREFIX
+from topstitch.serving.client.answer import Token
+from topstitch.serving.client.endpoint import Endpoint
 
 OPTIONS = Fidelity(prompts=8)
 

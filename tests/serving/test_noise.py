@@ -8,11 +8,11 @@ import pytest
 from topstitch.recipe.profile_model import Thresholds
 from topstitch.report.serving.files import summary_json, summary_text, write_reports
 from topstitch.serving.comparison import Comparison
+from topstitch.serving.load.noise import noise_of
+from topstitch.serving.load.samples import Reading, Run, Sample
+from topstitch.serving.load.workload import Workload
 from topstitch.serving.measurement import Measurement
-from topstitch.serving.noise import noise_of
 from topstitch.serving.operating_point import LatencyTarget, Sweep
-from topstitch.serving.samples import Reading, Run, Sample
-from topstitch.serving.workload import Workload
 
 
 def side(*rates, name="a"):

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from topstitch.serving.faults import FaultKind, text_fault
+from topstitch.serving.checks.faults import FaultKind, text_fault
 
 SENTENCES = [
     "A lighthouse warns ships away from the rocks.",

@@ -4,11 +4,11 @@ import pytest
 
 from tests.support.scripted_server import WORDS, scripted_server
 from topstitch.recipe.check_model import Check, checks_named
-from topstitch.serving.endpoint import Endpoint
-from topstitch.serving.faults import FaultKind
-from topstitch.serving.name_tags import foreign_name, names_in
-from topstitch.serving.probe import run_checks
-from topstitch.serving.prompts import generated_prompts
+from topstitch.serving.checks.faults import FaultKind
+from topstitch.serving.checks.name_tags import foreign_name, names_in
+from topstitch.serving.checks.probe import run_checks
+from topstitch.serving.checks.prompts import generated_prompts
+from topstitch.serving.client.endpoint import Endpoint
 
 PROMPTS = [messages[0]["content"] for messages in generated_prompts(24, 0)]
 

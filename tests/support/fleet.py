@@ -10,8 +10,8 @@ from tests.support import scripted_server
 from tests.support.images import python_layer
 from tests.support.registry import free_port
 from tests.support.tools import tool
-from topstitch.serving.endpoint import Endpoint
-from topstitch.serving.probe import wait_until_ready
+from topstitch.serving.checks.probe import wait_until_ready
+from topstitch.serving.client.endpoint import Endpoint
 
 SCRIPTED = ["python3", "/server.py", "--seconds-per-token", "0.03"]
 SECRET = "hf_not_for_logs"

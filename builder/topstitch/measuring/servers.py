@@ -16,21 +16,21 @@ from topstitch.recipe.profile_model import Profile
 from topstitch.recipe.recipe import Recipe
 from topstitch.results.tests import log_tail
 from topstitch.runners.container import CannotRunError, CannotStartError
-from topstitch.serving.checks import most_streams
-from topstitch.serving.endpoint import Endpoint
-from topstitch.serving.findings import CheckResult
-from topstitch.serving.load import allow_connections, offer_load
-from topstitch.serving.measurement import Measurement
-from topstitch.serving.metrics import kv_cache_tokens_in_log
-from topstitch.serving.probe import (
+from topstitch.serving.checks.findings import CheckResult
+from topstitch.serving.checks.probe import (
     NotReadyError,
     read_engine_state,
     record_answers,
     run_checks,
     served_model,
 )
-from topstitch.serving.samples import Run
-from topstitch.serving.workload import Workload
+from topstitch.serving.checks.running import most_streams
+from topstitch.serving.client.endpoint import Endpoint
+from topstitch.serving.client.metrics import kv_cache_tokens_in_log
+from topstitch.serving.load.generator import allow_connections, offer_load
+from topstitch.serving.load.samples import Run
+from topstitch.serving.load.workload import Workload
+from topstitch.serving.measurement import Measurement
 from topstitch.smoke.arguments import refuse_dropped_arguments
 from topstitch.smoke.runners import LazyRunner
 from topstitch.smoke.servers import server_of

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from topstitch.recipe.profile_model import Thresholds
-from topstitch.serving.faults import FaultKind
-from topstitch.serving.fidelity import FidelityResult, judge_fidelity
-from topstitch.serving.findings import CheckResult
+from topstitch.serving.checks.faults import FaultKind
+from topstitch.serving.checks.fidelity import FidelityResult, judge_fidelity
+from topstitch.serving.checks.findings import CheckResult
+from topstitch.serving.checks.significance import ALPHA, chance_of_so_much_worse
+from topstitch.serving.load.speed import Speed, speed_of
+from topstitch.serving.load.workload import Workload
 from topstitch.serving.measurement import Measurement
-from topstitch.serving.significance import ALPHA, chance_of_so_much_worse
-from topstitch.serving.speed import Speed, speed_of
 from topstitch.serving.thresholds import breaches
-from topstitch.serving.workload import Workload
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from topstitch.serving.figures import Point, points_of
-from topstitch.serving.findings import CheckResult
-from topstitch.serving.optional_fields import refusal_note
-from topstitch.serving.recording import Recording
-from topstitch.serving.replicas import Replica, replicas_of
-from topstitch.serving.samples import Run
+from topstitch.serving.checks.findings import CheckResult
+from topstitch.serving.checks.recording import Recording
+from topstitch.serving.client.optional_fields import refusal_note
+from topstitch.serving.load.figures import Point, points_of
+from topstitch.serving.load.replicas import Replica, replicas_of
+from topstitch.serving.load.samples import Run
 
 
 @dataclass(frozen=True, kw_only=True)

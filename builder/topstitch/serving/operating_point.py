@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from topstitch.serving.figures import Point
+from topstitch.serving.load.figures import Point
+from topstitch.serving.load.noise import Noise, noise_of
+from topstitch.serving.load.workload import Workload
 from topstitch.serving.measurement import Measurement
-from topstitch.serving.noise import Noise, noise_of
-from topstitch.serving.workload import Workload
 
 # More load must gain over a twentieth in throughput to be worth its waiting.
 _AS_GOOD = 0.95

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from topstitch.recipe.profile_model import Thresholds
-from topstitch.serving.figures import Point
+from topstitch.serving.load.figures import Point
+from topstitch.serving.load.speed import Speed
 from topstitch.serving.measurement import Measurement
-from topstitch.serving.speed import Speed
 
 
 @dataclass(frozen=True)

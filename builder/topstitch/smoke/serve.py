@@ -12,13 +12,13 @@ from topstitch.recipe.recipe import Recipe
 from topstitch.recipe.smoke_model import ContainerTest
 from topstitch.results.tests import TestOutcome, TestResult
 from topstitch.runners.container import CannotStartError
-from topstitch.serving.checks import most_streams
-from topstitch.serving.faults import FaultKind
-from topstitch.serving.fidelity import FidelityResult, judge_fidelity
-from topstitch.serving.findings import CheckResult
-from topstitch.serving.load import allow_connections
-from topstitch.serving.probe import NotReadyError, record_answers, run_checks
-from topstitch.serving.recording import Recording
+from topstitch.serving.checks.faults import FaultKind
+from topstitch.serving.checks.fidelity import FidelityResult, judge_fidelity
+from topstitch.serving.checks.findings import CheckResult
+from topstitch.serving.checks.probe import NotReadyError, record_answers, run_checks
+from topstitch.serving.checks.recording import Recording
+from topstitch.serving.checks.running import most_streams
+from topstitch.serving.load.generator import allow_connections
 from topstitch.smoke.profiles import profile_named
 from topstitch.smoke.servers import Server, server_of
 from topstitch.smoke.staging import StagedImage

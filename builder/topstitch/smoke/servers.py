@@ -16,8 +16,8 @@ from topstitch.runners.container import (
     Volume,
 )
 from topstitch.secrets import masked
-from topstitch.serving.endpoint import Endpoint
-from topstitch.serving.probe import NotReadyError, wait_until_ready
+from topstitch.serving.checks.probe import NotReadyError, wait_until_ready
+from topstitch.serving.client.endpoint import Endpoint
 from topstitch.smoke.staging import StagedImage
 
 # A cache in the image or in a mount would replay graphs and kernels from before the patch.

@@ -13,7 +13,7 @@ from topstitch.plan.plan import Plan
 from topstitch.recipe.recipe import Recipe
 from topstitch.recipe.smoke_model import ContainerTest, Reproducer
 from topstitch.results.tests import TestOutcome, TestResult
-from topstitch.serving.prompts import check_prompt_files
+from topstitch.serving.checks.prompts import check_prompt_files
 from topstitch.smoke.arguments import refuse_dropped_arguments
 from topstitch.smoke.built_in import BuiltInTest
 from topstitch.smoke.commands import last_line_only, run_test

@@ -20,11 +20,11 @@ from topstitch.recipe.check_model import MOST_PROMPTS, Check, ToolCall, checks_n
 from topstitch.recipe.profile_model import Thresholds
 from topstitch.recipe.recipe import Recipe, load_recipe
 from topstitch.runners.settings import RunnerChoice
+from topstitch.serving.checks.probe import served_model
+from topstitch.serving.checks.prompts import check_prompt_files
+from topstitch.serving.client.endpoint import Endpoint
 from topstitch.serving.comparison import Comparison
-from topstitch.serving.endpoint import Endpoint
-from topstitch.serving.probe import served_model
-from topstitch.serving.prompts import check_prompt_files
-from topstitch.serving.workload import Workload
+from topstitch.serving.load.workload import Workload
 from topstitch.smoke.profiles import profile_named, profile_names
 from topstitch.smoke.runners import LazyRunner
 from topstitch.smoke.servers import secrets_of

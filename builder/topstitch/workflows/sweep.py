@@ -16,9 +16,9 @@ from topstitch.measuring.servers import (
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.recipe import load_recipe
 from topstitch.runners.settings import RunnerChoice
-from topstitch.serving.endpoint import Endpoint
+from topstitch.serving.client.endpoint import Endpoint
+from topstitch.serving.load.workload import Workload
 from topstitch.serving.operating_point import LatencyTarget, Sweep
-from topstitch.serving.workload import Workload
 from topstitch.smoke.profiles import profile_named, profile_names
 from topstitch.smoke.runners import LazyRunner
 from topstitch.smoke.servers import secrets_of

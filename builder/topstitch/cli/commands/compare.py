@@ -52,7 +52,7 @@ def command(
     A SIDE is a URL, a profile of the recipe's patched image, or base:PROFILE for its base.
     A key for URLs is read from TOPSTITCH_API_KEY.
     """
-    from topstitch.serving.workload import Workload
+    from topstitch.serving.load.workload import Workload
     from topstitch.workflows.compare import compare
 
     folder = report_folder(folder, "compare")

@@ -45,7 +45,7 @@ def command(
     Give it servers that are up, or a recipe, whose profiles and their grids it starts in turn.
     A key for the endpoints is read from TOPSTITCH_API_KEY.
     """
-    from topstitch.serving.workload import Workload
+    from topstitch.serving.load.workload import Workload
     from topstitch.workflows.sweep import sweep
 
     folder = report_folder(folder, "sweep")

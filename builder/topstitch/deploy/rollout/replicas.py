@@ -13,8 +13,8 @@ from topstitch.deploy.rollout.compose import ROLLBACK_FILE, Compose
 from topstitch.errors import InputError
 from topstitch.runners.docker.client import Engine, docker_errors
 from topstitch.secrets import masked
-from topstitch.serving.endpoint import Endpoint
-from topstitch.serving.probe import NotReadyError, served_model, wait_until_ready
+from topstitch.serving.checks.probe import NotReadyError, served_model, wait_until_ready
+from topstitch.serving.client.endpoint import Endpoint
 
 _LABEL = "com.docker.compose."
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from topstitch.deploy.programs import last_lines
 from topstitch.deploy.rollout.replicas import Replica
 from topstitch.errors import CheckError, OutsideError
-from topstitch.serving.endpoint import Endpoint
-from topstitch.serving.probe import requests_in_flight
+from topstitch.serving.checks.probe import requests_in_flight
+from topstitch.serving.client.endpoint import Endpoint
 
 # A request that is still on its way, or being tokenised, is not in the gauges yet.
 QUIET_SECONDS = 1.0

@@ -14,14 +14,14 @@ from topstitch.report.serving.page import (
     Table,
     number,
 )
+from topstitch.serving.checks.fidelity import FidelityResult
+from topstitch.serving.checks.findings import CheckResult
 from topstitch.serving.comparison import Comparison, Quality
-from topstitch.serving.fidelity import FidelityResult
-from topstitch.serving.figures import Point
-from topstitch.serving.findings import CheckResult
+from topstitch.serving.load.figures import Point
+from topstitch.serving.load.speed import Change
+from topstitch.serving.load.workload import Workload
 from topstitch.serving.measurement import Measurement
 from topstitch.serving.operating_point import Sweep
-from topstitch.serving.speed import Change
-from topstitch.serving.workload import Workload
 
 _SHOWN_FAULTS = 10
 _SHOWN_STRAYS = 3

@@ -5,14 +5,14 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 
 from topstitch.report.serving.headlines import comparison_headline, sweep_headline
+from topstitch.serving.checks.fidelity import FidelityResult
+from topstitch.serving.checks.findings import CheckResult
+from topstitch.serving.checks.recording import Recording
 from topstitch.serving.comparison import Comparison
-from topstitch.serving.fidelity import FidelityResult
-from topstitch.serving.figures import Point
-from topstitch.serving.findings import CheckResult
+from topstitch.serving.load.figures import Point
+from topstitch.serving.load.workload import Workload
 from topstitch.serving.measurement import Measurement
 from topstitch.serving.operating_point import Sweep
-from topstitch.serving.recording import Recording
-from topstitch.serving.workload import Workload
 
 SAMPLES_VERSION = 1
 

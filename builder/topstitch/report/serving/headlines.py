@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from topstitch.report.serving.page import number
 from topstitch.serving.comparison import Comparison
-from topstitch.serving.noise import MOST_REPEATS, Noise
+from topstitch.serving.load.noise import MOST_REPEATS, Noise
+from topstitch.serving.load.speed import Change
 from topstitch.serving.operating_point import Recommendation, Sweep
-from topstitch.serving.speed import Change
 
 _INCOMPLETE = "Incomplete: the run ended early, so there is no verdict."
 _ONE_REPEAT = "With one repeat, the noise is unknown."

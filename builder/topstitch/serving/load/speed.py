@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, fields
 
-from topstitch.serving.figures import Figures, Point
-from topstitch.serving.noise import Noise, noise_of
+from topstitch.serving.load.figures import Figures, Point
+from topstitch.serving.load.noise import Noise, noise_of
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,13 @@ from enum import StrEnum
 from itertools import groupby
 from operator import itemgetter
 
-from topstitch.serving.answer import Answer
-from topstitch.serving.leaks import has_invented_turn, has_special_token, has_undecoded_pieces
-from topstitch.serving.salad import is_token_salad
+from topstitch.serving.checks.leaks import (
+    has_invented_turn,
+    has_special_token,
+    has_undecoded_pieces,
+)
+from topstitch.serving.checks.salad import is_token_salad
+from topstitch.serving.client.answer import Answer
 
 _RULE = r"\-=_*#~+.\u2013\u2014\u2500-\u259f/"
 _LONGEST_RULE = 160

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 
-from topstitch.serving.figures import Point, points_of
-from topstitch.serving.samples import Run
+from topstitch.serving.load.figures import Point, points_of
+from topstitch.serving.load.samples import Run
 
 _SLOW = 0.8
 

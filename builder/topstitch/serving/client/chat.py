@@ -19,9 +19,9 @@ import aiohttp
 
 from topstitch.errors import InputError, OutsideError
 from topstitch.secrets import masked
-from topstitch.serving.answer import Answer, error_message
-from topstitch.serving.endpoint import API_KEY_VARIABLE, Endpoint
-from topstitch.serving.optional_fields import OptionalFields, without
+from topstitch.serving.client.answer import Answer, error_message
+from topstitch.serving.client.endpoint import API_KEY_VARIABLE, Endpoint
+from topstitch.serving.client.optional_fields import OptionalFields, without
 
 T = TypeVar("T")
 Request = Mapping[str, Any]

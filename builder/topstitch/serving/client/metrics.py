@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from topstitch.errors import OutsideError
-from topstitch.serving.client import Client
+from topstitch.serving.client.chat import Client
 
 _RUNNING = ("vllm:num_requests_running", "sglang:num_running_reqs", "llamacpp:requests_processing")
 _WAITING = ("vllm:num_requests_waiting", "sglang:num_queue_reqs", "llamacpp:requests_deferred")

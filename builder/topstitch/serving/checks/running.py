@@ -14,13 +14,13 @@ from topstitch.recipe.check_model import (
     Stream,
     ToolCall,
 )
-from topstitch.serving.answer import Answer, FunctionCall
-from topstitch.serving.client import NO_THINKING, Client, asking
-from topstitch.serving.degeneration import check_degeneration
-from topstitch.serving.faults import Fault, FaultKind, answer_fault, text_fault, wrong
-from topstitch.serving.findings import Case, CheckResult
-from topstitch.serving.leaks import has_tool_markup
-from topstitch.serving.needle import check_needle
+from topstitch.serving.checks.degeneration import check_degeneration
+from topstitch.serving.checks.faults import Fault, FaultKind, answer_fault, text_fault, wrong
+from topstitch.serving.checks.findings import Case, CheckResult
+from topstitch.serving.checks.leaks import has_tool_markup
+from topstitch.serving.checks.needle import check_needle
+from topstitch.serving.client.answer import Answer, FunctionCall
+from topstitch.serving.client.chat import NO_THINKING, Client, asking
 
 _LOOPING_CALLS = 5
 _MALFORMED_CALLS = (FaultKind.TOOL_MARKUP, FaultKind.CALL_ID)

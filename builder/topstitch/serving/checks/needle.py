@@ -5,10 +5,10 @@ import re
 from itertools import cycle, islice
 
 from topstitch.recipe.check_model import Needle
-from topstitch.serving.answer import Answer
-from topstitch.serving.client import NO_THINKING, Client, asking
-from topstitch.serving.faults import Fault, FaultKind, answer_fault, wrong
-from topstitch.serving.findings import Case, CheckResult
+from topstitch.serving.checks.faults import Fault, FaultKind, answer_fault, wrong
+from topstitch.serving.checks.findings import Case, CheckResult
+from topstitch.serving.client.answer import Answer
+from topstitch.serving.client.chat import NO_THINKING, Client, asking
 
 _FILLER = (
     "The river runs past the old mill.",

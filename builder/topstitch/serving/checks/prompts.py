@@ -9,8 +9,8 @@ from typing import Any
 
 from topstitch.errors import InputError, Place
 from topstitch.recipe.check_model import MOST_PROMPTS, Check, Degeneration
-from topstitch.serving.name_tags import name_tags
-from topstitch.serving.shared_prefix import SHARED_PREFIX
+from topstitch.serving.checks.name_tags import name_tags
+from topstitch.serving.checks.shared_prefix import SHARED_PREFIX
 
 Messages = list[dict[str, Any]]
 

@@ -5,14 +5,14 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from topstitch.recipe.check_model import Degeneration
-from topstitch.serving.answer import Answer
-from topstitch.serving.client import NO_THINKING, Client
-from topstitch.serving.faults import Fault, FaultKind, answer_fault
-from topstitch.serving.findings import Case, CheckResult
-from topstitch.serving.load import allow_connections
-from topstitch.serving.name_tags import foreign_name, names_in
-from topstitch.serving.prompts import Messages, prompts_for, question_of, shares_prefix
-from topstitch.serving.significance import fault_rate_bound
+from topstitch.serving.checks.faults import Fault, FaultKind, answer_fault
+from topstitch.serving.checks.findings import Case, CheckResult
+from topstitch.serving.checks.name_tags import foreign_name, names_in
+from topstitch.serving.checks.prompts import Messages, prompts_for, question_of, shares_prefix
+from topstitch.serving.checks.significance import fault_rate_bound
+from topstitch.serving.client.answer import Answer
+from topstitch.serving.client.chat import NO_THINKING, Client
+from topstitch.serving.load.generator import allow_connections
 
 
 async def check_degeneration(client: Client, options: Degeneration) -> CheckResult:

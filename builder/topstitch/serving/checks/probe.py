@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable
 from topstitch.errors import CheckError, OutsideError
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.check_model import Check, Fidelity
-from topstitch.serving.checks import run_check
-from topstitch.serving.client import Client, with_client
-from topstitch.serving.endpoint import Endpoint
-from topstitch.serving.findings import CheckResult
-from topstitch.serving.metrics import EngineState, engine_state
-from topstitch.serving.recording import Recording, record
+from topstitch.serving.checks.findings import CheckResult
+from topstitch.serving.checks.recording import Recording, record
+from topstitch.serving.checks.running import run_check
+from topstitch.serving.client.chat import Client, with_client
+from topstitch.serving.client.endpoint import Endpoint
+from topstitch.serving.client.metrics import EngineState, engine_state
 
 
 class NotReadyError(CheckError):

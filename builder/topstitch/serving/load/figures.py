@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from topstitch.serving.samples import Reading, Run, Sample
+from topstitch.serving.load.samples import Reading, Run, Sample
 
 _BUSY_GENERATOR = 0.85
 _LATE_GENERATOR_SECONDS = 0.05

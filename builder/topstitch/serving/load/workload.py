@@ -7,8 +7,8 @@ from itertools import cycle, islice
 
 from topstitch.errors import InputError
 from topstitch.recipe.check_model import LONGEST_PROMPT, MOST_CONCURRENCY
-from topstitch.serving.client import NO_THINKING, Request, asking
-from topstitch.serving.noise import MOST_REPEATS
+from topstitch.serving.client.chat import NO_THINKING, Request, asking
+from topstitch.serving.load.noise import MOST_REPEATS
 
 _MOST_REQUESTS = 1_000_000
 _REQUESTS_PER_STREAM = 4

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Self
 
-from topstitch.serving.faults import Fault, FaultKind
-from topstitch.serving.optional_fields import refusal_note
+from topstitch.serving.checks.faults import Fault, FaultKind
+from topstitch.serving.client.optional_fields import refusal_note
 
 _SHOWN_FAULTS = 5
 _EXCERPT = 240

@@ -8,13 +8,13 @@ from contextlib import AsyncExitStack
 
 from topstitch.errors import OutsideError
 from topstitch.progress import Progress
-from topstitch.serving.answer import Answer
-from topstitch.serving.client import Client, connected
-from topstitch.serving.endpoint import Endpoint
-from topstitch.serving.figures import percentile
-from topstitch.serving.metrics import engine_state
-from topstitch.serving.samples import Reading, Run, Sample
-from topstitch.serving.workload import Workload
+from topstitch.serving.client.answer import Answer
+from topstitch.serving.client.chat import Client, connected
+from topstitch.serving.client.endpoint import Endpoint
+from topstitch.serving.client.metrics import engine_state
+from topstitch.serving.load.figures import percentile
+from topstitch.serving.load.samples import Reading, Run, Sample
+from topstitch.serving.load.workload import Workload
 
 _SPARE_FILES = 256
 _TICK = 0.02

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from topstitch.recipe.check_model import Fidelity
-from topstitch.serving.answer import Answer, Token
-from topstitch.serving.client import NO_THINKING, Client
-from topstitch.serving.faults import Fault, answer_fault
-from topstitch.serving.load import allow_connections
-from topstitch.serving.prompts import generated_prompts, question_of, shares_prefix
+from topstitch.serving.checks.faults import Fault, answer_fault
+from topstitch.serving.checks.prompts import generated_prompts, question_of, shares_prefix
+from topstitch.serving.client.answer import Answer, Token
+from topstitch.serving.client.chat import NO_THINKING, Client
+from topstitch.serving.load.generator import allow_connections
 
 TOP = 5
 

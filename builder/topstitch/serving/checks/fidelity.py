@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from topstitch.serving.answer import Token
-from topstitch.serving.faults import Fault, FaultKind
-from topstitch.serving.findings import Case, CheckResult
-from topstitch.serving.recording import TOP, Recording, Trace
-from topstitch.serving.significance import ALPHA, chance_of_so_much_worse
+from topstitch.serving.checks.faults import Fault, FaultKind
+from topstitch.serving.checks.findings import Case, CheckResult
+from topstitch.serving.checks.recording import TOP, Recording, Trace
+from topstitch.serving.checks.significance import ALPHA, chance_of_so_much_worse
+from topstitch.serving.client.answer import Token
 
 # The candidate may drift this many times as far as the baseline does from itself.
 _MARGIN = 2
