@@ -17,7 +17,7 @@ from benchmarks.relay import relaying
 from benchmarks.timing import Figures
 from tests.support.docker28 import running_docker28
 from tests.support.tools import CACHE, run
-from topstitch.runners.docker.client import Engine
+from topstitch.engine.client import Engine
 
 GROUPS = ["start", "untested", "streamed", "scale", "buildkit", "present"]
 

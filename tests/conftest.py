@@ -7,7 +7,7 @@ from tests.support.registry import running_registry
 from tests.support.runners import DockerHost, StreamedHost, require_streaming
 from tests.support.tools import unavailable
 from tests.support.watched_registry import watching
-from topstitch.runners.docker.client import Engine, NoDockerError
+from topstitch.engine.client import Engine, NoDockerError
 
 
 @pytest.fixture(autouse=True)

@@ -12,11 +12,11 @@ from tests.support.images import StoredLayer, TestLayout, layer
 from tests.support.python_images import SYSTEM_PATH
 from tests.support.tools import cached, conda_environment, tool, wheel
 from topstitch.bases.reader import BaseReader
+from topstitch.container import FILES_FOLDER, ContainerSpec
+from topstitch.engine.containers import created
+from topstitch.engine.loading import load
 from topstitch.oci.reference import parse_argument
 from topstitch.progress import SILENT
-from topstitch.runners.container import FILES_FOLDER, ContainerSpec
-from topstitch.runners.docker.containers import created
-from topstitch.runners.docker.loading import load
 from topstitch.store.cache import Cache
 
 _INSTALLERS = [

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tests.support.tools import tool, unavailable
-from topstitch.runners.runner import NoRunnerError
+from topstitch.container import NoRunnerError
 from topstitch.runners.streamed.namespace import Namespace
 from topstitch.store.cache import Cache
 

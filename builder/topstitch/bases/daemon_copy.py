@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from topstitch.engine.quick_check import may_hold
 from topstitch.errors import InputError
 from topstitch.layers import listing
 from topstitch.layers.scan import scan
@@ -14,11 +15,10 @@ from topstitch.layers.tar_stream import Member, tar_members
 from topstitch.oci.digest import hex_of, short, verified
 from topstitch.oci.image import Image, Layer
 from topstitch.progress import Progress
-from topstitch.runners.docker.quick_check import may_hold
 from topstitch.store.cache import Cache
 
 if TYPE_CHECKING:
-    from topstitch.runners.docker.held_layers import HeldImage
+    from topstitch.engine.held_layers import HeldImage
 
 LISTINGS = "layers"
 _USE_DAEMON = "TOPSTITCH_READ_FROM_DOCKER"
@@ -43,7 +43,7 @@ class DaemonCopy:
     def _held(self) -> "HeldImage | None":
         if self._use == "never" or not may_hold(self._ids):
             return None
-        from topstitch.runners.docker.held_layers import HeldImage
+        from topstitch.engine.held_layers import HeldImage
 
         return HeldImage.find(self._image, self._ids)
 

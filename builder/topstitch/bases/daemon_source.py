@@ -6,13 +6,13 @@ import threading
 from collections.abc import Iterable
 from pathlib import Path
 
+from topstitch.engine.client import Engine
+from topstitch.engine.saving import saved
 from topstitch.errors import NotFoundError
 from topstitch.oci.digest import DIGEST, digest_of, hex_of
 from topstitch.oci.manifest import Descriptor, Json, Manifest
 from topstitch.oci.reference import Reference
 from topstitch.progress import Progress
-from topstitch.runners.docker.client import Engine
-from topstitch.runners.docker.saving import saved
 from topstitch.store.archive import DockerArchive
 from topstitch.store.cache import Cache
 

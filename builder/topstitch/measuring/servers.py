@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from topstitch.bases.reader import BaseReader
+from topstitch.container import CannotRunError, CannotStartError
 from topstitch.errors import OutsideError
 from topstitch.measuring.sequence import Keep
 from topstitch.oci.image import ImageSet
@@ -15,7 +16,6 @@ from topstitch.recipe.check_model import Check
 from topstitch.recipe.profile_model import Profile
 from topstitch.recipe.recipe import Recipe
 from topstitch.results.tests import log_tail
-from topstitch.runners.container import CannotRunError, CannotStartError
 from topstitch.serving.checks.findings import CheckResult
 from topstitch.serving.checks.probe import (
     NotReadyError,

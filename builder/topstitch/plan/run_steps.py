@@ -85,10 +85,10 @@ class StepBuilder:
 
 
 def _build(image: Image, commands: Sequence[StepCommand], file: Path, progress: Progress) -> None:
-    from topstitch.runners.docker.building import build_image, extract_layers, new_layers
-    from topstitch.runners.docker.client import Engine
-    from topstitch.runners.docker.loading import load
-    from topstitch.runners.docker.step_changes import changes_a_file
+    from topstitch.engine.building import build_image, extract_layers, new_layers
+    from topstitch.engine.client import Engine
+    from topstitch.engine.loading import load
+    from topstitch.engine.step_changes import changes_a_file
 
     engine = Engine()
     image_ids, diff_ids, made = [load(engine, image, progress)], list[str](), []

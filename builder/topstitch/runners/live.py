@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from topstitch.runners.container import CannotRunError
+from topstitch.container import CannotRunError
 
 
 class LiveContainers:

@@ -4,15 +4,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol
 
-from topstitch.errors import OutsideError
+from topstitch.container import Container, ContainerSpec
 from topstitch.oci.image import Image
 from topstitch.oci.platform import Platform
 from topstitch.oci.reference import LayoutReference, Reference
-from topstitch.runners.container import Container, ContainerSpec
-
-
-class NoRunnerError(OutsideError):
-    """The runner does not answer, or cannot work on this machine."""
 
 
 class Runner(Protocol):

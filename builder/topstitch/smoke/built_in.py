@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib.resources import files as package_files
 
+from topstitch.container import FILES_FOLDER
 from topstitch.edits.outcome import Target
 from topstitch.errors import InputError
 from topstitch.files.changes import Overlay, Write
@@ -15,7 +16,6 @@ from topstitch.files.view import Kind
 from topstitch.plan.patching import Patched
 from topstitch.python_env.locate import PythonEnvironment
 from topstitch.results.tests import TestOutcome, TestResult
-from topstitch.runners.container import FILES_FOLDER
 from topstitch.smoke.commands import run_command, timed
 from topstitch.smoke.imports import (
     ImportVerdict,

@@ -6,16 +6,16 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from topstitch.recipe.recipe import Recipe
-from topstitch.recipe.shell import with_every_line_checked
-from topstitch.recipe.smoke_model import ContainerTest, Reproducer
-from topstitch.results.tests import TestOutcome, TestResult
-from topstitch.runners.container import (
+from topstitch.container import (
     FILES_FOLDER,
     CannotRunError,
     CannotStartError,
     ContainerSpec,
 )
+from topstitch.recipe.recipe import Recipe
+from topstitch.recipe.shell import with_every_line_checked
+from topstitch.recipe.smoke_model import ContainerTest, Reproducer
+from topstitch.results.tests import TestOutcome, TestResult
 from topstitch.smoke.descriptions import describe_test
 from topstitch.smoke.staging import StagedImage
 

@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
 
+from topstitch.container import ContainerSpec
 from topstitch.errors import InputError
 from topstitch.progress import Progress
 from topstitch.recipe.profile_model import Profile
-from topstitch.runners.container import ContainerSpec
 from topstitch.runners.runner import Runner
 from topstitch.smoke.arguments import refuse_dropped_arguments
 from topstitch.smoke.servers import server_spec

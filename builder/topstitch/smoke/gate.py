@@ -6,13 +6,13 @@ from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import partial
 
+from topstitch.container import NoRunnerError
 from topstitch.errors import TopstitchError
 from topstitch.plan.assembly import Built
 from topstitch.plan.candidate import Candidate
 from topstitch.progress import Progress
 from topstitch.results.build import Result
 from topstitch.results.tests import TestOutcome, TestResult
-from topstitch.runners.runner import NoRunnerError
 from topstitch.smoke.pool import TestPool
 from topstitch.smoke.runners import LazyRunner
 from topstitch.smoke.staging import StagedImage, stage_built, stage_on_demand, tag_locally

@@ -47,7 +47,7 @@ class LazyRunner:
 
             folder = self._reader.cache.root / "streamed"
             return StreamedRunner(self._reader.for_mounting, folder, self._progress)
-        from topstitch.runners.docker.client import Engine
+        from topstitch.engine.client import Engine
         from topstitch.runners.docker.runner import DockerRunner
 
         return DockerRunner(Engine(), self._progress)

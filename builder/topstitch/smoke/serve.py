@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from topstitch.container import CannotStartError
 from topstitch.errors import InputError, OutsideError
 from topstitch.recipe.check_model import Fidelity, checks_named
 from topstitch.recipe.profile_model import Profile
 from topstitch.recipe.recipe import Recipe
 from topstitch.recipe.smoke_model import ContainerTest
 from topstitch.results.tests import TestOutcome, TestResult
-from topstitch.runners.container import CannotStartError
 from topstitch.serving.checks.faults import FaultKind
 from topstitch.serving.checks.fidelity import FidelityResult, judge_fidelity
 from topstitch.serving.checks.findings import CheckResult

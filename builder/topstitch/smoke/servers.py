@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from topstitch.recipe.profile_model import Mount, Profile
-from topstitch.runners.container import (
+from topstitch.container import (
     FILES_FOLDER,
     CannotRunError,
     Container,
@@ -15,6 +14,7 @@ from topstitch.runners.container import (
     Placement,
     Volume,
 )
+from topstitch.recipe.profile_model import Mount, Profile
 from topstitch.secrets import masked
 from topstitch.serving.checks.probe import NotReadyError, wait_until_ready
 from topstitch.serving.client.endpoint import Endpoint

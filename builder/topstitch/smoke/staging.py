@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
+from topstitch.container import ContainerSpec
 from topstitch.oci.config import Config
 from topstitch.oci.image import Image
 from topstitch.oci.platform import Platform
@@ -14,7 +15,6 @@ from topstitch.plan.assembly import Built
 from topstitch.python_env.interpreter import python_command
 from topstitch.recipe.profile_model import pod_placing
 from topstitch.recipe.recipe import Recipe
-from topstitch.runners.container import ContainerSpec
 from topstitch.runners.runner import Runner
 
 

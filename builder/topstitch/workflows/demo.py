@@ -5,11 +5,11 @@ from pathlib import Path
 
 from topstitch.arguments import StrPath
 from topstitch.demo_kit import scaffold
+from topstitch.engine.client import Engine, NoDockerError
 from topstitch.errors import InputError, Place, os_errors_as_outside
 from topstitch.progress import SILENT, Progress
 from topstitch.publishing.pushing import move_tags, push_content
 from topstitch.results.build import Result
-from topstitch.runners.docker.client import Engine, NoDockerError
 from topstitch.store.layout import Layout
 from topstitch.workflows.diff import ImageDifference, diff
 from topstitch.workflows.pin import pin

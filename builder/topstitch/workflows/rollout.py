@@ -10,12 +10,12 @@ from topstitch.deploy.rollout.journal import Journal
 from topstitch.deploy.rollout.replicas import Replicas
 from topstitch.deploy.rollout.switching import Acceptance, Rollout, Switch
 from topstitch.deploy.rollout.traffic import Traffic
+from topstitch.engine.client import Engine
 from topstitch.errors import CheckError, InputError, Place, os_errors_as_outside
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.check_model import Check, checks_named
 from topstitch.recipe.lock import read_lock
 from topstitch.recipe.recipe import Recipe, load_recipe
-from topstitch.runners.docker.client import Engine
 from topstitch.workflows.pin import deployed_name, require_tested
 
 _DEFAULT_CHECKS = ("completion", "stream")

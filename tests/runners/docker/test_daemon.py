@@ -8,10 +8,10 @@ from docker.errors import APIError
 
 from tests.support.images import SITE, Item, distribution, folder, layer, tar_of
 from topstitch.bases.reader import BaseReader
+from topstitch.engine import loading
+from topstitch.engine.held_layers import HeldImage
 from topstitch.oci.reference import Reference
 from topstitch.progress import SILENT
-from topstitch.runners.docker import loading
-from topstitch.runners.docker.held_layers import HeldImage
 from topstitch.store.cache import Cache
 
 HOSTS_EDIT = {"file": "/etc/hosts", "replace": "vendor", "with": "ours"}

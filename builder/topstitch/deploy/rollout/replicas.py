@@ -2,16 +2,13 @@
 
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
-import docker.errors
-
 from topstitch.deploy.rollout.compose import ROLLBACK_FILE, Compose
+from topstitch.engine.client import Engine
 from topstitch.errors import InputError
-from topstitch.runners.docker.client import Engine, docker_errors
 from topstitch.secrets import masked
 from topstitch.serving.checks.probe import NotReadyError, served_model, wait_until_ready
 from topstitch.serving.client.endpoint import Endpoint
@@ -45,7 +42,7 @@ class Replicas:
             self._ids = self._compose.container_ids()
         own = [
             details
-            for details in filter(None, map(self._inspect, self._ids))
+            for details in filter(None, map(self._engine.inspect_container, self._ids))
             if (_label(details, "service"), _label(details, "oneoff")) == (service, "False")
         ]
         if not own:
@@ -89,7 +86,7 @@ class Replicas:
 
     def wait_until_ready(self, replica: Replica, seconds: float) -> Endpoint:
         def died() -> str | None:
-            details = self._inspect(replica.container)
+            details = self._engine.inspect_container(replica.container)
             if details is None:
                 return "its container was removed"
             if details["RestartCount"] > restarts:
@@ -97,7 +94,7 @@ class Replicas:
             code = details["State"]["ExitCode"]
             return None if _is_running(details) else f"it exited with code {code}"
 
-        restarts = (self._inspect(replica.container) or {}).get("RestartCount", 0)
+        restarts = (self._engine.inspect_container(replica.container) or {}).get("RestartCount", 0)
         if replica.endpoint is None:
             raise NotReadyError(f"{died() or 'it crashed'} before it was ready")
         wait_until_ready(replica.endpoint, seconds, died=died)
@@ -105,17 +102,9 @@ class Replicas:
 
     def log(self, replica: Replica) -> str:
         """Its last lines, without the secrets that the container was given."""
-        details = self._inspect(replica.container)
-        # Some log drivers cannot be read back.
-        with docker_errors("read a container's log"), suppress(docker.errors.APIError):
-            text: str = self._engine.api.logs(replica.container, tail=50).decode(errors="replace")
-            return masked(text, _secrets(details) if details else ())
-        return ""
-
-    def _inspect(self, container: str) -> dict[str, Any] | None:
-        with docker_errors("inspect a container"), suppress(docker.errors.NotFound):
-            return dict(self._engine.api.inspect_container(container))
-        return None
+        details = self._engine.inspect_container(replica.container)
+        text = self._engine.log_tail(replica.container, lines=50)
+        return masked(text, _secrets(details) if details else ())
 
     def _require_all_files(self, service: str, details: dict[str, Any]) -> None:
         """Without an override file, the service would come back without its GPUs, say."""

@@ -10,6 +10,10 @@ from tempfile import TemporaryDirectory
 from topstitch.authoring.merge import Merge, merge
 from topstitch.authoring.snapshot import File, put_file
 from topstitch.authoring.steps import live_files
+from topstitch.container import ContainerSpec
+from topstitch.engine.changed_files import ContainerFiles, Difference
+from topstitch.engine.client import Engine
+from topstitch.engine.containers import created
 from topstitch.errors import CheckError, InputError, Problem
 from topstitch.files.changes import Change, Overlay, Removal, Write
 from topstitch.files.view import FileView, Kind, ancestors, kind_at, real_path
@@ -28,10 +32,6 @@ from topstitch.importing.changes.noise import BYTECODE, Omission, container_nois
 from topstitch.importing.changes.secret_values import warn_of_secrets
 from topstitch.plan.plan import Plan
 from topstitch.progress import Progress
-from topstitch.runners.container import ContainerSpec
-from topstitch.runners.docker.changed_files import ContainerFiles, Difference
-from topstitch.runners.docker.client import Engine
-from topstitch.runners.docker.containers import created
 
 _BY_HAND = "Fetch the file with `topstitch edit` and make the change there, or --exclude it."
 _MOUNTED_CODE = "mounted over code; `topstitch import --compose` takes such files"

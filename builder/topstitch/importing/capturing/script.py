@@ -13,6 +13,10 @@ from pathlib import Path
 
 from topstitch.authoring.saved_text import as_meant
 from topstitch.authoring.snapshot import LARGEST_TEXT, File
+from topstitch.container import FILES_FOLDER, CannotStartError, ContainerSpec
+from topstitch.engine.client import docker_errors
+from topstitch.engine.containers import created
+from topstitch.engine.loading import load
 from topstitch.errors import CheckError, InputError, Place
 from topstitch.importing.capturing.container import ContainerCapture
 from topstitch.importing.capturing.result import Captured
@@ -20,10 +24,6 @@ from topstitch.importing.changes.noise import noise
 from topstitch.oci.derive import ConfigChanges, with_config
 from topstitch.plan.assembly import assemble
 from topstitch.progress import Progress
-from topstitch.runners.container import FILES_FOLDER, CannotStartError, ContainerSpec
-from topstitch.runners.docker.client import docker_errors
-from topstitch.runners.docker.containers import created
-from topstitch.runners.docker.loading import load
 
 _FOLDER = f"{FILES_FOLDER}/script"
 _MOST_SIBLINGS = 5000

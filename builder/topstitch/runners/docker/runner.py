@@ -4,14 +4,14 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+from topstitch.container import ContainerSpec
+from topstitch.engine.client import Engine
+from topstitch.engine.containers import DockerContainer
+from topstitch.engine.loading import load
 from topstitch.oci.image import Image
 from topstitch.oci.platform import Platform
 from topstitch.oci.reference import LayoutReference, Reference
 from topstitch.progress import Progress
-from topstitch.runners.container import ContainerSpec
-from topstitch.runners.docker.client import Engine
-from topstitch.runners.docker.containers import DockerContainer
-from topstitch.runners.docker.loading import load
 from topstitch.runners.live import LiveContainers
 
 

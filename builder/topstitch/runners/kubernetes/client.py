@@ -19,10 +19,9 @@ from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
 from urllib3.exceptions import HTTPError, MaxRetryError
 from urllib3.util import Retry
 
+from topstitch.container import CannotRunError, NoRunnerError
 from topstitch.errors import InputError
 from topstitch.oci.manifest import Json
-from topstitch.runners.container import CannotRunError
-from topstitch.runners.runner import NoRunnerError
 from topstitch.secrets import masked
 
 ROLE_REMEDY = "Give your account the Role in docs/kubernetes-role.yaml, in this namespace."

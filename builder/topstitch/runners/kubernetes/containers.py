@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from kubernetes.utils import parse_quantity
 
-from topstitch.runners.container import (
+from topstitch.container import (
     OUT_OF_MEMORY,
     CannotRunError,
     CannotStartError,

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 
 import aiohttp
 
-from topstitch.runners.container import CannotRunError
+from topstitch.container import CannotRunError
 from topstitch.runners.kubernetes.client import ROLE_REMEDY, Cluster
 
 # Each message starts with its channel: 0 for data, 1 for errors.

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 
-from topstitch.runners.container import CannotRunError, CannotStartError, Container, ContainerSpec
+from topstitch.container import CannotRunError, CannotStartError, Container, ContainerSpec
 from topstitch.runners.kubernetes.pod_fields import merged
 
 _SECONDS = 600

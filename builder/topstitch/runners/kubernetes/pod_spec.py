@@ -4,9 +4,9 @@ import base64
 from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
+from topstitch.container import FILES_FOLDER, CannotRunError, ContainerSpec, is_cdi_name
 from topstitch.errors import InputError
 from topstitch.oci.manifest import Json
-from topstitch.runners.container import FILES_FOLDER, CannotRunError, ContainerSpec, is_cdi_name
 from topstitch.runners.kubernetes.pod_fields import merged, own_container, pod_fields
 
 CONTAINER = "main"

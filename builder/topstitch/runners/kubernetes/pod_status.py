@@ -5,13 +5,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from topstitch.oci.manifest import Json
-from topstitch.runners.container import (
+from topstitch.container import (
     CannotRunError,
     CannotStartError,
     Placement,
     is_image_at_fault,
 )
+from topstitch.oci.manifest import Json
 from topstitch.runners.kubernetes.pod_spec import CONTAINER
 
 _FINAL_PULL_FAILURE = re.compile(

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
+from topstitch.container import ContainerSpec
 from topstitch.errors import InputError
 from topstitch.oci.copying import put_blobs
 from topstitch.oci.image import Image
@@ -12,7 +13,6 @@ from topstitch.oci.platform import Platform
 from topstitch.oci.reference import LayoutReference, Reference
 from topstitch.progress import Progress
 from topstitch.registry.repository import Repository
-from topstitch.runners.container import ContainerSpec
 from topstitch.runners.kubernetes.client import Cluster
 from topstitch.runners.kubernetes.containers import JobContainer
 from topstitch.runners.kubernetes.hashing import hash_files

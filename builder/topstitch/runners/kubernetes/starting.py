@@ -4,8 +4,8 @@ import threading
 import time
 from collections.abc import Iterator
 
+from topstitch.container import CannotRunError
 from topstitch.progress import Progress
-from topstitch.runners.container import CannotRunError
 from topstitch.runners.kubernetes.job import Job
 from topstitch.runners.kubernetes.pod_status import Obstacle, PodStatus, obstacle_in
 

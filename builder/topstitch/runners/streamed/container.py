@@ -11,15 +11,15 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from topstitch.errors import OutsideError
-from topstitch.files.view import real_path
-from topstitch.runners.container import (
+from topstitch.container import (
     FILES_FOLDER,
     CannotRunError,
     CannotStartError,
     ContainerSpec,
     Placement,
 )
+from topstitch.errors import OutsideError
+from topstitch.files.view import real_path
 from topstitch.runners.streamed.mount import ImageMount, read_failure
 from topstitch.runners.streamed.namespace import Namespace, find_program
 from topstitch.runners.streamed.network import SLIRP, connected, relayed, write_network_files

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from topstitch.container import CannotRunError, ContainerSpec, is_cdi_name
 from topstitch.oci.manifest import Json
-from topstitch.runners.container import CannotRunError, ContainerSpec, is_cdi_name
 
 
 def bind(source: str, target: str, *, read_only: bool = False) -> Json:

@@ -4,9 +4,9 @@ import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from topstitch.container import CannotRunError
 from topstitch.errors import OutsideError, TopstitchError
 from topstitch.oci.image import Image
-from topstitch.runners.container import CannotRunError
 from topstitch.runners.streamed.fetching import StreamedLayer
 from topstitch.runners.streamed.fuse import FuseServer
 from topstitch.runners.streamed.namespace import Namespace

@@ -14,8 +14,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from topstitch.runners.container import CannotRunError
-from topstitch.runners.runner import NoRunnerError
+from topstitch.container import CannotRunError, NoRunnerError
 
 # From each program to the package that holds it in Debian and Ubuntu.
 _PROGRAMS = {

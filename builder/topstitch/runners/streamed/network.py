@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from topstitch.runners.container import CannotRunError
+from topstitch.container import CannotRunError
 from topstitch.runners.streamed import port_relay
 from topstitch.runners.streamed.namespace import Namespace
 from topstitch.runners.streamed.runtime_config import NETWORK_NAMESPACE

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from topstitch.container import ContainerSpec
 from topstitch.errors import OutsideError
 from topstitch.files.view import FileView, Kind, real_path
 from topstitch.oci.digest import hex_of
@@ -14,7 +15,6 @@ from topstitch.oci.image import Image
 from topstitch.oci.platform import Platform
 from topstitch.oci.reference import LayoutReference, Reference
 from topstitch.progress import Progress
-from topstitch.runners.container import ContainerSpec
 from topstitch.runners.live import LiveContainers
 from topstitch.runners.streamed.container import StreamedContainer
 from topstitch.runners.streamed.mount import OpenLayers, StagedMount, read_failure

@@ -4,9 +4,9 @@ import os
 import resource
 from pathlib import Path
 
+from topstitch.container import CannotRunError, CannotStartError, ContainerSpec
 from topstitch.oci.config import Config
 from topstitch.oci.manifest import Json
-from topstitch.runners.container import CannotRunError, CannotStartError, ContainerSpec
 from topstitch.runners.streamed.host_access import bind, device_rules, host_mounts
 from topstitch.runners.streamed.users import User
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from topstitch.container import CannotStartError
 from topstitch.files.view import FileView, read_file
-from topstitch.runners.container import CannotStartError
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from topstitch.runners.container import CannotRunError
+from topstitch.container import CannotRunError
 from topstitch.runners.streamed.namespace import Namespace
 
 _PREFIX = "run-"

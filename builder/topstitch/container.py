@@ -20,6 +20,10 @@ _IMAGE_FAULT = re.compile(
 )
 
 
+class NoRunnerError(OutsideError):
+    """The runner does not answer, or cannot work on this machine."""
+
+
 class CannotRunError(OutsideError):
     """The host lacks what the container needs, so nothing was learnt about the image."""
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from topstitch.engine.client import Engine, docker_errors
 from topstitch.oci.compression import CHUNK
 from topstitch.progress import Progress, metered
-from topstitch.runners.docker.client import Engine, docker_errors
 
 
 def saved(engine: Engine, image_id: str, progress: Progress) -> Iterator[bytes]:

@@ -4,9 +4,9 @@ from typing import Any
 
 from docker.types import DeviceRequest, LogConfig, Mount, Ulimit
 
-from topstitch.runners.container import ContainerSpec, is_cdi_name
-from topstitch.runners.docker.client import Engine
-from topstitch.runners.docker.ports import daemon_address, publishing_address
+from topstitch.container import ContainerSpec, is_cdi_name
+from topstitch.engine.client import Engine
+from topstitch.engine.ports import daemon_address, publishing_address
 
 
 def host_config(engine: Engine, spec: ContainerSpec) -> Any:

@@ -12,11 +12,11 @@ from tempfile import NamedTemporaryFile
 
 import docker.errors
 
+from topstitch.engine.client import Engine, docker_errors
 from topstitch.errors import InputError
 from topstitch.files.changes import Write
 from topstitch.files.view import Entry, Kind
 from topstitch.oci.compression import CHUNK, ChunkReader
-from topstitch.runners.docker.client import Engine, docker_errors
 
 _XATTR = "SCHILY.xattr."
 

@@ -10,10 +10,10 @@ import docker.errors
 import requests
 from docker.utils import parse_bytes
 
+from topstitch.container import CannotRunError, ContainerSpec
+from topstitch.engine.client import Engine
+from topstitch.engine.ports import daemon_address, publishing_address
 from topstitch.oci.manifest import Json
-from topstitch.runners.container import CannotRunError, ContainerSpec
-from topstitch.runners.docker.client import Engine
-from topstitch.runners.docker.ports import daemon_address, publishing_address
 
 _UNLIMITED = (1 << 64) - 1
 

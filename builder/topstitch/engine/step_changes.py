@@ -10,9 +10,9 @@ from pathlib import Path
 
 from docker.errors import APIError
 
+from topstitch.engine.client import Engine, docker_errors
 from topstitch.files.changes import WHITEOUT_PREFIX
 from topstitch.oci.compression import CHUNK, ChunkReader
-from topstitch.runners.docker.client import Engine, docker_errors
 
 
 def changes_a_file(engine: Engine, image_id: str, layer: Path, ignored: str | None) -> bool:

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import SplitResult, urlsplit
 
+from topstitch.engine.client import Engine
 from topstitch.errors import OutsideError
-from topstitch.runners.docker.client import Engine
 
 _LOOPBACK = "127.0.0.1"
 _TUNNEL_SECONDS = 60

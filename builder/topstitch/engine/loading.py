@@ -8,6 +8,7 @@ from itertools import takewhile
 
 from docker.errors import APIError
 
+from topstitch.engine.client import Engine, docker_errors
 from topstitch.errors import OutsideError
 from topstitch.oci.compression import CHUNK, decompressed
 from topstitch.oci.digest import DIGEST, hex_of, short
@@ -15,7 +16,6 @@ from topstitch.oci.image import Blob, Image
 from topstitch.oci.labels import BASE_DIGEST
 from topstitch.oci.manifest import OCI_INDEX, to_json
 from topstitch.progress import Progress, metered
-from topstitch.runners.docker.client import Engine, docker_errors
 
 # Sending this many bytes again is quicker than looking further for an image that has them.
 _TRIVIAL = 4 << 20

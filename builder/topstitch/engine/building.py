@@ -10,12 +10,12 @@ from typing import IO
 
 from isal import igzip
 
+from topstitch.engine.client import Engine, docker_errors
+from topstitch.engine.saving import saved
 from topstitch.errors import CheckError, OutsideError
 from topstitch.oci.compression import CHUNK, ChunkReader, decompressed
 from topstitch.oci.digest import hex_of
 from topstitch.progress import Progress
-from topstitch.runners.docker.client import Engine, docker_errors
-from topstitch.runners.docker.saving import saved
 
 _TAIL_LINES = 30
 

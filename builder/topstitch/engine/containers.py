@@ -14,8 +14,7 @@ from typing import Any
 
 import docker.errors
 
-from topstitch.oci.compression import ChunkReader
-from topstitch.runners.container import (
+from topstitch.container import (
     FILES_FOLDER,
     OUT_OF_MEMORY,
     CannotRunError,
@@ -24,10 +23,11 @@ from topstitch.runners.container import (
     Placement,
     is_image_at_fault,
 )
-from topstitch.runners.docker import podman
-from topstitch.runners.docker.client import Engine, docker_errors
-from topstitch.runners.docker.host_config import host_config
-from topstitch.runners.docker.ports import daemon_address, reaching
+from topstitch.engine import podman
+from topstitch.engine.client import Engine, docker_errors
+from topstitch.engine.host_config import host_config
+from topstitch.engine.ports import daemon_address, reaching
+from topstitch.oci.compression import ChunkReader
 from topstitch.secrets import masked
 
 LABEL = "topstitch.container"

@@ -18,12 +18,12 @@ from itertools import accumulate
 from pathlib import Path
 from typing import IO, Self, cast
 
+from topstitch.engine.client import Engine, docker_errors
+from topstitch.engine.quick_check import CONNECT_SECONDS
 from topstitch.errors import OutsideError
 from topstitch.oci.compression import CHUNK, ChunkReader, decompressed
 from topstitch.oci.digest import digest_of, hex_of
 from topstitch.oci.image import Image, Layer
-from topstitch.runners.docker.client import Engine, docker_errors
-from topstitch.runners.docker.quick_check import CONNECT_SECONDS
 
 _LOCAL_URLS = ("http+docker://localhost", "http+docker://localnpipe")
 # The classic store copies a whole image to its own disk before it sends any of it.

@@ -1,7 +1,7 @@
 """The connection to a Docker daemon, chosen by DOCKER_HOST or the current context."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
@@ -10,9 +10,9 @@ import docker.errors
 import requests
 from urllib3.exceptions import HTTPError
 
+from topstitch.container import NoRunnerError
 from topstitch.errors import OutsideError
 from topstitch.oci.platform import Platform
-from topstitch.runners.runner import NoRunnerError
 
 # Unpacking a large base is one silent request.
 _REQUEST_SECONDS = 3600
@@ -111,6 +111,17 @@ class Engine:
                 return dict(self.api.inspect_image(name))
             except docker.errors.NotFound:
                 return None
+
+    def inspect_container(self, name: str) -> dict[str, Any] | None:
+        with docker_errors("inspect a container"), suppress(docker.errors.NotFound):
+            return dict(self.api.inspect_container(name))
+        return None
+
+    def log_tail(self, container: str, lines: int) -> str:
+        """Return a container's last lines, or nothing if its log driver cannot be read back."""
+        with docker_errors("read a container's log"), suppress(docker.errors.APIError):
+            return str(self.api.logs(container, tail=lines).decode(errors="replace"))
+        return ""
 
     def tag(self, image_id: str, repository: str, tag: str) -> None:
         with docker_errors(f"tag {repository}:{tag}"):
