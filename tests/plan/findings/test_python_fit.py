@@ -354,3 +354,24 @@ def test_a_removed_attribute_is_certain_unless_any_file_sets_it(project, other, 
 
     found = [(each["severity"], each["file"], each["line"]) for each in patch["findings"]]
     assert found == [(severity, f"{SITE}/shop/till.py", 3)]
+
+
+def test_launch_options_and_a_quoted_cast_are_sound(project):
+    triton = """
+        class JITFunction[T]:
+            def __getitem__(self, grid) -> T: ...
+        def jit[T](fn: T) -> JITFunction[T]: ...
+    """
+    code = """
+        import triton
+        from typing import TYPE_CHECKING, cast
+        if TYPE_CHECKING:
+            from shop.kinds import Basket
+        @triton.jit
+        def scale(x): ...
+        def f(x):
+            scale[(1,)](cast("Basket", x), num_warps=8)
+    """
+    others = installed("triton", {"triton/__init__.py": triton})
+
+    assert listed(checked(project, BASE, {"shop/till.py": code}, others)) == []

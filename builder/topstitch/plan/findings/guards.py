@@ -127,17 +127,25 @@ class Surroundings:
 
     def is_unevaluated_annotation(self, version: str) -> bool:
         kinds = [node.kind() for node in self._nodes]
+        if "string" in kinds and "interpolation" not in kinds:  # As in `cast("Shop", x)`.
+            return True
         if "type" not in kinds:
             return False
         is_local = "function_definition" in kinds and "assignment" in kinds[kinds.index("type") :]
         is_lazy = self._postpones_annotations or int(version[2:]) >= 14
-        return is_lazy or is_local or "string" in kinds or "type_alias_statement" in kinds
+        return is_lazy or is_local or "type_alias_statement" in kinds
 
     @property
     def callee(self) -> str:
         """The last name of what the nearest call calls."""
         call = next((node for node in self._nodes if node.kind() == "call"), None)
         return _text(call, "function").rpartition(".")[2] if call else ""
+
+    @property
+    def is_launch(self) -> bool:
+        """Whether this is in a call of the form `kernel[grid](...)`."""
+        called = (node.field("function") for node in self._nodes if node.kind() == "call")
+        return any(each and each.kind() == "subscript" for each in called)
 
     def _conditions(self, and_early_exits: bool) -> Iterator[str]:
         for node, inner in zip(self._nodes[1:], self._nodes, strict=False):
