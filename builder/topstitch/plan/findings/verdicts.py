@@ -73,7 +73,7 @@ class Verdicts:
             return Fault(Severity.ERROR, f"`{said.names[0]}` is {how}")
         if said.kind is FindingKind.BAD_CALL:
             # Triton types a launch as the kernel's own call, but it takes options too.
-            if around.is_launch and not re.search(r"(?:function|method|class) `", said.message):
+            if around.is_launch:
                 return None
             severity = Severity.ERROR if self._is_sure_call(said, around) else Severity.WARNING
             return Fault(severity, _lower_first(said.message))
