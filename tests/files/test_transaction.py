@@ -9,8 +9,14 @@ import pytest
 from tests.support.killing import killed_at
 from topstitch.errors import InputError
 from topstitch.files.atomic import replacing
+from topstitch.files.guard import FileChangedError, checksums_now
 from topstitch.files.journal import undo_interrupted
 from topstitch.files.transaction import all_or_nothing
+
+
+def changing(folder):
+    """A transaction of a command that has just read every file."""
+    return all_or_nothing(folder, checksums_now(filter(Path.is_file, folder.rglob("*"))))
 
 
 def test_interrupt_puts_every_file_back(tmp_path):
@@ -18,7 +24,7 @@ def test_interrupt_puts_every_file_back(tmp_path):
     old.write_text("before")
 
     def interrupted():
-        with all_or_nothing(tmp_path) as transaction:
+        with changing(tmp_path) as transaction:
             transaction.write_all({old: b"after", tmp_path / "folder/new": b"new"})
             assert old.read_text() == "after"
             raise KeyboardInterrupt
@@ -42,7 +48,7 @@ def test_full_disk_replaces_no_file(tmp_path, monkeypatch):
         return write(self, data)
 
     monkeypatch.setattr(Path, "write_bytes", filling)
-    with pytest.raises(OSError, match="No space"), all_or_nothing(tmp_path) as transaction:
+    with pytest.raises(OSError, match="No space"), changing(tmp_path) as transaction:
         transaction.write_all(dict.fromkeys(files, b"after"))
     assert {file: file.read_text() for file in tmp_path.iterdir()} == dict.fromkeys(files, "before")
 
@@ -72,7 +78,7 @@ def small_project(folder):
 
 
 def change_everything(folder):
-    with all_or_nothing(folder) as transaction:
+    with changing(folder) as transaction:
         transaction.copy(folder / "patch", folder / "copy")
         transaction.write(folder / "copy/a.diff", b"rebased")
         transaction.write_all({folder / "recipe": b"new", folder / "deep/er/lock": b"new"})
@@ -99,7 +105,7 @@ def test_a_kill_at_any_point_leaves_the_old_files_or_the_new(tmp_path):
 
 def killed_after_writing(folder):
     def write():
-        with all_or_nothing(folder) as transaction:
+        with changing(folder) as transaction:
             transaction.write_all({folder / "recipe": b"new", folder / "gone": b"new"})
             os.kill(os.getpid(), 9)
 
@@ -130,3 +136,55 @@ def test_a_running_transaction_is_not_undone(tmp_path):
         transaction.write(tmp_path / "file", b"new")
         undo_interrupted(tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["file"]
+
+
+@pytest.mark.parametrize("name", ["recipe", "gone", "patch/a.diff"])
+@pytest.mark.parametrize("edit", [lambda file: file.write_text("by hand"), Path.unlink])
+def test_a_file_that_changed_since_it_was_read_stops_every_change(tmp_path, name, edit):
+    started = changing(small_project(tmp_path))
+    edit(tmp_path / name)
+    before = tree(tmp_path)
+
+    def change():
+        with started as transaction:
+            transaction.write_all({tmp_path / "new": b"new", tmp_path / "recipe": b"new"})
+            transaction.remove(tmp_path / "gone")
+            transaction.move(tmp_path / "patch", tmp_path / "dropped")
+
+    with pytest.raises(FileChangedError, match=f"{name}: the file was changed"):
+        change()
+    assert tree(tmp_path) == before
+
+
+def test_a_file_that_was_never_read_is_not_replaced(tmp_path):
+    before = tree(small_project(tmp_path))
+    with pytest.raises(FileChangedError, match="exists already"), all_or_nothing(tmp_path) as each:
+        each.write(tmp_path / "recipe", b"new")
+    assert tree(tmp_path) == before
+
+
+def test_an_edit_just_before_the_rename_is_kept(tmp_path):
+    file = small_project(tmp_path) / "recipe"
+
+    def write():
+        with replacing(file, checksums_now([file])) as partial:
+            partial.write_text("new")
+            file.write_text("by hand")
+
+    with pytest.raises(FileChangedError):
+        write()
+    assert file.read_text() == "by hand"
+
+
+def test_an_update_keeps_what_another_command_adds_meanwhile(tmp_path):
+    file = tmp_path / "lock"
+    file.write_text("a")
+
+    def with_c():
+        read = file.read_bytes()
+        file.write_text("ab")
+        return read + b"c"
+
+    with all_or_nothing(tmp_path) as transaction:
+        transaction.update(file, with_c)
+    assert file.read_text() == "abc"

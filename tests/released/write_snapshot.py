@@ -24,6 +24,7 @@ from tests.support.images import TestLayout, python_layer
 from tests.support.project import Project, topstitch
 from tests.support.tools import run
 from topstitch.cli import main
+from topstitch.files.guard import checksums_now
 from topstitch.files.transaction import all_or_nothing
 
 
@@ -95,7 +96,7 @@ def _store_interrupted_write(folder, target):
     folder.mkdir()
     for name in ("removed", "moved"):
         (folder / name).write_text(f"{name}\n")
-    with all_or_nothing(folder) as transaction:
+    with all_or_nothing(folder, checksums_now(folder.iterdir())) as transaction:
         transaction.write(folder / "new/added", b"added\n")
         transaction.remove(folder / "removed")
         transaction.move(folder / "moved", folder / "new/moved")

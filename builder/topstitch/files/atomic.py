@@ -7,13 +7,19 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from topstitch.files.guard import Checksums, require_unchanged
+from topstitch.files.locks import locked_folder
+
 PARTIAL_SUFFIX = ".partial"
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a name to write to; it takes the place of `path` if the block ends well."""
-    path = path.resolve()
+def replacing(path: Path, as_read: Checksums | None = None) -> Iterator[Path]:
+    """Yield a name to write to; it takes the place of `path` if the block ends well.
+
+    Pass `as_read` for any file that a person may edit: it is then replaced only if it is unchanged.
+    """
+    named, path = path, path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
     try:
@@ -24,7 +30,12 @@ def replacing(path: Path) -> Iterator[Path]:
             os.fsync(written.fileno())
         if path.exists():
             shutil.copymode(path, partial)
-        partial.replace(path)
+        if as_read is None:
+            partial.replace(path)
+        else:
+            with locked_folder(path.parent):
+                require_unchanged(named, as_read)
+                partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
@@ -44,6 +55,6 @@ def copy_with_owner(source: Path, to: Path) -> None:
     shutil.copy2(source, to, follow_symlinks=False)
 
 
-def write_atomically(path: Path, chunks: Iterable[bytes]) -> None:
-    with replacing(path) as partial, partial.open("wb") as file:
+def write_atomically(path: Path, chunks: Iterable[bytes], as_read: Checksums | None = None) -> None:
+    with replacing(path, as_read) as partial, partial.open("wb") as file:
         file.writelines(chunks)

@@ -1,7 +1,6 @@
 """A record on disk of how to undo changes to files, which outlives the process that made them."""
 
 import glob
-import hashlib
 import json
 import logging
 import os
@@ -15,6 +14,7 @@ from typing import Literal
 
 from topstitch.errors import InputError, Place
 from topstitch.files.atomic import PARTIAL_SUFFIX, copy_with_owner
+from topstitch.files.guard import checksum, file_checksum
 
 _PREFIX = ".topstitch-journal-"
 
@@ -46,7 +46,7 @@ class Journal:
             self._copies += 1
             copy = f"old-{self._copies}"
             copy_with_owner(file, self._folder / copy)
-        sha256 = None if data is None else hashlib.sha256(data).hexdigest()
+        sha256 = None if data is None else checksum(data)
         self._append(_Step("file", self._relative(file), copy, sha256))
 
     def making_folder(self, folder: Path) -> None:
@@ -148,17 +148,12 @@ def undo_interrupted(folder: Path) -> None:
 def _restore(file: Path, old: Path | None, sha256: str | None) -> None:
     for partial in file.parent.glob(f".{glob.escape(file.name)}.*{PARTIAL_SUFFIX}"):
         partial.unlink()
-    now = _sha256(file)
+    now = file_checksum(file)
     if now == sha256 and old is None:
         file.unlink(missing_ok=True)
     elif now == sha256 and old and os.path.lexists(old):
         shutil.move(old, file)
-    elif now is not None and (old is None or _sha256(old) not in (now, None)):
-        _log.warning("%s was edited after a command was interrupted, so it stays as it is", file)
-
-
-def _sha256(file: Path) -> str | None:
-    if not file.is_file():
-        return None
-    with file.open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()
+    elif now is not None and (old is None or file_checksum(old) not in (now, None)):
+        _log.warning(
+            "%s was edited after the unfinished command read it, so it stays as it is", file
+        )

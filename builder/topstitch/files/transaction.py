@@ -1,32 +1,59 @@
 """Changes to several of the user's files that happen together or not at all."""
 
+import os
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from topstitch.files.atomic import replacing, write_atomically
+from topstitch.files.atomic import replacing
+from topstitch.files.guard import (
+    Checksums,
+    FileChangedError,
+    checksums_now,
+    checksums_of,
+    require_unchanged,
+)
 from topstitch.files.journal import Journal, new_journal
 
 
 class Transaction:
-    def __init__(self, journal: Journal):
+    """A file is replaced, removed, moved or copied only while it is as it was read or written."""
+
+    def __init__(self, journal: Journal, as_read: Checksums):
         self._journal = journal
+        self._known = dict(as_read)
 
     def write(self, path: Path, data: bytes) -> None:
-        if self._prepare(path, data):
-            write_atomically(path, [data])
+        self.write_all({path: data})
 
     def write_all(self, contents: Mapping[Path, bytes]) -> None:
         """Write every file aside before renaming any, so that a full disk changes none."""
+        # Several names may be links to one file.
+        by_file = {path.resolve(): (path, data) for path, data in contents.items()}
         with ExitStack() as renames:
-            for path, data in contents.items():
+            for path, data in by_file.values():
                 if self._prepare(path, data):
-                    renames.enter_context(replacing(path)).write_bytes(data)
+                    renames.enter_context(replacing(path, self._known)).write_bytes(data)
+        self._known |= checksums_of(contents)
+
+    def update(self, path: Path, new_content: Callable[[], bytes]) -> None:
+        """Change a file that other commands add to, such as a lock.
+
+        `new_content` must read the file itself. It is called again if the file changes meanwhile.
+        """
+        self._known |= checksums_now([path])
+        with suppress(FileChangedError):
+            self.write(path, new_content())
+            return
+        self._known |= checksums_now([path])
+        self.write(path, new_content())
 
     def remove(self, file: Path) -> None:
+        require_unchanged(file, self._known)
         self._journal.changing(file, None)
         file.unlink()
+        self._known.pop(file.resolve(), None)
 
     def copy(self, source: Path, to: Path) -> None:
         """Copy a file or a folder to a name that does not exist yet."""
@@ -36,17 +63,29 @@ class Transaction:
                 self.copy(inner, to / inner.name)
         else:
             self.write(to, source.read_bytes())
+            self._require_unchanged_below(source)
             shutil.copymode(source, to)
 
     def move(self, source: Path, to: Path) -> None:
+        """Move a file or a folder to a name that does not exist yet."""
+        self._require_unchanged_below(source)
+        require_unchanged(to, {})
         self._make_folder(to.parent)
         self._journal.moving(source, to)
         shutil.move(source, to)
+        self._known = {file: sha for file, sha in self._known.items() if os.path.lexists(file)}
+
+    def _require_unchanged_below(self, path: Path) -> None:
+        real = path.resolve()
+        for file in self._known:
+            if file.is_relative_to(real):
+                require_unchanged(path / file.relative_to(real), self._known)
 
     def _prepare(self, path: Path, data: bytes) -> bool:
         """Record how to undo a write. False if the file already holds `data`."""
-        if path.exists() and path.read_bytes() == data:
+        if path.is_file() and path.read_bytes() == data:
             return False
+        require_unchanged(path, self._known)
         self._make_folder(path.parent)
         self._journal.changing(path.resolve(), data)
         return True
@@ -59,10 +98,11 @@ class Transaction:
 
 
 @contextmanager
-def all_or_nothing(folder: Path) -> Iterator[Transaction]:
-    """Any exception in the block, an interrupt too, puts every file back.
+def all_or_nothing(folder: Path, as_read: Checksums | None = None) -> Iterator[Transaction]:
+    """Start a transaction, which may replace only the files in `as_read` and those that it makes.
 
-    After a kill, `undo_interrupted(folder)` does; loading a recipe calls it for its folder.
+    Any exception in the block, an interrupt too, puts every file back. After a kill,
+    `undo_interrupted(folder)` does; loading a recipe calls it for its folder.
     """
     with new_journal(folder) as journal:
-        yield Transaction(journal)
+        yield Transaction(journal, as_read or {})

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from topstitch.arguments import StrPath, as_paths
 from topstitch.errors import InputError, Place, Problem
+from topstitch.files.guard import Checksums, checksums_now
 from topstitch.files.journal import undo_interrupted
 from topstitch.oci.platform import Platform
 from topstitch.oci.reference import ImageReference, LayoutReference, Reference, parse_reference
@@ -30,6 +31,8 @@ class Recipe:
     document: Document  # Merged with the files that it extends.
     documents: tuple[Document, ...]  # Each of those files as it was read, and its own last.
     unknown_skips: tuple[str, ...] = ()
+    # Of its own files and its patches' files. Only `load_recipe_to_change` takes them.
+    checksums: Checksums = field(default_factory=dict, compare=False)
 
     @cached_property
     def patches(self) -> tuple[Patch, ...]:
@@ -133,6 +136,15 @@ def load_recipe(path: StrPath) -> Recipe:
     entries = tuple(entry for entry in listed if entry.patch.name not in keys.skip)
     unknown_skips = tuple(name for name in keys.skip if name not in names)
     return Recipe(document.file, keys, entries, document, tuple(documents), unknown_skips)
+
+
+def load_recipe_to_change(path: StrPath) -> Recipe:
+    """Load a recipe with the `checksums` that a transaction needs to replace its files."""
+    # The first reading only lists the files: a checksum must be older than the text that is used.
+    listed = load_recipe(path)
+    files = [document.file for document in listed.documents]
+    checksums = checksums_now([*files, *(f for patch in listed.patches for f in patch.sources)])
+    return replace(load_recipe(path), checksums=checksums)
 
 
 def _file_and_line(problem: Problem) -> tuple[str, int]:

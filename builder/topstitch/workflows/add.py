@@ -35,7 +35,7 @@ from topstitch.errors import CheckError, InputError, os_errors_as_outside
 from topstitch.files.transaction import Transaction, all_or_nothing
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.patch import Patch
-from topstitch.recipe.recipe import Recipe, load_recipe
+from topstitch.recipe.recipe import Recipe, load_recipe_to_change
 from topstitch.store.cache import Cache
 from topstitch.tracking.vendoring import UpstreamChange, fetch_change, parse_source
 
@@ -57,7 +57,7 @@ def add(
     A change that does not apply as it is gets backported by a three-way merge. With `update`, it
     replaces the edits of the patch that was made from the same source.
     """
-    loaded, reader = load_recipe(recipe), BaseReader(Cache.default(), progress)
+    loaded, reader = load_recipe_to_change(recipe), BaseReader(Cache.default(), progress)
     exclude = as_strings(exclude)
     named = loaded.bases[loaded.base_index(base) if base else 0]
     change = fetch_change(parse_source(source), reader.cache, progress)
@@ -72,7 +72,7 @@ def add(
     diffs, used, notes = _fitted(
         loaded, name, change, NewDiff(change.diff(), root, tuple(exclude)), live
     )
-    with all_or_nothing(loaded.file.parent) as changes:
+    with all_or_nothing(loaded.file.parent, loaded.checksums) as changes:
         if old:
             rewrite = dict.fromkeys(range(len(old.edits)), tuple[NewDiff, ...]()) | {0: diffs}
             used += refresh_patch(changes, plan, position, rewrite, progress)

@@ -27,7 +27,7 @@ from topstitch.files.transaction import Transaction, all_or_nothing
 from topstitch.plan.plan import Plan
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.lock import Lock, read_lock
-from topstitch.recipe.recipe import Recipe, load_recipe
+from topstitch.recipe.recipe import Recipe, load_recipe, load_recipe_to_change
 from topstitch.recipe.sharing import Neighbours
 from topstitch.runners.settings import RunnerChoice
 from topstitch.smoke.runners import LazyRunner
@@ -52,7 +52,7 @@ def bump(
     recipe, its lock and its patches stay as they are, and each conflict gets a work tree.
     Without `compare_files`, Python and packages are not compared, which spares reading both bases.
     """
-    loaded, reader = load_recipe(recipe), BaseReader(Cache.default(), progress)
+    loaded, reader = load_recipe_to_change(recipe), BaseReader(Cache.default(), progress)
     moves = plan_moves(loaded, read_lock(loaded.lock_file), to, base, reader, progress)
     plans = [_plan_for(loaded, move, reader, progress) for move in moves]
     with LazyRunner(runner, reader, progress) as lazy_runner:
@@ -84,23 +84,30 @@ def bump(
     result = replace(result, changed=bool(texts) or new_lock != lock or not keeps_patches)
     if dry_run or not result.changed:
         return result
-    with all_or_nothing(loaded.file.parent) as changes:
+    with all_or_nothing(loaded.file.parent, loaded.checksums) as changes:
         for decision in decisions:
             _write_patch(changes, loaded, decision, progress)
         for text in texts:
             changes.write(text.file, text.to_bytes())
         if new_lock != lock:
-            changes.write(loaded.lock_file, new_lock.to_bytes())
+            changes.update(
+                loaded.lock_file,
+                lambda: _new_lock(read_lock(loaded.lock_file), moves, plans).to_bytes(),
+            )
         written = load_recipe(loaded.file)
         for named in written.bases:
             plan = whole_plan(written, named, reader, progress)
             require_fine(plan, plan.result.patches)
             # Only now is it known where the rebased hunks lie.
-            changes.write(loaded.lock_file, plan.updated_lock().to_bytes())
+            _write_lock(changes, plan)
     _clear_work_trees(loaded, judged, progress)
     for follower in followers:
         progress.warn(f"{follower} takes its base from this recipe; run `topstitch bump` on it too")
     return result
+
+
+def _write_lock(changes: Transaction, plan: Plan) -> None:
+    changes.update(plan.recipe.lock_file, lambda: plan.updated_lock().to_bytes())
 
 
 def _described(

@@ -28,7 +28,7 @@ from topstitch.importing.capturing.sources import chosen_source
 from topstitch.importing.capturing.writing import check_name, write_captured
 from topstitch.plan.plan import Plan
 from topstitch.progress import SILENT, Progress
-from topstitch.recipe.recipe import Recipe, load_recipe
+from topstitch.recipe.recipe import Recipe, load_recipe_to_change
 from topstitch.store.cache import Cache
 
 
@@ -52,7 +52,7 @@ def capture(
     They come from the recipe's work tree, or from one of these: a patch `script`, which is run
     with `arguments`; a `container`; a `log` in which torch.compile stops on a logging call.
     """
-    loaded, reader = load_recipe(recipe), BaseReader(Cache.default(), progress)
+    loaded, reader = load_recipe_to_change(recipe), BaseReader(Cache.default(), progress)
     upstream = as_strings(upstream)
     source = chosen_source(script, as_strings(arguments), container, log, as_strings(exclude))
     if source is None:
@@ -84,7 +84,7 @@ def _capture_work_tree(
     index = loaded.keys.base.index(draft.base) if draft.base in loaded.keys.base else 0
     plan = whole_plan(loaded, loaded.bases[index], reader, progress)
     used: list[Path] = []
-    with all_or_nothing(loaded.file.parent) as changes:
+    with all_or_nothing(loaded.file.parent, loaded.checksums) as changes:
         if any(patch.name == name for patch in loaded.patches):
             position = position_of(plan, name)
             rewrite = _with_changes(plan, position, draft)

@@ -285,14 +285,14 @@ def test_a_dry_run_writes_nothing(project, core, code):
 def test_a_failed_write_puts_everything_back(project, monkeypatch, failing, fault):
     captured(project, "taken", ("a = 0", "a = 1"), file="app/extra.py")
     release(project, "1.1", module(e=5), extra=module(a=1))
-    before, write = users_files(project), transaction.write_atomically
+    before, write = users_files(project), transaction.replacing
 
-    def failing_write(path, chunks):
+    def failing_write(path, as_read):
         if path.name == failing:
             raise fault
-        write(path, chunks)
+        return write(path, as_read)
 
-    monkeypatch.setattr(transaction, "write_atomically", failing_write)
+    monkeypatch.setattr(transaction, "replacing", failing_write)
     assert project.run("bump", expect=None).code in (3, 130)
     assert users_files(project) == before
 

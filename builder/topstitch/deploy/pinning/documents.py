@@ -15,6 +15,7 @@ from topstitch.deploy.pinning.words import without_template_comments
 from topstitch.deploy.pinning.yaml_format import template_uses, yaml_uses
 from topstitch.deploy.rendering.helm import Inherited
 from topstitch.errors import InputError, Place
+from topstitch.files.guard import checksums_now
 from topstitch.files.transaction import all_or_nothing
 
 LARGEST_FILE = 8 << 20
@@ -109,7 +110,7 @@ def read_document(
 
 
 def write_documents(texts: Mapping[Path, str], journal_folder: Path) -> None:
-    with all_or_nothing(journal_folder) as transaction:
+    with all_or_nothing(journal_folder, checksums_now(texts)) as transaction:
         transaction.write_all({file: encoded(text) for file, text in texts.items()})
 
 

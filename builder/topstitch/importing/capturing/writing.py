@@ -43,7 +43,7 @@ def write_captured(
     progress: Progress,
 ) -> CapturedPatch:
     recipe = plan.recipe
-    with all_or_nothing(recipe.file.parent) as changes:
+    with all_or_nothing(recipe.file.parent, recipe.checksums) as changes:
         if any(patch.name == name for patch in recipe.patches):
             patch = plan.patches[position_of(plan, name)]
             _append(changes, patch, captured)
