@@ -1,7 +1,5 @@
 """The built-in test imports what was patched or installed, in real containers."""
 
-import json
-
 import pytest
 
 from tests.support.images import SITE, distribution, python_layer
@@ -119,17 +117,13 @@ def test_allow_accepts_a_failure_and_the_record_lists_it(project, app):
     assert "accepted: cannot import app.a\n" in topstitch("inspect", image).stdout
 
 
-def test_a_digest_that_passed_the_first_gate_is_only_warned_of(project, app):
+def test_an_earlier_publication_excuses_no_failing_test(project, app):
     smoke = {"name": "lines", "run": "false\ntrue"}
     app({"a": CORE}, becomes("a", "int('x')"), smoke=smoke)
     project.run("publish", "--untested")
-    assert set(project.run("publish", expect=1).outcomes.values()) == {"failed"}
     # Release 0.1.0 passed this image, and wrote this lock.
     project.lock.write_text(project.lock.read_text().replace('"tested": false', '"tested": true'))
     before = project.lock.read_text()
 
-    again = project.run("publish")
-
-    assert "warning: patched files are live: cannot import app.a" in again.stderr
-    assert "warning: lines: a line before its last one fails" in again.stderr
-    assert json.loads(project.lock.read_text())["published"] == json.loads(before)["published"]
+    assert set(project.run("publish", expect=1).outcomes.values()) == {"failed"}
+    assert project.lock.read_text() == before

@@ -116,8 +116,8 @@ def proven_patch(
     broken = {each.name for each in before.result.patches if not each.state.is_fine} - {name}
     require_fine(plan, (each for each in plan.result.patches if each.name not in broken))
     position = position_of(plan, name)
-    result, path = plan.result.patches[position], shown(plan.patches[position].path)
-    notes = result.notes
+    result, path = plan.judged.patches[position], shown(plan.patches[position].path)
+    notes = (*result.notes, *(f"`topstitch build` will stop at {each}" for each in result.errors))
     if len(recipe.bases) > 1:
         notes += ("the recipe's other bases were not tried; `topstitch check` does that",)
     is_new = all(patch.name != name for patch in before.patches)

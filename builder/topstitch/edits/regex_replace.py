@@ -13,7 +13,6 @@ from topstitch.edits.nearest import nearest_text
 from topstitch.edits.occurrences import SourceText
 from topstitch.edits.outcome import Outcome, conflict
 from topstitch.edits.presence import ALREADY_THERE, DISTINCTIVE_LENGTH, proves_change
-from topstitch.edits.substring_replace import count_words
 from topstitch.edits.text_edit import TextEdit, miscounted, uses_crlf
 from topstitch.errors import InputError, OutsideError
 from topstitch.yaml_source import Splice, spliced
@@ -35,7 +34,6 @@ class RegexReplace(TextEdit):
     pattern: str
     template: str
     count: int = 1
-    is_strict: bool = True  # False for the rules of release 0.1.0.
 
     def change(self, text: str) -> str | Outcome:
         # Line ends are matched as \n, so that `$` and `.` mean the same in a CRLF file.
@@ -71,8 +69,7 @@ class RegexReplace(TextEdit):
             return False  # What looked like a group was an escaped backslash and a digit.
         if len(fixed) == 1:
             whole = SourceText(self.file, text).find(fixed[0], "")
-            found = len(whole) if self.is_strict else count_words(fixed[0], text)
-            return proves_change(fixed[0], found, self.count)
+            return proves_change(fixed[0], len(whole), self.count)
         # Only text that the edit brings in can show that it was made.
         brought = [part for part in fixed if part.strip() not in self.pattern.replace("\\", "")]
         if len("".join(brought).strip()) < DISTINCTIVE_LENGTH // 2:
@@ -86,7 +83,7 @@ class RegexReplace(TextEdit):
         """Whether what looks like the edit's result is no comment, nor part of something longer."""
         source = SourceText(self.file, text)
         # Where a group ends the new text, the end of the match is a guess.
-        if not self.is_strict or "" in known:
+        if "" in known:
             return True
         starts = ((text.find(new, max(0, end - len(new))), new) for _, end, new in results if new)
         spans = [(at, at + len(new)) for at, new in starts] or [each[:2] for each in results]

@@ -22,7 +22,6 @@ class RemoveCall(TextEdit):
     callee: str
     within: str | None = None
     count: int = 1
-    is_strict: bool = True  # False for the rules of release 0.1.0.
 
     def change(self, text: str) -> str | Outcome:
         if "." in self.file.rpartition("/")[2] and not is_python(self.file):
@@ -57,8 +56,7 @@ class RemoveCall(TextEdit):
         near = sorted(name for name in callees if name.endswith(f".{self.callee}"))
         if not re.search(rf"(?<![\w.]){re.escape(self.callee)}(?!\w)", text):
             near += difflib.get_close_matches(self.callee, callees, 1, 0.9)
-        if self.is_strict:
-            near += sorted(name for name in callees if _is_near_miss(name, self.callee))
+        near += sorted(name for name in callees if _is_near_miss(name, self.callee))
         if near:
             return conflict(f"no call of {self.callee}{where}; did you mean {near[0]}?")
         for region in regions:

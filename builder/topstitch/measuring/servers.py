@@ -90,7 +90,7 @@ class RecipeImages:
     @cached_property
     def _built(self) -> Built:
         plan = make_plan(self.recipe, self._named, self._reader, self._progress, building=True)
-        return assemble(plan.applying())
+        return assemble(plan.sound())
 
 
 def measure_endpoints(

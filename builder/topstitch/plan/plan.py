@@ -12,7 +12,7 @@ from topstitch.edits.dependencies import needed_by_last
 from topstitch.edits.diff.edit import Diff
 from topstitch.errors import CheckError, InputError, Place, Problem, TopstitchError
 from topstitch.oci.reference import ImageReference, Reference
-from topstitch.plan.edit_rules import by_first_rules, with_homes
+from topstitch.plan.edit_rules import with_homes
 from topstitch.plan.findings.judging import with_findings
 from topstitch.plan.packages import prepare_python
 from topstitch.plan.patching import Patched, apply_patches, patch_results
@@ -32,6 +32,7 @@ class Plan:
 
     recipe: Recipe
     named: ImageReference  # The base as the recipe or the command line names it.
+    lock: Lock  # As it was when the plan was made.
     base: Base
     patches: tuple[Patch, ...]
     platforms: tuple[Patched, ...]
@@ -47,6 +48,7 @@ class Plan:
 
     @property
     def result(self) -> Result:
+        """The states of the patches and the changed packages, without findings."""
         patches = patch_results(self.patches, self.platforms)
         prepared_images = [each.prepared for each in self.platforms]
         return Result(
@@ -62,7 +64,10 @@ class Plan:
 
     @cached_property
     def judged(self) -> Result:
-        """The result with its findings, which take an analysis of the patched code."""
+        """The verdict on this recipe and base: `result` with all findings.
+
+        Every command takes its answer from here, and adds no rule of its own.
+        """
         return with_findings(self.result, self.patches, self.platforms)
 
     def with_patches(self, patches: Sequence[Patch]) -> Self:
@@ -87,6 +92,13 @@ class Plan:
         ]
         if problems:
             raise CheckError.of(problems)
+        return self
+
+    def sound(self) -> Self:
+        """This plan, or an error that names each patch and finding that would stop a build."""
+        if errors := [each for each in self.applying().judged.all_findings if each.is_error]:
+            remedy = "Correct it, or accept it with `allow`."
+            raise CheckError.of([Problem(str(each), remedy) for each in errors])
         return self
 
     @property
@@ -115,16 +127,16 @@ def make_plan(
     reader: BaseReader,
     progress: Progress,
     *,
+    lock: Lock | None = None,
     locked: bool = False,
     building: bool = False,
-    first_rules: bool = False,
 ) -> Plan:
-    """A base that the lock knows is read at its locked digest.
+    """Apply a recipe to a base. A base that the lock knows is read at its locked digest.
 
+    `lock` is by default the one beside the recipe. With `locked`, it must hold all that is needed.
     Only when `building` is the base's signature checked, and may Docker build the `run` steps.
-    With `first_rules`, edits match as in release 0.1.0.
     """
-    lock = read_lock(recipe.lock_file)
+    lock = lock or read_lock(recipe.lock_file)
     entry = lock.base(named)
     if locked and entry is None:
         raise InputError(
@@ -152,15 +164,14 @@ def make_plan(
     selected, left_out = select_patches(recipe, named, prepared_images, progress)
     elsewhere = [hunk for each in lock.bases for hunk in each.hunks]
     patches = with_homes(selected, entry.hunks if entry else (), elsewhere)
-    if first_rules:
-        patches = tuple(map(by_first_rules, patches))
     if late.steps:
         patches = tuple(map(_with_sources_rebuilt, patches))
     if building:
         _point_out_surprises(recipe, left_out, progress)
     platforms = tuple(apply_patches(each, patches, progress) for each in prepared_images)
-    plan = Plan(recipe, named, base, patches, platforms, left_out, late, entry if locked else None)
-    return plan if entry else _held_to_locked_bases(plan, lock, reader)
+    frozen = entry if locked else None
+    plan = Plan(recipe, named, lock, base, patches, platforms, left_out, late, frozen)
+    return plan if entry else _held_to_locked_bases(plan, reader)
 
 
 def _pinned_index(recipe: Recipe, lock: Lock, base: ImageReference) -> Reference | None:
@@ -170,14 +181,14 @@ def _pinned_index(recipe: Recipe, lock: Lock, base: ImageReference) -> Reference
     return None
 
 
-def _held_to_locked_bases(plan: Plan, lock: Lock, reader: BaseReader) -> Plan:
-    """Where the lock lacks a hunk, as for a patch added since, the locked base itself is asked."""
-    known = [hunk for each in lock.bases for hunk in each.hunks]
+def _held_to_locked_bases(plan: Plan, reader: BaseReader) -> Plan:
+    """Keep hunks in the functions where they apply on the locked bases, if the lock lacks some."""
+    known = [hunk for each in plan.lock.bases for hunk in each.hunks]
     if {each.hunk for each in plan.hunks} <= {each.hunk for each in known}:
         return plan
-    for named in filter(lock.base, plan.recipe.bases):
+    for named in filter(plan.lock.base, plan.recipe.bases):
         with suppress(TopstitchError):  # It may be gone, as nightly images soon are.
-            known += make_plan(plan.recipe, named, reader, SILENT).hunks
+            known += make_plan(plan.recipe, named, reader, SILENT, lock=plan.lock).hunks
     if not known or set(plan.hunks) <= set(known):
         return plan
     return plan.with_patches(with_homes(plan.patches, (), known))

@@ -55,7 +55,7 @@ class StepBuilder:
             _build(start, commands, file, self.progress)
 
         try:
-            file = self.cache.file("run", hex_of(digest_of(to_json(inputs))), make)
+            file = self.cache.file("run-steps", hex_of(digest_of(to_json(inputs))), make)
         except _NotBuiltError as error:
             what = "those after the patches are left out"
             what = what if self.steps[0].after else "the patches are judged without them"
@@ -67,8 +67,6 @@ class StepBuilder:
         # One file, so that the cache keeps or drops it whole: a line of JSON, then the blobs.
         with file.open("rb") as stream:
             header, start = json.loads(stream.readline()), stream.tell()
-        # Release 0.1.0 stored the list of layers alone.
-        header = header if isinstance(header, dict) else {"layers": header, "idle": []}
         if self.may_build:
             self.progress.warn(
                 "the layers of `run` steps are not reproducible; a rebuild can change them"

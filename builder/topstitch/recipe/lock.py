@@ -18,7 +18,7 @@ Digest = Annotated[str, Field(pattern=f"^{DIGEST.pattern}$")]
 
 
 class _Record(BaseModel):
-    # Keys that a later release added are kept.
+    # Keys that only another release knows are kept.
     model_config = ConfigDict(frozen=True, extra="allow", defer_build=True)
 
 
@@ -51,8 +51,6 @@ class Publication(_Record):
     tags: tuple[str, ...]
     base: str  # name:tag@digest
     tested: bool
-    # The edition of the gate that it passed. Checks that came later only warn of this digest.
-    gate: Annotated[int, Field(exclude_if=lambda edition: edition == 1)] = 1
     # The index of the base's layers, which lies in the repository `image`.
     layer_index: Annotated[Digest | None, Field(exclude_if=not_)] = None
 
@@ -84,8 +82,9 @@ class Lock(_Record):
 
     def with_publication(self, publication: Publication) -> Self:
         same = self.publication(publication.image, publication.digest)
-        if same and same.tested:
-            publication = publication.model_copy(update={"tested": True, "gate": same.gate})
+        if same:
+            tested = same.tested or publication.tested
+            publication = same.model_copy(update={**dict(publication), "tested": tested})
         others = [old for old in self.published if old is not same]
         newest_for_base = next(
             (old for old in self.published if old.base == publication.base), None

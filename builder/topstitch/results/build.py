@@ -76,26 +76,17 @@ class Result:
             return replace(self, error=OutsideError.from_os(error))
         return replace(self, error=error)
 
-    def with_errors_as_warnings(self) -> Self:
-        """For a digest that is published already, which a new check must not fail."""
-        patches = tuple(
-            replace(patch, findings=tuple(map(Finding.as_warning, patch.findings)))
-            for patch in self.patches
-        )
-        findings = tuple(map(Finding.as_warning, self.findings))
-        return replace(self, patches=patches, findings=findings)
-
     @property
-    def has_error_finding(self) -> bool:
-        of_image = any(finding.is_error for finding in self.findings)
-        return of_image or any(patch.errors for patch in self.patches)
+    def all_findings(self) -> tuple[Finding, ...]:
+        """The findings of each patch, and then those of the image."""
+        return (*(each for patch in self.patches for each in patch.findings), *self.findings)
 
     @property
     def has_failure(self) -> bool:
         """Whether a patch or a test failed, as opposed to something outside."""
         failed_test = any(test.outcome is TestOutcome.FAILED for test in self.tests)
         failed_patch = any(patch.has_failure for patch in self.patches)
-        return failed_test or failed_patch or self.has_error_finding
+        return failed_test or failed_patch or any(each.is_error for each in self.findings)
 
     @property
     def exit_code(self) -> int:

@@ -26,7 +26,6 @@ def run_test(
     staged: StagedImage,
     recipe: Recipe,
     unpatched: Callable[[], StagedImage] | None = None,
-    lenient: bool = False,
 ) -> TestResult:
     """`unpatched` is for the checks of a server that compare it with the base's."""
     if test.serve is None:
@@ -35,17 +34,9 @@ def run_test(
         # Imported here because the HTTP client is slow to load, and most tests need none.
         from topstitch.smoke.serve import run_serve_test
 
-        serve = partial(run_serve_test, name, test, staged, recipe, unpatched, lenient)
+        serve = partial(run_serve_test, name, test, staged, recipe, unpatched)
         result = timed(name, staged, serve)
     return replace(result, how=describe_test(test, recipe))
-
-
-def last_line_only(test: ContainerTest) -> ContainerTest | None:
-    """A command of several lines as release 0.1.0 ran it; None for any other test."""
-    match test.run:
-        case ("sh", "-ec", script):
-            return test.model_copy(update={"run": ("sh", "-c", script)})
-    return None
 
 
 def _command_spec(test: ContainerTest, staged: StagedImage) -> ContainerSpec:

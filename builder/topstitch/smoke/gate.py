@@ -18,9 +18,6 @@ from topstitch.smoke.runners import LazyRunner
 from topstitch.smoke.staging import StagedImage, stage_built, stage_on_demand, tag_locally
 from topstitch.smoke.suite import Images, PlannedTest, TestRun, plan_tests
 
-# Goes into the lock. The second edition imports modules, and looks at mounts and at every line.
-EDITION = 2
-
 
 @dataclass(frozen=True)
 class _Started:
@@ -43,11 +40,9 @@ def _start(
 ) -> _Started:
     if (built := candidate.built) is None:
         return _Started(candidate)
-    earlier = candidate.published
-    lenient = earlier is not None and earlier.tested and earlier.gate < EDITION
     suites = []
     try:
-        suites = [plan_tests(built.plan, patched, lenient) for patched in built.plan.platforms]
+        suites = [plan_tests(built.plan, patched) for patched in built.plan.platforms]
         staged = stage_built(lazy_runner.get(), built)
         runs = []
         for platform, suite in enumerate(suites):

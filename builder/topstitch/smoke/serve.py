@@ -12,9 +12,7 @@ from topstitch.recipe.profile_model import Profile
 from topstitch.recipe.recipe import Recipe
 from topstitch.recipe.smoke_model import ContainerTest
 from topstitch.results.tests import TestOutcome, TestResult
-from topstitch.serving.checks.faults import FaultKind
 from topstitch.serving.checks.fidelity import FidelityResult, judge_fidelity
-from topstitch.serving.checks.findings import CheckResult
 from topstitch.serving.checks.probe import NotReadyError, record_answers, run_checks
 from topstitch.serving.checks.recording import Recording
 from topstitch.serving.checks.running import most_streams
@@ -23,23 +21,12 @@ from topstitch.smoke.profiles import profile_named
 from topstitch.smoke.servers import Server, server_of
 from topstitch.smoke.staging import StagedImage
 
-# The faults that release 0.1.0 looked for.
-_FIRST_KINDS = {
-    FaultKind.REQUEST,
-    FaultKind.WRONG,
-    FaultKind.EMPTY,
-    FaultKind.RUN,
-    FaultKind.LOOP,
-    FaultKind.MARKS,
-}
-
 
 @dataclass(frozen=True)
 class _Checked:
     passed: bool
     found: str
     recordings: Sequence[Recording] = ()
-    warnings: tuple[str, ...] = ()
 
 
 def run_serve_test(
@@ -48,9 +35,8 @@ def run_serve_test(
     staged: StagedImage,
     recipe: Recipe,
     unpatched: Callable[[], StagedImage] | None = None,
-    lenient: bool = False,
 ) -> TestResult:
-    """`unpatched` stages the base, for `fidelity`. With `lenient`, newer faults only warn."""
+    """Start the server and check its answers. `unpatched` stages the base, for `fidelity`."""
     profile = profile_named(str(test.serve), recipe)
     additions = {"env": profile.env | test.env, "devices": profile.devices + test.devices}
     profile = profile.model_copy(update=additions)
@@ -58,7 +44,7 @@ def run_serve_test(
     with suppress(OutsideError):
         allow_connections(most_streams(test.checks))
     with server_of(staged, profile, recipe.file.parent) as server:
-        checked = _check(server, test, lenient)
+        checked = _check(server, test)
         log, place = server.log(), server.placement()
     if checked.passed and test.stdout and not re.search(test.stdout, log, re.MULTILINE):
         checked = _Checked(False, f"its log does not match {test.stdout}")
@@ -73,11 +59,10 @@ def run_serve_test(
         elif any(result.passed is None for result in results):
             outcome = TestOutcome.SKIPPED
     result = TestResult(name, outcome, server.without_secrets("\n".join(lines)), log)
-    warnings = tuple(map(server.without_secrets, checked.warnings))
-    return replace(result, warnings=warnings, node=place.node, devices=place.devices)
+    return replace(result, node=place.node, devices=place.devices)
 
 
-def _check(server: Server, test: ContainerTest, lenient: bool) -> _Checked:
+def _check(server: Server, test: ContainerTest) -> _Checked:
     try:
         endpoint, seconds = server.start(test.timeout)
     except NotReadyError as error:
@@ -89,18 +74,11 @@ def _check(server: Server, test: ContainerTest, lenient: bool) -> _Checked:
         results = run_checks(endpoint, [check for check in checks if not check.fidelity])
     except (InputError, OutsideError) as error:
         return _Checked(False, server.death(1) or str(error))
-    failed = [result for result in results if not result.passed]
-    excused = [result for result in failed if lenient and _is_newly_found(result)]
-    passed = len(failed) == len(excused)
+    passed = all(result.passed for result in results)
     # Docker learns of a death a moment after the connection has dropped.
-    death = server.death(1 if failed else 0)
+    death = server.death(0 if passed else 1)
     lines = [death or f"ready in {seconds:.1f} s", *(result.details for result in results)]
-    warnings = tuple(f"{result.name} fails: {result.summary}" for result in excused)
-    return _Checked(passed and not death, "\n".join(lines), recordings, warnings)
-
-
-def _is_newly_found(result: CheckResult) -> bool:
-    return all(case.shares_prefix or case.kind not in _FIRST_KINDS for case in result.faulty)
+    return _Checked(passed and not death, "\n".join(lines), recordings)
 
 
 def _against_base(

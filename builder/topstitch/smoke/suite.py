@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from topstitch.edits.outcome import Target
-from topstitch.errors import InputError
 from topstitch.oci.derive import with_config
 from topstitch.plan.assembly import config_changes
 from topstitch.plan.patching import Patched
@@ -16,7 +15,7 @@ from topstitch.results.tests import TestOutcome, TestResult
 from topstitch.serving.checks.prompts import check_prompt_files
 from topstitch.smoke.arguments import refuse_dropped_arguments
 from topstitch.smoke.built_in import BuiltInTest
-from topstitch.smoke.commands import last_line_only, run_test
+from topstitch.smoke.commands import run_test
 from topstitch.smoke.mounts import covering_mount
 from topstitch.smoke.profiles import profile_named
 from topstitch.smoke.reproducers import Bug, reproduce
@@ -49,12 +48,9 @@ class PlannedTest:
     run: Callable[[Images], TestRun]  # Reads none of the base's files, so any thread may call it.
 
 
-def plan_tests(plan: Plan, patched: Patched, lenient: bool) -> list[PlannedTest]:
-    """Raises for a wrong profile or prompt file, before an image of gigabytes is loaded.
-
-    With `lenient`, what release 0.1.0 did not check gives only a warning.
-    """
-    built_in = BuiltInTest(patched, patched.live_targets if lenient else _allowed(plan, patched))
+def plan_tests(plan: Plan, patched: Patched) -> list[PlannedTest]:
+    """List the tests. Raises for a wrong profile or prompt file, before the image is loaded."""
+    built_in = BuiltInTest(patched, _allowed(plan, patched))
 
     def run_built_in(images: Images) -> TestRun:
         return TestRun(built_in.run(images.patched, images.without_packages))
@@ -70,14 +66,9 @@ def plan_tests(plan: Plan, patched: Patched, lenient: bool) -> list[PlannedTest]
         if test.serve is not None:
             profile = profile_named(test.serve, plan.recipe)
             hidden = covering_mount(profile, patched)
-            try:
-                refuse_dropped_arguments(profile, config)
-            except InputError as error:
-                if not lenient:
-                    raise
-                hidden = hidden or error.problems[0].message
+            refuse_dropped_arguments(profile, config)
             check_prompt_files(test.checks)
-        run = partial(_run_own, name, test, patch, plan.recipe, hidden, lenient)
+        run = partial(_run_own, name, test, patch, plan.recipe, hidden)
         planned.append(PlannedTest(name, run))
     return planned
 
@@ -98,17 +89,11 @@ def _run_own(
     patch: str | None,
     recipe: Recipe,
     hidden: str | None,
-    lenient: bool,
     images: Images,
 ) -> TestRun:
-    if hidden and not lenient:
+    if hidden:
         return TestRun(TestResult(name, TestOutcome.FAILED, hidden, image=images.patched.image_id))
-    warnings = [hidden] if hidden else []
-    result = run_test(name, test, images.patched, recipe, images.unpatched, lenient)
-    if lenient and result.outcome is TestOutcome.FAILED and (as_before := last_line_only(test)):
-        warnings.append(f"a line before its last one fails: {result.reason}")
-        test, result = as_before, run_test(name, as_before, images.patched, recipe)
-    result = replace(result, warnings=(*result.warnings, *warnings))
+    result = run_test(name, test, images.patched, recipe, images.unpatched)
     if not isinstance(test, Reproducer):
         return TestRun(result)
     if result.outcome is not TestOutcome.PASSED:

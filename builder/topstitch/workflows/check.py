@@ -7,7 +7,6 @@ from topstitch.arguments import StrPath, as_strings
 from topstitch.bases.reader import BaseReader
 from topstitch.errors import TopstitchError, os_errors_as_outside
 from topstitch.oci.reference import ImageReference, parse_argument
-from topstitch.plan.candidate import as_published, judged_unless_published
 from topstitch.plan.plan import Plan, make_plan
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.recipe import Recipe, load_recipes
@@ -45,8 +44,7 @@ def check_base(
 ) -> Result:
     try:
         plan = make_plan(recipe, named, reader, progress)
-        plan = as_published(plan, reader, progress, locked=False, building=False)
-        return _with_waiting(judged_unless_published(plan, progress), plan, reader)
+        return _with_waiting(plan.judged, plan, reader)
     except TopstitchError as error:
         return Result(str(recipe.file), str(named), error=error)
 
@@ -58,7 +56,7 @@ def _with_waiting(result: Result, plan: Plan, reader: BaseReader) -> Result:
     if len(failed) < 2 or own is None:
         return result
     try:
-        origin = make_plan(plan.recipe, own, reader, SILENT)
+        origin = make_plan(plan.recipe, own, reader, SILENT, lock=plan.lock)
     except TopstitchError:
         return result
     waits_on = {

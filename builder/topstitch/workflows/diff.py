@@ -16,6 +16,7 @@ from topstitch.plan.plan import make_plan
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.recipe import load_recipe
 from topstitch.results.build import PackageChange
+from topstitch.results.findings import Finding
 from topstitch.store.cache import Cache
 
 _OWN_LABELS = (labels.BASE_NAME, labels.BASE_DIGEST, labels.FORMAT, labels.PATCHES)
@@ -43,6 +44,7 @@ class ImageDifference:
     packages: tuple[PackageChange, ...]
     files: tuple[FileDifference, ...]
     config: tuple[ValueDifference, ...]
+    findings: tuple[Finding, ...] = ()  # As `check` gives them for this base.
 
 
 @os_errors_as_outside()
@@ -66,6 +68,7 @@ def diff(recipe: StrPath, *, progress: Progress = SILENT) -> list[ImageDifferenc
                     patched.prepared.packages,
                     tuple(_file_differences(patched.files)),
                     tuple(_config_differences(base.config, image.config)),
+                    plan.judged.all_findings,
                 )
             )
     return differences

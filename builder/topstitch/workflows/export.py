@@ -46,7 +46,7 @@ def export(
     named = loaded.only_base(base)
     plan = make_plan(
         loaded, named, BaseReader(Cache.default(), progress), progress, building=True
-    ).applying()
+    ).sound()
     position = _chosen_platform([image.platform for image in plan.base.images.images], platform)
     patched, original = plan.platforms[position], plan.base.images.images[position]
     built = assemble(plan).images.images[position]

@@ -26,7 +26,7 @@ from topstitch.registry.repository import Repository
 from topstitch.results.build import Result
 from topstitch.runners.settings import RunnerChoice
 from topstitch.signatures.cosign import Signer, open_signer
-from topstitch.smoke.gate import EDITION, run_gate
+from topstitch.smoke.gate import run_gate
 from topstitch.smoke.runners import LazyRunner
 from topstitch.store.cache import Cache
 from topstitch.store.layout import Layout
@@ -154,7 +154,6 @@ def _new_lock(built: Built, result: Result, layer_index: str | None) -> Lock:
         tags=built.tags,
         base=result.base,
         tested=bool(result.tests),
-        gate=EDITION if result.tests else 1,
         layer_index=layer_index,
     )
     return built.plan.updated_lock().with_publication(publication)

@@ -61,6 +61,10 @@ def run(
     with LazyRunner(runner, reader, progress) as runners:
         connected = runners.get()
         plan = whole_plan(loaded, named, reader, progress).applying()
+        # Errors only warn here, since running the image is how one investigates them.
+        for finding in plan.judged.all_findings:
+            if finding.is_error:
+                progress.warn(f"`topstitch build` will stop at {finding}")
         images = assemble(plan).images.images
         native = (i for i, each in enumerate(images) if not connected.is_foreign(each.platform))
         index = next(native, 0)

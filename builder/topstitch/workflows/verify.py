@@ -1,7 +1,7 @@
 """`topstitch verify`."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from topstitch.arguments import StrPath
@@ -10,8 +10,8 @@ from topstitch.bases.sources import open_store
 from topstitch.errors import CheckError, NotFoundError, TopstitchError, os_errors_as_outside
 from topstitch.oci.image import read_images
 from topstitch.oci.reference import ImageReference
-from topstitch.plan.assembly import Built
-from topstitch.plan.candidate import make_candidate
+from topstitch.plan.assembly import Built, assemble
+from topstitch.plan.plan import make_plan
 from topstitch.progress import SILENT, Progress
 from topstitch.publishing.attest.differences import differences
 from topstitch.recipe.lock import Lock, Publication, read_lock
@@ -49,7 +49,10 @@ class Verification:
 def verify(
     recipes: StrPath | Iterable[StrPath], *, progress: Progress = SILENT
 ) -> list[Verification]:
-    """Rebuild from the lock, and compare with what it says was published. Writes nothing."""
+    """Rebuild from the lock, and compare with what it says was published. Writes nothing.
+
+    Only digests are compared: no test is run, and no finding is looked for.
+    """
     loaded, reader = load_recipes(recipes), BaseReader(Cache.default(), progress)
     return [_verify(recipe, named, reader, progress) for recipe in loaded for named in recipe.bases]
 
@@ -61,12 +64,14 @@ def _verify(
     if answer := _without_rebuild(recipe, named, lock):
         return answer
     history = _history(recipe, named, lock)
-    candidate = make_candidate(recipe, named, reader, progress, locked=True)
-    digest, result, built = history[0].digest, candidate.result, candidate.built
-    if built is None:
-        return Verification(result, digest, Verdict.NOT_COMPARED)
+    digest, result = history[0].digest, Result(str(recipe.file), str(named))
     try:
-        return Verification(result, digest, *_judge(built, history, progress))
+        plan = make_plan(recipe, named, reader, progress, lock=lock, locked=True, building=True)
+        if (result := plan.result).exit_code:
+            return Verification(result, digest, Verdict.NOT_COMPARED)
+        built, image = assemble(plan), recipe.destination.name
+        result = replace(result, digest=built.images.digest, image=image, tags=built.tags)
+        return Verification(result, digest, *_compare(built, history, progress))
     except (TopstitchError, OSError) as error:
         return Verification(result.with_error(error), digest, Verdict.NOT_COMPARED)
 
@@ -97,10 +102,10 @@ def _without_rebuild(recipe: Recipe, named: ImageReference, lock: Lock) -> Verif
     return None
 
 
-def _judge(
+def _compare(
     built: Built, history: list[Publication], progress: Progress
 ) -> tuple[Verdict, tuple[str, ...]]:
-    """The lock is a file that anyone can edit, so the destination must bear it out."""
+    """Compare the rebuild with what the destination holds, since anyone can edit the lock."""
     published = history[0]
     store = open_store(built.plan.recipe.destination, progress)
     try:

@@ -136,16 +136,6 @@ def test_the_test_record_lists_what_was_allowed(project, docker, name):
     assert "not valid JSON" in topstitch("inspect", f"oci:{project.folder}/out@{digest}").stdout
 
 
-def test_a_digest_that_is_published_already_only_gets_a_warning(project):
-    checked(project, {"shop/till.py": ""}, BROKEN, allow="Cart")
-    digest = project.run("publish", "--untested").result["digest"]
-    overwriting(project, "fix", {"shop/till.py": ""}, BROKEN)
-
-    for command in (["check"], ["publish", "--untested"], ["verify"]):
-        assert "published already" in project.run(*command).stderr
-    assert digest in project.lock.read_text()
-
-
 def test_the_analysis_reads_no_further_layer(project):
     before = {"shop/till.py": "import torch\n\ndef add(): ...\n"}
     image = project.base.image(

@@ -75,7 +75,7 @@ def judge_patches(
         needed = [patch for patch in plan.patches if patch.name not in obsolete]
         for platform in range(len(plan.platforms)):
             verdicts = rebaser.carry(needed, live_files(plan, (), platform), ancestors, needs)
-            findings = _findings(plan, platform, needed, verdicts, move.old != move.new)
+            findings = _findings(plan, platform, needed, verdicts)
             verdicts |= dict.fromkeys(obsolete, RebaseResult(RebaseState.OBSOLETE))
             for name, verdict in verdicts.items():
                 notes = (*verdict.notes, *filter(None, [remarks.get(name)]))
@@ -89,16 +89,14 @@ def _findings(
     platform: int,
     patches: Sequence[Patch],
     verdicts: Mapping[str, RebaseResult],
-    is_new_base: bool,
 ) -> dict[str, tuple[Finding, ...]]:
-    """On a base that stays they only warn, since the bump did not cause them."""
+    """The findings of each patch, with all patches as they would be carried to this base."""
     carried = [
         replace(patch, edits=tuple(rewritten(patch.edits, verdicts[patch.name].rewrite or {})))
         for patch in patches
         if verdicts[patch.name].state is not RebaseState.ABSORBED
     ]
     result = replace(plan, platforms=(plan.platforms[platform],)).with_patches(carried).judged
-    result = result if is_new_base else result.with_errors_as_warnings()
     return {patch.name: patch.findings for patch in result.patches}
 
 

@@ -39,7 +39,6 @@ class Diff:
     exclude: tuple[str, ...] = ()
     homes: Homes = field(default_factory=dict, compare=False)  # From the lock.
     is_rebuilt: bool = False  # A later `run` step compiles the sources.
-    ships_leftovers: bool = False  # As release 0.1.0 did.
 
     def resolve(self, files: FileView, locate: Locate) -> ResolvedDiff | Outcome:
         """Each file's place in the image, or the outcome that says why there is none."""
@@ -47,8 +46,8 @@ class Diff:
         kept = [change for change in self.parsed.files if not self._is_excluded(change)]
         if not kept:
             return Outcome(State.CONFLICT, ("`exclude` leaves nothing of the diff",))
-        leftovers = tuple(filter(self._is_leftover, kept))
-        kept = [change for change in kept if not self._is_leftover(change)]
+        leftovers = tuple(filter(_is_leftover, kept))
+        kept = [change for change in kept if not _is_leftover(change)]
         if not kept:
             note = f"the diff holds only leftovers of `patch`: {_listed(leftovers)}"
             return Outcome(State.MISSING, (note,))
@@ -115,9 +114,6 @@ class Diff:
             changed.merge(undone.changes)
         targets = dict.fromkeys(target for change in telling for target in change.targets)
         return Outcome(State.PRESENT, self._remarks(resolved), tuple(targets), changed.changes)
-
-    def _is_leftover(self, change: FileDiff) -> bool:
-        return not self.ships_leftovers and all(map(is_leftover, change.paths))
 
     def _is_excluded(self, change: FileDiff) -> bool:
         """A glob that matches a folder covers all that is in it."""
@@ -206,3 +202,7 @@ def _listed(changes: Sequence[FileDiff]) -> str:
     paths = list(dict.fromkeys(change.path for change in changes))
     more = len(paths) - _MOST_PATHS_LISTED
     return ", ".join(paths[:_MOST_PATHS_LISTED]) + (f" and {more} more" if more > 0 else "")
+
+
+def _is_leftover(change: FileDiff) -> bool:
+    return all(map(is_leftover, change.paths))

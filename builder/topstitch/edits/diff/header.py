@@ -9,9 +9,8 @@ from email.header import decode_header, make_header
 _FIELD = re.compile(r"(?m)^(?:# ?)?([A-Za-z][\w-]*):[ \t]*(.*(?:\n[ \t]+\S.*)*)")
 _LINK_FIELD = re.compile(
     r"origin|bug(-\w+)?|forwarded|applied-upstream|upstream(-\w+)?|fixes|closes|resolves|link"
+    r"|source"
 )
-# Release 0.1.0 did not read this field, and its links must stay out of the labels of that time.
-_SOURCE_FIELD = "source"
 _URL = re.compile(r"https?://[^\s<>]*[^\s<>.,;:)\]]")
 _NOT_PROSE = re.compile(r"[\w-]+: |diff |From \w{40}|commit \w{7}|Only in |```|\W*$")
 
@@ -22,14 +21,10 @@ class Header:
     upstream: tuple[str, ...]
 
 
-def read_header(prose: str, *, reads_source: bool = True) -> Header:
+def read_header(prose: str) -> Header:
     """Read the header. Links come only from fields, since they go into the image's label."""
     fields = [(name.lower(), text) for name, text in _FIELD.findall(prose)]
-    links = (
-        _URL.findall(text)
-        for name, text in fields
-        if _LINK_FIELD.fullmatch(name) or (reads_source and name == _SOURCE_FIELD)
-    )
+    links = (_URL.findall(text) for name, text in fields if _LINK_FIELD.fullmatch(name))
     upstream = tuple(dict.fromkeys(url for urls in links for url in urls))
     return Header(_summary(dict(reversed(fields)), prose), upstream)
 
