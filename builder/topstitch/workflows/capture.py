@@ -45,16 +45,20 @@ def capture(
     log: StrPath | None = None,
     exclude: str | Sequence[str] = (),
     base: str | None = None,
+    network: bool = False,
     progress: Progress = SILENT,
 ) -> WrittenPatch:
     """Turn changes into a new patch, or add them to the patch of that name.
 
     They come from the recipe's work tree, or from one of these: a patch `script`, which is run
-    with `arguments`; a `container`; a `log` in which torch.compile stops on a logging call.
+    with `arguments`, and offline unless `network` is set; a `container`; a `log` in which
+    torch.compile stops on a logging call.
     """
     loaded, reader = load_recipe_to_change(recipe), BaseReader(Cache.default(), progress)
     upstream = as_strings(upstream)
-    source = chosen_source(script, as_strings(arguments), container, log, as_strings(exclude))
+    source = chosen_source(
+        script, as_strings(arguments), container, log, as_strings(exclude), network
+    )
     if source is None:
         if base is not None:
             raise InputError("a work tree keeps its own base", "Give --base to `topstitch edit`.")

@@ -62,6 +62,15 @@ def test_a_script_that_fails_or_changes_nothing_writes_nothing(project, text, sa
     assert (said in done.stderr, users_files(project)) == (True, before)
 
 
+@pytest.mark.parametrize(("options", "has_network"), [([], False), (["--network"], True)])
+def test_a_script_has_a_network_only_if_asked(project, options, has_network):
+    script = project.write("scripts/a.sh", "ls /sys/class/net > /interfaces\n")
+
+    project.run("capture", "b", "--script", script, *options)
+
+    assert (b"eth0" in project.built_files().read("/interfaces")) == has_network
+
+
 @pytest.mark.parametrize("is_running", [True, False])
 def test_a_fix_by_hand_in_a_container_of_the_vendors_image(project, name, registry, is_running):
     image = registry.push(project.base, name)

@@ -14,6 +14,9 @@ from topstitch.report.terminal import stderr_progress
 @click.option(
     "--script", type=output.PATH, metavar="FILE", help="Run this patch script in the image."
 )
+@click.option(
+    "--network", is_flag=True, help="Let the script reach the network. By default it has none."
+)
 @click.option("--container", metavar="ID", help="Take what was changed in this container.")
 @click.option(
     "--log",
@@ -36,6 +39,7 @@ def command(
     name: str,
     arguments: tuple[str, ...],
     script: Path | None,
+    network: bool,
     container: str | None,
     log: Path | None,
     exclude: tuple[str, ...],
@@ -62,6 +66,7 @@ def command(
         log=log,
         exclude=exclude,
         base=base,
+        network=network,
         progress=stderr_progress(),
     )
     if as_json:

@@ -37,6 +37,7 @@ class Script:
     file: Path
     data: bytes
     arguments: Sequence[str]
+    has_network: bool
 
     def command(self, python: str) -> list[str]:
         """Python is the server's, whatever the first line says: it has the packages to patch."""
@@ -47,7 +48,7 @@ class Script:
         return [*interpreter, f"{_FOLDER}/{self.file.name}", *self.arguments]
 
 
-def read_script(file: Path, arguments: Sequence[str]) -> Script:
+def read_script(file: Path, arguments: Sequence[str], has_network: bool) -> Script:
     if not file.is_file():
         raise InputError("there is no such script", "Name a Python or shell file.", Place(file))
     if file.stat().st_size > LARGEST_TEXT:
@@ -56,7 +57,7 @@ def read_script(file: Path, arguments: Sequence[str]) -> Script:
     data = file.read_bytes()
     if b"\0" in data:
         raise InputError("the script is not UTF-8 text", "Save it as UTF-8.", Place(file))
-    return Script(file, _as_typed(data), arguments)
+    return Script(file, _as_typed(data), arguments, has_network)
 
 
 def capture_script(script: Script, capture: ContainerCapture, progress: Progress) -> Captured:
@@ -66,7 +67,8 @@ def capture_script(script: Script, capture: ContainerCapture, progress: Progress
     image = assemble(capture.plan).images.images[capture.platform]
     python = capture.python.interpreter.path if capture.python.interpreter else "python3"
     as_root = with_config(image, ConfigChanges(user="0:0", workdir=_FOLDER))
-    spec = ContainerSpec(load(engine, as_root, progress), script.command(python))
+    image_id = load(engine, as_root, progress)
+    spec = ContainerSpec(image_id, script.command(python), network=script.has_network)
     with created(engine, spec) as container:
         with docker_errors("copy the script"):
             engine.api.put_archive(container.name, "/", archive)
@@ -81,8 +83,9 @@ def capture_script(script: Script, capture: ContainerCapture, progress: Progress
         tail = [f"  | {line}" for line in container.output().splitlines()[-_TAIL_LINES:]]
         if code:
             lacking = f" Its folder is too large, so {skipped} was not copied." if skipped else ""
+            offline = "" if script.has_network else " It had no network; --network gives it one."
             message = "\n".join([f"the script exited with code {code}", *tail])
-            raise CheckError(message, f"Nothing was written.{lacking}", Place(script.file))
+            raise CheckError(message, f"Nothing was written.{offline}{lacking}", Place(script.file))
         for line in tail:
             progress.step(line)
         captured = capture.capture(container.name, name, is_recipes_image=True)

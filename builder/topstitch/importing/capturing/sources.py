@@ -55,12 +55,15 @@ def chosen_source(
     container: str | None,
     log: StrPath | None,
     exclude: Sequence[str],
+    network: bool,
 ) -> ScriptSource | ContainerSource | LogSource | None:
     """None stands for the work tree."""
     if sum(each is not None for each in (script, container, log)) > 1:
         raise InputError("a capture has one source", "Give one of --script, --container and --log.")
     if script is not None:
-        return ScriptSource(read_script(Path(script), arguments), exclude)
+        return ScriptSource(read_script(Path(script), arguments, network), exclude)
+    if network:
+        raise InputError("--network needs --script", "Leave it out.")
     if arguments:
         raise InputError(f"unexpected argument {arguments[0]!r}", "Only a --script takes any.")
     if container is not None:
