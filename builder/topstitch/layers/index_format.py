@@ -17,6 +17,7 @@ import zstandard
 from topstitch.errors import OutsideError
 from topstitch.layers import listing
 from topstitch.layers.listing import Listing
+from topstitch.oci.artifact_types import with_real_types
 from topstitch.oci.compression import decompressed
 from topstitch.oci.digest import hex_of
 from topstitch.oci.image import EMPTY_BLOB, Blob
@@ -83,10 +84,11 @@ def write_index(entries: dict[LayerKey, IndexEntry]) -> Manifest:
 
 def read_index(manifest: Manifest) -> dict[LayerKey, IndexEntry]:
     """The entries in this release's format; others are left out."""
-    if manifest.fields.get("artifactType") != ARTIFACT_TYPE:
+    written = with_real_types(manifest)
+    if written["artifactType"] != ARTIFACT_TYPE:
         raise OutsideError(f"{manifest.digest} is not a layer index that this release reads")
     blobs, with_spans, reads = {}, set(), {}
-    for fields in manifest.fields.get("layers") or []:
+    for fields in written["layers"]:
         notes = fields.get("annotations") or {}
         key = (str(notes.get(_LAYER)), str(notes.get(_DIFF_ID)))
         blobs[key, fields.get("mediaType")] = Descriptor.from_json(fields)

@@ -51,7 +51,8 @@ def attesting(
     except OutsideError as error:
         advice = Problem(
             "the attestations could not be attached, so no tag has moved",
-            "Publish again. If the registry takes no OCI artifacts, set `attestations: false`.",
+            "Mend that cause, and publish again. If the registry takes no OCI artifacts at all, "
+            "set `attestations: false`.",
         )
         raise OutsideError.of([*error.problems, advice]) from error
 

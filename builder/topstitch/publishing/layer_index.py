@@ -14,6 +14,7 @@ from topstitch.layers.index_format import (
     index_tag,
     write_index,
 )
+from topstitch.oci.artifact_types import RefusedTypeError, with_common_types
 from topstitch.oci.copying import put_blobs
 from topstitch.oci.image import EMPTY_BLOB, Blob, ImageDestination
 from topstitch.oci.manifest import Manifest
@@ -47,6 +48,8 @@ class IndexPush:
             entries, blobs = self._contents()
             with_reads = self._with_reads(entries)
             manifest = write_index(with_reads or entries)
+            if (common := with_common_types(manifest)).digest == self._pinned:
+                manifest = common
             if not (blobs or with_reads) or (self._frozen and manifest.digest != self._pinned):
                 return None
             put_blobs([*dict.fromkeys(blobs), EMPTY_BLOB], destination)
@@ -59,15 +62,16 @@ class IndexPush:
         """Return the digest for the lock to pin."""
         if manifest is None:
             return self._pinned
-        tag = index_tag(manifest.digest)
         try:
-            # A registry with immutable tags refuses to write one twice.
-            if digests_of([tag], destination)[tag] != manifest.digest:
-                destination.put_manifest(manifest, tag)
+            try:
+                return _put_tagged(manifest, destination)
+            except RefusedTypeError:
+                if self._frozen:
+                    raise
+                return _put_tagged(with_common_types(manifest), destination)
         except TopstitchError as error:
             self._warn(error)
             return self._pinned
-        return manifest.digest
 
     def _contents(self) -> tuple[dict[LayerKey, IndexEntry], list[Blob]]:
         """The pinned index's entries for this base with this machine's, and the new blobs."""
@@ -107,3 +111,11 @@ class IndexPush:
             f"the layer index was not published, so other machines will read the base again: "
             f"{cause}. `layer_index: false` in the recipe stops these attempts."
         )
+
+
+def _put_tagged(manifest: Manifest, destination: ImageDestination) -> str:
+    tag = index_tag(manifest.digest)
+    # A registry with immutable tags refuses to write one twice.
+    if digests_of([tag], destination)[tag] != manifest.digest:
+        destination.put_manifest(manifest, tag)
+    return manifest.digest

@@ -11,7 +11,7 @@ import urllib3
 
 from topstitch.errors import OutsideError
 from topstitch.oci.compression import CHUNK
-from topstitch.oci.manifest import LARGEST_DOCUMENT
+from topstitch.oci.manifest import LARGEST_DOCUMENT, Json
 from topstitch.registry.retry import TransientError
 from topstitch.registry.settings import TIMEOUT
 
@@ -104,11 +104,19 @@ class Reply:
         """The status and the server's reason, fit to print. Pages of HTML or XML are left out."""
         try:
             errors = json.loads(self.body)["errors"]
-            said = "; ".join(each.get("message") or each["code"] for each in errors)
+            said = "; ".join(self._reason(each) for each in errors)
         except (AttributeError, KeyError, TypeError, ValueError):
             said = "" if b"<" in self.body else self.body.decode(errors="replace")
         said = " ".join(self.mask(said).split())[:_LONGEST_QUOTE]
         return f"HTTP {self.status} ({said})" if said else f"HTTP {self.status}"
+
+    def _reason(self, error: Json) -> str:
+        """GitLab and Quay give the cause only in `detail`. For 401 and 404 it repeats the name."""
+        said, detail = str(error.get("message") or error["code"]), error.get("detail")
+        if not detail or self.status in (401, 404):
+            return said
+        text = detail if isinstance(detail, str) else json.dumps(detail)
+        return said if text in said else f"{said}: {text}"
 
     def unless_transient(self) -> "Reply":
         """This reply; raise if its status is a transient failure, such as 429 or 503."""

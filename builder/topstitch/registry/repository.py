@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from itertools import compress
 
 from topstitch.errors import NotFoundError, OutsideError
+from topstitch.oci.artifact_types import RefusedTypeError, is_attestation, with_common_types
 from topstitch.oci.digest import DIGEST, short, verified
 from topstitch.oci.image import Blob, HeldBackError
 from topstitch.oci.manifest import MANIFEST_TYPES, OCI_INDEX, Descriptor, Json, Manifest, from_json
@@ -24,7 +24,7 @@ from topstitch.registry.upload import Uploader
 
 _ACCEPT = {"Accept": ", ".join(MANIFEST_TYPES)}
 _NEXT_PAGE = re.compile(r'<([^>]*)>[^,]*rel="?next')
-_INDEX_UPDATES = 10
+_REFUSED_TYPE = re.compile(rb"MANIFEST_INVALID|UNSUPPORTED|(?i:(?:media|artifact) ?type)")
 
 
 class Repository:
@@ -51,6 +51,9 @@ class Repository:
         # The digest that the registry gave in answer to each name that was written.
         self._confirmed: dict[str, str] = {}
         self._lacks_referrers_api = False
+        self._fallback = referrers.FallbackIndex(
+            self.origin, self._manifest_or_none, self._write, self._may_hold, progress
+        )
         self._heads: dict[str, Future[bytes | None]] = {}
         self._links: dict[str, str] = {}
 
@@ -105,7 +108,7 @@ class Repository:
             found = [entry for page in pages for entry in referrers.entries(Manifest.of(page))]
         else:
             self._lacks_referrers_api = True
-            found = referrers.entries(self._manifest_or_none(referrers.fallback_tag(subject)))
+            found = self._fallback.entries(subject)
         return [entry for entry in found if artifact_type in (None, entry.get("artifactType"))]
 
     def put_blob(self, blob: Blob) -> None:
@@ -114,15 +117,15 @@ class Repository:
     def put_manifest(self, manifest: Manifest, tag: str | None = None) -> None:
         """Push a manifest. If it has a subject, list it among that subject's referrers."""
         if self._write(manifest, tag):
-            self._list_as_referrers([manifest])
+            self._fallback.add([manifest])
 
     def put_referrers(self, manifests: Sequence[Manifest]) -> None:
         """Push manifests that share a subject, updating its referrers index at most once."""
-        index = None
+        parts = None
         if manifests and self._lacks_referrers_api:
-            index = in_background(lambda: self._manifest_or_none(_fallback_tag(manifests[0])))
-        if unlisted := list(compress(manifests, in_parallel(self._write, manifests))):
-            self._list_as_referrers(unlisted, index)
+            parts = in_background(lambda: self._fallback.parts(referrers.subject_of(manifests[0])))
+        if unlisted := list(filter(None, in_parallel(self._write_referrer, manifests))):
+            self._fallback.add(unlisted, parts.result() if parts else None)
 
     def _manifest_in(self, reply: Reply, name: str) -> Manifest:
         raw = self._transport.expect(reply, f"read the manifest {name}").body
@@ -151,6 +154,10 @@ class Repository:
                 self._links.pop(digest, None)
             reply = self._transport.request("GET", f"blobs/{digest}", self._pull, headers)
             self._transport.unless_transient(reply)
+            if "Range" in headers and not reply.ok and reply.status not in (401, 404, 416):
+                # Some proxies refuse any request for a range, with 400, 403 or 501.
+                reply.close()
+                return get({})
             if reply.redirected and reply.status == 206:
                 self._links[digest] = reply.url
             return (
@@ -175,6 +182,10 @@ class Repository:
             return reply
 
         reply = retrying(attempt, self._progress)
+        is_artifact = "artifactType" in manifest.fields
+        if is_artifact and reply.status in (400, 415) and _REFUSED_TYPE.search(reply.body):
+            message = f"cannot write the manifest {name} in {self.origin}: {reply.complaint}"
+            raise RefusedTypeError(message, "Let the registry accept that type of artifact.")
         self._transport.expect(reply, f"write the manifest {name}", writing=True)
         if claim := _false_claim(reply, manifest.raw):
             raise OutsideError(
@@ -185,33 +196,15 @@ class Repository:
             self._confirmed[name] = manifest.digest
         return bool(manifest.fields.get("subject")) and not reply.header("OCI-Subject")
 
-    def _list_as_referrers(
-        self, manifests: Sequence[Manifest], read: "Future[Manifest | None] | None" = None
-    ) -> None:
-        tag = _fallback_tag(manifests[0])
-        index = read.result() if read else self._manifest_or_none(tag)
-        # Read back after writing, since another writer may have replaced the index meanwhile.
-        for _ in range(_INDEX_UPDATES):
-            if all(referrers.lists(index, manifest) for manifest in manifests):
-                return
-            if index and not index.is_index:
-                raise OutsideError(
-                    f"the tag {tag} in {self.origin} is not an index of referrers",
-                    "Delete that tag, and publish again.",
-                )
-            # A registry refuses an index that lists a manifest which a clean-up has deleted.
-            listed = referrers.entries(index)
-            digests = [Descriptor.from_json(each).digest for each in listed]
-            kept = list(compress(listed, in_parallel(self._may_hold, digests)))
-            self._write(referrers.with_referrers(index, kept, manifests), tag)
-            try:
-                index = self._manifest_or_none(tag)
-            except HeldBackError:
-                return
-        raise OutsideError(
-            f"the index {tag} in {self.origin} does not keep what is written to it",
-            "Publish again when no other job is writing to this repository.",
-        )
+    def _write_referrer(self, manifest: Manifest) -> Manifest | None:
+        """Push a referrer, and return what was stored if the registry did not index it."""
+        try:
+            return manifest if self._write(manifest) else None
+        except RefusedTypeError:
+            if not is_attestation(manifest):
+                raise
+        common = with_common_types(manifest)
+        return common if self._write(common) else None
 
     def _may_hold(self, digest: str) -> bool:
         try:
@@ -274,10 +267,6 @@ class Repository:
             )
 
         return retrying(attempt, self._progress)
-
-
-def _fallback_tag(referrer: Manifest) -> str:
-    return referrers.fallback_tag(Descriptor.from_json(referrer.fields["subject"]).digest)
 
 
 def _false_claim(reply: Reply, manifest: bytes) -> str | None:

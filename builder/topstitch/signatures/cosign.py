@@ -46,7 +46,8 @@ class Signer:
         if done.returncode:
             raise OutsideError(
                 f"cosign could not sign {image}: {_complaint(done)}",
-                "No tag has moved. Publish again once cosign can push there.",
+                "No tag has moved. Publish again once cosign can push there. It rewrites tags "
+                "named `sha256-*`, so exempt those from any rule for immutable tags.",
             )
         if not self.has_signed(image, as_tested=tested):
             raise OutsideError(
