@@ -220,6 +220,20 @@ def test_a_bad_token_is_named_but_not_shown(github, monkeypatch, token):
     assert token not in status.note
 
 
+def test_an_organisation_that_refuses_the_token_is_asked_without_it(github, monkeypatch):
+    monkeypatch.setenv("GITHUB_TOKEN", "s3cret")
+    github.token = "s3cret"
+    github.faults.append((403, {}, {"message": "The organization has an IP allow list enabled"}))
+    private = "https://github.com/acme/private/issues/3"
+
+    public, hidden, other = follow(github.issue(1), private, github.issue(2, project="else/where"))
+
+    assert (public.state, hidden.state, other.state) == ("open", "unknown", "open")
+    assert "IP allow list" in hidden.note
+    sent = [bool(headers["Authorization"]) for _, headers, _ in github.requests]
+    assert sent == [True, False, False, True]
+
+
 def test_an_enterprise_token_is_not_for_the_public_site(monkeypatch):
     monkeypatch.delenv("GITHUB_SERVER_URL", raising=False)
     monkeypatch.setenv("GITHUB_API_URL", "https://git.test/api/v3")

@@ -8,7 +8,7 @@ import time
 import urllib.error
 import urllib.request
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from email.message import Message
 from http import HTTPStatus
 from http.client import HTTPException
@@ -34,6 +34,7 @@ _LONGEST_WAIT_SECONDS = 10
 _MOST_REQUESTS = 6  # For one answer, with its redirects and retries.
 _LARGEST_ANSWER = 4 << 20
 _REDIRECTS = (301, 302, 307, 308)
+_NEEDS_A_TOKEN = (401, 403, 404)
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,8 @@ class GitHub:
         self._progress = progress
         self._token = os.environ.get("GITHUB_TOKEN", "").strip()
         self._given_up: dict[Api, OutsideError] = {}
+        # Organisations whose IP allow list or single sign-on refuses the token.
+        self._refuse_token: set[str] = set()
         self._opener = urllib.request.build_opener(_NoRedirects)
 
     def get(self, link: Link, resource: str) -> ApiResponse:
@@ -78,6 +81,9 @@ class GitHub:
         api = api_for(link)
         if api is None:
             raise OutsideError("only GitHub's issues and pull requests are read")
+        owner = f"{link.server}/{link.project.partition('/')[0]}".lower()
+        if owner in self._refuse_token:
+            api = replace(api, takes_token=False)
         url, moved, retried = f"{api.url}/repos/{link.project}/{resource}", False, False
         for _ in range(_MOST_REQUESTS):
             etag, known = self._recall(url)
@@ -93,6 +99,15 @@ class GitHub:
                 retried = True
             elif response.status >= HTTPStatus.INTERNAL_SERVER_ERROR and not retried:
                 retried = True
+            elif response.status == HTTPStatus.FORBIDDEN and self._token and api.takes_token:
+                # What is public there can still be read without a token.
+                self._refuse_token.add(owner)
+                api = replace(api, takes_token=False)
+            elif owner in self._refuse_token and response.status in _NEEDS_A_TOKEN:
+                raise OutsideError(
+                    "GitHub refuses the token with HTTP 403, and shows nothing without it: "
+                    "check the organisation's IP allow list and single sign-on"
+                )
             else:
                 raise self._refusal(api, response.status)
         raise OutsideError("GitHub redirects in a loop")
