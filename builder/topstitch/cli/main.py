@@ -6,6 +6,7 @@ import importlib
 import pkgutil
 import signal
 import sys
+from itertools import takewhile
 from typing import NoReturn
 
 import click
@@ -70,7 +71,7 @@ def run(arguments: list[str]) -> int:
         _report(TopstitchError("interrupted"), arguments)
         return _INTERRUPTED
     except click.ClickException as usage:
-        if "--json" not in arguments:
+        if not _wants_json(arguments):
             usage.show()
             return InputError.exit_code
         error = InputError(usage.format_message(), "See --help.")
@@ -84,5 +85,10 @@ def run(arguments: list[str]) -> int:
 
 def _report(error: TopstitchError, arguments: list[str]) -> None:
     click.echo(error_text(error), err=True)
-    if "--json" in arguments:
+    if _wants_json(arguments):
         print_json({"results": [], "errors": error_json(error)})
+
+
+def _wants_json(arguments: list[str]) -> bool:
+    """What follows `--` belongs to another program."""
+    return "--json" in takewhile(lambda word: word != "--", arguments)

@@ -47,6 +47,10 @@ class _TagError(yaml.MarkedYAMLError):
     pass
 
 
+class _EscapeError(yaml.MarkedYAMLError):
+    pass
+
+
 class _Loader(yaml.SafeLoader):
     def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
         # YAML would drop the tag, and so turn the test `! grep x` into its opposite.
@@ -54,6 +58,15 @@ class _Loader(yaml.SafeLoader):
         if (tag := getattr(event, "tag", None) or "").startswith("!"):
             raise _TagError(problem=tag, problem_mark=event.start_mark)
         return super().compose_node(parent, index)
+
+    def scan_flow_scalar(self, style: str) -> yaml.ScalarToken:
+        # JSON escapes an emoji as two halves, which PyYAML leaves apart.
+        token: yaml.ScalarToken = super().scan_flow_scalar(style)
+        try:
+            token.value = token.value.encode("utf-16", "surrogatepass").decode("utf-16")
+        except UnicodeDecodeError:
+            raise _EscapeError(problem_mark=token.start_mark) from None
+        return token
 
 
 def read_document(file: Path) -> Document:
@@ -97,6 +110,9 @@ def _syntax_error(file: Path, error: yaml.MarkedYAMLError) -> InputError:
     if isinstance(error, _TagError):
         message = f"YAML reads `{problem}` as a tag, and leaves it out of the value"
         return InputError(message, "Quote text that starts with !.", place)
+    if isinstance(error, _EscapeError):
+        message = "a `\\u` escape here is only half of a character"
+        return InputError(message, "Write the character itself, or both of its escapes.", place)
     text_so_far = "\n".join((mark.buffer or "").split("\n")[: mark.line + 1]) if mark else ""
     if "\xa0" in text_so_far:
         place = Place(file, text_so_far.count("\n", 0, text_so_far.rindex("\xa0")) + 1)
