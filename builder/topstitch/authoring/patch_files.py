@@ -91,6 +91,21 @@ def recipe_text(recipe: Recipe, file: Path | None = None) -> YamlText:
     return YamlText.read(file or recipe.file)
 
 
+def write_patch_folder(
+    changes: Transaction,
+    folder: Path,
+    diffs: Sequence[NewDiff],
+    keys: Mapping[str, Any],
+    last_edits: Sequence[Mapping[str, object]] = (),
+) -> None:
+    """Write a patch.yaml and its diffs. `keys` may hold edits to come before those."""
+    written = [_write_diff(changes, folder, diff, None) for diff in diffs]
+    edits = [*keys.get("edits", ()), *written, *last_edits]
+    fields = {key: value for key, value in {**keys, "edits": edits}.items() if value}
+    text = yaml.safe_dump(fields, sort_keys=False, allow_unicode=True, width=1 << 20)
+    changes.write(folder / PATCH_FILE_NAMES[0], text.encode())
+
+
 def write_new_patch(
     changes: Transaction,
     recipe: Recipe,
@@ -99,10 +114,11 @@ def write_new_patch(
     keys: Mapping[str, Any],
 ) -> None:
     """Write the folder, and list it last in the recipe. `keys` may hold edits to come first."""
-    edits = [*keys.get("edits", ()), *(_write_diff(changes, folder, diff, None) for diff in diffs)]
-    fields = {key: value for key, value in {**keys, "edits": edits}.items() if value}
-    text = yaml.safe_dump(fields, sort_keys=False, allow_unicode=True, width=1 << 20)
-    changes.write(folder / PATCH_FILE_NAMES[0], text.encode())
+    write_patch_folder(changes, folder, diffs, keys)
+    list_patch_last(changes, recipe, folder)
+
+
+def list_patch_last(changes: Transaction, recipe: Recipe, folder: Path) -> None:
     listed = recipe_text(recipe)
     if not _is_globbed_last(recipe, folder):
         last = len(listed.items("patches"))

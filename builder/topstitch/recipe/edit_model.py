@@ -11,6 +11,7 @@ from pydantic import (
     Discriminator,
     Field,
     Tag,
+    ValidationInfo,
     ValidatorFunctionWrapHandler,
     WithJsonSchema,
     WrapValidator,
@@ -18,6 +19,7 @@ from pydantic import (
 )
 
 from topstitch.edits.add import Add
+from topstitch.edits.attributes import MakeFolder, SetMode, SetOwner
 from topstitch.edits.delete import Delete
 from topstitch.edits.diff.edit import Diff
 from topstitch.edits.diff.parser import read_diff
@@ -57,10 +59,16 @@ def _sha256(text: str) -> str:
     return digits
 
 
-def _true(value: bool) -> bool:
+def _true(value: bool, info: ValidationInfo) -> bool:
     if not value:
-        raise ValueError("write `delete: true`, or remove the edit")
+        raise ValueError(f"write `{info.field_name}: true`, or remove the edit")
     return value
+
+
+def _owner(text: str) -> str:
+    if not re.fullmatch(r"\d{1,9}:\d{1,9}", text.strip()):
+        raise ValueError("write the numbers of a user and a group, such as 1000:1000")
+    return text.strip()
 
 
 def _root(value: object, as_image_path: ValidatorFunctionWrapHandler) -> object:
@@ -71,6 +79,7 @@ Root = Annotated[ImagePath, WrapValidator(_root)]
 DottedName = Annotated[str, AfterValidator(_dotted_name)]
 Code = Annotated[Text, AfterValidator(_code)]
 Mode = Annotated[int, BeforeValidator(_mode), WithJsonSchema({"type": ["string", "integer"]})]
+ImagePaths = Annotated[Many[ImagePath], Field(min_length=1)]
 Sha256 = Annotated[Text, AfterValidator(_sha256)]
 
 
@@ -174,7 +183,37 @@ class DeleteSection(Section):
         return Delete(self.file)
 
 
-_KINDS = ("diff", "replace", "remove_call", "rewrite", "add", "delete")
+class MkdirSection(Section):
+    mkdir: Annotated[bool, AfterValidator(_true)]
+    """Make the folder `file`, and those above it."""
+    file: ImagePaths
+
+    def edit(self) -> Edit:
+        return MakeFolder(self.file)
+
+
+class ChownSection(Section):
+    chown: Annotated[Text, AfterValidator(_owner)]
+    """The new owner of `file`, as UID:GID."""
+    file: ImagePaths
+    recursive: bool = False
+    """Also change all that is in a folder."""
+
+    def edit(self) -> Edit:
+        uid, gid = map(int, self.chown.split(":"))
+        return SetOwner(self.file, uid, gid, self.recursive)
+
+
+class ChmodSection(Section):
+    chmod: Mode
+    """The new mode of `file`, in octal."""
+    file: ImagePaths
+
+    def edit(self) -> Edit:
+        return SetMode(self.file, self.chmod)
+
+
+_KINDS = ("diff", "replace", "remove_call", "rewrite", "add", "delete", "mkdir", "chown", "chmod")
 
 
 def _kind(fields: object) -> str | None:
@@ -191,7 +230,10 @@ EditSection = Annotated[
     | Annotated[RemoveCallSection, Tag("[remove_call]")]
     | Annotated[RewriteSection, Tag("[rewrite]")]
     | Annotated[AddSection, Tag("[add]")]
-    | Annotated[DeleteSection, Tag("[delete]")],
+    | Annotated[DeleteSection, Tag("[delete]")]
+    | Annotated[MkdirSection, Tag("[mkdir]")]
+    | Annotated[ChownSection, Tag("[chown]")]
+    | Annotated[ChmodSection, Tag("[chmod]")],
     Discriminator(
         _kind,
         custom_error_type="edit_kind",
