@@ -90,6 +90,8 @@ class ContainerSpec:
     security_opt: Sequence[str] = ()  # Such as seccomp=unconfined.
     ulimits: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # Soft and hard.
     privileged: bool = False
+    user: str | None = None  # USER[:GROUP], in place of the image's.
+    workdir: str | None = None
     # For a cluster only: its name for a GPU, and fields of the pod's spec.
     gpu_resource: str | None = None
     kubernetes: Mapping[str, object] = field(default_factory=dict)

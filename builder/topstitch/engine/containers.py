@@ -158,6 +158,8 @@ def _create_container(
         command=None if spec.args is None else list(spec.args),
         environment={**spec.env, **spec.secrets},
         ports=[spec.port] if spec.port else [],
+        user=spec.user,
+        working_dir=spec.workdir,
         labels=dict(labels),
         host_config=host_config(engine, spec),
         use_config_proxy=False,

@@ -40,6 +40,8 @@ def _fields(spec: ContainerSpec) -> Json:
         "entrypoint": None if spec.entrypoint is None else list(spec.entrypoint) or [""],
         "command": list(spec.args or ()),
         "env": {**spec.env, **spec.secrets},
+        "user": spec.user or "",
+        "work_dir": spec.workdir or "",
         "httpproxy": False,
         "log_configuration": {"driver": "k8s-file"},
         "devices": [{"path": each} for each in (*spec.devices, *_gpu_names(spec.gpus))],

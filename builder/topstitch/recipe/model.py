@@ -11,7 +11,7 @@ from topstitch.oci.reference import parse_reference
 from topstitch.recipe.fields import Many, Pairs, Regex, Section, Text
 from topstitch.recipe.package_model import PackageKeys
 from topstitch.recipe.patch import Allow
-from topstitch.recipe.profile_model import Arguments
+from topstitch.recipe.profile_model import Arguments, absolute_folder
 from topstitch.recipe.release_model import ReleaseKeys
 from topstitch.recipe.smoke_model import SmokeKeys
 from topstitch.recipe.step_model import RunStep, RunSteps
@@ -38,12 +38,6 @@ def _label_templates(labels: dict[str, str]) -> dict[str, str]:
     return labels
 
 
-def _workdir(path: str) -> str:
-    if not path.startswith("/"):
-        raise ValueError(f"{path!r} is not absolute; write the whole path, from /")
-    return path
-
-
 def _versions(text: str) -> str:
     return str(Versions.parse(text))
 
@@ -61,7 +55,7 @@ class ConfigSection(Section):
     """Also clears the base's `cmd`, as in a Dockerfile."""
     cmd: Arguments | None = None
     user: Text | None = None
-    workdir: Annotated[Text, AfterValidator(_workdir)] | None = None
+    workdir: Annotated[Text, AfterValidator(absolute_folder)] | None = None
 
 
 class PatchEntry(Section):

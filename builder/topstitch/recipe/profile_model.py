@@ -64,6 +64,18 @@ def _variable(name: str) -> str:
     return name
 
 
+def _user(text: str) -> str:
+    if not re.fullmatch(r"[\w.$-]+(:[\w.$-]+)?", text):
+        raise ValueError("write a user, or USER:GROUP, such as 1000:1000")
+    return text
+
+
+def absolute_folder(path: str) -> str:
+    if not path.startswith("/"):
+        raise ValueError(f"{path!r} is not absolute; write the whole path, from /")
+    return path
+
+
 def _size(text: str) -> str:
     parts = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmg])i?)?b?", text.strip().lower())
     if not parts:
@@ -116,6 +128,10 @@ class Profile(Section):
     """As for `docker run --gpus`: all, a count, or device=0,1."""
     gpu_resource: GpuResource | None = None
     """A cluster's name for one GPU, such as gpu.intel.com/xe. By default nvidia.com/gpu."""
+    user: Annotated[Text, AfterValidator(_user)] | None = None
+    """USER[:GROUP], in place of the image's."""
+    workdir: Annotated[Text, AfterValidator(absolute_folder)] | None = None
+    """In place of the image's working folder."""
     groups: Many[Text] = ()
     """Further groups for the server's user, such as the one that owns /dev/dri."""
     mounts: Many[Annotated[Text, AfterValidator(_mount)]] = ()

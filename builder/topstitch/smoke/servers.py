@@ -101,6 +101,8 @@ def server_spec(staged: StagedImage, profile: Profile, folder: Path) -> Containe
         scratch=tuple(caches.values()),
         devices=profile.devices,
         gpus=profile.gpus,
+        user=profile.user,
+        workdir=profile.workdir,
         groups=profile.groups,
         volumes=[_volume(Mount.parse(mount), folder) for mount in profile.mounts],
         shm=profile.shm,

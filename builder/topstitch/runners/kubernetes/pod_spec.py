@@ -97,6 +97,8 @@ def _container(spec: ContainerSpec, secret: str) -> Json:
         "resources": {"limits": gpu_request(spec)},
         "securityContext": _security_context(spec),
     }
+    if spec.workdir:
+        container["workingDir"] = spec.workdir
     if spec.entrypoint is not None:
         container["command"] = [_literal(word) for word in (*spec.entrypoint, *(spec.args or ()))]
     elif spec.args:
@@ -115,6 +117,11 @@ def _security_context(spec: ContainerSpec) -> Json:
     if spec.ulimits:
         _refuse("ulimits", "Remove it, and set the limits in the nodes' container runtime.")
     context: Json = {"privileged": True} if spec.privileged else {}
+    if spec.user:
+        numbers = ["0" if each == "root" else each for each in spec.user.split(":")]
+        if not all(map(str.isdecimal, numbers)):
+            _refuse(f"user: {spec.user}", "Give the user's number.")
+        context |= zip(("runAsUser", "runAsGroup"), map(int, numbers), strict=False)
     if spec.cap_add:
         context["capabilities"] = {"add": list(spec.cap_add)}
     for option in spec.security_opt:

@@ -168,7 +168,8 @@ class StreamedContainer:
 
     def _user(self) -> User:
         try:
-            user = resolve_user(self._image.tree.view, self._image.config.user, self._spec.groups)
+            named = self._spec.user or self._image.config.user
+            user = resolve_user(self._image.tree.view, named, self._spec.groups)
         except CannotStartError:
             raise
         except OutsideError as error:

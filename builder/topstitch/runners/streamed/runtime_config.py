@@ -74,7 +74,7 @@ def _process(spec: ContainerSpec, image: Config, user: User, hostname: str) -> J
     return {
         "args": _command(spec, image),
         "env": [f"{name}={value}" for name, value in env.items()],
-        "cwd": os.path.join("/", image.workdir),
+        "cwd": os.path.join("/", spec.workdir or image.workdir),
         "user": {"uid": user.uid, "gid": user.gid, "additionalGids": user.groups},
         "capabilities": dict.fromkeys(("bounding", "effective", "permitted"), capabilities),
         "noNewPrivileges": any(option in _NO_NEW_PRIVILEGES for option in options),
