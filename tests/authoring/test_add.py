@@ -178,6 +178,24 @@ def test_new_pushes_arrive_only_with_update(project, upstream):
     assert built(project) == module(c=2, e=3)
 
 
+@pytest.mark.parametrize("core", [module(), module(b=7, e=7)], ids=["as it is", "backported"])
+def test_an_update_drops_captured_changes_only_when_asked(project, upstream, core):
+    release(project, "1.0", core)
+    open_pull(upstream, {CORE: module(h=1)})
+    project.run("add", "acme/server#7")
+    open_pull(upstream, {CORE: module(h=2)})
+    project.run("add", "acme/server#7", "--update")
+    captured(project, "pr-7", ("j = 0", "j = 5"))
+    open_pull(upstream, {CORE: module(h=3)})
+    before = users_files(project)
+
+    refused = project.run("add", "acme/server#7", "--update", expect=2)
+
+    assert ("core.py" in refused.stderr, users_files(project)) == (True, before)
+    project.run("add", "acme/server#7", "--update", "--discard")
+    assert built(project) == core.replace("h = 0", "h = 3")
+
+
 def test_an_update_from_another_pull_request_is_recorded(project, upstream):
     open_pull(upstream, {CORE: module(c=1)})
     project.run("add", "acme/server#7", "--name", "fix")

@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from topstitch.errors import InputError
 from topstitch.recipe.profile_model import Thresholds
 from topstitch.report.serving.files import summary_json, summary_text, write_reports
 from topstitch.serving.comparison import Comparison
@@ -139,3 +140,17 @@ def test_a_slow_replica_is_named_with_its_own_figures():
 
 def test_a_replica_that_lags_in_one_repeat_only_is_not_called_slow():
     assert "slow" not in replicas((1, 4), (1, 1.1))["headline"]
+
+
+def test_reports_replace_only_reports_that_nobody_edited(tmp_path):
+    comparison = compared((100, 150), (151, 200))
+    write_reports(comparison, tmp_path)
+    samples, markdown, _ = write_reports(comparison, tmp_path)
+    markdown.write_text("My notes")
+
+    with pytest.raises(InputError, match="was edited"):
+        write_reports(comparison, tmp_path)
+    samples.unlink()
+    with pytest.raises(InputError, match="not an earlier report"):
+        write_reports(comparison, tmp_path)
+    assert markdown.read_text() == "My notes"

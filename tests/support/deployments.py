@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tests.support.images import digest
-from topstitch.recipe.lock import Lock, Publication, write_lock
+from topstitch.recipe.lock import Lock, Publication
 
 
 @dataclass
@@ -34,7 +34,7 @@ def record(project, repository, *releases, base="vllm/vllm-openai:v1"):
         defaults = {"image": repository, "digest": digest(fields["tags"][0].encode())}
         stamped = {**defaults, **fields, "base": f"{built_on}@{digest(built_on.encode())}"}
         published.append(Publication(**{"tested": True, **stamped}))
-    write_lock(project.lock, Lock(published=tuple(published)))
+    project.lock.write_bytes(Lock(published=tuple(published)).to_bytes())
     return [Release(repository, each.tags[0], each.digest) for each in published]
 
 

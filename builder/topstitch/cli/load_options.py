@@ -81,13 +81,19 @@ def load_options(command: F) -> F:
 
 def report_folder(chosen: Path | None, command: str) -> Path:
     """Checked before measuring, which can take hours."""
-    stamp = time.strftime("%Y%m%d-%H%M%S")
-    folder = chosen or Path("topstitch-reports", f"{command}-{stamp}-{os.getpid()}")
+    from topstitch.report.serving.files import require_replaceable
+
+    folder = chosen or Path("topstitch-reports", _new_name(command))
     nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         remedy = "Give --output a folder that you can write to."
         raise InputError("reports cannot be written here", remedy, Place(nearest))
+    require_replaceable(folder)
     return folder
+
+
+def _new_name(prefix: str) -> str:
+    return f"{prefix}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
 
 
 def save_measured(folder: Path, measured: "Measured") -> list[Path]:
@@ -96,7 +102,13 @@ def save_measured(folder: Path, measured: "Measured") -> list[Path]:
     from topstitch.report.terminal import stderr_progress
 
     try:
-        files = write_reports(measured, folder)
+        try:
+            files = write_reports(measured, folder)
+        except InputError as error:
+            # A file was saved there during the run. Both it and the measurements are kept.
+            stderr_progress().warn(f"{error.problems[0].place}: {error.problems[0].message}")
+            folder /= _new_name("reports")
+            files = write_reports(measured, folder)
     except OSError as failure:
         stderr_progress().warn(f"the reports were not written: {OutsideError.from_os(failure)}")
         return []

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from topstitch.errors import OutsideError
+from topstitch.errors import InputError, OutsideError
 
 if TYPE_CHECKING:
     from topstitch.results.build import Result
@@ -20,8 +20,22 @@ recipes_argument = click.argument(
     "recipes", metavar="RECIPE...", nargs=-1, required=True, type=PATH
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
-junit_option = click.option("--junit", type=PATH, metavar="FILE", help="Write a JUnit report.")
 locked_option = click.option("--locked", is_flag=True, help="Refuse what the lock does not hold.")
+
+
+def _checked_junit(
+    context: click.Context, option: click.Parameter, file: Path | None
+) -> Path | None:
+    if file:
+        from topstitch.report.junit_file import require_replaceable
+
+        require_replaceable(file)
+    return file
+
+
+junit_option = click.option(
+    "--junit", type=PATH, callback=_checked_junit, metavar="FILE", help="Write a JUnit report."
+)
 
 
 def print_json(document: object) -> None:
@@ -30,16 +44,16 @@ def print_json(document: object) -> None:
 
 def print_results(results: Sequence["Result"], as_json: bool, junit: Path | None = None) -> int:
     """Return the exit code: that of the first result that is not fine."""
-    from topstitch.files.atomic import write_atomically
+    from topstitch.report.junit_file import write_junit
     from topstitch.report.problems import error_text
     from topstitch.report.results import finding_text, result_text, results_json, results_junit
 
     try:
         if junit:
-            write_atomically(junit, [results_junit(results)])
-    except OSError as failure:
+            write_junit(junit, results_junit(results))
+    except (OSError, InputError) as failure:
         # The results are still told: an image may have been published.
-        unwritten = OutsideError.from_os(failure)
+        unwritten = OutsideError.from_os(failure) if isinstance(failure, OSError) else failure
         results = [replace(result, error=result.error or unwritten) for result in results]
     for result in results:
         if not as_json or result.has_failure:

@@ -14,7 +14,7 @@ from typing import Literal
 
 from topstitch.errors import InputError, Place
 from topstitch.files.atomic import PARTIAL_SUFFIX, copy_with_owner
-from topstitch.files.guard import checksum, file_checksum
+from topstitch.files.guard import file_checksum
 
 _PREFIX = ".topstitch-journal-"
 
@@ -39,14 +39,13 @@ class Journal:
         self._steps = self._folder / "steps"
         self._copies = 0
 
-    def changing(self, file: Path, data: bytes | None) -> None:
-        """`data` is the new content, or None for a removal."""
+    def changing(self, file: Path, sha256: str | None) -> None:
+        """`sha256` is that of the new content, or None for a removal."""
         copy = None
         if os.path.lexists(file):
             self._copies += 1
             copy = f"old-{self._copies}"
             copy_with_owner(file, self._folder / copy)
-        sha256 = None if data is None else checksum(data)
         self._append(_Step("file", self._relative(file), copy, sha256))
 
     def making_folder(self, folder: Path) -> None:

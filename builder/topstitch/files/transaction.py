@@ -2,16 +2,18 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from topstitch.files.atomic import replacing
+from topstitch.files.atomic import replacing, write_atomically
 from topstitch.files.guard import (
     Checksums,
     FileChangedError,
+    checksum,
     checksums_now,
     checksums_of,
+    file_checksum,
     require_unchanged,
 )
 from topstitch.files.journal import Journal, new_journal
@@ -33,9 +35,15 @@ class Transaction:
         by_file = {path.resolve(): (path, data) for path, data in contents.items()}
         with ExitStack() as renames:
             for path, data in by_file.values():
-                if self._prepare(path, data):
+                if self._prepare(path, checksum(data)):
                     renames.enter_context(replacing(path, self._known)).write_bytes(data)
         self._known |= checksums_of(contents)
+
+    def write_large(self, path: Path, chunks: Iterable[bytes], sha256: str) -> None:
+        """Write content that may not fit in memory, and whose checksum is known."""
+        if self._prepare(path, sha256):
+            write_atomically(path, chunks, self._known)
+        self._known[path.resolve()] = sha256
 
     def update(self, path: Path, new_content: Callable[[], bytes]) -> None:
         """Change a file that other commands add to, such as a lock.
@@ -81,13 +89,13 @@ class Transaction:
             if file.is_relative_to(real):
                 require_unchanged(path / file.relative_to(real), self._known)
 
-    def _prepare(self, path: Path, data: bytes) -> bool:
-        """Record how to undo a write. False if the file already holds `data`."""
-        if path.is_file() and path.read_bytes() == data:
+    def _prepare(self, path: Path, sha256: str) -> bool:
+        """Record how to undo a write. False if the file already has this checksum."""
+        if file_checksum(path) == sha256:
             return False
         require_unchanged(path, self._known)
         self._make_folder(path.parent)
-        self._journal.changing(path.resolve(), data)
+        self._journal.changing(path.resolve(), sha256)
         return True
 
     def _make_folder(self, folder: Path) -> None:

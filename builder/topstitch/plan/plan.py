@@ -20,6 +20,7 @@ from topstitch.plan.run_steps import StepBuilder
 from topstitch.plan.selection import select_patches
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.lock import Lock, LockedBase, LockedHunk, read_lock
+from topstitch.recipe.lock_update import lock_with_base
 from topstitch.recipe.patch import Patch
 from topstitch.recipe.recipe import Recipe
 from topstitch.results.build import LeftOut, Result
@@ -118,7 +119,7 @@ class Plan:
 
     def updated_lock(self) -> Lock:
         """The recipe's lock as it is now, with this base's entry."""
-        return read_lock(self.recipe.lock_file).with_base(self.locked_base, self.recipe.bases)
+        return lock_with_base(self.recipe, self.locked_base)
 
 
 def make_plan(

@@ -1,7 +1,7 @@
 """The lock beside a recipe: what its names resolved to, and what was published."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from operator import not_
 from pathlib import Path
@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from topstitch.errors import InputError, Place
 from topstitch.files.atomic import replacing
+from topstitch.files.guard import FileChangedError, checksums_now
 from topstitch.oci.digest import DIGEST
 from topstitch.oci.reference import ImageReference
 
@@ -122,17 +123,26 @@ def read_lock(file: Path) -> Lock:
         raise InputError("the lock is not JSON text", remedy, Place(file)) from None
 
 
-def write_lock(file: Path, lock: Lock) -> None:
-    with pending_lock(file, lock):
+def update_lock(file: Path, new_lock: Callable[[], Lock]) -> None:
+    """Write what `new_lock` makes of the lock. It must read the file itself, each time."""
+    with pending_lock(file, new_lock):
         pass
 
 
 @contextmanager
-def pending_lock(file: Path, lock: Lock) -> Iterator[None]:
-    """The new text is on disk when the block starts, and takes effect if the block ends well."""
+def pending_lock(file: Path, new_lock: Callable[[], Lock]) -> Iterator[None]:
+    """Like `update_lock`, but the text is on disk before the block and takes effect after it."""
+    as_read = checksums_now([file])
+    lock = new_lock()
     if file.exists() and read_lock(file) == lock:
         yield
         return
-    with replacing(file) as partial:
-        partial.write_bytes(lock.to_bytes())
-        yield
+    try:
+        with replacing(file, as_read) as partial:
+            partial.write_bytes(lock.to_bytes())
+            yield
+    except FileChangedError:
+        if checksums_now([file]) == as_read:
+            raise
+        # Another command wrote the lock meanwhile, so its changes are read and kept.
+        update_lock(file, new_lock)

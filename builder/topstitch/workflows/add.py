@@ -6,6 +6,7 @@ from pathlib import Path
 
 from topstitch.arguments import StrPath, as_strings
 from topstitch.authoring.diffs import NewDiff
+from topstitch.authoring.local_changes import require_no_local_changes
 from topstitch.authoring.merge import Merge
 from topstitch.authoring.patch_files import (
     definition_of,
@@ -50,13 +51,17 @@ def add(
     exclude: str | Sequence[str] = (),
     base: str | None = None,
     update: bool = False,
+    discard: bool = False,
     progress: Progress = SILENT,
 ) -> WrittenPatch:
     """Copy a pull request, a commit or a range into the project, as the recipe's last patch.
 
     A change that does not apply as it is gets backported by a three-way merge. With `update`, it
-    replaces the edits of the patch that was made from the same source.
+    replaces the edits of the patch that was made from the same source, unless that would lose
+    changes made to it since; `discard` gives those up.
     """
+    if discard and not update:
+        raise InputError("--discard goes with --update", "Add --update, or leave it out.")
     loaded, reader = load_recipe_to_change(recipe), BaseReader(Cache.default(), progress)
     exclude = as_strings(exclude)
     named = loaded.bases[loaded.base_index(base) if base else 0]
@@ -67,6 +72,8 @@ def add(
     plan = whole_plan(loaded, named, reader, progress)
     position = position_of(plan, name, must_apply=False) if old else len(plan.patches)
     live = live_files(plan, plan.patches[:position])
+    if old and not discard:
+        require_no_local_changes(old, change, live)
     if old and isinstance(first := old.edits[0], Diff):
         root, exclude = root or first.root, exclude or first.exclude
     diffs, used, notes = _fitted(

@@ -11,7 +11,7 @@ from topstitch.plan.candidate import Candidate, make_candidate
 from topstitch.progress import SILENT, Progress
 from topstitch.publishing.pushing import move_tags, push_content
 from topstitch.publishing.tag_policy import TagPolicy
-from topstitch.recipe.lock import write_lock
+from topstitch.recipe.lock import update_lock
 from topstitch.recipe.recipe import Recipe, load_recipes
 from topstitch.results.build import Result
 from topstitch.runners.settings import RunnerChoice
@@ -57,7 +57,7 @@ def build(
                 progress.step(f"Wrote the layout {output}")
             elif not smoke:
                 tag_locally(stage_built(lazy_runner.get(), built), built)
-            write_lock(built.plan.recipe.lock_file, built.plan.updated_lock())
+            update_lock(built.plan.recipe.lock_file, built.plan.updated_lock)
         except (TopstitchError, OSError) as error:
             return candidate.result.with_error(error)
         return candidate.result

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from topstitch.arguments import StrPath
 from topstitch.bases.reader import BaseReader
-from topstitch.errors import InputError, Place, os_errors_as_outside
-from topstitch.files.atomic import write_atomically
+from topstitch.errors import InputError, os_errors_as_outside
 from topstitch.files.changes import Overlay, Removal, Write
 from topstitch.files.view import FileView, Kind, kind_at
 from topstitch.layers.writer import file_time, write_layer
@@ -20,13 +19,9 @@ from topstitch.plan.step_files import with_files
 from topstitch.progress import SILENT, Progress
 from topstitch.python_env.launch import read_launch
 from topstitch.recipe.dockerfile import LayerSteps, StepGroup, render_dockerfile
+from topstitch.recipe.export_folder import HEADER, require_replaceable, write_export
 from topstitch.recipe.recipe import load_recipe
 from topstitch.store.cache import Cache
-
-_ARCHIVES = ("run", "packages", "patches", "late-run")
-_HEADER = (
-    "# Written by `topstitch export`. The archives hold whole files, right for this base only."
-)
 
 
 @os_errors_as_outside()
@@ -36,13 +31,17 @@ def export(
     output: StrPath | None = None,
     base: str | None = None,
     platform: str | None = None,
+    force: bool = False,
     progress: Progress = SILENT,
 ) -> Path:
-    """Write a Dockerfile and its context to a folder, by default NAME-export, and return it."""
+    """Write a Dockerfile and its context to a folder, by default NAME-export, and return it.
+
+    An earlier export is replaced. One that was edited, or any other file, is only with `force`.
+    """
     loaded = load_recipe(recipe)
     folder = Path(output or f"{loaded.name}-export")
-    dockerfile = folder / "Dockerfile"
-    _spare_others_files(dockerfile)
+    if not force:
+        require_replaceable(folder)
     named = loaded.only_base(base)
     plan = make_plan(
         loaded, named, BaseReader(Cache.default(), progress), progress, building=True
@@ -69,21 +68,13 @@ def export(
         groups[0],
         layers,
         config_changes(loaded, own_labels),
-        [_HEADER, *_base_argument(plan.base.reference.at(original.manifest.digest))],
+        [HEADER, *_base_argument(plan.base.reference.at(original.manifest.digest))],
         groups[1],
     )
-    for name, files in written.items():
-        write_atomically(folder / name, write_layer(files, file_time(original)).blob.chunks())
-    write_atomically(dockerfile, [text.encode()])
+    time = file_time(original)
+    archives = {name: write_layer(files, time).blob for name, files in written.items()}
+    write_export(folder, text, archives, force=force)
     return folder
-
-
-def _spare_others_files(dockerfile: Path) -> None:
-    if dockerfile.exists() and dockerfile.read_bytes().startswith(_HEADER.encode()):
-        return
-    for name in (dockerfile.name, *(f"{part}.tar.gz" for part in _ARCHIVES)):
-        if (file := dockerfile.with_name(name)).exists():
-            raise InputError("it is not an earlier export", "Choose another --output.", Place(file))
 
 
 def _chosen_platform(platforms: Sequence[Platform], wanted: str | None) -> int:

@@ -58,9 +58,8 @@ def init(base: str, *, output: StrPath | None = None) -> Path:
         written = str(path) if path.is_absolute() else os.path.relpath(path, file.parent)
         base = str(replace(reference, written=written))
     scalar = base if re.fullmatch(r"\w[\w./:@-]*\w", base) else json.dumps(base)
-    write_atomically(
-        file, [_STARTER.format(base=scalar, name=name, stem=file.stem, platform=_tester()).encode()]
-    )
+    text = _STARTER.format(base=scalar, name=name, stem=file.stem, platform=_tester())
+    write_atomically(file, [text.encode()], as_read={})
     return file
 
 

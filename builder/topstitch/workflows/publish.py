@@ -113,7 +113,7 @@ def _release(
     else:
         progress.step("Every tag names this digest already")
     # No tag moves unless the disk has room for the lock that records it.
-    with pending_lock(recipe.lock_file, _new_lock(built, result, layer_index)):
+    with pending_lock(recipe.lock_file, lambda: _new_lock(built, result, layer_index)):
         move_tags(built.images, moving, destination)
 
 

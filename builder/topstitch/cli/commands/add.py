@@ -15,6 +15,9 @@ from topstitch.report.terminal import stderr_progress
 @click.option("--exclude", multiple=True, metavar="GLOB", help="Paths to leave out; repeatable.")
 @click.option("--base", metavar="TAG", help="Which of the recipe's bases; by default the first.")
 @click.option("--update", is_flag=True, help="Replace the patch made from this source earlier.")
+@click.option(
+    "--discard", is_flag=True, help="With --update, give up your own changes to the patch."
+)
 @output.json_option
 def command(
     recipe: Path,
@@ -24,6 +27,7 @@ def command(
     exclude: tuple[str, ...],
     base: str | None,
     update: bool,
+    discard: bool,
     as_json: bool,
 ) -> int:
     """Copy a pull request, a commit or a range into the project as a patch.
@@ -43,6 +47,7 @@ def command(
         exclude=exclude,
         base=base,
         update=update,
+        discard=discard,
         progress=progress,
     )
     if as_json:

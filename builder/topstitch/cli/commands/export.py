@@ -11,15 +11,21 @@ from topstitch.report.terminal import stderr_progress
 @click.option("--output", "folder", type=output.PATH, metavar="DIR", help="[NAME-export]")
 @click.option("--base", metavar="REF", help="Which of the recipe's bases, if it has several.")
 @click.option("--platform", metavar="OS/ARCH", help="Which platform, if the base has several.")
+@click.option("--force", is_flag=True, help="Replace files that were edited or are not an export.")
 @output.json_option
 def command(
-    recipe: Path, folder: Path | None, base: str | None, platform: str | None, as_json: bool
+    recipe: Path,
+    folder: Path | None,
+    base: str | None,
+    platform: str | None,
+    force: bool,
+    as_json: bool,
 ) -> None:
     """Write a Dockerfile and context that give the same files."""
     from topstitch.workflows.export import export
 
     context = export(
-        recipe, output=folder, base=base, platform=platform, progress=stderr_progress()
+        recipe, output=folder, base=base, platform=platform, force=force, progress=stderr_progress()
     )
     if as_json:
         output.print_json({"context": str(context), "dockerfile": str(context / "Dockerfile")})

@@ -1,9 +1,13 @@
 """Every form of a comparison or a sweep."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 
-from topstitch.files.atomic import write_atomically
+from topstitch.errors import InputError, Place
+from topstitch.files.guard import checksum, checksums_now, file_checksum
+from topstitch.files.journal import undo_interrupted
+from topstitch.files.transaction import all_or_nothing
 from topstitch.report.serving.content import comparison_page, sweep_page
 from topstitch.report.serving.documents import Json, comparison_json, samples_json, sweep_json
 from topstitch.report.serving.html import page_html
@@ -14,6 +18,9 @@ from topstitch.serving.operating_point import Sweep
 
 Measured = Comparison | Sweep
 
+_NAMES = _SAMPLES, _MARKDOWN, _HTML = "samples.json", "report.md", "report.html"
+_REMEDY = "Choose another --output, or move the file away."
+
 
 def summary_text(measured: Measured) -> str:
     return page_text(_page(measured))
@@ -23,17 +30,34 @@ def summary_json(measured: Measured) -> Json:
     return sweep_json(measured) if isinstance(measured, Sweep) else comparison_json(measured)
 
 
+def require_replaceable(folder: Path) -> None:
+    """Raise unless the files that the reports would replace are as an earlier run wrote them."""
+    undo_interrupted(folder)
+    samples: object = None
+    with suppress(OSError, ValueError, RecursionError):
+        samples = json.loads((folder / _SAMPLES).read_bytes())
+    for name in (name for name in _NAMES if (folder / name).exists()):
+        if not (isinstance(samples, dict) and samples.keys() >= {"version", "workload", "servers"}):
+            raise InputError("it is not an earlier report", _REMEDY, Place(folder / name))
+        recorded = dict(samples.get("reports") or {}).get(name)
+        if recorded and recorded != file_checksum(folder / name):
+            raise InputError("the report was edited", _REMEDY, Place(folder / name))
+
+
 def write_reports(measured: Measured, folder: Path) -> list[Path]:
     """Write samples.json, report.md and report.html, and return their paths."""
-    samples, markdown, html = (
-        folder / name for name in ("samples.json", "report.md", "report.html")
-    )
-    raw = samples_json(measured.workload, measured.measurements)
-    write_atomically(samples, [json.dumps(raw).encode()])
+    files = [folder / name for name in _NAMES]
+    as_read = checksums_now(files)
+    require_replaceable(folder)
     page = _page(measured)
-    write_atomically(markdown, [page_markdown(page).encode()])
-    write_atomically(html, [page_html(page).encode()])
-    return [samples, markdown, html]
+    reports = {_MARKDOWN: page_markdown(page).encode(), _HTML: page_html(page).encode()}
+    samples = samples_json(measured.workload, measured.measurements)
+    samples["reports"] = {name: checksum(data) for name, data in reports.items()}
+    contents = {_SAMPLES: json.dumps(samples).encode(), **reports}
+    folder.mkdir(parents=True, exist_ok=True)
+    with all_or_nothing(folder, as_read) as changes:
+        changes.write_all({folder / name: data for name, data in contents.items()})
+    return files
 
 
 def _page(measured: Measured) -> Page:

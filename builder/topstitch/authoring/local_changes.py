@@ -1,0 +1,91 @@
+"""Find what a team changed in a patch since `add` copied it from upstream."""
+
+import posixpath
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from topstitch.authoring.diffs import NewDiff
+from topstitch.authoring.snapshot import LiveFiles, changed_names
+from topstitch.edits.diff.edit import Diff, ResolvedDiff
+from topstitch.edits.diff_model import FileDiff
+from topstitch.edits.outcome import State
+from topstitch.errors import InputError, OutsideError, Place
+from topstitch.recipe.patch import Origin, Patch
+from topstitch.tracking.vendoring import UpstreamChange
+
+_REMEDY = (
+    "Move your own changes into a patch of their own, or give them up with --update --discard."
+)
+
+
+def require_no_local_changes(patch: Patch, newer: UpstreamChange, live: LiveFiles) -> None:
+    """Raise unless the patch does just what its `origin` did. `live` is what it applies to."""
+    assert patch.origin
+    diffs = [edit for edit in patch.edits if isinstance(edit, Diff)]
+    if len(diffs) < len(patch.edits):
+        message = f"{patch.name} holds edits that are not upstream's, which --update would drop"
+        raise InputError(message, _REMEDY, Place(patch.path))
+    differences: list[list[str]] = []
+    for earlier in _as_first_added(patch.origin, newer):
+        upstream = NewDiff(earlier, diffs[0].root, diffs[0].exclude).edit
+        differences.append(_differing_files(diffs, upstream, live))
+        if not differences[-1]:
+            return
+    commit, fewest = patch.origin.commit[:12], min(differences, key=len, default=list[str]())
+    message = (
+        f"{patch.name} differs from upstream's {commit} in {', '.join(fewest)}, "
+        "and --update would drop that"
+        if differences
+        else f"upstream no longer has {commit}, so your own changes to {patch.name} cannot be found"
+    )
+    raise InputError(message, _REMEDY, Place(patch.path))
+
+
+def _as_first_added(origin: Origin, newer: UpstreamChange) -> Iterator[bytes]:
+    """Each diff that the origin may stand for. It records where the change ends, not its start."""
+    clone = newer.clone
+    try:
+        end = clone.fetch(origin.commit)
+    except OutsideError:
+        return
+    first, is_range, _ = (origin.ref or "").partition("..")
+    for fork in (newer.start, f"{end}^", *([first] if is_range else [])):
+        with suppress(OutsideError):
+            start = clone.git("merge-base", clone.fetch(fork) if fork == first else fork, end)
+            if diff := replace(newer, start=start, end=end).diff():
+                yield diff
+
+
+def _differing_files(ours: list[Diff], upstream: Diff, live: LiveFiles) -> list[str]:
+    (our_outcome, our_files), (their_outcome, their_files) = map(live.apply, (ours, [upstream]))
+    if our_outcome.state is their_outcome.state is State.APPLIED:
+        names = {*live.names_in(our_outcome), *live.names_in(their_outcome)}
+        return changed_names(our_files.snapshot(names), their_files.snapshot(names))
+    # A backported or rebased patch has other context and paths, but changes the same lines.
+    resolved = upstream.resolve(live.files, live.locate)
+    known = resolved if isinstance(resolved, ResolvedDiff) else None
+    left_out = (*known.excluded, *known.unshipped) if known else ()
+    our_lines = _net_lines((file for diff in ours for file in diff.parsed.files), left_out)
+    their_lines = _net_lines(upstream.parsed.files, left_out)
+    names = {*our_lines, *(their_lines if known else ())}
+    return sorted(name for name in names if our_lines[name] != their_lines[name])
+
+
+def _net_lines(
+    files: Iterable[FileDiff], left_out: Iterable[FileDiff]
+) -> dict[str, Counter[bytes]]:
+    """For each file name, how often each line is added, less how often it is removed."""
+    skipped = {file.path for file in left_out}
+    lines: dict[str, Counter[bytes]] = defaultdict(Counter)
+    for file in files:
+        if file.path in skipped:
+            continue
+        counts = lines[posixpath.basename(file.path)]
+        if file.binary is not None:
+            counts[file.new_id[:7].encode()] += 1
+        for hunk in file.hunks:
+            counts.update(hunk.new)
+            counts.subtract(hunk.old)
+    return lines
