@@ -4,7 +4,9 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 
+from topstitch.deploy.complaints import without_secrets
 from topstitch.errors import OutsideError
 
 _SHOWN_LINES = 10
@@ -24,8 +26,18 @@ def compose_program() -> list[str] | None:
     return ["docker-compose"] if shutil.which("docker-compose") else None
 
 
-def run_to_its_end(command: Sequence[str], action: str) -> None:
-    """Ctrl-C waits for it, and even a kill of this process does not cut it short."""
+def compose_config_arguments(program: Sequence[str]) -> list[str]:
+    """The arguments with which this Compose prints the services of every profile."""
+    done = subprocess.run([*program, "version", "--short"], capture_output=True, errors="replace")
+    if done.stdout.startswith("1."):
+        # It prints every service anyway, and answers an unknown flag with its help and exit code 0.
+        return ["config"]
+    # An override file need not hold the services that it depends on.
+    return ["--profile=*", "config", "--no-consistency"]
+
+
+def run_to_its_end(command: Sequence[str], action: str, env_files: Sequence[Path]) -> None:
+    """Run a command that neither Ctrl-C nor a kill of this process cuts short."""
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         process = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
@@ -36,4 +48,5 @@ def run_to_its_end(command: Sequence[str], action: str) -> None:
             process.wait()
         if process.returncode:
             log.seek(0)
-            raise OutsideError(f"could not {action}:{last_lines(log.read())}")
+            said = without_secrets(log.read(), env_files)
+            raise OutsideError(f"could not {action}:{last_lines(said)}")

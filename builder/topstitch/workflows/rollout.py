@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from topstitch.arguments import StrPath, as_paths, as_strings
+from topstitch.deploy.pinning.published import deployed_name, require_tested
 from topstitch.deploy.pinning.uses import is_same_repository, split_reference
 from topstitch.deploy.rollout.compose import Compose
 from topstitch.deploy.rollout.journal import Journal
@@ -16,7 +17,6 @@ from topstitch.progress import SILENT, Progress
 from topstitch.recipe.check_model import Check, checks_named
 from topstitch.recipe.lock import read_lock
 from topstitch.recipe.recipe import Recipe, load_recipe
-from topstitch.workflows.pin import deployed_name, require_tested
 
 _DEFAULT_CHECKS = ("completion", "stream")
 _OWN_FOLDER = ".topstitch"

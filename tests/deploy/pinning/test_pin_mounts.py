@@ -1,4 +1,4 @@
-"""A volume over a patched file is named."""
+"""A volume over a patched file stops the run."""
 
 import pytest
 
@@ -18,6 +18,7 @@ FILES = {
     "compose.yaml": SERVICE + "./conf:TARGET:ro\n",
     "docker-compose.yml": SERVICE + "{type: bind, source: ./conf, target: TARGET}\n",
     "pod.yaml": POD,
+    "job.sh": "srun --container-image=REPO:old --container-mounts=/a:/a,/overlay:TARGET\n",
     "a.container": "[Container]\nImage=REPO:old\nVolume=/srv/overlay:TARGET:Z\n",
 }
 
@@ -37,7 +38,9 @@ def test_a_mount_in_a_drop_in_is_named(project, repository, folder):
     unit = project.write("deploy/a.container", f"[Container]\nImage={repository}:old\n")
     drop_in = project.write(f"deploy/{folder}/10.conf", "[Container]\nVolume=/overlay:/srv/app\n")
 
-    assert f"{drop_in}:2: the mount on /srv/app" in project.run("pin", unit, "--untested").stderr
+    done = project.run("pin", unit, "--untested", expect=1)
+
+    assert f"{drop_in}:2: the mount on /srv/app" in done.stderr
 
 
 @pytest.mark.parametrize("file", FILES)
@@ -45,6 +48,19 @@ def test_a_mount_is_named_only_where_it_covers_a_patched_file(project, repositor
     for target, hides in {"/srv/app/conf": True, "/srv/": True, "/srv/app/con": False}.items():
         text = FILES[file].replace("REPO", repository).replace("TARGET", target)
         path = project.write(f"deploy/{file}", text)
-        warnings = project.run("pin", path, "--untested").stderr
-        assert (f"warning: {path}:{text.count(chr(10))}: the mount on" in warnings) == hides
-        assert ("/srv/app/conf" in warnings) == hides
+        said = project.run("pin", path, "--untested", expect=int(hides)).stderr
+        assert (f"error: {path}:{text.count(chr(10))}: the mount on" in said) == hides
+        assert ("/srv/app/conf" in said) == hides == (path.read_text() == text)
+
+
+def test_check_fails_on_a_later_mount_even_offline_unless_it_is_marked(project, repository):
+    file = project.write("pod.yaml", POD.replace("REPO", repository).replace("TARGET", "/models"))
+    project.run("pin", file, "--untested")
+    file.write_text(file.read_text().replace("/models", "/srv/app"))
+
+    for flags in ([], ["--offline"]):
+        done = project.run("pin", file, "--untested", "--check", *flags, expect=1)
+        assert done.json["errors"][0]["line"] == 9
+
+    file.write_text(file.read_text().replace("/srv/app}", "/srv/app}  # topstitch: ignore"))
+    project.run("pin", file, "--untested", "--check")

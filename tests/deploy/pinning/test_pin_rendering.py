@@ -1,5 +1,7 @@
 """A pin must take effect. Real Helm, Kustomize and Compose say what would run."""
 
+from pathlib import Path
+
 import pytest
 import yaml
 
@@ -270,7 +272,7 @@ def test_an_override_outside_the_chart_is_named(project, release):
     production = project.write("envs/prod.yaml", "image:\n  tag: v1\n")
     pin = ["pin", folder, production.parent, "--replace-base"]
 
-    assert f"{production}: not pinned" in project.run(*pin, "--dry-run").stderr
+    assert f"{production}:2: this overrides `image.tag`" in project.run(*pin, expect=1).stderr
     assert "warning" not in project.run(*pin, "--chart", folder).stderr
     assert helm_image(folder, "--values", production) == str(release)
 
@@ -288,3 +290,19 @@ def test_each_image_of_a_values_file_is_verified(project, release, is_on):
         done = project.run("pin", folder, flag)
         assert done.json["files"][0]["verified"] == is_on
         assert ("no container with the image on line 5" in done.stderr) != is_on
+
+
+@pytest.mark.parametrize("program", ["old", "new"])
+def test_each_compose_verifies_a_service_of_any_profile(project, release, monkeypatch, program):
+    """Debian's is 1.29."""
+    if program == "old":
+        if not Path("/usr/bin/docker-compose").exists():
+            pytest.skip("Debian's docker-compose is not installed")
+        monkeypatch.setenv("PATH", f"{project.folder / 'bin'}")
+        project.write("bin/docker-compose", '#!/bin/sh\nexec /usr/bin/docker-compose "$@"\n')
+        (project.folder / "bin/docker-compose").chmod(0o755)
+    text = release.fill("services: {a: {image: 'REPO:old', profiles: [gpu]}}\n")
+
+    done = project.run("pin", project.write("d/compose.yaml", text))
+
+    assert done.json["files"][0]["verified"]

@@ -9,7 +9,7 @@ from topstitch.report.terminal import printable, stderr_progress
 
 @click.command("pin")
 @click.argument("paths", metavar="RECIPE FILE...", nargs=-1, required=True, type=output.PATH)
-@click.option("--check", is_flag=True, help="Change nothing; exit 1 on drift or an unpatched base.")
+@click.option("--check", is_flag=True, help="Change nothing; exit 1 if a file would change.")
 @click.option("--dry-run", is_flag=True, help="Change nothing; show the diff.")
 @click.option("--replace-base", is_flag=True, help="Also move references to the unpatched base.")
 @click.option("--previous", is_flag=True, help="Go back to the digest published before the last.")
@@ -45,9 +45,11 @@ def command(
 
     Reads Compose, Kubernetes, Kustomize, Helm values, Dockerfiles, Quadlet and systemd units and
     .env files, and folders of them. Only the image reference changes. Helm, Kustomize and Compose
-    render the result first, and a pin that would not take effect is refused.
+    render the result first, and a pin that would not take effect is refused. So is a run that
+    leaves another place that decides the image, such as a script or an override.
     """
-    from topstitch.report.pins import pinning_json, pinning_text
+    from topstitch.report.pins import pinning_error, pinning_json, pinning_text
+    from topstitch.report.problems import error_text
     from topstitch.workflows import pin as workflow
 
     write, progress = not (check or dry_run), stderr_progress()
@@ -71,10 +73,12 @@ def command(
             progress=progress,
             **scope,
         )
+    if error := pinning_error(pinning):
+        click.echo(error_text(error), err=True)
     if as_json:
         output.print_json(pinning_json(pinning) | ({"diff": pinning.diff} if dry_run else {}))
     elif dry_run and pinning.changed:
         click.echo(printable(pinning.diff), nl=False)
     else:
         click.echo(pinning_text(pinning))
-    return int(check and (pinning.changed or bool(pinning.unpatched)))
+    return int(error is not None or (check and pinning.changed))

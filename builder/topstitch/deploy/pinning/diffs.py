@@ -1,15 +1,24 @@
 """The diff that `pin --dry-run` prints."""
 
 import io
+import re
 from collections.abc import Iterable, Iterator
 
 from topstitch.deploy.pinning.pins import FileEdit
 from topstitch.deploy.pinning.uses import with_line_feeds
 from topstitch.yaml_source import Splice, spliced
 
+_WORD = re.compile(r"""[^\s"',]+""")
+_FIRST_KEY = re.compile(r"""[\s-]*(?:(?:export|ARG) +)?["']?[A-Za-z_]\w{0,40}["']?(?:=|: +)""")
+_DEFAULT_START = re.compile(r"\$\{\w+:?[-=]|--(?:platform|from)=")
+# A setting, a flag, a link, a name for a secret, or a long word that could be one.
+_MAY_BE_SECRET = re.compile(
+    r"""=|(?<![\w-])--?\w|\w["']?: *\S|://|\w{16}|(?i:token|secret|pass|key|credential|auth|env)"""
+)
+
 
 def diff_of(edits: Iterable[FileEdit]) -> str:
-    """It has no context lines, since those often hold secrets."""
+    """A unified diff with no context lines and no other settings, since those may be secrets."""
     lines: list[str] = []
     for edit in edits:
         if edit.splices:
@@ -30,9 +39,32 @@ def _hunks(edit: FileEdit) -> Iterator[str]:
         if old[0] == new[0]:  # A field was added below this line.
             first, old, new = first + 1, old[1:], new[1:]
         yield f"@@ -{_range(first, len(old))} +{_range(first + added, len(new))} @@\n"
-        yield from (f"-{line}" for line in old)
-        yield from (f"+{line}" for line in new)
+        images = _image_parts(edit, splices)
+        yield from (f"-{_without_settings(line, images)}" for line in old)
+        yield from (f"+{_without_settings(line, images)}" for line in new)
         added += len(new) - len(old)
+
+
+def _image_parts(edit: FileEdit, splices: list[Splice]) -> re.Pattern[str]:
+    """A pattern for the words that the splices take out or put in."""
+    texts = [(edit.document.text[each.start : each.end], each.text) for each in splices]
+    words = {word for pair in texts for text in pair for word in _WORD.findall(text)}
+    choices = "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
+    return re.compile(rf"(?<!\w)(?:{choices})(?!\w)")
+
+
+def _without_settings(line: str, image_parts: re.Pattern[str]) -> str:
+    """The line; or, where more on it could be a secret, only its first key and the image."""
+    key = _FIRST_KEY.match(line)
+    start, end = key.end() if key else 0, len(line.rstrip("\r\n"))
+    parts = image_parts.findall(line[start:end])
+    gaps = [_DEFAULT_START.sub("", gap) for gap in image_parts.split(line[start:end])]
+    has_other_value = key is not None and re.search(r"\w", gaps[0]) is not None
+    if not has_other_value and not any(map(_MAY_BE_SECRET.search, gaps)):
+        return line
+    shown = [" *** " if re.search(r"\w", gap) else gap for gap in gaps]
+    inner = "".join(gap + part for gap, part in zip(shown, [*parts, ""], strict=True))
+    return line[:start] + inner.strip(" ") + line[end:]
 
 
 def _runs(edit: FileEdit) -> list[tuple[int, int, list[Splice]]]:

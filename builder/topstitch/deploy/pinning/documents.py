@@ -1,24 +1,30 @@
 """Read and write deployment files, byte for byte."""
 
+import codecs
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 import yaml
 
-from topstitch.deploy.pinning.line_formats import dockerfile_uses, env_uses, script_uses, unit_uses
+from topstitch.deploy.pinning.line_formats import (
+    dockerfile_uses,
+    env_uses,
+    list_uses,
+    script_uses,
+    unit_uses,
+)
 from topstitch.deploy.pinning.uses import Use, with_line_feeds
 from topstitch.deploy.pinning.words import without_template_comments
 from topstitch.deploy.pinning.yaml_format import template_uses, yaml_uses
 from topstitch.deploy.rendering.helm import Inherited
 from topstitch.errors import InputError, Place
-from topstitch.files.guard import checksums_now
-from topstitch.files.transaction import all_or_nothing
 
 LARGEST_FILE = 8 << 20
+_SNIFFED_BYTES = 8 << 10
 IGNORE_MARK = "topstitch: ignore"
 TEMPLATE_SUFFIX = r"\.(?:j2|jinja2?|tpl|tftpl|tmpl|gotmpl|template)"
 
@@ -61,6 +67,14 @@ class DeploymentFile:
     def line_at(self, offset: int) -> int:
         return bisect_right(self.line_starts, offset)
 
+    def is_marked(self, offset: int) -> bool:
+        """Whether the user marked the line at this offset to be left alone."""
+        return self.line_at(offset) in self._marked
+
+    @cached_property
+    def _marked(self) -> set[int]:
+        return marked_lines(self.lined)
+
     def place(self, use: Use) -> Place:
         return Place(self.file, self.line_at(use.offset))
 
@@ -86,7 +100,7 @@ def finder_for(file: Path) -> Finder | None:
 def read_document(
     file: Path, words: Collection[str] = ("",), inherited: Inherited | None = None
 ) -> DeploymentFile:
-    """It is parsed only if it holds one of `words`."""
+    """Read a deployment file, and find its references if it holds one of `words`."""
     try:
         with file.open("rb") as stream:
             raw = stream.read(LARGEST_FILE + 1)
@@ -101,22 +115,34 @@ def read_document(
         return document
     if "\0" in document.text:
         raise InputError("the file is not UTF-8 text", "Save it as UTF-8.", Place(file))
+    return with_uses(document)
+
+
+def read_text_file(file: Path, words: Collection[str]) -> DeploymentFile | None:
+    """Read a file that is never rewritten. None if it is binary, huge or holds none of `words`."""
+    if file.stat().st_size > LARGEST_FILE:
+        return None
+    with file.open("rb") as stream:
+        start = stream.read(_SNIFFED_BYTES)
+        is_utf_16 = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        if b"\0" in start and not is_utf_16:
+            return None
+        text = (start + stream.read()).decode("utf-16" if is_utf_16 else "utf-8", "replace")
+    return DeploymentFile(file, text) if any(word in text for word in words) else None
+
+
+def with_uses(document: DeploymentFile) -> DeploymentFile:
+    """The document with its references. Raises InputError if it does not parse."""
     unique = {(use.offset, use.written): use for use in _uses(document)}
-    marked = _marked_lines(document.lined)
     kept, ignored = list[Use](), list[Use]()
     for _, use in sorted(unique.items()):
-        (ignored if document.line_at(use.offset) in marked else kept).append(use)
+        (ignored if document.is_marked(use.offset) else kept).append(use)
     return replace(document, uses=tuple(kept), ignored=tuple(ignored))
-
-
-def write_documents(texts: Mapping[Path, str], journal_folder: Path) -> None:
-    with all_or_nothing(journal_folder, checksums_now(texts)) as transaction:
-        transaction.write_all({file: encoded(text) for file, text in texts.items()})
 
 
 def _uses(document: DeploymentFile) -> list[Use]:
     file, text = document.file, document.text
-    finder = finder_for(file) or script_uses
+    finder = finder_for(file) or (list_uses if file.suffix == ".txt" else script_uses)
     code = without_template_comments(text)
     # PyYAML passes over a byte order mark without counting a column.
     if finder not in (yaml_uses, template_uses):
@@ -136,7 +162,7 @@ def _uses(document: DeploymentFile) -> list[Use]:
         raise InputError("its values nest too deeply", "Flatten them.", Place(file)) from None
 
 
-def _marked_lines(text: str) -> set[int]:
+def marked_lines(text: str) -> set[int]:
     """Each line with the mark, and the next one too if the mark's line is only a comment."""
     marked = set()
     for number, line in enumerate(text.split("\n"), 1):

@@ -1,23 +1,14 @@
 """Why a rendered deployment does not run what was pinned."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+from topstitch.deploy.pinning.expectation import Expectation
 from topstitch.deploy.pinning.pins import FileEdit
-from topstitch.deploy.pinning.uses import Use, is_same_repository, rendered_use
+from topstitch.deploy.pinning.uses import is_same_repository, rendered_use
 from topstitch.deploy.rendering.deployment import COMPOSE, Deployment, Rendering
-from topstitch.deploy.rendering.manifests import Workload, load_documents, workloads_in
+from topstitch.deploy.rendering.manifests import DeployedContainer, load_documents, workloads_in
 from topstitch.oci.reference import DOCKER_HUB, Reference
-
-
-@dataclass(frozen=True)
-class Expectation:
-    """What pinning says of the images that a deployment renders."""
-
-    must_be_pinned: Callable[[Use], bool]
-    is_unpatched: Callable[[Use], bool] = lambda _: False
-    is_vendors: Callable[[Use], bool] = lambda _: False  # The base's repository, in any version.
-    other_tags: Callable[[Reference], Collection[str]] = lambda _: ()  # Of a pinned digest.
 
 
 @dataclass(frozen=True)
@@ -35,7 +26,7 @@ def faults_in(
     pinned: Collection[Reference],
     expectation: Expectation,
 ) -> Iterator[RenderFault]:
-    """`edits` are those of the deployment's own files, and `pinned` is from all files."""
+    """The faults of one deployment. `edits` are of its own files, `pinned` of all files."""
     if after.failure:
         yield RenderFault(f"with the pin, `{deployment.tool}` fails:{after.failure}")
         return
@@ -85,7 +76,7 @@ def _services_pinned(edits: Sequence[FileEdit], digests: Collection[str]) -> set
 
 
 def _judge(
-    workload: Workload, pinned: Collection[Reference], expectation: Expectation
+    workload: DeployedContainer, pinned: Collection[Reference], expectation: Expectation
 ) -> Iterator[RenderFault]:
     runs = f"{workload.name} would run {workload.image}"
     try:
@@ -94,7 +85,7 @@ def _judge(
         yield RenderFault(f"{runs}, which is not a valid reference")
         return
     same = [each for each in pinned if each.digest == image.digest]
-    tags = {tag for each in same for tag in (None, each.tag, *expectation.other_tags(each))}
+    tags = {None, *(each.tag for each in same), *expectation.tags.get(str(image.digest), ())}
     if not same:
         yield RenderFault(f"{runs}, not the pinned digest", workload.image)
     elif not any(is_same_repository(image.name, each) or _mirrors(image, each) for each in same):

@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from topstitch.deploy.pinning.prose import without_prose
 from topstitch.deploy.pinning.uses import TagKeys, Use, blanked, refusal
 from topstitch.deploy.pinning.words import find_loose_words, find_words, without_comments
 
 _HASH_LINE = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 _UNIT_COMMENT = re.compile(r"^[ \t]*[#;].*", re.MULTILINE)
-_SLASH_COMMENT = re.compile(r"(?<!\S)//.*|^[ \t]*/\*(?s:.*?)\*/", re.MULTILINE)
 _HEREDOC = re.compile(
     r"""(?<!<)<<-?(["']?)([A-Za-z_]\w*)\1.*\n(?:.*+\n){0,1000}?\t*\2\r?$""", re.MULTILINE
 )
@@ -58,7 +58,13 @@ def env_uses(text: str) -> Iterator[Use]:
 
 
 def script_uses(text: str) -> Iterator[Use]:
-    return find_loose_words(blanked(_SLASH_COMMENT, without_comments(text)), 0)
+    return find_loose_words(without_prose(text), 0)
+
+
+def list_uses(text: str) -> Iterator[Use]:
+    """For a text file, in which only a reference that has a line to itself is more than prose."""
+    for line in re.finditer(r"^(?:\w+=)?\S+(?=[ \t\r]*$)", without_comments(text), re.MULTILINE):
+        yield from find_words(line[0], line.start(), certain=False)
 
 
 def _joined(text: str, escape: str) -> str:

@@ -1,89 +1,57 @@
-"""Volumes that cover a patched file, so that the server never sees the patch."""
+"""Mounts that cover a patched file, so that the server never sees the patch."""
 
 import posixpath
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from topstitch.deploy.pinning.documents import DeploymentFile, finder_for
-from topstitch.deploy.pinning.line_formats import unit_uses
-from topstitch.deploy.pinning.verification import Verified
+from topstitch.deploy.pinning.containers import PinnedContainer
+from topstitch.deploy.pinning.documents import IGNORE_MARK, marked_lines
 from topstitch.deploy.pinning.words import without_comments
-from topstitch.deploy.pinning.yaml_format import yaml_uses
 from topstitch.deploy.rendering.deployment import shown
-from topstitch.deploy.rendering.manifests import Workload, load_documents, text_of, workloads_in
-from topstitch.errors import Place
+from topstitch.deploy.rendering.manifests import text_of
+from topstitch.errors import Place, Problem
 
-_PATH = r"(/[^\s:,\"']*)"
-# In Quadlet's keys, and in the flags of `docker run` and `podman run`.
-_UNIT_MOUNT = re.compile(
-    rf"(?:^[ \t]*Volume[ \t]*=[ \t]*|(?<![\w-])(?:-v|--volume)[= ]+)[\"']?(?:[^\s:]+:)?{_PATH}"
-    rf"|(?:^[ \t]*Tmpfs[ \t]*=[ \t]*|--tmpfs[= ]+)[\"']?{_PATH}"
-    rf"|\b(?:destination|dst|target)={_PATH}",
-    re.MULTILINE,
-)
+_PACKAGES_FOLDER = re.compile(r".*/(?:site|dist)-packages/")
 
 
-def covered_patches(
-    verified: Verified,
-    documents: Sequence[DeploymentFile],
-    patched_files: Callable[[str], Collection[str]],
-) -> Iterator[str]:
-    """A warning for each such mount. `patched_files` takes a pinned digest."""
-    digests = {str(each.new.digest) for edit in verified.edits for each in edit.edits}
-    for workload, files in _workloads(verified, documents):
-        for digest in (each for each in digests if each in workload.image):
-            for mount in workload.mounts:
-                folder = posixpath.normpath(mount).rstrip("/") + "/"
-                covered = sorted(f for f in patched_files(digest) if f"{f}/".startswith(folder))
-                if covered:
-                    what = "this file" if f"{covered[0]}/" == folder else covered[0]
-                    more = f" and {len(covered) - 1} more" if covered[1:] else ""
-                    yield (
-                        f"{_place_of(mount, files)}: the mount on {mount} hides {what}{more}, "
-                        f"which the image patches; remove it from {workload.name}"
-                    )
+def covering_mounts(
+    containers: Iterable[PinnedContainer], patched_files: Mapping[str, Collection[str]]
+) -> list[Problem]:
+    """A problem for each such mount. `patched_files` holds the files of each pinned digest."""
+    problems = []
+    for each in containers:
+        for mount in each.container.mounts:
+            folder = posixpath.normpath(mount).rstrip("/") + "/"
+            covered = sorted(file for file in patched_files[each.digest] if _covers(folder, file))
+            if covered and (place := _place_of(mount, each.files)):
+                what = "this file" if f"{covered[0]}/" == folder else covered[0]
+                more = f" and {len(covered) - 1} more" if covered[1:] else ""
+                message = f"the mount on {mount} hides {what}{more}, which the image patches"
+                remedy = f"Remove it from {each.container.name}, or mark it `# {IGNORE_MARK}`."
+                problems.append(Problem(message, remedy, place))
+    return list(dict.fromkeys(problems))
 
 
-def _workloads(
-    verified: Verified, documents: Sequence[DeploymentFile]
-) -> Iterator[tuple[Workload, Sequence[Path]]]:
-    """Each with the files that may hold its mounts: as rendered, or else as written."""
-    for deployment, workloads in verified.workloads.items():
-        yield from ((workload, deployment.inputs) for workload in workloads)
-    rendered = {real for each in verified.workloads for real in each.real_inputs}
-    images = {edit.document.file.name: str(edit.edits[0].new) for edit in verified.edits}
-    for edit in verified.edits:
-        file, finder = edit.document.file, finder_for(edit.document.file)
-        if edit.document.real in rendered:
-            continue
-        if finder in (unit_uses, None):
-            yield _unit(file, str(edit.edits[0].new))
-        elif finder is yaml_uses and re.search("volume|tmpfs|target", edit.text):
-            yield from ((each, [file]) for each in workloads_in(load_documents(edit.text)))
-    for document in documents:
-        # Quadlet's `Image=` may name another unit.
-        unit = re.search(r"^Image=(\S+\.image)\s*$", document.lined, re.MULTILINE)
-        if unit and unit[1] in images:
-            yield _unit(document.file, images[unit[1]])
+def _covers(folder: str, file: str) -> bool:
+    """Whether a mount covers a file. A relative path starts with a Python package."""
+    if file.startswith("/"):
+        return f"{file}/".startswith(folder)
+    packages = _PACKAGES_FOLDER.match(folder)
+    if packages:
+        return f"{packages[0]}{file}/".startswith(folder)
+    return "/" in file and folder.endswith(f"/{file}/")
 
 
-def _unit(file: Path, image: str) -> tuple[Workload, Sequence[Path]]:
-    """A unit with its drop-ins, from any one of those files."""
-    is_drop_in = file.suffix == ".conf" and file.parent.suffix == ".d"
-    unit = file.parent.with_suffix("") if is_drop_in else file
-    folders = [unit.parent / f"{name}.d" for name in (unit.name, unit.suffix[1:])]
-    files = [file, unit, *(each for folder in folders for each in sorted(folder.glob("*.conf")))]
-    text = "\n".join(map(text_of, dict.fromkeys(files)))
-    code = re.sub(r"(?m)^[ \t]*;.*", "", without_comments(text))
-    mounts = ("".join(groups) for groups in _UNIT_MOUNT.findall(code))
-    return Workload("the container", image, tuple(mounts)), files
-
-
-def _place_of(mount: str, files: Sequence[Path]) -> Place:
-    pattern = re.compile(rf"(?<![\w./-]){re.escape(mount.rstrip('/'))}/?(?![\w./-])")
+def _place_of(mount: str, files: Sequence[Path]) -> Place | None:
+    """Where a mount is written. None if each such line is marked to be left alone."""
+    pattern = re.compile(rf"(?<![\w./-]){re.escape(mount.rstrip('/'))}/?(?![\w./:-]*:/|[\w./-])")
+    is_marked = False
     for file in files:
-        code = without_comments(text_of(file))
-        if found := pattern.search(code):
-            return Place(shown(file), code.count("\n", 0, found.start()) + 1)
-    return Place(shown(files[0]))
+        text = text_of(file)
+        for found in pattern.finditer(without_comments(text)):
+            line = text.count("\n", 0, found.start()) + 1
+            if line not in marked_lines(text):
+                return Place(shown(file), line)
+            is_marked = True
+    return None if is_marked else Place(shown(files[0]))

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from topstitch.deploy.pinning.documents import IGNORE_MARK, DeploymentFile
+from topstitch.deploy.pinning.documents import IGNORE_MARK, DeploymentFile, encoded
 from topstitch.deploy.pinning.uses import UnsafeError, Use
 from topstitch.errors import CheckError, Place, Problem
+from topstitch.files.guard import checksums_of
+from topstitch.files.transaction import all_or_nothing
 from topstitch.oci.reference import Reference
 from topstitch.yaml_source import Splice, spliced
 
@@ -19,6 +21,7 @@ _BEFORE_AN_OUTPUT = re.compile(
     r"(?:(?:build|bud)\b[^;&|]* (?:-t|--tag)[= ]|(?:push|tag +\S+)(?: +-\S+)* ) *[\"']?$"
 )
 _LONGEST_COMMAND = 2000
+OR_LEAVE_IT = f"or mark the line `# {IGNORE_MARK}`, or use --exclude."
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,8 @@ class Pinning:
     written: bool
     files: tuple[PinnedFile, ...] = ()
     unpatched: tuple[Place, ...] = ()  # What still names or deploys the recipe's base.
+    # What stops a run that writes: each place that decides the image and is not pinned.
+    problems: tuple[Problem, ...] = ()
 
     @property
     def changed(self) -> bool:
@@ -104,12 +109,13 @@ def plan_pins(documents: Iterable[DeploymentFile], choose: Choose) -> list[FileE
             try:
                 if (new := choose(use, place)) is None:
                     continue
-                _require_an_input(document, use)
+                if is_output(document, use):
+                    raise UnsafeError("the command writes to this name", "Leave this file out")
                 own = _changing(document, use.rewrite(new))
                 if any(splices.setdefault(splice.start, splice) != splice for splice in own):
                     raise UnsafeError("an alias shares it with another image", "Write each out")
             except UnsafeError as error:
-                remedy = f"{error.remedy}, or mark the line `# {IGNORE_MARK}`, or use --exclude."
+                remedy = f"{error.remedy}, {OR_LEAVE_IT}"
                 problems.append(Problem(f"cannot pin {use.written}: {error.reason}", remedy, place))
                 continue
             edits.append(UseEdit(use, new, own))
@@ -128,7 +134,20 @@ def _changing(document: DeploymentFile, splices: Iterable[Splice]) -> tuple[Spli
     return tuple(each for each in splices if document.text[each.start : each.end] != each.text)
 
 
-def _require_an_input(document: DeploymentFile, use: Use) -> None:
-    before = document.lined[max(0, use.offset - _LONGEST_COMMAND) : use.offset]
-    if _BEFORE_AN_OUTPUT.search(re.sub(r"\\\r?\n|\t", " ", before).rpartition("\n")[2]):
-        raise UnsafeError("the command writes to this name", "Leave this file out")
+def command_before(document: DeploymentFile, offset: int) -> str:
+    """The text from the start of a line up to an offset, with the lines that it continues."""
+    before = document.lined[max(0, offset - _LONGEST_COMMAND) : offset]
+    return re.sub(r"\\\r?\n|\t", " ", before).rpartition("\n")[2]
+
+
+def is_output(document: DeploymentFile, use: Use) -> bool:
+    """Whether a command gives an image this name, or pushes to it."""
+    return _BEFORE_AN_OUTPUT.search(command_before(document, use.offset)) is not None
+
+
+def write_edits(edits: Iterable[FileEdit], journal_folder: Path) -> None:
+    """Write all of the files or none. One that changed since it was read stops them all."""
+    changing = [edit for edit in edits if edit.splices]
+    as_read = checksums_of({edit.document.file: encoded(edit.document.text) for edit in changing})
+    with all_or_nothing(journal_folder, as_read) as transaction:
+        transaction.write_all({edit.document.file: encoded(edit.text) for edit in changing})

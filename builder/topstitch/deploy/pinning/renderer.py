@@ -34,8 +34,9 @@ class Renderer:
         self._programs = {tool: program_for(tool) for tool in {d.tool for d in self.deployments}}
         self._renderings: dict[tuple[Deployment, _Changes], Rendering] = {}
         possible = [d for d in self.deployments if self._programs[d.tool] and not d.obstacle]
-        for deployment in possible:
-            progress.step(f"Rendering {deployment.file}")
+        if possible:
+            more = f" and {len(possible) - 1} more" if possible[1:] else ""
+            progress.step(f"Rendering {possible[0].file}{more}")
         with ThreadPoolExecutor(4) as pool:
             failures = [each.failure for each in pool.map(self.before, possible)]
         self.working = [d for d, failure in zip(possible, failures, strict=True) if not failure]
@@ -46,7 +47,8 @@ class Renderer:
     def after(self, deployment: Deployment, edits: Sequence[FileEdit]) -> Rendering:
         changes = tuple((edit.document.real, edit.text) for edit in edits if edit.splices)
         if (deployment, changes) not in self._renderings:
-            program = self._programs[deployment.tool] or []
+            program = self._programs[deployment.tool]
+            assert program, "only working deployments are rendered"
             changed = {file: encoded(text) for file, text in changes}
             self._renderings[deployment, changes] = render(deployment, program, changed)
         return self._renderings[deployment, changes]
@@ -60,6 +62,11 @@ class Renderer:
         failure = self.before(deployment).failure
         return f"`{deployment.tool}` fails on {deployment.file} without the pin too:{failure}"
 
+    def images_from(self, document: DeploymentFile) -> set[str]:
+        """The images that the deployments which read this file render now."""
+        own = [each for each in self.working if document.real in each.real_inputs]
+        return {workload.image for each in own for workload in self.before(each).workloads}
+
     def with_implied_tags(self, document: DeploymentFile, *, assume: bool) -> DeploymentFile:
         """Give each empty tag the one that the chart makes of its `appVersion`, such as `v1.2`.
 
@@ -67,9 +74,7 @@ class Renderer:
         """
         if not any(use.tag == "" and use.app_version for use in document.uses):
             return document
-        own = [each for each in self.working if document.real in each.real_inputs]
-        images = {workload.image for each in own for workload in self.before(each).workloads}
-        rendered = [rendered_use(image) for image in sorted(images, key=len)]
+        rendered = [rendered_use(image) for image in sorted(self.images_from(document), key=len)]
 
         def completed(use: Use) -> Use:
             if use.tag != "" or not use.app_version:

@@ -1,136 +1,123 @@
 """From the paths that a user names to deployment files, and the deployments that they make up."""
 
 import os
-import re
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 
-from topstitch.deploy.pinning.documents import DeploymentFile, finder_for, read_document
+from topstitch.deploy.pinning.documents import (
+    DeploymentFile,
+    finder_for,
+    read_document,
+    read_text_file,
+)
+from topstitch.deploy.pinning.search_scope import SearchedFile, SearchScope
 from topstitch.deploy.rendering.compose import compose_projects, files_picked_up
-from topstitch.deploy.rendering.deployment import Deployment, absolute, shown
-from topstitch.deploy.rendering.helm import helm_releases, sibling_values, stray_overrides
+from topstitch.deploy.rendering.deployment import COMPOSE, Deployment, absolute, shown
+from topstitch.deploy.rendering.helm import Inherited, helm_releases, sibling_values
 from topstitch.deploy.rendering.kustomize import kustomizations
 from topstitch.deploy.rendering.manifests import text_of
 from topstitch.errors import InputError, Place, Problem
 from topstitch.progress import Progress
 
-_NOT_DEPLOYED = re.compile(
-    r".*(?:\.(?:bak|orig|rej|swp|partial|md|rst|txt|log|lock|patch|diff|dockerignore)|~)"
-)
-# Environments and image layouts are full of JSON and YAML that is nobody's deployment.
-_FOREIGN_FOLDER_MARKS = ("pyvenv.cfg", "oci-layout")
-_LARGEST_SCRIPT = 256 << 10
-
-
-@dataclass(frozen=True)
-class Scope:
-    paths: Sequence[Path]
-    exclude: Sequence[str] = ()
-    values: Sequence[Path] = ()
-    chart: Path | None = None
-    env_files: Sequence[Path] = ()
-
-    def excludes(self, file: Path) -> bool:
-        """A pattern is a path, or matches the end of the file's path or of a folder above it."""
-        if not self.exclude:
-            return False
-        whole = absolute(file)
-        start = next((p for p in map(absolute, self.paths) if p in whole.parents), whole.parent)
-        inner = [each for each in (whole, *whole.parents) if start in each.parents]
-        patterns = [os.path.normpath(each).removeprefix("**/") for each in self.exclude]
-        return any(
-            fnmatchcase(str(each), os.path.abspath(pattern))
-            or fnmatchcase(f"/{each.relative_to(start.parent)}", f"*/{pattern}")
-            for each in inner
-            for pattern in patterns
-        )
-
 
 @dataclass(frozen=True)
 class FoundFiles:
-    documents: list[DeploymentFile]
+    documents: list[DeploymentFile]  # Those that may be rewritten.
     deployments: list[Deployment]
     named: set[Path]  # As opposed to those that the search of a folder found.
-    scripts: list[DeploymentFile]  # Of no known format, so they are read but never written.
+    others: list[SearchedFile]  # Scripts and the like, which are read but never written.
+
+    def read_others(self, words: Collection[str], *, tests: bool) -> Iterator[DeploymentFile]:
+        """The text files among `others` that hold one of `words`: the tests, or the rest."""
+        for each in self.others:
+            is_wanted = each.is_test == tests and os.access(each.file, os.R_OK)
+            if is_wanted and (document := read_text_file(each.file, words)):
+                yield document
 
 
-def search(scope: Scope, repositories: Collection[str], progress: Progress) -> FoundFiles:
-    """Files in folders are parsed only if they may name one of `repositories`; "" is any."""
-    named = [*(path for path in scope.paths if not path.is_dir()), *scope.values, *scope.env_files]
+def search(scope: SearchScope, repositories: Collection[str], progress: Progress) -> FoundFiles:
+    """Find the deployment files. Those in folders are parsed if they may name a repository.
+
+    The repository "" stands for any.
+    """
+    named, searched = _named_files(scope), list(scope.searched_files())
+    files = [*named, *(each.file for each in searched if _is_rewritten(each))]
+    deployments, inherited = _deployments(scope, [*dict.fromkeys(map(absolute, files))])
+    projects = (each for each in deployments if each.tool == COMPOSE)
+    picked_up = [file for project in projects for file in files_picked_up(project)]
+    files += [shown(file) for file in picked_up if not scope.excludes(file)]
+    documents = _read(files, named, inherited, repositories, progress)
+    read = {document.real for document in documents}
+    rest = [
+        each for each in (*searched, *_argo_files(scope, deployments)) if not _is_rewritten(each)
+    ]
+    others = {real: each for each in reversed(rest) if (real := each.file.resolve()) not in read}
+    return FoundFiles(documents, deployments, set(named), [*reversed(others.values())])
+
+
+def last_parts(repositories: Collection[str]) -> set[str]:
+    """The words that any reference to these repositories holds, however it is split."""
+    return {name.rpartition("/")[2] for name in repositories}
+
+
+def _is_rewritten(searched: SearchedFile) -> bool:
+    return not searched.is_aside and finder_for(searched.file) is not None
+
+
+def _named_files(scope: SearchScope) -> list[Path]:
     for file in (*scope.values, *scope.env_files):
         if not file.is_file():
             raise InputError("there is no such file", "Check the path.", Place(file))
-    named = [file for file in named if not scope.excludes(file)]
-    searched = [file for path in scope.paths if path.is_dir() for file in _files_in(path, scope)]
-    files = [*named, *filter(finder_for, searched)]
+    named = [*(path for path in scope.paths if not path.is_dir()), *scope.values, *scope.env_files]
+    return [file for file in named if not scope.excludes(file)]
 
-    places = list(dict.fromkeys(map(absolute, files)))
+
+def _deployments(
+    scope: SearchScope, files: list[Path]
+) -> tuple[list[Deployment], dict[Path, Inherited]]:
+    """The deployments that the files belong to, and what each values file inherits."""
     values = [*map(absolute, scope.values)]
-    siblings = [] if values else [f for f in sibling_values(places) if not scope.excludes(f)]
-    releases, inherited = helm_releases([*dict.fromkeys(places + siblings)], values, scope.chart)
-    projects = compose_projects(places, [*map(absolute, scope.env_files)])
-    picked_up = [file for project in projects for file in files_picked_up(project)]
-    files += [shown(file) for file in picked_up if not scope.excludes(file)]
+    siblings = [] if values else [f for f in sibling_values(files) if not scope.excludes(f)]
+    releases, inherited = helm_releases([*dict.fromkeys(files + siblings)], values, scope.chart)
+    projects = compose_projects(files, [*map(absolute, scope.env_files)])
+    return [*releases, *kustomizations(files), *projects], inherited
 
-    words = {name.rpartition("/")[2] for name in repositories}
-    if not scope.chart:
-        for file, chart in stray_overrides([f for f in places if f not in values], words):
-            remedy = f"name it with --chart {shown(chart)}"
-            progress.warn(f"{shown(file)}: not pinned: it may override a chart's image; {remedy}")
+
+def _argo_files(scope: SearchScope, deployments: Sequence[Deployment]) -> Iterator[SearchedFile]:
+    """The overrides that Argo CD reads from a deployment's folder without being told."""
+    roots = ("Chart.yaml", "kustomization.yaml", "kustomization.yml")
+    for folder in {
+        file.parent for each in deployments for file in each.inputs if file.name in roots
+    }:
+        for file in sorted(folder.glob(".argocd-source*.yaml")):
+            if not scope.excludes(file):
+                yield SearchedFile(shown(file), is_aside=True, is_test=False)
+
+
+def _read(
+    files: Sequence[Path],
+    named: Sequence[Path],
+    inherited: Mapping[Path, Inherited],
+    repositories: Collection[str],
+    progress: Progress,
+) -> list[DeploymentFile]:
+    """Read each file once, under the first of the names that links give it."""
     always = {file.resolve() for file in (*named, *inherited)}
-    documents: dict[Path, DeploymentFile] = {}
+    first_names: dict[Path, Path] = {}
+    for file in files:
+        first_names.setdefault(file.resolve(), file)
+    documents: list[DeploymentFile] = []
     problems: list[Problem] = []
-    for real, file in _first_names(files).items():
+    for real, file in first_names.items():
+        words = ("",) if real in always else last_parts(repositories)
         try:
-            wanted = ("",) if real in always else words
-            documents[real] = read_document(file, wanted, inherited.get(absolute(file)))
+            documents.append(read_document(file, words, inherited.get(absolute(file))))
         except InputError as error:
-            text = text_of(file).replace("\0", "") if file not in named else None
-            if text is None or any(name in text for name in repositories):
+            if file in named or any(n in text_of(file).replace("\0", "") for n in repositories):
                 problems += error.problems
             else:
                 progress.warn(f"{error.problems[0].place}: left out: {error.problems[0].message}")
     if problems:
         raise InputError.of(problems)
-
-    unknown = [file for file in searched if not finder_for(file) and file.resolve() not in always]
-    scripts = [] if "" in repositories else list(_scripts(unknown, repositories))
-    deployments = [*releases, *kustomizations(places), *projects]
-    return FoundFiles(list(documents.values()), deployments, set(named), scripts)
-
-
-def _first_names(files: Sequence[Path]) -> dict[Path, Path]:
-    """Links give one file several names."""
-    names: dict[Path, Path] = {}
-    for file in files:
-        names.setdefault(file.resolve(), file)
-    return names
-
-
-def _scripts(files: Sequence[Path], repositories: Collection[str]) -> Iterator[DeploymentFile]:
-    for file in files:
-        if file.stat().st_size <= _LARGEST_SCRIPT:
-            with suppress(InputError):
-                yield read_document(file, repositories)
-
-
-def _files_in(folder: Path, scope: Scope) -> Iterator[Path]:
-    def fail(error: OSError) -> None:
-        raise error
-
-    for parent, folders, names in os.walk(folder, onerror=fail):
-        if Path(parent) != folder and any(mark in names for mark in _FOREIGN_FOLDER_MARKS):
-            folders.clear()
-            continue
-        folders[:] = sorted(
-            name
-            for name in folders
-            if name[0] != "." and name != "node_modules" and not scope.excludes(Path(parent, name))
-        )
-        for name in sorted(names):
-            file = Path(parent, name)
-            if not _NOT_DEPLOYED.fullmatch(name) and file.is_file() and not scope.excludes(file):
-                yield file
+    return documents

@@ -34,6 +34,9 @@ class Use:
     # Other ways to write the digest, for a chart that does not deploy what `rewrite` writes.
     alternatives: tuple[Rewrite, ...] = ()
     app_version: str = ""  # What an empty tag usually means in its chart.
+    # In YAML: the keys that lead to it, and those of its fields if it is split into several.
+    path: tuple[str, ...] = ()
+    fields: tuple[str, ...] = ()
 
     @property
     def repository(self) -> Reference | None:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from topstitch.deploy.pinning.diffs import diff_of
 from topstitch.deploy.pinning.documents import (
     IGNORE_MARK,
     TEMPLATE_SUFFIX,
@@ -14,14 +15,15 @@ from topstitch.deploy.pinning.documents import (
     finder_for,
     read_document,
 )
-from topstitch.deploy.pinning.faults import Expectation, RenderFault, faults_in
+from topstitch.deploy.pinning.expectation import Expectation
+from topstitch.deploy.pinning.faults import RenderFault, faults_in
 from topstitch.deploy.pinning.line_formats import env_uses
-from topstitch.deploy.pinning.pins import FileEdit, PinnedFile
+from topstitch.deploy.pinning.pins import FileEdit, PinnedFile, Pinning, write_edits
 from topstitch.deploy.pinning.renderer import Renderer
 from topstitch.deploy.pinning.tracing import unrendered
 from topstitch.deploy.pinning.uses import Use, rendered_use
 from topstitch.deploy.rendering.deployment import COMPOSE, HELM, KUSTOMIZE, Deployment, shown
-from topstitch.deploy.rendering.manifests import Workload
+from topstitch.deploy.rendering.manifests import DeployedContainer
 from topstitch.errors import CheckError, InputError, Place, Problem
 from topstitch.progress import Progress
 
@@ -45,8 +47,16 @@ _MOST_TRIED_APART = 8
 class Verified:
     edits: list[FileEdit]  # Written in the way that takes effect.
     files: list[PinnedFile]
-    workloads: dict[Deployment, tuple[Workload, ...]]  # Of those that rendered.
-    unpatched: list[tuple[Deployment, Workload]]
+    workloads: dict[Deployment, tuple[DeployedContainer, ...]]  # Of those that rendered.
+    unpatched: list[tuple[Deployment, DeployedContainer]]
+
+    def finish(self, journal_folder: Path, *, write: bool) -> Pinning:
+        """Write the edits if asked to, and say what they change."""
+        is_written = write and any(edit.splices for edit in self.edits)
+        if is_written:
+            write_edits(self.edits, journal_folder)
+        pins = tuple(pin for edit in self.edits for pin in edit.pins)
+        return Pinning(pins, diff_of(self.edits), is_written, tuple(self.files))
 
 
 class Verifier:
@@ -61,6 +71,7 @@ class Verifier:
         self._planned = {edit.document.real: edit for edit in planned}
         self._pinned = {each.new for edit in planned for each in edit.edits}
         self._chosen = {id(each.use) for edit in planned for each in edit.edits}
+        self._unverified: dict[str, list[Path]] = {}  # By the reason.
         self._sources: dict[Path, DeploymentFile | None] = {
             real: edit.document for real, edit in self._planned.items()
         }
@@ -89,6 +100,9 @@ class Verifier:
             and not self._is_ignored(deployment, workload.image)
         ]
         files = [self._outcome(edit, workloads) for edit in edits.values()]
+        for reason, same in self._unverified.items():
+            more = f" and {len(same) - 1} more files" if same[1:] else ""
+            self._progress.warn(f"{same[0]}{more}: not verified: {reason}")
         return Verified(list(edits.values()), files, workloads, unpatched)
 
     def _faults(self, deployment: Deployment, edits: Sequence[FileEdit]) -> list[RenderFault]:
@@ -167,7 +181,7 @@ class Verifier:
         return None
 
     def _outcome(
-        self, edit: FileEdit, workloads: dict[Deployment, tuple[Workload, ...]]
+        self, edit: FileEdit, workloads: dict[Deployment, tuple[DeployedContainer, ...]]
     ) -> PinnedFile:
         file = edit.document.file
         own = [
@@ -190,7 +204,7 @@ class Verifier:
             image = f"the image on line {lines}" if unused else "this image"
             reason = f"`{own[0].tool}` gives no container with {image}"
             reason += "; name values that switch it on with --values" * (own[0].tool == HELM)
-        self._progress.warn(f"{file}: not verified: {reason}")
+        self._unverified.setdefault(reason, []).append(file)
         return PinnedFile(file, False, None, reason)
 
     def _switched_off(self, edit: FileEdit, own: Sequence[Deployment]) -> list[Use]:

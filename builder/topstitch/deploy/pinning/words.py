@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from topstitch.deploy.pinning.uses import (
     UNKNOWN,
@@ -22,10 +23,18 @@ _BRACES = r"\$\{(?:[^{}\n]|\{(?:[^{}\n]|\{[^{}\n]*+\})*+\})*+\}"
 _PLACEHOLDER = re.compile(rf"{TEMPLATE}|{_BRACES}|\$\(\w+\)|\$\w+|%[A-Za-z]|<[\w-]+>(?=/)")
 # What other tools fill in right after a word: `<sha>`, `$(git …)`, `"$N`, `{% if`, `#{Tag}#`.
 _FILLED_IN = re.compile(r"""<[\w%]|["']?\$|#?\{|\[\[|(?<=[-_.:])[`"']{1,2}[\w$]""")
-_WORD = re.compile(rf"(?:{_PLACEHOLDER.pattern}|[\w./:@+-]|\[[0-9a-f:]+\](?=[:/]))++")
+# Enroot, and so Slurm's `--container-image`, writes REGISTRY#REPOSITORY.
+_ENROOT_MARK = r"(?<=[\w}])#(?=[a-z0-9$])"
+_WORD = re.compile(
+    rf"(?:{_PLACEHOLDER.pattern}|[\w./:@+-]|\[[0-9a-f:]+\](?=[:/])|{_ENROOT_MARK})++"
+)
 _DEFAULT = re.compile(r"\$\{\w+:?[-=+](.*)\}")
 _QUOTED = re.compile(r"\"([^\"]*)\"|'([^']*)'")
-_COMMENT = re.compile(r"""(?<!\w)(?:"[^"\n]*"|'[^'\n]*')|(?P<comment>(?<![^\s\ufeff])#[^\r\n]*)""")
+_COMMENT = re.compile(
+    r"""(?<!\w)(?:"[^"\n]*"|'[^'\n]*')"""
+    # A batch system's directives only look like comments.
+    r"|(?P<comment>(?<![^\s\ufeff])#(?!(?<!\S#)(?:SBATCH|PBS|BSUB) )[^\r\n]*)"
+)
 _TEMPLATE_COMMENT = re.compile(
     r"\{\{-?\s*/\*(?:(?!\*/|\{\{-?\s*/\*).)*+\*/\s*-?\}\}|(?<!\$)\{#(?:(?!\{#|#\}).)*+#\}",
     re.DOTALL,
@@ -80,7 +89,7 @@ def find_words(text: str, offset: int, *, certain: bool, untagged: bool = False)
             continue
         yield from _partial_defaults(word, start)
         rest = UNKNOWN if _FILLED_IN.match(text, match.end()) else ""
-        name, tag, digest = split_reference(with_defaults(word).removeprefix(_TRANSPORT) + rest)
+        name, tag, digest = split_reference(_in_dockers_form(with_defaults(word)) + rest)
         rewrite = refusal(*_IN_PARTS) if rest else _rewriter(word, start)
         is_tagged = (tag, digest) != (None, None)
         # `${HOME}/vllm` is a folder far more often than an image.
@@ -112,9 +121,32 @@ def _fallbacks(placeholder: str) -> list[tuple[str, int]]:
     return [(string[0], string.start()) for string in strings]
 
 
+def _in_dockers_form(word: str) -> str:
+    word = word.removeprefix(_TRANSPORT)
+    if "#" in word:
+        # Enroot also takes USER@ before the registry, and a digest in the tag's place.
+        registry, _, path = word.partition("#")
+        return f"{registry.rpartition('@')[2]}/{path.replace(':sha256:', '@sha256:')}"
+    return word
+
+
+def _require_pinned_by_hand(word: str, new: Reference) -> list[Splice]:
+    """Check a reference in a form whose readers disagree on how to write a digest."""
+    name, _, digest = split_reference(_in_dockers_form(word))
+    if digest == new.digest and is_same_repository(name, new):
+        return []
+    form = "REGISTRY#NAME" if "#" in word else _TRANSPORT
+    wanted = f"{new.registry}#{new.repository}" if "#" in word else new.name
+    transport = _TRANSPORT if word.startswith(_TRANSPORT) else ""
+    raise UnsafeError(
+        f"not every reader of {form} takes a tag with a digest",
+        f"Write {transport}{wanted}@{new.digest} by hand",
+    )
+
+
 def _rewriter(word: str, start: int) -> Rewrite:
-    if word.startswith(_TRANSPORT):
-        return refusal(f"not every reader of {_TRANSPORT} takes a tag with a digest", "Pin by hand")
+    if _in_dockers_form(plain := with_defaults(word)) != plain:
+        return partial(_require_pinned_by_hand, plain)
 
     def rewrite(new: Reference) -> list[Splice]:
         masked = _PLACEHOLDER.sub(lambda match: UNKNOWN * len(match[0]), word)

@@ -10,12 +10,9 @@ from functools import partial
 import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
-from topstitch.deploy.pinning.split_images import (
-    ChartRegistries,
-    SplitImage,
-    helm_image,
-    kustomize_image,
-)
+from topstitch.deploy.pinning.helm_images import ChartRegistries, helm_image
+from topstitch.deploy.pinning.prose import is_sentence, without_prose
+from topstitch.deploy.pinning.split_images import SplitImage, kustomize_image
 from topstitch.deploy.pinning.uses import (
     UNKNOWN,
     Rewrite,
@@ -41,7 +38,9 @@ _JSON_START = re.compile(r"[\s\ufeff]*(?://|\[|\{(?![{%]))")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _IMAGE_LINE = re.compile(r"""[ \t-]*["']?image["']?:(.*)""")
 _OUTPUT_KEYS = ("tags", "cache_from", "cache_to", "cache-from", "cache-to")
-_PROSE_KEYS = ("description", "summary")
+_PROSE_KEY = re.compile(
+    r"(?:^|[-_./])(?:description|summary|notes?|comments?|reason|message|help|title|placeholder)$"
+)
 _PLACEHOLDER_LINE = re.compile(r"^[ \t]*\$\{.*\}[ \t]*(?=\r?$)", re.MULTILINE)
 
 
@@ -113,6 +112,7 @@ class _Document:
         self._owners: dict[Node, set[str]] = defaultdict(set)
         self._split: dict[tuple[Node, str], tuple[SplitImage, Fields]] = {}
         self._built: set[Node] = set()
+        self._paths: dict[Node, KeyPath] = {}
         self._tag_keys: dict[Node, str] = {}
         self._chart = _chart_registries(text, root)
         self._visit(root, "", ())
@@ -121,7 +121,7 @@ class _Document:
         for image, fields in self._split.values():
             yield self._guarded(image, fields)
         for node, keys in self._keys.items():
-            if node not in self._owners and not keys.issubset(_PROSE_KEYS):
+            if node not in self._owners and not all(map(_PROSE_KEY.search, keys)):
                 yield from self._scalar_uses(node, any(map(IMAGE_KEY.search, keys)))
 
     def _visit(self, node: Node, key: str, path: KeyPath) -> None:
@@ -130,6 +130,7 @@ class _Document:
         self._seen.add((node, key))
         if isinstance(node, ScalarNode):
             self._keys[node].add(key)
+            self._paths.setdefault(node, path)
         elif isinstance(node, SequenceNode):
             for item in node.value:
                 self._visit(item, key, (*path, "[]"))
@@ -144,12 +145,12 @@ class _Document:
         if not image and IMAGE_KEY.search(key) and "/" not in fields.get("repository"):
             image = helm_image(fields, True, self._chart, "name")
         if image:
-            use = replace(image.use, app_version=self._inherited.app_version(path))
+            use = replace(image.use, app_version=self._inherited.app_version(path), path=path)
             image = replace(image, use=use)
             self._split[node, image.use.written] = (image, fields)
             # `name` beside `repository` may be the image's last part, or only a label.
             if IMAGE_KEY.search(key) and (other := helm_image(fields, True, self._chart, "name")):
-                other = replace(other, use=replace(other.use, certain=False))
+                other = replace(other, use=replace(other.use, certain=False, path=path))
                 self._split.setdefault((node, other.use.written), (other, fields))
             for own in image.keys:
                 self._owners[fields.nodes[own]].add(image.use.written)
@@ -187,7 +188,11 @@ class _Document:
             return
         start, end = value_span(self._text, node)
         written = self._text[start:end]
-        if node.style in ("|", ">"):
+        if node.style == "|" and not certain:
+            written = without_prose(written)
+        elif not certain and is_sentence(node.value):
+            return
+        elif node.style in ("|", ">"):
             written = without_comments(written)
         if node.style == '"' and "\\" in written and "{{" not in written:
             plain = {use.written: use for use in find_words(written, start, certain=certain)}
@@ -197,7 +202,7 @@ class _Document:
                 yield from (replace(use, rewrite=escaped) for use in meant.values())
                 return
         # A block may hold more YAML, such as a chart's values in an Argo CD application.
-        is_loose = not certain and (node.style == "|" or " " not in node.value)
+        is_loose = not certain and (node.style == "|" or " " not in node.value or "=" in node.value)
         find = find_loose_words if is_loose else partial(find_words, certain=certain)
         for use in find(written, start):
             if node in self._built or self._keys[node].intersection(_OUTPUT_KEYS):
@@ -206,4 +211,4 @@ class _Document:
             elif node in self._tag_keys and use.tag is None and use.digest is None:
                 apart = refusal(f"`{self._tag_keys[node]}` may add its tag elsewhere")
                 use = replace(use, rewrite=apart, tag=UNKNOWN)
-            yield use
+            yield replace(use, path=self._paths[node])

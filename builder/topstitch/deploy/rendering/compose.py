@@ -17,8 +17,6 @@ _OVERRIDES = (
 )
 _TOP_KEY = re.compile(r"""^["']?(?:services|include)["']?[ \t]*:""", re.MULTILINE)
 _FILE_LIST = re.compile(r"""^(?:export +)?COMPOSE_FILE *= *["']?([^\s"']+)""", re.MULTILINE)
-# Every profile counts, and an override need not hold the services that it depends on.
-_CONFIG = ("--profile=*", "config", "--no-consistency")
 
 
 def compose_projects(files: Iterable[Path], env_files: Sequence[Path]) -> list[Deployment]:
@@ -80,6 +78,7 @@ def _stands_alone(file: Path) -> bool:
 def _deployment(stack: Sequence[Path], named: Path, env_files: Sequence[Path]) -> Deployment:
     folder = stack[0].parent
     inputs, obstacle = dict.fromkeys([*stack, *(env_files or [folder / ".env"])]), None
+    variables = list(env_files or [folder / ".env"])
     pending = [(file, folder) for file in stack]
     while pending:
         file, start = pending.pop()
@@ -89,6 +88,7 @@ def _deployment(stack: Sequence[Path], named: Path, env_files: Sequence[Path]) -
             path = Path(os.path.normpath(start / name))
             if key == "variables":
                 inputs[path] = None
+                variables.append(path)
             elif re.search(r"[$:]|^/", name) or not os.path.isfile(path):
                 obstacle = f"`{key}` in {shown(file)} is not the relative path of a local file"
             elif path not in inputs:
@@ -96,11 +96,12 @@ def _deployment(stack: Sequence[Path], named: Path, env_files: Sequence[Path]) -
                 pending.append((path, path.parent))
                 if key == "include":
                     inputs[path.parent / ".env"] = None
+                    variables.append(path.parent / ".env")
     arguments: list[str | Path] = []
     for flag, files in (("--file", stack), ("--env-file", env_files)):
         arguments += [part for file in files for part in (flag, file)]
     present = tuple(filter(os.path.isfile, inputs))
-    return Deployment(COMPOSE, shown(named), present, (*arguments, *_CONFIG), obstacle)
+    return Deployment(COMPOSE, shown(named), present, tuple(arguments), obstacle, tuple(variables))
 
 
 def _paths(project: dict[str, Any]) -> Iterator[tuple[str, str]]:

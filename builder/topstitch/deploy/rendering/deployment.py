@@ -4,15 +4,16 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import yaml
 
-from topstitch.deploy.programs import compose_program, last_lines
-from topstitch.deploy.rendering.manifests import Workload, invalid_labels, workloads_in
+from topstitch.deploy.complaints import without_secrets
+from topstitch.deploy.programs import compose_config_arguments, compose_program, last_lines
+from topstitch.deploy.rendering.manifests import DeployedContainer, invalid_labels, workloads_in
 
 HELM, KUSTOMIZE, COMPOSE = "helm template", "kustomize build", "docker compose config"
 
@@ -29,6 +30,7 @@ class Deployment:
     inputs: tuple[Path, ...]  # Absolute. Everything that the tool reads.
     arguments: tuple[str | Path, ...]  # Each path is moved into the copy.
     obstacle: str | None = None  # Why it cannot be rendered offline.
+    env_files: tuple[Path, ...] = ()  # Their values are kept out of messages.
 
     @cached_property
     def real_inputs(self) -> dict[Path, Path]:
@@ -38,7 +40,7 @@ class Deployment:
 
 @dataclass(frozen=True)
 class Rendering:
-    workloads: tuple[Workload, ...] = ()
+    workloads: tuple[DeployedContainer, ...] = ()
     invalid_labels: frozenset[str] = frozenset()
     failure: str | None = None
 
@@ -52,17 +54,26 @@ def shown(file: Path) -> Path:
     return file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file
 
 
-def program_for(tool: str) -> list[str] | None:
+@dataclass(frozen=True)
+class Program:
+    """The words of a tool's command line that stand before and after a deployment's arguments."""
+
+    before: Sequence[str]
+    after: Sequence[str] = ()
+
+
+def program_for(tool: str) -> Program | None:
     if tool == COMPOSE:
-        return compose_program()
+        compose = compose_program()
+        return Program(compose, compose_config_arguments(compose)) if compose else None
     choices = [["helm", "template"]]
     if tool == KUSTOMIZE:
         choices = [["kustomize", "build"], ["kubectl", "kustomize"]]
-    return next((choice for choice in choices if shutil.which(choice[0])), None)
+    return next((Program(choice) for choice in choices if shutil.which(choice[0])), None)
 
 
-def render(deployment: Deployment, program: list[str], changed: Mapping[Path, bytes]) -> Rendering:
-    """`changed` holds the bytes that replace a file's own, by its real path."""
+def render(deployment: Deployment, program: Program, changed: Mapping[Path, bytes]) -> Rendering:
+    """Run the tool on a copy, in which `changed` replaces files' bytes by their real path."""
     with tempfile.TemporaryDirectory(prefix="topstitch-render-") as folder:
         copy = Path(folder).resolve()
         _copy_inputs(deployment, copy, changed)
@@ -71,7 +82,7 @@ def render(deployment: Deployment, program: list[str], changed: Mapping[Path, by
         ]
         try:
             done = subprocess.run(
-                [*program, *arguments],
+                [*program.before, *arguments, *program.after],
                 cwd=copy,
                 env={k: v for k, v in os.environ.items() if k not in _DROPPED_VARIABLES},
                 stdin=subprocess.DEVNULL,
@@ -83,7 +94,9 @@ def render(deployment: Deployment, program: list[str], changed: Mapping[Path, by
         except subprocess.TimeoutExpired:
             return Rendering(failure=f" it took over {_LONGEST_SECONDS} s")
     if done.returncode:
-        lines = done.stderr.replace(str(copy), "").splitlines()
+        lines = without_secrets(
+            done.stderr.replace(str(copy), ""), deployment.env_files
+        ).splitlines()
         told = [line for line in lines if line.strip() and "--debug" not in line]
         return Rendering(failure=last_lines("\n".join(told), 4) or f" exit code {done.returncode}")
     try:

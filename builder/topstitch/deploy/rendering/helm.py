@@ -2,7 +2,7 @@
 
 import os
 import tarfile
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -47,10 +47,12 @@ def helm_releases(
     stacks: dict[tuple[Path, Path | None], None] = {(chart, None): None} if chart else {}
     inherited = {}
     for file in files:
-        own = _chart_of(file)
+        own = chart_of(file)
         if own and file == own / _VALUES:
             inherited[file] = _inherited(layers_of(own), own_values=False)
-        if own and ((file.parent == own and file.name in (_CHART, _VALUES)) or _is_part(file, own)):
+        if own and (
+            (file.parent == own and file.name in (_CHART, _VALUES)) or is_chart_part(file, own)
+        ):
             stacks[_outermost(own), None] = None
         elif (root := own or chart) and file in values:
             stacks[root, None] = None
@@ -80,28 +82,16 @@ def sibling_values(files: Iterable[Path]) -> Iterator[Path]:
             yield from sorted(file.parent.glob("*values*.y*ml"))
 
 
-def stray_overrides(files: Sequence[Path], words: Collection[str]) -> Iterator[tuple[Path, Path]]:
-    """Each file outside any chart that sets the tag alone of a chart's image, with that chart."""
-    charts = [file.parent for file in files if file.name == _VALUES and _chart_of(file)]
-    images = {
-        path: chart
-        for chart in charts
-        for path, _, value in _scalars(load_mapping(chart / _VALUES), ())
-        if path and any(word in value for word in words)
-    }
-    for file in files if images else ():
-        if file.suffix in (".yaml", ".yml") and not _chart_of(file):
-            fields = _inherited({}, [file]).fields
-            for path in images.keys() & fields.keys():
-                if fields[path].keys() & {"tag", "digest"} and "repository" not in fields[path]:
-                    yield file, images[path]
+def chart_names(chart: Path) -> set[str]:
+    """The names by which another tool can point at a chart: its folder's, and its own."""
+    return {chart.name, str(_metadata(chart)[0].get("name", chart.name))}
 
 
-def _chart_of(file: Path) -> Path | None:
+def chart_of(file: Path) -> Path | None:
     return next((folder for folder in file.parents if (folder / _CHART).is_file()), None)
 
 
-def _is_part(file: Path, chart: Path) -> bool:
+def is_chart_part(file: Path, chart: Path) -> bool:
     return file.relative_to(chart).parts[0] in _OWN_FOLDERS
 
 

@@ -49,7 +49,8 @@ def _deployment(root: Path) -> Deployment:
                 is_plugin = of_plugins or key in _PLUGIN_KEYS
                 if inner or is_plugin:
                     pending.append((inner, path, is_plugin) if inner else (path, root.parent, True))
-    return Deployment(KUSTOMIZE, shown(root), tuple(inputs), (root.parent,), obstacle)
+    variables = tuple(file for file in inputs if ".env" in file.name)
+    return Deployment(KUSTOMIZE, shown(root), tuple(inputs), (root.parent,), obstacle, variables)
 
 
 def _paths(documents: list[object]) -> Iterator[tuple[str, str]]:

@@ -1,8 +1,9 @@
 """The images, mounts and labels in Kubernetes manifests and Compose files."""
 
 import re
+import shlex
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,16 @@ _LABEL_VALUE = re.compile(r"[\w.-]{0,63}")
 
 
 @dataclass(frozen=True)
-class Workload:
-    """A container or service, with the paths that something is mounted on."""
+class DeployedContainer:
+    """A container or service: its image, the paths of its mounts, and how it is started."""
 
     name: str
     image: str
     mounts: tuple[str, ...] = ()
+    entrypoint: tuple[str, ...] | None = None  # None keeps the image's.
+    args: tuple[str, ...] = ()
+    # Names and values. A value that comes from elsewhere, such as a Secret, is empty.
+    env: tuple[tuple[str, str], ...] = field(default=(), repr=False)
 
 
 def load_documents(text: str) -> list[Any]:
@@ -60,8 +65,8 @@ def sequence(value: object) -> list[Any]:
     return value if isinstance(value, list) else [value] if value else []
 
 
-def workloads_in(documents: Iterable[Any]) -> list[Workload]:
-    found: list[Workload] = []
+def workloads_in(documents: Iterable[Any]) -> list[DeployedContainer]:
+    found: list[DeployedContainer] = []
     for document in map(mapping, documents):
         if "kind" not in document:
             found += _services(document)
@@ -83,11 +88,37 @@ def invalid_labels(documents: Iterable[Any]) -> set[str]:
     }
 
 
-def _services(project: dict[str, Any]) -> Iterator[Workload]:
+def _services(project: dict[str, Any]) -> Iterator[DeployedContainer]:
     for name, value in mapping(project.get("services")).items():
         service = mapping(value)
         if isinstance(service.get("image"), str) and "build" not in service:
-            yield Workload(f"service {name}", service["image"], tuple(_targets(service)))
+            entrypoint, variables = service.get("entrypoint"), service.get("environment")
+            pairs = mapping(variables).items() or (
+                str(each).partition("=")[::2] for each in sequence(variables)
+            )
+            yield DeployedContainer(
+                f"service {name}",
+                service["image"],
+                tuple(_targets(service)),
+                None if entrypoint in (None, "null") else _compose_words(entrypoint),
+                _compose_words(service.get("command")),
+                tuple((key, str(value)) for key, value in pairs),
+            )
+
+
+def command_words(line: str) -> tuple[str, ...]:
+    """A command line's words, as a shell splits them."""
+    try:
+        return tuple(shlex.split(line))
+    except ValueError:
+        return tuple(line.split())
+
+
+def _compose_words(value: object) -> tuple[str, ...]:
+    if value == "null":
+        return ()
+    words = command_words(value) if isinstance(value, str) else map(str, sequence(value))
+    return tuple(word.replace("$$", "$") for word in words)
 
 
 def _targets(service: dict[str, Any]) -> Iterator[str]:
@@ -100,7 +131,7 @@ def _targets(service: dict[str, Any]) -> Iterator[str]:
                 yield str(target)
 
 
-def _containers(resource: dict[str, Any]) -> Iterator[Workload]:
+def _containers(resource: dict[str, Any]) -> Iterator[DeployedContainer]:
     owner = f"{resource['kind']} {mapping(resource.get('metadata')).get('name', '')}".strip()
     for parent, fields in _mappings(resource, "", set()):
         if parent in ("labels", "matchLabels", "annotations"):
@@ -112,7 +143,15 @@ def _containers(resource: dict[str, Any]) -> Iterator[Workload]:
                 tag = fields.get("tag") or fields.get("imageTag") or fields.get("version")
                 if tag and ":" not in image.rpartition("/")[2]:
                     image = f"{image}:{tag}"
-                yield Workload(owner, image, tuple(str(path) for path in mounts if path))
+                variables = map(mapping, sequence(fields.get("env")))
+                yield DeployedContainer(
+                    owner,
+                    image,
+                    tuple(str(path) for path in mounts if path),
+                    tuple(map(str, sequence(fields.get("command")))) or None,
+                    tuple(map(str, sequence(fields.get("args")))),
+                    tuple((str(v.get("name")), str(v.get("value", ""))) for v in variables),
+                )
 
 
 def _mappings(value: object, key: str, seen: set[int]) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import yaml
 
+from topstitch.deploy.complaints import without_secrets
 from topstitch.deploy.programs import compose_program, last_lines, run_to_its_end
 from topstitch.errors import InputError, OutsideError, Place, TopstitchError
 
@@ -20,6 +21,7 @@ class Compose:
             remedy = "Install the `docker compose` plugin or docker-compose."
             raise OutsideError("Docker Compose is not installed", remedy)
         self.files = files
+        self._env_files = [env_file or files[0].with_name(".env")]
         self._command = [
             *program,
             *(f"--file={file.absolute()}" for file in files),
@@ -50,7 +52,7 @@ class Compose:
                 command.append(f"--file={override}")
             # Stopped halfway, Compose leaves a renamed container and no running one.
             up = ["up", "--detach", "--no-deps", "--no-build", "--force-recreate", service]
-            run_to_its_end([*command, *up], f"recreate {service}")
+            run_to_its_end([*command, *up], f"recreate {service}", self._env_files)
 
     def _ask(self, arguments: list[str], action: str, error: type[TopstitchError]) -> str:
         done = subprocess.run(
@@ -60,6 +62,7 @@ class Compose:
             errors="replace",
         )
         if done.returncode:
-            message = f"Compose could not {action}:{last_lines(done.stderr)}"
+            said = without_secrets(done.stderr, self._env_files)
+            message = f"Compose could not {action}:{last_lines(said)}"
             raise error(message, "Mend that, and run the rollout again.", Place(self.files[0]))
         return done.stdout

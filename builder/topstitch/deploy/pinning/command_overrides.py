@@ -1,0 +1,99 @@
+"""Commands that replace a pinned image: through its variable, or with `kubectl set image`."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from topstitch.deploy.pinning.containers import PinnedContainer
+from topstitch.deploy.pinning.documents import DeploymentFile, finder_for
+from topstitch.deploy.pinning.line_formats import dockerfile_uses, env_uses
+from topstitch.deploy.pinning.nesting import enclosing_blocks
+from topstitch.deploy.pinning.pins import OR_LEAVE_IT, command_before
+from topstitch.deploy.pinning.prose import without_prose
+from topstitch.deploy.pinning.search import FoundFiles
+from topstitch.deploy.pinning.uses import Use
+from topstitch.deploy.pinning.verification import Verified
+from topstitch.errors import Place, Problem
+
+_DEFAULT_OF = re.compile(r"""(?:\$\{(\w+):?-|^\s*ARG +(\w+)=["']?)$""")
+_SET_IMAGE = re.compile(r"\bset +image +(?:-\S+(?: +\S+)? +)*(\w+)[\w.]*[/ ]([\w.-]+) .*")
+_SHORT_KINDS = {"sts": "statefulset", "ds": "daemonset"}
+
+
+def command_overrides(
+    found: FoundFiles, verified: Verified, containers: Sequence[PinnedContainer]
+) -> list[Problem]:
+    """A problem for each such command, unless it gives a pinned digest too."""
+    pinned = {(edit.document.real, e.use.offset) for edit in verified.edits for e in edit.edits}
+    holders: dict[str, list[DeploymentFile]] = {}
+    shared = set()  # Variables that also choose an image which is not pinned.
+    for document in found.documents:
+        for use in document.uses:
+            if (variable := _variable_of(document, use)) and (document.real, use.offset) in pinned:
+                holders.setdefault(variable, []).append(document)
+            elif variable:
+                shared.add(variable)
+    digests = {str(each.new.digest) for edit in verified.edits for each in edit.edits}
+    rendered = {real for each in verified.workloads for real in each.real_inputs}
+    words = {*holders, "set image"}
+    problems = []
+    for document in (*found.documents, *found.read_others(words, tests=False)):
+        if document.real in rendered or not any(word in document.text for word in words):
+            continue
+        code = without_prose(document.lined)
+        hits = [*_set_image_commands(code, containers)]
+        for variable, files in holders.items():
+            hits += _assignments(document, code, variable, files, variable in shared)
+        pinned_lines = {
+            document.line_at(offset) for real, offset in pinned if real == document.real
+        }
+        for hit, message in hits:
+            line = document.line_at(hit.start())
+            is_pinned = line in pinned_lines or any(digest in hit[0] for digest in digests)
+            if not is_pinned and not document.is_marked(hit.start()):
+                remedy = f"Remove that, so that the pin decides, {OR_LEAVE_IT}"
+                problems.append(Problem(message, remedy, Place(document.file, line)))
+    return problems
+
+
+def _variable_of(document: DeploymentFile, use: Use) -> str | None:
+    """The variable or build argument whose default this reference is."""
+    default = _DEFAULT_OF.search(command_before(document, use.offset))
+    return default and (default[1] or default[2])
+
+
+def _assignments(
+    document: DeploymentFile,
+    code: str,
+    variable: str,
+    holders: Sequence[DeploymentFile],
+    is_shared: bool,
+) -> Iterator[tuple[re.Match[str], str]]:
+    """The places that give the variable a value which can reach one of the files that hold it."""
+    # An empty value, or the variable's own, leaves the default in force.
+    pattern = (
+        rf"""(?<![\w${{-]){variable}=["']?+(?!\$\{{?{variable}(?::?-)?(?:\}}|\b(?!:?-)))[^\s"']+"""
+    )
+    is_env_file = finder_for(document.file) is env_uses and document.file.suffix != ".example"
+    for found in re.finditer(pattern, code):
+        start, end = next(enclosing_blocks(code, found.start()))
+        for holder in holders:
+            if finder_for(holder.file) is dockerfile_uses:
+                reaches = code[start : found.start()].rstrip("\"' =").endswith("--build-arg")
+            elif is_env_file:
+                reaches = document.real.parent == holder.real.parent
+            else:
+                reaches = re.search(r"\b(?:docker|podman)[ -]compose\s", code) is not None
+            if reaches and (not is_shared or holder.file.name in code[start:end]):
+                yield found, f"this sets {variable}, whose default is pinned in {holder.file}"
+                break
+
+
+def _set_image_commands(
+    code: str, containers: Sequence[PinnedContainer]
+) -> Iterator[tuple[re.Match[str], str]]:
+    for command in _SET_IMAGE.finditer(code):
+        wanted = _SHORT_KINDS.get(command[1].lower(), command[1].lower().removesuffix("s"))
+        for name in dict.fromkeys(each.container.name for each in containers):
+            kind, _, own_name = name.partition(" ")
+            if own_name == command[2] and kind.lower().startswith(wanted):
+                yield command, f"this replaces an image of {name}, which is pinned"
