@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from topstitch.authoring.merge import leave_conflict
@@ -38,8 +38,12 @@ class WrittenPatch:
 def whole_plan(
     recipe: Recipe, named: ImageReference, reader: BaseReader, progress: Progress
 ) -> Plan:
-    """With the `run` steps, since what is written must fit the files that `build` will patch."""
-    return make_plan(recipe, named, reader, progress, building=True)
+    """The plan with its early `run` steps built, so that it has the files that `build` patches.
+
+    Steps after the patches, which may compile for long, count only if they are built already.
+    """
+    plan = make_plan(recipe, named, reader, progress, building=True)
+    return replace(plan, late_steps=replace(plan.late_steps, may_build=False))
 
 
 def position_of(plan: Plan, name: str, *, must_apply: bool = True) -> int:

@@ -19,8 +19,6 @@ from pydantic import (
 )
 from pydantic_core import CoreSchema, core_schema
 
-from topstitch.recipe.shell import has_several_lines
-
 T = TypeVar("T")
 
 
@@ -96,7 +94,7 @@ def _regex(pattern: str) -> str:
 def _command(value: object) -> object:
     if not isinstance(value, str) or not value.strip():
         return value
-    return ["sh", "-ec" if has_several_lines(value) else "-c", value]
+    return ["sh", "-ec", value]
 
 
 def _image_path(path: str) -> str:

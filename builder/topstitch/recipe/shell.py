@@ -1,34 +1,239 @@
-"""Shell commands of several lines, in which every line must succeed."""
+"""Make a shell script stop at its first failure, in dash, bash and BusyBox alike.
+
+`set -e` alone goes on after `! grep bug file`, after `a && b` and after `a | b` where `a` fails.
+Text is only inserted, and never a line break, so the shell's line numbers stay right.
+"""
 
 import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise, zip_longest
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ast_grep_py import SgNode
 
-_OWN_CHECKS = re.compile(r"(?m)^\s*set\s+(\+\w*e|\+o\s+errexit)")
+# The grammar nests these unlike a shell: it reads `a && b 2>&1 | c` as `(a && b) 2>&1 | c`.
+_CHAINS = ("list", "pipeline", "redirected_statement", "heredoc_redirect", "negated_command")
+_COMPOUNDS = (
+    *("if_statement", "for_statement", "c_style_for_statement", "while_statement"),
+    *("case_statement", "compound_statement", "subshell", "function_definition"),
+)
+_BLOCKS = ("do_group", "elif_clause", "else_clause", "case_item")
+_SIMPLE = ("command", "test_command", "declaration_command", "unset_command")
+_ASSIGNMENTS = ("variable_assignment", "variable_assignments")
+_JUMPS = ("exit", "return", "continue", "break", "false")
+_TIDYING = ("rm", "rmdir", "unlink", "mkdir", ".", "source", "export", "unset")
+_GREPS = ("grep", "egrep", "fgrep", "zgrep", "pgrep")
+_READS_STATUS = re.compile(r"\$\{?(\?|PIPESTATUS)")
+_SETS_ERREXIT = re.compile(r"set\s.*?(?<!\S)([-+])(?:[a-z]*e|[a-z]*o\s+errexit)")
+# dash has no `pipefail`, and that option would fail `yes | head`. So each stage reports its number,
+# its status and the highest status that is fine. One that ends after a later stage lost its reader.
+_JUDGE_STAGES = (
+    "topstitch_stages() { latest=0 result=0; while read -r stage status fine; do "
+    "[ $stage -lt $latest ] && continue; latest=$stage; [ $status -le $fine ] || result=$status; "
+    "done; return $result; }; "
+)
 
 
-def has_several_lines(script: str) -> bool:
-    return "\n" in script.strip()
-
-
-def with_every_line_checked(script: str) -> str:
-    """The script for `sh -e`, which by itself goes on after a failed `! grep x` or `a && b`."""
-    if _OWN_CHECKS.search(script) or not re.search(r"!|&&", script):
+def with_failures_checked(script: str) -> str:
+    """The script, changed so that a command whose failure nothing handles ends it."""
+    if not re.search(r"[\n;&|({]", script.strip()):
         return script
     from ast_grep_py import SgRoot
 
     program = SgRoot(script, "bash").root()
     if program.find(kind="ERROR"):
-        return script
-    unchecked = filter(_escapes_errexit, program.children())
-    return program.commit_edits([line.replace(f"{line.text()} || exit") for line in unchecked])
+        return f"set -e; {script}"
+    if (missed := _missed_line_end(program, script)) is not None:
+        return with_failures_checked(f"{script[:missed]};{script[missed:]}")
+    rewriter = _Rewriter(script)
+    statements = list(_statements(program))
+    rewriter.check_block(statements, is_whole_script=True)
+    needs_errexit = len(statements) > 1 or program.find(any=[{"kind": k} for k in _COMPOUNDS])
+    return ("set -e; " if needs_errexit else "") + rewriter.text()
 
 
-def _escapes_errexit(statement: "SgNode") -> bool:
-    if statement.find(kind="heredoc_redirect"):
-        return False  # Nothing may follow its end marker.
-    if statement.kind() in ("redirected_statement", "pipeline"):
-        return _escapes_errexit(statement.children()[0])
-    return statement.kind() in ("list", "negated_command")
+def _missed_line_end(program: "SgNode", script: str) -> int | None:
+    """Where the grammar reads on into the next line, as it may after a pipeline of three."""
+    for command in program.find_all(any=[{"kind": "command"}, {"kind": "redirected_statement"}]):
+        words = [each.range() for each in command.children() if each.kind() != "comment"]
+        for word, following in pairwise(words):
+            gap = script[word.end.index : following.start.index]
+            if re.search(r"(?<!\\)\n", gap) and not gap.startswith(";"):
+                return word.end.index
+    return None
+
+
+@dataclass
+class _Stage:
+    """One command of a pipeline, with its redirections."""
+
+    node: "SgNode"
+    end: int
+
+    @property
+    def start(self) -> int:
+        return self.node.range().start.index
+
+
+@dataclass
+class _Pipeline:
+    operator: str = ""  # The `&&` or `||` before it.
+    is_negated: bool = False
+    stages: list[_Stage] = field(default_factory=list)
+
+
+class _Rewriter:
+    def __init__(self, script: str):
+        self._script = script
+        self._insertions: list[tuple[int, str]] = []  # In the order of their positions.
+        self._is_checking = True  # False after `set +e`.
+        self._has_pipes = False
+        unused = (n for n in "9876543" if not re.search(rf"\b{n}[<>]|[<>]&{n}\b", script))
+        self._descriptors = list(unused)[:2]
+
+    def text(self) -> str:
+        pieces, done = [_JUDGE_STAGES if self._has_pipes else ""], 0
+        for position, new in self._insertions:
+            pieces += [self._script[done:position], new]
+            done = position
+        return "".join(pieces) + self._script[done:]
+
+    def check_block(self, statements: Sequence["SgNode"], is_whole_script: bool = False) -> None:
+        for statement, following in zip_longest(statements, statements[1:]):
+            if option := _SETS_ERREXIT.match(statement.text()):
+                self._is_checking = option[1] == "-"
+            chain, after = _chain(statement), statement.next()
+            if not chain or (after and after.kind() == "&"):
+                continue
+            start, end = statement.range().start.index, chain[-1].stages[-1].end
+            if self._is_checking and following and _starts_by_reading_status(following):
+                # In this form a statement may fail, and its status is kept.
+                self._insertions += [(start, "{ "), (end, "; } && :")]
+            elif self._is_checking and [_name(each) for each in chain] in (["."], ["source"]):
+                # Scripts that set up an environment, such as oneAPI's, are not written for `-e`.
+                restored = "; topstitch_status=$?; set -e; (exit $topstitch_status)"
+                self._insertions += [(start, "set +e; "), (end, restored)]
+            else:
+                self._check_chain(chain, is_last=is_whole_script and following is None)
+
+    def _check_chain(self, chain: Sequence[_Pipeline], is_last: bool) -> None:
+        required = _required(chain) if self._is_checking else []
+        for pipeline in chain:
+            is_required = any(pipeline is each for each in required) and not pipeline.is_negated
+            if is_required and len(pipeline.stages) > 1 and len(self._descriptors) == 2:
+                self._check_stages(pipeline.stages)
+            else:
+                for stage in pipeline.stages:
+                    self._check_inside(stage.node)
+        escapes = chain[-1].is_negated or (chain[-1].operator == "&&" and not _is_guard(chain))
+        if escapes and self._is_checking and not is_last:
+            # Unlike `|| exit`, this does nothing in a function that is called as a condition.
+            self._insertions.append((chain[-1].stages[-1].end, "; (exit $?)"))
+
+    def _check_stages(self, stages: Sequence[_Stage]) -> None:
+        output, reports = self._descriptors
+        self._has_pipes = True
+        self._insertions.append((stages[0].start, "{ ( "))
+        for number, stage in enumerate(stages):
+            later = stages[number + 1 :]
+            report = f"echo {number} $? {self._highest_fine_status(stage, later)} >&{reports}"
+            self._insertions.append((stage.start, f"{{ trap '{report}' EXIT; ( "))
+            self._check_inside(stage.node)
+            shown = "" if later else f" >&{output}"
+            closing = f" ){shown} {reports}>&- {output}>&-; }}"
+            self._insertions.append((stage.end, closing))
+        # Not in braces, whose redirection BusyBox undoes before it runs a trap.
+        judged = f" ) {reports}>&1 | topstitch_stages; }} {output}>&1"
+        self._insertions.append((stages[-1].end, judged))
+
+    def _highest_fine_status(self, stage: _Stage, later: Sequence[_Stage]) -> int:
+        """`grep` may pass on no line, and errors that are searched for are expected."""
+        searches = (each for each in later if _program(each.node) in _GREPS)
+        is_searched = any(not re.search(r"\s-\w*v", each.node.text()) for each in searches)
+        if is_searched and re.search(r"2>&1|\|&", self._script[stage.start : later[0].start]):
+            return 255
+        is_filter = any(_program(each.node) not in ("cat", "tee") for each in later)
+        return int(is_filter and _program(stage.node) in _GREPS)
+
+    def _check_inside(self, node: "SgNode") -> None:
+        if node.kind() not in (*_COMPOUNDS, *_BLOCKS):
+            return
+        if node.kind() == "function_definition":
+            self._check_chain(_chain(node.field("body") or node.children()[-1]), is_last=True)
+            return
+        self.check_block(list(_statements(node)))
+        for block in node.children():
+            if block.kind() in _BLOCKS:
+                self._check_inside(block)
+
+
+def _statements(block: "SgNode") -> Iterator["SgNode"]:
+    """The statements that stand directly in a block, without its conditions."""
+    is_body = block.kind() not in ("if_statement", "elif_clause", "while_statement")
+    is_body &= block.kind() != "c_style_for_statement"
+    for child in block.children():
+        is_body |= child.kind() == "then"
+        if is_body and child.kind() in (*_CHAINS, *_COMPOUNDS, *_SIMPLE, *_ASSIGNMENTS):
+            yield child
+
+
+def _chain(statement: "SgNode") -> list[_Pipeline]:
+    """The pipelines of a statement, as `&&` and `||` divide it."""
+    chain, is_new_stage = [_Pipeline()], True
+    for part in _parts(statement):
+        kind, end = part.kind(), part.range().end.index
+        if kind in ("&&", "||"):
+            chain.append(_Pipeline(kind))
+        elif kind == "!":
+            chain[-1].is_negated = True
+        elif is_new_stage:
+            chain[-1].stages.append(_Stage(part, end))
+        elif kind not in ("|", "|&"):
+            chain[-1].stages[-1].end = end
+        is_new_stage = kind in ("&&", "||", "!", "|", "|&")
+    return chain if all(each.stages for each in chain) else []
+
+
+def _parts(node: "SgNode") -> Iterator["SgNode"]:
+    if node.kind() in _CHAINS:
+        for child in node.children():
+            yield from _parts(child)
+    elif node.kind() not in ("comment", "heredoc_body", "heredoc_end") and node.text().strip():
+        yield node
+
+
+def _required(chain: Sequence[_Pipeline]) -> Sequence[_Pipeline]:
+    """The pipelines of a chain that must succeed, as opposed to those that are conditions."""
+    *before, last = chain
+    if not before:
+        return chain
+    is_condition = _is_guard(chain) if last.operator == "&&" else _name(last) not in _JUMPS
+    return [last] if is_condition else [*_required(before), last]
+
+
+def _is_guard(chain: Sequence[_Pipeline]) -> bool:
+    """Whether `&&` stands for `if`, as in `grep -q bug f && exit 1` or `[ -e f ] && rm f`."""
+    *before, last = chain
+    if _name(last) in _JUMPS or last.stages[0].node.kind() in _ASSIGNMENTS:
+        return True
+    return _name(last) in _TIDYING and all(_name(each) in ("[", "[[", "test") for each in before)
+
+
+def _name(pipeline: _Pipeline) -> str:
+    """The program of a single command; for a group in braces, the last one in it."""
+    node = pipeline.stages[0].node
+    if len(pipeline.stages) > 1 or pipeline.is_negated:
+        return ""
+    grouped = list(_statements(node)) if node.kind() in ("compound_statement", "subshell") else []
+    return _program(grouped[-1] if grouped else node)
+
+
+def _program(node: "SgNode") -> str:
+    name = node.field("name") if node.kind() == "command" else None
+    return (name or node).text().split()[0].rpartition("/")[2]
+
+
+def _starts_by_reading_status(statement: "SgNode") -> bool:
+    return bool(_READS_STATUS.search(statement.text().partition("\n")[0]))

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, field_validator
 
 from topstitch.recipe.fields import Many, Section, Text
 from topstitch.recipe.local_files import ProjectPath
-from topstitch.recipe.shell import has_several_lines, with_every_line_checked
+from topstitch.recipe.shell import with_failures_checked
 
 
 class RunStep(Section):
@@ -29,9 +29,7 @@ class RunStep(Section):
 
     @property
     def script(self) -> str:
-        if not has_several_lines(self.command):
-            return self.command
-        return f"set -e\n{with_every_line_checked(self.command)}"
+        return with_failures_checked(self.command)
 
 
 def working_name(file: Path) -> str:

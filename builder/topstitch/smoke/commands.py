@@ -13,7 +13,7 @@ from topstitch.container import (
     ContainerSpec,
 )
 from topstitch.recipe.recipe import Recipe
-from topstitch.recipe.shell import with_every_line_checked
+from topstitch.recipe.shell import with_failures_checked
 from topstitch.recipe.smoke_model import ContainerTest, Reproducer
 from topstitch.results.tests import TestOutcome, TestResult
 from topstitch.smoke.descriptions import describe_test
@@ -47,7 +47,7 @@ def _command_spec(test: ContainerTest, staged: StagedImage) -> ContainerSpec:
         files = {test.script.name: test.script.read_bytes().replace(b"\r\n", b"\n")}
     match command:
         case ["sh", "-ec", script]:
-            command[2] = with_every_line_checked(script)
+            command[2] = with_failures_checked(script)
     return replace(
         staged.spec,
         entrypoint=command,

@@ -6,11 +6,11 @@ from typing import TextIO
 
 from topstitch.arguments import StrPath, as_strings
 from topstitch.authoring.draft import Draft
-from topstitch.authoring.steps import whole_plan
 from topstitch.authoring.uncaptured import with_uncaptured
 from topstitch.bases.reader import BaseReader
 from topstitch.errors import InputError, os_errors_as_outside
 from topstitch.plan.assembly import assemble
+from topstitch.plan.plan import make_plan
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.recipe import load_recipe
 from topstitch.runners.settings import RunnerChoice
@@ -60,7 +60,7 @@ def run(
     named = loaded.bases[loaded.base_index(base) if base else 0]
     with LazyRunner(runner, reader, progress) as runners:
         connected = runners.get()
-        plan = whole_plan(loaded, named, reader, progress).applying()
+        plan = make_plan(loaded, named, reader, progress, building=True).applying()
         # Errors only warn here, since running the image is how one investigates them.
         for finding in plan.judged.all_findings:
             if finding.is_error:
