@@ -8,10 +8,13 @@ image: registry.example.com/serving/vllm-xpu # Change this to your own repositor
 patches:
   - ../patches/sym-int4-traced-logging
 
+config:
+  workdir: / # The image's own holds vLLM's source, which a child process must not import.
+
+# The profiles keep the image's entrypoint, which sources oneAPI and oneCCL.
 # The model is an example; put yours in both profiles.
 profiles:
   eager: &xpu
-    entrypoint: [vllm, serve] # In some releases, the image's own drops its arguments.
     args: >-
       Qwen/Qwen3-8B --quantization sym_int4 --dtype float16 --max-model-len 32768
       --enable-auto-tool-choice --tool-call-parser hermes --reasoning-parser qwen3 --enforce-eager
@@ -31,8 +34,6 @@ profiles:
     env: {VLLM_XPU_ENABLE_XPU_GRAPH: 1, VLLM_WORKER_MULTIPROC_METHOD: spawn}
 
 smoke:
-  - name: imports
-    run: cd / && python3 -c "import vllm" # The image's working folder holds a source tree.
   - name: serves eagerly
     serve: eager
     checks: [completion, stream, tool_call]

@@ -26,7 +26,7 @@ def test_shipped_patch_lets_the_server_compile(project, registry, docker, name):
     files = image_files(image)
     assert files.read(f"{SITE}/{MODULE}").count(b"logger.info_once") == 2
     assert b'logger.info_once("Quantised")' in files.read(f"{SITE}/{MODULE}")
-    assert files.read(f"/llm-scaler/vllm/{MODULE}") == torch_base.sym_int4().encode()
+    assert files.read(f"{torch_base.SOURCE_TREE}/{MODULE}") == torch_base.sym_int4().encode()
 
     docker.api.remove_image(f"{published.result['image']}:{published.result['tags'][0]}")
     assert docker.inspect_image(image) is None

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+import yaml
 
 from tests.support.scripted_image import scripted_base
 from topstitch.errors import InputError
@@ -44,6 +45,19 @@ def judge(entrypoint, /, **keys):
 )
 def test_which_arguments_a_shell_drops(entrypoint, keys, dropped):
     assert judge(entrypoint, **keys) == dropped
+
+
+@pytest.mark.parametrize("passed", ["", ' "$@"'])
+def test_the_remedy_keeps_what_the_entrypoint_sources(passed):
+    own = ["bash", "-c", f". /opt/setvars.sh && vllm serve{passed}"]
+    config = Config(json.dumps({"config": {"Entrypoint": own}}).encode())
+    with pytest.raises(InputError) as refused:
+        refuse_dropped_arguments(Profile(args="m"), config)
+
+    advised = yaml.safe_load(refused.value.problems[0].remedy.split("`")[1])
+
+    assert advised == {"entrypoint": [*own[:2], '. /opt/setvars.sh && vllm serve "$@"', "--"]}
+    assert judge(own, **advised) is None
 
 
 @pytest.mark.parametrize("command", ["publish", "sweep", "run"])

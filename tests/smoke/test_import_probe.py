@@ -6,11 +6,13 @@ import os
 import py_compile
 import subprocess
 import sys
+from dataclasses import asdict
 from importlib.machinery import EXTENSION_SUFFIXES
 
 import pytest
 
 from topstitch.smoke import import_probe
+from topstitch.smoke.probing import Request
 
 NEW = b"STATE = 'new'\n"
 
@@ -25,18 +27,12 @@ def module(tmp_path):
 
 def faults(module, expected=NEW, program=None):
     folder = module.parents[1]
-    request = {
-        "files": [["app/core.py", expected and hashlib.sha256(expected).hexdigest(), True]],
-        "versions": {},
-        "program": program,
-        "options": ["-B"],
-        "first_folders": [] if program else [str(folder)],
-    }
-    (folder / "request.json").write_text(json.dumps(request))
-    command = [sys.executable, "-B", import_probe.__file__, folder / "request.json"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert bool(done.returncode) == bool(done.stderr)
-    return done.stderr
+    files = [["app/core.py", expected and hashlib.sha256(expected).hexdigest(), True]]
+    (folder / "request.json").write_text(json.dumps(asdict(Request(files))))
+    entry = ["program", program] if program else ["module", "app"]
+    command = [sys.executable, "-B", import_probe.__file__, "request.json", *entry]
+    said = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stdout
+    return "\n".join(json.loads(said.partition(import_probe.REPORT)[2])["faults"])
 
 
 def test_the_package_is_judged_without_being_imported(module):
@@ -64,8 +60,8 @@ def test_a_compiled_module_of_the_same_name_is_a_fault(module):
 
 def test_the_python_that_the_program_names_is_asked(module, tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "v"], check=True)
-    program = tmp_path / "serve"
+    program = tmp_path / "v/bin/serve"
     program.write_text(f"#!{tmp_path}/v/bin/python\n")
     program.chmod(0o755)
 
-    assert faults(module, program=str(program)) == f"{tmp_path}/v/bin/python finds no app/core.py\n"
+    assert faults(module, program=str(program)) == f"{tmp_path}/v/bin/python finds no app/core.py"

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.images import SITE, distribution, python_layer
 from tests.support.project import topstitch
-from topstitch.smoke import built_in
+from topstitch.smoke import probing
 
 CORE = "value = 1\n"
 
@@ -102,7 +102,7 @@ def test_a_package_loads_once_and_without_network(project, app):
 
 
 def test_an_import_that_hangs_fails(project, app, monkeypatch):
-    monkeypatch.setattr(built_in, "MODULE_SECONDS", 3)
+    monkeypatch.setattr(probing, "MODULE_SECONDS", 3)
     app({"a": CORE}, becomes("a", "__import__('time').sleep(600)"))
     assert "did not finish within 3 s" in project.run("build", expect=1).stderr
 

@@ -14,10 +14,12 @@ from tests.support.tools import cached, conda_environment, tool
 SHIPPED_PATCH = Path(__file__).parents[2] / "patches/sym-int4-traced-logging"
 SITE = "/opt/venv/lib/python3.11/site-packages"
 MODULE = "vllm/model_executor/layers/quantization/sym_int4.py"
+SOURCE_TREE = "/llm-scaler/vllm/vllm"
+_SETVARS = "/opt/intel/oneapi/setvars.sh"
 CONFIG = {
     "Env": ["PATH=/opt/venv/bin:/usr/local/bin:/usr/bin:/bin", "VIRTUAL_ENV=/opt/venv"],
     "WorkingDir": "/llm-scaler/vllm",
-    "Entrypoint": ["bash", "-c", 'vllm serve "$@"', "--"],
+    "Entrypoint": ["bash", "-c", f'source {_SETVARS} && exec vllm serve "$@"', "--"],
 }
 
 _LOGGER = """\
@@ -95,8 +97,9 @@ def intel_like_layers(guarded=False):
         "/opt/venv/pyvenv.cfg": "home = /opt/conda/bin\ninclude-system-site-packages = true\n",
         "/opt/venv/bin/python3": symlink("/opt/conda/bin/python3.11"),
         "/opt/venv/bin/vllm": Item(_SERVE, mode=0o755),
+        _SETVARS: "export ONEAPI_ROOT=/opt/intel/oneapi\n",
         "/llm-scaler": folder(),
-        **{f"/llm-scaler/vllm/{path}": text for path, text in package.items()},
+        **{f"{SOURCE_TREE}/{path}": text for path, text in package.items()},
         **distribution("vllm", package, "0.26.0", SITE),
     }
     return [_cached_layer("debian", _debian_tar), _cached_layer("pytorch", _pytorch_tar), top]

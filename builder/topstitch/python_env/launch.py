@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from topstitch.oci.config import Config
+from topstitch.python_env.shell_words import SHELLS
 
 PYTHON_NAME = re.compile(r"python(3(\.\d+t?)?)?")
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_SHELLS = ("sh", "bash", "dash", "ash", "zsh")
 _BYSTANDERS = ("echo", "exit", "sleep", "tail", "tee", "trap", "wait")
 # Programs that go on to run their arguments, as entrypoint scripts do by custom.
 _WRAPPER = re.compile(r"exec|env|export|source|\.|tini.*|dumb-init|catatonit|.*\.sh|-.*")
@@ -82,7 +82,7 @@ def read_launch(config: Config, chosen_python: str | None = None) -> Launch:
 def _simple_commands(command: Sequence[str]) -> Iterator[Sequence[str]]:
     """The command itself, or the commands in the text that it hands to a shell."""
     for index, word in enumerate(command[:-1]):
-        is_shell = any(posixpath.basename(each) in _SHELLS for each in command[:index])
+        is_shell = any(posixpath.basename(each) in SHELLS for each in command[:index])
         if is_shell and re.fullmatch(r"-[a-z]*c[a-z]*", word):
             lexer = shlex.shlex(_one_line(command[index + 1]), None, True, ";&|")
             lexer.whitespace_split = True
@@ -125,7 +125,7 @@ def _after(launch: Launch, words: Sequence[str]) -> Launch:
             return _with_arguments(replace(launch, python=word, program=None), words[index + 1 :])
         elif _RUNNER.fullmatch(name) and (command := _run_by(words[index + 1 :])):
             return _after(launch, command)
-        elif not (_WRAPPER.fullmatch(name) or name in _SHELLS):
+        elif not (_WRAPPER.fullmatch(name) or name in SHELLS):
             return replace(launch, python=None, program=word, flags="", first_folder=None)
     return launch
 
@@ -142,17 +142,30 @@ def _expanded(word: str, env: Mapping[str, str]) -> str:
 
 
 def _with_arguments(launch: Launch, arguments: Sequence[str]) -> Launch:
-    flags, first_folder = "", None
-    remaining = iter(arguments)
-    for argument in remaining:
+    flags, option, at, _ = python_options(arguments)
+    first_folder = None
+    if at is not None:
+        script_folder = posixpath.dirname(launch.absolute(arguments[at]))
+        first_folder = launch.absolute(".") if option else script_folder
+    return replace(launch, flags=flags, first_folder=first_folder)
+
+
+def python_options(arguments: Sequence[str]) -> tuple[str, str, int | None, str]:
+    """Read the interpreter's arguments.
+
+    Returns the flags that change where it imports from; "m", "c", or "" for a script; the position
+    of what it runs; and the value of `-m` or `-c` if that is attached, as in `-mapp`.
+    """
+    flags = ""
+    remaining = enumerate(arguments)
+    for at, argument in remaining:
         option = re.fullmatch(r"-([^cmWX]*)([cmWX]?)(.*)", argument, re.DOTALL)
         if option is None:
-            first_folder = posixpath.dirname(launch.absolute(argument))
-            break
+            return flags, "", at, ""
         flags += "".join(letter for letter in option[1] if letter in "EIPs")
         if option[2] in ("c", "m"):
-            first_folder = launch.absolute(".")
-            break
+            is_last = option[3] or at + 1 == len(arguments)
+            return flags, option[2], at if is_last else at + 1, option[3]
         if option[2] and not option[3]:
             next(remaining, None)
-    return replace(launch, flags=flags, first_folder=first_folder)
+    return flags, "", None, ""

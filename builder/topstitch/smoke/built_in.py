@@ -1,167 +1,170 @@
-"""The test that every image gets: a container holds what was built, and its Python imports it."""
+"""The test that every image gets: a container holds what was built, and its server imports."""
 
 import hashlib
-import json
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from importlib.resources import files as package_files
 
-from topstitch.container import FILES_FOLDER
+from topstitch.container import Placement
 from topstitch.edits.outcome import Target
 from topstitch.errors import InputError
 from topstitch.files.changes import Overlay, Write
 from topstitch.files.view import Kind
+from topstitch.oci.derive import with_config
+from topstitch.plan.assembly import config_changes
 from topstitch.plan.patching import Patched
+from topstitch.plan.plan import Plan
 from topstitch.python_env.locate import PythonEnvironment
+from topstitch.python_env.startup import StandIn
 from topstitch.results.tests import TestOutcome, TestResult
-from topstitch.smoke.commands import run_command, timed
-from topstitch.smoke.imports import (
-    ImportVerdict,
-    judge_imports,
-    listed,
-    module_name,
-    modules_for_the_base,
-    read_report,
-)
-from topstitch.smoke.staging import StagedImage
+from topstitch.smoke.commands import timed
+from topstitch.smoke.images import Images
+from topstitch.smoke.imports import ImportFailure, ImportVerdict, listed, module_name
+from topstitch.smoke.probing import Request
+from topstitch.smoke.start_test import StartTest
+from topstitch.smoke.starts import PROBE_ARGUMENTS, ImageFiles, plain_start, server_starts
 
-# A first import of PyTorch from a cold disk takes a minute.
-MODULE_SECONDS = 180.0
-_ALL_MODULES_SECONDS = 600
-_HASHING_SECONDS = 120
+# In `allow`, for modules that can be imported only where the server runs.
+ALLOW_IMPORT_FAILURE = "import-failure"
 _IN_SITE_FOLDER = re.compile(r".*/(?:site|dist)-packages/(.+)")
+_NEEDS_A_GPU = (
+    f"if it is meant to need a GPU as it is imported, write `allow: {ALLOW_IMPORT_FAILURE}`"
+)
 
 
 @dataclass(frozen=True)
-class _Probe:
-    """What to ask one of the image's interpreters."""
+class _Changed:
+    """What one of the image's interpreters must find and import."""
 
-    python: str | None  # None for the one that the server's command starts.
-    files: list[tuple[str, str | None, bool]]  # Name, hash, and whether it was changed.
+    files: list[tuple[str, str | None, bool]]
     modules: list[str]
 
 
 class BuiltInTest:
     """Reads the image's files when it is made, so that it can then run on any thread."""
 
-    def __init__(self, patched: Patched, accepted: Collection[Target] = ()):
-        """A module among `accepted` that cannot be imported gives only a warning."""
+    def __init__(self, plan: Plan, patched: Patched):
         python, files, targets = patched.prepared.python, patched.files, patched.live_targets
-        self._accepted = {module_name(_import_path(t, python) or "") for t in accepted}
-        self._launch = python.launch
-        self._versions = patched.prepared.versions
+        self._accepted = {
+            module_name(_import_path(target, python) or "")
+            for patch, outcome in zip(plan.patches, patched.outcomes, strict=True)
+            for target in outcome.targets
+            if ALLOW_IMPORT_FAILURE in patch.allow
+        }
         self._plain = {t.path: _hash(files, t.path) for t in targets if t.name.startswith("/")}
-        self._probes = _probes(python, files, targets, bool(self._versions))
+        self._starts = _start_tests(plan, patched)
+        self._modules = [name for each in self._starts for name in each.request.modules or ()]
         self._compared = [
             *(["the patched files' hashes"] if patched.targets else []),
-            *(["the changed packages' versions"] if self._versions else []),
+            *(["the changed packages' versions"] if patched.prepared.versions else []),
         ]
         self.name = "patched files are live" if self._compared else "a container can be created"
 
-    def run(self, staged: StagedImage, base: Callable[[], StagedImage]) -> TestResult:
-        return timed(self.name, staged, lambda: self._run(staged, base))
+    def run(self, images: Images) -> TestResult:
+        return timed(self.name, images.patched, lambda: self._run(images))
 
-    def _run(self, staged: StagedImage, base: Callable[[], StagedImage]) -> TestResult:
-        if self._plain or not self._probes:
+    def _run(self, images: Images) -> TestResult:
+        staged = images.patched
+        if self._plain or not self._starts:
             found = staged.runner.file_hashes(staged.image_id, list(self._plain))
             if wrong := [path for path, hashed in self._plain.items() if found[path] != hashed]:
                 reason = f"not as patched: {', '.join(wrong)}"
                 return TestResult(self.name, TestOutcome.FAILED, reason)
-        result, verdict = TestResult(self.name, TestOutcome.PASSED), ImportVerdict()
-        for probe in self._probes:
-            result = self._ask(staged, probe, self._versions)
-            if result.outcome is not TestOutcome.PASSED:
-                return result
-            after, before = read_report(result.log), {}
-            if any(after.values()):
-                on_base = self._ask(
-                    base(), _Probe(probe.python, [], modules_for_the_base(after)), {}
-                )
-                if on_base.outcome is TestOutcome.SKIPPED:
-                    return replace(on_base, reason=f"on the base: {on_base.reason}")
-                before = dict(read_report(on_base.log))
-            verdict += judge_imports(probe.modules, after, before)
-        return self._judged(result, verdict)
+        verdict, place = ImportVerdict(), Placement()
+        notes: list[str] = []
+        for start in self._starts:
+            outcome = start.run(images)
+            report, place = outcome.report, outcome.report.place
+            if report.problem:
+                failed = TestResult(self.name, TestOutcome.FAILED, report.problem, report.log)
+                return replace(failed, node=place.node)
+            verdict, notes = verdict + outcome.verdict, [*notes, *outcome.notes]
+        return replace(self._judged(verdict, list(dict.fromkeys(notes))), node=place.node)
 
-    def _judged(self, result: TestResult, verdict: ImportVerdict) -> TestResult:
+    def _judged(self, verdict: ImportVerdict, notes: list[str]) -> TestResult:
         log = "\n".join(dict.fromkeys(failure.traceback for _, failure in verdict.broken))
-        if any(module not in self._accepted for module, _ in verdict.broken):
-            reason = "\n".join(verdict.failure_lines)
-            return replace(result, outcome=TestOutcome.FAILED, reason=reason, log=log)
-        imported = [f"imported {listed(verdict.imported)}"] if verdict.imported else []
+        if refused := [failure for name, failure in verdict.broken if self._blocks(name, failure)]:
+            remedy = [_NEEDS_A_GPU] if any(failure.lacks_driver for failure in refused) else []
+            reason = "\n".join([*verdict.failure_lines, *remedy])
+            return TestResult(self.name, TestOutcome.FAILED, reason, log)
+        changed = [name for name in verdict.imported if name in self._modules]
+        server = [name for name in verdict.imported if name not in self._modules]
+        lines = [f"imported {listed(names)}" for names in (changed, server) if names]
+        if self._modules and not changed:
+            lines.insert(0, "no patched module could be imported, so only the files were compared")
+        reason = "\n".join([*lines, *notes, *verdict.not_judged_lines])
+        result = TestResult(self.name, TestOutcome.PASSED, reason, log, how=self._how(verdict))
+        return replace(result, warnings=tuple(verdict.failure_lines))
+
+    def _blocks(self, name: str, failure: ImportFailure) -> bool:
+        return self._accepted.isdisjoint([name, *failure.through])
+
+    def _how(self, verdict: ImportVerdict) -> str:
         counts = {
             "imported": verdict.imported,
             "could not judge the import of": verdict.not_judged,
             "could not import": verdict.broken,
         }
-        how = [
-            f"compared {' and '.join(self._compared)} in a container"
-            if self._compared
-            else "created a container and ran nothing, as no patch or package was there to check",
-            *(f"{did} {_count(len(modules))}" for did, modules in counts.items() if modules),
-        ]
-        return replace(
-            result,
-            reason="\n".join([*imported, *verdict.not_judged_lines]),
-            log=log,
-            how="; ".join(how),
-            warnings=tuple(verdict.failure_lines),
+        if self._compared:
+            first = f"compared {' and '.join(self._compared)} in a container"
+        elif self._starts:
+            first = "started the server's Python in a container"
+        else:
+            first = "created a container and ran nothing, as no patch or package was there to check"
+        return "; ".join(
+            [first, *(f"{did} {_count(len(names))}" for did, names in counts.items() if names)]
         )
 
-    def _ask(
-        self, staged: StagedImage, probe: _Probe, versions: Mapping[str, str | None]
-    ) -> TestResult:
-        """Start Python as the server's command would, and let it say what it finds."""
-        launch = self._launch
-        options = [f"-B{launch.flags}"]
-        request = {
-            "files": probe.files,
-            "versions": versions,
-            "imports": [probe.modules, MODULE_SECONDS, _ALL_MODULES_SECONDS],
-            "program": None if launch.python else launch.program,
-            "options": options,
-            "first_folders": launch.first_folders,
-        }
-        programs = package_files("topstitch.smoke")
-        files = {
-            "probe.py": programs.joinpath("import_probe.py").read_bytes(),
-            "import_worker.py": programs.joinpath("import_worker.py").read_bytes(),
-            "request.json": json.dumps(request).encode(),
-        }
-        env = dict(launch.env)
-        if launch.python_path:
-            env["PYTHONPATH"] = ":".join(launch.python_path)
-        python = probe.python or staged.python
-        python = launch.absolute(python) if "/" in python else python
-        command = [python, *options, f"{FILES_FOLDER}/probe.py", f"{FILES_FOLDER}/request.json"]
-        spec = replace(staged.spec, entrypoint=command, env=env, files=files, network=False)
-        seconds = _HASHING_SECONDS + _ALL_MODULES_SECONDS + MODULE_SECONDS
-        result = run_command(self.name, spec, staged, seconds)
-        if result.outcome is TestOutcome.FAILED and result.log.strip():
-            return replace(result, reason=result.log.strip().splitlines()[-1])
-        return result
+
+def _start_tests(plan: Plan, patched: Patched) -> list[StartTest]:
+    """The first imports what was changed. The others import only their own server."""
+    keys, prepared = plan.recipe.keys, patched.prepared
+    changed = _changed_by_python(patched)
+    first, *others = changed or [None]
+    stand_in = StandIn(PROBE_ARGUMENTS, keys.python or first or "python3", bool(keys.python))
+    image = with_config(prepared.image, config_changes(plan.recipe, {}))
+    starts = server_starts(
+        ImageFiles(image, patched.files),
+        ImageFiles(prepared.image, prepared.files),
+        keys.profiles.values(),
+        stand_in,
+    )
+    has_steps = bool(keys.early_steps or keys.late_steps)
+    if not (changed or starts[0].entry or (has_steps and prepared.python.interpreter)):
+        return []
+    paths = [target.path for target in patched.targets]
+    shared = Request(paths=paths, modules=(), keep_python=stand_in.is_forced)
+    requests = [
+        replace(shared, files=each.files, modules=each.modules, versions=prepared.versions)
+        for each in changed.values()
+    ] or [shared]
+    lesser = replace(shared, files=requests[0].files, must_find=False)
+    pairs = [
+        (starts[0], requests[0]),
+        *((start, lesser) for start in starts[1:]),
+        *zip((plain_start(image.config, str(it)) for it in others), requests[1:], strict=True),
+    ]
+    return [StartTest(*pair, bool(keys.early_steps) and not prepared.packages) for pair in pairs]
 
 
-def _probes(
-    python: PythonEnvironment, files: Overlay, targets: Sequence[Target], has_packages: bool
-) -> list[_Probe]:
+def _changed_by_python(patched: Patched) -> dict[str | None, _Changed]:
+    """By the interpreter's command, or None for the one that the server starts."""
+    python, files = patched.prepared.python, patched.files
     # Packages are changed only where the image leaves no doubt about its one interpreter.
-    only = python.interpreter.path if has_packages and python.interpreter else None
-    probes: dict[str | None, _Probe] = {only: _Probe(only, [], [])} if only else {}
-    for target in targets:
+    only = python.interpreter.path if patched.prepared.versions and python.interpreter else None
+    by_python: dict[str | None, _Changed] = {only: _Changed([], [])} if only else {}
+    for target in patched.live_targets:
         if (name := _import_path(target, python)) is None:
             continue
         package = python.package(name.partition("/")[0])
         command = only or (package.python if package else None)
-        probe = probes.setdefault(command, _Probe(command, [], []))
+        changed = by_python.setdefault(command, _Changed([], []))
         hashed = _hash(files, target.path)
         if name == target.name:
-            probe.files.append((name, hashed, target.path in files.changes))
+            changed.files.append((name, hashed, target.path in files.changes))
         if hashed is not None and (module := module_name(name)):
-            probe.modules.append(module)
-    return list(probes.values())
+            changed.modules.append(module)
+    return by_python
 
 
 def _import_path(target: Target, python: PythonEnvironment) -> str | None:

@@ -13,10 +13,11 @@ from topstitch.plan.candidate import Candidate
 from topstitch.progress import Progress
 from topstitch.results.build import Result
 from topstitch.results.tests import TestOutcome, TestResult
+from topstitch.smoke.images import Images
 from topstitch.smoke.pool import TestPool
 from topstitch.smoke.runners import LazyRunner
 from topstitch.smoke.staging import StagedImage, stage_built, stage_on_demand, tag_locally
-from topstitch.smoke.suite import Images, PlannedTest, TestRun, plan_tests
+from topstitch.smoke.suite import PlannedTest, TestRun, plan_tests
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def _images(built: Built, platform: int, staged: StagedImage) -> Images:
     plan, prepared = built.plan, built.plan.platforms[platform].prepared
     unpatched = stage_on_demand(staged.runner, prepared.image, plan.recipe)
     vendors = stage_on_demand(staged.runner, plan.base.images.images[platform], plan.recipe)
-    return Images(staged, unpatched, vendors if prepared.packages else unpatched)
+    return Images(staged, unpatched, vendors)
 
 
 def _run(test: PlannedTest, suffix: str, images: Images, progress: Progress) -> TestRun:

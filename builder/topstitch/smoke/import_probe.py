@@ -3,6 +3,7 @@
 That is judged without importing anything, so it needs no GPU. The imports come after.
 """
 
+import contextlib
 import hashlib
 import importlib.machinery
 import importlib.util
@@ -12,20 +13,36 @@ import re
 import shutil
 import struct
 import sys
+from typing import Any
 
-HANDED_OVER = "--handed-over"
+STARTED = "topstitch: Python has started"
+REPORT = "topstitch imports: "
+# An entrypoint that runs its server in a subshell goes on afterwards, and starts this again.
+FINISHED = "state/finished"
+_HANDED_OVER = "TOPSTITCH_HANDED_OVER"
 
 
-def hand_over(program: str, options: "list[str]") -> None:
-    """Continue in the Python that the server's program names in its first line."""
-    path = shutil.which(program)
-    if path is None or not os.access(path, os.R_OK):
-        return
-    with open(path, "rb") as file:
-        named = re.match(rb"#!\s*(/\S*/python[\d.t]*)\s", file.read(256))
-    python = os.fsdecode(named[1]) if named else sys.executable
-    if python != sys.executable and os.path.exists(python):
-        os.execv(python, [python, *options, *sys.argv, HANDED_OVER])
+def python_of(program: str) -> "str | None":
+    """The Python that a program names in its first line. Installers hide a long one below it."""
+    if not os.access(program, os.R_OK):
+        return None
+    with open(program, "rb") as file:
+        first = re.match(rb"#!(?:/bin/sh\n'''exec' )?(.*)", file.read(1024))
+    for word in re.findall(r"[^\s'\"]+", os.fsdecode(first[1]) if first else ""):
+        if re.fullmatch(r"python[\d.t]*", os.path.basename(word)):
+            beside = os.path.join(os.path.dirname(os.path.realpath(program)), word)
+            return (
+                shutil.which(word if first and b"/env " in first[0] else beside) or sys.executable
+            )
+    return None
+
+
+def first_folder(kind: str, target: str) -> "list[str]":
+    """What the server's command would put at the head of sys.path."""
+    if sys.flags.isolated or getattr(sys.flags, "safe_path", False) or not kind:
+        return []
+    is_file = kind in ("script", "program")
+    return [os.path.dirname(os.path.realpath(target)) if is_file else os.getcwd()]
 
 
 def live_path(name: str) -> "str | None":
@@ -109,18 +126,60 @@ def version_fault(name: str, expected: "str | None") -> "str | None":
     return f"{sys.executable} has {name} {version}, {instead}"
 
 
-if __name__ == "__main__":
-    with open(sys.argv[1]) as request_file:
-        request = json.load(request_file)
-    if request["program"] and HANDED_OVER not in sys.argv:
-        hand_over(request["program"], request["options"])
-    import import_worker  # type: ignore[import-not-found]  # It lies beside this file.
+def second_copy_fault(name: str, expected: "str | None", patched: "list[str]") -> "str | None":
+    """A child that the server starts with `python -m` looks in the working folder first."""
+    top, folder = name.partition("/")[0], os.getcwd()
+    path, live = os.path.join(folder, name), live_path(name)
+    is_copy = os.path.isfile(top if top.endswith(".py") else os.path.join(top, "__init__.py"))
+    is_safe = os.environ.get("PYTHONSAFEPATH") and sys.version_info >= (3, 11)
+    if is_safe or not is_copy or expected == "" or os.path.realpath(path) in patched:
+        return None
+    if (file_hash(path) if os.path.isfile(path) else None) == expected:
+        return None
+    return (
+        f"the working folder holds a second copy, {os.path.join(folder, top)}, which a child "
+        f"started with `python -m` imports in place of {live or name}; set `config.workdir` to "
+        f"another folder, or patch {path} too"
+    )
 
-    own_folder = os.path.dirname(__file__)
-    sys.path = request["first_folders"] + [entry for entry in sys.path if entry != own_folder]
-    faults = [file_fault(*file) for file in request["files"]]
+
+def find_faults(request: "dict[str, Any]") -> "list[str]":
+    files = [file for file in request["files"] if request["must_find"] or live_path(file[0])]
+    faults = [file_fault(*file) for file in files]
     faults += [version_fault(*item) for item in request["versions"].items()]
-    if any(faults):
-        sys.exit("\n".join(filter(None, faults)))
-    if "imports" in request:
-        import_worker.report(*request["imports"])
+    if not any(faults):
+        copies = (second_copy_fault(name, hashed, request["paths"]) for name, hashed, _ in files)
+        faults = [next(filter(None, copies), None)]
+    return list(filter(None, faults))
+
+
+def main(request_file: str, kind: str = "", target: str = "") -> None:
+    """`kind` and `target` name the server's entry, as the entrypoint would have started it."""
+    own_folder = os.path.dirname(__file__)
+    if os.path.exists(os.path.join(own_folder, FINISHED)):
+        return
+    print(f"\n{STARTED}", flush=True)
+    with open(request_file) as file:
+        request = json.load(file)
+    if kind == "program":
+        target = shutil.which(target) or target
+        python = python_of(target) if os.path.isfile(target) else None
+        is_settled = request["keep_python"] or os.environ.pop(_HANDED_OVER, None)
+        if python and python != sys.executable and not is_settled:
+            os.execve(python, [python, "-B", *sys.argv], {**os.environ, _HANDED_OVER: "1"})
+        kind = kind if python else ""
+    search_path = [entry for entry in sys.path if entry != own_folder]
+    sys.path = [own_folder, *search_path]
+    import import_order  # type: ignore[import-not-found]  # It lies beside this file.
+
+    sys.path = first_folder(kind, target) + search_path
+    report: dict[str, Any] = {"faults": find_faults(request)}
+    if not report["faults"] and request["modules"] is not None:
+        report.update(import_order.import_all(request, kind, target))
+    print(REPORT + json.dumps(report), flush=True)
+    with contextlib.suppress(OSError):
+        os.mkdir(os.path.join(own_folder, FINISHED))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

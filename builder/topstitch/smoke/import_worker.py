@@ -1,11 +1,10 @@
-"""Runs inside the image, on Python 3.8 or later: import modules, and report each that fails.
+"""Runs inside the image, on Python 3.8 or later: carry out imports, and report each that fails.
 
 All go into one process, so a heavy package loads once. If one crashes or hangs, a new process
 takes the rest.
 """
 
 import contextlib
-import importlib
 import json
 import os
 import select
@@ -13,63 +12,66 @@ import signal
 import sys
 import time
 import traceback
+from collections.abc import Callable
+from typing import Any
 
-REPORT = "topstitch imports: "
 _KEPT_TRACEBACK = 3000
+_OWN_FRAME = f'  File "{os.path.dirname(__file__)}/'
 
 
-def failure_of(module: str, failed: "dict[str, dict[str, str]]") -> "dict[str, str] | None":
-    """A package that has failed is not tried again for each of its modules."""
-    parts = module.split(".")
-    for name in (".".join(parts[:depth]) for depth in range(1, len(parts) + 1)):
-        if name not in failed:
-            try:
-                importlib.import_module(name)
-                continue
-            except BaseException as error:
-                failed[name] = describe(name, error)
-        return failed[name]
-    return None
+class _Heartbeat:
+    """An import hook that finds nothing. It tells the parent that a slow import is not stuck."""
+
+    def __init__(self, pipe: int):
+        self._pipe, self._process = pipe, os.getpid()
+        self._seen: set[str] = set()
+
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name not in self._seen and os.getpid() == self._process:
+            self._seen.add(name)
+            os.write(self._pipe, b" ")
 
 
-def describe(name: str, error: BaseException) -> "dict[str, str]":
+def describe(name: str, error: BaseException) -> "dict[str, Any]":
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    running = [f.f_globals.get("__name__") for f in frames if f.f_code.co_name == "<module>"]
+    loading = [f.f_globals.get("__spec__") for f in frames if f.f_code.co_name == "<module>"]
+    through = [spec.name for spec in loading if spec]
     lines = traceback.format_exception(type(error), error, error.__traceback__)
-    shown = [line for line in lines if __file__ not in line and "importlib" not in line]
+    shown = [line for line in lines if not (line.startswith(_OWN_FRAME) or "importlib" in line)]
     is_absent = isinstance(error, ModuleNotFoundError) and error.name == name
     return {
         "error": f"{type(error).__name__}: {error}"[:1000],
-        # The innermost module that was loading; empty if the module itself is not there.
-        "raised_in": "" if is_absent else str(running[-1] if running else name),
+        "through": [] if is_absent else through or [name],
         "traceback": "".join(shown)[-_KEPT_TRACEBACK:],
     }
 
 
-def work(modules: "list[str]", pipe: int) -> None:
+def work(names: "list[str]", load: "Callable[[str], object]", pipe: int) -> None:
     silence = os.open(os.devnull, os.O_RDWR)
     for stream in range(3):
         os.dup2(silence, stream)
     sys.argv = [""]
-    failed: dict[str, dict[str, str]] = {}
+    sys.meta_path.insert(0, _Heartbeat(pipe))
     with open(pipe, "w") as answers:
-        for module in modules:
-            print(json.dumps(failure_of(module, failed)), file=answers, flush=True)
+        for name in names:
+            print(json.dumps(load(name)), file=answers, flush=True)
 
 
-def attempt(modules: "list[str]", seconds: float, deadline: float) -> "list[dict[str, str] | None]":
+def attempt(
+    names: "list[str]", load: "Callable[[str], object]", seconds: float, deadline: float
+) -> "list[Any]":
     """The answers of one process. If it ended early, the last one says how."""
     reading, writing = os.pipe()
     child = os.fork()
     if child == 0:
         try:
             os.setsid()
-            work(modules, writing)
+            work(names, load, writing)
         finally:
             os._exit(0)
     os.close(writing)
     received, ended = b"", None
-    while received.count(b"\n") < len(modules) and time.monotonic() < deadline:
+    while received.count(b"\n") < len(names) and time.monotonic() < deadline:
         if not select.select([reading], [], [], seconds)[0]:
             ended = f"it did not finish within {seconds:g} s"
             break
@@ -83,7 +85,7 @@ def attempt(modules: "list[str]", seconds: float, deadline: float) -> "list[dict
     os.close(reading)
     answers = [json.loads(line) for line in received.split(b"\n")[:-1]]
     if ended:
-        answers.append({"error": ended, "raised_in": modules[len(answers)], "traceback": ""})
+        answers.append({"error": ended, "through": [names[len(answers)]], "traceback": ""})
     return answers
 
 
@@ -93,16 +95,21 @@ def ending(status: int) -> str:
     return f"Python exited with code {os.WEXITSTATUS(status)}"
 
 
-def report(modules: "list[str]", seconds: float, total_seconds: float) -> None:
-    """Print each module's failure, or null. Those that time did not reach are left out."""
-    # Packages first: if one of them crashes Python, its modules need not show that again.
-    waiting = list(dict.fromkeys([*(module.partition(".")[0] for module in modules), *modules]))
-    answers: dict[str, dict[str, str] | None] = {}
+def load_all(
+    names: "list[str]", load: "Callable[[str], object]", seconds: float, total_seconds: float
+) -> "dict[str, Any]":
+    """Each name's failure, or None. Those that time did not reach are left out.
+
+    `load` runs in a child process, and returns the failure.
+    """
+    waiting = list(names)
+    answers: dict[str, Any] = {}
     deadline = time.monotonic() + total_seconds
     while waiting and time.monotonic() < deadline:
-        answers.update(zip(waiting, attempt(waiting, seconds, deadline)))  # noqa: B905
-        for module in waiting:
-            if module not in answers and answers.get(module.partition(".")[0]):
-                answers[module] = answers[module.partition(".")[0]]
-        waiting = [module for module in waiting if module not in answers]
-    print(REPORT + json.dumps({module: answers[module] for module in modules if module in answers}))
+        answers.update(zip(waiting, attempt(waiting, load, seconds, deadline)))  # noqa: B905
+        # If a package crashes Python, its modules need not show that again.
+        for name in waiting:
+            if name not in answers and answers.get(name.partition(".")[0]):
+                answers[name] = answers[name.partition(".")[0]]
+        waiting = [name for name in waiting if name not in answers]
+    return answers

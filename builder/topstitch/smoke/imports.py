@@ -1,19 +1,17 @@
 """Which modules the built-in test imports, and what their failures mean."""
 
-import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from topstitch.smoke.import_worker import REPORT
-
 # The test's container has no accelerator, so these say nothing about a patch.
 _NO_DRIVER = re.compile(
     r"lib(cuda|nvidia-ml|ze_loader|amdhip64|hsa-runtime64)\.so|NVMLError|no NVIDIA driver"
-    r"|No (CUDA|HIP|XPU) (GPUs|devices) are available|driver version is insufficient"
-    r"|\b0 active drivers",
+    r"|No (CUDA|HIP|XPU) (GPUs|devices) are available|driver version is insufficient",
     re.IGNORECASE,
 )
+# The real Triton says this wherever a kernel's decorator asks for a GPU.
+_NO_TRITON_DRIVER = re.compile(r"\b0 active drivers")
 _DIFFERS_BY_RUN = re.compile(r"0x[0-9a-f]+|/tmp/\S+")
 _MOST_NAMED = 3
 
@@ -21,8 +19,16 @@ _MOST_NAMED = 3
 @dataclass(frozen=True)
 class ImportFailure:
     error: str
-    raised_in: str  # The innermost module that was loading; empty if the module is absent.
+    through: Sequence[str]  # The modules that were loading, outermost first; none if it is absent.
     traceback: str
+
+    @property
+    def raised_in(self) -> str:
+        return self.through[-1] if self.through else ""
+
+    @property
+    def lacks_driver(self) -> bool:
+        return _NO_DRIVER.search(self.error) is not None
 
     def is_same(self, other: "ImportFailure | None") -> bool:
         mine = _DIFFERS_BY_RUN.sub("", self.error)
@@ -41,9 +47,9 @@ class ImportVerdict:
 
     def __add__(self, other: "ImportVerdict") -> "ImportVerdict":
         return ImportVerdict(
-            self.imported + other.imported,
-            self.broken + other.broken,
-            self.not_judged + other.not_judged,
+            tuple(dict.fromkeys(self.imported + other.imported)),
+            self.broken + tuple(each for each in other.broken if each not in self.broken),
+            tuple(dict.fromkeys(self.not_judged + other.not_judged)),
         )
 
     @property
@@ -64,16 +70,11 @@ def module_name(relative: str) -> str | None:
     return ".".join(parts) if is_module and parts[-1] != "__main__" else None
 
 
-def read_report(log: str) -> Imports:
-    reports = [line.removeprefix(REPORT) for line in log.splitlines() if line.startswith(REPORT)]
-    answers = json.loads(reports[-1]) if reports else {}
-    return {module: answer and ImportFailure(**answer) for module, answer in answers.items()}
-
-
-def modules_for_the_base(patched: Imports) -> list[str]:
+def modules_for_the_base(modules: Sequence[str], patched: Imports) -> list[str]:
     """The same in the same order, as one import can affect the next; then those that raised."""
-    raisers = [failure.raised_in for failure in patched.values() if failure and failure.raised_in]
-    return list(dict.fromkeys([*patched, *raisers]))
+    raisers = (failure.raised_in for failure in patched.values() if failure)
+    is_module = re.compile(r"\w+(\.\w+)*").fullmatch
+    return list(dict.fromkeys([*modules, *filter(is_module, raisers)]))
 
 
 def judge_imports(modules: Sequence[str], patched: Imports, base: Imports) -> ImportVerdict:
@@ -83,23 +84,25 @@ def judge_imports(modules: Sequence[str], patched: Imports, base: Imports) -> Im
             verdict += ImportVerdict(not_judged=((module, "the time limit had passed"),))
         elif (failure := patched[module]) is None:
             verdict += ImportVerdict(imported=(module,))
-        elif excuse := _excuse(module, failure, base):
-            verdict += ImportVerdict(not_judged=((module, f"{excuse} ({failure.error})"),))
+        elif reason := _why_not_new(module, failure, base):
+            verdict += ImportVerdict(not_judged=((module, f"{reason} ({failure.error})"),))
         else:
             verdict += ImportVerdict(broken=((module, failure),))
     return verdict
 
 
-def _excuse(module: str, failure: ImportFailure, base: Imports) -> str | None:
-    before = base.get(module)
-    if before is None:
+def _why_not_new(module: str, failure: ImportFailure, base: Imports) -> str | None:
+    """Why this failure says nothing about the recipe. None if the recipe caused it."""
+    if _NO_TRITON_DRIVER.search(failure.error):
+        return "it needs an accelerator's driver"
+    if module in base and base[module] is None:
         return None
-    if failure.is_same(before):
+    if failure.is_same(base.get(module)):
         return "it fails in the same way on the base"
     # The base lacks the module, or fails earlier, so it cannot show that this failure is new.
     if failure.is_same(base.get(failure.raised_in)):
         return f"it needs {failure.raised_in}, which fails in the same way on the base"
-    return "it needs an accelerator's driver" if _NO_DRIVER.search(failure.error) else None
+    return "it needs an accelerator's driver" if failure.lacks_driver else None
 
 
 def _by_reason(reasons: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:

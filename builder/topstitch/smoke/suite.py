@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from topstitch.edits.outcome import Target
 from topstitch.oci.derive import with_config
 from topstitch.plan.assembly import config_changes
 from topstitch.plan.patching import Patched
@@ -16,22 +15,11 @@ from topstitch.serving.checks.prompts import check_prompt_files
 from topstitch.smoke.arguments import refuse_dropped_arguments
 from topstitch.smoke.built_in import BuiltInTest
 from topstitch.smoke.commands import run_test
+from topstitch.smoke.images import Images
 from topstitch.smoke.mounts import covering_mount
 from topstitch.smoke.profiles import profile_named
 from topstitch.smoke.reproducers import Bug, reproduce
 from topstitch.smoke.staging import StagedImage
-
-# In a patch's `allow`, for modules that can be imported only where the server runs.
-ALLOW_IMPORT_FAILURE = "import-failure"
-
-
-@dataclass(frozen=True)
-class Images:
-    """The bases are staged only if a test asks for them."""
-
-    patched: StagedImage
-    unpatched: Callable[[], StagedImage]  # With the recipe's `run` steps and packages.
-    without_packages: Callable[[], StagedImage]
 
 
 @dataclass(frozen=True)
@@ -50,10 +38,10 @@ class PlannedTest:
 
 def plan_tests(plan: Plan, patched: Patched) -> list[PlannedTest]:
     """List the tests. Raises for a wrong profile or prompt file, before the image is loaded."""
-    built_in = BuiltInTest(patched, _allowed(plan, patched))
+    built_in = BuiltInTest(plan, patched)
 
     def run_built_in(images: Images) -> TestRun:
-        return TestRun(built_in.run(images.patched, images.without_packages))
+        return TestRun(built_in.run(images))
 
     planned = [PlannedTest(built_in.name, run_built_in)]
     own: list[tuple[str, ContainerTest, str | None]] = [
@@ -71,16 +59,6 @@ def plan_tests(plan: Plan, patched: Patched) -> list[PlannedTest]:
         run = partial(_run_own, name, test, patch, plan.recipe, hidden)
         planned.append(PlannedTest(name, run))
     return planned
-
-
-def _allowed(plan: Plan, patched: Patched) -> list[Target]:
-    outcomes = zip(plan.patches, patched.outcomes, strict=True)
-    return [
-        target
-        for patch, outcome in outcomes
-        if ALLOW_IMPORT_FAILURE in patch.allow
-        for target in outcome.targets
-    ]
 
 
 def _run_own(

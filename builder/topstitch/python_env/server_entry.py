@@ -1,0 +1,58 @@
+"""The Python code with which a server starts, and what is known of vLLM and SGLang."""
+
+import posixpath
+import re
+from dataclasses import dataclass
+from enum import StrEnum
+
+# The API server's and the engine's modules, which their command lines import only late.
+# Each release has some of them.
+SERVER_MODULES = {
+    "vllm": (
+        "vllm.entrypoints.openai.api_server",
+        "vllm.entrypoints.launchers.api_server.entry",
+        "vllm.engine.async_llm_engine",
+        "vllm.v1.engine.async_llm",
+        "vllm.v1.engine.core",
+        "vllm.v1.executor.multiproc_executor",
+        "vllm.v1.worker.gpu_worker",
+        "vllm.v1.worker.gpu_model_runner",
+        "vllm.model_executor.models.registry",
+    ),
+    "sglang": (
+        "sglang.srt.entrypoints.http_server",
+        "sglang.srt.entrypoints.engine",
+        "sglang.srt.managers.scheduler",
+        "sglang.srt.managers.tp_worker",
+        "sglang.srt.model_executor.model_runner",
+    ),
+}
+# What pip, uv and setuptools write into a console script.
+_CONSOLE_SCRIPT = re.compile(r"(?ms)^\s*from ([\w.]+) import (\w+)$.*\bsys\.exit\(\2[\w.]*\(\)\)")
+
+
+class EntryKind(StrEnum):
+    MODULE = "module"  # python -m
+    SCRIPT = "script"  # python FILE
+    CODE = "code"  # python -c
+    PROGRAM = "program"  # A command whose first line names Python, such as `vllm`.
+
+
+@dataclass(frozen=True)
+class ServerEntry:
+    kind: EntryKind
+    target: str  # The module's name, the script's path, the code, or the command.
+    module: str | None = None  # What `-m` or a console script runs. None for other scripts.
+
+    @property
+    def package(self) -> str | None:
+        """The server's own top-level package."""
+        return self.module.partition(".")[0] if self.module else None
+
+
+def program_entry(command: str, script: str) -> ServerEntry:
+    """The entry of a Python program with this text, which is empty if it could not be read."""
+    name = posixpath.basename(command)
+    console = _CONSOLE_SCRIPT.search(script)
+    known = name if name in SERVER_MODULES else None
+    return ServerEntry(EntryKind.PROGRAM, command, console[1] if console else known)

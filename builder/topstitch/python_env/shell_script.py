@@ -1,0 +1,145 @@
+"""An entrypoint's shell text, cut down to what prepares the server's environment."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ast_grep_py import SgNode
+
+# Programs that prepare files and end by themselves. A mount that they need may be absent.
+FILE_TOOLS = frozenset(
+    {"cat", "chmod", "cp", "ldconfig", "ln", "mkdir", "mv", "rm", "sed", "tee", "touch"}
+)
+# Programs whose answer a script's conditions need.
+QUERIES = frozenset({"[", "false", "grep", "id", "test", "true", "which"})
+# These would wait, end the test, or need privileges. Some are built into the shell.
+SKIPPED = frozenset({"exit", "kill", "sleep", "tail", "trap", "ulimit", "wait"})
+_SUBSTITUTIONS = ("command_substitution", "process_substitution")
+# The parser does not know extended globs, and NVIDIA's entrypoint has one.
+_EXTENDED_GLOB = re.compile(r"(?<=[@*+?!])\([^\s()]*\)")
+_REQUIRED = re.compile(r"(\$\{\w+:?)\?")
+_OWN_PATH = re.compile(r"\$BASH_SOURCE\b|\$\{BASH_SOURCE(\[0\])?\}")
+
+
+class ShellScript:
+    def __init__(self, text: str):
+        # Imported here because most commands of Topstitch read no shell text.
+        from ast_grep_py import SgRoot
+
+        # A variable that the deployment must set, as in ${MODEL:?}, is not set in a test.
+        self._text = _REQUIRED.sub(r"\1-", text)
+        parsable = _EXTENDED_GLOB.sub(lambda glob: "_" * len(glob[0]), self._text)
+        self._root = SgRoot(parsable, "bash").root()
+
+    def statements(self) -> Iterator["SgNode"]:
+        """The assignments and simple commands, in order, except those in substitutions."""
+
+        def below(node: "SgNode") -> Iterator["SgNode"]:
+            if node.kind() in ("command", "variable_assignment"):
+                yield node
+            elif node.kind() not in _SUBSTITUTIONS:
+                for child in node.children():
+                    yield from below(child)
+
+        return (each for top in self._root.children() if _is_parsed(top) for each in below(top))
+
+    def setup_only(self, replacements: Mapping[int, str], last: str, path: str) -> str:
+        """The text, in which no program can start a server or wait for one.
+
+        `replacements` are for the commands that start at those offsets, from their names on.
+        `last` runs if none of them is reached. `path` is the script's file, if it has one.
+        """
+        text = self._rewritten(self._root, replacements)
+        text = _OWN_PATH.sub(lambda own: path or own[0], text)
+        return f"{text}\n\n{last}\n"
+
+    def _rewritten(self, node: "SgNode", replacements: Mapping[int, str]) -> str:
+        start, end = _span(node)
+        kind, parent = node.kind(), node.parent()
+        holds_server = any(start <= offset < end for offset in replacements)
+        if parent and parent.kind() == "program" and not _is_parsed(node):
+            return "true"
+        if kind == "command":
+            name = node.field("name")
+            if name and start in replacements:
+                return self._text[start : _span(name)[0]] + replacements[start]
+            return _without_programs(node, self._text[start:end])
+        if kind in _SUBSTITUTIONS or node.is_leaf():
+            return self._text[start:end]
+        if kind == "while_statement" and not holds_server and _names(node, "sleep"):
+            return "true"
+        children = node.children()
+        is_redirected = kind == "redirected_statement" and not holds_server
+        if is_redirected and children[0].kind() == "command":
+            own_end = _span(children[0])[1]
+            redirections = self._joined(children[1:], own_end, end, replacements)
+            return _without_programs(children[0], self._text[start:own_end] + redirections)
+        return self._joined(children, start, end, replacements)
+
+    def _joined(
+        self, nodes: Sequence["SgNode"], start: int, end: int, replacements: Mapping[int, str]
+    ) -> str:
+        """What takes the server's place must run in the foreground, and keep its output."""
+        text, was_server = "", False
+        for node in nodes:
+            first, after = _span(node)
+            if was_server and node.kind() in ("|", "|&"):
+                return text
+            if was_server and node.kind() == "&":
+                text += ";"
+            elif was_server and node.kind() == "file_redirect":
+                start = after
+                continue
+            else:
+                text += self._text[start:first] + self._rewritten(node, replacements)
+            start, was_server = after, any(first <= offset < after for offset in replacements)
+        return text + self._text[start:end]
+
+
+def _without_programs(command: "SgNode", text: str) -> str:
+    """A command's text, changed so that it runs no program but the quick and harmless ones."""
+    name, parent = command.field("name"), command.parent()
+    program = name.text() if name else "true"
+    tool = program.rpartition("/")[2]
+    if tool in QUERIES or (program == "exit" and parent and parent.kind() == "program"):
+        return text
+    if tool in FILE_TOOLS:
+        return f"{{ {{ {text}\n}} || true; }}"
+    if program == "set":
+        return f"{{ {text}; set +u; }}"
+    if program in SKIPPED or not re.fullmatch(r"[\w.:-]+", program) or _runs_a_program(command):
+        return "true"
+    # Only the running shell knows its functions, such as `conda` after conda.sh was sourced.
+    return f"case $(command -v {program}) in ({program}) {text}\n;; esac"
+
+
+def is_conditional(statement: "SgNode") -> bool:
+    branches = ("if_statement", "case_statement", "while_statement", "for_statement")
+    parent = statement.parent()
+    if parent and parent.kind() == "list" and _span(parent)[0] != _span(statement)[0]:
+        return True
+    return any(above.kind() in branches for above in statement.ancestors())
+
+
+def _runs_a_program(command: "SgNode") -> bool:
+    """Whether a built-in would run its arguments. `eval "$(conda shell.bash hook)"` does not."""
+    arguments = [argument.text() for argument in command.field_children("argument")]
+    name = (command.field("name") or command).text()
+    if name == "eval":
+        return command.find(kind="command_substitution") is None
+    if name == "command":
+        return not any(argument in ("-v", "-V") for argument in arguments[:1])
+    return name in ("exec", "time", "coproc")
+
+
+def _names(node: "SgNode", program: str) -> bool:
+    return any(name.text() == program for name in node.find_all(kind="command_name"))
+
+
+def _is_parsed(node: "SgNode") -> bool:
+    return node.find(kind="ERROR") is None
+
+
+def _span(node: "SgNode") -> tuple[int, int]:
+    return node.range().start.index, node.range().end.index

@@ -1,0 +1,123 @@
+"""The words of shell commands, and their values as far as the text tells them."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Self
+
+if TYPE_CHECKING:
+    from ast_grep_py import SgNode
+
+SHELLS = ("sh", "bash", "dash", "ash", "zsh")
+# Stands in a value for a part that only the running shell knows.
+UNKNOWN = "\ufffd"
+_VARIABLE = re.compile(r"\$\{?(\w+|[@*])(?:\[[@*0]\])?(?::?([-=?]).*)?\}?", re.DOTALL)
+_LOOK_UP = re.compile(r"\$\((?:which|command -v) ([\w.-]+)\)")
+
+
+@dataclass(frozen=True)
+class Word:
+    value: str
+    text: str  # As it is written in the shell text that holds it.
+
+    @classmethod
+    def literal(cls, value: str) -> Self:
+        return cls(value, shlex.quote(value))
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.value)
+
+
+@dataclass
+class Variables:
+    """A shell's variables, arrays and arguments, with every assignment taken to be reached."""
+
+    values: dict[str, list[str]] = field(default_factory=dict)
+    script: str = ""  # $0
+    arguments: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, env: Mapping[str, str]) -> Self:
+        return cls({name: [value] for name, value in env.items()})
+
+    def assign(self, assignment: "SgNode") -> None:
+        name, operator, *right = assignment.children()
+        old = self.values.get(name.text(), []) if operator.text() == "+=" else []
+        if right and right[0].kind() == "array":
+            items = (item for item in right[0].children() if item.is_named())
+            new = [*old, *(word.value for item in items for word in self.words(item))]
+        else:
+            new = ["".join([*old[:1], *map(self._text, right)])]
+        self.values[name.text()] = new
+
+    def words(self, node: "SgNode") -> list[Word]:
+        """What one written word expands to."""
+        is_quoted = node.kind() == "string"
+        parts = [part for part in node.children() if part.is_named()] if is_quoted else [node]
+        if len(parts) == 1 and parts[0].kind() in ("simple_expansion", "expansion"):
+            values = self._lookup(parts[0])
+            if not is_quoted:
+                values = " ".join(values).split()
+            if len(values) != 1 or "@" in node.text():
+                return [Word.literal(value) for value in values]
+        return [Word(self._text(node), node.text())]
+
+    def _text(self, node: "SgNode") -> str:
+        text = node.text()
+        match node.kind():
+            case "simple_expansion" | "expansion":
+                return " ".join(self._lookup(node))
+            case "raw_string":
+                return text[1:-1]
+            case "string" | "concatenation" | "command_name":
+                return self._joined(node)
+            case "command_substitution":
+                if "dirname" in text and re.search(r"\$\{?0|BASH_SOURCE", text):
+                    return posixpath.dirname(self.script)
+                found = _LOOK_UP.fullmatch(text)
+                return found[1] if found else UNKNOWN
+            case "string_content":
+                return re.sub(r'\\([$`"\\])', r"\1", text)
+            case "word" | "number":
+                return re.sub(r"\\(.)", r"\1", text)
+        return UNKNOWN if node.is_named() else text.strip('"')
+
+    def _joined(self, node: "SgNode") -> str:
+        """The parser leaves the spaces between two expansions in a string to neither."""
+        start, text, joined, end = node.range().start.index, node.text(), "", 0
+        for part in node.children():
+            leading = part.text()[: len(part.text()) - len(part.text().lstrip())]
+            gap = text[end : part.range().start.index - start]
+            joined += gap + (leading if "expansion" in part.kind() else "") + self._text(part)
+            end = part.range().end.index - start
+        return joined
+
+    def _lookup(self, expansion: "SgNode") -> list[str]:
+        found = _VARIABLE.fullmatch(expansion.text().strip())
+        if found is None:
+            return [UNKNOWN]
+        name = "0" if found[1] == "BASH_SOURCE" else found[1]
+        if name in "@*":
+            values = list(self.arguments)
+        elif name.isdigit():
+            values = [self.script, *self.arguments][int(name) : int(name) + 1]
+        else:
+            values = self.values.get(name, [] if found[2] in ("-", "=") else [UNKNOWN])
+        if found[2] in ("-", "=") and not any(values):
+            default = [part for part in expansion.children() if part.is_named()][1:]
+            return ["".join(map(self._text, default))]
+        return values
+
+
+def shell_operand(words: Sequence[str]) -> tuple[int, bool]:
+    """Where the options of the shell `words[0]` end, and whether `-c` is among them."""
+    has_text = False
+    for at in range(1, len(words)):
+        if words[at].startswith(("-", "+")):
+            has_text |= bool(re.fullmatch(r"-[a-z]*c[a-z]*", words[at]))
+        elif not re.fullmatch(r"[-+][a-z]*[oO]|--rcfile|--init-file", words[at - 1]):
+            return at, has_text
+    return len(words), has_text

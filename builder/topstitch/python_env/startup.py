@@ -1,0 +1,266 @@
+"""Follow an image's command through launchers, shells and scripts to the server that it starts."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from topstitch.files.view import FileView, Kind, real_path
+from topstitch.oci.config import Config
+from topstitch.python_env.launch import PYTHON_NAME, Launch, python_options
+from topstitch.python_env.server_entry import SERVER_MODULES, EntryKind, ServerEntry, program_entry
+from topstitch.python_env.shell_script import (
+    FILE_TOOLS,
+    QUERIES,
+    SKIPPED,
+    ShellScript,
+    is_conditional,
+)
+from topstitch.python_env.shell_words import SHELLS, UNKNOWN, Variables, Word, shell_operand
+
+if TYPE_CHECKING:
+    from ast_grep_py import SgNode
+
+# These run their arguments, and change nothing that an import depends on.
+_LAUNCHER = re.compile(
+    r"exec|eval|command|time|tini.*|dumb-init|catatonit|numactl|taskset|nice|ionice|chrt|nohup"
+    r"|setsid|stdbuf|timeout|gosu|su-exec|setpriv|mpirun|mpiexec"
+)
+# These choose the environment: `env`, and the others with `run`.
+_ENVIRONMENT_TOOLS = ("env", "conda", "mamba", "micromamba", "uv", "poetry", "pixi")
+_BUILT_INS = {".", ":", "cd", "echo", "printf", "read", "return", "set", "shift", "shopt", "source"}
+_KNOWN_SERVER = re.compile(r"(^|/)(vllm|sglang) serve\b| -m [\w.]+\.(api|launch)_server\b")
+_LARGEST_SCRIPT = 64 << 10
+_MOST_NESTED = 8
+
+
+@dataclass(frozen=True)
+class StandIn:
+    """A Python script to run in the server's place. It gets the entry's kind and target."""
+
+    arguments: tuple[str, ...] = ()
+    python: str = "python3"  # For a server that names no interpreter.
+    is_forced: bool = False  # Use `python` even if the server names another.
+
+
+@dataclass(frozen=True)
+class Startup:
+    words: tuple[Word, ...]  # The command, with the stand-in in the server's place.
+    entry: ServerEntry | None = None  # None if no Python server was found.
+    setup: tuple[str, ...] = ()  # The scripts, shell texts and tools that come before the server.
+
+    @property
+    def command(self) -> list[str]:
+        return [word.value for word in self.words]
+
+
+def server_entry(files: FileView, config: Config) -> ServerEntry | None:
+    """What the image's entrypoint starts, with its `module` and `package`. It runs nothing."""
+    return trace_startup(files, config, StandIn()).entry
+
+
+def trace_startup(files: FileView, config: Config, stand_in: StandIn) -> Startup:
+    words = [Word.literal(word) for word in config.command]
+    return _Tracer(files, stand_in, Variables.of(config.env), config.workdir).follow(words)
+
+
+@dataclass(frozen=True)
+class _Tracer:
+    """One process on the way to the server."""
+
+    files: FileView
+    stand_in: StandIn
+    variables: Variables
+    workdir: str
+    depth: int = 0
+
+    def follow(self, words: Sequence[Word]) -> Startup:
+        if not words or self.depth > _MOST_NESTED:
+            return self._ending()
+        name = words[0].name
+        if name in ("exec", "eval") and len(words) > 1 and not words[1].value.startswith("-"):
+            split = [Word.literal(part) for word in words[1:] for part in word.value.split()]
+            return self.follow(split if name == "eval" else words[1:])
+        if _LAUNCHER.fullmatch(name):
+            return self.follow(words[self._launched(words) :])
+        if name in _ENVIRONMENT_TOOLS:
+            at = self._launched(words)
+            inner, tool = self.follow(words[at:]), " ".join(word.value for word in words[:at])
+            if at == len(words):
+                return inner
+            return Startup((*words[:at], *inner.words), inner.entry, (tool, *inner.setup))
+        if PYTHON_NAME.fullmatch(name):
+            return self._python(words)
+        return self._shell(words) if name in SHELLS else self._program(words)
+
+    def _launched(self, words: Sequence[Word]) -> int:
+        """Where the command begins, after a launcher's own options and values."""
+        for at, word in enumerate(words[1:], 1):
+            is_value = words[at - 1].value in ("-n", "--name", "-u", "--extra", "--with")
+            if not (is_value or re.match(r"-|\d|\w+=|run$", word.value)) and self._is_program(word):
+                return at
+        return len(words)
+
+    def _is_program(self, word: Word) -> bool:
+        is_known = word.name in (*SHELLS, *SERVER_MODULES) or PYTHON_NAME.fullmatch(word.name)
+        return bool(is_known or self._find(word.value))
+
+    def _ending(
+        self,
+        entry: ServerEntry | None = None,
+        target: Sequence[Word] = (),
+        python: Word | None = None,
+        flags: str = "",
+    ) -> Startup:
+        if python is None or self.stand_in.is_forced:
+            python = Word.literal(self.stand_in.python)
+        own = map(Word.literal, [f"-B{flags}", *self.stand_in.arguments])
+        return Startup((python, *own, *target), entry)
+
+    def _python(self, words: Sequence[Word]) -> Startup:
+        flags, option, at, attached = python_options([word.value for word in words[1:]])
+        if at is None or "-" in (word.value for word in words[: at + 2]):
+            return self._ending(python=words[0], flags=flags)
+        target = Word.literal(attached) if attached else words[at + 1]
+        kind = {"m": EntryKind.MODULE, "c": EntryKind.CODE, "": EntryKind.SCRIPT}[option]
+        is_module = kind is EntryKind.MODULE and UNKNOWN not in target.value
+        entry = ServerEntry(kind, target.value, target.value if is_module else None)
+        return self._ending(entry, [Word.literal(kind), target], words[0], flags)
+
+    def _shell(self, words: Sequence[Word]) -> Startup:
+        at, has_text = shell_operand([word.value for word in words])
+        if at == len(words):
+            return self._ending()
+        shell, operand, rest = words[:at], words[at].value, words[at + 1 :]
+        if not has_text:
+            path, text = self._find(operand if "/" in operand else f"./{operand}") or ("", "")
+            return self._script_file(shell, path, text, rest) if text else self._ending()
+        own_name, *arguments = [word.value for word in rest] or [words[0].value]
+        text, inner = self._child(own_name, arguments)._script(operand, "")
+        return Startup((*shell, Word.literal(text), *rest), inner.entry, (operand, *inner.setup))
+
+    def _program(self, words: Sequence[Word]) -> Startup:
+        path, text = self._find(words[0].value) or ("", "")
+        # Installers hide a long path to Python on the second line, behind /bin/sh.
+        first = re.match(r"#!(?:/bin/sh\n'''exec' )?(.*)", text)
+        named = [Word.literal(word) for word in re.findall(r"[^\s'\"]+", first[1] if first else "")]
+        python = next((word for word in named if PYTHON_NAME.fullmatch(word.name)), None)
+        shell = next((at for at, word in enumerate(named) if word.name in SHELLS), None)
+        if shell is not None and not python:
+            return self._script_file(named[shell:], path, text, words[1:])
+        is_python = python or (not text and words[0].name in SERVER_MODULES)
+        entry = program_entry(words[0].value, text) if is_python else None
+        # What is sourced can change PATH, so the stand-in looks for the program again.
+        target = [Word.literal(EntryKind.PROGRAM), words[0]]
+        is_absolute = python is not None and re.fullmatch(r"(/[^/]+){2,}", python.value)
+        return self._ending(entry, target, python if is_absolute else None)
+
+    def _script_file(
+        self, shell: Sequence[Word], path: str, text: str, arguments: Sequence[Word]
+    ) -> Startup:
+        text, inner = self._child(path, [word.value for word in arguments])._script(text, path)
+        words = (*shell, *map(Word.literal, ["-c", text, path]), *arguments)
+        return Startup(words, inner.entry, (path, *inner.setup))
+
+    def _child(self, script: str, arguments: Sequence[str]) -> "_Tracer":
+        variables = Variables(dict(self.variables.values), script, arguments)
+        return replace(self, variables=variables, depth=self.depth + 1)
+
+    def _script(self, text: str, path: str) -> tuple[str, Startup]:
+        """The text with the stand-in wherever it may start the server, and the likeliest place."""
+        script = ShellScript(text)
+        endings: dict[int, Startup] = {}
+        since_exec: list[tuple[int, list[Word], _Tracer]] = []
+        for offset, words, tracer in self._commands(script):
+            line = " ".join(word.value for word in words)
+            is_exec = words[0].value == "exec" and len(words) > 1
+            if is_exec or (_KNOWN_SERVER.search(line) and tracer._may_serve(words)):
+                endings[offset], since_exec = tracer.follow(words), []
+            else:
+                since_exec.append((offset, words, tracer))
+        # Without `exec`, the server is the last Python program.
+        for offset, words, tracer in reversed(since_exec):
+            if tracer._may_serve(words) and (ending := tracer.follow(words)).entry:
+                endings[offset] = ending
+                break
+        if (
+            not endings
+            and since_exec
+            and (sourced := since_exec[-1][2]._sourced(since_exec[-1][1]))
+        ):
+            endings[since_exec[-1][0]] = sourced
+        best = max(reversed(endings.values()), key=_likelihood, default=self._ending())
+        replacements = {offset: _as_text(ending) for offset, ending in endings.items()}
+        return script.setup_only(replacements, _as_text(best), path), best
+
+    def _may_serve(self, words: Sequence[Word]) -> bool:
+        is_look_up = [word.value for word in words[:2]] == ["command", "-v"]
+        return not is_look_up and words[0].name not in _BUILT_INS | FILE_TOOLS | QUERIES | SKIPPED
+
+    def _sourced(self, words: Sequence[Word]) -> Startup | None:
+        """A file that is sourced as the last command may start the server itself."""
+        if words[0].value not in (".", "source") or len(words) < 2 or self.depth > _MOST_NESTED:
+            return None
+        if not (found := self._find(words[1].value)):
+            return None
+        arguments = [word.value for word in words[2:]] or self.variables.arguments
+        text, inner = self._child(found[0], arguments)._script(found[1], found[0])
+        return Startup((Word.literal("eval"), Word.literal(text)), inner.entry, inner.setup)
+
+    def _commands(self, script: ShellScript) -> list[tuple[int, list[Word], "_Tracer"]]:
+        """Each command's offset and words, with the variables and the folder that it has."""
+        commands, now = [], self
+        for statement in script.statements():
+            if statement.kind() == "variable_assignment":
+                now.variables.assign(statement)
+            elif words := _words(statement, now.variables):
+                commands.append((statement.range().start.index, words, now))
+                now = now._after(words, is_conditional(statement))
+        return commands
+
+    def _after(self, words: Sequence[Word], is_conditional: bool) -> "_Tracer":
+        variables, workdir = replace(self.variables, values={**self.variables.values}), self.workdir
+        match [word.value for word in words]:
+            case ["cd", *_, folder]:
+                workdir = posixpath.join(workdir, folder)
+            case ["shift"] if not is_conditional:
+                variables.arguments = variables.arguments[1:]
+            case ["set", "--", *arguments]:
+                # By custom, the server is put before arguments that are no command themselves.
+                first = [Word.literal(word) for word in variables.arguments[:1]]
+                if not (is_conditional and any(map(self._is_program, first))):
+                    variables.arguments = arguments
+        return replace(self, variables=variables, workdir=workdir)
+
+    def _find(self, command: str) -> tuple[str, str] | None:
+        """A program's path and its text, which is empty if it is too large for a script.
+
+        The newest layers that hold it decide, which spares the download of the others.
+        """
+        if not command or UNKNOWN in command or command.startswith("-"):
+            return None
+        env = {name: values[0] for name, values in self.variables.values.items() if values}
+        places = Launch(env, self.workdir, "").places_of(command)
+        for view in self.files.top_views():
+            for path in places:
+                entry = view.entry(real := real_path(view, path))
+                if entry and entry.kind is Kind.FILE:
+                    data = view.read(real) if entry.size <= _LARGEST_SCRIPT else b""
+                    return path, "" if b"\0" in data else data.decode(errors="replace")
+        return None
+
+
+def _words(command: "SgNode", variables: Variables) -> list[Word]:
+    name = command.field("name")
+    written = [*name.children(), *command.field_children("argument")] if name else []
+    return [word for node in written for word in variables.words(node)]
+
+
+def _likelihood(ending: Startup) -> tuple[bool, bool]:
+    return ending.entry is not None, bool(ending.entry and ending.entry.package in SERVER_MODULES)
+
+
+def _as_text(ending: Startup) -> str:
+    text = " ".join(word.text for word in ending.words)
+    return text if ending.words[0].value == "eval" else f"exec {text}"

@@ -1,0 +1,94 @@
+"""Run the probe in a container, and read its report."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from importlib.resources import files as package_files
+from posixpath import dirname
+
+from topstitch.container import CannotStartError, Placement
+from topstitch.python_env.server_entry import SERVER_MODULES
+from topstitch.smoke.import_probe import FINISHED, REPORT, STARTED
+from topstitch.smoke.imports import ImportFailure, Imports
+from topstitch.smoke.staging import StagedImage
+from topstitch.smoke.starts import ProbeCommand
+
+# For an import that loads no further module. PyTorch's libraries take a minute from a cold disk.
+MODULE_SECONDS = 180.0
+SETUP_SECONDS = 120.0  # For what the entrypoint does before it starts Python.
+_ALL_MODULES_SECONDS = 600
+_HASHING_SECONDS = 120
+_PROGRAMS = {
+    "probe.py": "import_probe.py",
+    **{name: name for name in ("import_order.py", "import_entry.py", "import_worker.py")},
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to ask one of the image's interpreters."""
+
+    # Each with its path from its package, its hash, and whether a patch changed it.
+    files: Sequence[tuple[str, str | None, bool]] = ()
+    must_find: bool = True  # Whether a file that this interpreter lacks is a fault.
+    paths: Sequence[str] = ()  # Of all that the recipe changed.
+    versions: Mapping[str, str | None] = field(default_factory=dict)
+    modules: Sequence[str] | None = None  # None imports nothing, not even the server.
+    package: str | None = None  # The server's own.
+    keep_python: bool = False  # Whether to ignore the Python that the server's program names.
+
+    @property
+    def checks_changes(self) -> bool:
+        """Whether the recipe changed this interpreter's packages, so that it must start."""
+        return bool(self.modules or self.versions or (self.files and self.must_find))
+
+
+@dataclass(frozen=True)
+class Report:
+    has_started: bool  # Whether the command got as far as Python.
+    problem: str = ""  # Why there is no answer, or what differs from what was built.
+    log: str = ""
+    place: Placement = field(default_factory=Placement)
+    server: Sequence[str] = ()  # The names in `imports` of its entry, main modules and plugins.
+    imports: Imports = field(default_factory=dict)
+
+
+def probe(staged: StagedImage, command: ProbeCommand, request: Request) -> Report:
+    """Raises CannotRunError if the host cannot run the container."""
+    settings = {"servers": SERVER_MODULES, "seconds": [MODULE_SECONDS, _ALL_MODULES_SECONDS]}
+    programs = package_files("topstitch.smoke")
+    files = {name: programs.joinpath(source).read_bytes() for name, source in _PROGRAMS.items()}
+    files["request.json"] = json.dumps(asdict(request) | settings).encode()
+    spec = replace(
+        staged.spec,
+        entrypoint=command.words,
+        env=command.env,
+        workdir=command.workdir,
+        user=command.user,
+        files=files,
+        scratch=[dirname(FINISHED)],
+        network=False,
+    )
+    with staged.runner.create(spec) as running:
+        try:
+            running.start()
+        except CannotStartError as error:
+            return Report(False, f"it did not start: {error}")
+        seconds, code = SETUP_SECONDS, running.wait(SETUP_SECONDS)
+        if code is None and STARTED in running.output():
+            seconds += _HASHING_SECONDS + _ALL_MODULES_SECONDS + MODULE_SECONDS
+            code = running.wait(seconds - SETUP_SECONDS)
+        ending = f"timed out after {seconds:g} s" if code is None else running.end_reason()
+        return _read(running.output(), ending, code, running.placement())
+
+
+def _read(log: str, ending: str | None, code: int | None, place: Placement) -> Report:
+    lines = [line for line in log.splitlines() if line.strip()]
+    reported = next((line for line in lines if line.startswith(REPORT)), None)
+    if reported is None:
+        said = [line for line in lines if line != STARTED]
+        problem = ending or (said[-1] if said else f"exit code {code}")
+        return Report(STARTED in lines, problem, "\n".join(said), place)
+    answer = json.loads(reported.removeprefix(REPORT))
+    imports = {name: it and ImportFailure(**it) for name, it in answer.get("imports", {}).items()}
+    return Report(True, "\n".join(answer["faults"]), "", place, answer.get("server", ()), imports)

@@ -1,0 +1,72 @@
+"""Test one way of starting the server, and ask the base whether a failure is new."""
+
+from dataclasses import dataclass, field, replace
+
+from topstitch.container import CannotRunError
+from topstitch.smoke.images import Images
+from topstitch.smoke.imports import Imports, ImportVerdict, judge_imports, modules_for_the_base
+from topstitch.smoke.probing import Report, Request, probe
+from topstitch.smoke.staging import StagedImage
+from topstitch.smoke.starts import ProbeCommand, Start
+
+
+@dataclass(frozen=True)
+class StartOutcome:
+    report: Report  # With a `problem` if the test fails before any import.
+    verdict: ImportVerdict = field(default_factory=ImportVerdict)
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class StartTest:
+    start: Start
+    request: Request
+    asks_steps: bool  # Whether the base with the `run` steps is asked about modules they add.
+
+    def run(self, images: Images) -> StartOutcome:
+        start, notes = self.start, []
+        request = replace(self.request, package=start.entry.package if start.entry else None)
+        report, on_base = probe(images.patched, start.patched, request), start.base
+        if not report.has_started and start.patched.setup:
+            if start.base.setup == start.patched.setup and _starts(images, start.base):
+                problem = f"the entrypoint ends before it starts the server: {report.problem}"
+                return StartOutcome(replace(report, problem=problem))
+            notes.append(
+                f"the entrypoint cannot run in a test, and was left out ({report.problem})"
+            )
+            report, on_base = probe(images.patched, start.plain, request), start.plain
+        if not (report.has_started or request.checks_changes or _starts(images, on_base)):
+            notes.append(
+                f"the server's Python does not start on the base either ({report.problem})"
+            )
+            return StartOutcome(replace(report, problem=""), notes=tuple(notes))
+        if report.problem:
+            return StartOutcome(report)
+        names = list(dict.fromkeys([*report.server, *(request.modules or ())]))
+        failed = {name: report.imports[name] for name in names if report.imports.get(name)}
+        before = self._imports_before(images, on_base, request, failed) if failed else {}
+        return StartOutcome(report, judge_imports(names, report.imports, before), tuple(notes))
+
+    def _imports_before(
+        self, images: Images, command: ProbeCommand, request: Request, failed: Imports
+    ) -> Imports:
+        modules = modules_for_the_base(request.modules or (), failed)
+        request = Request(modules=modules, package=request.package, keep_python=request.keep_python)
+        before = dict(_on_the_base(images.vendors(), command, request).imports)
+        lacking = [n for n in failed if n not in before or ((it := before[n]) and not it.through)]
+        if self.asks_steps and set(lacking) & set(self.request.modules or ()):
+            # A `run` step brought the package, so the patch is judged against what it made.
+            stepped = _on_the_base(images.unpatched(), command, request).imports
+            before |= {name: it for name, it in stepped.items() if before.get(name, True)}
+        return before
+
+
+def _starts(images: Images, command: ProbeCommand) -> bool:
+    return _on_the_base(images.vendors(), command, Request(keep_python=True)).has_started
+
+
+def _on_the_base(base: StagedImage, command: ProbeCommand, request: Request) -> Report:
+    try:
+        return probe(base, command, request)
+    except CannotRunError as error:
+        raise CannotRunError(f"on the base: {error.problems[0].message}") from error

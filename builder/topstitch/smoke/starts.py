@@ -1,0 +1,119 @@
+"""The different ways in which an image's server is started: its own command and its profiles'."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from topstitch.container import FILES_FOLDER
+from topstitch.files.view import FileView
+from topstitch.oci.config import Config
+from topstitch.oci.derive import ConfigChanges, with_config
+from topstitch.oci.image import Image
+from topstitch.python_env.launch import read_launch
+from topstitch.python_env.server_entry import EntryKind, ServerEntry
+from topstitch.python_env.startup import StandIn, Startup, trace_startup
+from topstitch.recipe.profile_model import Mount, Profile
+
+PROBE_ARGUMENTS = (f"{FILES_FOLDER}/probe.py", f"{FILES_FOLDER}/request.json")
+# Two starts that differ only in other variables are taken to import the same code.
+_DECIDES_IMPORTS = ("PATH", "PYTHON", "LD_", "VIRTUAL_ENV", "VLLM_PLUGINS")
+
+
+@dataclass(frozen=True)
+class ProbeCommand:
+    """A container's command that runs the probe in the server's place."""
+
+    words: list[str]
+    env: Mapping[str, str]
+    workdir: str | None = None  # None leaves these two to the image.
+    user: str | None = None
+    setup: tuple[str, ...] = ()  # The entrypoint's scripts that come first.
+
+
+@dataclass(frozen=True)
+class Start:
+    entry: ServerEntry | None
+    patched: ProbeCommand
+    base: ProbeCommand
+    plain: ProbeCommand  # Without the entrypoint's scripts, in case they cannot run in a test.
+
+
+@dataclass(frozen=True)
+class ImageFiles:
+    image: Image
+    files: FileView
+
+
+def server_starts(
+    patched: ImageFiles, base: ImageFiles, profiles: Iterable[Profile], stand_in: StandIn
+) -> list[Start]:
+    """One for each way that imports other code. The image's own is first, if it has a server."""
+    starts: dict[object, Start] = {}
+    for profile in [*profiles, Profile()]:
+        start = _start(patched, base, profile, stand_in)
+        config = _under(profile, patched.image)
+        deciding = sorted(
+            item for item in config.env.items() if item[0].startswith(_DECIDES_IMPORTS)
+        )
+        # A profile stands for the image's own command if they agree, since it sets more.
+        own = starts.setdefault(
+            (start.entry, start.patched.setup, config.workdir, *deciding), start
+        )
+    others = [each for each in starts.values() if each is not own and each.entry]
+    return [own, *others] if own.entry or not others else others
+
+
+def plain_start(config: Config, python: str) -> Start:
+    """For an interpreter that the server's command does not start."""
+    command = _plain(config, None, StandIn(PROBE_ARGUMENTS, python, is_forced=True))
+    return Start(None, command, command, command)
+
+
+def _start(patched: ImageFiles, base: ImageFiles, profile: Profile, stand_in: StandIn) -> Start:
+    config = _under(profile, patched.image)
+    after = trace_startup(patched.files, config, stand_in)
+    before = trace_startup(base.files, _under(profile, base.image), stand_in)
+    command = ProbeCommand(
+        after.command, _env_of(profile), profile.workdir, profile.user, after.setup
+    )
+    if before.entry == after.entry:
+        on_base = replace(command, words=before.command, setup=before.setup)
+    else:  # The recipe starts another server, which the base needs the recipe's config to find.
+        on_base = replace(command, env=config.env, workdir=config.workdir)
+    plain = replace(_plain(config, after, stand_in), user=profile.user)
+    return Start(after.entry, command, on_base, plain)
+
+
+def _plain(config: Config, startup: Startup | None, stand_in: StandIn) -> ProbeCommand:
+    launch = read_launch(config, stand_in.python if stand_in.is_forced else None)
+    python = launch.python or stand_in.python
+    words = [launch.absolute(python) if "/" in python else python, f"-B{launch.flags}"]
+    words += stand_in.arguments
+    if entry := startup and startup.entry:
+        is_path = entry.kind is EntryKind.SCRIPT
+        words += [entry.kind, launch.absolute(entry.target) if is_path else entry.target]
+    env = dict(launch.env)
+    if launch.python_path:
+        env["PYTHONPATH"] = ":".join(launch.python_path)
+    return ProbeCommand(words, env, launch.workdir)
+
+
+def _under(profile: Profile, image: Image) -> Config:
+    changes = ConfigChanges(
+        _env_of(profile),
+        {},
+        profile.entrypoint,
+        profile.args or None,
+        profile.user,
+        profile.workdir,
+    )
+    return with_config(image, changes).config
+
+
+def _env_of(profile: Profile) -> dict[str, str]:
+    """The profile's variables, except those that name a file in a mount, which a test lacks."""
+    mounted = tuple(f"{Mount.parse(mount).target.rstrip('/')}/" for mount in profile.mounts)
+    return {
+        name: value
+        for name, value in profile.env.items()
+        if (name.endswith("PATH") and ":" in value) or not f"{value}/".startswith(mounted)
+    }
