@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from topstitch.workflows.inspect import inspect as inspect
     from topstitch.workflows.pin import pin as pin
     from topstitch.workflows.pin import resolve as resolve
+    from topstitch.workflows.promote import promote as promote
     from topstitch.workflows.publish import publish as publish
     from topstitch.workflows.rollout import rollout as rollout
     from topstitch.workflows.run import run as run
@@ -66,6 +67,7 @@ _HOMES = {
     "init": "workflows.init",
     "inspect": "workflows.inspect",
     "pin": "workflows.pin",
+    "promote": "workflows.promote",
     "prune_cache": "workflows.cache",
     "publish": "workflows.publish",
     "resolve": "workflows.pin",

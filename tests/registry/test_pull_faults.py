@@ -191,7 +191,7 @@ def test_endless_manifest_is_refused(job, front):
 def test_deleted_base_keeps_the_lock(job, front):
     job.publish()
     lock = job.project.lock.read_bytes()
-    front.on("GET .*/base/manifests/", Answer(404))
+    front.on("GET .*/manifests/", Answer(404))  # The published image is gone too.
 
     job.publish(expect=3)
 

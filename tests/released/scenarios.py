@@ -84,6 +84,7 @@ def _publishing(record, project):
     digest = record.run("publish", recipe, "--untested")["results"][0]["digest"]
     record.run("verify", recipe)
     record.run("inspect", "oci:out:latest")
+    record.run("promote", recipe, "app.tar", "--untested")
     pin = ("pin", recipe, compose, "--as", "example.test/app", "--untested")
     record.run(*pin, "--check", case="out of date", expect=1)
     record.run(*pin, "--dry-run", case="dry run")

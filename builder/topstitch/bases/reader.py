@@ -7,7 +7,9 @@ from functools import partial
 
 from topstitch.bases.daemon_copy import DaemonCopy
 from topstitch.bases.layer_reading import SPANS_AT_ONCE, CachedLayer
+from topstitch.bases.published_copy import Location, PublishedCopies, read_copy
 from topstitch.bases.published_index import PublishedIndex, key_of
+from topstitch.bases.recovery import RecoveredRoot
 from topstitch.bases.sources import open_source
 from topstitch.errors import NotFoundError, OutsideError
 from topstitch.layers.index_format import Reads
@@ -34,6 +36,17 @@ class Base:
     reference: ImageReference  # With its digest.
     images: ImageSet
     index: Reference | None = None  # The layer index that the lock pins.
+    copy: Location | None = None  # The published image that it is read from, if it is gone.
+
+    @property
+    def location(self) -> ImageReference:
+        """The reference under which its signatures are found."""
+        return self.copy.at(self.reference.digest) if self.copy else self.reference
+
+    @property
+    def is_recovered(self) -> bool:
+        """Whether only its files are exact; see bases/recovery.py."""
+        return isinstance(self.images.root, RecoveredRoot)
 
 
 class BaseReader:
@@ -44,6 +57,7 @@ class BaseReader:
         self.cache = cache
         self.hosts: Hosts = {}
         self._bases: dict[tuple[ImageReference, tuple[Platform, ...]], Base] = {}
+        self._copies: dict[tuple[ImageReference, tuple[Platform, ...], PublishedCopies], Base] = {}
         self._layers: dict[Layer, CachedLayer] = {}
         self._in_daemon: dict[str, DaemonCopy] = {}
         self._indexes: dict[Reference, PublishedIndex] = {}
@@ -56,9 +70,19 @@ class BaseReader:
         reference: ImageReference,
         platforms: Sequence[Platform] = (),
         index: Reference | None = None,
+        copies: PublishedCopies | None = None,
     ) -> Base:
-        """A digest in the reference wins over its tag. `index` is the one that the lock pins."""
-        base = self._open(reference, platforms)
+        """A digest in the reference wins over its tag. `index` is the one that the lock pins.
+
+        A base that is gone, or whose registry does not answer, is read from one of `copies`.
+        """
+        try:
+            base = self._open(reference, platforms)
+        except OutsideError as error:
+            copied = self._open_copy(reference, platforms, copies, error) if copies else None
+            if copied is None:
+                raise
+            base = copied
         if index is None:
             return base
         images = tuple(
@@ -164,10 +188,32 @@ class BaseReader:
             configs = partial(self._config, source) if isinstance(reference, Reference) else None
             images = read_images(source, root, platforms, configs)
             self._bases[key] = Base(reference.at(root.digest), images)
-            for image in images.images if isinstance(reference, Reference) else ():
-                copy = DaemonCopy(image, root.digest, self.cache, self._progress)
-                self._in_daemon.update((layer.diff_id, copy) for layer in image.layers)
+            self._look_in_daemon(self._bases[key])
         return self._bases[key]
+
+    def _open_copy(
+        self,
+        reference: ImageReference,
+        platforms: Sequence[Platform],
+        copies: PublishedCopies,
+        cause: OutsideError,
+    ) -> Base | None:
+        key = (reference, tuple(platforms), copies)
+        if key not in self._copies and reference.digest:
+            found = read_copy(copies, reference.digest, platforms, self.hosts, self._progress)
+            if found is None:
+                return None
+            self._copies[key] = base = Base(reference, found[1], copy=found[0])
+            self._progress.warn(f"{cause.problems[0].message}; reading it from {base.copy}")
+            if not base.is_recovered:
+                self._bases[key[:2]] = base
+                self._look_in_daemon(base)
+        return self._copies.get(key)
+
+    def _look_in_daemon(self, base: Base) -> None:
+        for image in base.images.images if isinstance(base.reference, Reference) else ():
+            copy = DaemonCopy(image, base.images.digest, self.cache, self._progress)
+            self._in_daemon.update((layer.diff_id, copy) for layer in image.layers)
 
     def _config(self, source: ImageSource, descriptor: Descriptor) -> list[bytes]:
         """Kept, to save a round trip. The manifest is not: it shows that the base exists."""

@@ -1,8 +1,7 @@
 """Put an image into the daemon, sending only the layers that it lacks."""
 
-import tarfile
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import takewhile
 
@@ -11,11 +10,13 @@ from docker.errors import APIError
 from topstitch.engine.client import Engine, docker_errors
 from topstitch.errors import OutsideError
 from topstitch.oci.compression import CHUNK, decompressed
-from topstitch.oci.digest import DIGEST, hex_of, short
-from topstitch.oci.image import Blob, Image
+from topstitch.oci.digest import DIGEST, short
+from topstitch.oci.image import Blob, Image, ImageSet, Layer
 from topstitch.oci.labels import BASE_DIGEST
-from topstitch.oci.manifest import OCI_INDEX, to_json
+from topstitch.oci.manifest import OCI_INDEX, Manifest, to_json
 from topstitch.progress import Progress, metered
+from topstitch.store.layout import LAYOUT_MARKER
+from topstitch.store.layout_tar import TAR_END, blob_path, tar_member
 
 # Sending this many bytes again is quicker than looking further for an image that has them.
 _TRIVIAL = 4 << 20
@@ -30,11 +31,7 @@ def load(engine: Engine, image: Image, progress: Progress) -> str:
     identifier = image_id(engine, image)
     if engine.inspect_image(identifier) and not engine.lacks_blobs(identifier):
         return identifier
-    held = _held_layers(engine, image)
-    if engine.uses_containerd_store:
-        # It has the layers of `run` steps only as it compressed them itself.
-        stored = takewhile(lambda layer: layer.blob.ranges, image.layers)
-        held = min(held, len(list(stored)))
+    held = len(image.layers) - len(lacking_layers(engine, image))
     failure = _send(engine, image, held, progress)
     if held and not failure and engine.lacks_blobs(identifier):
         failure = "it holds them in another compression"
@@ -52,6 +49,29 @@ def load(engine: Engine, image: Image, progress: Progress) -> str:
             f"Docker took the image but has none with the ID {identifier}", "See the daemon's log."
         )
     return identifier
+
+
+def lacking_layers(engine: Engine, image: Image) -> tuple[Layer, ...]:
+    """The layers that `load` must send."""
+    held = _held_layers(engine, image)
+    if engine.uses_containerd_store:
+        # It has the layers of `run` steps only as it compressed them itself.
+        stored = takewhile(lambda layer: layer.blob.ranges, image.layers)
+        held = min(held, len(list(stored)))
+    return image.layers[held:]
+
+
+def load_index(engine: Engine, images: ImageSet) -> str:
+    """Give the containerd store the index above a loaded image, so that its digest is found.
+
+    Return the index's ID in the daemon.
+    """
+    archive = b"".join([*_documents(images.root, {}), TAR_END])
+    with docker_errors("load the image's index"):
+        list(engine.api.load_image(archive, quiet=True) or [])
+    if engine.inspect_image(images.digest) is None:
+        raise OutsideError(f"Docker did not take the index {images.digest}", "See its log.")
+    return images.digest
 
 
 def _send(engine: Engine, image: Image, held: int, progress: Progress) -> str | None:
@@ -100,51 +120,38 @@ def _likely_holders(engine: Engine, image: Image) -> Iterator[str]:
 def _archive(image: Image, held: int, reads_zstd: bool, progress: Progress) -> Iterator[bytes]:
     """Both forms in one: the classic store reads manifest.json, and containerd index.json."""
     classic = {
-        "Config": _blob_path(image.config.digest),
+        "Config": blob_path(image.config.digest),
         "RepoTags": None,
-        "Layers": [_blob_path(layer.blob.descriptor.digest) for layer in image.layers],
+        "Layers": [blob_path(layer.blob.descriptor.digest) for layer in image.layers],
     }
-    index = {
-        "schemaVersion": 2,
-        "mediaType": OCI_INDEX,
-        "manifests": [image.manifest.descriptor.to_json()],
-    }
-    documents = {
-        "oci-layout": to_json({"imageLayoutVersion": "1.0.0"}),
-        "index.json": to_json(index),
-        "manifest.json": to_json([classic]),
-        _blob_path(image.manifest.digest): image.manifest.raw,
-        _blob_path(image.config.digest): image.config.raw,
-    }
-    for name, data in documents.items():
-        yield from _member(name, len(data), [data])
+    others = {"manifest.json": to_json([classic]), blob_path(image.config.digest): image.config.raw}
+    yield from _documents(image.manifest, others)
     for blob in dict.fromkeys(layer.blob for layer in image.layers[held:]):
         yield from _layer_member(blob, reads_zstd, progress)
-    yield bytes(2 * tarfile.BLOCKSIZE)
+    yield TAR_END
+
+
+def _documents(root: Manifest, others: dict[str, bytes]) -> Iterator[bytes]:
+    """The small files of a layout whose one entry is `root`."""
+    index = {"schemaVersion": 2, "mediaType": OCI_INDEX, "manifests": [root.descriptor.to_json()]}
+    own = {
+        "oci-layout": LAYOUT_MARKER,
+        "index.json": to_json(index),
+        blob_path(root.digest): root.raw,
+    }
+    for name, data in (own | others).items():
+        yield from tar_member(name, len(data), [data])
 
 
 def _layer_member(blob: Blob, reads_zstd: bool, progress: Progress) -> Iterator[bytes]:
     digest, size = blob.descriptor.digest, blob.descriptor.size
     chunks = metered(blob.chunks(), progress, f"Sending {short(digest)} to Docker", size)
     if reads_zstd or not blob.descriptor.media_type.endswith("zstd"):
-        yield from _member(_blob_path(digest), size, chunks)
+        yield from tar_member(blob_path(digest), size, chunks)
         return
     # Engines before 23 cannot read zstd, and a tar header needs the size first.
     with tempfile.TemporaryFile() as plain:
         plain.writelines(decompressed(chunks, f"layer {short(digest)}"))
         size = plain.tell()
         plain.seek(0)
-        yield from _member(_blob_path(digest), size, iter(lambda: plain.read(CHUNK), b""))
-
-
-def _member(name: str, size: int, chunks: Iterable[bytes]) -> Iterator[bytes]:
-    header = tarfile.TarInfo(name)
-    header.size = size
-    yield header.tobuf()
-    yield from chunks
-    if padding := -size % tarfile.BLOCKSIZE:
-        yield bytes(padding)
-
-
-def _blob_path(digest: str) -> str:
-    return f"blobs/sha256/{hex_of(digest)}"
+        yield from tar_member(blob_path(digest), size, iter(lambda: plain.read(CHUNK), b""))

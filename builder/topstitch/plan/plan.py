@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Self
 
+from topstitch.bases.published_copy import published_copies
 from topstitch.bases.reader import Base, BaseReader
 from topstitch.edits.dependencies import needed_by_last
 from topstitch.edits.diff.edit import Diff
@@ -146,9 +147,9 @@ def make_plan(
             Place(recipe.lock_file),
         )
     wanted = named.at(entry.digest) if entry else named
-    base = reader.open(wanted, recipe.platforms, _pinned_index(recipe, lock, wanted))
+    base = open_base(recipe, lock, wanted, reader)
     if building:
-        check_base_signature(recipe, base.reference, progress)
+        check_base_signature(recipe, base.location, progress)
     recipe.patches_for(named)  # Refuses a tag without a version before any layer is read.
     early, late = (
         StepBuilder(steps, building, reader.cache, progress)
@@ -173,6 +174,12 @@ def make_plan(
     frozen = entry if locked else None
     plan = Plan(recipe, named, lock, base, patches, platforms, left_out, late, frozen)
     return plan if entry else _held_to_locked_bases(plan, reader)
+
+
+def open_base(recipe: Recipe, lock: Lock, base: ImageReference, reader: BaseReader) -> Base:
+    """Open a base with the lock's layer index. One that is gone is read from a published image."""
+    index, copies = _pinned_index(recipe, lock, base), published_copies(recipe, lock, base)
+    return reader.open(base, recipe.platforms, index, copies)
 
 
 def _pinned_index(recipe: Recipe, lock: Lock, base: ImageReference) -> Reference | None:

@@ -76,4 +76,4 @@ def _put_back(tag: str, old: str | None, new: str, destination: TagStore) -> tup
         if old and old != HELD_BACK:
             destination.put_manifest(destination.manifest(old), tag)
             return ()
-    return (Problem(f"the tag {tag} may already name {new}", "Publish again to finish."),)
+    return (Problem(f"the tag {tag} may already name {new}", "Run the command again to finish."),)

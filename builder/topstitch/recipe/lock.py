@@ -1,7 +1,7 @@
 """The lock beside a recipe: what its names resolved to, and what was published."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from operator import not_
 from pathlib import Path
@@ -56,10 +56,17 @@ class Publication(_Record):
     layer_index: Annotated[Digest | None, Field(exclude_if=not_)] = None
 
 
+class Promotion(_Record):
+    digest: Digest
+    kind: str  # registry, bundle or daemon
+    to: str  # A repository, a bundle's file name, or `docker-daemon:` and a remote host.
+
+
 class Lock(_Record):
     version: Literal[1] = 1
     bases: tuple[LockedBase, ...] = ()
     published: tuple[Publication, ...] = ()  # Newest first.
+    promoted: Annotated[tuple[Promotion, ...], Field(exclude_if=not_)] = ()  # Newest first.
 
     def base(self, reference: ImageReference) -> LockedBase | None:
         return next((entry for entry in self.bases if entry.base == str(reference)), None)
@@ -74,6 +81,10 @@ class Lock(_Record):
         pins = [old for old in self.published if old.image == image and old.layer_index]
         own = [old for old in pins if old.base == base]
         return next((old.layer_index for old in own or pins), None)
+
+    def promoted_to(self, destination: str) -> list[str]:
+        """The digests that went there, newest first. One that came back is listed each time."""
+        return [each.digest for each in self.promoted if each.to == destination]
 
     def with_base(self, locked: LockedBase, current: list[ImageReference]) -> Self:
         """Also forgets bases that are no longer among the recipe's `current` ones."""
@@ -95,6 +106,13 @@ class Lock(_Record):
         else:
             published = [publication, *others]
         return self.model_copy(update={"published": tuple(published)})
+
+    def with_promotion(self, promotion: Promotion, series: Collection[str]) -> Self:
+        """Record it, unless it is already the last digest of its `series` to have gone there."""
+        earlier = [digest for digest in self.promoted_to(promotion.to) if digest in series]
+        if earlier[:1] == [promotion.digest]:
+            return self
+        return self.model_copy(update={"promoted": (promotion, *self.promoted)})
 
     def to_bytes(self) -> bytes:
         return (self.model_dump_json(indent=2) + "\n").encode()

@@ -55,6 +55,13 @@ class Recipe:
         return parse_destination(self.keys.image, self.file.parent)
 
     @property
+    def local_repository(self) -> str:
+        """The image's name in Docker, where a layout's name cannot be used."""
+        if isinstance(self.destination, Reference):
+            return self.destination.name
+        return "localhost/" + ("-".join(re.findall(r"[a-z0-9]+", self.name.lower())) or "image")
+
+    @property
     def platforms(self) -> list[Platform]:
         return [Platform.parse(platform) for platform in self.keys.platforms]
 

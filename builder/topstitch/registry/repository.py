@@ -20,7 +20,7 @@ from topstitch.registry.download import Download
 from topstitch.registry.reply import Reply
 from topstitch.registry.retry import TransientError, retrying
 from topstitch.registry.transport import Hosts, Transport
-from topstitch.registry.upload import Uploader
+from topstitch.registry.upload import Uploader, has_blob
 
 _ACCEPT = {"Accept": ", ".join(MANIFEST_TYPES)}
 _NEXT_PAGE = re.compile(r'<([^>]*)>[^,]*rel="?next')
@@ -73,6 +73,9 @@ class Repository:
     def read_ahead(self, descriptor: Descriptor) -> None:
         if descriptor.digest not in self._heads:
             self._heads[descriptor.digest] = in_background(self._download(descriptor, SILENT).head)
+
+    def holds(self, descriptor: Descriptor) -> bool:
+        return retrying(lambda: has_blob(self._transport, self._pull, descriptor), self._progress)
 
     def tags(self) -> list[str]:
         first = self._fetch("GET", "tags/list?n=1000", self._pull)

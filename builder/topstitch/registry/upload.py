@@ -18,8 +18,19 @@ from topstitch.registry.transport import Transport
 _LARGE_UPLOADS_AT_ONCE = 4
 
 
+def has_blob(transport: Transport, scopes: Sequence[str], descriptor: Descriptor) -> bool:
+    """Whether the repository holds a blob. Some registries answer 403 for one that they lack."""
+    target = f"blobs/{descriptor.digest}"
+    reply = transport.request("HEAD", target, scopes).finished().unless_transient()
+    if reply.redirected and reply.status in (403, 405):
+        # A signed URL may be good for GET alone.
+        with closing(transport.request("GET", target, scopes, {"Range": "bytes=0-0"})) as reply:
+            return reply.ok
+    return reply.ok
+
+
 class Uploader:
-    """It is safe to use from several threads."""
+    """Puts blobs into one repository. It is safe to use from several threads."""
 
     def __init__(self, transport: Transport, scopes: Sequence[str], progress: Progress):
         self._transport, self._push, self._progress = transport, scopes, progress
@@ -29,23 +40,13 @@ class Uploader:
 
     def put(self, blob: Blob) -> None:
         def attempt() -> None:
-            if blob.is_new or not self._has(blob.descriptor):
+            if blob.is_new or not has_blob(self._transport, self._push, blob.descriptor):
                 self._upload(blob)
 
         # While Distribution takes a blob a second time, it refuses manifests that name it.
         with self._blob_locks.setdefault(blob.descriptor.digest, threading.Lock()):
             # An upload that broke off is begun anew: registries disagree on how to continue one.
             retrying(attempt, self._progress)
-
-    def _has(self, descriptor: Descriptor) -> bool:
-        target = f"blobs/{descriptor.digest}"
-        reply = self._transport.request("HEAD", target, self._push).finished().unless_transient()
-        if reply.redirected and reply.status in (403, 405):
-            # A signed URL may be good for GET alone.
-            first_byte = {"Range": "bytes=0-0"}
-            with closing(self._transport.request("GET", target, self._push, first_byte)) as reply:
-                return reply.ok
-        return reply.ok
 
     def _upload(self, blob: Blob) -> None:
         opened = self._mount(blob)

@@ -1,6 +1,5 @@
 """Images that a runner is ready to start."""
 
-import re
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,7 +9,6 @@ from topstitch.container import ContainerSpec
 from topstitch.oci.config import Config
 from topstitch.oci.image import Image
 from topstitch.oci.platform import Platform
-from topstitch.oci.reference import Reference
 from topstitch.plan.assembly import Built
 from topstitch.python_env.interpreter import python_command
 from topstitch.recipe.profile_model import pod_placing
@@ -62,10 +60,4 @@ def stage_built(runner: Runner, built: Built) -> list[StagedImage]:
 def tag_locally(staged: Sequence[StagedImage], built: Built) -> None:
     """Give the recipe's tags to the platform that the runner runs natively."""
     native = next((each for each in staged if not each.is_foreign), staged[0])
-    native.runner.tag(native.image_id, _local_repository(built.plan.recipe), built.tags)
-
-
-def _local_repository(recipe: Recipe) -> str:
-    if isinstance(recipe.destination, Reference):
-        return recipe.destination.name
-    return "localhost/" + ("-".join(re.findall(r"[a-z0-9]+", recipe.name.lower())) or "image")
+    native.runner.tag(native.image_id, built.plan.recipe.local_repository, built.tags)

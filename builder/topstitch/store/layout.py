@@ -22,6 +22,7 @@ from topstitch.oci.shape import MANIFEST
 from topstitch.progress import SILENT, Progress, metered
 
 REF_NAME = "org.opencontainers.image.ref.name"
+LAYOUT_MARKER = to_json({"imageLayoutVersion": "1.0.0"})
 
 
 class Layout:
@@ -31,6 +32,15 @@ class Layout:
     def __init__(self, folder: Path, progress: Progress = SILENT):
         self.folder = folder
         self._progress = progress
+
+    @property
+    def attachments(self) -> "Layout":
+        """A second layout inside this one, for what is stored beside its images.
+
+        skopeo and crane refuse `oci:DIR` once its index has a second entry, and `umoci gc` deletes
+        the blobs that the index does not lead to. So attachments cannot be in the layout itself.
+        """
+        return Layout(self.folder / "attestations")
 
     def manifest(self, tag_or_digest: str | None) -> Manifest:
         if not (self.folder / "index.json").is_file():
@@ -85,7 +95,7 @@ class Layout:
         marker = self.folder / "oci-layout"
         with locked(self.folder / ".index.lock", "the layout's index"):
             if not marker.exists():
-                write_atomically(marker, [to_json({"imageLayoutVersion": "1.0.0"})])
+                write_atomically(marker, [LAYOUT_MARKER])
             index = self._index()
             entry = {**manifest.descriptor.to_json(), "annotations": {REF_NAME: tag}}
             if entry not in index["manifests"]:

@@ -9,6 +9,7 @@ from topstitch.errors import TopstitchError, os_errors_as_outside
 from topstitch.oci.reference import ImageReference
 from topstitch.plan.candidate import Candidate, make_candidate
 from topstitch.progress import SILENT, Progress
+from topstitch.publishing.base_keeping import require_exact_base
 from topstitch.publishing.pushing import move_tags, push_content
 from topstitch.publishing.tag_policy import TagPolicy
 from topstitch.recipe.lock import update_lock
@@ -41,6 +42,7 @@ def build(
         candidate = make_candidate(recipe, named, reader, progress, locked=locked)
         try:
             if candidate.built:
+                require_exact_base(candidate.built)
                 policy.claim(candidate.built, folder)
         except (TopstitchError, OSError) as error:
             return candidate.with_error(error)

@@ -24,7 +24,7 @@ from topstitch.authoring.work_tree import make_work_folder
 from topstitch.bases.reader import BaseReader
 from topstitch.errors import TopstitchError, os_errors_as_outside
 from topstitch.files.transaction import Transaction, all_or_nothing
-from topstitch.plan.plan import Plan
+from topstitch.plan.plan import Plan, open_base
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.lock import Lock, read_lock
 from topstitch.recipe.recipe import Recipe, load_recipe, load_recipe_to_change
@@ -117,7 +117,7 @@ def _described(
     if move.old == move.new:
         return base
     try:
-        old = reader.open(move.old, plan.recipe.platforms).images.images[0]
+        old = open_base(plan.recipe, plan.lock, move.old, reader).images.images[0]
         return replace(base, changes=base_changes(old, plan, reader, compare_files))
     except TopstitchError as error:
         progress.warn(f"the bases were not compared: {error.problems[0].message}")

@@ -17,6 +17,7 @@ from topstitch.plan.candidate import Candidate, make_candidate
 from topstitch.progress import SILENT, Progress
 from topstitch.publishing.attest.inputs import Inputs, read_inputs
 from topstitch.publishing.attesting import attesting
+from topstitch.publishing.base_keeping import keep_base, require_exact_base
 from topstitch.publishing.layer_index import IndexPush
 from topstitch.publishing.pushing import move_tags, push_content
 from topstitch.publishing.tag_policy import TagPolicy
@@ -57,6 +58,7 @@ def publish(
         try:
             if candidate.built:
                 # Mistakes in these should show before tests that take minutes.
+                require_exact_base(candidate.built)
                 policy.claim(candidate.built)
                 signers[recipe.file] = _signer(recipe)
         except (TopstitchError, OSError) as error:
@@ -103,10 +105,12 @@ def _release(
     with attesting(built, result, inputs, destination, progress) if inputs else nullcontext():
         uploaded = in_background(lambda: index.upload(destination))
         push_content(built.images, destination)
+        kept = in_background(lambda: keep_base(built, destination, progress))
         pinned = in_background(lambda: index.tag(uploaded.result(), destination))
     if signer:
         _sign(built, signer, bool(result.tests), progress)
     layer_index = pinned.result()
+    kept.result()
     if moving:
         # Asked again, since a push can take long enough for another job to take a tag.
         moving = policy.tags_to_move(built, destination)

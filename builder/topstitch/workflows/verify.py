@@ -19,6 +19,11 @@ from topstitch.recipe.recipe import Recipe, load_recipes
 from topstitch.results.build import Result
 from topstitch.store.cache import Cache
 
+_RECOVERED = (
+    "the base is gone and has no record, so its layers and config were taken from the published "
+    "image: only what the recipe adds was compared"
+)
+
 
 class Verdict(StrEnum):
     VERIFIED = "verified"
@@ -64,14 +69,15 @@ def _verify(
     if answer := _without_rebuild(recipe, named, lock):
         return answer
     history = _history(recipe, named, lock)
-    digest, result = history[0].digest, Result(str(recipe.file), str(named))
+    digest, result = history[0].digest, Result(str(recipe.file), str(named), image=history[0].image)
     try:
         plan = make_plan(recipe, named, reader, progress, lock=lock, locked=True, building=True)
-        if (result := plan.result).exit_code:
+        if (result := replace(plan.result, image=result.image)).exit_code:
             return Verification(result, digest, Verdict.NOT_COMPARED)
-        built, image = assemble(plan), recipe.destination.name
-        result = replace(result, digest=built.images.digest, image=image, tags=built.tags)
-        return Verification(result, digest, *_compare(built, history, progress))
+        built = assemble(plan)
+        result = replace(result, digest=built.images.digest, tags=built.tags)
+        verdict, notes = _compare(built, history, progress)
+        return Verification(result, digest, verdict, (_RECOVERED,) * plan.base.is_recovered + notes)
     except (TopstitchError, OSError) as error:
         return Verification(result.with_error(error), digest, Verdict.NOT_COMPARED)
 

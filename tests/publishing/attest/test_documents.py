@@ -117,14 +117,14 @@ def test_an_untested_image_has_no_test_result_for_a_policy_to_accept(project, re
     assert "source" not in dependencies(found)
 
 
-def test_a_registry_with_the_referrers_api_gets_no_extra_tag(project, watched, name):
+def test_a_registry_with_the_referrers_api_gets_no_index_of_them(project, watched, name):
     watched.referrers = {}
     image = write_recipe(project, watched, name, tags=["v1"], layer_index=False)
 
     project.run("publish", "--untested")
     digest = project.run("publish", "--untested").result["digest"]
 
-    assert watched.tags(f"{name}/app") == ["v1"]
+    assert watched.tags(f"{name}/app") == [f"sha256-{digest[7:]}.base", "v1"]
     assert set(documents(image, digest)) == {"provenance", "untested", "pedigree"}
     assert topstitch("inspect", f"{image}:v1", "--json").json["tested"] is False
 

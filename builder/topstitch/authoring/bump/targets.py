@@ -14,6 +14,7 @@ from topstitch.oci.reference import (
     parse_argument,
     parse_reference,
 )
+from topstitch.plan.plan import open_base
 from topstitch.progress import Progress
 from topstitch.recipe.lock import Lock
 from topstitch.recipe.recipe import Recipe
@@ -55,7 +56,7 @@ def plan_moves(
         written = targets.get(index, recipe.keys.base[index])
         target = parse_reference(written, recipe.file.parent)
         wanted = old if index not in targets and old.at(None) == named.at(None) else target
-        digest = reader.open(wanted, recipe.platforms).images.digest
+        digest = open_base(recipe, lock, wanted, reader).images.digest
         if named.digest and not target.digest:
             written, target = f"{written}@{digest}", target.at(digest)
         moves.append(Move(old, written, target, digest))

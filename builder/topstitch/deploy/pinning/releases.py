@@ -18,11 +18,16 @@ class Track:
 
 
 class Releases:
-    def __init__(self, recipe: Recipe, *, to: str | None, previous: bool):
+    def __init__(
+        self, recipe: Recipe, *, to: str | None, previous: bool, repository: str | None = None
+    ):
+        """`repository` is the one that deployments pull from, if it is not the recipe's."""
+        self.lock = read_lock(recipe.lock_file)
+        self._repository = repository
         self._place = Place(recipe.lock_file)
         self._previous = previous
         image = recipe.destination.name
-        self._all = [each for each in read_lock(recipe.lock_file).published if each.image == image]
+        self._all = [each for each in self.lock.published if each.image == image]
         if not self._all:
             raise CheckError(
                 f"the lock records nothing published to {image}",
@@ -53,6 +58,8 @@ class Releases:
 
     def choose(self, use: Use) -> Publication:
         track = self._chosen or self._track_of(use)
+        if self._previous and (promoted := self._promoted(track)):
+            return self._promoted_before(promoted, track, use)
         if len(track.publications) > self._previous:
             return track.publications[self._previous]
         if track.publications:
@@ -64,6 +71,44 @@ class Releases:
         raise CheckError(
             f"the lock records nothing published on {track.base}",
             "Run `topstitch publish` first.",
+            self._place,
+        )
+
+    def newest(self) -> list[Publication]:
+        """The publication that `to` names, or else the newest on each of the recipe's bases."""
+        tracks = [self._chosen] if self._chosen else self._tracks
+        if found := [track.publications[0] for track in tracks if track.publications]:
+            return found
+        raise CheckError(
+            f"the lock records nothing published on {', '.join(each.base for each in tracks)}",
+            "Run `topstitch publish` first.",
+            self._place,
+        )
+
+    def series(self, publication: Publication) -> set[str]:
+        """The digests that take each other's place in a deployment, this one among them."""
+        own = next((each for each in self._tracks if publication in each.publications), None)
+        return {each.digest for each in (own.publications if own else [publication])}
+
+    def _promoted(self, track: Track) -> list[Publication]:
+        """What the lock says that the repository was given of this track, newest first."""
+        known = {each.digest: each for each in track.publications}
+        history = self.lock.promoted_to(self._repository) if self._repository else []
+        return [known[digest] for digest in history if digest in known]
+
+    def _promoted_before(self, promoted: list[Publication], track: Track, use: Use) -> Publication:
+        """What the repository had before its current digest."""
+        last, age = promoted[0], track.publications.index
+        newer = {each.digest for each in track.publications[: age(last)] if each not in promoted}
+        if use.digest in newer:
+            return last  # The current digest got there in another way, or never did.
+        if last in promoted[2:] and age(last) > age(promoted[1]):
+            return last  # The last promotion was this very rollback.
+        if earlier := [each for each in promoted if each != last]:
+            return earlier[0]
+        raise CheckError(
+            f"the lock records nothing promoted to {self._repository} before {last.tags[0]}",
+            "Promote an earlier digest with `topstitch promote --to TAG`, and pin it with --to.",
             self._place,
         )
 

@@ -9,14 +9,10 @@ from topstitch.store.layout import Layout
 
 
 class LayoutReferrers(Layout):
-    """A second layout inside the first.
-
-    skopeo and crane refuse `oci:DIR` once its index has a second entry, and `umoci gc` deletes
-    the blobs that the index does not lead to. So attestations can be neither in it nor beside it.
-    """
+    """The referrers of one image in a layout, listed by tags in its `attachments`."""
 
     def __init__(self, folder: Path, subject: Manifest):
-        super().__init__(folder / "attestations")
+        super().__init__(Layout(folder).attachments.folder)
         self._subject = subject
 
     def referrers(self, digest: str) -> list[Json]:

@@ -1,0 +1,73 @@
+"""Read a base that its vendor has deleted from an image that was published on it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from topstitch.bases.base_record import RecordedBase
+from topstitch.bases.recovery import recover_base
+from topstitch.errors import OutsideError, TopstitchError
+from topstitch.oci import labels
+from topstitch.oci.image import ImageSet, read_images
+from topstitch.oci.platform import Platform
+from topstitch.oci.reference import ImageReference, LayoutReference, Reference
+from topstitch.progress import Progress
+from topstitch.recipe.lock import Lock, Publication
+from topstitch.recipe.recipe import Recipe
+from topstitch.recipe.release_model import parse_destination
+from topstitch.registry.repository import Repository
+from topstitch.registry.transport import Hosts
+from topstitch.store.layout import Layout
+
+Location = Reference | LayoutReference
+
+
+@dataclass(frozen=True)
+class PublishedCopies:
+    """The images that a recipe published on one base, and so hold its layers."""
+
+    images: tuple[Location, ...] = ()  # With their digests, newest first.
+    own_labels: tuple[str, ...] = ()  # The names of the labels that the recipe sets.
+
+
+def published_copies(recipe: Recipe, lock: Lock, base: ImageReference) -> PublishedCopies:
+    built_on = (each for each in lock.published if each.base.endswith(f"@{base.digest}"))
+    images = tuple(image for each in built_on for image in locations(recipe, lock, each))
+    return PublishedCopies(images, tuple(recipe.keys.config.labels))
+
+
+def locations(recipe: Recipe, lock: Lock, publication: Publication) -> Iterator[Location]:
+    """Where the lock says that a digest is: where it was published, then where it was promoted."""
+    promoted = (each for each in lock.promoted if each.digest == publication.digest)
+    repositories = (each.to for each in promoted if each.kind == "registry")
+    for name in dict.fromkeys([publication.image, *repositories]):
+        with suppress(ValueError):
+            yield parse_destination(name, recipe.file.parent).at(publication.digest)
+
+
+def read_copy(
+    copies: PublishedCopies,
+    digest: str,
+    platforms: Sequence[Platform],
+    hosts: Hosts,
+    progress: Progress,
+) -> tuple[Location, ImageSet] | None:
+    """The base with this digest, and the image that it is read from. A record is preferred."""
+    recovered = None
+    for image in copies.images:
+        store = (
+            Repository(image, progress, hosts)
+            if isinstance(image, Reference)
+            else Layout(image.folder, progress)
+        )
+        with suppress(TopstitchError):
+            # Only while the image is there are its layers safe from garbage collection.
+            root = store.manifest(image.digest)
+            with suppress(OutsideError):
+                recorded = RecordedBase(store, root.digest)
+                return image, read_images(recorded, recorded.manifest(digest), platforms)
+            if recovered is None:
+                published = read_images(store, root, platforms)
+                if published.images[0].config.labels.get(labels.BASE_DIGEST) == digest:
+                    recovered = image, recover_base(published, digest, copies.own_labels)
+    return recovered

@@ -1,0 +1,41 @@
+"""Copy a published image to a repository. Whoever finds it by a tag there finds all the rest."""
+
+from topstitch.oci.parallel import in_background, in_parallel
+from topstitch.publishing.attachments import AttachmentPush
+from topstitch.publishing.promotion.published_image import PublishedImage
+from topstitch.publishing.pushing import digests_of, move_tags, push_content
+from topstitch.registry.repository import Repository
+
+
+def copy_to_registry(image: PublishedImage, destination: Repository, *, force: bool) -> None:
+    """Blobs that are there are skipped, so a copy that was cut resumes where it stopped."""
+    attachments = in_background(image.attachments)
+    moving = _tags_to_move(image, destination, force)
+    absent = [image.layer_blobs()[digest].descriptor for digest in image.absent_layers]
+    held = in_parallel(destination.holds, absent)
+    needed = {each.digest for each, is_held in zip(absent, held, strict=True) if not is_held}
+    image.require_layers(needed, destination.origin.name)
+
+    def upload_attachments() -> AttachmentPush:
+        push = AttachmentPush(attachments.result(), destination)
+        push.upload()
+        return push
+
+    uploaded = in_background(upload_attachments)
+    push_content(image.images, destination)
+    uploaded.result().attach()
+    if moving:
+        # Asked again, since a copy can take long enough for another job to take a tag.
+        move_tags(image.images, _tags_to_move(image, destination, force), destination)
+
+
+def _tags_to_move(
+    image: PublishedImage, destination: Repository, force: bool
+) -> dict[str, str | None]:
+    """The tags that do not name the image yet, with what they do name."""
+    current = digests_of(image.tags, destination)
+    moving = {tag: old for tag, old in current.items() if old != image.images.digest}
+    if not force:
+        taken = {tag: old for tag, old in moving.items() if old}
+        image.require_free_tags(taken, destination.origin.name)
+    return moving

@@ -1,0 +1,17 @@
+"""Which of a publication's tags may move. The lock does not say, so the recipe is asked."""
+
+from contextlib import suppress
+
+from topstitch.oci.reference import parse_reference
+from topstitch.recipe.lock import Publication
+from topstitch.recipe.recipe import Recipe
+from topstitch.recipe.templates import render, template_names
+
+
+def floating_tags(recipe: Recipe, publication: Publication) -> tuple[str, ...]:
+    rendered = set()
+    for template in recipe.keys.floating_tags:
+        with suppress(ValueError):
+            base = parse_reference(publication.base, recipe.file.parent)
+            rendered.add(render(template, template_names(recipe.name, base, "")))
+    return tuple(tag for tag in publication.tags if tag in rendered)
