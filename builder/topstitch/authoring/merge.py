@@ -1,16 +1,15 @@
-"""Carry a change over to other files by Git's three-way merge."""
+"""Merge a change to several files into other files, following those that were renamed."""
 
 import hashlib
 import os
-from dataclasses import dataclass
-from pathlib import Path
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
-from topstitch.authoring.saved_text import as_meant, gained_markers
-from topstitch.authoring.snapshot import Snapshot
-from topstitch.authoring.work_tree import WorkTree, image_name, scratch_tree, tree_path
-from topstitch.errors import InputError, Place
+from topstitch.authoring.file_merge import MergedFile, merge_file, unmerged
+from topstitch.authoring.snapshot import File, Snapshot, only
 
-_ANCESTOR, _BASE, _PATCH = "refs/heads/ancestor", "refs/heads/main", "refs/heads/patch"
+_LEAST_SIMILARITY = 0.5  # For a rename, as in Git.
 
 
 @dataclass(frozen=True)
@@ -20,11 +19,26 @@ class Merge:
     before: Snapshot
     after: Snapshot
     onto: Snapshot
-    needs_review: bool = False  # Even if Git sees no conflict.
+    # If set, a person must accept even a clean merge. It names what they accept.
+    review: str = ""
+    # Results that were found in another way. Each is used only if its file does not merge.
+    fallbacks: Snapshot = field(default_factory=dict)
+
+    @property
+    def names(self) -> list[str]:
+        return sorted({*self.before, *self.after, *self.onto})
+
+    def versions(self, name: str) -> tuple[File | None, File | None, File | None]:
+        return self.before.get(name), self.after.get(name), self.onto.get(name)
+
+    def without(self, names: Iterable[str]) -> "Merge":
+        kept = set(self.names).difference(names)
+        before, after, onto = (only(side, kept) for side in (self.before, self.after, self.onto))
+        return replace(self, before=before, after=after, onto=onto)
 
     @property
     def key(self) -> str:
-        """A hash of the three sides, so that a resolution is never used for another merge."""
+        """A hash of the three sides. It names work trees on disk, so it must not change."""
         hashed = hashlib.sha256()
         for side in (self.before, self.after, self.onto):
             for name, file in sorted(side.items()):
@@ -36,93 +50,81 @@ class Merge:
 
 @dataclass(frozen=True)
 class Merged:
-    files: Snapshot
-    unresolved: tuple[str, ...] = ()
-    resolved_in: Path | None = None  # The work tree, if a person settled it.
+    by_name: Mapping[str, MergedFile]
+    unaccepted: frozenset[str] = frozenset()  # Files that need a person although nothing overlaps.
+    fell_back: frozenset[str] = frozenset()  # Files that are the merge's `fallbacks`.
+
+    @property
+    def files(self) -> dict[str, File]:
+        """The files, with conflict markers where lines overlap."""
+        return {name: file.with_markers for name, file in self.by_name.items()}
+
+    @property
+    def unresolved(self) -> tuple[str, ...]:
+        overlapping = (name for name, file in self.by_name.items() if file.overlaps)
+        return tuple(sorted({*overlapping, *self.unaccepted}))
+
+    @property
+    def placeholders(self) -> set[bytes]:
+        return {each.placeholder for file in self.by_name.values() for each in file.overlaps}
 
 
-def merge(wanted: Merge, resolutions: Path | None = None) -> Merged:
-    """Merge the change, or read its resolution from the work tree at `resolutions`."""
-    if wanted.before == wanted.onto and not wanted.needs_review:
-        return Merged(wanted.after)
-    if resolutions and _holds_the_merge(WorkTree(resolutions), wanted):
-        return _result(wanted, WorkTree(resolutions), resolutions)
-    with scratch_tree() as tree:
-        _start(wanted, tree)
-        return _result(wanted, tree, None)
+def merge(wanted: Merge) -> Merged:
+    wanted = with_renames_followed(wanted)
+    by_name = {}
+    for name in wanted.names:
+        if file := merge_file(*wanted.versions(name)):
+            by_name[name] = file
+    fell_back = frozenset(n for n in wanted.fallbacks if n in by_name and by_name[n].overlaps)
+    by_name |= {name: unmerged(wanted.fallbacks[name]) for name in fell_back}
+    merged = Merged(by_name, fell_back=fell_back)
+    if wanted.review and not merged.unresolved:
+        return replace(merged, unaccepted=frozenset(by_name or wanted.onto))
+    return merged
 
 
-def leave_conflict(wanted: Merge, folder: Path) -> None:
-    """Create a work tree with the merge in progress, unless `folder` already has it."""
-    tree = WorkTree(folder)
-    if not _holds_the_merge(tree, wanted):
-        if tree.folder.exists() and not (folder / ".git/topstitch-start").exists():
-            tree.delete()  # A killed command left it half made.
-        tree.create()
-        _start(wanted, tree)
+def with_renames_followed(wanted: Merge) -> Merge:
+    """The same merge, with each file under its final name on all three sides."""
+    by_base, by_patch = renames(wanted.before, wanted.onto), renames(wanted.before, wanted.after)
+    by_patch = {old: new for old, new in by_patch.items() if new not in wanted.onto} | {
+        old: new for old, new in by_patch.items() if by_base.get(old) == new
+    }
+    by_base = {
+        old: new
+        for old, new in by_base.items()
+        if new not in wanted.after or by_patch.get(old) == new
+    }
+    disputed = {by_base[old]: new for old, new in by_patch.items() if by_base.get(old, new) != new}
+    return replace(
+        wanted,
+        before=_renamed(wanted.before, by_base | by_patch),
+        after=_renamed(wanted.after, by_base),
+        onto=_renamed(wanted.onto, by_patch | disputed),
+        review=wanted.review or ("both sides renamed a file" if disputed else ""),
+    )
 
 
-def is_untouched(folder: Path) -> bool:
-    """Whether a work tree of `leave_conflict` is unchanged since it was created."""
-    tree, record = WorkTree(folder), folder / ".git/topstitch-start"
-    return record.exists() and record.read_text() == _fingerprint(tree)
+def renames(old: Snapshot, new: Snapshot) -> dict[str, str]:
+    """For each file that is gone from `new`, the added file that shares most of its text."""
+    gone, added = (
+        {name: Counter(file.data.splitlines()) for name, file in one.items() if name not in other}
+        for one, other in ((old, new), (new, old))
+    )
+    pairs = ((_similarity(gone[was], added[now]), was, now) for was in gone for now in added)
+    found: dict[str, str] = {}
+    for similarity, was, now in sorted(pairs, reverse=True):
+        if similarity >= _LEAST_SIMILARITY and was not in found and now not in found.values():
+            found[was] = now
+    return found
 
 
-def _start(wanted: Merge, tree: WorkTree) -> None:
-    tree.commit(_ANCESTOR, wanted.before, "The files that the patch was written for")
-    tree.commit(_PATCH, wanted.after, "The patch", _ANCESTOR)
-    tree.commit(_BASE, wanted.onto, "The files of the base", _ANCESTOR)
-    tree.git("checkout", "--quiet", "--force", "main")
-    tree.git("config", "merge.conflictStyle", "diff3")
-    tree.git("config", "merge.directoryRenames", "false")
-    # Git exits non-zero for conflicts as well as failures; MERGE_HEAD tells them apart.
-    tree.git("merge", "--quiet", "--no-commit", "--no-ff", "patch", check=False)
-    tree.git("rev-parse", "--verify", "MERGE_HEAD")
-    if wanted.needs_review and not _unmerged(tree):
-        _mark_unmerged(tree)
-    (tree.folder / ".git/topstitch-start").write_text(_fingerprint(tree))
+def _similarity(one: Counter[bytes], other: Counter[bytes]) -> float:
+    shared, *sizes = (
+        sum((len(line) + 1) * count for line, count in lines.items())
+        for lines in (one & other, one, other)
+    )
+    return shared / max(*sizes, 1)
 
 
-def _mark_unmerged(tree: WorkTree) -> None:
-    lines = []
-    for entry in tree.paths("ls-files", "-z", "--stage"):
-        facts, _, path = entry.partition("\t")
-        mode, blob, _ = facts.split()
-        lines.append(f"0 {'0' * len(blob)}\t{path}\0")
-        lines += [f"{mode} {blob} {stage}\t{path}\0" for stage in (1, 2, 3)]
-    tree.git("update-index", "-z", "--index-info", given=os.fsencode("".join(lines)))
-
-
-def _holds_the_merge(tree: WorkTree, wanted: Merge) -> bool:
-    """Whether the merge is in progress or resolved. An aborted one must not drop the patch."""
-    if not (tree.folder / ".git/topstitch-start").exists():
-        return False
-    if (tree.folder / ".git/MERGE_HEAD").exists():
-        return True
-    if tree.git("rev-list", _BASE, "^HEAD"):
-        # As a resolution, these files would undo all that the new base changed.
-        raise InputError(
-            "this work tree is on a commit that lacks the new base's files",
-            "Run `git checkout main` there, and run the command again.",
-            Place(tree.folder),
-        )
-    is_committed = not tree.git("rev-list", _PATCH, "^HEAD")
-    return is_committed or tree.checked_out(wanted.onto) != wanted.onto
-
-
-def _unmerged(tree: WorkTree) -> set[str]:
-    return {entry.partition("\t")[2] for entry in tree.paths("ls-files", "-z", "--unmerged")}
-
-
-def _result(wanted: Merge, tree: WorkTree, resolved_in: Path | None) -> Merged:
-    files = tree.checked_out({*wanted.onto, *wanted.after})
-    originals = {**wanted.onto, **wanted.after}
-    marked = {name for name, file in files.items() if gained_markers(file, originals.get(name))}
-    unresolved = sorted(_unmerged(tree) | set(map(tree_path, marked)))
-    if resolved_in:
-        files = as_meant(files, {**wanted.after, **wanted.onto})
-    return Merged(files, tuple(map(image_name, unresolved)), resolved_in)
-
-
-def _fingerprint(tree: WorkTree) -> str:
-    return Merge(tree.checked_out(), {}, {}).key
+def _renamed(files: Snapshot, names: Mapping[str, str]) -> Snapshot:
+    return {names.get(name, name): file for name, file in files.items()}

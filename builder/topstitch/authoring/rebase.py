@@ -1,29 +1,33 @@
 """Carry a stack of patches over to other files, rewriting the edits that no longer fit."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from pathlib import Path
 
-from topstitch.authoring.diffs import NewDiff, UnwritableError, diffs_between
-from topstitch.authoring.merge import Merge, merge
-from topstitch.authoring.refitting import refitted
+from topstitch.authoring.conflict_tree import Conflict
+from topstitch.authoring.diffs import NewDiff
+from topstitch.authoring.edit_merge import MergedEdit, merge_edit
+from topstitch.authoring.merge import Merge, merge, with_renames_followed
+from topstitch.authoring.old_stack import Ancestor, OldStack, find_ancestor
+from topstitch.authoring.open_conflicts import OpenConflicts
+from topstitch.authoring.refitting import refitted_files
+from topstitch.authoring.resolutions import Resolutions
 from topstitch.authoring.snapshot import LiveFiles, changed_names
 from topstitch.edits.diff.edit import Diff
 from topstitch.edits.outcome import Edit, Outcome, State
+from topstitch.files.changes import Changes, Overlay
 from topstitch.recipe.patch import Patch
 
-# From the index of an edit to what takes its place. Empty for a patch that stays as it is.
+# From the index of an edit to what takes its place. The index past the last edit appends.
 Rewrite = Mapping[int, tuple[NewDiff, ...]]
-# The files that a patch may have been written for, likeliest first. They are read only at need.
-Ancestors = Callable[[Patch], Iterable[LiveFiles]]
-# The earlier patches that a patch needs, and the old files with only those. None if unknown.
-Needs = Callable[[Patch], tuple[Sequence[str], LiveFiles] | None]
 
 _REVIEW = (
     "only diffs are merged unseen: correct this edit in patch.yaml, "
     "or review the work tree, which then replaces it with a diff"
 )
+_NO_ANCESTOR = "no earlier base that it applies to can be read, so there is nothing to merge"
+_NOT_FILES = "only regular files can be merged; correct the patch itself"
 
 
 class RebaseState(Enum):
@@ -33,17 +37,7 @@ class RebaseState(Enum):
     OBSOLETE = auto()
     REBASED = auto()
     CONFLICT = auto()
-    WAITING = auto()  # For the conflict of an earlier patch that it builds on.
-
-
-_UNSETTLED = (RebaseState.CONFLICT, RebaseState.WAITING)
-
-
-@dataclass(frozen=True)
-class Conflict:
-    merge: Merge
-    folder: Path  # Where its work tree belongs.
-    files: tuple[str, ...]
+    WAITING = auto()  # For the conflict of an earlier patch, whose lines it touches.
 
 
 @dataclass(frozen=True)
@@ -51,215 +45,170 @@ class RebaseResult:
     state: RebaseState
     notes: tuple[str, ...] = ()
     rewrite: Rewrite | None = None  # Only if rebased.
-    conflict: Conflict | None = None
+    conflicts: tuple[Conflict, ...] = ()  # At most one for each edit.
     resolved_in: tuple[Path, ...] = ()
-    further: tuple[Conflict, ...] = ()  # Those of its later edits, in other files.
     waits_on: str | None = None
     is_refitted: bool = False
 
 
-class Rebaser:
-    """Remembers its rewrites, so that bases and platforms share one wherever it fits."""
+class Rebase:
+    """The files of a new base, with the patches that were carried over so far.
 
-    def __init__(self, conflicts: Path):
-        self._conflicts = conflicts
-        self._rebased: dict[str, list[RebaseResult]] = {}
+    A patch with a conflict leaves its merged parts in the files, and the base's side of each
+    overlap. Later patches go on from there, so that one round shows all the conflicts it can.
+    """
+
+    def __init__(
+        self, onto: LiveFiles, stacks: Iterable[OldStack], resolutions: Resolutions, base: str = ""
+    ):
+        """`stacks` is read only for a merge, likeliest first. `base` is the new base's digest."""
+        self._files = Overlay(onto.files)
+        self._live = LiveFiles(self._files, onto.locate)
+        self._stacks, self._resolutions, self._base = stacks, resolutions, base
+        self._open = OpenConflicts()
 
     def carry(
-        self,
-        patches: Sequence[Patch],
-        onto: LiveFiles,
-        ancestors: Ancestors,
-        needs: Needs = lambda patch: None,
+        self, patches: Sequence[Patch], known: Mapping[str, Sequence[RebaseResult]] | None = None
     ) -> dict[str, RebaseResult]:
-        verdicts: dict[str, RebaseResult] = {}
-        carried: dict[str, Sequence[Edit]] = {}
-        unsettled: dict[str, str] = {}  # From a file to the patch whose conflict holds it up.
-        bare, outcomes = onto, onto.judge(patch.edits for patch in patches)
-        for index, patch in enumerate(patches):
-            outcome = outcomes[index]
+        """Carry the patches in order. A `known` rewrite, from another base, is used if it fits."""
+        # Only the whole stack shows that the base holds a patch whose lines a later one rewrites.
+        outcomes = self._live.judge(patch.edits for patch in patches)
+        results: dict[str, RebaseResult] = {}
+        diverged: set[str] = set()  # Paths whose content is not what those outcomes assumed.
+        for patch, assumed in zip(patches, outcomes, strict=True):
+            outcome = assumed
+            if not assumed.state.is_fine or diverged.intersection(t.path for t in assumed.targets):
+                outcome, _ = self._live.apply(patch.edits)
+                if assumed.state is State.PRESENT and outcome.state is not State.APPLIED:
+                    outcome = assumed
+            results[patch.name], paths = self._carry(patch, outcome, (known or {}).get(patch.name))
+            if outcome is not assumed:
+                diverged.update(paths, assumed.changes)
+        return results
+
+    def _carry(
+        self, patch: Patch, outcome: Outcome, known: Sequence[RebaseResult] | None
+    ) -> tuple[RebaseResult, Iterable[str]]:
+        """The patch's result, and the paths that it changed."""
+        if outcome.state is State.PRESENT:
+            return RebaseResult(RebaseState.PRESENT), ()
+        result = RebaseResult(RebaseState.APPLIES, outcome.notes)
+        for other in () if outcome.state is State.APPLIED else known or ():
+            tried, _ = self._live.apply(rewritten(patch.edits, other.rewrite or {}))
+            if tried.state is State.APPLIED:
+                result, outcome = other, tried
+                break
+        if outcome.state is State.APPLIED:
+            if earlier := self._take(patch.name, outcome):
+                result = RebaseResult(RebaseState.WAITING, waits_on=earlier)
+            return result, outcome.changes
+        if ancestor := find_ancestor(patch, self._stacks, self._live):
+            return self._merge(patch, ancestor)
+        names = self._live.names_in(outcome)
+        earlier = self._open.patch_in(names)
+        self._open.add_whole_files(patch.name, names)
+        if earlier:
+            return RebaseResult(RebaseState.WAITING, waits_on=earlier), ()
+        return RebaseResult(RebaseState.CONFLICT, (_NO_ANCESTOR, *outcome.notes)), ()
+
+    def _take(self, name: str, applied: Outcome) -> str | None:
+        """Keep an outcome's changes. Returns the patch whose open conflict they touch, if any."""
+        names, blocking = self._live.names_in(applied), {}
+        if self._open.patch_in(names):
+            before = self._live.snapshot(names)
+            change = Merge(before, self._live.with_changes(applied).snapshot(names), before)
+            blocking = self._open.blocking(change)
+            self._open.add(name, change)
+        self._files.merge(applied.changes)
+        return next(iter(blocking.values()), None)
+
+    def _merge(self, patch: Patch, ancestor: Ancestor) -> tuple[RebaseResult, Iterable[str]]:
+        old, steps = ancestor.files, {}
+        paths: set[str] = set()
+        for index, (edit, fitting) in enumerate(zip(patch.edits, ancestor.edits, strict=True)):
+            outcome, _ = self._live.apply([edit])
+            was, old_after = old.apply([fitting])
             if outcome.state is State.APPLIED:
-                verdict = RebaseResult(RebaseState.APPLIES, outcome.notes)
+                paths.update(outcome.changes)
+                if earlier := self._take(patch.name, outcome):
+                    steps[index] = MergedEdit(waits_on=earlier)
             elif outcome.state is State.PRESENT:
-                verdict = RebaseResult(RebaseState.PRESENT)
+                steps[index] = MergedEdit(notes=(f"the base holds edit {index + 1}",))
+            elif old.changes_only_files(was):
+                wanted = self._merge_for(edit, old.names_in(was), old, old_after)
+                step, changes = self._merge_edit(patch.name, wanted, edit, old)
+                if step.conflict and wanted.review:
+                    step = replace(step, notes=(*outcome.notes, *step.notes, _REVIEW))
+                elif step.diffs and (fitting != edit or step.is_refitted):
+                    texts = (diff.text.decode(errors="replace").rstrip("\n") for diff in step.diffs)
+                    step = replace(step, notes=(*step.notes, *texts), is_refitted=True)
+                steps[index] = step
+                paths.update(changes)
             else:
-                shared = [unsettled[name] for name in onto.names_in(outcome) if name in unsettled]
-                verdict = (
-                    RebaseResult(RebaseState.WAITING, waits_on=shared[0])
-                    if shared
-                    else self._rebased_before(patch, onto)
-                    or self._rebase(patch, outcome, onto, ancestors(patch))
-                )
-                if verdict.state in _UNSETTLED and (needed := needs(patch)):
-                    names, old = needed
-                    blocking = [n for n in names if n in verdicts and n not in carried]
-                    if blocking:
-                        verdict = RebaseResult(RebaseState.WAITING, waits_on=blocking[-1])
-                    else:
-                        new = bare.after(carried[name] for name in names if name in carried)
-                        verdict = self._apart(patch, verdict, old, new, onto)
-            if verdict.state in _UNSETTLED:
-                merged = verdict.conflict.merge.after if verdict.conflict else ()
-                unsettled = (
-                    dict.fromkeys([*onto.names_in(outcome), *merged], patch.name) | unsettled
-                )
-            else:
-                carried[patch.name] = rewritten(patch.edits, verdict.rewrite or {})
-            if verdict.rewrite:
-                rest = (later.edits for later in patches[index + 1 :])
-                outcomes[index:] = onto.judge([carried[patch.name], *rest])
-            verdicts[patch.name], onto = verdict, onto.with_changes(outcomes[index])
-        return verdicts
+                self._open.add_whole_files(patch.name, old.names_in(was))
+                steps[index] = MergedEdit(notes=(_NOT_FILES, *outcome.notes), is_mergeable=False)
+            old = old_after
+        return _combined(patch, steps), paths
 
-    def _apart(
-        self, patch: Patch, in_stack: RebaseResult, old: LiveFiles, new: LiveFiles, onto: LiveFiles
-    ) -> RebaseResult:
-        """Merge it without the patches that it does not need.
+    def _merge_for(self, edit: Edit, names: list[str], old: LiveFiles, new: LiveFiles) -> Merge:
+        before, onto = old.snapshot(names), self._live.snapshot(names)
+        for name in before.keys() - onto.keys():
+            # Their content decides whether one of these is the file in its new place.
+            namesakes = self._live.namesakes(name)
+            onto |= self._live.snapshot(set(namesakes) - old.snapshot(namesakes).keys())
+        if isinstance(edit, Diff):
+            refitted = refitted_files(edit, self._live)
+            return Merge(before, new.snapshot(names), onto, fallbacks=refitted)
+        # Other edits state an intent, such as "both calls", that a merge of lines cannot keep.
+        return Merge(before, new.snapshot(names), onto, review=f"{edit!r} on {self._base}")
 
-        Its conflict then shows while theirs are open, and its resolution outlasts them.
-        """
-        outcome, _ = new.apply(patch.edits)
-        if outcome.state.is_fine:
-            return in_stack
-        apart = self._rebase(patch, outcome, new, [old])
-        if apart.state is RebaseState.CONFLICT:
-            is_begun = apart.conflict and apart.conflict.folder.exists()
-            return apart if is_begun or in_stack.state is RebaseState.WAITING else in_stack
-        if apart.rewrite and onto.apply(rewritten(patch.edits, apart.rewrite))[0].state.is_fine:
-            return apart
-        return apart if apart.state is RebaseState.ABSORBED else in_stack
-
-    def _rebased_before(self, patch: Patch, onto: LiveFiles) -> RebaseResult | None:
-        for verdict in self._rebased.get(patch.name, []):
-            if onto.apply(rewritten(patch.edits, verdict.rewrite or {}))[0].state is State.APPLIED:
-                return verdict
-        return None
-
-    def _rebase(
-        self, patch: Patch, failed: Outcome, onto: LiveFiles, ancestors: Iterable[LiveFiles]
-    ) -> RebaseResult:
-        if (origin := _origin(patch, ancestors, onto)) is None:
-            note = "no earlier base that it applies to can be read, so there is nothing to merge"
-            return RebaseResult(RebaseState.CONFLICT, (*failed.notes, note))
-        old, fitting = origin
-        rewrite: dict[int, tuple[NewDiff, ...]] = {}
-        notes: list[str] = []
-        resolved_in: list[Path] = []
-        stopped: list[RebaseResult] = []
-        held: set[str] = set()  # The files of edits that are stopped, or wait.
-        for index, edit in enumerate(patch.edits):
-            outcome, after = onto.apply([edit])
-            was, old_after = old.apply([fitting[index]])
-            names = old.names_in(was)
-            if held.intersection(names):
-                held.update(names)
-            elif outcome.state is State.PRESENT:
-                rewrite[index] = ()
-                notes.append(f"the base holds edit {index + 1}")
-            elif outcome.state is not State.APPLIED:
-                if old.changes_only_files(was):
-                    wanted = _merge_for(edit, names, old, old_after, onto)
-                    step = self.settle(patch.name, wanted, onto, edit, old)
-                else:
-                    note = "only regular files can be merged; correct the patch itself"
-                    step = RebaseResult(RebaseState.CONFLICT, (note,))
-                if step.rewrite is None:
-                    stopped.append(replace(step, notes=(*outcome.notes, *step.notes)))
-                    held.update(names)
-                else:
-                    rewrite[index] = step.rewrite[0]
-                    notes += step.notes
-                    resolved_in += step.resolved_in
-                    after = onto.after([diff.edit] for diff in rewrite[index])
-                    if fitting[index] != edit:
-                        notes += (diff.text.decode(errors="replace") for diff in rewrite[index])
-            old, onto = old_after, after
-        if stopped:
-            conflicts = tuple(step.conflict for step in stopped if step.conflict)
-            said = tuple(note for step in stopped for note in step.notes)
-            first = conflicts[0] if conflicts else None
-            return RebaseResult(RebaseState.CONFLICT, said, conflict=first, further=conflicts[1:])
-        if not rewritten(patch.edits, rewrite):
-            return RebaseResult(RebaseState.ABSORBED, resolved_in=tuple(resolved_in))
-        verdict = RebaseResult(
-            RebaseState.REBASED,
-            tuple(note.rstrip("\n") for note in notes),
-            rewrite,
-            resolved_in=tuple(resolved_in),
-            is_refitted=list(fitting) != list(patch.edits),
-        )
-        self._rebased.setdefault(patch.name, []).append(verdict)
-        return verdict
-
-    def settle(
-        self,
-        name: str,
-        wanted: Merge,
-        onto: LiveFiles,
-        edit: Edit | None = None,
-        written_for: LiveFiles | None = None,
-    ) -> RebaseResult:
-        """Merge one edit. Its new diffs, if any are left, are the rewrite of index 0."""
-        folder = self._conflicts / f"{name}-{wanted.key}"
-        merged = merge(wanted, folder)
-        if merged.unresolved:
-            conflict = Conflict(wanted, folder, merged.unresolved)
-            return RebaseResult(
-                RebaseState.CONFLICT, (_REVIEW,) if wanted.needs_review else (), None, conflict
-            )
-        names = changed_names(wanted.onto, merged.files)
-        try:
-            diffs = diffs_between(onto, merged.files, names, [edit] if edit else [], written_for)
-        except UnwritableError as error:
-            conflict = Conflict(replace(wanted, needs_review=True), folder, tuple(names))
-            notes = tuple(f"after the merge, {problem.message}" for problem in error.problems)
-            return RebaseResult(RebaseState.CONFLICT, notes, conflict=conflict)
-        gone = [name for name in wanted.before if name not in wanted.onto]
-        moves = tuple(
-            f"{old} is now {new}"
-            for old in gone
-            for new in names
-            if new not in wanted.after and Path(new).name == Path(old).name
-        )
-        resolved_in = (merged.resolved_in,) if merged.resolved_in else ()
-        notes = (*moves, *filter(None, (diff.note for diff in diffs)))
-        return RebaseResult(RebaseState.REBASED, notes, {0: diffs}, resolved_in=resolved_in)
+    def _merge_edit(
+        self, name: str, wanted: Merge, edit: Edit, old: LiveFiles
+    ) -> tuple[MergedEdit, Changes]:
+        if blocking := self._open.blocking(wanted):
+            free = self._resolutions.merge(name, with_renames_followed(wanted).without(blocking))
+            conflict = free if free.files and not wanted.review else None
+            step = MergedEdit(conflict=conflict, waits_on=next(iter(blocking.values())))
+        else:
+            step = merge_edit(name, wanted, self._live, self._resolutions, edit, old)
+        if step.conflict and step.notes and (earlier := self._open.patch_in(wanted.names)):
+            step = MergedEdit(waits_on=earlier)  # Its files are only half merged so far.
+        if step.conflict or step.waits_on:
+            self._open.add(name, wanted)
+            files = {each: file.with_base_side for each, file in merge(wanted).by_name.items()}
+        else:
+            files = dict(step.files)
+            self._open.add(name, Merge(wanted.onto, files, wanted.onto))
+        changes = self._live.changes_to(changed_names(wanted.onto, files), files)
+        self._files.merge(changes)
+        return step, changes
 
 
 def rewritten(edits: Sequence[Edit], rewrite: Rewrite) -> list[Edit]:
-    return [
-        each
-        for index, edit in enumerate(edits)
-        for each in ([diff.edit for diff in rewrite[index]] if index in rewrite else [edit])
-    ]
+    """A patch's edits after a rewrite."""
+    replaced = {index: [diff.edit for diff in diffs] for index, diffs in rewrite.items()}
+    kept = [each for index, edit in enumerate(edits) for each in replaced.get(index, [edit])]
+    return [*kept, *replaced.get(len(edits), ())]
 
 
-def _origin(
-    patch: Patch, ancestors: Iterable[LiveFiles], onto: LiveFiles
-) -> tuple[LiveFiles, Sequence[Edit]] | None:
-    """Files that the patch applies to, and its edits: as they are, or else with less context."""
-    tried = []
-    for old in ancestors:
-        if old.apply(patch.edits)[0].state is State.APPLIED:
-            return old, patch.edits
-        tried.append(old)
-    for old in [*tried, onto] if tried else ():
-        edits, files = [], old
-        for edit in patch.edits:
-            edits.append(refitted(edit, files))
-            files = files.apply(edits[-1:])[1]
-        if old.apply(edits)[0].state is State.APPLIED:
-            return old, edits
-    return None
-
-
-def _merge_for(
-    edit: Edit, names: list[str], old: LiveFiles, old_after: LiveFiles, onto: LiveFiles
-) -> Merge:
-    before, files = old.snapshot(names), onto.snapshot(names)
-    for name in before.keys() - files.keys():
-        # Git decides by their content whether one of these is the file in its new place.
-        namesakes = onto.namesakes(name)
-        files |= onto.snapshot(set(namesakes) - old.snapshot(namesakes).keys())
-    # Other edits state an intent, such as "both calls", that a merge of lines cannot keep.
-    return Merge(before, old_after.snapshot(names), files, needs_review=not isinstance(edit, Diff))
+def _combined(patch: Patch, steps: Mapping[int, MergedEdit]) -> RebaseResult:
+    """A patch's result, from those of its edits that did not apply as they are."""
+    others = [step.waits_on for step in steps.values() if step.waits_on != patch.name]
+    waits_on = next(filter(None, others), None)
+    if stopped := [step for step in steps.values() if step.conflict or not step.is_mergeable]:
+        notes = tuple(note for step in stopped for note in step.notes)
+        conflicts = tuple(step.conflict for step in stopped if step.conflict)
+        return RebaseResult(RebaseState.CONFLICT, notes, None, conflicts, waits_on=waits_on)
+    if waits_on:
+        return RebaseResult(RebaseState.WAITING, waits_on=waits_on)
+    rewrite = {index: step.diffs for index, step in steps.items()}
+    resolved_in = tuple(tree for step in steps.values() for tree in step.resolved_in)
+    if not rewritten(patch.edits, rewrite):
+        return RebaseResult(RebaseState.ABSORBED, resolved_in=resolved_in)
+    return RebaseResult(
+        RebaseState.REBASED,
+        tuple(note for step in steps.values() for note in step.notes),
+        rewrite,
+        resolved_in=resolved_in,
+        is_refitted=any(step.is_refitted for step in steps.values()),
+    )

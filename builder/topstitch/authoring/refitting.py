@@ -2,21 +2,49 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
-from topstitch.authoring.snapshot import LiveFiles
-from topstitch.edits.diff.edit import Diff
+from topstitch.authoring.snapshot import File, LiveFiles, Snapshot
+from topstitch.edits.diff.edit import Diff, ResolvedDiff
 from topstitch.edits.diff.placement import place
 from topstitch.edits.diff_model import FileDiff, Hunk, split_lines
-from topstitch.edits.outcome import Edit, Outcome
+from topstitch.edits.outcome import Edit, Outcome, State
 from topstitch.files.view import read_file
 
 _MOST_FUZZ = 2  # As GNU patch's default.
 _DEFINITION = re.compile(rb"\s*(?:class|def|async def) ")
 
 
+def refitted_edits(edits: Sequence[Edit], live: LiveFiles) -> list[Edit]:
+    fitted = []
+    for edit in edits:
+        fitted.append(refitted(edit, live))
+        live = live.apply(fitted[-1:])[1]
+    return fitted
+
+
+def refitted_files(edit: Edit, live: LiveFiles) -> Snapshot:
+    """The new content of each file that the diff changes once, and only with fuzz."""
+    fitted = refitted(edit, live)
+    resolved = fitted.resolve(live.files, live.locate) if isinstance(fitted, Diff) else None
+    if not isinstance(edit, Diff) or not isinstance(resolved, ResolvedDiff):
+        return {}
+    counts = Counter(change.target for change in resolved.changes)
+    found: dict[str, File] = {}
+    for change in resolved.changes:
+        if change.diff not in edit.parsed.files and counts[change.target] == 1:
+            outcome = change.apply(live.files)
+            if outcome.state is State.APPLIED:
+                found |= live.with_changes(outcome).snapshot(live.names_in(outcome))
+    return found
+
+
 def refitted(edit: Edit, live: LiveFiles) -> Edit:
-    """Unlike `patch`, this keeps a line of context at each end, and needs one place alone."""
+    """The edit with the context trimmed from each hunk that then fits in exactly one place.
+
+    Unlike `patch`, this keeps a line of context at each end.
+    """
     resolved = edit.resolve(live.files, live.locate) if isinstance(edit, Diff) else None
     if not isinstance(edit, Diff) or resolved is None or isinstance(resolved, Outcome):
         return edit
@@ -35,19 +63,34 @@ def _fitting(hunk: Hunk, lines: list[bytes]) -> Hunk:
         (placed,) = place([trimmed := _trimmed(hunk, fuzz)], lines)
         if placed.matches:
             spot, above = placed.matches[0], trimmed.old_start - hunk.old_start
-            is_sure = len(placed.matches) == 1 and _is_own_place(
-                hunk, spot.start - above, above, lines
+            is_sure = (
+                len(placed.matches) == 1
+                and _keeps_its_scope(hunk, trimmed, lines[max(spot.start - above, 0) : spot.start])
+                and _is_best_match(hunk, spot.start - above, lines)
             )
             return trimmed if is_sure else hunk
     return hunk
 
 
-def _is_own_place(hunk: Hunk, start: int, above: int, lines: list[bytes]) -> bool:
-    """Not a twin: no definition above it differs, and no other place has as many of its lines."""
+def _keeps_its_scope(hunk: Hunk, trimmed: Hunk, there: list[bytes]) -> bool:
+    """Whether the change stays in its function or class, where `there` has the trimmed lines."""
+    lost = [line.rstrip() for line in hunk.old[: trimmed.old_start - hunk.old_start]]
+    lost = [line for line in lost if line not in map(bytes.rstrip, there)]
+    first, *rest = [line for line in trimmed.body if line[1:].strip()] or [b" "]
+    below = next((line for line in rest if not line.startswith(b"+")), None)
+    if lost and first.startswith(b"+"):
+        # Only blank lines are left above the new code, so the code below must tell its scope.
+        return below is not None and _indent(first[1:]) <= _indent(below[1:])
+    return not any(map(_DEFINITION.match, lost))
+
+
+def _indent(line: bytes) -> int:
+    return len(line) - len(line.lstrip())
+
+
+def _is_best_match(hunk: Hunk, start: int, lines: list[bytes]) -> bool:
+    """Whether no other place has as many of the hunk's lines."""
     wanted, bare = ([line.rstrip() for line in each] for each in (hunk.old, lines))
-    there = bare[max(start, 0) : start + above]
-    if any(_DEFINITION.match(line) and line not in there for line in wanted[:above]):
-        return False
     votes = Counter(
         at - offset
         for offset, own in enumerate(wanted)

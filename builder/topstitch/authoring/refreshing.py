@@ -1,36 +1,35 @@
 """Change one patch in the middle of a recipe, and keep the later ones applying."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
+from topstitch.authoring.old_stack import OldStack
 from topstitch.authoring.patch_files import rewrite_patch, shown
-from topstitch.authoring.rebase import Rebaser, RebaseState, Rewrite, rewritten
-from topstitch.authoring.snapshot import LiveFiles
+from topstitch.authoring.rebase import Rebase, RebaseState, Rewrite, rewritten
+from topstitch.authoring.resolutions import Resolutions
 from topstitch.authoring.steps import conflict_error, conflicts_folder, live_files
 from topstitch.files.transaction import Transaction
 from topstitch.plan.plan import Plan
 from topstitch.progress import Progress
-from topstitch.recipe.patch import Patch
 from topstitch.recipe.sharing import other_users
 
 
 def refresh_patch(
     changes: Transaction, plan: Plan, position: int, rewrite: Rewrite, progress: Progress
 ) -> list[Path]:
-    """Returns the work trees whose resolutions were used."""
+    """Rewrite a patch and rebase the later ones. Returns the work trees that it used."""
     recipe, patch = plan.recipe, plan.patches[position]
     onto = live_files(plan, plan.patches[:position]).after([rewritten(patch.edits, rewrite)])
     later = plan.patches[position + 1 :]
-
-    def ancestors(of: Patch) -> Iterator[LiveFiles]:
-        yield live_files(plan, plan.patches[: plan.patches.index(of)])
-
-    verdicts = Rebaser(conflicts_folder(recipe)).carry(later, onto, ancestors)
+    stack, resolutions = (
+        OldStack(live_files(plan), plan.patches),
+        Resolutions(conflicts_folder(recipe)),
+    )
+    verdicts = Rebase(onto, [stack], resolutions, plan.base.images.digest).carry(later)
     rewrites = [(patch, rewrite)]
     for other in later:
         verdict = verdicts[other.name]
-        if verdict.conflict:
-            raise conflict_error(recipe, other.name, verdict.conflict, verdict.notes)
+        if verdict.conflicts:
+            raise conflict_error(recipe, other.name, verdict.conflicts[0], verdict.notes)
         if verdict.state is RebaseState.REBASED and verdict.rewrite:
             progress.step(f"Rebasing {other.name} onto the new {patch.name}")
             rewrites.append((other, verdict.rewrite))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from topstitch.edits.outcome import Edit, Locate, Outcome
 from topstitch.edits.stack import apply_patch, apply_stack
-from topstitch.files.changes import Overlay
+from topstitch.files.changes import Changes, Overlay
 from topstitch.files.view import FileView, Kind, read_file, real_path, walk
 
 LARGEST_TEXT = 4 << 20
@@ -33,6 +33,7 @@ class LiveFiles:
 
     files: FileView
     locate: Locate
+    floor: FileView | None = None  # The files before the first call of `with_changes`.
 
     def apply(self, edits: Sequence[Edit]) -> tuple[Outcome, "LiveFiles"]:
         """One patch's outcome, and the files after it."""
@@ -43,18 +44,29 @@ class LiveFiles:
         return apply_stack(list(patches), self.files, self.locate)[0]
 
     def with_changes(self, outcome: Outcome) -> "LiveFiles":
-        """In one overlay, so that a long stack does not slow every look-up."""
-        files = self.files
-        changed = Overlay(files.base if isinstance(files, Overlay) else files)
-        changed.merge(files.changes if isinstance(files, Overlay) else {})
+        """These files after an outcome. A chain of calls adds one overlay, not one for each."""
+        changed = Overlay(self.floor or self.files)
+        if self.floor and isinstance(self.files, Overlay):
+            changed.merge(self.files.changes)
         changed.merge(outcome.changes)
-        return LiveFiles(changed, self.locate)
+        return LiveFiles(changed, self.locate, changed.base)
 
     def with_files(self, wanted: Snapshot) -> "LiveFiles":
         changed = Overlay(self.files)
         for name, file in wanted.items():
             put_file(changed, self.path_of(name) or name, file)
         return LiveFiles(changed, self.locate)
+
+    def changes_to(self, names: Iterable[str], wanted: Snapshot) -> Changes:
+        """The changes that give these files the wanted content, or remove those without any."""
+        changed = Overlay(self.files)
+        for name in names:
+            path = self.path_of(name)
+            if path and name in wanted:
+                put_file(changed, path, wanted[name])
+            elif path and changed.entry(path):
+                changed.remove(path)
+        return changed.changes
 
     def after(self, patches: Iterable[Sequence[Edit]]) -> "LiveFiles":
         return LiveFiles(apply_stack(list(patches), self.files, self.locate)[1], self.locate)

@@ -6,9 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from topstitch.authoring.merge import leave_conflict
+from topstitch.authoring.conflict_tree import Conflict, leave_conflict
 from topstitch.authoring.patch_files import shown
-from topstitch.authoring.rebase import Conflict
 from topstitch.authoring.snapshot import LiveFiles
 from topstitch.authoring.work_tree import WorkTree, make_work_folder, tree_path, work_folder
 from topstitch.bases.reader import BaseReader
@@ -74,7 +73,7 @@ def conflicts_folder(recipe: Recipe) -> Path:
 
 def leave_for_the_user(recipe: Recipe, conflict: Conflict) -> None:
     make_work_folder(recipe.file)
-    leave_conflict(conflict.merge, conflict.folder)
+    leave_conflict(conflict)
 
 
 def conflict_error(

@@ -31,6 +31,7 @@ class Recipe:
     document: Document  # Merged with the files that it extends.
     documents: tuple[Document, ...]  # Each of those files as it was read, and its own last.
     unknown_skips: tuple[str, ...] = ()
+    listed: tuple[ListedPatch, ...] = ()  # The entries, with those that `skip` names.
     # Of its own files and its patches' files. Only `load_recipe_to_change` takes them.
     checksums: Checksums = field(default_factory=dict, compare=False)
 
@@ -142,7 +143,9 @@ def load_recipe(path: StrPath) -> Recipe:
     names = {entry.patch.name for entry in listed}
     entries = tuple(entry for entry in listed if entry.patch.name not in keys.skip)
     unknown_skips = tuple(name for name in keys.skip if name not in names)
-    return Recipe(document.file, keys, entries, document, tuple(documents), unknown_skips)
+    return Recipe(
+        document.file, keys, entries, document, tuple(documents), unknown_skips, tuple(listed)
+    )
 
 
 def load_recipe_to_change(path: StrPath) -> Recipe:

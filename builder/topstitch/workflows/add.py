@@ -6,6 +6,7 @@ from pathlib import Path
 
 from topstitch.arguments import StrPath, as_strings
 from topstitch.authoring.diffs import NewDiff
+from topstitch.authoring.edit_merge import merge_edit
 from topstitch.authoring.local_changes import require_no_local_changes
 from topstitch.authoring.merge import Merge
 from topstitch.authoring.patch_files import (
@@ -14,8 +15,8 @@ from topstitch.authoring.patch_files import (
     new_patch_folder,
     write_new_patch,
 )
-from topstitch.authoring.rebase import Rebaser
 from topstitch.authoring.refreshing import refresh_patch
+from topstitch.authoring.resolutions import Resolutions
 from topstitch.authoring.snapshot import File, LiveFiles
 from topstitch.authoring.steps import (
     WrittenPatch,
@@ -146,16 +147,15 @@ def _fitted(
             "\n".join([f"{name} does not fit the image", *outcome.notes]),
             "Nothing was added. --exclude leaves out paths, and --root says where they start.",
         )
-    verdict = Rebaser(conflicts_folder(recipe)).settle(
-        name, _backport(change, resolved, live), live
-    )
-    if verdict.conflict:
-        raise conflict_error(recipe, name, verdict.conflict, verdict.notes)
-    if not verdict.rewrite or not verdict.rewrite[0]:
+    resolutions = Resolutions(conflicts_folder(recipe))
+    merged = merge_edit(name, _backport(change, resolved, live), live, resolutions)
+    if merged.conflict:
+        raise conflict_error(recipe, name, merged.conflict, merged.notes)
+    if not merged.diffs:
         raise held
     left_out = ", ".join(each.path for each in (*resolved.excluded, *resolved.unshipped))
     notes = ["backported by a three-way merge; read the diff", left_out and f"left out: {left_out}"]
-    return verdict.rewrite[0], list(verdict.resolved_in), tuple(filter(None, notes))
+    return merged.diffs, list(merged.resolved_in), tuple(filter(None, notes))
 
 
 def _can_merge(resolved: ResolvedDiff) -> bool:

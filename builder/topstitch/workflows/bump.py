@@ -11,7 +11,7 @@ from topstitch.authoring.bump.recipe_texts import new_texts
 from topstitch.authoring.bump.results import BumpedBase, BumpResult
 from topstitch.authoring.bump.targets import Move, plan_moves
 from topstitch.authoring.bump.verdicts import Judged, judge_patches
-from topstitch.authoring.merge import is_untouched
+from topstitch.authoring.conflict_tree import ConflictTree
 from topstitch.authoring.patch_files import numbered, rewrite_patch, shown
 from topstitch.authoring.steps import (
     clear_conflicts,
@@ -131,7 +131,7 @@ def _clear_work_trees(
     verdicts = (each.verdict for on_bases in judged.values() for each in on_bases)
     done = {tree for verdict in verdicts for tree in verdict.resolved_in}
     for tree in sorted(set(conflicts_folder(recipe).glob("*/")) - done):
-        if is_untouched(tree):
+        if ConflictTree(tree).is_untouched:
             done.add(tree)
         else:
             progress.warn(f"the changes in {tree} were not used; delete it when you are done")

@@ -29,6 +29,11 @@ def resolve(tree, old, new, file="app/core.py"):
     git(tree, "add", "-A")
 
 
+def conflict_trees(project, *arguments):
+    patches = project.run("bump", *arguments, expect=1).json["patches"]
+    return {patch["name"]: patch["work_tree"] for patch in patches if patch["work_tree"]}
+
+
 @pytest.fixture
 def pile(project):
     release(project, "1.0", spread())
@@ -54,6 +59,83 @@ def test_independent_conflicts_in_one_file_show_in_one_round(project, pile):
 
     assert built(project) == spread(x="1\nw = 1", y=1, z=8)
     assert not (project.folder / "recipes/.topstitch/app/conflicts").exists()
+
+
+def test_a_resolution_outlives_the_correction_of_a_lower_patch(project, pile):
+    resolve(conflict_trees(project)["apart"], "z = 7", "z = 8")
+    diff = project.folder / "patches/fine/changes.diff"
+    diff.write_text(diff.read_text().replace("+y = 1", "+y = 2"))
+    resolve(conflict_trees(project)["first"], "x = 7", "x = 1")
+
+    assert "not used" not in project.run("bump").stderr
+
+    assert built(project) == spread(x="1\nw = 1", y=2, z=8)
+    assert not (project.folder / "recipes/.topstitch/app/conflicts").exists()
+
+
+def test_of_two_resolved_overlaps_only_the_one_that_changed_comes_back(project):
+    release(project, "1.0", spread())
+    project.recipe()
+    captured(project, "both", ("x = 0", "x = 1"), ("z = 0", "z = 1"))
+    release(project, "1.1", spread(x=7, z=7))
+    resolve(conflict_trees(project)["both"], " = 7", " = 8")
+    release(project, "1.2", spread(x=7, y=3, z=9))
+
+    tree = conflict_trees(project)["both"]
+
+    text = Path(tree, "app/core.py").read_text()
+    assert (text.startswith("x = 8\n"), text.count("<<<<<<< HEAD\nz = 9\n")) == (True, 1)
+    assert "UU app/core.py" in git(tree, "status", "--short")
+
+
+def test_a_patch_shows_its_own_conflicts_while_another_of_its_files_waits(project):
+    release(project, "1.0", extra=module())
+    project.recipe()
+    captured(project, "lower", ("c = 0", "c = 1"))
+    captured(project, "upper", ("c = 1", "c = 2"))
+    captured(project, "upper", ("c = 0", "c = 2"), file="app/extra.py")
+    release(project, "1.1", module(c=7), extra=module(c=7))
+
+    trees = conflict_trees(project)
+    resolve(trees["lower"], "c = 7", "c = 1")
+    resolve(trees["upper"], "c = 7", "c = 9", "app/extra.py")
+    project.run("bump")
+
+    assert (built(project), built(project, "app/extra.py")) == (module(c=2), module(c=9))
+
+
+def test_a_patch_above_a_skipped_one_is_merged(project, pile):
+    project.recipe("../patches/first", "../patches/on-first", skip="first")
+
+    resolve(conflict_trees(project)["on-first"], "x = 7", "x = 7\nw = 1")
+    project.run("bump")
+
+    assert built(project) == spread(x="7\nw = 1", z=7)
+
+
+FUNCTIONS = "def kept():\n    pass\n\n\n{}def last():\n    a = 1\n    b = 2\n"
+GONE = "def gone():\n    return 1\n\n\n"
+NEW = "def new():\n    return 2\n\n\n"
+
+
+def test_a_function_below_one_that_upstream_deleted_is_refitted(project):
+    release(project, "1.0", FUNCTIONS.format(GONE))
+    project.recipe()
+    captured(project, "fix", (GONE, GONE + NEW))
+    release(project, "1.1", FUNCTIONS.format(""))
+
+    (patch,) = project.run("bump").json["patches"]
+
+    assert ("fuzz" in patch["reason"], built(project)) == (True, FUNCTIONS.format(NEW))
+
+
+def test_lines_added_to_a_function_that_upstream_deleted_stay_a_conflict(project):
+    release(project, "1.0", FUNCTIONS.format("def gone():\n    x = 1\n\n\n\n"))
+    project.recipe()
+    captured(project, "fix", ("x = 1\n\n", "x = 1\n\n    y = 2\n"))
+    release(project, "1.1", FUNCTIONS.format("\n"))
+
+    assert list(conflict_trees(project)) == ["fix"]
 
 
 def test_check_says_which_patch_only_waits(project, pile):

@@ -7,8 +7,9 @@ from pathlib import Path
 from topstitch.authoring.bump.results import BumpAction, BumpedPatch
 from topstitch.authoring.bump.targets import Move
 from topstitch.authoring.bump.verdicts import Judged
+from topstitch.authoring.conflict_tree import Conflict
 from topstitch.authoring.patch_files import numbered, shown
-from topstitch.authoring.rebase import Conflict, RebaseState, Rewrite
+from topstitch.authoring.rebase import RebaseState, Rewrite
 from topstitch.authoring.version_ranges import separating_range
 from topstitch.authoring.work_tree import tree_path
 from topstitch.recipe.patch import Patch
@@ -97,12 +98,12 @@ def _unsettled(patch: Patch, report: BumpedPatch, judged: Sequence[Judged]) -> D
         earlier = next(each.verdict.waits_on for each in judged if each.verdict.waits_on)
         reason = f"it waits on {earlier}"
         return Decision(patch, replace(report, action=BumpAction.WAITING, reason=reason, notes=()))
-    first = next((each for each in failed if each.verdict.conflict), failed[0])
-    conflict, further = first.verdict.conflict, first.verdict.further
+    first = next((each for each in failed if each.verdict.conflicts), failed[0])
     reason = f"it does not fit {_name_of(first.move)}"
     report = replace(report, action=BumpAction.CONFLICT, reason=reason)
-    if conflict is None:
+    if not first.verdict.conflicts:
         return Decision(patch, report)
+    conflict, *further = first.verdict.conflicts
     report = replace(
         report,
         work_tree=shown(conflict.folder),

@@ -1,18 +1,15 @@
 """What becomes of each patch on each of a recipe's new bases."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
-from itertools import takewhile
 
+from topstitch.authoring.bump.old_bases import OldBases, StacksOn
 from topstitch.authoring.bump.reproducers import Reproducers
 from topstitch.authoring.bump.targets import Move
-from topstitch.authoring.rebase import Rebaser, RebaseResult, RebaseState, rewritten
-from topstitch.authoring.snapshot import LiveFiles
-from topstitch.authoring.steps import conflicts_folder, live_files, whole_plan
+from topstitch.authoring.rebase import Rebase, RebaseResult, RebaseState, rewritten
+from topstitch.authoring.resolutions import Resolutions
+from topstitch.authoring.steps import conflicts_folder, live_files
 from topstitch.bases.reader import BaseReader
-from topstitch.errors import NotFoundError
-from topstitch.oci.reference import ImageReference
 from topstitch.plan.plan import Plan
 from topstitch.progress import Progress
 from topstitch.recipe.patch import Patch
@@ -39,42 +36,21 @@ def judge_patches(
     progress: Progress,
 ) -> dict[str, list[Judged]]:
     """Without a runner, no reproducer is run."""
-
-    @cache
-    def old_plan(old: ImageReference) -> Plan | None:
-        try:
-            return whole_plan(recipe, _as_locked(recipe, old), reader, progress)
-        except NotFoundError:
-            progress.warn(
-                f"the old base {old} is gone, so nothing can be merged from it or run on it"
-            )
-            return None
-
-    reproducers = Reproducers(old_plan, runner, progress) if runner else None
+    old_bases = OldBases(recipe, reader, progress)
+    reproducers = Reproducers(old_bases.plan, runner, progress) if runner else None
     stays = all(move.old in (move.new, move.named) for move in moves)
-    rebaser = Rebaser(conflicts_folder(recipe))
+    resolutions = Resolutions(conflicts_folder(recipe))
     judged: dict[str, list[Judged]] = {patch.name: [] for patch in recipe.patches}
     for move, plan in zip(moves, plans, strict=True):
         olds = tuple(dict.fromkeys([move.old, *(each.old for each in moves)]))
-
-        def ancestors(patch: Patch, olds: Sequence[ImageReference] = olds) -> Iterator[LiveFiles]:
-            earlier = set(takewhile(patch.name.__ne__, (each.name for each in recipe.patches)))
-            for old in filter(None, map(old_plan, olds)):
-                below = [each for each in old.patches if each.name in earlier]
-                yield from (live_files(old, below, index) for index in range(len(old.platforms)))
-
-        def needs(
-            patch: Patch, olds: Sequence[ImageReference] = olds
-        ) -> tuple[list[str], LiveFiles] | None:
-            for old in filter(None, map(old_plan, olds)):
-                if (below := old.needed_by(patch.name)) is not None:
-                    return [each.name for each in below], live_files(old, below)
-            return None
-
         obsolete, remarks = reproducers.judge(plan, olds, stays) if reproducers else (set(), {})
         needed = [patch for patch in plan.patches if patch.name not in obsolete]
         for platform in range(len(plan.platforms)):
-            verdicts = rebaser.carry(needed, live_files(plan, (), platform), ancestors, needs)
+            onto, stacks = live_files(plan, (), platform), StacksOn(old_bases, olds)
+            known = {
+                name: [e.verdict for e in on if e.verdict.rewrite] for name, on in judged.items()
+            }
+            verdicts = Rebase(onto, stacks, resolutions, move.digest).carry(needed, known)
             findings = _findings(plan, platform, needed, verdicts)
             verdicts |= dict.fromkeys(obsolete, RebaseResult(RebaseState.OBSOLETE))
             for name, verdict in verdicts.items():
@@ -98,8 +74,3 @@ def _findings(
     ]
     result = replace(plan, platforms=(plan.platforms[platform],)).with_patches(carried).judged
     return {patch.name: patch.findings for patch in result.patches}
-
-
-def _as_locked(recipe: Recipe, old: ImageReference) -> ImageReference:
-    """By the recipe's name where it has one, which finds the wheels that the lock holds."""
-    return old.at(None) if old.at(None) in recipe.bases else old

@@ -1,0 +1,56 @@
+"""The files that each patch of a stack was written for."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from topstitch.authoring.refitting import refitted_edits
+from topstitch.authoring.snapshot import LiveFiles
+from topstitch.edits.outcome import Edit, State
+from topstitch.files.changes import Overlay
+from topstitch.recipe.patch import Patch
+
+
+@dataclass(frozen=True)
+class Ancestor:
+    """Files that a patch applies to, and its edits: as they are, or with less context."""
+
+    files: LiveFiles
+    edits: Sequence[Edit]
+
+
+class OldStack:
+    """A base with patches on it. Asked for its patches in order, it applies each one once."""
+
+    def __init__(self, base: LiveFiles, patches: Sequence[Patch], left_out: Collection[str] = ()):
+        self._base, self._patches, self._left_out = base, patches, left_out
+        self._positions = {patch.name: position for position, patch in enumerate(patches)}
+        self._files, self._applied = Overlay(base.files), 0
+
+    def below(self, name: str) -> LiveFiles:
+        """The files with the patches before this one. They change with the next call."""
+        position = self._positions[name]
+        if position < self._applied:
+            self._files, self._applied = Overlay(self._base.files), 0
+        live = LiveFiles(self._files, self._base.locate)
+        for patch in self._patches[self._applied : position]:
+            if patch.name not in self._left_out:
+                outcome, _ = live.apply(patch.edits)
+                if outcome.state is State.CONFLICT:
+                    outcome, _ = live.apply(refitted_edits(patch.edits, live))
+                self._files.merge(outcome.changes)
+        self._applied = position
+        return live
+
+
+def find_ancestor(patch: Patch, stacks: Iterable[OldStack], onto: LiveFiles) -> Ancestor | None:
+    """The first stack in which the patch applies exactly, or else the first in which it refits."""
+    tried = []
+    for stack in stacks:
+        tried.append(old := stack.below(patch.name))
+        if old.apply(patch.edits)[0].state is State.APPLIED:
+            return Ancestor(old, patch.edits)
+    for old in [*tried, onto] if tried else ():
+        edits = refitted_edits(patch.edits, old)
+        if old.apply(edits)[0].state is State.APPLIED:
+            return Ancestor(old, edits)
+    return None
