@@ -11,7 +11,7 @@ from topstitch.store.cache import Cache
 
 
 def require_streaming():
-    for program in ("fusermount3", "runc", "slirp4netns"):
+    for program in ("runc", "slirp4netns"):
         tool(program)
     try:
         Namespace().close()

@@ -20,7 +20,9 @@ from topstitch.layers.spans import Span
 FORMAT = 3
 
 # A block is a zstd frame that holds small texts, or spans' windows. In a published index the
-# blocks lie end to end in a blob of their own, the pack, and `block_data` is empty.
+# blocks lie end to end in a blob of their own, the pack, and `block_data` is empty. `repeats` holds
+# the first name that the tar has twice. `source` is filled only in a published table. The tables
+# of release 0.2.0 lack these two.
 SCHEMA = """
 CREATE TABLE entries (
     folder BLOB, name BLOB, kind TEXT, mode INT, uid INT, gid INT, size INT, link BLOB,
@@ -35,6 +37,8 @@ CREATE TABLE spans (
 CREATE TABLE blocks (id INTEGER PRIMARY KEY, start INT, stop INT, digest TEXT, page INT);
 CREATE TABLE block_data (id INTEGER PRIMARY KEY, data BLOB);
 CREATE TABLE layer (blob_digest TEXT, pack_digest TEXT, pack_size INT);
+CREATE TABLE repeats (path BLOB);
+CREATE TABLE source (diff_id TEXT);
 """
 
 # Kinds beyond those of `Kind`: a folder that has children here but no entry of its own, and a
@@ -85,7 +89,7 @@ class Block:
 
 @dataclass(frozen=True)
 class Window:
-    """Where the bytes that precede a span are kept."""
+    """Where the bytes that precede a span are kept. With a size and no block, they are not."""
 
     block: int | None
     start: int
@@ -159,6 +163,27 @@ class Listing:
     def query(self, statement: str, values: Sequence[object] = ()) -> list[Any]:
         with self._lock:
             return self._database.execute(statement, values).fetchall()
+
+    @property
+    def diff_id(self) -> str | None:
+        """The layer that a published table says it was made for."""
+        return next((diff_id for (diff_id,) in self._optional_table("source")), None)
+
+    def unpacking_fault(self) -> str | None:
+        """Why Docker's classic store refuses the layer, which it unpacks on its own."""
+        for (path,) in self._optional_table("repeats"):
+            return f"holds {decode(path)} twice"
+        for (link,) in self.query("SELECT link FROM entries WHERE kind = ? LIMIT 1", [HARDLINK]):
+            return f"has a hard link to {decode(link)}, which is not in it"
+        return None
+
+    def _optional_table(self, name: str) -> list[Any]:
+        exists = self.query("SELECT 1 FROM sqlite_master WHERE name = ?", [name])
+        return self.query(f"SELECT * FROM {name}") if exists else []
+
+    def file_paths(self) -> list[str]:
+        rows = self.query("SELECT folder, name FROM entries WHERE size > 0")
+        return [decode(posixpath.join(folder, name)) for folder, name in rows]
 
     def names(self, folder: str) -> list[str]:
         rows = self.query("SELECT name FROM entries WHERE folder = ?", [encode(folder)])

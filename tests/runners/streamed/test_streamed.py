@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from tests.support.faulty_registry import Answer
-from tests.support.images import PYTHON_ENV, Item, hardlink, python_layer, symlink
+from tests.support.images import PYTHON_ENV, Item, folder, hardlink, python_layer, symlink, tar_of
 from tests.support.project import TOPSTITCH
 from tests.support.registry_fixtures import noise
 from tests.support.scripted_image import MEND, scripted_base
@@ -109,6 +109,42 @@ print(oct(os.stat("same").st_mode), [name for _, name in socket.if_nameindex() i
     project.recipe(config={"env": {"A": "1"}}, smoke=[test, unchanged])
 
     assert set(project.run("build").outcomes.values()) == {"passed"}
+
+
+def test_system_calls_are_filtered_as_in_docker(project, runner, name):
+    project.base.image([python_layer()], config={"Labels": {name: ""}})
+    threads = "import threading; threading.Thread(target=print, args=['ran']).start()"
+    tests = [
+        {"run": "grep Seccomp: /proc/self/status", "stdout": "2"},
+        {"run": "busybox unshare --user true 2>&1 || true", "stdout": "not permitted"},
+        {"run": ["python3", "-c", threads], "stdout": "ran"},
+    ]
+    project.recipe(config={"env": {"A": "1"}}, smoke=tests)
+
+    assert set(project.run("build").outcomes.values()) == {"passed"}
+
+
+def test_a_folder_that_a_layer_omits_is_roots_as_in_docker(project, runner, name):
+    own = {"data": folder(0o755, owner=(1000, 1000))}
+    layers = [python_layer(), own, tar_of({"data/f": name}, parents=False)]
+    project.base.image(layers, config={"User": "1000", "Labels": {name: ""}})
+    project.recipe(config={"env": {"A": "1"}}, smoke={"run": "echo > /data/new"})
+
+    assert "Permission denied" in project.run("build", expect=1).result["tests"][-1]["log"]
+
+
+@pytest.mark.parametrize(
+    "entries", [[("a/f", "1"), ("./a/f", "2")], [("b", hardlink("lower"))]], ids=["twice", "link"]
+)
+def test_a_layer_that_docker_refuses_passes_no_test(project, runner, name, entries):
+    if runner.engine and runner.engine.uses_containerd_store:
+        pytest.skip("only the classic store refuses these layers")
+    project.base.image([python_layer(), {"lower": name}, tar_of(entries)])
+    project.recipe(config={"env": {"A": "1"}}, smoke={"run": "true"})
+
+    refused = project.run("build", expect=3)
+
+    assert "Docker could not load" in refused.stdout + refused.stderr
 
 
 @pytest.mark.parametrize("network", [None, True])

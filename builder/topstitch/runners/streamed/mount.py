@@ -41,9 +41,21 @@ class StagedMount:
     def get(self) -> ImageMount:
         with self._lock:
             if self.mounted is None:
-                tree = Tree(self._open_layers(self._image))
+                layers = self._open_layers(self._image)
+                _require_loadable(layers)
+                tree = Tree(layers)
                 self.mounted = ImageMount(self._image, tree, self._folder, self._namespace)
             return self.mounted
+
+
+def _require_loadable(layers: Sequence[StreamedLayer]) -> None:
+    """A test must not pass on an image that Docker's classic store refuses to load."""
+    for number, layer in enumerate(reversed(layers), 1):
+        if fault := layer.listing.unpacking_fault():
+            raise CannotRunError(
+                f"Docker could not load this image: layer {number} {fault}",
+                "Build that layer anew, or use a base without it.",
+            )
 
 
 def read_failure(error: Exception) -> CannotRunError:

@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import Any
 
 from topstitch.container import CannotRunError, NoRunnerError
+from topstitch.runners.streamed import fuse_mount
 
 # From each program to the package that holds it in Debian and Ubuntu.
 _PROGRAMS = {
-    "fusermount3": "fuse3",
     "runc": "runc",
     "unshare": "util-linux",
     "nsenter": "util-linux",
@@ -97,20 +97,17 @@ class Namespace:
         process = self.start(folder, *command, **output, **options)
         said = process.communicate()[0].decode(errors="replace").strip()
         if process.returncode:
-            message = f"{command[0]} failed: {' '.join(said.split())}"
+            message = f"{Path(command[0]).name} failed: {' '.join(said.split())}"
             raise CannotRunError(f"{message}. {remedy}" if remedy else message)
 
     def mount_fuse(self, folder: Path) -> int:
         """Mount a read-only file system on `folder`, and return its connection."""
         ours, theirs = socket.socketpair()
         with ours, theirs:
-            options = "ro,suid,allow_other,default_permissions,fsname=topstitch"
-            self.run(
-                folder.parent,
-                *("fusermount3", "-o", options, "--", folder.name),
-                env={**os.environ, "_FUSE_COMMFD": str(theirs.fileno())},
-                pass_fds=[theirs.fileno()],
-            )
+            program = (sys.executable, "-I", "-S", fuse_mount.__file__)
+            arguments = (str(theirs.fileno()), _FUSE_DEVICE, folder.name)
+            remedy = _ROOTLESS_REMEDY if self.is_rootless else _ROOT_REMEDY
+            self.run(folder.parent, *program, *arguments, remedy=remedy, pass_fds=[theirs.fileno()])
             (connection,) = socket.recv_fds(ours, 1, 1)[1]
         os.set_inheritable(connection, False)
         return connection

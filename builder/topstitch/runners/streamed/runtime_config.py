@@ -8,6 +8,7 @@ from topstitch.container import CannotRunError, CannotStartError, ContainerSpec
 from topstitch.oci.config import Config
 from topstitch.oci.manifest import Json
 from topstitch.runners.streamed.host_access import bind, device_rules, host_mounts
+from topstitch.runners.streamed.seccomp import seccomp_profile
 from topstitch.runners.streamed.users import User
 
 ROOT = "root"
@@ -21,13 +22,14 @@ _CAPABILITIES = (
 _MASKED = (
     *("/proc/acpi", "/proc/asound", "/proc/kcore", "/proc/keys", "/proc/latency_stats"),
     *("/proc/sched_debug", "/proc/scsi", "/proc/timer_list", "/proc/timer_stats"),
-    *("/sys/devices/virtual/powercap", "/sys/firmware"),
+    *("/proc/interrupts", "/sys/devices/virtual/powercap", "/sys/firmware"),
 )
 _READ_ONLY = ("/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger")
 _UNITS = {"b": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 _UNLIMITED = (1 << 64) - 1
-# No filter or profile is applied here in the first place.
-_ALREADY_SO = ("seccomp=unconfined", "apparmor=unconfined", "label=disable")
+_NO_SECCOMP = "seccomp=unconfined"
+# No AppArmor or SELinux profile is applied here in the first place.
+_ALREADY_SO = ("apparmor=unconfined", "label=disable")
 _NO_NEW_PRIVILEGES = ("no-new-privileges", "no-new-privileges=true")
 USE_DOCKER = "use --runner docker"
 
@@ -44,6 +46,8 @@ def runtime_config(
         "readonlyPaths": _READ_ONLY,
         "sysctl": {"net.ipv4.ip_unprivileged_port_start": "0"},
     }
+    if _NO_SECCOMP not in _security_options(spec):
+        linux["seccomp"] = seccomp_profile({*_CAPABILITIES, *spec.cap_add})
     if not rootless:
         linux["resources"] = {"devices": device_rules(spec)}
     return {
@@ -63,8 +67,8 @@ def runtime_config(
 def _process(spec: ContainerSpec, image: Config, user: User, hostname: str) -> Json:
     if spec.privileged or "ALL" in spec.cap_add:
         raise CannotRunError(f"the streamed runner starts no privileged container; {USE_DOCKER}")
-    options = [option.replace(":", "=", 1) for option in spec.security_opt]
-    if other := [each for each in options if each not in (*_ALREADY_SO, *_NO_NEW_PRIVILEGES)]:
+    options, known = _security_options(spec), (_NO_SECCOMP, *_ALREADY_SO, *_NO_NEW_PRIVILEGES)
+    if other := [each for each in options if each not in known]:
         name = other[0].partition("=")[0]
         raise CannotRunError(f"the streamed runner cannot set the option {name}; {USE_DOCKER}")
     env = {"PATH": _PATH, "HOSTNAME": hostname, **image.env, **spec.env, **spec.secrets}
@@ -83,6 +87,10 @@ def _process(spec: ContainerSpec, image: Config, user: User, hostname: str) -> J
             for name, (soft, hard) in limits.items()
         ],
     }
+
+
+def _security_options(spec: ContainerSpec) -> list[str]:
+    return [option.replace(":", "=", 1) for option in spec.security_opt]
 
 
 def _command(spec: ContainerSpec, image: Config) -> list[str]:

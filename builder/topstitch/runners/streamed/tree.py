@@ -80,7 +80,9 @@ class Tree:
             return None
         layer, row = found
         if row.is_folder:
-            row = replace(_PLAIN_FOLDER, mtime=row.mtime) if row.kind == IMPLIED else row
+            # Docker unpacks each layer alone, so a folder that the top one only implies is root's.
+            top = next(filter(None, (each.listing.row(path) for each in layers)))
+            row = replace(_PLAIN_FOLDER, mtime=row.mtime) if top.kind == IMPLIED else row
             return self._numbered(path, Node(0, path, row, layers, parent=folder))
         links = self._link_counts(layer).get(row.member, 1)
         return self._numbered((layer, row.member), Node(0, path, row, [layer], links))
