@@ -136,7 +136,7 @@ def daemon_address(request, docker, tmp_path, monkeypatch):
         yield request.param
 
 
-def test_settings_reach_docker_and_the_port_is_on_one_address(
+def test_settings_reach_docker_and_no_port_is_open_to_the_network(
     project, docker, daemon_address, monkeypatch
 ):
     monkeypatch.setenv("KEY", "s3cret")
@@ -144,17 +144,16 @@ def test_settings_reach_docker_and_the_port_is_on_one_address(
     profile = {"shm": "32Mi", "ipc": "private", "groups": [44], "api_key": "KEY"}
     recipe = load_recipe(project.recipe(profiles={"p": profile}))
     reader = BaseReader(Cache.default(), SILENT)
-    staged = RecipeImages(
-        recipe, reader, LazyRunner("docker", reader, SILENT), SILENT
-    ).patched.staged
+    with LazyRunner("docker", reader, SILENT) as runner:
+        staged = RecipeImages(recipe, reader, runner, SILENT).patched.staged
+        with servers.server_of(staged, recipe.keys.profiles["p"], project.folder) as server:
+            endpoint, _ = server.start(60)
+            assert served_model(endpoint) == "scripted"
+            (listed,) = docker.api.containers(filters={"ancestor": staged.image_id})
+            host = docker.api.inspect_container(listed["Id"])["HostConfig"]
 
-    with servers.server_of(staged, recipe.keys.profiles["p"], project.folder) as server:
-        endpoint, _ = server.start(60)
-        assert served_model(endpoint) == "scripted"
-        (listed,) = docker.api.containers(filters={"ancestor": staged.image_id})
-        host = docker.api.inspect_container(listed["Id"])["HostConfig"]
-
-    assert [port["IP"] for port in listed["Ports"]] == [daemon_address]
+    published = [port["IP"] for port in listed["Ports"] if "IP" in port]
+    assert published == ([] if daemon_address == ADDRESS else ["127.0.0.1"])
     assert (host["ShmSize"], host["IpcMode"], host["GroupAdd"]) == (32 << 20, "private", ["44"])
     assert docker.api.containers(all=True, filters={"id": listed["Id"]}) == []
 
@@ -217,6 +216,19 @@ def test_gate_and_sweep_through_tcp_with_tls(project, tmp_path):
     assert distrusted.returncode == 3
     assert "certificate verify failed" in distrusted.stderr
     assert "DOCKER_CERT_PATH" in keyless.stderr
+
+
+def test_the_tunnel_to_a_tcp_host_carries_many_streams_at_once(project, tmp_path):
+    scripted_base(project)
+    project.recipe(profiles={"p": {"args": "--gather 100"}})
+    load = ["--concurrency", 100, "--requests", 100, "--timeout", 30, "--output", tmp_path / "out"]
+
+    with tcp_host(tmp_path) as variables:
+        command = map(str, [*TOPSTITCH, "sweep", project.file, *SMALL, *load])
+        swept = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+
+    assert swept.returncode == 0, swept.stderr
+    assert "a tunnel through Docker's API" in swept.stdout
 
 
 def test_compare_base_against_patched_with_both_start_ups(project):

@@ -9,7 +9,7 @@ import shlex
 import tarfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import docker.errors
@@ -25,8 +25,10 @@ from topstitch.container import (
 )
 from topstitch.engine import podman
 from topstitch.engine.client import Engine, docker_errors
+from topstitch.engine.exec_tunnel import ExecTunnel, exec_tunnel
 from topstitch.engine.host_config import host_config
-from topstitch.engine.ports import daemon_address, reaching
+from topstitch.engine.ports import daemon_address, is_on_tcp, reaching
+from topstitch.errors import OutsideError
 from topstitch.oci.compression import ChunkReader
 from topstitch.secrets import masked
 
@@ -39,8 +41,9 @@ _HOST_LACKS = {
     "failed to discover GPU vendor": "Run it on a host that has the device and its driver.",
     "nvidia-container-cli": "Run it on a host that has the device and its driver.",
     "bind source path does not exist": "Create the folder on the Docker host.",
-    "cannot assign requested address": "Reach a host behind NAT with DOCKER_HOST=ssh://HOST.",
 }
+# A container's other processes end a moment before the daemon reports its end.
+_ENDING_SECONDS = 5
 _KEPT_OUTPUT = 4 << 20
 _log = logging.getLogger(__name__)
 
@@ -86,6 +89,10 @@ class DockerContainer:
     @contextmanager
     def reach(self) -> Iterator[str | None]:
         port = self._spec.port
+        if port and is_on_tcp(self._engine):
+            with self._tunnelled(port) as url:
+                yield url
+            return
         with docker_errors("inspect a container"):
             bindings = self._api.port(self.name, port) if port else None
         if not bindings:
@@ -94,7 +101,27 @@ class DockerContainer:
         with reaching(daemon_address(self._engine), int(bindings[0]["HostPort"])) as url:
             yield url
 
+    @contextmanager
+    def _tunnelled(self, port: int) -> Iterator[str | None]:
+        with ExitStack() as held:
+            tunnel: ExecTunnel | None = None
+            try:
+                opening = exec_tunnel(self._engine, self.name, port, self._spec.host_port)
+                tunnel = held.enter_context(opening)
+            except OutsideError:
+                if self.wait(_ENDING_SECONDS) is None:
+                    raise
+            try:
+                yield tunnel.url if tunnel else None
+            finally:
+                # Requests that the tunnel lost say nothing about the server.
+                if tunnel and tunnel.failure and self.wait(_ENDING_SECONDS) is None:
+                    message = f"the tunnel through Docker's API broke: {tunnel.failure}"
+                    raise CannotRunError(message, "Check the connection to the Docker host.")
+
     def relay(self) -> str | None:
+        if is_on_tcp(self._engine):
+            return "a tunnel through Docker's API"
         return "an SSH tunnel" if daemon_address(self._engine).scheme == "ssh" else None
 
     def placement(self) -> Placement:

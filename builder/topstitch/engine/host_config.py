@@ -6,13 +6,13 @@ from docker.types import DeviceRequest, LogConfig, Mount, Ulimit
 
 from topstitch.container import ContainerSpec, is_cdi_name
 from topstitch.engine.client import Engine
-from topstitch.engine.ports import daemon_address, publishing_address
+from topstitch.engine.ports import LOOPBACK, is_on_tcp
 
 
 def host_config(engine: Engine, spec: ContainerSpec) -> Any:
     published: dict[int | str, Any] = {}
-    if spec.port:
-        published[spec.port] = (publishing_address(daemon_address(engine)), spec.host_port)
+    if spec.port and not is_on_tcp(engine):
+        published[spec.port] = (LOOPBACK, spec.host_port)
     requests = [_gpu_request(spec.gpus)] if spec.gpus else []
     if names := list(filter(is_cdi_name, spec.devices)):
         requests.append(DeviceRequest(driver="cdi", device_ids=names))

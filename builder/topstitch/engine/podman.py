@@ -12,7 +12,7 @@ from docker.utils import parse_bytes
 
 from topstitch.container import CannotRunError, ContainerSpec
 from topstitch.engine.client import Engine
-from topstitch.engine.ports import daemon_address, publishing_address
+from topstitch.engine.ports import LOOPBACK, is_on_tcp
 from topstitch.oci.manifest import Json
 
 _UNLIMITED = (1 << 64) - 1
@@ -22,9 +22,8 @@ def create_container(
     engine: Engine, name: str, spec: ContainerSpec, labels: Mapping[str, str]
 ) -> None:
     fields = {"name": name, "labels": labels, **_fields(spec), **_security(spec.security_opt)}
-    if spec.port:
-        address = publishing_address(daemon_address(engine))
-        mapping = {"container_port": spec.port, "host_ip": address, "host_port": spec.host_port}
+    if spec.port and not is_on_tcp(engine):
+        mapping = {"container_port": spec.port, "host_ip": LOOPBACK, "host_port": spec.host_port}
         fields["portmappings"] = [mapping]
     url = f"{engine.api.base_url}/v4.0.0/libpod/containers/create"
     try:

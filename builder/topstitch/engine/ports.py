@@ -5,13 +5,13 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from urllib.parse import SplitResult, urlsplit
 
 from topstitch.engine.client import Engine
 from topstitch.errors import OutsideError
 
-_LOOPBACK = "127.0.0.1"
+LOOPBACK = "127.0.0.1"
 _TUNNEL_SECONDS = 60
 
 
@@ -23,31 +23,24 @@ def daemon_address(engine: Engine) -> SplitResult:
     return urlsplit(url)
 
 
-def publishing_address(daemon: SplitResult) -> str:
-    """Loopback; for a daemon on TCP, the one address on which this machine reaches it."""
-    if daemon.scheme not in ("http", "https"):
-        return _LOOPBACK
-    addresses = socket.getaddrinfo(daemon.hostname, daemon.port, type=socket.SOCK_STREAM)
-    return str(min(addresses, key=lambda each: each[0] != socket.AF_INET)[4][0])
+def is_on_tcp(engine: Engine) -> bool:
+    """Whether a port that we could reach on the daemon's host would be open to its network too."""
+    return daemon_address(engine).scheme in ("http", "https")
 
 
 @contextmanager
 def reaching(daemon: SplitResult, published: int) -> Iterator[str]:
-    """Yield the URL of a port that was published on `publishing_address`."""
-    if daemon.scheme == "ssh":
-        with _tunnel(daemon, published) as local:
-            yield f"http://{_LOOPBACK}:{local}"
-    else:
-        host = publishing_address(daemon)
-        yield f"http://[{host}]:{published}" if ":" in host else f"http://{host}:{published}"
+    """Yield the URL of a port that was published on the loopback of a local or SSH host."""
+    with _tunnel(daemon, published) if daemon.scheme == "ssh" else nullcontext(published) as local:
+        yield f"http://{LOOPBACK}:{local}"
 
 
 @contextmanager
 def _tunnel(daemon: SplitResult, remote: int) -> Iterator[int]:
-    with socket.create_server((_LOOPBACK, 0)) as free:
+    with socket.create_server((LOOPBACK, 0)) as free:
         local = free.getsockname()[1]
     command = [
-        *("ssh", "-N", "-L", f"{_LOOPBACK}:{local}:{_LOOPBACK}:{remote}"),
+        *("ssh", "-N", "-L", f"{LOOPBACK}:{local}:{LOOPBACK}:{remote}"),
         # A shared connection would take the forwarding over, and keep it after we have gone.
         *("-o", "ExitOnForwardFailure=yes", "-o", "ControlPath=none"),
         *(("-l", daemon.username) if daemon.username else ()),
@@ -75,4 +68,4 @@ def _tunnel(daemon: SplitResult, remote: int) -> Iterator[int]:
 
 def _is_listening(port: int) -> bool:
     with socket.socket() as probe:
-        return probe.connect_ex((_LOOPBACK, port)) == 0
+        return probe.connect_ex((LOOPBACK, port)) == 0
