@@ -1,15 +1,22 @@
 """One machine reads a layer, and the others read what it published."""
 
+import io
 import json
 import shutil
 from dataclasses import replace
 
 import pytest
+import zstandard
 
 from tests.support.faulty_registry import Answer
+from tests.support.images import SITE, distribution
 from tests.support.project import topstitch
 from tests.support.registry import running_registry
+from tests.support.registry_fixtures import VENV, noise
 from tests.support.tools import run
+from topstitch.layers import credentials, index_format
+from topstitch.layers.listing import Listing
+from topstitch.publishing import layer_index
 
 
 @pytest.fixture
@@ -138,3 +145,99 @@ def test_it_survives_garbage_collection_and_is_no_release(job, front, base, tmp_
             .json["bases"][0]["to"]
             .endswith(f"app:1.0@{digest}")
         )
+
+
+def own_base(job, registry, front, name, files):
+    job.project.base.image([{**VENV, **files}], tag=name)
+    registry.push(job.project.base, f"{job.name}/base", name)
+    job.configure(base=f"{front.host}/{job.name}/base:{name}")
+
+
+def core(other):
+    return distribution("app", {"app/__init__.py": "", "app/core.py": f"answer = 41\n{other}\n"})
+
+
+def index_text(job, registry):
+    """Everything in the pinned index's blobs, inflated."""
+    repository, inflated = f"{registry.host}/{job.name}", b""
+    for blob in json.loads(run("crane", "manifest", f"{repository}@{pinned(job)}"))["layers"]:
+        file = job.project.folder / "blob"
+        run("oras", "blob", "fetch", "--plain-http", "-o", file, f"{repository}@{blob['digest']}")
+        reader = zstandard.ZstdDecompressor().stream_reader
+        inflated += reader(io.BytesIO(file.read_bytes()), read_across_frames=True).read()
+    return inflated
+
+
+CREDENTIALS = {
+    "/root/.netrc": "machine example.test login me password hunter2hunter2\n",
+    "/root/.cache/huggingface/token": "hunter2hunter2",
+    "/etc/profile.d/hub.sh": "export HF_TOKEN=hunter2hunter2\n",
+    "/etc/apt/sources.list": "deb https://me:hunter2hunter2@example.test stable main\n",
+    f"{SITE}/hub.py": "login('hf_hunter2hunter2hunter2hunter2')\n",
+}
+
+
+def test_credentials_stay_out_of_the_index_and_can_still_be_read(job, registry, front):
+    # Close enough together that every seek point's window holds some of them.
+    files = core("")
+    for number in range(120):
+        files[f"/lib/{number}.so"] = noise(24_000, number)
+        files[f"/home/{number}/.netrc"] = f"password hunter2hunter2 {number}"
+    own_base(job, registry, front, "1.0", files | CREDENTIALS)
+    job.publish()
+    text = index_text(job, registry)
+    assert (b"hunter2" in text, b"answer = 41" in text) == (False, True)
+    shutil.rmtree(job.cache)
+
+    job.configure({"file": "/root/.netrc", "replace": "login me", "with": "login you"})
+    checked = job.project.run("check")
+
+    assert (checked.states, "warning" in checked.stderr) == ({"fix": "applied"}, False)
+    assert "Reading layer" not in checked.stderr
+
+
+def test_an_earlier_index_with_credentials_is_replaced(job, registry, front, monkeypatch):
+    own_base(job, registry, front, "1.0", core("") | CREDENTIALS)
+    with monkeypatch.context() as unscreened:
+        unscreened.setattr(credentials, "is_named_like_a_credential", lambda path: False)
+        unscreened.setattr(credentials, "holds_a_credential", lambda path, text: False)
+        unscreened.setattr(index_format, "_SCREENED", "unknown")
+        job.publish()
+    assert b"hunter2" in index_text(job, registry)
+    shutil.rmtree(job.cache)
+
+    job.publish()
+
+    assert b"hunter2" not in index_text(job, registry)
+
+
+@pytest.fixture
+def mislead(job, registry, front, monkeypatch):
+    """Pins an index that holds another layer's table, and returns the right digest."""
+
+    def pin_wrong_table(*, claims_this_layer):
+        own_base(job, registry, front, "other", core("other = 1"))
+        job.publish()
+        (file,) = job.cache.glob("layers/*.sqlite")
+        other, other_id = Listing(file), f"sha256:{file.name.partition('.')[0]}"
+        job.project.lock.unlink()
+        own_base(job, registry, front, "real", core("other = 2"))
+
+        def wrong_blobs(own, diff_id, scratch):
+            return index_format.blobs_of(other, diff_id if claims_this_layer else other_id, scratch)
+
+        with monkeypatch.context() as mixed_up:
+            mixed_up.setattr(layer_index, "blobs_of", wrong_blobs)
+            digest = job.publish()
+        shutil.rmtree(job.cache)
+        return digest
+
+    return pin_wrong_table
+
+
+def test_a_table_of_another_layer_is_passed_over_and_replaced(job, mislead):
+    right, wrong_index = mislead(claims_this_layer=False), pinned(job)
+
+    assert job.publish() == right
+    assert "made for another layer" in job.last.stderr
+    assert pinned(job) != wrong_index

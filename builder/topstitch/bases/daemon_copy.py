@@ -11,8 +11,8 @@ from topstitch.engine.quick_check import may_hold
 from topstitch.errors import InputError
 from topstitch.layers import listing
 from topstitch.layers.scan import scan
-from topstitch.layers.tar_stream import Member, tar_members
-from topstitch.oci.digest import hex_of, short, verified
+from topstitch.layers.tar_stream import tar_members
+from topstitch.oci.digest import hex_of
 from topstitch.oci.image import Image, Layer
 from topstitch.progress import Progress
 from topstitch.store.cache import Cache
@@ -47,21 +47,14 @@ class DaemonCopy:
 
         return HeldImage.find(self._image, self._ids)
 
-    def members(self, layer: Layer) -> Iterator[Member] | None:
-        if not (self._held and (tar := self._held.stored_tar(layer))):
-            return None
-        what = f"layer {short(layer.blob.descriptor.digest)} from Docker"
-        self._progress.step(f"Reading {what}")
-        return tar_members(verified(tar, layer.diff_id, what), what)
-
     def list_by_saving(self, layer: Layer) -> None:
-        """Where layers cannot be read one by one, list all from one `docker save`."""
+        """List every layer that the cache lacks from one `docker save`, if that is worth it."""
         with self._saving:
             self._list_by_saving(layer)
 
     def _list_by_saving(self, layer: Layer) -> None:
         held = self._held
-        if self._was_saved or not held or held.stored_tar(layer):
+        if self._was_saved or not held:
             return
         if self._use == "auto" and not held.is_worth_saving(layer):
             return
@@ -83,7 +76,8 @@ class DaemonCopy:
 
 
 def listing_name(diff_id: str) -> str:
-    return f"{hex_of(diff_id)}.v{listing.FORMAT}.sqlite"
+    # Listings without "screened" in their name may hold credentials, and are not used.
+    return f"{hex_of(diff_id)}.v{listing.FORMAT}.screened.sqlite"
 
 
 def _observed(chunks: Iterable[bytes], observe: Callable[[bytes], None]) -> Iterator[bytes]:

@@ -18,7 +18,7 @@ from topstitch.layers.large_files import Spool, read_saved
 from topstitch.layers.listing import Block, Listing, Row
 from topstitch.layers.scan import scan
 from topstitch.layers.spans import SpanCutter
-from topstitch.layers.tar_stream import Member, members, tar_of
+from topstitch.layers.tar_stream import members, tar_of
 from topstitch.layers.unpacked import Unpacked, write_unpacked
 from topstitch.oci.digest import hex_of, short
 from topstitch.oci.image import Layer
@@ -96,11 +96,9 @@ class CachedLayer:
             return kept
         name = f"{hex_of(self.layer.diff_id)}.{row.member}.v{listing.FORMAT}.zst"
         if row.tar_start is not None and not self._cache.has(_FILES, name):
-            # A registry that fails a range may be stood in for by Docker's copy.
-            with suppress(OutsideError if self._daemon else ()):  # type: ignore[arg-type]
-                data = self._from_spans(row.tar_start, row.tar_start + row.size, rescan=False)
-                if data is not None:
-                    return data
+            data = self._from_spans(row.tar_start, row.tar_start + row.size, rescan=False)
+            if data is not None:
+                return data
         read = partial(read_saved, row=row)
         with self._lock:
             return self._cache.load(_FILES, name, partial(self._save, row), read)
@@ -245,9 +243,8 @@ class CachedLayer:
         return found
 
     def _scan(self, file: Path) -> None:
-        if not self._through_daemon(partial(scan, file=file)):
-            self._before_listing(True)
-            self._scan_blob(file)
+        self._before_listing(True)
+        self._scan_blob(file)
 
     def _scan_blob(self, file: Path) -> None:
         with SpanCutter(file.parent) as cutter:
@@ -257,19 +254,8 @@ class CachedLayer:
     def _save(self, row: Row, file: Path) -> None:
         spool = self._spool = self._spool or Spool(file.parent)
         if not spool.holds(row):
-            fill = partial(spool.fill, listing=self._own or self.listing, wanted=row)
-            if not self._through_daemon(fill):
-                fill(members(self.layer, self._progress))
+            spool.fill(members(self.layer, self._progress), self._own or self.listing, row)
         spool.save(row, file)
-
-    def _through_daemon(self, consume: Callable[[Iterable[Member]], None]) -> bool:
-        try:
-            if self._daemon and (held := self._daemon.members(self.layer)):
-                consume(held)
-                return True
-        except OutsideError as error:
-            self._pass_over_daemon(error)
-        return False
 
     def _pass_over_daemon(self, error: OutsideError) -> None:
         self._progress.warn(f"reading from the registry instead: {error.problems[0].message}")

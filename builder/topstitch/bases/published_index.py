@@ -1,16 +1,18 @@
-"""Reading the layer index that a lock pins. Whatever is wrong with it costs only time."""
+"""Reading the layer index that a lock pins. A missing, damaged or foreign table is passed over."""
 
 import threading
 from collections.abc import Iterable
 from concurrent.futures import Future
 from functools import partial
 from io import BufferedReader
+from pathlib import Path
 
+from topstitch.bases.index_comparison import agrees
 from topstitch.errors import OutsideError, TopstitchError
 from topstitch.layers.index_format import IndexEntry, LayerKey, read_index, unpack_table
 from topstitch.layers.listing import Block, Listing
 from topstitch.oci.compression import ChunkReader
-from topstitch.oci.digest import digest_of, hex_of
+from topstitch.oci.digest import digest_of, hex_of, short
 from topstitch.oci.image import Layer
 from topstitch.oci.manifest import Descriptor
 from topstitch.oci.parallel import in_background
@@ -24,10 +26,31 @@ from topstitch.store.cache import Cache
 # not pin them never finds them.
 _TABLES = "index-tables"
 _BLOCKS = "index-blocks"
+_CONFIRMED = "index-confirmed"
 
 
 def key_of(layer: Layer) -> LayerKey:
     return layer.blob.descriptor.digest, layer.diff_id
+
+
+def confirm(layer: Layer, table: Descriptor, cache: Cache) -> None:
+    """Remember that a table agrees with this machine's own listing of the layer."""
+    cache.load(_CONFIRMED, _confirmation(layer, table), Path.touch, Path.stat)
+
+
+def _confirmation(layer: Layer, table: Descriptor) -> str:
+    return f"{hex_of(layer.diff_id)}.{hex_of(table.digest)}"
+
+
+def _checked(table: Listing, layer: Layer) -> Listing:
+    """The table, if it names this very layer. The manifest's annotations may be mixed up."""
+    blob = layer.blob.descriptor
+    names = {table.blob_digest, table.diff_id} - {None}
+    # The spans of a table may be of another compression of the layer, and are then not used.
+    if not (table.diff_id == layer.diff_id or names == {blob.digest}):
+        made = "was made for another layer" if names else "does not say which layer it is for"
+        raise OutsideError(f"its table for layer {short(blob.digest)} {made}")
+    return table
 
 
 class PublishedIndex:
@@ -76,10 +99,24 @@ class PublishedIndex:
         self.read_ahead([layer])
         try:
             table = self._tables.get(key_of(layer))
-            return table.result() if table else None
+            return _checked(table.result(), layer) if table else None
         except OutsideError as error:
             self._give_up(layer, error)
             return None
+
+    def is_right(self, layer: Layer, own: Listing) -> bool:
+        """Whether the layer's entry gives what this machine read. A yes is remembered."""
+        if (entry := self.entries().get(key_of(layer))) is None:
+            return False
+        if self._cache.has(_CONFIRMED, _confirmation(layer, entry.table)):
+            return True
+        table = self.listing(layer)
+        if not (
+            table and agrees(table, own, lambda block: self.packed_block(layer, block, [block]))
+        ):
+            return False
+        confirm(layer, entry.table, self._cache)
+        return True
 
     def holds(self, block: Block) -> bool:
         return self._cache.has(_BLOCKS, hex_of(block.digest))

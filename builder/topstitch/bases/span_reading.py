@@ -58,16 +58,21 @@ class SpanReader:
         with self._locks[number]:
             if self.missing([number]):
                 self._stored(number)
-        self._window(self.spans[number][1])
+        self._kept_window(self.spans[number][1])
 
     def inflate(self, number: int) -> bytes:
         span, window = self.spans[number]
         try:
-            return span.inflated(self._stored(number), self._window(window))
-        except ValueError as error:
+            if window.size and window.block is None:
+                # It holds a credential, so the listing leaves it to be read from the span before.
+                before = self.read(span.tar_start - window.size, span.tar_start)
+            else:
+                before = self._kept_window(window)
+            return span.inflated(self._stored(number), before)
+        except (ValueError, RecursionError) as error:
             raise NoSpansError(str(error)) from error
 
-    def _window(self, window: Window) -> bytes:
+    def _kept_window(self, window: Window) -> bytes:
         if window.block is None:
             return b""
         if (block := self._block(window.block)) is None:

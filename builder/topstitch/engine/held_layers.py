@@ -4,25 +4,18 @@ A container's merged files would be quicker to get, but they lose which layer ho
 with it the promise of one digest however the base was read.
 """
 
-import base64
-import gzip
-import json
-import os
-import stat
 import tarfile
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate
-from pathlib import Path
 from typing import IO, Self, cast
 
 from topstitch.engine.client import Engine, docker_errors
 from topstitch.engine.quick_check import CONNECT_SECONDS
 from topstitch.errors import OutsideError
 from topstitch.oci.compression import CHUNK, ChunkReader, decompressed
-from topstitch.oci.digest import digest_of, hex_of
+from topstitch.oci.digest import hex_of
 from topstitch.oci.image import Image, Layer
 
 _LOCAL_URLS = ("http+docker://localhost", "http+docker://localnpipe")
@@ -56,20 +49,6 @@ class HeldImage:
             pass
         return None
 
-    def stored_tar(self, layer: Layer) -> Iterator[bytes] | None:
-        """The layer's tar from the classic store's own folders, if this user may read them."""
-        info = self.engine.info
-        root, driver = Path(info.get("DockerRootDir") or "/"), info.get("Driver") or ""
-        diff_ids = self.image.config.diff_ids
-        chain_ids = list(accumulate(diff_ids, lambda low, top: digest_of(f"{low} {top}".encode())))
-        chain_id = hex_of(chain_ids[diff_ids.index(layer.diff_id)])
-        record = root / "image" / driver / "layerdb/sha256" / chain_id
-        try:
-            files = root / driver / (record / "cache-id").read_text().strip() / "diff"
-        except OSError:
-            return None
-        return _reassembled(record / "tar-split.json.gz", files) if os.path.isdir(files) else None
-
     def is_worth_saving(self, layer: Layer) -> bool:
         spared = layer.blob.descriptor.size * _SAVED_PER_DOWNLOADED_BYTE
         return self.engine.uses_containerd_store or self.size <= max(_ALWAYS_SAVED_BYTES, spared)
@@ -95,35 +74,3 @@ class HeldImage:
 def _saved_chunks(content: IO[bytes]) -> Iterator[bytes]:
     with docker_errors("save the base"):
         yield from iter(partial(content.read, CHUNK), b"")
-
-
-def _reassembled(tar_split: Path, files: Path) -> Iterator[bytes]:
-    """Docker keeps each layer's raw headers, in order, beside its unpacked files."""
-    batch = bytearray()
-    try:
-        with gzip.open(tar_split) as lines:
-            for part in map(json.loads, lines):
-                if part["type"] == 2:
-                    batch += base64.b64decode(part["payload"] or "")
-                elif part.get("size"):
-                    name = part.get("name") or os.fsdecode(base64.b64decode(part["name_raw"]))
-                    for chunk in _file_chunks(f"{files}/{name}", part["size"]):
-                        if len(batch) + len(chunk) < CHUNK:
-                            batch += chunk
-                        else:
-                            yield from (bytes(batch), chunk)
-                            batch.clear()
-                if len(batch) >= CHUNK:
-                    yield bytes(batch)
-                    batch.clear()
-    except (OSError, EOFError, KeyError, TypeError, ValueError) as error:
-        raise OutsideError(f"cannot read Docker's copy of the layer: {error}") from error
-    yield bytes(batch)
-
-
-def _file_chunks(path: str, size: int) -> Iterator[bytes]:
-    status = os.lstat(path)
-    if not stat.S_ISREG(status.st_mode) or status.st_size != size:
-        raise ValueError(f"{path} is not as the layer describes it")
-    with open(path, "rb", buffering=0) as file:
-        yield from iter(partial(file.read, min(size, CHUNK)), b"")

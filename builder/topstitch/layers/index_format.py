@@ -27,10 +27,11 @@ ARTIFACT_TYPE = "application/vnd.topstitch.layer-index.v1"
 _TABLE = f"application/vnd.topstitch.layer-table.v{listing.FORMAT}.sqlite+zstd"
 _PACK = f"application/vnd.topstitch.layer-pack.v{listing.FORMAT}"
 _LAYER, _DIFF_ID, _SPANS = "topstitch.layer", "topstitch.diff-id", "topstitch.spans"
+_SCREENED = "topstitch.screened"
 _READ_SPANS, _READ_BLOCKS = "topstitch.read-spans", "topstitch.read-blocks"
 # With a hundred layers, the manifest stays far below the 4 MB that registries take.
 _MOST_READS = 2000
-_COPIED_TABLES = ("entries", "whiteouts", "spans", "blocks", "layer")
+_COPIED_TABLES = ("entries", "whiteouts", "repeats", "spans", "blocks", "layer")
 # Room for several million entries.
 _LARGEST_TABLE = 1 << 30
 
@@ -55,6 +56,7 @@ class IndexEntry:
     pack: Descriptor | None  # None if the layer has neither text nor windows.
     has_spans: bool
     reads: Reads = Reads()
+    is_screened: bool = True  # False if it was made before credentials were kept out.
 
 
 def index_tag(digest: str) -> str:
@@ -70,6 +72,7 @@ def write_index(entries: dict[LayerKey, IndexEntry]) -> Manifest:
         hints = {
             name: " ".join(map(str, sorted(n)[:_MOST_READS])) for name, n in reads.items() if n
         }
+        notes |= {_SCREENED: "true"} if entry.is_screened else {}
         layers.append({**entry.table.to_json(), "annotations": notes | hints})
         layers += [{**entry.pack.to_json(), "annotations": notes}] if entry.pack else []
     manifest = {
@@ -87,17 +90,21 @@ def read_index(manifest: Manifest) -> dict[LayerKey, IndexEntry]:
     written = with_real_types(manifest)
     if written["artifactType"] != ARTIFACT_TYPE:
         raise OutsideError(f"{manifest.digest} is not a layer index that this release reads")
-    blobs, with_spans, reads = {}, set(), {}
+    blobs, with_spans, screened, reads = {}, set(), set(), {}
     for fields in written["layers"]:
         notes = fields.get("annotations") or {}
         key = (str(notes.get(_LAYER)), str(notes.get(_DIFF_ID)))
         blobs[key, fields.get("mediaType")] = Descriptor.from_json(fields)
         if notes.get(_SPANS) == "true":
             with_spans.add(key)
+        if notes.get(_SCREENED) == "true":
+            screened.add(key)
         if fields.get("mediaType") == _TABLE:
             reads[key] = Reads(_numbers(notes.get(_READ_SPANS)), _numbers(notes.get(_READ_BLOCKS)))
     return {
-        key: IndexEntry(table, blobs.get((key, _PACK)), key in with_spans, reads[key])
+        key: IndexEntry(
+            table, blobs.get((key, _PACK)), key in with_spans, reads[key], key in screened
+        )
         for (key, kind), table in blobs.items()
         if kind == _TABLE
     }
@@ -107,11 +114,13 @@ def _numbers(text: object) -> frozenset[int]:
     return frozenset(map(int, re.findall(r"[0-9]{1,9}", str(text))))
 
 
-def blobs_of(source: Listing, scratch: Path) -> tuple[Blob, Blob | None]:
+def blobs_of(source: Listing, diff_id: str, scratch: Path) -> tuple[Blob, Blob | None]:
     """The table and the pack of a listing that this machine made."""
     with tempfile.TemporaryDirectory(dir=scratch, prefix=".") as folder:
         with closing(sqlite3.connect(file := Path(folder, "table"))) as bare:
             bare.executescript(f"PRAGMA synchronous = OFF; {listing.SCHEMA}")
+            bare.execute("INSERT INTO source VALUES (?)", [diff_id])
+            bare.commit()
         source.copy_tables(_COPIED_TABLES, file)
         listing.seal(file)
         with file.open("rb") as opened:

@@ -6,6 +6,7 @@ import math
 import posixpath
 import sqlite3
 import tarfile
+from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import astuple
@@ -16,7 +17,7 @@ import zstandard
 from topstitch.errors import OutsideError
 from topstitch.files.changes import WHITEOUT_PREFIX
 from topstitch.files.view import Kind
-from topstitch.layers import listing
+from topstitch.layers import credentials, listing
 from topstitch.layers.listing import encode, key
 from topstitch.layers.spans import Span
 from topstitch.layers.tar_stream import Member, image_path
@@ -26,6 +27,8 @@ XATTR_PREFIX = "SCHILY.xattr."
 OPAQUE_MARKER = ".wh..wh..opq"
 # Large enough for PyTorch's RECORD and any hand-written source file.
 _LARGEST_KEPT = 4 << 20
+# Text that is not kept is still searched for credentials, up to this size.
+_LARGEST_SEARCHED = 64 << 10
 _ALWAYS_KEPT_BYTES = 24 << 20
 _KEPT_SHARE = 0.015
 _SOURCE_SUFFIXES = (".py", ".pth", ".cfg", ".sh", ".jinja")
@@ -76,10 +79,15 @@ class _ListingWriter:
         self._database = database
         self._folders = {"/"}
         self._blocks = _BlockWriter(database)
+        self._names: set[str] = set()
+        self._has_repeat = False
+        # Where the files that may hold a credential start and stop in the tar, in order.
+        self._held_back: list[tuple[int, int]] = []
 
     def add(
         self, position: int, member: tarfile.TarInfo, content: Callable[[], Iterable[bytes]]
     ) -> None:
+        self._note_repeat(posixpath.normpath(member.name))
         folder, name = posixpath.split(image_path(member.name))
         if not name:
             return
@@ -95,7 +103,7 @@ class _ListingWriter:
         else:
             kind = _kind(member)
             size = member.size if kind is Kind.FILE else 0
-            block, start = self._keep(content) if size and self._is_wanted(member) else (None, 0)
+            block, start = self._keep(path, member, content) if size else (None, 0)
             link = encode(member.linkname) if kind is Kind.SYMLINK else b""
             owned = (member.mode & 0o7777, member.uid, member.gid)
             place = (position, block, start, None if member.issparse() else member.offset_data)
@@ -104,7 +112,9 @@ class _ListingWriter:
     def finish(self, blob_digest: str | None, spans: Iterable[tuple[Span, bytes]]) -> None:
         self._blocks.end_page()
         for number, (span, window) in enumerate(spans):
-            block, start = self._blocks.add(window) if window else (None, 0)
+            # A window is the tar's own bytes. One that is left out is inflated again when needed.
+            is_kept = window and not self._holds_back(span.tar_start - len(window), span.tar_start)
+            block, start = self._blocks.add(window) if is_kept else (None, 0)
             self._database.execute(
                 "INSERT INTO spans VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 (number, *astuple(span), block, start, len(window)),
@@ -114,6 +124,16 @@ class _ListingWriter:
             "INSERT INTO layer VALUES (?, ?, ?)",
             (blob_digest, self._blocks.digest, self._blocks.size),
         )
+
+    def _note_repeat(self, name: str) -> None:
+        if name in self._names and not self._has_repeat:
+            self._has_repeat = True
+            self._database.execute("INSERT INTO repeats VALUES (?)", [encode(image_path(name))])
+        self._names.add(name)
+
+    def _holds_back(self, start: int, stop: int) -> bool:
+        earlier = bisect_left(self._held_back, (stop, 0))
+        return earlier > 0 and self._held_back[earlier - 1][1] > start
 
     def _add_hard_link(self, path: str, target: str) -> None:
         folder, name = posixpath.split(target)
@@ -161,11 +181,23 @@ class _ListingWriter:
         is_source = member.name.endswith(_SOURCE_SUFFIXES) or ".dist-info/" in member.name
         return member.size <= _LARGEST_KEPT and (within_share or is_source)
 
-    def _keep(self, content: Callable[[], Iterable[bytes]]) -> tuple[int | None, int]:
-        data = b"".join(content())
-        if data.find(b"\0", 0, 8192) >= 0:
-            return None, 0
-        return self._blocks.add(data)
+    def _keep(
+        self, path: str, member: tarfile.TarInfo, content: Callable[[], Iterable[bytes]]
+    ) -> tuple[int | None, int]:
+        """Store a file's content if it is wanted text with no credential, and return its place."""
+        is_wanted = self._is_wanted(member)
+        if not credentials.is_named_like_a_credential(path):
+            if not is_wanted and (
+                member.size > _LARGEST_SEARCHED or credentials.is_installed_code(path)
+            ):
+                return None, 0
+            data = b"".join(content())
+            if data.find(b"\0", 0, 8192) >= 0:
+                return None, 0
+            if not credentials.holds_a_credential(path, data):
+                return self._blocks.add(data) if is_wanted else (None, 0)
+        self._held_back.append((member.offset_data, member.offset_data + member.size))
+        return None, 0
 
 
 class _BlockWriter:

@@ -3,9 +3,10 @@
 import sqlite3
 from dataclasses import replace
 
-from topstitch.bases.published_index import key_of
+from topstitch.bases.published_index import PublishedIndex, confirm, key_of
 from topstitch.bases.reader import BaseReader
 from topstitch.errors import TopstitchError
+from topstitch.layers.credentials import is_named_like_a_credential
 from topstitch.layers.index_format import (
     IndexEntry,
     LayerKey,
@@ -14,9 +15,10 @@ from topstitch.layers.index_format import (
     index_tag,
     write_index,
 )
+from topstitch.layers.listing import Listing
 from topstitch.oci.artifact_types import RefusedTypeError, with_common_types
 from topstitch.oci.copying import put_blobs
-from topstitch.oci.image import EMPTY_BLOB, Blob, ImageDestination
+from topstitch.oci.image import EMPTY_BLOB, Blob, ImageDestination, Layer
 from topstitch.oci.manifest import Manifest
 from topstitch.oci.reference import Reference
 from topstitch.plan.plan import Plan
@@ -76,23 +78,34 @@ class IndexPush:
     def _contents(self) -> tuple[dict[LayerKey, IndexEntry], list[Blob]]:
         """The pinned index's entries for this base with this machine's, and the new blobs."""
         base, reader = self._plan.base, self._reader
-        pinned = reader.index(base.index).entries_to_keep() if base.index else {}
+        index = reader.index(base.index) if base.index else None
+        pinned = index.entries_to_keep() if index else {}
         entries, blobs = {}, []
         for layer in (layer for image in base.images.images for layer in image.layers):
             cached, old = reader.layer(layer), pinned.get(key_of(layer))
-            if old:
+            if index and old and self._is_worth_keeping(old, layer, index):
                 entries[key_of(layer)] = old
-            if (old and old.has_spans) or not cached.is_listed:
-                continue
-            own = cached.own_listing()
-            has_spans = own.has_spans and own.blob_digest == layer.blob.descriptor.digest
-            if has_spans or not old:
-                table, pack = blobs_of(own, reader.cache.root)
+            elif old or cached.is_listed:
+                own = cached.own_listing()
+                table, pack = blobs_of(own, layer.diff_id, reader.cache.root)
+                confirm(layer, table.descriptor, reader.cache)
                 entries[key_of(layer)] = IndexEntry(
-                    table.descriptor, pack.descriptor if pack else None, has_spans
+                    table.descriptor, pack.descriptor if pack else None, _has_spans(own, layer)
                 )
                 blobs += [table, pack] if pack else [table]
         return entries, blobs
+
+    def _is_worth_keeping(self, old: IndexEntry, layer: Layer, index: PublishedIndex) -> bool:
+        """False if it may hold a credential, or this machine read the layer and knows better."""
+        cached = self._reader.layer(layer)
+        if cached.is_listed:
+            own = cached.own_listing()
+            is_complete = old.has_spans or not _has_spans(own, layer)
+            return old.is_screened and is_complete and index.is_right(layer, own)
+        if old.is_screened or self._frozen:
+            return True
+        table = index.listing(layer)
+        return table is not None and not any(map(is_named_like_a_credential, table.file_paths()))
 
     def _with_reads(self, entries: dict[LayerKey, IndexEntry]) -> dict[LayerKey, IndexEntry] | None:
         """With what this run's tests read. None if it is too like the last to change the lock."""
@@ -111,6 +124,10 @@ class IndexPush:
             f"the layer index was not published, so other machines will read the base again: "
             f"{cause}. `layer_index: false` in the recipe stops these attempts."
         )
+
+
+def _has_spans(own: Listing, layer: Layer) -> bool:
+    return own.has_spans and own.blob_digest == layer.blob.descriptor.digest
 
 
 def _put_tagged(manifest: Manifest, destination: ImageDestination) -> str:

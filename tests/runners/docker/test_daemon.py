@@ -49,39 +49,22 @@ def pulled(job, front, registry, docker, name):
         docker.api.remove_image(job.keys["base"])
 
 
-@pytest.fixture
-def without_store_access(monkeypatch):
-    monkeypatch.setattr(HeldImage, "stored_tar", lambda self, layer: None)
-
-
-def test_same_digest_and_no_download(job, front, pulled):
-    assert job.publish() == pulled
-    assert front.seen(f"GET .*({job.layers})") == []
-    assert "from Docker" in job.last.stderr
-
-
-def test_same_digest_through_one_save(job, front, pulled, without_store_access):
+def test_same_digest_through_one_save(job, front, pulled):
     assert job.publish() == pulled
     assert front.seen(f"GET .*({job.layers})") == []
     assert job.last.stderr.count("Reading the base from Docker") == 1
 
 
-@pytest.mark.parametrize("way", ["stored_tar", "saved_tars"])
-def test_wrong_bytes_from_the_daemon_are_not_trusted(job, front, pulled, monkeypatch, way):
+def test_wrong_bytes_from_the_daemon_are_not_trusted(job, front, pulled, monkeypatch):
     forged = tar_of({f"{SITE}/app/core.py": "answer = 41  # forged\n"})
     monkeypatch.setattr(HeldImage, "saved_tars", lambda *_: [[forged]])
-    monkeypatch.setattr(
-        HeldImage, "stored_tar", lambda *_: [forged] if way == "stored_tar" else None
-    )
 
     assert job.publish() == pulled
     assert len(front.seen(f"GET .*({job.layers})")) == 2
 
 
 @pytest.mark.parametrize(("use", "downloads"), [("auto", True), ("always", False)])
-def test_save_that_costs_more_than_the_download(
-    job, front, pulled, without_store_access, monkeypatch, use, downloads
-):
+def test_save_that_costs_more_than_the_download(job, front, pulled, monkeypatch, use, downloads):
     monkeypatch.setattr(HeldImage, "is_worth_saving", lambda *_: False)
     monkeypatch.setenv("TOPSTITCH_READ_FROM_DOCKER", use)
 
