@@ -9,6 +9,7 @@ import struct
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import Any
 
 from topstitch.container import CannotRunError
 from topstitch.engine import multiplexer
@@ -106,10 +107,11 @@ def exec_tunnel(
     with ExitStack() as held:
         with docker_errors("open a tunnel to a container"):
             process = engine.api.exec_create(container, command, stdin=True, workdir="/")
-            attached = held.enter_context(closing(engine.api.exec_start(process, socket=True)))
-        # Without TLS, docker-py hands over a file object that wraps the socket.
-        stream = held.enter_context(getattr(attached, "_sock", attached))
-        held.callback(_hang_up, stream)
+            attached: Any = engine.api.exec_start(process["Id"], socket=True)
+        # docker-py ties the response to the socket in a cycle, which keeps its connections open.
+        held.enter_context(vars(attached).pop("_response"))
+        # Without TLS, it hands over a file object that wraps the socket.
+        stream = getattr(attached, "_sock", attached)
         listener = socket.create_server((LOOPBACK, local_port or 0), backlog=socket.SOMAXCONN)
         tunnel = ExecTunnel(stream, held.enter_context(listener))
         tunnel.greet()
@@ -119,9 +121,3 @@ def exec_tunnel(
         held.callback(thread.join)
         held.callback(stop.close)
         yield tunnel
-
-
-def _hang_up(stream: socket.socket) -> None:
-    """End the connection, which docker-py's response would keep open after a mere close."""
-    with suppress(OSError):
-        stream.shutdown(socket.SHUT_RDWR)
