@@ -1,3 +1,7 @@
+import json
+from base64 import b64encode
+from urllib.parse import quote_plus
+
 import pytest
 
 from topstitch.secrets import masked
@@ -31,3 +35,11 @@ def test_urls_lose_their_login_and_query(text, shown):
 )
 def test_other_text_stays(text):
     assert masked(text, ()) == text
+
+
+@pytest.mark.parametrize("user", ["a", "ab", "abc"])
+def test_a_secret_is_masked_in_the_encodings_that_programs_print(user):
+    secret = 'hunter2/"is a"+secret'
+    basic = b64encode(f"{user}:{secret}".encode()).decode()
+    assert masked(f"{quote_plus(secret)} {json.dumps(secret)}", [secret]) == '*** "***"'
+    assert len(masked(basic, [secret])) < len(basic) / 2

@@ -1,8 +1,13 @@
 """Keep secrets out of messages, logs and published documents."""
 
+import json
 import re
+from base64 import b64encode, urlsafe_b64encode
 from collections.abc import Iterable
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
+
+# A shorter part of a secret could stand in other text by chance.
+_SHORTEST_PIECE = 8
 
 # An unescaped password may hold / and @. Digits alone after the colon are a port.
 _USER = re.compile(r"(?<=://)(?:[^/\s:@\[]*:(?!\d+/)\S*|[^/\s]*)@")
@@ -23,8 +28,9 @@ def masked(text: str, secrets: Iterable[str | None]) -> str:
 
     The whole query goes, because a signed URL's parameters can have any name.
     """
-    for secret in sorted(filter(None, secrets), key=len, reverse=True):
-        text = text.replace(secret, "***")
+    forms = {form for secret in filter(None, secrets) for form in _printed_forms(secret)}
+    for form in sorted(forms, key=len, reverse=True):
+        text = text.replace(form, "***")
     # Both are found before either is cut: a password may hold a ?, and a query an @.
     spans = sorted(found.span() for pattern in (_USER, _QUERY) for found in pattern.finditer(text))
     kept, position = [], 0
@@ -32,6 +38,20 @@ def masked(text: str, secrets: Iterable[str | None]) -> str:
         kept.append(text[position:start])
         position = max(position, end)
     return "".join(kept) + text[position:]
+
+
+def _printed_forms(secret: str) -> set[str]:
+    """A secret as a program may print it: plain, in a URL, JSON or repr, or in Base64."""
+    data = secret.encode(errors="surrogateescape")
+    forms = {secret, quote(data), quote(data, safe=""), quote_plus(data)}
+    forms |= {json.dumps(secret)[1:-1], repr(secret)[1:-1]}
+    # A key of several lines is often printed line by line.
+    pieces = {line.strip() for line in secret.splitlines()}
+    # Inside longer Base64, such as that of `user:secret`, it can start at any of three offsets.
+    for start in range(3):
+        whole_groups = data[start : start + (len(data) - start) // 3 * 3]
+        pieces |= {b64encode(whole_groups).decode(), urlsafe_b64encode(whole_groups).decode()}
+    return forms | {piece for piece in pieces if len(piece) >= _SHORTEST_PIECE}
 
 
 def without_credentials(text: str) -> str:

@@ -87,3 +87,13 @@ def test_export_spares_an_archive_that_is_not_its_own(project):
 def test_untested_publication_speaks_of_this_run_only(project):
     project.base.image([{"/conf": "slow"}])
     assert "(no tests were run)" in topstitch("publish", project.recipe(), "--untested").stdout
+
+
+@pytest.mark.parametrize(
+    ("skipped", "code"), [("cuda-graph", 2), ("../patches/cuda-graphs", 2), ("long-gone", 0)]
+)
+def test_a_mistyped_skip_does_not_ship_the_patch(project, skipped, code):
+    project.base.image([{"/conf": "slow"}])
+    project.recipe(project.patch("cuda-graphs", EDIT), skip=[skipped])
+    said = project.run("publish", "--untested", expect=code).stderr
+    assert ("Did you mean cuda-graphs?" in said) == bool(code)

@@ -131,3 +131,12 @@ def test_a_killed_export_leaves_no_mixture_to_build(project, tmp_path):
         topstitch(*arguments)
         assert exported(folder) == new
     assert point > 9
+
+
+def test_a_file_that_is_saved_in_the_work_tree_during_an_edit_stays(project):
+    file = work_tree(project, "app/core.py") / "app/core.py"
+    change(project.folder / "patches/fix/changes.diff", "c = 1", "c = 2")
+    saving = Meanwhile("Resolving", lambda: change(file, "a = 0", "a = 9"))
+    with pytest.raises(api.InputError, match="you changed this file"):
+        api.edit(project.file, "app/core.py", progress=saving)
+    assert "a = 9" in file.read_text()

@@ -263,7 +263,7 @@ def test_own_prompts_go_to_both_sides():
 
 
 def test_prompts_that_no_check_sends_are_not_dropped_in_silence():
-    assert "the prompts are not sent" in compare({}, {}, "--checks", "stream").stderr
+    assert "the prompts are not sent" in compare({}, {}, "--checks", "stream", expect=2).stderr
 
 
 def test_model_output_stays_text_in_every_report():

@@ -56,11 +56,14 @@ def draft_tree(recipe: Path) -> WorkTree:
 
 
 def start_draft(recipe: Path, base: str, start: Snapshot, earlier: Draft | None) -> None:
-    """Put the files in the work tree. Those that were changed in `earlier` stay as they are."""
+    """Put the files in the work tree. Those that were changed in `earlier`, or since, stay."""
     make_work_folder(recipe)
     tree = draft_tree(recipe)
     tree.create()
     on_disk, kept = (earlier.saved, set(earlier.changed)) if earlier else ({}, set())
+    # The command may have run for minutes since it read `earlier`.
+    if now := Draft.of(recipe):
+        kept.update(changed_names(on_disk, now.saved))
     for name in changed_names(on_disk, start):
         if name not in kept:
             tree.write(name, start.get(name))

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Sequence
+from pathlib import PurePath
 
 from topstitch.errors import InputError
 from topstitch.oci.reference import ImageReference
@@ -31,8 +32,27 @@ def select_patches(
         else:
             chosen.append(entry.patch)
     for name in recipe.unknown_skips:
+        _refuse_mistyped_skip(recipe, name)
         progress.warn(f"`skip` names {name}, but {recipe.file} has no such patch")
     return tuple(chosen), tuple(left_out)
+
+
+def _refuse_mistyped_skip(recipe: Recipe, name: str) -> None:
+    """Raise if `skip` nearly names a patch, which would then go into the image after all."""
+    names = [patch.name for patch in recipe.patches]
+    # Patches such as pr-123 and pr-124 differ in digits alone, and are unrelated.
+    others = [] if _letters(name) in ("pr", "") else names
+    as_paths = [each for each in names if each in (PurePath(name).name, PurePath(name).stem)]
+    if close := as_paths or difflib.get_close_matches(name, others, 1, 0.85):
+        raise InputError(
+            f"`skip` names {name}, but the recipe has no such patch",
+            f"Did you mean {close[0]}? If not, remove {name} from `skip`.",
+            recipe.document.place(["skip", recipe.keys.skip.index(name)]),
+        )
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"[^a-z]", "", text.lower())
 
 
 def _why_left_out(entry: ListedPatch, images: Sequence[PreparedImage]) -> str | None:
@@ -69,12 +89,9 @@ def _refuse_slip(entry: ListedPatch, name: str, image: PreparedImage) -> None:
     """A wrong name would publish the image without the patch."""
     from topstitch.python_env.installed import installed_versions, module_name
 
-    def letters(text: str) -> str:
-        return re.sub(r"[^a-z]", "", text.lower())
-
     # Names that differ in digits alone, as for CUDA 12 and 13, are different distributions.
     installed = installed_versions(image.files, image.python)
-    others = [each for each in installed if letters(each) != letters(name)]
+    others = [each for each in installed if _letters(each) != _letters(name)]
     is_imported = image.python.package(module_name(name)) is not None
     close = difflib.get_close_matches(name.lower(), others, 1, 0.6 if is_imported else 0.85)
     if close or is_imported:

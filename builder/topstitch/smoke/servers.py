@@ -1,9 +1,11 @@
 """Start an image's own server under a profile."""
 
 import os
+import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import pairwise
 from pathlib import Path
 
 from topstitch.container import (
@@ -31,6 +33,9 @@ _COMPILE_CACHES = {
     "TILELANG_CACHE_DIR": "tilelang-cache",
     "TORCH_EXTENSIONS_DIR": "extensions-cache",
 }
+_COMPILATION_FLAG = re.compile(r"(?<![\w-])(?:--compilation[-_]config|-cc|-O)")
+_CACHE_FLAG = rf"{_COMPILATION_FLAG.pattern}\.cache_dir"
+_CACHE_VALUE = re.compile(rf"""({_CACHE_FLAG}[= ]|["']cache_dir\\?["']\s*:\s*\\?["'])[^\s"'\\]+""")
 _STOP_SECONDS = 10
 
 
@@ -95,7 +100,7 @@ def server_spec(staged: StagedImage, profile: Profile, folder: Path) -> Containe
     return ContainerSpec(
         staged.image_id,
         entrypoint=profile.entrypoint,
-        args=profile.args or None,
+        args=(profile.args if profile.keep_compile_cache else _without_cache(profile.args)) or None,
         env={**profile.env, **emptied},
         secrets=secrets_of(profile),
         scratch=tuple(caches.values()),
@@ -116,6 +121,20 @@ def server_spec(staged: StagedImage, profile: Profile, folder: Path) -> Containe
         gpu_resource=profile.gpu_resource,
         kubernetes=profile.kubernetes,
     )
+
+
+def _without_cache(args: Sequence[str]) -> tuple[str, ...]:
+    """Point the `cache_dir` of vLLM's compilation config, which outranks its variable, at ours."""
+    empty = f"{FILES_FOLDER}/{_COMPILE_CACHES['VLLM_CACHE_ROOT']}"
+    words = []
+    for before, word in pairwise(("", *args)):
+        if re.fullmatch(_CACHE_FLAG, before):
+            words.append(empty)
+        elif _COMPILATION_FLAG.search(f"{before} {word}"):
+            words.append(_CACHE_VALUE.sub(rf"\g<1>{empty}", word))
+        else:
+            words.append(word)
+    return tuple(words)
 
 
 def secrets_of(profile: Profile) -> dict[str, str]:

@@ -86,7 +86,10 @@ def compare(
             chosen += checks_named(["degeneration"])
         chosen = _sized(chosen, prompts, prompts_file)
         if not any(check.degeneration for check in chosen):
-            progress.warn("the prompts are not sent, since --checks leaves out degeneration")
+            raise InputError(
+                "the prompts are not sent, since --checks leaves out degeneration",
+                "Add degeneration to --checks, or leave out --prompts and --prompts-file.",
+            )
     check_prompt_files(chosen)
     workload = workload or Workload()
     chosen = tuple(_under_load(check, max(workload.concurrency)) for check in chosen)

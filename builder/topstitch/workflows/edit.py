@@ -60,7 +60,8 @@ def edit(
     for path in names:
         start |= _files_at(path, live)
     tree = draft_tree(loaded.file)
-    if earlier:
+    # Read again, since a file may have been saved while the base was read.
+    if earlier := None if discard else Draft.of(loaded.file):
         start |= live.snapshot({*earlier.start, *earlier.changed})
         _refuse_to_lose_changes(earlier, start)
     elif tree.folder.exists() and discard:

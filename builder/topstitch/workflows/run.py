@@ -8,7 +8,7 @@ from topstitch.arguments import StrPath, as_strings
 from topstitch.authoring.draft import Draft
 from topstitch.authoring.uncaptured import with_uncaptured
 from topstitch.bases.reader import BaseReader
-from topstitch.errors import InputError, os_errors_as_outside
+from topstitch.errors import CheckError, InputError, os_errors_as_outside
 from topstitch.plan.assembly import assemble
 from topstitch.plan.plan import make_plan
 from topstitch.progress import SILENT, Progress
@@ -74,7 +74,7 @@ def run(
             progress.step(f"With the work tree's changes to {', '.join(names)}")
             image, patched = with_uncaptured(image, patched, draft)
         if chosen and (hidden := covering_mount(chosen, patched)):
-            progress.warn(hidden)
+            raise CheckError(hidden, "The container would run without that change.")
         staged = stage(connected, image, loaded)
         spec = foreground_spec(staged, chosen, as_strings(command), port, loaded.file.parent)
         code = run_in_foreground(connected, spec, stdout, stderr, progress)
