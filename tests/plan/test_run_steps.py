@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from tests.support.images import python_layer
+from tests.support.images import SITE, distribution, python_layer
 from tests.support.project import topstitch
 
 KERNEL = "--- a/csrc/kernel.cu\n+++ b/csrc/kernel.cu\n@@ -1 +1 @@\n-slow\n+fast\n"
@@ -24,7 +24,7 @@ def test_a_late_step_rebuilds_patched_source_with_files_that_stay_out(project, d
     files = project.built_files()
     assert files.read("/kernel.so") == b"-O2\nfast\n"
     assert not files.find("build.sh")
-    assert "changed no file" not in first.stderr
+    assert "changed no file" not in first.stdout
     assert "topstitch-late" not in first.result["tests"][-1]["log"]
     script.write_text("echo faster > /kernel.so\n")
     assert project.run("publish").result["tags"] != first.result["tags"]
@@ -46,13 +46,49 @@ def test_every_line_of_a_step_counts(project, docker, name, first_line):
     assert "a `run` step failed" in project.run("build", expect=1).stderr
 
 
-def test_a_step_that_rewrites_the_same_bytes_gets_a_warning_every_time(project, docker, name):
+def findings(run):
+    return [(each["severity"], each["kind"], each["message"]) for each in run.result["findings"]]
+
+
+def test_a_step_that_rewrites_the_same_bytes_is_an_error_unless_allowed(project, docker, name):
     project.base.image([python_layer(), {"/etc/conf": name}])
     idle = "cat /etc/conf > /etc/new; cat /etc/new > /etc/conf; rm /etc/new"
-    project.recipe(run=[idle, "true", "echo >> /etc/conf"])
-    for _ in ("built", "cached"):
-        said = project.run("publish", "--untested").stderr.splitlines()
-        assert [line.partition("no file: ")[2] for line in said if "no file" in line] == [
-            idle,
-            "true",
+    steps = [idle, "echo >> /etc/conf", {"command": "true", "after": "patches"}]
+    project.recipe(run=steps)
+
+    for command in (["publish", "--untested"], ["check"]):
+        assert findings(project.run(*command, expect=1)) == [
+            ("error", "empty-step", f"the `cat` step changed no file: {idle}"),
+            ("error", "empty-step", "the `true` step changed no file: true"),
         ]
+    project.recipe(run=steps, allow="empty-step cat")
+    assert [each[0] for each in findings(project.run("check", expect=1))] == ["warning", "error"]
+    project.recipe(run=steps, allow="empty-step")
+    project.run("publish", "--untested")
+
+
+@pytest.mark.parametrize("after", [None, "patches"])
+def test_what_a_step_does_to_packages_is_listed_and_judged(project, docker, name, after):
+    needs = "Requires-Dist: torch>=2.13\n"
+    vendors = distribution("torch", {"torch.py": ""}, version="2.13.0+cu130")
+    project.base.image(
+        [python_layer(), vendors, distribution("app", {}, metadata=needs), {"/id": name}]
+    )
+    info = f"{SITE}/torch-2.11.0.dist-info"
+    as_pip_does = (
+        f"rm -r {SITE}/torch-2*; mkdir {info}; "
+        f"printf 'Name: torch\\nVersion: 2.11.0\\n' > {info}/METADATA"
+    )
+    step = {"command": as_pip_does, "after": after}
+    changed = [{"name": "torch", "old": "2.13.0+cu130", "new": "2.11.0"}]
+    project.recipe(run=[step])
+
+    refused = project.run("publish", expect=1)
+
+    assert [each[:2] for each in findings(refused)] == [
+        ("error", "replaced-build"),
+        ("error", "unmet-requirement"),
+    ]
+    assert refused.result["packages"] == project.run("diff").result["packages"] == changed
+    project.recipe(run=[step], allow="torch")
+    assert project.run("publish").result["packages"] == changed

@@ -108,13 +108,14 @@ def test_only_newly_unmet_requirements_are_reported(project):
     wheel = local(project, "lib", "2.0", metadata="Requires-Dist: fresh>=1\n")
     project.recipe(install=wheel, uninstall="extra-thing")
 
-    said = project.run("check").stderr
+    result = project.run("check", expect=1).result
 
-    assert [line.split("warning: ")[-1] for line in said.splitlines() if "requires" in line] == [
+    assert result["unmet"] == [
         "lib 2.0 requires fresh>=1, but the image lacks it",
         "server 1.0 requires extra-thing, but the image lacks it",
         "server 1.0 requires lib<2, but the image has 2.0",
     ]
+    assert [each["severity"] for each in result["findings"]] == ["error", "error", "warning"]
 
 
 def test_what_a_required_extra_needs_is_reported_too(project):
@@ -127,7 +128,7 @@ def test_what_a_required_extra_needs_is_reported_too(project):
     unasked = 'Requires-Dist: other; extra == "cu12"\n'
     project.recipe(install=local(project, "dsl", "2.0", metadata=dsl_needs("2.0") + unasked))
 
-    unmet = project.run("check").result["unmet"]
+    unmet = project.run("check", expect=1).result["unmet"]
 
     assert unmet == ["dsl 2.0 requires dsl-libs==2.0, but the image has 1.0"]
 
@@ -231,3 +232,58 @@ def test_an_image_without_python_asks_for_it(project):
     project.recipe(uninstall="lib")
 
     assert "Set `python`" in project.run("check", expect=2).stdout
+
+
+@pytest.mark.parametrize(
+    ("needs", "old", "new", "severity"),
+    [
+        (">=2", "2.0", "1.9", "error"),
+        ("==2.0", "2.0", "1.9", "error"),
+        ("~=2.1", "2.1", "2.0", "error"),
+        ("==2.*", "2.0", "1.9", "error"),
+        (">2", "3.0", "2.0", "error"),
+        ("==2.0", "2.0", "2.1", "warning"),
+        (">=1,<3", "2.0", "3.0", "warning"),
+        ("!=1.9", "2.0", "1.9", "warning"),
+        (">=2", "2.0", "2.0rc1", "warning"),
+        (">=3", "1.0", "2.0", "warning"),  # The vendor's was too old already.
+        (">=2", "2.0", "2.1", None),
+    ],
+)
+def test_only_what_is_newly_too_old_is_an_error(project, needs, old, new, severity):
+    server = distribution("server", {}, metadata=f"Requires-Dist: lib{needs}\n")
+    project.base.image([PYTHON, server, distribution("lib", {}, version=old)])
+    project.recipe(install=local(project, "lib", new))
+
+    result = project.run("check", expect=int(severity == "error")).result
+
+    assert [each["severity"] for each in result["findings"]] == ([severity] if severity else [])
+
+
+def test_a_requirement_that_an_unbuilt_step_may_meet_is_no_error(project):
+    project.base.image([PYTHON])
+    wheel = local(project, "lib", "2.0", metadata="Requires-Dist: fresh\n")
+    project.recipe(install=wheel, run="pip install fresh")
+
+    assert [each["severity"] for each in project.run("check").result["findings"]] == ["warning"]
+
+
+@pytest.mark.parametrize(
+    ("new", "keys", "severities"),
+    [
+        ("2.0", {}, ["error"]),
+        ("2.0", {"uninstall": "lib"}, []),
+        ("2.0", {"allow": "replaced-build lib"}, ["warning"]),
+        ("2.0+cu130", {}, ["warning"]),
+        ("2.0+rocm7", {}, []),
+    ],
+)
+def test_a_vendors_build_does_not_give_way_unasked(project, new, keys, severities):
+    project.base.image([PYTHON, distribution("lib", {}, version="1.0+rocm6")])
+    project.recipe(install=local(project, "lib", new), **keys)
+
+    found = project.run("check", expect=int("error" in severities)).result["findings"]
+
+    assert [(each["kind"], each["severity"]) for each in found] == [
+        ("replaced-build", each) for each in severities
+    ]

@@ -4,15 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from topstitch.errors import InputError
-from topstitch.layers.writer import file_time, write_layer
 from topstitch.oci import labels
-from topstitch.oci.derive import (
-    ConfigChanges,
-    with_annotations,
-    with_config,
-    with_images,
-    with_layer,
-)
+from topstitch.oci.derive import ConfigChanges, with_annotations, with_config, with_images
 from topstitch.oci.digest import digest_of, short
 from topstitch.oci.image import Image, ImageSet
 from topstitch.oci.manifest import to_json
@@ -36,7 +29,10 @@ class Built:
 def assemble(plan: Plan) -> Built:
     base = _portable(plan.base.reference)
     origin = labels.base_labels(str(base.at(None)), plan.base.images.digest)
-    images = [_patched_image(plan, patched, origin) for patched in plan.platforms]
+    images = [
+        _described(finished.image, plan, patched, origin)
+        for finished, patched in zip(plan.finished, plan.platforms, strict=True)
+    ]
     keys = plan.recipe.keys
     try:
         # Hashing the result itself means that one tag can never stand for two images.
@@ -66,13 +62,8 @@ def _own_labels(recipe: Recipe, base: ImageReference, inputs: str) -> dict[str, 
     return {name: render(template, names) for name, template in recipe.keys.config.labels.items()}
 
 
-def _patched_image(plan: Plan, patched: Patched, origin: dict[str, str]) -> Image:
-    image = patched.prepared.image
-    if patched.files.changes:
-        names = ", ".join(patch.name for patch in plan.patches)
-        layer = write_layer(patched.files, file_time(image))
-        image = with_layer(image, layer, f"topstitch: {names}")
-    image = plan.late_steps.on(image) or image
+def _described(image: Image, plan: Plan, patched: Patched, origin: dict[str, str]) -> Image:
+    """The image with the recipe's `config`, and with labels for its base and its patches."""
     described = {**origin, **labels.patch_labels(_patch_labels(plan, patched))}
     return with_annotations(with_config(image, config_changes(plan.recipe, described)), origin)
 

@@ -10,13 +10,13 @@ from topstitch.edits.outcome import Target
 from topstitch.errors import InputError, Place
 from topstitch.layers.writer import file_time, write_layer
 from topstitch.oci.derive import with_layer
-from topstitch.plan.patching import PreparedImage, without_packages
+from topstitch.plan.patching import PreparedImage
 from topstitch.plan.wheels import WheelFetcher
 from topstitch.progress import Progress
-from topstitch.python_env.distributions import applies, unmet_requirements
 from topstitch.python_env.installation import Installation
 from topstitch.python_env.interpreter import Interpreter
 from topstitch.python_env.locate import NAME_THE_PYTHON
+from topstitch.python_env.requirements import applies
 from topstitch.python_env.wanted import Wanted, parse_wanted
 from topstitch.python_env.wheel_target import WheelTarget, wheel_target
 from topstitch.recipe.lock import LockedWheel
@@ -60,27 +60,21 @@ def change_packages(
                 wheels.append(wheel)
 
     after = installation.live
-    extras = {each.name: each.requirement.extras for _, each in wanted}
-    unmet_before = unmet_requirements(before, target.markers, {})
-    unmet = [t for t in unmet_requirements(after, target.markers, extras) if t not in unmet_before]
     old, new = ({name: d.version for name, d in live.items()} for live in (before, after))
     names = {*(before.keys() & recipe.keys.uninstall), *(each.name for _, each in needed)}
     changes = [PackageChange(name, old.get(name), new.get(name)) for name in sorted(names)]
     for change in changes:
         progress.step(f"Package {change}")
-    for text in unmet:
-        progress.warn(text)
     if not changes:
-        return replace(prepared, unmet=tuple(unmet))
+        return prepared
     layer = write_layer(installation.changed, file_time(prepared.image))
     image = with_layer(prepared.image, layer, f"topstitch: {', '.join(map(str, changes))}")
     return replace(
-        without_packages(recipe, image, installation.changed),
+        prepared.moved_to(recipe, image, installation.changed),
         wheels=tuple(wheels),
-        packages=tuple(changes),
+        packages=(*prepared.packages, *changes),
         package_files=installation.changed,
         package_modules=tuple(Target(*module) for module in installation.modules.items()),
-        unmet=tuple(unmet),
     )
 
 

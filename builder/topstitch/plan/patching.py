@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 from topstitch.edits.outcome import Edit, Outcome, State, Target
 from topstitch.edits.stack import apply_stack
@@ -15,6 +16,7 @@ from topstitch.python_env.locate import PythonEnvironment
 from topstitch.recipe.lock import LockedWheel
 from topstitch.recipe.patch import Patch
 from topstitch.recipe.recipe import Recipe
+from topstitch.recipe.step_model import RunStep
 from topstitch.results.build import PackageChange, PatchResult
 
 _WORST_FIRST = (State.CONFLICT, State.MISSING, State.APPLIED, State.PRESENT)
@@ -28,16 +30,22 @@ class PreparedImage:
     image: Image
     files: FileView
     python: PythonEnvironment
+    vendor_files: FileView  # Before any `run` step or package.
     wheels: tuple[LockedWheel, ...] = ()
     packages: tuple[PackageChange, ...] = ()
     package_files: Overlay | None = None  # The package layer, if there is one.
     package_modules: tuple[Target, ...] = ()  # The top-level modules that were installed.
-    unmet: tuple[str, ...] = ()  # Requirements that the package changes leave unmet.
+    empty_steps: tuple[RunStep, ...] = ()  # The `run` steps that changed no file.
     lacks_run_steps: bool = False  # The recipe has some, and they are not built.
 
     @property
     def versions(self) -> dict[str, str | None]:
         return {change.name: change.new for change in self.packages}
+
+    def moved_to(self, recipe: Recipe, image: Image, files: FileView) -> Self:
+        """The same record, for the image with further layers."""
+        python = without_packages(recipe, image, files).python
+        return replace(self, image=image, files=files, python=python)
 
 
 @dataclass(frozen=True)
@@ -137,4 +145,4 @@ def without_packages(recipe: Recipe, image: Image, files: FileView) -> PreparedI
     keys = recipe.keys.config
     changes = ConfigChanges(keys.env, {}, keys.entrypoint, keys.cmd, keys.user, keys.workdir)
     config = with_config(image, changes).config
-    return PreparedImage(image, files, PythonEnvironment(files, config, recipe.keys.python))
+    return PreparedImage(image, files, PythonEnvironment(files, config, recipe.keys.python), files)

@@ -15,8 +15,10 @@ from topstitch.errors import CheckError, InputError, Place, Problem, TopstitchEr
 from topstitch.oci.reference import ImageReference, Reference
 from topstitch.plan.edit_rules import with_homes
 from topstitch.plan.findings.judging import with_findings
-from topstitch.plan.packages import prepare_python
-from topstitch.plan.patching import Patched, apply_patches, patch_results
+from topstitch.plan.finishing import before_late_steps, finish
+from topstitch.plan.packages import prepare_image
+from topstitch.plan.patching import Patched, PreparedImage, apply_patches, patch_results
+from topstitch.plan.recipe_findings import with_recipe_findings
 from topstitch.plan.run_steps import StepBuilder
 from topstitch.plan.selection import select_patches
 from topstitch.progress import SILENT, Progress
@@ -39,14 +41,9 @@ class Plan:
     patches: tuple[Patch, ...]
     platforms: tuple[Patched, ...]
     left_out: tuple[LeftOut, ...]
-    late_steps: StepBuilder  # Those with `after: patches`, which `assemble` puts on top.
+    late_steps: StepBuilder  # Those with `after: patches`.
+    reader: BaseReader
     frozen_entry: LockedBase | None = None  # With --locked, the lock's entry stays as it is.
-
-    @property
-    def lacks_run_steps(self) -> bool:
-        """Whether an image of this plan may lack some. It must then not be tested or published."""
-        is_late_unsure = bool(self.late_steps.steps) and not self.late_steps.may_build
-        return is_late_unsure or any(each.prepared.lacks_run_steps for each in self.platforms)
 
     @property
     def result(self) -> Result:
@@ -60,7 +57,6 @@ class Plan:
             packages=tuple(
                 dict.fromkeys(change for each in prepared_images for change in each.packages)
             ),
-            unmet=tuple(dict.fromkeys(need for each in prepared_images for need in each.unmet)),
             left_out=self.left_out,
         )
 
@@ -70,7 +66,22 @@ class Plan:
 
         Every command takes its answer from here, and adds no rule of its own.
         """
-        return with_findings(self.result, self.patches, self.platforms)
+        recipe, allow = self.recipe, self.recipe.keys.allow
+        result = with_findings(self.result, self.patches, self.platforms).allowing(allow)
+        # Steps after the patches may compile for long, so they wait until the patches are sound.
+        if self.late_steps.steps and not result.has_failure:
+            images = self.finished
+        else:
+            images = tuple(before_late_steps(recipe, each) for each in self.platforms)
+        return with_recipe_findings(result, recipe, images).allowing(allow)
+
+    @cached_property
+    def finished(self) -> tuple[PreparedImage, ...]:
+        """Each platform's image with all its layers. This may build the steps after the patches."""
+        return tuple(
+            finish(self.recipe, self.patches, each, self.late_steps, self.reader)
+            for each in self.platforms
+        )
 
     def with_patches(self, patches: Sequence[Patch]) -> Self:
         platforms = (apply_patches(each.prepared, patches, SILENT) for each in self.platforms)
@@ -155,14 +166,11 @@ def make_plan(
         StepBuilder(steps, building, reader.cache, progress)
         for steps in (recipe.keys.early_steps, recipe.keys.late_steps)
     )
-    wheels, prepared_images = entry.wheels if entry else (), []
-    for vendors in base.images.images:
-        after_steps = early.on(vendors)
-        image = after_steps or vendors
-        prepared = prepare_python(
-            recipe, image, reader.files(image), wheels, locked, reader.cache, progress
-        )
-        prepared_images.append(replace(prepared, lacks_run_steps=after_steps is None))
+    wheels = entry.wheels if entry else ()
+    prepared_images = [
+        prepare_image(recipe, each, early, wheels, locked, reader, progress)
+        for each in base.images.images
+    ]
     selected, left_out = select_patches(recipe, named, prepared_images, progress)
     elsewhere = [hunk for each in lock.bases for hunk in each.hunks]
     patches = with_homes(selected, entry.hunks if entry else (), elsewhere)
@@ -172,7 +180,7 @@ def make_plan(
         _point_out_surprises(recipe, left_out, progress)
     platforms = tuple(apply_patches(each, patches, progress) for each in prepared_images)
     frozen = entry if locked else None
-    plan = Plan(recipe, named, lock, base, patches, platforms, left_out, late, frozen)
+    plan = Plan(recipe, named, lock, base, patches, platforms, left_out, late, reader, frozen)
     return plan if entry else _held_to_locked_bases(plan, reader)
 
 

@@ -20,12 +20,17 @@ from topstitch.plan.step_files import with_files
 from topstitch.progress import Progress
 from topstitch.recipe.dockerfile import StepCommand, StepGroup, render_dockerfile
 from topstitch.recipe.step_model import RunStep
-from topstitch.secrets import masked
 from topstitch.store.cache import Cache
 
 
 class _NotBuiltError(TopstitchError):
     pass
+
+
+@dataclass(frozen=True)
+class BuiltSteps:
+    image: Image
+    empty_steps: tuple[RunStep, ...]  # Those that changed no file.
 
 
 @dataclass(frozen=True)
@@ -37,10 +42,8 @@ class StepBuilder:
     cache: Cache
     progress: Progress
 
-    def on(self, image: Image) -> Image | None:
+    def on(self, image: Image) -> BuiltSteps | None:
         """The image after the steps; None if they were never built here, and may not be."""
-        if not self.steps:
-            return image
         commands, files = with_files(self.steps)
         inputs: list[object] = [image.config.digest, [each.script for each in commands]]
         start = image
@@ -63,7 +66,7 @@ class StepBuilder:
             return None
         return self._with_layers(image, file)
 
-    def _with_layers(self, image: Image, file: Path) -> Image:
+    def _with_layers(self, image: Image, file: Path) -> BuiltSteps:
         # One file, so that the cache keeps or drops it whole: a line of JSON, then the blobs.
         with file.open("rb") as stream:
             header, start = json.loads(stream.readline()), stream.tell()
@@ -71,15 +74,12 @@ class StepBuilder:
             self.progress.warn(
                 "the layers of `run` steps are not reproducible; a rebuild can change them"
             )
-        for number in header["idle"]:
-            first_line = masked(self.steps[number].command, ()).strip().partition("\n")[0]
-            self.progress.warn(f"this `run` step changed no file: {first_line}")
         for fields in header["layers"]:
             descriptor = Descriptor.from_json(fields)
             blob = Blob(descriptor, partial(_read, file, start, descriptor))
             image = with_layer(image, Layer(blob, fields["diff_id"]), "topstitch: run")
             start += descriptor.size
-        return image
+        return BuiltSteps(image, tuple(self.steps[number] for number in header["idle"]))
 
 
 def _build(image: Image, commands: Sequence[StepCommand], file: Path, progress: Progress) -> None:

@@ -1,13 +1,11 @@
-"""The distributions that are installed in an image, and the requirements that they leave unmet."""
+"""The distributions that are installed in an image."""
 
 import posixpath
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterable
 from dataclasses import dataclass
 from email.parser import HeaderParser
 
-from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
@@ -59,49 +57,6 @@ def live_by_name(distributions: Iterable[Distribution]) -> dict[str, Distributio
     for distribution in distributions:
         live.setdefault(distribution.name, distribution)
     return live
-
-
-def unmet_requirements(
-    live: Mapping[str, Distribution],
-    markers: Mapping[str, str],
-    extras: Mapping[str, Collection[str]],
-) -> list[str]:
-    """A requirement such as `dsl[cu13]` also brings in what that extra of `dsl` requires."""
-    unmet = set()
-    pending = [(name, extra) for name in live for extra in ("", *extras.get(name, ()))]
-    seen = set(pending)
-    while pending:
-        name, extra = pending.pop()
-        distribution = live[name]
-        for needed in _requirements(distribution, markers, extra):
-            needed_name = canonicalize_name(needed.name)
-            found = live.get(needed_name)
-            if found is None or not found.satisfies(needed):
-                has = f"has {found.version}" if found else "lacks it"
-                unmet.add(
-                    f"{name} {distribution.version} requires "
-                    f"{needed.name}{needed.specifier}, but the image {has}"
-                )
-            asked = {(needed_name, each) for each in needed.extras if found} - seen
-            seen |= asked
-            pending += asked
-    return sorted(unmet)
-
-
-def _requirements(
-    distribution: Distribution, markers: Mapping[str, str], extra: str
-) -> Iterator[Requirement]:
-    for text in distribution.requires:
-        with suppress(InvalidRequirement, UndefinedComparison, UndefinedEnvironmentName):
-            if applies(needed := Requirement(text), markers, [extra]):
-                yield needed
-
-
-def applies(
-    requirement: Requirement, markers: Mapping[str, str], extras: Collection[str] = ()
-) -> bool:
-    marker = requirement.marker
-    return not marker or any(marker.evaluate({**markers, "extra": e}) for e in ("", *extras))
 
 
 def _read(files: FileView, info: str) -> Distribution | None:

@@ -4,7 +4,7 @@ import posixpath
 import re
 import sys
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from topstitch.errors import InputError
@@ -71,11 +71,7 @@ class Installation:
             raise InputError(f"{filename} does not hold {name}", "Build or download it again.")
         self._installed[new[0]] = written
         self._added.add(new[0])
-        for path in written:
-            relative = path.removeprefix(f"{self._site}/")
-            module = re.fullmatch(r"(\w+)(/__init__)?\.py", relative)
-            if module and not (_LITTER.match(relative) or module[1] in sys.stdlib_module_names):
-                self.modules[relative] = path
+        self.modules |= top_level_modules(written, self._site)
 
     def _remove(self, distribution: Distribution) -> None:
         recorded = self._installed.pop(distribution)
@@ -130,6 +126,17 @@ class Installation:
             f"{name} overwrites {len(differing)} file(s) of {other.name} {other.version}, "
             f"such as {differing[0]}; the later one wins, as with pip"
         )
+
+
+def top_level_modules(paths: Iterable[str], site: str) -> dict[str, str]:
+    """Of a distribution's files, those of its top-level modules, by their paths from the site."""
+    modules = {}
+    for path in paths:
+        relative = path.removeprefix(f"{site}/")
+        module = re.fullmatch(r"(\w+)(/__init__)?\.py", relative)
+        if module and not (_LITTER.match(relative) or module[1] in sys.stdlib_module_names):
+            modules[relative] = path
+    return modules
 
 
 def _install_site(files: FileView, interpreter: Interpreter) -> str:

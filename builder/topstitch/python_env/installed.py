@@ -5,7 +5,7 @@ import posixpath
 from packaging.utils import canonicalize_name
 
 from topstitch.files.view import FileView
-from topstitch.python_env.distributions import live_by_name, read_distributions
+from topstitch.python_env.distributions import Distribution, live_by_name, read_distributions
 from topstitch.python_env.import_path import site_folders
 from topstitch.python_env.locate import SITE_FOLDER_NAMES, PythonEnvironment
 
@@ -28,9 +28,13 @@ def installed_version(files: FileView, python: PythonEnvironment, name: str) -> 
 
 def installed_versions(files: FileView, python: PythonEnvironment) -> dict[str, str]:
     """By normalised name. This may read every layer."""
+    return {name: each.version for name, each in installed_distributions(files, python).items()}
+
+
+def installed_distributions(files: FileView, python: PythonEnvironment) -> dict[str, Distribution]:
+    """The distributions that Python finds first, by normalised name."""
     if python.interpreter:
         sites = site_folders(files, python.launch, python.interpreter)
     else:  # An entrypoint script may find it. Packages are then located the same way.
         sites = sorted(folder for name in SITE_FOLDER_NAMES for folder in files.find(name))
-    live = live_by_name(read_distributions(files, sites))
-    return {name: distribution.version for name, distribution in live.items()}
+    return live_by_name(read_distributions(files, sites))

@@ -27,7 +27,7 @@ _PATHS = {
 }
 # Here a single item stands for a list, and so is appended. A single base or tag replaces.
 _ALWAYS_LISTS = (
-    *("patches", "skip", "run", "install", "uninstall", "smoke"),
+    *("patches", "skip", "run", "install", "uninstall", "smoke", "allow"),
     *(f"profiles/*/{key}" for key in ("secrets", "devices", "groups", "mounts")),
     *(f"profiles/*/{key}" for key in ("cap_add", "security_opt")),
 )

@@ -95,6 +95,8 @@ class RecipeFile(SmokeKeys, PackageKeys, ReleaseKeys):
     skip: Many[Text] = ()
     """The names of patches, from a glob or `extends`, that this recipe does without."""
     config: ConfigSection = Field(default_factory=ConfigSection)
+    allow: Allow = ()
+    """Findings to accept, such as `unmet-requirement xformers`. Some belong to no patch."""
 
     @property
     def early_steps(self) -> tuple[RunStep, ...]:

@@ -1,5 +1,6 @@
 """What `check`, `build` and `publish` return."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -75,6 +76,15 @@ class Result:
         if isinstance(error, OSError):
             return replace(self, error=OutsideError.from_os(error))
         return replace(self, error=error)
+
+    def allowing(self, allow: Sequence[str]) -> Self:
+        """The result with each finding that an entry of `allow` names marked as allowed."""
+        patches = tuple(
+            replace(patch, findings=tuple(each.under(allow) for each in patch.findings))
+            for patch in self.patches
+        )
+        findings = tuple(each.under(allow) for each in self.findings)
+        return replace(self, patches=patches, findings=findings)
 
     @property
     def all_findings(self) -> tuple[Finding, ...]:

@@ -23,6 +23,11 @@ class FindingKind(StrEnum):
     JIT_CACHE = "jit-cache"
     TYPE_CHECKING_ONLY = "type-checking-only"
     TOO_MANY_LAYERS = "too-many-layers"
+    UNMET_REQUIREMENT = "unmet-requirement"
+    REPLACED_BUILD = "replaced-build"
+    EMPTY_STEP = "empty-step"
+    UNKNOWN_ARGUMENT = "unknown-argument"
+    UNKNOWN_VARIABLE = "unknown-variable"
 
 
 @dataclass(frozen=True)

@@ -57,15 +57,14 @@ def diff(recipe: StrPath, *, progress: Progress = SILENT) -> list[ImageDifferenc
         for each in plan.left_out:
             progress.step(f"Leaving out {each}")
         built = assemble(plan).images.images
-        for base, patched, image in zip(
-            plan.base.images.images, plan.platforms, built, strict=True
-        ):
+        images = zip(plan.base.images.images, plan.platforms, plan.finished, built, strict=True)
+        for base, patched, finished, image in images:
             differences.append(
                 ImageDifference(
                     str(plan.base.reference),
                     str(base.platform),
                     loaded.keys.run,
-                    patched.prepared.packages,
+                    finished.packages,
                     tuple(_file_differences(patched.files)),
                     tuple(_config_differences(base.config, image.config)),
                     plan.judged.all_findings,
