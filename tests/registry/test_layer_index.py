@@ -173,6 +173,7 @@ CREDENTIALS = {
     "/root/.cache/huggingface/token": "hunter2hunter2",
     "/etc/profile.d/hub.sh": "export HF_TOKEN=hunter2hunter2\n",
     "/etc/apt/sources.list": "deb https://me:hunter2hunter2@example.test stable main\n",
+    "/app/start.py": "os.environ['API_KEY'] = 'hunter2hunter2'\n",
     f"{SITE}/hub.py": "login('hf_hunter2hunter2hunter2hunter2')\n",
 }
 
@@ -241,3 +242,14 @@ def test_a_table_of_another_layer_is_passed_over_and_replaced(job, mislead):
     assert job.publish() == right
     assert "made for another layer" in job.last.stderr
     assert pinned(job) != wrong_index
+
+
+def test_verify_sees_through_a_false_table_and_publish_then_replaces_it(job, mislead):
+    right, wrong_index = mislead(claims_this_layer=True), pinned(job)
+    assert job.publish() != right
+
+    assert job.project.run("verify", expect=1).result["verdict"] == "differs"
+
+    assert (job.publish(), pinned(job) != wrong_index) == (right, True)
+    shutil.rmtree(job.cache)
+    assert job.publish() == right

@@ -58,9 +58,9 @@ def step(project, tmp_path):
     return run_step
 
 
-def on_a_cluster():
+def with_diff(number):
     workflow = WORKFLOW
-    for hunk in re.search(r"```diff\n(.*?)```", PAGE, re.DOTALL)[1].split("@@\n"):
+    for hunk in re.findall(r"```diff\n(.*?)```", PAGE, re.DOTALL)[number].split("@@\n"):
         lines = hunk.splitlines(keepends=True)
         old, new = ("".join(line[1:] for line in lines if line[0] != other) for other in "+-")
         assert workflow.count(old) == 1
@@ -68,7 +68,9 @@ def on_a_cluster():
     return workflow
 
 
-@pytest.mark.parametrize("workflow", [WORKFLOW, on_a_cluster()], ids=["Docker", "cluster"])
+@pytest.mark.parametrize(
+    "workflow", [WORKFLOW, with_diff(0), with_diff(1)], ids=["Docker", "cluster", "streamed"]
+)
 def test_actionlint_accepts_it(tmp_path, workflow):
     (tmp_path / "topstitch.yml").write_text(workflow)
     (tmp_path / "runners.yml").write_text("self-hosted-runner: {labels: [gpu]}")

@@ -1,6 +1,6 @@
 """Recognise files that may hold a credential, whose text must stay out of the layer index.
 
-A false alarm costs only a range request when the file is read, so the patterns are broad.
+A false alarm costs only time: the file is then read from the layer, as a binary is.
 """
 
 import re
@@ -22,16 +22,30 @@ _NAME = re.compile(
 # Installed code is most of an image's text, and speaks of tokens and keys all the time.
 _CODE_FOLDERS = ("/site-packages/", "/dist-packages/", "/lib/python", "/include/", "/usr/share/")
 _CODE_SUFFIXES = (".h", ".hpp", ".cuh", ".c", ".cc", ".cpp", ".cu", ".pm", ".pl", ".cmake")
-# Each starts with a literal, which makes the search quick enough for all of that code.
+# Each pattern here starts with a literal, which `re` finds several times faster than alternatives.
 _ANYWHERE = (
-    re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY"),
-    re.compile(rb"://[^\s/:@\"']*:[^\s/@\"'{$<]{6,}@"),
-    re.compile(rb"_(?:(?<=hf_)|(?<=gh[pousr]_)|(?<=github_pat_))[A-Za-z0-9]{20}"),
+    re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:\s|\\n)+[\w+/]{4}"),
+    re.compile(rb"_(?:(?<=\bhf_)|(?<=\bgh[pousr]_)|(?<=\bgithub_pat_))[A-Za-z0-9]{22}"),
 )
-_OUTSIDE_CODE = re.compile(
-    rb"(?:token|secret|passw(?:or)?d|key|credentials?|auth)[\"']?[ \t]*[=:][ \t]*[\"']?[^\s\"'$]{6}"
-    rb"|password[ \t]+\S|(?:bearer|basic)[ \t]+[\w+/.-]{12}|://[^\s/]+@|[?&]sig\w*="
-    rb"|--(?:[a-z-]*-)?(?:token|key)[ \t]+[^\s$-]"
+_LOGINS = (
+    rb"://[^\s/{$<]+@",
+    rb"sig(?<=[?&]sig)\w*=\w",
+    rb"bearer[ \t]+[\w+/.-]{16}",
+    rb"basic[ \t]+[\w+/]{16}",
+)
+_SECRET_NAMES = (b"token", b"secret", rb"passw(?:or)?d", b"key", b"credentials?", b"auth")
+_ASSIGNED = rb"[\"']?\]?[ \t]*[=:][ \t]*"
+
+
+def _patterns(value: bytes, *others: bytes) -> list[re.Pattern[bytes]]:
+    assignments = (name + _ASSIGNED + value for name in _SECRET_NAMES)
+    return [re.compile(each) for each in (*_LOGINS, *assignments, *others)]
+
+
+# Python names things `key` and `token` everywhere, so only a quoted value with a digit counts.
+_IN_PYTHON = _patterns(rb"[\"'](?=[^\s\"']*\d)[^\s\"'{]{12}")
+_IN_OTHER_TEXT = _patterns(
+    rb"[\"']?[^\s\"'$]{6}", rb"password[ \t]+\S", rb"-(?:token|key)[ \t]+[^\s$-]"
 )
 
 
@@ -46,4 +60,8 @@ def is_installed_code(path: str) -> bool:
 def holds_a_credential(path: str, text: bytes) -> bool:
     if any(pattern.search(text) for pattern in _ANYWHERE):
         return True
-    return not is_installed_code(path) and _OUTSIDE_CODE.search(text.lower()) is not None
+    if is_installed_code(path):
+        return False
+    patterns = _IN_PYTHON if path.endswith((".py", ".pyi")) else _IN_OTHER_TEXT
+    lowered = text.lower()
+    return any(pattern.search(lowered) for pattern in patterns)

@@ -65,6 +65,8 @@ def verify(
 def _verify(
     recipe: Recipe, named: ImageReference, reader: BaseReader, progress: Progress
 ) -> Verification:
+    # Whoever pushed a false image could have pushed a layer index that leads to it.
+    recipe = replace(recipe, keys=recipe.keys.model_copy(update={"layer_index": False}))
     lock = read_lock(recipe.lock_file)
     if answer := _without_rebuild(recipe, named, lock):
         return answer
