@@ -9,6 +9,7 @@ from statistics import median
 
 from benchmarks.base import SITE
 from benchmarks.contenders import TOPSTITCH, Contenders, Edit, light_edit, vllm_edit
+from benchmarks.promotion import Promotions
 from benchmarks.relay import ROUND_TRIP, Relay
 from benchmarks.timing import Figures, Sample, timed
 from tests.support.engines import PrivateEngine
@@ -110,6 +111,11 @@ class Cases:
             )
             self._measure(WARM, self._warm_publish)
             self._measure(LINK, lambda: self._tools.buildkit(vllm_edit(), None))
+
+    def promote(self) -> None:
+        promotions = Promotions(self._tools, self._warm, self._warm_cache, self.figures)
+        promotions.to_registry(self._repeats)
+        promotions.to_docker(self._slow_repeats)
 
     def scale(self) -> None:
         for count, name in ENTRIES.items():

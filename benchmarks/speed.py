@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks import cases
+from benchmarks import cases, promotion
 from benchmarks.base import registry_with_base, stored_base
 from benchmarks.contenders import Contenders
 from benchmarks.relay import relaying
@@ -19,7 +19,7 @@ from tests.support.docker28 import running_docker28
 from tests.support.tools import CACHE, run
 from topstitch.engine.client import Engine
 
-GROUPS = ["start", "untested", "streamed", "scale", "buildkit", "present"]
+GROUPS = ["start", "untested", "streamed", "scale", "buildkit", "present", "promote"]
 
 
 def main() -> None:
@@ -100,6 +100,13 @@ def _targets(figures: Figures) -> Iterator[str]:
         ("Streamed, no index: BuildKit's time over ours", ratio(light, cases.UNINDEXED), "≥", 3),
         ("Present: ours over BuildKit's", ratio(cases.PRESENT, cases.BUILDKIT_PRESENT), "≤", 1.25),
         ("Warm: round trips in a row", figures.amounts.get("round trips", math.nan), "≤", 15),
+        ("Promotion: our time over oras's", ratio(promotion.TO_REGISTRY, promotion.ORAS), "≤", 1),
+        (
+            "Promotion: the time of `docker save` and `load` over ours",
+            ratio(promotion.SAVE_AND_LOAD, promotion.TO_DOCKER),
+            "≥",
+            20,
+        ),
         ("Peak memory, MB", peak / 1e6, "≤", 300),
         ("Time for ten times the entries", ratio(*reversed(cases.ENTRIES.values())), "≤", 10),
         ("Time for ten times the patches", ratio(*reversed(cases.PATCHES.values())), "≤", 10),

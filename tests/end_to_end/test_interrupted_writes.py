@@ -32,7 +32,7 @@ def pin(project):
     project.run("publish", "--untested")
     for name in ("a", "b"):
         project.write(f"deploy/{name}.yaml", "image: localhost/app:old\n")
-    return ["pin", project.file, "deploy", "--as", "localhost/app", "--untested"]
+    return ["pin", project.file, "deploy", "--as", "localhost/app", "--untested", "--offline"]
 
 
 def contents(project):

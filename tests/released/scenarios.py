@@ -85,7 +85,7 @@ def _publishing(record, project):
     record.run("verify", recipe)
     record.run("inspect", "oci:out:latest")
     record.run("promote", recipe, "app.tar", "--untested")
-    pin = ("pin", recipe, compose, "--as", "example.test/app", "--untested")
+    pin = ("pin", recipe, compose, "--as", "example.test/app", "--untested", "--offline")
     record.run(*pin, "--check", case="out of date", expect=1)
     record.run(*pin, "--dry-run", case="dry run")
     record.run(*pin)

@@ -3,10 +3,12 @@
 import json
 import os
 import shutil
+import tempfile
 
 import pytest
 import yaml
 
+from tests.released.bundles import store_bundles
 from tests.released.indexed_project import restore_indexed
 from tests.released.json_keys import keys_of
 from tests.released.scenarios import QUICK_ROLLOUT, serving
@@ -15,6 +17,8 @@ from tests.released.stored_files import restore
 from tests.support.fleet import states
 from tests.support.git_host import GitHost
 from tests.support.project import Project, topstitch
+from tests.support.promotions import promote
+from tests.support.tools import run
 from topstitch.files.journal import undo_interrupted
 
 
@@ -79,7 +83,8 @@ def test_the_lock_verifies_pins_and_loses_nothing(old):
     compose = old.write("compose.yaml", {"services": {"app": {"image": "example.test/app"}}})
 
     assert old.run("verify").result["verdict"] == "verified"
-    pinned = old.run("pin", compose, "--as", "example.test/app", "--untested").result["after"]
+    options = ("--as", "example.test/app", "--untested", "--offline")
+    pinned = old.run("pin", compose, *options).result["after"]
     assert pinned == f"example.test/app:{released['tags'][0]}@{released['digest']}"
     old.run("publish", "--untested", "--locked")
     assert as_far_as(lock, json.loads(old.lock.read_text())) == lock
@@ -98,10 +103,10 @@ def test_labels_and_attestations_are_read_back(stored, tmp_path, image):
     released = json.loads((stored / f"{image}-inspected.json").read_text())
     restore(stored / image / "out", tmp_path / "out")
 
-    run = topstitch("inspect", f"oci:{tmp_path}/out:latest", "--json")
+    done = topstitch("inspect", f"oci:{tmp_path}/out:latest", "--json")
 
-    assert as_far_as(released, run.json) == released
-    assert "left out" not in run.stderr
+    assert as_far_as(released, done.json) == released
+    assert "left out" not in done.stderr
 
 
 def test_saved_samples_have_the_form_that_is_written_today(stored, tmp_path):
@@ -140,10 +145,43 @@ def test_the_layer_index_still_spares_reading_the_base(folder, project, watched,
     (layer,) = project.base.json(project.base.tags()["1.0"]["digest"])["layers"]
     watched.requests.clear()
 
-    run = project.run("check")
+    done = project.run("check")
 
-    assert (run.states, "warning" in run.stderr) == ({"fix": "applied"}, False)
+    assert (done.states, "warning" in done.stderr) == ({"fix": "applied"}, False)
     assert [path for _, path in watched.requests if layer["digest"] in path] == []
+
+
+def assert_whole(image, folder):
+    """oras checks each blob's digest. `crane validate` takes only gzip layers."""
+    copy = tempfile.mkdtemp(dir=folder)
+    run("oras", "copy", "--from-plain-http", "--to-oci-layout", image, f"{copy}:copy")
+
+
+def test_what_a_release_published_is_rebuilt_and_promoted_without_its_base(old, registry, name):
+    released = publication(old)
+    shutil.rmtree(old.base.path)
+
+    verified = old.run("verify").result
+    has_record = ".base" in (old.folder / "out/attestations/index.json").read_text()
+    assert (verified["verdict"], verified["notes"] == []) == ("verified", has_record)
+    promote(old.file, f"{registry.host}/{name}")
+    assert_whole(f"{registry.host}/{name}@{released['digest']}", old.folder)
+
+
+@pytest.mark.parametrize("release", [*sorted(FOLDER.glob("[0-9]*/stored/bundles")), "this tree"])
+def test_bundles_still_fill_a_registry(release, project, registry, name, tmp_path):
+    if release == "this tree":
+        store_bundles(project, release := tmp_path / "stored")
+    released = json.loads((release / "inspected.json").read_text())
+    whole, thin = (f"{registry.host}/{name}/{each}" for each in ("whole", "thin"))
+
+    promote(release / "whole.tar", whole)
+    promote(release / "without-base.tar", thin, "--base-from", whole)
+
+    for image in (f"{whole}:latest", f"{thin}:latest"):
+        assert_whole(image, tmp_path)
+        assert as_far_as(released, topstitch("inspect", image, "--json").json) == released
+    assert registry.tags(f"{name}/thin") == registry.tags(f"{name}/whole")
 
 
 @stored_by_releases("interrupted")

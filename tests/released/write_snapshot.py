@@ -10,6 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from tests.released import scenarios
+from tests.released.bundles import store_bundles
 from tests.released.command_line import command_line
 from tests.released.documented import documented_api, documented_variables
 from tests.released.indexed_project import store_indexed
@@ -54,6 +55,7 @@ def test_write_snapshot(fleet, registry, name, tmp_path, monkeypatch):
     json_paths = [path for file in new.glob("json-*") for path in read_surface(file)]
     write_surface(new, "python-api", documented_api(python_api(), json_paths))
     store_indexed(Project(tmp_path / "indexed"), registry, name, stored / "indexed")
+    store_bundles(Project(tmp_path / "bundled"), stored / "bundles")
     _store_interrupted_write(tmp_path / "interrupted", stored / "interrupted")
 
     for file in filter(Path.is_file, new.rglob("*")):
@@ -70,6 +72,7 @@ def _store_project(project, stored, monkeypatch):
     topstitch("init", "oci:base:1.0", "--output", "recipes/starter.yaml")
     commit_all(project.folder)
     project.run("publish", "--untested")
+    project.run("promote", project.folder.parent / "app.tar", "--untested")
     change(work_tree(project, "app/draft.py") / "app/draft.py", "third = 0", "third = 9")
     shutil.rmtree(project.folder / ".git")
     store(project.folder, stored / "project")

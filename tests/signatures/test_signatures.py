@@ -12,6 +12,7 @@ import pytest
 
 from tests.support.attestations import SETTINGS, documents, write_recipe, write_two_platforms
 from tests.support.project import topstitch
+from tests.support.promotions import promote
 from tests.support.tools import run, tool
 
 PASSWORD = "key-passw0rd"
@@ -154,6 +155,33 @@ def test_only_a_base_signed_by_the_named_key_is_built_on(project, watched, name,
     sign(base, keys / "vendor.key", f"--new-bundle-format={bundle}")
 
     assert documents(image, project.run("publish", "--untested").result["digest"])
+
+
+@pytest.mark.parametrize("bundle", ["true", "false"])
+def test_signatures_are_promoted_and_those_of_the_base_outlive_it(
+    project, watched, name, keys, bundle, tmp_path
+):
+    image = write_recipe(project, watched, name, verify_base=VENDOR, tags=["v1"])
+    form, production = f"--new-bundle-format={bundle}", f"{watched.host}/{name}/production"
+    base = project.base.tags()["1.0"]["digest"]
+    sign(f"{watched.host}/{name}/base@{base}", keys / "vendor.key", form)
+    digest = project.run("publish", "--untested").result["digest"]
+    sign(f"{image}@{digest}", keys / "ours.key", form)
+    run("crane", "copy", f"{image}:v1", f"{production}:v1")
+    sign(f"{production}@{digest}", keys / "vendor.key", form)
+    watched.before = lambda method, path: 404 if f"/{name}/base/" in path else None
+
+    promote(project.file, tmp_path / "app.tar")
+    promote(tmp_path / "app.tar", production)
+
+    assert is_signed(f"{production}:v1", keys / "ours.pub")
+    assert is_signed(f"{production}:v1", keys / "vendor.pub")
+    watched.requests.clear()
+    promote(project.file, production)
+    assert watched.writes == []
+    assert project.run("verify").result["verdict"] == "verified"
+    shutil.copy(keys / "ours.pub", project.file.with_name("vendor.pub"))
+    assert "no valid signature" in project.run("verify", expect=1).stderr
 
 
 @pytest.mark.parametrize("command", ["build", "publish", "verify"])

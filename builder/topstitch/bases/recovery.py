@@ -45,12 +45,23 @@ def own_layers(image: Image) -> list[str]:
     for step in reversed(history):
         made_by = str(step.get("created_by"))
         name = made_by.removeprefix(_OWN)
-        # A base that Topstitch built has such layers too, but each build adds one for patches.
-        is_first_of_patches = listed.endswith(name) and set(found) <= {*_RUN_STEPS}
-        if name == made_by or not (name in _RUN_STEPS or is_first_of_patches):
+        if name == made_by:
+            break
+        # A base that Topstitch built has such layers too. One build adds at most one layer for
+        # packages and, above it, one for patches.
+        above = [each for each in found if each not in _RUN_STEPS]
+        if is_package_layer(name):
+            if any(map(is_package_layer, above)):
+                break
+        elif name not in _RUN_STEPS and (above or not listed.endswith(name)):
             break
         found.insert(0, name)
     return found
+
+
+def is_package_layer(made_by: str) -> bool:
+    """Whether a layer's history lists changed packages, as in `name 1.0 -> 2.0`."""
+    return " -> " in made_by
 
 
 def _without_own_layers(image: Image, own_labels: Collection[str]) -> Image:

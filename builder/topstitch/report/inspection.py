@@ -19,7 +19,13 @@ def inspection_text(inspection: Inspection) -> str:
     for patch in inspection.patches:
         about = [patch.name, (patch.summary or "").strip(), *patch.upstream, *patch.files]
         rows.append((patch.state, "\n".join(filter(None, about))))
-    if not inspection.patches:
+    rows += [("package", change) for change in inspection.packages]
+    rows += [("wheel", f"{each.name}\nsha256:{each.sha256}") for each in inspection.wheels or ()]
+    if inspection.run_layers != 0:
+        made = f"{inspection.run_layers or 'some'} of its layers"
+        rows.append(("run", f"`run` steps made {made}; their commands are in the recipe"))
+    changes = inspection.patches or inspection.packages or inspection.wheels
+    if not changes and inspection.run_layers == 0:
         rows.append(("patches", "none"))
     rows += [("passed", _test_text(test)) for test in inspection.tests]
     if inspection.tested is None:

@@ -45,7 +45,15 @@ def demo(folder: StrPath = "topstitch-demo", *, progress: Progress = SILENT) -> 
     stopped = publish(root / scaffold.BROKEN_RECIPE, untested=untested, runner="docker")[0]
     if not result.published:
         return Demo(root, difference, result, None, stopped)
-    pin(recipe, compose, repository=scaffold.DOCKER_NAME, untested=untested, progress=progress)
+    # The name is only Docker's: there is no registry to ask.
+    pin(
+        recipe,
+        compose,
+        repository=scaffold.DOCKER_NAME,
+        untested=untested,
+        offline=True,
+        progress=progress,
+    )
     return Demo(root, difference, result, compose.read_text(), stopped)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from topstitch.bases.recovery import is_package_layer, own_layers
 from topstitch.bases.sources import open_source, open_store
 from topstitch.errors import CheckError, InputError, OutsideError, os_errors_as_outside
 from topstitch.oci import labels
@@ -15,7 +16,7 @@ from topstitch.progress import SILENT, Progress
 from topstitch.publishing.attest.attestation import AttestationKind
 from topstitch.publishing.attest.provenance import Provenance, read_provenance
 from topstitch.publishing.attest.referrers import Attached, Referrers
-from topstitch.publishing.attest.release import PassedTest, Source
+from topstitch.publishing.attest.release import HashedFile, PassedTest, Source
 from topstitch.publishing.attest.testing import read_tests
 from topstitch.registry.repository import Repository
 from topstitch.store.cache import Cache
@@ -46,6 +47,9 @@ class Inspection:
     tests: tuple[PassedTest, ...]
     published: str | None  # RFC 3339.
     source: Source | None
+    packages: tuple[str, ...]  # Such as `name 1.0 -> 2.0`, from the history.
+    wheels: tuple[HashedFile, ...] | None  # None without provenance.
+    run_layers: int | None  # Those that `run` steps made. None if there are some, uncounted.
 
 
 @os_errors_as_outside()
@@ -90,11 +94,27 @@ def inspect(image: str, *, progress: Progress = SILENT) -> Inspection:
         tests=tests or (),
         published=provenance.published if provenance else None,
         source=provenance.source if provenance else None,
+        packages=_packages(images),
+        wheels=provenance.wheels if provenance else None,
+        run_layers=_run_layers(images.images[0], provenance),
     )
 
 
+def _packages(images: ImageSet) -> tuple[str, ...]:
+    layers = (each for image in images.images for each in own_layers(image))
+    changes = (each for layer in filter(is_package_layer, layers) for each in layer.split(", "))
+    return tuple(dict.fromkeys(changes))
+
+
+def _run_layers(image: Image, provenance: Provenance | None) -> int | None:
+    """Only the history tells how many there are, and an image need not have one."""
+    if not image.config.fields.get("history") and provenance and not provenance.reproducible:
+        return None
+    return own_layers(image).count("run")
+
+
 def _refuse_local_path(image: str) -> None:
-    """Either would be looked for on Docker Hub."""
+    """Refuse a recipe or a layout's folder, whose name would be looked for on Docker Hub."""
     if image.endswith((".yaml", ".yml")) and os.path.isfile(image):
         raise InputError(
             f"{image} is a recipe, not an image",

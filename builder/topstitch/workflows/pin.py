@@ -21,7 +21,7 @@ from topstitch.deploy.pinning.search import last_parts, search
 from topstitch.deploy.pinning.search_scope import SearchScope
 from topstitch.deploy.pinning.value_overrides import value_overrides
 from topstitch.deploy.pinning.verification import Verifier
-from topstitch.errors import CheckError, InputError, Problem, os_errors_as_outside
+from topstitch.errors import CheckError, Problem, os_errors_as_outside
 from topstitch.files.journal import undo_interrupted
 from topstitch.oci.reference import Reference
 from topstitch.progress import SILENT, Progress
@@ -49,17 +49,16 @@ def pin(
     """Rewrite each reference to the recipe's image as `repository:tag@digest` from the lock.
 
     `repository` is the name that deployments use, where it differs from the recipe's `image`.
+    It must hold the digest, unless `offline` trusts the lock.
     `to` is a base of the recipe, or a published tag or digest. Helm, Kustomize and Compose render
     the result first: with `values` for every chart, `chart` for values files that lie in none, and
     `env_files` in place of `.env`. Any other place that decides the image raises CheckError;
     without `write`, it is returned in `problems`.
     """
-    if offline and write:
-        raise InputError("a digest is written only once it is confirmed", "Add --check.")
     loaded = load_recipe(recipe)
     target = published.deployed_name(loaded, repository)
     own = [name for name in (target, loaded.destination) if isinstance(name, Reference)]
-    releases = Releases(loaded, to=to, previous=previous)
+    releases = Releases(loaded, to=to, previous=previous, repository=target.name)
     images = Expectation(own, releases.bases, replace_base)
 
     scope = SearchScope.of(files, exclude, values, chart, env_files)
@@ -82,11 +81,11 @@ def pin(
     for digest, publication in chooser.chosen.items():
         published.require_tested(loaded, publication, untested)
         if offline:
+            published.warn_if_not_promoted(releases.lock, publication, target, progress)
             # The recipe's patches say nothing of an earlier publication.
             patched[digest] = set(() if previous or to else published.patch_targets(loaded))
         else:
-            published.confirm(loaded, publication, progress)
-            patched[digest] = published.patched_files(loaded, digest, progress)
+            patched[digest] = published.confirm(loaded, publication, target, progress)
 
     verified = Verifier(edits, renderer, expectation, progress).verify()
     left.add_rendered(verified)
@@ -100,6 +99,9 @@ def pin(
     if problems and write:
         raise CheckError.of(problems)
     pinning = verified.finish(loaded.file.parent, write=write)
+    for publication in chooser.chosen.values() if write and (previous or to) else ():
+        if advice := published.floating_tag_advice(loaded, releases, publication, target):
+            progress.warn(advice)
     return replace(pinning, unpatched=tuple(left.unpatched), problems=problems)
 
 

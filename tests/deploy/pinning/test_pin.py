@@ -47,12 +47,13 @@ def test_a_digest_that_the_registry_lacks_is_not_written(project, registry, name
     file = project.write("compose.yaml", release.fill("image: REPO:old"))
 
     assert "no longer holds" in project.run("pin", file, expect=3).stderr
-    project.run("pin", file, "--offline", expect=2)
-
     assert file.read_text() == release.fill("image: REPO:old")
 
+    project.run("pin", file, "--offline")
+    assert file.read_text() == release.fill("image: PIN")
 
-def test_a_layout_is_confirmed_and_deployed_under_another_name(project):
+
+def test_a_layout_is_deployed_under_another_name(project):
     project.base.image([{"/etc/motd": "a"}])
     project.recipe(config={"env": {"A": "1"}})
     built = project.run("publish", "--untested").result
@@ -60,11 +61,9 @@ def test_a_layout_is_confirmed_and_deployed_under_another_name(project):
 
     assert "--as" in project.run("pin", file, "--untested", expect=2).stderr
     project.run("pin", file, "--untested", "--as", "localhost/app:1", expect=2)
-    project.run("pin", file, "--untested", "--as", "localhost/app")
+    project.run("pin", file, "--untested", "--as", "localhost/app", "--offline")
 
     assert file.read_text() == f"image: localhost/app:{built['tags'][0]}@{built['digest']}"
-    (project.folder / "out/blobs/sha256" / built["digest"][7:]).unlink()
-    project.run("pin", file, "--untested", "--as", "localhost/app", expect=3)
 
 
 def test_a_host_is_found_however_it_is_spelt_and_keeps_its_spelling(project):
@@ -75,7 +74,7 @@ def test_a_host_is_found_however_it_is_spelt_and_keeps_its_spelling(project):
     other = "- image: mirror.example:5443/app:old\n"
     file = project.write("pods.yaml", "".join(f"- image: {n}:old\n" for n in spellings) + other)
 
-    project.run("pin", file, "--untested", "--as", "mirror.example/app")
+    project.run("pin", file, "--untested", "--as", "mirror.example/app", "--offline")
 
     pinned = f"{built['tags'][0]}@{built['digest']}"
     assert file.read_text() == "".join(f"- image: {n}:{pinned}\n" for n in spellings) + other
@@ -96,7 +95,7 @@ def test_no_spelling_of_a_host_is_skipped_in_silence(project, deployed_as, writt
     built = project.run("publish", "--untested").result
     file = project.write("pods.yaml", f"- image: {deployed_as}:old\n- image: {written}:old\n")
 
-    project.run("pin", file, "--untested", "--as", deployed_as, expect=code)
+    project.run("pin", file, "--untested", "--as", deployed_as, "--offline", expect=code)
 
     assert file.read_text().count(built["digest"]) == (0 if code else 2)
 

@@ -12,9 +12,11 @@ from tests.support.attestations import (
     write_recipe,
     write_two_platforms,
 )
+from tests.support.images import digest as digest_of
 from tests.support.images import layer, python_layer
 from tests.support.project import topstitch
 from tests.support.tools import run
+from tests.support.wheels import make_wheel
 
 
 def inspect(image):
@@ -161,3 +163,21 @@ def test_other_images_and_names_get_an_error(project, registry, name):
     assert "does not name an image" in topstitch("inspect", "Not A Name", expect=2).stderr
     assert "is a recipe" in topstitch("inspect", project.file, expect=2).stderr
     assert "write oci:" in topstitch("inspect", project.base.path, expect=2).stderr
+
+
+def test_wheels_and_run_steps_are_listed(project, registry, docker, name):
+    project.base.image([python_layer()])
+    wheel = make_wheel(project.folder / "wheels", "extra", "1.0")
+    keys = {"install": [f"../wheels/{wheel.name}"], "run": [f"echo {name} > /made"]}
+    project.recipe(image=f"{registry.host}/{name}", **keys)
+    image = publish(project)
+
+    answer, text = inspect(image), topstitch("inspect", image).stdout
+
+    assert answer["wheels"] == [{"name": wheel.name, "sha256": digest_of(wheel.read_bytes())[7:]}]
+    assert (answer["run_layers"], answer["packages"]) == (1, ["extra (none) -> 1.0"])
+    assert (wheel.name in text, "`run` steps made 1" in text, "patches" in text) == (
+        True,
+        True,
+        False,
+    )

@@ -7,11 +7,13 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.attestations import write_recipe
 from tests.support.docker28 import running_docker28
 from tests.support.engines import CDI_DEVICE
-from tests.support.images import distribution, layer, python_layer
+from tests.support.images import digest, distribution, layer, python_layer
 from tests.support.podman import running_podman
 from tests.support.project import topstitch
+from tests.support.promotions import promote, publish
 from tests.support.scripted_image import MEND, scripted_base
 from tests.support.tools import run
 
@@ -165,3 +167,23 @@ def test_a_failed_unpack_is_a_failure_every_time(project, engine, name):
 
     for _ in range(2):
         assert "Docker could not load the image" in project.run("build", expect=3).stderr
+
+
+@only_docker
+@pytest.mark.parametrize("platforms", [1, 2])
+def test_a_promoted_image_is_found_by_its_pinned_digest(project, engine, name, platforms):
+    layers = [python_layer(), {"/etc/app.conf": f"broken {name}"}]
+    if platforms == 2:
+        machines = ("amd64", "arm64")
+        project.base.index([project.base.image(layers, None, architecture=e) for e in machines])
+    else:
+        project.base.image(layers)
+    write_recipe(project, engine.registry, name)
+
+    for value in ("fixed", "mended"):
+        published, before = publish(project, value), len(engine.registry.log)
+        promote(project.file, "docker-daemon:")
+
+        pinned = f"{published['image']}:{published['tags'][0]}@{published['digest']}"
+        assert value in engine.docker("run", "--rm", "--pull=never", pinned, "cat", "/etc/app.conf")
+    assert digest(python_layer().blob) not in engine.registry.log[before:]

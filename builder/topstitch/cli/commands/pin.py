@@ -12,11 +12,22 @@ from topstitch.report.terminal import printable, stderr_progress
 @click.option("--check", is_flag=True, help="Change nothing; exit 1 if a file would change.")
 @click.option("--dry-run", is_flag=True, help="Change nothing; show the diff.")
 @click.option("--replace-base", is_flag=True, help="Also move references to the unpatched base.")
-@click.option("--previous", is_flag=True, help="Go back to the digest published before the last.")
+@click.option(
+    "--previous",
+    is_flag=True,
+    help="Go back to the digest that the repository had before the last.",
+)
 @click.option("--to", metavar="NAME", help="A base of the recipe, or a published tag or digest.")
-@click.option("--as", "repository", metavar="REPOSITORY", help="The name that deployments use.")
+@click.option(
+    "--as",
+    "repository",
+    metavar="REPOSITORY",
+    help="The repository that deployments pull from. By default, the recipe's image.",
+)
 @click.option("--untested", is_flag=True, help="Accept a digest that was published untested.")
-@click.option("--offline", is_flag=True, help="With --check or --dry-run: trust the lock.")
+@click.option(
+    "--offline", is_flag=True, help="Trust the lock, and ask no registry to confirm the digest."
+)
 @click.option("--resolve", is_flag=True, help="Take no recipe; give every other image its digest.")
 @click.option("--exclude", multiple=True, metavar="PATTERN", help="Leave files or folders out.")
 @click.option(

@@ -1,15 +1,18 @@
 """The published image that gets pinned: its name, its test record, and its patched files."""
 
+import shlex
 from collections.abc import Iterator
 
 from topstitch.bases.sources import open_store
+from topstitch.deploy.pinning.releases import Releases
 from topstitch.edits.diff.edit import Diff
-from topstitch.errors import CheckError, InputError, NotFoundError, Place
+from topstitch.errors import CheckError, InputError, NotFoundError, OutsideError, Place, Problem
 from topstitch.oci.image import read_images
 from topstitch.oci.labels import labelled_patches
 from topstitch.oci.reference import Reference
 from topstitch.progress import Progress
-from topstitch.recipe.lock import Publication
+from topstitch.recipe.floating_tags import floating_tags
+from topstitch.recipe.lock import Lock, Publication
 from topstitch.recipe.recipe import Recipe
 
 
@@ -40,24 +43,63 @@ def require_tested(recipe: Recipe, publication: Publication, untested: bool) -> 
         )
 
 
-def confirm(recipe: Recipe, publication: Publication, progress: Progress) -> None:
-    progress.step(f"Confirming {publication.image}@{publication.digest}")
+def confirm(
+    recipe: Recipe, publication: Publication, repository: Reference, progress: Progress
+) -> set[str]:
+    """Check that the repository holds the digest. Return the files that it lists as patched."""
+    progress.step(f"Confirming {repository.at(publication.digest)}")
+    store = open_store(repository, progress)
     try:
-        open_store(recipe.destination, progress).manifest(publication.digest)
+        root = store.manifest(publication.digest)
     except NotFoundError as error:
-        raise NotFoundError(
-            f"{publication.image} no longer holds {publication.digest}",
-            f"Publish it again with `topstitch publish {recipe.file}`.",
-            Place(recipe.lock_file),
-        ) from error
-
-
-def patched_files(recipe: Recipe, digest: str, progress: Progress) -> set[str]:
-    """The files that a published image's label lists as patched."""
-    store = open_store(recipe.destination, progress)
-    images = read_images(store, store.manifest(digest)).images
+        if repository.name == publication.image:
+            message = f"{publication.image} no longer holds {publication.digest}"
+            remedy = f"Publish it again with `topstitch publish {recipe.file}`."
+        else:
+            message = f"{repository.name} does not hold {publication.digest}"
+            remedy = f"Copy it there: {_promotion(recipe, publication, repository.name)}"
+        raise NotFoundError(message, remedy, Place(recipe.lock_file)) from error
+    except OutsideError as error:
+        remedy = "If that registry cannot be reached from here, pass --offline."
+        unconfirmed = Problem(f"{repository.name} did not confirm the digest", remedy)
+        raise OutsideError.of([*error.problems, unconfirmed]) from error
+    images = read_images(store, root).images
     patches = [patch for image in images for patch in labelled_patches(image.config.labels)]
     return {file for patch in patches for file in patch.files}
+
+
+def warn_if_not_promoted(
+    lock: Lock, publication: Publication, repository: Reference, progress: Progress
+) -> None:
+    """For a run that asks no registry: the lock may know that the digest never went there."""
+    history = lock.promoted_to(repository.name)
+    if history and publication.digest not in history:
+        tag = publication.tags[0]
+        progress.warn(f"the lock records promotions to {repository.name}, but none of {tag}")
+
+
+def floating_tag_advice(
+    recipe: Recipe, releases: Releases, pinned: Publication, repository: Reference
+) -> str | None:
+    """After a rollback, how to move back the floating tags, which the lock says name another."""
+    series, name = releases.series(pinned), repository.name
+    history = [digest for digest in releases.lock.promoted_to(name) if digest in series]
+    if not history:
+        # A mirror follows the recipe's own repository.
+        name = pinned.image
+        history = [each.digest for each in releases.lock.published if each.digest in series]
+    tags = floating_tags(recipe, pinned)
+    if not tags or history[0] == pinned.digest or name.startswith("oci:"):
+        return None
+    return (
+        f"the floating tag {name}:{', '.join(tags)} was not rolled back; to move it too, run: "
+        f"{_promotion(recipe, pinned, name)}"
+    )
+
+
+def _promotion(recipe: Recipe, publication: Publication, repository: str) -> str:
+    command = ["topstitch", "promote", str(recipe.file), repository, "--to", publication.digest]
+    return shlex.join(command if publication.tested else [*command, "--untested"])
 
 
 def patch_targets(recipe: Recipe) -> Iterator[str]:

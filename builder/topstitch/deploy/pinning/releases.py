@@ -46,16 +46,6 @@ class Releases:
         unwrapped = [each.image if isinstance(each, DaemonReference) else each for each in parsed]
         self.bases = [each for each in unwrapped if isinstance(each, Reference)]
 
-    def is_unpatched_base(self, use: Use) -> bool:
-        """A digest decides before a tag does, as it does for Docker."""
-        return any(
-            use.digest == base.digest
-            if use.digest
-            else ("latest" if use.tag is None else use.tag) == (base.tag or "latest")
-            for base in self.bases
-            if use.may_name(base)
-        )
-
     def choose(self, use: Use) -> Publication:
         track = self._chosen or self._track_of(use)
         if self._previous and (promoted := self._promoted(track)):

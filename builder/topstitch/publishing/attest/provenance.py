@@ -25,6 +25,8 @@ class Provenance:
     source: Source | None
     summaries: dict[str, str]  # By the patch's name, as are the hashes.
     hashes: dict[str, str]
+    wheels: tuple[HashedFile, ...]
+    reproducible: bool
 
 
 def write_provenance(
@@ -88,17 +90,18 @@ def write_provenance(
 
 def read_provenance(document: Json) -> Provenance:
     definition = document["predicate"]["buildDefinition"]
-    patches = [
-        entry
-        for entry in definition["resolvedDependencies"]
-        if entry["annotations"]["role"] == "patch"
-    ]
+    patches, wheels = (
+        [each for each in definition["resolvedDependencies"] if each["annotations"]["role"] == role]
+        for role in ("patch", "wheel")
+    )
     return TypeAdapter(Provenance).validate_python(
         {
             "published": document["predicate"]["runDetails"]["metadata"]["finishedOn"],
             "source": definition["externalParameters"].get("source"),
             "summaries": {entry["name"]: entry["annotations"]["summary"] for entry in patches},
             "hashes": {entry["name"]: entry["digest"]["sha256"] for entry in patches},
+            "wheels": [{"name": each["name"], **each["digest"]} for each in wheels],
+            "reproducible": definition["internalParameters"]["reproducible"],
         }
     )
 
