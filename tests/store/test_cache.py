@@ -32,7 +32,7 @@ def test_cold_reads_the_top_layer_only_and_warm_reads_none(job, front, base):
     assert [request.sent for request in layer_requests(front, base)] == [base.top_size]
 
     front.requests.clear()
-    job.configure({"file": "app/core.py", "replace": "other", "with": "another"})
+    job.configure({"file": "app/core.py", "replace": "7", "with": "8"})
     job.publish()
     assert layer_requests(front, base) == []
 

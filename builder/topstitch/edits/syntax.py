@@ -1,8 +1,10 @@
 """Syntax trees, and whether Python source parses, also where it is newer than the host's."""
 
+import ast
 import re
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 
 from ast_grep_py import SgNode, SgRoot
@@ -17,6 +19,18 @@ def is_python(path: str) -> bool:
 def parse(text: str, language: str = "python") -> SgNode:
     """Parse text. A byte that is not UTF-8 becomes one placeholder, so offsets index `text`."""
     return SgRoot(re.sub("[\ud800-\udfff]", "_", text), language).root()
+
+
+def python_tree(text: str) -> ast.Module | None:
+    """Python's own tree of the source, with syntax newer than the host's left out."""
+    source = text.encode(errors="surrogateescape")
+    for rewrite in (bytes, _without_newer_syntax):
+        with (
+            suppress(SyntaxError, ValueError, RecursionError, MemoryError),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            return ast.parse(rewrite(source).decode(errors="replace"))
+    return None
 
 
 def span(node: SgNode) -> tuple[int, int]:

@@ -1,7 +1,7 @@
 """The results of `check`, `build` and `publish` as text, JSON and JUnit."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from textwrap import indent
 from xml.etree import ElementTree
 
@@ -12,6 +12,7 @@ from topstitch.results.findings import Finding
 from topstitch.results.tests import TestOutcome
 
 _DETAIL = " " * 12
+_PLACES_SHOWN = 3
 
 
 def result_text(result: Result) -> str:
@@ -22,7 +23,7 @@ def result_text(result: Result) -> str:
         lines.append(f"  {state:<10}{patch.name}{' (obsolete)' if patch.obsolete else ''}")
         lines += [indent(detail, _DETAIL) for detail in _details(patch)]
     lines += [f"  left out  {patch}" for patch in result.left_out]
-    lines += [f"  {finding_text(finding)}" for finding in result.findings]
+    lines += [f"  {line}" for line in findings_lines(result.findings)]
     for test in result.tests:
         reason = f": {indent(test.reason, _DETAIL).lstrip()}" if test.reason else ""
         lines.append(f"  {test.outcome:<10}{test.name}{reason}")
@@ -41,6 +42,20 @@ def finding_text(finding: Finding) -> str:
     return f"{'allowed' if finding.allowed else finding.severity}: {finding}"
 
 
+def findings_lines(findings: Sequence[Finding]) -> list[str]:
+    """A line for each finding. One fault in many places is folded after the first few."""
+    alike: dict[str, list[Finding]] = {}
+    for each in findings:
+        alike.setdefault(finding_text(replace(each, file=None, line=None)), []).append(each)
+    lines = []
+    for group in alike.values():
+        shown = group if len(group) <= 2 * _PLACES_SHOWN else group[:_PLACES_SHOWN]
+        lines += map(finding_text, shown)
+        if rest := len(group) - len(shown):
+            lines.append(f"  and the same in {rest} more places, which --json lists")
+    return lines
+
+
 def findings_json(findings: Sequence[Finding]) -> list[dict[str, object]]:
     return [asdict(finding) for finding in findings]
 
@@ -49,7 +64,7 @@ def _details(patch: PatchResult) -> list[str]:
     if patch.waits_on:
         return [f"it waits on {patch.waits_on}"]
     not_judged = [f"not judged: {what}" for what in patch.not_judged]
-    return [*patch.notes, *map(finding_text, patch.findings), *not_judged]
+    return [*patch.notes, *findings_lines(patch.findings), *not_judged]
 
 
 def results_json(results: Sequence[Result]) -> dict[str, object]:

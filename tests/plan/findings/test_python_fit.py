@@ -55,7 +55,7 @@ FAULTS = {
     "from shop.lazy import Cart": "unresolved-import 1 `shop.lazy` has no `Cart`",
     "conversion = id\nif conversion(1):\n  from .kinds import Cart": "unresolved-import 3 `shop",
     "import sys\nif sys.version_info >= (3, 9):\n  from .kinds import Cart": "unresolved-import 3 ",
-    "from .kinds import total\ndef f(gpu):\n  if gpu.is_available():\n    total(1)": "bad-call 4 ",
+    "from .kinds import total\ndef f(gpu):\n  if gpu.is_available:\n    total(1)": "bad-call 4 ",
     "import typing\nif typing.TYPE_CHECKING: ...\nelse:\n  import shop.no": "unresolved-import 4 ",
     "import typing\nif not typing.TYPE_CHECKING:\n  import shop.no": "unresolved-import 3 there",
     "try:\n  from .kinds import Cart\nexcept Exception:\n  raise": "unresolved-import 2 `shop",
@@ -174,7 +174,7 @@ def test_an_attribute_that_a_class_never_sets_gets_a_warning(project):
 @pytest.mark.parametrize(
     ("code", "unseen"),
     [
-        ("import torch", "`torch`, not in the layers that were read"),
+        ("if id(1):\n  import torch", "`torch`, not in the image but seemingly optional"),
         ("from shop.made import made", "`shop.made.made`, which may be defined at run time"),
         ("from shop.starred import op", "`shop.starred.op`, which may be defined at run time"),
         ("from shop._C import *\nop()", "`op`, which may be defined at run time"),
@@ -354,24 +354,3 @@ def test_a_removed_attribute_is_certain_unless_any_file_sets_it(project, other, 
 
     found = [(each["severity"], each["file"], each["line"]) for each in patch["findings"]]
     assert found == [(severity, f"{SITE}/shop/till.py", 3)]
-
-
-def test_launch_options_and_a_quoted_cast_are_sound(project):
-    triton = """
-        class JITFunction[T]:
-            def __getitem__(self, grid) -> T: ...
-        def jit[T](fn: T) -> JITFunction[T]: ...
-    """
-    code = """
-        import triton
-        from typing import TYPE_CHECKING, cast
-        if TYPE_CHECKING:
-            from shop.kinds import Basket
-        @triton.jit
-        def scale(x): ...
-        def f(x):
-            scale[(1,)](cast("Basket", x), num_warps=8)
-    """
-    others = installed("triton", {"triton/__init__.py": triton})
-
-    assert listed(checked(project, BASE, {"shop/till.py": code}, others)) == []

@@ -136,16 +136,16 @@ def test_the_test_record_lists_what_was_allowed(project, docker, name):
     assert "not valid JSON" in topstitch("inspect", f"oci:{project.folder}/out@{digest}").stdout
 
 
-def test_the_analysis_reads_no_further_layer(project):
-    before = {"shop/till.py": "import torch\n\ndef add(): ...\n"}
+def test_a_patch_whose_names_stay_in_its_package_reads_no_further_layer(project):
+    before = {"shop/till.py": "import torch\n\ndef add(): ...\n", "shop/tax.py": "RATE = 1\n"}
     image = project.base.image(
         [{"/lib/large.so": ""}, debian_python() | installed("shop", before)], config=CONFIG
     )
     project.base.blob_path(project.base.json(image["digest"])["layers"][0]["digest"]).unlink()
-    after = {"shop/till.py": "import torch, triton\nfrom shop import Cart\n"}
+    body = "\n    from shop import tax\n    return tax.RATE"
+    after = {"shop/till.py": before["shop/till.py"].replace(" ...", body)}
     project.recipe(overwriting(project, "fix", before, after))
 
     patch = only_patch(project)
 
-    assert [each["line"] for each in patch["findings"]] == [2]
-    assert "`triton`, not in the layers that were read" in patch["not_judged"]
+    assert (patch["findings"], patch["not_judged"]) == ([], [])

@@ -8,8 +8,8 @@ from functools import cache
 
 from topstitch.files.changes import Overlay
 from topstitch.files.view import FileView
-from topstitch.plan.findings.modules import read_source
-from topstitch.plan.findings.outline import has_word
+from topstitch.plan.findings.python.modules import read_source
+from topstitch.plan.findings.python.outline import has_word
 from topstitch.plan.patching import Patched
 from topstitch.results.findings import Finding
 

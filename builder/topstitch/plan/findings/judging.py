@@ -10,9 +10,9 @@ from topstitch.files.view import Kind, walk
 from topstitch.plan.findings.blame import Blame
 from topstitch.plan.findings.data_files import can_parse, data_file_finding, form_of
 from topstitch.plan.findings.kernels import is_kernel_source, kernel_findings
-from topstitch.plan.findings.modules import LARGEST_SOURCE
-from topstitch.plan.findings.outline import has_word
-from topstitch.plan.findings.python_fit import python_fit
+from topstitch.plan.findings.python.modules import LARGEST_SOURCE
+from topstitch.plan.findings.python.outline import has_word
+from topstitch.plan.findings.python.patches import python_fit
 from topstitch.plan.findings.shadowing import shadowing_finding
 from topstitch.plan.findings.type_checking import type_checking_finding
 from topstitch.plan.patching import Patched

@@ -1,18 +1,26 @@
-"""The layers that an analysis may look at: those that patching has read already."""
+"""The layers that an analysis looks at, and the `sys.path` that they show.
+
+An analysis starts on the layers that patching has read. As soon as its answer could depend on a
+lower one, it starts again on all of them, so the order of the layers never changes a finding.
+"""
 
 import posixpath
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 from topstitch.files.view import FileView, ancestors, real_path
+from topstitch.plan.findings.python.analyser import VERSIONS
+from topstitch.plan.findings.python.modules import Modules, dotted_name, top_of
 from topstitch.plan.patching import Patched
 from topstitch.python_env.bookkeeping import Owners
 from topstitch.python_env.early import first_sites
 from topstitch.python_env.import_path import ImportPath, is_package, site_folders
 from topstitch.python_env.interpreter import find_interpreter
 from topstitch.python_env.locate import SITE_FOLDER_NAMES, package_view
+from topstitch.python_env.site_hooks import SiteHooks
 
 _VERSION = re.compile(r"/python(3\.\d+)t?/")
 
@@ -22,10 +30,9 @@ class Scope:
     before: FileView
     after: FileView
     roots: dict[str, str]  # For each changed file, the folder that its dotted name starts from.
-    imports: ImportPath  # The part of sys.path that these layers show.
+    hooks: SiteHooks  # The part of sys.path that these layers show.
     version: str | None  # Of the image's Python.
-    has_all_layers: bool
-    has_whole_packages: bool  # False if lower layers may hold more of a patched package.
+    whole: frozenset[str] | None  # The packages that these layers hold whole; None for all layers.
     knows_sys_path: bool
     lacks_run_steps: bool
 
@@ -36,26 +43,41 @@ class Scope:
         )
         owners, names = Owners(patched.prepared.files), _names(patched)
         depths = [_depth(patched, befores, owners, path, names.get(path)) for path in paths]
-        depth = len(befores) - 1 if all_layers else max(depth for depth, _ in depths)
+        last = len(befores) - 1
+        depth = last if all_layers else max(depth for depth, _ in depths)
         before, after = befores[depth], afters[depth]
-        has_all_layers = depth == len(befores) - 1
 
         roots = {path: _root(before, after, path, names.get(path)) for path in paths}
         launch = patched.prepared.python.launch
-        python = find_interpreter(after, launch) if has_all_layers else None
+        python = find_interpreter(after, launch) if depth == last else None
         sites = site_folders(after, launch, python) if python else first_sites(after, launch)
         sites += [root for root in roots.values() if posixpath.basename(root) in SITE_FOLDER_NAMES]
-        imports = ImportPath.of(after, launch.leading_folders, sites)
-        folders = [real_path(after, each) for each in (*imports.hooks.folders, *roots.values())]
-        imports = replace(imports, hooks=replace(imports.hooks, folders=[*dict.fromkeys(folders)]))
+        hooks = ImportPath.of(after, launch.leading_folders, sites).hooks
+        folders = [real_path(after, each) for each in (*hooks.folders, *roots.values())]
+        hooks = replace(hooks, folders=[*dict.fromkeys(folders)])
 
         stated = (_VERSION.search(f"{folder}/") for folder in (*roots.values(), *sites))
         versions = [found[1] for found in stated if found]
         versions += [python.version.rstrip("t")] if python and "." in python.version else []
-        is_whole = has_all_layers or all(is_whole for _, is_whole in depths)
         version = next(iter(versions), None)
-        known = (has_all_layers, is_whole, bool(python), patched.prepared.lacks_run_steps)
-        return cls(before, after, roots, imports, version, *known)
+        whole = frozenset(sys.stdlib_module_names if version else ()) | {
+            top_of(dotted_name(path, roots[path]))
+            for path, (_, is_whole) in zip(paths, depths, strict=True)
+            if is_whole
+        }
+        lacks_run_steps = patched.prepared.lacks_run_steps
+        partial = None if depth == last else whole
+        return cls(before, after, roots, hooks, version, partial, bool(python), lacks_run_steps)
+
+    def modules(self, files: FileView) -> Modules:
+        return Modules(files, self.hooks, self.whole)
+
+    @property
+    def judged_version(self) -> str:
+        """The Python to analyse for. While lower layers may tell, an old one shows what matters."""
+        if self.version in VERSIONS:
+            return self.version
+        return VERSIONS[-1] if self.whole is None or self.version else "3.9"
 
 
 def _names(patched: Patched) -> dict[str, str]:

@@ -1,16 +1,18 @@
 """A rough outline of Python source: its sections, its imports and what its names lead to.
 
-It only decides which files the analyser is given, so it trades exactness for speed: regular
-expressions read a module in a tenth of a parser's time, and take any version's syntax.
+It chooses which of thousands of files are worth parsing, so it trades exactness for speed: regular
+expressions read a module in a tenth of a parser's time. What a finding claims comes from a parser.
 """
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
-_COMMENT = re.compile(r"#.*")
+_SHORT_STRING = r""""(?:[^"\\\n]++|\\.)*+"|'(?:[^'\\\n]++|\\.)*+'"""
+_LONG_STRING = "|".join(rf"{q}{q}{q}(?:[^{q}\\]++|\\.|{q}(?!{q}{q}))*+{q}{q}{q}" for q in "\"'")
+_COMMENT_OR_STRING = re.compile(rf"#[^\n]*|{_LONG_STRING}|{_SHORT_STRING}", re.DOTALL)
 _SECTION_START = re.compile(r"\n(?=[^\W\d]|@|(?: {1,4}|\t)(?:@|(?:async +)?def |class ))")
 _HEADING = re.compile(r"^([ \t]*)(?:async +)?(def|class) +(\w+)", re.MULTILINE)
 _ASSIGNMENT = re.compile(r"^([ \t]*)(self\.)?(\w+(?:, *\w+)*) *(?::|=(?!=))(.*)", re.MULTILINE)
@@ -19,7 +21,7 @@ _PARAMETER = re.compile(r"(\w+) *: *([^,=\n]+)")
 _IMPORT = re.compile(r"import\b(?=(\s*\([^)]*\)|.+))")
 _BEFORE_IMPORT = re.compile(r"(?:\bfrom +([\w.]+) +|(?:^|[:;])[ \t]*)\Z", re.MULTILINE)
 _CHAIN = re.compile(r"(?<![\w.])[^\W\d]\w*(?:\.[^\W\d]\w*)*")
-_BRACKET_OR_COLON = re.compile(r"[()\[\]{}:]")
+_BRACKET_OR_COLON = re.compile(rf"[()\[\]{{}}:]|{_SHORT_STRING}")
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class SourceSection:
     indent: int = 0
     owner: str = ""  # The top-level class that it is in.
     start: int = 0  # Of its heading in the text, after the decorators.
+    lines: range = field(default=range(0), compare=False)  # Counted from 1.
 
     @property
     def decorators(self) -> str:
@@ -50,7 +53,7 @@ class SourceSection:
         for mark in _BRACKET_OR_COLON.finditer(self.text, self.start):
             if mark[0] == ":" and not depth:
                 return self.text[self.start : mark.end()].strip()
-            depth += (mark[0] in "([{") - (mark[0] in ")]}")
+            depth += (mark[0] in ("(", "[", "{")) - (mark[0] in (")", "]", "}"))
         return self.text[self.start :].strip()
 
     def assignments(self) -> Iterator[tuple[str, str]]:
@@ -63,25 +66,32 @@ class SourceSection:
 class Outline:
     def __init__(self, source: str, package: str):
         """Relative imports start from `package`."""
-        self._text = _COMMENT.sub("", source).replace("\\\n", " ")
+        self._text = _COMMENT_OR_STRING.sub(_without_prose, source)
         self._package = package
 
     @cached_property
     def sections(self) -> list[SourceSection]:
-        sections, decorators, owner = [], "", ""
-        for text in _SECTION_START.split(self._text):
-            if text.lstrip().startswith("@"):
-                decorators += f"{text}\n"
+        sections: list[SourceSection] = []
+        decorators, owner, first, end = "", "", 1, 1
+        for chunk in _SECTION_START.split(self._text):
+            end += chunk.count("\n") + 1
+            if chunk.lstrip().startswith("@"):
+                decorators += f"{chunk}\n"
                 continue
-            text, start, decorators = decorators + text.rstrip(), len(decorators), ""
-            if heading := _HEADING.match(text, start):
-                indent, keyword, name = heading.groups()
-                owner = owner if indent else ""
-                sections.append(SourceSection(text, keyword, name, len(indent), owner, start))
-                owner = name if keyword == "class" and not indent else owner
-            else:
-                sections.append(SourceSection(text))
+            text, start, lines = decorators + chunk.rstrip(), len(decorators), range(first, end)
+            decorators, first = "", end
+            if not (heading := _HEADING.match(text, start)):
+                sections.append(SourceSection(text, lines=lines))
                 owner = ""
+                continue
+            indent, keyword, name = len(heading[1]), heading[2], heading[3]
+            if sections and (outer := sections[-1]).keyword == "def" and indent > outer.indent:
+                whole = range(outer.lines.start, end)
+                sections[-1] = replace(outer, text=f"{outer.text}\n{text}", lines=whole)
+                continue
+            owner = owner if indent else ""
+            sections.append(SourceSection(text, keyword, name, indent, owner, start, lines))
+            owner = name if keyword == "class" and not indent else owner
         return sections
 
     @cached_property
@@ -93,6 +103,7 @@ class Outline:
         return dict(imports)
 
     def imports_in(self, text: str) -> Iterator[tuple[str, Imported]]:
+        text = text.replace("\\\n", " ")
         for found in _IMPORT.finditer(text):
             line_start = text.rfind("\n", 0, found.start()) + 1
             if not (before := _BEFORE_IMPORT.search(text, line_start, found.start())):
@@ -127,9 +138,41 @@ class Outline:
                 values[name].append(value)
         return dict(values)
 
+    def section(self, owner: str, name: str) -> SourceSection | None:
+        """The last definition of a method, or with an empty `owner` of a top-level name."""
+        named = reversed(self.definitions.get(name, ()))
+        return next((each for each in named if each.owner == owner), None)
+
+    @cached_property
+    def members(self) -> dict[str, set[str]]:
+        """The methods and attributes of each class, and under "" the module's own names."""
+        members = defaultdict(set)
+        for section in self.sections:
+            if section.name:
+                members[section.owner].add(section.name)
+            owner = section.name if section.keyword == "class" else section.owner
+            members[owner].update(name for name, _ in section.assignments())
+        return dict(members)
+
     def sections_not_in(self, other: "Outline") -> list[SourceSection]:
         known = {(section.owner, section.text) for section in other.sections}
         return [section for section in self.sections if (section.owner, section.text) not in known]
+
+
+# By content, since both sides of a change, and each attempt of a merge, share most files.
+outline_of = lru_cache(1 << 12)(Outline)
+
+
+def _without_prose(token: re.Match[str]) -> str:
+    """Drop a comment and empty a long string, which could pass for code. Lines stay in place."""
+    text = token[0]
+    if text[0] == "#":
+        return ""
+    if text[:3] not in ('"""', "'''"):
+        return text
+    if "f" in token.string[max(token.start() - 2, 0) : token.start()].lower():
+        return text.replace("\n", "\n" + " " * 8)
+    return text[:3] + "\n" * text.count("\n") + text[:3]
 
 
 @lru_cache(1 << 14)
@@ -139,7 +182,7 @@ def chains(text: str) -> frozenset[str]:
 
 
 def has_word(text: str, word: str) -> bool:
-    """A word that begins with a dot is an attribute, of anything."""
+    """Whether the text has a whole word. One that begins with a dot is any object's attribute."""
     if word not in text:
         return False
     literal = re.escape(word)

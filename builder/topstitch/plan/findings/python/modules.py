@@ -5,11 +5,13 @@ import posixpath
 import re
 import sys
 import tokenize
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache, cached_property
 
 from topstitch.files.view import FileView, Kind, kind_at, real_path
-from topstitch.plan.findings.outline import Outline
+from topstitch.plan.findings.python.outline import Outline, outline_of
+from topstitch.plan.findings.python.tree import Tree, tree_of
 from topstitch.python_env.site_hooks import SiteHooks
 
 # A listing keeps no larger file, so reading one would fetch its layer again.
@@ -25,6 +27,10 @@ _MAKES_NAMES = re.compile(
 _LAZY_IMPORT = re.compile(r"""Lazy\w*\(\s*["'][\w.]+["'],\s*globals\(\)""")
 
 
+class UnreadLayersError(Exception):
+    """An analysis of the top layers has come to a question that only all layers can answer."""
+
+
 @dataclass(frozen=True)
 class Module:
     name: str
@@ -32,14 +38,25 @@ class Module:
     path: str | None  # Its source; None for a compiled module and for a namespace package.
     folders: tuple[str, ...] = ()  # Where its submodules are.
     is_compiled: bool = False
+    excerpt: str | None = None  # A part of the source that stands in for the whole.
 
     @cached_property
     def source(self) -> str:
+        if self.excerpt is not None:
+            return self.excerpt
         return read_source(self.files, self.path) if self.path else ""
 
     @cached_property
     def outline(self) -> Outline:
-        return Outline(self.source, self.package)
+        return outline_of(self.source, self.package)
+
+    @cached_property
+    def tree(self) -> Tree:
+        return tree_of(self.source)
+
+    @property
+    def top(self) -> str:
+        return top_of(self.name)
 
     @property
     def package(self) -> str:
@@ -54,12 +71,30 @@ class Module:
 class Modules:
     """Python's own search, without the standard library, which the analyser knows."""
 
-    def __init__(self, files: FileView, hooks: SiteHooks):
-        self.files, self.hooks = files, hooks
+    def __init__(self, files: FileView, hooks: SiteHooks, whole: Collection[str] | None = None):
+        """If `files` has only the top layers, `whole` names the packages that lie wholly there."""
+        self.files, self.hooks, self._whole = files, hooks, whole
         self.find = cache(self._find)
         self._names = cache(lambda folder: frozenset(files.names(folder)))
 
+    def require_all_layers(self) -> None:
+        if self._whole is not None:
+            raise UnreadLayersError
+
+    def has(self, name: str) -> bool:
+        """Whether these layers hold the module. Unlike `find`, it never asks for lower ones."""
+        try:
+            return bool(name and self.find(name))
+        except UnreadLayersError:
+            return False
+
     def _find(self, name: str) -> Module | None:
+        module = self._search(name)
+        if not (module and module.path) and top_of(name) not in (self._whole or ()):
+            self.require_all_layers()
+        return module
+
+    def _search(self, name: str) -> Module | None:
         parent_name, _, last = name.rpartition(".")
         if not last.isidentifier() or is_standard(name):
             return None
@@ -95,8 +130,12 @@ class Modules:
         return Module(name, self.files, None, folders, is_compiled=True) if any(similar) else None
 
 
+def top_of(name: str) -> str:
+    return name.partition(".")[0]
+
+
 def is_standard(name: str) -> bool:
-    return name.partition(".")[0] in sys.stdlib_module_names
+    return top_of(name) in sys.stdlib_module_names
 
 
 def dotted_name(path: str, root: str) -> str:
@@ -105,7 +144,7 @@ def dotted_name(path: str, root: str) -> str:
 
 
 def read_source(files: FileView, path: str) -> str:
-    """As Python decodes it, with plain line ends; empty if there is no such file."""
+    """A file's text as Python decodes it, with plain line ends; empty if there is none."""
     entry = files.entry(path)
     data = files.read(path) if entry and entry.kind is Kind.FILE else b""
     try:

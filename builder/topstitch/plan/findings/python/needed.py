@@ -9,8 +9,8 @@ import re
 from collections import deque
 from collections.abc import Iterable, Sequence
 
-from topstitch.plan.findings.modules import Module, Modules
-from topstitch.plan.findings.outline import SourceSection, chains
+from topstitch.plan.findings.python.modules import Module, Modules
+from topstitch.plan.findings.python.outline import SourceSection, chains
 
 # From a value to its type, to the type of an attribute of that, and so on.
 _MOST_STEPS = 3
@@ -26,11 +26,11 @@ def needed_modules(
     search.add(module, [*texts, *(section.owner for section in sections)], 0)
     # An import is judged even if nothing uses it, and a star may bring any name.
     search.add_stars(module)
-    return search.run()
+    return {name: found for name, found in search.run().items() if found.excerpt is None}
 
 
 def follows_stars(module: Module) -> bool:
-    """Not in a lazy package such as Transformers, which has hundreds for type checkers."""
+    """Whether its star imports are few. Transformers has hundreds, for type checkers only."""
     return len(module.outline.imports.get("*", ())) <= _MOST_STARS
 
 

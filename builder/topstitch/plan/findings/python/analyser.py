@@ -10,7 +10,7 @@ from pathlib import Path
 from ty import find_ty_bin
 
 from topstitch.errors import TopstitchError
-from topstitch.results.findings import FindingKind
+from topstitch.results.findings import FindingKind, Severity
 
 # ty renames rules between releases, so its version is bounded and each of these has a test.
 RULES = {
@@ -41,7 +41,7 @@ all = "ignore"
 """
 # The one format of a line each that keeps the notes below a message.
 _REPORTED = re.compile(
-    r"^::error title=ty \(([\w-]+)\),.*?::([\w/]+\.py):(\d+):(\d+): [\w-]+: (.*)", re.MULTILINE
+    r"^::\w+ title=ty \(([\w-]+)\),.*?::([\w/]+\.py):(\d+):(\d+): [\w-]+: (.*)", re.MULTILINE
 )
 # Comments that would silence the analyser, or make it take a file for a project of its own.
 _DIRECTIVE = re.compile(r"# *(?:(?:type|ty): *ignore|/// script)")
@@ -54,16 +54,19 @@ class AnalyserError(TopstitchError):
 
 @dataclass(frozen=True)
 class Diagnostic:
+    """What ty or one of our own checks says of a place in a module."""
+
     file: str  # As it was given.
     line: int
     column: int
     rule: str
     message: str
-    notes: str
+    notes: str = ""
+    severity: Severity | None = None  # Our checks state it; for ty's, a verdict decides.
 
     @property
     def kind(self) -> FindingKind:
-        return RULES[self.rule]
+        return RULES.get(self.rule) or FindingKind(self.rule)
 
     @property
     def names(self) -> list[str]:
@@ -72,6 +75,16 @@ class Diagnostic:
 
 def analyse(sources: Mapping[str, str], checked: Sequence[str], version: str) -> list[Diagnostic]:
     """What ty says of the `checked` files. Both take paths relative to the one import root."""
+    return [each for each in _run(sources, checked, version) if each.rule in RULES]
+
+
+def revealed_types(sources: Mapping[str, str], checked: Sequence[str], version: str) -> list[str]:
+    """The types of the arguments of `reveal_type` in the `checked` files."""
+    found = _run(sources, checked, version)
+    return [each.names[0] for each in found if each.rule == "revealed-type" and each.names]
+
+
+def _run(sources: Mapping[str, str], checked: Sequence[str], version: str) -> list[Diagnostic]:
     if not checked:
         return []
     with tempfile.TemporaryDirectory(prefix="topstitch-") as scratch:
@@ -103,10 +116,9 @@ def analyse(sources: Mapping[str, str], checked: Sequence[str], version: str) ->
     return [
         Diagnostic(file, int(line), int(column), rule, *text.partition("%0A")[::2])
         for rule, file, line, column, text in _REPORTED.findall(reported)
-        if rule in RULES
     ]
 
 
 def _undisguised(source: str) -> str:
-    """ty takes a module with `__getattr__` to have every name, so that function is renamed."""
+    """Source without directives. `__getattr__` is renamed, or ty would grant it every name."""
     return _MODULE_GETATTR.sub("def __getattr_x", _DIRECTIVE.sub("#", source))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from ast_grep_py import Relation, SgNode
 
@@ -11,8 +11,6 @@ from topstitch.edits.syntax import parse, statements
 _TYPE_CHECKING = re.compile(r"(?:\w+\.)?TYPE_CHECKING(?: and .*)?", re.DOTALL)
 _NOT_TYPE_CHECKING = re.compile(r"not +(?:\w+\.)?TYPE_CHECKING")
 _ASKS_WHAT_IS_THERE = re.compile(r"\b(?:hasattr|find_spec|signature)\(")
-# Not Python's own version, which the analyser follows.
-_ASKS_FOR_A_VERSION = re.compile(r"(?<![a-z])(?<!sys\.)version|is_torch_equal", re.IGNORECASE)
 _FUNCTIONS = ("function_definition", "lambda")
 
 
@@ -50,7 +48,7 @@ class Guards:
 
     @cached_property
     def run_time_lines(self) -> set[int]:
-        """Those that type checkers pass over."""
+        """The lines that run, but that type checkers pass over."""
         return _other_branches(self._for_checkers) | _first_branches(self._for_python)
 
     def at_run_time(self) -> str:
@@ -69,12 +67,15 @@ class Guards:
         return "\n".join(lines)
 
     def around(self, line: int, column: int) -> "Surroundings":
-        """Both count from 1."""
+        """What surrounds a place. Its line and column count from 1."""
         place, path = (line - 1, column - 1), [self._root]
         while inner := next((each for each in path[-1].children() if _holds(each, place)), None):
             path.append(inner)
         is_postponed = re.search(r"^from __future__ import .*annotations", self._source, re.M)
         return Surroundings(path[::-1], bool(is_postponed))
+
+
+guards_of = lru_cache(1 << 6)(Guards)
 
 
 class Surroundings:
@@ -107,23 +108,20 @@ class Surroundings:
     def asks_what_is_there(self, names: Sequence[str]) -> bool:
         """Whether a condition tests a presence, or an early exit tests that of one of `names`."""
         words = {name.rpartition(".")[2] for name in names}
-        exits = (
-            e for e in self._conditions(and_early_exits=True) if words & {*re.findall(r"\w+", e)}
-        )
-        return any(
-            map(_ASKS_WHAT_IS_THERE.search, [*self._conditions(and_early_exits=False), *exits])
-        )
-
-    def may_never_run(self, is_import: bool) -> bool:
-        """Whether a condition tests a version, or for an import whether something is available."""
-        return any(
-            _ASKS_FOR_A_VERSION.search(each) or (is_import and re.search(r"_available\b", each))
-            for each in self._conditions(and_early_exits=False)
-        )
+        exits = (each for each in self.early_exits if words & {*re.findall(r"\w+", each)})
+        return any(map(_ASKS_WHAT_IS_THERE.search, [*self.conditions, *exits]))
 
     @property
     def is_conditional(self) -> bool:
-        return any(self._conditions(and_early_exits=True))
+        return bool(self.conditions or self.early_exits)
+
+    @property
+    def function(self) -> str | None:
+        """The name of the innermost function whose body holds this place."""
+        for node, inner in zip(self._nodes[1:], self._nodes, strict=False):
+            if node.kind() == "function_definition" and inner.kind() == "block":
+                return _text(node, "name")
+        return None
 
     def is_unevaluated_annotation(self, version: str) -> bool:
         kinds = [node.kind() for node in self._nodes]
@@ -135,31 +133,35 @@ class Surroundings:
         is_lazy = self._postpones_annotations or int(version[2:]) >= 14
         return is_lazy or is_local or "type_alias_statement" in kinds
 
-    @property
-    def callee(self) -> str:
-        """The last name of what the nearest call calls."""
-        call = next((node for node in self._nodes if node.kind() == "call"), None)
-        return _text(call, "function").rpartition(".")[2] if call else ""
-
-    @property
-    def is_launch(self) -> bool:
-        """Whether this is in a call of the form `kernel[grid](...)`."""
-        called = (node.field("function") for node in self._nodes if node.kind() == "call")
-        return any(each and each.kind() == "subscript" for each in called)
-
-    def _conditions(self, and_early_exits: bool) -> Iterator[str]:
+    @cached_property
+    def conditions(self) -> list[str]:
+        """The tests of the branches that hold this place."""
+        found = []
         for node, inner in zip(self._nodes[1:], self._nodes, strict=False):
-            if node.kind() in ("if_statement", "elif_clause"):
+            kind = node.kind()
+            if kind in ("if_statement", "elif_clause"):
                 if inner.kind() in ("block", "elif_clause", "else_clause"):
-                    yield _text(node, "condition")
-            elif node.kind() == "conditional_expression":
-                yield node.children()[2].text()
-            elif node.kind() == "block" and and_early_exits:
-                for earlier in inner.prev_all():
-                    if earlier.kind() == "if_statement" and re.search(
-                        r"\b(?:return|raise)\b", earlier.text()
-                    ):
-                        yield _text(earlier, "condition")
+                    earlier = (each for each in inner.prev_all() if each.kind() == "elif_clause")
+                    found += [_text(each, "condition") for each in (node, *earlier)]
+            elif kind == "conditional_expression":
+                found.append(node.children()[2].text())
+            elif kind == "boolean_operator" and inner.prev():
+                found.append(_text(node, "left"))
+            elif kind == "match_statement" and inner.kind() == "block":
+                found.append(_text(node, "subject"))
+        return found
+
+    @cached_property
+    def early_exits(self) -> list[str]:
+        """The tests of earlier statements that may leave before this place is reached."""
+        return [
+            _text(earlier, "condition")
+            for node, inner in zip(self._nodes[1:], self._nodes, strict=False)
+            if node.kind() == "block"
+            for earlier in inner.prev_all()
+            if earlier.kind() == "if_statement"
+            and re.search(r"\b(?:return|raise|continue)\b", earlier.text())
+        ]
 
     def _in_function(self) -> Iterator[tuple[SgNode, SgNode]]:
         """Each node with its child on the way here. A function's body runs later, unguarded."""

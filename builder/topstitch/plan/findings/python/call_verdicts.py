@@ -1,0 +1,106 @@
+"""How certain it is that a call fails, where ty says that its arguments cannot bind."""
+
+import ast
+import re
+from typing import Any
+
+from topstitch.plan.findings.python.analyser import Diagnostic
+from topstitch.plan.findings.python.definitions import Definition, base_nodes
+from topstitch.plan.findings.python.side import Side
+from topstitch.plan.findings.python.signatures import Arguments, keeps_its_signature
+from topstitch.plan.findings.python.tree import Position, chain_of, last_name
+from topstitch.results.findings import Severity
+
+_NAMED = re.compile(r"(?:(bound method|function|class)|to|of) `(?:(\w+)\.)?(\w+)`(?::|$)")
+_PLAIN_DECORATORS = ("dataclass", "final", "total_ordering")
+
+
+def call_severity(side: Side, said: Diagnostic) -> Severity | None:
+    """None where the call may well be sound."""
+    found = _call_at(side, said)
+    if found is None:
+        return Severity.WARNING
+    at, call = found
+    is_partial = last_name(call) == "partial" and bool(call.args)
+    callee = call.args[0] if is_partial else call.func
+    # A generic class is called with its type arguments, and a kernel with its grid.
+    named_callee = callee.value if isinstance(callee, ast.Subscript) else callee
+    module, name = side.subjects[said.file].module, last_name(named_callee)
+    target = side.definitions.target(module, at, named_callee)
+    if isinstance(callee, ast.Subscript) and not (target and target.is_class):
+        return None
+    named = None if is_partial else _NAMED.search(said.message)
+    is_variable = isinstance(callee, ast.Name) and at.is_local(callee.id)
+    candidates = [target] if target else [] if is_variable else side.named(name)
+    if not named and not candidates:
+        return None  # A `Callable[...]` annotation, which Python does not enforce.
+    if named and not target and any("jit" in it.section.decorators for it in side.named(named[3])):
+        return None  # A variable that holds `kernel[grid]`, which also takes Triton's options.
+
+    if named and named[2] and not _is_exact(callee, named[2], target):
+        receiver = side.class_named(named[2], module)
+        if receiver and "Protocol" in map(last_name, base_nodes(receiver)):
+            return Severity.WARNING
+        if receiver and _subclass_takes(side, receiver, named[3], Arguments.of(call)):
+            return None if side.around(said).is_conditional else Severity.WARNING
+    is_certain = _is_sure_signature(side, said, candidates, is_named=bool(named or target))
+    is_replaced = is_certain and side.definitions.sources.is_set_from_outside(name)
+    return Severity.ERROR if is_certain and not is_replaced else Severity.WARNING
+
+
+def _call_at(side: Side, said: Diagnostic) -> tuple[Position, ast.Call] | None:
+    """The call that ty points at, or at one of whose arguments it points."""
+    subject, found = side.subjects[said.file], []
+    for at in subject.module.tree.positions({said.line}):
+        if isinstance(call := at.node, ast.Call):
+            values = [*call.args, *call.keywords, *(each.value for each in call.keywords)]
+            marks: list[Any] = [call] if said.rule == "missing-argument" else values
+            here = (each for each in marks if each.lineno == said.line)
+            if any(subject.column_of(each) == said.column for each in here):
+                found.append((at, call))
+    # In `a.b().c()`, both calls start at one place.
+    named = (each for each in found if re.search(rf"[`.]{last_name(each[1])}[`.]", said.message))
+    return next(named, None) or next(iter(found), None)
+
+
+def _is_exact(callee: ast.expr, owner: str, target: Definition | None) -> bool:
+    """Whether the call goes to this class's own method, and never to a subclass's."""
+    if isinstance(callee, ast.Attribute) and isinstance(callee.value, ast.Call):
+        return last_name(callee.value) in ("super", owner)
+    return target is not None and chain_of(callee).partition(".")[0] not in ("self", "cls")
+
+
+def _subclass_takes(side: Side, receiver: Definition, name: str, arguments: Arguments) -> bool:
+    signatures = (each.signature for each in side.definitions.overrides(receiver, name))
+    return any(each and not each.refusal(arguments) for each in signatures)
+
+
+def _is_sure_signature(
+    side: Side, said: Diagnostic, candidates: list[Definition], is_named: bool
+) -> bool:
+    """Whether the signature that ty sees is the one that runs."""
+    # It may be that only one of the types which the value can have lacks the parameter.
+    union = re.search(r"Attempted to call union type `(.*)`", said.notes)
+    if union and len(re.findall(r"\b(?:def|bound method|class) ", union[1])) != 1:
+        return False
+    if "__init__" in said.message and "`object." not in said.message:
+        return True
+    classes = [each for each in candidates if each.is_class]
+    if "`object." in said.message:  # A decorator or a base may write the constructor.
+        bare = (not (each.section.decorators or "(" in each.section.heading) for each in classes)
+        return bool(classes) and all(bare)
+    if not classes:
+        plain = [not each.node or keeps_its_signature(each.node) for each in candidates]
+        return is_named and (not plain or any(plain))
+    # An unknown base may add fields to a dataclass.
+    has_unknown_base = any(None in side.definitions.lineage(each) for each in classes)
+    decorators = [it for each in classes for it in re.findall(r"@[\w.]+", each.section.decorators)]
+    if decorators and has_unknown_base and said.rule != "missing-argument":
+        return False
+    return all(_is_understood(side, name[1:].rpartition(".")[2]) for name in decorators)
+
+
+def _is_understood(side: Side, decorator: str) -> bool:
+    return decorator in _PLAIN_DECORATORS or any(
+        "dataclass_transform" in each.section.decorators for each in side.named(decorator)
+    )

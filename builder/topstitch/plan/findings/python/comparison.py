@@ -1,0 +1,157 @@
+"""Analyse both sides of a change, and turn what is new into findings."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from topstitch.plan.findings.python.analyser import Diagnostic
+from topstitch.plan.findings.python.launches import bad_launches
+from topstitch.plan.findings.python.outline import absolute
+from topstitch.plan.findings.python.reach import Reach, asks_for_a_version, is_under_version_test
+from topstitch.plan.findings.python.returns import bad_unpackings
+from topstitch.plan.findings.python.side import Side
+from topstitch.plan.findings.python.undefined import undefined_lazy_imports
+from topstitch.plan.findings.python.verdicts import Fault, Unseen, Verdicts, is_about_a_name
+from topstitch.results.findings import Finding, FindingKind
+
+_ANY_EXCEPTION = ("", "Exception", "BaseException")
+_EXPECTED = {
+    "import-not-found": ("ModuleNotFoundError", "ImportError", *_ANY_EXCEPTION),
+    FindingKind.UNRESOLVED_IMPORT: ("ImportError", *_ANY_EXCEPTION),
+    FindingKind.UNRESOLVED_NAME: ("NameError",),
+    FindingKind.MISSING_ATTRIBUTE: ("AttributeError",),
+    FindingKind.BAD_CALL: ("TypeError",),
+}
+
+
+@dataclass
+class PythonFit:
+    findings: list[Finding] = field(default_factory=list)
+    not_judged: list[tuple[str, str]] = field(default_factory=list)  # Each with its file.
+
+
+def compare(
+    before: Side,
+    after: Side,
+    verdicts: Verdicts,
+    changed_methods: Collection[str] = (),
+    also_new: Iterable[Diagnostic] = (),
+) -> PythonFit:
+    """`also_new` has the diagnostics of checks that look only at what is new."""
+    now = _diagnostics(after, after.subjects, changed_methods)
+    # The other side is analysed only where there is something to compare with.
+    files = {each.file for each in now}
+    files |= {file for file, it in before.subjects.items() if now and it.module.excerpt is None}
+    was = _diagnostics(before, sorted(files & before.subjects.keys()), changed_methods)
+    new = [*_new(before, was, after, now), *(it for it in also_new if not _is_guarded(after, it))]
+    if new:
+        after.definitions.modules.require_all_layers()
+
+    fit, reach = PythonFit(), Reach(after.definitions.sources, is_under_version_test)
+    reported = set()
+    for said in new:
+        path = after.subjects[said.file].module.path or ""
+        verdict = None if _is_unused_fallback(after, said, now, verdicts) else verdicts.on(said)
+        if isinstance(verdict, Fault) and _may_never_run(after, said, verdict, reach):
+            verdict = Unseen(f"line {said.line}, which may not run here: {verdict.message}")
+        # ty and a check of our own may both report one name.
+        place = path, said.line, said.kind, *said.names[-1:]
+        if verdict is None or (said.severity and place in reported):
+            continue
+        if isinstance(verdict, Unseen):
+            fit.not_judged.append((path, verdict.what))
+        else:
+            reported.add(place)
+            finding = Finding(verdict.severity, said.kind, path, said.line, verdict.message)
+            fit.findings.append(finding)
+    return fit
+
+
+def _diagnostics(side: Side, files: Collection[str], changed: Collection[str]) -> list[Diagnostic]:
+    """Those of ty and of our own checks, without the ones that are plainly no faults."""
+    subjects = [side.subjects[file] for file in files]
+    own = [*bad_unpackings(side, subjects, changed)]
+    for subject in subjects:
+        own += [*bad_launches(side, subject), *undefined_lazy_imports(side, subject)]
+    said = (each for each in side.diagnostics(files) if is_about_a_name(each))
+    return [*(each for each in said if not _is_only_withheld(side, each)), *own]
+
+
+def _is_only_withheld(side: Side, said: Diagnostic) -> bool:
+    """Whether ty misses a module that the image has, and that it was not given."""
+    if said.rule != "import-not-found":
+        return False
+    name = absolute(next(iter(said.names), "."), side.subjects[said.file].module.package)
+    return side.definitions.modules.has(name)
+
+
+def _new(
+    before: Side, was: list[Diagnostic], after: Side, now: list[Diagnostic]
+) -> Iterator[Diagnostic]:
+    """The unguarded diagnostics that the base did not have, wherever their lines have moved."""
+    # Finding the guards takes a parse, which the same diagnostic in the same file is spared.
+    same = {
+        each
+        for each in set(was) & set(now)
+        if before.subjects[each.file] is after.subjects[each.file]
+    }
+    was = [each for each in was if each not in same and not _is_guarded(before, each)]
+    now = [each for each in now if each not in same and not _is_guarded(after, each)]
+    earlier = Counter((each.file, each.message, before.text_at(each)) for each in was)
+    moved = []
+    for each in now:
+        key = (each.file, each.message, after.text_at(each))
+        earlier[key] -= 1
+        moved += [each] if earlier[key] < 0 else []
+    # What is left may be a line that was reworded, or that went to another file.
+    left = Counter[str]()
+    for (_, message, _), count in earlier.items():
+        left[message] += max(count, 0)
+    for each in moved:
+        left[each.message] -= 1
+        if left[each.message] < 0:
+            yield each
+
+
+def _is_guarded(side: Side, said: Diagnostic) -> bool:
+    """Whether the code never runs, or expects this failure."""
+    if said.kind is FindingKind.SYNTAX:
+        return False
+    around = side.around(said)
+    if said.line in side.subjects[said.file].guards.type_checking_lines:
+        return True
+    if around.is_unevaluated_annotation(side.version):
+        return True
+    # An optional package that is missing is often reported by raising anew.
+    expected = _EXPECTED.get(said.rule) or _EXPECTED[said.kind]
+    if around.is_caught(*expected, may_reraise=said.rule == "import-not-found"):
+        return True
+    is_name = said.kind is FindingKind.UNRESOLVED_NAME
+    return not is_name and around.asks_what_is_there(said.names[-1:])
+
+
+def _is_unused_fallback(
+    side: Side, said: Diagnostic, everything: list[Diagnostic], verdicts: Verdicts
+) -> bool:
+    """Whether an import is in the `except` of a `try` that does not fail."""
+    tried = side.around(said).tried_first if said.kind is FindingKind.UNRESOLVED_IMPORT else None
+    if tried is None:
+        return False
+    first = [each for each in everything if each.file == said.file and each.line in tried]
+    return not any(isinstance(verdicts.on(each), Fault) for each in first)
+
+
+def _may_never_run(side: Side, said: Diagnostic, fault: Fault, reach: Reach) -> bool:
+    """Whether the code is for another version of a package, or for one that may be absent."""
+    if said.kind in (FindingKind.SYNTAX, FindingKind.UNRESOLVED_NAME):
+        return False
+    module, around = side.subjects[said.file].module, side.around(said)
+    asks_for_presence = any(re.search(r"_available\b", each) for each in around.conditions)
+    if said.kind is FindingKind.UNRESOLVED_IMPORT and asks_for_presence:
+        return True
+    if asks_for_a_version(module, around.conditions):
+        return True
+    # A distant test of a version says nothing about a misfit within the module's own package.
+    is_own = re.search(rf"`{module.top}[.`]|%0A +{module.top}/", f"{fault.message}%0A{said.notes}")
+    return not is_own and reach.is_behind_test(side.definitions.whole(module), around)

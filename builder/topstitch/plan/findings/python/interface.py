@@ -1,0 +1,79 @@
+"""The names of a module whose users a change may break."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from topstitch.plan.findings.python.lazy_names import lazy_names
+from topstitch.plan.findings.python.modules import Module
+from topstitch.plan.findings.python.outline import Outline, SourceSection
+from topstitch.plan.findings.python.signatures import Signature, return_shape
+
+
+@dataclass(frozen=True)
+class ChangedNames:
+    of_module: frozenset[str] = frozenset()  # "" stands for the module itself.
+    of_classes: frozenset[str] = frozenset()  # Methods and attributes.
+    removed: frozenset[tuple[str, str]] = frozenset()  # Those that are gone, each with its class.
+
+    def __bool__(self) -> bool:
+        return bool(self.of_module or self.of_classes)
+
+
+def changed_names(old: Module, new: Module) -> ChangedNames:
+    """The names that are gone, take other arguments, or return another number of values."""
+    before, after = old.outline, new.outline
+    was, now = before.sections_not_in(after), after.sections_not_in(before)
+    removed = _defined(before, was) - _defined(after, after.sections)
+    changed = set(removed)
+    successors = {(section.owner, section.name): section for section in now}
+    for section in was:
+        successor = successors.get((section.owner, section.name))
+        if section.name and successor and not _serves_the_same(old, section, new, successor):
+            changed.add((section.owner, section.name))
+    # A new method can hide an inherited one, and a name can now be imported from elsewhere.
+    earlier = _defined(before, before.sections)
+    changed |= {(each.owner, each.name) for each in now if each.name == "__init__"} - earlier
+    changed |= {
+        ("", name)
+        for name in before.imports.keys() & after.imports.keys()
+        if not set(before.imports[name]) & set(after.imports[name])
+    }
+    changed |= {("", name) for name in before.definitions.keys() - after.definitions.keys()}
+    if (table := lazy_names(old)) and (new_table := lazy_names(new)):
+        changed |= {("", name) for name in table.names - new_table.names}
+    constructed = {owner for owner, name in changed if name in ("__init__", "__new__")}
+    return ChangedNames(
+        frozenset({name for owner, name in changed if not owner} | constructed),
+        frozenset(name for owner, name in changed if owner and not name.startswith("__")),
+        frozenset((owner, name) for owner, name in removed if owner),
+    )
+
+
+def _defined(outline: Outline, sections: Iterable[SourceSection]) -> set[tuple[str, str]]:
+    """Each name with its class, or with "" at the top level."""
+    names: set[tuple[str, str]] = set()
+    for section in sections:
+        if section.name:
+            names.add((section.owner, section.name))
+        else:
+            bound = outline.imports_in(section.text)
+            names.update(("", f"*{it.module}" if name == "*" else name) for name, it in bound)
+        owner = section.name if section.keyword == "class" else section.owner
+        names.update((owner, name) for name, _ in section.assignments())
+    return names
+
+
+def _serves_the_same(old: Module, was: SourceSection, new: Module, now: SourceSection) -> bool:
+    """Whether every use of a class or a function that fitted still does."""
+    if was.decorators.split() != now.decorators.split():
+        return False
+    if was.keyword == "class":
+        fields = [[(n, "=" in value) for n, value in each.assignments()] for each in (was, now)]
+        kept, added = fields[1][: len(fields[0])], fields[1][len(fields[0]) :]
+        return was.heading == now.heading and kept == fields[0] and all(d for _, d in added)
+    first, second = (each.tree.functions.get((was.owner, was.name)) for each in (old, new))
+    if first is None or second is None:
+        return was.heading == now.heading
+    shapes = [each.counts if each else None for each in map(return_shape, (first, second))]
+    is_reshaped = shapes[1] is not None and shapes[0] != shapes[1]
+    return not is_reshaped and Signature.of(second).takes_all_of(Signature.of(first))

@@ -1,0 +1,109 @@
+"""Calls of compiled operators, `torch.ops._C.name(...)`, that the image's binaries do not have.
+
+A patch changes Python alone, so the `csrc` part of an upstream fix never reaches the binary.
+PyTorch keeps each operator's schema in the binary as text.
+"""
+
+import ast
+import posixpath
+import re
+from collections.abc import Iterator, Mapping
+from functools import cache, partial
+
+from topstitch.files.view import Kind
+from topstitch.plan.findings.python.analyser import Diagnostic
+from topstitch.plan.findings.python.modules import Module, Modules
+from topstitch.plan.findings.python.side import Side, Subject
+from topstitch.plan.findings.python.signatures import Arguments, Signature
+from topstitch.plan.findings.python.tree import chain_of
+from topstitch.results.findings import FindingKind, Severity
+
+_OPERATOR = re.compile(r"torch\.ops\.(\w+)\.(\w+)(?:\.default)?")
+_LARGEST_BINARY = 512 << 20
+
+
+def missing_operators(side: Side, old: Mapping[str, Module]) -> Iterator[Diagnostic]:
+    """`old` has the patched modules as they were."""
+    binaries = cache(partial(_binaries, side.definitions.modules))
+    for subject in (each for each in side.subjects.values() if each.module.name in old):
+        for at in subject.positions:
+            match at.node:
+                case ast.Call(callee) as call if found := _OPERATOR.fullmatch(chain_of(callee)):
+                    namespace, name = found.groups()
+                    if namespace.startswith("_") and _is_new(call, old[subject.module.name]):
+                        top = subject.module.top
+                        yield from _judged(side, subject, call, name, binaries(top, namespace))
+
+
+def _is_new(call: ast.Call, old: Module) -> bool:
+    shape = chain_of(call.func), Arguments.of(call)
+    return all((chain_of(each.func), Arguments.of(each)) != shape for each in old.tree.calls)
+
+
+def _judged(
+    side: Side, subject: Subject, call: ast.Call, name: str, binaries: dict[str, bytes]
+) -> Iterator[Diagnostic]:
+    schemas = re.compile(re.escape(name).encode() + rb"\(([ -~\n]*?)\)\s*->")
+    whole_name = re.compile(rb"%b(?<!\w%b)\b" % ((re.escape(name).encode(),) * 2))
+    holders = [data for data in binaries.values() if whole_name.search(data)]
+    if binaries and not holders and not _is_made_in_python(side, name):
+        files = " or ".join(sorted(map(posixpath.basename, binaries)))
+        message = f"{files} has no operator `{name}`, and a patch cannot compile one"
+        yield subject.diagnostic(call, Severity.WARNING, FindingKind.MISSING_ATTRIBUTE, message)
+    signatures = [
+        _signature(found[1].decode())
+        for data in holders
+        for found in schemas.finditer(data)
+        if whole_name.match(data, found.start())
+    ]
+    refusals = [each.refusal(Arguments.of(call)) for each in signatures]
+    if refusals and all(refusals):
+        message = f"the compiled operator `{name}` {refusals[0]}, and a patch cannot compile it"
+        yield subject.diagnostic(call, Severity.WARNING, FindingKind.BAD_CALL, message)
+
+
+def _is_made_in_python(side: Side, name: str) -> bool:
+    defines = rf"""(?:custom_op|define|op_name *=)[\s(]*["'](?:\w+::)?{name}\b"""
+    return bool(side.definitions.sources.matching(name, defines))
+
+
+def _binaries(modules: Modules, top: str, namespace: str) -> dict[str, bytes]:
+    """The compiled files that may register a namespace: `_C.abi3.so` for `_C` and `_C_cache_ops`.
+
+    They lie in the package, in one named after it such as `vllm_xpu_kernels`, or in its host.
+    """
+    modules.require_all_layers()
+    family, files = top.partition("_")[0], modules.files
+    names = {name for folder in modules.hooks.folders for name in files.names(folder)}
+    related = sorted({top, *(name for name in names if name.partition("_")[0] == family)})
+    packages = filter(None, map(modules.find, related))
+    paths = [
+        path
+        for folder in (folder for package in packages for folder in package.folders)
+        for name in files.names(folder)
+        if name.endswith(".so") and _registers(name, namespace)
+        if (entry := files.entry(path := f"{folder}/{name}")) and entry.kind is Kind.FILE
+        if entry.size <= _LARGEST_BINARY
+    ]
+    return {path: files.read(path) for path in paths}
+
+
+def _registers(binary: str, namespace: str) -> bool:
+    """Whether a binary may hold a namespace. Several small ones also add to `_C`."""
+    stem, start = binary.partition(".")[0], "_".join(namespace.split("_")[:2])
+    return stem.startswith(start) or (start == "_C" and stem.endswith("_C"))
+
+
+def _signature(parameters: str) -> Signature:
+    """From the text between a schema's brackets, as in `Tensor! out, int[] sizes=[1, 2]`."""
+    positional, names, required = list[str](), set(), []
+    is_by_name = False
+    for parameter in re.sub(r"\([^)]*\)|\[[^]]*\]", "", parameters).split(","):
+        declared, has_default, _ = parameter.partition("=")
+        if declared.strip() == "*":
+            is_by_name = True
+        elif words := re.findall(r"\w+", declared):
+            names.add(words[-1])
+            positional += [] if is_by_name else words[-1:]
+            required += [] if has_default else words[-1:]
+    return Signature(tuple(positional), frozenset(names), tuple(required))

@@ -1,0 +1,183 @@
+"""Contracts between a class and its subclasses that a patch breaks from either end."""
+
+import ast
+import re
+from collections.abc import Iterator, Sequence
+
+from topstitch.plan.findings.python.definitions import (
+    Definition,
+    Definitions,
+    base_nodes,
+    classes_of,
+    defined_in,
+)
+from topstitch.plan.findings.python.modules import Module
+from topstitch.plan.findings.python.outline import has_word
+from topstitch.plan.findings.python.side import Side, Subject
+from topstitch.plan.findings.python.signatures import Arguments, keeps_its_signature
+from topstitch.plan.findings.python.tree import Position, chain_of, last_name
+from topstitch.results.findings import Finding, FindingKind, Severity
+
+# A name that many unrelated classes define says nothing about an untyped object's class.
+_MOST_NAMESAKES = 3
+
+
+def broken_contracts(
+    before: Definitions, side: Side, patched: Sequence[tuple[Module, Subject]]
+) -> Iterator[Finding]:
+    """`patched` has each module before the patches, with its changed sections after them."""
+    tops = {old.top for old, _ in patched}
+    changed = [
+        (
+            defined_in(old, each.owner, each.name),
+            Definition(new.module, each.owner, each.name, each),
+        )
+        for old, new in patched
+        for each in new.sections
+        if each.owner and each.keyword == "def" and not each.name.startswith("__")
+    ]
+    reshaped = [(was, now) for was, now in changed if not was or was.signature != now.signature]
+    widened = {now.name for was, now in reshaped if was}
+    for old, new in patched:
+        yield from _refused_new_calls(side, old, new, tops, widened)
+        yield from _left_abstract(before, side.definitions, old, new)
+    for was, now in reshaped:
+        yield from _refused_old_calls(side.definitions, was, now)
+
+
+def _refused_new_calls(
+    side: Side, old: Module, new: Subject, tops: set[str], widened: set[str]
+) -> Iterator[Finding]:
+    """Calls that the patch writes, which a class takes and a subclass's override does not."""
+    for at, call, callee in _method_calls(new.positions):
+        arguments, name = Arguments.of(call), callee.attr
+        if not (arguments.keywords or name in widened):
+            continue
+        own = side.definitions.own_class(new.module, at, callee.value)
+        owners = (defined_in(it.module, "", it.owner) for it in side.named(name) if it.owner)
+        receivers = [own] if own else [it for it in owners if it and it.module.top in tops]
+        if not 0 < len(receivers) <= _MOST_NAMESAKES:
+            continue
+        earlier = (each for each in old.tree.calls if last_name(each) == name)
+        if arguments in map(Arguments.of, earlier):
+            continue
+        for receiver in receivers:
+            method = side.definitions.method(receiver, name)
+            signature = method.signature if method else None
+            if method is None or signature is None or signature.refusal(arguments):
+                continue
+            if (
+                not own
+                and name not in widened
+                and signature.keywords.isdisjoint(arguments.keywords)
+            ):
+                continue
+            for override in side.definitions.overrides(receiver, name):
+                is_reached = not (own and at.functions) or side.definitions.runs_on(override, at)
+                if is_reached and (refusal := _refusal(override, arguments)):
+                    message = f"`{override}` in {override.module.name} {refusal}, unlike `{method}`"
+                    yield _finding(Severity.WARNING, new.module, call.lineno, message)
+
+
+def _refused_old_calls(
+    definitions: Definitions, was: Definition | None, now: Definition
+) -> Iterator[Finding]:
+    """An override that the patch writes, which does not take what its base's callers pass."""
+    owner = defined_in(now.module, "", now.owner)
+    base = definitions.method(owner, now.name, skip=True) if owner else None
+    inherited = base.signature if base else None
+    if not (owner and base and inherited and now.signature and now.node):
+        return
+    if now.signature.takes_all_of(inherited):
+        return
+    relatives = {each.name for each in definitions.lineage(owner) if each}
+    tops = dict.fromkeys([*definitions.sources.tops, base.module.top])
+    names = [name for top in tops for name, _ in definitions.sources.holding(top, f".{now.name}")]
+    for user in definitions.sources.found(names):
+        if not has_word(user.source, base.owner):
+            continue
+        sections = [each for each in user.outline.sections if f".{now.name}(" in each.text]
+        for at, call, callee in _method_calls(Subject(user, sections).positions):
+            arguments, is_own = Arguments.of(call), chain_of(callee.value) == "self"
+            if callee.attr != now.name or not at.functions:
+                continue
+            if is_own and not (at.owner in relatives and definitions.runs_on(now, at)):
+                continue
+            if inherited.refusal(arguments) or (was and _refusal(was, arguments)):
+                continue
+            if refusal := _refusal(now, arguments):
+                caller = f"{user.name}:{call.lineno}"
+                message = f"`{now}` {refusal}, so the call of `{base}` at {caller} fails on it"
+                yield _finding(Severity.WARNING, now.module, now.node.lineno, message)
+                return
+
+
+def _left_abstract(
+    before: Definitions, after: Definitions, old: Module, new: Subject
+) -> Iterator[Finding]:
+    """Classes that could be instantiated, and that now lack an abstract method."""
+    known, members = old.outline.members, new.module.outline.members
+    for patched in classes_of(new.module):
+        own = [each for each in new.sections if patched.name in (each.owner, each.name)]
+        was = defined_in(old, "", patched.name)
+        if not own and known.get(patched.name) == members.get(patched.name):
+            continue
+        declared = _abstract_in(patched) - (_abstract_in(was) if was else set())
+        has_lost = not known.get(patched.name, set()) <= members.get(patched.name, set())
+        is_rebased = not was or was.section.heading != patched.section.heading
+        if not (declared or has_lost or is_rebased):
+            continue
+        for each in (patched, *(after.subclasses(patched) if was and declared else ())):
+            missing = _unimplemented(after, each)
+            if not missing or _abstract_in(each) or after.subclasses(each):
+                continue
+            module = before.modules.find(each.module.name)
+            earlier = defined_in(module, "", each.name) if module else None
+            if earlier and _unimplemented(before, earlier) != []:
+                continue
+            # A class that is new, or that nothing names, may be meant as a base.
+            is_certain = earlier and not after.sources.is_set_from_outside(missing[0].name)
+            message = f"`{each}` cannot be instantiated: it lacks the abstract `{missing[0]}`"
+            line = each.section.lines.start + each.section.decorators.count("\n")
+            yield _finding(
+                Severity.ERROR if is_certain else Severity.WARNING, each.module, line, message
+            )
+
+
+def _unimplemented(definitions: Definitions, start: Definition) -> list[Definition] | None:
+    """The abstract methods that stop a class's instantiation. None if a base is unknown."""
+    lineage = definitions.lineage(start)
+    known = [each for each in lineage if each]
+    if len(known) < len(lineage):
+        return None
+    is_enforced = any(
+        "ABCMeta" in each.section.heading or "ABC" in map(last_name, base_nodes(each))
+        for each in known
+    )
+    names = sorted({name for each in known for name in _abstract_in(each)} if is_enforced else ())
+    methods = filter(None, (definitions.method(start, name) for name in names))
+    return [each for each in methods if "abstractmethod" in each.section.decorators]
+
+
+def _abstract_in(owner: Definition) -> set[str]:
+    sections = owner.module.outline.sections if "abstractmethod" in owner.module.source else ()
+    own = (each for each in sections if each.owner == owner.name)
+    return {each.name for each in own if re.search(r"\babstractmethod\b", each.decorators)}
+
+
+def _method_calls(positions: list[Position]) -> Iterator[tuple[Position, ast.Call, ast.Attribute]]:
+    """The calls that an override can answer, which are not those through `super()`."""
+    for at in positions:
+        match at.node:
+            case ast.Call(ast.Attribute(receiver) as callee) as call:
+                if not (isinstance(receiver, ast.Call) and last_name(receiver) == "super"):
+                    yield at, call, callee
+
+
+def _refusal(method: Definition, arguments: Arguments) -> str | None:
+    is_plain = method.node and keeps_its_signature(method.node)
+    return method.signature.refusal(arguments) if is_plain and method.signature else None
+
+
+def _finding(severity: Severity, module: Module, line: int, message: str) -> Finding:
+    return Finding(severity, FindingKind.BAD_CALL, module.path, line, message)

@@ -1,0 +1,145 @@
+"""Whether the Python that the patches write fits the image, and still serves its users."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from topstitch.files.view import FileView
+from topstitch.plan.findings.python.analyser import VERSIONS, AnalyserError
+from topstitch.plan.findings.python.comparison import PythonFit, compare
+from topstitch.plan.findings.python.definitions import Definitions, classes_of
+from topstitch.plan.findings.python.excerpts import MOST_EXCERPTS, excerpt_of
+from topstitch.plan.findings.python.interface import ChangedNames, changed_names
+from topstitch.plan.findings.python.modules import (
+    Module,
+    Modules,
+    UnreadLayersError,
+    dotted_name,
+    top_of,
+)
+from topstitch.plan.findings.python.needed import needed_modules
+from topstitch.plan.findings.python.operators import missing_operators
+from topstitch.plan.findings.python.overrides import broken_contracts
+from topstitch.plan.findings.python.scope import Scope
+from topstitch.plan.findings.python.side import Side, Subject
+from topstitch.plan.findings.python.sources import Sources
+from topstitch.plan.findings.python.undefined import undefined_members
+from topstitch.plan.findings.python.users import User, users_of
+from topstitch.plan.findings.python.verdicts import Verdicts
+from topstitch.plan.patching import Patched
+
+
+def python_fit(patched: Patched, paths: Sequence[str]) -> PythonFit:
+    """`paths` are the Python files that the patches write or remove."""
+    try:
+        try:
+            return _fit(Scope.of(patched, paths))
+        except UnreadLayersError:
+            return _fit(Scope.of(patched, paths, all_layers=True))
+    except AnalyserError as error:
+        return PythonFit([], [(path, f"its Python, because {error}") for path in paths])
+
+
+def _fit(scope: Scope) -> PythonFit:
+    old_modules, modules = scope.modules(scope.before), scope.modules(scope.after)
+    pairs = [_pair(scope, old_modules, modules, path, at) for at, path in enumerate(scope.roots)]
+    changes = {new.name: _changes(old, new) for old, new in pairs}
+    tops = frozenset(map(top_of, changes))
+    was, now = (Definitions(each, Sources(each, tops)) for each in (old_modules, modules))
+
+    users = [*users_of(changes, now.sources), *_callers_in_bases(now, pairs, changes)]
+    patched = [(_subject(old, new, users), _subject(new, old, users)) for old, new in pairs]
+    given: dict[str, Module] = {}
+    for _, new in patched:
+        given |= needed_modules(modules, new.module, new.sections)
+    untouched, left_out = _untouched(modules, users, changes, given)
+    given = {name: module for name, module in given.items() if name not in changes}
+    before = Side(was, [*untouched, *(old for old, _ in patched)], given, scope.judged_version)
+    after = Side(now, [*untouched, *(new for _, new in patched)], given, scope.judged_version)
+
+    old_by_name = {old.name: old for old, _ in pairs}
+    removed = {name for names in changes.values() for _, name in names.removed}
+    methods = {name for names in changes.values() for name in names.of_classes}
+    contracts = [*broken_contracts(was, after, [(old.module, new) for old, new in patched])]
+    new_code = [
+        *undefined_members(after, old_by_name, removed),
+        *missing_operators(after, old_by_name),
+    ]
+    fit = compare(before, after, Verdicts(scope, after, changes, tops), methods, new_code)
+    fit.findings += contracts
+
+    for path in (old.path for old, new in pairs if changes[new.name] and old.path):
+        if not now.sources.is_whole_image:
+            fit.not_judged.append((path, "users of the changed names in unrelated packages"))
+        if left_out:
+            fit.not_judged.append((path, f"the last {left_out} users of the changed names"))
+    if scope.version not in VERSIONS and scope.whole is None:
+        what = "whether the image's Python is new enough, since its version is unknown"
+        fit.not_judged += [(path, what) for path in scope.roots]
+    return fit
+
+
+def _pair(scope: Scope, old: Modules, new: Modules, path: str, at: int) -> tuple[Module, Module]:
+    """A changed file before and after. One that no import leads to gets a name of its own."""
+    name = dotted_name(path, scope.roots[path])
+    found = [module for each in (old, new) if (module := each.find(name)) and module.path == path]
+    name, folders = (name, found[0].folders) if found else (f"_script_{at}", ())
+
+    def module_in(files: FileView) -> Module:
+        return Module(name, files, path if files.entry(path) else None, folders)
+
+    return module_in(scope.before), module_in(scope.after)
+
+
+def _changes(old: Module, new: Module) -> ChangedNames:
+    if old.path is None or old.name.startswith("_script_"):
+        return ChangedNames()
+    return changed_names(old, new) if new.path else ChangedNames(frozenset([""]))
+
+
+def _subject(module: Module, other: Module, users: list[User]) -> Subject:
+    """A patched module on one side, with the sections that differ or that use a changed name."""
+    using = {each for user in users if user.module.name == module.name for each in user.sections}
+    differing = module.outline.sections_not_in(other.outline)
+    unchanged = [
+        each for each in module.outline.sections if each in using and each not in differing
+    ]
+    return Subject(module, [*differing, *unchanged])
+
+
+def _callers_in_bases(
+    now: Definitions, pairs: list[tuple[Module, Module]], changes: Mapping[str, ChangedNames]
+) -> Iterator[User]:
+    """A host's classes that call a method which a plug-in's subclass changes."""
+    for _, module in pairs:
+        names = changes[module.name].of_classes
+        for owner in classes_of(module):
+            calls = [f"self.{name}(" for name in names & owner.members]
+            for base in filter(None, now.lineage(owner) if calls else ()):
+                own = (each for each in base.module.outline.sections if each.owner == base.name)
+                using = [each for each in own if any(call in each.text for call in calls)]
+                if using and base.module.top not in now.sources.tops:
+                    yield User(base.module, using, is_importer=True)
+
+
+def _untouched(
+    modules: Modules,
+    users: list[User],
+    changes: Mapping[str, ChangedNames],
+    given: dict[str, Module],
+) -> tuple[list[Subject], int]:
+    """Excerpts of the users that no patch touches, and how many were left out.
+
+    The modules that they need are added to `given`.
+    """
+    others = list({it.module.name: it for it in users if it.module.name not in changes}.values())
+    subjects, size = list[Subject](), 0
+    for number, user in enumerate(others):
+        if size > MOST_EXCERPTS:
+            return subjects, len(others) - number
+        excerpt = excerpt_of(user.module, user.sections)
+        size += len(excerpt.source)
+        needed = needed_modules(modules, excerpt, user.sections)
+        # Most files that say `.load_weights` mean another class's, and never lead to this one.
+        if user.is_importer or needed.keys() & changes.keys():
+            given |= needed
+        subjects.append(Subject(excerpt, user.sections))
+    return subjects, 0

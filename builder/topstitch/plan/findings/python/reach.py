@@ -1,0 +1,81 @@
+"""Whether code is reached only under some test, by way of its callers and importers."""
+
+import ast
+import re
+from collections.abc import Callable, Iterator
+
+from topstitch.plan.findings.python.guards import Surroundings, guards_of
+from topstitch.plan.findings.python.modules import Module
+from topstitch.plan.findings.python.outline import absolute, chains
+from topstitch.plan.findings.python.sources import Sources
+from topstitch.plan.findings.python.tree import last_name
+
+# Not Python's own version, which ty follows.
+_ASKS_FOR_A_VERSION = re.compile(r"(?<![a-z])(?<!sys\.)version|is_torch_equal", re.IGNORECASE)
+_MOST_STEPS = 4
+
+Test = Callable[[Module, Surroundings], bool]
+
+
+def asks_for_a_version(module: Module, conditions: list[str]) -> bool:
+    """Whether a condition tests a version, itself or through a variable of the module."""
+    values = module.outline.values if conditions else {}
+    names = (chain.rpartition(".")[2] for each in conditions for chain in chains(each))
+    texts = [*conditions, *(value for name in names for value in values.get(name, ()))]
+    return any(map(_ASKS_FOR_A_VERSION.search, texts))
+
+
+def is_under_version_test(module: Module, around: Surroundings) -> bool:
+    return asks_for_a_version(module, [*around.conditions, *around.early_exits])
+
+
+class Reach:
+    """Finds the code that cannot be reached without passing a place for which `test` holds."""
+
+    def __init__(self, sources: Sources, test: Test):
+        self._sources, self._test = sources, test
+        self._known: dict[tuple[str, str | None], bool] = {}
+
+    def is_behind_test(self, module: Module, around: Surroundings, steps: int = 0) -> bool:
+        if self._test(module, around):
+            return True
+        ways = dict.fromkeys([around.function, None])
+        return steps < _MOST_STEPS and any(self._all_ways(module, it, steps + 1) for it in ways)
+
+    def _all_ways(self, module: Module, function: str | None, steps: int) -> bool:
+        """Whether a function is called, or a module imported, and only behind the test."""
+        key = module.name, function
+        if key not in self._known:
+            self._known[key] = False  # A cycle shows nothing.
+            ways = self._calls(function) if function else imports_of(module, self._sources)
+            found = False
+            for user, node in ways:
+                around = guards_of(user.source).around(node.lineno, node.col_offset + 1)
+                if not (found := self.is_behind_test(user, around, steps)):
+                    break
+            self._known[key] = found
+        return self._known[key]
+
+    def _calls(self, function: str) -> Iterator[tuple[Module, ast.expr | ast.stmt]]:
+        called = rf"{function}(?<!\w{function})(?<!def {function})\("
+        for user in () if function.startswith("__") else self._sources.matching(function, called):
+            yield from ((user, call) for call in user.tree.calls if last_name(call) == function)
+
+
+def imports_of(module: Module, sources: Sources) -> Iterator[tuple[Module, ast.expr | ast.stmt]]:
+    """The statements outside a module or package that import it, and that run."""
+    last, inside = module.name.rpartition(".")[2], f"{module.name}."
+    for user in sources.matching(last, rf"^[ \t]*(?:from|import) .*\b{last}\b|^ +{last},$"):
+        if f"{user.name}.".startswith(inside):
+            continue
+        for node in ast.walk(user.tree.root):
+            if isinstance(node, ast.ImportFrom):
+                origin = absolute("." * node.level + (node.module or ""), user.package)
+                names = [f"{origin}.{each.name}." for each in node.names]
+            elif isinstance(node, ast.Import):
+                names = [f"{each.name}." for each in node.names]
+            else:
+                continue
+            is_ours = any(name.startswith(inside) for name in names)
+            if is_ours and node.lineno not in guards_of(user.source).type_checking_lines:
+                yield user, node

@@ -1,0 +1,111 @@
+"""Assignments that unpack another number of values than the called function returns."""
+
+import ast
+import re
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+
+from topstitch.plan.findings.python.analyser import Diagnostic
+from topstitch.plan.findings.python.definitions import Definition, defined_in
+from topstitch.plan.findings.python.side import Side, Subject
+from topstitch.plan.findings.python.signatures import ReturnShape, return_shape
+from topstitch.plan.findings.python.tree import Position, chain_of
+from topstitch.results.findings import FindingKind, Severity
+
+_ONE_CLASS = re.compile(r"(?:(?:Unknown|None) \| )*(\w+)(?:\[.*\])?(?: \| (?:Unknown|None))*")
+
+
+@dataclass(frozen=True)
+class _Unpacking:
+    subject: Subject
+    at: Position
+    call: ast.Call
+    targets: list[ast.expr]
+
+    @property
+    def is_on_self(self) -> bool:
+        callee = self.call.func
+        is_own = isinstance(callee, ast.Attribute) and chain_of(callee.value) == "self"
+        return is_own and bool(self.at.functions)
+
+    def misfit(self, function: Definition) -> ReturnShape | None:
+        """What the function returns, if that never fits."""
+        shape = return_shape(function.node) if function.node else None
+        least = sum(not isinstance(each, ast.Starred) for each in self.targets)
+        has_star = least < len(self.targets)
+        fits = shape is None or any(n == least or (has_star and n > least) for n in shape.counts)
+        return None if fits else shape
+
+    def diagnostic(self, function: Definition, is_certain: bool) -> Diagnostic:
+        shape = self.misfit(function)
+        severity = Severity.ERROR if is_certain and shape and shape.is_certain else Severity.WARNING
+        message = f"`{function}` returns {shape} values, but {len(self.targets)} are unpacked here"
+        return self.subject.diagnostic(self.call, severity, FindingKind.BAD_CALL, message)
+
+
+def bad_unpackings(
+    side: Side, subjects: Iterable[Subject], changed: Collection[str]
+) -> Iterator[Diagnostic]:
+    """`changed` has the names of the methods whose interface the change touches."""
+    unresolved = []
+    for each in (found for subject in subjects for found in _unpackings(subject)):
+        callee, module = each.call.func, each.subject.module
+        function = side.definitions.target(module, each.at, callee)
+        if function and isinstance(callee, ast.Attribute) and each.is_on_self:
+            receiver = side.definitions.own_class(module, each.at, callee.value)
+            yield from _judged(side, each, function, receiver, changed)
+        elif function:
+            yield from _judged(side, each, function, None, changed)
+        elif isinstance(callee, ast.Attribute):
+            methods = [method for method in side.named(callee.attr) if method.owner]
+            unresolved += [(each, callee)] if any(map(each.misfit, methods)) else []
+    types = side.types_of([(each.subject, callee.value) for each, callee in unresolved])
+    for (each, callee), kind in zip(unresolved, types, strict=True):
+        named = _ONE_CLASS.fullmatch(kind)
+        receiver = side.class_named(named[1], each.subject.module) if named else None
+        if receiver and (method := side.definitions.method(receiver, callee.attr)):
+            yield from _judged(side, each, method, receiver, changed)
+        elif callee.attr in changed and re.search(r"\b(?:Unknown|Any|Module)\b", kind):
+            yield from _judged_by_name(side, each, callee.attr)
+
+
+def _judged(
+    side: Side,
+    unpacking: _Unpacking,
+    function: Definition,
+    receiver: Definition | None,
+    changed: Collection[str],
+) -> Iterator[Diagnostic]:
+    """With a `receiver`, the object may be of any subclass of that class."""
+    definitions, misfits = side.definitions, unpacking.misfit(function)
+    is_in_doubt = misfits or function.name in changed
+    overrides = definitions.overrides(receiver, function.name) if receiver and is_in_doubt else []
+    if overrides and unpacking.is_on_self:
+        overrides = [each for each in overrides if definitions.runs_on(each, unpacking.at)]
+    if misfits:
+        is_replaced = definitions.sources.is_set_from_outside(function.name)
+        is_certain = not is_replaced and all(map(unpacking.misfit, overrides))
+        yield unpacking.diagnostic(function, is_certain)
+    else:
+        yield from (unpacking.diagnostic(it, False) for it in overrides if unpacking.misfit(it))
+
+
+def _judged_by_name(side: Side, unpacking: _Unpacking, name: str) -> Iterator[Diagnostic]:
+    """For an object of unknown type: a warning if no method of this name fits."""
+    methods = [
+        defined_in(module, section.owner, name)
+        for module in side.definitions.sources.mentioning(f"def {name}(")
+        for section in module.outline.definitions.get(name, ())
+    ]
+    if methods and methods[0] and all(each and unpacking.misfit(each) for each in methods):
+        yield unpacking.diagnostic(methods[0], False)
+
+
+def _unpackings(subject: Subject) -> Iterator[_Unpacking]:
+    for at in subject.positions:
+        match at.node:
+            case ast.Assign([ast.Tuple(targets) | ast.List(targets)], value):
+                value = at.unpacked_value(value)
+                call = value.value if isinstance(value, ast.Await) else value
+                if isinstance(call, ast.Call):
+                    yield _Unpacking(subject, at, call, targets)

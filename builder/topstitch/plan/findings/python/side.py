@@ -1,0 +1,155 @@
+"""The code to judge on one side of a change, and what ty says of it."""
+
+import ast
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from topstitch.plan.findings.python.analyser import Diagnostic, analyse, revealed_types
+from topstitch.plan.findings.python.definitions import Definition, Definitions, defined_in
+from topstitch.plan.findings.python.guards import Guards, Surroundings
+from topstitch.plan.findings.python.lazy_names import as_it_runs
+from topstitch.plan.findings.python.modules import Module
+from topstitch.plan.findings.python.outline import SourceSection
+from topstitch.plan.findings.python.tree import Position
+from topstitch.results.findings import FindingKind, Severity
+
+ONLY_FOR_TYPE_CHECKERS = "defined only under `TYPE_CHECKING`, which never runs"
+_RUN_TIME = "__at_run_time.py"
+_REVEALED = re.compile(r"tuple\[Literal\[(\d+)\], (.*)\]")
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """A module to judge, or an excerpt of one, with the sections that the change bears on."""
+
+    module: Module
+    sections: Sequence[SourceSection]
+
+    @property
+    def file(self) -> str:
+        return file_of(self.module)
+
+    @cached_property
+    def positions(self) -> list[Position]:
+        lines = {line for section in self.sections for line in section.lines}
+        return list(self.module.tree.positions(lines)) if lines else []
+
+    @cached_property
+    def guards(self) -> Guards:
+        return Guards(self.module.source)
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.module.source.split("\n")
+
+    def column_of(self, node: ast.expr | ast.stmt | ast.keyword) -> int:
+        """A node's column as ty counts it: in characters, from 1."""
+        return (
+            len(self.lines[node.lineno - 1].encode()[: node.col_offset].decode(errors="ignore")) + 1
+        )
+
+    def diagnostic(
+        self, node: ast.expr | ast.stmt, severity: Severity, kind: FindingKind, message: str
+    ) -> Diagnostic:
+        return Diagnostic(self.file, node.lineno, self.column_of(node), kind, message, "", severity)
+
+
+class Side:
+    def __init__(
+        self,
+        definitions: Definitions,
+        subjects: Iterable[Subject],
+        given: Mapping[str, Module],
+        version: str,
+    ):
+        """`given` has the modules that the subjects' names lead to, by name."""
+        self.definitions, self.version = definitions, version
+        self.subjects = {each.file: each for each in subjects if each.module.path}
+        whole = (each.module for each in self.subjects.values() if each.module.excerpt is None)
+        self.given = {**given, **{module.name: module for module in whole}}
+
+    def diagnostics(self, files: Collection[str]) -> list[Diagnostic]:
+        """What ty says of these subjects."""
+        # ty follows TYPE_CHECKING blocks, so a second copy shows what Python will lack.
+        copies = {
+            file.removesuffix(".py") + _RUN_TIME: self.subjects[file]
+            for file in files
+            if self.subjects[file].module.excerpt is None
+            and self.subjects[file].guards.differs_at_run_time
+        }
+        texts = {file: self.subjects[file].module.source for file in files} | self._texts
+        texts |= {copy: subject.guards.at_run_time() for copy, subject in copies.items()}
+        found = analyse(texts, [*files, *copies], self.version)
+        said = [each for each in found if each.file not in copies]
+        places = {(each.file, each.line, each.column) for each in said}
+        for each in found:
+            subject = copies.get(each.file)
+            if subject is None or (subject.file, each.line, each.column) in places:
+                continue
+            if each.line in subject.guards.run_time_lines:
+                said.append(replace(each, file=subject.file))
+            elif each.kind is FindingKind.UNRESOLVED_NAME:
+                said.append(replace(each, file=subject.file, notes=ONLY_FOR_TYPE_CHECKERS))
+        return said
+
+    def types_of(self, asked: Sequence[tuple[Subject, ast.expr]]) -> list[str]:
+        """The type that ty infers for each expression, in one further run."""
+        marks: dict[Subject, list[tuple[int, int, int, str]]] = {}
+        for number, (subject, node) in enumerate(asked):
+            end = (node.end_lineno or 0, node.end_col_offset or 0)
+            marks.setdefault(subject, []).extend(
+                [
+                    (node.lineno, node.col_offset, -end[1], f"reveal_type(({number}, "),
+                    (*end, 0, "))[1]"),
+                ]
+            )
+        texts = dict(self._texts)
+        for subject, inserts in marks.items():
+            lines = [line.encode() for line in subject.lines]
+            for line, column, _, text in sorted(inserts, reverse=True):
+                lines[line - 1] = text.encode().join(
+                    [lines[line - 1][:column], lines[line - 1][column:]]
+                )
+            texts[subject.file] = b"\n".join(lines).decode()
+        revealed = revealed_types(texts, [subject.file for subject in marks], self.version)
+        types = {int(it[1]): it[2] for it in map(_REVEALED.fullmatch, revealed) if it}
+        return [types.get(number, "Unknown") for number in range(len(asked))]
+
+    def named(self, name: str) -> list[Definition]:
+        """The classes, functions and methods of this name, in the modules that ty is given."""
+        return [
+            Definition(module, section.owner, name, section)
+            for module in self.given.values()
+            for section in module.outline.definitions.get(name, ())
+        ]
+
+    def class_named(self, name: str, user: Module) -> Definition | None:
+        """The class that ty means by a bare name."""
+        near = self.definitions.resolve(self.definitions.whole(user), name)
+        if isinstance(near, Definition) and near.is_class:
+            return near
+        found = [each for each in self.named(name) if each.is_class and not each.owner]
+        return found[0] if len(found) == 1 else None
+
+    def class_around(self, said: Diagnostic) -> Definition | None:
+        module = self.definitions.whole(self.subjects[said.file].module)
+        holders = (each for each in module.outline.sections if said.line in each.lines)
+        return next((defined_in(module, "", each.owner) for each in holders if each.owner), None)
+
+    def around(self, said: Diagnostic) -> Surroundings:
+        return self.subjects[said.file].guards.around(said.line, said.column)
+
+    def text_at(self, said: Diagnostic) -> str:
+        return "".join(self.subjects[said.file].lines[said.line - 1 : said.line]).strip()
+
+    @cached_property
+    def _texts(self) -> dict[str, str]:
+        return {file_of(each): as_it_runs(each) for each in self.given.values() if each.path}
+
+
+def file_of(module: Module) -> str:
+    """The path under which ty sees a module. An excerpt lies beside the module that it is of."""
+    stem = module.name.replace(".", "/") + ("/__init__" if module.folders else "")
+    return f"{stem}.py" if module.excerpt is None else f"{stem}__excerpt.py"

@@ -1,0 +1,129 @@
+"""The text of whole packages, in which to search for the users and the definitions of a name."""
+
+import posixpath
+import re
+from collections.abc import Iterable, Iterator
+from functools import cache, cached_property
+from itertools import islice
+
+from topstitch.files.view import FileView, Kind, read_file
+from topstitch.plan.findings.python.modules import LARGEST_SOURCE, Module, Modules
+from topstitch.plan.findings.python.outline import has_word
+
+_MOST_NEIGHBOURS = 500
+
+
+class Sources:
+    """The changed packages and those that require them; in a small image, all packages.
+
+    Nothing is read before the first search.
+    """
+
+    def __init__(self, modules: Modules, changed: Iterable[str], also: Iterable[str] = ()):
+        """Both name top-level packages. Those that require one of `also` are not searched."""
+        self._modules, self._files = modules, modules.files
+        self._changed, self._also = sorted(changed), sorted(also)
+        self.package = cache(self._package)
+        self.holders = cache(self._holders)
+        self.is_set_from_outside = cache(self._is_set_from_outside)
+
+    @cached_property
+    def tops(self) -> list[str]:
+        """The packages that are searched."""
+        others = self._other_tops if self.is_whole_image else self._dependants()
+        return list(dict.fromkeys([*self._changed, *self._also, *others]))
+
+    @cached_property
+    def is_whole_image(self) -> bool:
+        others = (each for top in self._other_tops for each in self._files_of(top))
+        return next(islice(others, _MOST_NEIGHBOURS, None), None) is None
+
+    @cached_property
+    def texts(self) -> dict[str, bytes]:
+        """Each module's source, by its name."""
+        return {name: text for top in self.tops for name, text in self.package(top).items()}
+
+    def mentioning(self, text: str) -> list[Module]:
+        return self.found(self.holders(text))
+
+    def matching(self, text: str, pattern: str) -> list[Module]:
+        """The modules that match a pattern, which is tried only on those that hold the text."""
+        wanted = re.compile(pattern.encode(), re.MULTILINE)
+        return self.found(name for name in self.holders(text) if wanted.search(self.texts[name]))
+
+    def found(self, names: Iterable[str]) -> list[Module]:
+        return [each for each in map(self._modules.find, sorted(names)) if each and each.path]
+
+    def holding(self, top: str, word: str) -> Iterator[tuple[str, str]]:
+        """The name and text of each module with this word, in any one package."""
+        wanted = word.encode()
+        for name, data in self.package(top).items():
+            if wanted in data and has_word(text := data.decode(errors="replace"), word):
+                yield name, text
+
+    def _is_set_from_outside(self, attribute: str) -> bool:
+        """Whether some code sets this attribute on a module, a class or another's object."""
+        texts = (self.texts[name] for name in self.holders(attribute))
+        return any(sets_from_outside(text, attribute) for text in texts)
+
+    def _holders(self, text: str) -> frozenset[str]:
+        wanted = text.encode()
+        return frozenset(name for name, data in self.texts.items() if wanted in data)
+
+    def _package(self, top: str) -> dict[str, bytes]:
+        return {name: self._files.read(path) for name, path in self._files_of(top)}
+
+    @cached_property
+    def _other_tops(self) -> list[str]:
+        self._modules.require_all_layers()
+        hooks = self._modules.hooks
+        names = [name for each in hooks.folders for name in self._files.names(each)]
+        tops = {name.removesuffix(".py") for name in (*names, *hooks.early, *hooks.late)}
+        return sorted(top for top in tops if top.isidentifier() and top not in self._changed)
+
+    def _dependants(self) -> Iterator[str]:
+        """Plug-ins named after a changed package, and distributions that require one."""
+        tops = "|".join(re.escape(top).replace("_", "[-_.]") for top in self._changed)
+        requirement = rf"^Requires-Dist: *(?:{tops})(?![\w.-])(?!.*\bextra *==)"
+        requires = re.compile(requirement.encode(), re.IGNORECASE | re.MULTILINE)
+        requiring = set()
+        for folder in self._modules.hooks.folders:
+            for name in self._files.names(folder):
+                info = f"{folder}/{name}"
+                if name.endswith(".dist-info") and requires.search(self._read(info, "METADATA")):
+                    listed = re.findall(rb"^(\w+)/__init__\.py,", self._read(info, "RECORD"), re.M)
+                    requiring |= {name.partition("-")[0].lower(), *map(bytes.decode, listed)}
+        named_after = re.compile(rf"(?:{tops})_")
+        return (t for t in self._other_tops if {t, t.lower()} & requiring or named_after.match(t))
+
+    def _read(self, folder: str, name: str) -> bytes:
+        return read_file(self._files, f"{folder}/{name}") or b""
+
+    def _files_of(self, top: str) -> Iterator[tuple[str, str]]:
+        """The name and path of each module of a package."""
+        module = self._modules.find(top)
+        if module and module.path and not module.folders:
+            yield top, module.path
+        # With / on sys.path, /usr is a namespace package too.
+        is_searched = module and (module.path or top in (*self._changed, *self._also))
+        for folder in module.folders if module and is_searched else ():
+            yield from modules_below(self._files, folder, top)
+
+
+def sets_from_outside(source: bytes, attribute: str) -> bool:
+    name = re.escape(attribute)
+    # Apart, and each with a literal first, which is many times faster.
+    ways = (rf"\.{name}(?<!\bself\.{name}) *=(?!=)", rf"setattr\(\s*[^,]*,\s*['\"]{name}['\"]")
+    return any(re.search(way.encode(), source) for way in ways)
+
+
+def modules_below(files: FileView, folder: str, package: str) -> Iterator[tuple[str, str]]:
+    """The name and path of each source file in a package's folder."""
+    for name in files.names(folder):
+        path = posixpath.join(folder, name)
+        if name.endswith(".py"):
+            entry = files.entry(path)
+            if entry and entry.kind is Kind.FILE and entry.size <= LARGEST_SOURCE:
+                yield f"{package}.{name[:-3]}".removesuffix(".__init__"), path
+        elif name.isidentifier() and name != "__pycache__":
+            yield from modules_below(files, path, f"{package}.{name}")

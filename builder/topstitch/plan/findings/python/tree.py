@@ -1,0 +1,127 @@
+"""A module's syntax tree, with its functions by name and its expressions by line."""
+
+import ast
+from collections.abc import Iterator, Set
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from topstitch.edits.syntax import python_tree
+
+FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+@dataclass(frozen=True)
+class Position:
+    """A node, with the functions around it and the top-level class that holds them."""
+
+    node: ast.AST
+    functions: tuple[FunctionNode, ...] = ()
+    owner: str = ""
+
+    def is_local(self, name: str) -> bool:
+        """Whether a function around the node binds the name, other than by an import."""
+        return any(name in _locals_of(function) for function in self.functions)
+
+    def unpacked_value(self, variable: ast.expr) -> ast.expr:
+        """The value of a local variable that is set once and then only unpacked; else the node."""
+        if not (isinstance(variable, ast.Name) and self.functions):
+            return variable
+        values, uses = [], 0
+        for node in ast.walk(self.functions[-1]):
+            match node:
+                case ast.Name(name) | ast.arg(name) if name == variable.id:
+                    uses += 1
+                case ast.Assign([ast.Name(name)], value) if name == variable.id:
+                    values.append(value)
+                case (
+                    ast.Starred(ast.Name(name))
+                    | ast.keyword(None, ast.Name(name))
+                    | ast.Assign([ast.Tuple() | ast.List()], ast.Name(name))
+                ) if name == variable.id:
+                    uses -= 1
+        return values[0] if len(values) == uses == 1 else variable
+
+
+class Tree:
+    """Source that does not parse has an empty tree; ty reports the fault."""
+
+    def __init__(self, source: str):
+        self.root = python_tree(source) or ast.Module([], [])
+
+    @cached_property
+    def functions(self) -> dict[tuple[str, str], FunctionNode]:
+        """The last definition of each function, by its class (or "") and its name."""
+        classes = [each for each in self.root.body if isinstance(each, ast.ClassDef)]
+        return {
+            (owner, node.name): node
+            for owner, body in (("", self.root.body), *((it.name, it.body) for it in classes))
+            for node in body
+            if isinstance(node, FunctionNode)
+        }
+
+    def positions(self, lines: Set[int] | None = None) -> Iterator[Position]:
+        """Each node of the statements that touch these lines, parents first."""
+        pending = [Position(node) for node in reversed(self.root.body)]
+        while pending:
+            at = pending.pop()
+            node, functions, owner = at.node, at.functions, at.owner
+            if (
+                lines is not None
+                and isinstance(node, ast.stmt)
+                and lines.isdisjoint(lines_of(node))
+            ):
+                continue
+            yield at
+            if isinstance(node, FunctionNode):
+                functions = (*functions, node)
+            elif isinstance(node, ast.ClassDef):
+                owner = "" if functions or owner else node.name
+            inner = [it for it in ast.iter_child_nodes(node) if not isinstance(it, _LEAVES)]
+            pending += [Position(each, functions, owner) for each in reversed(inner)]
+
+    @cached_property
+    def calls(self) -> list[ast.Call]:
+        return [node for node in ast.walk(self.root) if isinstance(node, ast.Call)]
+
+
+_LEAVES = (ast.Name, ast.Constant, ast.expr_context, ast.operator, ast.cmpop)
+tree_of = lru_cache(1 << 7)(Tree)
+
+
+def lines_of(node: ast.stmt) -> range:
+    first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+    return range(first, (node.end_lineno or first) + 1)
+
+
+def chain_of(node: ast.AST) -> str:
+    """The dotted name that an expression is, such as `torch.ops._C`; empty for any other."""
+    if isinstance(node, ast.Attribute):
+        return f"{start}.{node.attr}" if (start := chain_of(node.value)) else ""
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+def last_name(node: ast.AST) -> str:
+    """The name at the end of an expression, or of what it calls: `jit` for `triton.jit(x=1)`."""
+    if isinstance(node, ast.Call):
+        return last_name(node.func)
+    return node.attr if isinstance(node, ast.Attribute) else chain_of(node)
+
+
+def own_nodes(function: FunctionNode) -> Iterator[ast.AST]:
+    """The nodes of a function's body, without those of the functions and classes in it."""
+    pending: list[ast.AST] = list(function.body)
+    while pending:
+        yield (node := pending.pop())
+        if not isinstance(node, FunctionNode | ast.ClassDef | ast.Lambda):
+            pending += ast.iter_child_nodes(node)
+
+
+@lru_cache(1 << 8)
+def _locals_of(function: FunctionNode) -> frozenset[str]:
+    names = {each.arg for each in ast.walk(function.args) if isinstance(each, ast.arg)}
+    for node in own_nodes(function):
+        if isinstance(node, FunctionNode | ast.ClassDef):
+            names.add(node.name)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names.add(node.id)
+    return frozenset(names)

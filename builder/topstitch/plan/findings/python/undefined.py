@@ -1,0 +1,128 @@
+"""Names that ty cannot judge, and that no package in use defines anywhere.
+
+These are the members of an object whose type is unknown or has `__getattr__`, as every
+`torch.nn.Module` has, and the names in a lazy package such as Transformers.
+"""
+
+import ast
+import builtins
+import collections
+import io
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+from topstitch.plan.findings.python.analyser import Diagnostic
+from topstitch.plan.findings.python.modules import Module, is_standard, top_of
+from topstitch.plan.findings.python.needed import follows_stars
+from topstitch.plan.findings.python.outline import has_word
+from topstitch.plan.findings.python.side import Side, Subject
+from topstitch.plan.findings.python.tree import chain_of
+from topstitch.results.findings import FindingKind, Severity
+
+_MOST_IMPORTED = 6
+_COMPILED_TYPES = (
+    *(each for each in vars(builtins).values() if isinstance(each, type)),
+    *(collections.deque, collections.OrderedDict, io.TextIOWrapper, re.Match, re.Pattern),
+)
+_BUILT_IN = frozenset(name for each in _COMPILED_TYPES for name in dir(each))
+_UNTYPED = re.compile(r"(?:(?:Unknown|Any|Tensor|Module|None)(?: \| )?)+")
+_IMPORTED_TOP = re.compile(rb"^(?:from|import) (\w+)", re.MULTILINE)
+
+
+def undefined_members(
+    side: Side, old: Mapping[str, Module], removed: Collection[str]
+) -> Iterator[Diagnostic]:
+    """`old` has the patched modules as they were, and `removed` the members that they lose."""
+    suspects: list[tuple[Subject, ast.Attribute]] = []
+    known: dict[tuple[str, str], bool] = {}
+    for subject in side.subjects.values():
+        for node in _members_used(subject, subject.module.name in old, removed):
+            key = subject.module.name, node.attr
+            if key not in known:
+                known[key] = _is_known(side, subject, node.attr, old, node.attr in removed)
+            suspects += [] if known[key] else [(subject, node)]
+    for (subject, node), kind in zip(suspects, side.types_of(suspects), strict=True):
+        if _UNTYPED.fullmatch(kind):
+            message = f"none of the packages in use defines `{node.attr}`"
+            yield subject.diagnostic(node, Severity.WARNING, FindingKind.MISSING_ATTRIBUTE, message)
+
+
+def undefined_lazy_imports(side: Side, subject: Subject) -> Iterator[Diagnostic]:
+    """Imports from a package with hundreds of star imports, of a name that it has nowhere."""
+    modules, sources = side.definitions.modules, side.definitions.sources
+    for at in subject.positions:
+        match at.node:
+            case ast.ImportFrom(str(name), aliases, 0) as node if module := side.given.get(name):
+                stars = module.outline.imports.get("*", ()) if module.makes_names else ()
+                absent = [it.name for it in aliases if not has_word(module.source, it.name)]
+                origins = (modules.find(star.module) for star in stars if absent)
+                if not any(each and not follows_stars(each) for each in (module, *origins)):
+                    continue
+                for member in absent:
+                    if member != "*" and not any(sources.holding(module.top, member)):
+                        message = f"`{name}` has no `{member}` in any of its files"
+                        kind = FindingKind.UNRESOLVED_IMPORT
+                        yield subject.diagnostic(node, Severity.WARNING, kind, message)
+
+
+def _members_used(
+    subject: Subject, is_patched: bool, removed: Collection[str]
+) -> Iterator[ast.Attribute]:
+    """The methods that are called and the attributes of `self`; unless patched, the removed."""
+    called = {at.node.func for at in subject.positions if isinstance(at.node, ast.Call)}
+    imports = subject.module.outline.imports
+    for at in subject.positions:
+        match at.node:
+            case ast.Attribute(receiver, name, ast.Load()) as node:
+                chain = chain_of(receiver)
+                is_new = is_patched and (node in called or chain == "self")
+                is_gone = name in removed and (node in called or top_of(chain) == "self")
+                is_special = name in _BUILT_IN or name.startswith("__")
+                if (is_new or is_gone) and not is_special and top_of(chain) not in imports:
+                    yield node
+
+
+def _is_known(
+    side: Side, subject: Subject, name: str, old: Mapping[str, Module], is_removed: bool
+) -> bool:
+    """Whether a package defines the member. Use by the base shows that a compiled one does."""
+    word = re.escape(name)
+    defines = re.compile(
+        rf"""(?:def|class) {word}\b|["']{word}["']|\b{word}\b(?:, *[\w.]+)* *(?:=(?!=)|: *\w)"""
+        rf"|import .*\b{word}\b"
+    )
+
+    def shows_it(module: str, text: str) -> bool:
+        was = old[module].source if module in old else text
+        is_used = not is_removed and has_word(was, f".{name}")
+        return is_used or (name in text and bool(defines.search(text)))
+
+    user = side.definitions.whole(subject.module)
+    if any(shows_it(each.name, each.source) for each in (user, *side.given.values())):
+        return True
+    if not is_removed and _has_unseen_imports(side, user):
+        return True
+    sources = side.definitions.sources
+    tops = _packages_in_use(side, user)
+    return any(shows_it(*found) for top in tops for found in sources.holding(top, name))
+
+
+def _has_unseen_imports(side: Side, user: Module) -> bool:
+    """Whether objects here may come from a package that is absent or compiled."""
+    tops = (top for top in _imported_by(user) if not is_standard(top))
+    return any(not it or it.is_compiled for it in map(side.definitions.modules.find, tops))
+
+
+def _packages_in_use(side: Side, user: Module) -> Iterable[str]:
+    """The searched packages, the user's imports, and those that its package imports most."""
+    sources = side.definitions.sources
+    yield from dict.fromkeys([user.top, *sources.tops, *_imported_by(user)])
+    texts = sources.package(user.top).values()
+    counts = Counter(top.decode() for text in texts for top in _IMPORTED_TOP.findall(text))
+    yield from [top for top, _ in counts.most_common() if not is_standard(top)][:_MOST_IMPORTED]
+
+
+def _imported_by(module: Module) -> list[str]:
+    origins = (origin for each in module.outline.imports.values() for origin in each)
+    return list(dict.fromkeys(top_of(origin.module) for origin in origins if origin.module))

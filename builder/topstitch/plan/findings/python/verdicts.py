@@ -1,0 +1,199 @@
+"""Which of ty's diagnostics are faults of the image, and how certain each is.
+
+ty saw only some modules, so what it calls missing is looked for in the image itself.
+"""
+
+import posixpath
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from topstitch.plan.findings.python.analyser import Diagnostic
+from topstitch.plan.findings.python.call_verdicts import call_severity
+from topstitch.plan.findings.python.definitions import Definition
+from topstitch.plan.findings.python.interface import ChangedNames
+from topstitch.plan.findings.python.lazy_names import changes_table, has_getattr, lazy_names
+from topstitch.plan.findings.python.modules import Module, is_standard, top_of
+from topstitch.plan.findings.python.needed import follows_stars
+from topstitch.plan.findings.python.outline import absolute, has_word
+from topstitch.plan.findings.python.scope import Scope
+from topstitch.plan.findings.python.side import ONLY_FOR_TYPE_CHECKERS, Side
+from topstitch.plan.findings.python.sources import sets_from_outside
+from topstitch.results.findings import FindingKind, Severity
+
+_FINDS_MODULES = re.compile(r"__path__|sys\.modules\b|meta_path")
+_ON_MODULE = re.compile(
+    r"Module `([\w.]+)` has no member `(\w+)`"
+    r"|Attribute `(\w+)` is not defined on `<module '([\w.]+)'>` in union `Unknown \| [^|]*`$"
+)
+_ON_CLASS = re.compile(
+    r"(?:Object of type|Class) `(?:type\[)?(<super|Self@|\w+)[^`]*` has no attribute `(\w+)`"
+    r"|Attribute `(\w+)` is not defined on `(\w+)`(?:, `None`)? in union "
+    r"`(?:(?:Unknown|None|\4)(?: \| )?)+`$"
+)
+
+
+@dataclass(frozen=True)
+class Fault:
+    severity: Severity
+    message: str
+
+
+@dataclass(frozen=True)
+class Unseen:
+    what: str
+
+
+Verdict = Fault | Unseen | None
+
+
+def is_about_a_name(said: Diagnostic) -> bool:
+    """Whether a diagnostic is more than a type checker's complaint, such as about `None`."""
+    found = _ON_MODULE.match(said.message) or _ON_CLASS.match(said.message)
+    is_attribute = said.kind is FindingKind.MISSING_ATTRIBUTE and said.severity is None
+    return not is_attribute or bool(found and "None" not in found.groups())
+
+
+class Verdicts:
+    def __init__(
+        self, scope: Scope, side: Side, changes: Mapping[str, ChangedNames], tops: frozenset[str]
+    ):
+        """`changes` has an entry for each patched module, and `tops` the changed packages."""
+        self._scope, self._side, self._changes, self._tops = scope, side, changes, tops
+        self._definitions = side.definitions
+        self._modules, self._sources = side.definitions.modules, side.definitions.sources
+
+    def on(self, said: Diagnostic) -> Verdict:
+        module = self._definitions.whole(self._side.subjects[said.file].module)
+        message = said.message[:1].lower() + said.message[1:]
+        if said.severity:
+            return Fault(said.severity, said.message)
+        if said.rule == "import-not-found":
+            is_loose = "`." in said.message and not module.package
+            return None if is_loose else self._missing_module(said, module)
+        if said.kind is FindingKind.UNRESOLVED_NAME:
+            if self._is_open(module):
+                return Unseen(f"`{said.names[0]}`, which may be defined at run time")
+            how = said.notes if said.notes == ONLY_FOR_TYPE_CHECKERS else "not defined"
+            return Fault(Severity.ERROR, f"`{said.names[0]}` is {how}")
+        if said.kind is FindingKind.BAD_CALL:
+            severity = call_severity(self._side, said)
+            return Fault(severity, message) if severity else None
+        if said.kind is FindingKind.SYNTAX:
+            return Fault(Severity.ERROR, message)
+        if found := _ON_MODULE.match(said.message):
+            return self._missing_member(found[1] or found[4], found[2] or found[3])
+        # With that comment, its authors say that the object has more than its declared class.
+        is_declared = "type: ignore[attr-defined]" in self._side.text_at(said)
+        if (found := _ON_CLASS.match(said.message)) and not is_declared:
+            return self._missing_attribute(said, found[1] or found[4], found[2] or found[3], module)
+        return None
+
+    def _missing_module(self, said: Diagnostic, importer: Module) -> Verdict:
+        name = absolute(next(iter(said.names), "."), importer.package)
+        if not name or self._modules.find(name):
+            return None
+        top, lacks = top_of(name), f"there is no module `{name}`"
+        if is_standard(name):
+            # Setuptools brings distutils back, and other packages do the same for other modules.
+            is_sure = self._scope.knows_sys_path and top != "distutils" and "._" not in f".{name}"
+            severity = Severity.ERROR if is_sure and not self._is_installed(top) else None
+            return Fault(severity or Severity.WARNING, f"{lacks} in Python {self._scope.version}")
+        parts = name.split(".")
+        above = (self._modules.find(".".join(parts[:end])) for end in range(1, len(parts)))
+        parents = list(filter(None, above))
+        if top not in self._tops and not any(parent.path for parent in parents):
+            if self._scope.lacks_run_steps:
+                return Unseen(f"`{top}`, which a `run` step may install")
+            if not self._scope.knows_sys_path or "sys.path" in importer.source:
+                return Unseen(f"`{top}`, since `sys.path` is not known in full")
+            if self._side.around(said).is_conditional or self._base_imports(top):
+                return Unseen(f"`{top}`, not in the image but seemingly optional")
+        elif parents and (parents[-1].is_compiled or _FINDS_MODULES.search(parents[-1].source)):
+            return Unseen(f"`{name}`, which {parents[-1].name} may provide as it runs")
+        elif self._sources.matching(name, rf"""modules\[["']{re.escape(name)}["']\] *="""):
+            return Unseen(f"`{name}`, which is put into `sys.modules` at run time")
+        return Fault(Severity.ERROR, lacks)
+
+    def _missing_member(self, name: str, member: str) -> Verdict:
+        lacks = f"`{name}` has no `{member}`"
+        if is_standard(name):
+            if member.startswith("_"):  # ty's stubs leave private names out.
+                return None
+            return Fault(Severity.ERROR, f"{lacks} in Python {self._scope.version}")
+        module = self._side.given.get(name)
+        if module is None or self._modules.find(f"{name}.{member}") or member.startswith("__"):
+            return None
+        lazy = lazy_names(module)
+        if (
+            member in lazy.names
+            if lazy
+            else has_getattr(module) and has_word(module.source, member)
+        ):
+            return None
+        is_extended = lazy and any(
+            self._sources.matching(table, changes_table(table)) for table in lazy.tables
+        )
+        is_added = is_extended and self._sources.matching(member, rf"""["']{member}["']""")
+        if self._is_open(module) or is_added or self._is_assigned(member):
+            return Unseen(f"`{name}.{member}`, which may be defined at run time")
+        if has_getattr(module) and not lazy:
+            return Fault(Severity.WARNING, f"{lacks}, unless its `__getattr__` makes one up")
+        return Fault(Severity.ERROR, lacks)
+
+    def _missing_attribute(self, said: Diagnostic, kind: str, member: str, user: Module) -> Verdict:
+        """Any code may give an object an attribute, so only a patch's own removal is certain."""
+        is_own = kind in ("Self@", "<super")
+        owner = self._side.class_around(said) if is_own else self._side.class_named(kind, user)
+        if owner is None:
+            return None
+        lineage = [each for each in self._definitions.lineage(owner) if each]
+        is_removed = any(self._has_lost(each, member) for each in lineage)
+        is_elsewhere = self._is_assigned(member) or self._subclass_has(owner, member, kind)
+        if is_removed:
+            severity = Severity.WARNING if is_elsewhere else Severity.ERROR
+            return Fault(severity, f"`{member}` is used here, but its class no longer has it")
+        if is_elsewhere or re.search(rf"""["']{member}["']""", user.source):
+            return None
+        what = f"the bases of `{owner}` have" if kind == "<super" else f"`{owner}` has"
+        return Fault(Severity.WARNING, f"{what} no attribute `{member}`")
+
+    def _has_lost(self, owner: Definition, member: str) -> bool:
+        return (owner.name, member) in self._changes.get(owner.module.name, ChangedNames()).removed
+
+    def _subclass_has(self, owner: Definition, member: str, kind: str) -> bool:
+        """Whether a subclass defines the member, or takes it from another base."""
+        subclasses = self._definitions.subclasses(owner)
+        relatives = {each for it in subclasses for each in self._definitions.lineage(it)}
+        if kind == "<super":
+            relatives -= {owner, *subclasses}
+        return any(each is None or member in each.members for each in relatives)
+
+    def _is_open(self, module: Module, seen: frozenset[str] = frozenset()) -> bool:
+        """Whether a module may have names that ty could not see."""
+        if module.is_compiled or module.makes_names or not follows_stars(module):
+            return True
+        for star in module.outline.imports.get("*", ()):
+            if star.module not in seen and not is_standard(star.module):
+                origin = self._side.given.get(star.module)
+                if origin is None or self._is_open(origin, seen | {star.module}):
+                    return True
+        return False
+
+    def _is_assigned(self, member: str) -> bool:
+        """Whether some code sets the attribute from outside."""
+        near = (each.source for each in self._side.given.values() if member in each.source)
+        return any(sets_from_outside(text.encode(), member) for text in near) or (
+            self._sources.is_set_from_outside(member)
+        )
+
+    def _is_installed(self, top: str) -> bool:
+        places = (posixpath.join(folder, top) for folder in self._modules.hooks.folders)
+        return any(self._scope.after.entry(p + end) for p in places for end in ("", ".py"))
+
+    def _base_imports(self, top: str) -> bool:
+        """Whether the base imports this package too, and so does without it."""
+        statement = rf"^[ \t]*(?:from|import) +{re.escape(top)}\b"
+        before = self._scope.modules(self._scope.before)
+        users = (before.find(each.name) for each in self._sources.matching(top, statement))
+        return any(each and re.search(statement, each.source, re.MULTILINE) for each in users)
