@@ -1,0 +1,105 @@
+"""Findings on a vLLM plug-in's own commits, each as a patch to its parent.
+
+A merged commit is nearly always sound, so each error is printed, to be read. The base holds the
+vLLM that the commit's Dockerfile names, above the packages of the `--site` folders.
+"""
+
+import argparse
+import io
+import os
+import random
+import re
+import subprocess
+import tarfile
+import tempfile
+from collections import Counter
+from functools import cache
+from itertools import islice
+from pathlib import Path
+
+import topstitch
+from benchmarks.backports.material import files_of
+from benchmarks.dependencies import dependency_layer, python
+from tests.support.images import SITE, StoredLayer, TestLayout, distribution, layer
+from tests.support.project import Project
+from topstitch.results.build import PatchResult
+
+
+def git(repository: Path, *arguments: str) -> bytes:
+    return subprocess.check_output(["git", "-C", repository, *arguments])
+
+
+def vllm_version(repository: Path, commit: str) -> str | None:
+    dockerfile = git(repository, "show", f"{commit}:Dockerfile").decode()
+    found = re.search(r"^ARG VLLM_TAG=v([\d.]+)$", dockerfile, re.MULTILINE)
+    return found and found[1]
+
+
+def sample(options: argparse.Namespace) -> list[tuple[str, str]]:
+    """Each commit with its vLLM. With one seed, samples that `--skip` each other are disjoint."""
+    listing = ["log", "--first-parent", "--format=%H", options.range]
+    commits = git(options.repository, *listing, "--", f"{options.package}/*.py").decode().split()
+    random.Random(options.seed).shuffle(commits)
+    commits = [each for each in commits if not each.startswith(tuple(options.without))]
+    versions = ((each, vllm_version(options.repository, each)) for each in commits)
+    usable = (each for each in versions if each[1])
+    return list(islice(usable, options.skip, options.skip + options.count))
+
+
+@cache
+def vllm_layer(version: str) -> StoredLayer:
+    return layer(distribution("vllm", files_of.__wrapped__(version), version), "zstd")
+
+
+def checked(options: argparse.Namespace, commit: str, lower: list[StoredLayer]) -> PatchResult:
+    repository, package = options.repository, options.package
+    archive = io.BytesIO(git(repository, "archive", f"{commit}~", package))
+    with tarfile.open(fileobj=archive) as tar:
+        files = {each.name: tar.extractfile(each).read() for each in tar if each.isfile()}
+    # The build makes these two. The binary has the operators that the parent calls.
+    operators = re.findall(rb"torch\.ops\.\w+\.(\w+)", b"".join(files.values()))
+    files[f"{package}/{package}_C.so"] = b" ".join(operators)
+    files[f"{package}/_build_info.py"] = b"globals().update()"
+    top = layer(distribution(package, files, metadata="Requires-Dist: vllm\n"), "plain")
+    with tempfile.TemporaryDirectory() as folder:
+        project = Project(folder)
+        TestLayout(project.folder / "base").image([*lower, top])
+        diff = git(
+            repository, "diff", "--no-renames", f"{commit}~", commit, "--", f"{package}/*.py"
+        )
+        project.write("patches/commit.patch", diff)
+        (result,) = topstitch.check(project.recipe("../patches/commit.patch"))
+    if result.error:
+        raise result.error
+    return result.patches[0]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("repository", type=Path)
+    parser.add_argument("--package", default="vllm_ascend", help="the plug-in's folder")
+    parser.add_argument("--range", default="HEAD", help="the commits to draw from, as for git log")
+    parser.add_argument("--site", type=Path, action="append", required=True)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--count", type=int, default=300)
+    parser.add_argument("--skip", type=int, default=0, help="commits of the drawing to pass over")
+    parser.add_argument("--without", nargs="*", default=[], help="commits to leave out")
+    parser.add_argument("--folder", type=Path, default=Path("topstitch-reports/history"))
+    options = parser.parse_args()
+    os.environ["TOPSTITCH_CACHE_DIR"] = str(options.folder / "cache")
+    lower, counts = [layer(python()), dependency_layer(options.site)], Counter[str]()
+    for commit, version in sorted(sample(options), key=lambda each: each[1]):
+        patch = checked(options, commit, [*lower, vllm_layer(version)])
+        counts["commits"] += 1
+        counts["commits that do not apply"] += not patch.state.is_fine
+        counts["commits with an error"] += bool(patch.errors)
+        counts["commits with only warnings"] += bool(patch.findings and not patch.errors)
+        for each in patch.findings:
+            counts[f"{each.severity}s"] += 1
+            said = str(each).removeprefix(f"{SITE}/")
+            print(f"{commit[:10]} on {version}: {each.severity}: {said}", flush=True)
+    print("\n| Count | Of |\n|--:|---|", *(f"| {n} | {it} |" for it, n in counts.items()), sep="\n")
+
+
+if __name__ == "__main__":
+    main()
