@@ -47,7 +47,7 @@ def findings_lines(findings: Sequence[Finding]) -> list[str]:
     alike: dict[str, list[Finding]] = {}
     for each in findings:
         alike.setdefault(finding_text(replace(each, file=None, line=None)), []).append(each)
-    lines = []
+    lines: list[str] = []
     for group in alike.values():
         shown = group if len(group) <= 2 * _PLACES_SHOWN else group[:_PLACES_SHOWN]
         lines += map(finding_text, shown)
