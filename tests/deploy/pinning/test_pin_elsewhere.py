@@ -40,6 +40,8 @@ IN_SCRIPTS = [
     ("sky.yaml", "resources:\n  image_id: docker:BASE:v1  HERE\n"),
     ("b.yaml", "image: BASE:${TAG}  HERE\n"),
     ("Dockerfile", "ARG NAME=BASE  HERE\nARG V\nFROM ${NAME}:${V}\n"),
+    ("crontab", "* * * * * docker run BASE:v1  HERE\n"),
+    ("make.sh", '{\n  echo "image: BASE:v1"  HERE\n} > a.yaml\n'),
     ("up.sh", "LLM_IMAGE=example.test/other:1 docker compose up  HERE\n"),
     ("prod.env", "LLM_IMAGE=example.test/other:1  HERE\n"),
     ("ci.sh", "kubectl -n a set image deploy/llm llm=$NEW  HERE\n"),
@@ -71,6 +73,7 @@ OVERRIDES = [
     ("apps/a.yaml", ARGO % "llm" + "      valuesObject:\n        image: {tag: v1}  HERE\n"),
     ("apps/a.yaml", ARGO % "llm" + "      values: |\n        image:\n          tag: v1  HERE\n"),
     ("flux/a.yaml", FLUX % "llm" + "    path: /health\n    image:\n      tag: v1  HERE\n"),
+    ("set.sh", "yq -i '.image.tag = \"v2\"' charts/llm/values.yaml  HERE\n"),
     ("main.tf", TERRAFORM % "llm" + '    name = "image.tag"  HERE\n  }\n}\n'),
     ("up.sh", "helm upgrade --install a ./charts/llm \\\n  --set a=b,image.tag=$TAG  HERE\n"),
     (
@@ -88,6 +91,10 @@ FOR_OTHER_CHARTS = {
     "up.sh": "# --set image.tag=v1\nhelm install cache bitnami/redis -n llm --set image.tag=7\n",
     "envs/redis.yaml": "image: {repository: redis, tag: v7}\n",
     "charts/redis/Chart.yaml": "{apiVersion: v2, name: redis, version: 1.0.0}\n",
+    "get.sh": "TAG=$(yq .image.tag charts/llm/values.yaml)\n",
+    "charts/llm/tests/pod_test.yaml": "tests:\n- set:\n    image.tag: v7\n",
+    "charts/llm/templates/_a.tpl": '{{- define "a" }}\n'
+    'chart: {{ required "set image.tag" . }}{{ end }}',
     "charts/redis/values.yaml": "image:\n  tag: v7\n",
 }
 PLAIN = {
@@ -145,6 +152,23 @@ def test_a_parameter_beside_the_values_of_a_remote_chart_is_named(published, tmp
     assert pinned(published, tmp_path, {"a.yaml": text}, expect=0) == ([], ["a.yaml"])
     errors, _ = pinned(published, tmp_path, {"a.yaml": text + PARAMETER}, expect=1)
     assert [each["line"] for each in errors] == [12]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["kustomize:\n  images:\n  - llm=a.test/b:1\n", "\n\nrun: kustomize edit set image llm=$NEW"],
+)
+def test_an_override_of_a_kustomize_entry_is_named(published, tmp_path, text):
+    files = {
+        "k8s/pod.yaml": "{apiVersion: v1, kind: Pod, metadata: {name: a}, "
+        "spec: {containers: [{name: a, image: llm}]}}\n",
+        "k8s/kustomization.yaml": "resources: [pod.yaml]\nimages: [{name: llm, newName: 'REPO'}]\n",
+        "k8s/.argocd-source.yaml": text,
+    }
+
+    errors, _ = pinned(published, tmp_path, files, expect=1)
+
+    assert [(each["line"], "Kustomize entry" in each["message"]) for each in errors] == [(3, True)]
 
 
 def test_a_script_saved_as_utf_16_is_read(published, tmp_path):

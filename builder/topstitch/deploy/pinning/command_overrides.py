@@ -1,7 +1,7 @@
-"""Commands that replace a pinned image: through its variable, or with `kubectl set image`."""
+"""Commands that replace a pinned image: by its variable, its Kustomize name or its workload."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from topstitch.deploy.pinning.containers import PinnedContainer
 from topstitch.deploy.pinning.documents import DeploymentFile, finder_for
@@ -23,36 +23,43 @@ def command_overrides(
     found: FoundFiles, verified: Verified, containers: Sequence[PinnedContainer]
 ) -> list[Problem]:
     """A problem for each such command, unless it gives a pinned digest too."""
-    pinned = {(edit.document.real, e.use.offset) for edit in verified.edits for e in edit.edits}
-    holders: dict[str, list[DeploymentFile]] = {}
-    shared = set()  # Variables that also choose an image which is not pinned.
-    for document in found.documents:
-        for use in document.uses:
-            if (variable := _variable_of(document, use)) and (document.real, use.offset) in pinned:
-                holders.setdefault(variable, []).append(document)
-            elif variable:
-                shared.add(variable)
+    pinned = {edit.document.real: edit for edit in verified.edits}
+    holders, shared = _variables(found.documents, verified)
     digests = {str(each.new.digest) for edit in verified.edits for each in edit.edits}
+    selectors = {e.use.overrides for edit in verified.edits for e in edit.edits if e.use.overrides}
     rendered = {real for each in verified.workloads for real in each.real_inputs}
-    words = {*holders, "set image"}
     problems = []
-    for document in (*found.documents, *found.read_others(words, tests=False)):
-        if document.real in rendered or not any(word in document.text for word in words):
+    for document in found.deploying({*holders, *selectors, "set image"}):
+        if document.real in rendered:
             continue
         code = without_prose(document.lined)
-        hits = [*_set_image_commands(code, containers)]
+        hits = [*_set_image_commands(code, containers), *_kustomize_images(code, selectors)]
         for variable, files in holders.items():
             hits += _assignments(document, code, variable, files, variable in shared)
-        pinned_lines = {
-            document.line_at(offset) for real, offset in pinned if real == document.real
-        }
+        lines = {pin.line for pin in pinned[document.real].pins} if document.real in pinned else ()
         for hit, message in hits:
-            line = document.line_at(hit.start())
-            is_pinned = line in pinned_lines or any(digest in hit[0] for digest in digests)
-            if not is_pinned and not document.is_marked(hit.start()):
+            line = document.line_at(hit.end())
+            is_pinned = line in lines or any(digest in hit[0] for digest in digests)
+            if not is_pinned and not document.is_marked(hit.end()):
                 remedy = f"Remove that, so that the pin decides, {OR_LEAVE_IT}"
                 problems.append(Problem(message, remedy, Place(document.file, line)))
     return problems
+
+
+def _variables(
+    documents: Sequence[DeploymentFile], verified: Verified
+) -> tuple[dict[str, set[DeploymentFile]], set[str]]:
+    """The files in which a variable's default is pinned, and the variables with another default."""
+    pinned = {(edit.document.real, e.use.offset) for edit in verified.edits for e in edit.edits}
+    holders: dict[str, set[DeploymentFile]] = {}
+    shared = set()
+    for document in documents:
+        for use in document.uses:
+            if (variable := _variable_of(document, use)) and (document.real, use.offset) in pinned:
+                holders.setdefault(variable, set()).add(document)
+            elif variable:
+                shared.add(variable)
+    return holders, shared
 
 
 def _variable_of(document: DeploymentFile, use: Use) -> str | None:
@@ -65,7 +72,7 @@ def _assignments(
     document: DeploymentFile,
     code: str,
     variable: str,
-    holders: Sequence[DeploymentFile],
+    holders: Collection[DeploymentFile],
     is_shared: bool,
 ) -> Iterator[tuple[re.Match[str], str]]:
     """The places that give the variable a value which can reach one of the files that hold it."""
@@ -76,7 +83,7 @@ def _assignments(
     is_env_file = finder_for(document.file) is env_uses and document.file.suffix != ".example"
     for found in re.finditer(pattern, code):
         start, end = next(enclosing_blocks(code, found.start()))
-        for holder in holders:
+        for holder in sorted(holders, key=lambda each: each.file):
             if finder_for(holder.file) is dockerfile_uses:
                 reaches = code[start : found.start()].rstrip("\"' =").endswith("--build-arg")
             elif is_env_file:
@@ -97,3 +104,11 @@ def _set_image_commands(
             kind, _, own_name = name.partition(" ")
             if own_name == command[2] and kind.lower().startswith(wanted):
                 yield command, f"this replaces an image of {name}, which is pinned"
+
+
+def _kustomize_images(code: str, names: Collection[str]) -> Iterator[tuple[re.Match[str], str]]:
+    """`kustomize edit set image NAME=…`, or the same in a list such as Argo CD's `images`."""
+    for name in sorted(names) if "kustomize" in code else ():
+        pattern = rf"""(?:set image(?: +\S+)*? +|- +|[\[,] *)["']?{re.escape(name)}[=:@][^\s"']+"""
+        for found in re.finditer(pattern, code):
+            yield found, f"this replaces the Kustomize entry for {name}, which is pinned"

@@ -30,10 +30,8 @@ class Leftovers:
     unpatched: list[Place] = field(default_factory=list)  # Those that name or deploy the base.
 
     def add(self, place: Place, message: str, remedy: str, *, is_base: bool = False) -> None:
-        problem = Problem(message, f"{remedy}, {OR_LEAVE_IT}", place)
-        if problem not in self.problems:
-            self.problems.append(problem)
-            self.unpatched += [place] if is_base else []
+        self.problems.append(Problem(message, f"{remedy}, {OR_LEAVE_IT}", place))
+        self.unpatched += [place] if is_base else []
 
     def add_rendered(self, verified: Verified) -> None:
         """Add the deployments that get the base from somewhere other than their files."""
@@ -43,6 +41,7 @@ class Leftovers:
                 message = f"{container.name} still runs the unpatched base"
                 remedy = "Write its whole image in one place, and pin with --replace-base"
                 self.add(Place(deployment.file), message, remedy, is_base=True)
+                told |= deployment.real_inputs.keys()
 
 
 class LeftoverSearch:
@@ -151,8 +150,9 @@ def _is_under_another_name(use: Use, base: Reference) -> bool:
     """Whether it names the base through a mirror, or after a prefix such as `docker:`."""
     if use.digest:
         return use.digest == base.digest
-    path = re.escape(base.repository.removeprefix("library/"))
-    ending = rf"[/:{UNKNOWN}]{path}$" if "/" in path else rf"(?::|/library/){path}$"
+    # The recipe may name the mirror, and the deployment the original.
+    path = re.escape("/".join(base.repository.removeprefix("library/").split("/")[-2:]))
+    ending = rf"(?:^|[/:{UNKNOWN}]){path}$" if "/" in path else rf"(?::|/library/){path}$"
     return bool(use.tag) and is_version_of(base, use) and re.search(ending, use.name) is not None
 
 

@@ -6,7 +6,7 @@ from topstitch.deploy.pinning.uses import blanked
 from topstitch.deploy.pinning.words import without_comments
 
 _OTHER_COMMENTS = re.compile(
-    r"(?<!\S)//.*|^[ \t]*/\*(?s:.*?)\*/|<!--(?s:.*?)-->|^[ \t]*(?:;|(?i:rem) |\* ).*", re.MULTILINE
+    r"(?<!\S)//.*|^[ \t]*/\*(?s:.*?)\*/|<!--(?s:.*?)-->|^[ \t]*(?:;|(?i:rem) ).*", re.MULTILINE
 )
 _DOCSTRING = re.compile(r"""(?:\A|:[ \t]*\r?\n)\s*+r?(\"{3}|'{3})(?s:.*?)\1""")
 _USAGE_TEXT = re.compile(
@@ -16,7 +16,8 @@ _USAGE_TEXT = re.compile(
 )
 # A line that only prints several words. A single word may be a function's result.
 _MESSAGE = re.compile(
-    r"^[ \t]*@?(?:echo(?: +-\w+)?|printf|print|die|fail|warn|info|log\w*(?:\.\w+)?)[ (]+f?"
+    r"^[ \t]*@?(?:echo(?: +-\w+)?|printf?|die|fail|log\w*\.\w+|(?:log_)?(?:warn|info|error)|log)"
+    r"""[ (]++f?+(?!["']? *(?:image:|FROM ))"""
     r"""(?:"[^"\n ]* [^"\n]*+"|'[^'\n ]* [^'\n]*+'|[^\s"'|>;&]+ [^\n"'|>;&]++)"""
     r"\)?(?: *1?>&2)?[ \t]*\r?$",
     re.MULTILINE,

@@ -27,6 +27,14 @@ class FoundFiles:
     deployments: list[Deployment]
     named: set[Path]  # As opposed to those that the search of a folder found.
     others: list[SearchedFile]  # Scripts and the like, which are read but never written.
+    tests: set[Path]  # Those of either kind that belong to a test suite.
+
+    def deploying(self, words: Collection[str]) -> Iterator[DeploymentFile]:
+        """The files of either kind that hold one of `words`, apart from tests."""
+        for document in self.documents:
+            if document.file not in self.tests and any(word in document.text for word in words):
+                yield document
+        yield from self.read_others(words, tests=False)
 
     def read_others(self, words: Collection[str], *, tests: bool) -> Iterator[DeploymentFile]:
         """The text files among `others` that hold one of `words`: the tests, or the rest."""
@@ -49,11 +57,10 @@ def search(scope: SearchScope, repositories: Collection[str], progress: Progress
     files += [shown(file) for file in picked_up if not scope.excludes(file)]
     documents = _read(files, named, inherited, repositories, progress)
     read = {document.real for document in documents}
-    rest = [
-        each for each in (*searched, *_argo_files(scope, deployments)) if not _is_rewritten(each)
-    ]
+    rest = [*searched, *_argo_files(scope, deployments)]
     others = {real: each for each in reversed(rest) if (real := each.file.resolve()) not in read}
-    return FoundFiles(documents, deployments, set(named), [*reversed(others.values())])
+    tests = {each.file for each in searched if each.is_test}
+    return FoundFiles(documents, deployments, set(named), [*reversed(others.values())], tests)
 
 
 def last_parts(repositories: Collection[str]) -> set[str]:

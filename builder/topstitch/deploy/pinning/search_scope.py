@@ -13,7 +13,8 @@ from topstitch.deploy.rendering.deployment import absolute
 
 _NOT_DEPLOYED = re.compile(
     r".*(?:\.(?:bak|orig|rej|swp|partial|md|mdx|markdown|rst|adoc|html?|po|svg|csv|jsonl|log|out"
-    r"|err|lock|patch|diff|dockerignore)|~)|README|CHANGELOG|CHANGES|NOTES|\..*_history"
+    r"|err|lock|patch|diff|dockerignore)|~)|(?:README|CHANGELOG)(?:\..*)?|CHANGES|NOTES"
+    r"|values\.schema\.json|\..*_history"
 )
 _FOREIGN_FOLDERS = re.compile(
     r"node_modules|__pycache__|\.(?:git|hg|svn|jj|tox|nox|terraform|topstitch|.*cache)"

@@ -5,12 +5,12 @@ the chart that the smallest block around it names.
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from topstitch.deploy.pinning.documents import DeploymentFile
-from topstitch.deploy.pinning.nesting import enclosing_blocks, key_paths
+from topstitch.deploy.pinning.nesting import Key, enclosing_blocks, key_paths
 from topstitch.deploy.pinning.pins import OR_LEAVE_IT, FileEdit, UseEdit
 from topstitch.deploy.pinning.prose import without_prose
 from topstitch.deploy.pinning.search import FoundFiles
@@ -20,9 +20,9 @@ from topstitch.deploy.rendering.helm import KeyPath, chart_names, chart_of, is_c
 from topstitch.errors import Place, Problem
 
 # The keys under which tools hold a chart's values: `values`, `valuesObject`, `values.yaml`, …
-_VALUES_KEY = re.compile(r"values|^set", re.IGNORECASE)
+_VALUES_KEY = re.compile(r"values|^set$", re.IGNORECASE)
 _VALUE = r"""["']?[ \t]*[:=][ \t]*["']?((?:\{\{.*?\}\}|[^\s"',}])+)"""
-_CHART_FIELD = re.compile(rf"(?<![\w.])(?:\w*_)?chart(?:_?(?:name|path|ref))?{_VALUE}", re.I)
+_CHART_FIELD = re.compile(rf"(?<![\w./])(?:\w*_)?chart(?:_?(?:name|path|ref))?{_VALUE}", re.I)
 _PATH_FIELD = re.compile(rf"(?<![\w.])path{_VALUE}")
 _NAME_FIELD = re.compile(rf"(?<![\w.])name{_VALUE}")
 _NAMES_CHART_BY_NAME = re.compile(r"""\bchartRef:|\brepo: *["']?(?:https?|oci)://""")
@@ -30,6 +30,16 @@ _HELM_COMMAND = re.compile(r"\bhelm +(?:\S+ +){0,6}?(?:install|upgrade|template)
 _HELM_FLAG = re.compile(
     r"(?:-[fn]|--(?:set\S*|values|namespace|version|kube\S+))[= ] *\S+|(?<!\S)-\S*"
 )
+# `image.tag`, or `.image.tag =` as yq assigns it. A template's `.Values.image.tag` only reads.
+_NAME = r"[A-Za-z_][\w-]*+(?:\\?\[\d+\\?\])*+"
+_DOTTED = re.compile(
+    rf"(?<![\w./$-])(?:({_NAME}(?:\.{_NAME})++)(?!/)|\.({_NAME}(?:\.{_NAME})*+)(?= *\|?=[^=]))"
+)
+# A path of one key has no dot to tell it from any other word.
+_SINGLE_KEY = re.compile(
+    r"""--set\S*[ =]+(?:\S*,)?["']?(\w+)=|\bname["']? *[:=] *["']?(\w+)(?![\w./-])"""
+)
+_LONGEST_LINES = 2000
 _ARCHIVE_END = re.compile(r"-v?\d[\w.+-]*\.tgz$")
 
 
@@ -43,8 +53,19 @@ class _PinnedValue:
     chart: Path | None
 
     @property
+    def name_key(self) -> str:
+        return self.fields[0] if self.fields else self.path[-1]
+
+    @property
     def paths(self) -> list[KeyPath]:
         return [(*self.path, field) for field in self.fields] or [self.path]
+
+
+@dataclass(frozen=True)
+class _Setting:
+    path: KeyPath
+    offset: int
+    siblings: Collection[str] = ()  # The keys of its mapping, if it is written nested.
 
 
 def value_overrides(found: FoundFiles, verified: Verified) -> list[Problem]:
@@ -56,12 +77,17 @@ def value_overrides(found: FoundFiles, verified: Verified) -> list[Problem]:
         for value in _pinned_values(edit, each, found.deployments)
     ]
     rendered = {real for each in verified.workloads for real in _values_files(each)}
-    words = {path[-1] for value in values for path in value.paths}
-    problems: dict[Place, Problem] = {}
-    for document in (*found.documents, *found.read_others(words, tests=False)) if values else ():
-        if document.real not in rendered and any(word in document.text for word in words):
-            for problem in _overrides_in(document, values):
-                problems.setdefault(problem.place or Place(document.file), problem)
+    by_path: dict[KeyPath, dict[Path, _PinnedValue]] = {}
+    offsets: dict[Path, list[int]] = {}
+    for value in values:
+        offsets.setdefault(value.document.real, []).append(value.offset)
+        for path in value.paths:
+            by_path.setdefault(path, {}).setdefault(value.chart or value.document.real, value)
+    problems: dict[Place | None, Problem] = {}
+    for document in found.deploying({path[-1] for path in by_path}) if values else ():
+        if document.real not in rendered:
+            for problem in _overrides_in(document, by_path, offsets.get(document.real, [])):
+                problems.setdefault(problem.place, problem)
     return list(problems.values())
 
 
@@ -77,10 +103,9 @@ def _pinned_values(
     """The value that a use is in each chart that reads its file, if it is a chart's value."""
     use, document = pinned.use, edit.document
     path = tuple(key for key in use.path if key != "[]")
-    inline = [number for number, key in enumerate(path) if _VALUES_KEY.search(key)]
-    if document.inherited is None and inline:
-        path = path[inline[-1] + 1 :]
-    if not (use.fields or (path and (document.inherited or inline))):
+    is_inline = document.inherited is None and _within_values(path) != path
+    path = _within_values(path) if is_inline else path
+    if not (use.fields or (path and (document.inherited or is_inline))):
         return
     value = _PinnedValue(document, use.offset, path, use.fields, str(pinned.new.digest), None)
     releases = (d for d in deployments if d.tool == HELM and document.real in d.real_inputs)
@@ -94,73 +119,78 @@ def _pinned_values(
         yield value
 
 
-def _overrides_in(document: DeploymentFile, values: Sequence[_PinnedValue]) -> Iterator[Problem]:
+def _overrides_in(
+    document: DeploymentFile,
+    values: Mapping[KeyPath, Mapping[Path, _PinnedValue]],
+    pinned_offsets: Sequence[int],
+) -> Iterator[Problem]:
     code = without_prose(document.lined)
-    keys = list(key_paths(code))
-    own = [value.offset for value in values if value.document.real == document.real]
-    # The mappings that hold a pin are no overrides, whichever of their fields comes first.
-    key_lines = {document.line_at(offset) for offset in own}
-    pinned = {path[:-1] for path in keys if document.line_at(path[-1].offset) in key_lines}
-    for value in values:
-        hits = [(offset, path, False) for path in value.paths for offset in _dotted(code, path)]
-        names = {path[:-1] for path in keys if value.fields[:1] == (path[-1].name,)}
-        for keyed in (path for path in keys if path[:-1] not in pinned):
-            for path in value.paths:
-                if _is_nested([key.name for key in keyed], path):
-                    is_whole = not value.fields or keyed[:-1] in names
-                    hits.append((keyed[-1].offset, path, is_whole))
-        for offset, path, is_whole in hits:
-            is_left = document.is_marked(offset) or _holds(code, offset, value.digest)
-            if not is_left and _belongs_to(value, document, code, offset, is_whole):
-                yield _problem(value, path, Place(document.file, document.line_at(offset)))
+    pinned_lines = set(map(document.line_at, pinned_offsets))
+    for setting in (*_dotted_settings(code), *_nested_settings(document, code, pinned_lines)):
+        line = document.line_at(setting.offset)
+        for value in values.get(setting.path, {}).values():
+            is_left = document.is_marked(setting.offset) or _holds(
+                code, setting.offset, value.digest
+            )
+            if not is_left and _belongs_to(value, document, code, setting):
+                yield _problem(value, setting.path, Place(document.file, line))
 
 
-def _dotted(code: str, path: KeyPath) -> list[int]:
-    """The offsets of `image.tag` and its like. A template's `.Values.image.tag` only reads."""
-    dotted = r"(?:\\?\[\d+\\?\])*\.".join(map(re.escape, path))
-    pattern = rf"(?<![\w./$-])\.?{dotted}(?![\w./-])"
-    if not path[1:]:
-        pattern = (
-            rf"""(?:--set\S*[ =]+(?:\S*,)?["']?{dotted}=|\bname["']? *[:=] *["']?{dotted}\b)"""
-        )
-    return [found.start() for found in re.finditer(pattern, code)]
+def _dotted_settings(code: str) -> Iterator[_Setting]:
+    for found in (*_DOTTED.finditer(code), *_SINGLE_KEY.finditer(code)):
+        dotted = re.sub(r"\\?\[\d+\\?\]", "", found[1] or found[2])
+        yield _Setting(tuple(dotted.split(".")), found.start())
 
 
-def _is_nested(keys: Sequence[str], path: KeyPath) -> bool:
-    outer, inner = keys[: -len(path)], tuple(keys[-len(path) :])
-    return inner == path and (not outer or _VALUES_KEY.search(outer[-1]) is not None)
+def _nested_settings(
+    document: DeploymentFile, code: str, pinned_lines: Collection[int]
+) -> Iterator[_Setting]:
+    """The keys of a file, from its top or from a key for values, outside of pinned mappings."""
+    mappings: dict[tuple[Key, ...], list[Key]] = {}
+    for path in key_paths(code):
+        mappings.setdefault(path[:-1], []).append(path[-1])
+    for parents, keys in mappings.items():
+        if not any(document.line_at(key.offset) in pinned_lines for key in keys):
+            path_to, names = _within_values([key.name for key in parents]), {k.name for k in keys}
+            yield from (_Setting((*path_to, key.name), key.offset, names) for key in keys)
+
+
+def _within_values(path: Sequence[str]) -> KeyPath:
+    """What follows the last key that holds a chart's values, or else the whole path."""
+    starts = [number + 1 for number, key in enumerate(path) if _VALUES_KEY.search(key)]
+    return tuple(path[max(starts, default=0) :])
 
 
 def _holds(code: str, offset: int, digest: str) -> bool:
     """Whether the value was pinned by hand: on its key's line, or under `value` on the next."""
-    line, following = [*code[offset:].split("\n", 2), ""][:2]
+    line, following = [*code[offset : offset + _LONGEST_LINES].split("\n", 2), ""][:2]
     return digest in line or (digest in following and following.lstrip().startswith("value"))
 
 
 def _belongs_to(
-    value: _PinnedValue, document: DeploymentFile, code: str, offset: int, is_whole: bool
+    value: _PinnedValue, document: DeploymentFile, code: str, setting: _Setting
 ) -> bool:
-    """Whether an override is for the chart of this value.
-
-    Where no chart is named, one that `is_whole`, with a name of its own, is another image.
-    """
+    """Whether a setting is for the chart of this value."""
     file = absolute(document.file)
     inside = chart_of(file)
-    for start, end in enclosing_blocks(code, offset):
+    is_template = inside is not None and is_chart_part(file, inside)
+    if is_template and inside == value.chart:
+        return False
+    for start, end in enclosing_blocks(code, setting.offset):
         if named := _charts_named(code[start:end]):
             if value.chart:
-                return _may_be(named, chart_names(value.chart))
+                return _may_be(named, chart_names(value.chart), by_variable=not is_template)
             is_around = document.real == value.document.real and start <= value.offset < end
             return is_around or value.document.file.name in code[start:end]
-    if inside:
-        is_ours = value.chart is not None and inside == value.chart
-        return is_ours and not is_chart_part(file, inside) and not is_whole
-    if is_whole or not (value.fields and value.path):
+    # Where no chart is named, a setting with a name of its own is another image.
+    if value.name_key in setting.siblings:
         return False
-    is_configuration = file.suffix in (".yaml", ".yml", ".json") or "helm" in code.lower()
-    return is_configuration and (
-        value.chart is not None or file.parent == value.document.real.parent
-    )
+    if inside or not (value.fields and value.path):
+        return inside is not None and inside == value.chart
+    is_configuration = file.suffix in (".yaml", ".yml", ".json")
+    if not (is_configuration or "helm" in code.lower() or value.document.file.name in code):
+        return False
+    return value.chart is not None or file.parent == value.document.real.parent
 
 
 def _charts_named(block: str) -> list[str]:
@@ -176,9 +206,11 @@ def _charts_named(block: str) -> list[str]:
     return named
 
 
-def _may_be(named: Iterable[str], names: Collection[str]) -> bool:
-    ends = (_ARCHIVE_END.sub("", each.rstrip("/").rpartition("/")[2]) for each in named)
-    return any(end.partition(":")[0] in names or re.search(r"^\.+$|[${]", end) for end in ends)
+def _may_be(named: Iterable[str], names: Collection[str], *, by_variable: bool) -> bool:
+    """Whether one of the words is one of a chart's names or, if that counts, a variable."""
+    ends = [_ARCHIVE_END.sub("", each.rstrip("/").rpartition("/")[2]) for each in named]
+    is_open = by_variable and any(re.search(r"^\.+$|[${]", end) for end in ends)
+    return is_open or any(end.partition(":")[0] in names for end in ends)
 
 
 def _problem(value: _PinnedValue, path: KeyPath, place: Place) -> Problem:
