@@ -15,7 +15,7 @@ metadata:
 rules:
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [create, get, patch, delete] # `patch` starts a Job, and moves its deadline.
+    verbs: [create, get, patch, delete] # `patch` moves a Job's deadline.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, patch] # `patch` is only for `compare`, which starts a server twice.

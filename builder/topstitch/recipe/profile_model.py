@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
@@ -20,18 +20,6 @@ from topstitch.recipe.container_fields import (
 from topstitch.recipe.fields import Count, Many, Pairs, Seconds, Section, Text
 
 MOST_VARIANTS = 64
-# The fields of a pod's spec that decide where it may run, and whether its image can be pulled.
-_PLACING = (
-    "affinity",
-    "imagePullSecrets",
-    "nodeName",
-    "nodeSelector",
-    "priorityClassName",
-    "schedulerName",
-    "securityContext",
-    "serviceAccountName",
-    "tolerations",
-)
 
 
 @dataclass(frozen=True)
@@ -178,12 +166,6 @@ class Profile(Section):
                 args, label = _with_argument(args, flag, value), f"{label} {flag} {value}"
             variants[label] = self.model_copy(update={"args": args, "grid": {}})
         return variants
-
-
-def pod_placing(profiles: Iterable[Profile]) -> dict[str, object]:
-    """Where the pods of tests with no profile go: with the first profile that says."""
-    pod = next((profile.kubernetes for profile in profiles if profile.kubernetes), {})
-    return {key: pod[key] for key in _PLACING if key in pod}
 
 
 def _with_argument(args: tuple[str, ...], flag: str, value: str) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from topstitch.oci.image import Image
 from topstitch.oci.platform import Platform
 from topstitch.plan.assembly import Built
 from topstitch.python_env.interpreter import python_command
-from topstitch.recipe.profile_model import pod_placing
+from topstitch.recipe.pod_placing import pod_placing
 from topstitch.recipe.recipe import Recipe
 from topstitch.runners.runner import Runner
 

@@ -2,30 +2,25 @@
 
 import json
 import logging
-import os
 import re
-import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
-import yaml
-from kubernetes.client import ApiException, Configuration
-from kubernetes.client.rest import RESTClientObject, should_bypass_proxies
-from kubernetes.config import ConfigException, load_incluster_config
-from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
+import urllib3
+from kubernetes.client import Configuration
+from requests.utils import get_environ_proxies, select_proxy
 from urllib3.exceptions import HTTPError, MaxRetryError
 from urllib3.util import Retry
 
 from topstitch.container import CannotRunError, NoRunnerError
 from topstitch.errors import InputError
 from topstitch.oci.manifest import Json
+from topstitch.runners.kubernetes.kubeconfig import connection_pool, load_credentials, tls_context
 from topstitch.secrets import masked
 
 ROLE_REMEDY = "Give your account the Role in docs/kubernetes-role.yaml, in this namespace."
-_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _SECONDS = (10, 60)  # To connect, and to read.
 _RETRIES = Retry(
     total=4,
@@ -48,12 +43,14 @@ class ClusterError(CannotRunError):
 class Cluster:
     def __init__(self, context: str | None, namespace: str | None):
         self._settings = Configuration()
-        own_namespace = _load_credentials(self._settings, context)
+        own_namespace = load_credentials(self._settings, context)
         self.namespace = namespace or own_namespace or "default"
         if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", self.namespace):
             raise InputError(f"{self.namespace!r} is not a namespace's name", "Correct it.")
-        self._settings.retries = _RETRIES
-        self._rest = RESTClientObject(self._settings)
+        self._tls = tls_context(self._settings)
+        host = self._settings.host
+        self._proxy = self._settings.proxy or select_proxy(host, get_environ_proxies(host))
+        self._pool = connection_pool(self._settings, self._tls, self._proxy)
 
     def check_access(self) -> None:
         """Raises NoRunnerError, before an image of many gigabytes is pushed."""
@@ -84,8 +81,8 @@ class Cluster:
         """An answer that may pause for any time, such as a log that is followed."""
         with self._reaching():
             reply = self._send("GET", self.url(path, **query), None, (_SECONDS[0], None))
-            with closing(reply.response):
-                yield from reply.response.stream()
+            with closing(reply):
+                yield from reply.stream()
 
     def create(self, path: str, body: Json) -> Json:
         return self._json("POST", self.url(path, fieldValidation="Strict"), body)
@@ -98,7 +95,7 @@ class Cluster:
         self._request("DELETE", self.url(path), {"propagationPolicy": "Foreground"})
 
     def close(self) -> None:
-        self._rest.close()
+        self._pool.clear()
 
     def login(self) -> dict[str, str]:
         """The header for a request. The client library renews a token that has expired."""
@@ -107,15 +104,8 @@ class Cluster:
 
     def connection_options(self) -> dict[str, Any]:
         """The kubeconfig's TLS and proxy settings, as arguments for aiohttp."""
-        settings = self._settings
-        context = ssl.create_default_context(cafile=settings.ssl_ca_cert)
-        if not settings.verify_ssl:
-            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-        if settings.cert_file:
-            context.load_cert_chain(settings.cert_file, settings.key_file)
-        is_direct = should_bypass_proxies(settings.host, settings.no_proxy or "")
-        proxy = None if is_direct else settings.proxy
-        return {"ssl": context, "server_hostname": settings.tls_server_name, "proxy": proxy}
+        name = self._settings.tls_server_name
+        return {"ssl": self._tls, "server_hostname": name, "proxy": self._proxy}
 
     def _json(self, method: str, url: str, body: Json | None = None) -> Json:
         try:
@@ -126,7 +116,7 @@ class Cluster:
 
     def _request(self, method: str, url: str, body: Mapping[str, object] | None = None) -> bytes:
         with self._reaching():
-            return bytes(self._send(method, url, body, _SECONDS).read())
+            return self._send(method, url, body, _SECONDS).read()
 
     def _send(
         self,
@@ -134,10 +124,18 @@ class Cluster:
         url: str,
         body: Mapping[str, object] | None,
         seconds: tuple[int, int | None],
-    ) -> Any:
+    ) -> urllib3.BaseHTTPResponse:
         kind = "strategic-merge-patch+json" if method == "PATCH" else "json"
         headers = {**self.login(), "Content-Type": f"application/{kind}", "User-Agent": "topstitch"}
-        reply = self._rest.request(method, url, headers, body, _request_timeout=seconds)
+        reply = self._pool.request(
+            method,
+            url,
+            body=None if body is None else json.dumps(body),
+            headers=headers,
+            timeout=urllib3.Timeout(connect=seconds[0], read=seconds[1]),
+            retries=_RETRIES,
+            preload_content=False,
+        )
         if method != "GET" or reply.status >= 300:
             _log.debug("%s %s: %d", method, masked(url, ()), reply.status)
         if reply.status >= 300:
@@ -148,8 +146,8 @@ class Cluster:
     def _reaching(self) -> Iterator[None]:
         try:
             yield
-        except (ApiException, HTTPError, OSError) as error:
-            cause = error.reason if isinstance(error, MaxRetryError | ApiException) else error
+        except (HTTPError, OSError) as error:
+            cause = error.reason if isinstance(error, MaxRetryError) else error
             raise ClusterError(
                 f"the cluster at {self._host} is not reachable: {str(cause).rpartition('>: ')[2]}",
                 "Check that `kubectl version` works.",
@@ -175,39 +173,3 @@ def _message(data: bytes) -> str:
         return str(json.loads(data)["message"])
     except (KeyError, TypeError, ValueError):
         return data[:300].decode(errors="replace").strip()
-
-
-def _load_credentials(settings: Configuration, context: str | None) -> str | None:
-    """Return the namespace that goes with them."""
-    paths = os.environ.get("KUBECONFIG") or "~/.kube/config"
-    try:
-        files = KubeConfigMerger(paths)
-        if files.config is None:
-            return _load_pod_credentials(settings, context, paths)
-        # The first file that names one decides, as for kubectl; the library would take the last.
-        current = filter(
-            None, (each.get("current-context") for each in files.config_files.values())
-        )
-        chosen = context or next(current, None)
-        names = [each["name"] for each in files.config.value["contexts"]]
-        if chosen not in names:
-            raise NoRunnerError(
-                f"{paths} has no " + (f"context {chosen!r}" if chosen else "current context"),
-                f"Give --context one of: {', '.join(names)}." if names else "Add one with kubectl.",
-            )
-        loader = KubeConfigLoader(files.config, active_context=chosen, config_base_path=None)
-        loader.load_and_set(settings)
-        return str(loader.current_context["context"].get("namespace") or "")
-    except (ConfigException, OSError) as error:
-        cause = str(error)
-    except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError):
-        # Not the parser's own words, which quote the file and so could quote a token.
-        cause = "it is not a valid kubeconfig"
-    raise NoRunnerError(f"cannot use {paths}: {cause}", "Check it with `kubectl config view`.")
-
-
-def _load_pod_credentials(settings: Configuration, context: str | None, paths: str) -> str:
-    if context or "KUBERNETES_SERVICE_HOST" not in os.environ:
-        raise NoRunnerError(f"there is no kubeconfig at {paths}", "Point KUBECONFIG at one.")
-    load_incluster_config(settings)
-    return _OWN_NAMESPACE.read_text().strip()

@@ -1,5 +1,6 @@
 """The one container of a Job."""
 
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,10 +15,13 @@ from topstitch.container import (
     ContainerSpec,
     Placement,
 )
+from topstitch.progress import Progress
 from topstitch.runners.kubernetes import streams
+from topstitch.runners.kubernetes.admission import added_limits, changes_to_tell
 from topstitch.runners.kubernetes.client import Cluster, ClusterError
 from topstitch.runners.kubernetes.forwarding import Forwarder
 from topstitch.runners.kubernetes.job import Job
+from topstitch.runners.kubernetes.pod_fields import pod_metadata
 from topstitch.runners.kubernetes.pod_spec import CONTAINER, gpu_request, pod_spec, secret_data
 from topstitch.runners.kubernetes.pod_status import PodStatus
 from topstitch.runners.kubernetes.starting import Starter, pauses
@@ -29,43 +33,76 @@ _STATUS_SECONDS = 10
 
 
 class JobContainer:
-    def __init__(self, cluster: Cluster, job: Job, starter: Starter, spec: ContainerSpec):
-        self._cluster = cluster
-        self._job = job
-        self._starter = starter
-        self._spec = spec
+    def __init__(
+        self,
+        cluster: Cluster,
+        starter: Starter,
+        spec: ContainerSpec,
+        image_user: str,
+        progress: Progress,
+    ):
+        self._cluster, self._starter, self._progress = cluster, starter, progress
+        self._spec, self._image_user = spec, image_user
+        self._job = Job(cluster, progress)
+        self._changing_jobs = threading.Lock()
+        self._is_removed = False
         self._pod: PodStatus | None = None
         self._forwarder: Forwarder | None = None
         self._marks_stdout = spec.separate_stdout and spec.entrypoint is not None
+        self._added_limits: dict[str, str] = {}
 
-    def create(self) -> None:
-        spec = self._spec
-        if self._marks_stdout:
-            spec = replace(spec, entrypoint=streams.marking_stdout(spec.entrypoint or ()))
-        self._job.create(pod_spec(spec, self._job.name), secret_data(spec), spec.network)
+    def check(self) -> None:
+        """Raise for what a cluster cannot do. The Job is created by `start`."""
+        pod_spec(self._spec, self._job.name)
+        secret_data(self._spec)
 
     def remove(self) -> None:
-        self._job.remove()
+        with self._changing_jobs:
+            self._is_removed = True
+            self._job.remove()
         self._starter.forget(self._job)
 
     def start(self) -> None:
-        starts = self._pod.starts + 1 if self._pod else 1
-        if self._pod:
-            # A new name for the same digest makes the kubelet replace the container, while the
-            # pod keeps its node, its GPUs and its volumes.
-            image = self._spec.image.replace("@", f":start-{starts}@")
-            renamed = {"spec": {"containers": [{"name": CONTAINER, "image": image}]}}
-            self._cluster.patch(f"pods/{self._pod.name}", renamed)
-        else:
-            self._job.release()
         try:
-            self._pod = self._starter.wait(self._job, starts)
+            self._pod = self._start_again(self._pod) if self._pod else self._start_first()
         except CannotStartError as error:
             if self._marks_stdout and streams.SHELL in str(error):
                 message = f"in a cluster, `stdout` needs {streams.SHELL} in the image"
                 raise CannotRunError(message, "Let the test's exit code decide.") from error
             raise
         self._check_as_asked(self._pod)
+
+    def _start_first(self) -> PodStatus:
+        """Create a Job, and a new one each time that a refusal shows what the namespace wants."""
+        spec, pod = self._spec, None
+        if self._marks_stdout:
+            spec = replace(spec, entrypoint=streams.marking_stdout(spec.entrypoint or ()))
+        while pod is None:
+            rules = self._starter.rules
+            with self._changing_jobs:
+                if self._is_removed:
+                    raise CannotRunError("the run was stopped")
+                self._job.remove()
+                self._job = Job(self._cluster, self._progress)
+                asked = pod_spec(spec, self._job.name)
+                fitted = rules.applied_to(asked, self._image_user)
+                metadata = pod_metadata(spec.kubernetes)
+                self._job.create(fitted, metadata, secret_data(spec), spec.network)
+            pod = self._starter.wait(self._job, 1, rules)
+        self._added_limits = added_limits(asked, fitted)
+        for change in changes_to_tell(asked, fitted):
+            self._starter.warn_once(change)
+        return pod
+
+    def _start_again(self, pod: PodStatus) -> PodStatus:
+        # A new name for the same digest makes the kubelet replace the container, while the pod
+        # keeps its node, its GPUs and its volumes.
+        image = self._spec.image.replace("@", f":start-{pod.starts + 1}@")
+        renamed = {"spec": {"containers": [{"name": CONTAINER, "image": image}]}}
+        self._cluster.patch(f"pods/{pod.name}", renamed)
+        restarted = self._starter.wait(self._job, pod.starts + 1, self._starter.rules)
+        assert restarted, "only a pod that does not exist yet can be refused"
+        return restarted
 
     def stop(self, seconds: int) -> None:
         """A pod would end with its container, so this one runs on until `start` replaces it."""
@@ -79,6 +116,12 @@ class JobContainer:
             time.sleep(next(pause))
         if failure and not ending:
             raise failure
+        if self.end_reason() and (limit := self._added_limits.get("memory")):
+            # That limit was Topstitch's guess, so this says nothing about the image.
+            raise CannotRunError(
+                f"the test ran out of the {limit} of memory that it got under the quota",
+                "Raise the quota, or give the namespace a LimitRange with a higher default.",
+            )
         return int(ending["exitCode"]) if ending else None
 
     def end_reason(self) -> str | None:

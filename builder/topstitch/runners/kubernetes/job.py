@@ -8,6 +8,7 @@ from contextlib import suppress
 from topstitch.oci.manifest import Json
 from topstitch.progress import Progress
 from topstitch.runners.kubernetes.client import Cluster, ClusterError
+from topstitch.runners.kubernetes.pod_fields import merged
 from topstitch.runners.kubernetes.pod_status import PodStatus
 
 # The Job's deadline is kept this far ahead, so a test of any length needs no estimate of it.
@@ -29,24 +30,27 @@ class Job:
         self._may_exist = False
         self._removed = threading.Event()
 
-    def create(self, pod: Json, secret_data: dict[str, str], has_network: bool) -> None:
-        """With no pod yet. The Secret has the Job's name, and goes when the Job goes."""
+    def create(
+        self, pod: Json, given: Json, secret_data: dict[str, str], has_network: bool
+    ) -> None:
+        """Create it with the `given` labels and annotations, and a Secret that goes when it goes.
+
+        Its pod waits for the Secret. Holding the pod back would make a queue admit the Job twice.
+        """
         labels = {"app.kubernetes.io/managed-by": "topstitch", _INSTANCE: self.name}
         # The NetworkPolicy that is shipped with the Role selects this label.
         isolation = {} if has_network else {"topstitch/network": "none"}
         metadata = {"name": self.name, "labels": labels}
         spec = {
-            # Not `suspend`, under which the deadline would not run.
-            "parallelism": 0,
             "completions": 1,
             "backoffLimit": 0,
             "activeDeadlineSeconds": LEASE_SECONDS,
             "ttlSecondsAfterFinished": KEPT_SECONDS,
-            "template": {"metadata": {"labels": labels | isolation}, "spec": pod},
+            "template": {"metadata": merged(given, {"labels": labels | isolation}), "spec": pod},
         }
         self._may_exist = True
         try:
-            job = self._cluster.create("jobs", {"metadata": metadata, "spec": spec})
+            job = self._cluster.create("jobs", {"metadata": merged(given, metadata), "spec": spec})
         except ClusterError as error:
             self._may_exist = not 400 <= error.status < 500
             raise
@@ -55,10 +59,6 @@ class Job:
             owner = {"apiVersion": "batch/v1", "kind": "Job", "name": self.name}
             owned = {**metadata, "ownerReferences": [{**owner, "uid": job["metadata"]["uid"]}]}
             self._cluster.create("secrets", {"metadata": owned, "data": secret_data})
-
-    def release(self) -> None:
-        """Let it make its pod."""
-        self._cluster.patch(self._path, {"spec": {"parallelism": 1}})
 
     def pod(self) -> PodStatus | None:
         pods = self._cluster.get("pods", labelSelector=f"{_INSTANCE}={self.name}")["items"]

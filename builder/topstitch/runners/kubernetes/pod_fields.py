@@ -15,13 +15,24 @@ _NUMBER = re.compile(r"-?\d{1,18}")
 
 
 def pod_fields(written: Mapping[str, object]) -> Json:
-    """A recipe's scalars are all text, while the API wants numbers and booleans as such."""
-    fields: Json = _typed(dict(written), "V1PodSpec", "kubernetes")
+    """The fields of the pod's spec, with numbers and booleans in place of a recipe's text."""
+    pod_metadata(written)
+    spec = {key: value for key, value in written.items() if key != "metadata"}
+    fields: Json = _typed(spec, "V1PodSpec", "kubernetes")
     _refuse(fields, "kubernetes", "restartPolicy")
     for container in fields.get("containers", []):
         if "image" not in container:
             _refuse(container, "kubernetes.containers", "command", "args")
     return fields
+
+
+def pod_metadata(written: Mapping[str, object]) -> Json:
+    """The labels and annotations for the Job and its pod, such as a queue's name."""
+    where = "kubernetes.metadata"
+    metadata: Json = _typed(written.get("metadata") or {}, "V1ObjectMeta", where)
+    for key in metadata.keys() - {"labels", "annotations"}:
+        raise InputError(f"`{where}.{key}` is Topstitch's to set", "Give labels and annotations.")
+    return metadata
 
 
 def own_container(fields: Json) -> Json:
@@ -58,15 +69,15 @@ def _refuse(fields: Json, where: str, *keys: str) -> None:
 
 
 def _typed(value: object, kind: str, where: str) -> Any:
-    """`kind` is a type as the client library's models name it, such as List[V1Toleration]."""
-    if inner := re.fullmatch(r"List\[(.+)\]", kind):
+    """The value in a type of the client library's models, whose spelling varies by release."""
+    if inner := re.fullmatch(r"[Ll]ist\[(.+)\]", kind):
         entries = value if isinstance(value, list) else [value]
         return [_typed(entry, inner[1], where) for entry in entries]
     if kind in ("str", "int", "bool", "object", "datetime"):
         return _scalar(value, kind, where)
     if not isinstance(value, dict):
         raise _wrong(where, "a mapping", value)
-    if inner := re.fullmatch(r"Dict\[str, (.+)\]", kind):
+    if inner := re.fullmatch(r"[Dd]ict[\[(]str, (.+)[\])]", kind):
         return {key: _typed(each or "", inner[1], f"{where}.{key}") for key, each in value.items()}
     model = getattr(client, kind)
     kinds = {model.attribute_map[name]: each for name, each in model.openapi_types.items()}
@@ -75,6 +86,8 @@ def _typed(value: object, kind: str, where: str) -> Any:
         remedy = f"Did you mean `{close[0]}`?" if close else "See `kubectl explain pod.spec`."
         if kind == "V1PodSpec" and key in ("resources", "volumeMounts", "env", "envFrom"):
             remedy = f"It is a container's field: write `containers: [{{{key}: ...}}]`."
+        elif kind == "V1PodSpec" and key in ("labels", "annotations"):
+            remedy = f"Write `metadata: {{{key}: ...}}`."
         raise InputError(f"`{where}.{key}` is not a field of a pod's spec", remedy)
     given = {key: each for key, each in value.items() if each is not None}
     return {key: _typed(each, kinds[key], f"{where}.{key}") for key, each in given.items()}

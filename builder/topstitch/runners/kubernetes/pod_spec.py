@@ -51,6 +51,8 @@ def pod_spec(spec: ContainerSpec, secret: str) -> Json:
         "hostIPC": spec.ipc == "host",
         "securityContext": {"supplementalGroups": list(map(_group, spec.groups))},
         "volumes": sources,
+        # GPU pools are tainted with their resource's name, and not every cluster adds this.
+        "tolerations": [{"key": name, "operator": "Exists"} for name in gpu_request(spec)],
     }
     if not spec.network:
         pod |= {"dnsPolicy": "None", "dnsConfig": {"nameservers": ["127.0.0.1"]}}

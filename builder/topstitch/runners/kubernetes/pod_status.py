@@ -15,11 +15,12 @@ from topstitch.oci.manifest import Json
 from topstitch.runners.kubernetes.pod_spec import CONTAINER
 
 _FINAL_PULL_FAILURE = re.compile(
-    r"not found|unknown|unauthorized|denied|forbidden|no basic auth|x509|HTTP response to HTTPS",
+    r"not found|(?:manifest|name) unknown|unauthorized|denied|forbidden|no basic auth|x509"
+    r"|HTTP response to HTTPS",
     re.IGNORECASE,
 )
+_OWN_SECRET = re.compile(r'secret "topstitch-[0-9a-f]+" not found')
 _PULL_REMEDY = "The nodes must reach the recipe's `image`; a private one needs `imagePullSecrets`."
-_PULL_SECONDS = 120
 # Time for a controller to catch up, as with the service account of a new namespace.
 _SETTLING_SECONDS = 5
 
@@ -32,6 +33,7 @@ class Obstacle:
     remedy: str | None = None
     patience: float = math.inf  # The seconds for which it may last.
     is_shortage: bool = False  # Whether the end of another pod could lift it.
+    is_refusal: bool = False  # Whether the namespace would not let the pod be created.
 
 
 @dataclass(frozen=True)
@@ -117,8 +119,12 @@ class PodStatus:
             reason, said = waiting.get("reason", ""), _words(waiting)
             if "Image" in reason:
                 is_final = reason == "InvalidImageName" or _FINAL_PULL_FAILURE.search(said)
-                return Obstacle(said, _PULL_REMEDY, 0 if is_final else _PULL_SECONDS)
-            if reason.endswith("Error"):
+                if is_final:
+                    return Obstacle(said, _PULL_REMEDY, patience=0)
+                # The status keeps a failure for as long as the next pull takes.
+                return Obstacle(said, f"{_PULL_REMEDY} A slow pull needs more --start-timeout.")
+            # The Job's own Secret is created a moment after the Job.
+            if reason.endswith("Error") and not _OWN_SECRET.search(said):
                 return Obstacle(said, patience=_SETTLING_SECONDS)
         return None
 
@@ -151,7 +157,8 @@ def obstacle_in(events: Sequence[Json]) -> Obstacle | None:
     )
     said = _words(last)
     if last.get("reason") == "FailedCreate":
-        return Obstacle(said, patience=_SETTLING_SECONDS, is_shortage="exceeded quota" in said)
+        remedy = "Fit the profile to the namespace's quota and policies, or use another namespace."
+        return Obstacle(said, remedy, _SETTLING_SECONDS, "exceeded quota" in said, is_refusal=True)
     return Obstacle(said)
 
 

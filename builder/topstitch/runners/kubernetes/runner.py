@@ -16,7 +16,6 @@ from topstitch.registry.repository import Repository
 from topstitch.runners.kubernetes.client import Cluster
 from topstitch.runners.kubernetes.containers import JobContainer
 from topstitch.runners.kubernetes.hashing import hash_files
-from topstitch.runners.kubernetes.job import Job
 from topstitch.runners.kubernetes.pod_fields import pod_fields
 from topstitch.runners.kubernetes.starting import Starter
 from topstitch.runners.live import LiveContainers
@@ -29,6 +28,7 @@ class _Pushed:
 
     platform: Platform | None = None
     placing: Mapping[str, object] = field(default_factory=dict)
+    user: str = ""
 
 
 class KubernetesRunner:
@@ -63,7 +63,7 @@ class KubernetesRunner:
                 self._progress.step(f"Pushing {name} for the cluster, with no tag")
                 put_blobs(list(dict.fromkeys(image.blobs)), repository)
                 repository.put_manifest(image.manifest)
-            self._pushed[name] = _Pushed(image.platform, kubernetes or {})
+            self._pushed[name] = _Pushed(image.platform, kubernetes or {}, image.config.user)
         return name
 
     def tag(self, image: str, repository: str, tags: Sequence[str]) -> None:
@@ -83,9 +83,8 @@ class KubernetesRunner:
         )
         if spec.gpus == "all":
             self._progress.warn("in a cluster, `gpus: all` asks for one GPU; give a count for more")
-        job = Job(self._cluster, self._progress)
-        container = JobContainer(self._cluster, job, self._starter, spec)
-        with self._live.holding(container.create, container.remove):
+        container = JobContainer(self._cluster, self._starter, spec, pushed.user, self._progress)
+        with self._live.holding(container.check, container.remove):
             yield container
 
     def file_hashes(self, image: str, paths: Sequence[str]) -> dict[str, str | None]:

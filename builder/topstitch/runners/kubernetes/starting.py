@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from topstitch.container import CannotRunError
 from topstitch.progress import Progress
+from topstitch.runners.kubernetes.admission import NamespaceRules
 from topstitch.runners.kubernetes.job import Job
 from topstitch.runners.kubernetes.pod_status import Obstacle, PodStatus, obstacle_in
 
@@ -28,12 +29,24 @@ class Starter:
         self._progress = progress
         # From each Job whose pod has a node, to the thread that will remove it.
         self._placed: dict[str, int] = {}
+        self._learning = threading.Lock()
+        self._told: set[str] = set()
+        self.rules = NamespaceRules()
+
+    def warn_once(self, text: str) -> None:
+        with self._learning:
+            if text not in self._told:
+                self._told.add(text)
+                self._progress.warn(text)
 
     def forget(self, job: Job) -> None:
         self._placed.pop(job.name, None)
 
-    def wait(self, job: Job, starts: int) -> PodStatus:
-        """Until its container has been started that many times."""
+    def wait(self, job: Job, starts: int, rules: NamespaceRules) -> PodStatus | None:
+        """Wait until the Job's container has been started that many times.
+
+        None if its pod was refused, and more is known now than the `rules` that it followed.
+        """
         began = unhindered = time.monotonic()
         has_pod = has_queued = has_warned = False
         pause = pauses()
@@ -50,6 +63,10 @@ class Starter:
                 raise CannotRunError("the cluster removed the pod before it started")
             has_pod = pod is not None
             obstacle = pod.obstacle() if pod else obstacle_in(job.events(job.name))
+            if obstacle and obstacle.is_refusal:
+                has_lasted = now - unhindered >= obstacle.patience
+                if self._learn(obstacle, has_lasted and not self._another_holds_a_node()) != rules:
+                    return None
             if obstacle is None:
                 unhindered = now
             elif obstacle.is_shortage and self._another_holds_a_node():
@@ -65,6 +82,11 @@ class Starter:
             if now - began > self._timeout:
                 raise self._timed_out(obstacle or obstacle_in(job.events((pod or job).name)))
             time.sleep(next(pause))
+
+    def _learn(self, refusal: Obstacle, is_last_try: bool) -> NamespaceRules:
+        with self._learning:
+            self.rules = self.rules.after(refusal.reason, is_last_try=is_last_try)
+            return self.rules
 
     def _another_holds_a_node(self) -> bool:
         """A pod of this very thread would never end while it waits here."""
