@@ -48,8 +48,18 @@ def test_version_is_not_another_programs(tag, version):
     assert tag_version(parse_reference(f"vendor/server:{tag}", Path())) == version
 
 
+@pytest.mark.parametrize(
+    ("env", "written_out"),
+    [({"PATH": "/opt/bin:${PATH}"}, "/opt/bin:/bin"), ({"CPATH": "$CUDA_HOME/h"}, "/cuda/h")],
+)
+def test_a_variable_that_would_lose_the_bases_value_is_refused(project, env, written_out):
+    project.base.image([{}], config={"Env": ["PATH=/bin", "CUDA_HOME=/cuda"]})
+    project.recipe(config={"env": env})
+    assert f"Write it out: {written_out}" in project.run("check", expect=2).stderr
+
+
 def test_left_out_patch_and_unexpanded_variable_are_pointed_out(project):
-    project.base.image([{"/conf": "slow"}])
+    project.base.image([{"/conf": "slow"}], config={"Env": ["CUDA_HOME=/cuda"]})
     old = {"patch": project.patch("fast", EDIT), "versions": "<1"}
     project.recipe(old, config={"env": {"PATH": "/opt/bin:${PATH}", "A": "$AB"}})
     said = project.run("publish", "--untested").stderr

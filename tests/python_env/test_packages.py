@@ -81,12 +81,14 @@ def test_uninstall_keeps_what_another_distribution_lists(project):
     xpu = distribution("triton_xpu", {"triton/__init__.py": "xpu", "triton/intel.py": ""})
     project.base.image([PYTHON, cuda, xpu])
     project.recipe(uninstall=["triton", "triton-xpo"])
+    assert "did you mean triton-xpu?" in project.run("check", expect=2).stderr
+    project.recipe(uninstall=["triton", "long-gone"])
 
     said = project.run("check").stderr
 
     assert project.built_files().names(f"{SITE}/triton") == ["__init__.py", "intel.py"]
     assert "triton and triton-xpu wrote over 1 of each other's files" in said
-    assert "did you mean triton-xpu?" in said
+    assert "long-gone is not in the image" in said
 
 
 def test_a_record_cannot_remove_files_outside_the_environment(project):

@@ -1,6 +1,6 @@
 """Carry out a recipe's `uninstall` and `install`, in a layer of their own."""
 
-import difflib
+import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -92,12 +92,30 @@ def _interpreter(recipe: Recipe, prepared: PreparedImage) -> Interpreter:
 def _uninstall(recipe: Recipe, installation: Installation, progress: Progress) -> None:
     live = installation.live
     for index, name in enumerate(recipe.keys.uninstall):
+        place = recipe.document.place(["uninstall", index])
         if name not in live:
-            close = difflib.get_close_matches(name, live, 1)
-            hint = f"; did you mean {close[0]}?" if close else ""
-            progress.warn(f"{name} is not in the image, so there is nothing to uninstall{hint}")
-        with _blaming(recipe.document.place(["uninstall", index])):
+            absent = f"{name} is not in the image, so there is nothing to uninstall"
+            if meant := _mistyped(
+                name, [each for each in live if each not in recipe.keys.uninstall]
+            ):
+                remedy = f"Correct the name, or remove it if {meant} is to stay."
+                raise InputError(f"{absent}; did you mean {meant}?", remedy, place)
+            progress.warn(absent)
+        with _blaming(place):
             installation.uninstall(name)
+
+
+def _mistyped(name: str, installed: list[str]) -> str | None:
+    """The distribution that a name misses by one letter, and that would stay in the image."""
+    # Another CUDA version, as in nvidia-nccl-cu13, is another distribution.
+    others = (each for each in installed if re.sub(r"\d", "", each) != re.sub(r"\d", "", name))
+    return next((each for each in others if _shortened(each) & _shortened(name)), None)
+
+
+def _shortened(name: str) -> set[str]:
+    """The name, and each form of it without one letter. Short names are too alike to compare."""
+    forms = {name, *(name[:at] + name[at + 1 :] for at in range(len(name)))}
+    return {form for form in forms if len(form) > 4}
 
 
 def _for_target(recipe: Recipe, target: WheelTarget) -> list[tuple[Place, Wanted]]:

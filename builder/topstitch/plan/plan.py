@@ -1,6 +1,5 @@
 """The steps that every command starts with: base, files, edits."""
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
@@ -21,6 +20,7 @@ from topstitch.plan.patching import Patched, PreparedImage, apply_patches, patch
 from topstitch.plan.recipe_findings import with_recipe_findings
 from topstitch.plan.run_steps import StepBuilder
 from topstitch.plan.selection import select_patches
+from topstitch.plan.variables import refuse_unexpanded_variables
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.lock import Lock, LockedBase, LockedHunk, read_lock
 from topstitch.recipe.lock_update import lock_with_base
@@ -176,8 +176,9 @@ def make_plan(
     patches = with_homes(selected, entry.hunks if entry else (), elsewhere)
     if late.steps:
         patches = tuple(map(_with_sources_rebuilt, patches))
-    if building:
-        _point_out_surprises(recipe, left_out, progress)
+    refuse_unexpanded_variables(recipe, base.images.images[0].config, progress)
+    for unused in left_out if building else ():
+        progress.step(f"Leaving out {unused}")
     platforms = tuple(apply_patches(each, patches, progress) for each in prepared_images)
     frozen = entry if locked else None
     plan = Plan(recipe, named, lock, base, patches, platforms, left_out, late, reader, frozen)
@@ -213,11 +214,3 @@ def _held_to_locked_bases(plan: Plan, reader: BaseReader) -> Plan:
 def _with_sources_rebuilt(patch: Patch) -> Patch:
     edits = (replace(e, is_rebuilt=True) if isinstance(e, Diff) else e for e in patch.edits)
     return replace(patch, edits=tuple(edits))
-
-
-def _point_out_surprises(recipe: Recipe, left_out: tuple[LeftOut, ...], progress: Progress) -> None:
-    for each in left_out:
-        progress.step(f"Leaving out {each}")
-    for name, value in recipe.keys.config.env.items():
-        if re.search(rf"\$\{{?{re.escape(name)}\b", value):
-            progress.warn(f"${name} in config.env is not expanded; write the base's value out")
