@@ -2,20 +2,24 @@
 
 import posixpath
 import re
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 
+from topstitch.authoring.diff_form import in_old_form
 from topstitch.authoring.snapshot import LiveFiles, Snapshot, changed_names, only
 from topstitch.authoring.work_tree import scratch_tree
 from topstitch.edits.diff.edit import Diff, ResolvedDiff
+from topstitch.edits.diff.file_change import FileChange
 from topstitch.edits.diff.parser import parse_diff
 from topstitch.edits.diff.roots import Root
-from topstitch.edits.diff_model import FileDiff
-from topstitch.edits.outcome import Edit, State
-from topstitch.errors import CheckError
+from topstitch.edits.diff_model import FileDiff, ParsedDiff
+from topstitch.edits.outcome import Edit, State, Target
+from topstitch.errors import CheckError, InputError
 
 # Among repeated lines, Git's usual three do not tell where a hunk belongs.
 _CONTEXT_LINES = (3, 10, 50, 1 << 30)
@@ -33,6 +37,8 @@ class NewDiff:
     root: str | None = None
     exclude: tuple[str, ...] = ()
     note: str | None = None  # What it could not keep of the diff that it replaces.
+    # Set if `text` has the order and the prose of the diff that it replaces: the prose above it.
+    header: bytes | None = None
 
     @cached_property
     def edit(self) -> Diff:
@@ -44,7 +50,9 @@ class _Layout:
     paths: Mapping[str, str]  # From each file's name to its path in the diff.
     options: Sequence[_Options]
     has_prefixes: bool = True  # `a/` and `b/`.
-    skipped: bytes = b""  # Parts that do not reach the image.
+    olds: Sequence[ParsedDiff] = ()  # The diffs whose form it takes.
+    skipped: Sequence[FileDiff] = ()  # Their parts that do not reach the image.
+    still_right: Sequence[FileDiff] = ()  # Their parts that give the wanted files as they are.
 
 
 def diffs_between(
@@ -56,9 +64,9 @@ def diffs_between(
 ) -> tuple[NewDiff, ...]:
     """What turns these files into `wanted`: one diff for each package, and one for the rest.
 
-    Files below the root of `replaced` diffs go into one diff that keeps their paths, their options
-    and their parts that do not reach the image. `written_for` are the files that they fit, if not
-    `live`.
+    Files below the root of `replaced` diffs go into one diff that differs from them as little as
+    it can. It keeps their order, paths and options, and their parts that do not reach the image.
+    `written_for` are the files that they fit, if not `live`.
     """
     changed = changed_names(live.snapshot(names), only(wanted, names))
     olds = [edit for edit in replaced if isinstance(edit, Diff)]
@@ -69,6 +77,7 @@ def diffs_between(
     diffs = []
     if resolved and (own := _own_layout(olds, resolved[0].roots, skipped, changed, live)).paths:
         try:
+            own = replace(own, still_right=_still_right(olds, live, only(wanted, own.paths)))
             diffs.append(_proven_diff(live, wanted, own))
             changed, skipped = [name for name in changed if name not in own.paths], []
         except UnwritableError:
@@ -109,8 +118,30 @@ def _own_layout(
     exclude = tuple(dict.fromkeys(glob for each in olds for glob in each.exclude))
     first = olds[0].parsed.files[0]
     is_bare = re.search(rb'(?m)^\+\+\+ "?%b' % re.escape(first.path.encode()), first.text)
-    text = b"".join(part.text for part in skipped)
-    return _Layout(paths, [(olds[0].root, exclude)], not is_bare, text)
+    parsed = [each.parsed for each in olds]
+    return _Layout(paths, [(olds[0].root, exclude)], not is_bare, parsed, skipped)
+
+
+def _still_right(olds: Sequence[Diff], live: LiveFiles, wanted: Snapshot) -> list[FileDiff]:
+    """The parts of the old diffs for each file that they turn into the wanted one."""
+    by_file: defaultdict[Target | None, list[FileChange]] = defaultdict(list)
+    for each in olds:
+        resolved = each.resolve(live.files, live.locate)
+        for change in resolved.changes if isinstance(resolved, ResolvedDiff) else ():
+            by_file[change.target or change.source].append(change)
+    parts = []
+    for changes in by_file.values():
+        after, names = live, set[str]()
+        for change in changes:
+            outcome = change.apply(after.files)
+            if outcome.state is not State.APPLIED:
+                break
+            after = after.with_changes(outcome)
+            names.update(live.names_in(outcome))
+        else:
+            if after.snapshot(names) == only(wanted, names):
+                parts += [change.diff for change in changes]
+    return parts
 
 
 def _proven_diff(live: LiveFiles, wanted: Snapshot, layout: _Layout) -> NewDiff:
@@ -122,10 +153,23 @@ def _proven_diff(live: LiveFiles, wanted: Snapshot, layout: _Layout) -> NewDiff:
             tree.commit(f"refs/heads/{side}", paths, side)
         for lines in _CONTEXT_LINES:
             text = tree.git("diff", *form, f"-U{lines}", "before", "after", "--")
-            for root, exclude in layout.options:
-                diff = NewDiff(text + layout.skipped, root, exclude)
+            for diff in _candidates(text, layout):
                 outcome, after = live.apply([diff.edit])
                 if outcome.state is State.APPLIED and after.snapshot(names) == only(wanted, names):
                     return diff
     reasons = "; ".join(outcome.notes) or f"a diff cannot make the change to {', '.join(names)}"
     raise UnwritableError(reasons, "Correct the work tree, and run the command again.")
+
+
+def _candidates(text: bytes, layout: _Layout) -> Iterator[NewDiff]:
+    """Diffs that should do what Git's `text` does, the one that is closest to the old first."""
+    for root, exclude in layout.options:
+        plain = NewDiff(text + b"".join(part.text for part in layout.skipped), root, exclude)
+        if layout.olds:
+            kept = {*layout.skipped, *layout.still_right}
+            header, rest = in_old_form(NewDiff(text).edit.parsed, layout.olds, kept)
+            close = NewDiff(rest, root, exclude, header=header)
+            # A hunk that an editor trimmed can be read only at the very end of a diff.
+            with suppress(InputError):
+                yield from [close] if close.edit.parsed.files else []
+        yield plain

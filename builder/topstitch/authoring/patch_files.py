@@ -139,7 +139,9 @@ def rewrite_patch(
     """
     discard = discard or changes.remove
     if not at.is_dir():
-        changes.write(at, _prose(patch, 0) + b"".join(diff.text for diff in rewrite[0]))
+        changes.write(
+            at, _header(patch, 0, rewrite[0][0]) + b"".join(diff.text for diff in rewrite[0])
+        )
         return
     text = YamlText.read(definition_of(at))
     items = text.items("edits")
@@ -150,7 +152,9 @@ def rewrite_patch(
             discard(at / copy)
         for number, diff in enumerate(rewrite[index]):
             reused = old_file if number == 0 else None
-            item = _write_diff(changes, at, diff, reused, _prose(patch, index) if reused else b"")
+            item = _write_diff(
+                changes, at, diff, reused, _header(patch, index, diff) if reused else b""
+            )
             if is_new or number:
                 text = text.with_inserted("edits", index + number, item)
             elif not reused or _options(diff.edit) != _options(patch.edits[index]):
@@ -216,8 +220,10 @@ def _options(edit: Edit) -> object:
     return (edit.root, edit.exclude) if isinstance(edit, Diff) else None
 
 
-def _prose(patch: Patch, index: int) -> bytes:
-    """The old diff's text, without the statistics and signatures that `git format-patch` adds."""
+def _header(patch: Patch, index: int, new: NewDiff) -> bytes:
+    """The old diff's prose, to stand above the new one, without statistics and signatures."""
+    if new.header is not None:
+        return new.header
     edit = patch.edits[index]
     parts = (edit.parsed.prose, *edit.parsed.later_prose) if isinstance(edit, Diff) else ()
     unsigned = (

@@ -82,7 +82,7 @@ def test_a_bare_diff_keeps_its_header(project):
     project.recipe("../patches/bare.patch")
     release(project, "1.1", module(e=5))
     project.run("bump")
-    assert bare.read_text().startswith(f"{header}\ndiff --git")
+    assert bare.read_text().startswith(f"{header}---\n\ndiff --git")
     assert built(project) == module(c=1, e=5)
 
 

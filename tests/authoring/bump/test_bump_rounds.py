@@ -217,8 +217,23 @@ def test_excluded_parts_and_tests_stay_in_a_rebased_diff(project):
 
     assert actions(project.run("bump")) == {"fix": "rebased"}
 
-    assert diff.read_text().endswith(kernel + test)
+    assert diff.read_text() == kernel + core.replace(" e = 0", " e = 5") + test
     assert built(project) == module(c=1, e=5)
+
+
+@pytest.mark.parametrize("above", ["", "diff -ru a/app/{0}.py b/app/{0}.py\n"])
+def test_a_rebased_diff_changes_only_where_it_must(project, above):
+    names = ("zeta", "taken", "core", "alpha")
+    parts = {n: f"{above.format(n)}--- a/app/{n}.py\n+++ b/app/{n}.py\n{HUNK}" for n in names}
+    release(project, "1.0", zeta=module(), taken=module(), alpha=module())
+    diff = project.write("patches/fix.diff", "Why.\n\n\n" + "".join(parts.values()))
+    project.recipe("../patches/fix.diff")
+    release(project, "1.1", module(e=5), zeta="#\n" + module(), taken=module(c=1), alpha=module())
+
+    project.run("bump")
+
+    core = parts["core"].replace(" e = 0", " e = 5")
+    assert diff.read_text() == f"Why.\n\n\n{parts['zeta']}{core}{parts['alpha']}"
 
 
 def test_an_overlay_that_becomes_a_diff_leaves_no_copy(project):
@@ -289,8 +304,8 @@ def test_a_series_whose_file_moved_keeps_its_root_tests_and_messages(project):
 
     project.run("bump")
 
-    assert diff.read_text().startswith(f"Subject: Fix it\n\n{second}\ndiff --git a/y/a.py")
-    assert (diff.read_text().endswith(test), built(project, "app/y/a.py")) == (True, module(c=1))
+    assert diff.read_text() == text.replace("x/a.py", "y/a.py").replace(" t.py | 2\n", "")
+    assert built(project, "app/y/a.py") == module(c=1)
 
 
 def test_a_diff_that_the_base_holds_is_put_aside(project):
