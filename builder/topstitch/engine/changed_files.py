@@ -44,6 +44,8 @@ class ContainerFiles:
                 raise InputError(f"Docker has no container {container!r}", remedy) from None
         self._id: str = described["Id"]
         self.image_id: str = described["Image"]
+        variables = (each.partition("=") for each in described["Config"].get("Env") or ())
+        self.env = {name: value for name, _, value in variables}
         mounts = [each["Destination"] for each in described.get("Mounts") or ()]
         mounts += described["HostConfig"].get("Tmpfs") or ()
         self.mounts = frozenset(map(posixpath.normpath, mounts))

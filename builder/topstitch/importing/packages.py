@@ -16,6 +16,9 @@ from topstitch.errors import TopstitchError
 from topstitch.files.view import FileView, Kind, read_file
 from topstitch.importing.changes.comparison import INSTALLERS_RECORD
 from topstitch.importing.changes.distributions import DistributionChange
+from topstitch.importing.changes.noise import CREDENTIALS, NoiseFilter
+from topstitch.importing.changes.secret_filter import SecretFilter
+from topstitch.importing.changes.secret_values import find_secrets, without_secrets
 from topstitch.plan.wheels import WheelFetcher
 from topstitch.python_env.distributions import Distribution
 from topstitch.python_env.records import record_hash, record_line
@@ -26,6 +29,7 @@ from topstitch.secrets import masked
 
 @dataclass
 class PackageEntries:
+    changes: Sequence[DistributionChange] = ()
     uninstall: list[str] = field(default_factory=list)
     install: list[str] = field(default_factory=list)
     downloaded: list[LockedWheel] = field(default_factory=list)
@@ -38,8 +42,8 @@ class PackageEntries:
 def package_entries(
     changes: Sequence[DistributionChange], files: FileView, fetcher: WheelFetcher
 ) -> PackageEntries:
-    """`files` are the image's."""
-    entries = PackageEntries()
+    """The entries for these changes. `files` are the image's."""
+    entries = PackageEntries(changes)
     for change in changes:
         old, new = change.old, change.new
         # As with pip, 2.9.0+xpu would count as the 2.9.0 that is asked for.
@@ -57,8 +61,8 @@ def package_entries(
     return entries
 
 
-def repacked_wheel(distribution: Distribution, files: FileView) -> bytes:
-    """A wheel of the files in the site folder. Any others are left to the patches."""
+def repacked_wheel(distribution: Distribution, files: FileView, secrets: SecretFilter) -> bytes:
+    """A wheel of the files in the site folder. Others, and secrets, are left to the patches."""
     site, archive, rows = f"{distribution.site}/", io.BytesIO(), []
     info = distribution.info.removeprefix(site)
     with zipfile.ZipFile(archive, "w") as wheel:
@@ -73,7 +77,13 @@ def repacked_wheel(distribution: Distribution, files: FileView) -> bytes:
             is_derived = INSTALLERS_RECORD.fullmatch(path) or "/__pycache__/" in path
             entry = files.entry(path) if path.startswith(site) and not is_derived else None
             if entry and entry.kind is Kind.FILE:
-                add(path.removeprefix(site), files.read(path), entry.mode)
+                data, found = files.read(path), NoiseFilter(secrets.include).of_new(path)
+                if path == f"{distribution.info}/METADATA" and not secrets.lets_in(path):
+                    # A wheel cannot do without it, and a requirement's URL may have a login.
+                    text = data.decode(errors="surrogateescape")
+                    data = without_secrets(text, is_code=True).encode(errors="surrogateescape")
+                if not (secrets.in_file(path, data) or (found and found.reason == CREDENTIALS)):
+                    add(path.removeprefix(site), data, entry.mode)
         if f"{info}/WHEEL" not in wheel.namelist():
             add(f"{info}/WHEEL", b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
         add(f"{info}/RECORD", b"".join([*rows, record_line([f"{info}/RECORD", "", ""])]))
@@ -87,13 +97,17 @@ def _stands_for(old: Distribution, new: Distribution) -> bool:
 
 
 def _requirement(distribution: Distribution, files: FileView) -> str | None:
-    """None for what was built from a folder or a repository: no index is asked for its name."""
+    """What to install it from, or None if it was built from a folder or a repository."""
     origin = read_file(files, f"{distribution.info}/direct_url.json")
     if origin is None:
         return f"{distribution.name}=={distribution.version}"
     with suppress(ValueError, KeyError, TypeError):
         url = json.loads(origin)["url"]
-        if re.fullmatch(r"https?://\S+\.whl", url) and masked(url, ()) == url:
+        if (
+            re.fullmatch(r"https?://\S+\.whl", url)
+            and masked(url, ()) == url
+            and not find_secrets(url)
+        ):
             return str(url)
     return None
 

@@ -2,16 +2,17 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 import yaml
 
+from topstitch.authoring.patch_files import numbered
 from topstitch.oci.reference import ArchiveReference, ImageReference, LayoutReference
 
 _COMMENTS = {
-    "base": "Its digest is in the lock beside this file. Commit both.",
+    "base": "Its digest is in the lock beside each recipe. Commit that too.",
     "image": "Where `topstitch publish` sends the image: a folder, or a registry's repository.",
     "run": "From the Debian packages that differ. Docker builds this, with today's versions.",
 }
@@ -23,6 +24,21 @@ class _Dumper(yaml.SafeDumper):
 
     def ignore_aliases(self, data: object) -> bool:
         return True
+
+
+def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.Node:
+    """An entrypoint's script reads best as a block."""
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, "|" if "\n" in text else None)
+
+
+_Dumper.add_representer(str, _represent_text)
+
+
+def free_recipe_file(folder: Path, stem: str, taken: Collection[Path] = ()) -> Path:
+    """A file for a recipe, where neither a recipe nor a lock lies yet."""
+    files = (folder / f"{name}.yaml" for name in numbered(stem))
+    free = (f for f in files if not any(map(os.path.lexists, (f, f.with_suffix(".lock")))))
+    return next(file for file in free if file not in taken)
 
 
 def plain_name(text: str) -> str:
@@ -49,7 +65,7 @@ def project_folder(file: Path) -> str:
 
 
 def recipe_bytes(source: str, keys: Mapping[str, object]) -> bytes:
-    """Without the keys that are empty."""
+    """A recipe's text, without the keys that are empty."""
     parts = [f"# Imported from {' '.join(source.split())}\n"]
     for key, value in keys.items():
         if value:

@@ -63,6 +63,8 @@ class PatchFile(Section):
     review_by: Annotated[date, BeforeValidator(_day)] | None = None
     """The day from which `status` asks for a review."""
     origin: Origin | None = None
+    captured_from: Many[Text] = ()
+    """The script that `capture` made it from, and whatever else was captured into it."""
     allow: Allow = ()
     """Findings to accept, such as `unresolved-import flash_attn`."""
 
@@ -80,6 +82,7 @@ class Patch:
     # The local files that it was read from, its patch.yaml or bare diff first.
     sources: tuple[Path, ...] = ()
     allow: tuple[str, ...] = ()
+    captured_from: tuple[str, ...] = ()
 
 
 def load_patch(path: Path) -> Patch:
@@ -115,6 +118,7 @@ def load_patch(path: Path) -> Patch:
         origin=fields.origin,
         sources=(file, *_read_by(edits), *filter(None, [script])),
         allow=fields.allow,
+        captured_from=fields.captured_from,
     )
 
 

@@ -6,7 +6,7 @@ from textwrap import indent
 
 from topstitch.authoring.steps import WrittenPatch
 from topstitch.importing.capturing.result import CapturedPatch
-from topstitch.importing.changes.noise import Omission
+from topstitch.importing.changes.omissions import Omission
 from topstitch.report.terminal import printable
 from topstitch.workflows.edit import EditResult
 
@@ -26,6 +26,7 @@ def written_text(patch: WrittenPatch) -> str:
     lines = [f"{verb} {patch.path} in {patch.recipe}. It applies to {patch.base}"]
     lines += [*listed_files(patch.files), *(indent(note, "  ") for note in patch.notes)]
     if isinstance(patch, CapturedPatch):
+        lines += omission_lines("Held back, so the patch lacks them", patch.held_back)
         lines += omission_lines("Left out", patch.left_out)
         lines += omission_lines("Not expressed", patch.not_expressed)
     return printable("\n".join(lines))

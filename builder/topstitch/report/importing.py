@@ -1,27 +1,49 @@
-"""The result of `import` as text."""
+"""The result of `import` as text. What needs a person comes last, where it is seen."""
 
 import shlex
+from collections.abc import Iterator, Sequence
 
-from topstitch.importing.importer import ImportResult
+from topstitch.importing.changes.omissions import Omission
+from topstitch.importing.results import ImportResult
 from topstitch.report.authoring import listed_files, omission_lines
 from topstitch.report.terminal import printable
 
 
 def import_text(result: ImportResult) -> str:
+    def others(omissions: Sequence[Omission]) -> list[Omission]:
+        return [each for each in omissions if each not in result.held_back]
+
     lines = [f"Wrote {result.recipe}, from {result.source}", f"base: {result.base}"]
-    for key in ("run", "uninstall", "install", "config", "profiles"):
+    for key in ("run", "uninstall", "install", "config"):
         if entries := getattr(result, key):
             lines.append(f"{key}: {', '.join(entries)}")
     for patch in result.patches:
         lines += [f"patch: {patch.path}", *listed_files(patch.files)]
-    lines += omission_lines("Left out", result.left_out)
-    lines += omission_lines("Not expressed", result.not_expressed)
-    lines += omission_lines("Different in the built recipe", result.differences)
+    lines += _recipe_lines(result)
+    lines += omission_lines("Left out", others(result.left_out))
+    lines += omission_lines("Not expressed", others(result.not_expressed))
     lines += (f"note: {note}" for note in result.notes)
+    lines += omission_lines("Held back", result.held_back)
+    lines += omission_lines("Not taken", others(result.differences))
+    return printable("\n".join([*lines, *_verdict(result)]))
+
+
+def _recipe_lines(result: ImportResult) -> Iterator[str]:
+    for recipe in result.recipes:
+        if recipe.path != result.recipe:
+            yield f"recipe: {recipe.path}, with {', '.join(recipe.patches) or 'no patch'}"
+        if recipe.profiles:
+            yield f"{'  ' * (recipe.path != result.recipe)}profiles: {', '.join(recipe.profiles)}"
+
+
+def _verdict(result: ImportResult) -> Iterator[str]:
+    recipe = "each recipe" if len(result.recipes) > 1 else "the recipe"
     if result.differences:
-        lines.append("The recipe does not give the original's files. Add the rest by hand.")
+        yield "The import is not complete. Add what is named above by hand."
+        return
+    if result.run:
+        yield f"The `run` step was not built, so {recipe}'s Debian packages were not compared."
     else:
         but = ", but for what is listed above" if result.left_out or result.not_expressed else ""
-        lines.append(f"Built, the recipe has the same files as the original{but}.")
-        lines.append(f"Test it with `{shlex.join(['topstitch', 'build', result.recipe])}`.")
-    return printable("\n".join(lines))
+        yield f"Built, {recipe} has the same files as the original{but}."
+    yield f"Test it with `{shlex.join(['topstitch', 'build', result.recipe])}`."

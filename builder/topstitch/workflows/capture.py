@@ -1,6 +1,7 @@
 """`topstitch capture`."""
 
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 from topstitch.arguments import StrPath, as_strings
@@ -25,7 +26,17 @@ from topstitch.edits.outcome import Edit
 from topstitch.errors import CheckError, InputError, Place, os_errors_as_outside
 from topstitch.files.transaction import all_or_nothing
 from topstitch.importing.capturing.sources import chosen_source
-from topstitch.importing.capturing.writing import check_name, write_captured
+from topstitch.importing.capturing.typed_secrets import (
+    refuse_secret_description,
+    refuse_secret_diffs,
+)
+from topstitch.importing.capturing.writing import (
+    check_name,
+    plan_to_start_from,
+    record_source,
+    write_captured,
+)
+from topstitch.importing.changes.secret_filter import SecretFilter
 from topstitch.plan.plan import Plan
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.recipe import Recipe, load_recipe_to_change
@@ -46,28 +57,31 @@ def capture(
     exclude: str | Sequence[str] = (),
     base: str | None = None,
     network: bool = False,
+    include: str | Sequence[str] = (),
     progress: Progress = SILENT,
 ) -> WrittenPatch:
     """Turn changes into a new patch, or add them to the patch of that name.
 
     They come from the recipe's work tree, or from one of these: a patch `script`, which is run
     with `arguments`, and offline unless `network` is set; a `container`; a `log` in which
-    torch.compile stops on a logging call.
+    torch.compile stops on a logging call. Files with a secret are held back, and noise is left
+    out, unless a glob of `include` matches them.
     """
     loaded, reader = load_recipe_to_change(recipe), BaseReader(Cache.default(), progress)
-    upstream = as_strings(upstream)
+    upstream, secrets = as_strings(upstream), SecretFilter(as_strings(include))
+    refuse_secret_description(summary, upstream)
     source = chosen_source(
         script, as_strings(arguments), container, log, as_strings(exclude), network
     )
     if source is None:
         if base is not None:
             raise InputError("a work tree keeps its own base", "Give --base to `topstitch edit`.")
-        return _capture_work_tree(loaded, name, summary, upstream, reader, progress)
-    check_name(loaded, name)
+        return _capture_work_tree(loaded, name, summary, upstream, secrets, reader, progress)
+    check_name(loaded, name, source)
     named = loaded.bases[loaded.base_index(base) if base else 0]
-    plan = whole_plan(loaded, named, reader, progress).applying()
-    with source.captured(plan, progress) as captured:
-        return write_captured(plan, name, captured, summary, upstream, reader, progress)
+    plan = whole_plan(loaded, named, reader, progress)
+    with source.captured(plan_to_start_from(plan, name, source), secrets, progress) as captured:
+        return write_captured(plan, name, source, captured, summary, upstream, reader, progress)
 
 
 def _capture_work_tree(
@@ -75,6 +89,7 @@ def _capture_work_tree(
     name: str,
     summary: str | None,
     upstream: Sequence[str],
+    secrets: SecretFilter,
     reader: BaseReader,
     progress: Progress,
 ) -> WrittenPatch:
@@ -92,12 +107,15 @@ def _capture_work_tree(
         if any(patch.name == name for patch in loaded.patches):
             position = position_of(plan, name)
             rewrite = _with_changes(plan, position, draft)
+            refuse_secret_diffs(chain(*rewrite.values()), secrets)
             used = refresh_patch(changes, plan, position, rewrite, progress)
+            record_source(changes, plan.patches[position], "the work tree")
             describe_patch(changes, plan.patches[position], summary, upstream)
         else:
             folder, live = new_patch_folder(loaded, name), live_files(plan, plan.patches)
             diffs = diffs_between(live, changed_files(draft, live, name), draft.changed)
             _refuse_empty(diffs, "the image holds these changes already")
+            refuse_secret_diffs(diffs, secrets)
             keys = {"summary": summary, "upstream": list(upstream)}
             write_new_patch(changes, loaded, folder, diffs, keys)
         written, now = proven_patch(plan, name, reader, progress)

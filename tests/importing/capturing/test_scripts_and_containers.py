@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.authoring import built, captured, module, release, users_files
 from tests.support.images import SITE, python_layer
+from tests.support.project import topstitch
 from tests.support.tools import run
 
 PYTHON_SCRIPT = """\
@@ -51,6 +52,7 @@ def test_a_shell_script_adds_and_deletes(project):
     ("text", "said"),
     [
         ("import app.core", "changed nothing"),
+        ("open('/a', 'w'); open('/a.rej', 'w')", "a part of it did not apply"),
         (f"open('{SITE}/app/core.py', 'a').write('k = 1'); exit('no anchor')", "| no anchor"),
     ],
 )
@@ -69,6 +71,31 @@ def test_a_script_has_a_network_only_if_asked(project, options, has_network):
     project.run("capture", "b", "--script", script, *options)
 
     assert (b"eth0" in project.built_files().read("/interfaces")) == has_network
+
+
+def test_a_script_that_is_captured_again_replaces_what_it_did(project):
+    text = f"echo 'k = %d' >> {SITE}/app/core.py; mkdir /data; echo a > /data/a; mkdir -m 700 /own"
+    for value in (1, 2):
+        project.run("capture", "b", "--script", project.write("scripts/a.sh", text % value))
+
+    assert built(project) == f"{module(c=1)}k = 2\n"
+    assert project.built_files().entry("/own").mode == 0o700
+    captured(project, "b", ("a = 0", "a = 5"))
+    refused = project.run("capture", "b", "--script", project.folder / "scripts/a.sh", expect=2)
+    assert "other changes that would be lost" in refused.stderr
+
+
+def test_a_scripts_secret_is_neither_written_nor_printed(project):
+    text = f'echo "using $2"; echo "$2" > /saved; echo "k = 1" >> {SITE}/app/core.py'
+    script = project.write("scripts/a.sh", text)
+
+    done = topstitch(
+        "capture", project.file, "b", "--script", script, "--", "--token", "hush-1", expect=1
+    )
+
+    assert "Held back, so the patch lacks them:\n  /saved: line 1 holds" in done.stdout
+    assert "hush" not in done.stdout + done.stderr + str(users_files(project))
+    assert built(project) == f"{module(c=1)}k = 1\n"
 
 
 @pytest.mark.parametrize("is_running", [True, False])

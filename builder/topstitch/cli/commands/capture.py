@@ -30,7 +30,17 @@ from topstitch.report.terminal import stderr_progress
     metavar="GLOB",
     help="Paths of a script or container to leave out; repeatable.",
 )
-@click.option("--base", metavar="TAG", help="Which of the recipe's bases, for those three.")
+@click.option(
+    "--include",
+    multiple=True,
+    metavar="GLOB",
+    help="Take these paths although they look like a secret or a cache; repeatable.",
+)
+@click.option(
+    "--base",
+    metavar="TAG",
+    help="Capture a script, container or log on this base; by default the recipe's first.",
+)
 @click.option("--summary", metavar="TEXT", help="What the patch does, in one line.")
 @click.option("--upstream", multiple=True, metavar="URL", help="The bug or its fix; repeatable.")
 @output.json_option
@@ -43,6 +53,7 @@ def command(
     container: str | None,
     log: Path | None,
     exclude: tuple[str, ...],
+    include: tuple[str, ...],
     base: str | None,
     summary: str | None,
     upstream: tuple[str, ...],
@@ -50,8 +61,10 @@ def command(
 ) -> int:
     """Turn changes into the patch NAME, or add them to it.
 
-    They come from the work tree, or from one of --script, --container and --log.
+    They come from the work tree, or from one of --script, --container and --log. A file
+    with a secret is held back and named, with exit code 1.
     """
+    from topstitch.importing.capturing.result import CapturedPatch
     from topstitch.report.authoring import written_text
     from topstitch.workflows.capture import capture
 
@@ -65,6 +78,7 @@ def command(
         container=container,
         log=log,
         exclude=exclude,
+        include=include,
         base=base,
         network=network,
         progress=stderr_progress(),
@@ -73,4 +87,4 @@ def command(
         output.print_json(asdict(patch))
     else:
         click.echo(written_text(patch))
-    return 0
+    return patch.exit_code if isinstance(patch, CapturedPatch) else 0

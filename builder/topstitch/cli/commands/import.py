@@ -9,15 +9,39 @@ from topstitch.report.terminal import stderr_progress
 
 @click.command("import")
 @click.argument("image", required=False)
-@click.option("--base", metavar="BASE", help="The image that IMAGE was built on.")
 @click.option(
-    "--compose", multiple=True, type=output.PATH, metavar="FILE", help="A Compose file; repeatable."
+    "--base",
+    metavar="BASE",
+    help="The image that IMAGE was built on. With a folder, keep only the services that run it.",
 )
-@click.option("--service", metavar="NAME", help="Which of its services, if it has several.")
-@click.option("--env-file", type=output.PATH, metavar="FILE", help="In place of its .env.")
-@click.option("--platform", metavar="OS/ARCH", help="Which of several; by default linux/amd64.")
 @click.option(
-    "-o", "--output", "file", type=output.PATH, metavar="FILE", help="By default recipes/NAME.yaml."
+    "--compose",
+    multiple=True,
+    type=output.PATH,
+    metavar="FILE|FOLDER",
+    help="A Compose file, repeatable; or a folder, for every service below it.",
+)
+@click.option("--service", metavar="NAME", help="The service to import, if there are several.")
+@click.option(
+    "--env-file",
+    type=output.PATH,
+    metavar="FILE",
+    help="Read Compose's variables from this file; by default from each project's .env.",
+)
+@click.option(
+    "--include",
+    multiple=True,
+    metavar="GLOB|NAME",
+    help="Take this path or setting although it looks like a secret or a cache; repeatable.",
+)
+@click.option("--platform", metavar="OS/ARCH", help="The one to import; by default linux/amd64.")
+@click.option(
+    "-o",
+    "--output",
+    "file",
+    type=output.PATH,
+    metavar="PATH",
+    help="Where to write; by default recipes/NAME.yaml, or recipes/ for a folder.",
 )
 @output.json_option
 def command(
@@ -26,14 +50,15 @@ def command(
     compose: tuple[Path, ...],
     service: str | None,
     env_file: Path | None,
+    include: tuple[str, ...],
     platform: str | None,
     file: Path | None,
     as_json: bool,
 ) -> int:
-    """Write a recipe and patches from an image, or from a Compose service.
+    """Write a recipe and patches from an image, or from Compose services.
 
-    Give IMAGE and --base, or --compose. The recipe is then built, without Docker, and its files
-    are compared with the original's; exit code 1 says that some differ.
+    Give IMAGE and --base, or --compose. Start-up scripts are run in Docker, without a network.
+    Exit code 1 says that the recipe would run other code than the original, and names why.
     """
     from topstitch.report.importing import import_text
     from topstitch.workflows.importing import import_compose, import_image
@@ -48,10 +73,13 @@ def command(
             env_file=env_file,
             output=file,
             platform=platform,
+            include=include,
             progress=progress,
         )
     elif image and base and not (service or env_file):
-        result = import_image(image, base=base, output=file, platform=platform, progress=progress)
+        result = import_image(
+            image, base=base, output=file, platform=platform, include=include, progress=progress
+        )
     else:
         raise click.UsageError("Give IMAGE --base BASE, or --compose FILE [--service NAME].")
     if as_json:

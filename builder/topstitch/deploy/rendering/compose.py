@@ -31,12 +31,12 @@ def compose_projects(files: Iterable[Path], env_files: Sequence[Path]) -> list[D
         if is_project and file not in usual:
             others.append((file, usual))
         elif usual and usual not in projects:
-            projects[usual] = _deployment(usual, usual[0], env_files)
+            projects[usual] = compose_project(usual, usual[0], env_files)
     parts = {file for project in projects.values() for file in project.inputs}
     for file, usual in others:
         if file not in parts:
             stack = (file,) if _stands_alone(file) else (*usual[:1], file)
-            projects[stack] = _deployment(stack, file, env_files)
+            projects[stack] = compose_project(stack, file, env_files)
     return list(projects.values())
 
 
@@ -75,7 +75,8 @@ def _stands_alone(file: Path) -> bool:
     return all({"image", "build", "extends"} & set(mapping(service)) for service in services)
 
 
-def _deployment(stack: Sequence[Path], named: Path, env_files: Sequence[Path]) -> Deployment:
+def compose_project(stack: Sequence[Path], named: Path, env_files: Sequence[Path]) -> Deployment:
+    """The project of exactly these files, of which later ones override earlier ones."""
     folder = stack[0].parent
     inputs, obstacle = dict.fromkeys([*stack, *(env_files or [folder / ".env"])]), None
     variables = list(env_files or [folder / ".env"])

@@ -1,9 +1,7 @@
 """The changes in a container, as edits on top of the recipe's files."""
 
-import posixpath
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from fnmatch import fnmatchcase
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,37 +13,47 @@ from topstitch.engine.changed_files import ContainerFiles, Difference
 from topstitch.engine.client import Engine
 from topstitch.engine.containers import created
 from topstitch.errors import CheckError, InputError, Problem
-from topstitch.files.changes import Change, Overlay, Removal, Write
+from topstitch.files.changes import Change, Overlay, Write
 from topstitch.files.view import FileView, Kind, ancestors, kind_at, real_path
 from topstitch.importing.capturing.package_changes import package_changes
 from topstitch.importing.capturing.result import Captured
 from topstitch.importing.changes.comparison import (
     LARGEST_FILE,
     MOST_FILES,
-    Excuse,
     FileChanges,
     compare_files,
 )
+from topstitch.importing.changes.container_changes import (
+    LIBRARY_CACHE,
+    ContainerChanges,
+    read_container_changes,
+    with_changes,
+)
 from topstitch.importing.changes.conversion import Conversion
 from topstitch.importing.changes.naming import is_in_site_folder
-from topstitch.importing.changes.noise import BYTECODE, Omission, container_noise
-from topstitch.importing.changes.secret_values import warn_of_secrets
+from topstitch.importing.changes.noise import NoiseFilter, is_matched
+from topstitch.importing.changes.omissions import Omission
+from topstitch.importing.changes.secret_filter import SecretFilter
 from topstitch.plan.plan import Plan
 from topstitch.progress import Progress
 
 _BY_HAND = "Fetch the file with `topstitch edit` and make the change there, or --exclude it."
 _MOUNTED_CODE = "mounted over code; `topstitch import --compose` takes such files"
+_RUN_LDCONFIG = "it lists the host's GPU driver too; add a `run` step `ldconfig`, `after: patches`"
 
 
 class ContainerCapture:
-    """Use it in a `with` block, which holds the contents that the edits copy."""
+    """Reads containers' changes. Use it in a `with` block, which holds the contents read."""
 
-    def __init__(self, plan: Plan, exclude: Sequence[str], progress: Progress):
+    def __init__(
+        self, plan: Plan, exclude: Sequence[str], secrets: SecretFilter, progress: Progress
+    ):
         self.engine = Engine()
         self.plan = plan
         platforms = [each.prepared.image.platform for each in plan.platforms]
         self.platform = next((i for i, p in enumerate(platforms) if self.engine.runs(p)), 0)
         self.python = plan.platforms[self.platform].prepared.python
+        self.secrets = secrets
         self._live = live_files(plan, plan.patches, self.platform)
         self._exclude = exclude
         self._progress = progress
@@ -59,48 +67,63 @@ class ContainerCapture:
         self.engine.api.close()
 
     def capture(self, container: str, source: str, *, is_recipes_image: bool = False) -> Captured:
-        """`source` is its name in messages. The changes to any other image are merged."""
+        """The container's changes as edits. Those to another image than the recipe's are merged.
+
+        `source` is the container's name in messages.
+        """
         files, before = self._files_of(container), self._live.files
         mounts = {real_path(before, mount) for mount in files.mounts}
-        differences = files.differences()
+        noise = NoiseFilter(self.secrets.include)
         self._progress.step(f"Reading what changed in {source}")
-        noisy = {path: found for path in differences if (found := self._noise(path, mounts))}
-        found_changes = _read_changes(files, differences, noisy)
-        after = _overlay(before, found_changes)
-        packages = package_changes(before, after, found_changes, self.python)
+        read = read_container_changes(files, noise, lambda path: self._skipped(path, mounts))
+        after = with_changes(before, read.changes)
+        packages = package_changes(before, after, read.changes, self.python)
 
-        def excuse(path: str) -> Omission | None:
-            return self._noise(path, mounts) or packages.advice_for(path)
-
-        changed = _compared(before, found_changes, excuse)
-        if not is_recipes_image:
-            _require_folders(before, changed.written, differences)
-            with self._fresh(files.image_id) as fresh:
-                known = (p for p in changed.paths if differences.get(p) is not Difference.ADDED)
-                originals = fresh.read(known)
-            changed = _compared(before, _merged(found_changes, changed, originals), excuse)
-
-        advice = set(filter(None, map(packages.advice_for, found_changes)))
-        code = {each for each in mounts if each.endswith(".py") or is_in_site_folder(f"{each}/x")}
-        unheld = (
-            *sorted(advice),
-            *changed.attributes,
-            *(Omission(mount, _MOUNTED_CODE) for mount in sorted(code)),
-        )
-        left_out = {*noisy.values(), *changed.left_out} - advice
-        warn_of_secrets(changed, self._progress)
-        conversion = Conversion(self._live, changed)
-        if conversion.refused:
-            remedy = "Correct it, or leave it out with --exclude. Nothing was written."
-            raise CheckError.of(
-                [Problem(f"{r.name}: {r.reason}", remedy) for r in conversion.refused]
+        def compared(changes: Mapping[str, Change]) -> FileChanges:
+            return compare_files(
+                before,
+                with_changes(before, changes),
+                [*changes, *read.left_out],
+                lambda path: (
+                    read.left_out.get(path)
+                    or noise.of_change(before, after, path)
+                    or packages.advice_for(path)
+                ),
             )
-        if not changed.paths:
-            lines = [f"{source} changed nothing that the recipe lacks and a patch can hold"]
-            lines += (f"  {each.name}: {each.reason}" for each in unheld[:20])
-            raise CheckError("\n".join(lines), "Nothing was written.")
-        edits = conversion.edits(changed.paths)
-        return Captured(edits, f"Captured from {source}", tuple(sorted(left_out)), unheld)
+
+        changed = _within_limit(compared(read.changes))
+        if not is_recipes_image:
+            changed = self._own_changes(files.image_id, read, changed, compared)
+        advice = set(filter(None, map(packages.advice_for, read.changes)))
+        left_out = {*read.left_out.values(), *changed.left_out} - advice
+        not_expressed = (*sorted(advice), *changed.not_expressed, *_not_taken(mounts, read))
+        conversion = Conversion(self._live, changed, self.secrets.knowing(files.env))
+        _require_edits(conversion, source, not_expressed)
+        return Captured(
+            conversion.edits(conversion.paths),
+            f"Captured from {source}",
+            tuple(sorted(left_out)),
+            not_expressed,
+            held_back=tuple(conversion.held_back),
+        )
+
+    def _own_changes(
+        self,
+        image_id: str,
+        read: ContainerChanges,
+        changed: FileChanges,
+        compared: Callable[[Mapping[str, Change]], FileChanges],
+    ) -> FileChanges:
+        """The changes without those in which the container's image differs from the recipe's."""
+        _require_folders(changed.before, changed.paths, read.differences)
+        with self._fresh(image_id) as fresh:
+            known = (p for p in changed.paths if read.differences.get(p) is not Difference.ADDED)
+            originals = fresh.read(known)
+        merged = _merged(read.changes, changed, originals)
+        for path in changed.new_attributes:
+            if path in originals and originals[path].entry == changed.after.entry(path):
+                merged.pop(path, None)
+        return compared(merged)
 
     def _files_of(self, container: str) -> ContainerFiles:
         return ContainerFiles(self.engine, container, Path(self._spool.name), LARGEST_FILE)
@@ -111,41 +134,37 @@ class ContainerCapture:
         with created(self.engine, ContainerSpec(image_id, ["none"])) as container:
             yield self._files_of(container.name)
 
-    def _noise(self, path: str, mounts: set[str]) -> Omission | None:
+    def _skipped(self, path: str, mounts: set[str]) -> Omission | None:
         for each in (*ancestors(path), path):
             if each in mounts:
                 return Omission(each, "a mount")
-            if any(_matches(each, pattern.rstrip("/")) for pattern in self._exclude):
+            if is_matched(each, self._exclude):
                 return Omission(each, "excluded")
-        return container_noise(path)
+        return None
 
 
-def _matches(path: str, pattern: str) -> bool:
-    return fnmatchcase(path, pattern if pattern.startswith("/") else f"*/{pattern}")
+def _not_taken(mounts: set[str], read: ContainerChanges) -> Iterator[Omission]:
+    """Changes to what the server runs that no patch of a container can hold."""
+    for mount in sorted(mounts):
+        if mount.endswith(".py") or is_in_site_folder(f"{mount}/x"):
+            yield Omission(mount, _MOUNTED_CODE)
+    if LIBRARY_CACHE in read.left_out and any(
+        p.startswith("/etc/ld.so.conf") for p in read.changes
+    ):
+        yield Omission(LIBRARY_CACHE, _RUN_LDCONFIG)
 
 
-def _read_changes(
-    files: ContainerFiles, differences: Mapping[str, Difference], noisy: Mapping[str, Omission]
-) -> dict[str, Change]:
-    parents = {posixpath.dirname(path) for path in differences}
-    leaves = [path for path in differences if path not in parents and path not in noisy]
-    above = {folder for path in leaves for folder in ancestors(path)}
-    new_folders = {path for path in above if differences.get(path) is Difference.ADDED}
-    # A cache or a mount in a new folder may hold a whole model.
-    costly = {f for path, why in noisy.items() if why.reason != BYTECODE for f in ancestors(path)}
-    deleted = {path for path in leaves if differences[path] is Difference.DELETED}
-    read = files.read({*leaves, *new_folders} - deleted, new_folders - costly)
-    return {**read, **dict.fromkeys(deleted, Removal())}
+def _require_edits(conversion: Conversion, source: str, not_expressed: Sequence[Omission]) -> None:
+    if conversion.refused:
+        remedy = "Correct it, or leave it out with --exclude. Nothing was written."
+        raise CheckError.of([Problem(f"{r.name}: {r.reason}", remedy) for r in conversion.refused])
+    if not conversion.paths:
+        lines = [f"{source} changed nothing that the recipe lacks and a patch can hold"]
+        lines += (f"  {e.name}: {e.reason}" for e in (*conversion.held_back, *not_expressed[:20]))
+        raise CheckError("\n".join(lines), "Nothing was written.")
 
 
-def _overlay(before: FileView, changes: Mapping[str, Change]) -> Overlay:
-    after = Overlay(before)
-    after.merge(changes)
-    return after
-
-
-def _compared(before: FileView, changes: Mapping[str, Change], excuse: Excuse) -> FileChanges:
-    changed = compare_files(before, _overlay(before, changes), changes, excuse)
+def _within_limit(changed: FileChanges) -> FileChanges:
     if len(changed.written) > MOST_FILES:
         raise InputError(
             f"{len(changed.written):,} files were written, such as {changed.written[0]}; "
@@ -158,7 +177,7 @@ def _compared(before: FileView, changes: Mapping[str, Change], excuse: Excuse) -
 def _require_folders(
     before: FileView, paths: Sequence[str], differences: Mapping[str, Difference]
 ) -> None:
-    """Otherwise a new file would go where the recipe's Python never looks."""
+    """Refuse files in folders that the recipe's image lacks: its Python never looks there."""
     for folder in sorted({folder for path in paths for folder in ancestors(path)}):
         if differences.get(folder) is Difference.MODIFIED and kind_at(before, folder) is None:
             raise CheckError(
@@ -170,11 +189,11 @@ def _require_folders(
 def _merged(
     changes: Mapping[str, Change], changed: FileChanges, originals: Mapping[str, Write]
 ) -> dict[str, Change]:
-    """Only what differs from the container's own image was changed by hand."""
+    """The container's changes to its own image, merged onto the recipe's files."""
     merged = dict(changes)
-    original = _overlay(changed.before, originals)
+    original = with_changes(changed.before, originals)
     sides: tuple[dict[str, File], dict[str, File], dict[str, File]] = ({}, {}, {})
-    for path in changed.paths:
+    for path in changed.content_paths:
         was = _file(original, path) if path in originals else None
         now, ours = _file(changed.after, path), _file(changed.before, path)
         if was and was == now:

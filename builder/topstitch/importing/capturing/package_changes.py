@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from topstitch.files.view import FileView, Kind, ancestors
 from topstitch.importing.changes.comparison import LARGEST_FILE
 from topstitch.importing.changes.distributions import DistributionChange, changed_distributions
-from topstitch.importing.changes.noise import Omission
+from topstitch.importing.changes.omissions import Omission
 from topstitch.importing.changes.system_packages import SystemPackages, changed_system_packages
 from topstitch.python_env.locate import PythonEnvironment
 from topstitch.python_env.records import record_hash

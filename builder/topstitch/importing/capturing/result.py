@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from topstitch.authoring.steps import WrittenPatch
 from topstitch.importing.changes.conversion import NewEdits
-from topstitch.importing.changes.noise import Omission
+from topstitch.importing.changes.omissions import Omission
 
 
 @dataclass(frozen=True)
@@ -14,9 +14,15 @@ class Captured:
     left_out: tuple[Omission, ...] = ()
     not_expressed: tuple[Omission, ...] = ()
     notes: tuple[str, ...] = ()
+    held_back: tuple[Omission, ...] = ()
 
 
 @dataclass(frozen=True)
 class CapturedPatch(WrittenPatch):
     left_out: tuple[Omission, ...] = ()  # On purpose: bytecode, caches and the like.
     not_expressed: tuple[Omission, ...] = ()  # Changes that a patch cannot hold.
+    held_back: tuple[Omission, ...] = ()  # Changed files that hold a secret.
+
+    @property
+    def exit_code(self) -> int:
+        return 1 if self.held_back else 0

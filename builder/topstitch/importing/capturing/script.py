@@ -3,7 +3,6 @@
 import io
 import os
 import re
-import shlex
 import stat
 import tarfile
 from collections import deque
@@ -20,7 +19,8 @@ from topstitch.engine.loading import load
 from topstitch.errors import CheckError, InputError, Place
 from topstitch.importing.capturing.container import ContainerCapture
 from topstitch.importing.capturing.result import Captured
-from topstitch.importing.changes.noise import noise
+from topstitch.importing.changes.noise import LEFTOVER, noise
+from topstitch.importing.changes.secret_values import without_secrets
 from topstitch.oci.derive import ConfigChanges, with_config
 from topstitch.plan.assembly import assemble
 from topstitch.progress import Progress
@@ -61,7 +61,7 @@ def read_script(file: Path, arguments: Sequence[str], has_network: bool) -> Scri
 
 
 def capture_script(script: Script, capture: ContainerCapture, progress: Progress) -> Captured:
-    """It runs as root, like a Dockerfile's step, in a copy of its own folder."""
+    """Run the script as root, like a Dockerfile's step, in a copy of its own folder."""
     engine, name = capture.engine, script.file.name
     archive, skipped = _folder_archive(script)
     image = assemble(capture.plan).images.images[capture.platform]
@@ -72,7 +72,7 @@ def capture_script(script: Script, capture: ContainerCapture, progress: Progress
     with created(engine, spec) as container:
         with docker_errors("copy the script"):
             engine.api.put_archive(container.name, "/", archive)
-        progress.step(f"Running {shlex.join([name, *script.arguments])}")
+        progress.step(f"Running {name}")
         try:
             container.start()
         except CannotStartError as error:
@@ -80,7 +80,8 @@ def capture_script(script: Script, capture: ContainerCapture, progress: Progress
             raise CheckError(message, "Check its first line.", Place(script.file, 1)) from None
         while (code := container.wait(60)) is None:
             progress.step(f"{name} is still running")
-        tail = [f"  | {line}" for line in container.output().splitlines()[-_TAIL_LINES:]]
+        last = container.output().splitlines()[-_TAIL_LINES:]
+        tail = [f"  | {without_secrets(line, capture.secrets.known)}" for line in last]
         if code:
             lacking = f" Its folder is too large, so {skipped} was not copied." if skipped else ""
             offline = "" if script.has_network else " It had no network; --network gives it one."
@@ -90,19 +91,23 @@ def capture_script(script: Script, capture: ContainerCapture, progress: Progress
             progress.step(line)
         captured = capture.capture(container.name, name, is_recipes_image=True)
     for each in captured.left_out:
-        if each.name.endswith(".rej"):
-            progress.warn(f"{name} left {each.name}, so a part of it may not have applied")
+        if each.name.endswith(".rej") and each.reason == LEFTOVER:
+            raise CheckError(
+                f"the script left {each.name}, so a part of it did not apply",
+                "Nothing was written. To keep the rest all the same, give --exclude '*.rej'.",
+                Place(script.file),
+            )
     own = (each for each in captured.left_out if each.name != FILES_FOLDER)
     return replace(captured, left_out=tuple(own))
 
 
 def _as_typed(data: bytes) -> bytes:
-    """A shell stumbles over the line ends of a checkout on Windows."""
+    """The script with Unix line ends: a shell stumbles over those of a checkout on Windows."""
     return as_meant({"": File(data)}, {})[""].data
 
 
 def _folder_archive(script: Script) -> tuple[bytes, Path | None]:
-    """With the first file that did not fit, if any. A script may lie at the top of a large tree."""
+    """A tar of the script's folder, and the first file that was past the limits, if any."""
     archive, skipped, home = io.BytesIO(), None, script.file.parent
     with tarfile.open(fileobj=archive, mode="w") as tar:
 
@@ -127,7 +132,7 @@ def _folder_archive(script: Script) -> tuple[bytes, Path | None]:
 
 
 def _files_below(home: Path) -> Iterator[Path]:
-    """Nearest first, without hidden folders, caches and credentials."""
+    """A folder's files, nearest first, without hidden folders, caches and credentials."""
     pending = deque([home])
     while pending:
         for path in sorted(pending.popleft().iterdir()):

@@ -13,6 +13,7 @@ from topstitch.importing.capturing.container import ContainerCapture
 from topstitch.importing.capturing.logging_calls import capture_logging_calls
 from topstitch.importing.capturing.result import Captured
 from topstitch.importing.capturing.script import Script, capture_script, read_script
+from topstitch.importing.changes.secret_filter import SecretFilter
 from topstitch.plan.plan import Plan
 from topstitch.progress import Progress
 
@@ -22,9 +23,14 @@ class ScriptSource:
     script: Script
     exclude: Sequence[str]
 
+    @property
+    def name(self) -> str:
+        return self.script.file.name
+
     @contextmanager
-    def captured(self, plan: Plan, progress: Progress) -> Iterator[Captured]:
-        with ContainerCapture(plan, self.exclude, progress) as capture:
+    def captured(self, plan: Plan, secrets: SecretFilter, progress: Progress) -> Iterator[Captured]:
+        secrets = secrets.knowing_arguments(self.script.arguments)
+        with ContainerCapture(plan, self.exclude, secrets, progress) as capture:
             yield capture_script(self.script, capture, progress)
 
 
@@ -32,10 +38,11 @@ class ScriptSource:
 class ContainerSource:
     container: str
     exclude: Sequence[str]
+    name = "a container"
 
     @contextmanager
-    def captured(self, plan: Plan, progress: Progress) -> Iterator[Captured]:
-        with ContainerCapture(plan, self.exclude, progress) as capture:
+    def captured(self, plan: Plan, secrets: SecretFilter, progress: Progress) -> Iterator[Captured]:
+        with ContainerCapture(plan, self.exclude, secrets, progress) as capture:
             yield capture.capture(self.container, f"the container {self.container}")
 
 
@@ -43,10 +50,14 @@ class ContainerSource:
 class LogSource:
     file: Path
     stops: Sequence[Sequence[Frame]]
+    name = "a log"
 
     @contextmanager
-    def captured(self, plan: Plan, progress: Progress) -> Iterator[Captured]:
+    def captured(self, plan: Plan, secrets: SecretFilter, progress: Progress) -> Iterator[Captured]:
         yield capture_logging_calls(self.stops, live_files(plan, plan.patches), self.file)
+
+
+Source = ScriptSource | ContainerSource | LogSource
 
 
 def chosen_source(
@@ -56,8 +67,8 @@ def chosen_source(
     log: StrPath | None,
     exclude: Sequence[str],
     network: bool,
-) -> ScriptSource | ContainerSource | LogSource | None:
-    """None stands for the work tree."""
+) -> Source | None:
+    """The source that the options name, or None for the work tree."""
     if sum(each is not None for each in (script, container, log)) > 1:
         raise InputError("a capture has one source", "Give one of --script, --container and --log.")
     if script is not None:

@@ -1,11 +1,12 @@
-"""Write what was captured as a new patch, or at the end of the patch of that name."""
+"""Write what was captured as a new patch, or into the patch of that name."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
 from topstitch.authoring.patch_files import (
     definition_of,
     describe_patch,
+    list_patch_last,
     new_patch_folder,
     rewrite_patch,
     shown,
@@ -16,6 +17,8 @@ from topstitch.bases.reader import BaseReader
 from topstitch.errors import InputError, Place
 from topstitch.files.transaction import Transaction, all_or_nothing
 from topstitch.importing.capturing.result import Captured, CapturedPatch
+from topstitch.importing.capturing.sources import ScriptSource, Source
+from topstitch.importing.changes.conversion import NewEdits
 from topstitch.plan.plan import Plan
 from topstitch.progress import Progress
 from topstitch.recipe.patch import Patch
@@ -23,55 +26,120 @@ from topstitch.recipe.recipe import Recipe
 from topstitch.recipe.sharing import other_users
 
 
-def check_name(recipe: Recipe, name: str) -> None:
-    """Before the slow part, so that a mistake shows at once."""
-    patch = next((each for each in recipe.patches if each.name == name), None)
+def check_name(recipe: Recipe, name: str, source: Source) -> None:
+    """Refuse a name that cannot be written to, before the slow part."""
+    patch = _patch_named(recipe, name)
     if patch is None:
         new_patch_folder(recipe, name)
     elif not patch.path.is_dir():
         message = "this patch is a bare diff, to which no edit can be added"
         raise InputError(message, "Choose another name.", Place(patch.path))
+    elif _holds_script(patch, source) and len(patch.captured_from) > 1:
+        raise InputError(
+            f"{name} holds what {source.name} did before, and other changes that would be lost",
+            "Remove the patch, and capture each of its sources under a name of its own.",
+            Place(definition_of(patch.path)),
+        )
+
+
+def plan_to_start_from(plan: Plan, name: str, source: Source) -> Plan:
+    """The recipe as it is, or only up to the patch that this script is about to replace."""
+    patch = _patch_named(plan.recipe, name)
+    if patch and _holds_script(patch, source):
+        plan = plan.with_patches(plan.patches[: position_of(plan, name, must_apply=False)])
+    return plan.applying()
 
 
 def write_captured(
     plan: Plan,
     name: str,
+    source: Source,
     captured: Captured,
     summary: str | None,
     upstream: Sequence[str],
     reader: BaseReader,
     progress: Progress,
 ) -> CapturedPatch:
-    recipe = plan.recipe
+    recipe, patch = plan.recipe, _patch_named(plan.recipe, name)
     with all_or_nothing(recipe.file.parent, recipe.checksums) as changes:
-        if any(patch.name == name for patch in recipe.patches):
-            patch = plan.patches[position_of(plan, name)]
-            _append(changes, patch, captured)
+        if patch is None:
+            folder = new_patch_folder(recipe, name)
+            keys = {
+                "summary": summary or captured.summary,
+                "upstream": list(upstream),
+                "captured_from": [source.name] if isinstance(source, ScriptSource) else [],
+            }
+            captured.edits.write(changes, folder, keys)
+            list_patch_last(changes, recipe, folder)
+        else:
+            if _holds_script(patch, source):
+                _remove_edits(changes, patch)
+            else:
+                position_of(plan, name)
+                record_source(changes, patch, source.name, isinstance(source, ScriptSource))
+            _append(changes, patch, captured.edits)
             describe_patch(changes, patch, summary, upstream)
             for user in other_users(patch.path, recipe.file):
                 progress.warn(f"{shown(user)} uses {name} too; run `topstitch check` on it")
-        else:
-            keys = {"summary": summary or captured.summary, "upstream": list(upstream)}
-            captured.edits.write(changes, recipe, new_patch_folder(recipe, name), keys)
         written, _ = proven_patch(plan, name, reader, progress)
     return CapturedPatch(
         **{**asdict(written), "notes": (*captured.notes, *written.notes)},
         left_out=captured.left_out,
         not_expressed=captured.not_expressed,
+        held_back=captured.held_back,
     )
 
 
-def _append(changes: Transaction, patch: Patch, captured: Captured) -> None:
-    edits = captured.edits
+def record_source(changes: Transaction, patch: Patch, source: str, is_script: bool = False) -> None:
+    """Note that a patch now holds more than a script's changes, so that none is replaced."""
+    known = patch.captured_from
+    if source in known or not (known or is_script):
+        return
+    text = YamlText.read(definition_of(patch.path))
+    for each in (*(known or ["other edits"]), source)[len(patch.captured_from) :]:
+        text = text.with_inserted("captured_from", len(text.items("captured_from")), each)
+    changes.write(text.file, text.to_bytes())
+
+
+def _patch_named(recipe: Recipe, name: str) -> Patch | None:
+    return next((each for each in recipe.patches if each.name == name), None)
+
+
+def _holds_script(patch: Patch, source: Source) -> bool:
+    return isinstance(source, ScriptSource) and source.name in patch.captured_from
+
+
+def _remove_edits(changes: Transaction, patch: Patch) -> None:
+    """Remove every edit, with the files in the patch's folder that only they read."""
+    text = YamlText.read(definition_of(patch.path))
+    for index in reversed(range(len(text.items("edits")))):
+        text = text.without("edits", index)
+    changes.write(text.file, text.to_bytes())
+    reproducer = patch.reproducer and patch.reproducer.script
+    for file in {*patch.sources[1:]} - {reproducer}:
+        if file.resolve().is_relative_to(patch.path.resolve()):
+            changes.remove(file)
+
+
+def _append(changes: Transaction, patch: Patch, edits: NewEdits) -> None:
     for local, path in edits.copies.items():
         if (patch.path / local).exists():
             message = f"{patch.name} has its own copy of {path}"
             raise InputError(message, "Choose another name.", Place(patch.path / local))
         changes.write(patch.path / local, edits.source.read(path))
+    count = _append_sections(changes, patch, edits.sections)
+    if edits.diffs:
+        rewrite_patch(changes, patch, patch.path, {count: edits.diffs})
+    _append_sections(changes, patch, edits.attributes)
+
+
+def _append_sections(
+    changes: Transaction, patch: Patch, sections: Sequence[Mapping[str, object]]
+) -> int:
+    """Return how many edits the patch has afterwards."""
     text = YamlText.read(definition_of(patch.path))
-    for section in edits.sections:
-        item = {key: str(value) for key, value in section.items()}
+    for section in sections:
+        item = {k: value if isinstance(value, list) else str(value) for k, value in section.items()}
         text = text.with_inserted("edits", len(text.items("edits")), item)
     changes.write(text.file, text.to_bytes())
-    if edits.diffs:
-        rewrite_patch(changes, patch, patch.path, {len(text.items("edits")): edits.diffs})
+    return len(text.items("edits"))

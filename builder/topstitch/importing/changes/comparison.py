@@ -6,53 +6,59 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from topstitch.files.view import Entry, FileView, Kind, ancestors
-from topstitch.importing.changes.noise import BYTECODE, LEFTOVER, Omission, noise
+from topstitch.importing.changes.noise import BYTECODE, LEFTOVER
+from topstitch.importing.changes.omissions import Omission
 
 # Contents are compared and copied in memory.
 LARGEST_FILE = 1 << 30
 MOST_FILES = 20_000
 # A builder mounts on these, or in them, for each step.
 _ALWAYS_TOUCHED = {"/dev", "/etc", "/proc", "/root", "/run", "/sys", "/tmp", "/var/tmp"}
+_USUAL_MODES = {"/root": 0o700, "/tmp": 0o1777, "/var/tmp": 0o1777}
 INSTALLERS_RECORD = re.compile(
     r"(.*\.dist-info)/(?:RECORD|INSTALLER|REQUESTED|direct_url\.json|uv_\w+\.json)"
 )
 
-Excuse = Callable[[str], Omission | None]
+# Says why a path is to be left out, or None to compare it.
+PathFilter = Callable[[str], Omission | None]
 
 
 @dataclass
 class FileChanges:
     before: FileView
     after: FileView
-    # Files and links that are new, or differ in content or in being executable.
-    written: list[str] = field(default_factory=list)
+    written: list[str] = field(default_factory=list)  # Files and links with new content.
     removed: list[str] = field(default_factory=list)  # Without what lay below them.
-    # Differences that no edit can make: owners, empty folders, devices.
-    attributes: list[Omission] = field(default_factory=list)
+    new_folders: list[str] = field(default_factory=list)
+    new_attributes: list[str] = field(default_factory=list)  # Only the owner or the mode differs.
+    not_expressed: list[Omission] = field(default_factory=list)  # No edit can make these.
     left_out: set[Omission] = field(default_factory=set)
 
     @property
     def paths(self) -> list[str]:
+        return sorted({*self.written, *self.removed, *self.new_folders, *self.new_attributes})
+
+    @property
+    def content_paths(self) -> list[str]:
         return sorted({*self.written, *self.removed})
 
 
 def compare_files(
-    before: FileView, after: FileView, paths: Iterable[str], excuse: Excuse = noise
+    before: FileView, after: FileView, paths: Iterable[str], why_left_out: PathFilter
 ) -> FileChanges:
-    """A new folder stands for all that is in it. `excuse` names the paths to leave out."""
+    """Compare these paths, and all that lies in a new folder among them."""
     changes = FileChanges(before, after)
-    pending, seen, removed = _worth_comparing(after, paths, excuse), {"/"}, set[str]()
-    folders = []
+    pending, seen, removed = _worth_comparing(after, paths, why_left_out), {"/"}, set[str]()
     while pending:
         path = pending.pop()
         if path in seen:
             continue
         seen.add(path)
-        is_in_removed = not removed.isdisjoint(ancestors(path))
+        is_in_removed = bool(removed) and not removed.isdisjoint(ancestors(path))
         if is_in_removed and after.entry(path) is None:
             continue
         # Before any look-up in `before`: proving that a path is new there reads every layer.
-        if omission := excuse(path) or _derived(path, before, after):
+        if omission := why_left_out(path) or _derived(path, before, after):
             changes.left_out.add(omission)
             continue
         old = None if is_in_removed else before.entry(path)
@@ -60,38 +66,49 @@ def compare_files(
         if old and (new is None or new.kind is not old.kind or new.link != old.link):
             removed.add(path)
             old = None
-        if new is None:
-            continue
-        if new.kind is Kind.SPECIAL:
-            if old != new:
-                changes.attributes.append(Omission(path, "a device, pipe or socket"))
-        elif old is None and new.kind is Kind.FOLDER:
+        if new is not None:
+            _compare_entries(path, old, new, changes)
+        if new is not None and old is None and new.kind is Kind.FOLDER:
             pending += (posixpath.join(path, name) for name in reversed(after.names(path)))
-            folders.append(path)
-        elif old is None or (new.kind is Kind.FILE and _differs(path, old, new, changes)):
-            changes.written.append(path)
-        elif new.kind is not Kind.SYMLINK and (reason := _other_attributes(old, new)):
-            changes.attributes.append(Omission(path, reason))
     changes.removed = sorted(removed)
     _leave_out_backups(changes)
-    holding = {folder for each in changes.left_out for folder in ancestors(each.name)}
-    changes.attributes += (
-        Omission(folder, "an empty folder; a `run` step can make it")
-        for folder in folders
-        if folder not in holding and not after.names(folder)
-    )
+    _leave_out_folders_of_noise(changes)
     return changes
 
 
-def _worth_comparing(after: FileView, paths: Iterable[str], excuse: Excuse) -> list[str]:
-    """Last first, without the folders that only noise touched: most lie in the lowest layer."""
+def _compare_entries(path: str, old: Entry | None, new: Entry, changes: FileChanges) -> None:
+    if new.kind is Kind.SPECIAL:
+        if old != new:
+            changes.not_expressed.append(Omission(path, "a device, pipe or socket"))
+        return
+    if old is None:
+        (changes.new_folders if new.kind is Kind.FOLDER else changes.written).append(path)
+    elif new.kind is Kind.FILE and _has_other_content(path, old, new, changes):
+        changes.written.append(path)
+    elif new.kind is not Kind.SYMLINK:
+        if (old.uid, old.gid, old.mode) != (new.uid, new.gid, new.mode):
+            changes.new_attributes.append(path)
+        if old.xattrs != new.xattrs:
+            changes.not_expressed.append(Omission(path, "extended attributes"))
+
+
+def _worth_comparing(after: FileView, paths: Iterable[str], why_left_out: PathFilter) -> list[str]:
+    """The paths in reverse order, without the ordinary folders that only noise touched.
+
+    Most of those folders lie in the base's lowest layer, which so need not be read.
+    """
     listed = set(paths)
-    bystanders = {folder for path in listed for folder in ancestors(path)} | _ALWAYS_TOUCHED
-    needed = {f for path in listed - bystanders if not excuse(path) for f in ancestors(path)}
-    for path in listed & (bystanders - needed):
-        if (entry := after.entry(path)) and entry.kind is Kind.FOLDER:
+    parents = {folder for path in listed for folder in ancestors(path)} | _ALWAYS_TOUCHED
+    needed = {f for path in listed - parents if not why_left_out(path) for f in ancestors(path)}
+    for path in listed & (parents - needed):
+        if path in ("/dev", "/proc", "/sys") or _is_ordinary_folder(path, after.entry(path)):
             listed.remove(path)
     return sorted(listed, reverse=True)
+
+
+def _is_ordinary_folder(path: str, entry: Entry | None) -> bool:
+    usual = (Kind.FOLDER, 0, 0, _USUAL_MODES.get(path, 0o755))
+    return entry is not None and (entry.kind, entry.uid, entry.gid, entry.mode) == usual
 
 
 def _derived(path: str, before: FileView, after: FileView) -> Omission | None:
@@ -103,18 +120,10 @@ def _derived(path: str, before: FileView, after: FileView) -> Omission | None:
     return None
 
 
-def _differs(path: str, old: Entry, new: Entry, changes: FileChanges) -> bool:
-    if (old.size, old.mode & 0o100) != (new.size, new.mode & 0o100) or new.size > LARGEST_FILE:
+def _has_other_content(path: str, old: Entry, new: Entry, changes: FileChanges) -> bool:
+    if old.size != new.size or new.size > LARGEST_FILE:
         return True
     return changes.before.read(path) != changes.after.read(path)
-
-
-def _other_attributes(old: Entry, new: Entry) -> str | None:
-    if (old.uid, old.gid) != (new.uid, new.gid):
-        return f"the owner {new.uid}:{new.gid}; a `run` step can set it"
-    if old.mode != new.mode:
-        return f"the mode {new.mode:o}, in place of {old.mode:o}; a `run` step can set it"
-    return "extended attributes" if old.xattrs != new.xattrs else None
 
 
 def _leave_out_backups(changes: FileChanges) -> None:
@@ -131,3 +140,17 @@ def _leave_out_backups(changes: FileChanges) -> None:
         if is_alike and before.read(original) == after.read(path):
             changes.written.remove(path)
             changes.left_out.add(Omission(path, LEFTOVER))
+
+
+def _leave_out_folders_of_noise(changes: FileChanges) -> None:
+    """Drop the new folders that were made only to hold noise, such as ~/.config.
+
+    A user's new home folder stays, even if it holds nothing but a cache.
+    """
+    holding_noise = {folder for each in changes.left_out for folder in ancestors(each.name)}
+    needed = {folder for path in changes.written for folder in ancestors(path)}
+    for path in sorted(changes.new_folders, reverse=True):
+        is_incidental = "/." in path or _is_ordinary_folder(path, changes.after.entry(path))
+        if not (path in holding_noise and is_incidental):
+            needed.update([path, *ancestors(path)])
+    changes.new_folders = [path for path in changes.new_folders if path in needed]

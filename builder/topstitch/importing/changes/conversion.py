@@ -6,79 +6,106 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 
 from topstitch.authoring.diffs import NewDiff, UnwritableError, diffs_between
-from topstitch.authoring.patch_files import write_new_patch
+from topstitch.authoring.patch_files import write_patch_folder
 from topstitch.authoring.snapshot import LARGEST_TEXT, File, LiveFiles
 from topstitch.authoring.work_tree import tree_path
 from topstitch.edits.syntax import broken_syntax, is_python
 from topstitch.files.transaction import Transaction
 from topstitch.files.view import DEFAULT_FOLDER, Entry, FileView, Kind, ancestors
+from topstitch.importing.changes.attributes import Section, attribute_sections
 from topstitch.importing.changes.comparison import LARGEST_FILE, FileChanges
 from topstitch.importing.changes.naming import patch_name
-from topstitch.importing.changes.noise import Omission
-from topstitch.recipe.recipe import Recipe
+from topstitch.importing.changes.omissions import Omission
+from topstitch.importing.changes.secret_filter import LET_IN, SecretFilter, quoted_lines
 
 _USUAL_MODE = 0o644
 
 
 @dataclass
 class NewEdits:
-    """The edits of one patch."""
+    """The edits of one patch. They apply in the order sections, diffs, attributes."""
 
     source: FileView
-    sections: list[dict[str, object]] = field(default_factory=list)  # As in a patch.yaml.
+    sections: list[Section] = field(default_factory=list)  # As in a patch.yaml.
     diffs: list[NewDiff] = field(default_factory=list)
+    attributes: list[Section] = field(default_factory=list)
     # From a file in the patch's folder to the path in `source` that it is a copy of.
     copies: dict[str, str] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
-        return bool(self.sections or self.diffs)
+        return bool(self.sections or self.diffs or self.attributes)
 
-    def write(
-        self, changes: Transaction, recipe: Recipe, folder: Path, keys: Mapping[str, object]
-    ) -> None:
+    def write(self, changes: Transaction, folder: Path, keys: Mapping[str, object]) -> None:
         for local, path in self.copies.items():
             changes.write(folder / local, self.source.read(path))
-        write_new_patch(changes, recipe, folder, self.diffs, {**keys, "edits": self.sections})
+        fields = {**keys, "edits": self.sections}
+        write_patch_folder(changes, folder, self.diffs, fields, self.attributes)
 
 
 class Conversion:
-    """Edited text becomes diffs, other files `add` edits, and what has gone `delete` edits."""
+    """Edited text becomes diffs, other files `add` edits, and what has gone `delete` edits.
 
-    def __init__(self, live: LiveFiles, changes: FileChanges):
+    Files that no patch can hold are `refused`, and those with a secret are `held_back`.
+    """
+
+    def __init__(self, live: LiveFiles, changes: FileChanges, secrets: SecretFilter):
         self._live = live
         self._after = changes.after
         self._removed = set(changes.removed)
         self._written = set(changes.written)
-        self._names = {path: patch_name(live, path) for path in changes.paths}
-        self.refused = [
-            Omission(path, reason) for path in changes.written if (reason := self._objection(path))
-        ]
-        self._written -= {each.name for each in self.refused}
+        self._name = cache(partial(patch_name, live))
+        self._whole: set[str] = set()  # Edited text whose diff would quote a secret of the base.
+        self.refused: list[Omission] = []
+        self.held_back: list[Omission] = []
+        for path in changes.written:
+            if reason := self._objection(path):
+                self.refused.append(Omission(path, reason))
+            elif reason := self._secret_in(path, secrets):
+                self.held_back.append(Omission(path, f"{reason}; {LET_IN}"))
+        omitted = {each.name for each in (*self.refused, *self.held_back)}
+        self._written -= omitted
+        self.paths = [path for path in changes.paths if path not in omitted]
 
     def by_package(self) -> dict[str, list[str]]:
         """The changed paths, under their Python package, or under "" for those in none."""
         groups = defaultdict(list)
-        for path, name in self._names.items():
-            groups[name.partition("/")[0].removesuffix(".py")].append(path)
-        return dict(sorted(groups.items()))
+        for path in self.paths:
+            groups[self._name(path).partition("/")[0].removesuffix(".py")].append(path)
+        # Last, since a folder's new owner would pass to the files that later patches add to it.
+        return dict(sorted(groups.items(), key=lambda group: (not group[0], group[0])))
 
     def edits(self, paths: Sequence[str]) -> NewEdits:
         edits = NewEdits(self._after)
         edits.sections += (
-            {"file": self._names[path], "delete": True} for path in paths if path in self._removed
+            {"file": self._name(path), "delete": True} for path in paths if path in self._removed
         )
         written = [path for path in paths if path in self._written]
         links = [path for path in written if self._new(path).kind is Kind.SYMLINK]
-        texts = [path for path in written if self._is_edited_text(path)]
+        texts = [path for path in written if path not in self._whole and self._is_edited_text(path)]
         edits.diffs, undiffed = self._diffs(texts)
-        edits.diffs += _link_diffs({self._names[path]: self._new(path).link for path in links})
-        whole = sorted(({*written} - {*links, *texts}) | {*undiffed})
-        for path, files in self._additions(whole):
+        edits.diffs += _link_diffs({self._name(path): self._new(path).link for path in links})
+        whole = ({*written} - {*links, *texts}) | {*undiffed}
+        for path, files in self._additions(sorted(whole)):
             edits.sections.append(self._add(path, files, edits.copies))
+        edits.attributes += attribute_sections(paths, whole, self._old, self._after, self._name)
         return edits
+
+    def _secret_in(self, path: str, secrets: SecretFilter) -> str | None:
+        if self._new(path).kind is not Kind.FILE or secrets.lets_in(path):
+            return None
+        data = self._after.read(path)
+        if not self._is_edited_text(path):
+            return secrets.in_file(path, data)
+        before = self._live.files.read(path)
+        # A diff also quotes the lines that it removes, and those around its changes.
+        if secrets.secrets_of(path, quoted_lines(before, data)):
+            self._whole.add(path)
+            return secrets.in_file(path, data)
+        return secrets.in_file(path, data, before)
 
     def _old(self, path: str) -> Entry | None:
         is_removed = not self._removed.isdisjoint([path, *ancestors(path)])
@@ -109,8 +136,9 @@ class Conversion:
     def _diffs(self, paths: Sequence[str]) -> tuple[list[NewDiff], list[str]]:
         """The diffs, and the paths for which none can be written."""
         wanted = {
-            self._names[path]: File(self._after.read(path), bool(self._new(path).mode & 0o100))
+            self._name(path): File(self._after.read(path), bool(old.mode & 0o100))
             for path in paths
+            if (old := self._old(path))
         }
         try:
             return list(diffs_between(self._live, wanted, sorted(wanted))), []
@@ -134,12 +162,12 @@ class Conversion:
         for top, files in groups.items():
             yield (top if len(files) > 1 else files[0]), files
 
-    def _add(self, path: str, files: list[str], copies: dict[str, str]) -> dict[str, object]:
+    def _add(self, path: str, files: list[str], copies: dict[str, str]) -> Section:
         first = files[0]
-        name = self._names[first].removesuffix(first.removeprefix(path))
+        name = self._name(first).removesuffix(first.removeprefix(path))
         local = posixpath.join("files", tree_path(name))
         copies.update((local + each.removeprefix(path), each) for each in files)
-        section: dict[str, object] = {"file": name, "add": local}
+        section: Section = {"file": name, "add": local}
         old, mode = self._old(first), self._new(first).mode
         if mode != (old.mode if old else _USUAL_MODE):
             section["mode"] = f"{mode:04o}"

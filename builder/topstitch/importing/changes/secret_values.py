@@ -1,68 +1,175 @@
-"""Tell the settings and files that hold what must not be written into a project."""
+"""Find secrets in text: by the shape of a value, or by the name that it is given to."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
 
-from topstitch.authoring.snapshot import LARGEST_TEXT
-from topstitch.files.view import FileView, Kind
-from topstitch.importing.changes.comparison import FileChanges
-from topstitch.progress import Progress
 
-_NAME = re.compile(
-    r"(?:^|_)(?:TOKEN|SECRET|PASSWORD|PASSWD|PASS|PWD|APIKEY|KEY|CREDENTIALS?|AUTH|PAT)S?(?:_|$)"
-    r"|PASSWORD|AUTHORIZATION"
+@dataclass(frozen=True, order=True)
+class Secret:
+    start: int
+    end: int
+    value: str = field(repr=False)
+    kind: str  # For a message, such as "a token".
+    name: str | None = None  # The variable, key or flag that it is the value of.
+
+
+_TOKEN = (
+    r"(?<![\w-])(?P<value>hf_[A-Za-z0-9]{20,}\b|gh[pousr]_\w{20,}|github_pat_\w{20,}"
+    r"|(?:sk|nvapi|glpat|gldt|xai|pypi|xox[abprs])-(?=[\w-]*(?:\d|[A-Za-z]{20}))[\w-]{16,}"
+    r"|(?:sk_live|npm|gsk)_[A-Za-z0-9]{24,}\b|dckr_pat_[\w-]{20,}|A[KS]IA[A-Z0-9]{16}\b"
+    r"|AIza[\w-]{35}|eyJ[\w-]{8,}\.eyJ[\w-]{4,}\.[\w-]{8,})"
 )
-# Names that only speak of a secret, or of a model's tokens.
-_ABOUT = re.compile(r"_(?:PATH|FILE|DIR|URL|TYPE|NAME|MODE|IDS?)$|TOKENS(?:_|$)|^(?:OLD)?PWD$")
-_SWITCH = re.compile(r"(?i)\d{1,5}|true|false|yes|no|on|off|none|auto|/[\w./-]*")
-SECRET_VALUE = re.compile(
-    r"(?<![\w-])(?:hf_[A-Za-z0-9]{20,}|(?:sk|nvapi|glpat|xox[bp])-[\w-]{16,}|gh[pousr]_\w{20,}"
-    r"|github_pat_\w{20,}|AKIA[A-Z0-9]{16})|(?<=://)[^/\s:@]*:[^/\s@]+(?=@)"
-    r"|(?<=Bearer )[\w.~+/=-]{8,}|(?<=Basic )(?=\S*[\d=])[A-Za-z0-9+/=]{8,}"
-    r"|-----BEGIN [A-Z ]*PRIVATE KEY"
+_PRIVATE_KEY = r"(?P<value>-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:\s|\\n)+[\w+/=][^-]*)"
+_BARE = r"""[^\s"'`;&|,)\\]+"""
+# No placeholder looks like these, so they count wherever they stand, in binary files too.
+_CERTAIN = [("a token", re.compile(_TOKEN)), ("a private key", re.compile(_PRIVATE_KEY))]
+_BY_POSITION = [
+    (kind, re.compile(pattern))
+    for kind, pattern in (
+        ("a URL's password", r"""://[^/\s:@"']*:(?P<value>(?!\d+/)[^\s@"']+)@[\w$\[{]"""),
+        ("a URL's login", r"""https?://(?P<value>[^/\s:@"'\\,]+)(?::x-oauth-basic|:)?@[\w$]"""),
+        (
+            "a URL's signature",
+            r"(?i)[?&;](?:sig|sas|jwt|auth|key|[\w-]*(?:signature|credential|token|api_?key|secret"
+            r"""|password))=(?P<value>[^\s&#"'`)]{4,})""",
+        ),
+        ("a webhook", r"(?:hooks\.slack\.com/services|/api/webhooks)/(?P<value>[\w/-]{24,})"),
+        ("a bearer token", r"\b[Bb]earer +(?P<value>(?![a-z]+\b(?!-))[\w.~+/=-]{8,})"),
+        ("a password", r"\bBasic (?P<value>(?=[A-Za-z+/]*[\d=])[A-Za-z0-9+/=]{8,})"),
+        ("a password", rf"""\bcurl\b.* (?:-u ?|--user[ =])["']?[^\s:]+:(?P<value>{_BARE})"""),
+        ("a password", rf"""\b(?:sshpass|login)\b.* -p ?["']?(?P<value>{_BARE})"""),
+        ("a password", r"""[\w-]+:(?P<value>[^\s"']+)["']? *\| *chpasswd"""),
+        ("a password", rf"(?m)(?:\bmachine \S+ login \S+|^[ \t]*) ?password (?P<value>{_BARE})$"),
+        ("a password's hash", r"(?P<value>\$(?:[156y]|2[aby])\$[\w./$=]{20,})"),
+    )
+]
+_NAMED = re.compile(
+    rf"""(?<![\w.-])(?P<name>[\w.-]{{3,80}}+)
+    (?:(?P<assigns>
+          ["']?\]?[ \t]*(?::[ ]*str[\w |]*=|:[-=]|=(?!=)|:)[ \t]*  # =, :, and a shell's ${{A:-b}}
+        | ["'],[ ]*(?=["'])  # Two items of a list, or two arguments.
+        | ["']?\r?\n[ \t]*value:[ ]*)  # Kubernetes
+      | [ \t]+)
+    (?=(?P<quote>["'])(?P<quoted>[^"'\n]*)(?P=quote)|(?!-)(?P<bare>{_BARE}))""",
+    re.VERBOSE,
 )
+_SECRET_WORD = re.compile(
+    r"(?:^|_)(?:TOKEN|SECRET|PASSWD|PASS|PWD|APIKEY|KEY|CREDENTIAL|CRED|AUTH|PAT)S?(?:_|$)"
+    r"|PASSWORD|PASSPHRASE|AUTHORIZATION"
+)
+# Names that only speak of a secret, and names of a model's tokens.
+_ABOUT = re.compile(
+    r"_(?:PATH|FILE|DIR|URL|TYPE|NAME|MODE|IDS?|ENV|VAR|HEADER|PREFIX|METHOD|STDIN)$|^(?:OLD)?PWD$"
+    r"|TOKENS(?:_|$)|(?:^|_)(?:[BE]OS|PAD|UNK|SEP|CLS|STOP|START|END|MASK|FIRST|NEXT|PER|IMAGE"
+    r"|VIDEO|AUDIO|THINK|SPECIAL)_TOKEN|(?:PUBLIC|GPG|CACHE)_KEY"
+)
+# Code has "token" and "key" everywhere. Under these names even a weak value is a secret.
+_UNAMBIGUOUS = re.compile(
+    r"(?:PASSWORD|PASSWD|PASSPHRASE|SECRET|(?:API|ACCESS|SECRET|LICENSE|MASTER|ACCOUNT)_?KEY"
+    r"|(?:AUTH|ACCESS|API|HF|HUB|GITHUB|GH|GITLAB|PRIVATE|BEARER|REFRESH|SESSION|BOT)_?TOKEN)$"
+)
+_SWITCH = re.compile(r"(?i)\d{1,5}|true|false|yes|no|on|off|none|null|auto|(?:~|\.*)/[\w./-]*")
+_PLACEHOLDER = re.compile(
+    r"^[$%<{\[(*]|\$[{(]|[{<(\[]\w*[]>)}]|\w[(\[]|\.\.\.|\*\*\*|^EMPTY$|^[A-Z]+(?:_[A-Z]+)+$"
+    r"|(?i:^(?:your|dummy|example|placeholder)|^(?:x+|git|user(?:name)?|pass(?:word)?|token)$)"
+)
+_RANDOM = re.compile(
+    r"(?=[\w+/=.-]{16,}$).*?(?:(?=[A-Za-z]*\d+[A-Za-z]+\d)[A-Za-z0-9]{16}|-\w{4}-\w{4}-\w{12})"
+)
+
+
+def variable_name(name: str) -> str:
+    """A key, label or flag, spelt as a variable: apiKey and --api-key give API_KEY."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
+    return re.sub(r"[\W_]+", "_", words).strip("_").upper()
 
 
 def is_secret_name(name: str) -> bool:
-    name = name.upper().replace("-", "_")
-    return bool(_NAME.search(name)) and not _ABOUT.search(name)
+    name = variable_name(name)
+    return bool(_SECRET_WORD.search(name)) and not _ABOUT.search(name)
 
 
-def is_secret(name: str, value: str) -> bool:
-    if SECRET_VALUE.search(value):
-        return True
+def is_secret_setting(name: str, value: str) -> bool:
+    """Whether a variable, a label or a flag is named like a secret, and is no mere switch."""
+    if not is_secret_name(name):
+        return False
     # Even a weak key is one, while HF_HUB_DISABLE_IMPLICIT_TOKEN=1 is a switch.
-    is_certain = name.upper().endswith(("API_KEY", "PASSWORD")) and len(value) > 1
-    return is_secret_name(name) and (is_certain or not _SWITCH.fullmatch(value))
+    is_certain = variable_name(name).endswith(("API_KEY", "PASSWORD")) and len(value) > 1
+    return is_certain or not _SWITCH.fullmatch(value)
 
 
-def is_secret_flag(flag: str, value: str) -> bool:
-    # --eos-token and its like are about the model's tokens.
-    is_models = re.search(r"(?:[be]os|pad|stop|start|end|mask|first|per|image)[-_]token", flag)
-    return (
-        not is_models and is_secret_name(flag[2:]) and is_secret(flag[2:].replace("-", "_"), value)
+def find_secrets(text: str, known: Collection[str] = (), *, is_code: bool = False) -> list[Secret]:
+    """The secrets in a text, in order and without overlaps. `known` values count anywhere.
+
+    In code or prose, a word without quotes is seldom a value, as it is in a shell or a `.env`.
+    """
+    positioned = (
+        Secret(*match.span("value"), match["value"], kind)
+        for kind, pattern in _BY_POSITION
+        for match in pattern.finditer(text)
+        if kind == "a password's hash" or not _PLACEHOLDER.search(match["value"])
     )
+    found = [*_named(text, is_code), *certain_secrets(text, known), *positioned]
+    secrets: list[Secret] = []
+    for each in sorted(found, key=lambda each: (each.start, -each.end)):
+        if not secrets or each.start >= secrets[-1].end:
+            secrets.append(each)
+    return secrets
 
 
-def holds_secret(words: Sequence[str]) -> bool:
-    """Whether a command does."""
-    text = " ".join(words)
-    given = re.findall(r"(--[a-z][\w-]*)[= ]+[\"']?([^\s\"'$-][^\s\"']*)", text)
-    return bool(SECRET_VALUE.search(text)) or any(is_secret_flag(*each) for each in given)
+def certain_secrets(text: str, known: Collection[str] = ()) -> Iterator[Secret]:
+    """The secrets that need no context to be recognised."""
+    for kind, pattern in _CERTAIN:
+        for match in pattern.finditer(text):
+            yield Secret(*match.span("value"), match["value"], kind)
+    for value in known:
+        for match in re.finditer(rf"(?<![A-Za-z0-9]){re.escape(value)}(?![A-Za-z0-9])", text):
+            yield Secret(*match.span(), value, "the value of a secret variable")
 
 
-def warn_of_secrets(changed: FileChanges, progress: Progress) -> None:
-    """Such a file may be code that the image needs, so it is written all the same."""
+def without_secrets(text: str, known: Collection[str] = (), *, is_code: bool = False) -> str:
+    """The text with *** in place of each secret."""
+    for secret in reversed(find_secrets(text, known, is_code=is_code)):
+        text = f"{text[: secret.start]}***{text[secret.end :]}"
+    return text
 
-    def found(files: FileView, path: str) -> set[str]:
-        entry = files.entry(path)
-        is_read = entry and entry.kind is Kind.FILE and entry.size <= LARGEST_TEXT
-        return (
-            {*SECRET_VALUE.findall(files.read(path).decode(errors="replace"))} if is_read else set()
-        )
 
-    for path in changed.written:
-        if (new := found(changed.after, path)) and new - found(changed.before, path):
-            progress.warn(
-                f"{path} seems to hold a secret; take it out of the patch before you commit"
-            )
+def _named(text: str, is_code: bool) -> Iterator[Secret]:
+    for match in _NAMED.finditer(text):
+        name, group = match["name"], "quoted" if match["quote"] else "bare"
+        value = match[group]
+        if len(value) < 4 or not is_secret_name(name):
+            continue
+        if "${" in text[max(0, match.start() - 2) : match.start()]:
+            value = value.partition("}")[0]
+        line = text[text.rfind("\n", 0, match.start()) + 1 : match.start()].lstrip()
+        is_stated = match["assigns"] or name.startswith("--") or line in ("ENV ", "setenv ")
+        if is_stated and _is_secret_value(name, value, match, is_code or line.startswith("#")):
+            start = match.start(group)
+            yield Secret(start, start + len(value), value, f"a value for {name}", name)
+
+
+def _is_secret_value(name: str, value: str, match: re.Match[str], is_code: bool) -> bool:
+    variable = variable_name(name)
+    if _PLACEHOLDER.search(value) or _SWITCH.fullmatch(value) or " " in value:
+        return False
+    if f"_{variable}".endswith(f"_{variable_name(value)}"):
+        return False
+    if _RANDOM.match(value):
+        return True
+    is_identifier = re.fullmatch(r"[A-Za-z_][A-Za-z_.]*\W*", value) is not None
+    is_pair = "," in (match["assigns"] or "")
+    if is_code and not match["quote"] and (is_identifier or "_" in value):
+        return False
+    if value.rstrip("}").isdecimal() and not match["quote"] and ":" in (match["assigns"] or ""):
+        return False  # A tokenizer's vocabulary.
+    if is_pair and is_identifier and not (name.isupper() or name.startswith("--")):
+        return False
+    if _UNAMBIGUOUS.search(variable):
+        return True
+    is_setting = name.startswith("--") or (name.isupper() and not is_code)
+    is_plain_token = variable == "TOKEN" and re.fullmatch(r"[\w.+/=-]{8,}", value)
+    if is_setting:
+        return variable.endswith(("TOKEN", "PASS", "PWD", "PAT", "AUTH", "CREDENTIALS"))
+    return bool(is_plain_token) and not is_identifier

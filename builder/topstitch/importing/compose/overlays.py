@@ -11,12 +11,12 @@ from pathlib import Path
 
 from topstitch.authoring.saved_text import as_meant
 from topstitch.authoring.snapshot import LARGEST_TEXT, File, LiveFiles
-from topstitch.errors import InputError, Place
+from topstitch.errors import InputError
 from topstitch.files.changes import Overlay, Write
 from topstitch.files.view import FileView, Kind, real_path, walk
 from topstitch.importing.changes.naming import is_in_site_folder, patch_name
 from topstitch.importing.changes.noise import noise
-from topstitch.importing.compose_service import ServiceMount
+from topstitch.importing.compose.service import ComposeService, ServiceMount
 
 _CODE = re.compile(r".*\.(?:py|pyi|pth|sh|bash|so(?:\.\d+)*|cu|cuh|cpp|h|hpp)")
 _WEIGHTS = re.compile(r".*\.(?:safetensors|gguf|ckpt|onnx)|pytorch_model.*\.bin")
@@ -36,26 +36,28 @@ class Overlays:
     kept: list[ServiceMount] = field(default_factory=list)
 
 
-def with_overlays(live: LiveFiles, mounts: Sequence[ServiceMount], place: Place) -> Overlays:
-    overlays = Overlays(Overlay(live.files))
+def with_overlays(live: LiveFiles, service: ComposeService, loaded: Sequence[str]) -> Overlays:
+    """Lay the mounts that hold code over the image. The service loads code from `loaded`."""
+    overlays, mounts = Overlays(Overlay(live.files)), service.mounts
     # Outer mounts first, as Docker makes them.
     for mount in sorted(mounts, key=lambda each: each.target.count("/")):
-        source = Path(mount.source).expanduser()
+        source = Path(mount.source)
         is_in_data = any(mount.target.startswith(f"{each.target}/") for each in overlays.kept)
-        if is_in_data or not _is_overlay(live, mount, source):
+        is_code = _is_loaded(mount, service, loaded) or _is_overlay(live, mount, service)
+        if is_in_data or not is_code:
             overlays.kept.append(mount)
             continue
         if not source.exists():
             raise InputError(
                 f"{source} is mounted over {mount.target}, but does not exist",
                 "Run the import where the service's files are.",
-                place,
+                service.place,
             )
         target = real_path(overlays.files, mount.target)
         if source.is_dir():
             _put_folder(overlays, source, target)
         else:
-            _put_file(overlays.files, source, target)
+            put_file(overlays.files, source, target)
         overlays.paths.add(target)
         overlays.converted.append(mount)
     overlays.paths.update(overlays.files.changes)
@@ -63,7 +65,32 @@ def with_overlays(live: LiveFiles, mounts: Sequence[ServiceMount], place: Place)
     return overlays
 
 
-def _is_overlay(live: LiveFiles, mount: ServiceMount, source: Path) -> bool:
+def is_weights(name: str) -> bool:
+    return _WEIGHTS.fullmatch(name) is not None
+
+
+def is_hosts_own(target: str) -> bool:
+    return _HOSTS.fullmatch(target) is not None
+
+
+def _is_loaded(mount: ServiceMount, service: ComposeService, loaded: Sequence[str]) -> bool:
+    """Whether the project's own files are mounted where PYTHONPATH or the like points."""
+    source = Path(mount.source)
+    is_own = mount.kind == "bind" and source.exists() and service.is_in_project(source)
+    if not is_own or not is_pointed_to(mount, loaded):
+        return False
+    names = islice(files_below(source), _MOST_FILES)
+    return not any(is_weights(posixpath.basename(name)) for name in names)
+
+
+def is_pointed_to(mount: ServiceMount, loaded: Sequence[str]) -> bool:
+    is_module = mount.target.endswith((".py", ".so")) or os.path.isdir(mount.source)
+    in_folder = is_module and posixpath.dirname(mount.target) in loaded
+    return in_folder or any(map(mount.holds, loaded))
+
+
+def _is_overlay(live: LiveFiles, mount: ServiceMount, service: ComposeService) -> bool:
+    source = Path(mount.source)
     if mount.kind != "bind" or _HOSTS.fullmatch(mount.target) or noise(f"{mount.target}/x"):
         return False
     if _WEIGHTS.fullmatch(source.name) or _WEIGHTS.fullmatch(posixpath.basename(mount.target)):
@@ -78,16 +105,15 @@ def _is_overlay(live: LiveFiles, mount: ServiceMount, source: Path) -> bool:
     old = live.files.entry(target)
     if old is None or old.kind is not Kind.FILE:
         return False
-    # A path from / names a file of each host, such as a driver's library, unless it is a script.
-    is_projects = not os.path.isabs(source) or source.is_relative_to(Path.cwd())
-    return is_projects or target.endswith((".py", ".sh"))
+    # A file outside the project is each host's own, such as a driver's library, or a script.
+    return service.is_in_project(source) or target.endswith((".py", ".sh"))
 
 
 def _is_code_folder(live: LiveFiles, source: Path, target: str) -> bool:
     """A folder in a package, or one that has a source file in common with the image's."""
     if source.is_relative_to("/dev") or source.is_relative_to("/sys"):
         return False
-    names = list(islice(_below(source), _MOST_FILES)) if not _holds_weights(source) else []
+    names = list(islice(files_below(source), _MOST_FILES)) if not _holds_weights(source) else []
     if not names or any(_WEIGHTS.fullmatch(posixpath.basename(name)) for name in names):
         return False
     target = real_path(live.files, target)
@@ -104,8 +130,8 @@ def _holds_weights(folder: Path) -> bool:
     return not os.access(folder, os.R_OK) or any(map(_WEIGHTS.fullmatch, os.listdir(folder)))
 
 
-def _below(folder: Path) -> Iterator[str]:
-    """Files and links, without noise."""
+def files_below(folder: Path) -> Iterator[str]:
+    """The files and links in a folder, without the folders that are noise."""
     for parent, folders, files in os.walk(folder):
         inner = Path(parent).relative_to(folder)
         folders[:] = [name for name in sorted(folders) if not noise(f"/mount/{inner / name}")]
@@ -114,7 +140,7 @@ def _below(folder: Path) -> Iterator[str]:
 
 
 def _put_folder(overlays: Overlays, source: Path, target: str) -> None:
-    """The mount hides the image's files that the folder lacks."""
+    """Put a folder's files in, and remove the image's files that the mount would hide."""
     files = overlays.files
     for path, entry in list(walk(files, target)):
         local = source / posixpath.relpath(path, target)
@@ -122,17 +148,17 @@ def _put_folder(overlays: Overlays, source: Path, target: str) -> None:
         is_hidden = not os.path.lexists(local) or is_folder != (entry.kind is Kind.FOLDER)
         if is_hidden and files.entry(path):
             files.remove(path)
-    for name in _below(source):
+    for name in files_below(source):
         local, path = source / name, f"{target}/{name}"
         if local.is_symlink():
             entry = files.new_entry(path, Kind.SYMLINK, 0o777)
             files.put(path, Write(replace(entry, link=os.readlink(local))))
         elif local.is_file():
-            _put_file(files, local, path)
+            put_file(files, local, path)
 
 
-def _put_file(files: Overlay, source: Path, path: str) -> None:
-    """A checkout's umask and line ends are no change to the image's file."""
+def put_file(files: Overlay, source: Path, path: str) -> None:
+    """Put a local file in. A checkout's umask and line ends are no change to the image's file."""
     old = files.entry(path)
     is_executable = bool(source.stat().st_mode & stat.S_IXUSR)
     data = source.read_bytes()

@@ -1,0 +1,46 @@
+"""Tidy shell text from which commands were taken out."""
+
+import re
+
+from ast_grep_py import SgNode
+
+from topstitch.edits.syntax import parse, span
+from topstitch.importing.compose.commands import is_harmless
+
+# Stands where a command stood. What follows it runs as if that command had succeeded.
+REMOVED = "topstitch_removed_command"
+
+
+def without_removed(text: str) -> str:
+    while mark := parse(text, "bash").find(kind="command", regex=f"^{REMOVED}$"):
+        start, end, new = _simplification(mark, text)
+        text = text[:start] + new + text[end:]
+    return text.replace(REMOVED, ":")
+
+
+def _simplification(mark: SgNode, text: str) -> tuple[int, int, str]:
+    parent = mark.parent() or mark
+    others = [
+        each
+        for each in parent.children()
+        if each.is_named() and each.kind() != "comment" and span(each) != span(mark)
+    ]
+    if parent.kind() == "list":
+        if any(each.kind() == "&&" for each in parent.children()):
+            return *span(parent), others[0].text()
+        if span(parent)[0] == span(mark)[0]:
+            return *span(parent), REMOVED
+    loop = parent.parent() if parent.kind() == "do_group" else None
+    if loop and loop.kind() == "for_statement" and all(map(_only_talks, others)):
+        return *span(loop), REMOVED
+    if parent.kind() == "program" and others:
+        start, end = span(mark)
+        before = text[:start].rstrip(" \t")
+        is_line_start = before.endswith("\n") or not before
+        rest = re.sub(r"\A[ \t]*(?:;[ \t]*)?" + r"\n?" * is_line_start, "", text[end:])
+        return (len(before) if is_line_start else start), len(text) - len(rest), ""
+    return *span(mark), ":"
+
+
+def _only_talks(statement: SgNode) -> bool:
+    return is_harmless(statement) and not statement.find(kind="variable_assignment")

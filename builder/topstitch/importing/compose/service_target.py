@@ -1,0 +1,205 @@
+"""What a Compose service runs: its image, its mounts over that, its start-up, and its launch."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import astuple, replace
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from topstitch.authoring.snapshot import LiveFiles
+from topstitch.container import CannotStartError, ContainerSpec
+from topstitch.engine.client import NoDockerError
+from topstitch.errors import InputError
+from topstitch.importing.changes.noise import noise
+from topstitch.importing.changes.omissions import Omission, Omissions
+from topstitch.importing.changes.secret_values import without_secrets
+from topstitch.importing.compose.commands import Role
+from topstitch.importing.compose.mounted_code import (
+    is_named_in,
+    linked_mounts,
+    unexamined_launcher,
+    untaken_code,
+)
+from topstitch.importing.compose.overlays import Overlays, with_overlays
+from topstitch.importing.compose.profile import ProfileDraft
+from topstitch.importing.compose.service import ComposeService, ServiceMount
+from topstitch.importing.compose.startup import Startup, not_run, tried_startup
+from topstitch.importing.compose.startup_text import StartupText
+from topstitch.importing.compose.trial import Trial
+from topstitch.importing.compose.trial_image import TrialImages, with_mounts
+from topstitch.importing.steps import Step, shortened
+from topstitch.importing.target import ImportTarget, code_paths
+from topstitch.oci.config import Config
+from topstitch.oci.reference import ImageReference, parse_reference
+from topstitch.progress import Progress
+from topstitch.python_env.locate import PythonEnvironment
+
+_SETS_CODE_PATH = re.compile(r"\b(?:PYTHONPATH|LD_LIBRARY_PATH|LD_PRELOAD|PATH)=\S+")
+
+
+def service_image(service: ComposeService) -> ImageReference:
+    written = str(service.keys.get("image") or "").strip()
+    unset = "".join(f" ${name} is not set." for name in service.unset)
+    if not written:
+        raise InputError(
+            f"the service {service.name} names no image.{unset}",
+            "If Compose builds it, name that image and its base: "
+            "`topstitch import docker-daemon:IMAGE --base BASE --compose FILE`.",
+            service.place,
+        )
+    try:
+        return parse_reference(written, service.place.file.parent)
+    except ValueError as error:
+        message = f"{written!r} does not name an image: {error}"
+        raise InputError(message, f"Correct `image`.{unset}", service.place) from None
+
+
+@contextmanager
+def service_importer(folder: Path, progress: Progress) -> Iterator["ServiceImporter"]:
+    """Its targets can be read until the block ends. `folder` is where the recipes go."""
+    with ExitStack() as cleanup:
+        yield ServiceImporter(folder, cleanup, progress)
+
+
+class ServiceImporter:
+    """Adds services to their images. Docker is asked only for one with start-up commands."""
+
+    def __init__(self, folder: Path, cleanup: ExitStack, progress: Progress):
+        self._folder = folder
+        self._cleanup = cleanup
+        self._progress = progress
+
+    def target(self, image: ImportTarget, service: ComposeService) -> ImportTarget:
+        entrypoint, args = _command(service, image.config)
+        workdir = service.keys.get("working_dir") or image.config.workdir
+        text = StartupText([*entrypoint, *args], workdir, service)
+        whole = "\n".join(text.texts())
+        env = {name: value for name, value in service.environment.items() if value is not None}
+        loaded = code_paths(env, [*_SETS_CODE_PATH.findall(whole), *filter(_is_python, args)])
+        image = replace(
+            image,
+            noise=replace(image.noise, code_paths=(*image.noise.code_paths, *loaded)),
+            secrets=image.secrets.knowing(service.variables).knowing(env),
+        )
+        live = LiveFiles(image.files, PythonEnvironment(image.files, image.config, None).locate)
+        overlays = with_overlays(live, service, loaded)
+        startup = self._startup(image, text, overlays)
+
+        groups = text.without(startup.removed)
+        launch = [_joined(groups[: len(entrypoint)]), _joined(groups[len(entrypoint) :])]
+        linked = linked_mounts(startup.steps, overlays.kept)
+        rest = "\n".join([*launch[0], *launch[1], *env.values()])
+        spent = [m for m in overlays.kept if m not in linked and _is_spent(m, startup, rest)]
+        profile = ProfileDraft(service, image.secrets, self._folder)
+        keys = profile.keys(
+            launch[0] if launch[0] != entrypoint or "entrypoint" in service.keys else None,
+            launch[1] if launch != [entrypoint, args] or "command" in service.keys else [],
+            [mount for mount in overlays.kept if mount not in spent],
+        )
+        differences = [
+            *startup.differences,
+            *untaken_code(service, overlays.kept, live, whole, loaded),
+            *_launchers(text),
+            *(Omission(f"the mount on {m.target}", "a patch links to it") for m in linked),
+        ]
+        omissions = Omissions(differences=[_masked(each, image) for each in differences])
+        omissions.extend(image.omissions)
+        omissions.extend(profile.omissions)
+        omissions.notes += _clean_up_note([*overlays.converted, *spent], startup)
+        mounted = Step(overlays.files, frozenset(overlays.paths), f"Files that {service} mounted")
+        return replace(
+            image,
+            source=str(service),
+            steps=(*image.steps, *([mounted] if overlays.paths else []), *startup.steps),
+            omissions=omissions,
+            profiles={service.name: keys},
+        )
+
+    def _startup(self, image: ImportTarget, text: StartupText, overlays: Overlays) -> Startup:
+        commands, service = text.commands(), text.service
+        if all(command.role is Role.SERVER for command in commands):
+            return Startup()
+        if self._images is None:
+            return not_run(commands, "it was not run, since Docker is not reachable")
+        self._progress.step(f"Running the start-up of {service}")
+        files = with_mounts(overlays.files, overlays.kept, " ".join(c.text for c in commands))
+        # The scripts learn that a secret is set, but not its value.
+        env = {
+            name: "held-back" if value and image.secrets.is_secret(name, value) else value
+            for name, value in service.environment.items()
+            if value is not None
+        }
+        user = str(service.keys.get("user") or "") or None
+        image_id = self._images.load(image.image, files)
+        spec = ContainerSpec(image_id, env=env, user=user, workdir=text.workdir)
+        engine, spool = self._images.engine, self._spool
+        trial = Trial(engine, spec, text, overlays.files, overlays.kept, image.noise, spool)
+        try:
+            return tried_startup(trial, service, image.secrets.known)
+        except CannotStartError as error:
+            return not_run(commands, f"the image cannot start it: {error.problems[0].message}")
+
+    @cached_property
+    def _images(self) -> TrialImages | None:
+        try:
+            images = TrialImages(self._progress)
+        except NoDockerError:
+            return None
+        self._cleanup.callback(images.close)
+        return images
+
+    @cached_property
+    def _spool(self) -> Path:
+        return Path(self._cleanup.enter_context(TemporaryDirectory(prefix="topstitch-")))
+
+
+def _command(service: ComposeService, config: Config) -> tuple[list[str], list[str]]:
+    """The entrypoint and the arguments that the service's container gets."""
+    entrypoint, args = _words(service, "entrypoint"), _words(service, "command")
+    if entrypoint is None:
+        entrypoint, args = config.runtime.get("Entrypoint"), args or config.runtime.get("Cmd")
+    return [word for word in entrypoint or () if entrypoint != [""]], list(args or ())
+
+
+def _words(service: ComposeService, key: str) -> list[str] | None:
+    written = service.keys.get(key)
+    try:
+        return shlex.split(written) if isinstance(written, str) else written
+    except ValueError as error:
+        message = f"`{key}` cannot be read: {error}"
+        raise InputError(message, "Check its quotes.", service.place) from None
+
+
+def _joined(groups: Sequence[Sequence[str]]) -> list[str]:
+    return [word for group in groups for word in group]
+
+
+def _is_python(word: str) -> bool:
+    return re.fullmatch(r"(?:--[\w-]+=)?/\S+\.py", word) is not None
+
+
+def _launchers(text: StartupText) -> Iterator[Omission]:
+    servers = [each.words.split() for each in text.commands() if each.role is Role.SERVER]
+    for words in servers or [list(text.words)]:
+        yield from unexamined_launcher(text.service, [word.strip("'\"") for word in words])
+
+
+def _is_spent(mount: ServiceMount, startup: Startup, rest: str) -> bool:
+    """Whether a mount served only commands that became patches. `rest` is the profile's text."""
+    is_used = is_named_in(mount, re.sub(r"(?m)^\s*#.*", "", rest)) or noise(mount.target)
+    return mount.kind == "bind" and not is_used and any(map(mount.holds, startup.scripts))
+
+
+def _clean_up_note(mounts: Sequence[ServiceMount], startup: Startup) -> list[str]:
+    targets = "".join(f"\n  {mount.target}" for mount in mounts)
+    parts = ["start it as its profile does, without the scripts"] if startup.removed else []
+    parts += [f"remove its mounts on{targets}"] if mounts else []
+    return [f"once a service runs the new image, {', and '.join(parts)}"] if parts else []
+
+
+def _masked(omission: Omission, image: ImportTarget) -> Omission:
+    name, reason = (without_secrets(text, image.secrets.known) for text in astuple(omission))
+    return Omission(shortened(name), reason)
