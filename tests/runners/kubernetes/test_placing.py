@@ -136,7 +136,7 @@ def test_the_lowest_versions_of_the_dependencies_publish(project, lowest, tenant
     project.recipe(
         project.patch("mend", MEND),
         image=tenant.image,
-        profiles={"p": {"kubernetes": pod}},
+        profiles={"p": {"kubernetes": pod, "ready_timeout": 60}},
         smoke={"serve": "p"},
     )
 
