@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from topstitch.bases.base_record import RecordedBase
 from topstitch.bases.recovery import recover_base
+from topstitch.bases.sources import open_store
 from topstitch.errors import OutsideError, TopstitchError
 from topstitch.oci import labels
 from topstitch.oci.image import ImageSet, read_images
@@ -15,9 +16,7 @@ from topstitch.progress import Progress
 from topstitch.recipe.lock import Lock, Publication
 from topstitch.recipe.recipe import Recipe
 from topstitch.recipe.release_model import parse_destination
-from topstitch.registry.repository import Repository
 from topstitch.registry.transport import Hosts
-from topstitch.store.layout import Layout
 
 Location = Reference | LayoutReference
 
@@ -55,11 +54,7 @@ def read_copy(
     """The base with this digest, and the image that it is read from. A record is preferred."""
     recovered = None
     for image in copies.images:
-        store = (
-            Repository(image, progress, hosts)
-            if isinstance(image, Reference)
-            else Layout(image.folder, progress)
-        )
+        store = open_store(image, progress, hosts)
         with suppress(TopstitchError):
             # Only while the image is there are its layers safe from garbage collection.
             root = store.manifest(image.digest)

@@ -10,9 +10,11 @@ from topstitch.store.cache import Cache
 from topstitch.store.layout import Layout
 
 
-def open_store(reference: Reference | LayoutReference, progress: Progress) -> Repository | Layout:
+def open_store(
+    reference: Reference | LayoutReference, progress: Progress, hosts: Hosts | None = None
+) -> Repository | Layout:
     if isinstance(reference, Reference):
-        return Repository(reference, progress)
+        return Repository(reference, progress, hosts)
     return Layout(reference.folder, progress)
 
 

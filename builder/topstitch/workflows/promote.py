@@ -2,16 +2,20 @@
 
 import os
 from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Literal
 
 from topstitch.arguments import StrPath
 from topstitch.deploy.pinning.releases import Releases
 from topstitch.errors import CheckError, InputError, Place, os_errors_as_outside
+from topstitch.oci.parallel import in_background
 from topstitch.oci.reference import Reference
 from topstitch.progress import SILENT, Progress
 from topstitch.publishing.promotion.bundle import read_bundle, write_bundle
 from topstitch.publishing.promotion.destinations import (
+    Daemon,
     Destination,
     is_bundle_name,
     parse_base_repository,
@@ -90,9 +94,15 @@ def promote(
         raise InputError("a bundle holds one image", f"Name one of these bases with --to: {bases}.")
     for each in publications:
         _require_tested(each.tested or untested, f"{each.image}:{each.tags[0]}", recipe.lock_file)
-    results = []
+    is_daemon, results = isinstance(target, Daemon), []
+    if is_daemon:
+        # Docker's client is slow to load, so it loads while the registry answers.
+        in_background(partial(import_module, "topstitch.engine.client"))
     for each in publications:
-        results.append(done := copy(read_publication(recipe, releases.lock, each, hosts, progress)))
+        image = read_publication(
+            recipe, releases.lock, each, hosts, progress, with_attachments=not is_daemon
+        )
+        results.append(done := copy(image))
         if done.destination != each.image:
             _record(done, releases.series(each), recipe.lock_file)
     return results
@@ -110,7 +120,6 @@ def _copy(
         progress.step(f"Writing {image.tags[0]} to {target}")
         write_bundle(image, target, progress, force=force)
         return "bundle", str(target), image.name
-    # Imported here because Docker's client is slow to load.
     from topstitch.publishing.promotion.to_daemon import copy_to_daemon
 
     progress.step(f"Loading {image.tags[0]} into Docker")

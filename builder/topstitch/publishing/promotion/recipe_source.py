@@ -1,12 +1,14 @@
 """Read one of a recipe's publications from where the lock says that it is."""
 
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 
 from topstitch.bases.published_copy import Location, locations
+from topstitch.bases.sources import open_store
 from topstitch.errors import NotFoundError, Place
 from topstitch.layers.index_format import index_tag
-from topstitch.oci.image import ImageSet, read_images
+from topstitch.oci.image import read_images
+from topstitch.oci.manifest import Descriptor, Manifest
 from topstitch.oci.parallel import in_background
 from topstitch.oci.reference import Reference
 from topstitch.progress import Progress
@@ -21,18 +23,23 @@ from topstitch.publishing.promotion.published_image import PublishedImage
 from topstitch.recipe.floating_tags import floating_tags
 from topstitch.recipe.lock import Lock, Publication
 from topstitch.recipe.recipe import Recipe
-from topstitch.registry.repository import Repository
 from topstitch.registry.transport import Hosts
 from topstitch.store.layout import Layout
 
 
 def read_publication(
-    recipe: Recipe, lock: Lock, publication: Publication, hosts: Hosts, progress: Progress
+    recipe: Recipe,
+    lock: Lock,
+    publication: Publication,
+    hosts: Hosts,
+    progress: Progress,
+    *,
+    with_attachments: bool,
 ) -> PublishedImage:
     """From where it was published or, if it was deleted there, from where it was promoted."""
     for location in locations(recipe, lock, publication):
         with suppress(NotFoundError):
-            return _read(recipe, publication, location, hosts, progress)
+            return _read(recipe, publication, location, with_attachments, hosts, progress)
     raise NotFoundError(
         f"{publication.image} no longer holds {publication.digest}",
         f"Publish it again with `topstitch publish {recipe.file}`.",
@@ -41,23 +48,26 @@ def read_publication(
 
 
 def _read(
-    recipe: Recipe, publication: Publication, location: Location, hosts: Hosts, progress: Progress
+    recipe: Recipe,
+    publication: Publication,
+    location: Location,
+    with_attachments: bool,
+    hosts: Hosts,
+    progress: Progress,
 ) -> PublishedImage:
-    store = (
-        Repository(location, progress, hosts)
-        if isinstance(location, Reference)
-        else Layout(location.folder, progress)
-    )
-    images = read_images(store, store.manifest(publication.digest))
-    beside = LayoutReferrers(store.folder, images.root) if isinstance(store, Layout) else store
-    search = partial(_attachments, recipe, publication, images, beside, progress)
+    store = open_store(location, progress, hosts)
+    root = store.manifest(publication.digest)
+    beside = LayoutReferrers(store.folder, root) if isinstance(store, Layout) else store
+    search = partial(_attachments, recipe, publication, root, beside, progress)
+    # The search takes several round trips, so it runs while the image is read and copied.
+    attachments = in_background(search).result if with_attachments else list
     return PublishedImage(
         name=Reference.parse(recipe.local_repository),
-        images=images,
+        images=read_images(store, root),
         tags=publication.tags,
         floating_tags=floating_tags(recipe, publication),
         tested=publication.tested,
-        attachments=cache(search),
+        attachments=attachments,
         layer_index=publication.layer_index,
     )
 
@@ -65,11 +75,12 @@ def _read(
 def _attachments(
     recipe: Recipe,
     publication: Publication,
-    images: ImageSet,
+    root: Manifest,
     source: AttachmentSource,
     progress: Progress,
 ) -> list[Attachment]:
-    subjects = [images.digest, *(image.manifest.digest for image in images.images)]
+    platforms = map(Descriptor.from_json, root.fields.get("manifests") or [])
+    subjects = [root.digest, *(each.digest for each in platforms)]
     if recipe.keys.verify_base:
         subjects.append(publication.base.rpartition("@")[2])
     index = in_background(partial(_layer_index, publication.layer_index, source, progress))

@@ -9,7 +9,6 @@ from topstitch.registry.repository import Repository
 
 def copy_to_registry(image: PublishedImage, destination: Repository, *, force: bool) -> None:
     """Blobs that are there are skipped, so a copy that was cut resumes where it stopped."""
-    attachments = in_background(image.attachments)
     moving = _tags_to_move(image, destination, force)
     absent = [image.layer_blobs()[digest].descriptor for digest in image.absent_layers]
     held = in_parallel(destination.holds, absent)
@@ -17,16 +16,17 @@ def copy_to_registry(image: PublishedImage, destination: Repository, *, force: b
     image.require_layers(needed, destination.origin.name)
 
     def upload_attachments() -> AttachmentPush:
-        push = AttachmentPush(attachments.result(), destination)
+        push = AttachmentPush(image.attachments(), destination)
         push.upload()
         return push
 
     uploaded = in_background(upload_attachments)
     push_content(image.images, destination)
-    uploaded.result().attach()
-    if moving:
-        # Asked again, since a copy can take long enough for another job to take a tag.
-        move_tags(image.images, _tags_to_move(image, destination, force), destination)
+    attached = in_background(uploaded.result().attach)
+    # Asked again, since a copy can take long enough for another job to take a tag.
+    moving = moving and _tags_to_move(image, destination, force)
+    attached.result()
+    move_tags(image.images, moving, destination)
 
 
 def _tags_to_move(
