@@ -143,8 +143,31 @@ def test_an_entrypoint_that_needs_a_mount_is_left_out_and_the_result_says_so(
     first, second, third = reason(project, 0).splitlines()
 
     assert first == "no patched module could be imported, so only the files were compared"
-    assert second.startswith("the entrypoint cannot run in a test, and was left out")
+    assert second.startswith("the entrypoint fails in a test, so it was left out")
     assert third.startswith("the import of the entry app, app.core was not judged")
+
+
+def test_an_entrypoint_that_asks_for_a_gpu_still_sources_its_files(project, runner, image):
+    script = '#!/bin/sh -e\nGPUS=$(nvidia-smi -L)\nexport KIT=1\nexec "$@"\n'
+    base = {"Entrypoint": ["/start"], "Cmd": MAIN["Entrypoint"]}
+    modules, files = (
+        {"__init__": NEEDS_KIT, "__main__": SERVE},
+        {"/start": Item(script, mode=0o755)},
+    )
+    image(modules, base, core_becomes("value = 2"), files=files)
+
+    imported, _, note = reason(project, 0).splitlines()
+
+    assert imported == "imported app.core"
+    assert note.startswith("the entrypoint fails in a test, so its errors were ignored")
+
+
+def test_a_mistyped_entry_fails_unless_the_recipe_allows_it(project, docker, image):
+    image({"__main__": SERVE}, MAIN, config={"entrypoint": "python3 -m app.mian"})
+    assert "No module named 'app.mian'" in reason(project, 1)
+
+    project.recipe(config={"entrypoint": "python3 -m app.mian"}, allow="import-failure")
+    assert "cannot import the entry app.mian" in project.run("build").stderr
 
 
 def test_a_run_step_that_breaks_the_server_fails(project, docker, image):

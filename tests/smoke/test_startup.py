@@ -49,6 +49,11 @@ SCRIPTS = {
     "default command": '. ./vars.sh\nif [ $# = 0 ]; then set -- python3 -m app; fi\nexec "$@"',
     "branches": '. ./vars.sh\ncase "$1" in shell) exec bash;; *) python3 -m app;; esac',
     "nested": '. ./vars.sh\nexec "$(dirname "$0")/inner.sh" -x',
+    "starts itself": 'if [ "$(id -u)" != x ]; then exec gosu app "$0" "$@"; fi\n'
+    ". ./vars.sh\nexec python3 -m app",
+    "message": 'log() { echo "$@"; }\nlog "now vllm serve"\n. ./vars.sh\nexec python3 -m app',
+    "two assignments": 'if false; then\n  A="" B=""\nelse\n  A=1 B=2 # both\nfi\n'
+    "C=1 D=2\nfor f in vars.sh; do\n  . ./$f\ndone\nexec python3 -m app",
     "sourced server": ". ./vars.sh\n. ./inner.sh",
     "heredoc": "cat > /mounted/x <<EOF\nfetch\nEOF\npython3 - <<EOF\nopen('ran', 'w')\nEOF\n"
     ". ./vars.sh\nexec python3 -m app",

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from tests.support.images import OCI, TestLayout
-from tests.support.tools import cached, run, tool
+from tests.support.tools import cached, tool
 
 VERSION = "0.27.1"
 SITE = "/opt/venv/lib/python3.11/site-packages"
@@ -17,6 +17,10 @@ CONFIG = {
     "Entrypoint": ["vllm", "serve"],
 }
 
+_DEBIAN = [
+    *("--quiet", "--variant=essential", "--include=python3,python3-venv,libstdc++6"),
+    '--customize-hook=chroot "$1" python3 -m venv --without-pip /opt/venv',
+]
 _SCRIPT = """\
 #!/opt/venv/bin/python3
 import sys
@@ -41,17 +45,6 @@ def vllm_base():
     return cached(f"vllm-base-{VERSION}", _write_layout)
 
 
-def debian_tar():
-    """Debian with Python 3.11 and an empty venv in /opt/venv."""
-
-    def make(path):
-        venv = '--customize-hook=chroot "$1" python3 -m venv --without-pip /opt/venv'
-        options = ["--quiet", "--format=tar", "--variant=essential", venv]
-        run("mmdebstrap", *options, "--include=python3,python3-venv", "bookworm", path)
-
-    return cached("debian-python.tar", make)
-
-
 def _write_layout(folder):
     layout = TestLayout(folder)
     with tempfile.TemporaryDirectory(dir=folder) as name:
@@ -60,7 +53,7 @@ def _write_layout(folder):
         tar = [tool("tar"), "--create", "--hard-dereference", "--sort=name", "--owner=0"]
         tar += ["--group=0", *(f"--exclude={each}" for each in _LEFT_OUT)]
         layers = [
-            _stored(layout, ["cat", debian_tar()]),
+            _stored(layout, [tool("mmdebstrap"), *_DEBIAN, "bookworm", "-"]),
             _stored(layout, [*tar, "-C", lower, "opt"]),
             _stored(layout, [*tar, "-C", upper, "opt", "vllm-workspace"]),
         ]

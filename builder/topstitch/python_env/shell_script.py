@@ -15,9 +15,14 @@ FILE_TOOLS = frozenset(
 QUERIES = frozenset({"[", "false", "grep", "id", "test", "true", "which"})
 # These would wait, end the test, or need privileges. Some are built into the shell.
 SKIPPED = frozenset({"exit", "kill", "sleep", "tail", "trap", "ulimit", "wait"})
+# With this variable set, the text goes on after a command that fails.
+IGNORE_ERRORS = "TOPSTITCH_IGNORE_ERRORS"
+# A variable that the deployment would set must not end the text.
+_RELAX = f"set +u ${{{IGNORE_ERRORS}:++e}}"
 _SUBSTITUTIONS = ("command_substitution", "process_substitution")
 # The parser does not know extended globs, and NVIDIA's entrypoint has one.
 _EXTENDED_GLOB = re.compile(r"(?<=[@*+?!])\([^\s()]*\)")
+_LINE_END = re.compile(r"([ \t]+(#.*)?)?\n")
 _REQUIRED = re.compile(r"(\$\{\w+:?)\?")
 _OWN_PATH = re.compile(r"\$BASH_SOURCE\b|\$\{BASH_SOURCE(\[0\])?\}")
 
@@ -31,6 +36,10 @@ class ShellScript:
         self._text = _REQUIRED.sub(r"\1-", text)
         parsable = _EXTENDED_GLOB.sub(lambda glob: "_" * len(glob[0]), self._text)
         self._root = SgRoot(parsable, "bash").root()
+        # The parser joins a line such as `A=1 B=2` to the next one, even if that is `else`.
+        while (end := _end_of_joined_line(self._root, parsable)) is not None:
+            parsable = f"{parsable[:end]};{parsable[end + 1 :]}"
+            self._root = SgRoot(parsable, "bash").root()
 
     def statements(self) -> Iterator["SgNode"]:
         """The assignments and simple commands, in order, except those in substitutions."""
@@ -52,7 +61,7 @@ class ShellScript:
         """
         text = self._rewritten(self._root, replacements)
         text = _OWN_PATH.sub(lambda own: path or own[0], text)
-        return f"{text}\n\n{last}\n"
+        return f"{_RELAX}; {text}\n\n{last}\n"
 
     def _rewritten(self, node: "SgNode", replacements: Mapping[int, str]) -> str:
         start, end = _span(node)
@@ -107,7 +116,7 @@ def _without_programs(command: "SgNode", text: str) -> str:
     if tool in FILE_TOOLS:
         return f"{{ {{ {text}\n}} || true; }}"
     if program == "set":
-        return f"{{ {text}; set +u; }}"
+        return f"{{ {text}; {_RELAX}; }}"
     if program in SKIPPED or not re.fullmatch(r"[\w.:-]+", program) or _runs_a_program(command):
         return "true"
     # Only the running shell knows its functions, such as `conda` after conda.sh was sourced.
@@ -131,6 +140,13 @@ def _runs_a_program(command: "SgNode") -> bool:
     if name == "command":
         return not any(argument in ("-v", "-V") for argument in arguments[:1])
     return name in ("exec", "time", "coproc")
+
+
+def _end_of_joined_line(root: "SgNode", text: str) -> int | None:
+    for assignment in root.find_all(kind="variable_assignment", inside={"kind": "command"}):
+        if _LINE_END.match(text, end := _span(assignment)[1]):
+            return end
+    return None
 
 
 def _names(node: "SgNode", program: str) -> bool:

@@ -30,7 +30,7 @@ _LAUNCHER = re.compile(
 # These choose the environment: `env`, and the others with `run`.
 _ENVIRONMENT_TOOLS = ("env", "conda", "mamba", "micromamba", "uv", "poetry", "pixi")
 _BUILT_INS = {".", ":", "cd", "echo", "printf", "read", "return", "set", "shift", "shopt", "source"}
-_KNOWN_SERVER = re.compile(r"(^|/)(vllm|sglang) serve\b| -m [\w.]+\.(api|launch)_server\b")
+_KNOWN_SERVER = re.compile(r"(^|[ /])(vllm|sglang) serve\b| -m [\w.]+\.(api|launch)_server\b")
 _LARGEST_SCRIPT = 64 << 10
 _MOST_NESTED = 8
 
@@ -55,6 +55,10 @@ class Startup:
         return [word.value for word in self.words]
 
 
+# For a script that starts itself again as another user. The stand-in goes on in the first.
+_SAME_SCRIPT = Startup(())
+
+
 def server_entry(files: FileView, config: Config) -> ServerEntry | None:
     """What the image's entrypoint starts, with its `module` and `package`. It runs nothing."""
     return trace_startup(files, config, StandIn()).entry
@@ -73,10 +77,10 @@ class _Tracer:
     stand_in: StandIn
     variables: Variables
     workdir: str
-    depth: int = 0
+    scripts: tuple[str, ...] = ()  # Those that led here, each by its path or $0.
 
     def follow(self, words: Sequence[Word]) -> Startup:
-        if not words or self.depth > _MOST_NESTED:
+        if not words or len(self.scripts) > _MOST_NESTED:
             return self._ending()
         name = words[0].name
         if name in ("exec", "eval") and len(words) > 1 and not words[1].value.startswith("-"):
@@ -87,7 +91,7 @@ class _Tracer:
         if name in _ENVIRONMENT_TOOLS:
             at = self._launched(words)
             inner, tool = self.follow(words[at:]), " ".join(word.value for word in words[:at])
-            if at == len(words):
+            if at == len(words) or inner is _SAME_SCRIPT:
                 return inner
             return Startup((*words[:at], *inner.words), inner.entry, (tool, *inner.setup))
         if PYTHON_NAME.fullmatch(name):
@@ -159,13 +163,15 @@ class _Tracer:
     def _script_file(
         self, shell: Sequence[Word], path: str, text: str, arguments: Sequence[Word]
     ) -> Startup:
+        if path in self.scripts:
+            return _SAME_SCRIPT
         text, inner = self._child(path, [word.value for word in arguments])._script(text, path)
         words = (*shell, *map(Word.literal, ["-c", text, path]), *arguments)
         return Startup(words, inner.entry, (path, *inner.setup))
 
     def _child(self, script: str, arguments: Sequence[str]) -> "_Tracer":
         variables = Variables(dict(self.variables.values), script, arguments)
-        return replace(self, variables=variables, depth=self.depth + 1)
+        return replace(self, variables=variables, scripts=(*self.scripts, script))
 
     def _script(self, text: str, path: str) -> tuple[str, Startup]:
         """The text with the stand-in wherever it may start the server, and the likeliest place."""
@@ -175,8 +181,10 @@ class _Tracer:
         for offset, words, tracer in self._commands(script):
             line = " ".join(word.value for word in words)
             is_exec = words[0].value == "exec" and len(words) > 1
-            if is_exec or (_KNOWN_SERVER.search(line) and tracer._may_serve(words)):
-                endings[offset], since_exec = tracer.follow(words), []
+            is_known = _KNOWN_SERVER.search(line) and tracer._may_serve(words)
+            ending = tracer.follow(words) if is_exec or is_known else None
+            if ending and ending is not _SAME_SCRIPT and (is_exec or ending.entry):
+                endings[offset], since_exec = ending, []
             else:
                 since_exec.append((offset, words, tracer))
         # Without `exec`, the server is the last Python program.
@@ -200,9 +208,9 @@ class _Tracer:
 
     def _sourced(self, words: Sequence[Word]) -> Startup | None:
         """A file that is sourced as the last command may start the server itself."""
-        if words[0].value not in (".", "source") or len(words) < 2 or self.depth > _MOST_NESTED:
+        if words[0].value not in (".", "source") or len(words) < 2:
             return None
-        if not (found := self._find(words[1].value)):
+        if not (found := self._find(words[1].value)) or found[0] in self.scripts:
             return None
         arguments = [word.value for word in words[2:]] or self.variables.arguments
         text, inner = self._child(found[0], arguments)._script(found[1], found[0])

@@ -9,12 +9,13 @@ from topstitch.container import Placement
 from topstitch.edits.outcome import Target
 from topstitch.errors import InputError
 from topstitch.files.changes import Overlay, Write
-from topstitch.files.view import Kind
+from topstitch.files.view import FileView, Kind
 from topstitch.oci.derive import with_config
 from topstitch.plan.assembly import config_changes
 from topstitch.plan.patching import Patched
 from topstitch.plan.plan import Plan
 from topstitch.python_env.locate import PythonEnvironment
+from topstitch.python_env.server_entry import SERVER_MODULES, ServerEntry
 from topstitch.python_env.startup import StandIn
 from topstitch.results.tests import TestOutcome, TestResult
 from topstitch.smoke.commands import timed
@@ -43,8 +44,10 @@ class _Changed:
 class BuiltInTest:
     """Reads the image's files when it is made, so that it can then run on any thread."""
 
-    def __init__(self, plan: Plan, patched: Patched):
+    def __init__(self, plan: Plan, patched: Patched, finished: FileView):
+        """`finished` holds the files after the last `run` step."""
         python, files, targets = patched.prepared.python, patched.files, patched.live_targets
+        self._accepts_all = ALLOW_IMPORT_FAILURE in plan.recipe.keys.allow
         self._accepted = {
             module_name(_import_path(target, python) or "")
             for patch, outcome in zip(plan.patches, patched.outcomes, strict=True)
@@ -52,7 +55,7 @@ class BuiltInTest:
             if ALLOW_IMPORT_FAILURE in patch.allow
         }
         self._plain = {t.path: _hash(files, t.path) for t in targets if t.name.startswith("/")}
-        self._starts = _start_tests(plan, patched)
+        self._starts = _start_tests(plan, patched, finished)
         self._modules = [name for each in self._starts for name in each.request.modules or ()]
         self._compared = [
             *(["the patched files' hashes"] if patched.targets else []),
@@ -97,7 +100,7 @@ class BuiltInTest:
         return replace(result, warnings=tuple(verdict.failure_lines))
 
     def _blocks(self, name: str, failure: ImportFailure) -> bool:
-        return self._accepted.isdisjoint([name, *failure.through])
+        return not self._accepts_all and self._accepted.isdisjoint([name, *failure.through])
 
     def _how(self, verdict: ImportVerdict) -> str:
         counts = {
@@ -116,7 +119,7 @@ class BuiltInTest:
         )
 
 
-def _start_tests(plan: Plan, patched: Patched) -> list[StartTest]:
+def _start_tests(plan: Plan, patched: Patched, finished: FileView) -> list[StartTest]:
     """The first imports what was changed. The others import only their own server."""
     keys, prepared = plan.recipe.keys, patched.prepared
     changed = _changed_by_python(patched)
@@ -124,8 +127,8 @@ def _start_tests(plan: Plan, patched: Patched) -> list[StartTest]:
     stand_in = StandIn(PROBE_ARGUMENTS, keys.python or first or "python3", bool(keys.python))
     image = with_config(prepared.image, config_changes(plan.recipe, {}))
     starts = server_starts(
-        ImageFiles(image, patched.files),
-        ImageFiles(prepared.image, prepared.files),
+        ImageFiles(image, finished),
+        ImageFiles(prepared.image, prepared.vendor_files),
         keys.profiles.values(),
         stand_in,
     )
@@ -144,7 +147,23 @@ def _start_tests(plan: Plan, patched: Patched) -> list[StartTest]:
         *((start, lesser) for start in starts[1:]),
         *zip((plain_start(image.config, str(it)) for it in others), requests[1:], strict=True),
     ]
-    return [StartTest(*pair, bool(keys.early_steps) and not prepared.packages) for pair in pairs]
+    changes_packages = has_steps or bool(prepared.packages)
+    asks_steps = bool(keys.early_steps) and not (keys.install or keys.uninstall)
+    return [
+        StartTest(start, _with_servers(request, start.entry, changes_packages), asks_steps)
+        for start, request in pairs
+    ]
+
+
+def _with_servers(request: Request, entry: ServerEntry | None, changes_packages: bool) -> Request:
+    """Add the servers to import. With no entry, only those that the recipe may have changed."""
+    package = entry.package if entry else None
+    patched = {module.partition(".")[0] for module in request.modules or ()}
+    names = [name for name in SERVER_MODULES if entry or changes_packages or name in patched]
+    servers = {
+        name: SERVER_MODULES[name] for name in names if package == name or package not in names
+    }
+    return replace(request, package=package, servers=servers)
 
 
 def _changed_by_python(patched: Patched) -> dict[str | None, _Changed]:

@@ -10,7 +10,6 @@ from topstitch.container import NoRunnerError
 from topstitch.errors import TopstitchError
 from topstitch.plan.assembly import Built
 from topstitch.plan.candidate import Candidate
-from topstitch.plan.finishing import with_finished_packages
 from topstitch.progress import Progress
 from topstitch.results.build import Result
 from topstitch.results.tests import TestOutcome, TestResult
@@ -44,8 +43,8 @@ def _start(
         return _Started(candidate)
     suites = []
     try:
-        tested = map(with_finished_packages, built.plan.platforms, built.plan.finished)
-        suites = [plan_tests(built.plan, patched) for patched in tested]
+        tested = zip(built.plan.platforms, built.plan.finished, strict=True)
+        suites = [plan_tests(built.plan, patched, finished) for patched, finished in tested]
         staged = stage_built(lazy_runner.get(), built)
         runs = []
         for platform, suite in enumerate(suites):

@@ -95,10 +95,9 @@ def import_all(request: "dict[str, Any]", kind: str, target: str) -> "dict[str, 
     """Import everything, and return the names of the server's own parts and all the answers."""
     # With no GPU, vLLM puts a placeholder in Triton's place unless these are set and empty.
     os.environ.update(CUDA_VISIBLE_DEVICES="", HIP_VISIBLE_DEVICES="", PYTHONDONTWRITEBYTECODE="1")
-    importer, known, changed = Importer(kind, target), request["servers"], request["modules"]
+    importer, servers, changed = Importer(kind, target), request["servers"], request["modules"]
     package = target.partition(".")[0] if kind == "module" else request["package"]
-    servers = [package] if package in known else list(known)
-    optional = [name for top in servers if _is_installed(top) for name in (top, *known[top])]
+    optional = [name for top in servers if _is_installed(top) for name in (top, *servers[top])]
     tops = [name.partition(".")[0] for name in changed]
     importer.plugins = plugins_of([*servers, *([package] if package else tops)])
     own = [*filter(None, [importer.entry]), *optional, *importer.plugins]

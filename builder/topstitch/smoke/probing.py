@@ -7,7 +7,6 @@ from importlib.resources import files as package_files
 from posixpath import dirname
 
 from topstitch.container import CannotStartError, Placement
-from topstitch.python_env.server_entry import SERVER_MODULES
 from topstitch.smoke.import_probe import FINISHED, REPORT, STARTED
 from topstitch.smoke.imports import ImportFailure, Imports
 from topstitch.smoke.staging import StagedImage
@@ -34,7 +33,9 @@ class Request:
     paths: Sequence[str] = ()  # Of all that the recipe changed.
     versions: Mapping[str, str | None] = field(default_factory=dict)
     modules: Sequence[str] | None = None  # None imports nothing, not even the server.
-    package: str | None = None  # The server's own.
+    package: str | None = None  # The entry's own.
+    # The main modules of each server that the image may start.
+    servers: Mapping[str, Sequence[str]] = field(default_factory=dict)
     keep_python: bool = False  # Whether to ignore the Python that the server's program names.
 
     @property
@@ -55,7 +56,7 @@ class Report:
 
 def probe(staged: StagedImage, command: ProbeCommand, request: Request) -> Report:
     """Raises CannotRunError if the host cannot run the container."""
-    settings = {"servers": SERVER_MODULES, "seconds": [MODULE_SECONDS, _ALL_MODULES_SECONDS]}
+    settings = {"seconds": [MODULE_SECONDS, _ALL_MODULES_SECONDS]}
     programs = package_files("topstitch.smoke")
     files = {name: programs.joinpath(source).read_bytes() for name, source in _PROGRAMS.items()}
     files["request.json"] = json.dumps(asdict(request) | settings).encode()

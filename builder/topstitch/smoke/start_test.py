@@ -4,7 +4,13 @@ from dataclasses import dataclass, field, replace
 
 from topstitch.container import CannotRunError
 from topstitch.smoke.images import Images
-from topstitch.smoke.imports import Imports, ImportVerdict, judge_imports, modules_for_the_base
+from topstitch.smoke.imports import (
+    ImportFailure,
+    Imports,
+    ImportVerdict,
+    judge_imports,
+    modules_for_the_base,
+)
 from topstitch.smoke.probing import Report, Request, probe
 from topstitch.smoke.staging import StagedImage
 from topstitch.smoke.starts import ProbeCommand, Start
@@ -24,34 +30,35 @@ class StartTest:
     asks_steps: bool  # Whether the base with the `run` steps is asked about modules they add.
 
     def run(self, images: Images) -> StartOutcome:
-        start, notes = self.start, []
-        request = replace(self.request, package=start.entry.package if start.entry else None)
+        start, request = self.start, self.request
         report, on_base = probe(images.patched, start.patched, request), start.base
-        if not report.has_started and start.patched.setup:
-            if start.base.setup == start.patched.setup and _starts(images, start.base):
-                problem = f"the entrypoint ends before it starts the server: {report.problem}"
-                return StartOutcome(replace(report, problem=problem))
-            notes.append(
-                f"the entrypoint cannot run in a test, and was left out ({report.problem})"
-            )
-            report, on_base = probe(images.patched, start.plain, request), start.plain
+        is_same_setup = bool(start.patched.setup) and start.base.setup == start.patched.setup
+        if not report.has_started and is_same_setup and _starts(images, on_base):
+            problem = f"the entrypoint ends before it starts the server: {report.problem}"
+            return StartOutcome(replace(report, problem=problem))
+        notes: tuple[str, ...] = ()
+        for command, for_base in start.fallbacks:
+            if not report.has_started:
+                how = "its errors were ignored" if command.setup else "it was left out"
+                notes = (f"the entrypoint fails in a test, so {how} ({report.problem})",)
+                report, on_base = probe(images.patched, command, request), for_base
         if not (report.has_started or request.checks_changes or _starts(images, on_base)):
-            notes.append(
-                f"the server's Python does not start on the base either ({report.problem})"
-            )
-            return StartOutcome(replace(report, problem=""), notes=tuple(notes))
+            note = f"the server's Python does not start on the base either ({report.problem})"
+            return StartOutcome(replace(report, problem=""), notes=(note,))
         if report.problem:
             return StartOutcome(report)
         names = list(dict.fromkeys([*report.server, *(request.modules or ())]))
-        failed = {name: report.imports[name] for name in names if report.imports.get(name)}
-        before = self._imports_before(images, on_base, request, failed) if failed else {}
-        return StartOutcome(report, judge_imports(names, report.imports, before), tuple(notes))
+        failed = {name: failure for name in names if (failure := report.imports.get(name))}
+        before = self._imports_before(images, on_base, failed) if failed else {}
+        if start.is_new and names and names[0] in failed and not failed[names[0]].through:
+            before[names[0]] = None  # The recipe names a module that is not there.
+        return StartOutcome(report, judge_imports(names, report.imports, before), notes)
 
     def _imports_before(
-        self, images: Images, command: ProbeCommand, request: Request, failed: Imports
-    ) -> Imports:
-        modules = modules_for_the_base(request.modules or (), failed)
-        request = Request(modules=modules, package=request.package, keep_python=request.keep_python)
+        self, images: Images, command: ProbeCommand, failed: Imports
+    ) -> dict[str, ImportFailure | None]:
+        modules = modules_for_the_base(self.request.modules or (), failed)
+        request = replace(self.request, files=(), versions={}, modules=modules)
         before = dict(_on_the_base(images.vendors(), command, request).imports)
         lacking = [n for n in failed if n not in before or ((it := before[n]) and not it.through)]
         if self.asks_steps and set(lacking) & set(self.request.modules or ()):

@@ -10,6 +10,7 @@ from topstitch.oci.derive import ConfigChanges, with_config
 from topstitch.oci.image import Image
 from topstitch.python_env.launch import read_launch
 from topstitch.python_env.server_entry import EntryKind, ServerEntry
+from topstitch.python_env.shell_script import IGNORE_ERRORS
 from topstitch.python_env.startup import StandIn, Startup, trace_startup
 from topstitch.recipe.profile_model import Mount, Profile
 
@@ -34,7 +35,17 @@ class Start:
     entry: ServerEntry | None
     patched: ProbeCommand
     base: ProbeCommand
-    plain: ProbeCommand  # Without the entrypoint's scripts, in case they cannot run in a test.
+    plain: ProbeCommand  # Without the entrypoint's scripts.
+    is_new: bool = False  # Whether the recipe's `config` chose this entry.
+
+    @property
+    def fallbacks(self) -> list[tuple[ProbeCommand, ProbeCommand]]:
+        """Commands for the image and its base, if the entrypoint fails without a GPU or mount."""
+        patched, base = (
+            replace(each, env={**each.env, IGNORE_ERRORS: "1"})
+            for each in (self.patched, self.base)
+        )
+        return [(patched, base), (self.plain, self.plain)] if self.patched.setup else []
 
 
 @dataclass(frozen=True)
@@ -80,7 +91,8 @@ def _start(patched: ImageFiles, base: ImageFiles, profile: Profile, stand_in: St
     else:  # The recipe starts another server, which the base needs the recipe's config to find.
         on_base = replace(command, env=config.env, workdir=config.workdir)
     plain = replace(_plain(config, after, stand_in), user=profile.user)
-    return Start(after.entry, command, on_base, plain)
+    is_new = before.entry != after.entry and not profile.mounts
+    return Start(after.entry, command, on_base, plain, is_new)
 
 
 def _plain(config: Config, startup: Startup | None, stand_in: StandIn) -> ProbeCommand:

@@ -6,7 +6,8 @@ from functools import partial
 
 from topstitch.oci.derive import with_config
 from topstitch.plan.assembly import config_changes
-from topstitch.plan.patching import Patched
+from topstitch.plan.finishing import with_finished_packages
+from topstitch.plan.patching import Patched, PreparedImage
 from topstitch.plan.plan import Plan
 from topstitch.recipe.recipe import Recipe
 from topstitch.recipe.smoke_model import ContainerTest, Reproducer
@@ -36,9 +37,10 @@ class PlannedTest:
     run: Callable[[Images], TestRun]  # Reads none of the base's files, so any thread may call it.
 
 
-def plan_tests(plan: Plan, patched: Patched) -> list[PlannedTest]:
+def plan_tests(plan: Plan, patched: Patched, finished: PreparedImage) -> list[PlannedTest]:
     """List the tests. Raises for a wrong profile or prompt file, before the image is loaded."""
-    built_in = BuiltInTest(plan, patched)
+    patched = with_finished_packages(patched, finished)
+    built_in = BuiltInTest(plan, patched, finished.files)
 
     def run_built_in(images: Images) -> TestRun:
         return TestRun(built_in.run(images))

@@ -20,8 +20,11 @@ def by_name(run):
 
 
 def test_a_good_image_is_published_and_its_record_names_the_node(project, tenant):
-    app = distribution("app", {"app/__init__.py": "", "app/core.py": "answer = 41\n"})
-    project.base.image([python_layer(), app], config={"Env": PYTHON_ENV})
+    main = "import os, time\nos.environ['KIT']\nif __name__ == '__main__':\n    time.sleep(600)\n"
+    modules = {"app/__init__.py": "", "app/__main__.py": main, "app/core.py": "answer = 41\n"}
+    app = {**distribution("app", modules), "/vars.sh": "export KIT=1\n"}
+    start = ["sh", "-c", ". /vars.sh && exec python3 -m app"]
+    project.base.image([python_layer(), app], config={"Env": PYTHON_ENV, "Entrypoint": start})
     project.write("patches/fix/bug.py", "from app.core import answer\nassert answer == 42, 'bug'\n")
     patch = project.patch("fix", FIX, reproducer={"script": "bug.py", "fails_with": "bug"})
     literal = {"run": ["sh", "-c", 'echo "$A" $$'], "env": {"A": "$(B)", "B": "x"}}
@@ -31,6 +34,7 @@ def test_a_good_image_is_published_and_its_record_names_the_node(project, tenant
 
     ran = {(test["outcome"], test["runner"], test["node"]) for test in result["tests"]}
     assert ran == {("passed", "kubernetes", NODE)}
+    assert result["tests"][0]["reason"] == "imported app.core\nimported the entry app"
     assert "the bug shows on the base" in result["tests"][1]["reason"]
     assert tenant.tags == sorted(result["tags"])
     shown = topstitch("inspect", f"{tenant.image}:{result['tags'][0]}").stdout
