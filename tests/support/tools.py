@@ -18,7 +18,6 @@ DEBIAN = {
     "busybox": "busybox-static",
     "chromium": "chromium",
     "docker-registry": "docker-registry",
-    "fusermount3": "fuse3",
     "haproxy": "haproxy",
     "htpasswd": "apache2-utils",
     "ip": "iproute2",

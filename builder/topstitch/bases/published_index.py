@@ -3,10 +3,11 @@
 import threading
 from collections.abc import Iterable
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 from io import BufferedReader
-from pathlib import Path
 
+from topstitch.bases.daemon_copy import LISTINGS
 from topstitch.bases.index_comparison import agrees
 from topstitch.errors import OutsideError, TopstitchError
 from topstitch.layers.index_format import IndexEntry, LayerKey, read_index, unpack_table
@@ -26,7 +27,6 @@ from topstitch.store.cache import Cache
 # not pin them never finds them.
 _TABLES = "index-tables"
 _BLOCKS = "index-blocks"
-_CONFIRMED = "index-confirmed"
 
 
 def key_of(layer: Layer) -> LayerKey:
@@ -35,11 +35,13 @@ def key_of(layer: Layer) -> LayerKey:
 
 def confirm(layer: Layer, table: Descriptor, cache: Cache) -> None:
     """Remember that a table agrees with this machine's own listing of the layer."""
-    cache.load(_CONFIRMED, _confirmation(layer, table), Path.touch, Path.stat)
+    with suppress(OSError, OutsideError):  # A read-only cache only costs the comparison again.
+        cache.path(LISTINGS, _confirmation(layer, table)).touch()
 
 
 def _confirmation(layer: Layer, table: Descriptor) -> str:
-    return f"{hex_of(layer.diff_id)}.{hex_of(table.digest)}"
+    """The name of an empty file beside the listings. Being hidden, it is no entry of the cache."""
+    return f".{hex_of(layer.diff_id)}.{hex_of(table.digest)}.confirmed"
 
 
 def _checked(table: Listing, layer: Layer) -> Listing:
@@ -108,7 +110,7 @@ class PublishedIndex:
         """Whether the layer's entry gives what this machine read. A yes is remembered."""
         if (entry := self.entries().get(key_of(layer))) is None:
             return False
-        if self._cache.has(_CONFIRMED, _confirmation(layer, entry.table)):
+        if self._cache.has(LISTINGS, _confirmation(layer, entry.table)):
             return True
         table = self.listing(layer)
         if not (

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from topstitch.bases.reader import BaseReader
 from topstitch.bases.recovery import is_package_layer, own_layers
 from topstitch.bases.sources import open_source, open_store
 from topstitch.errors import CheckError, InputError, OutsideError, os_errors_as_outside
@@ -18,11 +19,13 @@ from topstitch.publishing.attest.provenance import Provenance, read_provenance
 from topstitch.publishing.attest.referrers import Attached, Referrers
 from topstitch.publishing.attest.release import HashedFile, PassedTest, Source
 from topstitch.publishing.attest.testing import read_tests
+from topstitch.publishing.later_layers import replaced_files
 from topstitch.registry.repository import Repository
 from topstitch.store.cache import Cache
 from topstitch.store.layout import Layout
 
 T = TypeVar("T")
+_REPLACED = "replaced"
 
 
 @dataclass(frozen=True)
@@ -51,10 +54,17 @@ class Inspection:
     wheels: tuple[HashedFile, ...] | None  # None without provenance.
     run_layers: int | None  # Those that `run` steps made. None if there are some, uncounted.
 
+    @property
+    def exit_code(self) -> int:
+        return CheckError.exit_code if any(each.state == _REPLACED for each in self.patches) else 0
+
 
 @os_errors_as_outside()
 def inspect(image: str, *, progress: Progress = SILENT) -> Inspection:
-    """What an image was made from and how it was tested. No layer of it is downloaded."""
+    """What an image was made from and how it was tested.
+
+    Only layers that another tool added on top are downloaded.
+    """
     _refuse_local_path(image)
     reference = parse_argument(image)
     # Not a mirror, which may hold the image without what is attached to it.
@@ -70,10 +80,10 @@ def inspect(image: str, *, progress: Progress = SILENT) -> Inspection:
             f"Topstitch did not build {reference}: no label names its base and patches",
             "Name an image that `topstitch publish` or `topstitch build` made.",
         )
-    if any(map(_has_later_layers, images.images)):
-        progress.warn(
-            "another tool added layers after Topstitch's; they may have replaced patched files"
-        )
+    reader = BaseReader(Cache.default(), progress)
+    replaced = {file for each in images.images for file in replaced_files(each, reader)}
+    if replaced:
+        progress.warn(f"another tool's later layers replaced {', '.join(sorted(replaced))}")
     provenance, tests, tested = None, None, None
     if isinstance(store, Repository | Layout):
         referrers = Referrers(store, images.root)
@@ -89,7 +99,7 @@ def inspect(image: str, *, progress: Progress = SILENT) -> Inspection:
         digest=images.digest,
         base=f"{own[labels.BASE_NAME]}@{own[labels.BASE_DIGEST]}",
         platforms=tuple(str(each.platform) for each in images.images),
-        patches=_patches(images, provenance),
+        patches=_patches(images, provenance, replaced),
         tested=tested,
         tests=tests or (),
         published=provenance.published if provenance else None,
@@ -124,16 +134,6 @@ def _refuse_local_path(image: str) -> None:
         raise InputError(f"{image} is a folder", f"To read the layout in it, write oci:{image}.")
 
 
-def _has_later_layers(image: Image) -> bool:
-    """An image that a Dockerfile builds on a patched one inherits its labels."""
-    ours = [
-        str(step.get("created_by")).startswith("topstitch: ")
-        for step in image.config.fields.get("history") or ()
-        if not step.get("empty_layer")
-    ]
-    return any(ours) and not ours[-1]
-
-
 def _newest(
     kind: AttestationKind,
     parse: Callable[[Json], T],
@@ -152,7 +152,15 @@ def _newest(
     return None
 
 
-def _patches(images: ImageSet, provenance: Provenance | None) -> tuple[InspectedPatch, ...]:
+def _state(found: Sequence[labels.PatchLabel], replaced: set[str]) -> str:
+    if any(replaced.intersection(each.files) for each in found):
+        return _REPLACED
+    return "applied" if any(each.state == "applied" for each in found) else found[0].state
+
+
+def _patches(
+    images: ImageSet, provenance: Provenance | None, replaced: set[str]
+) -> tuple[InspectedPatch, ...]:
     """Over all platforms, where a patch may have changed different files."""
     by_name: dict[str, list[labels.PatchLabel]] = {}
     for image in images.images:
@@ -161,7 +169,7 @@ def _patches(images: ImageSet, provenance: Provenance | None) -> tuple[Inspected
     return tuple(
         InspectedPatch(
             name=name,
-            state="applied" if any(each.state == "applied" for each in found) else found[0].state,
+            state=_state(found, replaced),
             upstream=found[0].upstream,
             files=tuple(sorted({file for each in found for file in each.files})),
             summary=provenance.summaries.get(name) if provenance else None,

@@ -94,7 +94,14 @@ def test_an_image_built_on_a_patched_one_is_not_taken_for_it(project, registry, 
     later = project.write("later.tar", layer({SETTINGS: "mode = broken"}).blob)
     run("crane", "append", "--base", image, "--new_layer", later, "--new_tag", derived)
 
-    assert "may have replaced patched files" in topstitch("inspect", derived).stderr
+    harmless = project.write("harmless.tar", layer({"etc/other": ""}).blob)
+    run("crane", "append", "--base", image, "--new_layer", harmless, "--new_tag", f"{derived}b")
+
+    (patch,) = topstitch("inspect", derived, "--json", expect=1).json["patches"]
+    assert (patch["state"], inspect(f"{derived}b")["patches"][0]["state"]) == (
+        "replaced",
+        "applied",
+    )
     assert "warning" not in topstitch("inspect", image).stderr
 
 

@@ -10,7 +10,8 @@ from topstitch.report.terminal import stderr_progress
 def command(image: str, as_json: bool) -> int:
     """Show an image's base, patches and tests.
 
-    IMAGE is in a registry, or is oci:DIR[:TAG]. No layer is downloaded, and no recipe is needed.
+    IMAGE is in a registry, or is oci:DIR[:TAG]. No recipe is needed. The exit code is 1 if
+    layers that another tool added have replaced a patched file.
     """
     from topstitch.report.inspection import inspection_json, inspection_text
     from topstitch.workflows.inspect import inspect
@@ -20,4 +21,4 @@ def command(image: str, as_json: bool) -> int:
         output.print_json(inspection_json(inspection))
     else:
         click.echo(inspection_text(inspection))
-    return 0
+    return inspection.exit_code
