@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -150,3 +151,15 @@ def test_a_layout_outlives_its_base(project, fresh_machine):
 
     assert len(json.loads(project.lock.read_text())["published"]) == 2
     assert project.run("verify").result["verdict"] == "verified"
+
+
+@pytest.mark.parametrize(("variable", "is_recorded"), [("HF_TOKEN", False), ("MODE", True)])
+def test_the_record_reveals_no_credential_that_the_recipe_removed(project, variable, is_recorded):
+    project.base.image([{SETTINGS: "broken"}], config={"Env": [f"{variable}=earlier-value"]})
+    write_recipe(project, config={"env": {variable: ""}})
+
+    said = project.run("publish", "--untested").stderr
+
+    files = filter(Path.is_file, (project.folder / "out").rglob("*"))
+    assert any(b"earlier-value" in file.read_bytes() for file in files) is is_recorded
+    assert ("would reveal" in said) is not is_recorded

@@ -1,8 +1,12 @@
 """Keep beside a published image what is needed to read its base after the vendor deletes it."""
 
+from collections.abc import Iterator
+
 from topstitch.bases.base_record import record_store, record_tag, write_record
 from topstitch.errors import CheckError, TopstitchError
+from topstitch.layers.credentials import holds_a_credential
 from topstitch.oci.copying import put_blobs
+from topstitch.oci.manifest import to_json
 from topstitch.oci.parallel import in_background
 from topstitch.oci.reference import ImageReference, Reference
 from topstitch.plan.assembly import Built
@@ -31,6 +35,9 @@ def keep_base(built: Built, destination: Repository | Layout, progress: Progress
     )
     if base.is_recovered or not takes_artifacts:
         return
+    if setting := next(_removed_credentials(built), None):
+        _warn(f"it would reveal the base's {setting}, which the recipe replaces", progress)
+        return
     manifest, blobs = write_record(base.images)
     store, tag = record_store(destination), record_tag(built.images.digest)
     try:
@@ -42,11 +49,7 @@ def keep_base(built: Built, destination: Repository | Layout, progress: Progress
         if keys.verify_base and isinstance(store, Repository):
             _copy_signatures(base.location, store, progress)
     except (TopstitchError, OSError) as error:
-        cause = error.problems[0].message if isinstance(error, TopstitchError) else error
-        progress.warn(
-            "the base record was not published, so no new image can be built on this base once "
-            f"its vendor deletes it: {cause}"
-        )
+        _warn(error.problems[0].message if isinstance(error, TopstitchError) else error, progress)
 
 
 def require_exact_base(built: Built) -> None:
@@ -58,6 +61,25 @@ def require_exact_base(built: Built) -> None:
             "that was published on it has no base record, so the base's own config is lost",
             f"Move to another base with `topstitch bump`, or name {base.copy} as the base.",
         )
+
+
+def _removed_credentials(built: Built) -> Iterator[str]:
+    """The names of the base's settings that look like credentials, and that the image lacks."""
+    for base, image in zip(built.plan.base.images.images, built.images.images, strict=True):
+        old = base.config
+        for name, value in {**old.labels, **old.env, "command": " ".join(old.command)}.items():
+            words = value.split() if name == "command" else [value]
+            is_kept = all(to_json(word)[1:-1] in image.config.raw for word in words)
+            text = value if name == "command" else f"{name}={value}"
+            if not is_kept and holds_a_credential("config", text.encode()):
+                yield name
+
+
+def _warn(cause: object, progress: Progress) -> None:
+    progress.warn(
+        "the base record was not published, so no new image can be built on this base once its "
+        f"vendor deletes it: {cause}"
+    )
 
 
 def _copy_signatures(base: ImageReference, destination: Repository, progress: Progress) -> None:
