@@ -78,13 +78,15 @@ def test_the_vendors_torch_is_never_swapped(project, index):
     index.add("torch", "2.9.0")
     index.add("torch", "2.10.0")
     index.add("vision", "1.0", metadata="Requires-Dist: torch>=2.10\n")
-    project.recipe(install=["vision", "torch==2.9.0"])
+    project.recipe(install=["vision", "torch==2.9.0"], allow="unmet-requirement")
 
-    said = publish(project).stderr
+    published = publish(project)
 
     assert project.built_files().read(f"{SITE}/torch/__init__.py") == b"xpu"
-    assert "vision 1.0 requires torch>=2.10, but the image has 2.9.0+xpu" in said
-    assert "already has torch 2.9.0+xpu" in said
+    assert published.result["unmet"] == [
+        "vision 1.0 requires torch>=2.10, but the image has 2.9.0+xpu"
+    ]
+    assert "already has torch 2.9.0+xpu" in published.stderr
     assert not any("torch" in path for path in index.requests)
 
 

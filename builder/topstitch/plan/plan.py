@@ -1,6 +1,6 @@
 """The steps that every command starts with: base, files, edits."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -11,15 +11,22 @@ from topstitch.bases.reader import Base, BaseReader
 from topstitch.edits.dependencies import needed_by_last
 from topstitch.edits.diff.edit import Diff
 from topstitch.errors import CheckError, InputError, Place, Problem, TopstitchError
-from topstitch.oci.reference import ImageReference, Reference
+from topstitch.oci.reference import ImageReference, Reference, parse_reference
 from topstitch.plan.edit_rules import with_homes
 from topstitch.plan.findings.judging import with_findings
 from topstitch.plan.finishing import before_late_steps, finish
 from topstitch.plan.packages import prepare_image
-from topstitch.plan.patching import Patched, PreparedImage, apply_patches, patch_results
-from topstitch.plan.recipe_findings import with_recipe_findings
+from topstitch.plan.patching import (
+    Patched,
+    PreparedImage,
+    apply_patches,
+    patch_results,
+    without_packages,
+)
+from topstitch.plan.recipe_findings import with_package_findings, with_profile_findings
 from topstitch.plan.run_steps import StepBuilder
 from topstitch.plan.selection import select_patches
+from topstitch.plan.server_settings.findings import ServerImage
 from topstitch.plan.variables import refuse_unexpanded_variables
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.lock import Lock, LockedBase, LockedHunk, read_lock
@@ -73,7 +80,18 @@ class Plan:
             images = self.finished
         else:
             images = tuple(before_late_steps(recipe, each) for each in self.platforms)
-        return with_recipe_findings(result, recipe, images).allowing(allow)
+        result = with_package_findings(result, recipe, images)
+        return with_profile_findings(result, recipe, images, self._left_bases).allowing(allow)
+
+    def _left_bases(self) -> Iterator[ServerImage]:
+        """The locked bases that the recipe moves away from: none if the lock holds this one."""
+        recipe, entries = self.recipe, () if self.lock.base(self.named) else self.lock.bases
+        bases = [parse_reference(each.base, recipe.file.parent).at(each.digest) for each in entries]
+        for base in [each for each in bases if each.name == self.named.name] or bases:
+            with suppress(TopstitchError):  # It may be gone, as nightly images soon are.
+                image = open_base(recipe, self.lock, base, self.reader).images.images[0]
+                files = self.reader.files(image)
+                yield ServerImage(image, files, without_packages(recipe, image, files).python)
 
     @cached_property
     def finished(self) -> tuple[PreparedImage, ...]:

@@ -1,17 +1,21 @@
-"""Findings that belong to no patch: those of a recipe's packages and `run` steps."""
+"""Findings that belong to no patch: those of a recipe's packages, `run` steps and profiles."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from topstitch.plan.patching import PreparedImage
+from topstitch.plan.server_settings.findings import ServerImage
+from topstitch.plan.server_settings.profiles import profile_findings
 from topstitch.recipe.recipe import Recipe
 from topstitch.results.build import PackageChange, Result
 from topstitch.results.findings import Finding, FindingKind, Severity
 from topstitch.secrets import masked
 
 
-def with_recipe_findings(result: Result, recipe: Recipe, images: Sequence[PreparedImage]) -> Result:
-    """Add them to a result, with the package changes. `images` hold the patched files."""
+def with_package_findings(
+    result: Result, recipe: Recipe, images: Sequence[PreparedImage]
+) -> Result:
+    """Add the package changes, their findings and the empty steps. `images` are patched."""
     findings = [*result.findings, *(each for image in images for each in _empty_steps(image))]
     packages, unmet = list[PackageChange](), list[str]()
     for image in images:
@@ -29,6 +33,23 @@ def with_recipe_findings(result: Result, recipe: Recipe, images: Sequence[Prepar
         unmet=tuple(dict.fromkeys(unmet)),
         findings=tuple(dict.fromkeys(findings)),
     )
+
+
+def with_profile_findings(
+    result: Result,
+    recipe: Recipe,
+    images: Sequence[PreparedImage],
+    earlier: Callable[[], Iterable[ServerImage]],
+) -> Result:
+    """Add the flags and variables that the server does not take. `earlier` are the locked bases."""
+    # A patch that does not apply, or a step that is not built, may bring the flag.
+    has_all = all(patch.state.is_fine for patch in result.patches)
+    findings = [
+        finding if has_all and not image.lacks_run_steps else finding.as_warning()
+        for image in images
+        for finding in profile_findings(recipe, image, earlier)
+    ]
+    return replace(result, findings=tuple(dict.fromkeys([*result.findings, *findings])))
 
 
 def _empty_steps(image: PreparedImage) -> Iterator[Finding]:

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 # The API server's and the engine's modules, which their command lines import only late.
@@ -43,6 +43,7 @@ class ServerEntry:
     kind: EntryKind
     target: str  # The module's name, the script's path, the code, or the command.
     module: str | None = None  # What `-m` or a console script runs. None for other scripts.
+    arguments: tuple[str, ...] = field(default=(), compare=False, repr=False)
 
     @property
     def package(self) -> str | None:
@@ -50,9 +51,9 @@ class ServerEntry:
         return self.module.partition(".")[0] if self.module else None
 
 
-def program_entry(command: str, script: str) -> ServerEntry:
+def program_entry(command: str, script: str, arguments: tuple[str, ...] = ()) -> ServerEntry:
     """The entry of a Python program with this text, which is empty if it could not be read."""
     name = posixpath.basename(command)
     console = _CONSOLE_SCRIPT.search(script)
     known = name if name in SERVER_MODULES else None
-    return ServerEntry(EntryKind.PROGRAM, command, console[1] if console else known)
+    return ServerEntry(EntryKind.PROGRAM, command, console[1] if console else known, arguments)

@@ -129,7 +129,8 @@ class _Tracer:
         target = Word.literal(attached) if attached else words[at + 1]
         kind = {"m": EntryKind.MODULE, "c": EntryKind.CODE, "": EntryKind.SCRIPT}[option]
         is_module = kind is EntryKind.MODULE and UNKNOWN not in target.value
-        entry = ServerEntry(kind, target.value, target.value if is_module else None)
+        arguments = tuple(word.value for word in words[at + 2 :])
+        entry = ServerEntry(kind, target.value, target.value if is_module else None, arguments)
         return self._ending(entry, [Word.literal(kind), target], words[0], flags)
 
     def _shell(self, words: Sequence[Word]) -> Startup:
@@ -154,7 +155,8 @@ class _Tracer:
         if shell is not None and not python:
             return self._script_file(named[shell:], path, text, words[1:])
         is_python = python or (not text and words[0].name in SERVER_MODULES)
-        entry = program_entry(words[0].value, text) if is_python else None
+        arguments = tuple(word.value for word in words[1:])
+        entry = program_entry(words[0].value, text, arguments) if is_python else None
         # What is sourced can change PATH, so the stand-in looks for the program again.
         target = [Word.literal(EntryKind.PROGRAM), words[0]]
         is_absolute = python is not None and re.fullmatch(r"(/[^/]+){2,}", python.value)

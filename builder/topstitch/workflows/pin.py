@@ -19,6 +19,7 @@ from topstitch.deploy.pinning.renderer import Renderer
 from topstitch.deploy.pinning.resolving import Resolver
 from topstitch.deploy.pinning.search import last_parts, search
 from topstitch.deploy.pinning.search_scope import SearchScope
+from topstitch.deploy.pinning.server_settings import PinnedServers
 from topstitch.deploy.pinning.value_overrides import value_overrides
 from topstitch.deploy.pinning.verification import Verifier
 from topstitch.errors import CheckError, Problem, os_errors_as_outside
@@ -90,11 +91,13 @@ def pin(
     verified = Verifier(edits, renderer, expectation, progress).verify()
     left.add_rendered(verified)
     containers = pinned_containers(verified, documents)
+    servers = PinnedServers(loaded, releases.lock, target, progress)
     problems = (
         *left.problems,
         *value_overrides(found, verified),
         *command_overrides(found, verified, containers),
         *covering_mounts(containers, patched),
+        *(() if offline else servers.problems(containers, verified.edits)),
     )
     if problems and write:
         raise CheckError.of(problems)

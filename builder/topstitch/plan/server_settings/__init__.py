@@ -1,0 +1,1 @@
+"""Whether a server takes the flags, and reads the variables, that it is started with."""
