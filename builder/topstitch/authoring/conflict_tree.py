@@ -12,7 +12,7 @@ from topstitch.authoring.file_merge import unmerged
 from topstitch.authoring.merge import Merge, Merged, with_renames_followed
 from topstitch.authoring.saved_text import as_meant, gained_markers
 from topstitch.authoring.snapshot import File, changed_names
-from topstitch.authoring.work_tree import WorkTree, image_name, tree_path
+from topstitch.authoring.work_tree import WorkTree, hide_work_folder, image_name, tree_path
 from topstitch.errors import InputError, Place
 
 _ANCESTOR, _BASE, _PATCH = "refs/heads/ancestor", "refs/heads/main", "refs/heads/patch"
@@ -20,6 +20,7 @@ _ANCESTOR, _BASE, _PATCH = "refs/heads/ancestor", "refs/heads/main", "refs/heads
 _START = ".git/topstitch-start"
 # Work trees of releases 0.1.0 and 0.2.0 lack this file.
 _FACTS = ".git/topstitch-merge.json"
+_READ = ".git/topstitch-read"  # The fingerprint of the files when a command last used them.
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,12 @@ class ConflictTree(WorkTree):
         return self.is_complete and (self.folder / _START).read_text() == self.fingerprint
 
     @property
+    def has_unread_changes(self) -> bool:
+        record = self.folder / _READ
+        is_as_read = record.exists() and record.read_text() == self.fingerprint
+        return not is_as_read and not self.is_untouched
+
+    @property
     def fingerprint(self) -> str:
         return Merge(self.checked_out(), {}, {}).key
 
@@ -62,12 +69,13 @@ class ConflictTree(WorkTree):
 
     def sources(self) -> list[Path]:
         """The work trees that this one took its resolutions from, unless they changed since."""
-        trees = {self.folder / path: then for path, then in self._facts().get("from", {}).items()}
-        return [
-            Path(os.path.normpath(folder))
-            for folder, then in trees.items()
-            if ConflictTree(folder).is_complete and ConflictTree(folder).fingerprint == then
-        ]
+        found = []
+        for path, then in self._facts().get("from", {}).items():
+            tree = ConflictTree(Path(os.path.normpath(self.folder / path)))
+            if tree.is_complete and tree.fingerprint == then:
+                (tree.folder / _READ).write_text(then)
+                found.append(tree.folder)
+        return found
 
     def stored_merge(self) -> Merge:
         return Merge(self.committed(_ANCESTOR), self.committed(_PATCH), self.committed(_BASE))
@@ -90,6 +98,7 @@ class ConflictTree(WorkTree):
 
     def resolution(self, wanted: Merge) -> Merged:
         """The files as the person left them. Those not added, or with markers, are unresolved."""
+        (self.folder / _READ).write_text(self.fingerprint)
         files = self.checked_out({*wanted.onto, *wanted.after})
         originals = {**wanted.after, **wanted.onto}
         marked = {name for name, file in files.items() if gained_markers(file, originals.get(name))}
@@ -145,6 +154,7 @@ def leave_conflict(conflict: Conflict) -> None:
             return
     if tree.folder.exists() and not tree.is_complete:
         tree.delete()
+    hide_work_folder(conflict.folder.parent.parent)
     tree.start(conflict)
 
 

@@ -10,11 +10,13 @@ from typing import Any
 import yaml
 
 from topstitch.authoring.diffs import NewDiff
+from topstitch.authoring.work_tree import make_work_folder
 from topstitch.authoring.yaml_text import YamlText
 from topstitch.edits.diff.edit import Diff
 from topstitch.edits.outcome import Edit
 from topstitch.errors import InputError, Place
 from topstitch.files.transaction import Transaction
+from topstitch.progress import Progress
 from topstitch.recipe.entries import glob_covers
 from topstitch.recipe.local_files import written_path
 from topstitch.recipe.model import PATCH_NAME, PatchEntry
@@ -164,6 +166,32 @@ def rewrite_patch(
             if old_file:
                 discard(at / old_file)
     changes.write(text.file, text.to_bytes())
+
+
+def put_aside(changes: Transaction, recipe: Recipe, progress: Progress, path: Path) -> None:
+    """Move a file or folder that nothing reads any more into the recipe's work folder."""
+    aside = _place_aside(recipe, path)
+    progress.step(f"Moving {shown(path)} to {shown(aside)}")
+    changes.move(path, aside)
+
+
+def keep_old_text(
+    changes: Transaction,
+    recipe: Recipe,
+    patch: Patch,
+    rewrite: Mapping[int, Sequence[NewDiff]],
+    progress: Progress,
+) -> None:
+    """Copy a patch into the recipe's work folder, if its new diffs lack parts of the old ones."""
+    if any(diff.note for diffs in rewrite.values() for diff in diffs):
+        aside = _place_aside(recipe, patch.path)
+        progress.step(f"Keeping the old {patch.name} in {shown(aside)}")
+        changes.copy(patch.path, aside)
+
+
+def _place_aside(recipe: Recipe, path: Path) -> Path:
+    folder = make_work_folder(recipe.file) / "dropped"
+    return next(folder / name for name in numbered(path.name) if not (folder / name).exists())
 
 
 def describe_patch(

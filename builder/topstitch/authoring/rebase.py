@@ -1,16 +1,16 @@
 """Carry a stack of patches over to other files, rewriting the edits that no longer fit."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from enum import Enum, auto
-from pathlib import Path
+from dataclasses import replace
+from types import MappingProxyType
+from typing import Any
 
-from topstitch.authoring.conflict_tree import Conflict
-from topstitch.authoring.diffs import NewDiff
+from topstitch.authoring.corrections import corrected
 from topstitch.authoring.edit_merge import MergedEdit, merge_edit
 from topstitch.authoring.merge import Merge, merge, with_renames_followed
 from topstitch.authoring.old_stack import Ancestor, OldStack, find_ancestor
 from topstitch.authoring.open_conflicts import OpenConflicts
+from topstitch.authoring.rebase_result import RebaseResult, RebaseState, combined_result, rewritten
 from topstitch.authoring.refitting import refitted_files
 from topstitch.authoring.resolutions import Resolutions
 from topstitch.authoring.snapshot import LiveFiles, changed_names
@@ -19,36 +19,13 @@ from topstitch.edits.outcome import Edit, Outcome, State
 from topstitch.files.changes import Changes, Overlay
 from topstitch.recipe.patch import Patch
 
-# From the index of an edit to what takes its place. The index past the last edit appends.
-Rewrite = Mapping[int, tuple[NewDiff, ...]]
-
+_NONE: Mapping[str, Any] = MappingProxyType({})
 _REVIEW = (
     "only diffs are merged unseen: correct this edit in patch.yaml, "
     "or review the work tree, which then replaces it with a diff"
 )
 _NO_ANCESTOR = "no earlier base that it applies to can be read, so there is nothing to merge"
 _NOT_FILES = "only regular files can be merged; correct the patch itself"
-
-
-class RebaseState(Enum):
-    APPLIES = auto()
-    PRESENT = auto()
-    ABSORBED = auto()  # It no longer fits, and merging it changes nothing.
-    OBSOLETE = auto()
-    REBASED = auto()
-    CONFLICT = auto()
-    WAITING = auto()  # For the conflict of an earlier patch, whose lines it touches.
-
-
-@dataclass(frozen=True)
-class RebaseResult:
-    state: RebaseState
-    notes: tuple[str, ...] = ()
-    rewrite: Rewrite | None = None  # Only if rebased.
-    conflicts: tuple[Conflict, ...] = ()  # At most one for each edit.
-    resolved_in: tuple[Path, ...] = ()
-    waits_on: str | None = None
-    is_refitted: bool = False
 
 
 class Rebase:
@@ -68,9 +45,16 @@ class Rebase:
         self._open = OpenConflicts()
 
     def carry(
-        self, patches: Sequence[Patch], known: Mapping[str, Sequence[RebaseResult]] | None = None
+        self,
+        patches: Sequence[Patch],
+        known: Mapping[str, Sequence[RebaseResult]] = _NONE,
+        unfit: Mapping[str, Sequence[str]] = _NONE,
     ) -> dict[str, RebaseResult]:
-        """Carry the patches in order. A `known` rewrite, from another base, is used if it fits."""
+        """Carry the patches in order.
+
+        A `known` rewrite, from another base or recipe, is used if it applies. `unfit` has the
+        patches that take a person's correction, each with the paths that have errors.
+        """
         # Only the whole stack shows that the base holds a patch whose lines a later one rewrites.
         outcomes = self._live.judge(patch.edits for patch in patches)
         results: dict[str, RebaseResult] = {}
@@ -81,23 +65,49 @@ class Rebase:
                 outcome, _ = self._live.apply(patch.edits)
                 if assumed.state is State.PRESENT and outcome.state is not State.APPLIED:
                     outcome = assumed
-            results[patch.name], paths = self._carry(patch, outcome, (known or {}).get(patch.name))
-            if outcome is not assumed:
+            others = known.get(patch.name, ())
+            if patch.name in unfit:
+                result, paths = self._carry_unfit(patch, outcome, others, unfit[patch.name])
+            else:
+                others = [other for other in others if not other.is_corrected]
+                result, paths = self._carry(patch, outcome, others)
+            results[patch.name] = result
+            if outcome is not assumed or result.is_corrected:
                 diverged.update(paths, assumed.changes)
         return results
 
+    def _carry_unfit(
+        self, patch: Patch, outcome: Outcome, known: Sequence[RebaseResult], faulty: Sequence[str]
+    ) -> tuple[RebaseResult, Iterable[str]]:
+        below = self._live
+        self._files = Overlay(below.files)
+        self._live = LiveFiles(self._files, below.locate)
+        result, paths = self._carry(patch, outcome, known)
+        if result.state not in (RebaseState.APPLIES, RebaseState.REBASED):
+            return result, paths
+        if not result.is_corrected:
+            result = corrected(patch, result, faulty, below, self._resolutions)
+        if not result.is_corrected:
+            return result, paths
+        outcome, _ = below.apply(rewritten(patch.edits, result.rewrite or {}))
+        self._files = Overlay(below.files)
+        self._files.merge(outcome.changes)
+        self._live = LiveFiles(self._files, below.locate)
+        return result, {*paths, *outcome.changes}
+
     def _carry(
-        self, patch: Patch, outcome: Outcome, known: Sequence[RebaseResult] | None
+        self, patch: Patch, outcome: Outcome, known: Sequence[RebaseResult]
     ) -> tuple[RebaseResult, Iterable[str]]:
         """The patch's result, and the paths that it changed."""
         if outcome.state is State.PRESENT:
             return RebaseResult(RebaseState.PRESENT), ()
         result = RebaseResult(RebaseState.APPLIES, outcome.notes)
-        for other in () if outcome.state is State.APPLIED else known or ():
-            tried, _ = self._live.apply(rewritten(patch.edits, other.rewrite or {}))
-            if tried.state is State.APPLIED:
-                result, outcome = other, tried
-                break
+        for other in sorted(known, key=lambda other: not other.is_corrected):
+            if other.is_corrected or outcome.state is not State.APPLIED:
+                tried, _ = self._live.apply(rewritten(patch.edits, other.rewrite or {}))
+                if tried.state is State.APPLIED:
+                    result, outcome = other, tried
+                    break
         if outcome.state is State.APPLIED:
             if earlier := self._take(patch.name, outcome):
                 result = RebaseResult(RebaseState.WAITING, waits_on=earlier)
@@ -148,7 +158,7 @@ class Rebase:
                 self._open.add_whole_files(patch.name, old.names_in(was))
                 steps[index] = MergedEdit(notes=(_NOT_FILES, *outcome.notes), is_mergeable=False)
             old = old_after
-        return _combined(patch, steps), paths
+        return combined_result(patch, steps), paths
 
     def _merge_for(self, edit: Edit, names: list[str], old: LiveFiles, new: LiveFiles) -> Merge:
         before, onto = old.snapshot(names), self._live.snapshot(names)
@@ -182,33 +192,3 @@ class Rebase:
         changes = self._live.changes_to(changed_names(wanted.onto, files), files)
         self._files.merge(changes)
         return step, changes
-
-
-def rewritten(edits: Sequence[Edit], rewrite: Rewrite) -> list[Edit]:
-    """A patch's edits after a rewrite."""
-    replaced = {index: [diff.edit for diff in diffs] for index, diffs in rewrite.items()}
-    kept = [each for index, edit in enumerate(edits) for each in replaced.get(index, [edit])]
-    return [*kept, *replaced.get(len(edits), ())]
-
-
-def _combined(patch: Patch, steps: Mapping[int, MergedEdit]) -> RebaseResult:
-    """A patch's result, from those of its edits that did not apply as they are."""
-    others = [step.waits_on for step in steps.values() if step.waits_on != patch.name]
-    waits_on = next(filter(None, others), None)
-    if stopped := [step for step in steps.values() if step.conflict or not step.is_mergeable]:
-        notes = tuple(note for step in stopped for note in step.notes)
-        conflicts = tuple(step.conflict for step in stopped if step.conflict)
-        return RebaseResult(RebaseState.CONFLICT, notes, None, conflicts, waits_on=waits_on)
-    if waits_on:
-        return RebaseResult(RebaseState.WAITING, waits_on=waits_on)
-    rewrite = {index: step.diffs for index, step in steps.items()}
-    resolved_in = tuple(tree for step in steps.values() for tree in step.resolved_in)
-    if not rewritten(patch.edits, rewrite):
-        return RebaseResult(RebaseState.ABSORBED, resolved_in=resolved_in)
-    return RebaseResult(
-        RebaseState.REBASED,
-        tuple(note for step in steps.values() for note in step.notes),
-        rewrite,
-        resolved_in=resolved_in,
-        is_refitted=any(step.is_refitted for step in steps.values()),
-    )

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from topstitch.authoring.old_stack import OldStack
-from topstitch.authoring.patch_files import rewrite_patch, shown
-from topstitch.authoring.rebase import Rebase, RebaseState, Rewrite, rewritten
+from topstitch.authoring.patch_files import keep_old_text, rewrite_patch, shown
+from topstitch.authoring.rebase import Rebase
+from topstitch.authoring.rebase_result import RebaseState, Rewrite, rewritten
 from topstitch.authoring.resolutions import Resolutions
 from topstitch.authoring.steps import conflict_error, conflicts_folder, live_files
 from topstitch.files.transaction import Transaction
@@ -34,6 +35,7 @@ def refresh_patch(
             progress.step(f"Rebasing {other.name} onto the new {patch.name}")
             rewrites.append((other, verdict.rewrite))
     for changed, edits in rewrites:
+        keep_old_text(changes, recipe, changed, edits, progress)
         rewrite_patch(changes, changed, changed.path, edits)
         for note in filter(None, (diff.note for diffs in edits.values() for diff in diffs)):
             progress.warn(f"{changed.name}: {note}")

@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from topstitch.authoring.conflict_tree import Conflict, leave_conflict
+from topstitch.authoring.conflict_tree import Conflict, ConflictTree, leave_conflict
 from topstitch.authoring.patch_files import shown
 from topstitch.authoring.snapshot import LiveFiles
-from topstitch.authoring.work_tree import WorkTree, make_work_folder, tree_path, work_folder
+from topstitch.authoring.work_tree import tree_path, work_folder
 from topstitch.bases.reader import BaseReader
 from topstitch.edits.outcome import State
 from topstitch.errors import CheckError, InputError, Place, Problem
@@ -71,16 +71,11 @@ def conflicts_folder(recipe: Recipe) -> Path:
     return work_folder(recipe.file) / "conflicts"
 
 
-def leave_for_the_user(recipe: Recipe, conflict: Conflict) -> None:
-    make_work_folder(recipe.file)
-    leave_conflict(conflict)
-
-
 def conflict_error(
     recipe: Recipe, name: str, conflict: Conflict, notes: Sequence[str]
 ) -> CheckError:
     """Leave the work tree, and say how to finish."""
-    leave_for_the_user(recipe, conflict)
+    leave_conflict(conflict)
     message = "\n".join([f"{name} conflicts in {', '.join(conflict.files)}", *notes])
     remedy = (
         f"Nothing was changed. Correct the files, run `git -C {shlex.quote(str(conflict.folder))} "
@@ -90,8 +85,10 @@ def conflict_error(
 
 
 def clear_conflicts(recipe: Recipe, trees: Iterable[Path]) -> None:
-    for tree in set(trees):
-        WorkTree(tree).delete()
+    """Remove these work trees, but for any in which a file was saved since it was read."""
+    for tree in map(ConflictTree, set(trees)):
+        if not tree.has_unread_changes:
+            tree.delete()
     with suppress(OSError):
         conflicts_folder(recipe).rmdir()
 

@@ -31,10 +31,13 @@ def work_folder(recipe: Path) -> Path:
 
 def make_work_folder(recipe: Path) -> Path:
     """Create the recipe's work folder, with a .gitignore that hides it from the project."""
-    folder = work_folder(recipe)
+    hide_work_folder(folder := work_folder(recipe))
+    return folder
+
+
+def hide_work_folder(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     (folder.parent / ".gitignore").write_text("*\n")
-    return folder
 
 
 def tree_path(name: str) -> str:

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache, reduce
 from pathlib import Path
 from typing import Any, Self
 
@@ -87,6 +88,24 @@ class YamlText:
         items = self.items(key)
         del items[index]
         return self._checked(self._removed(key, index), key, items)
+
+    def without_all(self, key: str, indexes: Sequence[int]) -> Self:
+        """Remove several items. From a block list they go in one step, as each step parses it."""
+        pair = _pair(_root(self.text), key) if indexes else None
+        if pair is None or len(indexes) == 1 or not _is_block_list(pair[1]):
+            return reduce(lambda text, at: text.without(key, at), sorted(indexes)[::-1], self)
+        first, *others = sorted(indexes)
+        nodes, gone = self._nodes(key), set(others)
+        lines = [
+            Splice(
+                self._line_start(self._dash(pair[1], at)),
+                self._next_line(self._span(nodes[at])[1]),
+                "",
+            )
+            for at in others
+        ]
+        items = [item for at, item in enumerate(self.items(key)) if at not in gone]
+        return self._checked(spliced(self.text, lines), key, items).without(key, first)
 
     def _inserted(self, key: str, index: int, item: Item) -> str:
         root = _root(self.text)
@@ -237,6 +256,7 @@ class YamlText:
         )
 
 
+@lru_cache(maxsize=2)
 def _root(text: str) -> yaml.MappingNode:
     nodes = yaml.compose_all(text, yaml.SafeLoader)
     return next(node for node in nodes if isinstance(node, yaml.MappingNode))

@@ -66,13 +66,19 @@ class Recipe:
     def platforms(self) -> list[Platform]:
         return [Platform.parse(platform) for platform in self.keys.platforms]
 
-    def base_index(self, text: str) -> int:
-        """Which of the bases a tag or a name on the command line means."""
-        found = [
+    def has_base(self, text: str) -> bool:
+        return bool(self._bases_named(text))
+
+    def _bases_named(self, text: str) -> list[int]:
+        return [
             index
             for index, named in enumerate(self.bases)
             if text in (named.tag, self.keys.base[index], str(named), str(named.at(None)))
         ]
+
+    def base_index(self, text: str) -> int:
+        """Which of the bases a tag or a name on the command line means."""
+        found = self._bases_named(text)
         if len(found) != 1:
             raise InputError(
                 f"{text} does not name exactly one base of {self.file}",
@@ -150,11 +156,22 @@ def load_recipe(path: StrPath) -> Recipe:
 
 def load_recipe_to_change(path: StrPath) -> Recipe:
     """Load a recipe with the `checksums` that a transaction needs to replace its files."""
+    return _read_again_with_checksums(load_recipe(path))
+
+
+def load_recipes_to_change(paths: StrPath | Iterable[StrPath]) -> list[Recipe]:
+    """As `load_recipes`, with each recipe once and with its `checksums`."""
+    by_file = {recipe.file.resolve(): recipe for recipe in load_recipes(paths)}
+    if not by_file:
+        raise InputError("no recipe is named", "Name a recipe, or a folder of them.")
+    return list(map(_read_again_with_checksums, by_file.values()))
+
+
+def _read_again_with_checksums(listed: Recipe) -> Recipe:
     # The first reading only lists the files: a checksum must be older than the text that is used.
-    listed = load_recipe(path)
     files = [document.file for document in listed.documents]
     checksums = checksums_now([*files, *(f for patch in listed.patches for f in patch.sources)])
-    return replace(load_recipe(path), checksums=checksums)
+    return replace(load_recipe(listed.file), checksums=checksums)
 
 
 def _file_and_line(problem: Problem) -> tuple[str, int]:

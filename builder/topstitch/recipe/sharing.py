@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from topstitch.errors import InputError
@@ -28,14 +29,21 @@ class _User:
     unparsed: bytes = b""  # A recipe that is broken today still needs its patches tomorrow.
 
     def names(self, patch: Path) -> bool:
-        is_named = any(path.is_relative_to(patch) for path in self.paths)
-        return is_named or os.fsencode(patch.name) in self.unparsed
+        return patch in self._folders or os.fsencode(patch.name) in self.unparsed
 
-    @property
-    def not_wanted(self) -> list[str]:
-        """The names of the patches that it skips or replaces."""
+    @cached_property
+    def _folders(self) -> set[Path]:
+        """The paths that it names, and the folders above them."""
+        return {each for path in self.paths for each in (path, *path.parents)}
+
+    @cached_property
+    def skipped(self) -> set[str]:
+        return set(_texts(self.keys.get("skip")))
+
+    @cached_property
+    def replaced(self) -> set[str]:
         entries = (each for each in as_list(self.keys.get("patches")) if isinstance(each, dict))
-        return list(_texts([self.keys.get("skip"), *(each.get("replaces") for each in entries)]))
+        return set(_texts([each.get("replaces") for each in entries]))
 
     def covers(self, patch: Path) -> bool:
         return any(glob_covers(self.file.parent, pattern, patch) for pattern in self.globs)
@@ -51,6 +59,8 @@ class Neighbours:
         self._recipe = recipe.resolve()
         self._users: dict[Path, _User] = {}
         self._listed: dict[Path, list[Path]] = {}
+        self._heirs: dict[Path, list[_User]] = {}
+        self._chains: dict[Path, list[_User]] = {}
         self._own = {file.resolve() for file in (recipe, *apart_from)}
         parents = {user.file for file in self._own for user in self._chain(file)}
         # A file that is extended can be a whole recipe too, with a base of its own to patch.
@@ -65,8 +75,8 @@ class Neighbours:
         return [
             user.file
             for user in self._others(patch)
-            if not user.file.is_relative_to(patch)
-            and (user.names(patch) or self._inherits(user, patch, name))
+            if (user.names(patch) or self._inherits(user, patch, name))
+            and not user.file.is_relative_to(patch)
         ]
 
     def is_globbed(self, patch: Path) -> bool:
@@ -78,7 +88,7 @@ class Neighbours:
         return any(each.covers(patch) for user in others for each in self._chain(user.file))
 
     def is_globbed_by_recipe(self, patch: Path) -> bool:
-        return any(user.covers(patch) for user in self._chain(self._recipe))
+        return any(user.covers(patch) for file in self._own for user in self._chain(file))
 
     def heirs(self, file: Path, patch: str = "") -> list[Path]:
         """The other files that take their keys from `file`, unless they do without `patch`."""
@@ -87,13 +97,15 @@ class Neighbours:
             return [outside]
         return [
             user.file
-            for user in self._others(file)
-            if os.fsencode(file.name) in user.unparsed
-            or (
-                any(each.file == file for each in self._chain(user.file))
-                and not self._does_without(user, patch)
-            )
+            for user in self._extending(file)
+            if user.file not in self._own and not self._does_without(user, patch)
         ]
+
+    def doing_without(self, file: Path, patch: str) -> tuple[set[Path], set[Path]]:
+        """Of the files that extend `file`, the recipe's own too: who skips or replaces a patch."""
+        users = [each for each in self._extending(file.resolve()) if each.file != file.resolve()]
+        skipping = {user.file for user in users if patch in user.skipped}
+        return skipping, {user.file for user in users if patch in user.replaced}
 
     def heirs_of_base(self, file: Path) -> list[Path]:
         """Those of the heirs that have no base but the one in `file`."""
@@ -110,7 +122,7 @@ class Neighbours:
         return is_listed and not self._does_without(user, name)
 
     def _does_without(self, user: _User, name: str) -> bool:
-        return any(name in each.not_wanted for each in self._chain(user.file))
+        return any(name in each.skipped or name in each.replaced for each in self._chain(user.file))
 
     def _is_recipe(self, file: Path) -> bool:
         chain = self._chain(file)
@@ -126,12 +138,26 @@ class Neighbours:
         return path.parent if project == project.parent else None
 
     def _others(self, near: Path) -> list[_User]:
+        return [user for user in self._all(near) if user.file not in self._own]
+
+    def _all(self, near: Path) -> list[_User]:
         if self._outside(near):
             return []
         project = self._project(near)
         if project not in self._listed:
             self._listed[project] = list(dict.fromkeys(map(Path.resolve, _yaml_files(project))))
-        return [self._user(file) for file in self._listed[project] if file not in self._own]
+        return list(map(self._user, self._listed[project]))
+
+    def _extending(self, file: Path) -> list[_User]:
+        """The files that take their keys from `file`, or that name it and cannot be parsed."""
+        if file not in self._heirs:
+            self._heirs[file] = [
+                user
+                for user in self._all(file)
+                if os.fsencode(file.name) in user.unparsed
+                or any(each.file == file for each in self._chain(user.file))
+            ]
+        return self._heirs[file]
 
     def _user(self, file: Path) -> _User:
         if file not in self._users:
@@ -140,10 +166,18 @@ class Neighbours:
 
     def _chain(self, file: Path) -> list[_User]:
         """A file, and all that it extends."""
-        files = [file.resolve()]
-        for each in files:
-            files += [parent for parent in self._user(each).parents if parent not in files]
-        return [self._user(each) for each in files]
+        if file not in self._chains:
+            files = [file.resolve()]
+            for each in files:
+                files += [parent for parent in self._user(each).parents if parent not in files]
+            self._chains[file] = [self._user(each) for each in files]
+        return self._chains[file]
+
+
+def followers_of(recipes: Sequence[Path]) -> list[Path]:
+    """The other recipes that have no base but that of one of these."""
+    neighbours = Neighbours(recipes[0], recipes)
+    return list(dict.fromkeys(heir for each in recipes for heir in neighbours.heirs_of_base(each)))
 
 
 def other_users(patch: Path, recipe: Path) -> list[Path]:

@@ -1,35 +1,38 @@
-"""The result of `bump` as text, JSON and Markdown."""
+"""The result of `bump` as text and JSON."""
 
-import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import asdict
-from textwrap import indent
+from textwrap import fill, indent
 
 from topstitch.authoring.bump.results import BumpAction, BumpedBase, BumpedPatch, BumpResult
-from topstitch.report.results import finding_text
-from topstitch.report.tables import markdown_table, markdown_text
+from topstitch.report.results import finding_text, findings_json
 from topstitch.report.terminal import printable
 
 _DETAIL = " " * 12
+_MOST_LINES = 3  # Of one patch's notes, and of its files.
+_MOST_SINGLE = 5  # Settled patches that get a line each; more are only named.
+_FIRST_TO_LAST = (
+    *(BumpAction.CONFLICT, BumpAction.UNFIT, BumpAction.WAITING, BumpAction.DROPPED),
+    *(BumpAction.REBASED, BumpAction.LIMITED, BumpAction.UNUSED, BumpAction.KEPT),
+)
 
 
-def bump_text(result: BumpResult) -> str:
-    lines = [result.recipe]
+def bump_text(result: BumpResult, details: bool = False) -> str:
+    """What needs a person comes first. Without `details`, the rest is folded."""
+    several = len(result.recipes) > 1
+    lines = [f"{result.recipe}{f' ({len(result.recipes)} recipes)' if several else ''}"]
+    if result.exit_code:
+        lines = [f"{lines[0]}: {conclusion(result)}"]
     for base in result.bases:
-        if base.old == base.new:
-            lines.append(f"  {'stays on':<10}{base.new}")
-        else:
-            lines += [f"  {'from':<10}{base.old}", f"  {'to':<10}{base.new}"]
-        lines += [f"{_DETAIL}{change}" for change in base.changes]
-    for patch in result.patches:
-        lines.append(f"  {patch.action:<10}{patch.name}: {patch.reason}")
-        lines += [indent(note, _DETAIL) for note in _notes(patch)]
-    lines += ["", _conclusion(result)]
-    if result.exit_code and not result.dry_run:
-        lines += _way_to_finish(result)
-    elif result.changed and not result.dry_run:
-        lines.append(f"Test it with `topstitch build {shlex.quote(result.recipe)}`.")
-    return printable("\n".join(lines))
+        lines += _base_lines(base, result, details or not result.exit_code)
+    for recipe in result.recipes:
+        prefix = f"{recipe.recipe}: " if several else ""
+        lines += [f"  {prefix}{finding_text(finding)}" for finding in recipe.findings]
+    for action in _FIRST_TO_LAST:
+        patches = [patch for patch in result.patches if patch.action is action]
+        lines += _action_lines(patches, result, details)
+    return printable("\n".join([*lines, "", *_next_steps(result, details)]))
 
 
 def bump_json(result: BumpResult) -> dict[str, object]:
@@ -37,80 +40,128 @@ def bump_json(result: BumpResult) -> dict[str, object]:
         "recipe": result.recipe,
         "changed": result.changed,
         "dry_run": result.dry_run,
+        "recipes": list(map(asdict, result.recipes)),
         "bases": [
-            {"from": base.old, "to": base.new, "changes": list(map(asdict, base.changes))}
+            {
+                "from": base.old,
+                "to": base.new,
+                "changes": list(map(asdict, base.changes)),
+                "recipes": base.recipes,
+            }
             for base in result.bases
         ],
         "patches": [asdict(patch) for patch in result.patches],
+        "findings": findings_json(result.findings),
     }
 
 
-def bump_markdown(result: BumpResult) -> str:
-    """The body of a pull request. It holds no clock, so the same bump gives the same bytes."""
-    lines = [f"## Bump {_code(result.recipe)}", "", *map(_base_item, result.bases), ""]
-    if result.patches:
-        header = ("Patch", "Action", "Why", "Upstream")
-        lines += [*markdown_table([header, *map(_patch_row, result.patches)]), ""]
-    for patch in result.patches:
-        if notes := [note for note in _notes(patch) if not patch.is_settled or "\n" in note]:
-            lines += [f"{_code(patch.name)}:", "", indent("\n".join(notes), "    "), ""]
-    lines.append(_conclusion(result))
-    if any(patch.action is BumpAction.REBASED for patch in result.patches):
-        lines.append("Read the rebased diffs: a merge without conflicts can still be wrong.")
-    return printable("\n".join(lines))
+def in_order_of_need(patches: Sequence[BumpedPatch]) -> list[BumpedPatch]:
+    return sorted(patches, key=lambda patch: _FIRST_TO_LAST.index(patch.action))
 
 
-def _notes(patch: BumpedPatch) -> list[str]:
-    return [*patch.notes, *map(finding_text, patch.findings)]
+def patch_notes(patch: BumpedPatch) -> list[str]:
+    return [*map(finding_text, patch.findings), *patch.notes]
 
 
-def _conclusion(result: BumpResult) -> str:
+def changed_lines(patch: BumpedPatch) -> int:
+    """How many lines of the patched code differ from before."""
+    lines = patch.code_change.splitlines()
+    return sum(line[:1] in "+-" and line[:4] not in ("--- ", "+++ ") for line in lines)
+
+
+def conclusion(result: BumpResult) -> str:
     if result.exit_code:
-        return "Nothing was changed, because not every patch fits."
+        count = sum(p.action in (BumpAction.CONFLICT, BumpAction.UNFIT) for p in result.patches)
+        needs = "1 patch needs" if count == 1 else f"{count} patches need"
+        return f"Nothing was changed, because {needs if count else 'a finding needs'} you."
     if not result.changed:
         return "There is nothing to change."
-    return (
-        "Nothing was changed: this was a dry run."
-        if result.dry_run
-        else "The recipe and its lock are up to date. No smoke test was run."
-    )
+    if result.dry_run:
+        return "Nothing was changed: this was a dry run."
+    files = "recipes and their locks" if len(result.recipes) > 1 else "recipe and its lock"
+    return f"The {files} are up to date. No smoke test was run."
 
 
-def _way_to_finish(result: BumpResult) -> list[str]:
-    lines = ["To finish:"]
-    for patch in result.patches:
-        if patch.work_tree:
-            lines += [f"  correct {patch.work_tree}/{file}" for file in patch.conflicts]
-            lines.append(f"  git -C {shlex.quote(patch.work_tree)} add -A")
-            for tree in map(shlex.quote, patch.further_work_trees):
-                lines += [f"  correct what `git -C {tree} status` lists", f"  git -C {tree} add -A"]
-        elif patch.action is BumpAction.UNFIT:
-            lines.append(f"  correct {patch.name}, limit its `versions`, or `allow` the finding")
-        elif patch.action is BumpAction.CONFLICT:
-            lines.append(f"  correct {patch.name}, or remove it from the recipe")
-    return [*lines, "  run this command again"]
-
-
-def _base_item(base: BumpedBase) -> str:
+def _base_lines(base: BumpedBase, result: BumpResult, with_changes: bool) -> list[str]:
     if base.old == base.new:
-        return f"- Stays on {_code(base.new)}"
-    changes = "".join(f"\n  - {markdown_text(str(change))}" for change in base.changes)
-    return f"- From {_code(base.old)}\n  to {_code(base.new)}{changes}"
+        lines = [f"  {'stays on':<10}{base.new}"]
+    else:
+        lines = [f"  {'from':<10}{base.old}", f"  {'to':<10}{base.new}"]
+    if len(base.recipes) < len(result.recipes):
+        lines.append(f"  {'for':<10}{', '.join(base.recipes)}")
+    return [*lines, *(f"{_DETAIL}{change}" for change in base.changes if with_changes)]
 
 
-def _patch_row(patch: BumpedPatch) -> tuple[str, ...]:
-    why = [patch.reason, *(note for note in _notes(patch) if patch.is_settled and "\n" not in note)]
-    links = (
-        f"<{link}>" if re.fullmatch(r"https?://[^\s<>|]+", link) else markdown_text(link)
-        for link in patch.upstream
-    )
-    return (
-        markdown_text(patch.name),
-        patch.action,
-        "<br>".join(map(markdown_text, why)),
-        " ".join(links),
-    )
+def _action_lines(patches: Sequence[BumpedPatch], result: BumpResult, details: bool) -> list[str]:
+    """The patches of one action. Those with nothing to act on share a line."""
+    single = [p for p in patches if details or _deserves_a_line(p, len(patches), result)]
+    lines = [line for patch in single for line in _patch_lines(patch, result, details)]
+    if folded := [patch for patch in patches if patch not in single]:
+        names = ", ".join(patch.name for patch in folded)
+        if result.exit_code and len(folded) > _MOST_SINGLE:
+            names = f"{len(folded)} patches"
+        label = f"  {folded[0].action:<10}"
+        lines.append(
+            fill(
+                names, 100, initial_indent=label, subsequent_indent=_DETAIL, break_on_hyphens=False
+            )
+        )
+    return lines
 
 
-def _code(text: str) -> str:
-    return markdown_text(text) if re.search(r"[`\n]", text) else f"`{text}`"
+def _deserves_a_line(patch: BumpedPatch, alike: int, result: BumpResult) -> bool:
+    if patch.action in (BumpAction.CONFLICT, BumpAction.UNFIT):
+        return True
+    if result.exit_code:
+        return patch.action is BumpAction.WAITING and alike <= _MOST_SINGLE
+    is_plain = patch.action is BumpAction.KEPT and not (patch_notes(patch) or patch.code_change)
+    return alike <= _MOST_SINGLE or not is_plain
+
+
+def _patch_lines(patch: BumpedPatch, result: BumpResult, details: bool) -> list[str]:
+    count = changed_lines(patch)
+    differs = f"; {count} {'line differs' if count == 1 else 'lines differ'} in the patched code"
+    lines = [f"  {patch.action:<10}{patch.name}: {patch.reason}{differs if count else ''}"]
+    notes = patch_notes(patch)
+    if len(patch.recipes) < len(result.recipes) and (details or not patch.is_settled):
+        notes.insert(0, f"in {', '.join(patch.recipes)}")
+    if details:
+        notes += filter(None, [patch.code_change.rstrip("\n")])
+    else:
+        # A diff among the notes is for --details, and of other long notes the first line tells.
+        firsts = [note.partition("\n")[0] for note in notes if "\n@@ " not in note]
+        notes = _folded(firsts, "notes; see --details")
+    if patch.work_tree:
+        files = list(patch.conflicts) if details else _folded(patch.conflicts, "files")
+        notes += [f"correct in {patch.work_tree}:", *(f"  {file}" for file in files)]
+    notes += [f"and in {tree}" for tree in patch.further_work_trees]
+    return [*lines, *(indent(note, _DETAIL) for note in notes)]
+
+
+def _folded(lines: Sequence[str], what: str) -> list[str]:
+    if len(lines) <= _MOST_LINES + 1:
+        return list(lines)
+    return [*lines[:_MOST_LINES], f"and {len(lines) - _MOST_LINES} more {what}"]
+
+
+def _next_steps(result: BumpResult, details: bool) -> list[str]:
+    if not result.exit_code:
+        lines = [conclusion(result)]
+        if not details and any(patch.code_change for patch in result.patches):
+            lines.append("With --details or --markdown, bump also prints the code that differs.")
+        if result.changed and not result.dry_run:
+            recipes = result.recipe if len(result.recipes) > 1 else shlex.quote(result.recipe)
+            lines.append(f"Test it with `topstitch build {recipes}`.")
+        return lines
+    if result.dry_run:
+        return ["Without --dry-run, each patch that can be merged by hand gets a work tree."]
+    actions = {patch.action for patch in result.patches if patch.work_tree}
+    lines = ["To finish:"]
+    if actions:
+        lines.append("  in each work tree, correct what `git status` lists, and run `git add -A`")
+    if BumpAction.UNFIT in actions or any(finding.is_error for finding in result.findings):
+        lines.append("  where an error is not true of your image, accept it with `allow`")
+    for patch in result.patches:
+        if patch.action in (BumpAction.CONFLICT, BumpAction.UNFIT) and not patch.work_tree:
+            lines.append(f"  correct {patch.path}, or add --drop {shlex.quote(patch.name)}")
+    return [*lines, "  run this command again"]

@@ -8,7 +8,7 @@ from topstitch.arguments import StrPath, as_strings
 from topstitch.authoring.diffs import NewDiff, diffs_between
 from topstitch.authoring.draft import Draft, start_draft
 from topstitch.authoring.patch_files import describe_patch, new_patch_folder, write_new_patch
-from topstitch.authoring.rebase import Rewrite
+from topstitch.authoring.rebase_result import Rewrite
 from topstitch.authoring.refreshing import refresh_patch
 from topstitch.authoring.steps import (
     WrittenPatch,

@@ -1,6 +1,7 @@
 """`bump`: which base moves where, and what the recipe and the lock say afterwards."""
 
 import json
+import shutil
 
 import pytest
 import yaml
@@ -182,6 +183,7 @@ def test_an_old_base_that_is_gone_matters_only_for_a_merge(project):
     captured(project, "fix", ("c = 0", "c = 1"))
     built(project)
     project.base.blob_path(old["digest"]).unlink()
+    shutil.rmtree(project.folder / "out")
     release(project, "1.1", module(j=5))
     release(project, "1.2", module(e=5))
 

@@ -140,7 +140,7 @@ def test_a_true_conflict_changes_nothing_until_it_is_resolved(project):
     assert actions(run) == {"fix": "conflict", "later": "waiting", "taken": "dropped"}
     assert users_files(project) == before
     tree = Path(run.json["patches"][0]["work_tree"])
-    assert f"correct {tree}/app/core.py" in run.stderr
+    assert f"correct in {tree}:\n              app/core.py\n" in run.stderr
     assert "UU app/core.py" in git(tree, "status", "--short")
     assert "<<<<<<< HEAD\nc = 9\n" in (tree / "app/core.py").read_text()
     git(tree, "add", "-A")
@@ -189,6 +189,21 @@ def test_a_resolution_for_another_base_is_neither_used_nor_deleted(project):
 
     assert "were not used" in project.run("bump").stderr
     assert (tree.exists(), untouched.exists()) == (True, False)
+
+
+def test_a_file_that_is_saved_after_the_resolution_was_read_stays(project):
+    class Saving(Progress):
+        def step(self, text):
+            if "Moving" in text:
+                (tree / "app/core.py").write_text(module(c=11))
+
+    release(project, "1.1", module(c=9))
+    tree = conflict_tree(project)
+    git(tree, "checkout", "--ours", "app/core.py")
+    git(tree, "add", "-A")
+
+    assert bump(project.file, progress=Saving()).changed
+    assert (tree / "app/core.py").read_text() == module(c=11)
 
 
 def test_a_link_is_not_merged_as_if_it_were_a_file(project):

@@ -1,135 +1,229 @@
-"""Write a bump into the recipe, or into the files that it extends.
+"""Write a bump into the recipes, and into the files that they extend.
 
-A file that other recipes extend too stays as it is. The recipe then overrides it, with a `base`
-of its own, `skip` and `replaces`.
+What all heirs of a file agree on changes in that file. A recipe that needs something else, or
+that shares the file with one outside the bump, overrides it with `base`, `skip` and `replaces`.
 """
 
+import os
+from collections import defaultdict
 from collections.abc import Sequence
-from itertools import groupby
 from pathlib import Path
 
-from topstitch.authoring.bump.decisions import Decision, Form
-from topstitch.authoring.bump.targets import Move
-from topstitch.authoring.patch_files import entry_for, recipe_text
+from topstitch.authoring.bump.decisions import Decision, Listing, Variant
+from topstitch.authoring.bump.verdicts import MovedRecipe
+from topstitch.authoring.patch_files import recipe_text
 from topstitch.authoring.yaml_text import Item, YamlText
 from topstitch.errors import InputError, Place
-from topstitch.recipe.entries import ListedPatch, glob_matches
-from topstitch.recipe.extending import moved_path, moved_reference
+from topstitch.recipe.entries import glob_matches
+from topstitch.recipe.extending import moved_reference
 from topstitch.recipe.local_files import written_path
 from topstitch.recipe.recipe import Recipe
 from topstitch.recipe.sharing import Neighbours
 
-
-def new_texts(
-    recipe: Recipe, moves: Sequence[Move], decisions: Sequence[Decision], neighbours: Neighbours
-) -> list[YamlText]:
-    """The files that change. There is one decision for each of the recipe's entries."""
-    texts = _Texts(recipe, neighbours)
-    for index, move in enumerate(moves):
-        if move.written != recipe.keys.base[index]:
-            texts.move_base(index, move.written)
-    pairs = list(zip(recipe.entries, decisions, strict=True))
-    # Last item first, so that the indexes of the others hold.
-    pairs.sort(key=lambda pair: (str(pair[0].place.file), -pair[0].index))
-    for _, of_item in groupby(pairs, lambda pair: (pair[0].place.file, pair[0].index)):
-        texts.relist(list(of_item))
-    texts.skip_what_would_return(pairs)
-    return texts.changed()
+_Where = tuple[Path, int]  # A resolved file, and an index in one of its lists.
 
 
-class _Texts:
-    def __init__(self, recipe: Recipe, neighbours: Neighbours):
-        self._recipe, self._neighbours, self._home = recipe, neighbours, recipe.file.parent
-        self._texts = {recipe.file: recipe_text(recipe)}
+class RecipeTexts:
+    """The new texts of the recipes' files, and the patches that nothing lists any more."""
 
+    def __init__(
+        self, moved: Sequence[MovedRecipe], decisions: Sequence[Decision], neighbours: Neighbours
+    ):
+        self._neighbours = neighbours
+        self._recipes = {each.recipe.file.resolve(): each.recipe for each in moved}
+        self._texts = {file: recipe_text(recipe) for file, recipe in self._recipes.items()}
+        self._listings = [listing for decision in decisions for listing in decision.listings]
+        # Items change last, and from the end of each list, so that all indexes hold until then.
+        self._items: dict[_Where, Listing] = {}
+        self._removed: set[_Where] = set()
+        self.unlisted: list[Decision] = []
+        self._move_bases(moved)
+        for decision in decisions:
+            self._relist(decision)
+        self._remove_empty_globs()
+        self._settle_skips()
+        self._change_items()
+
+    @property
     def changed(self) -> list[YamlText]:
         return [text for text in self._texts.values() if text != YamlText.read(text.file)]
 
-    def move_base(self, index: int, written: str) -> None:
-        place, own_index = self._recipe.document.item_origin("base", index)
-        file, own = place.file, self._recipe.file
-        heirs = [] if file == own else self._neighbours.heirs_of_base(file)
-        if not heirs:
-            written = moved_reference(written, self._home, file.parent)
-            self._texts[file] = self._text(file).with_text("base", own_index, written)
-        elif len(self._recipe.bases) == 1:
-            self._texts[own] = self._text(own).with_value("base", written)
-        else:
-            remedy = "Give each recipe its own `base`, and run the command again."
-            raise InputError(f"{heirs[0]} takes this base too", remedy, place)
+    def _move_bases(self, moved: Sequence[MovedRecipe]) -> None:
+        by_item: defaultdict[_Where, dict[Path, str]] = defaultdict(dict)
+        for each in moved:
+            for index, move in enumerate(each.moves):
+                place, own_index = each.recipe.document.item_origin("base", index)
+                written = moved_reference(move.written, each.recipe.file.parent, place.file.parent)
+                is_same = move.written == each.recipe.keys.base[index]
+                item = (place.file.resolve(), own_index)
+                by_item[item][each.recipe.file.resolve()] = "" if is_same else written
+        for (file, index), wanted in by_item.items():
+            if any(wanted.values()):
+                self._move_base(file, index, wanted)
 
-    def relist(self, of_item: Sequence[tuple[ListedPatch, Decision]]) -> None:
-        """Carry out the decisions on the patches of one item: one, or those of a glob."""
-        for entry, decision in of_item:
-            file = entry.place.file
-            if decision.changes_nothing:
+    def _move_base(self, file: Path, index: int, wanted: dict[Path, str]) -> None:
+        """`wanted` has each recipe's text for this base, or nothing if it stays."""
+        old = str(self._text(file).items("base")[index])
+        wanted = {recipe: written or old for recipe, written in wanted.items()}
+        others = [] if file in wanted else self._neighbours.heirs_of_base(file)
+        is_agreed = len(set(wanted.values())) == 1 and not others
+        shared = wanted.get(file) or (next(iter(wanted.values())) if is_agreed else old)
+        self._texts[file] = self._text(file).with_text("base", index, shared)
+        for recipe in (each for each, written in wanted.items() if written != shared):
+            if len(self._recipes[recipe].bases) > 1:
+                other = (others or [each for each in wanted if each != recipe])[0]
+                remedy = "Give each recipe its own `base`, and run the command again."
+                raise InputError(f"{other} takes this base too", remedy, Place(file))
+            written = moved_reference(wanted[recipe], file.parent, recipe.parent)
+            self._texts[recipe] = self._text(recipe).with_value("base", written)
+
+    def _relist(self, decision: Decision) -> None:
+        by_item: defaultdict[_Where, list[Listing]] = defaultdict(list)
+        for listing in decision.listings:
+            by_item[listing.item].append(listing)
+            if decision.rewrites or not listing.stays:
+                self._require_no_other_heirs(listing)
+        is_unused = not any(listing.variants for listing in decision.listings)
+        is_unused = is_unused and not decision.has_other_users and not _holds_a_recipe(decision)
+        is_listed = False
+        for item, sharing in by_item.items():
+            first = sharing[0]
+            if self._can_change_item(sharing):
+                self._items.update({item: first} if first.variants else {})
+                self._removed.update(() if first.variants else [item])
+            elif not (first.entry.is_globbed and is_unused and not self._is_replaced(first)):
+                is_listed = True
+                self._override(sharing)
+        self.unlisted += [decision] if is_unused and not is_listed else []
+
+    def _can_change_item(self, sharing: Sequence[Listing]) -> bool:
+        first, (file, _) = sharing[0], sharing[0].item
+        name = first.entry.patch.name
+        if first.stays or first.entry.is_globbed or len({each.variants for each in sharing}) > 1:
+            return False
+        # `skip` and `replaces` go by name, and a copy has another one.
+        is_named = first.variants and self._neighbours.doing_without(file, name)[0]
+        return not (self._neighbours.heirs(file, name) or is_named or self._is_replaced(first))
+
+    def _is_replaced(self, listing: Listing) -> bool:
+        """Whether an entry that stays in some recipe stands in the place of this patch."""
+        name = listing.entry.patch.name
+        _, replacing = self._neighbours.doing_without(listing.item[0], name)
+        own = (
+            [each for each in self._listings if each.entry.keys.replaces == name]
+            if replacing
+            else []
+        )
+        return any(each.variants for each in own) or bool(replacing - {e.item[0] for e in own})
+
+    def _override(self, sharing: Sequence[Listing]) -> None:
+        """Give each recipe that needs something else its own `skip` or `replaces`."""
+        changed = {each.recipe.file.resolve(): each for each in sharing if not each.stays}
+        for listing in sharing:
+            name, file = listing.entry.patch.name, listing.recipe.file.resolve()
+            parents = (document.file.resolve() for document in listing.recipe.documents[:-1])
+            inherited = [changed[parent] for parent in parents if parent in changed]
+            if any(parent.variants != listing.variants for parent in inherited):
+                raise _heir_error(listing.recipe.file, inherited[-1].recipe, name)
+            if inherited or listing.stays:
                 continue
-            if heirs := self._neighbours.heirs(self._recipe.file, entry.patch.name):
-                raise InputError(
-                    f"{heirs[0]} extends this recipe with another base, "
-                    f"and {entry.patch.name} would change there too",
-                    "Move what the two share into a file of its own, which both extend.",
-                    Place(self._recipe.file),
-                )
-            if [(form.path, form.versions) for form in decision.forms] == [(entry.patch.path, "")]:
-                continue
-            if not (entry.is_globbed or self._neighbours.heirs(file, entry.patch.name)):
-                self._rewrite_item(entry, decision.forms)
-            elif decision.forms:
-                for number, form in enumerate(decision.forms):
-                    item = self._item(entry, form, self._recipe.file, is_first=not number)
-                    self._append("patches", {**item, "replaces": entry.patch.name})
-            elif decision.is_shared or not entry.is_globbed:
-                self._append("skip", entry.patch.name)
-        if (entry := of_item[0][0]).is_globbed:
-            gone = {each.patch.path for _, each in of_item if not (each.forms or each.is_shared)}
-            found = glob_matches(self._home, written_path(entry.keys.patch))
+            for number, variant in enumerate(listing.variants):
+                item = _item(listing, variant, file, is_first=not number)
+                self._append(file, "patches", {**item, "replaces": name})
+            if not listing.variants:
+                self._append(file, "skip", name)
+
+    def _require_no_other_heirs(self, listing: Listing) -> None:
+        name = listing.entry.patch.name
+        if heirs := self._neighbours.heirs(listing.recipe.file, name):
+            raise _heir_error(heirs[0], listing.recipe, name)
+
+    def _remove_empty_globs(self) -> None:
+        """A glob that matches nothing is an error."""
+        gone = {decision.patch.path.resolve() for decision in self.unlisted}
+        globs = {each.item: each for each in self._listings if each.entry.is_globbed}
+        for item, listing in globs.items():
+            pattern = written_path(listing.entry.keys.patch)
+            found = map(Path.resolve, glob_matches(listing.recipe.file.parent, pattern))
             if all(path in gone or path.parent in gone for path in found):
-                self._rewrite_item(entry, ())  # A glob that matches nothing is an error.
+                self._removed.add(item)
 
-    def skip_what_would_return(self, pairs: Sequence[tuple[ListedPatch, Decision]]) -> None:
-        """A dropped patch may have stood in the place of another."""
-        still_replaced = {entry.keys.replaces for entry, decision in pairs if decision.forms}
-        for entry, _ in pairs:
-            if entry.keys.replaces and entry.keys.replaces not in still_replaced:
-                self._append("skip", entry.keys.replaces)
-
-    def _rewrite_item(self, entry: ListedPatch, forms: Sequence[Form]) -> None:
-        file, index = entry.place.file, entry.index
-        text = self._text(file) if forms else self._text(file).without("patches", index)
-        for number, form in enumerate(forms):
-            item = self._item(entry, form, file, is_first=not number)
-            if number:
-                text = text.with_inserted("patches", index + number, item)
-                continue
-            is_plain = isinstance(written := text.items("patches")[index], str)
-            if form.path == entry.patch.path:
-                item["patch"] = written if is_plain else written["patch"]
-            if form.versions and is_plain:
-                text = text.with_item("patches", index, item)
-                continue
-            text = text.with_text("patches", index, str(item["patch"]), "patch")
-            if form.versions:
-                text = text.with_text("patches", index, str(item["versions"]), "versions")
-        self._texts[file] = text
-
-    def _item(
-        self, entry: ListedPatch, form: Form, file: Path, *, is_first: bool
-    ) -> dict[str, str | Sequence[str]]:
-        keys = entry.keys
-        fields = {
-            "patch": moved_path(entry_for(self._recipe, form.path), self._home, file.parent),
-            "name": keys.name if is_first else None,
-            "versions": ",".join(filter(None, [keys.versions, form.versions])),
-            "allow": keys.allow,
-            "replaces": keys.replaces,
+    def _settle_skips(self) -> None:
+        """Skip a patch whose replacement is dropped, and skip none that is no longer listed."""
+        gone = {listing.entry.patch.name for each in self.unlisted for listing in each.listings}
+        paths = {decision.patch.path.resolve() for decision in self.unlisted}
+        replacing = [each for each in self._listings if each.entry.keys.replaces]
+        still = {
+            (each.recipe.file, each.entry.keys.replaces) for each in replacing if each.variants
         }
-        return {key: value for key, value in fields.items() if value}
+        for listing in replacing:
+            name = listing.entry.keys.replaces
+            if name and name not in gone and (listing.recipe.file, name) not in still:
+                self._append(listing.recipe.file.resolve(), "skip", name)
+        for file, recipe in self._recipes.items():
+            names = {e.patch.name for e in recipe.listed if e.patch.path.resolve() in paths}
+            stale = [at for at, name in enumerate(self._text(file).items("skip")) if name in names]
+            self._texts[file] = self._text(file).without_all("skip", stale)
 
-    def _append(self, key: str, item: Item) -> None:
-        text = self._text(self._recipe.file)
+    def _change_items(self) -> None:
+        for file in sorted({file for file, _ in (*self._items, *self._removed)}):
+            removed = sorted(index for where, index in self._removed if where == file)
+            text = self._text(file).without_all("patches", removed)
+            for index in sorted((i for where, i in self._items if where == file), reverse=True):
+                position = index - sum(each < index for each in removed)
+                text = _with_variants(text, position, self._items[file, index])
+            self._texts[file] = text
+
+    def _append(self, file: Path, key: str, item: Item) -> None:
+        text = self._text(file)
         if item not in (items := text.items(key)):
-            self._texts[text.file] = text.with_inserted(key, len(items), item)
+            self._texts[file] = text.with_inserted(key, len(items), item)
 
     def _text(self, file: Path) -> YamlText:
         return self._texts.get(file) or YamlText.read(file)
+
+
+def _with_variants(text: YamlText, index: int, listing: Listing) -> YamlText:
+    """The text with the item at `index` listing the variants. As much of it stays as can."""
+    file, (first, *others) = listing.item[0], listing.variants
+    item = _item(listing, first, file, is_first=True)
+    is_plain = isinstance(written := text.items("patches")[index], str)
+    if first.path == listing.entry.patch.path.resolve():
+        item["patch"] = written if is_plain else written["patch"]
+    if first.versions and is_plain:
+        text = text.with_item("patches", index, item)
+    else:
+        text = text.with_text("patches", index, str(item["patch"]), "patch")
+        if first.versions:
+            text = text.with_text("patches", index, str(item["versions"]), "versions")
+    for number, variant in enumerate(others, 1):
+        item = _item(listing, variant, file, is_first=False)
+        text = text.with_inserted("patches", index + number, item)
+    return text
+
+
+def _item(
+    listing: Listing, variant: Variant, file: Path, *, is_first: bool
+) -> dict[str, str | Sequence[str]]:
+    keys = listing.entry.keys
+    fields = {
+        "patch": Path(os.path.relpath(variant.path, file.parent)).as_posix(),
+        "name": keys.name if is_first else None,
+        "versions": ",".join(filter(None, [keys.versions, variant.versions])),
+        "allow": keys.allow,
+        "replaces": keys.replaces,
+    }
+    return {key: value for key, value in fields.items() if value}
+
+
+def _holds_a_recipe(decision: Decision) -> bool:
+    folder = decision.patch.path.resolve()
+    return any(each.recipe.file.resolve().is_relative_to(folder) for each in decision.listings)
+
+
+def _heir_error(heir: Path, recipe: Recipe, patch: str) -> InputError:
+    return InputError(
+        f"{heir} extends this recipe with another base, and {patch} would change there too",
+        "Move what the two share into a file of its own, which both extend.",
+        Place(recipe.file),
+    )

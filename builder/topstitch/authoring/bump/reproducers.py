@@ -1,6 +1,6 @@
 """Which patches a new base makes obsolete, as their reproducers prove it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from topstitch.edits.outcome import State
 from topstitch.errors import OutsideError, TopstitchError
@@ -36,9 +36,9 @@ class Reproducers:
         self._runs: dict[tuple[str, str], Reproduction] = {}
 
     def judge(
-        self, plan: Plan, old_bases: Sequence[ImageReference], stays: bool
+        self, plan: Plan, old_bases: Sequence[ImageReference], stays: bool, without: Collection[str]
     ) -> tuple[set[str], dict[str, str]]:
-        """The patches whose bug is gone, and a remark for each of the others.
+        """The patches whose bug is gone, and a remark for each other one but those in `without`.
 
         Where no base moves (`stays`) there is no other to compare with, and a pass is taken at its
         word, as `build` and `status` take it.
@@ -46,7 +46,7 @@ class Reproducers:
         patches = [
             patch
             for patch, result in zip(plan.patches, plan.result.patches, strict=True)
-            if patch.reproducer and result.state is not State.PRESENT
+            if patch.reproducer and result.state is not State.PRESENT and patch.name not in without
         ]
         try:
             runs = {patch.name: self._run(patch, plan) for patch in patches}

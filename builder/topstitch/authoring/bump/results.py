@@ -1,7 +1,8 @@
 """What `bump` returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import Self
 
 from topstitch.errors import CheckError
 from topstitch.results.findings import Finding
@@ -27,8 +28,11 @@ class BumpedPatch:
     upstream: tuple[str, ...] = ()
     work_tree: str | None = None
     conflicts: tuple[str, ...] = ()  # Files in the work tree.
-    further_work_trees: tuple[str, ...] = ()  # For the conflicts of its later edits.
+    further_work_trees: tuple[str, ...] = ()  # For its later edits, or on other bases.
     findings: tuple[Finding, ...] = ()
+    path: str = ""
+    recipes: tuple[str, ...] = ()  # Those that list it.
+    code_change: str = ""  # A diff of the functions that it changes, from before the bump to now.
 
     @property
     def is_settled(self) -> bool:
@@ -50,16 +54,35 @@ class BumpedBase:
     old: str  # name:tag@digest; without the digest if none was locked.
     new: str
     changes: tuple[BaseChange, ...] = ()
+    recipes: tuple[str, ...] = ()  # Those that have this base.
+
+
+@dataclass(frozen=True)
+class BumpedRecipe:
+    recipe: str
+    findings: tuple[Finding, ...] = ()  # Those that belong to no patch.
 
 
 @dataclass(frozen=True)
 class BumpResult:
-    recipe: str
+    recipe: str  # The recipes and folders, as they were given.
     bases: tuple[BumpedBase, ...]
     patches: tuple[BumpedPatch, ...]
     changed: bool  # Whether files changed or, in a dry run, would have.
     dry_run: bool
+    recipes: tuple[BumpedRecipe, ...] = ()
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """Those that belong to no patch, of all recipes."""
+        return tuple(dict.fromkeys(each for recipe in self.recipes for each in recipe.findings))
 
     @property
     def exit_code(self) -> int:
-        return 0 if all(patch.is_settled for patch in self.patches) else CheckError.exit_code
+        has_error = any(finding.is_error for finding in self.findings)
+        is_settled = all(patch.is_settled for patch in self.patches)
+        return 0 if is_settled and not has_error else CheckError.exit_code
+
+    def without_work_trees(self) -> Self:
+        patches = (replace(each, work_tree=None, further_work_trees=()) for each in self.patches)
+        return replace(self, patches=tuple(patches))

@@ -1,6 +1,8 @@
 """Decide which base of a recipe moves where."""
 
+import difflib
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,7 +18,7 @@ from topstitch.oci.reference import (
 )
 from topstitch.plan.plan import open_base
 from topstitch.progress import Progress
-from topstitch.recipe.lock import Lock
+from topstitch.recipe.lock import Lock, read_lock
 from topstitch.recipe.recipe import Recipe
 from topstitch.tracking.releases import later_releases
 from topstitch.tracking.tags import parse_tag
@@ -36,20 +38,63 @@ class Move:
         return self.named.at(self.digest)
 
 
-def plan_moves(
-    recipe: Recipe,
-    lock: Lock,
+def require_patches(recipes: Sequence[Recipe], names: Sequence[str]) -> None:
+    """Raise unless some recipe has each of these patches."""
+    known = sorted({patch.name for recipe in recipes for patch in recipe.patches})
+    for name in (name for name in names if name not in known):
+        close = difflib.get_close_matches(name, known, 1)
+        remedy = (
+            f"Did you mean {close[0]}?" if close else f"There are: {', '.join(known) or 'none'}."
+        )
+        raise InputError(f"there is no patch {name} to drop", remedy)
+
+
+def plan_all_moves(
+    recipes: Sequence[Recipe],
     to: str | None,
     base: str | None,
     reader: BaseReader,
     progress: Progress,
-) -> list[Move]:
+) -> list[list[Move]]:
+    """The moves of each recipe. Recipes that `to` and `base` do not mean stay where they are."""
+    meant, moves = _recipes_meant(recipes, to, base), []
+    for recipe in recipes:
+        targets = _targets(recipe, to, base, progress) if recipe.file in meant else {}
+        moves.append(_plan_moves(recipe, read_lock(recipe.lock_file), targets, to, reader))
+    return moves
+
+
+def _recipes_meant(recipes: Sequence[Recipe], to: str | None, base: str | None) -> set[Path]:
+    if base is not None:
+        recipes = [each for each in recipes if each.has_base(base)] or recipes[:1]
+    if to is None or len(recipes) == 1:
+        return {recipe.file for recipe in recipes}
+    pairs = [(r, r.bases[r.base_index(base) if base else _index_to_move(r, to)]) for r in recipes]
+    pairs = [(r, named) for r, named in pairs if named.name == _repository(r, to)] or pairs
+    pairs = [(r, named) for r, named in pairs if _is_in_family(named, to)] or pairs
+    # A tag of one project, such as v0.5.2, may by chance be an old release of another.
+    if len({Path(named.name).name for _, named in pairs}) > 1 and not (
+        TAG.fullmatch(to) and len({named.tag for _, named in pairs}) == 1
+    ):
+        choices = ", ".join(dict.fromkeys(str(named.at(None)) for _, named in pairs))
+        raise InputError(f"several bases could move to {to}", f"Choose with --base: {choices}.")
+    return {recipe.file for recipe, _ in pairs}
+
+
+def _targets(
+    recipe: Recipe, to: str | None, base: str | None, progress: Progress
+) -> dict[int, str]:
+    """From the index of each base that moves to its new text."""
     chosen = None if base is None else recipe.base_index(base)
     if to is None:
-        targets = _newest(recipe, chosen, progress)
-    else:
-        chosen = _index_to_move(recipe, to) if chosen is None else chosen
-        targets = {chosen: _as_written(recipe, chosen, to)}
+        return _newest(recipe, chosen, progress)
+    chosen = _index_to_move(recipe, to) if chosen is None else chosen
+    return {chosen: _as_written(recipe, chosen, to)}
+
+
+def _plan_moves(
+    recipe: Recipe, lock: Lock, targets: dict[int, str], to: str | None, reader: BaseReader
+) -> list[Move]:
     moves = []
     for index, named in enumerate(recipe.bases):
         old = _pinned(recipe, lock, named)
@@ -110,20 +155,30 @@ def _later(recipe: Recipe, named: ImageReference, progress: Progress) -> list[Im
 
 def _index_to_move(recipe: Recipe, to: str) -> int:
     bases = dict(enumerate(recipe.bases))
-    tag = to if TAG.fullmatch(to) else parse_argument(to).tag
-    name = None if TAG.fullmatch(to) else _seen_from(recipe, parse_argument(to)).name
-    version = parse_tag(tag or "")
-
-    def is_kin(named: ImageReference) -> bool:
-        own = parse_tag(named.tag or "")
-        return bool(own and version and own.has_in_family(version))
-
-    for fits in (lambda named: named.name == name, is_kin, lambda named: named.tag == tag):
+    name, tag = _repository(recipe, to), _tag(to)
+    for fits in (
+        lambda named: named.name == name,
+        lambda named: _is_in_family(named, to),
+        lambda named: named.tag == tag,
+    ):
         bases = {index: named for index, named in bases.items() if fits(named)} or bases
     if len(bases) > 1:
         choices = ", ".join(recipe.keys.base[index] for index in bases)
         raise InputError(f"several bases could move to {to}", f"Choose with --base: {choices}.")
     return next(iter(bases))
+
+
+def _tag(to: str) -> str | None:
+    return to if TAG.fullmatch(to) else parse_argument(to).tag
+
+
+def _repository(recipe: Recipe, to: str) -> str | None:
+    return None if TAG.fullmatch(to) else _seen_from(recipe, parse_argument(to)).name
+
+
+def _is_in_family(named: ImageReference, to: str) -> bool:
+    own, version = parse_tag(named.tag or ""), parse_tag(_tag(to) or "")
+    return bool(own and version and own.has_in_family(version))
 
 
 def _as_written(recipe: Recipe, index: int, to: str) -> str:

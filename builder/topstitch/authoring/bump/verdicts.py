@@ -1,14 +1,17 @@
-"""What becomes of each patch on each of a recipe's new bases."""
+"""What becomes of each patch of a recipe on each of its new bases."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from topstitch.authoring.bump.old_bases import OldBases, StacksOn
 from topstitch.authoring.bump.reproducers import Reproducers
 from topstitch.authoring.bump.targets import Move
-from topstitch.authoring.rebase import Rebase, RebaseResult, RebaseState, rewritten
+from topstitch.authoring.rebase import Rebase
+from topstitch.authoring.rebase_result import RebaseResult, RebaseState, rewritten
 from topstitch.authoring.resolutions import Resolutions
-from topstitch.authoring.steps import conflicts_folder, live_files
+from topstitch.authoring.steps import conflicts_folder, live_files, whole_plan
 from topstitch.bases.reader import BaseReader
 from topstitch.plan.plan import Plan
 from topstitch.progress import Progress
@@ -27,50 +30,103 @@ class Judged:
     findings: tuple[Finding, ...] = ()  # With all patches carried to this base.
 
 
-def judge_patches(
-    recipe: Recipe,
-    moves: Sequence[Move],
-    plans: Sequence[Plan],
-    runner: LazyRunner | None,
-    reader: BaseReader,
-    progress: Progress,
-) -> dict[str, list[Judged]]:
-    """Without a runner, no reproducer is run."""
-    old_bases = OldBases(recipe, reader, progress)
-    reproducers = Reproducers(old_bases.plan, runner, progress) if runner else None
-    stays = all(move.old in (move.new, move.named) for move in moves)
-    resolutions = Resolutions(conflicts_folder(recipe))
-    judged: dict[str, list[Judged]] = {patch.name: [] for patch in recipe.patches}
-    for move, plan in zip(moves, plans, strict=True):
-        olds = tuple(dict.fromkeys([move.old, *(each.old for each in moves)]))
-        obsolete, remarks = reproducers.judge(plan, olds, stays) if reproducers else (set(), {})
-        needed = [patch for patch in plan.patches if patch.name not in obsolete]
-        for platform in range(len(plan.platforms)):
-            onto, stacks = live_files(plan, (), platform), StacksOn(old_bases, olds)
-            known = {
-                name: [e.verdict for e in on if e.verdict.rewrite] for name, on in judged.items()
+@dataclass(frozen=True)
+class MovedRecipe:
+    """A recipe on its new bases, in memory."""
+
+    recipe: Recipe
+    moves: Sequence[Move]
+    plans: Sequence[Plan]  # For each move, with the patches as they are written now.
+    carried: Sequence[Plan]  # For each move, its first platform with the patches rebased.
+    patches: Mapping[str, Sequence[Judged]]
+    findings: tuple[Finding, ...]  # Those that belong to no patch.
+    old_bases: OldBases
+
+
+class RecipeMover:
+    """Moves recipes one after the other. A shared patch is merged once, where that fits."""
+
+    def __init__(
+        self,
+        drop: Collection[str],
+        runner: LazyRunner | None,
+        reader: BaseReader,
+        progress: Progress,
+    ):
+        """The patches named in `drop` are left out. Without a runner, no reproducer is run."""
+        self._drop, self._runner, self._reader, self._progress = drop, runner, reader, progress
+        self._rebased: defaultdict[Path, list[RebaseResult]] = defaultdict(list)
+
+    def move(self, recipe: Recipe, moves: Sequence[Move], resolutions: Resolutions) -> MovedRecipe:
+        old_bases = OldBases(recipe, self._reader, self._progress)
+        reproducers = self._runner and Reproducers(old_bases.plan, self._runner, self._progress)
+        stays = all(move.old in (move.new, move.named) for move in moves)
+        judged: dict[str, list[Judged]] = {patch.name: [] for patch in recipe.patches}
+        plans, carried_plans, findings = [], [], list[Finding]()
+        for move in moves:
+            # A base that stays keeps its locked wheels; for one that moves they are resolved anew.
+            named = move.named if move.old == move.new else move.new
+            plans.append(plan := whole_plan(recipe, named, self._reader, self._progress))
+            olds = tuple(dict.fromkeys([move.old, *(each.old for each in moves)]))
+            obsolete, remarks = (
+                reproducers.judge(plan, olds, stays, self._drop) if reproducers else (set(), {})
+            )
+            gone = dict.fromkeys(obsolete, RebaseResult(RebaseState.OBSOLETE)) | {
+                patch.name: RebaseResult(RebaseState.RETIRED)
+                for patch in plan.patches
+                if patch.name in self._drop
             }
-            verdicts = Rebase(onto, stacks, resolutions, move.digest).carry(needed, known)
-            findings = _findings(plan, platform, needed, verdicts)
-            verdicts |= dict.fromkeys(obsolete, RebaseResult(RebaseState.OBSOLETE))
-            for name, verdict in verdicts.items():
-                notes = (*verdict.notes, *filter(None, [remarks.get(name)]))
-                found = findings.get(name, ())
-                judged[name].append(Judged(move, replace(verdict, notes=notes), found))
-    return judged
+            needed = [patch for patch in plan.patches if patch.name not in gone]
+            for platform in plan.platforms:
+                one = replace(plan, platforms=(platform,))
+                verdicts, carried = self._carry(one, needed, StacksOn(old_bases, olds), resolutions)
+                carried_plans += [carried] if platform is plan.platforms[0] else []
+                findings += carried.judged.findings
+                found = {each.name: each.findings for each in carried.judged.patches}
+                for name, verdict in (verdicts | gone).items():
+                    notes = (*verdict.notes, *filter(None, [remarks.get(name)]))
+                    verdict = replace(verdict, notes=notes)
+                    judged[name].append(Judged(move, verdict, found.get(name, ())))
+        unique = tuple(dict.fromkeys(findings))
+        return MovedRecipe(recipe, moves, plans, carried_plans, judged, unique, old_bases)
+
+    def _carry(
+        self, plan: Plan, patches: Sequence[Patch], stacks: StacksOn, resolutions: Resolutions
+    ) -> tuple[dict[str, RebaseResult], Plan]:
+        """Each patch's result on the plan's one platform, and the plan with the patches rebased.
+
+        Only findings show that a patch is unfit, so its correction takes another pass.
+        """
+        known = {patch.name: self._rebased[patch.path.resolve()] for patch in patches}
+        unfit: dict[str, list[str]] = {}
+        carried = plan
+        while True:
+            rebase = Rebase(live_files(plan), stacks, resolutions, plan.base.images.digest)
+            verdicts = rebase.carry(patches, known, unfit)
+            rebased = _rebased(patches, verdicts)
+            carried = carried if rebased == carried.patches else plan.with_patches(rebased)
+            newly_unfit = {
+                each.name: [error.file for error in each.errors if error.file]
+                for each in carried.judged.patches
+                if each.errors and each.name not in unfit
+            }
+            if not newly_unfit:
+                break
+            unfit |= newly_unfit
+        for name, verdict in verdicts.items():
+            if verdict.rewrite and verdict not in known[name]:
+                known[name].append(verdict)
+        return verdicts, carried
 
 
-def _findings(
-    plan: Plan,
-    platform: int,
-    patches: Sequence[Patch],
-    verdicts: Mapping[str, RebaseResult],
-) -> dict[str, tuple[Finding, ...]]:
-    """The findings of each patch, with all patches as they would be carried to this base."""
-    carried = [
+def resolutions_for(recipe: Recipe, together: Sequence[Recipe]) -> Resolutions:
+    """The work trees of all recipes that move together. New ones go into this recipe's folder."""
+    return Resolutions(*dict.fromkeys(map(conflicts_folder, (recipe, *together))))
+
+
+def _rebased(patches: Sequence[Patch], verdicts: Mapping[str, RebaseResult]) -> tuple[Patch, ...]:
+    return tuple(
         replace(patch, edits=tuple(rewritten(patch.edits, verdicts[patch.name].rewrite or {})))
         for patch in patches
         if verdicts[patch.name].state is not RebaseState.ABSORBED
-    ]
-    result = replace(plan, platforms=(plan.platforms[platform],)).with_patches(carried).judged
-    return {patch.name: patch.findings for patch in result.patches}
+    )

@@ -9,9 +9,19 @@ from topstitch.runners.settings import RunnerSettings
 
 
 @click.command("bump")
-@output.recipe_argument
-@click.option("--to", metavar="REF", help="A tag or an image. By default, the newest release.")
-@click.option("--base", metavar="TAG", help="Which of the recipe's bases to move.")
+@output.recipes_argument
+@click.option(
+    "--to", metavar="REF", help="Move to this tag or image. By default, to the newest release."
+)
+@click.option(
+    "--base", metavar="TAG", help="Move only the base with this tag or name. By default, all."
+)
+@click.option(
+    "--drop",
+    metavar="NAME",
+    multiple=True,
+    help="Retire this patch, and merge those above it. Can be repeated.",
+)
 @click.option(
     "--reproduce/--no-reproduce",
     default=True,
@@ -20,34 +30,45 @@ from topstitch.runners.settings import RunnerSettings
 @click.option(
     "--compare-files/--no-compare-files",
     default=True,
-    help="Say how Python and the main packages change (the default). That reads both bases whole.",
+    help="Say how Python, the main packages and the patched code change (the default). "
+    "That reads both bases whole.",
 )
 @click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
+@click.option(
+    "--details", is_flag=True, help="Print every patch and note, and the code that differs."
+)
 @click.option("--markdown", is_flag=True, help="Print a summary for a pull request.")
 @output.json_option
 @runner_options
 def command(
-    recipe: Path,
+    recipes: tuple[Path, ...],
     to: str | None,
     base: str | None,
+    drop: tuple[str, ...],
     reproduce: bool,
     compare_files: bool,
     dry_run: bool,
+    details: bool,
     markdown: bool,
     runner: RunnerSettings,
     as_json: bool,
 ) -> int:
-    """Move to a newer base: drop the patches that it no longer needs, and rebase the others."""
-    from topstitch.report.bump import bump_json, bump_markdown, bump_text
+    """Move to a newer base: drop the patches that it no longer needs, and rebase the others.
+
+    Each RECIPE is a recipe or a folder of them. All move together, or none.
+    """
+    from topstitch.report.bump import bump_json, bump_text
+    from topstitch.report.bump_markdown import bump_markdown
     from topstitch.workflows.bump import bump
 
     if markdown and as_json:
         raise click.UsageError("Choose one of --markdown and --json.")
     progress = stderr_progress()
     result = bump(
-        recipe,
+        recipes,
         to=to,
         base=base,
+        drop=drop,
         reproduce=reproduce,
         compare_files=compare_files,
         dry_run=dry_run,
@@ -57,7 +78,7 @@ def command(
     if as_json:
         output.print_json(bump_json(result))
     else:
-        click.echo(bump_markdown(result) if markdown else bump_text(result))
+        click.echo(bump_markdown(result) if markdown else bump_text(result, details))
     if result.exit_code and (as_json or markdown):
-        click.echo(bump_text(result), err=True)
+        click.echo(bump_text(result, details), err=True)
     return result.exit_code
