@@ -1,14 +1,16 @@
-"""How the cost of edits and pins grows: CPU time at one size and at ten times that size."""
+"""How the cost of edits, pins and bumps grows: CPU time at one size and at ten times that size."""
 
 import argparse
 import os
 import resource
 import tempfile
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import topstitch
+from benchmarks.bump_growth import project_to_bump
 from tests.support.deployments import record
 from tests.support.project import Project
 from tests.support.tools import CACHE
@@ -98,16 +100,30 @@ def pin_seconds(size: int) -> float:
         return _cpu_seconds() - start
 
 
+def bump_seconds(size: int) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["TOPSTITCH_CACHE_DIR"] = f"{folder}/cache"
+        project, expected = project_to_bump(folder, size)
+        start = _cpu_seconds()
+        actions = Counter(patch.action for patch in topstitch.bump(project.file).patches)
+        if actions != expected:
+            raise SystemExit(f"the bump gave {dict(actions)}, not {expected}")
+        return _cpu_seconds() - start
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=200)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--only", default="", help="Run the rows whose title holds this text.")
     options = parser.parse_args()
     os.environ["PATH"] += f"{os.pathsep}{CACHE / 'tools/bin'}"
     edits = {title: lambda n, case=case: seconds(case(n)) for title, case in CASES.items()}
     rows = [(title, measure, options.size) for title, measure in edits.items()]
+    rows += [("References that `pin` rewrites", pin_seconds, 500)]
+    rows += [("Patches that `bump` moves", bump_seconds, 10)]
     print("| Work | Size | Time | At ten times the size | Ratio |\n|---|--:|--:|--:|--:|")
-    for title, measure, size in [*rows, ("References that `pin` rewrites", pin_seconds, 500)]:
+    for title, measure, size in (row for row in rows if options.only in row[0]):
         small, large = (min(measure(n) for _ in range(options.repeats)) for n in (size, 10 * size))
         cells = f"{size} | {small:.3f} s | {large:.3f} s | {large / small:.1f}"
         print(f"| {title} | {cells} |", flush=True)

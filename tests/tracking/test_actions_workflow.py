@@ -13,7 +13,7 @@ import yaml
 from tests.support.git_host import Upstream
 from tests.support.images import python_layer
 from tests.support.tools import run
-from tests.tracking.releases import FIX, REWRITTEN, release
+from tests.tracking.releases import BUGGY, FIX, REWRITTEN, release
 
 PAGE = (Path(__file__).parents[2] / "docs/github-actions.md").read_text()
 (WORKFLOW,) = re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL)
@@ -23,7 +23,7 @@ STEPS = {
     for step in job["steps"]
     if "name" in step
 }
-# Keeps one issue in a file, and logs what would notify people.
+# Keeps one issue and one pull request in files, and logs what would notify people.
 GH = """\
 #!/bin/bash
 cd "$RUNNER_TEMP"
@@ -32,6 +32,9 @@ case "$1 $2" in
   "issue view") cat body; echo ;;
   "issue create") cp "${@: -1}" body; echo created >> notifications ;;
   "issue edit") cp "${@: -1}" body ;;
+  "pr list") if [ -f pull ]; then echo 2; fi ;;
+  "pr create") cp "${@: -1}" pull; echo opened >> notifications ;;
+  "pr edit") cp "${@: -1}" pull ;;
   "issue comment") echo commented >> notifications ;;
 esac
 """
@@ -49,7 +52,8 @@ def step(project, tmp_path):
             "RUNNER_TEMP": str(tmp_path),
             "GITHUB_OUTPUT": str(tmp_path / "output"),
             "GITHUB_STEP_SUMMARY": str(tmp_path / "summary"),
-            "RECIPE": "recipes/app.yaml",
+            **yaml.safe_load(WORKFLOW)["env"],
+            "TESTS": "success",
         }
         command = ["bash", "-eo", "pipefail", "-c", STEPS[name]]
         done = subprocess.run(command, cwd=project.folder, env=env, capture_output=True, text=True)
@@ -84,25 +88,54 @@ def test_a_conflict_fails_the_pull_request(project, step, tmp_path):
     assert "| fix | conflict |" in (tmp_path / "summary").read_text()
 
 
-def test_the_published_digest_is_committed(project, step, tmp_path, docker, name):
-    release(project, "1.0", below=[python_layer()])
-    project.recipe(project.patch("fix", FIX), tags=name)
+def pushed(project, tmp_path):
+    """The project with a shared file that is no recipe, as a checkout of a remote repository."""
+    project.write("recipes/common.yaml", {"patches": project.patch("fix", FIX)})
     checkout = Upstream(project.folder)
+    project.write(".gitignore", "/base\n/out\n")
     checkout.commit("Add a recipe")
     checkout.git("init", "--bare", tmp_path / "origin")
     checkout.git("remote", "add", "origin", tmp_path / "origin")
     checkout.git("push", "--set-upstream", "origin", "main")
+    return checkout
 
-    step("List the recipes")
+
+def test_the_published_digest_is_committed(project, step, tmp_path, docker, name):
+    release(project, "1.0", below=[python_layer()])
+    project.recipe(extends="common.yaml", tags=name)
+    checkout = pushed(project, tmp_path)
+
     step("Publish")
     docker.api.remove_image(f"localhost/app:{name}", noprune=True)
-    step("Commit the lock")
-    step("Commit the lock")
+    step("Commit the locks")
+    step("Commit the locks")
 
-    assert (tmp_path / "output").read_text() == 'files=["recipes/app.yaml"]\n'
     assert checkout.git("rev-list", "--count", "origin/main") == "2"
     lock = json.loads(checkout.git("show", "origin/main:recipes/app.lock"))
     assert lock["published"][0]["tested"]
+
+
+def test_the_weekly_bump_keeps_one_pull_request_and_other_peoples_commits(project, step, tmp_path):
+    release(project, "1.0")
+    project.recipe(extends="common.yaml")
+    checkout = pushed(project, tmp_path)
+
+    def week(tag):
+        release(project, tag, f"{BUGGY}# {tag}\n")
+        checkout.git("checkout", "--force", "-B", "main", "origin/main")
+        step("Bump")
+        step("Open or update the pull request")
+        return checkout.git("show", "origin/topstitch/bump:recipes/app.yaml")
+
+    assert "base:1.1" in week("1.1")
+    assert "base:1.2" in week("1.2")
+    checkout.commit("Correct it by hand")
+    checkout.git("push", "origin", "HEAD:topstitch/bump")
+    assert "base:1.2" in week("1.3")
+
+    body = (tmp_path / "pull").read_text()
+    assert ("base:1.2@" in body, "| fix | kept |" in body, "job: success" in body) == (True,) * 3
+    assert (tmp_path / "notifications").read_text() == "opened\n"
 
 
 def test_the_schedule_notifies_only_of_changes(project, step, tmp_path, github):

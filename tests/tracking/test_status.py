@@ -76,6 +76,31 @@ def test_what_upstream_will_never_fix_is_to_be_reported(project, github, upstrea
         assert only_patch(project.run("status"))["advice"] == advice, links
 
 
+def test_a_patch_that_is_ours_alone_is_kept(project):
+    diff = "Forwarded: not-needed\n\n--- /dev/null\n+++ b/app/ours.py\n@@ -0,0 +1 @@\n+a = 1\n"
+    project.write("patches/ours.diff", diff)
+    project.recipe(project.patch("fix", FIX, forwarded="not-needed"), "../patches/ours.diff")
+    patches = project.run("status", "--strict").result["patches"]
+    assert [patch["advice"] for patch in patches] == ["keep", "keep"]
+
+
+def test_several_recipes_are_reported_by_patch(project):
+    for tag, source in {"1.1": REWRITTEN, "1.0-rocm": PATCHED}.items():
+        release(project, tag, source)
+    project.recipe(project.patch("fix", FIX))
+    project.write("recipes/debug.yaml", {"extends": "app.yaml"})
+    project.write("recipes/rocm.yaml", {"extends": "app.yaml", "base": "oci:../base:1.0-rocm"})
+
+    (patch,) = topstitch("status", "--json").json["patches"]
+    text, markdown = topstitch("status").stdout, topstitch("status", "--markdown").stdout
+
+    reason = "it conflicts with 1.1; recipes/rocm.yaml can do without it"
+    assert (patch["path"], patch["advice"], patch["reason"]) == ("patches/fix", "rebase", reason)
+    assert "  fix    none      3 of 3   -    rebase\n" in text
+    assert "    recipes/app.yaml, recipes/debug.yaml: on 1.0 applied; on 1.1 conflict\n" in text
+    assert markdown.count("| fix |") == 1
+
+
 def test_an_unreachable_github_fails_nothing(project, github, monkeypatch):
     project.recipe(project.patch("fix", FIX, upstream=github.issue(1)))
     monkeypatch.setenv("GITHUB_API_URL", f"http://127.0.0.1:{free_port()}")

@@ -30,7 +30,7 @@ def corrected(
     before, after = below.snapshot(names), patched.snapshot(names)
     attempt = resolutions.merge(f"{patch.name}+unfit", Merge(before, after, before, review="unfit"))
     files = attempt.merged.files
-    is_begun = attempt.folder.exists() or attempt.merged.placeholders
+    is_begun = attempt.folder.exists() or attempt.merged.overlaps
     to_correct = [name for name in faulty if name in files] or list(files)
     tree = attempt if attempt.files and is_begun else reopened(attempt, to_correct)
     changed = changed_names(after, files)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from topstitch.authoring.file_merge import MergedFile, merge_file, unmerged
+from topstitch.authoring.file_merge import MergedFile, Overlap, merge_file, unmerged
 from topstitch.authoring.snapshot import File, Snapshot, only
 
 _LEAST_SIMILARITY = 0.5  # For a rename, as in Git.
@@ -65,8 +65,9 @@ class Merged:
         return tuple(sorted({*overlapping, *self.unaccepted}))
 
     @property
-    def placeholders(self) -> set[bytes]:
-        return {each.placeholder for file in self.by_name.values() for each in file.overlaps}
+    def overlaps(self) -> set[tuple[str, Overlap]]:
+        """Each overlap, with the name of its file."""
+        return {(name, each) for name, file in self.by_name.items() for each in file.overlaps}
 
 
 def merge(wanted: Merge) -> Merged:

@@ -78,7 +78,7 @@ def _is_for(earlier: _Resolution, wanted: Merge, merged: Merged, is_first: bool)
     """Whether a work tree settled one of the same overlaps, or made the same review."""
     if wanted.review and earlier.review != wanted.review:
         return False
-    shares_overlaps = not earlier.start.placeholders.isdisjoint(merged.placeholders)
+    shares_overlaps = not earlier.start.overlaps.isdisjoint(merged.overlaps)
     return shares_overlaps or (is_first and bool(wanted.review))
 
 

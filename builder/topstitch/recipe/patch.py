@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -56,6 +56,8 @@ class PatchFile(Section):
     """What the patch does, in one line."""
     upstream: Many[Text] = ()
     """Links to the bug and to its fix."""
+    forwarded: Literal["not-needed"] | None = None
+    """The patch is yours alone, so `status` does not ask you to report it upstream."""
     edits: Annotated[Many[EditSection], Field(min_length=1)]
     """All apply, or none."""
     reproducer: Reproducer | None = None
@@ -82,6 +84,7 @@ class Patch:
     # The local files that it was read from, its patch.yaml or bare diff first.
     sources: tuple[Path, ...] = ()
     allow: tuple[str, ...] = ()
+    is_ours_alone: bool = False  # It is not meant for upstream.
     captured_from: tuple[str, ...] = ()
 
 
@@ -118,6 +121,7 @@ def load_patch(path: Path) -> Patch:
         origin=fields.origin,
         sources=(file, *_read_by(edits), *filter(None, [script])),
         allow=fields.allow,
+        is_ours_alone=bool(fields.forwarded) or any(each.is_ours_alone for each in headers),
         captured_from=fields.captured_from,
     )
 
@@ -128,7 +132,15 @@ def _bare_diff(path: Path) -> Patch:
         raise InputError("a patch is a folder with a patch.yaml, or a diff", remedy, Place(path))
     parsed = read_diff(path)
     header = read_header(parsed.prose)
-    return Patch(path.stem, path, (Diff(parsed),), header.summary, header.upstream, sources=(path,))
+    return Patch(
+        path.stem,
+        path,
+        (Diff(parsed),),
+        header.summary,
+        header.upstream,
+        sources=(path,),
+        is_ours_alone=header.is_ours_alone,
+    )
 
 
 def _read_by(edits: Sequence[Edit]) -> Iterator[Path]:

@@ -18,13 +18,24 @@ def status_json(status: Status) -> dict[str, object]:
         }
         for result in status.results
     ]
-    return {"results": results, "unused": status.unused}
+    patches = [
+        {
+            "name": patch.name,
+            "path": patch.path,
+            "recipes": patch.recipes,
+            "advice": patch.advice,
+            "reason": patch.reason,
+        }
+        for patch in status.patches
+    ]
+    return {"results": results, "patches": patches, "unused": status.unused}
 
 
 def _patch(patch: PatchStatus) -> dict[str, object]:
     search = patch.first_fixed
     return {
         "name": patch.name,
+        "path": patch.path,
         "summary": patch.summary,
         **_on_base(patch.pinned),
         "newest": patch.newest and _on_base(patch.newest),

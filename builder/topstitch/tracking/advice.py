@@ -11,7 +11,10 @@ _DEAD_ENDS = {UpstreamState.CLOSED_UNMERGED, UpstreamState.GONE}
 
 
 def advise(
-    upstream: Sequence[UpstreamStatus], pinned: PatchOnBase, newest: PatchOnBase | None
+    upstream: Sequence[UpstreamStatus],
+    pinned: PatchOnBase,
+    newest: PatchOnBase | None,
+    is_ours_alone: bool,
 ) -> tuple[Advice, str]:
     """The advice and its reason."""
     bases = [pinned, newest] if newest else [pinned]
@@ -32,7 +35,10 @@ def advise(
             return Advice.REBASE, f"it applies to {found.tag}, but would not work there"
     if bases[-1].state is State.PRESENT:
         return Advice.REPORT, f"{bases[-1].tag} holds the change, yet the bug still shows there"
-    return _by_upstream(upstream, bases[-1])
+    advice, reason = _by_upstream(upstream, bases[-1])
+    if is_ours_alone and advice is Advice.REPORT:
+        return Advice.KEEP, "it is not meant for upstream"
+    return advice, reason
 
 
 def _proof_of_fix(found: PatchOnBase, trusts_reproducer: bool = True) -> str | None:

@@ -46,6 +46,31 @@ class PatchStatus:
     review_due: bool
     advice: Advice
     reason: str
+    path: str = ""  # From the working folder.
+
+
+@dataclass(frozen=True)
+class PatchSummary:
+    """One patch in all the recipes that use it."""
+
+    name: str
+    path: str
+    advice: Advice
+    reason: str
+    uses: tuple[tuple[str, PatchStatus], ...]  # For each recipe and base, with the recipe.
+
+    @property
+    def first(self) -> PatchStatus:
+        """It has the facts that do not depend on a base."""
+        return self.uses[0][1]
+
+    @property
+    def recipes(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(recipe for recipe, _ in self.uses))
+
+    @property
+    def review_due(self) -> bool:
+        return self.first.review_due
 
 
 @dataclass(frozen=True)
@@ -64,6 +89,11 @@ class RecipeStatus:
 class Status:
     results: tuple[RecipeStatus, ...]
     unused: tuple[str, ...]  # Patches that no recipe uses.
+    patches: tuple[PatchSummary, ...] = ()
+
+    @property
+    def recipes(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(result.recipe for result in self.results))
 
     @property
     def needs_attention(self) -> bool:

@@ -1,5 +1,6 @@
 """`topstitch status`."""
 
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, date, datetime
@@ -16,6 +17,7 @@ from topstitch.smoke.runners import LazyRunner
 from topstitch.store.cache import Cache
 from topstitch.tracking.advice import advise
 from topstitch.tracking.age import day_added
+from topstitch.tracking.by_patch import by_patch
 from topstitch.tracking.results import Advice, PatchStatus, RecipeStatus, Status
 from topstitch.tracking.survey import Survey
 from topstitch.tracking.tracker import Tracker
@@ -54,7 +56,7 @@ def status(
                 ]
                 on_each_base.append(_recipe_status(recipe, survey, patches))
             results += _warn_of_other_bases(on_each_base)
-    return Status(tuple(results), unused_patches(loaded))
+    return Status(tuple(results), unused_patches(loaded), by_patch(results))
 
 
 def _patch_status(
@@ -66,7 +68,7 @@ def _patch_status(
     )
     pinned = survey.on_base(patch, survey.pinned, reproduce)
     newest = survey.on_base(patch, survey.newest, reproduce) if survey.newest else None
-    advice, reason = advise(upstream, pinned, newest)
+    advice, reason = advise(upstream, pinned, newest, patch.is_ours_alone)
     added = day_added(patch_file(patch.path))
     return PatchStatus(
         name=patch.name,
@@ -81,6 +83,7 @@ def _patch_status(
         review_due=patch.review_by is not None and patch.review_by <= today,
         advice=advice,
         reason=reason,
+        path=os.path.relpath(patch.path.resolve()),
     )
 
 

@@ -67,8 +67,8 @@ def conflicts_to_show(judged: Sequence[Judged]) -> list[Conflict]:
         return [tree for tree in trees if tree][:1]
     chosen: dict[str, Conflict] = {}
     for conflict in conflicts:
-        others = (other.merged.placeholders for other in chosen.values())
-        if all(conflict.merged.placeholders.isdisjoint(other) for other in others):
+        others = (other.merged.overlaps for other in chosen.values())
+        if all(conflict.merged.overlaps.isdisjoint(other) for other in others):
             chosen.setdefault(conflict.folder.name, conflict)
     return list(chosen.values())
 

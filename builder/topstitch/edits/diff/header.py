@@ -11,6 +11,8 @@ _LINK_FIELD = re.compile(
     r"origin|bug(-\w+)?|forwarded|applied-upstream|upstream(-\w+)?|fixes|closes|resolves|link"
     r"|source"
 )
+# As DEP-3 and Yocto write it.
+_OURS_ALONE = re.compile(r"(?i)forwarded: not[- ]needed|upstream-status: inappropriate")
 _URL = re.compile(r"https?://[^\s<>]*[^\s<>.,;:)\]]")
 _NOT_PROSE = re.compile(r"[\w-]+: |diff |From \w{40}|commit \w{7}|Only in |```|\W*$")
 
@@ -19,6 +21,7 @@ _NOT_PROSE = re.compile(r"[\w-]+: |diff |From \w{40}|commit \w{7}|Only in |```|\
 class Header:
     summary: str
     upstream: tuple[str, ...]
+    is_ours_alone: bool = False  # It is not meant for upstream.
 
 
 def read_header(prose: str) -> Header:
@@ -26,7 +29,8 @@ def read_header(prose: str) -> Header:
     fields = [(name.lower(), text) for name, text in _FIELD.findall(prose)]
     links = (_URL.findall(text) for name, text in fields if _LINK_FIELD.fullmatch(name))
     upstream = tuple(dict.fromkeys(url for urls in links for url in urls))
-    return Header(_summary(dict(reversed(fields)), prose), upstream)
+    is_ours_alone = any(_OURS_ALONE.match(f"{name}: {text}") for name, text in fields)
+    return Header(_summary(dict(reversed(fields)), prose), upstream, is_ours_alone)
 
 
 def _summary(fields: dict[str, str], prose: str) -> str:

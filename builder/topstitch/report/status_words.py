@@ -1,0 +1,70 @@
+"""The phrases that the reports of `status` are made of."""
+
+from urllib.parse import quote
+
+from topstitch.report.results import finding_text
+from topstitch.report.tables import markdown_text
+from topstitch.smoke.reproducers import Bug
+from topstitch.tracking.results import PatchOnBase, PatchStatus, RecipeStatus
+from topstitch.tracking.tracker import UpstreamStatus
+
+_BUG = {
+    Bug.SHOWS: "bug shows",
+    Bug.GONE: "bug gone",
+    Bug.OTHER_FAILURE: "fails otherwise",
+    Bug.NOT_RUN: "reproducer not run",
+}
+
+
+def link_markdown(link: UpstreamStatus) -> str:
+    label = markdown_text(link.label)
+    if link.url.startswith(("https://", "http://")):
+        label = f"[{label}]({quote(link.url, safe=':/?#=&%+,@', errors='replace')})"
+    return f"{label}: {markdown_text(link_state(link))}"
+
+
+def newest_text(result: RecipeStatus) -> str:
+    if result.newest:
+        return f"The newest base is {result.newest.partition('@sha256:')[0]}."
+    return "There is no newer base." if result.newest_is_known else "The newest base is unknown."
+
+
+def on_bases(patch: PatchStatus) -> list[PatchOnBase]:
+    return [patch.pinned, patch.newest] if patch.newest else [patch.pinned]
+
+
+def presence(found: PatchOnBase) -> str:
+    if not found.is_used:
+        return "not used"
+    state = found.state or "unknown"
+    return f"{state}, {_BUG[found.bug]}" if found.bug else str(state)
+
+
+def link_state(link: UpstreamStatus) -> str:
+    parts = [
+        link.state,
+        link.release and f"first released in {link.release}",
+        link.reverted_by and f"reverted by {link.reverted_by[:10]}",
+        link.moved_to and f"now {link.moved_to}",
+        link.note,
+    ]
+    return ", ".join(filter(None, parts))
+
+
+def remarks(patch: PatchStatus) -> list[str]:
+    said = [f"on {on.tag}: {finding_text(f)}" for on in on_bases(patch) for f in on.findings]
+    if search := patch.first_fixed:
+        found = f"first fixed in {search.tag}" if search.tag else "fixed in no release tried"
+        undecided = f"; no verdict on {', '.join(search.undecided)}" if search.undecided else ""
+        said.append(found + undecided)
+    if patch.review_by:
+        said.append(f"review {'due since' if patch.review_due else 'by'} {patch.review_by}")
+    return said
+
+
+def upstream_states(patch: PatchStatus) -> str:
+    return ", ".join(dict.fromkeys(link.state for link in patch.upstream)) or "none"
+
+
+def age_text(patch: PatchStatus) -> str:
+    return "-" if patch.age_days is None else f"{patch.age_days} d"
