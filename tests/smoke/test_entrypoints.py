@@ -170,6 +170,17 @@ def test_a_mistyped_entry_fails_unless_the_recipe_allows_it(project, docker, ima
     assert "cannot import the entry app.mian" in project.run("build").stderr
 
 
+@pytest.mark.parametrize(
+    ("mode", "newline", "fault"), [(644, "\n", "is not executable"), (755, "\r\n", "ends in CRLF")]
+)
+def test_a_new_script_that_cannot_be_executed_fails(project, streamed, image, mode, newline, fault):
+    project.write("patches/fix/start", f"#!/bin/sh{newline}exec python3 -m app{newline}")
+    added = {"file": "/start", "add": "start", "mode": mode}
+    image({"__main__": SERVE}, MAIN, added, config={"entrypoint": "/start"})
+
+    assert fault in project.run("build", expect=1).stdout
+
+
 def test_a_run_step_that_breaks_the_server_fails(project, docker, image):
     step = f"echo 'int(\"x\")' > {SITE}/app/core.py"
     image({"__main__": "import app.core\n" + SERVE}, MAIN, run=step)

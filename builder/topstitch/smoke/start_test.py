@@ -31,6 +31,8 @@ class StartTest:
 
     def run(self, images: Images) -> StartOutcome:
         start, request = self.start, self.request
+        if start.fault:
+            return StartOutcome(Report(False, f"the entrypoint cannot start: {start.fault}"))
         report, on_base = probe(images.patched, start.patched, request), start.base
         is_same_setup = bool(start.patched.setup) and start.base.setup == start.patched.setup
         if not report.has_started and is_same_setup and _starts(images, on_base):

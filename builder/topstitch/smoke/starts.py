@@ -2,15 +2,18 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import takewhile
+from posixpath import basename
 
 from topstitch.container import FILES_FOLDER
-from topstitch.files.view import FileView
+from topstitch.files.view import FileView, read_file, real_path
 from topstitch.oci.config import Config
 from topstitch.oci.derive import ConfigChanges, with_config
 from topstitch.oci.image import Image
 from topstitch.python_env.launch import read_launch
 from topstitch.python_env.server_entry import EntryKind, ServerEntry
 from topstitch.python_env.shell_script import IGNORE_ERRORS
+from topstitch.python_env.shell_words import SHELLS
 from topstitch.python_env.startup import StandIn, Startup, trace_startup
 from topstitch.recipe.profile_model import Mount, Profile
 
@@ -37,6 +40,7 @@ class Start:
     base: ProbeCommand
     plain: ProbeCommand  # Without the entrypoint's scripts.
     is_new: bool = False  # Whether the recipe's `config` chose this entry.
+    fault: str | None = None  # Why the entrypoint's script cannot be executed, if that is new.
 
     @property
     def fallbacks(self) -> list[tuple[ProbeCommand, ProbeCommand]]:
@@ -82,7 +86,8 @@ def plain_start(config: Config, python: str) -> Start:
 def _start(patched: ImageFiles, base: ImageFiles, profile: Profile, stand_in: StandIn) -> Start:
     config = _under(profile, patched.image)
     after = trace_startup(patched.files, config, stand_in)
-    before = trace_startup(base.files, _under(profile, base.image), stand_in)
+    base_config = _under(profile, base.image)
+    before = trace_startup(base.files, base_config, stand_in)
     command = ProbeCommand(
         after.command, _env_of(profile), profile.workdir, profile.user, after.setup
     )
@@ -92,7 +97,23 @@ def _start(patched: ImageFiles, base: ImageFiles, profile: Profile, stand_in: St
         on_base = replace(command, env=config.env, workdir=config.workdir)
     plain = replace(_plain(config, after, stand_in), user=profile.user)
     is_new = before.entry != after.entry and not profile.mounts
-    return Start(after.entry, command, on_base, plain, is_new)
+    fault = _script_fault(patched.files, config, after)
+    is_old = fault == _script_fault(base.files, base_config, before)
+    return Start(after.entry, command, on_base, plain, is_new, None if is_old else fault)
+
+
+def _script_fault(files: FileView, config: Config, startup: Startup) -> str | None:
+    """Why the kernel would refuse the first script, which the test hands to its shell as text."""
+    path = next(iter(startup.setup), "")
+    names = takewhile(basename(path).__ne__, map(basename, config.command))
+    if not path.startswith("/") or any(name in SHELLS for name in names):
+        return None
+    entry = files.entry(real_path(files, path))
+    if entry and not entry.mode & 0o111:
+        return f"{path} is not executable; give its edit `mode: 755`"
+    if (read_file(files, path) or b"").partition(b"\n")[0].endswith(b"\r"):
+        return f"the first line of {path} ends in CRLF; save it with LF"
+    return None
 
 
 def _plain(config: Config, startup: Startup | None, stand_in: StandIn) -> ProbeCommand:
