@@ -152,6 +152,8 @@ def test_code_on_the_services_pythonpath_is_taken(project, service):
     [
         ({"entrypoint": "sh -c 'sh /fix/a.sh && exec app'"}, "sh /fix/a.sh"),
         ({"entrypoint": "python3 /fix/launch.py"}, "/fix/launch.py"),
+        ({"entrypoint": "sh -c '. /fix/a.sh'"}, "/fix/a.sh"),
+        ({"entrypoint": "sh -c 'exec sh $$START'"}, "the mount on /fix"),
         ({"post_start": [{"command": "sh /fix/a.sh"}]}, "post_start"),
         ({"volumes": ["./fix:/opt/nvidia/entrypoint.d"]}, "the mount on /opt/nvidia/entrypoint.d"),
         ({"volumes": [f"{SITE}/app"]}, f"the mount on {SITE}/app"),

@@ -1,12 +1,16 @@
 """`import --compose` with start-up scripts, in real containers."""
 
+import re
+from pathlib import Path
+
 import pytest
 import yaml
 
 from tests.support.authoring import module, release
 from tests.support.fleet import compose_plugin
-from tests.support.images import SITE, python_layer
+from tests.support.images import SITE, Item, python_layer
 from tests.support.project import topstitch
+from tests.support.tools import run, tool
 
 CORE = f"{SITE}/app/core.py"
 SERVER = "exec python3 -c 'import app.core as c; print(c.k, c.m)'"
@@ -69,7 +73,15 @@ def test_scripts_that_fail_or_change_nothing_are_named_and_stay(project):
     assert (project.folder / "fixes/online.sh").read_text() == online
 
 
-def test_a_folder_gives_one_recipe_for_each_set_of_patches(project):
+def test_a_folder_gives_one_recipe_for_each_set_of_patches(project, name):
+    # As in vendors' images. The other tests do without it.
+    libraries = re.findall(r"=> (/\S+/lib(?!c\.)\S+)", run("ldd", tool("tar")))
+    programs = {
+        "/bin/tar": tool("tar"),
+        **{f"/usr/lib/{Path(each).name}": each for each in libraries},
+    }
+    tar = {path: Item(Path(file).read_bytes(), mode=0o755) for path, file in programs.items()}
+    release(project, "1.0", more={"/name": name, **tar}, below=[python_layer()])
     first, second = "sh /etc/fixes/first/install.sh", "sh /etc/fixes/second.sh"
     for file, keys in {
         "a/compose.yaml": service(first, image="oci:../base:1.0", top=".."),

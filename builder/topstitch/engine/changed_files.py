@@ -4,7 +4,7 @@ import io
 import posixpath
 import tarfile
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from enum import IntEnum
 from pathlib import Path
 from shutil import copyfileobj
@@ -19,6 +19,8 @@ from topstitch.files.view import Entry, Kind
 from topstitch.oci.compression import CHUNK, ChunkReader
 
 _XATTR = "SCHILY.xattr."
+_TAR = ("tar", "--xattrs", "--xattrs-include=*", "--no-recursion", "-cf", "-", "-C", "/", "--")
+_MOST_ARGUMENTS = 5000
 
 
 class Difference(IntEnum):
@@ -30,9 +32,16 @@ class Difference(IntEnum):
 
 
 class ContainerFiles:
-    """Contents wait in the folder `spool`. A file past `largest` bytes is only described."""
+    """Reads a container's files into the folder `spool`. One past `largest` is only described.
 
-    def __init__(self, engine: Engine, container: str, spool: Path, largest: int):
+    The daemon starts a process for each path that it sends. With `may_run_tar`, a running container
+    that has GNU tar sends them all at once.
+    """
+
+    def __init__(
+        self, engine: Engine, container: str, spool: Path, largest: int, may_run_tar: bool = False
+    ):
+        self._may_run_tar = may_run_tar
         self._api = engine.api
         self._spool = spool
         self._largest = largest
@@ -56,9 +65,15 @@ class ContainerFiles:
             listed = self._api.diff(self._id) or ()
         return {each["Path"]: Difference(each["Kind"]) for each in listed if each["Path"] != "/"}
 
+    def exists(self, path: str) -> bool:
+        with docker_errors(f"look for {path} in a container"):
+            return bool(self._api.head(self._archive_url, params={"path": path}).ok)
+
     def read(self, paths: Iterable[str], trees: Collection[str] = ()) -> dict[str, Write]:
         """Those of the paths that exist. Each folder of `trees` is sent in one piece."""
         wanted, found = set(paths), dict[str, Write]()
+        if self._may_run_tar and 1 < len(wanted) <= _MOST_ARGUMENTS:
+            found = self._through_tar(wanted)
         for path in sorted(wanted):
             if path in found:
                 continue
@@ -72,10 +87,30 @@ class ContainerFiles:
                         break
         return found
 
+    def _through_tar(self, wanted: Collection[str]) -> dict[str, Write]:
+        """The paths that tar sent. The daemon is asked for the others."""
+        command = [*_TAR, *(path.lstrip("/") for path in sorted(wanted))]
+        with docker_errors("read files from a container"):
+            try:
+                process = self._api.exec_create(self._id, command, stderr=False, user="0")
+                chunks = self._api.exec_start(process["Id"], stream=True)
+                stream = io.BufferedReader(ChunkReader(chunks))
+                with closing(chunks), tarfile.open(fileobj=stream, mode="r|") as tar:
+                    members = (each for each in tar if not each.islnk())
+                    sent = {f"/{each.name}": self._spooled(tar, each) for each in members}
+            except (docker.errors.APIError, tarfile.TarError):
+                self._may_run_tar = False
+                return {}
+        return {path: write for path, write in sent.items() if path in wanted}
+
+    @property
+    def _archive_url(self) -> str:
+        return f"{self._api.base_url}/v{self._api.api_version}/containers/{self._id}/archive"
+
     @contextmanager
     def _archive(self, path: str) -> Iterator[tarfile.TarFile | None]:
         # get_archive cannot hang up, and the container is locked until a whole folder is sent.
-        url = f"{self._api.base_url}/v{self._api.api_version}/containers/{self._id}/archive"
+        url = self._archive_url
         with (
             docker_errors(f"read {path} from a container"),
             self._api.get(
@@ -110,7 +145,7 @@ def _entry(member: tarfile.TarInfo) -> Entry:
     xattrs = (
         (key.removeprefix(_XATTR), value)
         for key, value in sorted(member.pax_headers.items())
-        if key.startswith(_XATTR)
+        if key.startswith(_XATTR) and not key.endswith("security.selinux")
     )
     mode = member.mode & 0o7777
     return Entry(kind, mode, member.uid, member.gid, member.size, member.linkname, tuple(xattrs))

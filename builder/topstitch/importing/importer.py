@@ -8,29 +8,19 @@ from itertools import takewhile
 from pathlib import Path
 from typing import TypeVar
 
-from topstitch.authoring.patch_files import shown
+from topstitch.authoring.patch_files import numbered, shown
 from topstitch.bases.reader import BaseReader
-from topstitch.errors import InputError, Place
-from topstitch.files.journal import undo_interrupted
 from topstitch.files.transaction import Transaction, all_or_nothing
 from topstitch.importing.changes.omissions import Omissions
 from topstitch.importing.patch_series import PatchWriter
 from topstitch.importing.recipe_draft import RecipeDraft
-from topstitch.importing.recipe_text import free_recipe_file, plain_name, recipe_bytes
+from topstitch.importing.recipe_text import plain_name, recipe_bytes
 from topstitch.importing.results import ImportedPatch, ImportedRecipe, ImportResult
 from topstitch.importing.target import ImportTarget
 from topstitch.plan.plan import Plan
 from topstitch.progress import Progress
 
 T = TypeVar("T")
-
-
-def require_free(file: Path) -> None:
-    if file.parent.is_dir():
-        undo_interrupted(file.parent)
-    for taken in (file, file.with_suffix(".lock")):
-        if os.path.lexists(taken):
-            raise InputError("it exists already", "Name another with --output.", Place(taken))
 
 
 def write_recipes(
@@ -78,7 +68,8 @@ def _write_sharing(changes: Transaction, drafts: Sequence[RecipeDraft], source: 
         return
     columns = zip(*(draft.patches for draft in drafts), strict=False)
     shared = [column[0] for column in takewhile(lambda column: len({*column}) == 1, columns)]
-    parent = free_recipe_file(first.file.parent, f"{plain_name(first.target.named.name)}-common")
+    names = numbered(f"{plain_name(first.target.named.name)}-common")
+    parent = next(f for name in names if not os.path.lexists(f := first.file.with_stem(name)))
     changes.write(parent, recipe_bytes(source, {**first.base_keys, "patches": shared}))
     for draft in drafts:
         draft.write_recipe(parent, shared)

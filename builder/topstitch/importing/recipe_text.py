@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 import yaml
 
-from topstitch.authoring.patch_files import numbered
+from topstitch.errors import InputError, Place
+from topstitch.files.journal import undo_interrupted
 from topstitch.oci.reference import ArchiveReference, ImageReference, LayoutReference
 
 _COMMENTS = {
@@ -34,11 +35,12 @@ def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.Node:
 _Dumper.add_representer(str, _represent_text)
 
 
-def free_recipe_file(folder: Path, stem: str, taken: Collection[Path] = ()) -> Path:
-    """A file for a recipe, where neither a recipe nor a lock lies yet."""
-    files = (folder / f"{name}.yaml" for name in numbered(stem))
-    free = (f for f in files if not any(map(os.path.lexists, (f, f.with_suffix(".lock")))))
-    return next(file for file in free if file not in taken)
+def require_free(file: Path) -> None:
+    if file.parent.is_dir():
+        undo_interrupted(file.parent)
+    for taken in (file, file.with_suffix(".lock")):
+        if os.path.lexists(taken):
+            raise InputError("it exists already", "Name another with --output.", Place(taken))
 
 
 def plain_name(text: str) -> str:

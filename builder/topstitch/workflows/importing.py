@@ -10,8 +10,8 @@ from topstitch.importing.compose.fleet import Fleet
 from topstitch.importing.compose.projects import Compose, chosen_service, project_of, projects_below
 from topstitch.importing.compose.service import ComposeService
 from topstitch.importing.compose.service_target import service_image, service_importer
-from topstitch.importing.importer import require_free, write_recipes
-from topstitch.importing.recipe_text import plain_name
+from topstitch.importing.importer import write_recipes
+from topstitch.importing.recipe_text import plain_name, require_free
 from topstitch.importing.results import ImportResult
 from topstitch.importing.target import ImportTarget, image_target
 from topstitch.oci.reference import parse_argument

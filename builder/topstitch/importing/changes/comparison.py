@@ -101,7 +101,9 @@ def _worth_comparing(after: FileView, paths: Iterable[str], why_left_out: PathFi
     parents = {folder for path in listed for folder in ancestors(path)} | _ALWAYS_TOUCHED
     needed = {f for path in listed - parents if not why_left_out(path) for f in ancestors(path)}
     for path in listed & (parents - needed):
-        if path in ("/dev", "/proc", "/sys") or _is_ordinary_folder(path, after.entry(path)):
+        if path in ("/dev", "/proc", "/sys") or (
+            not why_left_out(path) and _is_ordinary_folder(path, after.entry(path))
+        ):
             listed.remove(path)
     return sorted(listed, reverse=True)
 

@@ -24,8 +24,12 @@ n=0
 while [ -e {_FOLDER}/go-$n ]; do n=$((n + 1)); done
 event=$1
 shift
-printf '%s\\0' "$@" . > {_FOLDER}/$event-$n
-[ "$event" = start ] && exit 0
+if [ "$event" = start ]; then
+  printf '%s\\0' "$@" > {_FOLDER}/report-$n
+  exit 0
+fi
+printf '%s\\0' "$1" "$2" >> {_FOLDER}/report-$n
+: > {_FOLDER}/end-$n
 while [ ! -e {_FOLDER}/go-$n ]; do sleep 0.02 2>/dev/null; done
 exit "$1"
 """.encode()
@@ -63,26 +67,19 @@ def checkpoints(
 ) -> Iterator[Checkpoint]:
     """Each run of a watched command in a started container, which waits until the next is asked."""
     for serial in count():
-        deadline, code, ended = time.monotonic() + LONGEST_SECONDS, None, None
-        while ended is None and code is None and time.monotonic() < deadline:
+        deadline, code, has_ended = time.monotonic() + LONGEST_SECONDS, None, False
+        while not has_ended and code is None and time.monotonic() < deadline:
             code = container.wait(0.05)
-            ended = _report(files, f"end-{serial}")
-        started = _report(files, f"start-{serial}")
-        if started is None:
+            has_ended = files.exists(f"{_FOLDER}/end-{serial}")
+        report = b"".join(each.data for each in files.read([f"{_FOLDER}/report-{serial}"]).values())
+        if not report:
             return
-        number, workdir, words = int(started[0]), started[1], started[2:]
-        if ended is None:
-            yield Checkpoint(number, workdir, words, code, is_paused=False)
+        number, workdir, *words = report.decode(errors="replace").split("\0")[:-1]
+        if not has_ended:
+            yield Checkpoint(int(number), workdir, words, code, is_paused=False)
             return
-        yield Checkpoint(number, workdir, words, int(ended[0]), "exports" in ended)
+        yield Checkpoint(int(number), workdir, words[:-2], int(words[-2]), bool(words[-1]))
         _resume(engine, container, serial)
-
-
-def _report(files: ContainerFiles, name: str) -> list[str] | None:
-    """The fields of a report, or None until all of it is written."""
-    written = files.read([f"{_FOLDER}/{name}"]).values()
-    fields = b"".join(each.data for each in written).decode(errors="replace").split("\0")
-    return fields[:-2] if fields[-2:] == [".", ""] else None
 
 
 def _resume(engine: Engine, container: DockerContainer, serial: int) -> None:

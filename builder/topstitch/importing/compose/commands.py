@@ -49,6 +49,7 @@ class Command:
     text: str
     role: Role
     words: str  # Shell text that gives its words once more, and runs nothing.
+    values: Sequence[str]  # Those words, as far as the text tells them.
     is_condition: bool  # Whether the text expects that it may fail.
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+from topstitch.authoring.patch_files import numbered
 from topstitch.deploy.rendering.deployment import Deployment
 from topstitch.errors import InputError, TopstitchError
 from topstitch.files.view import Kind
@@ -16,7 +17,7 @@ from topstitch.importing.changes.omissions import Omission, Omissions
 from topstitch.importing.compose.projects import Compose
 from topstitch.importing.compose.service import ComposeService
 from topstitch.importing.compose.service_target import service_image
-from topstitch.importing.recipe_text import free_recipe_file, plain_name
+from topstitch.importing.recipe_text import plain_name, require_free
 from topstitch.importing.target import ImportTarget
 from topstitch.oci.parallel import in_parallel
 from topstitch.oci.reference import ArchiveReference, ImageReference, LayoutReference
@@ -72,7 +73,8 @@ class Fleet:
             raise self.errors[0]
         targets: dict[Path, ImportTarget] = {}
         for target in groups.values():
-            file = free_recipe_file(folder, _recipe_name(target), targets)
+            files = (folder / f"{name}.yaml" for name in numbered(_recipe_name(target)))
+            require_free(file := next(each for each in files if each not in targets))
             is_one = len(target.profiles) == 1
             source = target.source if is_one else f"{len(target.profiles)} Compose services"
             targets[file] = replace(target, source=source)

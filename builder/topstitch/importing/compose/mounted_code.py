@@ -1,22 +1,28 @@
 """Name the ways in which a service changes its code that an import cannot take."""
 
+import posixpath
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from topstitch.authoring.snapshot import LARGEST_TEXT, LiveFiles
-from topstitch.files.view import FileView, real_path
+from topstitch.files.view import FileView, read_file, real_path
 from topstitch.importing.changes.naming import is_in_site_folder, patch_name
 from topstitch.importing.changes.omissions import Omission
-from topstitch.importing.compose.commands import program_position, program_words
+from topstitch.importing.compose.commands import Role, program_position
 from topstitch.importing.compose.overlays import is_pointed_to
 from topstitch.importing.compose.service import ComposeService, ServiceMount
+from topstitch.importing.compose.startup_text import StartupText
 from topstitch.importing.steps import Step
 from topstitch.importing.target import is_import_hook
+from topstitch.python_env.shell_words import SHELLS, UNKNOWN
 
 _KEYS = {
     "post_start": "its commands run in the container, and were not tried; `capture --script` can",
     "volumes_from": "another container's volumes may lie over the image's code",
 }
+_NOT_TRIED = "it starts the server itself, so it was not run, and its changes are no patch"
+_MAY_RUN = "the start-up may run a script from it; make that a patch with `capture --script`"
 # A launcher that does one of these may patch files before it starts the server.
 _PREPARES = re.compile(rb"\bos\.(?:exec|system)|subprocess|runpy|\.write(?:_text|_bytes)?\(|copy")
 
@@ -40,19 +46,40 @@ def untaken_code(
         elif is_pointed_to(mount, loaded):
             yield Omission(name, "the server loads code from it, so it stays a mount")
         elif _is_hook(mount, service):
-            reason = "the image may run it at start-up; make it a patch with `capture --script`"
-            yield Omission(name, reason)
+            yield Omission(name, _MAY_RUN)
 
 
-def unexamined_launcher(service: ComposeService, words: Sequence[str]) -> Iterator[Omission]:
-    """The mounted program that starts the server, if it may change files first."""
-    at = program_position(words)
-    is_python = "".join(program_words(words)[:1]).startswith("python")
-    for word in words[at : at + (3 if is_python else 1)]:
-        file = service.local_file(word)
-        if file and (file.stat().st_size > LARGEST_TEXT or _PREPARES.search(file.read_bytes())):
-            reason = "it starts the server itself, so it was not run, and its changes are no patch"
-            yield Omission(word, reason)
+def unexamined_launchers(
+    text: StartupText, kept: Sequence[ServiceMount], files: FileView
+) -> Iterator[Omission]:
+    """The mounted files that may run in the server's place, and so were not tried."""
+    servers = [each.values for each in text.commands() if each.role is Role.SERVER]
+    scripted = [mount for mount in kept if _holds_script(mount)]
+    for words in servers or [text.words]:
+        at = program_position(words)
+        for position, word in enumerate(words[at:]):
+            file = text.service.local_file(posixpath.join(text.workdir, word))
+            is_program = position == 0 or (position < 3 and word.endswith(".py"))
+            if file and (word.endswith(".sh") or (is_program and _may_prepare(file))):
+                yield Omission(word, _NOT_TRIED)
+        is_shell = posixpath.basename("".join(words[at : at + 1])) in (*SHELLS, "source", ".")
+        script = "".join(words[at + is_shell :][:1])
+        if UNKNOWN in script and (is_shell or script.endswith(".sh")):
+            yield from (Omission(f"the mount on {each.target}", _MAY_RUN) for each in scripted)
+    own = (read_file(files, word) for word in text.words[:2] if re.fullmatch(r"/\S+\.sh", word))
+    entrypoint = b"".join(filter(None, own)).decode(errors="replace")
+    for mount in scripted if not text.service.local_file("".join(text.words[:1])) else ():
+        if is_named_in(mount, entrypoint):
+            yield Omission(f"the mount on {mount.target}", _MAY_RUN)
+
+
+def _may_prepare(launcher: Path) -> bool:
+    return launcher.stat().st_size > LARGEST_TEXT or bool(_PREPARES.search(launcher.read_bytes()))
+
+
+def _holds_script(mount: ServiceMount) -> bool:
+    source = Path(mount.source)
+    return mount.kind == "bind" and (source.suffix == ".sh" or any(source.glob("*.sh")))
 
 
 def linked_mounts(steps: Sequence[Step], mounts: Sequence[ServiceMount]) -> list[ServiceMount]:

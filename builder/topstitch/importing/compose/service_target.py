@@ -20,7 +20,7 @@ from topstitch.importing.compose.commands import Role
 from topstitch.importing.compose.mounted_code import (
     is_named_in,
     linked_mounts,
-    unexamined_launcher,
+    unexamined_launchers,
     untaken_code,
 )
 from topstitch.importing.compose.overlays import Overlays, with_overlays
@@ -37,6 +37,8 @@ from topstitch.oci.reference import ImageReference, parse_reference
 from topstitch.progress import Progress
 from topstitch.python_env.locate import PythonEnvironment
 
+# It counts as a secret itself, so that a file which a script wrote it to is held back.
+_STAND_IN = "topstitch-held-back"
 _SETS_CODE_PATH = re.compile(r"\b(?:PYTHONPATH|LD_LIBRARY_PATH|LD_PRELOAD|PATH)=\S+")
 
 
@@ -79,10 +81,11 @@ class ServiceImporter:
         whole = "\n".join(text.texts())
         env = {name: value for name, value in service.environment.items() if value is not None}
         loaded = code_paths(env, [*_SETS_CODE_PATH.findall(whole), *filter(_is_python, args)])
+        secrets = image.secrets.knowing(service.variables).knowing(env)
         image = replace(
             image,
             noise=replace(image.noise, code_paths=(*image.noise.code_paths, *loaded)),
-            secrets=image.secrets.knowing(service.variables).knowing(env),
+            secrets=replace(secrets, known=secrets.known | {_STAND_IN}),
         )
         live = LiveFiles(image.files, PythonEnvironment(image.files, image.config, None).locate)
         overlays = with_overlays(live, service, loaded)
@@ -102,7 +105,7 @@ class ServiceImporter:
         differences = [
             *startup.differences,
             *untaken_code(service, overlays.kept, live, whole, loaded),
-            *_launchers(text),
+            *unexamined_launchers(text, overlays.kept, overlays.files),
             *(Omission(f"the mount on {m.target}", "a patch links to it") for m in linked),
         ]
         omissions = Omissions(differences=[_masked(each, image) for each in differences])
@@ -128,7 +131,7 @@ class ServiceImporter:
         files = with_mounts(overlays.files, overlays.kept, " ".join(c.text for c in commands))
         # The scripts learn that a secret is set, but not its value.
         env = {
-            name: "held-back" if value and image.secrets.is_secret(name, value) else value
+            name: _STAND_IN if value and image.secrets.is_secret(name, value) else value
             for name, value in service.environment.items()
             if value is not None
         }
@@ -179,12 +182,6 @@ def _joined(groups: Sequence[Sequence[str]]) -> list[str]:
 
 def _is_python(word: str) -> bool:
     return re.fullmatch(r"(?:--[\w-]+=)?/\S+\.py", word) is not None
-
-
-def _launchers(text: StartupText) -> Iterator[Omission]:
-    servers = [each.words.split() for each in text.commands() if each.role is Role.SERVER]
-    for words in servers or [list(text.words)]:
-        yield from unexamined_launcher(text.service, [word.strip("'\"") for word in words])
 
 
 def _is_spent(mount: ServiceMount, startup: Startup, rest: str) -> bool:

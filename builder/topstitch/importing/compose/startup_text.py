@@ -182,7 +182,9 @@ class _Rewriting:
             role = Role.SERVER
         nodes = word_nodes(first) if first else []
         again = " ".join(each.text() for each in nodes if not re.search(r"[$<>]\(|`", each.text()))
-        self.commands.append(Command(len(self.commands), node.text(), role, again, is_condition))
+        self.commands.append(
+            Command(len(self.commands), node.text(), role, again, words, is_condition)
+        )
         yield *span(node), self.replace(self.commands[-1])
 
     def _wrapped(self, command: SgNode) -> Iterator[_Edit]:

@@ -69,7 +69,7 @@ class Trial:
         self.ending, before, seen = "", Overlay(self.files), set[str]()
         with created(self.engine, spec) as container:
             container.start()
-            files = ContainerFiles(self.engine, container.name, self.spool, LARGEST_FILE)
+            files = ContainerFiles(self.engine, container.name, self.spool, LARGEST_FILE, True)
             for checkpoint in checkpoints(self.engine, container, files):
                 read = read_container_changes(files, self.noise, self._in_mount)
                 after = with_changes(self.files, self._without_own_group(read.changes))
