@@ -28,7 +28,7 @@ def confirms(files: Files, file: str, line: int, kind: str, message: str) -> boo
         if callee not in (name, owner):
             continue
         found = list(_definitions(files, owner, name))
-        if found and not any(_binds(call, *each) for each in found):
+        if found and not any(binds(call, *each) for each in found):
             return True
     return False
 
@@ -57,7 +57,7 @@ def _functions(source: bytes) -> list[tuple[str, _Function]]:
     ]
 
 
-def _binds(call: ast.Call, function: _Function, is_bound: bool) -> bool:
+def binds(call: ast.Call, function: _Function, is_bound: bool) -> bool:
     takes = function.args
     positional = [each.arg for each in (*takes.posonlyargs, *takes.args)][is_bound:]
     keywords = {each.arg for each in call.keywords}

@@ -14,7 +14,7 @@ from typing import Self
 from topstitch.files.view import FileView, ancestors, real_path
 from topstitch.plan.findings.python.analyser import VERSIONS
 from topstitch.plan.findings.python.modules import Modules, dotted_name, top_of
-from topstitch.plan.patching import Patched
+from topstitch.plan.patching import Patched, PreparedImage
 from topstitch.python_env.bookkeeping import Owners
 from topstitch.python_env.early import first_sites
 from topstitch.python_env.import_path import ImportPath, is_package, site_folders
@@ -48,8 +48,25 @@ class Scope:
         before, after = befores[depth], afters[depth]
 
         roots = {path: _root(before, after, path, names.get(path)) for path in paths}
-        launch = patched.prepared.python.launch
-        python = find_interpreter(after, launch) if depth == last else None
+        scope = cls.of_image(patched.prepared, before, after, roots, has_all_layers=depth == last)
+        whole = frozenset(sys.stdlib_module_names if scope.version else ()) | {
+            top_of(dotted_name(path, roots[path]))
+            for path, (_, is_whole) in zip(paths, depths, strict=True)
+            if is_whole
+        }
+        return replace(scope, whole=None if depth == last else whole)
+
+    @classmethod
+    def of_image(
+        cls,
+        image: PreparedImage,
+        before: FileView,
+        after: FileView,
+        roots: dict[str, str] | None = None,
+        has_all_layers: bool = True,
+    ) -> Self:
+        launch, roots = image.python.launch, roots or {}
+        python = find_interpreter(after, launch) if has_all_layers else None
         sites = site_folders(after, launch, python) if python else first_sites(after, launch)
         sites += [root for root in roots.values() if posixpath.basename(root) in SITE_FOLDER_NAMES]
         hooks = ImportPath.of(after, launch.leading_folders, sites).hooks
@@ -60,14 +77,7 @@ class Scope:
         versions = [found[1] for found in stated if found]
         versions += [python.version.rstrip("t")] if python and "." in python.version else []
         version = next(iter(versions), None)
-        whole = frozenset(sys.stdlib_module_names if version else ()) | {
-            top_of(dotted_name(path, roots[path]))
-            for path, (_, is_whole) in zip(paths, depths, strict=True)
-            if is_whole
-        }
-        lacks_run_steps = patched.prepared.lacks_run_steps
-        partial = None if depth == last else whole
-        return cls(before, after, roots, hooks, version, partial, bool(python), lacks_run_steps)
+        return cls(before, after, roots, hooks, version, None, bool(python), image.lacks_run_steps)
 
     def modules(self, files: FileView) -> Modules:
         return Modules(files, self.hooks, self.whole)

@@ -35,7 +35,7 @@ class Sources:
 
     @cached_property
     def is_whole_image(self) -> bool:
-        others = (each for top in self._other_tops for each in self._files_of(top))
+        others = (each for top in self._other_tops for each in self.files_of(top))
         return next(islice(others, _MOST_NEIGHBOURS, None), None) is None
 
     @cached_property
@@ -71,15 +71,20 @@ class Sources:
         return frozenset(name for name, data in self.texts.items() if wanted in data)
 
     def _package(self, top: str) -> dict[str, bytes]:
-        return {name: self._files.read(path) for name, path in self._files_of(top)}
+        return {name: self._files.read(path) for name, path in self.files_of(top)}
 
     @cached_property
-    def _other_tops(self) -> list[str]:
+    def all_tops(self) -> list[str]:
+        """Every name on `sys.path` that could be a package or a module."""
         self._modules.require_all_layers()
         hooks = self._modules.hooks
         names = [name for each in hooks.folders for name in self._files.names(each)]
         tops = {name.removesuffix(".py") for name in (*names, *hooks.early, *hooks.late)}
-        return sorted(top for top in tops if top.isidentifier() and top not in self._changed)
+        return sorted(top for top in tops if top.isidentifier())
+
+    @property
+    def _other_tops(self) -> list[str]:
+        return [top for top in self.all_tops if top not in self._changed]
 
     def _dependants(self) -> Iterator[str]:
         """Plug-ins named after a changed package, and distributions that require one."""
@@ -99,7 +104,7 @@ class Sources:
     def _read(self, folder: str, name: str) -> bytes:
         return read_file(self._files, f"{folder}/{name}") or b""
 
-    def _files_of(self, top: str) -> Iterator[tuple[str, str]]:
+    def files_of(self, top: str) -> Iterator[tuple[str, str]]:
         """The name and path of each module of a package."""
         module = self._modules.find(top)
         if module and module.path and not module.folders:

@@ -19,6 +19,7 @@ from topstitch.plan.findings.python.outline import absolute, has_word
 from topstitch.plan.findings.python.scope import Scope
 from topstitch.plan.findings.python.side import ONLY_FOR_TYPE_CHECKERS, Side
 from topstitch.plan.findings.python.sources import sets_from_outside
+from topstitch.plan.findings.python.users import may_import
 from topstitch.results.findings import FindingKind, Severity
 
 _FINDS_MODULES = re.compile(r"__path__|sys\.modules\b|meta_path")
@@ -60,7 +61,7 @@ class Verdicts:
     ):
         """`changes` has an entry for each patched module, and `tops` the changed packages."""
         self._scope, self._side, self._changes, self._tops = scope, side, changes, tops
-        self._definitions = side.definitions
+        self._definitions, self._filled = side.definitions, dict[str, bool]()
         self._modules, self._sources = side.definitions.modules, side.definitions.sources
 
     def on(self, said: Diagnostic) -> Verdict:
@@ -135,7 +136,8 @@ class Verdicts:
             self._sources.matching(table, changes_table(table)) for table in lazy.tables
         )
         is_added = is_extended and self._sources.matching(member, rf"""["']{member}["']""")
-        if self._is_open(module) or is_added or self._is_assigned(member):
+        is_open = self._is_open(module) or (not lazy and self._is_filled_from_outside(module))
+        if is_open or is_added or self._is_assigned(member):
             return Unseen(f"`{name}.{member}`, which may be defined at run time")
         if has_getattr(module) and not lazy:
             return Fault(Severity.WARNING, f"{lacks}, unless its `__getattr__` makes one up")
@@ -179,6 +181,18 @@ class Verdicts:
                 if origin is None or self._is_open(origin, seen | {star.module}):
                     return True
         return False
+
+    def _is_filled_from_outside(self, module: Module) -> bool:
+        """Whether another module of its package gives it computed names, as `torch_npu` does."""
+        if module.name not in self._filled:
+            last = module.name.rpartition(".")[2]
+            fills = re.compile(
+                rf"""setattr\(\s*(?:[\w.]+\.)?{last},\s*[^\s'"]|vars\({last}\)|{last}\.__dict__"""
+            )
+            texts = self._sources.holding(module.top, last)
+            fillers = self._sources.found(name for name, text in texts if fills.search(text))
+            self._filled[module.name] = any(may_import(each, module.name) for each in fillers)
+        return self._filled[module.name]
 
     def _is_assigned(self, member: str) -> bool:
         """Whether some code sets the attribute from outside."""
