@@ -123,7 +123,7 @@ class Definitions:
         return None
 
     def subclasses(self, start: Definition) -> list[Definition]:
-        """All that derive from a class, in the packages that are searched."""
+        """All that derive from a class, in its own package and in those that are searched."""
         found = [start]
         for each in found:
             found += [child for child in self._children(each) if child not in found]
@@ -159,7 +159,7 @@ class Definitions:
         derives = rf"{name} as |class \w+(?:\[.*\])?\([^)]*\b{name}\b"
         return [
             each
-            for module in self.sources.matching(start.name, derives)
+            for module in self.sources.matching(start.name, derives, start.module.top)
             for each in classes_of(module)
             if _may_derive(each, start.name) and start in self.bases(each)
         ]

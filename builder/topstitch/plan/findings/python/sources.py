@@ -46,10 +46,13 @@ class Sources:
     def mentioning(self, text: str) -> list[Module]:
         return self.found(self.holders(text))
 
-    def matching(self, text: str, pattern: str) -> list[Module]:
-        """The modules that match a pattern, which is tried only on those that hold the text."""
+    def matching(self, text: str, pattern: str, also: str | None = None) -> list[Module]:
+        """The modules that hold the text and match the pattern. `also` is a further package."""
         wanted = re.compile(pattern.encode(), re.MULTILINE)
-        return self.found(name for name in self.holders(text) if wanted.search(self.texts[name]))
+        texts = {name: self.texts[name] for name in self.holders(text)}
+        if also and also not in self.tops:
+            texts |= {name: it for name, it in self.package(also).items() if text.encode() in it}
+        return self.found(name for name, data in texts.items() if wanted.search(data))
 
     def found(self, names: Iterable[str]) -> list[Module]:
         return [each for each in map(self._modules.find, sorted(names)) if each and each.path]
