@@ -291,6 +291,7 @@ def test_a_method_of_an_untyped_object_must_exist_somewhere(project):
 
 
 ENVS = """
+    import functools
     from typing import TYPE_CHECKING
 
     if TYPE_CHECKING:
@@ -304,6 +305,10 @@ ENVS = """
         if name in variables:
             return variables[name]()
         raise AttributeError(name)
+
+    def remember():
+        global __getattr__
+        __getattr__ = functools.cache(__getattr__)
 """
 READS = "from shop import envs\nenvs.SHOP_PORT\n"
 DECLARED = ENVS.replace("= 80\n", "= 80\n        SHOP_TLS: bool = False\n")

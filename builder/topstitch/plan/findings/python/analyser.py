@@ -45,7 +45,7 @@ _REPORTED = re.compile(
 )
 # Comments that would silence the analyser, or make it take a file for a project of its own.
 _DIRECTIVE = re.compile(r"# *(?:(?:type|ty): *ignore|/// script)")
-_MODULE_GETATTR = re.compile(r"^def __getattr__\b", re.MULTILINE)
+_MODULE_GETATTR = re.compile(r"__getattr__\b(?:(?<=^def __getattr__)|(?<=global __getattr__))", re.M)
 
 
 class AnalyserError(TopstitchError):
@@ -121,4 +121,4 @@ def _run(sources: Mapping[str, str], checked: Sequence[str], version: str) -> li
 
 def _undisguised(source: str) -> str:
     """Source without directives. `__getattr__` is renamed, or ty would grant it every name."""
-    return _MODULE_GETATTR.sub("def __getattr_x", _DIRECTIVE.sub("#", source))
+    return _MODULE_GETATTR.sub("__getattr_x", _DIRECTIVE.sub("#", source))

@@ -47,8 +47,7 @@ def _judged(
     whole_name = re.compile(rb"%b(?<!\w%b)\b" % ((re.escape(name).encode(),) * 2))
     holders = [data for data in binaries.values() if whole_name.search(data)]
     if binaries and not holders and not _is_made_in_python(side, name):
-        files = " or ".join(sorted(map(posixpath.basename, binaries)))
-        message = f"{files} has no operator `{name}`, and a patch cannot compile one"
+        message = f"{posixpath.basename(next(iter(binaries)))} has no operator `{name}`, and a patch cannot compile one"
         yield subject.diagnostic(call, Severity.WARNING, FindingKind.MISSING_ATTRIBUTE, message)
     signatures = [
         _signature(found[1].decode())
@@ -71,27 +70,24 @@ def _binaries(modules: Modules, top: str, namespace: str) -> dict[str, bytes]:
     """The compiled files that may register a namespace: `_C.abi3.so` for `_C` and `_C_cache_ops`.
 
     They lie in the package, in one named after it such as `vllm_xpu_kernels`, or in its host.
+    The one that is named for the namespace comes first; without it, nothing is known.
     """
     modules.require_all_layers()
     family, files = top.partition("_")[0], modules.files
     names = {name for folder in modules.hooks.folders for name in files.names(folder)}
     related = sorted({top, *(name for name in names if name.partition("_")[0] == family)})
     packages = filter(None, map(modules.find, related))
+    start = "_".join(namespace.split("_")[:2])
     paths = [
         path
         for folder in (folder for package in packages for folder in package.folders)
         for name in files.names(folder)
-        if name.endswith(".so") and _registers(name, namespace)
+        if re.match(rf"(?:{start}\w*|\w+_C)\.(?:.*\.)?so$", name)
         if (entry := files.entry(path := f"{folder}/{name}")) and entry.kind is Kind.FILE
         if entry.size <= _LARGEST_BINARY
     ]
-    return {path: files.read(path) for path in paths}
-
-
-def _registers(binary: str, namespace: str) -> bool:
-    """Whether a binary may hold a namespace. Several small ones also add to `_C`."""
-    stem, start = binary.partition(".")[0], "_".join(namespace.split("_")[:2])
-    return stem.startswith(start) or (start == "_C" and stem.endswith("_C"))
+    main = [path for path in paths if re.search(rf"/(?:{top})?{start}[^/]*$", path)]
+    return {path: files.read(path) for path in dict.fromkeys([*main, *paths] if main else ())}
 
 
 def _signature(parameters: str) -> Signature:

@@ -15,7 +15,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from topstitch.plan.findings.python.analyser import Diagnostic
 from topstitch.plan.findings.python.modules import Module, is_standard, top_of
 from topstitch.plan.findings.python.needed import follows_stars
-from topstitch.plan.findings.python.outline import has_word
+from topstitch.plan.findings.python.outline import chains, has_word
 from topstitch.plan.findings.python.side import Side, Subject
 from topstitch.plan.findings.python.tree import chain_of
 from topstitch.results.findings import FindingKind, Severity
@@ -101,17 +101,21 @@ def _is_known(
     user = side.definitions.whole(subject.module)
     if any(shows_it(each.name, each.source) for each in (user, *side.given.values())):
         return True
-    if not is_removed and _has_unseen_imports(side, user):
+    if not is_removed and _has_unseen_imports(side, user, subject):
         return True
     sources = side.definitions.sources
     tops = _packages_in_use(side, user)
     return any(shows_it(*found) for top in tops for found in sources.holding(top, name))
 
 
-def _has_unseen_imports(side: Side, user: Module) -> bool:
-    """Whether objects here may come from a package that is absent or compiled."""
-    tops = (top for top in _imported_by(user) if not is_standard(top))
-    return any(not it or it.is_compiled for it in map(side.definitions.modules.find, tops))
+def _has_unseen_imports(side: Side, user: Module, subject: Subject) -> bool:
+    """Whether this code, or its class's constructor, uses a package that is absent or compiled."""
+    owners = {each.owner for each in subject.sections}
+    constructors = filter(None, (user.outline.section(each, "__init__") for each in owners))
+    names = {top_of(it) for each in (*subject.sections, *constructors) for it in chains(each.text)}
+    origins = (each.module for name in names for each in user.outline.imports.get(name, ()))
+    modules = (side.definitions.modules.find(each) for each in origins if not is_standard(each))
+    return any(not each or each.is_compiled for each in modules)
 
 
 def _packages_in_use(side: Side, user: Module) -> Iterable[str]:
