@@ -291,7 +291,7 @@ def test_a_method_of_an_untyped_object_must_exist_somewhere(project):
 
 
 ENVS = """
-    import functools
+    import functools, sys
     from typing import TYPE_CHECKING
 
     if TYPE_CHECKING:
@@ -299,6 +299,7 @@ ENVS = """
 
     variables = {
         "SHOP_PORT": lambda: 80,
+        "SHOP_NEXT": lambda: int(sys.modules[__name__].SHOP_PORT),
     }
 
     def __getattr__(name):
@@ -376,3 +377,25 @@ def test_many_users_of_one_name_are_all_found_and_take_few_lines(project):
     text = topstitch("check", project.file, expect=1).stdout
     assert (len(patch["findings"]), len(text.splitlines())) == (320, 6)
     assert "317 more places" in text
+
+
+def test_a_method_may_be_defined_under_a_test(project):
+    runner = RUNNER.replace("def load", "@abstractmethod\n        def load")
+    nested = VENDOR.replace("def load", "if Runner:\n          def load")
+    base = {"shop/runner.py": runner, "shop/vendor.py": VENDOR}
+
+    assert listed(checked(project, base, {"shop/vendor.py": nested})) == []
+
+
+def test_a_module_that_a_sibling_fills_is_not_judged(project):
+    filling = "import npu\nfor name in dir(npu._C):\n    setattr(npu, name, None)\n"
+    npu = installed("npu", {"npu/exports.py": filling})
+    before = "import npu\nnpu.rms_norm\n"
+    after = f"{before}npu.rms_norm()\nnpu.rope()\n"
+
+    patch = checked(project, {"shop/till.py": before}, {"shop/till.py": after}, npu)
+
+    assert (patch["findings"], patch["not_judged"]) == (
+        [],
+        ["`npu.rope`, which may be defined at run time"],
+    )

@@ -45,7 +45,9 @@ _REPORTED = re.compile(
 )
 # Comments that would silence the analyser, or make it take a file for a project of its own.
 _DIRECTIVE = re.compile(r"# *(?:(?:type|ty): *ignore|/// script)")
-_MODULE_GETATTR = re.compile(r"__getattr__\b(?:(?<=^def __getattr__)|(?<=global __getattr__))", re.M)
+_MODULE_GETATTR = re.compile(
+    r"__getattr__\b(?:(?<=^def __getattr__)|(?<=global __getattr__))", re.M
+)
 
 
 class AnalyserError(TopstitchError):

@@ -37,15 +37,24 @@ def call_severity(side: Side, said: Diagnostic) -> Severity | None:
     if named and not target and any("jit" in it.section.decorators for it in side.named(named[3])):
         return None  # A variable that holds `kernel[grid]`, which also takes Triton's options.
 
+    # Of several functions that the callee can be, it may be that only one lacks the parameter.
+    union = re.search(r"Attempted to call union type `(.*)`", said.notes)
+    if union and len(re.findall(r"\b(?:def|bound method|class) ", union[1])) != 1:
+        return _unless_conditional(side, said)
     if named and named[2] and not _is_exact(callee, named[2], target):
         receiver = side.class_named(named[2], module)
         if receiver and "Protocol" in map(last_name, base_nodes(receiver)):
             return Severity.WARNING
         if receiver and _subclass_takes(side, receiver, named[3], Arguments.of(call)):
-            return None if side.around(said).is_conditional else Severity.WARNING
+            return _unless_conditional(side, said)
     is_certain = _is_sure_signature(side, said, candidates, is_named=bool(named or target))
     is_replaced = is_certain and side.definitions.sources.is_set_from_outside(name)
     return Severity.ERROR if is_certain and not is_replaced else Severity.WARNING
+
+
+def _unless_conditional(side: Side, said: Diagnostic) -> Severity | None:
+    """For a call that fits only some objects: a test around it probably picks those."""
+    return None if side.around(said).is_conditional else Severity.WARNING
 
 
 def _call_at(side: Side, said: Diagnostic) -> tuple[Position, ast.Call] | None:
@@ -79,10 +88,6 @@ def _is_sure_signature(
     side: Side, said: Diagnostic, candidates: list[Definition], is_named: bool
 ) -> bool:
     """Whether the signature that ty sees is the one that runs."""
-    # It may be that only one of the types which the value can have lacks the parameter.
-    union = re.search(r"Attempted to call union type `(.*)`", said.notes)
-    if union and len(re.findall(r"\b(?:def|bound method|class) ", union[1])) != 1:
-        return False
     if "__init__" in said.message and "`object." not in said.message:
         return True
     classes = [each for each in candidates if each.is_class]

@@ -20,7 +20,7 @@ _COMPILED = re.compile(r"(\w+)(?:(?:\.[\w-]+)?\.so|\.pyc)")
 _MAKES_NAMES = re.compile(
     r"(?:globals|vars|locals)\(\)(?:\[.*\] *=(?!=)|\.update|\.setdefault)"
     r"|[(,=] *globals\(\) *[,)\n]"
-    r"|sys\.modules\[__name__\]|^exec\(|@(?:enum\.)?global_enum",
+    r"|sys\.modules\[__name__\](?!\.\w+[,)])|^exec\(|@(?:enum\.)?global_enum",
     re.MULTILINE,
 )
 # It is given the namespace, but only to bind the one name that it is assigned to.

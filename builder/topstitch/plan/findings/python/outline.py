@@ -152,6 +152,8 @@ class Outline:
                 members[section.owner].add(section.name)
             owner = section.name if section.keyword == "class" else section.owner
             members[owner].update(name for name, _ in section.assignments())
+            if owner and section.text.count("def ") > (section.keyword == "def"):  # Under an `if`.
+                members[owner].update(name for _, _, name in _HEADING.findall(section.text))
         return dict(members)
 
     def sections_not_in(self, other: "Outline") -> list[SourceSection]:

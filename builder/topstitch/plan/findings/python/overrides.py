@@ -129,13 +129,14 @@ def _left_abstract(
             continue
         for each in (patched, *(after.subclasses(patched) if was and declared else ())):
             missing = _unimplemented(after, each)
-            if not missing or _abstract_in(each) or after.subclasses(each):
+            # An indented class is one of several, for different versions or platforms.
+            if not missing or each.section.indent or _abstract_in(each) or after.subclasses(each):
                 continue
             module = before.modules.find(each.module.name)
             earlier = defined_in(module, "", each.name) if module else None
             if earlier and _unimplemented(before, earlier) != []:
                 continue
-            # A class that is new, or that nothing names, may be meant as a base.
+            # A new class may be meant as a base.
             is_certain = earlier and not after.sources.is_set_from_outside(missing[0].name)
             message = f"`{each}` cannot be instantiated: it lacks the abstract `{missing[0]}`"
             line = each.section.lines.start + each.section.decorators.count("\n")

@@ -5,7 +5,7 @@ ty saw only some modules, so what it calls missing is looked for in the image it
 
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from topstitch.plan.findings.python.analyser import Diagnostic
@@ -62,6 +62,7 @@ class Verdicts:
         """`changes` has an entry for each patched module, and `tops` the changed packages."""
         self._scope, self._side, self._changes, self._tops = scope, side, changes, tops
         self._definitions, self._filled = side.definitions, dict[str, bool]()
+        self._before = scope.modules(scope.before)
         self._modules, self._sources = side.definitions.modules, side.definitions.sources
 
     def on(self, said: Diagnostic) -> Verdict:
@@ -137,6 +138,8 @@ class Verdicts:
         )
         is_added = is_extended and self._sources.matching(member, rf"""["']{member}["']""")
         is_open = self._is_open(module) or (not lazy and self._is_filled_from_outside(module))
+        if is_open and module.top not in self._tops and self._base_uses(module, member):
+            return None
         if is_open or is_added or self._is_assigned(member):
             return Unseen(f"`{name}.{member}`, which may be defined at run time")
         if has_getattr(module) and not lazy:
@@ -205,9 +208,18 @@ class Verdicts:
         places = (posixpath.join(folder, top) for folder in self._modules.hooks.folders)
         return any(self._scope.after.entry(p + end) for p in places for end in ("", ".py"))
 
+    def _base_uses(self, module: Module, member: str) -> bool:
+        """Whether the base uses a name such as `torch.empty` too, which shows that it exists."""
+        used = f"{module.name.rpartition('.')[2]}.{member}"
+
+        def is_used(users: Iterable[Module]) -> bool:
+            earlier = (self._before.find(each.name) for each in users if used in each.source)
+            return any(each and has_word(each.source, used) for each in earlier)
+
+        return is_used(self._side.given.values()) or is_used(self._sources.mentioning(used))
+
     def _base_imports(self, top: str) -> bool:
         """Whether the base imports this package too, and so does without it."""
         statement = rf"^[ \t]*(?:from|import) +{re.escape(top)}\b"
-        before = self._scope.modules(self._scope.before)
-        users = (before.find(each.name) for each in self._sources.matching(top, statement))
+        users = (self._before.find(each.name) for each in self._sources.matching(top, statement))
         return any(each and re.search(statement, each.source, re.MULTILINE) for each in users)
