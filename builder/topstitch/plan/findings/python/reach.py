@@ -47,7 +47,7 @@ class Reach:
         key = module.name, function
         if key not in self._known:
             self._known[key] = False  # A cycle shows nothing.
-            ways = self._calls(function) if function else imports_of(module, self._sources)
+            ways = self._calls(function) if function else self._loads(module)
             found = False
             for user, node in ways:
                 around = guards_of(user.source).around(node.lineno, node.col_offset + 1)
@@ -55,6 +55,14 @@ class Reach:
                     break
             self._known[key] = found
         return self._known[key]
+
+    def _loads(self, module: Module) -> Iterator[tuple[Module, ast.expr | ast.stmt]]:
+        """The imports of a module, and the strings that register it, as in `"package.x:Class"`."""
+        yield from imports_of(module, self._sources)
+        named = re.compile(rf"{re.escape(module.name)}(?:[.:]\w+)?")
+        for user in self._sources.matching(module.name, rf"""["']{named.pattern}["']"""):
+            strings = (each for each in ast.walk(user.tree.root) if isinstance(each, ast.Constant))
+            yield from ((user, each) for each in strings if named.fullmatch(str(each.value)))
 
     def _calls(self, function: str) -> Iterator[tuple[Module, ast.expr | ast.stmt]]:
         called = rf"{function}(?<!\w{function})(?<!def {function})\("
