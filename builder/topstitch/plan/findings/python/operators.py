@@ -47,7 +47,8 @@ def _judged(
     whole_name = re.compile(rb"%b(?<!\w%b)\b" % ((re.escape(name).encode(),) * 2))
     holders = [data for data in binaries.values() if whole_name.search(data)]
     if binaries and not holders and not _is_made_in_python(side, name):
-        message = f"{posixpath.basename(next(iter(binaries)))} has no operator `{name}`, and a patch cannot compile one"
+        binary = posixpath.basename(next(iter(binaries)))
+        message = f"{binary} has no operator `{name}`, and a patch cannot compile one"
         yield subject.diagnostic(call, Severity.WARNING, FindingKind.MISSING_ATTRIBUTE, message)
     signatures = [
         _signature(found[1].decode())
