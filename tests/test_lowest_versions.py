@@ -7,15 +7,12 @@ import pytest
 
 from tests.support.lowest_versions import ROOT, lowest_python, source_path
 
-# Together they use each dependency. tests/runners/kubernetes/test_placing.py adds a cluster.
+# tests/runners/kubernetes/test_placing.py adds a whole publish, with a server in a cluster.
 TESTS = [
     "tests/edits/test_rewrite.py",
-    "tests/end_to_end/test_demo.py",
-    "tests/layers",
     "tests/recipe/test_recipe_files.py",
-    "tests/registry/test_tls_and_proxies.py",
+    "tests/registry/test_listings.py",
     "tests/runners/kubernetes/test_client.py",
-    "tests/serving/test_checks.py",
 ]
 
 
