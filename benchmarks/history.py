@@ -5,11 +5,13 @@ vLLM that the commit's Dockerfile names, above the packages of the `--site` fold
 """
 
 import argparse
+import gc
 import io
 import os
 import random
 import re
 import subprocess
+import sys
 import tarfile
 import tempfile
 from collections import Counter
@@ -17,12 +19,31 @@ from functools import cache
 from itertools import islice
 from pathlib import Path
 
-import topstitch
 from benchmarks.backports.material import files_of
 from benchmarks.dependencies import dependency_layer, python
 from tests.support.images import SITE, StoredLayer, TestLayout, distribution, layer
 from tests.support.project import Project
+from topstitch.bases.reader import BaseReader
+from topstitch.plan.plan import make_plan
+from topstitch.progress import SILENT
+from topstitch.recipe.recipe import load_recipe
 from topstitch.results.build import PatchResult
+from topstitch.store.cache import Cache
+
+
+class _Layout(TestLayout):
+    """Hashes and writes each layer once, however many images have it."""
+
+    def put(self, media_type, content):
+        is_layer = isinstance(content, bytes) and "zstd" in media_type
+        return (
+            _put(self.path, media_type, content) if is_layer else super().put(media_type, content)
+        )
+
+
+@cache
+def _put(path: Path, media_type: str, content: bytes) -> dict:
+    return TestLayout(path).put(media_type, content)
 
 
 def git(repository: Path, *arguments: str) -> bytes:
@@ -51,7 +72,9 @@ def vllm_layer(version: str) -> StoredLayer:
     return layer(distribution("vllm", files_of.__wrapped__(version), version), "zstd")
 
 
-def checked(options: argparse.Namespace, commit: str, lower: list[StoredLayer]) -> PatchResult:
+def checked(
+    options: argparse.Namespace, commit: str, lower: list[StoredLayer], reader: BaseReader
+) -> PatchResult:
     repository, package = options.repository, options.package
     archive = io.BytesIO(git(repository, "archive", f"{commit}~", package))
     with tarfile.open(fileobj=archive) as tar:
@@ -61,17 +84,15 @@ def checked(options: argparse.Namespace, commit: str, lower: list[StoredLayer]) 
     files[f"{package}/{package}_C.so"] = b" ".join(operators)
     files[f"{package}/_build_info.py"] = b"globals().update()"
     top = layer(distribution(package, files, metadata="Requires-Dist: vllm\n"), "plain")
+    _Layout(base := options.folder.absolute() / "base").image([*lower, top], commit)
     with tempfile.TemporaryDirectory() as folder:
         project = Project(folder)
-        TestLayout(project.folder / "base").image([*lower, top])
         diff = git(
             repository, "diff", "--no-renames", f"{commit}~", commit, "--", f"{package}/*.py"
         )
         project.write("patches/commit.patch", diff)
-        (result,) = topstitch.check(project.recipe("../patches/commit.patch"))
-    if result.error:
-        raise result.error
-    return result.patches[0]
+        recipe = load_recipe(project.recipe("../patches/commit.patch", base=f"oci:{base}:{commit}"))
+        return make_plan(recipe, recipe.bases[0], reader, SILENT).judged.patches[0]
 
 
 def main() -> None:
@@ -88,8 +109,11 @@ def main() -> None:
     options = parser.parse_args()
     os.environ["TOPSTITCH_CACHE_DIR"] = str(options.folder / "cache")
     lower, counts = [layer(python()), dependency_layer(options.site)], Counter[str]()
-    for commit, version in sorted(sample(options), key=lambda each: each[1]):
-        patch = checked(options, commit, [*lower, vllm_layer(version)])
+    reader = BaseReader(Cache.default(), SILENT)
+    gc.set_threshold(1_000_000)  # Collecting among the kept syntax trees takes much of the time.
+    for number, (commit, version) in enumerate(sample(options), 1):
+        patch = checked(options, commit, [*lower, vllm_layer(version)], reader)
+        print(f"{number}: {commit[:10]} is {patch.state}", file=sys.stderr)
         counts["commits"] += 1
         counts["commits that do not apply"] += not patch.state.is_fine
         counts["commits with an error"] += bool(patch.errors)
