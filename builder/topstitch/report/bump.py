@@ -6,7 +6,7 @@ from dataclasses import asdict
 from textwrap import fill, indent
 
 from topstitch.authoring.bump.results import BumpAction, BumpedBase, BumpedPatch, BumpResult
-from topstitch.report.results import finding_text, findings_json
+from topstitch.report.results import findings_json, findings_lines
 from topstitch.report.terminal import printable
 
 _DETAIL = " " * 12
@@ -28,7 +28,7 @@ def bump_text(result: BumpResult, details: bool = False) -> str:
         lines += _base_lines(base, result, details or not result.exit_code)
     for recipe in result.recipes:
         prefix = f"{recipe.recipe}: " if several else ""
-        lines += [f"  {prefix}{finding_text(finding)}" for finding in recipe.findings]
+        lines += [f"  {prefix}{line}" for line in findings_lines(recipe.findings)]
     for action in _FIRST_TO_LAST:
         patches = [patch for patch in result.patches if patch.action is action]
         lines += _action_lines(patches, result, details)
@@ -60,7 +60,7 @@ def in_order_of_need(patches: Sequence[BumpedPatch]) -> list[BumpedPatch]:
 
 
 def patch_notes(patch: BumpedPatch) -> list[str]:
-    return [*map(finding_text, patch.findings), *patch.notes]
+    return [*findings_lines(patch.findings), *patch.notes]
 
 
 def changed_lines(patch: BumpedPatch) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from topstitch.report.results import finding_text, result_text
+from topstitch.report.results import findings_lines, result_text
 from topstitch.report.tables import markdown_table, markdown_text, text_table
 from topstitch.report.terminal import printable
 from topstitch.results.build import PatchResult, Result
@@ -54,7 +54,7 @@ def _summary(recipe: str, results: Sequence[Result]) -> str:
     lines = [_cut(line) for line in text_table([[*header, ""], *shown])] if shown else []
     if len(listed) > len(shown):
         lines.append(f"  and {len(listed) - len(shown)} more that need a look")
-    lines += [f"  {finding_text(finding)}" for result in results for finding in result.findings]
+    lines += [f"  {line}" for result in results for line in findings_lines(result.findings)]
     lines.append(f"  {len(rows) - len(listed)} of {len(rows)} patches are fine everywhere")
     return printable("\n".join([f"{recipe} on {repository}" if repository else recipe, *lines]))
 

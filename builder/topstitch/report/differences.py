@@ -2,7 +2,7 @@
 
 import json
 
-from topstitch.report.results import finding_text
+from topstitch.report.results import findings_lines
 from topstitch.report.terminal import printable
 from topstitch.workflows.diff import ImageDifference
 
@@ -17,6 +17,6 @@ def difference_text(difference: ImageDifference) -> str:
         lines.append(f"  config    {setting.name}: {old} -> {new}")
     if len(lines) == 1:
         lines.append("  nothing changes")
-    lines += [f"  {finding_text(finding)}" for finding in difference.findings]
+    lines += [f"  {line}" for line in findings_lines(difference.findings)]
     diffs = "".join(file.diff for file in difference.files)
     return printable("\n".join([*lines, "", diffs]).rstrip("\n"))
