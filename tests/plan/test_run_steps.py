@@ -92,3 +92,14 @@ def test_what_a_step_does_to_packages_is_listed_and_judged(project, docker, name
     assert refused.result["packages"] == project.run("diff").result["packages"] == changed
     project.recipe(run=[step], allow="torch")
     assert project.run("publish").result["packages"] == changed
+
+
+def test_a_package_that_a_step_was_asked_to_install_must_import(project, docker, name):
+    project.base.image([python_layer(), {f"{SITE}/id.txt": name}])
+    step = f"""
+        cd {SITE}; mkdir lib-1.dist-info; echo 'int("x")' > lib.py; cd lib-1.dist-info
+        printf 'Name: lib\\nVersion: 1\\n' > METADATA; echo lib.py,, > RECORD; touch REQUESTED
+    """
+    project.recipe(run=step)
+
+    assert "cannot import lib" in project.run("publish", expect=1).result["tests"][0]["reason"]

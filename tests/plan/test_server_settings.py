@@ -188,6 +188,12 @@ def test_check_and_publish_name_what_a_new_base_removed(project, upgrading):
     project.run("publish", "--untested")
 
 
+def test_bump_stops_at_a_removed_flag(project, upgrading):
+    before = project.file.read_text()
+    assert findings(project.run("bump", "--to", "2.0", expect=1)) == REMOVED
+    assert project.file.read_text() == before
+
+
 def test_pin_names_what_a_container_passes_in_vain(project, registry, name):
     repository = f"{registry.host}/{name}/app"
     for tag, changed in (("1.0", OLD), ("2.0", None)):

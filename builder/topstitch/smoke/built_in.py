@@ -149,8 +149,11 @@ def _start_tests(plan: Plan, patched: Patched, finished: FileView) -> list[Start
     ]
     changes_packages = has_steps or bool(prepared.packages)
     asks_steps = bool(keys.early_steps) and not (keys.install or keys.uninstall)
+    installed = {module_name(each.name) for each in prepared.package_modules}
     return [
-        StartTest(start, _with_servers(request, start.entry, changes_packages), asks_steps)
+        StartTest(
+            start, _with_servers(request, start.entry, changes_packages), asks_steps, installed
+        )
         for start, request in pairs
     ]
 

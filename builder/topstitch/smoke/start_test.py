@@ -1,5 +1,6 @@
 """Test one way of starting the server, and ask the base whether a failure is new."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from topstitch.container import CannotRunError
@@ -28,6 +29,7 @@ class StartTest:
     start: Start
     request: Request
     asks_steps: bool  # Whether the base with the `run` steps is asked about modules they add.
+    installed: Collection[str | None] = ()  # New packages, whose failures no step excuses.
 
     def run(self, images: Images) -> StartOutcome:
         start, request = self.start, self.request
@@ -66,7 +68,11 @@ class StartTest:
         if self.asks_steps and set(lacking) & set(self.request.modules or ()):
             # A `run` step brought the package, so the patch is judged against what it made.
             stepped = _on_the_base(images.unpatched(), command, request).imports
-            before |= {name: it for name, it in stepped.items() if before.get(name, True)}
+            before |= {
+                name: it
+                for name, it in stepped.items()
+                if before.get(name, True) and name not in self.installed
+            }
         return before
 
 
