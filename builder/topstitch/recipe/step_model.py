@@ -13,7 +13,7 @@ from topstitch.recipe.shell import with_failures_checked
 
 class RunStep(Section):
     command: Annotated[Text, Field(min_length=1)]
-    """For the base's shell, as root. Of several lines, every one must succeed."""
+    """For the base's shell, as root. It stops at the first failure that nothing handles."""
     files: Many[ProjectPath] = ()
     """Files and folders of the project. They lie in the command's working folder, not the image."""
     after: Literal["patches"] | None = None
