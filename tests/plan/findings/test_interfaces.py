@@ -257,6 +257,7 @@ def test_a_parent_may_rely_on_its_subclass_under_a_test_of_its_mode(project):
         ("def f():\n    if host_version < 3:\n        return\n    from .later import Cart", 0),
         ("def f():\n    import shop.later\nif host_version > 2:\n    f()", 0),
         ("if host_version > 2:\n    print('shop.later:Cart')", 0),
+        ("def f():\n    import shop.later\ntry:\n    f()\nexcept ImportError:\n    pass", 0),
         ("if host_version > 2:\n    import shop.later\nimport shop.later", 1),
     ],
 )

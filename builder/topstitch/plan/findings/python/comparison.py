@@ -8,7 +8,12 @@ from dataclasses import dataclass, field
 from topstitch.plan.findings.python.analyser import Diagnostic
 from topstitch.plan.findings.python.launches import bad_launches
 from topstitch.plan.findings.python.outline import absolute
-from topstitch.plan.findings.python.reach import Reach, asks_for_a_version, is_under_version_test
+from topstitch.plan.findings.python.reach import (
+    Reach,
+    asks_for_a_version,
+    expects_import_error,
+    is_under_version_test,
+)
 from topstitch.plan.findings.python.returns import bad_unpackings
 from topstitch.plan.findings.python.side import Side
 from topstitch.plan.findings.python.undefined import undefined_lazy_imports
@@ -48,12 +53,15 @@ def compare(
     if new:
         after.definitions.modules.require_all_layers()
 
-    fit, reach = PythonFit(), Reach(after.definitions.sources, is_under_version_test)
+    fit, sources = PythonFit(), after.definitions.sources
+    versioned = Reach(sources, is_under_version_test)
+    caught = Reach(sources, expects_import_error, covers_functions=False)
     reported = set()
     for said in new:
         path = after.subjects[said.file].module.path or ""
         verdict = None if _is_unused_fallback(after, said, now, verdicts) else verdicts.on(said)
-        if isinstance(verdict, Fault) and _may_never_run(after, said, verdict, reach):
+        reaches = [versioned, caught] if said.kind is FindingKind.UNRESOLVED_IMPORT else [versioned]
+        if isinstance(verdict, Fault) and _may_never_run(after, said, verdict, reaches):
             verdict = Unseen(f"line {said.line}, which may not run here: {verdict.message}")
         # ty and a check of our own may both report one name.
         place = path, said.line, said.kind, *said.names[-1:]
@@ -142,7 +150,7 @@ def _is_unused_fallback(
     return not any(isinstance(verdicts.on(each), Fault) for each in first)
 
 
-def _may_never_run(side: Side, said: Diagnostic, fault: Fault, reach: Reach) -> bool:
+def _may_never_run(side: Side, said: Diagnostic, fault: Fault, reaches: list[Reach]) -> bool:
     """Whether the code is for another version of a package, or for one that may be absent."""
     if said.kind in (FindingKind.SYNTAX, FindingKind.UNRESOLVED_NAME):
         return False
@@ -152,6 +160,7 @@ def _may_never_run(side: Side, said: Diagnostic, fault: Fault, reach: Reach) -> 
         return True
     if asks_for_a_version(module, around.conditions):
         return True
-    # A distant test of a version says nothing about a misfit within the module's own package.
+    # A distant test or `except` says nothing about a misfit within the module's own package.
     is_own = re.search(rf"`{module.top}[.`]|%0A +{module.top}/", f"{fault.message}%0A{said.notes}")
-    return not is_own and reach.is_behind_test(side.definitions.whole(module), around)
+    whole = side.definitions.whole(module)
+    return not is_own and any(each.is_behind_test(whole, around) for each in reaches)

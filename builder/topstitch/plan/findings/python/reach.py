@@ -29,17 +29,22 @@ def is_under_version_test(module: Module, around: Surroundings) -> bool:
     return asks_for_a_version(module, [*around.conditions, *around.early_exits])
 
 
+def expects_import_error(_: Module, around: Surroundings) -> bool:
+    return around.is_caught("ImportError")
+
+
 class Reach:
     """Finds the code that cannot be reached without passing a place for which `test` holds."""
 
-    def __init__(self, sources: Sources, test: Test):
-        self._sources, self._test = sources, test
+    def __init__(self, sources: Sources, test: Test, covers_functions: bool = True):
+        """With `covers_functions`, a test around an import holds for the module's functions."""
+        self._sources, self._test, self._covers_functions = sources, test, covers_functions
         self._known: dict[tuple[str, str | None], bool] = {}
 
     def is_behind_test(self, module: Module, around: Surroundings, steps: int = 0) -> bool:
         if self._test(module, around):
             return True
-        ways = dict.fromkeys([around.function, None])
+        ways = {around.function, None} if self._covers_functions else {around.function}
         return steps < _MOST_STEPS and any(self._all_ways(module, it, steps + 1) for it in ways)
 
     def _all_ways(self, module: Module, function: str | None, steps: int) -> bool:
