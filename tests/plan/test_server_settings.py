@@ -67,12 +67,14 @@ SGLANG = {
     "sglang/launch_server.py": "from sglang.srt.server_args import prepare_server_args\n"
     "prepare_server_args(sys.argv)",
     "sglang/srt/server_args.py": """
+        from sglang.srt.configs import Pages
         def prepare_server_args(argv):
             for field in record_fields(cls):
                 parser.add_argument(*names)
             for flag in REMOVED:
                 parser.add_argument(flag, error_message="removed")
     """,
+    "sglang/srt/configs.py": 'class Pages:\n    page_window: A[int, "help"]',
     "sglang/srt/arg_groups/fields/model.py": """
         class Model:
             model_path: A[str, Arg(aliases=["--model"])]
@@ -129,7 +131,7 @@ def test_every_spelling_that_the_parser_takes_is_accepted(project):
         ({"entrypoint": "vllm bench --gone"}, []),
         ({"entrypoint": "python3 -m other --gone"}, []),
         ({"args": "--omni --gone"}, []),
-        ({"entrypoint": "sglang serve --model m --tp 2"}, []),
+        ({"entrypoint": "sglang serve --model m --tp 2 --page-window 4"}, []),
         (
             {"entrypoint": "python3 -m sglang.launch_server --tp_size 2 --derived 1"},
             ["error --tp_size", "error --derived"],

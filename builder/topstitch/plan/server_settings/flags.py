@@ -120,10 +120,20 @@ def _added_by(
     if options := [option for each in classes for option in _field_options(each, all_fields=True)]:
         # Such classes name further spellings in literals, as in `kwargs["x"]["flags"] = ["-x"]`.
         return [*((text,) for each in classes for text in _flag_literals(each)), *options]
-    files = sources.below(sources.kind.field_sources)
+    files = dict.fromkeys(_field_files(sources))
     nodes = (node for each in filter(None, map(sources.tree, files)) for node in each.body)
     holders = (node for node in nodes if isinstance(node, ast.ClassDef))
     return [option for each in holders for option in _field_options(each, all_fields=False)] or None
+
+
+def _field_files(sources: ServerSources) -> Iterator[str]:
+    """The files whose classes may declare flags as annotated fields."""
+    yield from sources.below(sources.kind.field_folders)
+    for module in sources.kind.field_modules:
+        if (path := sources.path_of(module)) and (tree := sources.tree(path)):
+            imported = _imports(tree, module.rpartition(".")[0]).values()
+            yield path
+            yield from filter(None, (sources.path_of(each.rpartition(".")[0]) for each in imported))
 
 
 def _classes_behind(above: tuple[ast.AST, ...], tree: ast.Module) -> list[ast.ClassDef]:

@@ -20,7 +20,8 @@ class ServerKind:
     serve_module: str  # Builds the parser of `PACKAGE serve`.
     variables_module: str
     variable_prefixes: tuple[str, ...]
-    field_sources: tuple[str, ...] = ()  # Their classes' annotated fields become flags.
+    field_folders: tuple[str, ...] = ()  # Their classes' annotated fields become flags.
+    field_modules: tuple[str, ...] = ()  # So do theirs, and those of the modules that they import.
     extending_folders: tuple[str, ...] = ()  # Their code may add flags, or take some out first.
     other_parsers: tuple[str, ...] = ()  # Folders of other parsers that `serve` may hand over to.
     is_flexible: bool = False  # It takes `--a_b` for `--a-b`, `--a.key` for `--a`, and `-O3`.
@@ -40,7 +41,8 @@ SERVERS = {
         "sglang.launch_server",
         "sglang.srt.environ",
         ("SGLANG_", "SGL_"),
-        field_sources=("sglang/srt/arg_groups", "sglang/srt/server_args.py"),
+        field_folders=("sglang/srt/arg_groups",),
+        field_modules=("sglang.srt.server_args",),
         extending_folders=("sglang/cli",),
         other_parsers=("sglang/multimodal_gen/runtime",),
     ),
