@@ -1,15 +1,16 @@
 """Syntax trees, and whether Python source parses, also where it is newer than the host's."""
 
 import ast
+import hashlib
 import re
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
 
 from ast_grep_py import SgNode, SgRoot
 
 _DEFINITIONS = ("class_definition", "function_definition")
+_COMPLAINTS: dict[bytes, str | None] = {}  # By the hash of the source.
 
 
 def is_python(path: str) -> bool:
@@ -74,8 +75,15 @@ def broken_syntax(path: str, before: bytes | None, after: bytes) -> str | None:
     return None
 
 
-@lru_cache(maxsize=4)
 def _host_complaint(source: bytes) -> str | None:
+    """Why this Python refuses the source. Writing a diff and applying it ask the same question."""
+    digest = hashlib.sha256(source).digest()
+    if digest not in _COMPLAINTS:
+        _COMPLAINTS[digest] = _compile_error(source)
+    return _COMPLAINTS[digest]
+
+
+def _compile_error(source: bytes) -> str | None:
     try:
         with warnings.catch_warnings(action="ignore"):
             compile(source, "<image>", "exec", dont_inherit=True)

@@ -28,6 +28,8 @@ from topstitch.python_env.wheel_target import wheel_target
 from topstitch.recipe.lock import Lock, LockedBase
 from topstitch.recipe.recipe import load_recipe
 
+# Findings are only notes here, and for a whole release they would take most of the time.
+_MOST_JUDGED = 200
 _LIBRARY = re.compile(r"/etc/ld\.so\.conf|(?!.*-packages/).*\.so(?:\.\d+)*$")
 
 
@@ -169,5 +171,8 @@ class RecipeDraft:
                 f"{distribution.name} {distribution.version} could not be had from an index, so a "
                 "wheel was made of its files in the image"
             )
+        if len(plan.platforms[0].targets) > _MOST_JUDGED:
+            yield f"too many files to judge here; for findings, run `topstitch check {self.file}`"
+            return
         for finding in plan.judged.all_findings:
             yield f"`topstitch build` will stop at {finding}" if finding.is_error else str(finding)
