@@ -148,10 +148,10 @@ class ConflictTree(WorkTree):
 def leave_conflict(conflict: Conflict) -> None:
     """Create the conflict's work tree, unless a person is working in it already."""
     tree = ConflictTree(conflict.folder)
-    if tree.holds(conflict.merge):
-        gains_resolutions = conflict.sources and tree.is_untouched
-        if not gains_resolutions or tree.checked_out() == conflict.merged.files:
-            return
+    if tree.holds(conflict.merge) and (
+        not tree.is_untouched or tree.checked_out() == conflict.merged.files
+    ):
+        return
     if tree.folder.exists() and not tree.is_complete:
         tree.delete()
     hide_work_folder(conflict.folder.parent.parent)

@@ -1,13 +1,15 @@
 """The result of `bump` as text and JSON."""
 
 import shlex
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from textwrap import fill, indent
 
 from topstitch.authoring.bump.results import BumpAction, BumpedBase, BumpedPatch, BumpResult
-from topstitch.report.results import findings_json, findings_lines
+from topstitch.report.results import finding_text, findings_json, findings_lines
 from topstitch.report.terminal import printable
+from topstitch.results.findings import Finding
 
 _DETAIL = " " * 12
 _MOST_LINES = 3  # Of one patch's notes, and of its files.
@@ -122,7 +124,7 @@ def _patch_lines(patch: BumpedPatch, result: BumpResult, details: bool) -> list[
     count = changed_lines(patch)
     differs = f"; {count} {'line differs' if count == 1 else 'lines differ'} in the patched code"
     lines = [f"  {patch.action:<10}{patch.name}: {patch.reason}{differs if count else ''}"]
-    notes = patch_notes(patch)
+    notes = patch_notes(patch) if details else [*_brief_findings(patch.findings), *patch.notes]
     if len(patch.recipes) < len(result.recipes) and (details or not patch.is_settled):
         notes.insert(0, f"in {', '.join(patch.recipes)}")
     if details:
@@ -136,6 +138,18 @@ def _patch_lines(patch: BumpedPatch, result: BumpResult, details: bool) -> list[
         notes += [f"correct in {patch.work_tree}:", *(f"  {file}" for file in files)]
     notes += [f"and in {tree}" for tree in patch.further_work_trees]
     return [*lines, *(indent(note, _DETAIL) for note in notes)]
+
+
+def _brief_findings(findings: Sequence[Finding]) -> list[str]:
+    """One line for each message, at its first place, and errors first."""
+    alike: defaultdict[tuple[bool, str], list[Finding]] = defaultdict(list)
+    for finding in findings:
+        alike[not finding.is_error, finding.message].append(finding)
+    lines = []
+    for _, (first, *others) in sorted(alike.items(), key=lambda pair: pair[0][0]):
+        short = replace(first, file=first.file and first.file.rpartition("-packages/")[2])
+        lines.append(finding_text(short) + (f" ({len(others) + 1} times)" if others else ""))
+    return lines
 
 
 def _folded(lines: Sequence[str], what: str) -> list[str]:

@@ -95,6 +95,18 @@ def test_a_patch_is_forked_only_for_the_base_that_needs_other_text(fleet):
     assert patch_names(fleet) == [["1-a", "2-j-2.0"], ["1-a", "2-j"]]
 
 
+def test_a_rebased_patch_is_not_shared_with_a_base_that_needs_more_of_it(fleet):
+    fleet.write("patches/1-a.patch", A + J.removeprefix(HEAD))
+    fleet.write("recipes/common.yaml", {"base": "oci:../base:1.0", "patches": LISTED[:1]})
+    for tag, core in (("1.0-rocm", {}), ("2.0-rocm", {"h": 7}), ("2.0", {"a": 1, "h": 7})):
+        release(fleet, tag, module(**core))
+    fleet.write("recipes/other.yaml", VARIANT + "base: oci:../base:1.0-rocm\n")
+
+    bump(fleet)
+
+    assert "+a = 1" in topstitch("diff", fleet.folder / "recipes/other.yaml").stdout
+
+
 def test_a_recipe_that_stays_behind_finds_the_rebased_patch_when_it_follows(fleet):
     for tag, core in (("1.0-rocm", module()), ("2.0-rocm", module(h=7)), ("2.0", module(h=7))):
         release(fleet, tag, core)
@@ -181,7 +193,9 @@ def test_the_summary_shows_what_changed_in_the_patched_functions_only(fleet):
     fleet.write("patches/1-a.patch", HEAD + hunk)
     fleet.write("recipes/common.yaml", {"base": "oci:../base:1.0", "patches": LISTED[:1]})
 
+    text = topstitch("bump", fleet.folder / "recipes", "--dry-run", "--details").stdout
     summary = topstitch("bump", fleet.folder / "recipes", "--markdown").stdout
 
+    assert ("2 lines differ in the patched code" in text, "+    x = 5" in text) == (True, True)
     assert "| 1-a | kept | it applies |  | all |" in summary
     assert ("-    x = 0\n+    x = 5\n" in summary, "y = 5" in summary) == (True, False)

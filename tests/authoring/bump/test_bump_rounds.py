@@ -10,6 +10,7 @@ from tests.support.authoring import actions, built, captured, git, module, relea
 from tests.support.images import distribution
 from tests.support.project import topstitch
 from tests.support.python_images import SYSTEM_PATH, debian_python
+from topstitch.authoring.work_tree import WorkTree
 
 HUNK = "@@ -1,6 +1,6 @@\n a = 0\n b = 0\n-c = 0\n+c = 1\n d = 0\n e = 0\n f = 0\n"
 
@@ -71,6 +72,29 @@ def test_a_resolution_outlives_the_correction_of_a_lower_patch(project, pile):
 
     assert built(project) == spread(x="1\nw = 1", y=2, z=8)
     assert not (project.folder / "recipes/.topstitch/app/conflicts").exists()
+
+
+def test_a_work_tree_of_an_earlier_release_is_used(project):
+    release(project, "1.0")
+    project.recipe()
+    captured(project, "fix", ("c = 0", "c = 1"))
+    release(project, "1.1", module(c=7))
+    tree = project.folder / "recipes/.topstitch/app/conflicts/fix-dccb40f3"
+    WorkTree(tree).create()
+    (tree / "app").mkdir()
+    for branch, value in (("ancestor", 0), ("patch", 1), ("main", 7)):
+        git(tree, "checkout", "-b", branch, *(["ancestor"] if value else []))
+        (tree / "app/core.py").write_text(module(c=value))
+        git(tree, "add", "-A")
+        git(tree, "commit", "-m", branch)
+    WorkTree(tree).git("merge", "patch", check=False)
+    (tree / ".git/topstitch-start").write_text("0" * 8)
+
+    assert Path(conflict_trees(project)["fix"]) == tree
+    resolve(tree, "c = 7", "c = 8")
+    project.run("bump")
+
+    assert (built(project), tree.exists()) == (module(c=8), False)
 
 
 def test_of_two_resolved_overlaps_only_the_one_that_changed_comes_back(project):

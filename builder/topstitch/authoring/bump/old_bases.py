@@ -8,7 +8,7 @@ from topstitch.authoring.steps import live_files, whole_plan
 from topstitch.bases.reader import BaseReader
 from topstitch.errors import NotFoundError
 from topstitch.oci.reference import ImageReference
-from topstitch.plan.plan import Plan
+from topstitch.plan.plan import Plan, make_plan
 from topstitch.progress import Progress
 from topstitch.recipe.recipe import Recipe
 
@@ -22,8 +22,7 @@ class OldBases:
     def plan(self, old: ImageReference) -> Plan | None:
         """The recipe on an old base, or None if that base is gone."""
         if old not in self._plans:
-            # The recipe's own name for it finds the wheels that the lock holds.
-            named = old.at(None) if old.at(None) in self._recipe.bases else old
+            named = self._named(old)
             try:
                 self._plans[old] = whole_plan(self._recipe, named, self._reader, self._progress)
             except NotFoundError:
@@ -32,6 +31,16 @@ class OldBases:
                     f"the old base {old} is gone, so nothing can be merged from it or run on it"
                 )
         return self._plans[old]
+
+    def plan_without_building(self, old: ImageReference) -> Plan | None:
+        """As `plan`, but `run` steps count only if they are built already."""
+        if old in self._plans:
+            return self._plans[old]
+        return make_plan(self._recipe, self._named(old), self._reader, self._progress)
+
+    def _named(self, old: ImageReference) -> ImageReference:
+        """The recipe's own name for a base, which finds the wheels that the lock holds."""
+        return old.at(None) if old.at(None) in self._recipe.bases else old
 
     def stacks(self, old: ImageReference) -> list[OldStack]:
         """For each platform the recipe's patches, and then those with the ones that it skips."""

@@ -38,11 +38,11 @@ def with_code_changes(
     """The patches' reports, each with its changed code in the first recipe that has any."""
     found: dict[tuple[str, str], str] = {}
     for each in moved:
-        for move, carried in zip(each.moves, each.carried, strict=True):
-            if move.old == move.new and carried.patches == each.plans[0].patches:
+        for move, plan, carried in zip(each.moves, each.plans, each.carried, strict=True):
+            if move.old == move.new and carried.patches == plan.patches:
                 continue
             try:
-                old = each.old_bases.plan(move.old)
+                old = each.old_bases.plan_without_building(move.old)
             except TopstitchError as error:
                 progress.warn(f"the patched code was not compared: {error.problems[0].message}")
                 continue

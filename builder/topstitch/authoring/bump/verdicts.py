@@ -9,7 +9,7 @@ from topstitch.authoring.bump.old_bases import OldBases, StacksOn
 from topstitch.authoring.bump.reproducers import Reproducers
 from topstitch.authoring.bump.targets import Move
 from topstitch.authoring.rebase import Rebase
-from topstitch.authoring.rebase_result import RebaseResult, RebaseState, rewritten
+from topstitch.authoring.rebase_result import RebaseResult, RebaseState, Rewrite, rewritten
 from topstitch.authoring.resolutions import Resolutions
 from topstitch.authoring.steps import conflicts_folder, live_files, whole_plan
 from topstitch.bases.reader import BaseReader
@@ -44,7 +44,7 @@ class MovedRecipe:
 
 
 class RecipeMover:
-    """Moves recipes one after the other. A shared patch is merged once, where that fits."""
+    """Moves recipes one after the other. They share a patch's new text wherever it is right."""
 
     def __init__(
         self,
@@ -55,7 +55,7 @@ class RecipeMover:
     ):
         """The patches named in `drop` are left out. Without a runner, no reproducer is run."""
         self._drop, self._runner, self._reader, self._progress = drop, runner, reader, progress
-        self._rebased: defaultdict[Path, list[RebaseResult]] = defaultdict(list)
+        self._rebased: defaultdict[Path, list[Rewrite]] = defaultdict(list)
 
     def move(self, recipe: Recipe, moves: Sequence[Move], resolutions: Resolutions) -> MovedRecipe:
         old_bases = OldBases(recipe, self._reader, self._progress)
@@ -114,8 +114,8 @@ class RecipeMover:
                 break
             unfit |= newly_unfit
         for name, verdict in verdicts.items():
-            if verdict.rewrite and verdict not in known[name]:
-                known[name].append(verdict)
+            if verdict.rewrite and verdict.rewrite not in known[name]:
+                known[name].append(verdict.rewrite)
         return verdicts, carried
 
 
