@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from topstitch.plan.findings.python.analyser import Diagnostic
 from topstitch.plan.findings.python.call_verdicts import call_severity
-from topstitch.plan.findings.python.definitions import Definition
+from topstitch.plan.findings.python.definitions import Definition, base_nodes
 from topstitch.plan.findings.python.interface import ChangedNames
 from topstitch.plan.findings.python.lazy_names import changes_table, has_getattr, lazy_names
 from topstitch.plan.findings.python.modules import Module, is_standard, top_of
@@ -19,6 +19,7 @@ from topstitch.plan.findings.python.outline import absolute, has_word
 from topstitch.plan.findings.python.scope import Scope
 from topstitch.plan.findings.python.side import ONLY_FOR_TYPE_CHECKERS, Side
 from topstitch.plan.findings.python.sources import sets_from_outside
+from topstitch.plan.findings.python.tree import last_name
 from topstitch.plan.findings.python.users import may_import
 from topstitch.results.findings import FindingKind, Severity
 
@@ -158,7 +159,9 @@ class Verdicts:
         if is_removed:
             severity = Severity.WARNING if is_elsewhere else Severity.ERROR
             return Fault(severity, f"`{member}` is used here, but its class no longer has it")
-        if is_elsewhere or re.search(rf"""["']{member}["']""", user.source):
+        # An object that fits a protocol usually has more than the protocol lists.
+        is_protocol = not is_own and "Protocol" in map(last_name, base_nodes(owner))
+        if is_elsewhere or is_protocol or re.search(rf"""["']{member}["']""", user.source):
             return None
         what = f"the bases of `{owner}` have" if kind == "<super" else f"`{owner}` has"
         return Fault(Severity.WARNING, f"{what} no attribute `{member}`")
