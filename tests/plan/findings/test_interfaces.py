@@ -401,3 +401,13 @@ def test_a_module_that_a_sibling_fills_is_not_judged(project):
         [],
         ["`npu.rope`, which may be defined at run time"],
     )
+
+
+@pytest.mark.parametrize(("replaced", "severity"), [("Runner", "warning"), ("Other", "error")])
+def test_a_monkey_patch_of_the_same_class_may_make_a_call_bind(project, replaced, severity):
+    hook = f"from shop import runner\nrunner.{replaced}.load = print\n"
+    base = {"shop/runner.py": RUNNER, "shop/hook.py": hook}
+
+    patch = checked(project, base, {"shop/runner.py": RUNNER.replace("lazy=True", "fast=True")})
+
+    assert places(patch) == [f"{severity} bad-call shop/runner.py:8"]

@@ -48,8 +48,14 @@ def call_severity(side: Side, said: Diagnostic) -> Severity | None:
         if receiver and _subclass_takes(side, receiver, named[3], Arguments.of(call)):
             return _unless_conditional(side, said)
     is_certain = _is_sure_signature(side, said, candidates, is_named=bool(named or target))
-    is_replaced = is_certain and side.definitions.sources.is_set_from_outside(name)
-    return Severity.ERROR if is_certain and not is_replaced else Severity.WARNING
+    sources = side.definitions.sources
+    if is_certain and named and named[2]:
+        # A constructor also changes when its whole class is replaced.
+        is_class_replaced = named[3] != name and sources.is_set_from_outside(name)
+        is_certain = not (is_class_replaced or sources.is_method_replaced(named[2], named[3]))
+    elif is_certain:
+        is_certain = not sources.is_set_from_outside(name)
+    return Severity.ERROR if is_certain else Severity.WARNING
 
 
 def _unless_conditional(side: Side, said: Diagnostic) -> Severity | None:

@@ -20,6 +20,7 @@ from topstitch.results.findings import Finding, FindingKind, Severity
 
 # A name that many unrelated classes define says nothing about an untyped object's class.
 _MOST_NAMESAKES = 3
+_MOST_DEFINERS = 10
 
 
 def broken_contracts(
@@ -93,13 +94,15 @@ def _refused_old_calls(
     relatives = {each.name for each in definitions.lineage(owner) if each}
     tops = dict.fromkeys([*definitions.sources.tops, base.module.top])
     names = [name for top in tops for name, _ in definitions.sources.holding(top, f".{now.name}")]
+    texts = definitions.sources.package(base.module.top).values()
+    is_common = sum(f"def {now.name}(".encode() in text for text in texts) > _MOST_DEFINERS
     for user in definitions.sources.found(names):
         if not has_word(user.source, base.owner):
             continue
         sections = [each for each in user.outline.sections if f".{now.name}(" in each.text]
         for at, call, callee in _method_calls(Subject(user, sections).positions):
             arguments, is_own = Arguments.of(call), chain_of(callee.value) == "self"
-            if callee.attr != now.name or not at.functions:
+            if callee.attr != now.name or not at.functions or (is_common and not is_own):
                 continue
             if is_own and not (at.owner in relatives and definitions.runs_on(now, at)):
                 continue

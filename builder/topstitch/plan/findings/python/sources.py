@@ -25,6 +25,7 @@ class Sources:
         self._changed, self._also = sorted(changed), sorted(also)
         self.package = cache(self._package)
         self.holders = cache(self._holders)
+        self.is_method_replaced = cache(self._is_method_replaced)
         self.is_set_from_outside = cache(self._is_set_from_outside)
 
     @cached_property
@@ -68,6 +69,18 @@ class Sources:
         """Whether some code sets this attribute on a module, a class or another's object."""
         texts = (self.texts[name] for name in self.holders(attribute))
         return any(sets_from_outside(text, attribute) for text in texts)
+
+    def _is_method_replaced(self, owner: str, name: str) -> bool:
+        """Whether some code sets this method, and not plainly on another class."""
+        if not self.is_set_from_outside(name):
+            return False
+        on_others = re.compile(rf"\b(?!{owner}\.)[A-Z]\w*\.{name} *=".encode())
+        texts = (self.texts[each] for each in self.holders(owner if "__" in name else name))
+        return any(
+            sets_from_outside(on_others.sub(b"", text), name)
+            for text in texts
+            if sets_from_outside(text, name)
+        )
 
     def _holders(self, text: str) -> frozenset[str]:
         wanted = text.encode()
