@@ -63,6 +63,23 @@ def test_sweep_reads_a_real_servers_usage_and_queue(tmp_path):
     assert (point["valid"], point["running"], point["limit"]) == (True, 1, "scheduler")
 
 
+def test_two_sound_servers_with_other_settings_raise_no_alarm(tmp_path):
+    with (
+        running_llama("-ub", "512", *WITH_TOOLS) as old,
+        running_llama("-np", "2", "-ub", "128", *WITH_TOOLS) as new,
+    ):
+        for url in (old, new):
+            wait_until_ready(Endpoint(url), 120)
+        sides = ["--baseline", old, "--candidate", new, "--checks", "behaviour"]
+        load = "--concurrency 1 --requests 1 --input-tokens 30 --output-tokens 4 --repeats 1"
+        compared = topstitch("compare", *sides, *load.split(), "--output", tmp_path, "--json")
+
+    traits = compared.json["behaviour"]
+    kept = {each["trait"] for each in traits if each["baseline"] and each["candidate"]}
+    assert compared.json["problems"] == []
+    assert kept >= {"streams the same text as it gives whole", "ends streams at `stop`"}
+
+
 def test_fidelity_passes_other_settings_and_finds_weights_that_still_read_well():
     def recording(*arguments, model=None):
         with running_llama("-ub", "512", *arguments, model=model) as url:

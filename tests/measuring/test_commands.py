@@ -90,9 +90,12 @@ def test_the_first_batch_of_each_size_is_not_measured():
     assert "a warm-up request" in swept.stderr
 
 
-def test_replicas_of_different_models_are_not_pooled_in_silence():
+def test_replicas_of_different_models_are_refused_before_any_load():
     with scripted_server(model="a") as first, scripted_server(model="b") as second:
-        assert "different models: a, b" in sweep(first, "--endpoint", second.url).stderr
+        refused = sweep(first, "--endpoint", second.url, expect=2)
+
+    assert f"different models: a at {first.url}, b at {second.url}" in refused.stderr
+    assert first.state.requests == second.state.requests == []
 
 
 def test_a_hung_server_is_not_waited_for_at_every_point():

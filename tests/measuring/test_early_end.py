@@ -55,7 +55,7 @@ def test_an_interrupted_sweep_keeps_its_runs_and_recommends_nothing():
 
 def test_an_interrupted_comparison_claims_no_verdict_and_no_spread():
     with scripted_server() as old, scripted_server() as new:
-        sides = ["--baseline", old.url, "--candidate", new.url, "--checks", "stream"]
+        sides = ["--baseline", old.url, "--candidate", new.url, "--checks", "completion"]
         baseline, candidate = interrupted(new, 1 + WARM_UP + RUN, "compare", *sides)
 
     assert (baseline["complete"], candidate["complete"]) == (True, False)

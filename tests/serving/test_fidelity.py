@@ -85,6 +85,21 @@ def test_figures_that_are_not_numbers_fail():
     assert "not numbers" in result.summary
 
 
+@pytest.mark.parametrize(
+    ("candidate", "said"),
+    [
+        ({"certainty": None}, "it gives no log probabilities, and the baseline does"),
+        ({"refuses": ["logprobs"]}, "it refuses `logprobs`, which the baseline accepts"),
+        ({"refuses": ["chat_template_kwargs"]}, "it refuses `chat_template_kwargs`"),
+    ],
+)
+def test_a_candidate_must_give_what_the_baseline_gives(candidate, said):
+    result = judged({}, candidate)
+
+    assert result.passed is False
+    assert said in result.summary
+
+
 def test_a_candidate_that_fails_its_requests_is_not_merely_unjudged():
     assert judged({}, {"fault": "status"}).passed is False
 
@@ -93,8 +108,8 @@ def test_a_candidate_that_fails_its_requests_is_not_merely_unjudged():
     ("baseline", "candidate", "reason"),
     [
         ({"certainty": None}, {}, "the baseline gives no log probabilities"),
-        ({}, {"certainty": None}, "the candidate gives no log probabilities"),
-        ({}, {"refuses": ["logprobs"]}, "the candidate gives no log probabilities"),
+        ({"refuses": ["logprobs"]}, {"refuses": ["logprobs"]}, "the baseline gives no log"),
+        ({"fault": "status"}, {"certainty": None}, "the baseline's own answers are faulty"),
         ({"reply": "!!!!"}, {}, "the baseline's own answers are faulty"),
         ({"reply": "Yes."}, {"reply": "Yes."}, "only 8 tokens in common"),
         (in_a_batch(0.5), {}, "the baseline drifts by 30.0% from itself"),

@@ -15,6 +15,7 @@ LOAD = ["--concurrency=1", "--requests=1", "--output-tokens=5", "--repeats=1", "
     [
         ("0.8", "0.81", 0, "fidelity passed"),
         ("0.8", "0.6", 1, "drift by 20.00%"),
+        ("0.8", "None", 1, "it gives no log probabilities, and the baseline does"),
         ("None", "0.8", 3, "the baseline gives no log probabilities"),
     ],
 )
@@ -33,10 +34,10 @@ def test_a_patch_that_changes_the_numbers_is_not_published(
     assert result["published"] == (code == 0)
 
 
-@pytest.mark.parametrize(("certainty", "code"), [(0.8, 0), (0.6, 1), (None, 0)])
+@pytest.mark.parametrize(("certainty", "code"), [(0.8, 0), (0.6, 1), (None, 1)])
 def test_compare_judges_it_by_default(tmp_path, certainty, code):
     with scripted_server(certainty=0.8) as old, scripted_server(certainty=certainty) as new:
         sides = ["--baseline", old.url, "--candidate", new.url]
         done = topstitch("compare", *sides, *LOAD, "--output", tmp_path, "--json", expect=code)
 
-    assert done.json["fidelity"]["passed"] is (None if certainty is None else code == 0)
+    assert done.json["fidelity"]["passed"] is (code == 0)

@@ -32,6 +32,7 @@ class Script:
     seconds_per_token: float = 0.0
     seconds_to_first_token: float = 0.0
     tokens_per_chunk: int = 1
+    stream_damage: object = None  # A function that changes the list of tokens of a stream.
     health: int = 200
     has_metrics: bool = True
     kv_cache_usage: float = 0.1
@@ -140,7 +141,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self._send(400, json.dumps({"error": {"message": script.refusal}}))
         if fault == "not-json":
             return self._send(200, "<html>a proxy's page</html>")
-        read = " ".join(each["content"] for each in request["messages"]).split()[-script.context :]
+        read = " ".join(str(each["content"]) for each in request["messages"])
+        read = read.split()[-script.context :]
         reply = script.reply(request) if callable(script.reply) else script.reply
         if reply is None:
             reply = _right_answer(request, " ".join(read), fault == "short")
@@ -167,6 +169,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(b": a comment\r\n\r\n")
         self._delta({"role": "assistant", "content": ""})
         time.sleep(script.seconds_to_first_token)
+        if reasoning := message.get("reasoning"):
+            self._delta({"reasoning": reasoning})
+        tokens = script.stream_damage(tokens) if script.stream_damage else tokens
         for start in range(0, len(tokens), script.tokens_per_chunk):
             chunk = tokens[start : start + script.tokens_per_chunk]
             time.sleep(script.seconds_per_token * len(chunk))

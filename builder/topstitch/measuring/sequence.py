@@ -1,41 +1,75 @@
 """Measure servers one after another. That can take hours, so an early end loses nothing."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass
 from typing import TypeVar
 
 from topstitch.errors import TopstitchError
+from topstitch.measuring.notebook import Notebook
+from topstitch.measuring.servers import Procedure, Runnable, measure_endpoints, measure_profile
+from topstitch.progress import Progress
+from topstitch.recipe.profile_model import Profile
+from topstitch.recipe.recipe import Recipe
+from topstitch.serving.client.endpoint import Endpoint
 from topstitch.serving.measurement import Measurement
 
-# Is given a measurement again whenever it has grown.
-Keep = Callable[[Measurement], None]
-# Takes the server's name.
-Job = Callable[[str, Keep], Measurement]
-Outcome = TypeVar("Outcome")
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Replicas:
+    """One or more servers that are already up."""
+
+    name: str
+    endpoints: Sequence[Endpoint]
+
+    def measure(self, procedure: Procedure, progress: Progress, notebook: Notebook) -> None:
+        measure_endpoints(self.endpoints, procedure, progress, notebook)
+
+
+@dataclass(frozen=True)
+class StartedProfile:
+    """A server that is started from an image for its turn."""
+
+    name: str
+    image: Runnable
+    profile: Profile
+    recipe: Recipe
+    starts_twice: bool = False
+
+    def measure(self, procedure: Procedure, progress: Progress, notebook: Notebook) -> None:
+        server = self.image, self.profile, self.recipe
+        measure_profile(*server, procedure, progress, notebook, starts_twice=self.starts_twice)
+
+
+@dataclass(frozen=True)
+class MeasuredSeries:
+    """A measurement of each server, and the error or Ctrl-C that ended the series early."""
+
+    measurements: tuple[Measurement, ...]
+    ended_by: BaseException | None = None
+
+    def conclude(self, result: Result, salvage: Callable[[Result], object] | None) -> Result:
+        """Return the result. After an early end, pass it to `salvage` and raise the cause."""
+        if self.ended_by is None:
+            return result
+        if salvage and any(each.checks or each.runs for each in self.measurements):
+            salvage(result)
+        raise self.ended_by
 
 
 def measure_in_turn(
-    jobs: Sequence[tuple[str, Job]],
-    outcome: Callable[[tuple[Measurement, ...]], Outcome],
-    on_early_end: Callable[[Outcome], object] | None,
-) -> Outcome:
-    """If an error or Ctrl-C ends it, `on_early_end` first gets whatever has been measured."""
-    known = [_unfinished(Measurement(name=name), "before its turn") for name, _ in jobs]
-
-    def keep(index: int, so_far: Measurement) -> None:
-        known[index] = _unfinished(so_far, "while it was being measured")
-
-    try:
-        for index, (name, job) in enumerate(jobs):
-            keep(index, Measurement(name=name))
-            known[index] = job(name, partial(keep, index))
-    except (KeyboardInterrupt, TopstitchError, OSError):
-        if on_early_end and any(each.checks or each.runs for each in known):
-            on_early_end(outcome(tuple(known)))
-        raise
-    return outcome(tuple(known))
-
-
-def _unfinished(measurement: Measurement, when: str) -> Measurement:
-    return replace(measurement, failure=f"the run ended {when}", is_complete=False)
+    servers: Sequence[Replicas | StartedProfile], procedure: Procedure, progress: Progress
+) -> MeasuredSeries:
+    notebooks = [Notebook(server.name) for server in servers]
+    ended_by = None
+    for server, notebook in zip(servers, notebooks, strict=True):
+        if ended_by:
+            notebook.note(failure="the run ended before its turn", is_complete=False)
+            continue
+        try:
+            server.measure(procedure, progress, notebook)
+        except (KeyboardInterrupt, TopstitchError, OSError) as error:
+            notebook.note(failure="the run ended while it was being measured", is_complete=False)
+            ended_by = error
+    return MeasuredSeries(tuple(notebook.measurement for notebook in notebooks), ended_by)

@@ -1,13 +1,13 @@
 """Measure a server that is already up, or one that a recipe's image provides."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from topstitch.bases.reader import BaseReader
 from topstitch.container import CannotRunError, CannotStartError
-from topstitch.errors import OutsideError
-from topstitch.measuring.sequence import Keep
+from topstitch.errors import InputError, OutsideError
+from topstitch.measuring.notebook import Notebook
 from topstitch.oci.image import ImageSet
 from topstitch.plan.assembly import Built, assemble
 from topstitch.plan.plan import make_plan
@@ -16,9 +16,9 @@ from topstitch.recipe.check_model import Check
 from topstitch.recipe.profile_model import Profile
 from topstitch.recipe.recipe import Recipe
 from topstitch.results.tests import log_tail
-from topstitch.serving.checks.findings import CheckResult
 from topstitch.serving.checks.probe import (
     NotReadyError,
+    observe_behaviour,
     read_engine_state,
     record_answers,
     run_checks,
@@ -28,7 +28,6 @@ from topstitch.serving.checks.running import most_streams
 from topstitch.serving.client.endpoint import Endpoint
 from topstitch.serving.client.metrics import kv_cache_tokens_in_log
 from topstitch.serving.load.generator import allow_connections, offer_load
-from topstitch.serving.load.samples import Run
 from topstitch.serving.load.workload import Workload
 from topstitch.serving.measurement import Measurement
 from topstitch.smoke.arguments import refuse_dropped_arguments
@@ -46,6 +45,7 @@ class Procedure:
     model: str | None
     model_revision: str | None
     timeout: float
+    behaviour: tuple[str, ...] = ()  # The groups of traits to observe.
 
 
 @dataclass(frozen=True)
@@ -94,12 +94,14 @@ class RecipeImages:
 
 
 def measure_endpoints(
-    endpoints: Sequence[Endpoint], procedure: Procedure, progress: Progress, name: str, keep: Keep
+    endpoints: Sequence[Endpoint], procedure: Procedure, progress: Progress, notebook: Notebook
 ) -> Measurement:
+    """Measure one server that is up, or several replicas together."""
+    progress.step(f"Measuring {notebook.name}")
     urls = tuple(endpoint.url for endpoint in endpoints)
-    progress.step(f"Measuring {name}")
-    known = Measurement(name=name, endpoints=urls, model_revision=procedure.model_revision)
-    return _check_and_load(endpoints, procedure, progress, known, keep)
+    notebook.note(endpoints=urls, model_revision=procedure.model_revision)
+    _check_and_load(endpoints, procedure, progress, notebook)
+    return notebook.measurement
 
 
 def measure_profile(
@@ -108,91 +110,92 @@ def measure_profile(
     recipe: Recipe,
     procedure: Procedure,
     progress: Progress,
-    name: str,
-    keep: Keep,
+    notebook: Notebook,
     *,
     starts_twice: bool = False,
 ) -> Measurement:
+    """Start the image under a profile, and measure it. A server that fails is a result too."""
     refuse_dropped_arguments(profile, image.staged.config)
-    progress.step(f"Starting {name}")
+    progress.step(f"Starting {notebook.name}")
     profile = profile.model_copy(update={"model": procedure.model or profile.model})
     # Now, so that an SSH tunnel inherits the limit.
     allow_connections(max(*procedure.workload.concurrency, most_streams(procedure.checks)))
     with server_of(image.staged, profile, recipe.file.parent) as server:
-        measured = Measurement(
-            name=name,
+        notebook.note(
             image_digest=image.digest,
             args=tuple(map(server.without_secrets, profile.args)),
             model_revision=procedure.model_revision or profile.argument("--revision"),
         )
         try:
             endpoint, seconds = server.start(procedure.timeout)
-            measured = replace(measured, first_startup_seconds=seconds, relay=server.relay())
-            measured = _check_and_load([endpoint], procedure, progress, measured, keep)
-            if death := server.death(1 if measured.problems else 0):
-                measured = replace(measured, failure=death)
+            notebook.note(first_startup_seconds=seconds, relay=server.relay())
+            _check_and_load([endpoint], procedure, progress, notebook)
+            if death := server.death(1 if notebook.measurement.problems else 0):
+                notebook.note(failure=death)
             elif starts_twice:
-                progress.step(f"Starting {name} again, with its compile cache")
+                progress.step(f"Starting {notebook.name} again, with its compile cache")
                 server.stop()
-                measured = replace(measured, second_startup_seconds=server.start(1)[1])
+                notebook.note(second_startup_seconds=server.start(1)[1])
         except (NotReadyError, CannotStartError) as error:
-            measured = replace(measured, failure=error.problems[0].message)
+            notebook.note(failure=error.problems[0].message)
         except OutsideError as error:
             if isinstance(error, CannotRunError) or not (death := server.death(1)):
                 raise
-            measured = replace(measured, failure=death)
+            notebook.note(failure=death)
         log = server.log()
-    return replace(
-        measured,
-        kv_cache_tokens=measured.kv_cache_tokens or kv_cache_tokens_in_log(log),
-        log=log_tail(log) if measured.failure else "",
+    notebook.note(
+        kv_cache_tokens=notebook.measurement.kv_cache_tokens or kv_cache_tokens_in_log(log),
+        log=log_tail(log) if notebook.measurement.failure else "",
     )
+    return notebook.measurement
 
 
 def _check_and_load(
-    endpoints: Sequence[Endpoint],
-    procedure: Procedure,
-    progress: Progress,
-    known: Measurement,
-    keep: Keep,
-) -> Measurement:
-    models = list(dict.fromkeys(map(served_model, endpoints)))
-    if len(models) > 1:
-        progress.warn(f"the replicas serve different models: {', '.join(models)}")
-    measured = replace(
-        known,
-        model=", ".join(models),
-        kv_cache_tokens=read_engine_state(endpoints[0]).kv_cache_tokens,
-    )
-
-    def record_check(check: CheckResult) -> None:
-        nonlocal measured
-        measured = _refusing(measured, check.refused_fields)
-        keep(measured := replace(measured, checks=(*measured.checks, check)))
-
-    def record_run(run: Run) -> None:
-        nonlocal measured
-        keep(measured := replace(measured, runs=(*measured.runs, run)))
-
+    endpoints: Sequence[Endpoint], procedure: Procedure, progress: Progress, notebook: Notebook
+) -> None:
     def informed(endpoint: Endpoint) -> Endpoint:
-        return replace(endpoint, refused_fields=measured.refused_fields)
+        return replace(endpoint, refused_fields=notebook.measurement.refused_fields)
 
+    first = endpoints[0]
+    model = _common_model(endpoints)
+    notebook.note(model=model, kv_cache_tokens=read_engine_state(first).kv_cache_tokens)
     # First, while the prefix cache is as empty on one side as on the other.
     if options := next((check.fidelity for check in procedure.checks if check.fidelity), None):
-        recording = record_answers(endpoints[0], options, progress)
-        measured = replace(_refusing(measured, recording.refused_fields), recording=recording)
+        recording = record_answers(first, options, progress)
+        notebook.note(recording=recording)
+        notebook.add_refused(recording.refused_fields)
     others = [check for check in procedure.checks if not check.fidelity]
     try:
-        run_checks(informed(endpoints[0]), others, progress, record_check)
-        refused = offer_load([*map(informed, endpoints)], procedure.workload, record_run, progress)
+        run_checks(informed(first), others, progress, notebook.add_check)
+        if procedure.behaviour:
+            behaviour = observe_behaviour(informed(first), procedure.behaviour, progress)
+            notebook.note(traits=behaviour.traits)
+            notebook.add_refused(behaviour.refused_fields)
+        replicas = [*map(informed, endpoints)]
+        notebook.add_refused(offer_load(replicas, procedure.workload, notebook.add_run, progress))
     except OutsideError as error:
-        traces = measured.recording.traces if measured.recording else ()
-        if not any(check.faulty for check in measured.checks) and not any(t.fault for t in traces):
+        if not _has_faults(notebook.measurement):
             raise
-        # The checks brought it down, and what they found must not be lost.
-        return replace(measured, failure=error.problems[0].message)
-    return _refusing(measured, refused)
+        # The checks brought the server down, and what they found must not be lost.
+        notebook.note(failure=error.problems[0].message)
 
 
-def _refusing(measured: Measurement, fields: Iterable[str]) -> Measurement:
-    return replace(measured, refused_fields=tuple(sorted({*measured.refused_fields, *fields})))
+def _common_model(endpoints: Sequence[Endpoint]) -> str:
+    """The model that all replicas serve. A total over different models would mean nothing."""
+    models = {endpoint.url: served_model(endpoint) for endpoint in endpoints}
+    if len(set(models.values())) > 1:
+        listing = ", ".join(f"{model} at {url}" for url, model in models.items())
+        raise InputError(
+            f"the replicas serve different models: {listing}",
+            "Sweep each model by itself, or give --model one that all of them serve.",
+        )
+    return models[endpoints[0].url]
+
+
+def _has_faults(measured: Measurement) -> bool:
+    traces = measured.recording.traces if measured.recording else ()
+    return (
+        any(check.faulty for check in measured.checks)
+        or any(trace.fault for trace in traces)
+        or any(trait.holds is False for trait in measured.traits)
+    )

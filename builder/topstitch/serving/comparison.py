@@ -8,6 +8,7 @@ from topstitch.serving.checks.faults import FaultKind
 from topstitch.serving.checks.fidelity import FidelityResult, judge_fidelity
 from topstitch.serving.checks.findings import CheckResult
 from topstitch.serving.checks.significance import ALPHA, chance_of_so_much_worse
+from topstitch.serving.checks.traits import TraitChange, changes_of
 from topstitch.serving.load.speed import Speed, speed_of
 from topstitch.serving.load.workload import Workload
 from topstitch.serving.measurement import Measurement
@@ -52,10 +53,31 @@ class Comparison:
         return judge_fidelity(old, new) if old and new else None
 
     @cached_property
+    def behaviour(self) -> list[TraitChange]:
+        return changes_of(self.baseline.traits, self.candidate.traits)
+
+    @property
+    def newly_refused(self) -> list[str]:
+        """The optional request fields that the baseline accepts and the candidate refuses."""
+        has_served = any(sample.is_good for run in self.baseline.runs for sample in run.samples)
+        old, new = self.baseline.refused_fields, self.candidate.refused_fields
+        return [field for field in new if field not in old and has_served]
+
+    @cached_property
     def quality_problems(self) -> list[str]:
         problems = list(filter(None, map(_quality_problem, self.quality)))
         if self.fidelity and self.fidelity.passed is False:
             problems.append(f"the candidate fails fidelity: {self.fidelity.summary}")
+        problems += [
+            f"the candidate refuses `{field}`, which the baseline accepts"
+            for field in self.newly_refused
+            if not any(f"refuses `{field}`" in problem for problem in problems)
+        ]
+        problems += (
+            f"only the baseline {each.candidate.name}. On the candidate, {each.candidate.evidence}"
+            for each in self.behaviour
+            if each.is_lost
+        )
         return problems
 
     @cached_property
@@ -77,6 +99,11 @@ class Comparison:
             for each in self.quality
             if not (each.candidate.passed or _quality_problem(each))
         ]
+        failing += (
+            f"{each.candidate.name} was not judged: {each.candidate.summary}"
+            for each in self.quality
+            if not (each.candidate.is_judged or each.is_worse)
+        )
         if self.fidelity and self.fidelity.passed is None:
             failing.append(self.fidelity.details)
         return [*failing, *self.baseline.notes, *self.candidate.notes]
@@ -89,15 +116,15 @@ class Comparison:
 def _quality_problem(quality: Quality) -> str | None:
     check = quality.candidate
     if quality.is_worse:
-        # An optional check passes alone, whatever its one case says.
+        # A check that allows some faults can pass alone, and still be worse than the baseline's.
         how = check.faulty[0].fault if check.passed and check.faulty else check.summary
         return f"the candidate is worse at {check.name}: {how}"
     if check.passed:
         return None
     if not check.fault_rate_bound:
-        is_rubbish = any(case.is_garbled for case in check.cases)
+        is_garbled = any(case.is_garbled for case in check.cases)
         said = f"the candidate answers {check.name} with rubbish: {check.summary}"
-        return said if is_rubbish else None
+        return said if is_garbled else None
     # A candidate that only matches a broken baseline does not pass.
     if check.fault_rate > 0.5:
         return f"most of the candidate's answers are faulty: {check.summary}"

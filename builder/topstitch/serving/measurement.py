@@ -6,6 +6,7 @@ from functools import cached_property
 
 from topstitch.serving.checks.findings import CheckResult
 from topstitch.serving.checks.recording import Recording
+from topstitch.serving.checks.traits import Trait
 from topstitch.serving.client.optional_fields import refusal_note
 from topstitch.serving.load.figures import Point, points_of
 from topstitch.serving.load.replicas import Replica, replicas_of
@@ -27,6 +28,7 @@ class Measurement:
     kv_cache_tokens: int | None = None
     checks: tuple[CheckResult, ...] = ()
     recording: Recording | None = None  # For `fidelity`.
+    traits: tuple[Trait, ...] = ()  # For `behaviour`.
     runs: tuple[Run, ...] = ()
     refused_fields: tuple[str, ...] = ()  # Optional ones, which were then left out.
     relay: str | None = None  # What the load went through, such as an SSH tunnel.

@@ -90,8 +90,6 @@ def _against_base(
 ) -> list[FidelityResult]:
     if unpatched is None:
         return [FidelityResult("there is no base to compare with")]
-    if lack := next((each.lack for each in recordings if each.lack), None):
-        return [FidelityResult(f"the server {lack}")]
     with server_of(unpatched(), profile, recipe.file.parent) as server:
         try:
             endpoint, _ = server.start(timeout)

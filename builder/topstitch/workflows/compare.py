@@ -2,24 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from topstitch.arguments import StrPath, as_strings
 from topstitch.bases.reader import BaseReader
 from topstitch.errors import InputError, os_errors_as_outside
-from topstitch.measuring.sequence import Job, measure_in_turn
-from topstitch.measuring.servers import (
-    Procedure,
-    RecipeImages,
-    measure_endpoints,
-    measure_profile,
-)
+from topstitch.measuring.sequence import Replicas, StartedProfile, measure_in_turn
+from topstitch.measuring.servers import Procedure, RecipeImages
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.check_model import MOST_PROMPTS, Check, ToolCall, checks_named
 from topstitch.recipe.profile_model import Thresholds
 from topstitch.recipe.recipe import Recipe, load_recipe
 from topstitch.runners.settings import RunnerChoice
+from topstitch.serving.checks.behaviour import groups_for
 from topstitch.serving.checks.probe import served_model
 from topstitch.serving.checks.prompts import check_prompt_files
 from topstitch.serving.client.endpoint import Endpoint
@@ -93,28 +88,27 @@ def compare(
     check_prompt_files(chosen)
     workload = workload or Workload()
     chosen = tuple(_under_load(check, max(workload.concurrency)) for check in chosen)
-    procedure = Procedure(workload, chosen, model, model_revision, timeout)
+    procedure = Procedure(workload, chosen, model, model_revision, timeout, groups_for(checks))
     # A wrong URL should show now, not after the other side has been measured.
     for side in sides:
         if isinstance(side, Endpoint):
             served_model(side)
     thresholds = loaded.keys.thresholds if loaded else Thresholds()
     with lazy_runner:
-        jobs = [
-            _job(role, side, procedure, progress)
+        servers = [
+            _server(role, side, progress)
             for role, side in zip(("baseline", "candidate"), sides, strict=True)
         ]
-        return measure_in_turn(
-            jobs, lambda both: Comparison(procedure.workload, thresholds, *both), salvage
-        )
+        series = measure_in_turn(servers, procedure, progress)
+        return series.conclude(Comparison(workload, thresholds, *series.measurements), salvage)
 
 
-def _job(
-    role: str, side: Endpoint | _ProfileSide, procedure: Procedure, progress: Progress
-) -> tuple[str, Job]:
-    """An image is built now, so that a patch that does not apply shows before any measuring."""
+def _server(
+    role: str, side: Endpoint | _ProfileSide, progress: Progress
+) -> Replicas | StartedProfile:
+    """A side's server. Its image is built now, so that a conflict shows before any measuring."""
     if isinstance(side, Endpoint):
-        return role, partial(measure_endpoints, [side], procedure, progress)
+        return Replicas(role, [side])
     images, recipe = side.images, side.images.recipe
     profile = recipe.keys.profiles[side.profile]
     secrets_of(profile)
@@ -124,8 +118,8 @@ def _job(
             " put them in a profile to compare with them"
         )
     image, kind = (images.patched, "patched") if side.is_patched else (images.base, "base")
-    job = partial(measure_profile, image, profile, recipe, procedure, progress, starts_twice=True)
-    return f"{role} ({kind}, {side.profile})", job
+    name = f"{role} ({kind}, {side.profile})"
+    return StartedProfile(name, image, profile, recipe, starts_twice=True)
 
 
 def _side_names(
@@ -167,6 +161,7 @@ def _checks(recipe: Recipe | None, profile: str, names: Sequence[str] | None) ->
     return tuple(
         check
         for name in dict.fromkeys(names)
+        if name != "behaviour"
         for check in [each for each in own if each.name == name] or checks_named([name])
     )
 

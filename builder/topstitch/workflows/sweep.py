@@ -1,18 +1,12 @@
 """`topstitch sweep`."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 from topstitch.arguments import StrPath, as_strings
 from topstitch.bases.reader import BaseReader
 from topstitch.errors import InputError, os_errors_as_outside
-from topstitch.measuring.sequence import Job, measure_in_turn
-from topstitch.measuring.servers import (
-    Procedure,
-    RecipeImages,
-    measure_endpoints,
-    measure_profile,
-)
+from topstitch.measuring.sequence import Replicas, StartedProfile, measure_in_turn
+from topstitch.measuring.servers import Procedure, RecipeImages
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.recipe import load_recipe
 from topstitch.runners.settings import RunnerChoice
@@ -56,8 +50,8 @@ def sweep(
     procedure = Procedure(workload or Workload(), (), model, model_revision, timeout)
     if recipe is None:
         target = LatencyTarget(max_latency_p95, max_ttft_p95)
-        jobs = [_replicas_job(endpoints, procedure, progress)]
-        return measure_in_turn(jobs, partial(Sweep, procedure.workload, target), salvage)
+        series = measure_in_turn([_replicas(endpoints, procedure)], procedure, progress)
+        return series.conclude(Sweep(procedure.workload, target, series.measurements), salvage)
     loaded = load_recipe(recipe)
     limits = loaded.keys.thresholds
     target = LatencyTarget(
@@ -66,30 +60,28 @@ def sweep(
     reader = BaseReader(Cache.default(), progress)
     with LazyRunner(runner, reader, progress) as lazy_runner:
         images = RecipeImages(loaded, reader, lazy_runner, progress, base)
-        jobs = _grid_jobs(images, profiles, procedure, progress)
-        return measure_in_turn(jobs, partial(Sweep, procedure.workload, target), salvage)
+        series = measure_in_turn(_grid(images, profiles), procedure, progress)
+        return series.conclude(Sweep(procedure.workload, target, series.measurements), salvage)
 
 
-def _replicas_job(urls: Sequence[str], procedure: Procedure, progress: Progress) -> tuple[str, Job]:
+def _replicas(urls: Sequence[str], procedure: Procedure) -> Replicas:
     endpoints = [
         Endpoint.parse(url, model=procedure.model, timeout=procedure.timeout) for url in urls
     ]
     if len(set(endpoints)) < len(endpoints):
         raise InputError("an endpoint is named twice", "Name each replica once.")
     name = endpoints[0].url if len(endpoints) == 1 else f"{len(endpoints)} replicas"
-    return name, partial(measure_endpoints, endpoints, procedure, progress)
+    return Replicas(name, endpoints)
 
 
-def _grid_jobs(
-    images: RecipeImages, names: Sequence[str], procedure: Procedure, progress: Progress
-) -> list[tuple[str, Job]]:
+def _grid(images: RecipeImages, names: Sequence[str]) -> list[StartedProfile]:
     recipe = images.recipe
     profiles = {name: profile_named(name, recipe) for name in names or profile_names(recipe)}
     for profile in profiles.values():
         secrets_of(profile)
     image = images.patched
     return [
-        (label, partial(measure_profile, image, variant, recipe, procedure, progress))
+        StartedProfile(label, image, variant, recipe)
         for name, profile in profiles.items()
         for label, variant in profile.variants(name, image.cmd).items()
     ]

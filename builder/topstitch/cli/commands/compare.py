@@ -25,7 +25,8 @@ from topstitch.runners.settings import RunnerSettings
     "--checks",
     multiple=True,
     metavar="NAME,...",
-    help="By default the recipe's, or completion, stream and degeneration; and fidelity.",
+    help="The checks that both sides get.  [default: the recipe's, or else completion, stream,"
+    " degeneration and tool_call; and fidelity and behaviour]",
 )
 @click.option("--prompts", type=int, metavar="N", help="For the degeneration check.")
 @click.option("--prompts-file", type=output.PATH, metavar="FILE", help="Your own, as JSON Lines.")

@@ -16,6 +16,7 @@ from topstitch.report.serving.page import (
 )
 from topstitch.serving.checks.fidelity import FidelityResult
 from topstitch.serving.checks.findings import CheckResult
+from topstitch.serving.checks.traits import TraitChange
 from topstitch.serving.comparison import Comparison, Quality
 from topstitch.serving.load.figures import Point
 from topstitch.serving.load.speed import Change
@@ -92,6 +93,7 @@ def comparison_page(comparison: Comparison) -> Page:
     sections = [
         PageSection("Quality", [checks, *samples, *quotes] if checks.rows else [*samples, *quotes]),
         PageSection("Fidelity", _fidelity_blocks(comparison.fidelity)),
+        PageSection("Behaviour", _behaviour_blocks(comparison.behaviour)),
         *_speed_sections(comparison),
         PageSection("Costs", _cost_table(*sides)),
         _setup(comparison.workload, sides),
@@ -169,13 +171,32 @@ def _fidelity_blocks(result: FidelityResult | None) -> list[str | Table | Quote]
     ]
 
 
+def _behaviour_blocks(changes: Sequence[TraitChange]) -> list[str | Table]:
+    """A count of the traits that both sides have, and a row for each of the others."""
+    words = {True: "yes", False: "no", None: "unclear"}
+    rows = [
+        [each.candidate.name, words[each.baseline.holds], words[each.candidate.holds]]
+        for each in changes
+        if each.baseline.holds != each.candidate.holds
+    ]
+    had = [each for each in changes if each.baseline.holds]
+    kept = sum(bool(each.candidate.holds) for each in had)
+    summary = f"The candidate has {kept} of the {len(had)} traits that the baseline has."
+    table = [Table(["The server", "Baseline", "Candidate"], rows)] if rows else []
+    return [summary, *table] if changes else []
+
+
 def _quality_row(quality: Quality) -> list[str]:
     def sound(check: CheckResult) -> str:
+        if not check.is_judged:
+            return "not judged"
         return f"{len(check.cases) - len(check.faulty):,} of {len(check.cases):,} sound"
 
     verdict = "worse" if quality.is_worse else "not shown to be worse"
     if not quality.candidate.faulty:
         verdict = "sound"
+    elif not (quality.candidate.is_judged or quality.is_worse):
+        verdict = "not judged"
     elif quality.p_value is not None:
         verdict += f" (p = {quality.p_value:.2g})"
     same = f"{quality.identical:,} of {len(quality.candidate.cases):,}"

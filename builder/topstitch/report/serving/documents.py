@@ -62,6 +62,16 @@ def comparison_json(comparison: Comparison) -> Json:
             for each in comparison.speed
         ],
         "fidelity": comparison.fidelity and _fidelity(comparison.fidelity),
+        "behaviour": [
+            {
+                "trait": each.candidate.name,
+                "baseline": each.baseline.holds,
+                "candidate": each.candidate.holds,
+                "lost": each.is_lost,
+                "evidence": each.candidate.evidence,
+            }
+            for each in comparison.behaviour
+        ],
         "headline": comparison_headline(comparison),
         **_verdict(comparison),
     }
@@ -77,6 +87,7 @@ def samples_json(workload: Workload, sides: Sequence[Measurement]) -> Json:
                 **_server(side),
                 "checks": [asdict(check) for check in side.checks],
                 "fidelity": side.recording and _recording(side.recording),
+                "behaviour": [asdict(trait) for trait in side.traits],
                 "runs": [asdict(run) for run in side.runs],
             }
             for side in sides
@@ -123,7 +134,8 @@ def _side(side: Measurement) -> Json:
 def _check(check: CheckResult) -> Json:
     return {
         "name": check.name,
-        "passed": check.passed,
+        "judged": check.is_judged,
+        "passed": check.passed if check.is_judged else None,
         "summary": check.summary,
         "cases": len(check.cases),
         "fault_rate_bound": check.fault_rate_bound,

@@ -23,7 +23,9 @@ def comparison_headline(comparison: Comparison) -> str:
     failing = ", ".join(check.name for check in comparison.candidate.checks if not check.passed)
     standing = f"is not shown to be worse, though it fails {failing}" if failing else "passes"
     is_unjudged = comparison.fidelity is not None and comparison.fidelity.passed is None
-    if is_unjudged and not comparison.candidate.checks:
+    checks = comparison.candidate.checks
+    unjudged = [check.name for check in checks if not check.is_judged]
+    if (is_unjudged or unjudged) and len(unjudged) == len(checks) and not _has_evidence(comparison):
         standing = "had no check of its answers"
     changes = {
         each.candidate.concurrency: each.throughput for each in comparison.speed if each.throughput
@@ -36,7 +38,13 @@ def comparison_headline(comparison: Comparison) -> str:
     ]
     if is_unjudged:
         sentences.append("Fidelity was not judged.")
+    sentences += (f"The check {name} was not judged." for name in unjudged)
     return " ".join(sentences)
+
+
+def _has_evidence(comparison: Comparison) -> bool:
+    """Whether `fidelity` or `behaviour` judged the candidate's answers."""
+    return bool(comparison.behaviour or (comparison.fidelity and comparison.fidelity.passed))
 
 
 def sweep_headline(sweep: Sweep) -> str:

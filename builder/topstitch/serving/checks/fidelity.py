@@ -76,9 +76,13 @@ class _Pair:
 
 
 def judge_fidelity(baseline: Recording, candidate: Recording) -> FidelityResult:
-    for side, recording in (("baseline", baseline), ("candidate", candidate)):
-        if recording.lack:
-            return FidelityResult(f"the {side} {recording.lack}")
+    refused = sorted({*candidate.refused_fields} - {*baseline.refused_fields})
+    if refused and _has_answered(baseline):
+        return FidelityResult(f"it refuses `{refused[0]}`, which the baseline accepts", False)
+    if baseline.lack:
+        return FidelityResult(f"the baseline {baseline.lack}")
+    if candidate.lack and _has_answered(baseline):
+        return FidelityResult(f"it {candidate.lack}, and the baseline does", False)
     # Where the baseline is broken, a candidate that mends it has to differ.
     sound = [
         index
@@ -147,6 +151,11 @@ def _verdict(
     identical = sum(pair.old.text == pair.new.text for pair in pairs)
     cases = tuple(Case.of(pair.new.prompt, pair.new.text, fault(pair)) for pair in pairs)
     return FidelityResult("; ".join(parts), passed, drifts, noise, limit, identical, cases)
+
+
+def _has_answered(recording: Recording) -> bool:
+    """Whether the server answered at all. One that fails every request has accepted nothing."""
+    return bool(recording.lack) or any(trace.tokens for trace in recording.traces)
 
 
 def _is_sound(trace: Trace) -> bool:

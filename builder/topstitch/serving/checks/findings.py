@@ -44,6 +44,7 @@ class CheckResult:
     # For a sample of prompts: the highest true fault rate that fits it, at 95% confidence.
     fault_rate_bound: float | None = None
     refused_fields: tuple[str, ...] = ()  # Optional ones, first refused during this check.
+    is_judged: bool = True  # False for an optional check that blocks nothing, yet did not succeed.
 
     @property
     def faulty(self) -> list[Case]:
@@ -56,7 +57,8 @@ class CheckResult:
     @property
     def details(self) -> str:
         """The summary, and the first of the flagged answers."""
-        lines = [f"{self.name} {'passed' if self.passed else 'failed'}: {self.summary}"]
+        verdict = ("passed" if self.passed else "failed") if self.is_judged else "not judged"
+        lines = [f"{self.name} {verdict}: {self.summary}"]
         for case in self.faulty[:_SHOWN_FAULTS]:
             lines.append(f"  {case.prompt[:80]!r} -> {case.excerpt!r} ({case.fault})")
         lines += (f"  note: {refusal_note(field)}" for field in self.refused_fields)

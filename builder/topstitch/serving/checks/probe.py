@@ -2,14 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from topstitch.errors import CheckError, OutsideError
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.check_model import Check, Fidelity
+from topstitch.serving.checks.behaviour import observe
 from topstitch.serving.checks.findings import CheckResult
 from topstitch.serving.checks.recording import Recording, record
 from topstitch.serving.checks.running import run_check
+from topstitch.serving.checks.traits import Behaviour
 from topstitch.serving.client.chat import Client, with_client
 from topstitch.serving.client.endpoint import Endpoint
 from topstitch.serving.client.metrics import EngineState, engine_state
@@ -72,6 +74,17 @@ def record_answers(endpoint: Endpoint, options: Fidelity, progress: Progress = S
         await client.choose_model()
         progress.step("Checking: fidelity")
         return await record(client, options)
+
+    return with_client(endpoint, run)
+
+
+def observe_behaviour(
+    endpoint: Endpoint, groups: Collection[str], progress: Progress = SILENT
+) -> Behaviour:
+    async def run(client: Client) -> Behaviour:
+        await client.choose_model()
+        progress.step("Checking: behaviour")
+        return await observe(client, groups)
 
     return with_client(endpoint, run)
 

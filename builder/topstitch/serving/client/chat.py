@@ -21,7 +21,7 @@ from topstitch.errors import InputError, OutsideError
 from topstitch.secrets import masked
 from topstitch.serving.client.answer import Answer, error_message
 from topstitch.serving.client.endpoint import API_KEY_VARIABLE, Endpoint
-from topstitch.serving.client.optional_fields import OptionalFields, without
+from topstitch.serving.client.optional_fields import OptionalFields, may_be_refusal, without
 
 T = TypeVar("T")
 Request = Mapping[str, Any]
@@ -32,7 +32,6 @@ _STREAMING = {"stream": True, "stream_options": {"include_usage": True}}
 _LARGEST_BODY = 64 << 20
 _LONGEST_ERROR = 450
 _STATUS_SECONDS = 10
-_REFUSALS = (400, 422)
 
 
 class Client:
@@ -80,7 +79,7 @@ class Client:
         body = {"model": self.model, "temperature": 0, **request, **(_STREAMING if stream else {})}
         body = without(body, self._optional.refused)
         answer, blamed, dropped = await self._post(body, stream), set(), None
-        while answer.status in _REFUSALS and (suspects := self._optional.suspects(body)):
+        while may_be_refusal(answer.error) and (suspects := self._optional.suspects(body)):
             # An error may name no field (vLLM's for Mistral), or repeat the whole request.
             named = [name for name in suspects if name in (answer.error or "")]
             dropped = (named or suspects)[0]

@@ -1,5 +1,6 @@
 """Request fields that Topstitch can do without, and which of them a server refuses."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -11,10 +12,18 @@ _OPTIONAL = {
     "ignore_eos": "only `min_tokens` could force the answers' length",
     "stream_options": "streams may lack their token counts",
 }
+# vLLM answers HTTP 400 when NaN logits cannot be written as JSON.
+_NOT_A_NUMBER = re.compile(r"not JSON compliant|\bnan\b", re.IGNORECASE)
+
+
+def may_be_refusal(error: str | None) -> bool:
+    """Whether a request's error could mean that the server does not support one of its fields."""
+    text = error or ""
+    return text.startswith(("HTTP 400", "HTTP 422")) and not _NOT_A_NUMBER.search(text)
 
 
 class OptionalFields:
-    """What one server has shown so far."""
+    """The optional fields that one server has accepted and refused so far."""
 
     def __init__(self, refused: Iterable[str] = ()):
         self.refused = set(refused)

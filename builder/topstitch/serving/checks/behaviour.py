@@ -1,0 +1,219 @@
+"""Observe what a server accepts, keeps apart and gets consistent, for `compare`.
+
+No trait is required of a server alone, and none depends on how well the model writes.
+"""
+
+import json
+import re
+from collections.abc import AsyncIterator, Collection, Sequence
+from typing import Any
+
+from topstitch.serving.checks.faults import FaultKind
+from topstitch.serving.checks.leaks import has_tool_markup
+from topstitch.serving.checks.stream_agreement import ask_repeatedly, stream_agreement
+from topstitch.serving.checks.tool_calls import calls_fault, weather_request
+from topstitch.serving.checks.traits import Behaviour, Trait
+from topstitch.serving.client.answer import Answer
+from topstitch.serving.client.chat import NO_THINKING, Client, Request, asking
+
+_PROMPTS = (
+    "Describe how a canal lock works.",
+    "Tell a story about a lost kite.",
+    "Why do cats purr? Use a few emoji.",
+    "Décris un été à la mer, en français.",
+    "请用中文介绍一下茶。",
+    "Write a Python function that reverses a list.",
+)
+_SHORT = 24  # Tokens.
+# Speculative decoding can end a few tokens late.
+_OVERSHOOT = 8
+_RIDDLES = ("What is 17 times 23? Think first.", "Is 91 a prime number? Think first.")
+_THINKING = {"chat_template_kwargs": {"enable_thinking": True, "thinking": True}}
+_THOUGHT_TAG = re.compile(r"</?(?:\w+:)?think(?:ing)?>|\[/?THINK\]|◁/?think▷|<\|channel\|?>")
+_PLAIN = asking(_PROMPTS[0], _SHORT) | NO_THINKING
+_QUESTION = _PLAIN["messages"][0]
+_CALL = {
+    "id": "call00001",  # Mistral's templates want nine letters or digits.
+    "type": "function",
+    "function": {"name": "get_weather", "arguments": '{"city": "Paris"}'},
+}
+_AFTER_A_CALL = [
+    *weather_request("auto", 1)["messages"],
+    {"role": "assistant", "content": "", "tool_calls": [_CALL]},
+    {"role": "tool", "tool_call_id": _CALL["id"], "content": "Sunny."},
+]
+_TURNS = [{"role": "user", "content": "Hello."}, {"role": "assistant", "content": "Hello."}]
+_ADDITIONS: dict[str, dict[str, Any]] = {
+    "a system message": {"messages": [{"role": "system", "content": "Be brief."}, _QUESTION]},
+    "earlier turns": {"messages": [*_TURNS, _QUESTION]},
+    "content in parts": {
+        "messages": [{"role": "user", "content": [{"type": "text", "text": _PROMPTS[0]}]}]
+    },
+    "a tool's result": {"messages": _AFTER_A_CALL},
+    "`seed` and `top_p`": {"temperature": 0.7, "top_p": 0.9, "seed": 1},
+    "penalties": {"presence_penalty": 0.5, "frequency_penalty": 0.5},
+    "`n`": {"temperature": 0.7, "n": 2},
+}
+_SCHEMA = {
+    "type": "object",
+    "properties": {"sure": {"type": "boolean"}},
+    "required": ["sure"],
+    "additionalProperties": False,
+}
+_FORMAT = {"type": "json_schema", "json_schema": {"name": "answer", "schema": _SCHEMA}}
+
+
+class _HungError(Exception):
+    """A request timed out. No more are sent, so that a hung server costs one wait."""
+
+
+def groups_for(checks: Collection[str] | None) -> tuple[str, ...]:
+    """The groups of traits for the names in `--checks`. Two checks bring a group of their own."""
+    is_all = checks is None or "behaviour" in checks
+    return tuple(name for name in _GROUPS if is_all or name in (checks or ()))
+
+
+async def observe(client: Client, groups: Collection[str]) -> Behaviour:
+    traits, hang = [], None
+    try:
+        for name in groups:
+            async for trait in _GROUPS[name](client):
+                traits.append(trait)
+    except _HungError as error:
+        hang = str(error)
+    return Behaviour((*traits, Trait.of("answers in time", [hang])), client.refused_fields)
+
+
+async def _ask(client: Client, request: Request, *, stream: bool = False) -> Answer:
+    """Send a request, and once more if it fails, since one failure can be chance."""
+    answer = await client.chat(request, stream=stream)
+    if answer.error and not answer.timed_out:
+        answer = await client.chat(request, stream=stream)
+    _stop_if_hung([answer])
+    return answer
+
+
+def _stop_if_hung(answers: Sequence[Answer]) -> None:
+    if hung := next((answer for answer in answers if answer.timed_out), None):
+        raise _HungError(f"a request {hung.error}")
+
+
+async def _plain_answers(client: Client) -> AsyncIterator[Trait]:
+    asked = []
+    for prompt in _PROMPTS:
+        asked.append(await ask_repeatedly(client, asking(prompt, _SHORT) | NO_THINKING))
+        _stop_if_hung(asked[-1].answers)
+    yield stream_agreement(asked)
+    for form, answers in (
+        ("whole answers", [each.wholes[0] for each in asked]),
+        ("streams", [each.streams[0] for each in asked]),
+    ):
+        yield Trait.of(f"gives {form}", [answer.error for answer in answers])
+        good = [answer for answer in answers if not answer.error]
+        cut = [answer for answer in good if (answer.output_tokens or 0) >= _SHORT]
+        yield Trait.of(f"counts the tokens of {form}", [*map(_lacks_usage, good)])
+        yield Trait.of(f"ends {form} at `max_tokens`", [*map(_overruns, good)])
+        yield Trait.of(f"says when {form} were cut off", [*map(_hides_the_cut, cut)])
+        yield Trait.of(f"fills `content` of {form} with thinking off", [*map(_lacks_content, good)])
+        yield Trait.of(f"keeps think tags out of {form}", [*map(_shows_thoughts, good)])
+
+
+async def _thoughts(client: Client) -> AsyncIterator[Trait]:
+    for form, stream in (("whole answers", False), ("streams", True)):
+        requests = (asking(riddle, 96) | _THINKING for riddle in _RIDDLES)
+        answers = [await _ask(client, request, stream=stream) for request in requests]
+        faults = [each.error or _shows_thoughts(each) or _lacks_reasoning(each) for each in answers]
+        yield Trait.of(f"keeps thoughts in `reasoning` of {form}", faults)
+
+
+async def _request_fields(client: Client) -> AsyncIterator[Trait]:
+    for name, addition in _ADDITIONS.items():
+        answer = await _ask(client, _PLAIN | {"max_tokens": 4} | addition)
+        yield Trait.of(f"accepts {name}", [answer.error])
+    # Without a stop string in the plain answer, a server that ignores `stop` would seem to obey.
+    can_tell = "e" in (await _ask(client, _PLAIN)).text
+    for form, stream in (("whole answers", False), ("streams", True)):
+        answer = await _ask(client, _PLAIN | {"stop": ["e"]}, stream=stream)
+        passed = f"`stop` is 'e', and it gives {answer.text[:80]!r}" if "e" in answer.text else None
+        fault = answer.error or passed
+        yield Trait.of(f"ends {form} at `stop`", [fault] if fault or can_tell else [])
+    answer = await _ask(client, _PLAIN | {"max_tokens": 48, "response_format": _FORMAT})
+    yield Trait.of("follows a JSON schema", _schema_faults(answer))
+
+
+async def _tools(client: Client) -> AsyncIterator[Trait]:
+    for choice in ("auto", "required"):
+        for form, stream in (("whole answers", False), ("streams", True)):
+            answer = await _ask(client, weather_request(choice, 64), stream=stream)
+            setting = f"in {form} with `tool_choice: {choice}`"
+            yield Trait.of(f"accepts tools {setting}", [answer.error])
+            yield Trait.of(f"parses tool calls {setting}", _parser_faults(answer, choice))
+
+
+def _lacks_usage(answer: Answer) -> str | None:
+    return None if answer.prompt_tokens and answer.output_tokens else "`usage` is absent or zero"
+
+
+def _overruns(answer: Answer) -> str | None:
+    is_long = (answer.output_tokens or 0) > _SHORT + _OVERSHOOT
+    return f"{answer.output_tokens} tokens come for a limit of {_SHORT}" if is_long else None
+
+
+def _hides_the_cut(answer: Answer) -> str | None:
+    reason = answer.finish_reason
+    return None if reason == "length" else f"`finish_reason` is {json.dumps(reason)} at the limit"
+
+
+def _lacks_content(answer: Answer) -> str | None:
+    return None if answer.text.strip() else "`content` is empty"
+
+
+def _shows_thoughts(answer: Answer) -> str | None:
+    tag = _THOUGHT_TAG.search(answer.text)
+    return f"`content` holds {tag[0]}" if tag else None
+
+
+def _lacks_reasoning(answer: Answer) -> str | None:
+    is_absent = not answer.reasoning.strip()
+    return f"there is no `reasoning`, and `content` is {answer.text[:80]!r}" if is_absent else None
+
+
+def _schema_faults(answer: Answer) -> list[str | None]:
+    """The answer's fault, or an empty list if it was cut off before that could show."""
+    text = answer.conclusion.strip()
+    if not answer.error and answer.finish_reason == "length" and text[:1] in ("", "{"):
+        return []
+    fits = re.fullmatch(r'\{\s*"sure"\s*:\s*(?:true|false)\s*\}', text)
+    return [answer.error or (None if fits else f"the answer is {text[:80]!r}")]
+
+
+def _parser_faults(answer: Answer, choice: str) -> list[str | None]:
+    """The answer's fault, or an empty list if the model alone may be the cause of it."""
+    fault = calls_fault(answer)
+    if fault is None:
+        return [None]
+    if answer.error or answer.finish_reason == "length":
+        return []
+    is_parsers = (
+        fault.kind in (FaultKind.TOOL_MARKUP, FaultKind.CALL_ID)
+        or has_tool_markup(answer.conclusion, "get_weather")
+        or (choice == "required" and not answer.calls)
+        or not all(call.name and _is_json(call.arguments) for call in answer.calls.values())
+    )
+    return [fault.message] if is_parsers else []
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+_GROUPS = {
+    "stream": _plain_answers,
+    "reasoning": _thoughts,
+    "tools": _tools,
+    "fields": _request_fields,
+}
