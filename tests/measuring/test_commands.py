@@ -30,7 +30,8 @@ def sweep(server, *arguments, expect=0):
 def compare(baseline, candidate, *arguments, expect=0):
     with scripted_server(**baseline) as old, scripted_server(**candidate) as new:
         sides = ["--baseline", old.url, "--candidate", f"{new.url}/v1"]
-        options = [*SMALL, "--prompts", 14, "--output", "out", *arguments]
+        sends_prompts = "--checks" not in arguments or "degeneration" in arguments
+        options = [*SMALL, *["--prompts=14"] * sends_prompts, "--output", "out", *arguments]
         return topstitch("compare", *sides, *options, expect=expect)
 
 
@@ -266,7 +267,9 @@ def test_own_prompts_go_to_both_sides():
 
 
 def test_prompts_that_no_check_sends_are_not_dropped_in_silence():
-    assert "the prompts are not sent" in compare({}, {}, "--checks", "stream", expect=2).stderr
+    refused = compare({}, {}, "--checks", "stream", "--prompts", 14, expect=2)
+
+    assert "the prompts are not sent" in refused.stderr
 
 
 def test_model_output_stays_text_in_every_report():

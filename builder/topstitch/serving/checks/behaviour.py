@@ -31,7 +31,7 @@ _RIDDLES = ("What is 17 times 23? Think first.", "Is 91 a prime number? Think fi
 _THINKING = {"chat_template_kwargs": {"enable_thinking": True, "thinking": True}}
 _THOUGHT_TAG = re.compile(r"</?(?:\w+:)?think(?:ing)?>|\[/?THINK\]|◁/?think▷|<\|channel\|?>")
 _PLAIN = asking(_PROMPTS[0], _SHORT) | NO_THINKING
-_QUESTION = _PLAIN["messages"][0]
+_QUESTION = {"role": "user", "content": _PROMPTS[0]}
 _CALL = {
     "id": "call00001",  # Mistral's templates want nine letters or digits.
     "type": "function",
