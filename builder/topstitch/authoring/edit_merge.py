@@ -24,6 +24,7 @@ class MergedEdit:
     is_refitted: bool = False  # A part of it fitted only with less context.
     waits_on: str | None = None  # The patch with a conflict in the lines that it touches.
     is_mergeable: bool = True
+    is_settled: bool = False  # It took more than Git's merge and following what moved.
 
 
 def merge_edit(
@@ -45,10 +46,13 @@ def merge_edit(
     except UnwritableError as error:
         notes = tuple(f"after the merge, {problem.message}" for problem in error.problems)
         return MergedEdit(conflict=reopened(attempt, names), notes=notes)
+    merged = attempt.merged
     moves = (f"{old} is now {new}" for old, new in renames(wanted.before, wanted.onto).items())
-    notes = (*moves, *filter(None, (diff.note for diff in diffs)))
-    is_refitted = bool(attempt.merged.fell_back)
-    return MergedEdit(diffs, files, None, notes, attempt.sources, is_refitted)
+    notes = (*moves, *merged.moved, *merged.settled, *filter(None, (diff.note for diff in diffs)))
+    is_refitted, is_settled = bool(merged.fell_back), bool(merged.settled)
+    return MergedEdit(
+        diffs, files, None, notes, attempt.sources, is_refitted, is_settled=is_settled
+    )
 
 
 def reopened(finished: Conflict, names: Sequence[str]) -> Conflict:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from topstitch.authoring.file_merge import MergedFile, Overlap, merge_file, unmerged
+from topstitch.authoring.python_merge.files import PythonMerge
 from topstitch.authoring.snapshot import File, Snapshot, only
 
 _LEAST_SIMILARITY = 0.5  # For a rename, as in Git.
@@ -53,6 +54,8 @@ class Merged:
     by_name: Mapping[str, MergedFile]
     unaccepted: frozenset[str] = frozenset()  # Files that need a person although nothing overlaps.
     fell_back: frozenset[str] = frozenset()  # Files that are the merge's `fallbacks`.
+    moved: tuple[str, ...] = ()  # A note for each definition that the base has elsewhere.
+    settled: tuple[str, ...] = ()  # A note for each conflict that was settled, and each import.
 
     @property
     def files(self) -> dict[str, File]:
@@ -70,15 +73,25 @@ class Merged:
         return {(name, each) for name, file in self.by_name.items() for each in file.overlaps}
 
 
-def merge(wanted: Merge) -> Merged:
+def merge(wanted: Merge, *, settling: bool = False) -> Merged:
+    """Merge as Git does. `settling` also follows moved functions and settles harmless conflicts.
+
+    That may give up a comment, so it is for patches, and not for files that a person is editing.
+    """
     wanted = with_renames_followed(wanted)
     by_name = {}
     for name in wanted.names:
         if file := merge_file(*wanted.versions(name)):
             by_name[name] = file
+    python = PythonMerge(wanted.before, wanted.after, wanted.onto, by_name)
+    if settling:
+        python.run()
+        # A patch that would be left with nothing must not look as if the base held it.
+        if {name: file.with_markers for name, file in python.files.items()} != wanted.onto:
+            by_name = python.files
     fell_back = frozenset(n for n in wanted.fallbacks if n in by_name and by_name[n].overlaps)
     by_name |= {name: unmerged(wanted.fallbacks[name]) for name in fell_back}
-    merged = Merged(by_name, fell_back=fell_back)
+    merged = Merged(by_name, frozenset(), fell_back, tuple(python.moved), tuple(python.settled))
     if wanted.review and not merged.unresolved:
         return replace(merged, unaccepted=frozenset(by_name or wanted.onto))
     return merged

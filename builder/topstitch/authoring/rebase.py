@@ -8,6 +8,7 @@ from typing import Any
 from topstitch.authoring.corrections import corrected
 from topstitch.authoring.edit_merge import MergedEdit, merge_edit
 from topstitch.authoring.merge import Merge, merge, with_renames_followed
+from topstitch.authoring.new_places import with_new_places
 from topstitch.authoring.old_stack import Ancestor, OldStack, find_ancestor
 from topstitch.authoring.open_conflicts import OpenConflicts
 from topstitch.authoring.rebase_result import (
@@ -164,16 +165,12 @@ class Rebase:
         return combined_result(patch, steps)
 
     def _merge_for(self, edit: Edit, names: list[str], old: LiveFiles, new: LiveFiles) -> Merge:
-        before, onto = old.snapshot(names), self._live.snapshot(names)
-        for name in before.keys() - onto.keys():
-            # Their content decides whether one of these is the file in its new place.
-            namesakes = self._live.namesakes(name)
-            onto |= self._live.snapshot(set(namesakes) - old.snapshot(namesakes).keys())
+        wanted = Merge(old.snapshot(names), new.snapshot(names), self._live.snapshot(names))
+        wanted = with_new_places(wanted, self._live, old.snapshot)
         if isinstance(edit, Diff):
-            refitted = refitted_files(edit, self._live)
-            return Merge(before, new.snapshot(names), onto, fallbacks=refitted)
+            return replace(wanted, fallbacks=refitted_files(edit, self._live))
         # Other edits state an intent, such as "both calls", that a merge of lines cannot keep.
-        return Merge(before, new.snapshot(names), onto, review=f"{edit!r} on {self._base}")
+        return replace(wanted, review=f"{edit!r} on {self._base}")
 
     def _merge_edit(self, name: str, wanted: Merge, edit: Edit, old: LiveFiles) -> MergedEdit:
         if blocking := self._open.blocking(wanted):
@@ -186,7 +183,8 @@ class Rebase:
             step = MergedEdit(waits_on=earlier)  # Its files are only half merged so far.
         if step.conflict or step.waits_on:
             self._open.add(name, wanted)
-            files = {each: file.with_base_side for each, file in merge(wanted).by_name.items()}
+            merged = merge(wanted, settling=True)
+            files = {each: file.with_base_side for each, file in merged.by_name.items()}
         else:
             files = dict(step.files)
             self._open.add(name, Merge(wanted.onto, files, wanted.onto))

@@ -49,7 +49,7 @@ class Resolutions:
         return self._with_earlier(wanted, own.folder if own else folder, trees)
 
     def _with_earlier(self, wanted: Merge, folder: Path, trees: Sequence[ConflictTree]) -> Conflict:
-        merged = merge(wanted)
+        merged = merge(wanted, settling=True)
         sources: list[Path] = []
         is_first = True
         for tree in trees:
@@ -70,7 +70,8 @@ class Resolutions:
                 stored = tree.stored_merge()
                 end = tree.resolution(stored) if tree.holds(stored) else None
                 if end and not (end.unresolved and tree.is_untouched):
-                    self._read[tree.folder] = _Resolution(tree.review, merge(stored), end)
+                    start = merge(stored, settling=True)
+                    self._read[tree.folder] = _Resolution(tree.review, start, end)
         return self._read[tree.folder]
 
 

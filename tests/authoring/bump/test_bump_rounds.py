@@ -131,7 +131,6 @@ def test_a_patch_shows_its_own_conflicts_while_another_of_its_files_waits(projec
 def test_a_patch_above_a_skipped_one_is_merged(project, pile):
     project.recipe("../patches/first", "../patches/on-first", skip="first")
 
-    resolve(conflict_trees(project)["on-first"], "x = 7", "x = 7\nw = 1")
     project.run("bump")
 
     assert built(project) == spread(x="7\nw = 1", z=7)
@@ -142,7 +141,7 @@ GONE = "def gone():\n    return 1\n\n\n"
 NEW = "def new():\n    return 2\n\n\n"
 
 
-def test_a_function_below_one_that_upstream_deleted_is_refitted(project):
+def test_a_function_below_one_that_upstream_deleted_is_merged(project):
     release(project, "1.0", FUNCTIONS.format(GONE))
     project.recipe()
     captured(project, "fix", (GONE, GONE + NEW))
@@ -150,7 +149,7 @@ def test_a_function_below_one_that_upstream_deleted_is_refitted(project):
 
     (patch,) = project.run("bump").json["patches"]
 
-    assert ("fuzz" in patch["reason"], built(project)) == (True, FUNCTIONS.format(NEW))
+    assert (patch["action"], built(project)) == ("rebased", FUNCTIONS.format(NEW))
 
 
 def test_lines_added_to_a_function_that_upstream_deleted_stay_a_conflict(project):

@@ -1,0 +1,67 @@
+"""Find the files to which a base may have moved the code that a change edits."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from topstitch.authoring.merge import Merge, renames
+from topstitch.authoring.python_merge.moves import absent_definitions, find_moves
+from topstitch.authoring.python_merge.source import python_source
+from topstitch.authoring.snapshot import LiveFiles, Snapshot, only
+
+_MOST_CANDIDATES = 30
+
+
+def with_new_places(
+    wanted: Merge, live: LiveFiles, read_old: Callable[[Iterable[str]], Snapshot]
+) -> Merge:
+    """The merge with each file of `live` that is one of its files renamed, or holds its functions.
+
+    `read_old` reads from the version that the change was written for.
+    """
+    for name in wanted.before.keys() - wanted.onto.keys():
+        # Their content decides whether one of these is the file in its new place.
+        namesakes = set(live.namesakes(name))
+        found = live.snapshot(namesakes - read_old(namesakes).keys())
+        wanted = replace(wanted, onto={**wanted.onto, **found})
+    for name in sorted(wanted.before.keys() & wanted.after.keys()):
+        old, new, onto = (python_source(name, side) for side in wanted.versions(name))
+        if name.startswith("/") or not old or not new or old.data == new.data:
+            continue
+        absent = absent_definitions(old, new, onto)
+        is_lost = name not in wanted.onto and name not in renames(wanted.before, wanted.onto)
+        if not is_lost and (not absent or name not in wanted.onto):
+            continue
+        others = _holders(absent or list(old.definitions), name, live, wanted.names)
+        lost = only(wanted.before, [name] if is_lost else [])
+        # Each old file may cost a download, so only those that could matter are read.
+        others = {
+            each: file
+            for each, file in others.items()
+            if renames(lost, {each: file}) or find_moves(name, old, new, {}, {each: file})
+        }
+        earlier = read_old(others)
+        moves = find_moves(name, old, new, earlier, others)
+        unseen = only(others, others.keys() - earlier.keys())
+        renamed = renames(lost, unseen)
+        names = {*renamed.values(), *(move.file for move in moves)}
+        wanted = replace(
+            wanted,
+            before={**wanted.before, **only(earlier, names)},
+            after={**wanted.after, **only(earlier, names)},
+            onto={**wanted.onto, **only(others, names)},
+        )
+    return wanted
+
+
+def _holders(definitions: list[str], name: str, live: LiveFiles, known: list[str]) -> Snapshot:
+    """The other files of the package that define these names, those with most of them first."""
+    if not definitions:
+        return {}
+    words = "|".join({re.escape(word) for each in definitions for word in each.split(".")})
+    pattern = re.compile(rf"(?:def|class) ({words})\b|\n({words}) ?[:=]".encode())
+    names = (each for each in live.names_below(name.partition("/")[0]) if each.endswith(".py"))
+    files = live.snapshot(each for each in names if each not in known)
+    counts = {each: len(set(pattern.findall(file.data))) for each, file in files.items()}
+    best = sorted(filter(counts.get, counts), key=lambda each: -counts[each])
+    return only(files, best[:_MOST_CANDIDATES])

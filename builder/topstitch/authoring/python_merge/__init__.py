@@ -1,0 +1,1 @@
+"""Merges of Python files that go beyond Git's: comments, imports and moved functions."""

@@ -1,0 +1,111 @@
+"""Take a merge of several files further than Git did, and note each step."""
+
+from collections.abc import Mapping
+
+from topstitch.authoring.file_merge import MergedFile, merge_file
+from topstitch.authoring.python_merge.imports import with_needed_imports
+from topstitch.authoring.python_merge.moves import (
+    as_change_to,
+    companions,
+    find_moves,
+    without_moved,
+)
+from topstitch.authoring.python_merge.settling import settle
+from topstitch.authoring.python_merge.source import Source, parse, python_source
+from topstitch.authoring.snapshot import File, Snapshot
+
+
+class PythonMerge:
+    """`files` starts as Git's result, and ends with what could be settled or followed."""
+
+    def __init__(
+        self, before: Snapshot, after: Snapshot, onto: Snapshot, merged: Mapping[str, MergedFile]
+    ):
+        self._before, self._after, self._onto = before, after, onto
+        self.files = dict(merged)
+        self.moved: list[str] = []
+        self.settled: list[str] = []
+        self._origins: dict[str, list[str]] = {}  # The files whose definitions a file received.
+
+    def run(self) -> None:
+        for name in self._in_conflict():
+            sides = (side.get(name) for side in (self._before, self._after, self._onto))
+            self.files[name], notes = _settled(name, self.files[name], *sides)
+            self.settled += notes
+        for name in self._in_conflict():
+            old, new = (python_source(name, side.get(name)) for side in (self._before, self._after))
+            if old and new:
+                self._follow_moves(name, old, new)
+        for name, file in self.files.items():
+            is_mixed = file.with_markers not in (self._onto.get(name), self._after.get(name))
+            if is_mixed and not file.overlaps:
+                self._bring_imports(name)
+
+    def _in_conflict(self) -> list[str]:
+        return [name for name, file in self.files.items() if file.overlaps]
+
+    def _follow_moves(self, name: str, old: Source, new: Source) -> None:
+        """Make the change to each definition where the base has it: all of the file's, or none."""
+        onto, moves = self._onto.get(name), find_moves(name, old, new, self._before, self._onto)
+        added = companions(name, old, new, python_source(name, onto), moves)
+        rest = without_moved(old, new, moves, added) if moves else None
+        if rest is None or (onto is None and _code(rest) != _code(old)):
+            return
+        files = {each: file for each, file in self.files.items() if each != name}
+        notes: list[str] = []
+        if onto:
+            files[name], notes = _merged(name, old.data, rest.data, onto)
+        for file in dict.fromkeys(move.file for move in moves):
+            here = [move for move in moves if move.file == file]
+            current = files.get(file)
+            target = None if not current or current.overlaps else parse(current.with_markers.data)
+            if not current or not target or {it.name_there for it in here} - {*target.definitions}:
+                return
+            change = as_change_to(target, old, new, here, added)
+            files[file], more = _merged(file, *change, current.with_markers)
+            notes += more
+        away = [move for move in moves if (move.file, move.name_there) != (name, move.definition)]
+        if not away and files[name].overlaps:
+            return
+        self.files = files
+        self.settled += notes
+        for move in away:
+            self._origins.setdefault(move.file, []).append(name)
+            there = "" if move.name_there == move.definition else f" as `{move.name_there}`"
+            self.moved.append(f"the base has `{move.definition}` of {name} in {move.file}{there}")
+        if not away:
+            self.moved.append(f"{name} was merged one definition at a time")
+
+    def _bring_imports(self, name: str) -> None:
+        file = self.files[name]
+        merged, onto = (python_source(name, it) for it in (file.with_markers, self._onto.get(name)))
+        names = dict.fromkeys([*self._origins.get(name, ()), name])
+        origins = [
+            (it, source) for it in names if (source := python_source(it, self._after.get(it)))
+        ]
+        if merged and onto:
+            merged, brought = with_needed_imports(name, merged, onto, origins)
+            self.files[name] = MergedFile((merged.data,), file.executable)
+            self.settled += [f"{name}: added `{each}`, which the change needs" for each in brought]
+
+
+def _merged(name: str, before: bytes, after: bytes, onto: File) -> tuple[MergedFile, list[str]]:
+    sides = File(before, onto.executable), File(after, onto.executable), onto
+    merged = merge_file(*sides)
+    assert merged
+    return _settled(name, merged, *sides)
+
+
+def _settled(name: str, merged: MergedFile, *sides: File | None) -> tuple[MergedFile, list[str]]:
+    sources = [
+        source for side in sides if merged.overlaps and (source := python_source(name, side))
+    ]
+    settlement = settle(*sources) if len(sources) == len(sides) else None
+    if settlement is None or settlement.data is None:
+        return merged, []
+    note = f"{name}: settled conflicts in {', '.join(settlement.reasons)}"
+    return MergedFile((settlement.data,), merged.executable), [note]
+
+
+def _code(source: Source) -> list[str]:
+    return [line.code for line in source.lines if line.code and not line.is_import]

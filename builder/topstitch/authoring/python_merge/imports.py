@@ -1,0 +1,136 @@
+"""Merge a file's top-level imports by the names that they bind, and not by their lines."""
+
+import ast
+import posixpath
+import symtable
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from topstitch.authoring.python_merge.source import Source, parse, span_of
+
+
+@dataclass(frozen=True)
+class ImportedName:
+    module: str | None  # With its leading dots. None for a plain `import`.
+    name: str
+    alias: str | None
+
+    @property
+    def bound(self) -> str:
+        return self.alias or self.name.partition(".")[0]
+
+    def __str__(self) -> str:
+        start = "import" if self.module is None else f"from {self.module} import"
+        return f"{start} {self.name}" + (f" as {self.alias}" if self.alias else "")
+
+
+def with_import_changes(before: Source, after: Source, onto: Source) -> Source | None:
+    """`onto` with the imports that `after` adds and removes. None if a name gets two meanings."""
+    old, new = _imports(before), _imports(after)
+    added = [each for each in new if each not in old]
+    result = onto
+    for gone in (each for each in old if each not in new):
+        without = _without(result, gone)
+        is_replaced = any(each.bound == gone.bound for each in added)
+        if without and (is_replaced or gone.bound not in unbound_names(without)):
+            result = without
+    for each in added:
+        present = _imports(result)
+        if each in present:
+            continue
+        rivals = (it for it in present if it.bound == each.bound and it not in new)
+        # `import a.b` and `import a.c` both bind `a`, to the same module.
+        is_taken = any(it.module or it.alias or each.module or each.alias for it in rivals)
+        extended = _with(result, each, list(new))
+        if is_taken or each.bound in result.definitions or extended is None:
+            return None
+        result = extended
+    return result
+
+
+def with_needed_imports(
+    name: str, merged: Source, onto: Source, origins: Sequence[tuple[str, Source]]
+) -> tuple[Source, list[ImportedName]]:
+    """The merged file with the imports of `origins` that its new code needs, and those imports."""
+    lacking = unbound_names(merged)
+    if not any(each.bound in lacking for _, origin in origins for each in _imports(origin)):
+        return merged, []
+    lacking -= unbound_names(onto)
+    brought = []
+    for origin_name, origin in origins:
+        order = list(_imports(origin))
+        for each in [each for each in order if each.bound in lacking]:
+            wanted = _as_seen_from(name, each, origin_name)
+            if extended := _with(merged, wanted, order):
+                merged = extended
+                brought.append(wanted)
+        lacking -= {each.bound for each in brought}
+    return merged, brought
+
+
+def unbound_names(source: Source) -> set[str]:
+    """The global names that a file reads and never binds, builtins included."""
+    if any(each.name == "*" for each in _imports(source)):
+        return set()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            top = symtable.symtable(source.data.decode("utf-8-sig", "replace"), "merged", "exec")
+    except SyntaxError:
+        return set()
+    read, bound, tables = set(), set(), [top]
+    while tables:
+        table = tables.pop()
+        tables += table.get_children()
+        for symbol in table.get_symbols():
+            if symbol.is_assigned() or symbol.is_imported():
+                if table is top or symbol.is_declared_global():
+                    bound.add(symbol.get_name())
+            elif symbol.is_referenced() and (table is top or symbol.is_global()):
+                read.add(symbol.get_name())
+    return read - bound
+
+
+def _imports(source: Source) -> dict[ImportedName, ast.stmt]:
+    return {each: node for node in source.tree.body for each in _names_in(node)}
+
+
+def _names_in(node: ast.stmt) -> Iterator[ImportedName]:
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        module = None if isinstance(node, ast.Import) else "." * node.level + (node.module or "")
+        yield from (ImportedName(module, each.name, each.asname) for each in node.names)
+
+
+def _as_seen_from(name: str, imported: ImportedName, origin: str) -> ImportedName:
+    """A relative import becomes absolute when it goes to a file in another folder."""
+    module = imported.module or ""
+    level = len(module) - len(module.lstrip("."))
+    if not level or posixpath.dirname(name) == posixpath.dirname(origin):
+        return imported
+    parts = [*origin.split("/")[:-level], module[level:]]
+    return replace(imported, module=".".join(filter(None, parts)))
+
+
+def _with(source: Source, new: ImportedName, order: Sequence[ImportedName]) -> Source | None:
+    """The file with one more import, below the nearest one that precedes it in `order`."""
+    present = _imports(source)
+    earlier = order[: order.index(new)] if new in order else order
+    above = next((present[each] for each in reversed(earlier) if each in present), None)
+    code = [line.index for line in source.lines if line.code]
+    at = span_of(above).stop if above else next(iter(code), len(source.texts))
+    futures = (span_of(node).stop for it, node in present.items() if it.module == "__future__")
+    at = max([at, *futures])
+    return _spliced(source, range(at, at), [new])
+
+
+def _without(source: Source, gone: ImportedName) -> Source | None:
+    node = _imports(source).get(gone)
+    if node is None or not source.lines[node.lineno - 1].is_import:
+        return None
+    return _spliced(source, span_of(node), [each for each in _names_in(node) if each != gone])
+
+
+def _spliced(source: Source, span: range, names: Sequence[ImportedName]) -> Source | None:
+    end = b"\r\n" if b"\r\n" in source.data else b"\n"
+    lines = [str(each).encode() + end for each in names]
+    return parse(b"".join([*source.texts[: span.start], *lines, *source.texts[span.stop :]]))

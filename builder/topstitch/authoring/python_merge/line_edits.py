@@ -1,0 +1,103 @@
+"""The edits that turn one version of a Python file into another."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
+from itertools import takewhile
+
+from topstitch.authoring.python_merge.source import Line, Source
+
+
+@dataclass(frozen=True, eq=False)
+class LineEdit:
+    """The lines `old`, which begin at the index `start`, give way to `new`."""
+
+    start: int
+    old: Sequence[Line]
+    new: Sequence[Line]
+
+    @property
+    def stop(self) -> int:
+        return self.start + len(self.old)
+
+    @property
+    def changes_code(self) -> bool:
+        return code_in(self.old) != code_in(self.new)
+
+    @property
+    def is_imports(self) -> bool:
+        return self.changes_code and all(map(_is_import_or_comment, (*self.old, *self.new)))
+
+    @property
+    def adds_definitions(self) -> bool:
+        first = next(iter(code_in(self.new)), "").lstrip()
+        return not self.old and first.startswith(("def ", "async def ", "class ", "@"))
+
+    def overlaps(self, other: "LineEdit") -> bool:
+        if not self.old and not other.old:
+            return self.start == other.start
+        return self.start < other.stop and other.start < self.stop
+
+    def touches(self, other: "LineEdit") -> bool:
+        return self.start <= other.stop and other.start <= self.stop
+
+
+def code_in(lines: Sequence[Line]) -> list[str]:
+    return [line.code for line in lines if line.code]
+
+
+def line_edits(old: Sequence[Line], new: Sequence[Line]) -> tuple[list[LineEdit], dict[int, Line]]:
+    """The edits, and for the index of each unchanged line of `old` its line in `new`."""
+    one, other = ([(line.text, line.in_string) for line in lines] for lines in (old, new))
+    edits: list[LineEdit] = []
+    kept: dict[int, Line] = {}
+    matcher = SequenceMatcher(lambda line: not line[0].strip(), one, other, autojunk=False)
+    for kind, start, stop, new_start, new_stop in matcher.get_opcodes():
+        if kind == "equal":
+            kept |= zip(range(start, stop), new[new_start:new_stop], strict=True)
+        else:
+            edits += _split(LineEdit(start, old[start:stop], new[new_start:new_stop]))
+    return edits, kept
+
+
+def in_format_of(onto: Source, before: Source, after: Source) -> tuple[list[Line], list[Line]]:
+    """The lines of `before` and `after`, with statements wrapped and quoted as `onto` has them."""
+    layouts: defaultdict[str, dict[bytes, range]] = defaultdict(dict)
+    for span, key in onto.forms:
+        layouts[key][onto.text(span)] = span
+    swaps = {
+        (key, before.text(span)): next(iter(layouts[key].values()))
+        for span, key in before.forms
+        if key in layouts and before.text(span) not in layouts[key]
+    }
+    sides = list(before.lines), list(after.lines)
+    for source, lines in zip((before, after), sides, strict=True):
+        for span, key in sorted(source.forms, key=lambda form: -form[0].start):
+            if theirs := swaps.get((key, source.text(span))):
+                blocks = lines[span.start].blocks
+                lines[span.start : span.stop] = [
+                    replace(onto.lines[at], index=span.start, blocks=blocks) for at in theirs
+                ]
+    return sides
+
+
+def _split(edit: LineEdit) -> Iterator[LineEdit]:
+    """The imports and comments at each end of an edit become edits of their own."""
+    if not edit.old:
+        yield edit
+        return
+    cuts = []
+    for lines in (edit.old, edit.new):
+        head = len(list(takewhile(_is_import_or_comment, lines)))
+        tail = len(list(takewhile(_is_import_or_comment, reversed(lines[head:]))))
+        cuts.append((0, head, len(lines) - tail, len(lines)))
+    olds, news = cuts
+    for at in range(3):
+        old, new = edit.old[olds[at] : olds[at + 1]], edit.new[news[at] : news[at + 1]]
+        if old or new:
+            yield LineEdit(edit.start + olds[at], old, new)
+
+
+def _is_import_or_comment(line: Line) -> bool:
+    return line.is_import or not line.code

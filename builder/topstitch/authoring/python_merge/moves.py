@@ -1,0 +1,126 @@
+"""Follow the functions that a change edits to where another version of the package has them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+
+from topstitch.authoring.python_merge.source import (
+    Source,
+    changed_definitions,
+    parse,
+    python_source,
+    span_of,
+)
+from topstitch.authoring.snapshot import Snapshot
+
+# The share of words that a definition keeps when it moves, and when its class changes too.
+_LEAST_SIMILARITY, _LEAST_IN_ANOTHER_CLASS = 0.6, 0.8
+
+
+@dataclass(frozen=True)
+class Move:
+    definition: str  # Its dotted name in the change.
+    file: str  # Where the base has it.
+    name_there: str
+
+
+def absent_definitions(before: Source, after: Source, onto: Source | None) -> list[str]:
+    """The definitions that the change edits, and that the base's file lacks."""
+    edited = (each for each in changed_definitions(before, after) if each in after.definitions)
+    return [each for each in edited if not (onto and each in onto.definitions)]
+
+
+def find_moves(name: str, old: Source, new: Source, before: Snapshot, onto: Snapshot) -> list[Move]:
+    """Where `onto` has each definition that changes from `old` to `new`, if one place alone fits.
+
+    A definition that `before` has in the other place too was copied, so that is another one.
+    """
+    moves, own = [], python_source(name, onto.get(name))
+    for definition in changed_definitions(old, new):
+        if own and definition in own.definitions:
+            found = [Move(definition, name, definition)]
+        else:
+            found = list(_places(definition, old, before, onto))
+        if len(found) == 1 and definition in new.definitions:
+            moves += found
+    return moves
+
+
+def _places(definition: str, old: Source, before: Snapshot, onto: Snapshot) -> Iterator[Move]:
+    code, last = old.code_of(definition), definition.rpartition(".")[2]
+    for file, content in onto.items():
+        source = python_source(file, content) if last.encode() in content.data else None
+        earlier = source and python_source(file, before.get(file))
+        for there in source.definitions if source else ():
+            is_copy = earlier is not None and there in earlier.definitions
+            if source and there.rpartition(".")[2] == last and not is_copy:
+                theirs = source.code_of(there)
+                least = _LEAST_SIMILARITY if there == definition else _LEAST_IN_ANOTHER_CLASS
+                words = (re.findall(r"\w+", "\n".join(each)) for each in (code, theirs))
+                is_alike = SequenceMatcher(None, next(words), next(words), False).ratio() >= least
+                if is_alike and there.count(".") == definition.count("."):
+                    yield Move(definition, file, there)
+
+
+def companions(
+    name: str, old: Source, new: Source, onto: Source | None, moves: Sequence[Move]
+) -> dict[Move, list[str]]:
+    """For each move to another file, the change's new definitions that must go along."""
+    found, away = defaultdict(list), [move for move in moves if move.file != name]
+    owners = {_owner(each) for each in onto.definitions} | {""} if onto else set()
+    for added in (each for each in new.definitions if each not in old.definitions):
+        word = re.compile(rf"\b{re.escape(added.rpartition('.')[2])}\b")
+        for move in away:
+            is_used = any(map(word.search, new.code_of(move.definition)))
+            is_beside = _owner(added) in ("", _owner(move.definition))
+            if is_beside and (is_used or _owner(added) not in owners):
+                found[move].append(added)
+                break
+    return dict(found)
+
+
+def without_moved(
+    old: Source, new: Source, moves: Sequence[Move], added: Mapping[Move, Sequence[str]]
+) -> Source | None:
+    """`new` without the part of the change that is made in other places."""
+    texts = {new.definitions[it.definition]: _text(old, it.definition) for it in moves}
+    gone = [(new.definitions[each], b"") for names in added.values() for each in names]
+    return parse(_replaced(new, [*texts.items(), *gone]))
+
+
+def as_change_to(
+    target: Source,
+    old: Source,
+    new: Source,
+    moves: Sequence[Move],
+    added: Mapping[Move, Sequence[str]],
+) -> tuple[bytes, bytes]:
+    """The target with the old version of each moved definition, and with the new one."""
+    olds, news = [], []
+    for move in moves:
+        span = target.definitions[move.name_there]
+        top = next(span_of(node) for node in target.tree.body if span.start in span_of(node))
+        for name in added.get(move, ()):
+            at, gap = (span.start, b"\n") if _owner(name) else (top.start, b"\n\n")
+            news.append((range(at, at), _text(new, name) + gap))
+        olds.append((span, _text(old, move.definition)))
+        news.append((span, _text(new, move.definition)))
+    return _replaced(target, olds), _replaced(target, news)
+
+
+def _owner(name: str) -> str:
+    return name.rpartition(".")[0]
+
+
+def _text(source: Source, definition: str) -> bytes:
+    return source.text(source.definitions[definition]).removesuffix(b"\n") + b"\n"
+
+
+def _replaced(source: Source, texts: Sequence[tuple[range, bytes]]) -> bytes:
+    parts, at = [], 0
+    for span, text in sorted(texts, key=lambda each: (each[0].start, each[0].stop)):
+        parts += [*source.texts[at : span.start], text]
+        at = span.stop
+    return b"".join([*parts, *source.texts[at:]])

@@ -1,0 +1,110 @@
+"""Settle the conflicts of a Python file in which the two sides change different code."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from topstitch.authoring.python_merge.imports import with_import_changes
+from topstitch.authoring.python_merge.line_edits import LineEdit, code_in, in_format_of, line_edits
+from topstitch.authoring.python_merge.source import Line, Source, parse
+
+_TELLING_LENGTH = 12  # Shorter lines, such as `else:`, recur by chance.
+
+
+@dataclass(frozen=True)
+class Settlement:
+    data: bytes | None = None  # None if a conflict is left.
+    reasons: tuple[str, ...] = ()  # What the conflicts were about.
+    disputed: tuple[range, ...] = ()  # The lines of `before` that are still in conflict.
+
+
+def settle(before: Source, after: Source, onto: Source) -> Settlement:
+    """Make the change from `before` to `after` in `onto`, if no line of code changes on both."""
+    old, new = in_format_of(onto, before, after)
+    (patch, in_after), (base, in_onto) = line_edits(old, new), line_edits(old, onto.lines)
+    reasons = set()
+    if any(it.is_imports and it.touches(other) for it in patch for other in base):
+        patch = [each for each in patch if not each.is_imports]
+        reasons.add("imports")
+    touching = [(it, other) for it in patch for other in base if it.touches(other)]
+    dropped = {it for it, other in touching if _yields(it, other)}
+    disputed = []
+    for it, other in touching:
+        is_code = it.changes_code and other.changes_code
+        reasons.add("neighbouring lines" if is_code else "comments or docstrings")
+        if it in dropped or _can_stand_together(it, other):
+            continue
+        if other.changes_code:
+            disputed.append(_shared_lines(it, other, old))
+        else:
+            dropped.add(other)
+    if disputed:
+        return Settlement(disputed=tuple(disputed))
+    edits = [each for each in (*base, *patch) if each not in dropped]
+    result = _checked(list(_merged(old, edits, (in_after, in_onto))))
+    if result and "imports" in reasons:
+        result = with_import_changes(before, after, result)
+    if result is None:
+        return Settlement(disputed=tuple(_shared_lines(*pair, old) for pair in touching))
+    return Settlement(result.data, tuple(sorted(reasons)) or ("formatting",))
+
+
+def _yields(patch: LineEdit, base: LineEdit) -> bool:
+    """Whether the patch's edit is left out: the base has it, or changed the code it comments on."""
+    if not patch.overlaps(base):
+        return False
+    is_same_place = (patch.start, patch.stop) == (base.start, base.stop)
+    if patch.changes_code:
+        return is_same_place and code_in(patch.new) == code_in(base.new)
+    is_same_text = [line.text for line in patch.new] == [line.text for line in base.new]
+    return base.changes_code or (is_same_place and is_same_text)
+
+
+def _can_stand_together(patch: LineEdit, base: LineEdit) -> bool:
+    added, theirs = ({code.strip() for code in code_in(each.new)} for each in (patch, base))
+    if any(len(code) >= _TELLING_LENGTH for code in added & theirs) and base.changes_code:
+        return False  # The base may have the same change, a line further on.
+    if not patch.overlaps(base):
+        return True
+    if not patch.old and not base.old:
+        are_definitions = patch.adds_definitions and base.adds_definitions
+        return are_definitions or not (added and theirs)
+    return patch.adds_definitions or not (patch.old or added)
+
+
+def _shared_lines(patch: LineEdit, base: LineEdit, old: Sequence[Line]) -> range:
+    """The lines that both edits change, or else the two between which they meet."""
+    start, stop = max(patch.start, base.start), min(patch.stop, base.stop)
+    lines = old[start:stop] or old[max(start - 1, 0) : start + 1]
+    return range(lines[0].index, lines[-1].index + 1) if lines else range(0)
+
+
+def _merged(
+    old: Sequence[Line], edits: Sequence[LineEdit], kept: Sequence[dict[int, Line]]
+) -> Iterator[list[Line]]:
+    """For each line of the result, that line on each side that has it."""
+    at = 0
+    ending = LineEdit(len(old), (), ())
+    for edit in [*sorted(edits, key=lambda each: (each.start, each.stop)), ending]:
+        for index in range(at, edit.start):
+            yield [old[index], *(side[index] for side in kept if index in side)]
+        yield from ([line] for line in edit.new)
+        at = max(at, edit.stop)
+
+
+def _checked(lines: Sequence[Sequence[Line]]) -> Source | None:
+    """The result, if each line is still the same code, in the same function and blocks."""
+    result = parse(b"".join(versions[0].text for versions in lines))
+    if result is None or len(result.lines) != len(lines):
+        return None
+    for line, versions in zip(result.lines, lines, strict=True):
+        same = (each for each in versions if each.code == line.code)
+        if not any(each.blocks == line.blocks or not line.code for each in same):
+            return None
+    defined = [line.blocks for line in result.lines if _defines(line)]
+    known = {line.blocks for versions in lines for line in versions[1:] if _defines(line)}
+    new = [blocks for blocks in defined if blocks not in known]
+    return result if len(set(new)) == len(new) else None
+
+
+def _defines(line: Line) -> bool:
+    return not line.in_string and line.code.lstrip().startswith(("def ", "async def ", "class "))

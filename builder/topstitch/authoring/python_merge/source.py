@@ -1,0 +1,175 @@
+"""A Python file as a merge sees it: the code on each line, its blocks and its definitions."""
+
+import ast
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from topstitch.authoring.snapshot import File
+from topstitch.edits.diff_model import split_lines
+from topstitch.edits.lexer import Dialect, token_pattern
+
+_MOST_LINES = 20_000  # Aligning two files takes quadratic time at worst.
+_BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")
+_HEADERS = ("test", "iter", "items", "type", "pattern")
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+
+
+@dataclass(frozen=True)
+class Line:
+    text: bytes
+    index: int  # In the file that it was read from.
+    code: str  # Without its comment. Empty for a blank line and in a docstring.
+    blocks: tuple[str, ...] = ()  # The definitions and compound statements around it.
+    in_string: bool = False  # It starts inside a string.
+    is_import: bool = False  # Part of an import at the top level.
+
+
+class Source:
+    def __init__(self, data: bytes, tree: ast.Module):
+        self.data, self.tree, self.texts = data, tree, split_lines(data)
+
+    def text(self, span: range) -> bytes:
+        return b"".join(self.texts[span.start : span.stop])
+
+    @cached_property
+    def lines(self) -> list[Line]:
+        codes, in_string = self._without_comments()
+        blocks: list[tuple[str, ...]] = [()] * len(self.texts)
+        imports: set[int] = set()
+        for node, around in _statements(self.tree, ()):
+            span = span_of(node)
+            blocks[span.start : span.stop] = [around] * len(span)
+            if _is_docstring(node) and self._stands_alone(node):
+                codes[span.start : span.stop] = [""] * len(span)
+            elif isinstance(node, ast.Import | ast.ImportFrom) and not around:
+                imports.update(span if self._stands_alone(node) else ())
+        return [
+            Line(text, at, codes[at], blocks[at], at in in_string, at in imports)
+            for at, text in enumerate(self.texts)
+        ]
+
+    @cached_property
+    def definitions(self) -> dict[str, range]:
+        """The lines of each function, method and assignment outside functions, by dotted name.
+
+        Overloads and a property's setter count as one. A name in scattered places is left out.
+        """
+        spans: dict[str, range] = {}
+        scattered, last = set(), ""
+        for name, node in _definitions(self.tree.body, ""):
+            span = span_of(node)
+            if name in spans and name != last:
+                scattered.add(name)
+            spans[name], last = range(spans.get(name, span).start, span.stop), name
+        return {name: span for name, span in spans.items() if name not in scattered}
+
+    def code_of(self, name: str) -> list[str]:
+        """A definition's lines of code; none if the file lacks it."""
+        return [self.lines[at].code for at in self.definitions.get(name, ()) if self.lines[at].code]
+
+    @cached_property
+    def forms(self) -> list[tuple[range, str]]:
+        """Each statement, or header of a block, with a key that ignores how it is formatted."""
+        found = []
+        for node, _ in _statements(self.tree, ()):
+            start, inner = node.lineno - 1, getattr(node, "body", None)
+            stop = span_of(inner[0]).start if inner else span_of(node).stop
+            while stop > start and not self.lines[stop - 1].code:
+                stop -= 1
+            is_whole = stop > start and not isinstance(node, ast.Match)
+            if is_whole and (inner or self._stands_alone(node)):
+                fields = ((k, v) for k, v in ast.iter_fields(node) if k not in _BLOCKS)
+                parts = [_dump(value) for name, value in fields if name != "decorator_list"]
+                # `if` and `elif` are the same node.
+                kind = type(node).__name__, self.texts[start].lstrip().startswith(b"elif")
+                found.append((range(start, stop), repr((node.col_offset, kind, parts))))
+        return found
+
+    def _stands_alone(self, node: ast.stmt) -> bool:
+        head = self.texts[node.lineno - 1][: node.col_offset]
+        tail = self.texts[span_of(node).stop - 1][node.end_col_offset :].strip()
+        return not head.strip() and tail[:1] in (b"", b"#")
+
+    def _without_comments(self) -> tuple[list[str], set[int]]:
+        text = self.data.decode(errors="replace")
+        codes, in_string = text.split("\n"), set[int]()
+        at = position = 0
+        for found in token_pattern(Dialect.PYTHON).finditer(text):
+            if found.lastgroup in ("comment", "string"):
+                at, position = at + text.count("\n", position, found.start()), found.start()
+                if found.lastgroup == "comment":
+                    codes[at] = codes[at].removesuffix(found[0])
+                in_string.update(range(at + 1, at + 1 + found[0].count("\n")))
+        # Blank lines and spaces within a string are part of its value.
+        return [
+            f"{code}\n" if at + 1 in in_string else code.rstrip() for at, code in enumerate(codes)
+        ], in_string
+
+
+def python_source(name: str, file: File | None) -> Source | None:
+    """None unless the file is Python that this interpreter can parse."""
+    return parse(file.data) if file and name.endswith(".py") else None
+
+
+@lru_cache(maxsize=64)
+def parse(data: bytes) -> Source | None:
+    if data.count(b"\n") > _MOST_LINES or data.count(b"\r") != data.count(b"\r\n"):
+        return None
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return Source(data, ast.parse(data))
+    except (SyntaxError, ValueError, RecursionError):
+        return None
+
+
+def changed_definitions(old: Source, new: Source) -> list[str]:
+    """The definitions of `old` whose code is different in `new`, or gone."""
+    return [name for name in old.definitions if old.code_of(name) != new.code_of(name)]
+
+
+def span_of(node: ast.stmt) -> range:
+    """The indexes of a statement's lines, with its decorators."""
+    first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+    return range(first - 1, node.end_lineno or first)
+
+
+def _statements(
+    parent: ast.AST, around: tuple[str, ...]
+) -> Iterator[tuple[ast.stmt, tuple[str, ...]]]:
+    """Each statement with the blocks around it, outermost first. A definition is in its own."""
+    is_scope = isinstance(parent, (ast.Module, ast.ClassDef, *_FUNCTIONS))
+    for block in (each for each in _BLOCKS if hasattr(parent, each)):
+        header = _dump([getattr(parent, each, None) for each in _HEADERS])
+        inside = around if is_scope else (*around, f"{type(parent).__name__}.{block}{header}")
+        for node in getattr(parent, block, ()):
+            own = (*inside, node.name) if isinstance(node, (ast.ClassDef, *_FUNCTIONS)) else inside
+            if isinstance(node, ast.stmt):
+                yield node, own
+            yield from _statements(node, own)
+
+
+def _definitions(body: Sequence[ast.stmt], owner: str) -> Iterator[tuple[str, ast.stmt]]:
+    for node in body:
+        match node:
+            case ast.ClassDef(name=name):
+                yield from _definitions(node.body, f"{owner}{name}.")
+            case (
+                ast.FunctionDef(name=name)
+                | ast.AsyncFunctionDef(name=name)
+                | ast.Assign(targets=[ast.Name(id=name)])
+                | ast.AnnAssign(target=ast.Name(id=name))
+            ):
+                yield owner + name, node
+
+
+def _is_docstring(node: ast.stmt) -> bool:
+    value = node.value if isinstance(node, ast.Expr) else None
+    return isinstance(value, ast.Constant) and isinstance(value.value, str)
+
+
+def _dump(value: object) -> str:
+    if isinstance(value, list):
+        return repr([_dump(each) for each in value])
+    return ast.dump(value) if isinstance(value, ast.AST) else repr(value)

@@ -1,0 +1,141 @@
+"""What the merge settles beyond Git's, and what it leaves to a person."""
+
+import pytest
+
+from topstitch.authoring.merge import Merge, merge
+from topstitch.authoring.snapshot import File
+
+
+def merged(before, after, onto, settling=True):
+    """Each side is the text of app/a.py, or a mapping of files."""
+    sides = [side if isinstance(side, dict) else {"a": side} for side in (before, after, onto)]
+    files = [{f"app/{k}.py": File(v.encode()) for k, v in side.items()} for side in sides]
+    return merge(Merge(*files), settling=settling)
+
+
+def texts(result):
+    assert not result.unresolved
+    return {name[4:-3]: file.data.decode() for name, file in result.files.items()}
+
+
+def function(*lines, name="f"):
+    return f"def {name}(x):\n" + "".join(f"    {line}\n" for line in lines)
+
+
+SETTLED = {
+    "a comment": (
+        function("return x  # New words"),
+        function("return x + 1  # New words"),
+        function("return x  # Old words"),
+        function("return x + 1  # New words"),
+    ),
+    "a docstring": (
+        function('"""One.', "", "Two.", '"""', "return x"),
+        function('"""One.', "", "Two, fixed.", '"""', "return x + 1"),
+        function('"""One."""', "return x"),
+        None,
+    ),
+    "neighbours": (
+        function("a = 2", "return x"),
+        function("a = 2", "return x + 1"),
+        function("a = 1", "return x"),
+        function("a = 1", "return x + 1"),
+    ),
+    "imports": (
+        "from m import a, b, new\n\nprint(a, b)\n",
+        "from m import a, b, c, new\n\nprint(a, b, c)\n",
+        "from m import b, a\n\nprint(a, b)\n",
+        "from m import b, a\nfrom m import c\n\nprint(a, b, c)\n",
+    ),
+    "an import that the fix removes": (
+        "import a\nimport bad\nimport new\n",
+        "import a\nimport new\n",
+        "import bad\nimport a\n",
+        "import a\n",
+    ),
+    "formatting": (
+        function('return g(x, "a")'),
+        function('return g(x, "b")'),
+        function("return g(x,", "         'a')"),
+        function('return g(x, "b")'),
+    ),
+    "a new function beside one that the base lacks": (
+        f"{function('pass')}\n{function('pass', name='g')}",
+        f"{function('pass')}\n{function('pass', name='g')}\n{function('pass', name='h')}",
+        function("pass"),
+        f"{function('pass')}\n{function('pass', name='h')}",
+    ),
+}
+
+
+@pytest.mark.parametrize("case", SETTLED)
+def test_conflicts_that_change_different_code_are_settled(case):
+    *sides, expected = SETTLED[case]
+    assert merged(*sides, settling=False).unresolved
+    result = merged(*sides)
+    assert result.settled
+    assert texts(result)["a"] == expected if expected else "return x + 1" in texts(result)["a"]
+
+
+LEFT = {
+    "the same line": (function("return x + 2"), function("return x + 3"), function("return x")),
+    "a string that is no docstring": (
+        'T = """\n# two\n"""\n',
+        'T = """\n# fixed\n"""\n',
+        'T = """\n# one\n"""\n',
+    ),
+    "two insertions": ("a = 1\n", "a = 1\nb = 2\n", "a = 1\nb = 3\n"),
+    "a line for a block that the base lacks": (
+        function("if x:", "    a()", "if y:", "    b()"),
+        function("if x:", "    a()", "if y:", "    b()", "    c()"),
+        function("if x:", "    a()"),
+    ),
+    "a line for a function that the base lacks": (
+        function("a()") + function("b()", name="g"),
+        function("a()") + function("b()", "c()", name="g"),
+        function("a()"),
+    ),
+    "one name from two modules": (
+        "import a\n",
+        "import a\nfrom b import f\n",
+        "import a\nfrom c import f\n",
+    ),
+    "a patch of which nothing would be left": ("a = 2\n", "a = 2  # Why\n", "a = 1\n"),
+}
+
+
+@pytest.mark.parametrize("case", LEFT)
+def test_other_conflicts_stay(case):
+    assert merged(*LEFT[case]).unresolved == ("app/a.py",)
+
+
+def test_an_import_that_the_fix_relies_on_is_brought():
+    rest = "\nA = 1\nB = 2\n\n"
+    before, after = (f"import os\nimport sys\n{rest}{function(it)}" for it in ("x", "sys.exit(x)"))
+    result = merged(before, after, f"import os\n{rest}{function('x')}")
+    assert texts(result) == {"a": after}
+
+
+CLAMP = function("low, high = 0, 9", "return max(low, x)", name="clamp")
+FIXED = CLAMP.replace("max(low, x)", "min(max(low, x), math.floor(high))")
+OTHER = "".join(f"{name} = {name!r}\n" for name in ("first", "second", "third", "fourth", "fifth"))
+
+
+def test_a_moved_function_is_fixed_where_the_base_has_it():
+    result = merged(
+        {"new": CLAMP, "old": OTHER},
+        {"new": f"import math\n{FIXED}", "old": OTHER},
+        {"old": OTHER + CLAMP},
+    )
+    assert texts(result) == {"old": f"import math\n{OTHER}{FIXED}"}
+
+
+def test_a_conflict_in_a_moved_function_is_marked_where_the_base_has_it():
+    onto = {"old": OTHER + CLAMP.replace("low, x", "x, low")}
+    result = merged({"new": CLAMP, "old": OTHER}, {"new": FIXED, "old": OTHER}, onto)
+    assert (result.unresolved, list(result.files)) == (("app/old.py",), ["app/old.py"])
+
+
+def test_a_function_that_was_copied_is_not_taken_for_moved():
+    old = {"old": OTHER + CLAMP}
+    assert merged({"new": CLAMP, **old}, {"new": FIXED, **old}, old).unresolved == ("app/new.py",)
