@@ -68,7 +68,7 @@ def test_what_upstream_will_never_fix_is_to_be_reported(project, github, upstrea
     for links, advice in [
         ([], "report upstream"),
         ([github.pull(2, "closed"), github.delete(3)], "report upstream"),
-        ([github.issue(4, "closed"), github.pull(5, merged=reverted)], "report upstream"),
+        ([github.issue(4, "closed"), github.pull(5, merged=reverted)], "follow up"),
         ([github.issue(1), github.pull(2, "closed")], "keep"),
         ([github.issue(6, "closed", "not_planned")], "keep"),
     ]:

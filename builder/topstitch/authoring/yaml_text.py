@@ -70,6 +70,10 @@ class YamlText:
             return self.with_text(key, 0, text)
         return self._checked(self._with_key(key, _scalar(text)), key, [text])
 
+    def with_mapping(self, key: str, mapping: Item) -> Self:
+        """Set a key that holds one mapping."""
+        return self._checked(self._with_key(key, _inline(mapping)), key, [mapping])
+
     def with_item(self, key: str, index: int, item: Item) -> Self:
         """Replace the item at `index`."""
         items = self.items(key)

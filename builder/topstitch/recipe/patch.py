@@ -109,7 +109,7 @@ def load_patch(path: Path) -> Patch:
         raise InputError.of(problems)
     headers = [read_header(edit.parsed.prose) for edit in edits if isinstance(edit, Diff)]
     links = (link for header in headers for link in header.upstream)
-    script = fields.reproducer.script if fields.reproducer else None
+    tests = fields.reproducer.local_files if fields.reproducer else []
     return Patch(
         name=Path(os.path.abspath(folder)).name,
         path=folder,
@@ -119,7 +119,7 @@ def load_patch(path: Path) -> Patch:
         reproducer=fields.reproducer,
         review_by=fields.review_by,
         origin=fields.origin,
-        sources=(file, *_read_by(edits), *filter(None, [script])),
+        sources=(file, *_read_by(edits), *tests),
         allow=fields.allow,
         is_ours_alone=bool(fields.forwarded) or any(each.is_ours_alone for each in headers),
         captured_from=fields.captured_from,

@@ -2,12 +2,14 @@
 
 from collections.abc import Collection
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from topstitch.recipe.check_model import Checks
 from topstitch.recipe.fields import Command, LocalPath, Many, Pairs, Regex, Seconds, Section, Text
+from topstitch.recipe.local_files import ProjectPath
 from topstitch.recipe.profile_model import Profile, Thresholds
 
 
@@ -51,13 +53,33 @@ class SmokeTest(ContainerTest):
 class Reproducer(ContainerTest):
     script: LocalPath | None = None
     """A file beside patch.yaml; the image's Python runs a .py file, and `sh` any other."""
+    pytest: Many[Text] = ()
+    """Tests to run, such as tests/test_core.py::test_empty; by default with no network."""
+    files: ProjectPath | None = None
+    """For `pytest`, the folder beside patch.yaml in which their paths start."""
+    install: Many[Text] = ()
+    """For `pytest`, further packages that the tests need. They never reach the published image."""
     fails_with: Annotated[Text, Field(min_length=1)] | None = None
     """Text that the failure on the unpatched base must print."""
 
+    @property
+    def local_files(self) -> list[Path]:
+        """Its script, or the files of its tests."""
+        below = sorted(self.files.rglob("*")) if self.files else []
+        tests = (it for it in below if not it.is_symlink() and "__pycache__" not in it.parts)
+        return [self.script] if self.script else [each for each in tests if each.is_file()]
+
     @model_validator(mode="after")
     def _has_one_action(self) -> Self:
-        if sum(action is not None for action in (self.script, self.run, self.serve)) != 1:
-            raise ValueError("a reproducer needs exactly one of `script`, `run` and `serve`")
+        actions = (self.script, self.run, self.serve, self.pytest or None)
+        if sum(action is not None for action in actions) != 1:
+            raise ValueError(
+                "a reproducer needs exactly one of `script`, `run` and `serve`, or else `pytest`"
+            )
+        if self.pytest and not (self.files and self.files.is_dir()):
+            raise ValueError("`pytest` needs `files`, the folder that holds the tests")
+        if (self.files or self.install) and not self.pytest:
+            raise ValueError("`files` and `install` go with `pytest`")
         if self.script and not self.script.is_file():
             raise ValueError(f"the script {self.script.name} is not a file")
         if any(check.fidelity for check in self.checks):

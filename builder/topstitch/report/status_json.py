@@ -1,5 +1,7 @@
 """The results of `status` as JSON."""
 
+from dataclasses import asdict
+
 from topstitch.report.problems import error_json
 from topstitch.report.results import findings_json
 from topstitch.tracking.results import PatchOnBase, PatchStatus, Status
@@ -67,6 +69,7 @@ def _link(link: UpstreamStatus) -> dict[str, object]:
         "commit": link.commit,
         "release": link.release,
         "reverted_by": link.reverted_by,
+        "follow_ups": [asdict(each) for each in link.follow_ups],
         "moved_to": link.moved_to,
         "note": link.note,
     }

@@ -45,6 +45,7 @@ def link_state(link: UpstreamStatus) -> str:
         link.state,
         link.release and f"first released in {link.release}",
         link.reverted_by and f"reverted by {link.reverted_by[:10]}",
+        *(f"corrected by {each.commit[:10]}" for each in link.follow_ups if not each.reverts),
         link.moved_to and f"now {link.moved_to}",
         link.note,
     ]

@@ -28,7 +28,9 @@ def run_test(
     unpatched: Callable[[], StagedImage] | None = None,
 ) -> TestResult:
     """`unpatched` is for the checks of a server that compare it with the base's."""
-    if test.serve is None:
+    if isinstance(test, Reproducer) and test.pytest:
+        result = timed(name, staged, partial(_run_pytest, name, test, staged, recipe))
+    elif test.serve is None:
         result = run_command(name, _command_spec(test, staged), staged, test.timeout, test.stdout)
     else:
         # Imported here because the HTTP client is slow to load, and most tests need none.
@@ -37,6 +39,18 @@ def run_test(
         serve = partial(run_serve_test, name, test, staged, recipe, unpatched)
         result = timed(name, staged, serve)
     return replace(result, how=describe_test(test, recipe))
+
+
+def _run_pytest(name: str, test: Reproducer, staged: StagedImage, recipe: Recipe) -> TestResult:
+    # Imported here because the packaging libraries are slow to load, and few tests need them.
+    from topstitch.smoke.pytest_runs import pytest_spec, with_pytest
+
+    assert test.files
+    files = {it.relative_to(test.files).as_posix(): it.read_bytes() for it in test.local_files}
+    staged = with_pytest(staged, recipe, files, test.install)
+    spec = pytest_spec(staged, test.pytest)
+    spec = replace(spec, env=test.env, devices=test.devices, network=bool(test.network))
+    return _run(name, spec, staged, test.timeout, test.stdout)
 
 
 def _command_spec(test: ContainerTest, staged: StagedImage) -> ContainerSpec:

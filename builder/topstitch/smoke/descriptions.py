@@ -7,6 +7,8 @@ from topstitch.recipe.smoke_model import ContainerTest, Reproducer
 def describe_test(test: ContainerTest, recipe: Recipe) -> str:
     script = test.script if isinstance(test, Reproducer) else None
     action = f"ran {script.name if script else 'a command'}"
+    if isinstance(test, Reproducer) and test.pytest:
+        action = f"ran {len(test.pytest)} of upstream's tests"
     hardware = list(test.devices)
     if test.serve is not None:
         profile = recipe.keys.profiles[test.serve]

@@ -23,7 +23,11 @@ class StagedImage:
     platform: Platform
     # How the image's server starts Python; the container resolves it through its own PATH.
     python: str
-    config: Config
+    image: Image
+
+    @property
+    def config(self) -> Config:
+        return self.image.config
 
     @property
     def is_foreign(self) -> bool:
@@ -38,7 +42,7 @@ class StagedImage:
 def stage(runner: Runner, image: Image, recipe: Recipe) -> StagedImage:
     python = python_command(image.config, recipe.keys.python)
     image_id = runner.stage(image, recipe.destination, pod_placing(recipe.keys.profiles.values()))
-    return StagedImage(runner, image_id, image.platform, python, image.config)
+    return StagedImage(runner, image_id, image.platform, python, image)
 
 
 def stage_on_demand(runner: Runner, image: Image, recipe: Recipe) -> Callable[[], StagedImage]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from topstitch.edits.outcome import State
 from topstitch.smoke.reproducers import Bug
+from topstitch.tracking.follow_ups import FollowUp
 from topstitch.tracking.results import Advice, PatchOnBase
 from topstitch.tracking.tracker import UpstreamState, UpstreamStatus
 
@@ -35,10 +36,18 @@ def advise(
             return Advice.REBASE, f"it applies to {found.tag}, but would not work there"
     if bases[-1].state is State.PRESENT:
         return Advice.REPORT, f"{bases[-1].tag} holds the change, yet the bug still shows there"
+    if later := [each for link in upstream for each in link.follow_ups]:
+        return Advice.FOLLOW_UP, "; ".join(map(_what_to_do, dict.fromkeys(later)))
     advice, reason = _by_upstream(upstream, bases[-1])
     if is_ours_alone and advice is Advice.REPORT:
         return Advice.KEEP, "it is not meant for upstream"
     return advice, reason
+
+
+def _what_to_do(later: FollowUp) -> str:
+    if later.reverts:
+        return f"upstream reverted it in {later}: read why, then drop the patch or take the new fix"
+    return f"upstream corrected it in {later}: take that with `topstitch add RECIPE {later.source}`"
 
 
 def _proof_of_fix(found: PatchOnBase, trusts_reproducer: bool = True) -> str | None:

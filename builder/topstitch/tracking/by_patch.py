@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from topstitch.tracking.results import Advice, PatchStatus, PatchSummary, RecipeStatus
 
 # A patch can be dropped only when no base needs it.
-_STRONGEST_FIRST = (Advice.REBASE, Advice.REPORT, Advice.KEEP, Advice.DROP)
-_MOST_URGENT_FIRST = (Advice.REBASE, Advice.DROP, Advice.REPORT, Advice.KEEP)
+_STRONGEST_FIRST = (Advice.REBASE, Advice.FOLLOW_UP, Advice.REPORT, Advice.KEEP, Advice.DROP)
+_MOST_URGENT_FIRST = (Advice.REBASE, Advice.FOLLOW_UP, Advice.DROP, Advice.REPORT, Advice.KEEP)
 
 
 def by_patch(results: Sequence[RecipeStatus]) -> tuple[PatchSummary, ...]:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from topstitch.errors import InputError, NotFoundError, OutsideError
@@ -13,6 +14,7 @@ from topstitch.store.cache import Cache
 from topstitch.tracking.links import github_server
 
 _FORMAT = 1
+_BLOBS_AT_ONCE = 2000
 _HASH = re.compile(r"[0-9a-fA-F]{7,64}")
 _FULL_HASH_LENGTHS = (40, 64)
 _NOT_A_REF = re.compile(r"^[-+]|[\x00-\x20\x7f:*?\[\\^~]|\.\.|@\{|^$")
@@ -69,6 +71,17 @@ class Clone:
         if not (is_hash and self._commit(local)):
             self._fetch(f"+{name}:{local}")
         return self._commit(local) or self._refuse(name)
+
+    def prefetch(self, revisions: Sequence[str], paths: Sequence[str]) -> None:
+        """Fetch these paths' contents at once. Git would ask for each version by itself."""
+        arguments = ("rev-list", "--objects", "--missing=print", *revisions, "--", *paths)
+        if arguments not in self._fetched:
+            missing = re.findall(r"(?m)^\?(\w+)", self.git(*arguments))
+            for at in range(0, len(missing), _BLOBS_AT_ONCE):
+                options = ("--quiet", "--no-tags", "--no-write-fetch-head", "--filter=blob:none")
+                fetch = ("fetch", *options, "origin", *missing[at : at + _BLOBS_AT_ONCE])
+                self._run("-c", "fetch.negotiationAlgorithm=noop", *fetch)
+            self._fetched.add(arguments)
 
     def git(self, *arguments: str) -> str:
         return self._checked(*arguments).text

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from topstitch.oci.tag_versions import Stage, parse_tag
 from topstitch.tracking.clone import Clone
+from topstitch.tracking.follow_ups import landed_as
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,11 @@ def trace(clone: Clone, name: str) -> Landing:
     # A revert that someone only proposed on a branch changes nothing.
     is_reverted = bool(reverts) and (bool(reverted) or _is_on_default_branch(clone, list(reverts)))
     return Landing(commit, is_merged, release, next(iter(reverts)) if is_reverted else None)
+
+
+def first_release(clone: Clone, commit: str, pull: str | None) -> str | None:
+    """The first release with a commit, or with the pull request that it is the head of."""
+    return trace(clone, next(iter(landed_as(clone, pull) if pull else ()), commit)).release
 
 
 def _commits_saying(clone: Clone, phrases: Sequence[str]) -> dict[str, str]:

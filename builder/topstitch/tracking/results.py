@@ -16,6 +16,7 @@ class Advice(StrEnum):
     KEEP = "keep"
     DROP = "drop"
     REBASE = "rebase"
+    FOLLOW_UP = "follow up"
     REPORT = "report upstream"
 
 

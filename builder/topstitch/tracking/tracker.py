@@ -9,6 +9,7 @@ from topstitch.progress import Progress
 from topstitch.recipe.patch import Patch
 from topstitch.store.cache import Cache
 from topstitch.tracking.clone import Clone
+from topstitch.tracking.follow_ups import FollowUp, follow_ups
 from topstitch.tracking.github import GitHub, api_for
 from topstitch.tracking.history import Landing, trace
 from topstitch.tracking.links import Link, LinkKind, parse_link
@@ -42,6 +43,7 @@ class UpstreamStatus:
     reverted_by: str | None = None
     moved_to: str | None = None
     note: str | None = None
+    follow_ups: tuple[FollowUp, ...] = ()  # Later commits that correct or revert the fix.
 
 
 _TRACED = (UpstreamState.MERGED, UpstreamState.UNMERGED)
@@ -146,7 +148,15 @@ class Tracker:
             release=landing.release,
             reverted_by=landing.reverted_by,
             note="in no release yet" if landing.is_merged and not landing.release else None,
+            follow_ups=self._follow_ups(repository, landing.commit, status.label),
         )
+
+    def _follow_ups(self, repository: str, commit: str, label: str) -> tuple[FollowUp, ...]:
+        try:
+            return follow_ups(self._clones[repository], commit, label.partition("#")[2] or None)
+        except OutsideError as error:
+            self._progress.warn(f"cannot look for later corrections: {error.problems[0].message}")
+            return ()
 
     def _trace(self, repository: str, name: str) -> Landing | None:
         if repository in self._unreadable:

@@ -2,13 +2,17 @@
 
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 from topstitch.errors import InputError, NotFoundError, OutsideError
 from topstitch.progress import Progress
+from topstitch.recipe.patch import Patch
 from topstitch.store.cache import Cache
 from topstitch.tracking.clone import Clone
+from topstitch.tracking.follow_ups import FollowUp, carried_by, follow_ups
 from topstitch.tracking.github import GitHub, api_for
 from topstitch.tracking.links import Link, LinkKind, github_server, parse_link
 
@@ -35,6 +39,16 @@ class ChangeSource:
 
 
 @dataclass(frozen=True)
+class Size:
+    files: int
+    added: int
+    removed: int
+
+    def __str__(self) -> str:
+        return f"{self.files} file{'s' * (self.files != 1)}, +{self.added} -{self.removed}"
+
+
+@dataclass(frozen=True)
 class UpstreamChange:
     source: ChangeSource
     clone: Clone
@@ -52,6 +66,22 @@ class UpstreamChange:
         """The page that `status` follows, if the host has one."""
         link = self.source.link or _page(self.clone.url, f"commit/{self.end}")
         return link.url if link else None
+
+    @property
+    def paths(self) -> list[str]:
+        listed = self.clone.git("diff-tree", "-r", "-z", "--name-only", self.start, self.end)
+        return list(filter(None, listed.split("\0")))
+
+    @cached_property
+    def size(self) -> Size:
+        listed = self.clone.git("diff-tree", "-r", "-M", "--numstat", self.start, self.end)
+        rows = [line.replace("-", "0").split("\t") for line in listed.splitlines()]
+        return Size(len(rows), sum(int(row[0]) for row in rows), sum(int(row[1]) for row in rows))
+
+    def files(self, commit: str, paths: Sequence[str]) -> list[str]:
+        """The regular files at or below these paths."""
+        listed = self.clone.git("ls-tree", "-rz", commit, "--", *paths).split("\0")
+        return [entry.partition("\t")[2] for entry in listed if entry.startswith("100")]
 
     def diff(self) -> bytes:
         options = ("-p", "-M", "--binary", "--full-index", "--no-ext-diff", "--no-textconv")
@@ -114,6 +144,29 @@ def fetch_change(source: ChangeSource, cache: Cache, progress: Progress) -> Upst
         raise InputError(f"{source.ref} changes no file", "In a range, the older commit is first.")
     lines = subjects.splitlines() or [""]
     return UpstreamChange(source, clone, start, end, title or lines[0], len(lines))
+
+
+def commit_change(clone: Clone, commit: str) -> UpstreamChange | None:
+    """A commit that the clone holds. None for the first of a history."""
+    parents, _, title = clone.git("log", "-1", "--format=%P%n%s", commit, "--").partition("\n")
+    source = ChangeSource(clone.url, commit)
+    return UpstreamChange(source, clone, parents.split()[0], commit, title, 1) if parents else None
+
+
+def later_fixes(
+    changes: Sequence[UpstreamChange], patches: Sequence[Patch], progress: Progress
+) -> tuple[FollowUp, ...]:
+    """The commits that correct or revert these changes, except those that a recipe then has."""
+    carried = carried_by(patches) | {each.end for each in changes}
+    carried |= {f"#{each.source.pull}" for each in changes}
+    try:
+        found = [
+            it for each in changes for it in follow_ups(each.clone, each.end, each.source.pull)
+        ]
+    except OutsideError as error:
+        progress.warn(f"cannot look for later corrections: {error.problems[0].message}")
+        return ()
+    return tuple(dict.fromkeys(each for each in found if not each.is_among(carried)))
 
 
 def _ask_github(source: ChangeSource, github: GitHub) -> tuple[str | None, list[str]]:

@@ -18,6 +18,7 @@ from topstitch.store.cache import Cache
 from topstitch.tracking.advice import advise
 from topstitch.tracking.age import day_added
 from topstitch.tracking.by_patch import by_patch
+from topstitch.tracking.follow_ups import carried_by
 from topstitch.tracking.results import Advice, PatchStatus, RecipeStatus, Status
 from topstitch.tracking.survey import Survey
 from topstitch.tracking.tracker import Tracker
@@ -62,8 +63,14 @@ def status(
 def _patch_status(
     patch: Patch, survey: Survey, tracker: Tracker, today: date, reproduce: bool, bisect: bool
 ) -> PatchStatus:
+    carried = carried_by(survey.patches())
     upstream = tuple(
-        replace(link, url=without_credentials(link.url), label=without_credentials(link.label))
+        replace(
+            link,
+            url=without_credentials(link.url),
+            label=without_credentials(link.label),
+            follow_ups=tuple(each for each in link.follow_ups if not each.is_among(carried)),
+        )
         for link in tracker.follow(patch)
     )
     pinned = survey.on_base(patch, survey.pinned, reproduce)

@@ -1,10 +1,11 @@
-from dataclasses import asdict
 from pathlib import Path
 
 import click
 
 from topstitch.cli import output
+from topstitch.cli.runner_options import runner_options
 from topstitch.report.terminal import stderr_progress
+from topstitch.runners.settings import RunnerSettings
 
 
 @click.command("add")
@@ -18,6 +19,25 @@ from topstitch.report.terminal import stderr_progress
 @click.option(
     "--discard", is_flag=True, help="With --update, give up your own changes to the patch."
 )
+@click.option(
+    "--with-prerequisites",
+    is_flag=True,
+    help="Also take up to three earlier commits that the fix needs; by default they are named.",
+)
+@click.option(
+    "--allow", multiple=True, metavar="FINDING", help="Add it in spite of this finding; repeatable."
+)
+@click.option(
+    "--tests", is_flag=True, help="Run the fix's own tests, and make them the patch's reproducer."
+)
+@click.option(
+    "--test-tool",
+    "test_tools",
+    multiple=True,
+    metavar="REQUIREMENT",
+    help="With --tests, a package that the tests need besides pytest; repeatable.",
+)
+@runner_options
 @output.json_option
 def command(
     recipe: Path,
@@ -28,6 +48,11 @@ def command(
     base: str | None,
     update: bool,
     discard: bool,
+    with_prerequisites: bool,
+    allow: tuple[str, ...],
+    tests: bool,
+    test_tools: tuple[str, ...],
+    runner: RunnerSettings,
     as_json: bool,
 ) -> int:
     """Copy a pull request, a commit or a range into the project as a patch.
@@ -35,7 +60,7 @@ def command(
     SOURCE is the link to one, or REPOSITORY#NUMBER, REPOSITORY@COMMIT or REPOSITORY@FIRST..LAST,
     where REPOSITORY is a Git URL or a folder.
     """
-    from topstitch.report.authoring import written_text
+    from topstitch.report.backport import added_json, added_text
     from topstitch.workflows.add import add
 
     progress = stderr_progress()
@@ -48,10 +73,15 @@ def command(
         base=base,
         update=update,
         discard=discard,
+        with_prerequisites=with_prerequisites,
+        allow=allow,
+        tests=tests,
+        test_tools=test_tools,
+        runner=runner,
         progress=progress,
     )
     if as_json:
-        output.print_json(asdict(patch))
+        output.print_json(added_json(patch))
     else:
-        click.echo(written_text(patch))
+        click.echo(added_text(patch))
     return 0

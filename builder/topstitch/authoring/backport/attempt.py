@@ -1,0 +1,224 @@
+"""Fit one upstream change to an image's files: apply it, or else merge it."""
+
+import posixpath
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from functools import cached_property
+
+from topstitch.authoring.diffs import NewDiff
+from topstitch.authoring.edit_merge import MergedEdit, merge_edit
+from topstitch.authoring.merge import Merge, merge, with_renames_followed
+from topstitch.authoring.new_places import with_new_places
+from topstitch.authoring.python_merge.imports import with_needed_imports
+from topstitch.authoring.python_merge.moves import absent_definitions, find_moves
+from topstitch.authoring.python_merge.settling import settle
+from topstitch.authoring.python_merge.source import Source, changed_definitions, python_source
+from topstitch.authoring.resolutions import Resolutions
+from topstitch.authoring.snapshot import File, LiveFiles, Snapshot, only
+from topstitch.edits.diff.edit import ResolvedDiff
+from topstitch.edits.diff_model import SUBMODULE_MODE, SYMLINK_MODE, has_id
+from topstitch.edits.outcome import Edit, State
+from topstitch.tracking.vendoring import UpstreamChange
+
+_STRAYS = "the merge changes {}, which upstream's change does not; check where it belongs"
+
+
+class Step(StrEnum):
+    """What made a patch's diff, cheapest first."""
+
+    APPLIED = "applied"
+    MERGED = "merged"
+    SETTLED = "settled"
+    RESOLVED = "resolved"
+
+
+_HOW = {
+    Step.APPLIED: "applied as upstream wrote it",
+    Step.MERGED: "backported by a three-way merge; read the diff",
+    Step.SETTLED: "backported by a three-way merge and the steps below; read the diff",
+    Step.RESOLVED: "backported by a three-way merge, with your resolution",
+}
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A change as diffs that apply, or else what is in its way."""
+
+    name: str
+    change: UpstreamChange
+    step: Step | None = None  # None if it did not fit.
+    merged: MergedEdit = field(default_factory=MergedEdit)
+    is_held: bool = False  # The image has the change already.
+    absent_files: tuple[str, ...] = ()  # Those that it edits, by their paths upstream.
+    absent_definitions: tuple[str, ...] = ()
+    # For each upstream path with a conflict, its lines in conflict. Empty if they are not known.
+    disputed: Mapping[str, Sequence[range]] = field(default_factory=dict)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Which step made the diffs, and what it did."""
+        return (_HOW[self.step], *self.merged.notes) if self.step else self.merged.notes
+
+    @property
+    def edits(self) -> tuple[Edit, ...]:
+        return tuple(diff.edit for diff in self.merged.diffs)
+
+
+@dataclass(frozen=True)
+class UpstreamFiles:
+    """The files that a change was written for, under the names that they have in the image."""
+
+    change: UpstreamChange
+    resolved: ResolvedDiff
+    live: LiveFiles
+
+    @cached_property
+    def merge(self) -> Merge:
+        before, after = {}, {}
+        for each in self.resolved.changes:
+            diff = each.diff
+            if each.source and diff.old_path:
+                data, name = self.change.read(self.change.start, diff.old_path), each.source.name
+                before[self.live.portable_name(name)] = File(data, _can_run(diff.old_mode))
+            if each.target and diff.new_path:
+                data, name = self.change.read(self.change.end, diff.new_path), each.target.name
+                after[self.live.portable_name(name)] = File(data, _can_run(diff.new_mode))
+        return Merge(before, after, self.live.snapshot({*before, *after}))
+
+    @property
+    def are_the_images(self) -> bool:
+        """Whether the image has each of them byte for byte."""
+        sources = ((it.source.name, it.diff.old_id) for it in self.resolved.changes if it.source)
+        files = ((self.live.snapshot([name]).get(name), blob) for name, blob in sources)
+        return all(file and has_id(file.data, blob) for file, blob in files)
+
+    def path_of(self, name: str) -> str | None:
+        """Where the repository has a file of the image."""
+        for root in self.resolved.roots:
+            folder, path = self.live.path_of(root.onto), self.live.path_of(name)
+            if folder and path and f"{path}/".startswith(f"{folder.rstrip('/')}/"):
+                below = posixpath.relpath(path, folder)
+                return posixpath.normpath(posixpath.join(root.prefix, below))
+        return None
+
+    def read(self, names: Iterable[str]) -> Snapshot:
+        paths = {path: name for name in names if (path := self.path_of(name))}
+        there = self.change.files(self.change.start, list(paths)) if paths else []
+        return {paths[it]: File(self.change.read(self.change.start, it)) for it in there}
+
+
+def attempt(
+    name: str, change: UpstreamChange, diff: NewDiff, live: LiveFiles, resolutions: Resolutions
+) -> Attempt:
+    outcome, patched = live.apply([diff.edit])
+    if outcome.state is State.PRESENT:
+        return Attempt(name, change, is_held=True)
+    applied = Attempt(name, change, Step.APPLIED, MergedEdit((diff,)))
+    resolved = diff.edit.resolve(live.files, live.locate)
+    if not isinstance(resolved, ResolvedDiff) or not _can_merge(resolved):
+        unfit = Attempt(name, change, merged=MergedEdit(notes=outcome.notes, is_mergeable=False))
+        return applied if outcome.state is State.APPLIED else unfit
+    upstream = UpstreamFiles(change, resolved, live)
+    if outcome.state is State.APPLIED and (
+        upstream.are_the_images or _is_complete(upstream.merge, patched)
+    ):
+        return applied
+    return _merged(name, upstream, resolutions)
+
+
+def _merged(name: str, upstream: UpstreamFiles, resolutions: Resolutions) -> Attempt:
+    live, resolved = upstream.live, upstream.resolved
+    wanted = with_new_places(upstream.merge, live, upstream.read)
+    trial = merge(wanted, settling=True)
+    prose = [each for each in trial.unresolved if each.endswith((".md", ".rst"))]
+    if prose and (rest := merge(wanted.without(prose), settling=True)).files != only(
+        wanted.onto, rest.files
+    ):
+        wanted, trial = wanted.without(prose), rest
+    followed = with_renames_followed(wanted)
+    result = _with_obstacles(Attempt(name, upstream.change), trial.unresolved, followed, upstream)
+    if result.absent_files:
+        return result  # A work tree would only offer to add a file that nothing imports.
+    if not (trial.unresolved or trial.moved) and (strays := _strays(followed, trial.files)):
+        wanted = replace(wanted, review=_STRAYS.format(", ".join(strays)))
+    merged = merge_edit(name, wanted, live, resolutions)
+    if merged.conflict:
+        notes = tuple(filter(None, (*trial.moved, *merged.notes, wanted.review)))
+        return replace(result, merged=replace(merged, notes=notes))
+    if not merged.diffs:
+        return Attempt(name, upstream.change, is_held=True)
+    skipped = [each.path for each in (*resolved.excluded, *resolved.unshipped)]
+    if left_out := ", ".join([*skipped, *(each for each in prose if each not in wanted.names)]):
+        merged = replace(merged, notes=(*merged.notes, f"left out: {left_out}"))
+    step = Step.SETTLED if merged.is_settled else Step.MERGED
+    return Attempt(name, upstream.change, Step.RESOLVED if merged.resolved_in else step, merged)
+
+
+def _with_obstacles(
+    result: Attempt, conflicts: Sequence[str], wanted: Merge, upstream: UpstreamFiles
+) -> Attempt:
+    """Say of each file with a conflict what the image lacks, and which lines are in conflict."""
+    files, definitions, disputed = [], [], {}
+    originals = {file: name for name, file in upstream.merge.before.items()}
+    for name in conflicts:
+        before, after, onto = wanted.versions(name)
+        path = upstream.path_of(originals.get(before, name) if before else name) or name
+        old, new, base = (python_source(name, side) for side in (before, after, onto))
+        lines: Sequence[range] = ()
+        if before and after and not onto:
+            files.append(path)
+        elif old and new and base:
+            moved = {it.definition for it in find_moves(name, old, new, wanted.before, wanted.onto)}
+            absent = (each for each in absent_definitions(old, new, base) if each not in moved)
+            definitions += [f"`{each}` in {path}" for each in absent]
+            lines = settle(old, new, base).disputed
+        disputed[path] = lines
+    return replace(
+        result, absent_files=tuple(files), absent_definitions=tuple(definitions), disputed=disputed
+    )
+
+
+def _is_complete(wanted: Merge, patched: LiveFiles) -> bool:
+    """Whether a diff that applies changed the right functions, and has the imports it needs."""
+    files = patched.snapshot(wanted.names)
+    lacks_imports = any(
+        with_needed_imports(name, result, onto, [(name, after)])[1]
+        for name, (_, after, onto, result) in _python_versions(wanted, files).items()
+    )
+    return not lacks_imports and not _strays(wanted, files)
+
+
+def _strays(wanted: Merge, files: Snapshot) -> list[str]:
+    """The definitions that change only because they have the same lines as the one meant."""
+    found = []
+    for before, after, onto, result in _python_versions(wanted, files).values():
+        meant = changed_definitions(before, after)
+        may_be_renamed = any(each not in onto.definitions for each in meant)
+        for each in changed_definitions(onto, result):
+            if each not in meant and (each in before.definitions or not may_be_renamed):
+                found.append(f"`{each}`")
+    return found
+
+
+def _python_versions(wanted: Merge, files: Snapshot) -> dict[str, list[Source]]:
+    """The three sides and the result, for each Python file that has all four."""
+    found = {}
+    for name, file in files.items():
+        sources = [python_source(name, side) for side in (*wanted.versions(name), file)]
+        if all(sources):
+            found[name] = [source for source in sources if source]
+    return found
+
+
+def _can_merge(resolved: ResolvedDiff) -> bool:
+    modes = {mode for each in resolved.changes for mode in (each.diff.old_mode, each.diff.new_mode)}
+    return (
+        bool(resolved.changes)
+        and not resolved.native
+        and not modes & {SYMLINK_MODE, SUBMODULE_MODE}
+    )
+
+
+def _can_run(mode: int | None) -> bool:
+    return bool((mode or 0) & 0o100)

@@ -1,0 +1,129 @@
+"""Ask upstream's history which commits made the lines and names that an image lacks."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+
+from topstitch.authoring.backport.attempt import Attempt, UpstreamFiles
+from topstitch.authoring.python_merge.source import parse
+from topstitch.errors import OutsideError
+from topstitch.plan.patching import PreparedImage
+from topstitch.python_env.installed import installed_version
+from topstitch.results.findings import Finding, FindingKind
+
+_MOST_COMMITS = 6  # For one file.
+_MOST_DEFINERS = 5  # A name that more files define says nothing.
+_NAME = re.compile(r"`([\w.]+)`")
+
+
+class EarlierCommits:
+    """The history between an image's version of a package and a fix."""
+
+    def __init__(self, upstream: UpstreamFiles, image: PreparedImage):
+        self._upstream, self._image = upstream, image
+        self._clone, self._start = upstream.change.clone, upstream.change.start
+        self._folders = [root.prefix or "." for root in upstream.resolved.roots]
+
+    def behind_conflicts(self, failed: Attempt) -> list[str]:
+        """The commits that last changed the lines in conflict, likeliest first."""
+        found, start = [], failed.change.start
+        for path in failed.absent_files:
+            found += self._log(start, path, "--diff-filter=A", "--", path)
+        for path, lines in failed.disputed.items():
+            found += self._changing(start, path, lines)
+        return found
+
+    def behind_finding(self, finding: Finding) -> list[str]:
+        """The commits that brought a name or a signature which the finding misses."""
+        dotted = _NAME.findall(finding.message)
+        own = self._upstream.path_of(finding.file) if finding.file else None
+        found = []
+        if finding.message.startswith("there is no module"):
+            for path in self._module_paths(dotted[0]):
+                found += self._log(self._start, path, "--diff-filter=A", "--", path)
+        elif finding.kind is FindingKind.BAD_CALL:
+            found += [commit for name in dotted for commit in self._changing_signature(name)]
+        elif dotted:
+            found += self.introducing(dotted[-1], own)
+        if not found and own and dotted:  # Upstream may have removed this use before the fix.
+            found += self._mentioning(dotted[-1].rpartition(".")[2], own)
+        return found
+
+    def introducing(self, name: str, user: str | None = None) -> list[str]:
+        """The commits that brought a name into the files that define it, oldest first."""
+        word = name.rpartition(".")[2]
+        paths = self._defining(word)
+        paths = [user] if user in paths else paths if len(paths) <= _MOST_DEFINERS else []
+        return [commit for path in paths if path for commit in self._mentioning(word, path)]
+
+    def _mentioning(self, word: str, path: str) -> list[str]:
+        pattern = f"-S(^|[^[:alnum:]_]){word}([^[:alnum:]_]|$)"
+        return self._log(self._start, path, "--pickaxe-regex", pattern, "--", path)[::-1]
+
+    def _changing(self, start: str, path: str, lines: Sequence[range]) -> list[str]:
+        ranges = [f"-L{each.start + 1},{each.stop}:{path}" for each in lines if each]
+        return self._log(start, path, *(ranges or ["--", path]))
+
+    def _changing_signature(self, name: str) -> list[str]:
+        found, word = [], name.removesuffix(".__init__").rpartition(".")[2]
+        paths = self._defining(word, f"(def|class) {word}[(:[]")
+        for path in paths if len(paths) <= _MOST_DEFINERS else ():
+            if source := parse(self._upstream.change.read(self._start, path)):
+                named = re.compile(rf"(^|\.){word}$|(^|\.){word}\.(__init__|[^_]\w*)$")
+                spans = [span for it, span in source.definitions.items() if named.search(it)]
+                heads = [
+                    next((form for form, _ in source.forms if form.start in span), span)
+                    for span in spans
+                ]
+                found += self._changing(self._start, path, heads) if heads else []
+        return found
+
+    def _defining(self, word: str, pattern: str = "") -> list[str]:
+        end = "([^[:alnum:]_]|$)"
+        pattern = pattern or f"(def|class) {word}{end}|^ *(self\\.)?{word} *(:|=[^=])"
+        self._clone.prefetch(["--no-walk", self._start], self._folders)
+        globs = [f"{folder}/*.py".removeprefix("./") for folder in self._folders]
+        with suppress(OutsideError):  # Git's exit code is 1 where nothing matches.
+            listed = self._clone.git("grep", "-lzE", pattern, self._start, "--", *globs)
+            return [each.partition(":")[2] for each in listed.split("\0") if each]
+        return []
+
+    def _module_paths(self, module: str) -> list[str]:
+        stem = self._upstream.path_of(module.replace(".", "/"))
+        paths = [f"{stem}.py", f"{stem}/__init__.py"]
+        return self._upstream.change.files(self._start, paths) if stem else []
+
+    def _log(self, start: str, path: str, *options: str) -> list[str]:
+        revisions = [start, *self._release, *self._last_with_the_images_file(start, path)]
+        self._clone.prefetch(["--max-count=100", *revisions], [path])
+        form = ("--no-patch", "--no-merges", "--format=%H", f"--max-count={_MOST_COMMITS}")
+        listed = self._clone.git("log", *form, *revisions, *options)
+        return re.findall(r"(?m)^[0-9a-f]{40,64}$", listed)
+
+    def _last_with_the_images_file(self, start: str, path: str) -> list[str]:
+        """An argument that leaves out the commits up to the image's version of a file."""
+        names = [name for root in self._upstream.resolved.roots if (name := root.name_for(path))]
+        for file in () if self._release else self._upstream.live.snapshot(names).values():
+            blob = b"blob %d\0%b" % (len(file.data), file.data)
+            blob_id = hashlib.new("sha1" if len(start) == 40 else "sha256", blob).hexdigest()
+            options = ("--reverse", "--format=%H", f"--find-object={blob_id}")
+            commits = self._clone.git("log", *options, start, "--", path).split()
+            return [f"^{commit}" for commit in commits[:1]]
+        return []
+
+    @cached_property
+    def _release(self) -> list[str]:
+        """An argument that leaves out the commits of the image's release, if it has a tag."""
+        for root in self._upstream.resolved.roots:
+            package = root.onto.partition("/")[0]
+            if version := package and installed_version(
+                self._image.files, self._image.python, package
+            ):
+                self._clone.update()
+                public = version.partition("+")[0]
+                tags = (f"refs/tags/{prefix}{public}" for prefix in ("", "v"))
+                listed = self._clone.git("for-each-ref", "--format=^%(objectname)", *tags)
+                return listed.split()[:1]
+        return []

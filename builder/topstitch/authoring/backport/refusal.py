@@ -1,0 +1,83 @@
+"""Say why a fix was not added, and what would make it fit."""
+
+import shlex
+from collections.abc import Sequence
+from contextlib import suppress
+
+from topstitch.authoring.backport.attempt import Attempt
+from topstitch.authoring.backport.search import MOST_PREREQUISITES, Backport, Stack
+from topstitch.authoring.steps import conflict_error
+from topstitch.errors import CheckError, OutsideError, Problem
+from topstitch.progress import Progress
+from topstitch.recipe.recipe import Recipe
+from topstitch.results.findings import Finding
+from topstitch.tracking.history import first_release
+from topstitch.tracking.vendoring import UpstreamChange
+
+
+def working_stack(
+    backport: Backport, recipe: Recipe, with_prerequisites: bool, progress: Progress
+) -> Stack:
+    """The patches to add. Raises an error that names the obstacle, and the commits behind it."""
+    alone = backport.alone()
+    if alone.works:
+        return alone
+    (fix,) = alone.attempts
+    if fix.is_held:
+        raise CheckError("the image holds this change already", "Nothing was added.")
+    if not fix.merged.is_mergeable:
+        raise CheckError(
+            "\n".join([f"{fix.name} does not fit the image", *fix.merged.notes]),
+            "Nothing was added. --exclude leaves out paths, and --root says where they start.",
+        )
+    try:
+        longer = backport.with_prerequisites(progress)
+    except OutsideError as error:
+        progress.warn(f"cannot look for earlier commits: {error.problems[0].message}")
+        longer = alone
+    is_enough = longer.works and len(longer.commits) <= MOST_PREREQUISITES
+    if is_enough and with_prerequisites:
+        return longer
+    problems = [_obstacle(fix, alone.faults, recipe)]
+    if is_enough:
+        count = "1 earlier commit" if len(longer.commits) == 1 else "these earlier commits"
+        remedy = "To take them too, each as a patch of its own, add --with-prerequisites."
+        problems.append(Problem(_listed(f"it needs {count}:", longer.commits), remedy))
+    elif longer.commits:
+        heading = (
+            f"it needs more than {MOST_PREREQUISITES} earlier commits, among them:"
+            if len(longer.commits) > MOST_PREREQUISITES
+            else "it builds on earlier commits that do not make it work on this base, among them:"
+        )
+        problems.append(Problem(_listed(heading, longer.commits), _advice_to_bump(fix.change)))
+    raise CheckError.of(problems)
+
+
+def _obstacle(fix: Attempt, faults: Sequence[Finding], recipe: Recipe) -> Problem:
+    absent = ", ".join((*fix.absent_files, *fix.absent_definitions))
+    lacks = [f"the base does not have code that {fix.name} changes: {absent}"] if absent else []
+    if fix.absent_files:
+        return Problem(
+            lacks[0],
+            "Nothing was added. The bug may be newer than the base. "
+            "If the rest of the change is of use alone, leave these files out with --exclude.",
+        )
+    if fix.merged.conflict:
+        notes = [*lacks, *fix.merged.notes]
+        return conflict_error(recipe, fix.name, fix.merged.conflict, notes).problems[0]
+    example = shlex.quote(f"{faults[0].kind} {(faults[0].file or '').rpartition('/')[2]}".strip())
+    return Problem(
+        "\n".join([f"{fix.name} fits, but would not work on this base:", *map(str, faults)]),
+        f"Nothing was added. If a finding is wrong, accept it as in --allow {example}.",
+    )
+
+
+def _listed(heading: str, commits: Sequence[UpstreamChange]) -> str:
+    return "\n".join([heading, *(f"  {it.end[:10]} {it.title} ({it.size})" for it in commits)])
+
+
+def _advice_to_bump(fix: UpstreamChange) -> str:
+    with suppress(OutsideError):
+        if release := first_release(fix.clone, fix.end, fix.source.pull):
+            return f"Release {release} holds the fix: move to a base with it, by `topstitch bump`."
+    return "No release is known to hold the fix yet. `topstitch bump` to a newer base may help."

@@ -1,0 +1,88 @@
+"""The tests that a change adds or edits, with the files that they need."""
+
+import ast
+import posixpath
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from topstitch.authoring.python_merge.source import Source, changed_definitions, parse
+from topstitch.files.view import ancestors
+from topstitch.tracking.vendoring import UpstreamChange
+
+_TEST_FILE = re.compile(r"(?:^|/)(?:test_[^/]*|[^/]*_test)\.py$")
+_TEST_FOLDER = re.compile(r"(?:^|.*?/)(?:tests?|testing)(?=/)")
+_LARGEST_DATA = 1 << 20
+
+
+@dataclass(frozen=True)
+class UpstreamTests:
+    ids: tuple[str, ...]  # As pytest names them, without parameters.
+    files: Mapping[str, bytes]  # By their path from the folder that holds the test folder.
+
+
+def upstream_tests(change: UpstreamChange) -> UpstreamTests:
+    ids: list[str] = []
+    files: dict[str, bytes] = {}
+    for path in filter(_TEST_FILE.search, change.files(change.end, change.paths)):
+        found = _TEST_FOLDER.match(path)
+        folder = found[0] if found else path
+        top, new = posixpath.dirname(folder), parse(change.read(change.end, path))
+        was_there = change.files(change.start, [path])
+        old = parse(change.read(change.start, path) if was_there else b"")
+        if new and old and (names := list(_changed_tests(old, new))):
+            ids += ["::".join([_below(top, path), *name.split(".")]) for name in names]
+            needed = _with_needed_files(change, path, change.files(change.end, [folder]), top)
+            files |= {_below(top, each): data for each, data in needed.items()}
+    return UpstreamTests(tuple(ids), files)
+
+
+def _changed_tests(old: Source, new: Source) -> Iterator[str]:
+    """The tests whose code differs, or that name a helper, fixture or table whose code does."""
+    changed = changed_definitions(new, old)
+    helpers = {name.rpartition(".")[2] for name in changed if not _is_test(name, new)}
+    for name in new.definitions:
+        words = re.findall(r"\w+", "\n".join(new.code_of(name)))
+        if _is_test(name, new) and (name in changed or not helpers.isdisjoint(words)):
+            yield name
+
+
+def _is_test(name: str, source: Source) -> bool:
+    last, code = name.rpartition(".")[2], "\n".join(source.code_of(name))
+    return last.startswith("test") and f"def {last}" in code and ".fixture" not in code
+
+
+def _with_needed_files(
+    change: UpstreamChange, test: str, tree: list[str], top: str
+) -> dict[str, bytes]:
+    """The test's file, the conftest.py files above it, what they import, and data they name."""
+    taken: dict[str, bytes] = {}
+    pending, known = [test], set(tree)
+    while pending:
+        path = pending.pop()
+        if path in known and path not in taken:
+            taken[path] = change.read(change.end, path)
+            for folder in ancestors(f"/{path}"):
+                pending += [f"{folder[1:]}/{name}" for name in ("__init__.py", "conftest.py")]
+            for stem in _imported(path, taken[path], top):
+                pending += [f"{stem}.py", f"{stem}/__init__.py"]
+    words = set(re.findall(r"[\w.-]+", b"\n".join(taken.values()).decode(errors="replace")))
+    named = (path for path in tree if path not in taken and posixpath.basename(path) in words)
+    data = {path: change.read(change.end, path) for path in named}
+    return taken | {path: each for path, each in data.items() if len(each) <= _LARGEST_DATA}
+
+
+def _imported(path: str, data: bytes, top: str) -> Iterator[str]:
+    """The paths, without `.py`, at which each module that a file imports may lie."""
+    source, folder = parse(data), posixpath.dirname(path)
+    for node in ast.walk(source.tree) if source else ():
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            module, level = getattr(node, "module", None) or "", getattr(node, "level", 0)
+            starts = [folder + "/.." * (level - 1)] if level else [top, folder]
+            for name in (module, *(f"{module}.{each.name}" for each in node.names)):
+                stems = (posixpath.join(start, *name.split(".")) for start in starts)
+                yield from map(posixpath.normpath, stems)
+
+
+def _below(top: str, path: str) -> str:
+    return path.removeprefix(f"{top}/") if top else path

@@ -1,0 +1,50 @@
+"""The result of `add`, as text and as JSON."""
+
+import shlex
+from dataclasses import asdict
+
+from topstitch.authoring.backport.proof import Evidence, TestEvidence
+from topstitch.authoring.backport.writing import AddedPatch
+from topstitch.report.authoring import listed_files, written_text
+from topstitch.report.results import finding_text, findings_json
+from topstitch.report.terminal import printable
+
+
+def added_text(patch: AddedPatch) -> str:
+    lines = [f"  {finding_text(each)}" for each in patch.findings]
+    for each in patch.prerequisites:
+        lines.append(f"Added {each.path} below it: {each.title} ({each.size}; {each.step})")
+        lines += [f"  {note}" for note in each.notes]
+    if patch.tests is not None:
+        lines += _test_lines(patch.tests)
+    for later in patch.follow_ups:
+        command = shlex.join(["topstitch", "add", patch.recipe, later.source])
+        lines += (
+            [f"Upstream reverted this in {later}", "  Read why before you build with it."]
+            if later.reverts
+            else [f"Upstream corrected this in {later}", f"  Take that too: {command}"]
+        )
+    return "\n".join([written_text(patch), *map(printable, lines)])
+
+
+def added_json(patch: AddedPatch) -> dict[str, object]:
+    return {**asdict(patch), "findings": findings_json(patch.findings)}
+
+
+def _test_lines(tests: tuple[TestEvidence, ...]) -> list[str]:
+    if not tests:
+        return ["The fix adds or changes no test, so the patch gets no reproducer."]
+    headings = {
+        Evidence.PROVES: "These tests fail without the fix and pass with it:",
+        Evidence.NOT_JUDGED: "Not judged:",
+    }
+    lines = []
+    if not any(each.evidence is Evidence.PROVES for each in tests):
+        lines.append("No test proves the fix, so the patch gets no reproducer.")
+    for evidence, heading in headings.items():
+        chosen = [each for each in tests if each.evidence is evidence]
+        named = [f"{each.name}: {each.reason}" if each.reason else each.name for each in chosen]
+        lines += [heading, *listed_files(named)] if named else []
+    if count := sum(each.evidence is Evidence.PASSES_ANYWAY for each in tests):
+        lines.append(f"Tests that pass without the fix too: {count}")
+    return lines

@@ -1,0 +1,169 @@
+"""Runs inside an image: upstream's tests under pytest, on a base that may be older than they are.
+
+It uses the standard library and pytest alone, and works on Python 3.9 and later.
+"""
+
+from __future__ import annotations
+
+import ast
+import json
+import os
+import re
+import shutil
+import signal
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+REPORT = "topstitch-pytest: "
+SHOWS = "the bug shows in its tests"
+PASSED, FAILED, SKIPPED = "passed", "failed", "skipped"
+LACKS = "lacks"  # The test uses code that the image does not have.
+BROKEN = "broken"  # An import or a fixture raised another error.
+
+_SECONDS = 120  # For one test. The bug may be a hang.
+_NEEDS_A_DEVICE = re.compile(
+    r"no (NVIDIA driver|(CUDA|HIP) GPUs|[GXN]PU|CUDA-capable)|not compiled with (CUDA|XPU|ROCm)"
+    r"|0 active drivers|Failed to infer device|lib(cuda|ascend|hccl|amdhip|ze_loader)\S*\.so"
+    r"|(requires?|needs?) (an? )?(CUDA|[GXN]PU)|(CUDA|[GXN]PU)s? (is |are )?(not |un)available",
+    re.IGNORECASE,
+)
+_NEEDS_A_TOOL = re.compile(r"async def functions are not natively|No module named '\w+'")
+_NEWER_NAME = re.compile(
+    r"cannot import name|No module named|does not have the attribute|unexpected keyword"
+    r"|(module|type object) '[\w.]+' has no attribute|positional argument"
+)
+_undefined: dict[str, tuple[str, str]] = {}  # Why each name could not be defined.
+
+
+def note_undefined(names: list[str]) -> None:
+    """Called by the handlers that `_tolerant` writes."""
+    error = sys.exc_info()[1]
+    assert error
+    outcome, reason = _verdict(error)
+    for name in names:
+        _undefined[name] = (BROKEN if outcome == FAILED else outcome, reason)
+
+
+def _tolerant(body: list[ast.stmt]) -> list[ast.stmt]:
+    """The statements, each of which may fail alone: one newer import must not stop every test."""
+    guarded: list[ast.stmt] = []
+    for node in body:
+        parts = [node]
+        if isinstance(node, ast.ClassDef):
+            node.body = _tolerant(node.body)
+        elif isinstance(node, ast.ImportFrom):
+            parts = [ast.ImportFrom(node.module, [each], node.level) for each in node.names]
+        for part in parts:
+            handler = f"__import__('__main__').note_undefined({_bound(part)!r})"
+            wrapper: Any = ast.parse(f"try: pass\nexcept Exception: {handler}").body[0]
+            wrapper.body = [part]
+            is_fixed = getattr(part, "module", "") == "__future__" or (
+                isinstance(part, ast.Expr) and isinstance(part.value, ast.Constant)
+            )
+            guarded.append(part if is_fixed else wrapper)
+    return guarded
+
+
+def _bound(node: ast.stmt) -> list[str]:
+    if isinstance(node, (ast.Import, ast.ImportFrom)):
+        return [each.asname or each.name.partition(".")[0] for each in node.names]
+    if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
+        return [node.name]
+    names = (each for each in ast.walk(node) if isinstance(each, ast.Name))
+    return [each.id for each in names if isinstance(each.ctx, ast.Store)]
+
+
+def _verdict(error: BaseException) -> tuple[str, str]:
+    """Whether an error says something about the fix, or only about what the test needs."""
+    reason = f"{type(error).__name__}: {error}".strip().partition("\n")[0][:300]
+    name = re.search(r"name '(\w+)' is not defined", reason)
+    frames = [each.filename for each in traceback.extract_tb(error.__traceback__)]
+    own = [
+        each for each in frames if not re.search(r"unittest/mock|_pytest/|<frozen|pkgutil", each)
+    ]
+    is_in_test = not own or own[-1].startswith(os.getcwd())
+    if is_in_test and name and name[1] in _undefined:
+        return _undefined[name[1]]
+    if _NEEDS_A_DEVICE.search(reason) and not isinstance(error, AssertionError):
+        return SKIPPED, f"it needs a GPU: {reason}"
+    if _NEEDS_A_TOOL.search(reason) or type(error).__name__ == "FixtureLookupError":
+        missing = getattr(error, "argname", "")
+        reason = f"no fixture {missing}" if missing else reason
+        return _undefined.get(missing) or (SKIPPED, f"it needs a package: {reason}")
+    is_lookup = isinstance(error, (ImportError, AttributeError, TypeError))
+    is_absent = "has no attribute" in reason and "'NoneType'" not in reason
+    if is_in_test and is_lookup and (is_absent or _NEWER_NAME.search(reason)):
+        return LACKS, f"it needs code that the image lacks: {reason}"
+    return FAILED, reason
+
+
+class _Plugin:
+    def __init__(self, wanted: list[str]):
+        self.wanted, self.outcomes = wanted, dict[str, tuple[str, str]]()
+
+    def pytest_collection_modifyitems(self, items: list[Any]) -> None:
+        wanted = set(self.wanted)
+        items[:] = [it for it in items if {it.nodeid, it.nodeid.partition("[")[0]} & wanted]
+
+    def pytest_runtest_logstart(self) -> None:
+        signal.signal(signal.SIGALRM, _time_out)
+        signal.alarm(_SECONDS)
+
+    def pytest_runtest_makereport(self, item: Any, call: Any) -> None:
+        error = call.excinfo and call.excinfo.value
+        if error is not None and call.when != "teardown":
+            outcome, reason = _verdict(error)
+            is_broken = outcome == FAILED and call.when == "setup"
+            self.outcomes[item.nodeid] = (BROKEN if is_broken else outcome, reason)
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        if report.skipped:
+            why = report.longrepr[2] if isinstance(report.longrepr, tuple) else "it may fail"
+            self.outcomes[report.nodeid] = (SKIPPED, why)
+        elif report.when == "call":
+            self.outcomes.setdefault(report.nodeid, (PASSED if report.passed else FAILED, ""))
+
+    def all_outcomes(self) -> dict[str, tuple[str, str]]:
+        seen = {*self.outcomes, *(name.partition("[")[0] for name in self.outcomes)}
+        for name in (each for each in self.wanted if each not in seen):
+            causes = (_undefined.get(part) for part in name.partition("[")[0].split("::"))
+            self.outcomes[name] = next(filter(None, causes), (SKIPPED, "pytest did not collect it"))
+        return self.outcomes
+
+
+def _time_out(*_: object) -> None:
+    raise TimeoutError(f"the test took more than {_SECONDS} s")
+
+
+def main(layer: str, work: str, selection: str) -> int:
+    sys.path[0] = f"{work}/files"
+    sys.path.append(f"{layer}/tools")  # Last, so that the image's own packages are what is tested.
+    shutil.copytree(f"{layer}/files", f"{work}/files")
+    os.chdir(f"{work}/files")
+    for file in Path().rglob("*.py"):
+        try:
+            tree = ast.parse(file.read_bytes())
+        except SyntaxError:
+            continue
+        tree.body = _tolerant(tree.body)
+        file.write_text(ast.unparse(ast.fix_missing_locations(tree)), "utf-8")
+    Path("pytest.ini").write_text("[pytest]\nasyncio_mode = auto\n")
+    plugin = _Plugin(json.loads(Path(selection).read_bytes()))
+    files = sorted({name.partition("::")[0] for name in plugin.wanted})
+    options = ["-q", "--tb=short", "--continue-on-collection-errors", "--disable-warnings"]
+    __import__("pytest").main([*options, f"--basetemp={work}/temp", *files], [plugin])
+    signal.alarm(0)
+    outcomes = plugin.all_outcomes()
+    kinds = {outcome for outcome, _ in outcomes.values()}
+    print(f"\n{REPORT}{json.dumps(outcomes)}")
+    if kinds - {PASSED, SKIPPED}:
+        print(SHOWS)
+    return int(kinds != {PASSED})
+
+
+if __name__ == "__main__":
+    status = main(*sys.argv[1:])
+    sys.stdout.flush()
+    os._exit(status)  # A thread that a test left running must not keep the container alive.

@@ -1,0 +1,137 @@
+"""`add` on a base that is older than the fix."""
+
+import pytest
+import yaml
+
+from tests.support.authoring import actions, built, captured, module, release, users_files
+
+pytestmark = pytest.mark.usefixtures("no_docker")
+
+CORE, MAIN = "src/app/core.py", "acme/server@main"
+CLAMP = "def clamp(x):\n    low, high = 0, 9\n    return max(low, x)\n"
+FIXED = CLAMP.replace("max(low, x)", "min(max(low, x), high)")
+OTHER = "".join(f"setting_{number} = {number}\n" for number in range(20))
+
+
+def definition(project, name):
+    return yaml.safe_load((project.folder / f"patches/{name}/patch.yaml").read_text())
+
+
+def test_a_fix_to_a_moved_function_lands_where_the_base_has_it(project, start):
+    upstream = start(core=OTHER + CLAMP)
+    upstream.commit("Move", {CORE: OTHER, "src/app/limits.py": CLAMP})
+    upstream.commit("Fix", {"src/app/limits.py": FIXED})
+
+    added = project.run("add", MAIN).json
+
+    assert (added["step"], len(added["files"]), built(project)) == ("merged", 1, OTHER + FIXED)
+
+
+def test_a_renamed_file_is_followed(project, start):
+    upstream = start(core=OTHER + CLAMP)
+    upstream.git("mv", CORE, "src/app/engine.py")
+    upstream.commit("Rename")
+    upstream.commit("Fix", {"src/app/engine.py": OTHER + FIXED})
+    project.run("add", MAIN)
+    assert built(project) == OTHER + FIXED
+
+
+def test_bump_follows_a_moved_function_and_settles_a_comment(project, start):
+    start(core=OTHER + CLAMP)
+    captured(project, "fix", ("max(low, x)", "min(max(low, x), high)"))
+    release(project, "1.1", OTHER, limits=CLAMP.replace("low, x)", "low, x)  # At least"))
+
+    assert actions(project.run("bump")) == {"fix": "rebased"}
+    assert (built(project), built(project, "app/limits.py")) == (OTHER, FIXED)
+
+
+def test_code_that_the_base_lacks_is_named_and_gets_no_work_tree(project, start):
+    upstream = start(core=OTHER + CLAMP)
+    upstream.commit("Add a second kind", {"src/app/copy.py": CLAMP})
+    upstream.commit("Fix", {"src/app/copy.py": FIXED})
+
+    said = project.run("add", MAIN, expect=1).stderr
+
+    assert "the base does not have code" in said
+    assert "Add a second kind" in said
+    assert not list(project.folder.glob("recipes/.topstitch/app/conflicts/*"))
+
+
+def test_a_fix_does_not_land_in_another_function_with_the_same_lines(project, start):
+    body = "".join(f"    {line}\n" for line in module().splitlines())
+    first = f"def one():\n{body}"
+    upstream = start(core=first)
+    upstream.commit("Add two", {CORE: f"{first}def two():\n{body}"})
+    upstream.commit("Fix two", {CORE: f"{first}def two():\n{body.replace('e = 0', 'e = 1')}"})
+    assert "`two` in src/app/core.py" in project.run("add", MAIN, expect=1).stderr
+
+
+@pytest.fixture
+def needs_a_name(start):
+    upstream = start(core=CLAMP, limits=OTHER)
+    upstream.commit("Add the limit", {"src/app/limits.py": f"{OTHER}HIGH = 9\n"})
+    upstream.commit("Unrelated", {"src/app/limits.py": f"LOW = 0\n{OTHER}HIGH = 9\n"})
+    upstream.commit("Fix", {CORE: f"from app.limits import HIGH\n{FIXED}"})
+    return upstream
+
+
+def test_the_commit_behind_a_missing_name_is_named_and_then_taken(project, needs_a_name):
+    commit, before = needs_a_name.git("rev-parse", "main~2"), users_files(project)
+    said = project.run("add", MAIN, expect=1).stderr
+    assert f"{commit[:10]} Add the limit (1 file, +1 -0)" in said
+    assert ("Unrelated" in said, users_files(project)) == (False, before)
+
+    (taken,) = project.run("add", MAIN, "--with-prerequisites").json["prerequisites"]
+
+    assert definition(project, taken["name"])["upstream"][0].endswith(f"/commit/{commit}")
+    assert built(project, "app/limits.py") == f"{OTHER}HIGH = 9\n"
+
+
+def test_an_accepted_finding_is_recorded_and_outlasts_an_update(project, needs_a_name):
+    project.run("add", MAIN, "--name", "fix", "--allow", "unresolved-import HIGH")
+    project.run("add", MAIN, "--update")
+    assert definition(project, "fix")["allow"] == ["unresolved-import HIGH"]
+    project.run("check")
+
+
+@pytest.mark.parametrize("count", [2, 4])
+def test_up_to_three_commits_behind_a_conflict_are_taken(project, start, count):
+    upstream = start(core=module())
+    for value in range(1, count + 1):
+        upstream.commit(f"Step {value}", {CORE: module(c=value)})
+    upstream.commit("Fix", {CORE: module(c=9)}, tag="v1.1")
+
+    run = project.run("add", MAIN, "--with-prerequisites", expect=int(count > 3))
+
+    if count > 3:
+        assert "Release v1.1 holds the fix" in run.stderr
+    else:
+        assert [each["title"] for each in run.json["prerequisites"]] == ["Step 1", "Step 2"]
+        assert built(project) == module(c=9)
+
+
+def test_corrections_are_named_until_the_recipe_has_them(project, start):
+    upstream = start(core=module())
+    fix = upstream.commit("Fix c (#12)", {CORE: module(c=1)})
+    upstream.commit("Fix the docs of #12", {"README.md": "c\n"})
+    upstream.commit("Fix what #123 broke", {CORE: module(c=1, j=1)})
+    later = upstream.commit("Fix a regression from #12 (#13)", {CORE: module(c=2, j=1)})
+
+    (named,) = project.run("add", f"acme/server@{fix}").json["follow_ups"]
+    (patch,) = project.run("status").result["patches"]
+
+    assert (named["commit"], patch["advice"]) == (later, "follow up")
+    assert named["source"] in patch["reason"]
+    project.run("add", named["source"])
+    assert {each["advice"] for each in project.run("status").result["patches"]} == {"keep"}
+
+
+def test_a_revert_is_named(project, start):
+    upstream = start(core=module())
+    fix = upstream.commit("Fix c", {CORE: module(c=1)})
+    upstream.git("revert", "--no-edit", fix)
+
+    (named,) = project.run("add", f"acme/server@{fix}").json["follow_ups"]
+
+    assert named["reverts"]
+    assert named["commit"][:10] in project.run("status").result["patches"][0]["reason"]
