@@ -168,6 +168,20 @@ def test_other_changes_to_code_are_named_where_there_is_no_docker(project, servi
     assert named in [each["name"] for each in result["differences"]]
 
 
+def test_an_unreadable_project_is_named_if_it_may_run_the_base(project, service):
+    project.write("compose.yaml", one_service())
+    for name, image in {"other": "nginx", "same": "oci:../base:1.0", "open": "${IMAGE}"}.items():
+        project.write(f"{name}/compose.yaml", one_service(image=image, user="${WHO:?}"))
+    command = ["import", "--compose", ".", "--base", "oci:base:1.0", "--json"]
+
+    result = topstitch(*command, expect=1).json
+
+    assert result["profiles"] == ["llm"]
+    named = [each["name"] for each in result["differences"]]
+    assert named == ["open/compose.yaml", "same/compose.yaml"]
+    assert "exists already" in topstitch(*command, expect=2).stderr
+
+
 def test_no_secret_of_a_service_is_written_or_printed(project, service):
     project.write(".env", "ADMIN_PASSWORD=hush-0001\n")
     script = "export A='x ${ADMIN_PASSWORD}' WANDB_API_KEY=hush-0002; exec app --token ${T_TOKEN:?}"

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,6 +11,7 @@ from pathlib import Path
 
 from topstitch.authoring.patch_files import numbered
 from topstitch.deploy.rendering.deployment import Deployment
+from topstitch.deploy.rendering.manifests import text_of
 from topstitch.errors import InputError, TopstitchError
 from topstitch.files.view import Kind
 from topstitch.importing.changes.comparison import compare_files
@@ -46,7 +48,8 @@ class Fleet:
         answers = in_parallel(services_of, projects, os.cpu_count() or 1)
         for project, answer in zip(projects, answers, strict=True):
             if isinstance(answer, InputError):
-                self._name(str(project.file), answer)
+                if base is None or _may_run(project, base):
+                    self._name(str(project.file), answer)
             else:
                 named = (each for each in answer if name in (None, each.name))
                 self.services += (each for each in named if base is None or _is_on(each, base))
@@ -84,6 +87,16 @@ class Fleet:
         self.errors.append(error)
         said = " ".join(error.problems[0].message.split())
         self.omissions.differences.append(Omission(what, f"it was not imported: {said}"))
+
+
+def _may_run(project: Deployment, base: ImageReference) -> bool:
+    """Whether a project that Compose cannot read may have a service on this image."""
+    text = "\n".join(map(text_of, project.inputs))
+    images = re.findall(r"""\bimage["']?:\s*(.*)""", text)
+    is_open = not images or any(re.search(r"^\W*\$(?!\{\w+:?-)|^[*|>]", each) for each in images)
+    values = (os.environ.get(name, "") for name in re.findall(r"\$\{?(\w+)", " ".join(images)))
+    name = re.split("[/:]", base.name)[-1]
+    return is_open or any(name in each for each in (text, *values))
 
 
 def _is_on(service: ComposeService, base: ImageReference) -> bool:
