@@ -15,6 +15,7 @@ from benchmarks.backports.material import NEW, OLD, files_of
 from benchmarks.backports.members import binds
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
+_LEAVES = ast.Name | ast.Constant | ast.expr_context
 
 
 @dataclass(frozen=True)
@@ -52,10 +53,12 @@ def broken_uses(path: str) -> set[Break]:
             others = (each for each in after(part, name).items() if each[0] != path)
             yield from ((OLD, file, name, getattr(it, part)[name]) for file, it in others)
 
-    for version, file, name, calls in users("calls", set(old.callables)):
+    changed = {name for name in old.callables if _headings(old, name) != _headings(new, name)}
+    for version, file, name, calls in users("calls", changed):
         own, mixed = _index(version, "callables")[name], after("callables", name)
-        for call in calls if mixed else ():
-            if _fits(call, name, own) and not _fits(call, name, mixed):
+        # Nearly any call fits one of the thousands of constructors.
+        for call in calls if mixed and not name.startswith("__") else ():
+            if not _fits(call, name, mixed) and _fits(call, name, own):
                 found.add(Break("calls", file, name, range(call.lineno, call.end_lineno + 1)))
     for version, file, name, lines in users("attributes", old.defined - new.defined):
         other = OLD if version == NEW else NEW
@@ -63,6 +66,10 @@ def broken_uses(path: str) -> set[Break]:
         if _index(version, "defined")[name] and not after("defined", name) and not is_foreign:
             found.add(Break("attributes", file, name, range(min(lines), max(lines) + 1)))
     return found
+
+
+def _headings(summary: _Summary, name: str) -> list[str | None]:
+    return [function and ast.dump(function.args) for function, _ in summary.callables.get(name, ())]
 
 
 def _fits(call: ast.Call, name: str, holders: dict[str, _Summary]) -> bool:
@@ -86,9 +93,11 @@ def _summary(source: bytes) -> _Summary:
         node, parent, is_guarded = pending.pop()
         _note(summary, node, parent, is_guarded)
         # A `try`, or a test of what an object has, may expect the failure.
-        asks = isinstance(node, ast.If | ast.IfExp) and "hasattr(" in ast.unparse(node.test)
+        tested = ast.walk(node.test) if isinstance(node, ast.If | ast.IfExp) else ()
+        asks = any(getattr(each, "id", None) == "hasattr" for each in tested)
         is_guarded = is_guarded or asks or bool(getattr(node, "handlers", None))
-        pending += ((child, node, is_guarded) for child in ast.iter_child_nodes(node))
+        inner = (it for it in ast.iter_child_nodes(node) if not isinstance(it, _LEAVES))
+        pending += ((child, node, is_guarded) for child in inner)
     return summary
 
 
