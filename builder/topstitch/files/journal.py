@@ -6,7 +6,7 @@ import logging
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -109,16 +109,22 @@ class Journal:
 
 
 @contextmanager
-def new_journal(folder: Path) -> Iterator[Journal]:
-    """A journal in `folder`, which is committed if the block ends well, and else undone."""
+def new_journal(folder: Path, other_folders: Iterable[Path] = ()) -> Iterator[Journal]:
+    """A journal in `folder`, which is committed if the block ends well, and else undone.
+
+    Each of `other_folders` gets a link to it, so that `undo_interrupted` finds it from there too.
+    """
     from filelock import FileLock
 
     home = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=folder))
     journal = Journal(home)
+    links = [each / home.name for each in {*map(Path.resolve, other_folders)} - {folder.resolve()}]
     try:
         with FileLock(home / "lock"):
             try:
                 (home / ".gitignore").write_text("*\n")
+                for link in links:
+                    link.symlink_to(os.path.relpath(home.resolve(), link.parent))
                 yield journal
             except BaseException:
                 journal.undo()
@@ -129,19 +135,28 @@ def new_journal(folder: Path) -> Iterator[Journal]:
         # If the undoing failed too, the steps stay for the next run.
         if not (home / "steps").exists():
             shutil.rmtree(home, ignore_errors=True)
+            for link in links:
+                link.unlink(missing_ok=True)
 
 
 def undo_interrupted(folder: Path) -> None:
     """Undo what killed commands left half done. A journal that is still in use is left alone."""
-    for home in sorted(folder.glob(f"{_PREFIX}*/")):
-        from filelock import FileLock, Timeout
+    for entry in sorted(folder.glob(f"{_PREFIX}*")):
+        if entry.is_dir() and entry.resolve().name == entry.name:
+            _undo_unless_in_use(entry.resolve() if entry.is_symlink() else entry)
+        if entry.is_symlink() and not entry.exists():
+            entry.unlink(missing_ok=True)
 
-        with suppress(Timeout), FileLock(home / "lock", blocking=False):
-            journal = Journal(home)
-            if journal.undo():
-                _log.warning("an earlier command was interrupted; its changes are now undone")
-            journal.commit()
-            shutil.rmtree(home, ignore_errors=True)
+
+def _undo_unless_in_use(home: Path) -> None:
+    from filelock import FileLock, Timeout
+
+    with suppress(Timeout), FileLock(home / "lock", blocking=False):
+        journal = Journal(home)
+        if journal.undo():
+            _log.warning("an earlier command was interrupted; its changes are now undone")
+        journal.commit()
+        shutil.rmtree(home, ignore_errors=True)
 
 
 def _restore(file: Path, old: Path | None, sha256: str | None) -> None:

@@ -106,11 +106,13 @@ class Transaction:
 
 
 @contextmanager
-def all_or_nothing(folder: Path, as_read: Checksums | None = None) -> Iterator[Transaction]:
+def all_or_nothing(
+    folder: Path, as_read: Checksums | None = None, other_folders: Iterable[Path] = ()
+) -> Iterator[Transaction]:
     """Start a transaction, which may replace only the files in `as_read` and those that it makes.
 
     Any exception in the block, an interrupt too, puts every file back. After a kill,
-    `undo_interrupted(folder)` does; loading a recipe calls it for its folder.
+    `undo_interrupted` does, for `folder` or any of `other_folders`; loading a recipe calls it.
     """
-    with new_journal(folder) as journal:
+    with new_journal(folder, other_folders) as journal:
         yield Transaction(journal, as_read or {})

@@ -1,12 +1,15 @@
 """One `bump` for several recipes."""
 
+import shutil
+from itertools import count
 from pathlib import Path
 
 import pytest
 import yaml
 
-from tests.support.authoring import actions, git, module, release, users_files
+from tests.support.authoring import actions, built, git, module, release, users_files
 from tests.support.images import TestLayout, distribution
+from tests.support.killing import killed_at
 from tests.support.project import topstitch
 
 HEAD = "--- a/app/core.py\n+++ b/app/core.py\n"
@@ -199,3 +202,42 @@ def test_the_summary_shows_what_changed_in_the_patched_functions_only(fleet):
     assert ("2 lines differ in the patched code" in text, "+    x = 5" in text) == (True, True)
     assert "| 1-a | kept | it applies |  | all |" in summary
     assert ("-    x = 0\n+    x = 5\n" in summary, "y = 5" in summary) == (True, False)
+
+
+def test_an_unfit_patch_that_ends_in_an_added_file_is_corrected(fleet):
+    release(fleet, "1.0", kinds="class Cart: ...\n")
+    release(fleet, "2.0", kinds="class Basket: ...\n")
+    fleet.write("patches/shop/shop.py", "from app.kinds import Cart\n")
+    entry = fleet.patch("shop", {"file": "app/shop.py", "add": "shop.py"})
+    fleet.write("recipes/common.yaml", {"base": "oci:../base:1.0", "patches": [entry]})
+
+    (patch,) = bump(fleet, expect=1).json["patches"]
+    Path(patch["work_tree"], "app/shop.py").write_text("from app.kinds import Basket\n")
+    git(patch["work_tree"], "add", "-A")
+
+    assert (patch["action"], actions(bump(fleet))) == ("unfit", {"shop": "rebased"})
+    assert built(fleet, "app/shop.py") == "from app.kinds import Basket\n"
+    assert not bump(fleet).json["changed"]
+
+
+def test_a_killed_bump_is_undone_from_any_of_its_folders(fleet, tmp_path):
+    release(fleet, "2.0", module(h=7))
+    far = fleet.write("far/far.yaml", VARIANT.replace("common", "../recipes/common"))
+    before, start = users_files(fleet), shutil.copytree(fleet.folder, tmp_path / "start")
+    patches = str(fleet.folder / "far/../patches"), str(fleet.folder / "patches")
+
+    def both():
+        topstitch("bump", fleet.file.parent, far.parent)
+
+    for point in count():
+        # The patch is written by then, and the recipes are not.
+        assert killed_at(point, (*patches, str(fleet.folder / "recipes/.common")), both)
+        if (fleet.folder / "patches/2-j.patch").read_text() != J:
+            break
+        shutil.rmtree(fleet.folder)
+        shutil.copytree(start, fleet.folder)
+    topstitch("check", far)
+
+    assert (users_files(fleet), list(far.parent.iterdir())) == (before, [far])
+    both()
+    assert list(fleet.folder.glob("*/.topstitch-journal-*")) == []

@@ -37,7 +37,8 @@ def write_bump(
     as_read: Mapping[Path, str | None] = {
         file: checksum for each in moved[::-1] for file, checksum in each.recipe.checksums.items()
     }
-    with all_or_nothing(moved[0].recipe.file.parent, as_read) as changes:
+    first, *others = (each.recipe.file.parent for each in moved)
+    with all_or_nothing(first, as_read, others) as changes:
         for decision in decisions:
             _write_patch(changes, decision, progress)
         for decision in texts.unlisted:
