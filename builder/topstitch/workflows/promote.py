@@ -17,7 +17,7 @@ from topstitch.publishing.promotion.bundle import read_bundle, write_bundle
 from topstitch.publishing.promotion.destinations import (
     Daemon,
     Destination,
-    is_bundle_name,
+    is_bundle_source,
     parse_base_repository,
     parse_destination,
 )
@@ -79,7 +79,7 @@ def promote(
             str(file), place, kind, name.name, digest, image.tags, image.base, image.tested
         )
 
-    if is_bundle_name(file.name):
+    if is_bundle_source(file):
         if to:
             raise InputError("--to chooses among a recipe's publications, and a bundle holds one")
         image = read_bundle(file, progress)

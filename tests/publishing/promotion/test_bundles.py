@@ -112,3 +112,13 @@ def test_another_file_is_not_replaced_unasked(project):
     assert file.read_text() == "weights"
     promote(project.file, file, "--force")
     assert tarfile.is_tarfile(file)
+
+
+@pytest.mark.parametrize("file", ["app.tar.gz", "app.TGZ", "app.tar.part1", "recipes/app.yaml"])
+def test_a_source_that_is_no_bundle_or_recipe_is_named_as_such(project, file):
+    source = project.write(file, b"\x1f\x8b")
+    is_folder = file.endswith(".yaml")
+
+    error = promote(source.parent if is_folder else source, project.folder / "b.tar", expect=2)
+
+    assert ("Name one recipe" if is_folder else "one FILE.tar") in error.stderr

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from topstitch.errors import InputError
+from topstitch.errors import InputError, Place
 from topstitch.oci.reference import Reference
 
 _DAEMON = "docker-daemon:"
@@ -24,6 +24,20 @@ Destination = Reference | Daemon | Path
 
 def is_bundle_name(text: str) -> bool:
     return text.lower().endswith(".tar")
+
+
+def is_bundle_source(file: Path) -> bool:
+    """Whether the source is a bundle, and not a recipe. Raise for what can be neither."""
+    if is_bundle_name(file.name):
+        return True
+    if file.is_dir():
+        remedy = "Name one recipe: each has a repository of its own at the destination."
+        raise InputError("this is a folder, not a recipe or a bundle", remedy, Place(file))
+    is_archive = file.name.lower().endswith(_OTHER_ARCHIVES) or ".tar." in file.name.lower()
+    if is_archive and file.suffix not in (".yaml", ".yml"):
+        remedy = "Uncompress, join or rename it, so that it is one FILE.tar."
+        raise InputError("a bundle is read only from a plain .tar file", remedy, Place(file))
+    return False
 
 
 def parse_destination(text: str) -> Destination:
