@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.attestations import SETTINGS, write_patch, write_recipe, write_two_platforms
+from tests.support.authoring import module, release
 from tests.support.project import Project, topstitch
 from tests.support.promotions import delete_manifest, promote, publish
 from tests.support.tools import run
@@ -163,3 +164,46 @@ def test_the_record_reveals_no_credential_that_the_recipe_removed(project, varia
     files = filter(Path.is_file, (project.folder / "out").rglob("*"))
     assert any(b"earlier-value" in file.read_bytes() for file in files) is is_recorded
     assert ("would reveal" in said) is not is_recorded
+
+
+@pytest.mark.parametrize("is_locked", [True, False])
+def test_a_recipe_that_published_nothing_reads_the_base_from_one_beside_it(
+    project, registry, name, fresh_machine, is_locked
+):
+    release(project, "1.0")
+    release(project, "2.0", module(b=7))
+    hunk = "@@ -2,5 +2,5 @@\n b = 0\n c = 0\n-d = 0\n+d = 1\n e = 0\n f = 0\n"
+    diff = project.write("patches/fix.diff", f"--- a/app/core.py\n+++ b/app/core.py\n{hunk}")
+    base, image = registry.push(project.base, f"{name}/base"), f"{registry.host}/{name}/app"
+    project.recipe("../patches/fix.diff", base=base, image=image)
+    digest = project.run("publish", "--untested").result["base"].rpartition("@")[2]
+    new = project.write("recipes/a-new.yaml", project.file.read_text() + "tags: [new]\n")
+    project.write("recipes/Cargo.lock", "version = 3\n")
+    if is_locked:
+        locked = {"base": base, "digest": digest}
+        project.write("recipes/a-new.lock", json.dumps({"bases": [locked]}))
+    registry.push(project.base, f"{name}/base", "2.0")
+    delete_manifest(registry, f"{name}/base", digest)
+    fresh_machine()
+
+    assert topstitch("check", new, "--json").result["base"] == f"{base}@{digest}"
+    bumped = topstitch("bump", new.parent, "--no-reproduce")
+
+    assert " b = 7\n" in diff.read_text()
+    assert [bumped.stderr.count(text) for text in ("warning", "Listing the tags")] == [1, 1]
+
+
+@pytest.mark.parametrize("has_record", [True, False])
+def test_export_names_the_real_base_and_says_that_it_is_gone(
+    project, watched, name, delete_base, tmp_path, has_record
+):
+    image = write_recipe(project, watched, name, config=CONFIG)
+    first = publish(project)
+    if not has_record:
+        as_an_earlier_release_left_it(watched, name, image, first["digest"])
+    delete_base()
+
+    exported = topstitch("export", project.file, "--output", tmp_path / "export")
+
+    assert f"ARG BASE={first['base']}\n" in (tmp_path / "export/Dockerfile").read_text()
+    assert "cannot be pulled now" in exported.stderr

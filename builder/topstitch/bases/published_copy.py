@@ -2,18 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from topstitch.bases.base_record import RecordedBase
 from topstitch.bases.recovery import recover_base
 from topstitch.bases.sources import open_store
-from topstitch.errors import OutsideError, TopstitchError
+from topstitch.errors import InputError, OutsideError, TopstitchError
 from topstitch.oci import labels
 from topstitch.oci.image import ImageSet, read_images
 from topstitch.oci.platform import Platform
 from topstitch.oci.reference import ImageReference, LayoutReference, Reference
 from topstitch.progress import Progress
-from topstitch.recipe.lock import Lock, Publication
+from topstitch.recipe.lock import Lock, Publication, read_lock
 from topstitch.recipe.recipe import Recipe
 from topstitch.recipe.release_model import parse_destination
 from topstitch.registry.transport import Hosts
@@ -23,25 +24,43 @@ Location = Reference | LayoutReference
 
 @dataclass(frozen=True)
 class PublishedCopies:
-    """The images that a recipe published on one base, and so hold its layers."""
+    """The images that hold a base's layers: those of one recipe, and of the recipes beside it."""
 
-    images: tuple[Location, ...] = ()  # With their digests, newest first.
-    own_labels: tuple[str, ...] = ()  # The names of the labels that the recipe sets.
+    base: ImageReference
+    lock: Lock = field(compare=False)
+    lock_file: Path
+    own_labels: tuple[str, ...]  # The names of the labels that the recipe sets.
+
+    def locked_digest(self) -> str | None:
+        """What the base's tag named when a lock resolved it."""
+        entries = (lock.base(self.base) for lock in self._locks())
+        return next((entry.digest for entry in entries if entry), None)
+
+    def images_on(self, digest: str) -> Iterator[Location]:
+        """With their digests. The recipe's own come first, and of each lock the newest."""
+        for lock in self._locks():
+            for each in lock.published:
+                if each.base.endswith(f"@{digest}"):
+                    yield from locations(self.lock_file.parent, lock, each)
+
+    def _locks(self) -> Iterator[Lock]:
+        yield self.lock
+        for file in sorted({*self.lock_file.parent.glob("*.lock")} - {self.lock_file}):
+            with suppress(InputError, OSError):  # Other tools have files of this name too.
+                yield read_lock(file)
 
 
 def published_copies(recipe: Recipe, lock: Lock, base: ImageReference) -> PublishedCopies:
-    built_on = (each for each in lock.published if each.base.endswith(f"@{base.digest}"))
-    images = tuple(image for each in built_on for image in locations(recipe, lock, each))
-    return PublishedCopies(images, tuple(recipe.keys.config.labels))
+    return PublishedCopies(base, lock, recipe.lock_file, tuple(recipe.keys.config.labels))
 
 
-def locations(recipe: Recipe, lock: Lock, publication: Publication) -> Iterator[Location]:
+def locations(folder: Path, lock: Lock, publication: Publication) -> Iterator[Location]:
     """Where the lock says that a digest is: where it was published, then where it was promoted."""
     promoted = (each for each in lock.promoted if each.digest == publication.digest)
     repositories = (each.to for each in promoted if each.kind == "registry")
     for name in dict.fromkeys([publication.image, *repositories]):
         with suppress(ValueError):
-            yield parse_destination(name, recipe.file.parent).at(publication.digest)
+            yield parse_destination(name, folder).at(publication.digest)
 
 
 def read_copy(
@@ -53,7 +72,7 @@ def read_copy(
 ) -> tuple[Location, ImageSet] | None:
     """The base with this digest, and the image that it is read from. A record is preferred."""
     recovered = None
-    for image in copies.images:
+    for image in copies.images_on(digest):
         store = open_store(image, progress, hosts)
         with suppress(TopstitchError):
             # Only while the image is there are its layers safe from garbage collection.

@@ -10,7 +10,7 @@ from topstitch.bases.layer_reading import SPANS_AT_ONCE, CachedLayer
 from topstitch.bases.published_copy import Location, PublishedCopies, read_copy
 from topstitch.bases.published_index import PublishedIndex, key_of
 from topstitch.bases.recovery import RecoveredRoot
-from topstitch.bases.sources import open_source
+from topstitch.bases.sources import open_source, open_store
 from topstitch.errors import NotFoundError, OutsideError
 from topstitch.layers.index_format import Reads
 from topstitch.layers.view import LayeredView
@@ -18,7 +18,7 @@ from topstitch.oci.image import Image, ImageSet, ImageSource, Layer, read_images
 from topstitch.oci.manifest import Descriptor
 from topstitch.oci.parallel import in_background, in_parallel
 from topstitch.oci.platform import Platform
-from topstitch.oci.reference import ImageReference, Reference
+from topstitch.oci.reference import ImageReference, LayoutReference, Reference
 from topstitch.progress import Progress
 from topstitch.registry.download import RANGE_BYTES
 from topstitch.registry.mirrors import MirroredRepository
@@ -58,6 +58,7 @@ class BaseReader:
         self.hosts: Hosts = {}
         self._bases: dict[tuple[ImageReference, tuple[Platform, ...]], Base] = {}
         self._copies: dict[tuple[ImageReference, tuple[Platform, ...], PublishedCopies], Base] = {}
+        self._tags: dict[Reference | LayoutReference, list[str]] = {}
         self._layers: dict[Layer, CachedLayer] = {}
         self._in_daemon: dict[str, DaemonCopy] = {}
         self._indexes: dict[Reference, PublishedIndex] = {}
@@ -90,6 +91,14 @@ class BaseReader:
             for image in base.images.images
         )
         return replace(base, images=replace(base.images, images=images), index=index)
+
+    def tags(self, base: Reference | LayoutReference) -> list[str]:
+        """All tags of a base's repository."""
+        repository = replace(base, tag=None, digest=None)
+        if repository not in self._tags:
+            self._progress.step(f"Listing the tags of {base.name}")
+            self._tags[repository] = open_store(base, self._progress, self.hosts).tags()
+        return self._tags[repository]
 
     def files(self, image: Image) -> LayeredView[CachedLayer]:
         top_down = image.layers[::-1]
@@ -198,13 +207,16 @@ class BaseReader:
         copies: PublishedCopies,
         cause: OutsideError,
     ) -> Base | None:
+        if reference.digest is None and isinstance(cause, NotFoundError):
+            reference = reference.at(copies.locked_digest())
         key = (reference, tuple(platforms), copies)
         if key not in self._copies and reference.digest:
             found = read_copy(copies, reference.digest, platforms, self.hosts, self._progress)
             if found is None:
                 return None
             self._copies[key] = base = Base(reference, found[1], copy=found[0])
-            self._progress.warn(f"{cause.problems[0].message}; reading it from {base.copy}")
+            if key[:2] not in self._bases:
+                self._progress.warn(f"{cause.problems[0].message}; reading it from {base.copy}")
             if not base.is_recovered:
                 self._bases[key[:2]] = base
                 self._look_in_daemon(base)

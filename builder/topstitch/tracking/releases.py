@@ -2,16 +2,15 @@
 
 from dataclasses import replace
 
-from topstitch.bases.sources import open_store
+from topstitch.bases.reader import BaseReader
 from topstitch.errors import InputError
 from topstitch.oci.reference import ImageReference, LayoutReference, Reference
-from topstitch.progress import Progress
 from topstitch.recipe.recipe import Recipe
 from topstitch.tracking.tags import later_tags, parse_tag
 
 
 def later_releases(
-    recipe: Recipe, base: ImageReference, progress: Progress
+    recipe: Recipe, base: ImageReference, reader: BaseReader
 ) -> list[ImageReference]:
     """Oldest first, without digests. Raises InputError for a base that has no family."""
     place = recipe.document.place(["base"])
@@ -28,6 +27,5 @@ def later_releases(
             "Name the base by a version, or describe the releases' tags in `newer_tags`.",
             place,
         )
-    progress.step(f"Listing the tags of {base.name}")
-    tags = later_tags(tag, open_store(base, progress).tags(), pattern)
+    tags = later_tags(tag, reader.tags(base), pattern)
     return [replace(base, tag=later, digest=None) for later in tags]

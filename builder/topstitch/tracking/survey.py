@@ -78,7 +78,7 @@ class Survey:
             return []
         try:
             with suppress(InputError):  # A tag such as `latest` has no family, but it moves.
-                if later := later_releases(self._recipe, base, self._progress):
+                if later := later_releases(self._recipe, base, self._reader):
                     return later
             current = self._reader.open(base.at(None), self._recipe.platforms).reference
         except TopstitchError as error:

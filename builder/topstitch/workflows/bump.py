@@ -46,7 +46,7 @@ def bump(
     paths, retired = as_paths(recipe), as_strings(drop)
     recipes, reader = load_recipes_to_change(paths), BaseReader(Cache.default(), progress)
     require_patches(recipes, retired)
-    moves = plan_all_moves(recipes, to, base, reader, progress)
+    moves = plan_all_moves(recipes, to, base, reader)
     with LazyRunner(runner, reader, progress) as lazy_runner:
         mover = RecipeMover(retired, lazy_runner if reproduce else None, reader, progress)
         moved = [

@@ -32,7 +32,7 @@ def check(
     results: list[Result] = []
     for recipe in load_recipes(recipes):
         named = given or recipe.bases
-        found, unlisted = _with_later(recipe, named, progress) if newer else (named, {})
+        found, unlisted = _with_later(recipe, named, reader, progress) if newer else (named, {})
         for base in dict.fromkeys(found):
             result = check_base(recipe, base, reader, progress)
             results.append(replace(result, error=result.error or unlisted.get(base)))
@@ -70,7 +70,7 @@ def _with_waiting(result: Result, plan: Plan, reader: BaseReader) -> Result:
 
 
 def _with_later(
-    recipe: Recipe, named: list[ImageReference], progress: Progress
+    recipe: Recipe, named: list[ImageReference], reader: BaseReader, progress: Progress
 ) -> tuple[list[ImageReference], dict[ImageReference, TopstitchError]]:
     """Each base followed by its later releases, and why some have no list of them."""
     as_named = {base.at(None): base for base in named}
@@ -78,7 +78,7 @@ def _with_later(
     for base in named:
         found.append(base)
         try:
-            later = later_releases(recipe, base, progress)
+            later = later_releases(recipe, base, reader)
         except TopstitchError as error:
             unlisted[base] = error
             continue

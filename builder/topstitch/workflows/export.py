@@ -62,18 +62,26 @@ def export(
         commands, files = with_files(steps)
         groups.append(StepGroup(commands, f"{name}.tar.gz" if files.changes else None))
         written |= {f"{name}.tar.gz": files} if files.changes else {}
+    # The manifest of a recovered base is made up, so no registry knows its digest.
+    start = plan.base.reference
+    start = start if plan.base.is_recovered else start.at(original.manifest.digest)
     text = render_dockerfile(
         "${BASE}",
         original.config,
         groups[0],
         layers,
         config_changes(loaded, own_labels),
-        [HEADER, *_base_argument(plan.base.reference.at(original.manifest.digest))],
+        [HEADER, *_base_argument(start)],
         groups[1],
     )
     time = file_time(original)
     archives = {name: write_layer(files, time).blob for name, files in written.items()}
     write_export(folder, text, archives, force=force)
+    if plan.base.copy:
+        progress.warn(
+            f"the Dockerfile starts from {start}, which cannot be pulled now: pass a copy of it "
+            "in --build-arg BASE=IMAGE, or use `topstitch build`, which needs none"
+        )
     return folder
 
 

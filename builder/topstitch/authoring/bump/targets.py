@@ -17,7 +17,6 @@ from topstitch.oci.reference import (
     parse_reference,
 )
 from topstitch.plan.plan import open_base
-from topstitch.progress import Progress
 from topstitch.recipe.lock import Lock, read_lock
 from topstitch.recipe.recipe import Recipe
 from topstitch.tracking.releases import later_releases
@@ -54,12 +53,11 @@ def plan_all_moves(
     to: str | None,
     base: str | None,
     reader: BaseReader,
-    progress: Progress,
 ) -> list[list[Move]]:
     """The moves of each recipe. Recipes that `to` and `base` do not mean stay where they are."""
     meant, moves = _recipes_meant(recipes, to, base), []
     for recipe in recipes:
-        targets = _targets(recipe, to, base, progress) if recipe.file in meant else {}
+        targets = _targets(recipe, to, base, reader) if recipe.file in meant else {}
         moves.append(_plan_moves(recipe, read_lock(recipe.lock_file), targets, to, reader))
     return moves
 
@@ -82,12 +80,12 @@ def _recipes_meant(recipes: Sequence[Recipe], to: str | None, base: str | None) 
 
 
 def _targets(
-    recipe: Recipe, to: str | None, base: str | None, progress: Progress
+    recipe: Recipe, to: str | None, base: str | None, reader: BaseReader
 ) -> dict[int, str]:
     """From the index of each base that moves to its new text."""
     chosen = None if base is None else recipe.base_index(base)
     if to is None:
-        return _newest(recipe, chosen, progress)
+        return _newest(recipe, chosen, reader)
     chosen = _index_to_move(recipe, to) if chosen is None else chosen
     return {chosen: _as_written(recipe, chosen, to)}
 
@@ -124,10 +122,10 @@ def _pinned(recipe: Recipe, lock: Lock, named: ImageReference) -> ImageReference
     return named
 
 
-def _newest(recipe: Recipe, chosen: int | None, progress: Progress) -> dict[int, str]:
+def _newest(recipe: Recipe, chosen: int | None, reader: BaseReader) -> dict[int, str]:
     """Of several bases in one family, only the newest moves: the others are there on purpose."""
     later = {
-        index: _later(recipe, named, progress)
+        index: _later(recipe, named, reader)
         for index, named in enumerate(recipe.bases)
         if chosen in (None, index)
     }
@@ -140,7 +138,7 @@ def _newest(recipe: Recipe, chosen: int | None, progress: Progress) -> dict[int,
     return targets
 
 
-def _later(recipe: Recipe, named: ImageReference, progress: Progress) -> list[ImageReference]:
+def _later(recipe: Recipe, named: ImageReference, reader: BaseReader) -> list[ImageReference]:
     if named.digest and not named.tag:
         raise InputError(
             f"{named} has no tag to follow",
@@ -148,7 +146,7 @@ def _later(recipe: Recipe, named: ImageReference, progress: Progress) -> list[Im
             recipe.document.place(["base"]),
         )
     try:
-        return later_releases(recipe, named, progress)
+        return later_releases(recipe, named, reader)
     except InputError:
         return []  # A tag such as `latest` has no family, but it may have moved.
 

@@ -37,7 +37,7 @@ def read_publication(
     with_attachments: bool,
 ) -> PublishedImage:
     """From where it was published or, if it was deleted there, from where it was promoted."""
-    for location in locations(recipe, lock, publication):
+    for location in locations(recipe.file.parent, lock, publication):
         with suppress(NotFoundError):
             return _read(recipe, publication, location, with_attachments, hosts, progress)
     raise NotFoundError(
