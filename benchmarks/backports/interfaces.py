@@ -15,6 +15,8 @@ from benchmarks.backports.material import NEW, OLD, files_of
 from benchmarks.backports.members import binds
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
+# A call such as `.get(key)` is seldom of vLLM's own method of that name.
+_BUILT_IN = {name for each in (dict, list, set, str) for name in dir(each)}
 _LEAVES = ast.Name | ast.Constant | ast.expr_context
 
 
@@ -56,8 +58,7 @@ def broken_uses(path: str) -> set[Break]:
     changed = {name for name in old.callables if _headings(old, name) != _headings(new, name)}
     for version, file, name, calls in users("calls", changed):
         own, mixed = _index(version, "callables")[name], after("callables", name)
-        # Nearly any call fits one of the thousands of constructors.
-        for call in calls if mixed and not name.startswith("__") else ():
+        for call in calls if mixed and name not in _BUILT_IN else ():
             if not _fits(call, name, mixed) and _fits(call, name, own):
                 found.add(Break("calls", file, name, range(call.lineno, call.end_lineno + 1)))
     for version, file, name, lines in users("attributes", old.defined - new.defined):

@@ -160,8 +160,10 @@ class Verdicts:
             severity = Severity.WARNING if is_elsewhere else Severity.ERROR
             return Fault(severity, f"`{member}` is used here, but its class no longer has it")
         # An object that fits a protocol usually has more than the protocol lists.
-        is_protocol = not is_own and "Protocol" in map(last_name, base_nodes(owner))
-        if is_elsewhere or is_protocol or re.search(rf"""["']{member}["']""", user.source):
+        if not is_own and "Protocol" in map(last_name, base_nodes(owner)):
+            defines = rf"(?:self\.|def |^    ){member} *[(:=]"
+            is_elsewhere |= bool(self._sources.matching(member, defines, owner.module.top))
+        if is_elsewhere or re.search(rf"""["']{member}["']""", user.source):
             return None
         what = f"the bases of `{owner}` have" if kind == "<super" else f"`{owner}` has"
         return Fault(Severity.WARNING, f"{what} no attribute `{member}`")
