@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 from topstitch.authoring.snapshot import File
 from topstitch.errors import OutsideError
@@ -99,6 +100,7 @@ def unmerged(file: File) -> MergedFile:
     return MergedFile((file.data,), file.executable)
 
 
+@lru_cache(maxsize=128)  # A backport tries the same merge in several stacks.
 def _merge_lines(before: bytes, after: bytes, onto: bytes) -> tuple[bytes | Overlap, ...]:
     sides = {"onto": onto, "before": before, "after": after}
     with scratch_git() as git:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from topstitch.errors import InputError, NotFoundError, OutsideError
 from topstitch.progress import Progress
@@ -88,7 +88,12 @@ class UpstreamChange:
         return self.clone.git_bytes("diff-tree", *options, self.start, self.end)
 
     def read(self, commit: str, path: str) -> bytes:
-        return self.clone.git_bytes("cat-file", "blob", f"{commit}:{path}")
+        return _read(self.clone, commit, path)
+
+
+@lru_cache(maxsize=512)
+def _read(clone: Clone, commit: str, path: str) -> bytes:
+    return clone.git_bytes("cat-file", "blob", f"{commit}:{path}")
 
 
 def parse_source(text: str) -> ChangeSource:

@@ -79,8 +79,15 @@ class UpstreamFiles:
         for each in self.resolved.changes:
             diff = each.diff
             if each.source and diff.old_path:
-                data, name = self.change.read(self.change.start, diff.old_path), each.source.name
-                before[self.live.portable_name(name)] = File(data, _can_run(diff.old_mode))
+                name = self.live.portable_name(each.source.name)
+                own = self.live.snapshot([name]).get(name)
+                is_same = own is not None and has_id(own.data, diff.old_id)
+                data = (
+                    own.data
+                    if own and is_same
+                    else self.change.read(self.change.start, diff.old_path)
+                )
+                before[name] = File(data, _can_run(diff.old_mode))
             if each.target and diff.new_path:
                 data, name = self.change.read(self.change.end, diff.new_path), each.target.name
                 after[self.live.portable_name(name)] = File(data, _can_run(diff.new_mode))
@@ -202,9 +209,11 @@ def _strays(wanted: Merge, files: Snapshot) -> list[str]:
 
 
 def _python_versions(wanted: Merge, files: Snapshot) -> dict[str, list[Source]]:
-    """The three sides and the result, for each Python file that has all four."""
+    """The three sides and the result, for each Python file that both sides changed."""
     found = {}
     for name, file in files.items():
+        if file in (wanted.after.get(name), wanted.onto.get(name)):
+            continue
         sources = [python_source(name, side) for side in (*wanted.versions(name), file)]
         if all(sources):
             found[name] = [source for source in sources if source]

@@ -35,18 +35,17 @@ def working_stack(
     except OutsideError as error:
         progress.warn(f"cannot look for earlier commits: {error.problems[0].message}")
         longer = alone
-    is_enough = longer.works and len(longer.commits) <= MOST_PREREQUISITES
-    if is_enough and with_prerequisites:
+    if longer.works and with_prerequisites:
         return longer
     problems = [_obstacle(fix, alone.faults, recipe)]
-    if is_enough:
+    if longer.works:
         count = "1 earlier commit" if len(longer.commits) == 1 else "these earlier commits"
         remedy = "To take them too, each as a patch of its own, add --with-prerequisites."
         problems.append(Problem(_listed(f"it needs {count}:", longer.commits), remedy))
     elif longer.commits:
         heading = (
-            f"it needs more than {MOST_PREREQUISITES} earlier commits, among them:"
-            if len(longer.commits) > MOST_PREREQUISITES
+            f"{MOST_PREREQUISITES} earlier commits are not enough; it builds on these and more:"
+            if len(longer.commits) == MOST_PREREQUISITES
             else "it builds on earlier commits that do not make it work on this base, among them:"
         )
         problems.append(Problem(_listed(heading, longer.commits), _advice_to_bump(fix.change)))

@@ -21,7 +21,6 @@ from topstitch.tracking.vendoring import UpstreamChange, commit_change
 
 MOST_PREREQUISITES = 3
 _CHOICES = 3  # Commits that are tried for each place in the stack.
-_MOST_TAKEN = MOST_PREREQUISITES + 1  # One may turn out not to be needed.
 _MOST_FILES = 60  # A commit that changes more is a new release in all but name.
 
 
@@ -73,7 +72,7 @@ class Backport:
     def with_prerequisites(self, progress: Progress) -> Stack:
         """A stack that works and has no commit to spare, or else the last one that was tried."""
         stack = self.alone()
-        while not stack.works and len(stack.commits) < _MOST_TAKEN:
+        while not stack.works and len(stack.commits) < MOST_PREREQUISITES:
             tried = []
             for longer in islice(self._longer_stacks(stack, progress), _CHOICES):
                 tried.append(longer)

@@ -47,7 +47,11 @@ class PythonMerge:
     def _follow_moves(self, name: str, old: Source, new: Source) -> None:
         """Make the change to each definition where the base has it: all of the file's, or none."""
         onto, moves = self._onto.get(name), find_moves(name, old, new, self._before, self._onto)
-        added = companions(name, old, new, python_source(name, onto), moves)
+        away = [move for move in moves if (move.file, move.name_there) != (name, move.definition)]
+        own = python_source(name, onto)
+        if not away and not (own and _is_reordered(old, own)):
+            return
+        added = companions(name, old, new, own, moves)
         rest = without_moved(old, new, moves, added) if moves else None
         if rest is None or (onto is None and _code(rest) != _code(old)):
             return
@@ -64,7 +68,6 @@ class PythonMerge:
             change = as_change_to(target, old, new, here, added)
             files[file], more = _merged(file, *change, current.with_markers)
             notes += more
-        away = [move for move in moves if (move.file, move.name_there) != (name, move.definition)]
         if not away and files[name].overlaps:
             return
         self.files = files
@@ -105,6 +108,12 @@ def _settled(name: str, merged: MergedFile, *sides: File | None) -> tuple[Merged
         return merged, []
     note = f"{name}: settled conflicts in {', '.join(settlement.reasons)}"
     return MergedFile((settlement.data,), merged.executable), [note]
+
+
+def _is_reordered(one: Source, other: Source) -> bool:
+    shared = one.definitions.keys() & other.definitions.keys()
+    ours, theirs = ([name for name in it.definitions if name in shared] for it in (one, other))
+    return ours != theirs
 
 
 def _code(source: Source) -> list[str]:

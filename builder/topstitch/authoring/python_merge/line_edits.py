@@ -1,12 +1,14 @@
 """The edits that turn one version of a Python file into another."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from itertools import takewhile
 
 from topstitch.authoring.python_merge.source import Line, Source
+
+_COMMON = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +54,11 @@ def line_edits(old: Sequence[Line], new: Sequence[Line]) -> tuple[list[LineEdit]
     one, other = ([(line.text, line.in_string) for line in lines] for lines in (old, new))
     edits: list[LineEdit] = []
     kept: dict[int, Line] = {}
-    matcher = SequenceMatcher(lambda line: not line[0].strip(), one, other, autojunk=False)
+    counts = Counter(other)
+    # Lines such as `)` are everywhere. Matching on them is slow, and pairs unrelated code.
+    matcher = SequenceMatcher(
+        lambda line: counts[line] > _COMMON or not line[0].strip(), one, other, autojunk=False
+    )
     for kind, start, stop, new_start, new_stop in matcher.get_opcodes():
         if kind == "equal":
             kept |= zip(range(start, stop), new[new_start:new_stop], strict=True)
@@ -63,21 +69,24 @@ def line_edits(old: Sequence[Line], new: Sequence[Line]) -> tuple[list[LineEdit]
 
 def in_format_of(onto: Source, before: Source, after: Source) -> tuple[list[Line], list[Line]]:
     """The lines of `before` and `after`, with statements wrapped and quoted as `onto` has them."""
-    layouts: defaultdict[str, dict[bytes, range]] = defaultdict(dict)
-    for span, key in onto.forms:
-        layouts[key][onto.text(span)] = span
+    ours, theirs = (
+        {it.text(span): (span, node) for span, node in it.forms} for it in (before, onto)
+    )
+    layouts = {
+        onto.meaning(node): span for text, (span, node) in theirs.items() if text not in ours
+    }
     swaps = {
-        (key, before.text(span)): next(iter(layouts[key].values()))
-        for span, key in before.forms
-        if key in layouts and before.text(span) not in layouts[key]
+        text: layouts.get(before.meaning(node))
+        for text, (_, node) in ours.items()
+        if text not in theirs
     }
     sides = list(before.lines), list(after.lines)
     for source, lines in zip((before, after), sides, strict=True):
-        for span, key in sorted(source.forms, key=lambda form: -form[0].start):
-            if theirs := swaps.get((key, source.text(span))):
+        for span, _ in sorted(source.forms, key=lambda form: -form[0].start):
+            if layout := swaps.get(source.text(span)):
                 blocks = lines[span.start].blocks
                 lines[span.start : span.stop] = [
-                    replace(onto.lines[at], index=span.start, blocks=blocks) for at in theirs
+                    replace(onto.lines[at], index=span.start, blocks=blocks) for at in layout
                 ]
     return sides
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from topstitch.authoring.python_merge.imports import with_import_changes
 from topstitch.authoring.python_merge.line_edits import LineEdit, code_in, in_format_of, line_edits
@@ -17,6 +18,7 @@ class Settlement:
     disputed: tuple[range, ...] = ()  # The lines of `before` that are still in conflict.
 
 
+@lru_cache(maxsize=16)
 def settle(before: Source, after: Source, onto: Source) -> Settlement:
     """Make the change from `before` to `after` in `onto`, if no line of code changes on both."""
     old, new = in_format_of(onto, before, after)

@@ -38,7 +38,7 @@ class Source:
         codes, in_string = self._without_comments()
         blocks: list[tuple[str, ...]] = [()] * len(self.texts)
         imports: set[int] = set()
-        for node, around in _statements(self.tree, ()):
+        for node, around in self._statements:
             span = span_of(node)
             blocks[span.start : span.stop] = [around] * len(span)
             if _is_docstring(node) and self._stands_alone(node):
@@ -70,22 +70,29 @@ class Source:
         return [self.lines[at].code for at in self.definitions.get(name, ()) if self.lines[at].code]
 
     @cached_property
-    def forms(self) -> list[tuple[range, str]]:
-        """Each statement, or header of a block, with a key that ignores how it is formatted."""
+    def forms(self) -> list[tuple[range, ast.stmt]]:
+        """Each statement that has its lines to itself, and each header of a block."""
         found = []
-        for node, _ in _statements(self.tree, ()):
+        for node, _ in self._statements:
             start, inner = node.lineno - 1, getattr(node, "body", None)
             stop = span_of(inner[0]).start if inner else span_of(node).stop
             while stop > start and not self.lines[stop - 1].code:
                 stop -= 1
             is_whole = stop > start and not isinstance(node, ast.Match)
             if is_whole and (inner or self._stands_alone(node)):
-                fields = ((k, v) for k, v in ast.iter_fields(node) if k not in _BLOCKS)
-                parts = [_dump(value) for name, value in fields if name != "decorator_list"]
-                # `if` and `elif` are the same node.
-                kind = type(node).__name__, self.texts[start].lstrip().startswith(b"elif")
-                found.append((range(start, stop), repr((node.col_offset, kind, parts))))
+                found.append((range(start, stop), node))
         return found
+
+    def meaning(self, node: ast.stmt) -> str:
+        """A key for one of `forms` that ignores how it is wrapped and quoted."""
+        fields = ((name, value) for name, value in ast.iter_fields(node) if name not in _BLOCKS)
+        parts = [_dump(value) for name, value in fields if name != "decorator_list"]
+        is_elif = self.texts[node.lineno - 1].lstrip().startswith(b"elif")  # The same node as `if`.
+        return repr((node.col_offset, type(node).__name__, is_elif, parts))
+
+    @cached_property
+    def _statements(self) -> list[tuple[ast.stmt, tuple[str, ...]]]:
+        return list(_statements(self.tree, ()))
 
     def _stands_alone(self, node: ast.stmt) -> bool:
         head = self.texts[node.lineno - 1][: node.col_offset]
@@ -126,7 +133,9 @@ def parse(data: bytes) -> Source | None:
 
 def changed_definitions(old: Source, new: Source) -> list[str]:
     """The definitions of `old` whose code is different in `new`, or gone."""
-    return [name for name in old.definitions if old.code_of(name) != new.code_of(name)]
+    theirs = {name: new.text(span) for name, span in new.definitions.items()}
+    retyped = (name for name, span in old.definitions.items() if old.text(span) != theirs.get(name))
+    return [name for name in retyped if old.code_of(name) != new.code_of(name)]
 
 
 def span_of(node: ast.stmt) -> range:
@@ -140,14 +149,15 @@ def _statements(
 ) -> Iterator[tuple[ast.stmt, tuple[str, ...]]]:
     """Each statement with the blocks around it, outermost first. A definition is in its own."""
     is_scope = isinstance(parent, (ast.Module, ast.ClassDef, *_FUNCTIONS))
-    for block in (each for each in _BLOCKS if hasattr(parent, each)):
-        header = _dump([getattr(parent, each, None) for each in _HEADERS])
+    header = _dump([getattr(parent, each) for each in _HEADERS if each in parent._fields])
+    for block in (each for each in _BLOCKS if each in parent._fields):
         inside = around if is_scope else (*around, f"{type(parent).__name__}.{block}{header}")
         for node in getattr(parent, block, ()):
             own = (*inside, node.name) if isinstance(node, (ast.ClassDef, *_FUNCTIONS)) else inside
             if isinstance(node, ast.stmt):
                 yield node, own
-            yield from _statements(node, own)
+            if hasattr(node, "body") or isinstance(node, ast.Match):
+                yield from _statements(node, own)
 
 
 def _definitions(body: Sequence[ast.stmt], owner: str) -> Iterator[tuple[str, ast.stmt]]:
