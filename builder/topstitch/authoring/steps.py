@@ -108,15 +108,19 @@ def require_fine(plan: Plan, results: Iterable[PatchResult]) -> None:
 
 
 def proven_patch(
-    before: Plan, name: str, reader: BaseReader, progress: Progress
+    before: Plan, name: str, reader: BaseReader, progress: Progress, *, is_judged: bool = False
 ) -> tuple[WrittenPatch, Plan]:
-    """Read the recipe back: the patch must apply, and what was fine before must still be."""
+    """Read the recipe back: the patch must apply, and what was fine before must still be.
+
+    Its error findings become notes, unless the caller has judged it already.
+    """
     recipe = load_recipe(before.recipe.file)
     plan = whole_plan(recipe, before.named, reader, progress)
     broken = {each.name for each in before.result.patches if not each.state.is_fine} - {name}
     require_fine(plan, (each for each in plan.result.patches if each.name not in broken))
     position = position_of(plan, name)
-    result, path = plan.judged.patches[position], shown(plan.patches[position].path)
+    verdict = plan.result if is_judged else plan.judged
+    result, path = verdict.patches[position], shown(plan.patches[position].path)
     notes = (*result.notes, *(f"`topstitch build` will stop at {each}" for each in result.errors))
     if len(recipe.bases) > 1:
         notes += ("the recipe's other bases were not tried; `topstitch check` does that",)

@@ -101,7 +101,7 @@ def add(
             used += update_patch(changes, plan, position, stack, allow, proof, progress)
         else:
             prerequisites = write_stack(changes, loaded, stack, allow, proof)
-        written, _ = proven_patch(plan, name, reader, progress)
+        written, _ = proven_patch(plan, name, reader, progress, is_judged=not old)
     clear_conflicts(loaded, used)
     fix, results = stack.attempts[-1], stack.plan.judged.patches[position:]
     commits = "1 commit" if change.commits == 1 else f"{change.commits} commits"
