@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from topstitch.runners.settings import RunnerSettings as RunnerSettings
     from topstitch.serving.load.workload import Workload as Workload
     from topstitch.workflows.add import add as add
+    from topstitch.workflows.bisect import bisect as bisect
     from topstitch.workflows.build import build as build
     from topstitch.workflows.bump import bump as bump
     from topstitch.workflows.cache import cache_usage as cache_usage
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from topstitch.workflows.compare import compare as compare
     from topstitch.workflows.demo import demo as demo
     from topstitch.workflows.diff import diff as diff
+    from topstitch.workflows.diff import diff_images as diff_images
     from topstitch.workflows.edit import edit as edit
     from topstitch.workflows.export import export as export
     from topstitch.workflows.importing import import_compose as import_compose
@@ -52,6 +54,7 @@ _HOMES = {
     "TopstitchError": "errors",
     "Workload": "serving.load.workload",
     "add": "workflows.add",
+    "bisect": "workflows.bisect",
     "build": "workflows.build",
     "bump": "workflows.bump",
     "cache_usage": "workflows.cache",
@@ -60,6 +63,7 @@ _HOMES = {
     "compare": "workflows.compare",
     "demo": "workflows.demo",
     "diff": "workflows.diff",
+    "diff_images": "workflows.diff",
     "edit": "workflows.edit",
     "export": "workflows.export",
     "import_compose": "workflows.importing",

@@ -39,12 +39,9 @@ def _count(name: str, default: int, text: str) -> Callable[[F], F]:
     return click.option(name, default=default, metavar="N", show_default=True, help=text)
 
 
-def load_options(command: F) -> F:
-    """Those that no parameter of the command names are the arguments of a `Workload`."""
+def workload_options(command: F) -> F:
+    """The options that are the arguments of a `Workload`."""
     options = [
-        click.option("--base", metavar="TAG", help="Which of the recipe's bases, if several."),
-        click.option("--model", metavar="NAME", help="By default, the first that is served."),
-        click.option("--model-revision", metavar="REV", help="Recorded with the samples."),
         click.option(
             "--concurrency",
             default="1,2,4,8",
@@ -62,6 +59,19 @@ def load_options(command: F) -> F:
         _count("--input-tokens", 128, "Rough length of each prompt."),
         _count("--output-tokens", 128, "Forced length of each answer."),
         _count("--repeats", 3, "Runs at each concurrency."),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def load_options(command: F) -> F:
+    """Those that no parameter of the command names are the arguments of a `Workload`."""
+    options: list[Callable[[F], F]] = [
+        click.option("--base", metavar="TAG", help="Which of the recipe's bases, if several."),
+        click.option("--model", metavar="NAME", help="By default, the first that is served."),
+        click.option("--model-revision", metavar="REV", help="Recorded with the samples."),
+        workload_options,
         click.option(
             "--timeout", type=seconds, default=600, metavar="SECONDS", help="For each request."
         ),

@@ -1,6 +1,6 @@
 """The connection to a Docker daemon, chosen by DOCKER_HOST or the current context."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
@@ -126,3 +126,15 @@ class Engine:
     def tag(self, image_id: str, repository: str, tag: str) -> None:
         with docker_errors(f"tag {repository}:{tag}"):
             self.api.tag(image_id, repository, tag, force=True)
+
+    def remove_labelled(self, label: str, kept: Collection[str]) -> None:
+        """Remove the images with a label but for the `kept` ones, and any containers of them."""
+        with docker_errors("remove an image"):
+            # A container inherits its image's labels, so those of a killed run are found too.
+            for container in self.api.containers(all=True, quiet=True, filters={"label": label}):
+                with suppress(docker.errors.NotFound):
+                    self.api.remove_container(container["Id"], force=True, v=True)
+            for image in self.api.images(all=True, quiet=True, filters={"label": label}):
+                if image not in kept:
+                    with suppress(docker.errors.NotFound):
+                        self.api.remove_image(image, force=True)

@@ -24,7 +24,11 @@ def remove_distribution(
         remove_bytecode(changed, path)
         folders.update(f for f in ancestors(path) if f.startswith(f"{distribution.site}/"))
     changed.remove(distribution.info)
-    # An empty folder would still import, as a namespace package.
+    remove_empty_folders(changed, folders)
+
+
+def remove_empty_folders(changed: Overlay, folders: Iterable[str]) -> None:
+    """Remove those that hold only bytecode. They would still import, as namespace packages."""
     for folder in sorted(folders, reverse=True):
         entry = changed.entry(folder)
         if entry and entry.kind is Kind.FOLDER and set(changed.names(folder)) <= {"__pycache__"}:

@@ -2,6 +2,8 @@
 
 import json
 
+from topstitch.bisecting.differences import ValueDifference
+from topstitch.bisecting.vendor_changes import VendorChanges
 from topstitch.report.results import findings_lines
 from topstitch.report.terminal import printable
 from topstitch.workflows.diff import ImageDifference
@@ -12,11 +14,26 @@ def difference_text(difference: ImageDifference) -> str:
     lines += [f"  run       {json.dumps(step, ensure_ascii=False)}" for step in difference.run]
     lines += [f"  package   {package}" for package in difference.packages]
     lines += [f"  {file.change:<10}{file.path}" for file in difference.files]
-    for setting in difference.config:
-        old, new = (json.dumps(value, ensure_ascii=False) for value in (setting.old, setting.new))
-        lines.append(f"  config    {setting.name}: {old} -> {new}")
+    lines += map(_config_line, difference.config)
     if len(lines) == 1:
         lines.append("  nothing changes")
     lines += [f"  {line}" for line in findings_lines(difference.findings)]
     diffs = "".join(file.diff for file in difference.files)
     return printable("\n".join([*lines, "", diffs]).rstrip("\n"))
+
+
+def vendor_changes_text(changes: VendorChanges) -> str:
+    lines = [
+        *map(_config_line, changes.config),
+        *(f"  package   {it}{' (other files)' * (it.old == it.new)}" for it in changes.packages),
+        *(f"  system    {package}" for package in changes.system_packages),
+        *(f"  {file.change:<10}{file.path}" for file in changes.files),
+    ] or ["  the config, the packages and the named paths are the same"]
+    heading = f"{changes.old} -> {changes.new} ({changes.platform})"
+    diffs = "".join(file.diff for file in changes.files)
+    return printable("\n".join([heading, *lines, "", diffs]).rstrip("\n"))
+
+
+def _config_line(setting: ValueDifference) -> str:
+    old, new = (json.dumps(value, ensure_ascii=False) for value in (setting.old, setting.new))
+    return f"  config    {setting.name}: {old} -> {new}"

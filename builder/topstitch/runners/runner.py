@@ -31,6 +31,9 @@ class Runner(Protocol):
     def tag(self, image: str, repository: str, tags: Sequence[str]) -> None:
         """Name a staged image in the runner's own image store, if it has one."""
 
+    def remove_staged(self, label: str, kept: Sequence[str]) -> None:
+        """Remove the images with this `NAME=VALUE` label from its store, except `kept`."""
+
     def is_foreign(self, platform: Platform) -> bool:
         """Whether it can run that platform only under emulation, if at all."""
 

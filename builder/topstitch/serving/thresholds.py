@@ -24,6 +24,17 @@ def breaches(
         yield from filter(None, (_breach(name, limit, figure) for figure in figures))
 
 
+def threshold_figures(name: str, side: Measurement) -> dict[str, float]:
+    """One server's figures for a threshold, by where each was measured.
+
+    For `min_change_percent` they are its throughputs, since the change needs another server.
+    """
+    name = name[len("min_") :]
+    if name == "change_percent":
+        return {_at(point): point.figures.output_tokens_per_s for point in side.points}
+    return {it.where: it.value for it in _figures(name, side, ()) if it.value is not None}
+
+
 def _breach(name: str, limit: float, figure: _Figure) -> str | None:
     def misses(value: float) -> bool:
         return value < limit if name.startswith("min_") else value > limit

@@ -1,16 +1,24 @@
 """`topstitch diff`."""
 
-import difflib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 
-from topstitch.arguments import StrPath
+from topstitch.arguments import StrPath, as_strings
 from topstitch.bases.reader import BaseReader
-from topstitch.errors import os_errors_as_outside
+from topstitch.bisecting.contents import ImageContents
+from topstitch.bisecting.differences import (
+    FileDifference,
+    ValueDifference,
+    config_differences,
+    file_difference,
+)
+from topstitch.bisecting.vendor_changes import VendorChanges, vendor_changes
+from topstitch.errors import InputError, os_errors_as_outside
 from topstitch.files.changes import Overlay, Removal
-from topstitch.files.view import LARGEST_READ, Entry, FileView, Kind, walk
-from topstitch.oci import labels
-from topstitch.oci.config import Config
+from topstitch.files.view import Kind, walk
+from topstitch.oci.platform import Platform
+from topstitch.oci.reference import parse_argument
 from topstitch.plan.assembly import assemble
 from topstitch.plan.plan import make_plan
 from topstitch.progress import SILENT, Progress
@@ -18,22 +26,6 @@ from topstitch.recipe.recipe import load_recipe
 from topstitch.results.build import PackageChange
 from topstitch.results.findings import Finding
 from topstitch.store.cache import Cache
-
-_OWN_LABELS = (labels.BASE_NAME, labels.BASE_DIGEST, labels.FORMAT, labels.PATCHES)
-
-
-@dataclass(frozen=True)
-class FileDifference:
-    path: str
-    change: str  # added, changed or removed
-    diff: str  # Unified; empty for bytecode and for a removed folder's files.
-
-
-@dataclass(frozen=True)
-class ValueDifference:
-    name: str
-    old: object  # None where there was, or is, none.
-    new: object
 
 
 @dataclass(frozen=True)
@@ -66,11 +58,40 @@ def diff(recipe: StrPath, *, progress: Progress = SILENT) -> list[ImageDifferenc
                     loaded.keys.run,
                     finished.packages,
                     tuple(_file_differences(patched.files)),
-                    tuple(_config_differences(base.config, image.config)),
+                    tuple(config_differences(base.config, image.config)),
                     plan.judged.all_findings,
                 )
             )
     return differences
+
+
+@os_errors_as_outside()
+def diff_images(
+    old: str,
+    new: str,
+    paths: str | Sequence[str] = (),
+    *,
+    platform: str | None = None,
+    progress: Progress = SILENT,
+) -> VendorChanges:
+    """What differs between two images: config, packages, and the text of `paths`. Needs no Docker.
+
+    A path is absolute, starts with a Python package, or names a distribution.
+    """
+    try:
+        wanted = [Platform.parse(platform)] if platform else []
+    except ValueError as error:
+        raise InputError(str(error), "Write the platform like linux/amd64.") from None
+    reader = BaseReader(Cache.default(), progress)
+    before, after = (reader.open(each, wanted) for each in [*map(parse_argument, (old, new))])
+    for was, now in product(before.images.images, after.images.images):
+        if was.platform.selects(now.platform) or now.platform.selects(was.platform):
+            return vendor_changes(
+                ImageContents(str(before.reference), was, reader),
+                ImageContents(str(after.reference), now, reader),
+                as_strings(paths),
+            )
+    raise InputError("the two images have no platform in common", "Name images of one platform.")
 
 
 def _file_differences(changed: Overlay) -> Iterator[FileDifference]:
@@ -86,51 +107,4 @@ def _file_differences(changed: Overlay) -> Iterator[FileDifference]:
                 FileDifference(each, "removed", "") for each in gone if not changed.entry(each)
             )
         elif (old or new) and not (new and new.kind is Kind.FOLDER):
-            word = "changed" if old and new else "added" if new else "removed"
-            yield FileDifference(
-                path, word, "" if path.endswith(".pyc") else _unified(changed, path, old, new)
-            )
-
-
-def _unified(changed: Overlay, path: str, old: Entry | None, new: Entry | None) -> str:
-    header = (
-        f"old mode {old.mode:o}\nnew mode {new.mode:o}\n"
-        if old and new and old.mode != new.mode
-        else ""
-    )
-    before, after = _lines(changed.base, path, old), _lines(changed, path, new)
-    if before is None or after is None:
-        return f"{header}Binary file {path} differs\n"
-    names = (f"a{path}" if old else "/dev/null", f"b{path}" if new else "/dev/null")
-    lines = difflib.unified_diff(before, after, *names)
-    unended = "\n\\ No newline at end of file\n"
-    return header + "".join(line if line.endswith("\n") else line + unended for line in lines)
-
-
-def _lines(files: FileView, path: str, entry: Entry | None) -> list[str] | None:
-    """None for what cannot be shown as text."""
-    if entry is None or entry.kind is not Kind.FILE:
-        return [f"link to {entry.link}\n"] if entry else []
-    if entry.size > LARGEST_READ or b"\0" in (data := files.read(path)):
-        return None
-    return [line.decode(errors="replace") for line in data.splitlines(keepends=True)]
-
-
-def _config_differences(old: Config, new: Config) -> Iterator[ValueDifference]:
-    before, after = _settings(old), _settings(new)
-    for name in dict.fromkeys([*after, *before]):
-        if before.get(name) != after.get(name):
-            yield ValueDifference(name, before.get(name), after.get(name))
-
-
-def _settings(config: Config) -> dict[str, object]:
-    keys = {"entrypoint": "Entrypoint", "cmd": "Cmd", "user": "User", "workdir": "WorkingDir"}
-    return {
-        **{f"env.{name}": value for name, value in config.env.items()},
-        **{
-            f"labels.{name}": text
-            for name, text in config.labels.items()
-            if name not in _OWN_LABELS
-        },
-        **{name: config.runtime.get(key) for name, key in keys.items()},
-    }
+            yield file_difference(changed.base, changed, path)

@@ -1,5 +1,4 @@
 from dataclasses import asdict
-from pathlib import Path
 
 import click
 
@@ -8,15 +7,45 @@ from topstitch.report.terminal import stderr_progress
 
 
 @click.command("diff")
-@output.recipe_argument
+@click.argument("arguments", metavar="RECIPE | --from IMAGE --to IMAGE [PATH]...", nargs=-1)
+@click.option("--from", "old", metavar="IMAGE", help="Compare two images: the earlier one.")
+@click.option("--to", "new", metavar="IMAGE", help="Compare two images: the later one.")
+@click.option(
+    "--platform",
+    metavar="OS/ARCH",
+    help="Compare the images for this platform; by default the first that both have.",
+)
 @output.json_option
-def command(recipe: Path, as_json: bool) -> None:
-    """Show the files, packages and config that a recipe changes."""
-    from topstitch.report.differences import difference_text
-    from topstitch.workflows.diff import diff
+def command(
+    arguments: tuple[str, ...],
+    old: str | None,
+    new: str | None,
+    platform: str | None,
+    as_json: bool,
+) -> None:
+    """Show what a recipe changes, or what differs between two images.
 
-    differences = diff(recipe, progress=stderr_progress())
-    if as_json:
-        output.print_json({"results": [asdict(difference) for difference in differences]})
+    Two images are compared by their config and packages, and by the text of each PATH: an
+    absolute path, a path that starts with a Python package, or a distribution.
+
+    \b
+    topstitch diff --from vllm/vllm-openai:v0.25.1 --to vllm/vllm-openai:v0.26.0 vllm/envs.py
+    """
+    from topstitch.report.differences import difference_text, vendor_changes_text
+    from topstitch.workflows.diff import diff, diff_images
+
+    if old is not None and new is not None:
+        changes = diff_images(old, new, arguments, platform=platform, progress=stderr_progress())
+        results, text = [asdict(changes)], vendor_changes_text(changes)
+    elif len(arguments) == 1 and old is new is platform is None:
+        differences = diff(arguments[0], progress=stderr_progress())
+        results, text = (
+            list(map(asdict, differences)),
+            "\n\n".join(map(difference_text, differences)),
+        )
     else:
-        click.echo("\n\n".join(map(difference_text, differences)))
+        raise click.UsageError("Name one recipe, or two images with --from and --to.")
+    if as_json:
+        output.print_json({"results": results})
+    else:
+        click.echo(text)

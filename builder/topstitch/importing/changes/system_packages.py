@@ -30,7 +30,7 @@ def changed_system_packages(
 ) -> SystemPackages:
     if _STATUS not in paths:
         return SystemPackages()
-    old, new = _installed(before), _installed(after)
+    old, new = debian_versions(before), debian_versions(after)
     changed = [name for name in new if old.get(name) != new[name]]
     gone = [name for name in old if name not in new]
     automatic = {
@@ -54,7 +54,8 @@ def changed_system_packages(
     return SystemPackages(" && ".join(commands), frozenset(owned))
 
 
-def _installed(files: FileView) -> dict[str, str]:
+def debian_versions(files: FileView) -> dict[str, str]:
+    """The version of each installed Debian package."""
     return {
         each["Package"]: each.get("Version", "")
         for each in _paragraphs(files, _STATUS)

@@ -39,6 +39,9 @@ class DockerRunner:
             self._engine.tag(image, repository, tag)
             self._progress.step(f"Tagged {repository}:{tag} in Docker")
 
+    def remove_staged(self, label: str, kept: Sequence[str]) -> None:
+        self._engine.remove_labelled(label, kept)
+
     def is_foreign(self, platform: Platform) -> bool:
         return not self._engine.runs(platform)
 

@@ -69,6 +69,9 @@ class KubernetesRunner:
     def tag(self, image: str, repository: str, tags: Sequence[str]) -> None:
         """A cluster has no image store of its own."""
 
+    def remove_staged(self, label: str, kept: Sequence[str]) -> None:
+        """A cluster has no image store. The registry collects manifests that have no tag."""
+
     def is_foreign(self, platform: Platform) -> bool:
         """Never: each pod asks for a node of its image's platform."""
         return False

@@ -52,6 +52,9 @@ class StreamedRunner:
     def tag(self, image: str, repository: str, tags: Sequence[str]) -> None:
         self._progress.step("The streamed runner keeps no images, so none is tagged locally")
 
+    def remove_staged(self, label: str, kept: Sequence[str]) -> None:
+        """It has no image store, and `close` ends its mounts."""
+
     def is_foreign(self, platform: Platform) -> bool:
         return not Platform.parse(f"linux/{host.machine()}").selects(platform)
 

@@ -19,6 +19,16 @@ def chance_of_so_much_worse(only_candidate: int, only_baseline: int) -> float:
     return min(1.0, _at_most(only_baseline, only_baseline + only_candidate, 0.5))
 
 
+def chance_of_so_uneven(old_faults: int, old_runs: int, new_faults: int, new_runs: int) -> float:
+    """Fisher's exact one-sided test: how often luck puts this many faults on the new side."""
+    faults = old_faults + new_faults
+    ways = sum(
+        math.comb(new_runs, count) * math.comb(old_runs, faults - count)
+        for count in range(new_faults, faults + 1)
+    )
+    return ways / math.comb(old_runs + new_runs, faults)
+
+
 def _at_most(count: int, total: int, rate: float) -> float:
     """The binomial distribution function, in logarithms so that large samples do not overflow."""
     return sum(

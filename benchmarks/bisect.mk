@@ -1,0 +1,4 @@
+.PHONY: benchmark-bisect
+
+benchmark-bisect: .venv/.installed-dev
+	$(BIN)/python -m benchmarks.bisecting $(OPTIONS)

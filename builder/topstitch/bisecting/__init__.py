@@ -1,0 +1,1 @@
+"""Find what broke a test between two bases, and write the workaround."""

@@ -1,0 +1,98 @@
+"""Run the test on images, and keep the runs and their times. One image is staged once."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from topstitch.bisecting.mixtures import Mixture
+from topstitch.bisecting.observations import Observation, ObservationLog
+from topstitch.bisecting.recipe_tests import RecipeTest
+from topstitch.bisecting.results import BisectStep, StepOutcome
+from topstitch.oci.derive import ConfigChanges, with_config
+from topstitch.recipe.recipe import Recipe
+from topstitch.runners.runner import Runner
+from topstitch.smoke.staging import StagedImage, stage
+
+_LABEL = "topstitch.bisect"
+
+
+@dataclass
+class TriedImage:
+    label: str
+    outcome: StepOutcome = StepOutcome.SKIPPED
+    reason: str = ""
+    own_seconds: float = 0.0  # For building, judging, loading and removing it.
+    # By purpose: runs that confirm a suspect are kept apart from those that found it.
+    runs: dict[str, list[Observation]] = field(default_factory=lambda: defaultdict(list))
+
+    @property
+    def step(self) -> BisectStep:
+        runs = [run for each in self.runs.values() for run in each]
+        tested = sum(run.seconds for run in runs)
+        seconds = round(tested + self.own_seconds, 3), round(tested, 3)
+        return BisectStep(self.label, self.outcome, *seconds, len(runs), self.reason)
+
+
+class Bench:
+    """Its images carry a label of their own, so that it removes nobody else's."""
+
+    def __init__(self, runner: Runner, recipe: Recipe, log: ObservationLog, key: str):
+        self._runner, self._recipe, self._log, self._key = runner, recipe, log, key
+        self._tried: dict[str, TriedImage] = {}
+        self._staged: dict[str, StagedImage] = {}
+        self._kept: set[str] = set()
+
+    @property
+    def steps(self) -> tuple[BisectStep, ...]:
+        return tuple(each.step for each in self._tried.values())
+
+    def tried(self, mixture: Mixture) -> TriedImage:
+        started = time.monotonic()
+        tried = self._tried.setdefault(mixture.image.manifest.digest, TriedImage(mixture.label))
+        tried.own_seconds += time.monotonic() - started
+        return tried
+
+    def run(self, test: RecipeTest, mixture: Mixture, purpose: str, good: Mixture) -> None:
+        """Add one run, which comes from the log if an earlier search got this far."""
+        runs = self.tried(mixture).runs[purpose]
+        key = f"{mixture.image.manifest.digest} {purpose}"
+        if (observation := self._log.get(key, len(runs))) is None:
+            observation = test.observe(self._stage(mixture), self._stage(good))
+            self._log.add(key, observation)
+        runs.append(observation)
+
+    def keep(self, *mixtures: Mixture) -> None:
+        """Leave these staged until the end, so that later images find their layers."""
+        self._kept.update(each.image.manifest.digest for each in mixtures)
+
+    def make_room(self, *needed: Mixture) -> None:
+        """Remove the staged images but these and the kept ones."""
+        wanted = self._kept | {each.image.manifest.digest for each in needed}
+        if self._staged.keys() - wanted:
+            self._staged = {key: it for key, it in self._staged.items() if key in wanted}
+            with self.timing(needed[0]):
+                self._remove()
+
+    def clear(self) -> None:
+        """Remove all images and containers of this search, those of a killed run too."""
+        self._staged = {}
+        self._remove()
+
+    @contextmanager
+    def timing(self, mixture: Mixture) -> Iterator[None]:
+        tried, started = self.tried(mixture), time.monotonic()
+        yield
+        tried.own_seconds += time.monotonic() - started
+
+    def _remove(self) -> None:
+        kept = [each.image_id for each in self._staged.values()]
+        self._runner.remove_staged(f"{_LABEL}={self._key}", kept)
+
+    def _stage(self, mixture: Mixture) -> StagedImage:
+        if (digest := mixture.image.manifest.digest) not in self._staged:
+            with self.timing(mixture):
+                image = with_config(mixture.image, ConfigChanges(labels={_LABEL: self._key}))
+                self._staged[digest] = stage(self._runner, image, self._recipe)
+        return self._staged[digest]

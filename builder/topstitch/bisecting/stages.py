@@ -1,0 +1,117 @@
+"""The stages of a search in their order: patches, releases, packages, and files or commits."""
+
+from dataclasses import dataclass, replace
+
+from topstitch.bisecting.bases import PlannedBase, adjacent_releases, guilty_patch, needed_patches
+from topstitch.bisecting.commit_search import compiled_range, guilty_commit
+from topstitch.bisecting.file_search import ServerFiles, guilty_files
+from topstitch.bisecting.history import History
+from topstitch.bisecting.mixtures import transplanted, unmixed
+from topstitch.bisecting.package_search import guilty_package, outside_packages, package_change
+from topstitch.bisecting.packages import PackageDifferences
+from topstitch.bisecting.results import NoCulpritError, UnconfirmedError
+from topstitch.bisecting.search import Names
+from topstitch.bisecting.suspects import Found, Revert, isolate
+from topstitch.bisecting.tester import Tester
+from topstitch.errors import OutsideError
+from topstitch.oci.derive import ConfigChanges, with_config
+from topstitch.progress import Progress
+from topstitch.runners.runner import Runner
+from topstitch.tracking.clone import Clone
+
+
+@dataclass(frozen=True)
+class Stages:
+    good: PlannedBase
+    bad: PlannedBase
+    tester: Tester
+    runner: Runner
+    progress: Progress
+    clone: Clone | None = None
+    commits: tuple[str, str] = ("", "")  # Of the good and the bad base, where the user names them.
+    wants_workaround: bool = False
+
+    def search(self) -> Found:
+        """Raises NoCulpritError. If the test turns out to be flaky, it searches once more."""
+        try:
+            found = self._search()
+            if self.tester.is_flaky or not self.tester.saw_flakiness:
+                return found
+        except UnconfirmedError:
+            if self.tester.is_flaky:
+                raise
+        self.progress.warn("runs on one image disagree, so each step is now repeated")
+        self.tester.distrust()
+        return self._search()
+
+    def _search(self) -> Found:
+        tester, good, bad = self.tester, self.good, self.bad
+        patches = needed_patches(good, tester)
+        if (is_good := tester.is_good(bad.mixture(patches))) is None:
+            patches = good.patches | bad.patches
+        elif is_good:
+            return guilty_patch(bad, patches, good.name, tester)
+        if not any(self.commits):  # Commits that the user names belong to the two ends.
+            good, bad = adjacent_releases(good, bad, patches, self.runner, tester, self.progress)
+        self.progress.step(f"Comparing the packages of {good.name} and {bad.name}")
+        differences = self._differences(good, bad, patches)
+        tester.bench.keep(unmixed(differences.good), unmixed(differences.bad))
+        is_narrowed = (good, bad) != (self.good, self.bad)
+        releases = f"the last good release is {good.name}, and the first bad one {bad.name}"
+        try:
+            found = self._in_packages(differences)
+        except NoCulpritError as error:
+            raise type(error)(f"{error}; {releases}" if is_narrowed else str(error)) from None
+        if found.held_back and self.wants_workaround:
+            # The workaround is for the base that the user named, which may be a later one.
+            latest = (
+                self._differences(good, self.bad, patches) if bad is not self.bad else differences
+            )
+            pairs = (pair for name in found.held_back for pair in latest.paths.get(name, ()))
+            changed = transplanted(latest.bad.files, latest.good.files, pairs)
+            found = replace(found, reverts=[Revert(changed.base, changed, list(changed.changes))])
+        return _noting(found, releases) if is_narrowed else found
+
+    def _differences(
+        self, good: PlannedBase, bad: PlannedBase, patches: Names
+    ) -> PackageDifferences:
+        old, new = good.with_patches(patches), bad.with_patches(patches)
+        profile = self.tester.test.profile
+        changes = ConfigChanges(entrypoint=profile.entrypoint if profile else None)
+        return PackageDifferences(old, new, with_config(new.image, changes).config)
+
+    def _in_packages(self, differences: PackageDifferences) -> Found:
+        files = ServerFiles(differences)
+        if names := files.sufficient(self.tester):
+            return self._in_server(files, names)
+        change = package_change(differences)
+        if (isolated := isolate(change, self.tester)) is None:
+            return outside_packages(differences, change, self.tester)
+        if isolated.guilty != {differences.server}:
+            return guilty_package(differences, change, isolated, self.tester)
+        if not self.tester.is_good(files.reverted(frozenset(files.pairs))):
+            files = ServerFiles(differences, isolated.moved - isolated.guilty)
+        return self._in_server(files, frozenset(files.pairs))
+
+    def _in_server(self, files: ServerFiles, names: Names) -> Found:
+        differences, history, note = files.differences, None, ""
+        if self.clone:
+            try:
+                history = History(self.clone, differences, self.commits)
+            except OutsideError as error:
+                note = f"no commit was tried: {error.problems[0].message}"
+        if history and (found := guilty_commit(differences, history, self.tester)):
+            return found
+        found = guilty_files(files, names, self.tester, in_hunks=self.wants_workaround)
+        if history and set(files.paths(files.compiled)) & set(found.culprit.files):
+            return compiled_range(found, history)
+        if history:
+            note = (
+                f"no commit is named, since the sources of {history.start[:12]} do not pass on the "
+                "bad base: the cause lies in the build, or in a change that is not in the history"
+            )
+        return _noting(found, note) if note else found
+
+
+def _noting(found: Found, note: str) -> Found:
+    return replace(found, culprit=replace(found.culprit, notes=(*found.culprit.notes, note)))
