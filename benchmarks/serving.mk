@@ -3,5 +3,5 @@
 benchmark-serving: tools
 	$(BIN)/python -m benchmarks.serving_vllm $(STAGES)
 
-benchmark-load-generator: .venv/.installed
-	$(BIN)/python -m benchmarks.serving_ceiling
+benchmark-load-generator: .venv/.installed-dev
+	$(BIN)/python -m benchmarks.load_generator $(if $(VLLM),--vllm $(VLLM))

@@ -142,6 +142,8 @@ def test_a_thousand_streams_are_held_at_once_under_the_usual_file_limit():
         ("sweep --endpoint URL --concurrency 1,000", "whole numbers"),
         ("sweep --endpoint URL --concurrency 99999", "Choose from 1 to 10,000"),
         ("sweep --endpoint URL --repeats 0", "repeats cannot be 0"),
+        ("sweep --endpoint URL --workers 0", "workers cannot be 0"),
+        ("sweep --endpoint URL --no-stream --max-ttft-p95 1", "only a stream shows it"),
         ("sweep --endpoint URL --timeout nan", "above zero"),
         ("sweep --endpoint URL --output taken/sub", "cannot be written"),
         ("sweep --endpoint URL --base 1.0", "either a recipe or endpoints"),

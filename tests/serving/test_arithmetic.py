@@ -38,6 +38,13 @@ def test_capacity_is_the_lowest_repeat():
     assert point.figures.output_tokens_per_s == 40
 
 
+@pytest.mark.parametrize(("gap", "limit"), [(0.001, None), (0.01, "load generator")])
+def test_streams_that_are_opened_slowly_are_the_generators_limit(gap, limit):
+    samples = tuple(sample(index * gap, index * gap + 5) for index in range(100))
+
+    assert points_of([Run(100, 1, samples)])[0].limit == limit
+
+
 def test_percentiles_and_rates():
     (point,) = points_of([Run(1, 1, tuple(sample(0, seconds) for seconds in range(1, 12)))])
 

@@ -59,6 +59,17 @@ def workload_options(command: F) -> F:
         _count("--input-tokens", 128, "Rough length of each prompt."),
         _count("--output-tokens", 128, "Forced length of each answer."),
         _count("--repeats", 3, "Runs at each concurrency."),
+        click.option(
+            "--stream/--no-stream",
+            default=True,
+            help="Stream the answers, or ask for whole ones as batch work does.  [default: stream]",
+        ),
+        click.option(
+            "--workers",
+            type=int,
+            metavar="N",
+            help="Processes that send the load.  [default: as many as it needs, up to the cores]",
+        ),
     ]
     for option in reversed(options):
         command = option(command)

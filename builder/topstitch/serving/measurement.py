@@ -71,7 +71,7 @@ class Measurement:
             notes.append(
                 f"{self.name}: the load generator was itself the limit at concurrency"
                 f" {loads}, so the server may be faster than shown."
-                " Give it a free core, or share the load among several machines."
+                " Give it more free cores and --workers, or make the run longer with --requests."
             )
         if loads := self._loads(lambda point: point.is_held_back):
             notes.append(

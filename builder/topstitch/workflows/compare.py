@@ -94,6 +94,7 @@ def compare(
         if isinstance(side, Endpoint):
             served_model(side)
     thresholds = loaded.keys.thresholds if loaded else Thresholds()
+    workload.require_first_token(thresholds.max_ttft_p95)
     with lazy_runner:
         servers = [
             _server(role, side, progress)

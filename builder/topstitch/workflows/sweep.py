@@ -48,6 +48,7 @@ def sweep(
             "Use RECIPE [--profile NAME] [--base TAG], or --endpoint URL.",
         )
     procedure = Procedure(workload or Workload(), (), model, model_revision, timeout)
+    procedure.workload.require_first_token(max_ttft_p95)
     if recipe is None:
         target = LatencyTarget(max_latency_p95, max_ttft_p95)
         series = measure_in_turn([_replicas(endpoints, procedure)], procedure, progress)
@@ -57,6 +58,7 @@ def sweep(
     target = LatencyTarget(
         max_latency_p95 or limits.max_latency_p95, max_ttft_p95 or limits.max_ttft_p95
     )
+    procedure.workload.require_first_token(target.max_ttft_p95)
     reader = BaseReader(Cache.default(), progress)
     with LazyRunner(runner, reader, progress) as lazy_runner:
         images = RecipeImages(loaded, reader, lazy_runner, progress, base)

@@ -238,7 +238,8 @@ def _setup(workload: Workload, sides: Sequence[Measurement]) -> PageSection:
     requests = ", ".join(f"{workload.requests_at(each):,}" for each in workload.concurrency)
     method = (
         f"Prompts of {prompts} tokens with unique prefixes, and answers forced to"
-        f" {workload.output_tokens:,} tokens at temperature zero. Requests to each endpoint, by"
+        f" {workload.output_tokens:,} tokens at temperature zero,"
+        f" {'streamed' if workload.stream else 'not streamed'}. Requests to each endpoint, by"
         f" concurrency: {requests}. Repeats: {workload.repeats}; total throughput is the lowest."
     )
     rows = [

@@ -5,6 +5,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
+LARGEST_BODY = 64 << 20
+
 
 @dataclass
 class FunctionCall:
@@ -57,6 +59,10 @@ class Answer:
             self.is_complete = True
         elif kind == b"data" and payload:
             self.take_document(payload, now)
+
+    def end_stream(self) -> None:
+        if not self.is_complete:
+            self.error = self.error or "the stream ended before the answer did"
 
     def take_document(self, payload: bytes, now: float) -> None:
         try:

@@ -18,8 +18,7 @@ from typing import Any, TypeVar
 import aiohttp
 
 from topstitch.errors import InputError, OutsideError
-from topstitch.secrets import masked
-from topstitch.serving.client.answer import Answer, error_message
+from topstitch.serving.client.answer import LARGEST_BODY, Answer, error_message
 from topstitch.serving.client.endpoint import API_KEY_VARIABLE, Endpoint
 from topstitch.serving.client.optional_fields import OptionalFields, may_be_refusal, without
 
@@ -29,8 +28,6 @@ Request = Mapping[str, Any]
 # Chat templates disagree on the switch's name, and ignore the one they do not know.
 NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False, "thinking": False}}
 _STREAMING = {"stream": True, "stream_options": {"include_usage": True}}
-_LARGEST_BODY = 64 << 20
-_LONGEST_ERROR = 450
 _STATUS_SECONDS = 10
 
 
@@ -74,10 +71,14 @@ class Client:
                     "Check the URL, or name the model.",
                 ) from None
 
+    def body_for(self, request: Request, *, stream: bool) -> dict[str, Any]:
+        """The request as it is sent, without the fields that the server is known to refuse."""
+        body = {"model": self.model, "temperature": 0, **request, **(_STREAMING if stream else {})}
+        return without(body, self._optional.refused)
+
     async def chat(self, request: Request, *, stream: bool = False) -> Answer:
         """A request that is refused is sent again without each of its optional fields, once."""
-        body = {"model": self.model, "temperature": 0, **request, **(_STREAMING if stream else {})}
-        body = without(body, self._optional.refused)
+        body = self.body_for(request, stream=stream)
         answer, blamed, dropped = await self._post(body, stream), set(), None
         while may_be_refusal(answer.error) and (suspects := self._optional.suspects(body)):
             # An error may name no field (vLLM's for Mistral), or repeat the whole request.
@@ -109,9 +110,7 @@ class Client:
             answer.error = f"the connection failed: {error}"
         answer.finished = time.perf_counter()
         if answer.error:
-            # Masked before it is cut, or the start of a secret would be left.
-            error_text = masked(answer.error, (self.endpoint.api_key, *self.endpoint.secrets))
-            answer.error = " ".join(error_text[:_LONGEST_ERROR].split())
+            answer.error = self.endpoint.safe_error(answer.error)
         return answer
 
     async def chat_all(
@@ -119,7 +118,6 @@ class Client:
         requests: Sequence[Request],
         concurrency: int,
         *,
-        stream: bool = False,
         held: Collection[int] = (),
     ) -> list[Answer]:
         """The answers, in order. A timeout skips the rest, so a hung server costs one wait.
@@ -136,7 +134,7 @@ class Client:
                     now = time.perf_counter()
                     answers[index] = Answer(now, finished=now, error="not sent after a timeout")
                 else:
-                    answers[index] = await self.chat(requests[index], stream=stream)
+                    answers[index] = await self.chat(requests[index])
                     is_hung |= answers[index].timed_out
 
         for wave in ([index for index in range(len(requests)) if index not in held], sorted(held)):
@@ -172,7 +170,7 @@ async def _chunks(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
     size = 0
     async for chunk in response.content.iter_any():
         size += len(chunk)
-        if size > _LARGEST_BODY:
+        if size > LARGEST_BODY:
             raise aiohttp.ClientPayloadError("the response is past the limit of 64 MiB")
         yield chunk
 
@@ -189,5 +187,4 @@ async def _read_stream(response: aiohttp.ClientResponse, answer: Answer) -> None
         for line in lines:
             answer.take_line(line, now)
     answer.take_line(rest, time.perf_counter())
-    if not answer.is_complete:
-        answer.error = answer.error or "the stream ended before the answer did"
+    answer.end_stream()

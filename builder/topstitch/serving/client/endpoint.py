@@ -6,8 +6,10 @@ from typing import Self
 from urllib.parse import urlsplit
 
 from topstitch.errors import InputError
+from topstitch.secrets import masked
 
 API_KEY_VARIABLE = "TOPSTITCH_API_KEY"
+_LONGEST_ERROR = 450
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,11 @@ class Endpoint:
             raise InputError(
                 "the API key holds a line break or another odd character", "Retype it."
             )
+
+    def safe_error(self, error: str) -> str:
+        """A server's error as one short line, without the secrets that it may repeat."""
+        # Masked before it is cut, or the start of a secret would be left.
+        return " ".join(masked(error, (self.api_key, *self.secrets))[:_LONGEST_ERROR].split())
 
     @classmethod
     def parse(cls, url: str, *, model: str | None = None, timeout: float = 300) -> Self:

@@ -8,8 +8,9 @@ from typing import Literal
 
 from topstitch.serving.load.samples import Reading, Run, Sample
 
-_BUSY_GENERATOR = 0.85
+BUSY_GENERATOR = 0.85
 _LATE_GENERATOR_SECONDS = 0.05
+_SLOW_START = 0.05
 _FULL_CACHE = 0.9
 _FULL_WAVES = 0.95
 _ARRIVED = 0.75
@@ -144,7 +145,18 @@ def _generator_is_limit(run: Run, figures: Figures) -> bool:
         return False
     # Lateness with little CPU time means that something else on the machine has the cores.
     noticeable = max(_LATE_GENERATOR_SECONDS, 0.1 * (figures.latency_p50 or 0))
-    return run.generator_busy > _BUSY_GENERATOR or run.generator_lag > noticeable
+    return (
+        run.generator_busy > BUSY_GENERATOR or run.generator_lag > noticeable or _starts_slowly(run)
+    )
+
+
+def _starts_slowly(run: Run) -> bool:
+    """Whether opening the streams took enough of the window to lower the throughput."""
+    starts = sorted(sample.started for sample in run.samples)
+    streams = run.concurrency * len({sample.endpoint for sample in run.samples})
+    window = max(sample.finished for sample in run.samples) - starts[0]
+    opening = starts[:streams][-1] - starts[0]
+    return streams >= _MANY_STREAMS and opening > max(_LATE_GENERATOR_SECONDS, _SLOW_START * window)
 
 
 def _engine_limit(readings: list[Reading], concurrency: int) -> Limit | None:

@@ -1,25 +1,36 @@
-"""Offer load: each stream sends its next request as soon as the last one has ended."""
+"""Offer load: each stream sends its next request as soon as the last one has ended.
+
+Worker processes send the requests. This process plans the runs and reads the engines' metrics.
+"""
 
 import asyncio
+import json
+import math
+import os
 import sys
 import time
 from collections.abc import Callable, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 from topstitch.errors import OutsideError
 from topstitch.progress import Progress
-from topstitch.serving.client.answer import Answer
 from topstitch.serving.client.chat import Client, connected
 from topstitch.serving.client.endpoint import Endpoint
 from topstitch.serving.client.metrics import engine_state
-from topstitch.serving.load.figures import percentile
-from topstitch.serving.load.samples import Reading, Run, Sample
+from topstitch.serving.client.optional_fields import may_be_refusal
+from topstitch.serving.load.figures import BUSY_GENERATOR, percentile
+from topstitch.serving.load.pool import WorkerPool, divide
+from topstitch.serving.load.samples import Reading, Run
+from topstitch.serving.load.worker import PREFIX, EndpointShare, Share
 from topstitch.serving.load.workload import Workload
 
 _SPARE_FILES = 256
-_TICK = 0.02
-# Speculative decoding can end a few tokens late.
-_OVERSHOOT = 8
+_FIRST_PAUSE = 0.02
+# Past this share of a core, chunks begin to queue in a worker.
+_EASY_SHARE = 0.6
+_FEWEST_STREAMS_FOR_A_WORKER = 32
+_MOST_STREAMS_FOR_A_WORKER = 8192
+_MOST_CHOSEN_WORKERS = 16
 
 
 def offer_load(
@@ -29,8 +40,18 @@ def offer_load(
     progress: Progress,
 ) -> set[str]:
     """Run the workload, passing each run to `record` as it ends. Return the refused fields."""
-    allow_connections(len(endpoints) * max(workload.concurrency))
-    return asyncio.run(_all_runs(endpoints, workload, record, progress))
+
+    async def run() -> set[str]:
+        async with AsyncExitStack() as stack:
+            clients = [await stack.enter_async_context(connected(each)) for each in endpoints]
+            for client in clients:
+                await client.choose_model()
+            generator = _Generator(clients, workload, progress)
+            stack.push_async_callback(generator.pool.close)
+            await generator.run_all(record)
+        return {field for client in clients for field in client.refused_fields}
+
+    return asyncio.run(run())
 
 
 def allow_connections(count: int) -> None:
@@ -51,65 +72,120 @@ def allow_connections(count: int) -> None:
             ) from None
 
 
-async def _all_runs(
-    endpoints: Sequence[Endpoint],
-    workload: Workload,
-    record: Callable[[Run], None],
-    progress: Progress,
-) -> set[str]:
-    async with AsyncExitStack() as stack:
-        clients = [await stack.enter_async_context(connected(each)) for each in endpoints]
-        for client in clients:
-            await client.choose_model()
-        loads = list(workload.concurrency)
+class _Generator:
+    def __init__(self, clients: Sequence[Client], workload: Workload, progress: Progress):
+        self._clients, self._workload, self._progress = clients, workload, progress
+        streams = len(clients) * max(workload.concurrency)
+        self._workers = workload.workers or math.ceil(streams / _MOST_STREAMS_FOR_A_WORKER)
+        # Before any worker starts, since they inherit the limit.
+        allow_connections(math.ceil(streams / self._workers) + len(clients))
+        self.pool = WorkerPool()
+
+    async def run_all(self, record: Callable[[Run], None]) -> None:
+        loads, repeats = list(self._workload.concurrency), self._workload.repeats
         # Repeats are the outer loop, so that a slow minute shows as spread and not as a trend.
-        for repeat in range(1, workload.repeats + 1):
+        for repeat in range(1, repeats + 1):
             for concurrency in loads:
-                progress.step(f"Load: {concurrency} at a time, repeat {repeat}/{workload.repeats}")
+                self._progress.step(f"Load: {concurrency} at a time, repeat {repeat}/{repeats}")
                 if repeat == 1:
-                    await asyncio.gather(
-                        *(_warm_up(client, workload, concurrency, progress) for client in clients)
-                    )
-                record(run := await _run(clients, workload, concurrency, repeat))
+                    await self._warm_up(concurrency)
+                record(run := await self._measure(concurrency, repeat))
                 if any(sample.timed_out for sample in run.samples):
-                    progress.warn(
+                    self._progress.warn(
                         f"a request timed out, so {concurrency} or more is not tried again"
                     )
                     loads = [load for load in loads if load < concurrency]
                     break
-    return {field for client in clients for field in client.refused_fields}
+
+    async def _warm_up(self, streams: int) -> None:
+        """Send a wave that is not measured, since servers compile for each new size of batch."""
+        run = await self._run(streams, streams, repeat=0)
+        if await self._learns_refused_fields(run):
+            run = await self._run(streams, streams, repeat=0)
+        errors = {sample.endpoint: sample.error for sample in reversed(run.samples) if sample.error}
+        for index, error in sorted(errors.items()):
+            url = self._clients[index].endpoint.url
+            self._progress.warn(f"a warm-up request to {url} failed: {error}")
+        self._add_workers_if_needed(run)
+
+    async def _learns_refused_fields(self, run: Run) -> bool:
+        """Find which optional fields made servers refuse requests. Return whether there are any."""
+        known = [client.refused_fields for client in self._clients]
+        for index in {sample.endpoint for sample in run.samples if may_be_refusal(sample.error)}:
+            (request,) = self._workload.requests_to_send(1)
+            await self._clients[index].chat(request, stream=self._workload.stream)
+        return known != [client.refused_fields for client in self._clients]
+
+    async def _measure(self, streams: int, repeat: int) -> Run:
+        """Make one run. If too few workers were its limit, make it again with more."""
+        while True:
+            run = await self._run(streams, self._workload.requests_at(streams), repeat)
+            if not (self._add_workers_if_needed(run) and run.generator_busy > BUSY_GENERATOR):
+                return run
+            self._progress.step(f"Load: {streams} at a time again, with {self._workers} workers")
+
+    def _add_workers_if_needed(self, run: Run) -> bool:
+        """Double the workers after a run that kept them busy, if the machine has the cores."""
+        # Requests that fail at once keep a worker busy too, and a failure must not be run away.
+        if self._workload.workers or not all(sample.is_good for sample in run.samples):
+            return False
+        streams = len(self._clients) * run.concurrency
+        most = min(_cores(), _MOST_CHOSEN_WORKERS, streams // _FEWEST_STREAMS_FOR_A_WORKER)
+        seconds = max(sample.finished for sample in run.samples)
+        if most <= self._workers or run.generator_seconds < _EASY_SHARE * self._workers * seconds:
+            return False
+        self._workers = min(2 * self._workers, most)
+        return True
+
+    async def _run(self, streams: int, requests: int, repeat: int) -> Run:
+        workload, clients = self._workload, list(enumerate(self._clients))
+        workers = min(self._workers, len(clients) * streams)
+        await self.pool.grow_to(workers)
+        parts = tuple(
+            EndpointShare(index, client.endpoint, self._body_for(client), streams, requests)
+            for index, client in clients
+        )
+        origin = time.perf_counter()
+        shares = divide(Share(parts, workload.stream, workload.output_tokens, origin), workers)
+        readings: list[Reading] = []
+        watched = clients if repeat else []
+        watchers = [asyncio.create_task(_watch_engine(*each, origin, readings)) for each in watched]
+        try:
+            results = await self.pool.run(shares)
+        finally:
+            for watcher in watchers:
+                watcher.cancel()
+        samples = [sample for result in results for sample in result.samples]
+        samples.sort(key=lambda sample: (sample.endpoint, sample.started))
+        # A replica that has finished stands idle while the others go on.
+        ends = {index: 0.0 for index, _ in clients}
+        for sample in samples:
+            ends[sample.endpoint] = max(ends[sample.endpoint], sample.finished)
+        return Run(
+            streams,
+            repeat,
+            tuple(samples),
+            tuple(reading for reading in readings if reading.at <= ends[reading.endpoint]),
+            max((each.cpu_seconds + each.stalled_seconds) / each.seconds for each in results),
+            max(percentile(each.delays, 90) or 0 for each in results),
+            sum(each.cpu_seconds for each in results),
+            len(results),
+        )
+
+    def _body_for(self, client: Client) -> bytes:
+        request = self._workload.request(PREFIX)
+        return json.dumps(client.body_for(request, stream=self._workload.stream)).encode()
 
 
-async def _warm_up(client: Client, workload: Workload, streams: int, progress: Progress) -> None:
-    """Warm the server up, since compiling for a new batch size would lower the figures."""
-    answers = await client.chat_all(workload.requests_to_send(streams), streams, stream=True)
-    if error := next((answer.error for answer in answers if answer.error), None):
-        progress.warn(f"a warm-up request to {client.endpoint.url} failed: {error}")
-
-
-async def _run(clients: list[Client], workload: Workload, concurrency: int, repeat: int) -> Run:
-    batches = [workload.requests_to_send(workload.requests_at(concurrency)) for _ in clients]
-    readings: list[Reading] = []
-    delays: list[float] = []
-    origin, cpu_before = time.perf_counter(), time.thread_time()
-
-    async def load(index: int, client: Client) -> list[Sample]:
-        watcher = asyncio.create_task(_watch_engine(index, client, origin, readings))
-        answers = await client.chat_all(batches[index], concurrency, stream=True)
-        watcher.cancel()
-        return [_sample(index, answer, origin, workload.output_tokens) for answer in answers]
-
-    own_watcher = asyncio.create_task(_watch_delays(delays))
-    loads = await asyncio.gather(*(load(*numbered) for numbered in enumerate(clients)))
-    own_watcher.cancel()
-    busy = (time.thread_time() - cpu_before) / (time.perf_counter() - origin)
-    samples = tuple(sample for each in loads for sample in each)
-    return Run(concurrency, repeat, samples, tuple(readings), busy, percentile(delays, 90) or 0)
+def _cores() -> int:
+    with suppress(AttributeError):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 async def _watch_engine(index: int, client: Client, origin: float, readings: list[Reading]) -> None:
     # Often at first, for short runs; then rarely, since each look costs the server some time.
-    pause = _TICK
+    pause = _FIRST_PAUSE
     while True:
         await asyncio.sleep(pause)
         state = await engine_state(client)
@@ -118,29 +194,3 @@ async def _watch_engine(index: int, client: Client, origin: float, readings: lis
             figures = state.running, state.waiting or 0, state.kv_cache_usage
             readings.append(Reading(index, at, *figures))
         pause = min(pause * 1.3, 1)
-
-
-async def _watch_delays(delays: list[float]) -> None:
-    while True:
-        due = time.perf_counter() + _TICK
-        await asyncio.sleep(_TICK)
-        delays.append(max(0, time.perf_counter() - due))
-
-
-def _sample(endpoint: int, answer: Answer, origin: float, wanted_tokens: int) -> Sample:
-    error = answer.error
-    if error is None and answer.output_tokens is None:
-        error = "the server gave no token usage"
-    if error is None and (answer.output_tokens or 0) > 1.1 * wanted_tokens + _OVERSHOOT:
-        error = "the answer is far longer than `max_tokens`"
-    return Sample(
-        endpoint,
-        answer.started - origin,
-        None if answer.first_token is None else answer.first_token - origin,
-        answer.finished - origin,
-        answer.prompt_tokens,
-        answer.output_tokens,
-        error,
-        short=error is None and (answer.output_tokens or 0) < wanted_tokens,
-        timed_out=answer.timed_out,
-    )

@@ -41,6 +41,9 @@ class Run:
     repeat: int
     samples: tuple[Sample, ...]
     readings: tuple[Reading, ...] = ()
-    # The share of a core that the load generator used, and how late its timers were (p90).
+    # Of the busiest worker: the share of the time that it ran or waited for a core, and how late
+    # its timers were (p90).
     generator_busy: float = 0.0
     generator_lag: float = 0.0
+    generator_seconds: float = 0.0  # The processor time of all workers.
+    workers: int = 1

@@ -11,6 +11,7 @@ from topstitch.serving.client.chat import NO_THINKING, Request, asking
 from topstitch.serving.load.noise import MOST_REPEATS
 
 _MOST_REQUESTS = 1_000_000
+_MOST_WORKERS = 64
 _REQUESTS_PER_STREAM = 4
 # Each is one token in the common vocabularies.
 _WORDS = "the old road runs from town to a small farm by one long river and over green hills"
@@ -27,6 +28,8 @@ class Workload:
     input_tokens: int = 128  # Roughly; the report gives the server's own count.
     output_tokens: int = 128
     repeats: int = 3
+    stream: bool = True
+    workers: int | None = None  # Processes. By default, as many as the load needs.
 
     def __post_init__(self) -> None:
         loads = [self.concurrency] if isinstance(self.concurrency, int) else self.concurrency
@@ -37,6 +40,7 @@ class Workload:
             ("input tokens", self.input_tokens, LONGEST_PROMPT),
             ("output tokens", self.output_tokens, 1_000_000),
             ("repeats", self.repeats, MOST_REPEATS),
+            ("workers", 1 if self.workers is None else self.workers, _MOST_WORKERS),
         ]
         for name, value, most in limits:
             if not 1 <= value <= most:
@@ -46,12 +50,19 @@ class Workload:
         """Fewer requests than streams would offer less load than the point claims."""
         return max(self.requests or _REQUESTS_PER_STREAM * concurrency, concurrency)
 
-    def requests_to_send(self, count: int) -> list[Request]:
+    def request(self, prefix: str) -> Request:
         words = islice(cycle(_WORDS.split()), max(1, self.input_tokens - _TOKENS_BESIDE_WORDS))
-        story = " ".join(words)
         fixed = {"ignore_eos": True, "min_tokens": self.output_tokens, **NO_THINKING}
+        return asking(f"{prefix} {_TASK} {' '.join(words)}", self.output_tokens) | fixed
+
+    def requests_to_send(self, count: int) -> list[Request]:
         # A prefix that no earlier run has used either, or the server's cache would answer.
-        return [
-            asking(f"{secrets.randbelow(10**16):016} {_TASK} {story}", self.output_tokens) | fixed
-            for _ in range(count)
-        ]
+        return [self.request(f"{secrets.randbelow(10**16):016}") for _ in range(count)]
+
+    def require_first_token(self, max_ttft_p95: float | None) -> None:
+        """Refuse a limit on the time to the first token, where that cannot be measured."""
+        if max_ttft_p95 is not None and not self.stream:
+            raise InputError(
+                "the time to the first token has a limit, and only a stream shows it",
+                "Leave out --no-stream, or the limit (--max-ttft-p95, or `max_ttft_p95`).",
+            )

@@ -1,0 +1,152 @@
+"""A process that sends its share of the load. It reads shares and writes results as pickles.
+
+Times are `time.perf_counter` readings, a clock that all processes on a machine share.
+"""
+
+import asyncio
+import gc
+import os
+import pickle
+import secrets
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from topstitch.serving.client.answer import Answer
+from topstitch.serving.client.endpoint import Endpoint
+from topstitch.serving.load.connection import Sender
+from topstitch.serving.load.samples import Sample
+
+# Stands in a request's body for the digits that make each prompt's start unique.
+PREFIX = "0" * 16
+_TICK = 0.02
+# Speculative decoding can end a few tokens late.
+_OVERSHOOT = 8
+
+
+@dataclass(frozen=True)
+class EndpointShare:
+    """What one worker sends to one endpoint."""
+
+    index: int
+    endpoint: Endpoint
+    body: bytes
+    streams: int
+    requests: int
+
+
+@dataclass(frozen=True)
+class Share:
+    """One worker's part of a run."""
+
+    parts: tuple[EndpointShare, ...]
+    stream: bool
+    output_tokens: int
+    origin: float  # The start of the run, from which every worker counts.
+
+
+@dataclass(frozen=True)
+class ShareResult:
+    samples: list[Sample]
+    seconds: float
+    cpu_seconds: float
+    stalled_seconds: float  # Ready to run, and waiting for a core.
+    delays: list[float]  # How late its timers were.
+
+
+class _EndpointLoad:
+    """The requests for one endpoint, which its streams take in turn."""
+
+    def __init__(self, part: EndpointShare, share: Share):
+        self.part, self._share = part, share
+        self.samples: list[Sample] = []
+        self._sender = Sender(part.endpoint, share.stream)
+        self._sender.resolve()
+        self._waiting: Iterator[int] = iter(range(part.requests))
+        self._is_hung = False
+
+    async def run_stream(self) -> None:
+        """Send requests one after another. A timeout skips the rest, to cost only one wait."""
+        before, _, after = self.part.body.rpartition(PREFIX.encode())
+        for _request in self._waiting:
+            if self._is_hung:
+                now = time.perf_counter()
+                answer = Answer(now, finished=now, error="not sent after a timeout")
+            else:
+                body = b"%b%016d%b" % (before, secrets.randbelow(10**16), after)
+                answer = await self._sender.send(body)
+                self._is_hung |= answer.timed_out
+            self.samples.append(_sample(self.part.index, answer, self._share))
+
+
+async def _run(share: Share) -> ShareResult:
+    loads = [_EndpointLoad(part, share) for part in share.parts]
+    delays: list[float] = []
+    watcher = asyncio.create_task(_watch_delays(delays))
+    started, cpu, stalled = time.perf_counter(), time.process_time(), _stalled_seconds()
+    async with asyncio.TaskGroup() as streams:
+        for position in range(max(part.streams for part in share.parts)):
+            for load in loads:
+                if position < load.part.streams:
+                    streams.create_task(load.run_stream())
+            # Started all at once, requests would wait here for each other with their clocks on.
+            await asyncio.sleep(0)
+    watcher.cancel()
+    seconds, cpu = time.perf_counter() - started, time.process_time() - cpu
+    samples = [sample for load in loads for sample in load.samples]
+    return ShareResult(samples, seconds, cpu, _stalled_seconds() - stalled, delays)
+
+
+async def _watch_delays(delays: list[float]) -> None:
+    parent = os.getppid()
+    # The load must not outlive a command that was killed.
+    while os.getppid() == parent:
+        due = time.perf_counter() + _TICK
+        await asyncio.sleep(_TICK)
+        delays.append(max(0, time.perf_counter() - due))
+    os._exit(1)
+
+
+def _stalled_seconds() -> float:
+    """How long this process has waited for a core. Only Linux tells."""
+    with suppress(OSError):
+        return int(Path("/proc/self/schedstat").read_text().split()[1]) / 1e9
+    return 0
+
+
+def _sample(endpoint: int, answer: Answer, share: Share) -> Sample:
+    error, wanted, origin = answer.error, share.output_tokens, share.origin
+    if error is None and answer.output_tokens is None:
+        error = "the server gave no token usage"
+    if error is None and (answer.output_tokens or 0) > 1.1 * wanted + _OVERSHOOT:
+        error = "the answer is far longer than `max_tokens`"
+    return Sample(
+        endpoint,
+        answer.started - origin,
+        None if answer.first_token is None else answer.first_token - origin,
+        answer.finished - origin,
+        answer.prompt_tokens,
+        answer.output_tokens,
+        error,
+        short=error is None and (answer.output_tokens or 0) < wanted,
+        timed_out=answer.timed_out,
+    )
+
+
+def main() -> None:
+    if sys.platform == "win32":
+        from asyncio import run
+    else:
+        from uvloop import run
+    # A collection pauses every stream, and the load leaves few cycles to collect.
+    gc.set_threshold(100_000)
+    result = None  # The first message says that the worker is ready.
+    with suppress(EOFError, BrokenPipeError):
+        while True:
+            message = pickle.dumps(result)
+            sys.stdout.buffer.write(b"%d\n%b" % (len(message), message))
+            sys.stdout.buffer.flush()
+            result = run(_run(pickle.load(sys.stdin.buffer)))
