@@ -26,6 +26,9 @@ rules:
     resources: [pods/portforward]
     verbs: [get, create] # Later API servers ask for both.
   - apiGroups: [""]
+    resources: [pods/exec]
+    verbs: [get, create] # Only for `diagnose`, which runs py-spy beside the server.
+  - apiGroups: [""]
     resources: [secrets]
     verbs: [create] # For a profile's `secrets`, and a test's script.
   - apiGroups: [""]

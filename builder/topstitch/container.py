@@ -49,6 +49,15 @@ class Placement:
     devices: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class Executed:
+    """The outcome of a program that was run in a running container."""
+
+    exit_code: int
+    stdout: bytes
+    stderr: bytes
+
+
 def is_cdi_name(device: str) -> bool:
     """Whether it is a name such as nvidia.com/gpu=all, and not a path."""
     return re.fullmatch(r"[A-Za-z][\w.-]*/[\w.-]+=[\w.:-]+", device) is not None
@@ -127,6 +136,9 @@ class Container(Protocol):
 
         A runner whose log mixes the two gives everything as stdout.
         """
+
+    def execute(self, command: Sequence[str]) -> Executed:
+        """Run another program in the running container, as its user, and wait until it ends."""
 
     def reach(self) -> AbstractContextManager[str | None]:
         """The URL at which this machine reaches the spec's port; None if it has stopped."""

@@ -20,6 +20,7 @@ from topstitch.container import (
     CannotRunError,
     CannotStartError,
     ContainerSpec,
+    Executed,
     Placement,
     is_image_at_fault,
 )
@@ -160,6 +161,13 @@ class DockerContainer:
     def follow(self, stderr: bool) -> Iterator[bytes]:
         with docker_errors("read a container's log"):
             yield from self._api.logs(self.name, not stderr, stderr, stream=True, follow=True)
+
+    def execute(self, command: Sequence[str]) -> Executed:
+        with docker_errors("run a program in a container"):
+            process = self._api.exec_create(self.name, list(command), workdir="/")["Id"]
+            streams: Any = self._api.exec_start(process, demux=True)
+            code = self._api.exec_inspect(process)["ExitCode"]
+        return Executed(code or 0, streams[0] or b"", streams[1] or b"")
 
     def file_hash(self, path: str) -> str | None:
         """The SHA-256 of a regular file, which needs no program in the image."""

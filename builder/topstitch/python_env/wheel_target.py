@@ -12,7 +12,7 @@ from topstitch.files.view import FileView, kind_at, read_file, real_path
 from topstitch.oci.platform import Platform
 from topstitch.python_env.interpreter import Interpreter
 
-_MACHINES = {"amd64": "x86_64", "arm64": "aarch64", "386": "i686", "arm": "armv7l"}
+MACHINES = {"amd64": "x86_64", "arm64": "aarch64", "386": "i686", "arm": "armv7l"}
 _LEGACY_NAMES = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 # For an image that shows no C library: the oldest that current serving wheels are built for.
 _ASSUMED_GLIBC = 28
@@ -73,7 +73,7 @@ def wheel_target(files: FileView, interpreter: Interpreter, platform: Platform) 
             f"cannot tell which version of Python {interpreter.path} is",
             "Set `python` in the recipe to the real interpreter, such as /usr/bin/python3.12.",
         )
-    machine = _MACHINES.get(platform.architecture, platform.architecture)
+    machine = MACHINES.get(platform.architecture, platform.architecture)
     abi = "cp" + interpreter.version.replace(".", "")
     return WheelTarget(_full_version(files, interpreter), abi, machine, _glibc(files, machine))
 

@@ -13,6 +13,7 @@ from topstitch.container import (
     CannotRunError,
     Container,
     ContainerSpec,
+    Executed,
     Placement,
     Volume,
 )
@@ -78,6 +79,10 @@ class Server:
     def relay(self) -> str | None:
         """What requests go through, if that can limit throughput."""
         return self._container.relay()
+
+    def execute(self, command: Sequence[str]) -> Executed:
+        """Run a program beside the server, in its container."""
+        return self._container.execute(command)
 
     def log(self) -> str:
         return self.without_secrets(self._container.output())

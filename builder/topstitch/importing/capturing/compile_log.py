@@ -21,6 +21,9 @@ _FRAME = re.compile(r'File "([^"]+)", line (\d{1,9}), in (\S+)')
 # Dynamo names the rest of a function, after a graph break, like this.
 _RESUMED = re.compile(r"(?:torch_dynamo_resume_in_|<resume in )(\w+?)(?:_at_\d+|>)$")
 _MOST_LINES_OF_A_FRAME = 50
+_REASON = re.compile(r"(?:torch\._dynamo\.exc\.\w+|\bUnsupported|\bGraph Break Reason): (\S.*)")
+_EXPLANATION = re.compile(r"\bExplanation: (\S.*)")
+_MOST_LINES_OF_A_REASON = 100
 
 
 @dataclass(frozen=True)
@@ -31,8 +34,14 @@ class Frame:
     quoted: tuple[str, ...]  # The log's lines below it, which end in the source.
 
 
-def read_stops(file: Path) -> list[tuple[Frame, ...]]:
-    """Each distinct stack of traced code, outermost frame first. `-` is standard input."""
+@dataclass(frozen=True)
+class Stop:
+    frames: tuple[Frame, ...]  # The traced code, outermost first.
+    reason: str | None  # In Dynamo's words.
+
+
+def read_stops(file: Path) -> list[Stop]:
+    """The stops in a saved log. `-` is standard input."""
     place = Place(file)
     try:
         with nullcontext(sys.stdin.buffer) if str(file) == "-" else file.open("rb") as stream:
@@ -44,12 +53,22 @@ def read_stops(file: Path) -> list[tuple[Frame, ...]]:
         raise InputError(message, "Keep its end, with `tail -n 5000`.", place)
     if data.count(b"\0", 0, 400) > 100 or data.startswith(b"\x1f\x8b"):
         raise InputError("the log is not UTF-8 text", "Unpack it, or save it as UTF-8.", place)
+    return stops_in(data.decode(errors="replace"))
+
+
+def stops_in(log: str) -> list[Stop]:
+    """One stop for each distinct stack of traced code."""
     by_process = defaultdict(list)
-    for line in _lines(data.decode(errors="replace")):
+    for line in _lines(log):
         process = _PROCESS.search(line)
         by_process[process and process[0]].append(line)
-    stops = (stop for lines in by_process.values() for stop in _stops(lines))
-    return list({tuple((f.path, f.line) for f in stop): stop for stop in stops}.values())
+    distinct: dict[tuple[tuple[str, int], ...], Stop] = {}
+    for stop in (stop for lines in by_process.values() for stop in _stops(lines)):
+        places = tuple((frame.path, frame.line) for frame in stop.frames)
+        # The first has the reason from the process that compiled; its parents only repeat it.
+        reason = distinct[places].reason if places in distinct else None
+        distinct[places] = Stop(stop.frames, reason or stop.reason)
+    return list(distinct.values())
 
 
 def _lines(text: str) -> Iterator[str]:
@@ -64,7 +83,7 @@ def _lines(text: str) -> Iterator[str]:
         yield from _COLOUR.sub("", line).replace("\xa0", " ").splitlines()
 
 
-def _stops(lines: list[str]) -> Iterator[tuple[Frame, ...]]:
+def _stops(lines: list[str]) -> Iterator[Stop]:
     for start in (index for index, line in enumerate(lines) if _START in line):
         frames: list[tuple[re.Match[str], list[str]]] = []
         unframed = 0
@@ -79,7 +98,22 @@ def _stops(lines: list[str]) -> Iterator[tuple[Frame, ...]]:
             elif frames:
                 frames[-1][1].append(line.rstrip())
         if frames:
-            yield tuple(
+            stack = tuple(
                 Frame(found[1], int(found[2]), _RESUMED.sub(r"\1", found[3]), tuple(quoted))
                 for found, quoted in frames
             )
+            yield Stop(stack, _reason(lines[max(0, start - _MOST_LINES_OF_A_REASON) : start]))
+
+
+def _reason(lines_before: list[str]) -> str | None:
+    """The message of the nearest exception of Dynamo, with the explanation that follows it."""
+    explanation = None
+    for line in reversed(lines_before):
+        if _START in line:
+            break
+        if found := _REASON.search(line):
+            reason = found[1].strip()
+            return f"{reason.rstrip('.')}. {explanation}" if explanation else reason
+        if found := _EXPLANATION.search(line):
+            explanation = found[1].strip()
+    return explanation

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ast_grep_py import SgNode
@@ -16,7 +16,7 @@ from topstitch.edits.remove_call import RemoveCall, callee_of
 from topstitch.edits.syntax import line_of, parse, scope_of, scopes, span
 from topstitch.errors import CheckError, Place
 from topstitch.files.view import Kind, kind_at, read_file, real_path
-from topstitch.importing.capturing.compile_log import Frame
+from topstitch.importing.capturing.compile_log import Frame, Stop
 from topstitch.importing.capturing.result import Captured
 from topstitch.importing.changes.conversion import NewEdits
 from topstitch.importing.changes.naming import patch_name
@@ -38,7 +38,7 @@ class _Function:
     name: str  # With the classes around it.
     node: SgNode
     module: SgNode
-    blamed: str  # The callee that the log points at.
+    blamed: frozenset[str]  # The callees that the log points at.
 
     @property
     def calls(self) -> Counter[str]:
@@ -46,18 +46,31 @@ class _Function:
         return _logging_calls(self.node, self.module, self.blamed)
 
 
-def capture_logging_calls(stops: Sequence[Sequence[Frame]], live: LiveFiles, log: Path) -> Captured:
+def capture_logging_calls(stops: Sequence[Stop], live: LiveFiles, log: Path) -> Captured:
     if not stops:
         raise CheckError(
             "the log shows no place at which torch.compile stopped",
             "Give the server's whole log, stderr too, with the lines below `from user code:`.",
             Place(log),
         )
-    # The outermost: below it lie the frames of the logger itself, which all callers share.
-    found = [next(filter(None, (_function_at(f, live) for f in stop)), None) for stop in stops]
-    functions = {(each.file, span(each.node)): each for each in found if each}
-    if not functions:
-        raise _no_call(stops[0][-1], live, log)
+    captured, _ = remove_logging_calls(stops, live)
+    if not captured.edits:
+        raise _no_call(stops[0].frames[-1], live, log)
+    return captured
+
+
+def logging_frame(stop: Stop, live: LiveFiles) -> Frame | None:
+    """The outermost frame that stands at a logging call. Those below it are the logger's own."""
+    return next((frame for frame in stop.frames if _function_at(frame, live)), None)
+
+
+def remove_logging_calls(stops: Sequence[Stop], live: LiveFiles) -> tuple[Captured, LiveFiles]:
+    """The edits for the stops at logging calls, and the files with those edits."""
+    functions: dict[tuple[str, tuple[int, int]], _Function] = {}
+    for frame in filter(None, (logging_frame(stop, live) for stop in stops)):
+        if found := _function_at(frame, live):
+            key = found.file, span(found.node)
+            functions[key] = replace(found, blamed=found.blamed | functions.get(key, found).blamed)
     edits, notes = NewEdits(live.files), list[str]()
     for function in _outermost(list(functions.values())):
         live = _add_edits(function, live, edits)
@@ -82,11 +95,11 @@ def capture_logging_calls(stops: Sequence[Sequence[Frame]], live: LiveFiles, log
         )
     names = ", ".join(dict.fromkeys(each.name for each in functions.values()))
     summary = f"Remove the logging calls that stop torch.compile in {names}"
-    return Captured(edits, summary, notes=tuple(notes))
+    return Captured(edits, summary, notes=tuple(notes)), live
 
 
-def _path_of(frame: Frame, live: LiveFiles) -> str | None:
-    """The log may come from an image with another Python."""
+def path_in_image(frame: Frame, live: LiveFiles) -> str | None:
+    """The frame's file in this image. The log may come from one with another Python."""
     if frame.path.startswith("/") and kind_at(live.files, frame.path) is Kind.FILE:
         return real_path(live.files, frame.path)
     _, found, inner = frame.path.rpartition("-packages/")
@@ -96,10 +109,10 @@ def _path_of(frame: Frame, live: LiveFiles) -> str | None:
 
 def _function_at(frame: Frame, live: LiveFiles) -> _Function | None:
     """The frame's function, if it stands at a logging call. Patches may have moved its lines."""
-    path = _path_of(frame, live)
+    path = path_in_image(frame, live)
     if path is None:
         return None
-    text = _text(live, path)
+    text = source_text(live, path)
     module, lines = parse(text), text.split("\n")
     matches: list[tuple[bool, _Function]] = []
     for name, node in scopes(module):
@@ -113,7 +126,8 @@ def _function_at(frame: Frame, live: LiveFiles) -> _Function | None:
             is_quoted = any(each.endswith(source) for each in frame.quoted)
             is_logging = callee in _PRINTING or _is_logging(callee, module)
             if is_logging and (is_quoted or (is_there and not frame.quoted)):
-                function = _Function(patch_name(live, path), name, node, module, callee)
+                blamed = frozenset([callee])
+                function = _Function(patch_name(live, path), name, node, module, blamed)
                 matches.append((is_there, function))
     exact = [function for is_there, function in matches if is_there]
     candidates = {span(each.node): each for each in exact or [each for _, each in matches]}
@@ -127,7 +141,7 @@ def _function_at(frame: Frame, live: LiveFiles) -> _Function | None:
     return next(iter(candidates.values()), None)
 
 
-def _text(live: LiveFiles, path: str) -> str:
+def source_text(live: LiveFiles, path: str) -> str:
     return (read_file(live.files, path) or b"").decode(errors="surrogateescape")
 
 
@@ -141,9 +155,9 @@ def _is_logging(callee: str, module: SgNode) -> bool:
     return re.search(assigned, module.text()) is not None
 
 
-def _logging_calls(node: SgNode, module: SgNode, blamed: str) -> Counter[str]:
+def _logging_calls(node: SgNode, module: SgNode, blamed: frozenset[str]) -> Counter[str]:
     callees = map(callee_of, node.find_all(kind="call"))
-    return Counter(each for each in callees if each == blamed or _is_logging(each, module))
+    return Counter(each for each in callees if each in blamed or _is_logging(each, module))
 
 
 def _outermost(functions: Sequence[_Function]) -> list[_Function]:
@@ -167,7 +181,7 @@ def _add_edits(function: _Function, live: LiveFiles, edits: NewEdits) -> LiveFil
     is_unique = isinstance(namesakes, list) and len(namesakes) == 1
     # `within` cannot tell two definitions of one name apart, so that takes a diff.
     name = function.node.field("name") or function.node
-    text, end = _text(live, path), span(name)[1]
+    text, end = source_text(live, path), span(name)[1]
     suffix = "" if is_unique else "__topstitch"
     text = text[:end] + suffix + text[end:]
     for callee, count in function.calls.items():
@@ -187,7 +201,7 @@ def _add_edits(function: _Function, live: LiveFiles, edits: NewEdits) -> LiveFil
 
 
 def _no_call(frame: Frame, live: LiveFiles, log: Path) -> CheckError:
-    if _path_of(frame, live) is None:
+    if path_in_image(frame, live) is None:
         message = f"torch.compile stopped in {frame.path}, which the recipe's image does not have"
         return CheckError(message, "Check that the log is from this image.", Place(log))
     return CheckError(

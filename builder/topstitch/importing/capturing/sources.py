@@ -8,7 +8,7 @@ from pathlib import Path
 from topstitch.arguments import StrPath
 from topstitch.authoring.steps import live_files
 from topstitch.errors import InputError
-from topstitch.importing.capturing.compile_log import Frame, read_stops
+from topstitch.importing.capturing.compile_log import Stop, read_stops
 from topstitch.importing.capturing.container import ContainerCapture
 from topstitch.importing.capturing.logging_calls import capture_logging_calls
 from topstitch.importing.capturing.result import Captured
@@ -49,7 +49,7 @@ class ContainerSource:
 @dataclass(frozen=True)
 class LogSource:
     file: Path
-    stops: Sequence[Sequence[Frame]]
+    stops: Sequence[Stop]
     name = "a log"
 
     @contextmanager

@@ -1,14 +1,16 @@
-"""Every form of a comparison or a sweep."""
+"""Every form of a comparison, a sweep or a diagnosis."""
 
 import json
 from contextlib import suppress
 from pathlib import Path
 
+from topstitch.diagnosing.result import Diagnosis
 from topstitch.errors import InputError, Place
 from topstitch.files.guard import checksum, checksums_now, file_checksum
 from topstitch.files.journal import undo_interrupted
 from topstitch.files.transaction import all_or_nothing
 from topstitch.report.serving.content import comparison_page, sweep_page
+from topstitch.report.serving.diagnosis import diagnosis_json, diagnosis_page, speedscope_json
 from topstitch.report.serving.documents import Json, comparison_json, samples_json, sweep_json
 from topstitch.report.serving.html import page_html
 from topstitch.report.serving.page import Page
@@ -16,17 +18,20 @@ from topstitch.report.serving.plain import page_markdown, page_text
 from topstitch.serving.comparison import Comparison
 from topstitch.serving.operating_point import Sweep
 
-Measured = Comparison | Sweep
+Measured = Comparison | Sweep | Diagnosis
 
-_NAMES = _SAMPLES, _MARKDOWN, _HTML = "samples.json", "report.md", "report.html"
+_SAMPLES, _MARKDOWN, _HTML, _STACKS = "samples.json", "report.md", "report.html", "speedscope.json"
+_NAMES = _SAMPLES, _MARKDOWN, _HTML, _STACKS
 _REMEDY = "Choose another --output, or move the file away."
 
 
 def summary_text(measured: Measured) -> str:
-    return page_text(_page(measured))
+    return page_text(_page(measured), verdict_first=isinstance(measured, Diagnosis))
 
 
 def summary_json(measured: Measured) -> Json:
+    if isinstance(measured, Diagnosis):
+        return diagnosis_json(measured)
     return sweep_json(measured) if isinstance(measured, Sweep) else comparison_json(measured)
 
 
@@ -40,25 +45,34 @@ def require_replaceable(folder: Path) -> None:
         if not (isinstance(samples, dict) and samples.keys() >= {"version", "workload", "servers"}):
             raise InputError("it is not an earlier report", _REMEDY, Place(folder / name))
         recorded = dict(samples.get("reports") or {}).get(name)
+        if name == _STACKS and not recorded:
+            raise InputError("it is not an earlier report", _REMEDY, Place(folder / name))
         if recorded and recorded != file_checksum(folder / name):
             raise InputError("the report was edited", _REMEDY, Place(folder / name))
 
 
 def write_reports(measured: Measured, folder: Path) -> list[Path]:
-    """Write samples.json, report.md and report.html, and return their paths."""
-    files = [folder / name for name in _NAMES]
-    as_read = checksums_now(files)
+    """Write samples.json, report.md, report.html and any stacks, and return their paths."""
+    as_read = checksums_now([folder / name for name in _NAMES])
     require_replaceable(folder)
     page = _page(measured)
     reports = {_MARKDOWN: page_markdown(page).encode(), _HTML: page_html(page).encode()}
     samples = samples_json(measured.workload, measured.measurements)
+    if isinstance(measured, Diagnosis):
+        samples["diagnosis"] = diagnosis_json(measured)
+        if measured.threads:
+            reports[_STACKS] = json.dumps(speedscope_json(measured)).encode()
     samples["reports"] = {name: checksum(data) for name, data in reports.items()}
     contents = {_SAMPLES: json.dumps(samples).encode(), **reports}
     folder.mkdir(parents=True, exist_ok=True)
     with all_or_nothing(folder, as_read) as changes:
         changes.write_all({folder / name: data for name, data in contents.items()})
-    return files
+        if _STACKS not in contents and (folder / _STACKS).exists():
+            changes.remove(folder / _STACKS)  # An earlier run's would pass for this one's.
+    return [folder / name for name in contents]
 
 
 def _page(measured: Measured) -> Page:
+    if isinstance(measured, Diagnosis):
+        return diagnosis_page(measured)
     return sweep_page(measured) if isinstance(measured, Sweep) else comparison_page(measured)

@@ -35,9 +35,22 @@ class Chart:
 
 
 @dataclass(frozen=True)
+class Flame:
+    """One box of a flame graph. `start` and `share` are fractions of its width."""
+
+    name: str
+    place: str
+    depth: int
+    start: float
+    share: float
+    hue: int
+
+
+@dataclass(frozen=True)
 class PageSection:
     title: str
     blocks: Sequence[str | Table | Quote]
+    flames: Sequence[Flame] = ()  # Only HTML draws them.
 
 
 @dataclass(frozen=True)

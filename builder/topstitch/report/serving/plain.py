@@ -8,14 +8,16 @@ from topstitch.report.tables import markdown_text
 from topstitch.report.terminal import printable
 
 
-def page_text(page: Page) -> str:
-    """The verdict comes last, where the eye is when the command ends."""
+def page_text(page: Page, *, verdict_first: bool = False) -> str:
+    """By default the verdict comes last, where the eye is when the command ends."""
     parts = [
         f"{section.title}\n" + indent("\n\n".join(map(_block_text, section.blocks)), "  ")
         for section in page.sections
     ]
     notes = (f"note: {note}" for note in page.notes)
     problems = (f"failed: {problem}" for problem in page.problems)
+    if verdict_first:
+        return printable("\n\n".join(["\n".join([page.verdict, *problems, *notes]), *parts]))
     return printable("\n\n".join([*parts, "\n".join([*notes, *problems, page.verdict])]))
 
 

@@ -3,7 +3,7 @@
 import json
 import logging
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
 from urllib.parse import urlencode
@@ -65,11 +65,11 @@ class Cluster:
             message = f"the cluster does not let you create Jobs in the namespace {self.namespace}"
             raise NoRunnerError(message, ROLE_REMEDY)
 
-    def url(self, path: str, **query: str | int) -> str:
+    def url(self, path: str, **query: str | int | Sequence[str]) -> str:
         """Of a path in the namespace, such as pods/NAME/log."""
         group = "apis/batch/v1" if path.startswith("jobs") else "api/v1"
         url = f"{self._settings.host}/{group}/namespaces/{self.namespace}/{path}"
-        return f"{url}?{urlencode(query)}" if query else url
+        return f"{url}?{urlencode(query, doseq=True)}" if query else url
 
     def get(self, path: str, **query: str | int) -> Json:
         return self._json("GET", self.url(path, **query))

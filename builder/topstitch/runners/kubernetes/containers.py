@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -13,12 +13,14 @@ from topstitch.container import (
     CannotRunError,
     CannotStartError,
     ContainerSpec,
+    Executed,
     Placement,
 )
 from topstitch.progress import Progress
 from topstitch.runners.kubernetes import streams
 from topstitch.runners.kubernetes.admission import added_limits, changes_to_tell
 from topstitch.runners.kubernetes.client import Cluster, ClusterError
+from topstitch.runners.kubernetes.execution import execute
 from topstitch.runners.kubernetes.forwarding import Forwarder
 from topstitch.runners.kubernetes.job import Job
 from topstitch.runners.kubernetes.pod_fields import pod_metadata
@@ -152,6 +154,9 @@ class JobContainer:
         if self._pod and not stderr:
             path = f"pods/{self._pod.name}/log"
             yield from self._cluster.stream(path, container=CONTAINER, follow="true")
+
+    def execute(self, command: Sequence[str]) -> Executed:
+        return execute(self._cluster, self._look().name, command)
 
     @contextmanager
     def reach(self) -> Iterator[str | None]:

@@ -7,7 +7,7 @@ import secrets
 import socket
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from topstitch.container import (
     CannotRunError,
     CannotStartError,
     ContainerSpec,
+    Executed,
     Placement,
 )
 from topstitch.errors import OutsideError
@@ -156,6 +157,13 @@ class StreamedContainer:
 
     def follow(self, stderr: bool) -> Iterator[bytes]:
         return self._output.follow(stderr)
+
+    def execute(self, command: Sequence[str]) -> Executed:
+        words = (*self._workspace.runc(), "exec", self._name, *command)
+        pipe = subprocess.PIPE
+        with self._namespace.start(self._bundle, *words, stdout=pipe, stderr=pipe) as runc:
+            stdout, stderr = runc.communicate()
+        return Executed(runc.returncode, stdout, stderr)
 
     @contextmanager
     def reach(self) -> Iterator[str | None]:

@@ -1,0 +1,1 @@
+"""`diagnose`: clear what stops torch.compile, then sample the server under load."""

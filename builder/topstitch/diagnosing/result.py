@@ -1,0 +1,62 @@
+"""What `diagnose` returns."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from topstitch.diagnosing.compile_breaks import CompileBreak
+from topstitch.diagnosing.threads import ThreadProfile
+from topstitch.diagnosing.verdict import HostVerdict, host_verdict
+from topstitch.errors import Problem
+from topstitch.importing.capturing.result import CapturedPatch
+from topstitch.serving.load.workload import Workload
+from topstitch.serving.measurement import Measurement
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diagnosis:
+    workload: Workload
+    server: Measurement  # Of the last start.
+    starts: int = 1
+    compile_breaks: tuple[CompileBreak, ...] = ()
+    threads: tuple[ThreadProfile, ...] = ()
+    sampling_failure: Problem | None = None  # Such as tracing that was denied.
+    patch: CapturedPatch | None = None
+    capture_failure: str | None = None
+    remarks: tuple[str, ...] = ()
+
+    @property
+    def measurements(self) -> tuple[Measurement, ...]:
+        return (self.server,)
+
+    @cached_property
+    def verdict(self) -> HostVerdict:
+        if self.server.failure:
+            return HostVerdict(None, self._why_no_server())
+        if failure := self.sampling_failure:
+            text = f"The host was not sampled: {failure.message.rstrip('.')}."
+            return HostVerdict(None, f"{text} {failure.remedy or ''}".strip())
+        return host_verdict(self.threads, self.server.args)
+
+    @property
+    def problems(self) -> list[str]:
+        # Short answers spoil a figure for throughput, but are as good a load as any.
+        failed = [point.why_invalid for point in self.server.points if point.failed]
+        return list(filter(None, [self.server.failure, *failed, self.capture_failure]))
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self.remarks, *self.server.notes]
+
+    @property
+    def exit_code(self) -> int:
+        return 1 if self.problems else 0
+
+    def _why_no_server(self) -> str:
+        other = next((each for each in self.compile_breaks if not each.removed), None)
+        if other is None:
+            return f"The host was not judged: {self.server.failure}. See the server's log."
+        reason = f" ({other.reason.rstrip('.')})" if other.reason else ""
+        return (
+            f"The host was not judged: torch.compile stops in {other}{reason}."
+            " Change that function with `topstitch edit`."
+        )

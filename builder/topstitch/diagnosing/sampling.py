@@ -1,0 +1,110 @@
+"""Run py-spy in a server's container, and read the stacks that it recorded."""
+
+import json
+import math
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from topstitch.container import CannotRunError
+from topstitch.diagnosing.profiler_layer import PY_SPY
+from topstitch.smoke.servers import Server
+
+RATE = 50  # Samples a second. Each one pauses the process for a moment.
+TRACING_REMEDY = (
+    "Let this container have SYS_PTRACE: in a cluster, use a namespace whose Pod Security level is"
+    " privileged; elsewhere, check seccomp, AppArmor and that kernel.yama.ptrace_scope is below 3."
+)
+_DENIED = re.compile(r"(?i)permission denied|not permitted|os error (?:1|13)\b")
+_PROCESS = re.compile(r'process (\d+):"(.*)"', re.DOTALL)
+_THREAD = re.compile(r"thread \((\w+)\)(?:: (.*))?", re.DOTALL)
+_TOTALS = re.compile(r"Samples: (\d+) Errors: (\d+)")
+
+
+class Function(NamedTuple):
+    name: str
+    file: str
+    line: int  # Its first.
+
+
+class Stack(NamedTuple):
+    pid: int
+    process: str
+    thread_id: str
+    thread: str
+    functions: tuple[Function, ...]  # Outermost first.
+
+
+@dataclass(frozen=True)
+class Stacks:
+    """How often py-spy saw each stack, in `ticks` looks at the container."""
+
+    counts: Counter[Stack]
+    ticks: int
+    errors: int = 0  # Looks at a process that failed.
+
+
+def record_stacks(server: Server, seconds: float, *, only_gil: bool) -> Stacks:
+    """Sample the running threads of every Python process, or only those that hold the GIL."""
+    duration = math.ceil(seconds)
+    command = [
+        *(PY_SPY, "record", "--pid=1", "--subprocesses", "--threads", "--function"),
+        *(f"--rate={RATE}", f"--duration={duration}", "--format=speedscope"),
+        *("--output=/dev/stdout", *(["--gil"] if only_gil else [])),
+    ]
+    done = server.execute(command)
+    stdout, stderr = (each.decode(errors="replace") for each in (done.stdout, done.stderr))
+    document = next((line for line in stdout.split("\n") if line.startswith('{"')), None)
+    if done.exit_code or document is None:
+        raise _failure(server, stderr.strip() or stdout.strip() or f"exit code {done.exit_code}")
+    totals = _TOTALS.search(stdout)
+    counts = read_speedscope(json.loads(document), server.without_secrets)
+    stacks = Stacks(counts, duration * RATE, int(totals[2]) if totals else 0)
+    # A sandbox may let py-spy read a process, and yet not pause it.
+    if stacks.errors >= stacks.ticks / 2 and not counts:
+        raise CannotRunError(
+            "tracing was denied: py-spy could not pause the server", TRACING_REMEDY
+        )
+    return stacks
+
+
+def read_speedscope(document: dict[str, Any], mask: Callable[[str], str]) -> Counter[Stack]:
+    """Count the stacks in py-spy's output, which begin with their processes and their thread."""
+    frames = document["shared"]["frames"]
+    samples = Counter(tuple(each) for thread in document["profiles"] for each in thread["samples"])
+    counts: Counter[Stack] = Counter()
+    for sample, count in samples.items():
+        pid, process, thread_id, thread, functions = 0, "", "", "", []
+        for frame in (frames[index] for index in sample):
+            if frame["file"]:
+                functions.append(Function(frame["name"], frame["file"], frame["line"] or 0))
+            elif found := _PROCESS.fullmatch(frame["name"]):
+                pid, process = int(found[1]), _program(mask(found[2]))
+            elif found := _THREAD.fullmatch(frame["name"]):
+                thread_id, thread = found[1], mask(found[2] or "unnamed")
+        counts[Stack(pid, process, thread_id, thread, tuple(functions))] += count
+    return counts
+
+
+def _program(command_line: str) -> str:
+    """A process's title, or Python and what it runs. The arguments are left out: they hold keys."""
+    first, *rest = command_line.split() or ["python"]
+    program = posixpath.basename(first)
+    if not program.startswith("python") or "-c" in rest[:4]:
+        return program
+    script = next((word for word in rest if not word.startswith("-")), "")
+    return f"{program} {posixpath.basename(script)}".strip()
+
+
+def _failure(server: Server, output: str) -> CannotRunError:
+    said = " ".join(server.without_secrets(output).split())[:300].removeprefix("Error: ")
+    if _DENIED.search(said):
+        return CannotRunError(f"tracing was denied: {said}", TRACING_REMEDY)
+    if "No python processes" in said:
+        # py-spy says the same of processes that it may not read.
+        remedy = f"If the server is CPython, tracing was denied. {TRACING_REMEDY}"
+        return CannotRunError("py-spy found no Python process that it can read", remedy)
+    return CannotRunError(f"py-spy failed: {said}", "Check that it supports the image's Python.")

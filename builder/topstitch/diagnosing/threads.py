@@ -1,0 +1,98 @@
+"""From sampled stacks to each thread's shares."""
+
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from topstitch.diagnosing.sampling import Function, Stack, Stacks
+
+# A thread that runs for less of the time than this is left out.
+_LEAST_BUSY = 0.02
+# Functions that spin until the device or another process is done: PyTorch's, then vLLM's.
+_WAITS = {
+    "synchronize": re.compile(r"/torch/"),
+    "acquire_read": re.compile(r"/shm_broadcast\.py$"),
+    "acquire_write": re.compile(r"/shm_broadcast\.py$"),
+}
+
+
+@dataclass(frozen=True)
+class FunctionShare:
+    name: str
+    file: str
+    line: int
+    share: float  # Of its thread's samples, those in which it was the innermost function.
+
+
+@dataclass(frozen=True)
+class ThreadProfile:
+    """One thread, or the threads of a pool taken together."""
+
+    process: str
+    pid: int
+    name: str
+    count: int  # How many threads it stands for.
+    busy: float  # The share of the time in which it ran.
+    python_share: float  # Of that, the share in which it held the GIL and was not waiting.
+    waiting_share: float  # Of that, the share in which it spun in a known wait.
+    functions: tuple[FunctionShare, ...]
+    stacks: Counter[tuple[Function, ...]]
+
+    @property
+    def label(self) -> str:
+        threads = self.name if self.count == 1 else f"{self.count} threads {self.name}"
+        return f"{threads} of {self.process} (pid {self.pid})"
+
+
+def thread_profiles(running: Stacks, holding_gil: Stacks) -> tuple[ThreadProfile, ...]:
+    """The busy threads, with those that spend the most time in Python first."""
+    pools: dict[tuple[object, ...], Counter[Stack]] = defaultdict(Counter)
+    for stack, count in running.counts.items():
+        pools[_pool_of(stack)][stack] = count
+    in_python: Counter[tuple[object, ...]] = Counter()
+    for stack, count in holding_gil.counts.items():
+        in_python[_pool_of(stack)] += 0 if _is_waiting(stack) else count
+    profiles = [
+        _profile(stacks, running.ticks, in_python[pool] / holding_gil.ticks)
+        for pool, stacks in pools.items()
+        if stacks.total() >= _LEAST_BUSY * running.ticks
+    ]
+    return tuple(sorted(profiles, key=lambda each: (-each.busy * each.python_share, -each.busy)))
+
+
+def _pool_of(stack: Stack) -> tuple[object, ...]:
+    """What the threads of one pool have in common: their process, and the function that they run.
+
+    A server that starts a thread for each request has no single busy thread, and may still be busy.
+    """
+    if stack.thread == "MainThread":
+        return stack.pid, stack.thread
+    target = next((f for f in stack.functions if not f.file.endswith("/threading.py")), None)
+    return stack.pid, target
+
+
+def _is_waiting(stack: Stack) -> bool:
+    return any(f.name in _WAITS and _WAITS[f.name].search(f.file) for f in stack.functions)
+
+
+def _profile(counts: Counter[Stack], ticks: int, python_time: float) -> ThreadProfile:
+    total, (first, _) = counts.total(), counts.most_common(1)[0]
+    own: Counter[Function] = Counter()
+    stacks: Counter[tuple[Function, ...]] = Counter()
+    for stack, count in counts.items():
+        functions = stack.functions or (Function("(no Python frame)", "", 0),)
+        own[functions[-1]] += count
+        stacks[functions] += count
+    threads, busy = len({stack.thread_id for stack in counts}), min(1, total / ticks)
+    waiting = sum(count for stack, count in counts.items() if _is_waiting(stack)) / total
+    return ThreadProfile(
+        process=first.process,
+        pid=first.pid,
+        name=first.thread if threads == 1 else re.sub(r"\d+", "N", first.thread),
+        count=threads,
+        busy=round(busy, 3),
+        python_share=round(min(1 - waiting, python_time / busy), 3),
+        waiting_share=round(waiting, 3),
+        functions=tuple(FunctionShare(*f, round(n / total, 3)) for f, n in own.most_common()),
+        stacks=stacks,
+    )

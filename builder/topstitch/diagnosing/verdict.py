@@ -1,0 +1,59 @@
+"""Whether the host looks like the limit, and what to try next, in plain words."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from topstitch.diagnosing.threads import ThreadProfile
+
+# Of the time, for the threads of one process together, since they share one GIL.
+_PYTHON_IS_THE_LIMIT = 0.5
+_NEARLY_ALWAYS = 0.8
+_ONE_FUNCTION_STANDS_OUT = 0.2
+_EAGER_FLAG = re.compile(r"--enforce[-_]eager|--disable-cuda-graph")
+
+
+@dataclass(frozen=True)
+class HostVerdict:
+    is_limit: bool | None  # None where the samples cannot tell.
+    text: str
+
+
+def host_verdict(threads: Sequence[ThreadProfile], args: Sequence[str]) -> HostVerdict:
+    """`threads` has those with the most Python first; `args` are the server's."""
+    by_process: dict[int, float] = defaultdict(float)
+    for each in threads:
+        by_process[each.pid] += each.busy * each.python_share
+    pid, python = max(by_process.items(), key=lambda item: item[1], default=(0, 0.0))
+    eager = _EAGER_FLAG.search(" ".join(args))
+    graphs = f"Try graph mode: remove {eager[0]} from the profile." if eager else None
+    if python >= _PYTHON_IS_THE_LIMIT:
+        thread = next(each for each in threads if each.pid == pid)
+        return HostVerdict(
+            True,
+            f"The host looks like the limit: {thread.process} runs Python {min(python, 1):.0%} of"
+            f" the time. {_advice(thread, graphs)}",
+        )
+    for each in threads:
+        if each.busy * (1 - each.waiting_share) >= _NEARLY_ALWAYS:
+            return HostVerdict(
+                None,
+                f"The host may be the limit: {each.label} is busy {each.busy:.0%} of the time, but"
+                f" mostly in native code, most of all under {each.functions[0].name}. That is work"
+                " on the CPU, or a wait for the device."
+                f" {graphs or 'Check how busy the device is.'}",
+            )
+    return HostVerdict(
+        False,
+        f"The host does not look like the limit: no process runs Python more than {python:.0%} of"
+        " the time. Try a higher --concurrency, or look at the device.",
+    )
+
+
+def _advice(thread: ThreadProfile, graphs: str | None) -> str:
+    top = thread.functions[0]
+    if top.share < _ONE_FUNCTION_STANDS_OUT:
+        return graphs or "No one function stands out; try larger batches, or more replicas."
+    faster = f"making {top.name} faster: it takes {top.share:.0%} of the busiest thread."
+    return f"{graphs} Or try {faster}" if graphs else f"Try {faster}"

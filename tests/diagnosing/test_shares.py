@@ -1,0 +1,74 @@
+"""From stacks to shares, and from shares to the verdict."""
+
+from collections import Counter
+
+import pytest
+
+from topstitch.diagnosing.sampling import Function, Stack, Stacks
+from topstitch.diagnosing.threads import thread_profiles
+from topstitch.diagnosing.verdict import host_verdict
+from topstitch.importing.capturing.compile_log import stops_in
+from topstitch.report.serving.flame_graph import flames
+
+MAIN, STEP, SCHEDULE = (Function(name, "/app.py", 1) for name in ("main", "step", "schedule"))
+SYNCHRONIZE = Function("synchronize", "/site-packages/torch/cuda/streams.py", 1)
+POLL = Function("acquire_read", "/vllm/distributed/device_communicators/shm_broadcast.py", 1)
+
+
+def stack(*functions, thread="MainThread", pid=7):
+    return Stack(pid, "engine", thread, thread, (MAIN, *functions))
+
+
+def profiles(running, holding_gil):
+    return thread_profiles(Stacks(Counter(running), 200), Stacks(Counter(holding_gil), 100))
+
+
+def test_a_share_is_the_functions_own_of_its_threads_samples():
+    running = {stack(STEP): 40, stack(STEP, SCHEDULE): 120, stack(thread="idle"): 1}
+
+    (thread,) = profiles(running, {stack(STEP, SCHEDULE): 60})
+
+    assert (thread.busy, thread.python_share) == (0.8, 0.75)
+    assert [(f.name, f.share) for f in thread.functions] == [("schedule", 0.75), ("step", 0.25)]
+    boxes = [(each.name, each.depth, each.share) for each in flames(thread.stacks)]
+    assert boxes == [("main", 0, 1), ("step", 1, 1), ("schedule", 2, 0.75)]
+
+
+def test_a_thread_for_each_request_adds_up():
+    stacks = {stack(SCHEDULE, thread=f"Thread-{number} (handle)"): 1 for number in range(180)}
+
+    (pool,) = profiles(stacks, dict(list(stacks.items())[:90]))
+
+    assert (pool.name, pool.count, pool.busy) == ("Thread-N (handle)", 180, 0.9)
+    assert host_verdict([pool], ()).is_limit
+
+
+@pytest.mark.parametrize(
+    ("running", "holding_gil", "is_limit"),
+    [
+        ({stack(STEP): 196}, {stack(STEP): 70}, True),
+        ({stack(STEP): 196}, {stack(STEP): 10}, None),
+        ({stack(STEP): 30}, {stack(STEP): 15}, False),
+        ({}, {}, False),
+        ({stack(STEP): 20, stack(SYNCHRONIZE): 180}, {stack(STEP): 10}, False),
+        ({stack(STEP): 20, stack(POLL): 180}, {stack(STEP): 10, stack(POLL): 80}, False),
+        ({stack(pid=1): 60, stack(pid=2): 60}, {stack(pid=1): 30, stack(pid=2): 30}, False),
+    ],
+    ids=["python", "native", "little", "idle", "device wait", "polling", "two processes"],
+)
+def test_verdict(running, holding_gil, is_limit):
+    assert host_verdict(profiles(running, holding_gil), ()).is_limit is is_limit
+
+
+def test_dynamos_reason_is_read_past_a_workers_prefix():
+    lines = [
+        "torch._dynamo.exc.Unsupported: Data-dependent branching",
+        "  Explanation: The branch depends on a tensor.",
+        "  Hint: Use `torch.cond`.",
+        "from user code:",
+        '   File "/app.py", line 3, in forward',
+    ]
+
+    (stop,) = stops_in("".join(f"(Worker pid=8) ERROR [core.py:9] {line}\n" for line in lines))
+
+    assert stop.reason == "Data-dependent branching. The branch depends on a tensor."
