@@ -1,4 +1,4 @@
-"""Real vLLM on the CPU: patch, gate, publish, sweep and compare it, and check the load generator.
+"""Real vLLM on the CPU: patch, gate, publish, sweep, compare and diagnose it, and check the load.
 
 Name stages to run only those. It exits 1 if any of them does not show what it should.
 """
@@ -13,6 +13,7 @@ from pathlib import Path
 
 from benchmarks.serving_vllm.agreement import agrees_with_vllm_bench
 from benchmarks.serving_vllm.base import vllm_base
+from benchmarks.serving_vllm.diagnosis import finds_the_planted_function
 from tests.support.project import TOPSTITCH
 from tests.support.registry import running_registry
 from tests.support.tools import run
@@ -77,6 +78,7 @@ STAGES = {
     "publish": is_published,
     "sweep": finds_the_bottleneck,
     "compare": compares_base_and_patched,
+    "diagnose": finds_the_planted_function,
     "agreement": agrees_with_vllm_bench,
 }
 

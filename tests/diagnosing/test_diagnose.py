@@ -11,6 +11,8 @@ from tests.support.slow_image import (
     BRIEFLY,
     EAGER,
     MODEL,
+    NOT_DUMPABLE,
+    ONE_BREAK,
     assert_finds_schedule,
     diagnose,
     slow_base,
@@ -25,7 +27,12 @@ def line_of(text, model=MODEL):
 
 def test_a_slow_function_is_found_in_a_worker_of_a_server_that_is_not_root(project, monkeypatch):
     monkeypatch.setenv("KEY", "s3cret")
-    slow_base(project, User="1000", Entrypoint=["sh", "-c", 'python3 -m app "$@"; exit', "sh"])
+    slow_base(
+        project,
+        NOT_DUMPABLE,
+        User="1000",
+        Entrypoint=["sh", "-c", 'python3 -m app "$@"; exit', "sh"],
+    )
     project.recipe(profiles={"p": {"args": "--enforce-eager --api-key s3cret", "secrets": "KEY"}})
     folder = project.folder / "report"
 
@@ -50,7 +57,10 @@ def test_a_slow_function_is_found_in_a_worker_of_a_server_that_is_not_root(proje
 
 
 def test_breaks_in_three_functions_become_one_patch_and_an_idle_host_is_not_blamed(project):
-    slow_base(project)
+    model = MODEL.replace(
+        "        return x + 1", '        print("attending")\n        return x + 1'
+    )
+    slow_base(project, model)
     project.recipe(profiles={"p": {}})
 
     diagnosis = diagnose(project, "--capture", "logging")
@@ -58,12 +68,12 @@ def test_breaks_in_three_functions_become_one_patch_and_an_idle_host_is_not_blam
     assert [(each["function"], each["line"]) for each in diagnosis["compile_breaks"]] == [
         ("Linear.apply", line_of("logger.info(\n")),
         ("Attention.apply", line_of("logger.warning")),
-        ("Attention.apply", line_of("print(")),
-        ("rotate", line_of("logger.debug")),
+        ("Attention.apply", line_of("print(", model)),
+        ("rotate", line_of("logger.debug", model)),
     ]
     assert {each["file"] for each in diagnosis["compile_breaks"]} == {f"{SITE}/app/model.py"}
     assert (diagnosis["starts"], diagnosis["sampling_failure"]) == (5, None)
-    assert diagnosis["host_is_limit"] is not True
+    assert diagnosis["host_is_limit"] is False
     patch = yaml.safe_load((project.folder / "patches/logging/patch.yaml").read_text())
     assert len(patch["edits"]) == 4
     model = project.built_files().read(f"{SITE}/app/model.py").decode()
@@ -84,11 +94,8 @@ def test_a_break_of_another_kind_is_reported_and_not_touched(project):
 
 
 def test_where_tracing_is_denied_it_says_so_and_does_the_rest(project):
-    calls = ["ptrace", "process_vm_readv"]
-    rules = [{"names": calls, "action": "SCMP_ACT_ERRNO"}]
-    seccomp = json.dumps({"defaultAction": "SCMP_ACT_ALLOW", "syscalls": rules})
-    slow_base(project, MODEL.replace("return rotate(Attention().apply(", "return rotate(("))
-    project.recipe(profiles={"p": {"security_opt": [f"seccomp={seccomp}"]}})
+    slow_base(project, NOT_DUMPABLE + ONE_BREAK, User="1000")
+    project.recipe(profiles={"p": {"security_opt": ["no-new-privileges"]}})
 
     diagnosis = diagnose(project, "--capture", "logging")
 

@@ -11,8 +11,9 @@ from topstitch.importing.capturing.compile_log import stops_in
 from topstitch.report.serving.flame_graph import flames
 
 MAIN, STEP, SCHEDULE = (Function(name, "/app.py", 1) for name in ("main", "step", "schedule"))
-SYNCHRONIZE = Function("synchronize", "/site-packages/torch/cuda/streams.py", 1)
-POLL = Function("acquire_read", "/vllm/distributed/device_communicators/shm_broadcast.py", 1)
+SYNCHRONIZE = Function("Event.synchronize", "/site-packages/torch/cuda/streams.py", 1)
+POLL = Function("Queue.acquire_read", "/vllm/distributed/device_communicators/shm_broadcast.py", 1)
+SELECT = Function("EpollSelector.select", "/lib/selectors.py", 1)
 
 
 def stack(*functions, thread="MainThread", pid=7):
@@ -49,7 +50,7 @@ def test_a_thread_for_each_request_adds_up():
         ({stack(STEP): 196}, {stack(STEP): 70}, True),
         ({stack(STEP): 196}, {stack(STEP): 10}, None),
         ({stack(STEP): 30}, {stack(STEP): 15}, False),
-        ({}, {}, False),
+        ({stack(SELECT): 190}, {}, False),
         ({stack(STEP): 20, stack(SYNCHRONIZE): 180}, {stack(STEP): 10}, False),
         ({stack(STEP): 20, stack(POLL): 180}, {stack(STEP): 10, stack(POLL): 80}, False),
         ({stack(pid=1): 60, stack(pid=2): 60}, {stack(pid=1): 30, stack(pid=2): 30}, False),

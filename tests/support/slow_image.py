@@ -5,40 +5,32 @@ from pathlib import Path
 from tests.support import scripted_server
 from tests.support.images import PYTHON_ENV, distribution, python_layer
 
-# `schedule` takes three quarters of the engine's time in Python. Hashing releases the GIL.
+# `schedule` takes three quarters of the engine's time in Python.
 ENGINE = """\
-import hashlib, time
+import time
 
 
 def schedule():
-    end = time.perf_counter() + 0.015
-    while time.perf_counter() < end:
+    for _ in range(1_500_000):
         pass
 
 
 def sample():
-    end = time.perf_counter() + 0.005
-    while time.perf_counter() < end:
+    for _ in range(500_000):
         pass
 
 
-def kernel(data=bytes(8 << 20)):
-    hashlib.sha512(data)
-
-
-def step(mode):
-    if mode == "python":
+def step(is_eager):
+    if is_eager:
         schedule()
         sample()
-    elif mode == "native":
-        kernel()
     else:
-        time.sleep(0.005)
+        time.sleep(0.01)
 
 
-def run(pipe, mode):
+def run(pipe, is_eager):
     while pipe.recv():
-        step(mode)
+        step(is_eager)
         pipe.send(True)
 """
 MODEL = """\
@@ -61,7 +53,6 @@ class Linear:
 class Attention:
     def apply(self, x):
         logger.warning("No flash attention")
-        print("attending")
         return x + 1
 
 
@@ -115,9 +106,8 @@ from app.scripted_server import serve_in_container
 
 signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
 is_eager = "--enforce-eager" in sys.argv
-mode = os.environ.get("MODE", "python" if is_eager else "device")
 ours, theirs = multiprocessing.Pipe()
-multiprocessing.Process(target=engine.run, args=(theirs, mode), daemon=True).start()
+multiprocessing.Process(target=engine.run, args=(theirs, is_eager), daemon=True).start()
 if not is_eager:
     compiler.compile_forward(model)
 turn = threading.Lock()
@@ -131,6 +121,9 @@ def reply(request):
 
 serve_in_container([], reply=reply)
 """
+ONE_BREAK = MODEL.replace("rotate(Attention().apply(Linear().apply(x)))", "Linear().apply(x)")
+# Only SYS_PTRACE opens a process that is not dumpable, even to its own user.
+NOT_DUMPABLE = "import ctypes\nctypes.CDLL(None).prctl(4, 0, 0, 0, 0)\n"
 EAGER = {"args": "--enforce-eager"}
 BRIEFLY = ["--seconds", 2, "--concurrency", 4, "--output-tokens", 2]
 

@@ -14,9 +14,11 @@ from topstitch.diagnosing.profiler_layer import PY_SPY
 from topstitch.smoke.servers import Server
 
 RATE = 50  # Samples a second. Each one pauses the process for a moment.
+_LEAST_SECONDS = 2  # py-spy counts from before it has attached to every process.
 TRACING_REMEDY = (
-    "Let this container have SYS_PTRACE: in a cluster, use a namespace whose Pod Security level is"
-    " privileged; elsewhere, check seccomp, AppArmor and that kernel.yama.ptrace_scope is below 3."
+    "Let this container use SYS_PTRACE. A cluster needs a namespace whose Pod Security level is"
+    " privileged, a user other than root needs a profile without no-new-privileges, and the host"
+    " needs kernel.yama.ptrace_scope below 3."
 )
 _DENIED = re.compile(r"(?i)permission denied|not permitted|os error (?:1|13)\b")
 _PROCESS = re.compile(r'process (\d+):"(.*)"', re.DOTALL)
@@ -25,9 +27,13 @@ _TOTALS = re.compile(r"Samples: (\d+) Errors: (\d+)")
 
 
 class Function(NamedTuple):
-    name: str
+    name: str  # With its class, where py-spy knows that.
     file: str
     line: int  # Its first.
+
+    @property
+    def own_name(self) -> str:
+        return self.name.rpartition(".")[2]
 
 
 class Stack(NamedTuple):
@@ -49,7 +55,7 @@ class Stacks:
 
 def record_stacks(server: Server, seconds: float, *, only_gil: bool) -> Stacks:
     """Sample the running threads of every Python process, or only those that hold the GIL."""
-    duration = math.ceil(seconds)
+    duration = max(math.ceil(seconds), _LEAST_SECONDS)
     command = [
         *(PY_SPY, "record", "--pid=1", "--subprocesses", "--threads", "--function"),
         *(f"--rate={RATE}", f"--duration={duration}", "--format=speedscope"),
@@ -104,7 +110,10 @@ def _failure(server: Server, output: str) -> CannotRunError:
     if _DENIED.search(said):
         return CannotRunError(f"tracing was denied: {said}", TRACING_REMEDY)
     if "No python processes" in said:
-        # py-spy says the same of processes that it may not read.
-        remedy = f"If the server is CPython, tracing was denied. {TRACING_REMEDY}"
+        # py-spy says the same of processes that it may not read, unless it is asked for one.
+        first = server.execute([PY_SPY, "dump", "--pid=1"])
+        if _DENIED.search(first.stderr.decode(errors="replace")):
+            return CannotRunError("tracing was denied", TRACING_REMEDY)
+        remedy = f"It samples only CPython. If the server is that: {TRACING_REMEDY}"
         return CannotRunError("py-spy found no Python process that it can read", remedy)
     return CannotRunError(f"py-spy failed: {said}", "Check that it supports the image's Python.")

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from topstitch.diagnosing.sampling import Function, Stack, Stacks
@@ -14,11 +15,18 @@ _WAITS = {
     "acquire_read": re.compile(r"/shm_broadcast\.py$"),
     "acquire_write": re.compile(r"/shm_broadcast\.py$"),
 }
+# py-spy's pause wakes sleeping threads, so on a busy machine it sees them run in these.
+_SLEEPS = {
+    "wait": re.compile(r"/threading\.py$"),
+    "select": re.compile(r"/selectors\.py$"),
+    "poll": re.compile(r"/zmq/"),
+}
 
 
 @dataclass(frozen=True)
 class FunctionShare:
     name: str
+    qualified_name: str
     file: str
     line: int
     share: float  # Of its thread's samples, those in which it was the innermost function.
@@ -45,10 +53,11 @@ class ThreadProfile:
 
 
 def thread_profiles(running: Stacks, holding_gil: Stacks) -> tuple[ThreadProfile, ...]:
-    """The busy threads, with those that spend the most time in Python first."""
+    """The busy threads, the busiest first."""
     pools: dict[tuple[object, ...], Counter[Stack]] = defaultdict(Counter)
     for stack, count in running.counts.items():
-        pools[_pool_of(stack)][stack] = count
+        if not _is_among(stack.functions[-1:], _SLEEPS):
+            pools[_pool_of(stack)][stack] = count
     in_python: Counter[tuple[object, ...]] = Counter()
     for stack, count in holding_gil.counts.items():
         in_python[_pool_of(stack)] += 0 if _is_waiting(stack) else count
@@ -57,7 +66,7 @@ def thread_profiles(running: Stacks, holding_gil: Stacks) -> tuple[ThreadProfile
         for pool, stacks in pools.items()
         if stacks.total() >= _LEAST_BUSY * running.ticks
     ]
-    return tuple(sorted(profiles, key=lambda each: (-each.busy * each.python_share, -each.busy)))
+    return tuple(sorted(profiles, key=lambda each: (-each.busy, -each.python_share)))
 
 
 def _pool_of(stack: Stack) -> tuple[object, ...]:
@@ -72,7 +81,11 @@ def _pool_of(stack: Stack) -> tuple[object, ...]:
 
 
 def _is_waiting(stack: Stack) -> bool:
-    return any(f.name in _WAITS and _WAITS[f.name].search(f.file) for f in stack.functions)
+    return _is_among(stack.functions, _WAITS)
+
+
+def _is_among(functions: Iterable[Function], known: Mapping[str, re.Pattern[str]]) -> bool:
+    return any(f.own_name in known and known[f.own_name].search(f.file) for f in functions)
 
 
 def _profile(counts: Counter[Stack], ticks: int, python_time: float) -> ThreadProfile:
@@ -93,6 +106,8 @@ def _profile(counts: Counter[Stack], ticks: int, python_time: float) -> ThreadPr
         busy=round(busy, 3),
         python_share=round(min(1 - waiting, python_time / busy), 3),
         waiting_share=round(waiting, 3),
-        functions=tuple(FunctionShare(*f, round(n / total, 3)) for f, n in own.most_common()),
+        functions=tuple(
+            FunctionShare(f.own_name, *f, round(n / total, 3)) for f, n in own.most_common()
+        ),
         stacks=stacks,
     )

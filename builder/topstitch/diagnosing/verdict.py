@@ -21,7 +21,7 @@ class HostVerdict:
 
 
 def host_verdict(threads: Sequence[ThreadProfile], args: Sequence[str]) -> HostVerdict:
-    """`threads` has those with the most Python first; `args` are the server's."""
+    """Judge the sampled threads of a server that was started with `args`."""
     by_process: dict[int, float] = defaultdict(float)
     for each in threads:
         by_process[each.pid] += each.busy * each.python_share
@@ -29,7 +29,8 @@ def host_verdict(threads: Sequence[ThreadProfile], args: Sequence[str]) -> HostV
     eager = _EAGER_FLAG.search(" ".join(args))
     graphs = f"Try graph mode: remove {eager[0]} from the profile." if eager else None
     if python >= _PYTHON_IS_THE_LIMIT:
-        thread = next(each for each in threads if each.pid == pid)
+        own = (each for each in threads if each.pid == pid)
+        thread = max(own, key=lambda each: each.busy * each.python_share)
         return HostVerdict(
             True,
             f"The host looks like the limit: {thread.process} runs Python {min(python, 1):.0%} of"
@@ -40,8 +41,8 @@ def host_verdict(threads: Sequence[ThreadProfile], args: Sequence[str]) -> HostV
             return HostVerdict(
                 None,
                 f"The host may be the limit: {each.label} is busy {each.busy:.0%} of the time, but"
-                f" mostly in native code, most of all under {each.functions[0].name}. That is work"
-                " on the CPU, or a wait for the device."
+                f" mostly in native code, most of all under {each.functions[0].qualified_name}."
+                " That is work on the CPU, or a wait for the device."
                 f" {graphs or 'Check how busy the device is.'}",
             )
     return HostVerdict(
@@ -55,5 +56,5 @@ def _advice(thread: ThreadProfile, graphs: str | None) -> str:
     top = thread.functions[0]
     if top.share < _ONE_FUNCTION_STANDS_OUT:
         return graphs or "No one function stands out; try larger batches, or more replicas."
-    faster = f"making {top.name} faster: it takes {top.share:.0%} of the busiest thread."
+    faster = f"making {top.qualified_name} faster: it takes {top.share:.0%} of its thread."
     return f"{graphs} Or try {faster}" if graphs else f"Try {faster}"

@@ -52,8 +52,8 @@ def diagnose(
     secrets_of(chosen)
     if capture is not None:
         check_name(loaded, capture, LogSource(loaded.file, ()))
-    if not 1 <= seconds <= _MOST_SECONDS:
-        raise InputError(f"--seconds cannot be {seconds:g}", f"Choose from 1 to {_MOST_SECONDS}.")
+    if not 2 <= seconds <= _MOST_SECONDS:
+        raise InputError(f"--seconds cannot be {seconds:g}", f"Choose from 2 to {_MOST_SECONDS}.")
     workload = Workload(
         concurrency=[concurrency],
         requests=concurrency,

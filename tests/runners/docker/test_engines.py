@@ -15,6 +15,7 @@ from tests.support.podman import running_podman
 from tests.support.project import topstitch
 from tests.support.promotions import promote, publish
 from tests.support.scripted_image import MEND, scripted_base
+from tests.support.slow_image import EAGER, NOT_DUMPABLE, assert_finds_schedule, diagnose, slow_base
 from tests.support.tools import run
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("engines")]
@@ -187,3 +188,10 @@ def test_a_promoted_image_is_found_by_its_pinned_digest(project, engine, name, p
         pinned = f"{published['image']}:{published['tags'][0]}@{published['digest']}"
         assert value in engine.docker("run", "--rm", "--pull=never", pinned, "cat", "/etc/app.conf")
     assert digest(python_layer().blob) not in engine.registry.log[before:]
+
+
+def test_diagnose_samples_a_server_that_is_not_root(project, engine):
+    slow_base(project, NOT_DUMPABLE, User="1000")
+    project.recipe(profiles={"p": EAGER})
+
+    assert_finds_schedule(diagnose(project))

@@ -94,7 +94,7 @@ def _thread_section(thread: ThreadProfile) -> PageSection:
     if thread.waiting_share >= 0.01:
         shares += f", and {thread.waiting_share:.0%} a wait for the device or another process"
     rows = [
-        (f"{each.share:.0%}", each.name, f"{each.file}:{each.line}")
+        (f"{each.share:.0%}", each.qualified_name, f"{each.file}:{each.line}")
         for each in thread.functions[:_MOST_FUNCTIONS]
         if each.share >= 0.01
     ]
