@@ -12,6 +12,7 @@ from pathlib import Path
 from tests.support.project import TOPSTITCH
 from tests.support.registry import free_port
 from tests.support.tools import run
+from topstitch.diagnosing.sampling import RATE
 from topstitch.serving.checks.probe import wait_until_ready
 from topstitch.serving.client.endpoint import Endpoint
 
@@ -45,7 +46,7 @@ def _share_by_diagnose(recipe, profile, function, seconds, scratch):
 
 
 def _share_by_hand(recipe, profile, function, seconds, scratch):
-    """From the host, on the image without `diagnose`'s layers, with py-spy's own defaults."""
+    """From the host, on the image without `diagnose`'s layers, at the same rate."""
     port, stacks = free_port(), scratch / "stacks.txt"
     url = f"http://127.0.0.1:{port}"
     with _topstitch("run", recipe, f"--profile={profile}", f"--port={port}"):
@@ -58,7 +59,9 @@ def _share_by_hand(recipe, profile, function, seconds, scratch):
             time.sleep(10)  # For the load to start.
             record = ["record", f"--pid={pid}", f"--duration={seconds}", f"--output={stacks}"]
             py_spy = Path(sys.executable).with_name("py-spy")
-            subprocess.run([py_spy, *record, "-s", "-t", "--format=raw"], check=True)
+            subprocess.run(
+                [py_spy, *record, "-s", "-t", f"--rate={RATE}", "--format=raw"], check=True
+            )
     in_thread, in_function = Counter(), Counter()
     for line in stacks.read_text().splitlines():
         stack, _, count = line.rpartition(" ")

@@ -15,6 +15,7 @@ from topstitch.smoke.servers import Server
 
 RATE = 50  # Samples a second. Each one pauses the process for a moment.
 _LEAST_SECONDS = 2  # py-spy counts from before it has attached to every process.
+_MANY_ERRORS = 0.1
 TRACING_REMEDY = (
     "Let this container use SYS_PTRACE. A cluster needs a namespace whose Pod Security level is"
     " privileged, a user other than root needs a profile without no-new-privileges, and the host"
@@ -51,6 +52,18 @@ class Stacks:
     counts: Counter[Stack]
     ticks: int
     errors: int = 0  # Looks at a process that failed.
+    is_late: bool = False  # Whether py-spy could not keep to its rate.
+
+    @property
+    def caveats(self) -> list[str]:
+        caveats = []
+        if self.is_late:
+            caveats.append("py-spy fell behind, so the shares are rough; give the host a free core")
+        if self.errors > _MANY_ERRORS * self.ticks:
+            caveats.append(
+                f"py-spy failed {self.errors} times to read a process, so shares are low"
+            )
+        return caveats
 
 
 def record_stacks(server: Server, seconds: float, *, only_gil: bool) -> Stacks:
@@ -68,7 +81,8 @@ def record_stacks(server: Server, seconds: float, *, only_gil: bool) -> Stacks:
         raise _failure(server, stderr.strip() or stdout.strip() or f"exit code {done.exit_code}")
     totals = _TOTALS.search(stdout)
     counts = read_speedscope(json.loads(document), server.without_secrets)
-    stacks = Stacks(counts, duration * RATE, int(totals[2]) if totals else 0)
+    errors = int(totals[2]) if totals else 0
+    stacks = Stacks(counts, duration * RATE, errors, "behind in sampling" in stdout)
     # A sandbox may let py-spy read a process, and yet not pause it.
     if stacks.errors >= stacks.ticks / 2 and not counts:
         raise CannotRunError(

@@ -33,7 +33,6 @@ from topstitch.smoke.staging import stage
 _TRACING = "SYS_PTRACE"
 # With these, the first process is not the container's, and the node's own would be traced.
 _SHARED_PROCESSES = ("hostPID", "shareProcessNamespace")
-_MANY_ERRORS = 0.1
 
 
 class Trial:
@@ -152,10 +151,8 @@ class Trial:
             running, holding_gil = recording.result()
         except OutsideError as error:
             return replace(diagnosis, sampling_failure=error.problems[0])
-        if running.errors > _MANY_ERRORS * running.ticks:
-            remark = f"py-spy failed to read a process {running.errors} times, so `busy` may be low"
-            diagnosis = replace(diagnosis, remarks=(remark,))
-        return replace(diagnosis, threads=thread_profiles(running, holding_gil))
+        threads = thread_profiles(running, holding_gil)
+        return replace(diagnosis, threads=threads, remarks=tuple(running.caveats))
 
 
 def _shared_processes(profile: Profile, runner: Runner) -> Problem | None:
