@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from topstitch.workflows.check import check as check
     from topstitch.workflows.compare import compare as compare
     from topstitch.workflows.demo import demo as demo
+    from topstitch.workflows.diagnose import diagnose as diagnose
     from topstitch.workflows.diff import diff as diff
     from topstitch.workflows.diff import diff_images as diff_images
     from topstitch.workflows.edit import edit as edit
@@ -62,6 +63,7 @@ _HOMES = {
     "check": "workflows.check",
     "compare": "workflows.compare",
     "demo": "workflows.demo",
+    "diagnose": "workflows.diagnose",
     "diff": "workflows.diff",
     "diff_images": "workflows.diff",
     "edit": "workflows.edit",

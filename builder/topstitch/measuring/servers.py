@@ -8,6 +8,7 @@ from topstitch.bases.reader import BaseReader
 from topstitch.container import CannotRunError, CannotStartError
 from topstitch.errors import InputError, OutsideError
 from topstitch.measuring.notebook import Notebook
+from topstitch.measuring.platforms import native_image
 from topstitch.oci.image import ImageSet
 from topstitch.plan.assembly import Built, assemble
 from topstitch.plan.plan import make_plan
@@ -78,14 +79,9 @@ class RecipeImages:
         return self._loaded(self._built.plan.base.images)
 
     def _loaded(self, images: ImageSet) -> Runnable:
-        for image in images.images:
-            if not self._runner.get().is_foreign(image.platform):
-                staged = stage(self._runner.get(), image, self.recipe)
-                return Runnable(staged, images.digest, tuple(image.config.runtime.get("Cmd") or ()))
-        raise CannotRunError(
-            "this Docker host could run the image only under emulation",
-            "Point DOCKER_HOST at a host of the image's platform.",
-        )
+        image = native_image(images, self._runner.get())
+        staged = stage(self._runner.get(), image, self.recipe)
+        return Runnable(staged, images.digest, tuple(image.config.runtime.get("Cmd") or ()))
 
     @cached_property
     def _built(self) -> Built:
