@@ -411,3 +411,12 @@ def test_a_monkey_patch_of_the_same_class_may_make_a_call_bind(project, replaced
     patch = checked(project, base, {"shop/runner.py": RUNNER.replace("lazy=True", "fast=True")})
 
     assert places(patch) == [f"{severity} bad-call shop/runner.py:8"]
+
+
+def test_a_monkey_patch_may_give_a_dataclass_another_constructor(project):
+    output = "from dataclasses import dataclass\n@dataclass\nclass Output:\n    ids: list\n"
+    hook = "from shop import output\ncls = output.Output\ncls.__init__ = print\n"
+    base = {"shop/output.py": output, "shop/hook.py": hook, "shop/till.py": ""}
+    after = {"shop/till.py": "from shop.output import Output\nOutput([], drafts=[])\n"}
+
+    assert places(checked(project, base, after)) == ["warning bad-call shop/till.py:2"]

@@ -54,7 +54,9 @@ def call_severity(side: Side, said: Diagnostic) -> Severity | None:
         is_class_replaced = named[3] != name and sources.is_set_from_outside(name)
         is_certain = not (is_class_replaced or sources.is_method_replaced(named[2], named[3]))
     elif is_certain:
-        is_certain = not sources.is_set_from_outside(name)
+        is_class = any(each.is_class for each in candidates)
+        has_new_constructor = is_class and sources.is_method_replaced(name, "__init__")
+        is_certain = not (has_new_constructor or sources.is_set_from_outside(name))
     return Severity.ERROR if is_certain else Severity.WARNING
 
 

@@ -76,7 +76,7 @@ def _binaries(modules: Modules, top: str, namespace: str) -> dict[str, bytes]:
     modules.require_all_layers()
     family, files = top.partition("_")[0], modules.files
     names = {name for folder in modules.hooks.folders for name in files.names(folder)}
-    related = sorted({top, *(name for name in names if name.partition("_")[0] == family)})
+    related = [top, *sorted(name for name in names - {top} if name.partition("_")[0] == family)]
     packages = filter(None, map(modules.find, related))
     start = "_".join(namespace.split("_")[:2])
     paths = [
