@@ -1,12 +1,16 @@
 """`bisect` from the command line, with real containers."""
 
+from pathlib import Path
+
 import pytest
 import yaml
 
 import topstitch
+from tests.support import scripted_server
 from tests.support.authoring import users_files
 from tests.support.images import PYTHON_ENV, SITE
 from tests.support.regressions import library, release, server, smoke, write_history
+from tests.support.scripted_image import START
 from topstitch.bisecting.recipe_tests import PassFailTest
 
 ENDS = ("--good", "1.0", "--bad", "2.0", "--test", "answer")
@@ -186,3 +190,21 @@ def test_ends_that_agree_give_no_culprit(project, streamed):
 def test_bad_input_is_refused_before_any_container(project, no_docker, options, message):
     project.recipe(smoke=smoke("pass"))
     assert message in project.run("bisect", *ENDS, *options, expect=2).stderr
+
+
+def test_a_serve_test_finds_the_package_behind_wrong_answers(project, streamed):
+    start = START.format(reply=None, prologue="from kern import REPLY")
+    files = {"/srv/scripted_server.py": Path(scripted_server.__file__).read_text()}
+    for version, reply in (("1.0", None), ("2.0", "!!!!")):
+        kern = library("kern", version, f"REPLY = {reply!r}\n")
+        config = {"Entrypoint": ["python3", "/srv/start.py"]}
+        release(project, version, kern, files, {"/srv/start.py": start}, config=config)
+    test = {"name": "answer", "serve": "plain", "checks": ["completion"]}
+    project.recipe(base="oci:../base:2.0", profiles={"plain": {}}, smoke=[test])
+
+    found = project.run("bisect", *ENDS, "--capture", "hold").json
+
+    assert (found["culprit"]["name"], found["not_captured"]) == ("kern", None)
+    assert found["failure"].startswith("completion failed")
+    written = yaml.safe_load((project.folder / "patches/hold/patch.yaml").read_text())
+    assert written["reproducer"] == {"serve": "plain", "checks": [{"completion": {}}]}

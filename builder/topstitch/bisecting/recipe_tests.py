@@ -42,6 +42,8 @@ class PassFailTest:
         match self.keys.run:
             case ["sh", "-ec", script]:
                 return masked(script, ()).strip()
+            case [*python, "-c", code] if "\n" in code and "python" in "".join(python[:1]):
+                return masked(f"{shlex.join(python)} - <<'END'\n{code.strip()}\nEND", ())
             case [*words]:
                 return masked(shlex.join(words), ())
         if self.profile:

@@ -122,6 +122,13 @@ class Repository:
         if self._write(manifest, tag):
             self._fallback.add([manifest])
 
+    def delete_manifest(self, digest: str) -> None:
+        """Delete a manifest, if it is there. Many registries forbid that."""
+        scopes = [f"repository:{self.origin.repository}:delete"]
+        reply = self._fetch("DELETE", f"manifests/{digest}", scopes)
+        if reply.status != 404:
+            self._transport.expect(reply, f"delete the manifest {digest}", writing=True)
+
     def put_referrers(self, manifests: Sequence[Manifest]) -> None:
         """Push manifests that share a subject, updating its referrers index at most once."""
         parts = None

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from topstitch.container import ContainerSpec
-from topstitch.errors import InputError
+from topstitch.errors import InputError, OutsideError
 from topstitch.oci.copying import put_blobs
 from topstitch.oci.image import Image
 from topstitch.oci.platform import Platform
@@ -29,6 +29,7 @@ class _Pushed:
     platform: Platform | None = None
     placing: Mapping[str, object] = field(default_factory=dict)
     user: str = ""
+    labels: Mapping[str, str] = field(default_factory=dict)
 
 
 class KubernetesRunner:
@@ -63,14 +64,26 @@ class KubernetesRunner:
                 self._progress.step(f"Pushing {name} for the cluster, with no tag")
                 put_blobs(list(dict.fromkeys(image.blobs)), repository)
                 repository.put_manifest(image.manifest)
-            self._pushed[name] = _Pushed(image.platform, kubernetes or {}, image.config.user)
+            self._pushed[name] = _Pushed(
+                image.platform, kubernetes or {}, image.config.user, image.config.labels
+            )
         return name
 
     def tag(self, image: str, repository: str, tags: Sequence[str]) -> None:
         """A cluster has no image store of its own."""
 
     def remove_staged(self, label: str, kept: Sequence[str]) -> None:
-        """A cluster has no image store. The registry collects manifests that have no tag."""
+        """Delete what was pushed for the cluster, where the registry allows that."""
+        name, _, value = label.partition("=")
+        for image, pushed in list(self._pushed.items()):
+            if image in kept or pushed.labels.get(name) != value:
+                continue
+            del self._pushed[image]
+            reference = Reference.parse(image)
+            try:
+                Repository(reference, self._progress).delete_manifest(str(reference.digest))
+            except OutsideError as error:
+                self._progress.warn(f"{error.problems[0].message}; it stays there, with no tag")
 
     def is_foreign(self, platform: Platform) -> bool:
         """Never: each pod asks for a node of its image's platform."""
