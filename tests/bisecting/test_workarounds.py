@@ -142,3 +142,18 @@ def test_a_package_that_would_stop_the_servers_import_is_never_started(project, 
     assert [
         step for step in skipped if step["runs"] or "unresolved-import" not in step["reason"]
     ] == []
+
+
+def test_commits_without_tags_are_found_from_the_images_files(project, bisect, tmp_path):
+    values = ["0", "1", "2", "'broken'", "'broken', 4", "'broken', 5"]
+    sources = [f"A = {value}\n" for value in values]
+    changes = [("Change", {"app/__init__.py": "", "app/core.py": it}, None) for it in sources]
+    hashes = write_history(tmp_path / "app.git", changes)
+    release(project, "1.0", server("1.0", core=sources[1], _version="V = 1\n"))
+    release(project, "2.0", server("2.0", core=sources[4], _version="V = 2\n"))
+    project.recipe(base="oci:../base:2.0", smoke=smoke("pass"))
+
+    found = bisect("app/core.py", "--repository", tmp_path / "app.git", "--capture", "undo")
+
+    assert (found["culprit"]["name"], found["culprit"]["good"]) == (hashes[3], hashes[2])
+    assert project.built_files().read(f"{SITE}/app/core.py").decode() == sources[2]

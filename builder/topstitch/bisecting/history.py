@@ -1,5 +1,6 @@
 """The commits between two builds of the server's package, and their files."""
 
+import hashlib
 import io
 import json
 import os
@@ -42,22 +43,17 @@ class History:
 
     def __init__(self, clone: Clone, differences: PackageDifferences, ends: tuple[str, str]):
         """`ends` are commits that the user names; an empty one is worked out from its image."""
-        self._clone, package = clone, differences.server_package
+        self._clone = clone
         images = zip((differences.good, differences.bad), differences.server_folders, strict=True)
-        good, self.bad = (
-            given or _commit_of(clone, image, differences.server, folder)
+        good, bad = (
+            given or _stated_commit(clone, image, differences.server, folder)
             for given, (image, folder) in zip(ends, images, strict=True)
         )
+        newest = bad or clone.fetch("HEAD")
+        self.folder = _package_folder(clone, newest, differences.server_package)
+        good = good or self._closest_commit(newest, differences, 0)
+        self.bad = bad or self._closest_commit(newest, differences, 1)
         self.start = clone.git("merge-base", good, self.bad)
-        paths = clone.git("ls-tree", "-r", "-z", "--name-only", self.bad).split("\0")
-        folders = {
-            found[0]
-            for path in paths
-            if (found := re.match(rf"(.*?/)??{package}(?=/.*\.py$)", path))
-        }
-        if not folders:
-            raise NotFoundError(f"{clone.url} has no package {package}")
-        self.folder = min(folders, key=lambda it: (f"{it}/__init__.py" not in paths, len(it), it))
         self.commits = self._commits()
 
     def is_in_package(self, path: str) -> bool:
@@ -85,6 +81,31 @@ class History:
                         found[member.name] = File(content.read(), bool(member.mode & 0o100))
         return found
 
+    def _closest_commit(self, newest: str, differences: PackageDifferences, side: int) -> str:
+        """The first commit that has the most of the files in which this image differs."""
+        image, folder = (differences.good, differences.bad)[side], differences.server_folders[side]
+        wanted = {}
+        for path in (pair[side] for pair in differences.paths[differences.server]):
+            if path.endswith(".py") and path.startswith(f"{folder}/"):
+                wanted[self.folder + path.removeprefix(folder)] = _blob(
+                    read_file(image.files, path)
+                )
+        log = self._clone.git(
+            *("log", "--first-parent", "-m", "--reverse", "--no-renames", "--raw", "--no-abbrev"),
+            *("-z", "--format=%x01%H", newest, "--", self.folder),
+        )
+        matching, scores = {path for path, blob in wanted.items() if blob == _blob(None)}, {}
+        for entry in log.split("\x01")[1:]:
+            for blob, path in re.findall(r" (\w+) [A-Z]\0([^\0]+)", entry):
+                (matching.add if wanted.get(path) == blob else matching.discard)(path)
+            scores[entry.partition("\0")[0]] = len(matching)
+        if 2 * max(scores.values(), default=0) <= len(wanted) - 1:
+            raise NotFoundError(
+                f"no commit of {self._clone.url} has the files of {image.name}; "
+                "name one with --good-commit or --bad-commit"
+            )
+        return max(scores, key=scores.__getitem__)
+
     def _commits(self) -> list[Commit]:
         log = self._clone.git(
             *("log", "--first-parent", "-m", "--reverse", "--no-renames", "--name-only", "-z"),
@@ -97,8 +118,24 @@ class History:
         ]
 
 
-def _commit_of(clone: Clone, image: ImageContents, name: str, folder: str) -> str:
-    """The commit that a build states, or else the tag of its version."""
+def _package_folder(clone: Clone, commit: str, package: str) -> str:
+    """Where a repository keeps a package, such as python/sglang."""
+    paths = set(clone.git("ls-tree", "-r", "-z", "--name-only", commit).split("\0"))
+    pattern = re.compile(rf"(.*?/)??{re.escape(package)}(?=/.*\.py$)")
+    if not (folders := {found[0] for found in map(pattern.match, paths) if found}):
+        raise NotFoundError(f"{clone.url} has no package {package}")
+    return min(folders, key=lambda it: (f"{it}/__init__.py" not in paths, len(it), it))
+
+
+def _blob(data: bytes | None) -> str:
+    """Git's name for a file's content, which is all zeros for a file that is absent."""
+    if data is None:
+        return "0" * 40
+    return hashlib.sha1(b"blob %d\0%b" % (len(data), data), usedforsecurity=False).hexdigest()
+
+
+def _stated_commit(clone: Clone, image: ImageContents, name: str, folder: str) -> str:
+    """The commit that a build states, or else the tag of its version. Empty without either."""
     version, stated = image.version(name) or "", []
     if distribution := image.distributions.get(name):
         with suppress(ValueError, KeyError, TypeError):
@@ -115,7 +152,4 @@ def _commit_of(clone: Clone, image: ImageContents, name: str, folder: str) -> st
     for candidate in [*stated, *(tags if public else ()), *re.findall(r"^[0-9a-f]{7,}$", revision)]:
         with suppress(OutsideError):
             return clone.git("rev-parse", "--verify", "--end-of-options", f"{candidate}^{{commit}}")
-    raise NotFoundError(
-        f"{clone.url} has no tag or commit for {name} {version} of {image.name}; "
-        "name it with --good-commit or --bad-commit"
-    )
+    return ""
