@@ -15,7 +15,10 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("pytorch")]
 def test_shipped_patch_lets_the_server_compile(project, registry, docker, name):
     project.base.image(torch_base.intel_like_layers(), config=torch_base.CONFIG)
     base = registry.push(project.base, f"{name}/base")
-    project.recipe(str(torch_base.SHIPPED_PATCH), base=base, image=f"{registry.host}/{name}/app")
+    keys = {"base": base, "image": f"{registry.host}/{name}/app"}
+    project.recipe(str(torch_base.SHIPPED_PATCH), **keys)
+    assert "holds a second copy" in project.run("check", expect=1).stdout
+    project.recipe(str(torch_base.SHIPPED_PATCH), **keys, config={"workdir": "/"})
 
     published = project.run("publish")
 

@@ -110,7 +110,7 @@ def test_a_log_that_names_a_real_function(project, bases):
 @pytest.mark.xdist_group("pytorch")
 def test_real_pytorch_fails_is_captured_published_and_compiles(project, docker):
     project.base.image(torch_base.intel_like_layers(), config=torch_base.CONFIG)
-    project.recipe()
+    project.recipe(config={"workdir": "/"})
     failed = topstitch("run", project.file, expect=1)
     assert "logging.Logger method not supported" in failed.stderr
 

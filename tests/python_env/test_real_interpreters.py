@@ -59,8 +59,13 @@ def test_every_kind_of_install_into_debians_python(project, debian):
 
 
 STARTS = {
-    "a venv first on PATH, and a source tree as the working folder": (
-        {"path": f"/opt/venv/bin:{SYSTEM_PATH}", "WorkingDir": "/src/tree", "User": "65534"},
+    "a venv first on PATH, and a working folder that no child imports from": (
+        {
+            "path": f"/opt/venv/bin:{SYSTEM_PATH}",
+            "env": ["PYTHONSAFEPATH=1"],
+            "WorkingDir": "/src/tree",
+            "User": "65534",
+        },
         sees_new("server"),
     ),
     "uv's venv, named by the entrypoint": (

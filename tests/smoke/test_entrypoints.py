@@ -50,6 +50,37 @@ def test_a_cycle_that_fails_only_from_the_entry(project, runner, image):
     assert "serve: ImportError: cannot import name 'LIMIT'" in reason(project, 1)
 
 
+@pytest.mark.parametrize(
+    "command",
+    ["uvicorn --host 0.0.0.0 app.engine:api", "python3 -m app", "python3 -m app.web"],
+)
+def test_a_cycle_behind_a_web_server_or_a_call_into_a_module(project, docker, image, command):
+    guarded = "import {}\nif __name__ == '__main__':\n    {}\n".format
+    modules = {
+        "engine": "import importlib\nimportlib.import_module('app.core')\nLIMIT = 1\n",
+        "cli": "def main():\n    import app.engine\n",
+        "__main__": guarded("app.cli", "app.cli.main()"),
+        "web": guarded("uvicorn", "uvicorn.run('app.engine:api')"),
+    }
+    files = distribution("uvicorn", {"uvicorn/__init__.py": "def main(): ...\n"})
+    files["/opt/venv/bin/uvicorn"] = console_script("uvicorn")
+    edit = core_becomes("from app.engine import LIMIT")
+    image(modules, {"Cmd": command.split()}, edit, files=files)
+
+    assert "ImportError: cannot import name 'LIMIT'" in reason(project, 1)
+
+
+@pytest.mark.parametrize(
+    ("sourcing", "code"),
+    [(". /opt/kit/var.sh", 1), (". /opt/kit/var.sh || true", 0), (". /vault/secrets/env", 0)],
+)
+def test_a_new_entrypoint_that_mistypes_what_it_sources(project, docker, image, sourcing, code):
+    config = {"entrypoint": ["sh", "-c", f"{sourcing} && exec python3 -m app"]}
+    image({"__main__": SERVE}, MAIN, files={"/opt/kit/vars.sh": ""}, config=config)
+
+    assert ("the nearest is vars.sh" in reason(project, code)) == bool(code)
+
+
 def test_a_package_that_needs_what_is_sourced_is_judged(project, runner, image):
     modules = {"__init__": NEEDS_KIT, "__main__": "import app.core\n" + SERVE}
     files = {"/opt/kit/vars.sh": "export KIT=1\n"}
@@ -95,6 +126,8 @@ def test_a_second_copy_in_the_working_folder_must_be_patched_too(project, docker
     edit, base = core_becomes("value = 2"), {"WorkingDir": "/src"}
 
     image({}, base, edit, files=tree)
+    assert "holds a second copy, /src/app," in project.run("build", expect=1).stdout
+    image({}, base, edit, files=tree, allow="shadowed")
     assert "holds a second copy, /src/app," in reason(project, 1)
     image({}, base, edit, {**edit, "file": "/src/app/core.py"}, files=tree)
     assert reason(project, 0) == "imported app.core"

@@ -30,7 +30,12 @@ def test_the_workaround_is_kept_until_its_bug_is_gone(
 
     shutil.copytree(torch_base.SHIPPED_PATCH, project.folder / "patches" / PATCH)
     base = release("0.26.0-b2", guarded=False)
-    project.recipe(f"../patches/{PATCH}", base=base, image=f"{registry.host}/{name}/app")
+    project.recipe(
+        f"../patches/{PATCH}",
+        base=base,
+        image=f"{registry.host}/{name}/app",
+        config={"workdir": "/"},
+    )
     github.issue(699, project=PROJECT)
     github.pull(700, project=PROJECT)
     assert status()["reason"] == "upstream is still open"

@@ -15,6 +15,7 @@ from topstitch.oci.reference import ImageReference, Reference, parse_reference
 from topstitch.plan.edit_rules import with_homes
 from topstitch.plan.findings.judging import with_findings
 from topstitch.plan.findings.package_users import with_package_users
+from topstitch.plan.findings.second_copy import with_second_copies
 from topstitch.plan.finishing import before_late_steps, finish
 from topstitch.plan.packages import prepare_image
 from topstitch.plan.patching import (
@@ -82,6 +83,7 @@ class Plan:
         else:
             images = tuple(before_late_steps(recipe, each) for each in self.platforms)
         result = with_package_users(result, self.platforms, images)
+        result = with_second_copies(result, self.platforms, images)
         result = with_package_findings(result, recipe, images)
         return with_profile_findings(result, recipe, images, self._left_bases).allowing(allow)
 

@@ -43,6 +43,7 @@ class PythonEnvironment:
     def __init__(self, files: FileView, config: Config, chosen_python: str | None):
         self._files = files
         self._chosen = chosen_python
+        self.config = config
         self.launch = read_launch(config, chosen_python)
         self.package = cache(self._package)
 

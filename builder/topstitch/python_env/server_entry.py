@@ -29,6 +29,10 @@ SERVER_MODULES = {
 }
 # What pip, uv and setuptools write into a console script.
 _CONSOLE_SCRIPT = re.compile(r"(?ms)^\s*from ([\w.]+) import (\w+)$.*\bsys\.exit\(\2[\w.]*\(\)\)")
+# These import the server's own code by a name such as `app.main:api`.
+_WEB_SERVERS = ("uvicorn", "gunicorn", "hypercorn", "granian", "daphne")
+_APPLICATION = re.compile(r"([A-Za-z_][\w.]*):[A-Za-z_][\w.]*(\(.*\))?")
+_MOVES_THE_SEARCH = ("--app-dir", "--chdir", "--pythonpath", "--working-dir")
 
 
 class EntryKind(StrEnum):
@@ -36,6 +40,7 @@ class EntryKind(StrEnum):
     SCRIPT = "script"  # python FILE
     CODE = "code"  # python -c
     PROGRAM = "program"  # A command whose first line names Python, such as `vllm`.
+    APPLICATION = "application"  # The module that a web server such as Uvicorn imports.
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,17 @@ class ServerEntry:
     def package(self) -> str | None:
         """The server's own top-level package."""
         return self.module.partition(".")[0] if self.module else None
+
+
+def application_entry(entry: ServerEntry | None) -> ServerEntry | None:
+    """The application behind a web server's entry, if it is sought in the working folder first."""
+    if not entry or entry.package not in _WEB_SERVERS:
+        return None
+    if any(word.startswith(_MOVES_THE_SEARCH) for word in entry.arguments):
+        return None
+    found = (_APPLICATION.fullmatch(word) for word in entry.arguments)
+    module = next((each[1] for each in found if each and each[1] != "unix"), None)
+    return ServerEntry(EntryKind.APPLICATION, module, module) if module else None
 
 
 def program_entry(command: str, script: str, arguments: tuple[str, ...] = ()) -> ServerEntry:

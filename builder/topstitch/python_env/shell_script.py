@@ -53,6 +53,15 @@ class ShellScript:
 
         return (each for top in self._root.children() if _is_parsed(top) for each in below(top))
 
+    def required_sources(self) -> set[int]:
+        """The offsets of the `source` commands that stand under no condition and have no `||`."""
+        return {
+            _span(each)[0]
+            for each in self.statements()
+            if (name := each.field("name")) and name.text() in (".", "source")
+            if not is_conditional(each) and not any(map(_may_skip, each.ancestors()))
+        }
+
     def setup_only(self, replacements: Mapping[int, str], last: str, path: str) -> str:
         """The text, in which no program can start a server or wait for one.
 
@@ -129,6 +138,11 @@ def is_conditional(statement: "SgNode") -> bool:
     if parent and parent.kind() == "list" and _span(parent)[0] != _span(statement)[0]:
         return True
     return any(above.kind() in branches for above in statement.ancestors())
+
+
+def _may_skip(node: "SgNode") -> bool:
+    has_or = any(child.kind() == "||" for child in node.children())
+    return has_or or node.kind() == "function_definition"
 
 
 def _runs_a_program(command: "SgNode") -> bool:

@@ -9,7 +9,13 @@ from typing import TYPE_CHECKING
 from topstitch.files.view import FileView, Kind, real_path
 from topstitch.oci.config import Config
 from topstitch.python_env.launch import PYTHON_NAME, Launch, python_options
-from topstitch.python_env.server_entry import SERVER_MODULES, EntryKind, ServerEntry, program_entry
+from topstitch.python_env.server_entry import (
+    SERVER_MODULES,
+    EntryKind,
+    ServerEntry,
+    application_entry,
+    program_entry,
+)
 from topstitch.python_env.shell_script import (
     FILE_TOOLS,
     QUERIES,
@@ -49,6 +55,8 @@ class Startup:
     words: tuple[Word, ...]  # The command, with the stand-in in the server's place.
     entry: ServerEntry | None = None  # None if no Python server was found.
     setup: tuple[str, ...] = ()  # The scripts, shell texts and tools that come before the server.
+    workdir: str = "/"  # The server's, after each `cd`.
+    sourced: tuple[str, ...] = ()  # The absolute paths that the scripts source in any case.
 
     @property
     def command(self) -> list[str]:
@@ -93,7 +101,7 @@ class _Tracer:
             inner, tool = self.follow(words[at:]), " ".join(word.value for word in words[:at])
             if at == len(words) or inner is _SAME_SCRIPT:
                 return inner
-            return Startup((*words[:at], *inner.words), inner.entry, (tool, *inner.setup))
+            return replace(inner, words=(*words[:at], *inner.words), setup=(tool, *inner.setup))
         if PYTHON_NAME.fullmatch(name):
             return self._python(words)
         return self._shell(words) if name in SHELLS else self._program(words)
@@ -119,8 +127,13 @@ class _Tracer:
     ) -> Startup:
         if python is None or self.stand_in.is_forced:
             python = Word.literal(self.stand_in.python)
+        if application := application_entry(entry):
+            entry, target = (
+                application,
+                [*map(Word.literal, [application.kind, application.target])],
+            )
         own = map(Word.literal, [f"-B{flags}", *self.stand_in.arguments])
-        return Startup((python, *own, *target), entry)
+        return Startup((python, *own, *target), entry, workdir=self.workdir)
 
     def _python(self, words: Sequence[Word]) -> Startup:
         flags, option, at, attached = python_options([word.value for word in words[1:]])
@@ -143,7 +156,9 @@ class _Tracer:
             return self._script_file(shell, path, text, rest) if text else self._ending()
         own_name, *arguments = [word.value for word in rest] or [words[0].value]
         text, inner = self._child(own_name, arguments)._script(operand, "")
-        return Startup((*shell, Word.literal(text), *rest), inner.entry, (operand, *inner.setup))
+        return replace(
+            inner, words=(*shell, Word.literal(text), *rest), setup=(operand, *inner.setup)
+        )
 
     def _program(self, words: Sequence[Word]) -> Startup:
         path, text = self._find(words[0].value) or ("", "")
@@ -169,7 +184,7 @@ class _Tracer:
             return _SAME_SCRIPT
         text, inner = self._child(path, [word.value for word in arguments])._script(text, path)
         words = (*shell, *map(Word.literal, ["-c", text, path]), *arguments)
-        return Startup(words, inner.entry, (path, *inner.setup))
+        return replace(inner, words=words, setup=(path, *inner.setup))
 
     def _child(self, script: str, arguments: Sequence[str]) -> "_Tracer":
         variables = Variables(dict(self.variables.values), script, arguments)
@@ -180,7 +195,8 @@ class _Tracer:
         script = ShellScript(text)
         endings: dict[int, Startup] = {}
         since_exec: list[tuple[int, list[Word], _Tracer]] = []
-        for offset, words, tracer in self._commands(script):
+        commands, required = self._commands(script), script.required_sources()
+        for offset, words, tracer in commands:
             line = " ".join(word.value for word in words)
             is_exec = words[0].value == "exec" and len(words) > 1
             is_known = _KNOWN_SERVER.search(line) and tracer._may_serve(words)
@@ -201,6 +217,8 @@ class _Tracer:
         ):
             endings[since_exec[-1][0]] = sourced
         best = max(reversed(endings.values()), key=_likelihood, default=self._ending())
+        paths = (w.value for at, words, _ in commands if at in required for w in words[1:2])
+        best = replace(best, sourced=(*filter(posixpath.isabs, paths), *best.sourced))
         replacements = {offset: _as_text(ending) for offset, ending in endings.items()}
         return script.setup_only(replacements, _as_text(best), path), best
 
@@ -216,7 +234,7 @@ class _Tracer:
             return None
         arguments = [word.value for word in words[2:]] or self.variables.arguments
         text, inner = self._child(found[0], arguments)._script(found[1], found[0])
-        return Startup((Word.literal("eval"), Word.literal(text)), inner.entry, inner.setup)
+        return replace(inner, words=(Word.literal("eval"), Word.literal(text)))
 
     def _commands(self, script: ShellScript) -> list[tuple[int, list[Word], "_Tracer"]]:
         """Each command's offset and words, with the variables and the folder that it has."""

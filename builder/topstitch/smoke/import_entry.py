@@ -95,8 +95,19 @@ def load_source(source: str, path: str, spec: Any = None) -> None:
                 code.run_imports([*whole[at + 1 :], *rest])
             raise
     code.run_imports(rest)
-    for name in _called_names(rest):
-        load_function(vars(module).get(name))
+    for call in _certain_calls(rest):
+        function: Any = module
+        for name in _dotted(call.func).split("."):
+            function = getattr(function, name, None)
+        load_function(function)
+        # As in `uvicorn.run("app.main:api")`.
+        named = getattr(call.args[0], "value", None) if call.args else None
+        if (
+            _dotted(call.func) == "uvicorn.run"
+            and isinstance(named, str)
+            and "__main__" not in named
+        ):
+            importlib.import_module(named.partition(":")[0])
 
 
 def load_function(function: Any) -> None:
@@ -175,11 +186,10 @@ def _catches_imports(statement: ast.Try) -> bool:
     return any(re.search("Exception|ImportError|ModuleNotFoundError", each) for each in caught)
 
 
-def _called_names(body: "list[ast.stmt]") -> "list[str]":
-    """The functions that these statements call whatever their conditions are."""
+def _certain_calls(body: "list[ast.stmt]") -> "list[ast.Call]":
+    """The calls that these statements make whatever their conditions are."""
     plain = (each for each in body if isinstance(each, (ast.Expr, ast.Assign, ast.Raise)))
-    calls = (node for each in plain for node in _own_nodes(each) if isinstance(node, ast.Call))
-    return [call.func.id for call in calls if isinstance(call.func, ast.Name)]
+    return [node for each in plain for node in _own_nodes(each) if isinstance(node, ast.Call)]
 
 
 def _own_nodes(node: ast.AST) -> "list[ast.AST]":

@@ -50,6 +50,8 @@ class Importer:
             if self._kind == "module":
                 modules.append(import_entry.module_to_run(self._target))
                 import_entry.load_module(modules[0])
+            elif self._kind == "application":
+                importlib.import_module(self._target)
             elif self._kind == "code":
                 import_entry.load_source(self._target, "<string>")
             else:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from itertools import takewhile
-from posixpath import basename
+from posixpath import basename, dirname
 
 from topstitch.container import FILES_FOLDER
-from topstitch.files.view import FileView, read_file, real_path
+from topstitch.files.view import FileView, kind_at, read_file, real_path
 from topstitch.oci.config import Config
 from topstitch.oci.derive import ConfigChanges, with_config
 from topstitch.oci.image import Image
@@ -98,8 +99,23 @@ def _start(patched: ImageFiles, base: ImageFiles, profile: Profile, stand_in: St
     plain = replace(_plain(config, after, stand_in), user=profile.user)
     is_new = before.entry != after.entry and not profile.mounts
     fault = _script_fault(patched.files, config, after)
-    is_old = fault == _script_fault(base.files, base_config, before)
-    return Start(after.entry, command, on_base, plain, is_new, None if is_old else fault)
+    if fault in (None, _script_fault(base.files, base_config, before)):
+        mounted = _mounted_folders(profile)
+        paths = (path for path in after.sourced if not f"{path}/".startswith(mounted))
+        faults = (_sourcing_fault(patched.files, base.files, path, before) for path in paths)
+        fault = next(filter(None, faults), None)
+    return Start(after.entry, command, on_base, plain, is_new, fault)
+
+
+def _sourcing_fault(files: FileView, base: FileView, path: str, before: Startup) -> str | None:
+    """A sourced file that is removed or mistyped. Any other may be a mount of the deployment."""
+    if kind_at(files, path):
+        return None
+    if kind_at(base, path):
+        return f"it sources {path}, which the recipe removes"
+    beside = () if path in before.sourced else files.names(real_path(files, dirname(path)))
+    close = get_close_matches(basename(path), list(beside), 1, 0.85)
+    return f"it sources {path}, which is not there; the nearest is {close[0]}" if close else None
 
 
 def _script_fault(files: FileView, config: Config, startup: Startup) -> str | None:
@@ -142,9 +158,13 @@ def _under(profile: Profile, image: Image) -> Config:
     return with_config(image, changes).config
 
 
+def _mounted_folders(profile: Profile) -> tuple[str, ...]:
+    return tuple(f"{Mount.parse(mount).target.rstrip('/')}/" for mount in profile.mounts)
+
+
 def _env_of(profile: Profile) -> dict[str, str]:
     """The profile's variables, except those that name a file in a mount, which a test lacks."""
-    mounted = tuple(f"{Mount.parse(mount).target.rstrip('/')}/" for mount in profile.mounts)
+    mounted = _mounted_folders(profile)
     return {
         name: value
         for name, value in profile.env.items()
