@@ -102,6 +102,17 @@ def checked(project, *patches, **profile):
     return findings(project.run("check", expect=None))
 
 
+@pytest.mark.parametrize(
+    ("setting", "severity"),
+    [("A=--gone", "error"), ('A=; if [ -n "$OLD" ]; then A=--gone; fi', "warning")],
+)
+def test_a_flag_that_only_a_branch_sets_is_a_warning(project, setting, severity):
+    release(project)
+    entrypoint = ["sh", "-c", f"{setting}; exec vllm serve model $A"]
+
+    assert checked(project, entrypoint=entrypoint) == [f"{severity} --gone"]
+
+
 def test_every_spelling_that_the_parser_takes_is_accepted(project):
     release(project)
     args = (

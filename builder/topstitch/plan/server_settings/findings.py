@@ -18,6 +18,7 @@ from topstitch.plan.server_settings.servers import SERVERS, ServerKind, ServerSo
 from topstitch.plan.server_settings.variables import listed_variables, variables_read
 from topstitch.python_env.locate import PythonEnvironment
 from topstitch.python_env.server_entry import EntryKind, ServerEntry
+from topstitch.python_env.shell_script import ShellScript, is_conditional
 from topstitch.python_env.startup import StandIn, trace_startup
 from topstitch.results.findings import Finding, FindingKind, Severity
 
@@ -98,8 +99,9 @@ class SettingsCheck:
         is_certain = flags.is_complete and not (
             _is_covered(sources, settings.mounts) or sources.quoted(unknown, sources.below(others))
         )
-        severity = Severity.ERROR if is_certain else Severity.WARNING
         for flag in unknown:
+            is_error = is_certain and not _is_set_on_a_condition(flag, startup.setup)
+            severity = Severity.ERROR if is_error else Severity.WARNING
             message = f"{settings.name} passes `{flag}`, which this {entry.package} does not take"
             message += _nearest(flag, flags.options, 0.5)
             yield Finding(severity, FindingKind.UNKNOWN_ARGUMENT, None, None, message)
@@ -175,6 +177,13 @@ def _given_flags(words: Iterable[str], kind: ServerKind) -> list[str]:
         elif not word.startswith("-O"):
             flags.append(found[1].replace("_", "-") if word.startswith("--") else found[1])
     return list(dict.fromkeys(flags))
+
+
+def _is_set_on_a_condition(flag: str, setup: Iterable[str]) -> bool:
+    """Whether shell text puts the flag into a variable in a branch, which may not be taken."""
+    statements = (each for text in setup if flag in text for each in ShellScript(text).statements())
+    assignments = (each for each in statements if each.kind() == "variable_assignment")
+    return any(flag in each.text() and is_conditional(each) for each in assignments)
 
 
 def _is_covered(sources: ServerSources, mounts: Iterable[str]) -> bool:
