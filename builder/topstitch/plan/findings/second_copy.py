@@ -46,8 +46,8 @@ def _of_image(patched: Patched, image: PreparedImage) -> Iterator[Finding]:
         if not any(kind_at(view, marker) is Kind.FILE for view in views):
             continue
         stale = (it for it in targets if _is_unpatched(patched, image.files, folder, it))
-        if kind_at(image.files, marker) and (target := next(stale, None)):
-            path = posixpath.join(folder, target.name)
+        if kind_at(image.files, marker) and (first := next(stale, None)):
+            path = posixpath.join(folder, first.name)
             message = (
                 f"the working folder holds a second copy, {copy}, which `python -m` imports in "
                 f"place of the patched one; start the server in another folder, as with "
