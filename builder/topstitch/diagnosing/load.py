@@ -8,10 +8,12 @@ from topstitch.diagnosing.sampling import Stacks, record_stacks
 from topstitch.progress import SILENT
 from topstitch.serving.client.endpoint import Endpoint
 from topstitch.serving.load.generator import offer_load
+from topstitch.serving.load.noise import MOST_REPEATS
 from topstitch.serving.load.samples import Run
 from topstitch.serving.load.workload import Workload
 from topstitch.smoke.servers import Server
 
+_ROUND_SECONDS = 1.5
 _MOST_REQUESTS_IN_A_ROUND = 20_000
 
 
@@ -21,30 +23,40 @@ def offer_round(endpoint: Endpoint, workload: Workload) -> Run:
     return runs[0]
 
 
-def lasting(workload: Workload, wave: Run, seconds: float) -> Workload:
-    """The workload with enough requests for that long, at the pace of one wave of them.
+def lasting(workload: Workload, wave: Run) -> Workload:
+    """The workload with enough requests for a round, at the pace of one wave of them.
 
-    Few long rounds keep the server busier than many short ones.
+    The server idles for a moment between rounds, so they must not be short.
     """
-    waves = int(seconds / max(each.finished for each in wave.samples))
+    waves = int(_ROUND_SECONDS / max(each.finished for each in wave.samples))
     most = _MOST_REQUESTS_IN_A_ROUND // wave.concurrency
     return replace(workload, requests=wave.concurrency * max(1, min(waves, most)))
 
 
-def start_sampling(server: Server, seconds: float) -> Future[tuple[Stacks, Stacks]]:
-    """Record the running threads, and then for half as long those that hold the GIL.
+def sample_under_load(
+    server: Server, endpoint: Endpoint, workload: Workload, seconds: float
+) -> tuple[tuple[Run, ...], Future[tuple[Stacks, Stacks]]]:
+    """Repeat the workload until py-spy has recorded the running threads, and those with the GIL.
 
-    One after the other, since a process has only one tracer at a time.
+    These are two recordings in turn, since a process has only one tracer at a time.
     """
+    runs: list[Run] = []
     recorded: Future[tuple[Stacks, Stacks]] = Future()
 
-    def record() -> None:
+    def sample() -> None:
         try:
             running = record_stacks(server, seconds, only_gil=False)
             recorded.set_result((running, record_stacks(server, seconds / 2, only_gil=True)))
         except Exception as error:
             recorded.set_exception(error)
 
-    # Not an executor's thread, for which Ctrl-C would have to wait.
-    threading.Thread(target=record, daemon=True).start()
-    return recorded
+    def keep(run: Run) -> None:
+        # Only after a first round, since the server idles while the load's processes start.
+        if not runs:
+            # Not an executor's thread, for which Ctrl-C would have to wait.
+            threading.Thread(target=sample, daemon=True).start()
+        runs.append(run)
+
+    repeated = replace(workload, repeats=MOST_REPEATS)
+    offer_load([endpoint], repeated, keep, SILENT, until=recorded.done)
+    return tuple(runs), recorded

@@ -35,6 +35,8 @@ class Diagnosis:
         if failure := self.sampling_failure:
             text = f"The host was not sampled: {failure.message.rstrip('.')}."
             return HostVerdict(None, f"{text} {failure.remedy or ''}".strip())
+        if any(point.failed for point in self.server.points):
+            return HostVerdict(None, "The host was not judged: requests failed under the load.")
         return host_verdict(self.threads, self.server.args)
 
     @property

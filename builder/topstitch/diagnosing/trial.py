@@ -7,7 +7,7 @@ from dataclasses import replace
 from topstitch.authoring.snapshot import LiveFiles
 from topstitch.container import CannotRunError
 from topstitch.diagnosing.compile_breaks import CompileBreaks
-from topstitch.diagnosing.load import lasting, offer_round, start_sampling
+from topstitch.diagnosing.load import lasting, offer_round, sample_under_load
 from topstitch.diagnosing.profiler_layer import py_spy_for, with_py_spy
 from topstitch.diagnosing.result import Diagnosis
 from topstitch.diagnosing.threads import thread_profiles
@@ -23,7 +23,6 @@ from topstitch.results.tests import log_tail
 from topstitch.runners.runner import Runner
 from topstitch.serving.checks.probe import NotReadyError
 from topstitch.serving.client.endpoint import Endpoint
-from topstitch.serving.load.samples import Run
 from topstitch.serving.load.workload import Workload
 from topstitch.serving.measurement import Measurement
 from topstitch.smoke.arguments import refuse_dropped_arguments
@@ -113,9 +112,7 @@ class Trial:
             if all(each.error for each in wave.samples):
                 failure = f"every request failed: {wave.samples[0].error}"
             else:
-                diagnosis = Diagnosis(
-                    workload=lasting(workload, wave, seconds / 2), server=measured
-                )
+                diagnosis = Diagnosis(workload=lasting(workload, wave), server=measured)
                 diagnosis = self._sampled(diagnosis, server, endpoint, seconds)
         except CannotRunError:
             raise
@@ -138,15 +135,13 @@ class Trial:
     def _sampled(
         self, diagnosis: Diagnosis, server: Server, endpoint: Endpoint, seconds: float
     ) -> Diagnosis:
-        recording = None if self._obstacle else start_sampling(server, seconds)
-        streams = diagnosis.workload.concurrency[0]
-        self._progress.step(f"Load: {streams} at a time" + (", with py-spy" if recording else ""))
-        runs: list[Run] = []
-        while not runs or (recording and not recording.done()):
-            runs.append(replace(offer_round(endpoint, diagnosis.workload), repeat=len(runs) + 1))
-        diagnosis = replace(diagnosis, server=replace(diagnosis.server, runs=tuple(runs)))
-        if recording is None:
-            return replace(diagnosis, sampling_failure=self._obstacle)
+        workload = diagnosis.workload
+        self._progress.step(f"Load: {workload.concurrency[0]} at a time")
+        if self._obstacle:
+            measured = replace(diagnosis.server, runs=(offer_round(endpoint, workload),))
+            return replace(diagnosis, server=measured, sampling_failure=self._obstacle)
+        runs, recording = sample_under_load(server, endpoint, workload, seconds)
+        diagnosis = replace(diagnosis, server=replace(diagnosis.server, runs=runs))
         try:
             running, holding_gil = recording.result()
         except OutsideError as error:

@@ -38,8 +38,13 @@ def offer_load(
     workload: Workload,
     record: Callable[[Run], None],
     progress: Progress,
+    *,
+    until: Callable[[], bool] = lambda: False,
 ) -> set[str]:
-    """Run the workload, passing each run to `record` as it ends. Return the refused fields."""
+    """Run the workload, passing each run to `record` as it ends. Return the refused fields.
+
+    No further repeat starts once `until` returns true.
+    """
 
     async def run() -> set[str]:
         async with AsyncExitStack() as stack:
@@ -48,7 +53,7 @@ def offer_load(
                 await client.choose_model()
             generator = _Generator(clients, workload, progress)
             stack.push_async_callback(generator.pool.close)
-            await generator.run_all(record)
+            await generator.run_all(record, until)
         return {field for client in clients for field in client.refused_fields}
 
     return asyncio.run(run())
@@ -81,10 +86,12 @@ class _Generator:
         allow_connections(math.ceil(streams / self._workers) + len(clients))
         self.pool = WorkerPool()
 
-    async def run_all(self, record: Callable[[Run], None]) -> None:
+    async def run_all(self, record: Callable[[Run], None], until: Callable[[], bool]) -> None:
         loads, repeats = list(self._workload.concurrency), self._workload.repeats
         # Repeats are the outer loop, so that a slow minute shows as spread and not as a trend.
         for repeat in range(1, repeats + 1):
+            if until():
+                return
             for concurrency in loads:
                 self._progress.step(f"Load: {concurrency} at a time, repeat {repeat}/{repeats}")
                 if repeat == 1:
