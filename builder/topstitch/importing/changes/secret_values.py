@@ -41,13 +41,31 @@ _BY_POSITION = [
         ("a password", rf"""\b(?:sshpass|login)\b.* -p ?["']?(?P<value>{_BARE})"""),
         ("a password", r"""[\w-]+:(?P<value>[^\s"']+)["']? *\| *chpasswd"""),
         ("a password", rf"(?m)(?:\bmachine \S+ login \S+|^[ \t]*) ?password (?P<value>{_BARE})$"),
+        ("a password", r"(?i)<(?:password|passphrase|secret|api_?key)>(?P<value>[^<\s]{4,})</"),
+        ("a password", rf"""(?m)(?:^|--)(?:requirepass|masterauth) +["']?(?P<value>{_BARE})"""),
+        ("a password", rf"""\b(?:mysql|mariadb)\w* (?:.* )?-p["']?(?P<value>{_BARE})"""),
+        (
+            "a password",
+            rf"""\b(?:echo|printf) +(?:-n +|\S*%s\S* +)?["']?(?P<value>{_BARE})["']? *\|"""
+            r".*--password-stdin",
+        ),
+        (
+            "a password",
+            r"""(?:\bauth ?= ?|Auth)\(["'][^"']+["'], *["'](?P<value>[^"'\s]{4,})["']\)""",
+        ),
+        (
+            "a passphrase",
+            r"""(?m)^(?:export )?\w*PASS(?:WORD|PHRASE)=(["'])(?P<value>[^"'$\n]{4,})\1""",
+        ),
+        ("a token", r"\b(?:wandb|vault) login +(?:--\S+ +)*(?P<value>[\w.-]{16,})"),
         ("a password's hash", r"(?P<value>\$(?:[156y]|2[aby])\$[\w./$=]{20,})"),
     )
 ]
 _NAMED = re.compile(
     rf"""(?<![\w.-])(?P<name>[\w.-]{{3,80}}+)
     (?:(?P<assigns>
-          ["']?\]?[ \t]*(?::[ ]*str[\w |]*=|:[-=]|=(?!=)|:)[ \t]*  # =, :, and a shell's ${{A:-b}}
+          :[ ]*[>|]-?\r?\n[ \t]+  # A block in YAML.
+        | ["']?\]?[ \t]*(?::[ ]*str[\w |]*=|:[-=]|=(?!=)|:)[ \t]*  # =, :, and a shell's ${{A:-b}}
         | ["'],[ ]*(?=["'])  # Two items of a list, or two arguments.
         | ["']?\r?\n[ \t]*value:[ ]*)  # Kubernetes
       | [ \t]+)
@@ -145,9 +163,16 @@ def _named(text: str, is_code: bool) -> Iterator[Secret]:
             value = value.partition("}")[0]
         line = text[text.rfind("\n", 0, match.start()) + 1 : match.start()].lstrip()
         is_stated = match["assigns"] or name.startswith("--") or line in ("ENV ", "setenv ")
+        # As in `set -x HF_TOKEN VALUE` or `Authorization: token VALUE`.
+        is_stated = is_stated or (_RANDOM.match(value) and _is_credentials_name(name))
         if is_stated and _is_secret_value(name, value, match, is_code or line.startswith("#")):
             start = match.start(group)
             yield Secret(start, start + len(value), value, f"a value for {name}", name)
+
+
+def _is_credentials_name(name: str) -> bool:
+    variable = variable_name(name)
+    return variable.endswith("TOKEN") or _UNAMBIGUOUS.search(variable) is not None
 
 
 def _is_secret_value(name: str, value: str, match: re.Match[str], is_code: bool) -> bool:
