@@ -231,6 +231,34 @@ def test_changed_packages_become_install_and_uninstall(imported, tmp_path, monke
     assert result["install"] == ["moved==2.0", "../wheels/app/own-0.1-py3-none-any.whl"]
 
 
+def test_a_replaced_vendor_build_is_listed_under_uninstall(project, imported):
+    def installed(version):
+        files = {"fast/__init__.py": "", f"fast-{version}.dist-info/WHEEL": WHEEL}
+        origin = {f"fast-{version}.dist-info/direct_url.json": '{"url": "file:///src"}'}
+        return distribution("fast", files | origin, version)
+
+    top = {f"{SITE}/.wh.fast-1.0+cu130.dist-info": "", **installed("2.0")}
+
+    result = imported(top, APP | installed("1.0+cu130"))
+
+    assert (result["uninstall"], result["passes_check"]) == (["fast"], True)
+    project.run("check")
+
+
+@pytest.mark.parametrize(("files", "said"), [(1, "It will not build"), (201, "were not judged")])
+def test_the_last_line_tells_of_errors_and_of_patches_that_were_not_judged(
+    project, no_docker, monkeypatch, files, said
+):
+    monkeypatch.chdir(project.folder)
+    broken = {f"{SITE}/app/m{number}.py": "from app.core import gone\n" for number in range(files)}
+    project.base.image([PYTHON, APP])
+    project.base.image([PYTHON, APP, broken], "mine")
+
+    text = topstitch("import", "oci:base:mine", "--base", "oci:base:1.0").stdout
+
+    assert said in text.splitlines()[-1]
+
+
 def test_debian_packages_become_a_run_step(imported):
     def status(*names):
         lines = (f"Package: {n}\nStatus: install ok installed\nVersion: 1\n\n" for n in names)

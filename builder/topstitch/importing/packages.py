@@ -47,7 +47,7 @@ def package_entries(
     for change in changes:
         old, new = change.old, change.new
         # As with pip, 2.9.0+xpu would count as the 2.9.0 that is asked for.
-        if old and (new is None or _stands_for(old, new)):
+        if old and (new is None or _stands_for(old, new) or _replaces_build(old, new)):
             entries.uninstall.append(change.name)
         if new is None:
             continue
@@ -94,6 +94,11 @@ def _stands_for(old: Distribution, new: Distribution) -> bool:
     with suppress(InvalidRequirement):
         return old.satisfies(Requirement(f"{new.name}=={new.version}"))
     return False
+
+
+def _replaces_build(old: Distribution, new: Distribution) -> bool:
+    """Whether a plain release took a vendor's build's place, which a recipe must say it means."""
+    return "+" in old.version and "+" not in new.version
 
 
 def _requirement(distribution: Distribution, files: FileView) -> str | None:

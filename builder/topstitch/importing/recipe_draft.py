@@ -49,6 +49,7 @@ class RecipeDraft:
     ):
         self.target, self.file = target, file
         self.omissions = Omissions()
+        self.passes_check: bool | None = None
         self.omissions.extend(target.omissions)
         self._changes, self._reader, self._progress = changes, reader, progress
         self.system = changed_system_packages(target.base_files, target.files, target.paths)
@@ -174,5 +175,6 @@ class RecipeDraft:
         if len(plan.platforms[0].targets) > _MOST_JUDGED:
             yield f"too many files to judge here; for findings, run `topstitch check {self.file}`"
             return
+        self.passes_check = not any(each.is_error for each in plan.judged.all_findings)
         for finding in plan.judged.all_findings:
             yield f"`topstitch build` will stop at {finding}" if finding.is_error else str(finding)

@@ -39,6 +39,8 @@ class ImportResult:
     differences: tuple[Omission, ...]  # Where the recipe would run other code than the source.
     held_back: tuple[Omission, ...]  # Secrets. They may be in the three lists above too.
     notes: tuple[str, ...]
+    # Whether the patches' findings hold no error. None if there were too many files to judge.
+    passes_check: bool | None = True
 
     @property
     def exit_code(self) -> int:
