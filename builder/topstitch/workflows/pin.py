@@ -9,6 +9,7 @@ from topstitch.deploy.pinning import published
 from topstitch.deploy.pinning.choosing import Chooser
 from topstitch.deploy.pinning.command_overrides import command_overrides
 from topstitch.deploy.pinning.containers import pinned_containers
+from topstitch.deploy.pinning.data_files import with_data_files_aside
 from topstitch.deploy.pinning.documents import DeploymentFile
 from topstitch.deploy.pinning.expectation import Expectation
 from topstitch.deploy.pinning.leftovers import LeftoverSearch
@@ -39,6 +40,7 @@ def pin(
     previous: bool = False,
     replace_base: bool = False,
     untested: bool = False,
+    unverified: bool = False,
     write: bool = True,
     offline: bool = False,
     exclude: str | Iterable[str] = (),
@@ -53,8 +55,9 @@ def pin(
     It must hold the digest, unless `offline` trusts the lock.
     `to` is a base of the recipe, or a published tag or digest. Helm, Kustomize and Compose render
     the result first: with `values` for every chart, `chart` for values files that lie in none, and
-    `env_files` in place of `.env`. Any other place that decides the image raises CheckError;
-    without `write`, it is returned in `problems`.
+    `env_files` in place of `.env`. Any other place that decides the image raises CheckError, as
+    does a chart or kustomization that cannot be rendered, unless `unverified` accepts that. Without
+    `write`, these are returned in `problems`.
     """
     loaded = load_recipe(recipe)
     target = published.deployed_name(loaded, repository)
@@ -63,7 +66,7 @@ def pin(
     images = Expectation(own, releases.bases, replace_base)
 
     scope = SearchScope.of(files, exclude, values, chart, env_files)
-    found = search(scope, images.repositories, progress)
+    found = with_data_files_aside(search(scope, images.repositories, progress))
     renderer = Renderer(found.deployments, last_parts(images.repositories), progress)
     documents = [renderer.with_implied_tags(each, assume=True) for each in found.documents]
 
@@ -84,7 +87,8 @@ def pin(
         if offline:
             published.warn_if_not_promoted(releases.lock, publication, target, progress)
             # The recipe's patches say nothing of an earlier publication.
-            patched[digest] = set(() if previous or to else published.patch_targets(loaded))
+            is_newest = publication.digest == published.newest_digest(releases, publication)
+            patched[digest] = set(published.patch_targets(loaded) if is_newest else ())
         else:
             patched[digest] = published.confirm(loaded, publication, target, progress)
 
@@ -94,6 +98,7 @@ def pin(
     servers = PinnedServers(loaded, releases.lock, target, progress)
     problems = (
         *left.problems,
+        *(() if unverified else verified.unproven),
         *value_overrides(found, verified),
         *command_overrides(found, verified, containers),
         *covering_mounts(containers, patched),

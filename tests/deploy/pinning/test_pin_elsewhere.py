@@ -31,6 +31,14 @@ IN_SCRIPTS = [
     ("job.sh", "srun --container-image=docker.io#BASE:v1 serve  HERE\n"),
     ("job.sh", "srun --container-image=HOST#PATH:old serve  HERE\n"),
     ("job.sbatch", "#!/bin/sh\n#SBATCH --container-image=docker://me@HOST#PATH:old  HERE\n"),
+    ("run.sh", "docker run -v /data/images:/images --name inspect BASE:v1  HERE\n"),
+    ("run.sh", "docker run -v //c/models:/models BASE:v1  HERE\n"),
+    ("run.sh", "docker run \\\n  BASE:v1 --served-model-name the  HERE\n"),
+    ("run.sh", "case $1 in\n a) true\n ;; *) docker run BASE:v1 ;;  HERE\nesac\n"),
+    ("jobs.py", 'JOBS = {"a":\n """docker run BASE:v1"""}  HERE\n'),
+    ("main.tf", 'images = ["BASE:v1"]  HERE\n'),
+    ("results.json", '{"image": "BASE:v1", "tokens_per_second": 3}  HERE\n'),
+    ("baselines.yaml", "rows:\n- engine: REPO:old  HERE\n  tokens_per_second: 3\n"),
     ("main.tf", 'resource "a" "b" {\n  image = "BASE:v1"  HERE\n}\n'),
     ("app.py", 'add("--image", help="the image to run", default="BASE:v1")  HERE\n'),
     ("Makefile", "IMAGE ?= BASE:v1  HERE\n"),
@@ -54,6 +62,7 @@ HARMLESS = [
     ("run.sh", "docker images BASE\ndocker rmi REPO:old\ndocker build -t REPO:dev .\n"),
     ("run.sh", "docker run BASE:v1  # topstitch: ignore\ndocker run PIN\n"),
     ("job.sh", "srun --container-image=HOST#PATH@DIGEST serve\n"),
+    ("run.sh", '"$DOCKER" image inspect BASE:v1\nskopeo inspect docker://BASE:v1\n'),
     ("ci.sh", "topstitch init BASE:v1 && topstitch pin a.yaml . --as REPO\n"),
     ("app.py", 'def main():\n    """Start BASE:v1."""\n    fail("the fix needs BASE:v1", 2)\n'),
     ("app.ts", "/*\n BASE:v1\n*/\n// BASE:v1\n"),
@@ -137,6 +146,18 @@ def test_a_place_that_is_not_pinned_is_named_and_stops_all(published, tmp_path, 
 @pytest.mark.parametrize(("name", "text"), HARMLESS, ids=brief)
 def test_what_decides_nothing_stays_and_stops_nothing(published, tmp_path, name, text):
     assert pinned(published, tmp_path, {**PLAIN, name: text}, expect=0) == ([], ["a.yaml"])
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("service.yaml", "extends: gpu\nimage: BASE:v1\n"),
+        ("task.json", '{"containerDefinitions": [{"image": "BASE:v1"}]}'),
+        ("play.yaml", "- tasks:\n  - shell: docker run BASE:v1\n"),
+    ],
+)
+def test_what_only_looks_like_a_recipe_or_data_is_pinned(published, tmp_path, name, text):
+    assert pinned(published, tmp_path, {name: text}, expect=0) == ([], [name])
 
 
 def test_overrides_for_other_charts_and_values_stop_nothing(published, tmp_path):

@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support.deployments import record
+
 SERVICE = "services:\n  a:\n    image: REPO:old\n    volumes:\n    - "
 POD = """\
 apiVersion: v1
@@ -64,3 +66,24 @@ def test_check_fails_on_a_later_mount_even_offline_unless_it_is_marked(project, 
 
     file.write_text(file.read_text().replace("/srv/app}", "/srv/app}  # topstitch: ignore"))
     project.run("pin", file, "--untested", "--check")
+
+
+@pytest.mark.parametrize(
+    ("target", "hides"),
+    [
+        ("/opt/venv", True),
+        ("/usr/local/lib/python3.12", True),
+        ("/workspace/vllm/vllm/v1", True),
+        ("/root/.cache/vllm", False),
+        ("/usr/local/lib", False),
+    ],
+)
+def test_offline_a_mount_is_judged_by_the_path_in_the_patch(project, target, hides):
+    (release,) = record(project, "127.0.0.1:9/app", "v1-abc")
+    patch = project.patch("fast", {"file": "vllm/v1/core.py", "replace": "slow", "with": "fast"})
+    project.recipe(patch, base="vllm/vllm-openai:v1", image=release.repository)
+    file = project.write("pod.yaml", release.fill(POD).replace("TARGET", target))
+
+    done = project.run("pin", file, "--offline", "--to", "v1-abc", expect=int(hides))
+
+    assert ("hides vllm/v1/core.py" in done.stderr) == hides

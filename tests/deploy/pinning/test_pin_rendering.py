@@ -136,12 +136,25 @@ def test_a_remote_kustomize_base_is_not_fetched(project, release, registry):
 def test_a_missing_tool_and_a_chart_that_never_rendered_are_told(project, release, monkeypatch):
     folder = chart(project, BASE, before='{{ required "set a model" .Values.model }}\n')
 
-    (broken,) = project.run("pin", folder, "--replace-base").json["files"]
+    stopped = project.run("pin", folder, "--replace-base", expect=1)
+    assert "nothing shows that the pin takes effect" in stopped.stderr
+    assert (folder / "values.yaml").read_text() == BASE
+    (broken,) = project.run("pin", folder, "--replace-base", "--unverified").json["files"]
     monkeypatch.setenv("PATH", str(project.folder))
     done = project.run("pin", folder, "--check")
 
     assert (broken["verified"], "set a model" in broken["reason"]) == (False, True)
     assert "not verified: Helm is not installed" in done.stderr
+
+
+def test_a_chart_is_not_changed_without_helm(project, release, monkeypatch):
+    folder = chart(project, BASE, image="{{ .Values.image.repository }}:v1")
+    monkeypatch.setenv("PATH", str(project.folder))
+
+    done = project.run("pin", folder, "--replace-base", expect=1)
+
+    assert "Helm is not installed" in done.json["errors"][0]["message"]
+    assert (folder / "values.yaml").read_text() == BASE
 
 
 def test_an_overlay_that_undoes_the_pin_is_refused(project, release):

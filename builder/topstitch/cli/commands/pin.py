@@ -26,6 +26,9 @@ from topstitch.report.terminal import printable, stderr_progress
 )
 @click.option("--untested", is_flag=True, help="Accept a digest that was published untested.")
 @click.option(
+    "--unverified", is_flag=True, help="Pin a chart or kustomization that cannot be rendered here."
+)
+@click.option(
     "--offline", is_flag=True, help="Trust the lock, and ask no registry to confirm the digest."
 )
 @click.option("--resolve", is_flag=True, help="Take no recipe; give every other image its digest.")
@@ -47,6 +50,7 @@ def command(
     to: str | None,
     repository: str | None,
     untested: bool,
+    unverified: bool,
     offline: bool,
     resolve: bool,
     as_json: bool,
@@ -65,7 +69,7 @@ def command(
 
     write, progress = not (check or dry_run), stderr_progress()
     if resolve:
-        if replace_base or previous or to or repository or untested or offline:
+        if replace_base or previous or to or repository or untested or unverified or offline:
             raise click.UsageError("--resolve takes no recipe, nor the options that go with one.")
         pinning = workflow.resolve(paths, write=write, progress=progress, **scope)
     elif len(paths) < 2:
@@ -79,6 +83,7 @@ def command(
             previous=previous,
             replace_base=replace_base,
             untested=untested,
+            unverified=unverified,
             write=write,
             offline=offline,
             progress=progress,

@@ -18,7 +18,10 @@ from topstitch.errors import InputError, Place, Problem
 from topstitch.oci.reference import Reference
 from topstitch.progress import Progress
 
-_LOOKS_AT_AN_IMAGE = re.compile(r"\b(?:images|inspect|rmi|image (?:ls|rm))\b[^;&|]*$")
+_LOOKS_AT_AN_IMAGE = re.compile(
+    r"""(?:\b(?:docker|podman|nerdctl|skopeo|crane|buildah|crictl)|\$[{(]?\w+[})]?)[\s"',]+"""
+    r"""(?:(?:image|manifest|buildx|imagetools)[\s"',]+)*(?:images|inspect|rmi|ls|rm)[\s"'][^;&|]*$"""
+)
 _EXPORT_HEADER = "# Written by `topstitch export`"
 _NAME_THE_FILE = "Name this file on the command line to pin it"
 _MOST_LISTED = 5

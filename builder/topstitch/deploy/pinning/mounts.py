@@ -13,6 +13,7 @@ from topstitch.deploy.rendering.manifests import text_of
 from topstitch.errors import Place, Problem
 
 _PACKAGES_FOLDER = re.compile(r".*/(?:site|dist)-packages/")
+_ABOVE_PACKAGES = re.compile(r"(?:.*/lib/python3[\d.]*|/(?:opt/)?\.?venv(?:/lib)?|/usr/local)/")
 
 
 def covering_mounts(
@@ -40,7 +41,11 @@ def _covers(folder: str, file: str) -> bool:
     packages = _PACKAGES_FOLDER.match(folder)
     if packages:
         return f"{packages[0]}{file}/".startswith(folder)
-    return "/" in file and folder.endswith(f"/{file}/")
+    # A checkout may lie anywhere. Its top folder's name alone also fits /root/.cache/vllm.
+    parts = file.split("/")
+    inner = ("/".join(parts[:count]) for count in range(2, len(parts) + 1))
+    is_above = _ABOVE_PACKAGES.fullmatch(folder) is not None
+    return is_above or any(folder.endswith(f"/{each}/") for each in inner)
 
 
 def _place_of(mount: str, files: Sequence[Path]) -> Place | None:

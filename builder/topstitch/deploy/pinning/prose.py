@@ -5,10 +5,15 @@ import re
 from topstitch.deploy.pinning.uses import blanked
 from topstitch.deploy.pinning.words import without_comments
 
+# The start of a line that continues no command.
+_NEW_LINE = r"(?<!\\\n)(?<!\\\r\n)^"
 _OTHER_COMMENTS = re.compile(
-    r"(?<!\S)//.*|^[ \t]*/\*(?s:.*?)\*/|<!--(?s:.*?)-->|^[ \t]*(?:;|(?i:rem) ).*", re.MULTILINE
+    # Not a path such as //host/share, nor a shell's `;;`.
+    r"^[ \t]*//.*|(?<!\S)//(?![\w.$-]+/).*|^[ \t]*/\*(?s:.*?)\*/|<!--(?s:.*?)-->"
+    rf"|{_NEW_LINE}[ \t]*(?:;(?!;)|(?i:rem) ).*",
+    re.MULTILINE,
 )
-_DOCSTRING = re.compile(r"""(?:\A|:[ \t]*\r?\n)\s*+r?(\"{3}|'{3})(?s:.*?)\1""")
+_DOCSTRING = re.compile(r"""(?:\A|(?<!["']):[ \t]*\r?\n)\s*+r?(\"{3}|'{3})(?s:.*?)\1""")
 _USAGE_TEXT = re.compile(
     r"""^[ \t]*cat +(?:>&2 +)?<<-? ?(["']?)(\w+)\1(?: +>&2)?[ \t]*\r?\n"""
     r"\s*+(?i:usage)\b(?:.*+\n){1,300}?\s*\2\r?$",
@@ -24,7 +29,9 @@ _MESSAGE = re.compile(
 )
 # Topstitch's own commands take the base and the image as arguments, and deploy neither.
 _OWN_COMMAND = re.compile(r"(?<![\w.-])topstitch +[a-z]+ (?:[^\n;&|\\]|\\\r?\n?)*+")
-_QUOTE_OR_PLAIN_LINE = re.compile(r"""(?<!\w)(?:"[^"\n]*+"|'[^'\n]*+')|^[^"=\n]++$""", re.MULTILINE)
+_QUOTE_OR_PLAIN_LINE = re.compile(
+    rf"""(?<!\w)(?:"[^"\n]*+"|'[^'\n]*+')|{_NEW_LINE}[^"=\n]++$""", re.MULTILINE
+)
 # Words of English that are no keywords of a programming language.
 _ENGLISH = frozenset(
     ("a", "an", "the", "was", "were", "are", "we", "our", "of", "on", "to", "that", "it", "by")

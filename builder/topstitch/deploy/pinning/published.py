@@ -102,6 +102,12 @@ def _promotion(recipe: Recipe, publication: Publication, repository: str) -> str
     return shlex.join(command if publication.tested else [*command, "--untested"])
 
 
+def newest_digest(releases: Releases, publication: Publication) -> str:
+    """That of the last publication in this one's series."""
+    series = releases.series(publication)
+    return next(each.digest for each in releases.lock.published if each.digest in series)
+
+
 def patch_targets(recipe: Recipe) -> Iterator[str]:
     """The files as the recipe's patches name them, for a run that asks no registry."""
     for edit in (edit for patch in recipe.patches for edit in patch.edits):

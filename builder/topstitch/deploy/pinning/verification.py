@@ -49,6 +49,8 @@ class Verified:
     files: list[PinnedFile]
     workloads: dict[Deployment, tuple[DeployedContainer, ...]]  # Of those that rendered.
     unpatched: list[tuple[Deployment, DeployedContainer]]
+    # Changes to a chart or a kustomization that is here, whose effect no rendering showed.
+    unproven: list[Problem]
 
     def finish(self, journal_folder: Path, *, write: bool) -> Pinning:
         """Write the edits if asked to, and say what they change."""
@@ -72,6 +74,7 @@ class Verifier:
         self._pinned = {each.new for edit in planned for each in edit.edits}
         self._chosen = {id(each.use) for edit in planned for each in edit.edits}
         self._unverified: dict[str, list[Path]] = {}  # By the reason.
+        self._unproven: list[Problem] = []
         self._sources: dict[Path, DeploymentFile | None] = {
             real: edit.document for real, edit in self._planned.items()
         }
@@ -103,7 +106,7 @@ class Verifier:
         for reason, same in self._unverified.items():
             more = f" and {len(same) - 1} more files" if same[1:] else ""
             self._progress.warn(f"{same[0]}{more}: not verified: {reason}")
-        return Verified(list(edits.values()), files, workloads, unpatched)
+        return Verified(list(edits.values()), files, workloads, unpatched, self._unproven)
 
     def _faults(self, deployment: Deployment, edits: Sequence[FileEdit]) -> list[RenderFault]:
         before, after = self._renderer.before(deployment), self._renderer.after(deployment, edits)
@@ -189,14 +192,16 @@ class Verifier:
         ]
         rendered = {rendered_use(w.image).digest for each in own for w in workloads.get(each, ())}
         failed = next((each for each in own if each not in workloads), None)
+        is_rendered = any(each.new.digest in rendered for each in edit.edits)
         reason: str | None
         if failed:
             reason = self._renderer.why_not(failed)
+            if edit.splices and not is_rendered and failed.tool != COMPOSE and not failed.obstacle:
+                self._unproven.append(_unproven(file, failed, reason))
         elif not own:
             if (reason := _needs_a_tool(edit)) is None:
                 return PinnedFile(file, False, None, "no tool renders it")
         else:
-            is_rendered = any(each.new.digest in rendered for each in edit.edits)
             unused = self._switched_off(edit, own) if is_rendered else []
             if is_rendered and not unused:
                 return PinnedFile(file, True, own[0].tool, None)
@@ -213,6 +218,15 @@ class Verifier:
         # Where a further values file names the image, this one's is overridden and not off.
         charts = [d for d in own if d.tool == HELM and others.isdisjoint(_values_files(d))]
         return unrendered(edit, charts, self._renderer) if charts and edit.edits[1:] else []
+
+
+def _unproven(file: Path, deployment: Deployment, reason: str) -> Problem:
+    values = ", with --values for what the chart needs" * (deployment.tool == HELM)
+    return Problem(
+        f"nothing shows that the pin takes effect: {reason}",
+        f"Make `{deployment.tool}` work here{values}, or pass --unverified.",
+        Place(file),
+    )
 
 
 def _values_files(deployment: Deployment) -> set[Path]:

@@ -37,6 +37,7 @@ _JSON_SPACE = re.compile(r"\t|^[ \t]*//.*", re.MULTILINE)
 _JSON_START = re.compile(r"[\s\ufeff]*(?://|\[|\{(?![{%]))")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _IMAGE_LINE = re.compile(r"""[ \t-]*["']?image["']?:(.*)""")
+_TAGGED = re.compile(r"(?!oci:).*/[^/:]+:[^/]+")
 _OUTPUT_KEYS = ("tags", "cache_from", "cache_to", "cache-from", "cache-to")
 _PROSE_KEY = re.compile(
     r"(?:^|[-_./])(?:description|summary|notes?|comments?|reason|message|help|title|placeholder)$"
@@ -87,7 +88,9 @@ def _deploys(root: Node) -> bool:
     fields = fields_of(root) if isinstance(root, MappingNode) else {}
     recipe_keys = ("base", "image", "extends", "patches")
     if sum(isinstance(fields.get(key), ScalarNode | SequenceNode) for key in recipe_keys) > 1:
-        return False
+        # Other files have these keys too, but a recipe's `image` has no tag.
+        image = fields.get("image")
+        return isinstance(image, ScalarNode) and _TAGGED.fullmatch(image.value) is not None
     return not ("kind" in fields and fields["kind"].value in KINDS_WITHOUT_IMAGES)
 
 
