@@ -1,6 +1,7 @@
 """An OCI image layout in an uncompressed tar file: reading it in place, and writing its parts."""
 
 import posixpath
+import re
 import tarfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -13,6 +14,8 @@ from topstitch.progress import Progress
 
 TAR_END = bytes(2 * tarfile.BLOCKSIZE)
 _BLOBS = "blobs/sha256/"
+# No digest names another file there, such as the `._NAME` that tar adds on macOS.
+_BLOB_PATH = re.compile(_BLOBS + "[0-9a-f]{64}")
 
 
 def blob_path(digest: str) -> str:
@@ -69,7 +72,7 @@ class LayoutTar:
 
     def verify(self, progress: Progress) -> None:
         """Check each blob against the digest in its name."""
-        blobs = {name: each for name, each in self._members.items() if name.startswith(_BLOBS)}
+        blobs = {name: each for name, each in self._members.items() if _BLOB_PATH.fullmatch(name)}
         total = sum(member.size for member in blobs.values())
         with progress.transfer(f"Checking {self._file.name}", total) as advance:
             for name in blobs:

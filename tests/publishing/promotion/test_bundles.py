@@ -1,6 +1,7 @@
 """Bundles: to one file, and from it to a site that has no recipe and no other network."""
 
 import io
+import json
 import shutil
 import tarfile
 
@@ -10,6 +11,8 @@ from tests.support.attestations import documents, write_recipe
 from tests.support.project import topstitch
 from tests.support.promotions import BIG, promote, promoted, publish, referrers, staged
 from tests.support.tools import run
+from topstitch.oci.digest import digest_of
+from topstitch.store.layout_tar import blob_path
 
 
 def test_a_bundle_is_a_layout_and_fills_a_closed_site(project, watched, production, name, tmp_path):
@@ -122,3 +125,23 @@ def test_a_source_that_is_no_bundle_or_recipe_is_named_as_such(project, file):
     error = promote(source.parent if is_folder else source, project.folder / "b.tar", expect=2)
 
     assert ("Name one recipe" if is_folder else "one FILE.tar") in error.stderr
+
+
+def test_stray_files_are_ignored_and_null_annotations_are_absent(project, tmp_path):
+    write_recipe(project)
+    publish(project)
+    promote(project.file, bundle := tmp_path / "app.tar")
+    whole, copy = bundle.read_bytes(), tmp_path / "copy.tar"
+    with tarfile.open(bundle) as tar:
+        index = json.load(tar.extractfile("index.json"))
+
+    for name, code in (("topstitch.absent-layers", 0), ("topstitch.image", 2)):
+        raw = json.dumps(index | {"annotations": index["annotations"] | {name: None}}).encode()
+        files = {"index.json": raw, blob_path(digest_of(raw)): raw, "blobs/sha256/._a": b"\0"}
+        with tarfile.open(bundle, "a") as tar:
+            for path, data in files.items():
+                member = tarfile.TarInfo(path)
+                member.size = len(data)
+                tar.addfile(member, io.BytesIO(data))
+        assert (name in promote(bundle, copy, expect=code).stderr) == bool(code)
+        assert copy.read_bytes() == whole

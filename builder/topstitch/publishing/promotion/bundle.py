@@ -57,7 +57,7 @@ def read_bundle(file: Path, progress: Progress) -> PublishedImage:
             raise ValueError("its index.json has changed")
         image = _described(index, tar)
         _require_blobs(image, tar)
-    except (OutsideError, KeyError, ValueError) as error:
+    except (OutsideError, ValueError) as error:
         cause = error.problems[0].message if isinstance(error, OutsideError) else error
         raise InputError(
             f"the bundle is damaged, so nothing was written: {cause}",
@@ -107,8 +107,11 @@ def _index(image: PublishedImage) -> Manifest:
 
 
 def _described(index: Manifest, tar: LayoutTar) -> PublishedImage:
-    notes, tags, attachments = index.fields["annotations"], list[str](), []
-    for entry in index.fields["manifests"] or []:
+    notes = {name: value for name, value in index.fields["annotations"].items() if value}
+    if lacking := [name for name in (_IMAGE, _DIGEST, _TESTED) if name not in notes]:
+        raise ValueError(f"its index.json lacks {lacking[0]}")
+    tags, attachments = list[str](), []
+    for entry in index.fields.get("manifests") or []:
         digest = Descriptor.from_json(entry).digest
         tag = (entry.get("annotations") or {}).get(REF_NAME)
         if digest == notes[_DIGEST]:
