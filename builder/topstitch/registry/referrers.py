@@ -29,8 +29,12 @@ class FallbackIndex:
     def parts(self, subject: str) -> list[Manifest]:
         """The index under the standard tag, and those that continue it."""
         found: list[Manifest] = []
-        while len(found) < _MOST_PARTS and (part := self.read(fallback_tag(subject, len(found)))):
-            found.append(part)
+        # Two at a time, since nearly always the first is there and the second is not.
+        for start in range(0, _MOST_PARTS, 2):
+            for part in in_parallel(self.read, [fallback_tag(subject, start + n) for n in (0, 1)]):
+                if part is None:
+                    return found
+                found.append(part)
         return found
 
     def entries(self, subject: str) -> list[Json]:

@@ -1,5 +1,6 @@
 """Read one of a recipe's publications from where the lock says that it is."""
 
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 
@@ -56,14 +57,14 @@ def _read(
     progress: Progress,
 ) -> PublishedImage:
     store = open_store(location, progress, hosts)
-    root = store.manifest(publication.digest)
-    beside = LayoutReferrers(store.folder, root) if isinstance(store, Layout) else store
+    root = in_background(partial(store.manifest, publication.digest))
+    beside = LayoutReferrers(store.folder, root.result()) if isinstance(store, Layout) else store
     search = partial(_attachments, recipe, publication, root, beside, progress)
     # The search takes several round trips, so it runs while the image is read and copied.
     attachments = in_background(search).result if with_attachments else list
     return PublishedImage(
         name=Reference.parse(recipe.local_repository),
-        images=read_images(store, root),
+        images=read_images(store, root.result()),
         tags=publication.tags,
         floating_tags=floating_tags(recipe, publication),
         tested=publication.tested,
@@ -75,23 +76,27 @@ def _read(
 def _attachments(
     recipe: Recipe,
     publication: Publication,
-    root: Manifest,
+    root: "Future[Manifest]",
     source: AttachmentSource,
     progress: Progress,
 ) -> list[Attachment]:
-    platforms = map(Descriptor.from_json, root.fields.get("manifests") or [])
-    subjects = [root.digest, *(each.digest for each in platforms)]
-    if recipe.keys.verify_base:
-        subjects.append(publication.base.rpartition("@")[2])
-    index = in_background(partial(_layer_index, publication.layer_index, source, progress))
-    return [*find_attachments(source, dict.fromkeys(subjects), progress), *index.result()]
+    def of_others() -> list[Attachment]:
+        platforms = map(Descriptor.from_json, root.result().fields.get("manifests") or [])
+        subjects = [each.digest for each in platforms]
+        if recipe.keys.verify_base:
+            subjects.append(publication.base.rpartition("@")[2])
+        found = find_attachments(source, dict.fromkeys(subjects), progress)
+        try:
+            return [*found, *index.result()]
+        except NotFoundError:
+            digest = publication.layer_index
+            progress.warn(f"the layer index {digest} has been deleted, so it is left out")
+            return found
+
+    index = in_background(partial(_read_index, publication.layer_index, source))
+    others = in_background(of_others)
+    return [*find_attachments(source, [publication.digest], progress), *others.result()]
 
 
-def _layer_index(
-    digest: str | None, source: AttachmentSource, progress: Progress
-) -> list[Attachment]:
-    try:
-        return read_attachment(source, digest, index_tag(digest)) if digest else []
-    except NotFoundError:
-        progress.warn(f"the layer index {digest} has been deleted, so it is left out")
-        return []
+def _read_index(digest: str | None, source: AttachmentSource) -> list[Attachment]:
+    return read_attachment(source, digest, index_tag(digest)) if digest else []
