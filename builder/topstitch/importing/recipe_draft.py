@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from posixpath import dirname
 
 from topstitch.authoring.patch_files import entry_for, numbered
 from topstitch.authoring.steps import require_fine
@@ -108,7 +109,11 @@ class RecipeDraft:
         remaining = compare_files(built, target.files, paths, why_left_out)
         self._changes.write(recipe.lock_file, plan.updated_lock().to_bytes())
 
-        left_out = sorted(each for each in remaining.left_out if each.name in target.paths)
+        touched = {each for each in remaining.left_out if each.name in target.paths}
+        # A folder that is listed stands for its files.
+        left_out = sorted(
+            each for each in touched if Omission(dirname(each.name), each.reason) not in touched
+        )
         found = Omissions(left_out, remaining.not_expressed)
         found.held_back += (each for each in found.left_out if each.reason == CREDENTIALS)
         found.differences += self._differences(remaining.paths, remaining.new_folders)
