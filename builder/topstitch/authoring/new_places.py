@@ -7,7 +7,7 @@ from dataclasses import replace
 from topstitch.authoring.merge import Merge, renames
 from topstitch.authoring.python_merge.moves import absent_definitions, find_moves
 from topstitch.authoring.python_merge.source import python_source
-from topstitch.authoring.snapshot import LiveFiles, Snapshot, only
+from topstitch.authoring.snapshot import File, LiveFiles, Snapshot, only
 
 _MOST_CANDIDATES = 30
 
@@ -21,8 +21,9 @@ def with_new_places(
     """
     for name in wanted.before.keys() - wanted.onto.keys():
         # Their content decides whether one of these is the file in its new place.
-        namesakes = set(live.namesakes(name))
-        found = live.snapshot(namesakes - read_old(namesakes).keys())
+        namesakes = live.snapshot(live.namesakes(name))
+        alike = {it for it, file in namesakes.items() if _is_alike(wanted.before[name], file)}
+        found = only(namesakes, alike - read_old(alike).keys())
         wanted = replace(wanted, onto={**wanted.onto, **found})
     for name in sorted(wanted.before.keys() & wanted.after.keys()):
         old, new, onto = (python_source(name, side) for side in wanted.versions(name))
@@ -38,7 +39,8 @@ def with_new_places(
         others = {
             each: file
             for each, file in others.items()
-            if renames(lost, {each: file}) or find_moves(name, old, new, {}, {each: file})
+            if find_moves(name, old, new, {}, {each: file})
+            or (is_lost and _is_alike(lost[name], file))
         }
         earlier = read_old(others)
         moves = find_moves(name, old, new, earlier, others)
@@ -52,6 +54,12 @@ def with_new_places(
             onto={**wanted.onto, **only(others, names)},
         )
     return wanted
+
+
+def _is_alike(one: File, other: File) -> bool:
+    """Whether one may be the other renamed. A shared licence header is no sign of that."""
+    old, new = (File(re.sub(rb"(?m)^#.*\n", b"", each.data)) for each in (one, other))
+    return one == other or bool(renames({"old": old}, {"new": new}))
 
 
 def _holders(definitions: list[str], name: str, live: LiveFiles, known: list[str]) -> Snapshot:

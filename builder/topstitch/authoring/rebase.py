@@ -5,6 +5,7 @@ from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
+from topstitch.authoring.conflict_tree import Conflict
 from topstitch.authoring.corrections import corrected
 from topstitch.authoring.edit_merge import MergedEdit, merge_edit
 from topstitch.authoring.merge import Merge, merge, with_renames_followed
@@ -154,6 +155,8 @@ class Rebase:
                 step = self._merge_edit(patch.name, wanted, edit, old)
                 if step.conflict and wanted.review:
                     step = replace(step, notes=(*outcome.notes, *step.notes, _REVIEW))
+                elif step.conflict:
+                    step = replace(step, notes=(*step.notes, *_gone_files(step.conflict)))
                 elif step.diffs and (fitting != edit or step.is_refitted):
                     texts = (diff.text.decode(errors="replace").rstrip("\n") for diff in step.diffs)
                     step = replace(step, notes=(*step.notes, *texts), is_refitted=True)
@@ -190,3 +193,11 @@ class Rebase:
             self._open.add(name, Merge(wanted.onto, files, wanted.onto))
         self._files.merge(self._live.changes_to(changed_names(wanted.onto, files), files))
         return step
+
+
+def _gone_files(conflict: Conflict) -> Iterable[str]:
+    """A note for each edited file that the base lacks, since its conflict has no markers."""
+    for name in conflict.files:
+        before, after, onto = with_renames_followed(conflict.merge).versions(name)
+        if before and after and not onto:
+            yield f"the base no longer has {name}; if you keep it, nothing may use it"

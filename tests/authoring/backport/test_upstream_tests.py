@@ -37,7 +37,17 @@ def upstream(start, docker, monkeypatch):
     return start([python_layer()], core=CLAMP)
 
 
-def test_the_tests_that_flip_become_the_reproducer(project, upstream):
+def test_failing_tests_stop_a_backport_and_those_that_flip_become_the_reproducer(project, upstream):
+    upstream.git("checkout", "--quiet", "-b", "higher")
+    upstream.commit("Raise the limit", {CORE: CLAMP.replace("9", "15")})
+    tests = {"tests/test_core.py": TESTS, "tests/conftest.py": CONFTEST.format(15)}
+    upstream.commit("Fix", {CORE: FIXED.replace("9", "15"), **tests})
+    before = users_files(project)
+    refused = topstitch("add", project.file, "acme/server@higher", "--tests", expect=1)
+    assert "test_limit[20]: AssertionError" in refused.stderr
+    assert users_files(project) == before
+
+    upstream.git("checkout", "--quiet", "main")
     tests = {"tests/test_core.py": TESTS, "tests/conftest.py": CONFTEST.format(9)}
     upstream.commit("Fix", {CORE: FIXED, **tests})
 
@@ -49,21 +59,11 @@ def test_the_tests_that_flip_become_the_reproducer(project, upstream):
         "test_newer": "not judged",
         "test_kernel": "not judged",
     }
+    updated = topstitch("add", project.file, MAIN, "--update", "--tests").stdout
+    assert "test_kernel: it needs a GPU" in updated
     keys = yaml.safe_load((project.folder / "patches/fix/patch.yaml").read_text())
     assert keys["reproducer"]["pytest"] == ["tests/test_core.py::test_limit[20]"]
     assert not project.built_files().find("_pytest")
     release(project, "1.1", CLAMP + "clamp = lambda x: min(x, 9)\n", below=[python_layer()])
     (patch,) = project.run("status", "--reproduce").result["patches"]
     assert (patch["bug"], patch["newest"]["bug"], patch["advice"]) == ("shows", "gone", "drop")
-
-
-def test_a_backport_whose_tests_fail_is_not_added(project, upstream):
-    upstream.commit("Raise the limit", {CORE: CLAMP.replace("9", "15")})
-    tests = {"tests/test_core.py": TESTS, "tests/conftest.py": CONFTEST.format(15)}
-    upstream.commit("Fix", {CORE: FIXED.replace("9", "15"), **tests})
-    before = users_files(project)
-
-    run = topstitch("add", project.file, MAIN, "--tests", expect=1)
-
-    assert "test_limit[20]: AssertionError" in run.stderr
-    assert users_files(project) == before

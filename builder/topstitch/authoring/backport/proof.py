@@ -105,6 +105,5 @@ def _evidence(name: str, before: Sequence[tuple[str, str]], after: tuple[str, st
     if outcome == PASSED:
         return TestEvidence(name, Evidence.PROVES)
     is_newly_broken = outcome == BROKEN and after != before[-1]
-    is_lost = outcome != SKIPPED and before[-1][0] == PASSED
-    fails = outcome == FAILED or is_newly_broken or is_lost
+    fails = outcome == FAILED or is_newly_broken or before[-1][0] == PASSED
     return TestEvidence(name, Evidence.FAILS if fails else Evidence.NOT_JUDGED, reason)
