@@ -30,7 +30,7 @@ def refresh_patch(
     for other in later:
         verdict = verdicts[other.name]
         if verdict.conflicts:
-            raise conflict_error(recipe, other.name, verdict.conflicts[0], verdict.notes)
+            raise conflict_error(other.name, verdict.conflicts[0], verdict.notes)
         if verdict.state is RebaseState.REBASED and verdict.rewrite:
             progress.step(f"Rebasing {other.name} onto the new {patch.name}")
             rewrites.append((other, verdict.rewrite))

@@ -71,9 +71,7 @@ def conflicts_folder(recipe: Recipe) -> Path:
     return work_folder(recipe.file) / "conflicts"
 
 
-def conflict_error(
-    recipe: Recipe, name: str, conflict: Conflict, notes: Sequence[str]
-) -> CheckError:
+def conflict_error(name: str, conflict: Conflict, notes: Sequence[str]) -> CheckError:
     """Leave the work tree, and say how to finish."""
     leave_conflict(conflict)
     message = "\n".join([f"{name} conflicts in {', '.join(conflict.files)}", *notes])

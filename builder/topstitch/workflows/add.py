@@ -85,7 +85,7 @@ def add(
 
     diff = NewDiff(change.diff(), root, tuple(exclude))
     backport = Backport(name, change, diff, plan, below, allow)
-    stack = working_stack(backport, loaded, with_prerequisites, progress)
+    stack = working_stack(backport, with_prerequisites, progress)
     assert stack.plan
     proof = Proof()
     if tests:

@@ -9,15 +9,12 @@ from topstitch.authoring.backport.search import MOST_PREREQUISITES, Backport, St
 from topstitch.authoring.steps import conflict_error
 from topstitch.errors import CheckError, OutsideError, Problem
 from topstitch.progress import Progress
-from topstitch.recipe.recipe import Recipe
 from topstitch.results.findings import Finding
 from topstitch.tracking.history import first_release
 from topstitch.tracking.vendoring import UpstreamChange
 
 
-def working_stack(
-    backport: Backport, recipe: Recipe, with_prerequisites: bool, progress: Progress
-) -> Stack:
+def working_stack(backport: Backport, with_prerequisites: bool, progress: Progress) -> Stack:
     """The patches to add. Raises an error that names the obstacle, and the commits behind it."""
     alone = backport.alone()
     if alone.works:
@@ -37,7 +34,7 @@ def working_stack(
         longer = alone
     if longer.works and with_prerequisites:
         return longer
-    problems = [_obstacle(fix, alone.faults, recipe)]
+    problems = [_obstacle(fix, alone.faults)]
     if longer.works:
         count = "1 earlier commit" if len(longer.commits) == 1 else "these earlier commits"
         remedy = "To take them too, each as a patch of its own, add --with-prerequisites."
@@ -52,7 +49,7 @@ def working_stack(
     raise CheckError.of(problems)
 
 
-def _obstacle(fix: Attempt, faults: Sequence[Finding], recipe: Recipe) -> Problem:
+def _obstacle(fix: Attempt, faults: Sequence[Finding]) -> Problem:
     absent = ", ".join((*fix.absent_files, *fix.absent_definitions))
     lacks = [f"the base does not have code that {fix.name} changes: {absent}"] if absent else []
     if fix.absent_files:
@@ -63,7 +60,7 @@ def _obstacle(fix: Attempt, faults: Sequence[Finding], recipe: Recipe) -> Proble
         )
     if fix.merged.conflict:
         notes = [*lacks, *fix.merged.notes]
-        return conflict_error(recipe, fix.name, fix.merged.conflict, notes).problems[0]
+        return conflict_error(fix.name, fix.merged.conflict, notes).problems[0]
     example = shlex.quote(f"{faults[0].kind} {(faults[0].file or '').rpartition('/')[2]}".strip())
     return Problem(
         "\n".join([f"{fix.name} fits, but would not work on this base:", *map(str, faults)]),
