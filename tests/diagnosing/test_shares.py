@@ -42,6 +42,7 @@ def test_a_thread_for_each_request_adds_up():
 
     assert (pool.name, pool.count, pool.busy) == ("Thread-N (handle)", 180, 0.9)
     assert host_verdict([pool], ()).is_limit
+    assert host_verdict(profiles(stacks, {}), ()).is_limit is False
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,8 @@ def host_verdict(threads: Sequence[ThreadProfile], args: Sequence[str]) -> HostV
             f" the time. {_advice(thread, graphs)}",
         )
     for each in threads:
-        if each.busy * (1 - each.waiting_share) >= _NEARLY_ALWAYS:
+        # Not a pool, whose threads add up to as much while each of them has time to spare.
+        if each.count == 1 and each.busy * (1 - each.waiting_share) >= _NEARLY_ALWAYS:
             return HostVerdict(
                 None,
                 f"The host may be the limit: {each.label} is busy {each.busy:.0%} of the time, but"

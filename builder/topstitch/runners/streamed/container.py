@@ -9,6 +9,7 @@ import subprocess
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from topstitch.container import (
@@ -159,7 +160,13 @@ class StreamedContainer:
         return self._output.follow(stderr)
 
     def execute(self, command: Sequence[str]) -> Executed:
-        words = (*self._workspace.runc(), "exec", self._name, *command)
+        # runc would read the container's config.json, which is gone since it held the secrets.
+        spec = replace(self._spec, entrypoint=command, args=None, secrets={})
+        arguments = (spec, self._image.config, self._user(), self._bundle)
+        config = runtime_config(*arguments, online=False, rootless=self._namespace.is_rootless)
+        file = self._bundle / f"process-{secrets.token_hex(4)}.json"
+        file.write_text(json.dumps(config["process"]))
+        words = (*self._workspace.runc(), "exec", f"--process={file}", self._name)
         pipe = subprocess.PIPE
         with self._namespace.start(self._bundle, *words, stdout=pipe, stderr=pipe) as runc:
             stdout, stderr = runc.communicate()
