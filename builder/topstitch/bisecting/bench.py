@@ -2,8 +2,6 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from topstitch.bisecting.mixtures import Mixture
@@ -23,7 +21,7 @@ class TriedImage:
     label: str
     outcome: StepOutcome = StepOutcome.SKIPPED
     reason: str = ""
-    own_seconds: float = 0.0  # For building, judging, loading and removing it.
+    own_seconds: float = 0.0  # All but the test: choosing, building, judging and loading it.
     # By purpose: runs that confirm a suspect are kept apart from those that found it.
     runs: dict[str, list[Observation]] = field(default_factory=lambda: defaultdict(list))
 
@@ -43,15 +41,17 @@ class Bench:
         self._tried: dict[str, TriedImage] = {}
         self._staged: dict[str, StagedImage] = {}
         self._kept: set[str] = set()
+        self._counted_until = time.monotonic()
 
     @property
     def steps(self) -> tuple[BisectStep, ...]:
         return tuple(each.step for each in self._tried.values())
 
     def tried(self, mixture: Mixture) -> TriedImage:
-        started = time.monotonic()
+        """An image's record, to which all the time since the last call or test is added."""
         tried = self._tried.setdefault(mixture.image.manifest.digest, TriedImage(mixture.label))
-        tried.own_seconds += time.monotonic() - started
+        since, self._counted_until = self._counted_until, time.monotonic()
+        tried.own_seconds += self._counted_until - since
         return tried
 
     def run(self, test: RecipeTest, mixture: Mixture, purpose: str, good: Mixture) -> None:
@@ -59,7 +59,10 @@ class Bench:
         runs = self.tried(mixture).runs[purpose]
         key = f"{mixture.image.manifest.digest} {purpose}"
         if (observation := self._log.get(key, len(runs))) is None:
-            observation = test.observe(self._stage(mixture), self._stage(good))
+            staged = self._stage(mixture), self._stage(good)
+            self.tried(mixture)
+            observation = test.observe(*staged)
+            self._counted_until = time.monotonic()
             self._log.add(key, observation)
         runs.append(observation)
 
@@ -72,19 +75,12 @@ class Bench:
         wanted = self._kept | {each.image.manifest.digest for each in needed}
         if self._staged.keys() - wanted:
             self._staged = {key: it for key, it in self._staged.items() if key in wanted}
-            with self.timing(needed[0]):
-                self._remove()
+            self._remove()
 
     def clear(self) -> None:
         """Remove all images and containers of this search, those of a killed run too."""
         self._staged = {}
         self._remove()
-
-    @contextmanager
-    def timing(self, mixture: Mixture) -> Iterator[None]:
-        tried, started = self.tried(mixture), time.monotonic()
-        yield
-        tried.own_seconds += time.monotonic() - started
 
     def _remove(self) -> None:
         kept = [each.image_id for each in self._staged.values()]
@@ -92,7 +88,6 @@ class Bench:
 
     def _stage(self, mixture: Mixture) -> StagedImage:
         if (digest := mixture.image.manifest.digest) not in self._staged:
-            with self.timing(mixture):
-                image = with_config(mixture.image, ConfigChanges(labels={_LABEL: self._key}))
-                self._staged[digest] = stage(self._runner, image, self._recipe)
+            image = with_config(mixture.image, ConfigChanges(labels={_LABEL: self._key}))
+            self._staged[digest] = stage(self._runner, image, self._recipe)
         return self._staged[digest]

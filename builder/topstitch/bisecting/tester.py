@@ -50,9 +50,8 @@ class Tester:
         more = f" (about {left} more in this stage)" if left else ""
         self._progress.step(f"Step {number}{more}: {mixture.label}")
         self.bench.make_room(mixture)
-        with self.bench.timing(mixture):
-            objection = mixture.objection()
-        runs, outcome = tried.runs[self._purpose], None
+        objection = mixture.objection()
+        runs, outcome = self.bench.tried(mixture).runs[self._purpose], None
         while not objection and not (outcome := self.criterion.of_step(runs, self.is_flaky)):
             self.bench.run(self.test, mixture, self._purpose, self._good)
         tried.outcome = self._settled[digest] = outcome or StepOutcome.SKIPPED
