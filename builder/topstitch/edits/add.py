@@ -19,8 +19,10 @@ _CHUNK = 1 << 20
 
 @dataclass(frozen=True)
 class LocalFile:
+    """A file or symlink on the host that an `add` edit puts into the image."""
+
     path: Path
-    name: str = ""  # Below the folder that is added.
+    name: str = ""  # Its path relative to the added folder; empty for a single file.
     size: int = 0
     is_executable: bool = False
     link: str = ""
@@ -47,6 +49,8 @@ class LocalFile:
 
 @dataclass(frozen=True)
 class Add:
+    """The edit that puts local files into the image at `file`."""
+
     file: str
     sources: tuple[LocalFile, ...]
     mode: int | None = None
@@ -98,6 +102,7 @@ class Add:
         return tuple(targets)
 
     def _is_there(self, source: LocalFile, target: Target, files: FileView) -> bool:
+        """Whether the image already has this file's content and mode, or this symlink."""
         entry = files.entry(target.path)
         if entry is None or source.link:
             return entry is not None and entry.link == source.link
@@ -108,6 +113,7 @@ class Add:
         )
 
     def _objection(self, source: LocalFile, target: Target, files: FileView) -> str | None:
+        """Why the source may not be written at the target, or None if it may."""
         entry = files.entry(target.path)
         if entry is None:
             if problem := obstacle(files, target.path):
@@ -128,6 +134,7 @@ class Add:
         return None
 
     def _write(self, source: LocalFile, target: Target, files: Overlay) -> Write:
+        """Build the change that writes the source. An overwritten file keeps its attributes."""
         if source.link:
             entry = files.new_entry(target.path, Kind.SYMLINK, 0o777)
             return Write(replace(entry, link=source.link))

@@ -14,15 +14,21 @@ from topstitch.files.view import Entry, FileView, Kind, walk
 
 @dataclass(frozen=True)
 class _AttributeEdit:
+    """The base class of edits that change the attributes of paths, not their content."""
+
     names: tuple[str, ...]
 
     def undo(self, files: FileView, locate: Locate) -> Outcome | None:
-        """The earlier attributes are not known, so `apply` alone says that they are present."""
+        """Return None: the earlier attributes are unknown, so the edit cannot be reverted.
+
+        `apply` still reports when the attributes are already set.
+        """
         return None
 
     def _for_each(
         self, files: FileView, locate: Locate, change: Callable[[Overlay, str], Outcome | None]
     ) -> Outcome:
+        """Call `change` on the real path of each name, and stop at the first failure."""
         changed = Overlay(files)
         for name in self.names:
             target = find_target(name, changed, locate)
@@ -76,6 +82,7 @@ class SetMode(_AttributeEdit):
 
 
 def _update(changed: Overlay, paths: Iterable[str], new: Callable[[Entry], Entry]) -> None:
+    """Replace each path's entry with `new(entry)` where that differs. Skip special files."""
     for path in paths:
         old = changed.entry(path)
         if old and old.kind is not Kind.SPECIAL and new(old) != old:
@@ -83,10 +90,13 @@ def _update(changed: Overlay, paths: Iterable[str], new: Callable[[Entry], Entry
 
 
 def _with_content(entry: Entry, files: FileView, path: str) -> Write:
-    """A layer holds whole files, so one with new attributes needs its content again."""
+    """Build the change that writes a path with new attributes and its current content.
+
+    A layer holds whole files, so the content must be written again.
+    """
     if entry.kind is not Kind.FILE:
         return Write(entry)
-    # The view may be an overlay that is about to take this very change.
+    # Look past the overlays now: a later read through one could find this very change.
     while isinstance(files, Overlay):
         if isinstance(earlier := files.changes.get(path), Write):
             return Write(entry, earlier.chunks)

@@ -6,7 +6,10 @@ from topstitch.files.view import FileView
 
 
 def needed_by_last(patches: Patches, files: FileView, locate: Locate) -> list[int] | None:
-    """The positions of the patches that the last one needs. None if it does not apply at all."""
+    """Return the indexes of the earlier patches that the last patch needs in order to apply.
+
+    Return None if the last patch does not apply even after all of them.
+    """
     outcomes, _ = apply_stack(patches, files, locate)
     if outcomes[-1].state is not State.APPLIED:
         return None

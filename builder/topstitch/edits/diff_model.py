@@ -1,4 +1,4 @@
-"""A diff as values: files, hunks and lines. All content is bytes."""
+"""The data model of a parsed diff: files, hunks and lines. All content is bytes."""
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
@@ -14,8 +14,8 @@ _OPPOSITE = {b"+": b"-", b"-": b"+", b" ": b" "}
 
 @dataclass(frozen=True)
 class Hunk:
-    line: int  # Of its header, in the diff.
-    old_start: int  # The number of lines above it.
+    line: int  # The line number of its header in the diff.
+    old_start: int  # The number of lines above the hunk in the old file.
     new_start: int
     # Each starts with a space, + or -, and ends as it does in the file.
     body: tuple[bytes, ...]
@@ -47,12 +47,12 @@ class FileDiff:
     hunks: tuple[Hunk, ...] = ()
     old_mode: int | None = None
     new_mode: int | None = None
-    old_id: str = ""  # Git's name for the content, often abbreviated.
+    old_id: str = ""  # Git's blob hash, often abbreviated.
     new_id: str = ""
     is_copy: bool = False
     # Git's forward and backward blocks; none where the diff only says that the files differ.
     binary: tuple[bytes, ...] | None = None
-    text: bytes = field(default=b"", compare=False, repr=False)  # As it stands in the diff.
+    text: bytes = field(default=b"", compare=False, repr=False)  # This file's raw diff text.
 
     @property
     def path(self) -> str:
@@ -74,15 +74,15 @@ class ParsedDiff:
 
 @dataclass(frozen=True)
 class Home:
-    """The function in which a hunk applied."""
+    """A record of the Python function in which a hunk applied, kept in the lock."""
 
     file: str
-    hunk: str  # A hash of it.
+    hunk: str  # A hash that identifies the hunk.
     function: str  # A dotted name; empty for the top level of the module.
     twins: tuple[str, ...] = ()  # Other functions that had the same lines.
 
 
-# By the hash of the hunk. Several bases can give it several.
+# Maps a hunk's hash to the functions where it applied, which can differ from base to base.
 Homes = Mapping[str, Sequence[Home]]
 
 
@@ -93,6 +93,7 @@ def split_lines(data: bytes) -> list[bytes]:
 
 
 def has_id(data: bytes, blob_id: str) -> bool:
+    """Whether `blob_id`, which may be abbreviated, is the Git blob hash of `data`."""
     blob = b"blob %d\0%b" % (len(data), data)
     return bool(blob_id) and any(
         hashlib.new(name, blob, usedforsecurity=False).hexdigest().startswith(blob_id)

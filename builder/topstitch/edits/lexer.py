@@ -16,6 +16,8 @@ _OPERATOR = r"\*\*=?|//=?|<<=?|>>=?|[-+*/%&|^@<>=!:]=|->|\.\.\."
 
 
 class Dialect(Enum):
+    """A family of file types, with its patterns for comments, strings and operators."""
+
     PYTHON = (r"#.*", f"{_LONG_STRING}|{_ONE_LINE_STRING}", f"{_OPERATOR}|")
     C_LIKE = (r"//.*|/\*[\s\S]*?(?:\*/|\Z)", _ONE_LINE_STRING, rf"&&|\|\||::|{_OPERATOR}|")
     SETTINGS = (r"(?<!\S)#(?!!).*", _ONE_LINE_STRING, "")  # Shell scripts too.
@@ -39,7 +41,7 @@ def dialect_of(path: str, text: str) -> Dialect:
 
 @cache
 def token_pattern(dialect: Dialect) -> re.Pattern[str]:
-    """Its groups are named `comment`, `string`, `word` and `mark`."""
+    """The regex that matches one token, in a group `comment`, `string`, `word` or `mark`."""
     comment, string, operators = dialect.value
     word = _WORD % ("" if dialect.is_code else "(?!)")  # In prose, `10.` ends a sentence.
     return re.compile(

@@ -13,7 +13,10 @@ _MOST_LINES_SEARCHED = 20_000
 
 
 def nearest_text(wanted: Sequence[str], lines: Sequence[str], near: int = 0) -> str:
-    """A suffix for a note that shows the lines most like `wanted`. Empty if none is close."""
+    """Format the end of a conflict note, which compares `wanted` with the most similar lines.
+
+    Return an empty string if no lines are similar.
+    """
     wanted = wanted[:_MOST_LINES_COMPARED]
     start = _likeliest_start(wanted, lines, near)
     if start is None:
@@ -62,6 +65,7 @@ def _likeliest_start(wanted: Sequence[str], lines: Sequence[str], near: int) -> 
 
 
 def _table(rows: list[tuple[str, int | None, str]]) -> str:
+    """Format the comparison from just above its first difference, with line numbers."""
     first = next((at for at, (side, _, _) in enumerate(rows) if side), 0)
     shown = rows[max(0, first - 3) :][:_MOST_LINES_SHOWN]
     differing = [text for side, _, text in shown if side]
@@ -74,5 +78,6 @@ def _table(rows: list[tuple[str, int | None, str]]) -> str:
 
 
 def _visible(text: str, marks_spacing: bool) -> str:
+    """Escape unprintable characters and, with `marks_spacing`, show spaces and tabs as marks."""
     text = text.replace(" ", "·").replace("\t", "→") if marks_spacing else text.expandtabs(4)
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

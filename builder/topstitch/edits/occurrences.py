@@ -1,4 +1,4 @@
-"""Find text where it stands whole: not in a comment, a name, a number or a longer expression."""
+"""Find whole matches of text: not in a comment, nor part of a longer name, number or expression."""
 
 import keyword
 import re
@@ -24,12 +24,17 @@ _IN_COMMENT = "stands only in a comment"
 
 
 class SourceText:
+    """A file's text, split into tokens so that whole matches can be told from partial ones."""
+
     def __init__(self, path: str, text: str):
         self.text = text
         self._dialect = dialect_of(path, text)
 
     def find(self, wanted: str, other: str) -> list[Span]:
-        """Where `wanted` stands whole. `other` is the text on the other side of the edit."""
+        """Return the spans of the whole, non-overlapping matches of `wanted`.
+
+        `other` is the edit's other text: the new one if `wanted` is the old, and the reverse.
+        """
         found: list[Span] = []
         for start, end in self.spans_of(wanted):
             if not (found and start < found[-1][1]) and not self.flaw(start, end, other):
@@ -37,17 +42,19 @@ class SourceText:
         return found
 
     def spans_of(self, wanted: str) -> Iterator[Span]:
+        """Yield every occurrence of `wanted`, including partial and overlapping ones."""
         start = self.text.find(wanted) if wanted else -1
         while start >= 0:
             yield start, start + len(wanted)
             start = self.text.find(wanted, start + 1)
 
     def line_at(self, offset: int) -> tuple[int, str]:
+        """The number and the stripped text of the line that holds `offset`."""
         start = self.text.rfind("\n", 0, offset) + 1
         return self.text.count("\n", 0, start) + 1, self.text[start:].partition("\n")[0].strip()
 
     def flaw(self, start: int, end: int, other: str) -> str | None:
-        """Why a span does not stand whole, as words that follow "the text"; None if it does."""
+        """Why a span is not a whole match, as words that follow "the text". None if it is whole."""
         written = self.text[start:end]
         if not written.strip():
             return None
@@ -61,6 +68,7 @@ class SourceText:
         return self._cut_expression(first, last, low, high, other) if first >= 0 else None
 
     def cuts_expression(self, start: int, end: int, other: str) -> bool:
+        """Whether the span is only a part of a longer expression."""
         return self.flaw(start, end, other) == _LONGER
 
     @cached_property
@@ -78,12 +86,13 @@ class SourceText:
         return [depth := depth + _DEPTH.get(token[0], 0) for token in self._tokens]
 
     def _cut_token(self, edge: int) -> str | None:
+        """The kind of token that the offset `edge` splits: name, number or operator. Else None."""
         at = bisect_left(self._starts, edge) - 1
         if at < 0 or self._tokens[at].end() <= edge:
             return None
         token = self._tokens[at]
         if token["comment"] or token["string"]:
-            # Escapes such as \n part words.
+            # Escapes such as \n separate words.
             near = re.sub(r"\\[nrt]", "  ", self.text[max(0, edge - 2) : edge])[-2:].rjust(2)
             around = near + self.text[edge : edge + 2]
             if re.match(r".\d(?:\d|[._]\d)|\d\.\d", around, re.DOTALL):
@@ -92,7 +101,10 @@ class SourceText:
         return "operator" if token["mark"] else "number" if token[0][0] in ".0123456789" else "name"
 
     def _flaw_inside(self, at: int, written: str) -> str | None:
-        """Strings may be edited, but code that a docstring or a message quotes is no code."""
+        """Why a match inside a comment or string token is refused, or None if it is allowed.
+
+        Strings may be edited, but code that a docstring or a message quotes does not count.
+        """
         token = self._tokens[at]
         if token["comment"]:
             return _IN_COMMENT
@@ -104,6 +116,7 @@ class SourceText:
         return "stands only in a docstring" if is_docstring and re.search("[=(]", written) else None
 
     def _cut_expression(self, first: int, last: int, low: int, high: int, other: str) -> str | None:
+        """Why the span, tokens `first` to `last`, is only a part of an expression, or None."""
         code = [at for at in range(first, last + 1) if not self._tokens[at]["comment"]]
         if not code:
             return None
@@ -121,13 +134,17 @@ class SourceText:
         edge = self._looser(code[::-1], after) if after else None
         if edge is None or edge[0] == "for":
             return None
-        # The cut is harmless where the edit leaves the last operand, and what binds it, alone.
+        # A partial match is harmless if the edit keeps the last operand and its operator.
         operand = self.text[edge.end() : high].strip()
         is_kept = other == operand or other.endswith(self.text[edge.start() : high])
         return None if is_kept else _LONGER
 
     def _looser(self, inward: Sequence[int], outside: re.Match[str]) -> re.Match[str] | None:
-        """The token of a span that loses its operand to the operator just outside the span."""
+        """Find the operator in a span that binds more loosely than the token `outside` the span.
+
+        In `a + b * c`, the span `a + b` loses `b` to the `*`, so this returns the `+`. `inward`
+        lists the span's tokens, starting next to `outside`.
+        """
         binding, outer = self._binding(outside, inward[0]), self._tokens[inward[0]]
         if not binding or not _is_operand(outer):
             return None
@@ -160,6 +177,7 @@ class SourceText:
         return _BINDING[operator[0]] if is_sum else 0
 
     def _is_sign(self, minus: re.Match[str]) -> bool:
+        """Whether a `-` is the sign of a number, not a subtraction."""
         before = self._neighbour(bisect_left(self._starts, minus.start()), -1)
         is_joined = self.text[minus.end()].isdigit()
         return is_joined and (before is None or not _is_operand(before))
@@ -179,7 +197,7 @@ class SourceText:
 
 
 def _is_operand(token: re.Match[str]) -> bool:
-    """Whether an operand can start or end with it."""
+    """Whether an operand can start or end with this token."""
     if token["word"]:
         return token[0] in _VALUES or not keyword.iskeyword(token[0])
     return bool(token["string"]) or token[0] in _DEPTH

@@ -1,4 +1,4 @@
-"""What every kind of edit takes and returns."""
+"""The interface that every edit implements, and the outcome that it returns."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +9,8 @@ from topstitch.edits.diff_model import Home, Hunk
 from topstitch.files.changes import Changes
 from topstitch.files.view import FileView
 
-# From a path that starts with a Python package to where it lies; None without that package.
+# Maps a path that starts with a Python package's name to its absolute path in the image. Returns
+# None if the image lacks that package.
 Locate = Callable[[str], str | None]
 
 
@@ -26,13 +27,15 @@ class State(StrEnum):
 
 @dataclass(frozen=True)
 class Target:
+    """A file that an edit touches: the name that the patch uses, and its path in the image."""
+
     name: str  # Absolute, or starting with a Python package.
     path: str  # The real path in the image.
 
 
 @dataclass(frozen=True)
 class Application:
-    """Hunks at the lines where they were found, and the bytes that they must give."""
+    """One file's hunks, placed at their real lines, and the content that Git must produce."""
 
     path: str
     before: bytes
@@ -42,13 +45,15 @@ class Application:
 
 @dataclass(frozen=True)
 class Outcome:
+    """The result of an edit or a patch: its state, notes for the user, and the file changes."""
+
     state: State
     notes: tuple[str, ...] = ()
     targets: tuple[Target, ...] = ()
     changes: Changes = field(default_factory=dict)
-    # Hunks that are still to go through Git, which the stack starts once for all of them.
+    # Hunks that Git has yet to verify. `apply_stack` runs Git once for all of them.
     applications: tuple[Application, ...] = field(default=(), repr=False)
-    homes: tuple[Home, ...] = field(default=(), repr=False)  # Of the hunks that applied.
+    homes: tuple[Home, ...] = field(default=(), repr=False)  # Where each hunk applied.
 
 
 class Edit(Protocol):
@@ -63,7 +68,7 @@ def conflict(note: str) -> Outcome:
 
 
 def combined(parts: Sequence[Outcome], changes: Changes) -> Outcome:
-    """The outcome of parts that must all apply, or all be present."""
+    """Merge several outcomes into one. A mix of applied and present parts is a conflict."""
     states = {part.state for part in parts}
     notes = tuple(dict.fromkeys(note for part in parts for note in part.notes))
     targets = tuple(dict.fromkeys(target for part in parts for target in part.targets))

@@ -1,4 +1,4 @@
-"""Which function or class each line of a Python file lies in.
+"""Find the function or class that holds each line of a Python file.
 
 Indentation tells, so that this is quick and works for any version of Python.
 """
@@ -50,6 +50,7 @@ def differs_only_for_type_checkers(before: bytes, after: bytes) -> bool:
 
 
 def _running_lines(source: bytes) -> list[str]:
+    """The source's lines without the bodies of `if TYPE_CHECKING:` blocks."""
     text = source.decode(errors="replace")
     running, block = [], None
     for written, (line, continues) in zip(text.split("\n"), _lines(text), strict=True):
@@ -72,6 +73,7 @@ def _lines(text: str) -> list[tuple[str, bool]]:
 
 
 def _around(opened: _Open, line: str) -> _Open:
+    """The open definitions that still enclose `line`, going by its indentation."""
     indent = _indent(line)
     return tuple(each for each in opened if each[0] < indent)
 

@@ -46,7 +46,7 @@ def _is_named(variable: re.Match[str]) -> bool:
 
 
 def _is_pattern(code: str, language: str) -> bool:
-    """Whether it is a single expression or statement."""
+    """Whether the pattern is a single expression or statement."""
     if language == "python" and parse(VARIABLE.sub("x", code)).find(kind="ERROR"):
         return False
     try:
@@ -78,6 +78,7 @@ def find_matches(region: SgNode, pattern: str, language: str) -> list[SgNode]:
 
 
 def captured(match: SgNode, variable: str) -> list[SgNode]:
+    """The nodes that a pattern variable, such as `$A` or `$$$ARGS`, matched."""
     if variable.startswith("$$$"):
         return match.get_multiple_matches(variable[3:])
     node = match.get_match(variable[1:])
@@ -85,7 +86,7 @@ def captured(match: SgNode, variable: str) -> list[SgNode]:
 
 
 def _rest(match: SgNode, pattern: str) -> str:
-    """The match's code that no variable stands for."""
+    """The matched code that no variable captured, without comments, spacing or separators."""
     nodes = [node for found in VARIABLE.finditer(pattern) for node in captured(match, found[0])]
     spans, texts = set(map(span, nodes)), [node.text() for node in nodes]
     names = [found[0] for found in VARIABLE.finditer(pattern)]
@@ -102,4 +103,5 @@ def _rest(match: SgNode, pattern: str) -> str:
 
 
 def _essence(code: str) -> str:
+    """Strip whitespace, commas, semicolons and backslashes, so that layout is not compared."""
     return re.sub(r"[\s,;\\]", "", code)

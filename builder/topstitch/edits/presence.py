@@ -1,4 +1,4 @@
-"""When finding an edit's new text shows that the edit was made."""
+"""Decide whether finding an edit's new text in a file shows that the edit was already made."""
 
 import keyword
 import re
@@ -12,7 +12,10 @@ ALREADY_THERE = Outcome(State.PRESENT, ("the new text is already there",))
 
 
 def proves_change(new: str, found: int, count: int) -> bool:
-    """Whether finding the new text `found` times means more than finding `pass` or `0` would."""
+    """Whether finding the new text `found` times shows that an edit of `count` places was made.
+
+    Trivial text such as `pass` or `0` never does.
+    """
     if all(keyword.iskeyword(word) or word in "01" for word in re.findall(r"\w+", new)):
         return False
     return found == count or (found > count and len(new.strip()) >= DISTINCTIVE_LENGTH)

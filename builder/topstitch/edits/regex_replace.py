@@ -63,6 +63,7 @@ class RegexReplace(TextEdit):
         return spliced(text, splices)
 
     def _has_result(self, text: str) -> bool:
+        """Whether the text already holds what the template would produce."""
         try:
             fixed = [re.sub("", part, "") for part in _GROUP.split(self.template)]
         except re.error:
@@ -70,7 +71,7 @@ class RegexReplace(TextEdit):
         if len(fixed) == 1:
             whole = SourceText(self.file, text).find(fixed[0], "")
             return proves_change(fixed[0], len(whole), self.count)
-        # Only text that the edit brings in can show that it was made.
+        # Only text that the template adds to the pattern can show that the edit was made.
         brought = [part for part in fixed if part.strip() not in self.pattern.replace("\\", "")]
         if len("".join(brought).strip()) < DISTINCTIVE_LENGTH // 2:
             return False
@@ -80,7 +81,7 @@ class RegexReplace(TextEdit):
     def _are_whole(
         self, text: str, results: list[tuple[int, int, str]], known: Sequence[str] = ()
     ) -> bool:
-        """Whether what looks like the edit's result is no comment, nor part of something longer."""
+        """Whether every apparent result of the edit is a whole match, outside any comment."""
         source = SourceText(self.file, text)
         # Where a group ends the new text, the end of the match is a guess.
         if "" in known:
@@ -90,6 +91,7 @@ class RegexReplace(TextEdit):
         return not any(source.flaw(start, end, "") for start, end in spans)
 
     def _absent(self, text: str) -> Outcome:
+        """Build the conflict for a regex with nothing to change, showing the most similar text."""
         literal = re.sub(r"\\[A-Za-z][*+?]?|\[.*?\][*+?]?|\\(.)|[()^$*+?]", r"\1", self.pattern)
         near = nearest_text(literal.splitlines(), text.split("\n"))
         return conflict(f"the expression matches nothing to change{near}")
@@ -103,6 +105,7 @@ def _is_done(text: str, start: int, end: int, new: str) -> bool:
 
 @lru_cache(maxsize=16)
 def _matches(pattern: str, template: str, text: str) -> list[tuple[int, int, str]]:
+    """Return the start, end and replacement of each match, found in a time-limited subprocess."""
     try:
         done = subprocess.run(
             [sys.executable, "-I", "-S", "-W", "ignore", "-c", _MATCHER],

@@ -1,4 +1,4 @@
-"""The part of a Python file that `within` names."""
+"""Find the part of a Python file that an edit's `within` names."""
 
 import difflib
 
@@ -9,7 +9,10 @@ from topstitch.edits.syntax import scopes, span
 
 
 def regions_named(root: SgNode, within: str | None) -> list[SgNode] | Outcome:
-    """The definitions whose dotted name is `within` or else ends in it, or the whole file."""
+    """Find the definitions whose dotted name is `within`, or else ends in it.
+
+    Without `within`, return the whole file. If nothing has that name, return a MISSING outcome.
+    """
     if within is None:
         return [root]
     defined = list(scopes(root))

@@ -1,4 +1,4 @@
-"""Remove calls that stand as statements of their own."""
+"""Remove calls that are statements by themselves."""
 
 import difflib
 import re
@@ -91,6 +91,7 @@ def callee_of(call: SgNode) -> str:
 
 
 def _as_statement(call: SgNode) -> SgNode | None:
+    """The statement that consists of this call alone, or None if the call's value is used."""
     for node in call.ancestors():
         if node.kind() == "expression_statement" and len(statements(node)) == 1:
             return node
@@ -100,6 +101,7 @@ def _as_statement(call: SgNode) -> SgNode | None:
 
 
 def _without(text: str, doomed: list[SgNode]) -> str:
+    """Remove the `doomed` statements from the text. A block left empty gets a `pass`."""
     spans = set(map(span, doomed))
     previous_ends: dict[tuple[int, int], int | None] = {}
     passes = set()  # The first statements of blocks that would be left empty.
@@ -110,7 +112,7 @@ def _without(text: str, doomed: list[SgNode]) -> str:
             previous_ends |= zip(siblings, [None, *(end for _, end in siblings)], strict=False)
             if block and block.kind() == "block" and spans.issuperset(siblings):
                 passes.add(siblings[0])
-    # From the end, since what follows a statement on its line may have gone too.
+    # Work backwards, since a later statement on the same line may be removed too.
     finished: list[str] = []
     tail, taken = "", len(text)
     for start, end in sorted(spans, reverse=True):

@@ -1,4 +1,4 @@
-"""Replace exact text, where it stands as whole tokens."""
+"""Replace exact text where it matches whole tokens."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -36,7 +36,7 @@ class Replace(TextEdit):
         if old in new and len(done) == self.count:
             return ALREADY_THERE
         partial = _outside(list(source.spans_of(old)), done)
-        # Old code that upstream has extended shows that new text elsewhere is not this edit's.
+        # If upstream has extended the old code, new text found elsewhere is not from this edit.
         is_extended = any(source.cuts_expression(*span, new) for span in partial)
         # New text that is part of the old proves nothing: upstream may have changed the rest.
         is_telling = not is_extended and not whole_words(new).search(old)
@@ -54,6 +54,7 @@ class Replace(TextEdit):
         return spliced(text, (Splice(*at, old) for at in done)) if len(done) == self.count else text
 
     def _replaced(self, text: str, spans: Sequence[Span], old: str, new: str) -> str | Outcome:
+        """Put `new` at each span. Return a conflict if an adjacent operator would split it."""
         result = SourceText(self.file, spliced(text, (Splice(*span, new) for span in spans)))
         for number, (start, _) in enumerate(spans):
             start += number * (len(new) - len(old))
@@ -75,6 +76,7 @@ def _outside(spans: Sequence[Span], others: Sequence[Span]) -> list[Span]:
 
 
 def _not_whole(what: str, flaw: str, source: SourceText, start: int, end: int) -> Outcome:
+    """Build the conflict for a partial match, quoting its line."""
     number, line = source.line_at(max(start, len(source.text[:end].rstrip()) - 1))
     return conflict(
         f"{what} {flaw} in `{line[:_WIDEST_QUOTE]}` (line {number}); "

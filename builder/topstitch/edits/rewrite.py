@@ -64,7 +64,7 @@ class Rewrite(TextEdit):
         """The spans that already hold the new code."""
         words = re.findall(r"\w+", VARIABLE.sub("", self.template))
         is_left_over = any(find_code(self.template, self.pattern, self._language))
-        # Code such as `pass`, or a mere part of the pattern, is there with or without the edit.
+        # Trivial code such as `pass`, or a part of the pattern, is there even without the edit.
         if is_left_over or (
             all(map(keyword.iskeyword, words)) and self.pattern not in self.template
         ):
@@ -76,12 +76,17 @@ class Rewrite(TextEdit):
         ]
 
     def _lies_in(self, match: SgNode, result: tuple[int, int]) -> bool:
+        """Whether a match lies inside code that the edit has already produced.
+
+        A variable at an end of the template extends that code past the `result` span.
+        """
         (start, end), (low, high) = span(match), result
         opens_loosely = self.template.startswith("$") and low < end
         closes_loosely = bool(re.search(r"\$\w+$", self.template)) and start < high
         return (low <= start or opens_loosely) and (end <= high or closes_loosely)
 
     def _objection(self, text: str, pending: list[SgNode]) -> str | None:
+        """Why the matches cannot be rewritten safely, or None if they can."""
         for outer, inner in pairwise(pending):
             if span(inner)[0] < span(outer)[1]:
                 return f"one match lies inside another on line {line_of(inner)}"
@@ -102,6 +107,7 @@ class Rewrite(TextEdit):
         return None
 
     def _rendered(self, text: str, match: SgNode) -> str:
+        """The replacement code for one match, with the file's indentation and line ends."""
         indent = _indent_at(text, span(match)[0])
         newline = "\r\n" if uses_crlf(text) else "\n"
         template = _shifted(self.template, parse(self.template, self._language), 0, "", indent)

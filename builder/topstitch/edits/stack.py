@@ -12,10 +12,10 @@ Patches = Sequence[Sequence[Edit]]
 
 
 def apply_stack(patches: Patches, files: FileView, locate: Locate) -> tuple[list[Outcome], Overlay]:
-    """One outcome for each patch, and the files with all that applied."""
+    """Apply the patches in order, and return each one's outcome and the changed files."""
     changed = Overlay(files)
     held = _held(patches, 0, files, locate)
-    touched: set[str] = set()  # Since `held` was worked out.
+    touched: set[str] = set()  # Paths changed since `held` was computed.
     outcomes = []
     for number, edits in enumerate(patches):
         outcome = held.get(number)
@@ -39,6 +39,7 @@ def apply_patch(edits: Sequence[Edit], files: FileView, locate: Locate) -> Outco
 
 
 def _forward(edits: Sequence[Edit], files: FileView, locate: Locate) -> Outcome:
+    """Apply one patch's edits in order, and combine their outcomes."""
     changed = Overlay(files)
     outcomes = []
     for edit in edits:
@@ -48,7 +49,7 @@ def _forward(edits: Sequence[Edit], files: FileView, locate: Locate) -> Outcome:
 
 
 def _held(patches: Patches, first: int, files: FileView, locate: Locate) -> dict[int, Outcome]:
-    """The patches that the files already hold.
+    """Find the patches from index `first` on that are already present, with their outcomes.
 
     A later patch can rewrite the lines of an earlier one, so they are reverted last to first.
     """

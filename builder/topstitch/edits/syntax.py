@@ -1,4 +1,4 @@
-"""Syntax trees, and whether Python source parses, also where it is newer than the host's."""
+"""Parse source code, and check Python syntax, even syntax newer than this interpreter's."""
 
 import ast
 import hashlib
@@ -10,7 +10,7 @@ from contextlib import suppress
 from ast_grep_py import SgNode, SgRoot
 
 _DEFINITIONS = ("class_definition", "function_definition")
-_COMPLAINTS: dict[bytes, str | None] = {}  # By the hash of the source.
+_COMPLAINTS: dict[bytes, str | None] = {}  # Compile errors, by the hash of the source.
 
 
 def is_python(path: str) -> bool:
@@ -23,7 +23,10 @@ def parse(text: str, language: str = "python") -> SgNode:
 
 
 def python_tree(text: str) -> ast.Module | None:
-    """Python's own tree of the source, with syntax newer than the host's left out."""
+    """Parse the source with `ast`, or return None if that fails.
+
+    Syntax newer than this interpreter's is replaced by placeholders.
+    """
     source = text.encode(errors="surrogateescape")
     for rewrite in (bytes, _without_newer_syntax):
         with (
@@ -50,6 +53,7 @@ def scope_of(node: SgNode) -> list[str]:
 
 
 def scopes(root: SgNode) -> Iterator[tuple[str, SgNode]]:
+    """Yield the dotted name and the node of every class and function."""
     for node in root.find_all(any=[{"kind": kind} for kind in _DEFINITIONS]):
         if name := node.field("name"):
             yield ".".join([*scope_of(node), name.text()]), node
@@ -61,7 +65,7 @@ def statements(block: SgNode) -> list[SgNode]:
 
 
 def broken_syntax(path: str, before: bytes | None, after: bytes) -> str | None:
-    """Why a Python file no longer parses, if the change is to blame."""
+    """Describe the syntax error that a change introduced in a Python file, or return None."""
     if not is_python(path) or _host_complaint(after) is None:
         return None
     complaint = _host_complaint(_without_newer_syntax(after))
@@ -76,7 +80,10 @@ def broken_syntax(path: str, before: bytes | None, after: bytes) -> str | None:
 
 
 def _host_complaint(source: bytes) -> str | None:
-    """Why this Python refuses the source. Writing a diff and applying it ask the same question."""
+    """The error from compiling the source with this interpreter, or None.
+
+    It is cached because writing a diff and applying it compile the same source.
+    """
     digest = hashlib.sha256(source).digest()
     if digest not in _COMPLAINTS:
         _COMPLAINTS[digest] = _compile_error(source)
@@ -126,17 +133,19 @@ def _descendants(root: SgNode) -> Iterator[SgNode]:
 
 
 def _is_fault(node: SgNode) -> bool:
+    """Whether a node is a parse error, a missing token or a Python 2 `print` statement."""
     start, end = span(node)
     was_inserted = start == end and node.parent() is not None
     return was_inserted or node.kind() in ("ERROR", "print_statement")
 
 
 def fault_count(root: SgNode) -> int:
+    """Count the syntax errors in a tree."""
     return sum(map(_is_fault, _descendants(root)))
 
 
 def _fault_lines(source: bytes) -> list[int]:
-    """Tree-sitter's errors, and the faults of indentation that it lets pass."""
+    """The line numbers of tree-sitter's errors, and of the indentation errors that it accepts."""
     text = source.decode(errors="surrogateescape").removeprefix("\ufeff")
     lines = text.split("\n")
     faults = []

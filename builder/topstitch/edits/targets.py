@@ -1,4 +1,4 @@
-"""From the name that a patch uses to a path in the image."""
+"""Resolve the file name that a patch uses to a path in the image."""
 
 import difflib
 import posixpath
@@ -22,6 +22,7 @@ def find_target(
 
 
 def missing_file(target: Target, files: FileView) -> Outcome:
+    """Build the MISSING outcome for a target that is no regular file, suggesting a close name."""
     if entry := files.entry(target.path):
         what = "a folder" if entry.kind is Kind.FOLDER else "not a regular file"
         return Outcome(State.MISSING, (f"{target.name}: {target.path} is {what}",))
@@ -32,7 +33,7 @@ def missing_file(target: Target, files: FileView) -> Outcome:
 
 
 def obstacle(files: FileView, path: str) -> str | None:
-    """Why nothing can be written at a real path."""
+    """Why a path cannot be written: one of its parents is not a folder. None if it can be."""
     for folder in ancestors(path):
         entry = files.entry(folder)
         if entry and entry.kind is not Kind.FOLDER:

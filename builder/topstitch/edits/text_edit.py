@@ -59,11 +59,13 @@ class TextEdit(ABC):
         return target, data.decode(errors="surrogateescape")
 
     def _about(self, target: Target, outcome: Outcome) -> Outcome:
+        """Attach the target to an outcome, and prefix its notes with the file's name."""
         notes = tuple(f"{self.file}: {note}" for note in outcome.notes)
         return Outcome(outcome.state, notes, (target,))
 
 
 def miscounted(count: int, what: str, found: int, lines: Iterable[int]) -> Outcome:
+    """Build the conflict for a number of matches that differs from the edit's `count`."""
     listed = ", ".join(map(str, islice(lines, 10)))
     return conflict(f"`count` is {count}, but {what} {found} time(s) (line {listed})")
 
@@ -73,6 +75,7 @@ def uses_crlf(text: str) -> bool:
 
 
 def with_line_ends_of(text: str, old: str, new: str) -> tuple[str, str]:
+    """Convert `old` and `new` to CRLF if the file uses CRLF and neither has a CR already."""
     if uses_crlf(text) and "\r" not in old + new:
         return old.replace("\n", "\r\n"), new.replace("\n", "\r\n")
     return old, new

@@ -30,6 +30,7 @@ def find_code(template: str, text: str, language: str) -> Iterator[tuple[int, in
 
 
 def _tokens(text: str, language: str) -> Tokens:
+    """Split code into tokens, dropping comments and commas before a closing bracket."""
     comment = "#.*" if language == "python" else r"//.*|/\*[\s\S]*?\*/"
     code = [token for token in re.finditer(_TOKEN % comment, text) if not token["comment"]]
     closers = {at for at, token in enumerate(code) if _DEPTH.get(token[0]) == -1}
@@ -37,6 +38,7 @@ def _tokens(text: str, language: str) -> Tokens:
 
 
 def _end(wanted: list[str], tokens: Tokens, start: int) -> int | None:
+    """Match `wanted` against the tokens from `start`. Return the index after it, or None."""
     for offset, word in enumerate(wanted):
         at, rest = start + offset, wanted[offset + 1 :]
         is_closing = at < len(tokens) and _DEPTH.get(tokens[at][0]) == -1
@@ -55,7 +57,10 @@ def _end(wanted: list[str], tokens: Tokens, start: int) -> int | None:
 
 
 def _stops(tokens: Tokens, start: int, is_list: bool) -> Iterator[int]:
-    """Where a variable's code can end: with its brackets closed, and one node on one line."""
+    """Yield each token index at which the code that a variable matches could end.
+
+    Brackets must be closed there. A single-node variable also stops at a comma or a line break.
+    """
     depth = 0
     for at in range(start, len(tokens)):
         token = tokens[at]

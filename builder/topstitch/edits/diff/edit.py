@@ -1,4 +1,4 @@
-"""Apply a diff: all of it that the image ships, or nothing."""
+"""Apply a diff to the files that the image ships: to all of them, or to none."""
 
 import posixpath
 from collections.abc import Sequence
@@ -24,6 +24,8 @@ _MOST_PATHS_LISTED = 20
 
 @dataclass(frozen=True)
 class ResolvedDiff:
+    """A diff's files, sorted into those to change in the image and those to skip."""
+
     changes: tuple[FileChange, ...]  # In order; with several commits, a file can recur.
     roots: tuple[Root, ...]
     excluded: tuple[FileDiff, ...]
@@ -34,6 +36,8 @@ class ResolvedDiff:
 
 @dataclass(frozen=True)
 class Diff:
+    """The edit that applies a unified diff."""
+
     parsed: ParsedDiff
     root: str | None = None
     exclude: tuple[str, ...] = ()
@@ -41,7 +45,7 @@ class Diff:
     is_rebuilt: bool = False  # A later `run` step compiles the sources.
 
     def resolve(self, files: FileView, locate: Locate) -> ResolvedDiff | Outcome:
-        """Each file's place in the image, or the outcome that says why there is none."""
+        """Map the diff's files to paths in the image, or return the outcome that says why not."""
         excluded = tuple(filter(self._is_excluded, self.parsed.files))
         kept = [change for change in self.parsed.files if not self._is_excluded(change)]
         if not kept:
@@ -116,7 +120,7 @@ class Diff:
         return Outcome(State.PRESENT, self._remarks(resolved), tuple(targets), changed.changes)
 
     def _is_excluded(self, change: FileDiff) -> bool:
-        """A glob that matches a folder covers all that is in it."""
+        """Whether an `exclude` glob matches the file or one of its parent folders."""
         globs = {
             form
             for glob in self.exclude
@@ -127,6 +131,7 @@ class Diff:
         return any(fnmatchcase(path, glob) for path in paths for glob in globs)
 
     def _remarks(self, resolved: ResolvedDiff) -> tuple[str, ...]:
+        """Notes that list the files that were skipped, by reason."""
         left_out = [path for path in self.parsed.left_out if "__pycache__" not in path]
         lists = {
             "skipped, as the image does not ship them": _listed(resolved.unshipped),
@@ -140,6 +145,7 @@ class Diff:
 def _resolved(
     diff: FileDiff, roots: Sequence[Root], files: FileView, locate: Locate
 ) -> FileChange | None:
+    """Map one file's diff to its paths in the image. None if it lies under no root."""
     is_in_place = diff.old_path == diff.new_path and diff.new_mode != SYMLINK_MODE
 
     def target(path: str | None) -> Target | None:
@@ -151,7 +157,7 @@ def _resolved(
     if (old is None and new is None) or (diff.is_copy and new is None):
         return None
     if diff.old_path and old is None:
-        # It comes from a part of the repository that the image lacks, so it will be missing.
+        # The old path is in a part of the repository that the image lacks: report it missing.
         return FileChange(diff, Target(diff.old_path, f"/{diff.old_path}"), new)
     if diff.new_path and new is None:
         return FileChange(replace(diff, new_path=None, hunks=(), binary=(), old_id=""), old, None)
@@ -159,6 +165,10 @@ def _resolved(
 
 
 def _is_shipped(change: FileChange, roots: Sequence[Root], files: FileView) -> bool:
+    """Whether the file is one that the image ships, so that its change must apply.
+
+    Tests, docs and native sources count only if the image has the file or a place for it.
+    """
     diff, path = change.diff, change.targets[0].path
     if "__pycache__/" in diff.path:
         return False
@@ -169,7 +179,7 @@ def _is_shipped(change: FileChange, roots: Sequence[Root], files: FileView) -> b
         return True
     if is_native and change.targets[0].name[0] != "/" and path.endswith((".pyx", ".pxd")):
         return False
-    # A checkout in the image holds csrc too, but only sources inside a package are compiled late.
+    # A checkout in the image has csrc too, but only sources inside a package compile at run time.
     is_nested = "/csrc/" in diff.path and "-packages/" not in path
     in_checkout = is_whole_tree and (diff.path.startswith("csrc/") or is_nested)
     if in_checkout and not any(files.entry(f"{each}/__init__.py") for each in ancestors(path)):
@@ -181,18 +191,20 @@ def _is_shipped(change: FileChange, roots: Sequence[Root], files: FileView) -> b
 
 
 def _is_source_in_image(change: FileChange, files: FileView) -> bool:
+    """Whether the change is to a native source that the image has, or has the folder for."""
     path = change.source.path if change.source else posixpath.dirname(change.targets[0].path)
     is_there = any(map(files.entry, (path, change.targets[0].path)))
     return is_native_source(change.diff.path) and is_there
 
 
 def _is_left_out(change: FileChange, files: FileView) -> bool:
+    """Whether the change adds a doc or test file that the image does not have."""
     is_prose = change.target and is_prose_or_test(change.diff.path)
     return bool(is_prose) and not change.source and not files.entry(change.targets[0].path)
 
 
 def _named(change: FileChange, outcome: Outcome) -> Outcome:
-    """Where the files of one diff disagree, say which are there already."""
+    """Name the file in a PRESENT outcome. Used when the files of a diff differ in state."""
     if outcome.state is not State.PRESENT:
         return outcome
     return replace(outcome, notes=(f"{change.diff.path}: its change is already there",))

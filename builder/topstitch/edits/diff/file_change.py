@@ -25,6 +25,8 @@ _MOST_HUNKS_SHOWN = 5
 
 @dataclass(frozen=True)
 class FileChange:
+    """One file's part of a diff, with its old and new paths in the image."""
+
     diff: FileDiff
     source: Target | None  # None for a new file.
     target: Target | None  # None for a deleted one.
@@ -82,13 +84,17 @@ class FileChange:
         return all(each.spot and each.spot.is_done for each in self._placed(now))
 
     def _has_new_mode(self, files: FileView) -> bool:
-        """Installers do not keep a new file's mode, so only an explicit change of mode counts."""
+        """Whether the file has the executable bit that the diff sets.
+
+        Installers do not keep a new file's mode, so only an explicit change of mode counts.
+        """
         entry = files.entry(self.target.path) if self.target else None
         if not (entry and self.source and self.diff.new_mode and self._changes_mode):
             return True
         return bool(entry.mode & 0o100) == bool(self.diff.new_mode & 0o100)
 
     def _placed(self, content: bytes) -> list[Placed]:
+        """Place the hunks in `content`, refusing any that land outside their recorded function."""
         is_original = has_id(content, self.diff.old_id)
         placed = place(self.diff.hunks, split_lines(content), is_original)
         if is_original or not self.homes:
@@ -133,6 +139,7 @@ class FileChange:
         return Outcome(State.APPLIED, (), (), changed.changes, applications, homes)
 
     def _occupied(self, files: FileView, target: Target, has_source: bool) -> Outcome:
+        """Build the conflict for a new, copied or renamed file whose path is already taken."""
         now = _content(files, target)
         if now is not None and self.diff.hunks and not has_source:
             notes = _hunk_notes(self._placed(now), now)
@@ -143,6 +150,7 @@ class FileChange:
         return conflict(f"the diff creates it, but the image has another {target.path}{near}")
 
     def _later(self, before: bytes, placed: list[Placed]) -> Application | Outcome:
+        """Compute the file's content after the change, or the conflict that prevents it."""
         diff = self.diff
         if diff.binary is None:
             if not all(each.spot and not each.spot.is_done for each in placed):
@@ -160,6 +168,7 @@ class FileChange:
         return Application(diff.path, before, (), after)
 
     def _earlier(self, now: bytes) -> bytes:
+        """Compute the file's content before the change. Return `now` if the hunks do not fit."""
         diff = self.diff
         if diff.binary and len(diff.binary) > 1:
             return apply_binary(now, diff.binary[1], diff.new_id, diff.old_id) or b""
@@ -174,7 +183,10 @@ class FileChange:
     def _write(
         self, changed: Overlay, target: Target, data: bytes, like: Entry | None, mode: int | None
     ) -> None:
-        """A renamed file keeps its attributes. Git's modes tell only whether a file can be run."""
+        """Write a file or symlink with the attributes of `like`, the entry that it replaces.
+
+        Only the executable bit is taken from `mode`, since Git records no other permission.
+        """
         if mode == SYMLINK_MODE or (like and like.kind is Kind.SYMLINK):
             entry = like or changed.new_entry(target.path, Kind.SYMLINK, 0o777)
             link = data.decode(errors="surrogateescape")
@@ -188,7 +200,7 @@ class FileChange:
 
 
 def _content(files: FileView, target: Target | None) -> bytes | None:
-    """To Git, a link's content is where it leads."""
+    """Read a file as Git sees it: a symlink's content is its target. None if there is no file."""
     entry = files.entry(target.path) if target else None
     if target is None or entry is None:
         return None
@@ -202,6 +214,7 @@ def _text(line: bytes) -> str:
 
 
 def _hunk_notes(placed: list[Placed], content: bytes) -> list[str]:
+    """One note for each hunk, which says where it fits or why it does not."""
     lines = [_text(line) for line in split_lines(content)]
     notes, shown = [], 0
     for number, each in enumerate(placed, 1):

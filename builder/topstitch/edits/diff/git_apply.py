@@ -41,6 +41,7 @@ def apply_binary(before: bytes, block: bytes, old_id: str, new_id: str) -> bytes
 
 
 def _written(hunk: Hunk) -> Iterator[bytes]:
+    """Format a hunk as the lines of a unified diff."""
     spans = hunk.old_start + 1, len(hunk.old), hunk.new_start + 1, len(hunk.new)
     yield b"@@ -%d,%d +%d,%d @@\n" % spans
     for line in hunk.body:

@@ -11,7 +11,7 @@ _LINK_FIELD = re.compile(
     r"origin|bug(-\w+)?|forwarded|applied-upstream|upstream(-\w+)?|fixes|closes|resolves|link"
     r"|source"
 )
-# As DEP-3 and Yocto write it.
+# The DEP-3 and Yocto fields that mark a patch as not meant for upstream.
 _OURS_ALONE = re.compile(r"(?i)forwarded: not[- ]needed|upstream-status: inappropriate")
 _URL = re.compile(r"https?://[^\s<>]*[^\s<>.,;:)\]]")
 _NOT_PROSE = re.compile(r"[\w-]+: |diff |From \w{40}|commit \w{7}|Only in |```|\W*$")

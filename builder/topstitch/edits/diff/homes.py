@@ -13,6 +13,7 @@ from topstitch.edits.outline import Outline, outline_of
 
 
 def find_homes(diff: FileDiff, placed: Sequence[Placed], source: bytes) -> Iterator[Home]:
+    """Yield a record of the function that each placed hunk changes, for the lock."""
     outline = outline_of(source)
     for each in placed:
         function = _function(outline, each.hunk, each.spots[0])
@@ -21,7 +22,7 @@ def find_homes(diff: FileDiff, placed: Sequence[Placed], source: bytes) -> Itera
 
 
 def kept_at_home(diff: FileDiff, placed: list[Placed], source: bytes, homes: Homes) -> list[Placed]:
-    """The hunks, without a spot for each one that would land in another function."""
+    """Return the hunks, unplacing any that would land outside the function the lock records."""
     changed = b"".join(line for hunk in diff.hunks for line in hunk.body if line[:1] != b" ")
     defined = set(re.findall(r"\b(?:class|def)\s+(\w+)", changed.decode(errors="replace")))
     kept = list(placed)
@@ -43,13 +44,20 @@ def kept_at_home(diff: FileDiff, placed: list[Placed], source: bytes, homes: Hom
 
 
 def _admits(home: Home, function: str, outline: Outline) -> bool:
-    """A function that is gone was renamed, unless the other one had these lines all along."""
+    """Whether a hunk recorded in `home` may apply in `function`.
+
+    Another function is allowed if the recorded one is gone, and so was presumably renamed, unless
+    that other function already had the same lines on the locked base.
+    """
     is_renamed = home.function not in outline.names and function not in home.twins
     return function == home.function or is_renamed
 
 
 def _function(outline: Outline, hunk: Hunk, spot: Spot) -> str:
-    """Judged at the hunk's first change, since its context can reach into other functions."""
+    """The dotted name of the function that a hunk changes at `spot`.
+
+    The first changed line decides, since the context can reach into other functions.
+    """
     changed = [at for at, line in enumerate(hunk.body) if line[:1] != b" "]
     first = next((at for at in changed if hunk.body[at][1:].strip()), changed[0])
     absent = b"-" if spot.is_done else b"+"
@@ -58,7 +66,10 @@ def _function(outline: Outline, hunk: Hunk, spot: Spot) -> str:
 
 
 def _hunk_id(diff: FileDiff, hunk: Hunk) -> str:
-    """A hunk that is made again on another file gets a new id, and so a new home."""
+    """Hash a hunk with its path, original blob and line.
+
+    A hunk regenerated against other content gets a new id, so the old record does not bind it.
+    """
     origin = f"{diff.path} {diff.old_id} {hunk.old_start}".encode(errors="surrogateescape")
     lines = (line.rstrip(b"\r\n") for line in hunk.body)
     return hashlib.sha256(b"\n".join([origin, *lines])).hexdigest()[:12]

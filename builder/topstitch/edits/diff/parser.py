@@ -43,7 +43,7 @@ def read_diff(file: Path) -> ParsedDiff:
 
 
 def parse_diff(data: bytes, file: Path) -> ParsedDiff:
-    """`file` names the diff in errors."""
+    """Parse the bytes of a diff. `file` is used only to name the diff, as in errors."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         remedy = "Write it with `git diff --output=FILE`; PowerShell's `>` changes the encoding."
         raise InputError("the diff is saved as UTF-16", remedy, Place(file))
@@ -90,7 +90,7 @@ class _Parser:
                 if re.match(pattern, line):
                     raise self._error(message, _MAKE_AGAIN)
             self._at += 1
-        # Copies and renames start from what the commit found, so they go before its other changes.
+        # Copies and renames read the files as they were before the commit, so they go first.
         files = [
             self._in_one_tree(change)
             for commit in commits
@@ -100,7 +100,10 @@ class _Parser:
         return ParsedDiff(self._file, tuple(files), prose, tuple(left_out), tuple(later))
 
     def _in_one_tree(self, change: FileDiff) -> FileDiff:
-        """`git diff --no-index` names a new or deleted file by the one tree that holds it."""
+        """Rewrite the paths of a new, deleted or renamed file to the tree that the others use.
+
+        `git diff --no-index` names such a file by whichever compared tree holds it.
+        """
         if change.old_path == change.new_path:
             return change
         old, new = (
@@ -117,9 +120,11 @@ class _Parser:
         return InputError(message, remedy, Place(self._file, line or self._at + 1))
 
     def _at_names(self) -> bool:
+        """Whether the next two lines are a `---` and `+++` header."""
         return self._peek().startswith(b"--- ") and self._peek(1).startswith(b"+++ ")
 
     def _file_diff(self) -> FileDiff | None:
+        """Parse one file's diff if one starts at the current line. Otherwise return None."""
         try:
             if self._peek().startswith(b"diff --git "):
                 return self._git_file()
@@ -190,6 +195,7 @@ class _Parser:
         return change
 
     def _binary(self) -> tuple[bytes, ...] | None:
+        """Parse the blocks of a binary patch: empty for a mere notice, None for a text file."""
         notice = _BINARY_NOTICE.fullmatch(self._peek())
         if not notice and self._peek() != b"GIT binary patch":
             return None
@@ -258,6 +264,7 @@ class _Parser:
         )
 
     def _checked(self, change: FileDiff) -> FileDiff:
+        """Normalise a change's paths, and refuse those that are empty or contain `..`."""
         old, new = (path and diff_paths.tidy(path) for path in (change.old_path, change.new_path))
         if "" in (old, new) or not (old or new) or "\0" in f"{old}{new}":
             raise self._error("this change names no file", _MAKE_AGAIN, change.line)
@@ -269,7 +276,10 @@ class _Parser:
 
 
 def _is_one(commit: list[FileDiff]) -> bool:
-    """Diffs that were joined with `cat` show as a file that changes twice."""
+    """Whether the changes can be a single commit.
+
+    A file that changes twice shows that several diffs were joined, as with `cat`.
+    """
     written = [change.path for change in commit]
     renamed = {change.old_path for change in commit if len(change.paths) > 1 and not change.is_copy}
     edited = {change.new_path for change in commit}
@@ -277,4 +287,5 @@ def _is_one(commit: list[FileDiff]) -> bool:
 
 
 def _sources_first(change: FileDiff) -> tuple[bool, bool]:
+    """The sort key that puts copies first, then renames, then other changes."""
     return not change.is_copy, len(change.paths) < 2

@@ -1,4 +1,4 @@
-"""File names as diff programs write them."""
+"""Parse file names as diff programs write them."""
 
 import codecs
 import re
@@ -29,7 +29,7 @@ def header_name(text: bytes) -> str | None:
 
 
 def is_dated_absent(text: bytes) -> bool:
-    """`diff -N` dates a file that does not exist to the start of 1970."""
+    """Whether a header's date is the start of 1970, which `diff -N` gives to an absent file."""
     return bool(_EPOCH.search(text))
 
 
@@ -42,7 +42,10 @@ def git_names(text: bytes) -> tuple[str, str]:
 
 
 def one_name(old: str | None, new: str | None, tops: set[str]) -> str:
-    """The file that two names stand for. `tops` learns the folders that were compared."""
+    """Derive the file's path from the old and new names in a diff header.
+
+    Adds the top folders that were compared to `tops`, to strip them from later names.
+    """
     if old is None or new is None:
         name = old or new or ""
         top, _, rest = name.partition("/")
@@ -66,7 +69,7 @@ def one_name(old: str | None, new: str | None, tops: set[str]) -> str:
 
 
 def other_tree(old: str, new: str, name: str) -> dict[str, str]:
-    """Where Git compared two folders: from the one that `name` does not lie in, to the other."""
+    """For a Git diff of two folders, map the folder that `name` is not in to the one it is in."""
     sides = [tidy(side[2:] if _GIT_PREFIX.match(side) else side).split("/") for side in (old, new)]
     shared = 0
     while all(sides) and sides[0][-1] == sides[1][-1]:
@@ -78,10 +81,14 @@ def other_tree(old: str, new: str, name: str) -> dict[str, str]:
 
 
 def moved(path: str, folders: Mapping[str, str]) -> str:
+    """Replace the path's leading folder according to `folders`, if one of them matches."""
     folder = next((each for each in folders if path.startswith(each)), None)
     return folders[folder] + path.removeprefix(folder) if folder else path
 
 
 def tidy(name: str) -> str:
-    """The path without a leading slash, since every path is also tried from the image's root."""
+    """Normalise a path, dropping `.` and extra slashes.
+
+    The leading slash goes too, since every path is also tried from the image's root.
+    """
     return "/".join(part for part in name.split("/") if part not in ("", "."))

@@ -1,4 +1,4 @@
-"""Find where each hunk belongs in a file. All of its context must match, and only one place."""
+"""Find where each hunk belongs in a file. All of its context must match, in exactly one place."""
 
 import re
 from bisect import bisect_left
@@ -11,6 +11,8 @@ from topstitch.edits.diff_model import Hunk
 
 @dataclass(frozen=True)
 class Spot:
+    """A range of a file's lines that a hunk matches."""
+
     start: int
     end: int
     is_done: bool  # The file has the hunk's new lines here, not its old ones.
@@ -18,10 +20,12 @@ class Spot:
 
 @dataclass(frozen=True)
 class Placed:
+    """A hunk and the places in a file where it could apply."""
+
     hunk: Hunk
     spots: tuple[Spot, ...]  # Exactly one if all is well.
     twin: Spot | None = None  # A match in another class or function than the hunk's own.
-    why_not: str = ""  # Why the twin is refused.
+    why_not: str = ""  # Why the match in `twin` is refused.
     matches: tuple[Spot, ...] = ()  # Every place that has its lines.
 
     @property
@@ -30,7 +34,10 @@ class Placed:
 
 
 def place(hunks: Sequence[Hunk], lines: list[bytes], is_original: bool = False) -> list[Placed]:
-    """`is_original` says that the diff was made from exactly these lines."""
+    """Find the places where each hunk fits in a file's lines.
+
+    `is_original` says that the diff was made from exactly these lines, so its line numbers hold.
+    """
     index: defaultdict[bytes, list[int]] = defaultdict(list)
     for at, line in enumerate(lines):
         index[line].append(at)
@@ -47,6 +54,7 @@ def place(hunks: Sequence[Hunk], lines: list[bytes], is_original: bool = False) 
 
 
 def _stray(placed: Placed) -> Placed:
+    """Refuse a hunk's only match because it is outside the definition that its heading names."""
     why_not = (
         f"outside `{placed.hunk.heading.decode(errors='replace')}`; "
         "if the code has moved there, remove the heading after its @@"
@@ -85,6 +93,7 @@ def _matched(
 def _spots(
     hunk: Hunk, lines: list[bytes], index: dict[bytes, list[int]], is_original: bool
 ) -> tuple[Spot, ...]:
+    """Find where the file has the hunk's old lines, or already has its new ones."""
     stated = Spot(hunk.old_start, hunk.old_start + len(hunk.old), False)
     if (is_original or not lines) and lines[stated.start : stated.end] == hunk.old:
         return (stated,) if stated.end <= len(lines) else ()
@@ -146,11 +155,15 @@ def _narrowed(placed: list[Placed], length: int, headings: "_Headings") -> list[
 
 
 def _gap(above: Placed | None, below: Placed) -> int:
+    """The number of old lines between a hunk and the one above it, or the top of the file."""
     return below.hunk.old_start - (above.hunk.old_start + len(above.hunk.old) if above else 0)
 
 
 class _Headings:
-    """By default, diff heads a hunk with the last line above it that starts with a letter."""
+    """The lines of a file that diff could use as a hunk's heading, after its `@@`.
+
+    By default, diff takes the last line above the hunk that starts with a letter, `_` or `$`.
+    """
 
     def __init__(self, lines: list[bytes], hunks: Sequence[Hunk]):
         self._at = [at for at, line in enumerate(lines) if line[:1].isalpha() or line[:1] in b"_$"]
@@ -164,10 +177,11 @@ class _Headings:
         return self._texts[count - 1] if count else b""
 
     def agree(self, hunk: Hunk, spot: Spot) -> bool:
+        """Whether the heading line above `spot` is the one that the hunk names."""
         return bool(hunk.heading) and self.above(spot).startswith(hunk.heading)
 
     def stray(self, each: Placed) -> bool:
-        """Whether the hunk matches only in another class or function, as its own has changed."""
+        """Whether the hunk's only match is outside the class or function that its heading names."""
         wanted = _definition(each.hunk.heading)
         first = next((line for line in each.hunk.old if line.strip()), b"")
         if not (each.spot and wanted and wanted in self._definitions and first[:1].isspace()):
@@ -179,11 +193,13 @@ class _Headings:
 
 
 def _definition(line: bytes) -> bytes | None:
+    """The name of the top-level class or function that a line defines, or None."""
     found = re.match(rb"(?:class|def|async def) (\w+)[(:\[]", line)
     return found[1] if found else None
 
 
 def _without_overlaps(placed: list[Placed]) -> list[Placed]:
+    """Unplace each hunk whose match overlaps that of a hunk above it."""
     spots = sorted(
         (each.spot.start, each.spot.end, at) for at, each in enumerate(placed) if each.spot
     )

@@ -17,12 +17,13 @@ _SYSTEM_FOLDERS = ("bin", "etc", "home", "lib", "opt", "root", "sbin", "usr", "v
 
 @dataclass(frozen=True)
 class Root:
-    """The diff's paths below `prefix` lie below `onto`: a package, or an absolute folder."""
+    """A mapping from the diff's paths below `prefix` to `onto`, a package or an absolute folder."""
 
     prefix: str
     onto: str
 
     def name_for(self, path: str) -> str | None:
+        """Translate a path of the diff to its name in the image. None if outside `prefix`."""
         if path == self.prefix:
             return self.onto
         start = self.prefix and f"{self.prefix}/"
@@ -32,7 +33,10 @@ class Root:
 def find_roots(
     changes: Sequence[FileDiff], chosen: str | None, files: FileView, locate: Locate
 ) -> list[Root] | Outcome:
-    """One root, or one for each package of a repository."""
+    """Find where the diff's paths start: one root, or one for each package of a repository.
+
+    `chosen` is the patch's `root` setting. If no root fits, or several do, return an outcome.
+    """
     if chosen:
         return _chosen_root(changes, chosen, files, locate)
     shipped = [change for change in changes if not is_repository_only(change.path)]
@@ -68,6 +72,7 @@ def find_roots(
 
 
 def _is_edit(change: FileDiff) -> bool:
+    """Whether the change is to an existing file, rather than creating one."""
     return change.old_path is not None
 
 
@@ -94,12 +99,17 @@ def _has_another_copy(
 
 
 def _evidence(change: FileDiff) -> list[str]:
-    """Paths of which one must exist if a root is right: the file, or else its folder."""
+    """The paths of which one must exist if a root is right.
+
+    That is the file itself or, for a new or deleted file, its folder.
+    """
     is_lasting = change.old_path and change.new_path
     return change.paths if is_lasting else [posixpath.dirname(change.path) or change.path]
 
 
 def _fit(root: Root, changes: Iterable[FileDiff], files: FileView, locate: Locate) -> int:
+    """Count the changes whose file or folder exists in the image under this root."""
+
     def exists(path: str) -> bool:
         name = root.name_for(path)
         place = name if name is None or name.startswith("/") else locate(name)
@@ -118,6 +128,7 @@ def _is_top_package(path: str, top_view: FileView) -> bool:
 
 
 def _packages(changes: Sequence[FileDiff], top_view: FileView, locate: Locate) -> list[Root]:
+    """Find a root for each installed Python package that the diff's paths pass through."""
     roots: list[Root] = []
     tops: dict[str, bool] = {}
     for change in changes:
@@ -150,7 +161,10 @@ def _packages(changes: Sequence[FileDiff], top_view: FileView, locate: Locate) -
 
 
 def _named(changes: Sequence[FileDiff], locate: Locate) -> list[Root]:
-    """Packages that are there but lack the file, which is then missing and not skipped."""
+    """Find roots for the installed packages that the paths name, even if they lack the file.
+
+    Such a file is then reported as missing instead of being skipped.
+    """
     roots = (
         Root("/".join(parts[: depth + 1]), top)
         for parts in (change.path.split("/") for change in changes)
@@ -161,11 +175,13 @@ def _named(changes: Sequence[FileDiff], locate: Locate) -> list[Root]:
 
 
 def _absolute(changes: Sequence[FileDiff], top_view: FileView) -> bool:
+    """Whether any of the diff's paths exists in the image when read from /."""
     paths = (path for change in changes for path in _evidence(change))
     return any(kind_at(top_view, f"/{path}") for path in paths)
 
 
 def _inside_packages(changes: Sequence[FileDiff], files: FileView, locate: Locate) -> list[Root]:
+    """Find roots for paths that start inside an installed package and so omit its name."""
     prefixes: defaultdict[str, dict[str, None]] = defaultdict(dict)
     for path in (path for change in changes for path in _evidence(change)):
         for prefix, rest in _splits(path):
@@ -183,7 +199,7 @@ def _inside_packages(changes: Sequence[FileDiff], files: FileView, locate: Locat
 
 
 def _splits(path: str) -> Iterator[tuple[str, str]]:
-    """The path as written, and without its first folder, as `patch -p1` reads it."""
+    """Yield (prefix, rest) for the path as written, and as `patch -p1` reads it."""
     yield "", path
     top, _, rest = path.partition("/")
     if rest and not is_repository_only(path):
@@ -216,6 +232,7 @@ def _guessed_root(
 def _chosen_root(
     changes: Sequence[FileDiff], chosen: str, files: FileView, locate: Locate
 ) -> list[Root] | Outcome:
+    """Build the root for a patch's `root` setting, finding which leading folders to drop."""
     folder = chosen if chosen.startswith("/") else locate(chosen)
     if folder is None or kind_at(files, folder) is None:
         return Outcome(State.MISSING, (f"`root` is {chosen}, which is not in the image",))

@@ -1,4 +1,4 @@
-"""Which files of a repository reach an image, judged by their paths."""
+"""Tell from a repository file's path whether an image is likely to ship it."""
 
 import re
 
@@ -17,7 +17,7 @@ _LEFTOVER = re.compile(r"[^/]\.(?:orig|rej)$")
 
 
 def is_leftover(path: str) -> bool:
-    """Whether it is a backup or a rejected hunk, as `patch` and merge tools leave them."""
+    """Whether the path is a `.orig` or `.rej` file, as `patch` and merge tools leave behind."""
     return bool(_LEFTOVER.search(path))
 
 
@@ -32,5 +32,6 @@ def is_prose_or_test(path: str) -> bool:
 
 
 def is_native_source(path: str) -> bool:
+    """Whether the path is compiled source or its build file, outside tests, docs and the like."""
     is_aside = "/" in path and (is_repository_only(path) or is_prose_or_test(path))
     return bool(_NATIVE.search(path)) and not is_aside
