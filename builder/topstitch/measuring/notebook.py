@@ -10,6 +10,8 @@ from topstitch.serving.measurement import Measurement
 
 
 class Notebook:
+    """Collects one server's `Measurement` as the results come in."""
+
     def __init__(self, name: str):
         self.name = name
         self.measurement = Measurement(name=name)

@@ -6,7 +6,7 @@ from topstitch.runners.runner import Runner
 
 
 def native_image(images: ImageSet, runner: Runner) -> Image:
-    """The first image that runs without emulation, under which a measurement would mean nothing."""
+    """Return the first image that runs without emulation, which would distort any measurement."""
     for image in images.images:
         if not runner.is_foreign(image.platform):
             return image

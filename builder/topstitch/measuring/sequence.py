@@ -1,4 +1,4 @@
-"""Measure servers one after another. That can take hours, so an early end loses nothing."""
+"""Measure servers one after another, and keep the results so far if the series ends early."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

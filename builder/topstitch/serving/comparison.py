@@ -1,4 +1,4 @@
-"""Judge a candidate against a baseline."""
+"""Compare a candidate's checks and speed with a baseline's."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,18 +17,21 @@ from topstitch.serving.thresholds import breaches
 
 @dataclass(frozen=True)
 class Quality:
-    """One check on both sides."""
+    """The results of one check on the baseline and the candidate."""
 
     baseline: CheckResult
     candidate: CheckResult
     is_worse: bool
     p_value: float | None  # Only a sample of prompts has one.
-    # Information only: two sound servers often word an answer differently.
+    # The number of equal answers. It is only informative: two working servers often word an answer
+    # differently.
     identical: int
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """The measurements of a baseline and a candidate, and the verdict on the candidate."""
+
     workload: Workload
     thresholds: Thresholds
     baseline: Measurement
@@ -48,7 +51,7 @@ class Comparison:
 
     @cached_property
     def fidelity(self) -> FidelityResult | None:
-        """None if it was not asked for, or a side did not get that far."""
+        """The fidelity result, or None if it was not asked for or a side has no recording."""
         old, new = self.baseline.recording, self.candidate.recording
         return judge_fidelity(old, new) if old and new else None
 
@@ -114,6 +117,7 @@ class Comparison:
 
 
 def _quality_problem(quality: Quality) -> str | None:
+    """Return why this check fails the candidate, or None if it does not."""
     check = quality.candidate
     if quality.is_worse:
         # A check that allows some faults can pass alone, and still be worse than the baseline's.
@@ -128,7 +132,7 @@ def _quality_problem(quality: Quality) -> str | None:
     # A candidate that only matches a broken baseline does not pass.
     if check.fault_rate > 0.5:
         return f"most of the candidate's answers are faulty: {check.summary}"
-    # No model guesses another request's name, so one case is no chance.
+    # No model guesses another request's name tag, so even one case is a real fault.
     if any(case.kind is FaultKind.CROSSED for case in check.cases):
         return f"the candidate mixes up its requests: {check.summary}"
     hits = [case.is_garbled for case in check.cases if case.shares_prefix]
@@ -138,6 +142,7 @@ def _quality_problem(quality: Quality) -> str | None:
 
 
 def _quality(baseline: CheckResult, candidate: CheckResult) -> Quality:
+    """Compare one check's results case by case. A sample of prompts gets McNemar's test."""
     pairs = list(zip(baseline.cases, candidate.cases, strict=False))
     identical = sum(old.answer == new.answer for old, new in pairs)
     newly_faulty = sum(bool(new.fault and not old.fault) for old, new in pairs)

@@ -15,7 +15,10 @@ from topstitch.serving.load.samples import Run
 
 @dataclass(frozen=True, kw_only=True)
 class Measurement:
-    """None stands for what could not be known, such as the image behind a URL."""
+    """All that was measured on one server, or one set of replicas.
+
+    None stands for what could not be known, such as the image behind a URL.
+    """
 
     name: str
     endpoints: tuple[str, ...] = ()
@@ -30,10 +33,10 @@ class Measurement:
     recording: Recording | None = None  # For `fidelity`.
     traits: tuple[Trait, ...] = ()  # For `behaviour`.
     runs: tuple[Run, ...] = ()
-    refused_fields: tuple[str, ...] = ()  # Optional ones, which were then left out.
+    refused_fields: tuple[str, ...] = ()  # Optional request fields, which were then left out.
     relay: str | None = None  # What the load went through, such as an SSH tunnel.
-    failure: str | None = None  # It did not start, or it died.
-    log: str = ""  # The end of it, after a failure.
+    failure: str | None = None  # Why the server did not start, or stopped early.
+    log: str = ""  # The end of the server's log, after a failure.
     is_complete: bool = True  # False if the run ended before this server was fully measured.
 
     @cached_property
@@ -90,6 +93,7 @@ class Measurement:
         return [(each.url, each.points) for each in self.replicas] or [(self.name, self.points)]
 
     def _loads(self, is_meant: Callable[[Point], bool]) -> str:
+        """List the concurrencies of the points that match, as text."""
         return ", ".join(str(point.concurrency) for point in self.points if is_meant(point))
 
 
@@ -102,6 +106,7 @@ def _lag_note(replica: Replica) -> str:
 
 
 def _queue_note(name: str, points: Sequence[Point]) -> Iterator[str]:
+    """Yield a note on the lowest concurrency at which the scheduler or KV cache was the limit."""
     if first := next((each for each in points if each.limit in ("scheduler", "KV cache")), None):
         remedy = (
             "Raise --max-num-seqs, or this server's equivalent."

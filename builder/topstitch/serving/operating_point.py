@@ -1,4 +1,4 @@
-"""Choose the load to run at, and the profile to run."""
+"""Recommend a profile and a concurrency from the results of a sweep."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from topstitch.serving.load.noise import Noise, noise_of
 from topstitch.serving.load.workload import Workload
 from topstitch.serving.measurement import Measurement
 
-# More load must gain over a twentieth in throughput to be worth its waiting.
+# A point with this share of the best throughput is as good: more load would mostly add waiting.
 _AS_GOOD = 0.95
 
 
@@ -19,7 +19,7 @@ class LatencyTarget:
     max_ttft_p95: float | None = None
 
     def is_met_by(self, point: Point) -> bool:
-        """In every repeat, so that it is not met by luck."""
+        """Whether the point meets the target in every repeat, and so not by luck."""
         return all(
             most is None or (seen is not None and seen <= most)
             for figures in (point.figures, *point.repeats)
@@ -48,6 +48,8 @@ class Recommendation:
 
 @dataclass(frozen=True)
 class Sweep:
+    """The result of `sweep`: each profile's measurement, and the recommended point."""
+
     workload: Workload
     target: LatencyTarget
     measurements: tuple[Measurement, ...]
@@ -94,7 +96,7 @@ def _recommend(measurements: Sequence[Measurement], target: LatencyTarget) -> Re
 def _lead(
     own: Measurement, chosen: Point, allowed: Sequence[tuple[Measurement, Point]]
 ) -> Lead | None:
-    """Over the best of the points that ask for no more load."""
+    """Compare the chosen point's throughput with the best other point at no higher concurrency."""
     rivals = [
         (measurement, point)
         for measurement, point in allowed
@@ -109,6 +111,7 @@ def _lead(
 
 
 def _why_no_more(chosen: Point, points: Sequence[Point]) -> str:
+    """Explain why a higher concurrency than the chosen one is not recommended."""
     higher = [each for each in points if each.is_valid and each.concurrency > chosen.concurrency]
     if any(_AS_GOOD * _rate(point) > _rate(chosen) for point in higher):
         return "more load misses the latency target"

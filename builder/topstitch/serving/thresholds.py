@@ -1,4 +1,4 @@
-"""Hold a candidate to a recipe's `thresholds`. None of them is met by luck."""
+"""Check a candidate against a recipe's `thresholds`. A figure within noise of its limit fails."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -19,6 +19,7 @@ class _Figure:
 def breaches(
     thresholds: Thresholds, candidate: Measurement, speed: Sequence[Speed]
 ) -> Iterator[str]:
+    """Yield a message for each figure that misses its threshold or could not be measured."""
     for name, limit in thresholds.model_dump(exclude_none=True).items():
         figures = _figures(name[len("min_") :], candidate, speed) or [_Figure(None)]
         yield from filter(None, (_breach(name, limit, figure) for figure in figures))
@@ -55,6 +56,7 @@ def _breach(name: str, limit: float, figure: _Figure) -> str | None:
 
 
 def _figures(name: str, side: Measurement, speed: Sequence[Speed]) -> list[_Figure]:
+    """Return the figures that a threshold limits, given its name without `min_` or `max_`."""
     match name:
         case "output_tokens_per_s":
             # Already that of the lowest repeat.

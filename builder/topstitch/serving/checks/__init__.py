@@ -1,1 +1,1 @@
-"""checks"""
+"""Checks of a server's answers and API behaviour."""

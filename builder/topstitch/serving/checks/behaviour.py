@@ -1,6 +1,6 @@
-"""Observe what a server accepts, keeps apart and gets consistent, for `compare`.
+"""Observe the traits of a server's API, such as the request fields it accepts, for `compare`.
 
-No trait is required of a server alone, and none depends on how well the model writes.
+A trait is required only where the baseline has it, and none depends on how well the model writes.
 """
 
 import json
@@ -68,12 +68,16 @@ class _HungError(Exception):
 
 
 def groups_for(checks: Collection[str] | None) -> tuple[str, ...]:
-    """The groups of traits for the names in `--checks`. Two checks bring a group of their own."""
+    """Return the groups of traits to observe for the names in `--checks`.
+
+    None and `behaviour` select every group. Any other check selects the group of its name, if any.
+    """
     is_all = checks is None or "behaviour" in checks
     return tuple(name for name in _GROUPS if is_all or name in (checks or ()))
 
 
 async def observe(client: Client, groups: Collection[str]) -> Behaviour:
+    """Observe the traits in the given groups. Stop at the first request that times out."""
     traits, hang = [], None
     try:
         for name in groups:
@@ -99,6 +103,7 @@ def _stop_if_hung(answers: Sequence[Answer]) -> None:
 
 
 async def _plain_answers(client: Client) -> AsyncIterator[Trait]:
+    """Yield the traits of ordinary answers, whole and streamed: usage, length and content."""
     asked = []
     for prompt in _PROMPTS:
         asked.append(await ask_repeatedly(client, asking(prompt, _SHORT) | NO_THINKING))
@@ -119,6 +124,7 @@ async def _plain_answers(client: Client) -> AsyncIterator[Trait]:
 
 
 async def _thoughts(client: Client) -> AsyncIterator[Trait]:
+    """Yield whether the server puts the model's thinking in `reasoning`, not in `content`."""
     for form, stream in (("whole answers", False), ("streams", True)):
         requests = (asking(riddle, 96) | _THINKING for riddle in _RIDDLES)
         answers = [await _ask(client, request, stream=stream) for request in requests]
@@ -127,6 +133,7 @@ async def _thoughts(client: Client) -> AsyncIterator[Trait]:
 
 
 async def _request_fields(client: Client) -> AsyncIterator[Trait]:
+    """Yield whether the server accepts common request fields, and obeys `stop` and a schema."""
     for name, addition in _ADDITIONS.items():
         answer = await _ask(client, _PLAIN | {"max_tokens": 4} | addition)
         yield Trait.of(f"accepts {name}", [answer.error])
@@ -142,6 +149,7 @@ async def _request_fields(client: Client) -> AsyncIterator[Trait]:
 
 
 async def _tools(client: Client) -> AsyncIterator[Trait]:
+    """Yield whether the server accepts tools and parses calls, whole and streamed."""
     for choice in ("auto", "required"):
         for form, stream in (("whole answers", False), ("streams", True)):
             answer = await _ask(client, weather_request(choice, 64), stream=stream)
@@ -160,6 +168,7 @@ def _overruns(answer: Answer) -> str | None:
 
 
 def _hides_the_cut(answer: Answer) -> str | None:
+    """Return a fault if an answer that reached `max_tokens` lacks the finish reason `length`."""
     reason = answer.finish_reason
     return None if reason == "length" else f"`finish_reason` is {json.dumps(reason)} at the limit"
 
@@ -179,7 +188,10 @@ def _lacks_reasoning(answer: Answer) -> str | None:
 
 
 def _schema_faults(answer: Answer) -> list[str | None]:
-    """The answer's fault, or an empty list if it was cut off before that could show."""
+    """Check an answer against the JSON schema, and return [fault] or [None].
+
+    Return an empty list if the answer was cut off too early to tell.
+    """
     text = answer.conclusion.strip()
     if not answer.error and answer.finish_reason == "length" and text[:1] in ("", "{"):
         return []
@@ -188,7 +200,11 @@ def _schema_faults(answer: Answer) -> list[str | None]:
 
 
 def _parser_faults(answer: Answer, choice: str) -> list[str | None]:
-    """The answer's fault, or an empty list if the model alone may be the cause of it."""
+    """Check the server's parsing of a tool call, and return [fault] or [None].
+
+    Return an empty list if the fault may not be the parser's: the request failed, the answer was
+    cut off, or the model alone may be the cause.
+    """
     fault = calls_fault(answer)
     if fault is None:
         return [None]

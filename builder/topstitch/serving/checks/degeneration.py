@@ -22,7 +22,8 @@ async def check_degeneration(client: Client, options: Degeneration) -> CheckResu
         for messages in prompts
     ]
     hits = [index for index, messages in enumerate(prompts) if shares_prefix(messages)][1:]
-    # Sent together with the first of their kind, these would find nothing in the cache yet.
+    # These wait for a second wave: sent with the first request that has the shared prefix, they
+    # would find nothing in the cache yet.
     held = {index for index in hits if index < options.concurrency}
     streams = min(options.concurrency, len(requests) - len(held))
     allow_connections(streams)
@@ -44,6 +45,7 @@ async def check_degeneration(client: Client, options: Degeneration) -> CheckResu
 
 
 def _case(messages: Messages, answer: Answer, own: str, given: Collection[str]) -> Case:
+    """Check one answer for faults, including a name tag that was given to another request."""
     fault = answer_fault(answer, "\n".join(str(each.get("content")) for each in messages))
     if name := foreign_name(f"{answer.reasoning}\n{answer.text}", own, given):
         fault = Fault(FaultKind.CROSSED, f"{FaultKind.CROSSED}: it holds that one's name, {name}")

@@ -1,4 +1,4 @@
-"""Tell a broken answer from an odd but sound one."""
+"""Detect broken answers, such as loops and leaked tokens, without flagging odd but valid ones."""
 
 import re
 from collections.abc import Iterator
@@ -57,7 +57,7 @@ class FaultKind(StrEnum):
 
     @property
     def is_rubbish(self) -> bool:
-        """As against an answer that is merely wrong or absent."""
+        """Whether the answer is garbled, rather than merely wrong or missing."""
         return self not in _NOT_RUBBISH
 
 
@@ -71,10 +71,12 @@ class Fault:
 
 
 def wrong(message: str) -> Fault:
+    """Return a fault for an answer that is readable but incorrect."""
     return Fault(FaultKind.WRONG, message)
 
 
 def answer_fault(answer: Answer, prompt: str = "") -> Fault | None:
+    """Return the fault of a failed request or of garbled reasoning or content, or None."""
     if answer.error:
         return Fault(FaultKind.REQUEST, answer.error)
     if answer.reasoning.strip():
@@ -93,7 +95,10 @@ def answer_fault(answer: Answer, prompt: str = "") -> Fault | None:
 
 
 def text_fault(text: str, prompt: str = "") -> FaultKind | None:
-    """The prompt excuses an answer about tokens, or a dialogue that was asked for."""
+    """Return the kind of fault that makes a text empty or garbled, or None.
+
+    Special tokens that the prompt also holds, and a dialogue that it asks for, are not faults.
+    """
     if not text.strip():
         return FaultKind.EMPTY
     if not re.search(r"[^\W_]", text) and re.search(r"(\S)\1{3}", text) and not _is_emoji(text):
@@ -112,11 +117,12 @@ def text_fault(text: str, prompt: str = "") -> FaultKind | None:
 
 
 def _is_emoji(text: str) -> bool:
-    """Five stars are an answer."""
+    """Whether the text is only emoji, such as five stars, which is a valid answer."""
     return bool(re.fullmatch(r"[\s\u200d\u2600-\u2b55\ufe0f\U0001f000-\U0001faff]+", text))
 
 
 def _repetition(text: str) -> FaultKind | None:
+    """Detect a long run of one character or a looping phrase."""
     lines = list(_without_rules(text))
     whole = "\n".join(line for line, _ in lines)
     if _RUN.search(whole):
@@ -129,7 +135,7 @@ def _repetition(text: str) -> FaultKind | None:
 
 
 def _without_rules(text: str) -> Iterator[tuple[str, bool]]:
-    """Each line with its rules shortened to one stroke, and whether it is prose."""
+    """Yield each line with its horizontal rules shortened, and whether the line is prose."""
     in_code = False
     for line in text.split("\n"):
         in_code ^= line.lstrip().startswith("```")
@@ -146,6 +152,7 @@ def _shortened(stroke: re.Match[str]) -> str:
 
 
 def _loops(text: str, shortest: int) -> bool:
+    """Whether a phrase repeats back to back over at least `shortest` characters."""
     for repeat in _REPEAT.finditer(" ".join(text.split()) + " "):
         whole, phrase = len(repeat[0]), len(repeat[1])
         if whole >= shortest and (whole >= 5 * phrase or phrase >= 30):

@@ -1,4 +1,4 @@
-"""Is the candidate the same model as the baseline? Judged by their log probabilities.
+"""Check by log probabilities that the candidate serves the same model as the baseline.
 
 Two answers can be compared for as long as their tokens agree, and at the first that differs: up to
 there, both servers had read the same text.
@@ -18,12 +18,12 @@ from topstitch.serving.client.answer import Token
 
 # The candidate may drift this many times as far as the baseline does from itself.
 _MARGIN = 2
-# A baseline that drifts further from itself is no standard to judge by.
+# A baseline that drifts from itself by more than this is too noisy to compare with.
 _MOST_NOISE = 0.15
 # Where a list's first and last log probabilities are this close, rounding decides what is on it.
 _TIE = 0.25
 _FEWEST_TOKENS = 16
-# As servers spell it: not at all, or like `<|im_end|>` and `[EOS]`.
+# A stop token as servers spell it: empty, or like `<|im_end|>` and `[EOS]`.
 _STOP_TOKEN = re.compile(r"|<.+>|\[.+\]")
 
 
@@ -64,10 +64,11 @@ class _Pair:
     old: Trace
     new: Trace
     moved: list[float]  # For each token that could be compared.
-    stray: Fault | None  # They part on a token that the other side did not consider.
+    stray: Fault | None  # Set if they diverge at a token outside the other side's top list.
 
     @property
     def breakage(self) -> Fault | None:
+        """The fault of the new answer by itself, if any. Loops are counted separately."""
         if self.new.fault and not _loops(self.new):
             return self.new.fault
         if any(token.top is None for token in self.new.tokens):
@@ -76,6 +77,7 @@ class _Pair:
 
 
 def judge_fidelity(baseline: Recording, candidate: Recording) -> FidelityResult:
+    """Compare two servers' recordings, allowing for the baseline's drift between its own runs."""
     refused = sorted({*candidate.refused_fields} - {*baseline.refused_fields})
     if refused and _has_answered(baseline):
         return FidelityResult(f"it refuses `{refused[0]}`, which the baseline accepts", False)
@@ -83,7 +85,7 @@ def judge_fidelity(baseline: Recording, candidate: Recording) -> FidelityResult:
         return FidelityResult(f"the baseline {baseline.lack}")
     if candidate.lack and _has_answered(baseline):
         return FidelityResult(f"it {candidate.lack}, and the baseline does", False)
-    # Where the baseline is broken, a candidate that mends it has to differ.
+    # Skip prompts on which the baseline is faulty: a candidate that fixes them has to differ.
     sound = [
         index
         for index, both in enumerate(zip(baseline.alone, baseline.batched, strict=True))
@@ -113,8 +115,9 @@ def _verdict(
     own_strays: int,
     loops_more: bool,
 ) -> FidelityResult:
+    """Pass or fail the candidate on its drift, its unlikely tokens and its broken answers."""
     pairs = [*alone, *batched]
-    # Judged apart, or a fault in one way of serving would be averaged away.
+    # Each group is measured separately, so that a fault in one is not averaged away.
     groups = {
         "one at a time": alone,
         "in a batch": batched,
@@ -167,7 +170,10 @@ def _loops(trace: Trace) -> bool:
 
 
 def _loops_more(baseline: Recording, candidate: Recording) -> bool:
-    """A sound small model loops now and then, so a few prompts show nothing."""
+    """Whether the candidate loops on significantly more prompts than the baseline.
+
+    A working small model loops now and then, so a few looping prompts prove nothing.
+    """
 
     def looping(side: Recording) -> set[int]:
         both = enumerate(zip(side.alone, side.batched, strict=True))
@@ -184,6 +190,7 @@ def _drift(where: str, pairs: Sequence[_Pair]) -> Drift:
 
 
 def _pair(old: Trace, new: Trace) -> _Pair:
+    """Compare two answers token by token, up to the first token that differs."""
     moved, stray = [], None
     for position, (ours, theirs) in enumerate(zip(old.tokens, new.tokens, strict=False), 1):
         # A token that was drafted by speculative decoding may come with no list.
@@ -200,7 +207,10 @@ def _pair(old: Trace, new: Trace) -> _Pair:
 
 
 def _early_end(old: Trace, new: Trace) -> Fault | None:
-    """One answer ends where the other had no thought of it. Not every server lists the end."""
+    """Return a fault if one answer ends where the other gave no stop token a place in its top list.
+
+    The lengths are compared because not every server lists the stop token that it chose.
+    """
     short, long = sorted((old.tokens, new.tokens), key=len)
     if len(short) == len(long) or old.text == new.text:
         return None
@@ -214,13 +224,17 @@ def _early_end(old: Trace, new: Trace) -> Fault | None:
 
 
 def _rules_out(token: Token, text: str) -> bool:
-    """The rule of vLLM's own model tests (`check_logprobs_close`), apart from near ties."""
+    """Whether `text` is missing from the token's list of likeliest alternatives.
+
+    This is the rule of vLLM's own model tests (`check_logprobs_close`), except that a list of near
+    ties rules nothing out.
+    """
     top = token.top or {}
     return bool(top) and text not in top and max(top.values()) - min(top.values()) > _TIE
 
 
 def _moved(ours: dict[str, float], theirs: dict[str, float]) -> float:
-    """The total variation distance, as far as two lists of the likeliest tokens show it."""
+    """Estimate the total variation distance between two lists of top log probabilities."""
     changes = [
         # A token that a list lacks is at most as likely as that list's last.
         math.exp(ours.get(text, min(*ours.values(), theirs.get(text, 0))))

@@ -1,4 +1,4 @@
-"""What a check found."""
+"""The result of a check, with each question and answer behind it."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -14,7 +14,7 @@ _EXCERPT = 240
 class Case:
     """One question and its answer."""
 
-    prompt: str  # A long one is described instead.
+    prompt: str  # A long prompt is replaced by a description.
     answer: str
     fault: str | None = None
     kind: FaultKind | None = None
@@ -43,7 +43,8 @@ class CheckResult:
     cases: tuple[Case, ...]
     # For a sample of prompts: the highest true fault rate that fits it, at 95% confidence.
     fault_rate_bound: float | None = None
-    refused_fields: tuple[str, ...] = ()  # Optional ones, first refused during this check.
+    # Optional request fields that the server first refused during this check.
+    refused_fields: tuple[str, ...] = ()
     is_judged: bool = True  # False for an optional check that blocks nothing, yet did not succeed.
 
     @property

@@ -1,4 +1,4 @@
-"""What a server should have kept out of the text: raw tokens, special tokens, further turns."""
+"""Detect what leaks into an answer's text: raw tokens, special tokens and invented turns."""
 
 import re
 
@@ -72,7 +72,10 @@ _TOOL_MARKUP = re.compile(
 
 
 def has_undecoded_pieces(text: str, prompt: str = "") -> bool:
-    """A kind of piece that the prompt holds too is the answer's subject, and no fault."""
+    """Whether the text holds raw tokenizer pieces or badly decoded bytes.
+
+    A kind of piece that the prompt also holds is ignored, since the answer may be about it.
+    """
     text, words = _QUOTED.sub(" ", text), len(text.split())
     least = {
         _GLUED_SPACE: 2 if words > 1 else 1,
@@ -88,6 +91,7 @@ def has_undecoded_pieces(text: str, prompt: str = "") -> bool:
 
 
 def has_special_token(text: str, prompt: str = "") -> bool:
+    """Whether the text holds a special token that is neither quoted nor in the prompt."""
     tokens = _SPECIAL_TOKEN.findall(_STRUCK_OUT.sub(" ", _QUOTED.sub(" ", text)))
     return any(token not in prompt for token in tokens)
 
@@ -112,7 +116,10 @@ def has_invented_turn(text: str, prompt: str = "") -> bool:
 
 
 def _is_an_answer(text: str) -> bool:
-    """As against a title. A sentence may lack its stop, but then no blank line follows it."""
+    """Whether the text ends like a finished answer rather than a title.
+
+    A sentence without a full stop counts too, unless a blank line follows it.
+    """
     return bool(_ENDS_A_SENTENCE.search(text) or re.search(r"(?m)^\w+(?: \w+){4,}\n\Z", text))
 
 

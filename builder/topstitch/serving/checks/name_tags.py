@@ -1,4 +1,4 @@
-"""A made-up name for each request. In another request's answer, it shows that the two crossed."""
+"""Give each request a made-up name, which reveals answers that get mixed up between requests."""
 
 import random
 import re

@@ -22,6 +22,7 @@ _ATTEMPTS = 3
 
 
 async def check_needle(client: Client, options: Needle) -> CheckResult:
+    """Check that the model recalls a code hidden at each depth in prompts of each length."""
     # Usage counts what the model really read, template included, and every server gives it.
     probes = [await _ask(client, sentences, 0.5, "100000", 1) for sentences in _PROBES]
     bare, filled = (probe.prompt_tokens or 0 for probe in probes)
@@ -44,6 +45,7 @@ async def check_needle(client: Client, options: Needle) -> CheckResult:
 async def _case(
     client: Client, tokens: int, depth: float, bare: int, per_sentence: float, max_tokens: int
 ) -> Case:
+    """Ask for a hidden code, resizing the prompt until the server counts about `tokens` in it."""
     code = str(100_000 + int(random.Random(f"{tokens} {depth}").random() * 900_000))
     label = f"{tokens:,} tokens, depth {depth:.0%}"
     sentences = max(0, int((tokens - bare) / per_sentence))
@@ -63,6 +65,7 @@ async def _case(
 
 
 async def _ask(client: Client, sentences: int, depth: float, code: str, max_tokens: int) -> Answer:
+    """Hide the code at `depth` among filler sentences, and ask the model for it."""
     text = list(islice(cycle(_FILLER), sentences))
     text.insert(round(depth * sentences), f"The secret code is {code}.")
     prompt = f"{' '.join(text)}\n\nWhat is the secret code?"

@@ -1,4 +1,4 @@
-"""Plain, blocking questions to a server: is it ready, is it right, is it busy."""
+"""Blocking calls that wait for a server, run checks on it and read its state."""
 
 import asyncio
 import time
@@ -52,9 +52,10 @@ def run_checks(
     progress: Progress = SILENT,
     keep: Callable[[CheckResult], None] = lambda _: None,
 ) -> list[CheckResult]:
-    """Raises only where the server cannot be reached or addressed at all.
+    """Run the checks in order, and pass each result to `keep` as it comes.
 
-    Not for `fidelity`, which takes `record_answers` on two servers.
+    A failed check is a result; an error is raised if the server cannot be reached or addressed at
+    all. `fidelity` cannot be run here: it needs `record_answers` on two servers.
     """
 
     async def run(client: Client) -> list[CheckResult]:
@@ -70,6 +71,8 @@ def run_checks(
 
 
 def record_answers(endpoint: Endpoint, options: Fidelity, progress: Progress = SILENT) -> Recording:
+    """Record a server's answers and log probabilities for the `fidelity` check."""
+
     async def run(client: Client) -> Recording:
         await client.choose_model()
         progress.step("Checking: fidelity")
@@ -102,12 +105,13 @@ def read_engine_state(endpoint: Endpoint) -> EngineState:
 
 
 def requests_in_flight(endpoint: Endpoint) -> int | None:
-    """Running and waiting together; None where /metrics does not say, or does not answer."""
+    """Count the running and waiting requests. Return None if /metrics does not give them."""
     state = read_engine_state(endpoint)
     return None if state.running is None else state.running + (state.waiting or 0)
 
 
 async def _obstacle(client: Client, path: str | None, seconds: float) -> str | None:
+    """Return why the server is not ready yet, or None if it is ready."""
     asked = path or "/health"
     try:
         status, _ = await client.get(asked, seconds)

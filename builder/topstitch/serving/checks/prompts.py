@@ -48,6 +48,7 @@ _READERS = (
 
 
 def prompts_for(options: Degeneration) -> list[Messages]:
+    """Return the prompts of a degeneration check, from its file or else generated."""
     if options.file is None:
         return generated_prompts(options.prompts or BUILT_IN_COUNT, options.seed)
     prompts = read_prompts(options.file)
@@ -61,7 +62,7 @@ def prompts_for(options: Degeneration) -> list[Messages]:
 
 
 def check_prompt_files(checks: Iterable[Check]) -> None:
-    """Refuse a bad file now, not after a server has taken minutes to start."""
+    """Validate the checks' prompt files now, before a server takes minutes to start."""
     for check in checks:
         if check.degeneration and check.degeneration.file:
             prompts_for(check.degeneration)
@@ -97,6 +98,7 @@ def question_of(messages: Messages) -> str:
 
 
 def read_prompts(file: Path) -> list[Messages]:
+    """Read prompts from a JSON Lines file."""
     try:
         if file.stat().st_size > _LARGEST_FILE:
             raise InputError("the file is past the limit of 256 MiB", "Split it.", Place(file))

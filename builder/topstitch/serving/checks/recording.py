@@ -25,12 +25,15 @@ class Trace:
 
 @dataclass(frozen=True)
 class Recording:
-    """The same prompts twice, so that a server's variation between runs and batches shows."""
+    """A server's answers to the same prompts, sent one at a time and then in a batch.
+
+    The two runs show how much the server varies by itself.
+    """
 
     options: Fidelity
     alone: tuple[Trace, ...] = ()
     batched: tuple[Trace, ...] = ()
-    lack: str | None = None  # Why there are no traces, as in "the baseline ...".
+    lack: str | None = None  # Why there are no traces, worded to follow "the baseline".
     refused_fields: tuple[str, ...] = ()
 
     @property
@@ -39,6 +42,7 @@ class Recording:
 
 
 async def record(client: Client, options: Fidelity) -> Recording:
+    """Send the prompts one at a time and then together, and record the log probabilities."""
     prompts = generated_prompts(options.prompts, options.seed)
     fixed = {"max_tokens": options.max_tokens, "logprobs": True, "top_logprobs": TOP, **NO_THINKING}
     requests = [{"messages": messages, **fixed} for messages in prompts]
@@ -68,6 +72,9 @@ async def record(client: Client, options: Fidelity) -> Recording:
 
 
 def _lacks_probabilities(answer: Answer) -> bool:
-    """Some servers list only the token that they chose, as certain."""
+    """Whether a successful answer gives no alternatives for any token.
+
+    Some servers list only the token that they chose, as certain.
+    """
     has_any = any(token.top is None or len(token.top) > 1 for token in answer.tokens)
     return not answer.error and bool(answer.text or answer.reasoning) and not has_any

@@ -1,4 +1,4 @@
-"""Ask a server questions whose answers can be judged."""
+"""Run one of a recipe's checks against a server."""
 
 import re
 from collections.abc import Iterable
@@ -22,12 +22,13 @@ from topstitch.serving.client.chat import NO_THINKING, Client, asking
 
 
 def most_streams(checks: Iterable[Check]) -> int:
+    """Return the most requests that any of the checks sends at once."""
     concurrent = filter(None, (check.degeneration or check.fidelity for check in checks))
     return max((options.concurrency for options in concurrent), default=1)
 
 
 async def run_check(client: Client, check: Check) -> CheckResult:
-    """Any check but `fidelity`, which takes two servers."""
+    """Run a check, and note newly refused fields. `fidelity` needs two servers, so it raises."""
     known = client.refused_fields
     result = await _result(client, check)
     refused = tuple(field for field in client.refused_fields if field not in known)
@@ -52,6 +53,7 @@ async def _result(client: Client, check: Check) -> CheckResult:
 
 
 async def _completion(client: Client, options: Completion) -> Case:
+    """Ask for a completion, and check that it is not garbled and matches `expect`."""
     request = asking(options.prompt, options.max_tokens) | NO_THINKING
     answer = await client.chat(request, stream=isinstance(options, Stream))
     fault = answer_fault(answer, options.prompt)
@@ -61,6 +63,7 @@ async def _completion(client: Client, options: Completion) -> Case:
 
 
 async def _reasoning(client: Client, options: Reasoning) -> Case:
+    """Ask a question, and check that the text after any thinking holds the known answer."""
     answer = await client.chat(asking(options.question, options.max_tokens))
     known = rf"(?<!\w)(?<!\d[.,]){re.escape(options.answer)}(?!\w|[.,]\d)"
     fault = answer_fault(answer, options.question)

@@ -1,4 +1,4 @@
-"""Tell random tokens of many scripts from sound text in several languages.
+"""Detect token salad (random tokens of many scripts), as distinct from multilingual text.
 
 Sound text changes script at punctuation, or leaves one main script for a word and comes back, or
 goes through its languages in a fixed order. Random tokens go from any script to any other.
@@ -22,6 +22,8 @@ _SHORTEST_PART = 2
 
 
 class _Stretch(NamedTuple):
+    """A run of letters in one script."""
+
     script: str
     start: int
     end: int
@@ -56,6 +58,7 @@ def _is_salad(text: str) -> bool:
 
 
 def _changes(text: str) -> Iterator[_Change]:
+    """Yield each place where the script changes with at most a space in between."""
     for left, right in pairwise(_stretches(text)):
         gap = text[left.end : right.start]
         shorter, longer = sorted(each.end - each.start for each in (left, right))
@@ -82,7 +85,7 @@ def _stretches(text: str) -> Iterator[_Stretch]:
 
 @cache
 def _script(letter: str) -> str | None:
-    """None for what is no letter, and "" for what belongs to the letter before it."""
+    """Return a letter's script, "" for an accent or modifier, and None for any other character."""
     category = unicodedata.category(letter)
     if category in ("Mn", "Mc", "Lm"):
         return ""

@@ -1,4 +1,4 @@
-"""Do a server's streams hold the same answers as its whole responses?
+"""Check that a server's streams hold the same answers as its non-streamed (whole) responses.
 
 A sound server can word an answer differently each time, as batches and caches change its rounding.
 So a stream is held only to what the whole answers before and after it have in common.
@@ -14,7 +14,7 @@ from topstitch.serving.client.answer import Answer
 from topstitch.serving.client.chat import Client, Request
 
 _NAME = "streams the same text as it gives whole"
-# Chance puts a stream apart twice on at most one prompt in 14, so on four of six once in 3,000.
+# By chance, both streams differ on at most one prompt in 14, so on four of six once in 3,000.
 _MANY_PROMPTS = 4
 # Two sound answers of equal length can differ by a word at their ends.
 _WORDS_TO_SPARE = 3
@@ -34,7 +34,9 @@ class Repeated:
 
     @property
     def streams_stand_apart(self) -> bool:
-        """Whether each stream parts from the whole answers before they part from each other."""
+        """Whether every stream diverges from the whole answers before those diverge from each
+        other.
+        """
         if any(answer.error for answer in self.answers):
             return False
         wholes = [_words(answer) for answer in self.wholes]
@@ -62,7 +64,10 @@ class Repeated:
 
 
 async def ask_repeatedly(client: Client, request: Request) -> Repeated:
-    """Ask whole, streamed and whole. A stream that stands apart gets a second try."""
+    """Send a request non-streamed, streamed and non-streamed again.
+
+    If the stream differs from the other answers, send it once more in each form.
+    """
     asked = Repeated([], [])
     # The two streams are an odd number of requests apart, so that a balancer that alternates
     # between two replicas does not send both to the same one.
@@ -78,6 +83,7 @@ async def ask_repeatedly(client: Client, request: Request) -> Repeated:
 
 
 def stream_agreement(prompts: Sequence[Repeated]) -> Trait:
+    """Return the trait of streams matching whole answers, from the results for several prompts."""
     apart = [each for each in prompts if each.streams_stand_apart]
     damaged = [each for each in prompts if each.has_damaged_stream]
     if damaged or len(apart) >= _MANY_PROMPTS:
@@ -103,6 +109,7 @@ def _shared_length(texts: Sequence[list[str]]) -> int:
 
 
 def _is_cut_or_padded(whole: list[str], stream: list[str]) -> bool:
+    """Whether one list of words is the other with words dropped, other than at the very end."""
     shorter, longer = sorted((whole, stream), key=len)
     remaining = iter(longer)
     parts_early = _shared_length([whole, stream]) + _WORDS_TO_SPARE <= len(shorter)

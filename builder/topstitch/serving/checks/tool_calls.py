@@ -44,6 +44,7 @@ async def check_tool_call(client: Client, options: ToolCall) -> CheckResult:
 
 
 def calls_fault(answer: Answer) -> Fault | None:
+    """Return what is wrong with an answer that should call `get_weather`, or None."""
     if answer.error:
         return answer_fault(answer)
     if has_tool_markup(answer.conclusion, "get_weather"):

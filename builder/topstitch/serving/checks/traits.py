@@ -7,7 +7,7 @@ from typing import Self
 
 @dataclass(frozen=True)
 class Trait:
-    """One thing that a server accepts, keeps apart or gets consistent."""
+    """One observed property of a server's API, such as accepting a system message."""
 
     name: str  # Completes "The server ...".
     holds: bool | None  # None where the answers do not tell.
@@ -15,9 +15,10 @@ class Trait:
 
     @classmethod
     def of(cls, name: str, faults: Sequence[str | None]) -> Self:
-        """From each answer's fault. It holds with none, and is absent with a fault in most.
+        """Make a trait from each answer's fault, or None for a good answer.
 
-        In between it is unclear, since a sound model can give an odd answer on one side only.
+        The trait holds if no answer is faulty, and is absent if most are. In between it is unclear,
+        since a working model can give an odd answer on one side only.
         """
         found = [fault for fault in faults if fault]
         if not found:
@@ -27,12 +28,16 @@ class Trait:
 
 @dataclass(frozen=True)
 class Behaviour:
+    """The traits observed on one server, and the optional request fields that it refused."""
+
     traits: tuple[Trait, ...]
     refused_fields: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class TraitChange:
+    """One trait as observed on the baseline and on the candidate."""
+
     baseline: Trait
     candidate: Trait
 

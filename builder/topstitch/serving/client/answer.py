@@ -44,11 +44,11 @@ class Answer:
 
     @property
     def conclusion(self) -> str:
-        """Without a reasoning parser, the thoughts arrive in front of the answer."""
+        """The text without its `<think>` part, which servers with no reasoning parser leave in."""
         return self.text.rpartition("</think>")[2].partition("<think>")[0]
 
     def take_line(self, line: bytes, now: float) -> None:
-        """One line of a stream of server-sent events."""
+        """Add one line of a stream of server-sent events to the answer."""
         kind, _, payload = line.partition(b":")
         payload = payload.strip()
         if kind == b"error":
@@ -61,10 +61,12 @@ class Answer:
             self.take_document(payload, now)
 
     def end_stream(self) -> None:
+        """Record an error if the stream ended before the answer was complete."""
         if not self.is_complete:
             self.error = self.error or "the stream ended before the answer did"
 
     def take_document(self, payload: bytes, now: float) -> None:
+        """Add a JSON response or stream chunk to the answer. Bad JSON sets `error`."""
         try:
             document = json.loads(payload)
             if document.get("error") or document.get("object") == "error":
@@ -119,13 +121,16 @@ def _token(entry: dict[str, Any]) -> Token:
     top: dict[str, float] = {}
     for each in entry.get("top_logprobs") or ():
         if isinstance(value := each.get("logprob"), int | float) and math.isfinite(value):
-            # The likeliest comes first, where two tokens have one text.
+            # Where two tokens have the same text, keep the first, which is the likelier.
             top.setdefault(_token_text(each), min(value, 0))
     return Token(_token_text(entry), top)
 
 
 def _token_text(entry: dict[str, Any]) -> str:
-    """Servers spell a part of a character in different ways, but agree on its bytes."""
+    """Return a token's text, decoded from its bytes if the server gives them.
+
+    Servers spell a part of a character in different ways, but agree on its bytes.
+    """
     if isinstance(raw := entry.get("bytes"), list) and raw:
         return bytes(raw).decode(errors="backslashreplace")
     return str(entry.get("token") or "")

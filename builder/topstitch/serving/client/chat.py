@@ -1,4 +1,4 @@
-"""The OpenAI chat API. A failed request is a value, since counting failures is the job."""
+"""A client for the OpenAI chat API. A failed chat request is returned, so checks can count it."""
 
 import asyncio
 import json
@@ -32,6 +32,8 @@ _STATUS_SECONDS = 10
 
 
 class Client:
+    """Sends requests to one endpoint, and remembers which optional fields it refuses."""
+
     def __init__(self, endpoint: Endpoint, session: aiohttp.ClientSession):
         self.endpoint = endpoint
         self.model = endpoint.model
@@ -54,7 +56,10 @@ class Client:
             ) from error
 
     async def choose_model(self) -> None:
-        """Ask the server for its model. An absent server fails here, not as faulty answers."""
+        """Query /v1/models, and use the first model unless one was named.
+
+        An unreachable server raises here, rather than showing up later as faulty answers.
+        """
         url = self.endpoint.url
         status, body = await self.get("/v1/models")
         if status in (401, 403):
@@ -77,7 +82,10 @@ class Client:
         return without(body, self._optional.refused)
 
     async def chat(self, request: Request, *, stream: bool = False) -> Answer:
-        """A request that is refused is sent again without each of its optional fields, once."""
+        """Send a chat request and return the answer, with `error` set if it failed.
+
+        If the server refuses the request, retry it with one optional field fewer each time.
+        """
         body = self.body_for(request, stream=stream)
         answer, blamed, dropped = await self._post(body, stream), set(), None
         while may_be_refusal(answer.error) and (suspects := self._optional.suspects(body)):
@@ -120,9 +128,10 @@ class Client:
         *,
         held: Collection[int] = (),
     ) -> list[Answer]:
-        """The answers, in order. A timeout skips the rest, so a hung server costs one wait.
+        """Send the requests, `concurrency` at a time, and return the answers in order.
 
-        The requests at the positions `held` are sent when all others have been answered.
+        The requests at the positions `held` are sent when all others have been answered. A timeout
+        skips the rest, so a hung server costs one wait.
         """
         answers: dict[int, Answer] = {}
         is_hung = False
@@ -146,7 +155,8 @@ class Client:
 @asynccontextmanager
 async def connected(endpoint: Endpoint) -> AsyncIterator[Client]:
     async with aiohttp.ClientSession(
-        # A kept connection that the server is just closing would count as a fault of its answers.
+        # No keep-alive: reusing a connection that the server is just closing would count as a
+        # faulty answer.
         connector=aiohttp.TCPConnector(limit=0, force_close=True),
         headers={"Authorization": f"Bearer {endpoint.api_key}"} if endpoint.api_key else None,
         timeout=aiohttp.ClientTimeout(endpoint.timeout),
@@ -155,6 +165,8 @@ async def connected(endpoint: Endpoint) -> AsyncIterator[Client]:
 
 
 def with_client(endpoint: Endpoint, job: Callable[[Client], Awaitable[T]]) -> T:
+    """Run an async job with a client for the endpoint, and block until it returns."""
+
     async def run() -> T:
         async with connected(endpoint) as client:
             return await job(client)
@@ -163,6 +175,7 @@ def with_client(endpoint: Endpoint, job: Callable[[Client], Awaitable[T]]) -> T:
 
 
 def asking(prompt: str, max_tokens: int) -> dict[str, Any]:
+    """Build a chat request with one user message."""
     return {"messages": [{"role": "user", "content": prompt}], "max_tokens": max_tokens}
 
 

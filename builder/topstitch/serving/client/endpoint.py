@@ -20,7 +20,8 @@ class Endpoint:
     timeout: float = 300  # For each request.
     # Other secrets that the server was given, and may repeat in an error.
     secrets: tuple[str, ...] = field(default=(), repr=False)
-    refused_fields: tuple[str, ...] = ()  # Optional ones that it is known to refuse.
+    # Optional request fields that the server is known to refuse.
+    refused_fields: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.api_key and not (self.api_key.isascii() and self.api_key.isprintable()):

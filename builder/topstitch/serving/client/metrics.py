@@ -1,4 +1,4 @@
-"""What an engine says of itself on /metrics: vLLM, SGLang and llama.cpp."""
+"""Read an engine's state from /metrics, for vLLM, SGLang and llama.cpp."""
 
 import math
 import re
@@ -28,7 +28,7 @@ class EngineState:
 
 
 def parse_metrics(text: str) -> EngineState:
-    """Counts are summed over the server's engines."""
+    """Parse the Prometheus text of /metrics. Counts are summed over the server's engines."""
     # Blocks times block size would be wrong for hybrid models, so only the stated size counts.
     sizes = re.findall(r'(?m)^vllm:cache_config_info\{.*\bkv_cache_size_tokens="(\d+)"', text)
     capacity = [*map(float, sizes)] or _values(text, ("sglang:max_total_num_tokens",))
@@ -54,7 +54,7 @@ async def engine_state(client: Client) -> EngineState:
 
 
 def _values(text: str, names: tuple[str, ...]) -> list[float]:
-    """One for each engine."""
+    """Return the value of the named metrics for each engine, counting its shards once."""
     engines: dict[frozenset[tuple[str, str]], float] = {}
     pattern = rf"(?m)^(?:{'|'.join(names)})({_LABELS})[ \t]+({_NUMBER})"
     lines = [

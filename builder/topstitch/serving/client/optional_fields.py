@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-# In the order of suspicion, each with what its absence costs.
+# The likeliest to be refused comes first. Each value says what leaving the field out costs.
 _OPTIONAL = {
     "chat_template_kwargs": "thinking was not turned off",
     "logprobs": "it gave no log probabilities",
@@ -30,10 +30,11 @@ class OptionalFields:
         self._accepted: set[str] = set()
 
     def accept(self, body: Mapping[str, Any]) -> None:
-        """A field that the server took once is never blamed for a later error."""
+        """Mark the body's optional fields as accepted, so that no later error is blamed on them."""
         self._accepted |= body.keys() & _OPTIONAL.keys()
 
     def suspects(self, body: Mapping[str, Any]) -> list[str]:
+        """List the body's optional fields that the server has not accepted before."""
         return [name for name in _OPTIONAL if name in body and name not in self._accepted]
 
 

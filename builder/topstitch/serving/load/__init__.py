@@ -1,1 +1,1 @@
-"""load"""
+"""Generate load on servers, and compute throughput and latency from it."""

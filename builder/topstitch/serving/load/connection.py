@@ -138,6 +138,7 @@ class _Response(asyncio.Protocol):
             self._transport.abort()
 
     def _read_batch(self) -> None:
+        """Scan the stream's complete lines, and decide after how many bytes to scan again."""
         if self._size > LARGEST_BODY:
             self._end("the connection failed: the response is past the limit of 64 MiB")
         elif self._stream and self._answer.status == 200 and not self.ended.done():
@@ -145,12 +146,13 @@ class _Response(asyncio.Protocol):
             lines, _, rest = b"".join(self._parts).rpartition(b"\n")
             self._parts[:] = [rest]
             _skim(lines, self._answer, now)
-            # A line without an end is waited for in growing steps, or it would be copied often.
+            # Wait for the end of a long line in growing steps, to avoid copying it often.
             wait = 0 if self._answer.first_token is None else _BATCH_BYTES
             wait = len(rest) if len(rest) > _BATCH_BYTES else wait
             self._read_at = min(self._size + wait, LARGEST_BODY)
 
     def _end(self, error: str | None = None) -> None:
+        """Finish the answer from the rest of the body, or with `error`. Later calls do nothing."""
         if self.ended.done():
             return
         answer, body = self._answer, b"".join(self._parts)
@@ -169,7 +171,7 @@ class _Response(asyncio.Protocol):
 
 
 def _skim(lines: bytes, answer: Answer, now: float) -> None:
-    """Take a stream's lines up to its first token, and after that only those that matter."""
+    """Parse a stream's lines up to the first token, then only errors, token counts and the end."""
     if answer.first_token is None or _matters(lines):
         for line in lines.split(b"\n"):
             if line and (answer.first_token is None or _matters(line)):

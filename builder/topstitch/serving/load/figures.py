@@ -1,4 +1,4 @@
-"""From samples to figures: one point for each concurrency."""
+"""Compute throughput and latency figures from samples, as one point for each concurrency."""
 
 import math
 from collections import Counter
@@ -22,7 +22,7 @@ Limit = Literal["scheduler", "KV cache", "load generator"]
 
 @dataclass(frozen=True)
 class Figures:
-    """Times are seconds. None stands for a figure that no good request gave."""
+    """Throughput and latency figures. Times are seconds; None means that no request gave one."""
 
     output_tokens_per_s: float
     request_tokens_per_s: float | None
@@ -37,6 +37,8 @@ class Figures:
 
 @dataclass(frozen=True)
 class Point:
+    """The results of all repeats at one concurrency."""
+
     concurrency: int
     requests: int  # For each endpoint, in each repeat.
     figures: Figures  # Throughput is the lowest repeat's; the rest pool all repeats.
@@ -50,6 +52,7 @@ class Point:
     limit: Limit | None
 
     def over_repeats(self, figure: str) -> list[float]:
+        """Return the named figure of each repeat that has it."""
         return [value for each in self.repeats if (value := getattr(each, figure)) is not None]
 
     @property
@@ -140,6 +143,7 @@ def _figures(samples: Sequence[Sample], total: float) -> Figures:
 
 
 def _generator_is_limit(run: Run, figures: Figures) -> bool:
+    """Whether the load generator, rather than the server, limited the run."""
     # Requests that fail at once keep the generator busy too.
     if any(sample.error for sample in run.samples):
         return False
@@ -160,6 +164,7 @@ def _starts_slowly(run: Run) -> bool:
 
 
 def _engine_limit(readings: list[Reading], concurrency: int) -> Limit | None:
+    """Return the engine limit that kept requests queued, if any: the KV cache or the scheduler."""
     for endpoint in {reading.endpoint for reading in readings}:
         own = [reading for reading in readings if reading.endpoint == endpoint]
         queued = [reading for reading in own if reading.waiting]

@@ -78,6 +78,8 @@ def allow_connections(count: int) -> None:
 
 
 class _Generator:
+    """Runs a workload on a pool of worker processes, and grows the pool as needed."""
+
     def __init__(self, clients: Sequence[Client], workload: Workload, progress: Progress):
         self._clients, self._workload, self._progress = clients, workload, progress
         streams = len(clients) * max(workload.concurrency)
@@ -133,7 +135,7 @@ class _Generator:
 
     def _add_workers_if_needed(self, run: Run) -> bool:
         """Double the workers after a run that kept them busy, if the machine has the cores."""
-        # Requests that fail at once keep a worker busy too, and a failure must not be run away.
+        # Requests that fail at once keep a worker busy too, and a rerun must not hide a failure.
         if self._workload.workers or not all(sample.is_good for sample in run.samples):
             return False
         streams = len(self._clients) * run.concurrency
@@ -145,6 +147,7 @@ class _Generator:
         return True
 
     async def _run(self, streams: int, requests: int, repeat: int) -> Run:
+        """Send `requests` to each endpoint over `streams` streams. Repeat 0 is the warm-up."""
         workload, clients = self._workload, list(enumerate(self._clients))
         workers = min(self._workers, len(clients) * streams)
         await self.pool.grow_to(workers)
@@ -191,6 +194,7 @@ def _cores() -> int:
 
 
 async def _watch_engine(index: int, client: Client, origin: float, readings: list[Reading]) -> None:
+    """Append readings of an engine's /metrics to `readings` until cancelled."""
     # Often at first, for short runs; then rarely, since each look costs the server some time.
     pause = _FIRST_PAUSE
     while True:

@@ -1,4 +1,4 @@
-"""Is a difference between two sets of repeats more than their noise?"""
+"""Decide whether a difference between two sets of repeats is more than their noise."""
 
 import math
 from collections.abc import Sequence
@@ -9,9 +9,9 @@ from typing import Literal
 MOST_REPEATS = 1000
 _CONFIDENCE = NormalDist().inv_cdf(0.975)
 _POWER = NormalDist().inv_cdf(0.8)
-# What a test by ranks needs beside one by means.
+# How many times more repeats a rank test needs than a test of means.
 _RANK_COST = math.pi / 3
-# No number of repeats would settle a change of nothing.
+# Smaller changes count as this one, since no number of repeats could confirm a change of zero.
 _SMALLEST_CHANGE = math.log(1.02)
 _FIRST_TO_NARROW = 5
 # Student's t at 95%, by the number of repeats on a side.
@@ -33,11 +33,12 @@ class Noise:
 
 
 def noise_of(old: Sequence[float], new: Sequence[float]) -> Noise:
-    """The range runs from the least to the most favourable pair of repeats.
+    """Estimate the range of the change from `old` to `new`, and whether it is beyond noise.
 
-    That could only widen with more repeats. So from five on, it leaves out as many extreme pairs
-    as the Mann-Whitney test allows at 95%. With two or three, equal servers often miss each
-    other's range by luck, so Student's t must agree.
+    The range runs from the least to the most favourable pair of repeats. That could only widen with
+    more repeats, so from five on, it leaves out as many extreme pairs as the Mann-Whitney test
+    allows at 95%. With two or three, equal servers often miss each other's range by luck, so
+    Student's t must agree.
     """
     changes = sorted(100 * (after / before - 1) for before in old for after in new)
     pairs = len(changes)
@@ -55,19 +56,20 @@ def noise_of(old: Sequence[float], new: Sequence[float]) -> Noise:
 
 
 def _in_logarithms(old: Sequence[float], new: Sequence[float]) -> tuple[float, float, float]:
-    """The change of the mean, and each side's variance."""
+    """Return the change of the mean and each side's variance, all computed on logarithms."""
     before, after = [*map(math.log, old)], [*map(math.log, new)]
     return fmean(after) - fmean(before), variance(before), variance(after)
 
 
 def _interval(old: Sequence[float], new: Sequence[float], t: float) -> tuple[float, float]:
+    """Return Student's t interval for the change, in percent."""
     change, before, after = _in_logarithms(old, new)
     margin = t * math.sqrt(before / len(old) + after / len(new))
     return 100 * math.expm1(change - margin), 100 * math.expm1(change + margin)
 
 
 def _repeats_to_settle(old: Sequence[float], new: Sequence[float]) -> int:
-    """How many would show a change of the size that was seen, four times out of five."""
+    """Estimate how many repeats would confirm a change of the observed size, with 80% power."""
     change, before, after = _in_logarithms(old, new)
     size = max(abs(change), _SMALLEST_CHANGE)
     needed = math.ceil(_RANK_COST * (before + after) * ((_CONFIDENCE + _POWER) / size) ** 2)

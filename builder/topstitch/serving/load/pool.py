@@ -51,7 +51,7 @@ class WorkerPool:
 
 
 def divide(whole: Share, workers: int) -> list[Share]:
-    """Deal the streams out in turn, each with an even part of its endpoint's requests."""
+    """Split a run's streams among the workers, each stream with an even part of the requests."""
     dealt: list[list[EndpointShare]] = [[] for _ in range(workers)]
     offset = 0
     for part in whole.parts:

@@ -19,7 +19,7 @@ class Replica:
 
 
 def replicas_of(urls: Sequence[str], runs: Sequence[Run]) -> tuple[Replica, ...]:
-    """Empty for a single server."""
+    """Compute each replica's own figures. Return nothing for a single server."""
     if len(urls) < 2:
         return ()
     everyone = [points_of([_share(run, index) for run in runs]) for index in range(len(urls))]
@@ -29,6 +29,7 @@ def replicas_of(urls: Sequence[str], runs: Sequence[Run]) -> tuple[Replica, ...]
 
 
 def _share(run: Run, endpoint: int) -> Run:
+    """Return the run with only one endpoint's samples and readings."""
     return replace(
         run,
         samples=tuple(each for each in run.samples if each.endpoint == endpoint),
@@ -37,7 +38,10 @@ def _share(run: Run, endpoint: int) -> Run:
 
 
 def _lags(own: Sequence[Point], everyone: Sequence[Sequence[Point]]) -> dict[int, float]:
-    """Replicas are loaded together, so one that lags in every repeat did not just have bad luck."""
+    """Return, by concurrency, a lagging replica's share of the fastest replica's throughput.
+
+    Replicas are loaded together, so one that lags in every repeat did not just have bad luck.
+    """
     lags = {}
     for point, *peers in zip(own, *everyone, strict=True):
         if not point.is_valid:

@@ -1,4 +1,4 @@
-"""What was observed under load, before any arithmetic."""
+"""The raw observations under load: requests, readings of metrics, and runs."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ class Sample:
     prompt_tokens: int | None
     output_tokens: int | None
     error: str | None = None
-    short: bool = False
+    short: bool = False  # The answer has fewer tokens than were asked for.
     timed_out: bool = False
 
     @property

@@ -8,7 +8,10 @@ from topstitch.serving.load.noise import Noise, noise_of
 
 @dataclass(frozen=True)
 class Change:
-    """In percent. `low` and `high` come from the least and most favourable pairs of repeats."""
+    """The change of one figure, in percent.
+
+    `low` and `high` come from the least and most favourable pairs of repeats.
+    """
 
     percent: float
     low: float
@@ -18,7 +21,7 @@ class Change:
 
 @dataclass(frozen=True)
 class Speed:
-    """One concurrency on both sides."""
+    """The baseline's and candidate's points at one concurrency, and the changes between them."""
 
     baseline: Point
     candidate: Point

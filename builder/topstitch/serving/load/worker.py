@@ -92,7 +92,7 @@ async def _run(share: Share) -> ShareResult:
             for load in loads:
                 if position < load.part.streams:
                     streams.create_task(load.run_stream())
-            # Started all at once, requests would wait here for each other with their clocks on.
+            # Yield between starts, or time spent queued in this process would count as latency.
             await asyncio.sleep(0)
     watcher.cancel()
     seconds, cpu = time.perf_counter() - started, time.process_time() - cpu
@@ -101,6 +101,7 @@ async def _run(share: Share) -> ShareResult:
 
 
 async def _watch_delays(delays: list[float]) -> None:
+    """Record how late the event loop's timers are, and exit if the parent process has gone."""
     parent = os.getppid()
     # The load must not outlive a command that was killed.
     while os.getppid() == parent:

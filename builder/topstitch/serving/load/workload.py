@@ -21,7 +21,10 @@ _TOKENS_BESIDE_WORDS = 24
 
 @dataclass(frozen=True, kw_only=True)
 class Workload:
-    """`concurrency` and `requests` are for each endpoint; `requests` is for each repeat."""
+    """The settings of a load test.
+
+    `concurrency` and `requests` are for each endpoint, and `requests` is for each repeat.
+    """
 
     concurrency: Sequence[int] = (1, 2, 4, 8)  # One number means a list of one.
     requests: int | None = None  # By default, four for each stream.
@@ -47,15 +50,17 @@ class Workload:
                 raise InputError(f"{name} cannot be {value}", f"Choose from 1 to {most:,}.")
 
     def requests_at(self, concurrency: int) -> int:
-        """Fewer requests than streams would offer less load than the point claims."""
+        """Return the number of requests for a run, which is at least one for each stream."""
         return max(self.requests or _REQUESTS_PER_STREAM * concurrency, concurrency)
 
     def request(self, prefix: str) -> Request:
+        """Build a request that begins with `prefix` and forces an answer of `output_tokens`."""
         words = islice(cycle(_WORDS.split()), max(1, self.input_tokens - _TOKENS_BESIDE_WORDS))
         fixed = {"ignore_eos": True, "min_tokens": self.output_tokens, **NO_THINKING}
         return asking(f"{prefix} {_TASK} {' '.join(words)}", self.output_tokens) | fixed
 
     def requests_to_send(self, count: int) -> list[Request]:
+        """Build `count` requests, each with a random prefix so that none hits the prefix cache."""
         # A prefix that no earlier run has used either, or the server's cache would answer.
         return [self.request(f"{secrets.randbelow(10**16):016}") for _ in range(count)]
 
