@@ -1,1 +1,1 @@
-"""`diagnose`: clear what stops torch.compile, then sample the server under load."""
+"""`diagnose`: remove logging calls that stop torch.compile, then profile the server."""

@@ -19,6 +19,8 @@ from topstitch.python_env.bookkeeping import keep_install_consistent
 
 @dataclass(frozen=True)
 class CompileBreak:
+    """A place in the image's code at which torch.compile stopped."""
+
     file: str
     line: int  # In the recipe's image, before any call was removed.
     function: str  # With the classes around it.
@@ -30,7 +32,7 @@ class CompileBreak:
 
 
 class CompileBreaks:
-    """Reads each start's log, and keeps the image's files without the logging calls it blames.
+    """Collects compile breaks from server logs, and removes the logging calls that cause them.
 
     Every edit is made anew from the image's own files, so that together they are one patch.
     """
@@ -47,7 +49,7 @@ class CompileBreaks:
         return tuple(dict.fromkeys([*self._removed, *self._others]))
 
     def read(self, log: str) -> bool:
-        """Take in a start's log. Return whether more calls were removed, so that another helps."""
+        """Record the breaks in a start's log. Return whether more logging calls were removed."""
         stops = [self._in_original_lines(stop) for stop in stops_in(log)]
         before, removed_before = self._edited, set(self._removed)
         self._others = []
@@ -85,6 +87,7 @@ class CompileBreaks:
         return replace(stop, frames=tuple(frames))
 
     def _original_line(self, frame: Frame) -> int:
+        """Map a frame's line in the edited file back to its line in the image's own file."""
         path = path_in_image(frame, self._original)
         if path is None or all(each.file != path for each in self._removed):
             return frame.line
@@ -96,6 +99,7 @@ class CompileBreaks:
         return frame.line + next(shifts, 0)
 
     def _break(self, stop: Stop, frame: Frame, *, removed: bool) -> CompileBreak:
+        """Describe a stop at this frame, with the function's qualified name."""
         path = path_in_image(frame, self._original)
         definitions = scopes(parse(source_text(self._original, path))) if path else ()
         around = [

@@ -18,6 +18,7 @@ _MOST_REQUESTS_IN_A_ROUND = 20_000
 
 
 def offer_round(endpoint: Endpoint, workload: Workload) -> Run:
+    """Run the workload on one endpoint, and return its first run."""
     runs: list[Run] = []
     offer_load([endpoint], workload, runs.append, SILENT)
     return runs[0]
@@ -51,7 +52,7 @@ def sample_under_load(
             recorded.set_exception(error)
 
     def keep(run: Run) -> None:
-        # Only after a first round, since the server idles while the load's processes start.
+        # Start sampling after the first round, since the server idles while the workers start.
         if not runs:
             # Not an executor's thread, for which Ctrl-C would have to wait.
             threading.Thread(target=sample, daemon=True).start()

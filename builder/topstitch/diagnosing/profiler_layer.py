@@ -46,10 +46,11 @@ def py_spy_for(image_platform: Platform, cache: Cache, settings_from: Path) -> b
 
 
 def with_py_spy(image: Image, files: FileView, program: bytes, *, may_trace: bool) -> Image:
-    """The image with py-spy on top. It is a layer since a cluster takes no file of that size.
+    """Add a layer with py-spy to the image.
 
-    A user other than root gets a container's SYS_PTRACE only from a file that carries it. Linux
-    refuses to run such a file in a container without it, so that takes `may_trace=False`.
+    It is a layer because a cluster takes no file of that size. A user other than root gets a
+    container's SYS_PTRACE only from a file that carries it. Linux refuses to run such a file in a
+    container without it, so that takes `may_trace=False`.
     """
     changes = Overlay(files)
     entry = changes.new_entry(PY_SPY, Kind.FILE, 0o755)

@@ -14,6 +14,8 @@ from topstitch.serving.measurement import Measurement
 
 @dataclass(frozen=True, kw_only=True)
 class Diagnosis:
+    """The result of `diagnose`: compile breaks, thread profiles and a verdict on the host."""
+
     workload: Workload
     server: Measurement  # Of the last start.
     starts: int = 1
@@ -41,7 +43,8 @@ class Diagnosis:
 
     @property
     def problems(self) -> list[str]:
-        # Short answers spoil a figure for throughput, but are as good a load as any.
+        # Short answers are no problem here: they spoil a throughput figure, but still load the
+        # server.
         failed = [point.why_invalid for point in self.server.points if point.failed]
         return list(filter(None, [self.server.failure, *failed, self.capture_failure]))
 

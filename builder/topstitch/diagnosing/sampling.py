@@ -30,7 +30,7 @@ _TOTALS = re.compile(r"Samples: (\d+) Errors: (\d+)")
 class Function(NamedTuple):
     name: str  # With its class, where py-spy knows that.
     file: str
-    line: int  # Its first.
+    line: int  # The function's first line.
 
     @property
     def own_name(self) -> str:
@@ -47,11 +47,11 @@ class Stack(NamedTuple):
 
 @dataclass(frozen=True)
 class Stacks:
-    """How often py-spy saw each stack, in `ticks` looks at the container."""
+    """How often py-spy saw each stack, over `ticks` samples of the container."""
 
     counts: Counter[Stack]
     ticks: int
-    errors: int = 0  # Looks at a process that failed.
+    errors: int = 0  # Failed attempts to sample a process.
     is_late: bool = False  # Whether py-spy could not keep to its rate.
 
     @property
@@ -110,7 +110,10 @@ def read_speedscope(document: dict[str, Any], mask: Callable[[str], str]) -> Cou
 
 
 def _program(command_line: str) -> str:
-    """A process's title, or Python and what it runs. The arguments are left out: they hold keys."""
+    """Return a process's short name: its program, and for Python also the script.
+
+    The arguments are left out, since they can hold keys.
+    """
     first, *rest = command_line.split() or ["python"]
     program = posixpath.basename(first)
     if not program.startswith("python") or "-c" in rest[:4]:
@@ -120,6 +123,7 @@ def _program(command_line: str) -> str:
 
 
 def _failure(server: Server, output: str) -> CannotRunError:
+    """Turn py-spy's error output into an error with a remedy."""
     said = " ".join(server.without_secrets(output).split())[:300].removeprefix("Error: ")
     if _DENIED.search(said):
         return CannotRunError(f"tracing was denied: {said}", TRACING_REMEDY)

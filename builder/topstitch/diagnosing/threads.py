@@ -1,4 +1,4 @@
-"""From sampled stacks to each thread's shares."""
+"""Compute each thread's busy time and hottest functions from sampled stacks."""
 
 import re
 from collections import Counter, defaultdict
@@ -34,7 +34,7 @@ class FunctionShare:
 
 @dataclass(frozen=True)
 class ThreadProfile:
-    """One thread, or the threads of a pool taken together."""
+    """How one thread, or the threads of a pool together, spent the sampled time."""
 
     process: str
     pid: int
@@ -53,7 +53,7 @@ class ThreadProfile:
 
 
 def thread_profiles(running: Stacks, holding_gil: Stacks) -> tuple[ThreadProfile, ...]:
-    """The busy threads, the busiest first."""
+    """Return the profiles of the busy threads, the busiest first."""
     pools: dict[tuple[object, ...], Counter[Stack]] = defaultdict(Counter)
     for stack, count in running.counts.items():
         if not _is_among(stack.functions[-1:], _SLEEPS):
@@ -70,7 +70,7 @@ def thread_profiles(running: Stacks, holding_gil: Stacks) -> tuple[ThreadProfile
 
 
 def _pool_of(stack: Stack) -> tuple[object, ...]:
-    """What the threads of one pool have in common: their process, and the function that they run.
+    """Return the key that groups a pool's threads: their process and the function they run.
 
     A server that starts a thread for each request has no single busy thread, and may still be busy.
     """

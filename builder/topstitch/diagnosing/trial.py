@@ -30,12 +30,12 @@ from topstitch.smoke.servers import Server, server_of
 from topstitch.smoke.staging import stage
 
 _TRACING = "SYS_PTRACE"
-# With these, the first process is not the container's, and the node's own would be traced.
+# With these pod settings, PID 1 is not the container's, so py-spy would trace other processes.
 _SHARED_PROCESSES = ("hostPID", "shareProcessNamespace")
 
 
 class Trial:
-    """The starts of one profile on one platform's image. Each has throwaway layers on top."""
+    """Starts and profiles one profile's server, with throwaway layers on top of the image."""
 
     def __init__(
         self, built: Built, name: str, profile: Profile, runner: Runner, progress: Progress
@@ -56,6 +56,7 @@ class Trial:
         self._may_trace = self._obstacle is None
 
     def run(self, workload: Workload, seconds: float, timeout: float) -> Diagnosis:
+        """Restart the server until no more logging calls can be removed, and diagnose it."""
         starts = 1
         while (diagnosis := self._start_once(workload, seconds, timeout)) is None:
             starts += 1
@@ -64,7 +65,7 @@ class Trial:
         return replace(diagnosis, starts=starts, compile_breaks=self.breaks.found)
 
     def _start_once(self, workload: Workload, seconds: float, timeout: float) -> Diagnosis | None:
-        """None if its log led to the removal of more logging calls."""
+        """Start and diagnose the server. Return None if it must restart with fewer log calls."""
         self._progress.step(f"Starting {self._name}")
         try:
             with self._server() as server:
@@ -98,6 +99,7 @@ class Trial:
     def _examine(
         self, server: Server, workload: Workload, seconds: float, timeout: float
     ) -> Diagnosis | None:
+        """Start, load and sample the server. Return None if more logging calls were removed."""
         args = tuple(map(server.without_secrets, self._profile.args))
         measured = Measurement(name=self._name, image_digest=self._digest, args=args)
         diagnosis = Diagnosis(workload=workload, server=measured)
@@ -126,6 +128,7 @@ class Trial:
         return None if self.breaks.read(server.log()) else diagnosis
 
     def _failed(self, diagnosis: Diagnosis, failure: str, server: Server) -> Diagnosis | None:
+        """Add a failure to the diagnosis. Return None if more logging calls were removed."""
         log = server.log()
         if self.breaks.read(log):
             return None
@@ -151,6 +154,7 @@ class Trial:
 
 
 def _shared_processes(profile: Profile, runner: Runner) -> Problem | None:
+    """Return the problem if the profile's pod shares its process namespace."""
     if runner.name != "kubernetes":
         return None
     for key in _SHARED_PROCESSES:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from topstitch.diagnosing.threads import ThreadProfile
 
-# Of the time, for the threads of one process together, since they share one GIL.
+# The share of the time in Python, summed over a process's threads since they share one GIL.
 _PYTHON_IS_THE_LIMIT = 0.5
 _NEARLY_ALWAYS = 0.8
 _ONE_FUNCTION_STANDS_OUT = 0.2

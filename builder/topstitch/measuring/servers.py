@@ -39,7 +39,7 @@ from topstitch.smoke.staging import StagedImage, stage
 
 @dataclass(frozen=True)
 class Procedure:
-    """What every side is put through."""
+    """The checks, load and settings with which every server is measured."""
 
     workload: Workload
     checks: tuple[Check, ...]
@@ -51,6 +51,8 @@ class Procedure:
 
 @dataclass(frozen=True)
 class Runnable:
+    """An image that is staged on a runner, with its digest and default command."""
+
     staged: StagedImage
     digest: str
     cmd: tuple[str, ...]
@@ -110,11 +112,14 @@ def measure_profile(
     *,
     starts_twice: bool = False,
 ) -> Measurement:
-    """Start the image under a profile, and measure it. A server that fails is a result too."""
+    """Start the image with a profile, and measure it.
+
+    A server that fails to start, or dies, is recorded as the measurement's `failure`.
+    """
     refuse_dropped_arguments(profile, image.staged.config)
     progress.step(f"Starting {notebook.name}")
     profile = profile.model_copy(update={"model": procedure.model or profile.model})
-    # Now, so that an SSH tunnel inherits the limit.
+    # Raise the limit on open files before the server starts, so that an SSH tunnel inherits it.
     allow_connections(max(*procedure.workload.concurrency, most_streams(procedure.checks)))
     with server_of(image.staged, profile, recipe.file.parent) as server:
         notebook.note(
@@ -149,13 +154,15 @@ def measure_profile(
 def _check_and_load(
     endpoints: Sequence[Endpoint], procedure: Procedure, progress: Progress, notebook: Notebook
 ) -> None:
+    """Run the checks on the first endpoint, then load all endpoints, and note the results."""
+
     def informed(endpoint: Endpoint) -> Endpoint:
         return replace(endpoint, refused_fields=notebook.measurement.refused_fields)
 
     first = endpoints[0]
     model = _common_model(endpoints)
     notebook.note(model=model, kv_cache_tokens=read_engine_state(first).kv_cache_tokens)
-    # First, while the prefix cache is as empty on one side as on the other.
+    # Fidelity goes first, while the prefix cache is as empty on one side as on the other.
     if options := next((check.fidelity for check in procedure.checks if check.fidelity), None):
         recording = record_answers(first, options, progress)
         notebook.note(recording=recording)

@@ -1,1 +1,1 @@
-"""Values as text for people and for programs."""
+"""Format the commands' results as text for people and as JSON for programs."""

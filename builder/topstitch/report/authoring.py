@@ -33,7 +33,7 @@ def written_text(patch: WrittenPatch) -> str:
 
 
 def omission_lines(heading: str, omissions: Sequence[Omission]) -> list[str]:
-    """Grouped by their reason."""
+    """List omissions under a heading, grouped by their reason."""
     lines = [f"{heading}:"] if omissions else []
     for reason in dict.fromkeys(each.reason for each in omissions):
         names = [each.name for each in omissions if each.reason == reason]

@@ -71,6 +71,7 @@ def _headline(culprit: Culprit) -> str:
 
 
 def _fence(text: str, shortest: int) -> str:
+    """Return a Markdown code fence that is longer than any run of backticks in the text."""
     return "`" * max([shortest, *(len(run) + 1 for run in re.findall("`+", text))])
 
 

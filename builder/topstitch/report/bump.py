@@ -21,7 +21,10 @@ _FIRST_TO_LAST = (
 
 
 def bump_text(result: BumpResult, details: bool = False) -> str:
-    """What needs a person comes first. Without `details`, the rest is folded."""
+    """Format the result of `bump` as text, with what needs a person first.
+
+    Without `details`, the rest is folded.
+    """
     several = len(result.recipes) > 1
     lines = [f"{result.recipe}{f' ({len(result.recipes)} recipes)' if several else ''}"]
     if result.exit_code:
@@ -58,6 +61,7 @@ def bump_json(result: BumpResult) -> dict[str, object]:
 
 
 def in_order_of_need(patches: Sequence[BumpedPatch]) -> list[BumpedPatch]:
+    """Sort patches so that those that most need a person come first."""
     return sorted(patches, key=lambda patch: _FIRST_TO_LAST.index(patch.action))
 
 
@@ -72,6 +76,7 @@ def changed_lines(patch: BumpedPatch) -> int:
 
 
 def conclusion(result: BumpResult) -> str:
+    """Return the sentence that says whether the bump changed anything, and if not, why."""
     if result.exit_code:
         count = sum(p.action in (BumpAction.CONFLICT, BumpAction.UNFIT) for p in result.patches)
         needs = "1 patch needs" if count == 1 else f"{count} patches need"
@@ -95,7 +100,7 @@ def _base_lines(base: BumpedBase, result: BumpResult, with_changes: bool) -> lis
 
 
 def _action_lines(patches: Sequence[BumpedPatch], result: BumpResult, details: bool) -> list[str]:
-    """The patches of one action. Those with nothing to act on share a line."""
+    """Format the patches that got one action. Those with nothing to act on share a line."""
     single = [p for p in patches if details or _deserves_a_line(p, len(patches), result)]
     lines = [line for patch in single for line in _patch_lines(patch, result, details)]
     if folded := [patch for patch in patches if patch not in single]:
@@ -112,6 +117,7 @@ def _action_lines(patches: Sequence[BumpedPatch], result: BumpResult, details: b
 
 
 def _deserves_a_line(patch: BumpedPatch, alike: int, result: BumpResult) -> bool:
+    """Whether a patch gets its own line, where `alike` patches got the same action."""
     if patch.action in (BumpAction.CONFLICT, BumpAction.UNFIT):
         return True
     if result.exit_code:
@@ -130,7 +136,7 @@ def _patch_lines(patch: BumpedPatch, result: BumpResult, details: bool) -> list[
     if details:
         notes += filter(None, [patch.code_change.rstrip("\n")])
     else:
-        # A diff among the notes is for --details, and of other long notes the first line tells.
+        # Without --details, leave out diffs and show only the first line of each other note.
         firsts = [note.partition("\n")[0] for note in notes if "\n@@ " not in note]
         notes = _folded(firsts, "notes; see --details")
     if patch.work_tree:

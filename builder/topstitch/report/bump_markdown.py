@@ -15,7 +15,7 @@ _MOST_CHARACTERS = 60_000
 
 
 def bump_markdown(result: BumpResult) -> str:
-    """It holds no clock, so the same bump gives the same bytes."""
+    """Format the result of `bump` as Markdown. It has no timestamp, so it is reproducible."""
     bases = (_base_item(base, result) for base in result.bases)
     lines = [f"## Bump {_code(result.recipe)}", "", *bases, ""]
     findings = [

@@ -15,7 +15,10 @@ _SCREEN_LINES, _SCREEN_WIDTH = 40, 100
 
 
 def check_text(results: Sequence[Result], details: bool = False) -> str:
-    """All, if that fits one screen. Otherwise a summary leads, and `details` adds the rest."""
+    """Format the results of `check`, in full if they fit one screen.
+
+    Otherwise give a summary, followed by the full text if `details` is set.
+    """
     whole = _whole(results)
     if whole.count("\n") < _SCREEN_LINES:
         return whole
@@ -24,7 +27,7 @@ def check_text(results: Sequence[Result], details: bool = False) -> str:
 
 
 def _whole(results: Sequence[Result]) -> str:
-    """With several bases, a table and then the patches that have something to tell."""
+    """Format the full results. Several bases get a table, then the patches that need a look."""
     blocks = []
     for recipe, on_bases in _by_recipe(results):
         if len(on_bases) == 1:
@@ -41,7 +44,7 @@ def _whole(results: Sequence[Result]) -> str:
 
 
 def _summary(recipe: str, results: Sequence[Result]) -> str:
-    """A line for each patch that needs a look."""
+    """Summarise one recipe's results, with a line for each patch that needs a look."""
     repository, (header, *rows) = _table(results)
     gists: dict[str, str] = {}
     for patch in (patch for result in results for patch in result.patches):
@@ -68,6 +71,7 @@ def _needs_a_look(patch: PatchResult) -> bool:
 
 
 def _gist(patch: PatchResult) -> str:
+    """Say in one line why a patch needs a look."""
     if patch.waits_on:
         return f"on {patch.waits_on}"
     if patch.state.is_fine:
@@ -98,6 +102,7 @@ def _by_recipe(results: Sequence[Result]) -> Iterator[tuple[str, list[Result]]]:
 
 
 def _table(results: Sequence[Result]) -> tuple[str | None, list[list[str]]]:
+    """Return the bases' common repository, if any, and the rows of patch states by base."""
     repository, headers = _headers([result.base for result in results])
     states = [
         {patch.name: _cell(patch) for patch in result.patches}
@@ -113,7 +118,7 @@ def _table(results: Sequence[Result]) -> tuple[str | None, list[list[str]]]:
 
 
 def _headers(bases: Sequence[str]) -> tuple[str | None, list[str]]:
-    """The shortest names that tell the bases apart, and the repository if tags do."""
+    """Return the common repository, if any, and the shortest names that tell the bases apart."""
     names = [base.partition("@sha256:")[0] for base in bases]
     if len(set(names)) < len(names):
         return None, [base[: len(name) + 20] for base, name in zip(bases, names, strict=True)]

@@ -1,4 +1,4 @@
-"""The demo's story as text."""
+"""The result of `demo` as text."""
 
 import shlex
 from textwrap import indent

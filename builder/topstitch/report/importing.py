@@ -37,6 +37,7 @@ def _recipe_lines(result: ImportResult) -> Iterator[str]:
 
 
 def _verdict(result: ImportResult) -> Iterator[str]:
+    """Yield the closing lines: whether the import is complete, and what to run next."""
     recipe = "each recipe" if len(result.recipes) > 1 else "the recipe"
     if result.differences:
         yield "The import is not complete. Add what is named above by hand."

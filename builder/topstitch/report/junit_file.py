@@ -1,4 +1,4 @@
-"""The file of `--junit`, which may replace an earlier report and nothing else."""
+"""Write the file of `--junit`, which may replace an earlier report and nothing else."""
 
 import re
 from pathlib import Path
@@ -11,7 +11,10 @@ _REPORT_START = re.compile(rb"(<\?xml[^>]*>\s*)?<testsuites\b")
 
 
 def require_replaceable(file: Path) -> None:
-    """`--junit recipes/*.yaml` gives the option the first recipe."""
+    """Raise if the path is a folder, or a file with content other than a JUnit report.
+
+    This guards against `--junit recipes/*.yaml`, where the shell gives the option the first recipe.
+    """
     if file.is_dir():
         raise InputError("--junit needs a file, and this is a folder", None, Place(file))
     if file.is_file():

@@ -7,7 +7,7 @@ from topstitch.errors import CheckError
 from topstitch.report.problems import error_json
 from topstitch.report.terminal import printable
 
-# More lines than this that need nobody become one line for each image or tool.
+# Beyond this many lines that need no action, show one line for each image or tool.
 _MOST_LISTED = 8
 
 
@@ -29,12 +29,14 @@ def pinning_error(pinning: Pinning) -> CheckError | None:
 
 
 def _drift(pin: Pin) -> str:
+    """Describe a pin that is out of date and was not written."""
     if pin.before == pin.after:
         return f"{pin.file}:{pin.line}: the chart does not read the digest where it is"
     return f"{pin.file}:{pin.line}: {pin.before} should be {pin.after}"
 
 
 def _done(verb: str, pins: list[Pin]) -> list[str]:
+    """List pins with a verb such as "pinned". Many are folded into a line for each image."""
     if len(pins) <= _MOST_LISTED:
         return [f"{pin.file}:{pin.line}: {verb} {pin.after}" for pin in pins]
     by_image: dict[str, list[Pin]] = {}

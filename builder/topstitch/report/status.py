@@ -31,7 +31,10 @@ def status_text(status: Status) -> str:
 
 
 def status_markdown(status: Status) -> str:
-    """Without the time, ages, digests, logs and error texts, which differ from run to run."""
+    """Format the status as Markdown that stays the same while the facts do.
+
+    It leaves out the time, ages, digests, logs and error texts, which differ from run to run.
+    """
     blocks = ["## Patch status"]
     if len(status.recipes) > 1:
         blocks += markdown_blocks(status)

@@ -64,6 +64,7 @@ def _bases(status: Status) -> list[tuple[str, str, str]]:
 
 
 def _has_news(patch: PatchSummary) -> bool:
+    """Whether a patch has anything to report beyond its row in the table."""
     is_kept = all(use.advice is Advice.KEEP for _, use in patch.uses)
     return not is_kept or bool(patch.first.upstream or _remarks(patch) or _bug_reasons(patch))
 
@@ -76,7 +77,7 @@ def _patch_text(patch: PatchSummary, status: Status) -> str:
 
 
 def _states(patch: PatchSummary, status: Status) -> list[str]:
-    """One line for all the recipes in which the patch fares alike."""
+    """Describe the patch's states on the bases, in one line for recipes that have the same."""
     recipes: defaultdict[str, list[str]] = defaultdict(list)
     for recipe, use in patch.uses:
         recipes["; ".join(f"on {on.tag} {presence(on)}" for on in on_bases(use))].append(recipe)
@@ -93,5 +94,6 @@ def _bug_reasons(patch: PatchSummary) -> list[str]:
 
 
 def _named(recipes: Iterable[str], status: Status) -> str:
+    """List recipes by name, or say "all recipes"."""
     names = list(dict.fromkeys(recipes))
     return "all recipes" if len(names) == len(status.recipes) else ", ".join(names)

@@ -30,10 +30,12 @@ def newest_text(result: RecipeStatus) -> str:
 
 
 def on_bases(patch: PatchStatus) -> list[PatchOnBase]:
+    """Return the patch's state on the pinned base, and on the newest base if there is one."""
     return [patch.pinned, patch.newest] if patch.newest else [patch.pinned]
 
 
 def presence(found: PatchOnBase) -> str:
+    """Describe a patch's state on one base, and what its reproducer showed there."""
     if not found.is_used:
         return "not used"
     state = found.state or "unknown"
@@ -53,6 +55,7 @@ def link_state(link: UpstreamStatus) -> str:
 
 
 def remarks(patch: PatchStatus) -> list[str]:
+    """List a patch's findings, the first release that fixes its bug, and its review date."""
     said = [f"on {on.tag}: {finding_text(f)}" for on in on_bases(patch) for f in on.findings]
     if search := patch.first_fixed:
         found = f"first fixed in {search.tag}" if search.tag else "fixed in no release tried"

@@ -15,12 +15,12 @@ def text_table(rows: Rows) -> list[str]:
 
 
 def markdown_table(rows: Rows) -> list[str]:
-    """The first row is the header, and the cells are Markdown already."""
+    """Format rows as a Markdown table. The first is the header, and cells are not escaped."""
     header, *body = rows
     return [f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *body)]
 
 
 def markdown_text(text: str) -> str:
-    """Text that stays text: no markup, no new cell, and no mention that notifies someone."""
+    """Escape text for Markdown, so that it makes no markup, new table cell or @-mention."""
     escaped = re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", " ".join(printable(text).split()))
     return re.sub(r"(?<!\w)@", "@<!-- -->", escaped)

@@ -19,7 +19,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    """Logs and file contents must not steer the terminal."""
+    """Replace control characters, so that logs and file contents cannot steer the terminal."""
     return _CONTROL.sub("\ufffd", text.replace("\r\n", "\n"))
 
 
@@ -28,6 +28,8 @@ def megabytes(size: int) -> str:
 
 
 class LineProgress(Progress):
+    """Reports progress as plain lines on stderr."""
+
     def step(self, text: str) -> None:
         # In one write, or the lines of two threads run together.
         print(f"{printable(text)}\n", end="", file=sys.stderr, flush=True)
@@ -43,6 +45,8 @@ class LineProgress(Progress):
 
 
 class BarProgress(LineProgress):
+    """Reports progress as lines on stderr, with a bar for each large transfer."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._bars: rich.progress.Progress | None = None

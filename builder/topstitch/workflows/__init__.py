@@ -1,1 +1,1 @@
-"""One file for each command. They return values and never print."""
+"""The function behind each command, one file for each. They return values and never print."""

@@ -1,4 +1,4 @@
-"""`topstitch add`."""
+"""`topstitch add`: turn an upstream change into a patch of a recipe."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""`topstitch build`."""
+"""`topstitch build`: build and test a recipe's images without publishing them."""
 
 from collections.abc import Iterable
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`topstitch bump`."""
+"""`topstitch bump`: move recipes to newer bases."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""`topstitch cache`."""
+"""`topstitch cache`: show or prune the cache."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ class CacheSection:
 
 @dataclass(frozen=True)
 class CacheUsage:
-    """Sizes are in bytes."""
+    """The size of the cache by section, its limit and what pruning freed, in bytes."""
 
     folder: Path
     limit: int
@@ -32,7 +32,7 @@ class CacheUsage:
 
 @os_errors_as_outside()
 def cache_usage() -> CacheUsage:
-    """What the cache holds."""
+    """Return the cache's size and number of entries, by section."""
     return _usage(Cache.default(), [])
 
 

@@ -1,4 +1,4 @@
-"""`topstitch capture`."""
+"""`topstitch capture`: turn changes to an image's files into a patch."""
 
 from collections.abc import Sequence
 from itertools import chain
@@ -93,6 +93,7 @@ def _capture_work_tree(
     reader: BaseReader,
     progress: Progress,
 ) -> WrittenPatch:
+    """Write the edits in the recipe's work tree as a new patch, or into an existing one."""
     draft = Draft.of(loaded.file)
     if draft is None:
         raise InputError(f"{loaded.file} has no work tree", "Run `topstitch edit` first.")
@@ -120,7 +121,7 @@ def _capture_work_tree(
             write_new_patch(changes, loaded, folder, diffs, keys)
         written, now = proven_patch(plan, name, reader, progress)
     clear_conflicts(loaded, used)
-    # The work tree goes on from here, so that more changes can follow.
+    # Restart the work tree from the captured state, so that more changes can follow.
     live = live_files(now, now.patches)
     settled = Draft(draft.tree, draft.base, draft.saved, draft.saved)
     start = live.snapshot({*draft.start, *draft.saved})
@@ -129,7 +130,10 @@ def _capture_work_tree(
 
 
 def _with_changes(plan: Plan, position: int, draft: Draft) -> Rewrite:
-    """The diffs that end the patch are written anew. Its other edits stay, as they age better."""
+    """Fold the work tree's changes into a patch, by rewriting the diffs at its end.
+
+    Its other edits stay as they are, since they survive changes of the base better.
+    """
     patch = plan.patches[position]
     first = len(patch.edits)
     while first and _is_plain_diff(patch.edits[first - 1]):
@@ -149,7 +153,7 @@ def _with_changes(plan: Plan, position: int, draft: Draft) -> Rewrite:
 
 
 def _is_plain_diff(edit: Edit) -> bool:
-    """A work tree cannot say what a diff does to a link."""
+    """Whether an edit is a diff that touches no symlink, which a work tree cannot represent."""
     return isinstance(edit, Diff) and not any(
         SYMLINK_MODE in (file.old_mode, file.new_mode) for file in edit.parsed.files
     )

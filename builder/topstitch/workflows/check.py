@@ -1,4 +1,4 @@
-"""`topstitch check`."""
+"""`topstitch check`: test whether a recipe's patches apply, without building."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -23,7 +23,7 @@ def check(
     newer: bool = False,
     progress: Progress = SILENT,
 ) -> list[Result]:
-    """The state of every patch on each base, by default the recipe's own. Writes nothing.
+    """Return the state of every patch on each base, by default the recipe's own. Writes nothing.
 
     With `newer`, each base is followed by the later releases of its family.
     """
@@ -42,6 +42,7 @@ def check(
 def check_base(
     recipe: Recipe, named: ImageReference, reader: BaseReader, progress: Progress
 ) -> Result:
+    """Check a recipe on one base. An error is returned in the result, not raised."""
     try:
         plan = make_plan(recipe, named, reader, progress)
         return _with_waiting(plan.judged, plan, reader)
@@ -50,7 +51,10 @@ def check_base(
 
 
 def _with_waiting(result: Result, plan: Plan, reader: BaseReader) -> Result:
-    """The recipe's own base tells which patches fail only because an earlier one does."""
+    """Mark the patches that fail because they need an earlier patch that failed.
+
+    A plan on the recipe's own base shows which patches need which.
+    """
     failed = [patch.name for patch in result.patches if not patch.state.is_fine]
     own = next((base for base in plan.recipe.bases if base != plan.named), None)
     if len(failed) < 2 or own is None:
@@ -72,7 +76,7 @@ def _with_waiting(result: Result, plan: Plan, reader: BaseReader) -> Result:
 def _with_later(
     recipe: Recipe, named: list[ImageReference], reader: BaseReader, progress: Progress
 ) -> tuple[list[ImageReference], dict[ImageReference, TopstitchError]]:
-    """Each base followed by its later releases, and why some have no list of them."""
+    """Return each base followed by its later releases, and the errors from listing those."""
     as_named = {base.at(None): base for base in named}
     found, unlisted = [], {}
     for base in named:

@@ -1,4 +1,4 @@
-"""What the reports of `compare` and `sweep` say."""
+"""Build the content of the reports of `compare` and `sweep`: tables, charts and quotes."""
 
 import shlex
 from collections.abc import Callable, Iterator, Sequence
@@ -210,6 +210,7 @@ def _quality_row(quality: Quality) -> list[str]:
 
 
 def _flagged(side: Measurement) -> Iterator[Quote | str]:
+    """Yield quotes of a server's first faulty answers in each check."""
     for check in side.checks:
         for case in check.faulty[:_SHOWN_FAULTS]:
             caption = f"{side.name}, {check.name}: {case.fault}. Asked: {case.prompt[:160]}"
@@ -233,6 +234,7 @@ def _cost_table(baseline: Measurement, candidate: Measurement) -> list[Table]:
 
 
 def _setup(workload: Workload, sides: Sequence[Measurement]) -> PageSection:
+    """Build the section "What was measured": the method, and the facts about each server."""
     counted = next((each.prompt_tokens for side in sides for each in side.points), None)
     prompts = f"{counted:,.0f}" if counted else f"about {workload.input_tokens:,}"
     requests = ", ".join(f"{workload.requests_at(each):,}" for each in workload.concurrency)
@@ -270,6 +272,7 @@ def _charts(sides: Sequence[Measurement]) -> list[Chart]:
 
 
 def _values(side: Measurement, name: str) -> Iterator[tuple[int, float, float, float]]:
+    """Yield each valid point's concurrency, its figure, and the figure's lowest and highest."""
     for point in side.points:
         values = [getattr(each, name) for each in (point.figures, *point.repeats)]
         if point.is_valid and None not in values:

@@ -39,7 +39,9 @@ def diagnosis_json(diagnosis: Diagnosis) -> dict[str, object]:
 
 
 def speedscope_json(diagnosis: Diagnosis) -> dict[str, object]:
-    """One profile for each busy thread. It is not py-spy's own file, which has command lines."""
+    """Return a speedscope document with one profile for each busy thread. py-spy's own file is not
+    passed on, since it holds command lines.
+    """
     indexes: dict[Function, int] = {}
     profiles = [
         {

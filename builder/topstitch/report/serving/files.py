@@ -1,4 +1,4 @@
-"""Every form of a comparison, a sweep or a diagnosis."""
+"""Summarise a comparison, a sweep or a diagnosis, and write its report files."""
 
 import json
 from contextlib import suppress
@@ -68,7 +68,8 @@ def write_reports(measured: Measured, folder: Path) -> list[Path]:
     with all_or_nothing(folder, as_read) as changes:
         changes.write_all({folder / name: data for name, data in contents.items()})
         if _STACKS not in contents and (folder / _STACKS).exists():
-            changes.remove(folder / _STACKS)  # An earlier run's would pass for this one's.
+            # An earlier run's stacks would be mistaken for this run's.
+            changes.remove(folder / _STACKS)
     return [folder / name for name in contents]
 
 

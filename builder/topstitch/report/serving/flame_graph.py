@@ -11,7 +11,7 @@ _NARROWEST = 0.003
 
 
 def flames(stacks: Counter[tuple[Function, ...]]) -> list[Flame]:
-    """The boxes. Functions of one file share a colour."""
+    """Return the boxes of the stacks' flame graph. Functions of one file share a colour."""
     boxes, total = [], stacks.total()
     pending = [(0, 0, list(stacks))]
     while pending:

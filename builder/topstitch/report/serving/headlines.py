@@ -1,4 +1,4 @@
-"""The one sentence or two that a reader takes away from `compare` or `sweep`."""
+"""The headline of a `compare` or `sweep` report: its verdict in a few sentences."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ def comparison_headline(comparison: Comparison) -> str:
         return _INCOMPLETE
     if comparison.baseline.problems:
         return "The two cannot be compared, since the baseline could not be measured."
-    # The speed of a server that is broken is no news.
+    # Speed is left out for a candidate that is broken.
     if comparison.candidate.problems or comparison.quality_problems:
         return "The candidate does not pass."
     failing = ", ".join(check.name for check in comparison.candidate.checks if not check.passed)
@@ -64,6 +64,7 @@ def sweep_headline(sweep: Sweep) -> str:
 
 
 def _change_at(concurrency: int, change: Change) -> str:
+    """Describe the change of throughput at one concurrency, with its range of noise."""
     noise, figure = change.noise, f"{change.percent:+z.0f}% at {concurrency}"
     spread = f"{noise.low:+z.0f}% to {noise.high:+z.0f}%"
     if noise.is_unknown:
@@ -76,6 +77,7 @@ def _change_at(concurrency: int, change: Change) -> str:
 
 
 def _lead(best: Recommendation) -> list[str]:
+    """Return a warning if the recommended point's lead is within noise, or noise is unknown."""
     if len(best.point.repeats) == 1:
         return [_ONE_REPEAT]
     if not (best.lead and best.lead.noise.repeats_to_settle):
@@ -84,6 +86,7 @@ def _lead(best: Recommendation) -> list[str]:
 
 
 def _caveat(noises: Sequence[Noise]) -> list[str]:
+    """Say how many repeats would settle the changes, or that their noise is unknown."""
     if any(noise.is_unknown for noise in noises):
         return [_ONE_REPEAT]
     repeats = max((noise.repeats_to_settle or 0 for noise in noises), default=0)

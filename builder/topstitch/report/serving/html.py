@@ -15,7 +15,7 @@ _CLOSEST_LABELS = 30
 
 @dataclass(frozen=True)
 class _Axes:
-    """Load is on a logarithmic scale, since sweeps double it; figures start at zero."""
+    """A chart's axes. Load is logarithmic, since sweeps double it; figures start at zero."""
 
     loads: list[int]
     step: float
@@ -39,6 +39,7 @@ class _Axes:
 
     @property
     def levels(self) -> list[tuple[float, str]]:
+        """The height and label of each horizontal grid line."""
         values = (self.step * index for index in range(self.steps + 1))
         return [(self.y(value), f"{value:,.9g}") for value in values]
 

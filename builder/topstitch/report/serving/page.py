@@ -15,7 +15,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Quote:
-    """What a model or a server wrote."""
+    """Text from a model or a server, shown verbatim under a caption."""
 
     caption: str
     text: str
@@ -64,6 +64,7 @@ class Page:
 
 
 def number(value: float | None) -> str:
+    """Format a figure for a report, with fewer decimals the larger it is."""
     if value is None:
         return UNKNOWN
     decimals = 0 if value >= 100 or isinstance(value, int) else 1 if value >= 10 else 2

@@ -9,7 +9,10 @@ from topstitch.report.terminal import printable
 
 
 def page_text(page: Page, *, verdict_first: bool = False) -> str:
-    """By default the verdict comes last, where the eye is when the command ends."""
+    """Format a page for the terminal.
+
+    By default the verdict comes last, where the eye is when the command ends.
+    """
     parts = [
         f"{section.title}\n" + indent("\n\n".join(map(_block_text, section.blocks)), "  ")
         for section in page.sections
