@@ -36,7 +36,7 @@ def _loads(context: click.Context, option: click.Parameter, text: str) -> list[i
 
 
 def _count(name: str, default: int, text: str) -> Callable[[F], F]:
-    return click.option(name, default=default, metavar="N", show_default=True, help=text)
+    return click.option(name, default=default, metavar="N", help=text)
 
 
 def workload_options(command: F) -> F:
@@ -47,28 +47,29 @@ def workload_options(command: F) -> F:
             default="1,2,4,8",
             callback=_loads,
             metavar="N,...",
-            show_default=True,
-            help="Streams at once, for each endpoint.",
+            help="Keep this many requests open on each endpoint, trying each number in turn.",
         ),
         click.option(
             "--requests",
             type=int,
             metavar="N",
-            help="For each endpoint, point and repeat.  [default: 4 for each stream]",
+            help="Send this many requests in each run to each endpoint; by default 4 for each "
+            "stream.",
         ),
-        _count("--input-tokens", 128, "Rough length of each prompt."),
-        _count("--output-tokens", 128, "Forced length of each answer."),
-        _count("--repeats", 3, "Runs at each concurrency."),
+        _count("--input-tokens", 128, "Make each prompt about this long."),
+        _count("--output-tokens", 128, "Force each answer to this length."),
+        _count("--repeats", 3, "Measure each concurrency this many times."),
         click.option(
             "--stream/--no-stream",
             default=True,
-            help="Stream the answers, or ask for whole ones as batch work does.  [default: stream]",
+            help="Stream the answers, or ask for whole ones as batch work does.",
         ),
         click.option(
             "--workers",
             type=int,
             metavar="N",
-            help="Processes that send the load.  [default: as many as it needs, up to the cores]",
+            help="Send the load from this many processes; by default as many as it needs, up to "
+            "the cores.",
         ),
     ]
     for option in reversed(options):
@@ -77,21 +78,33 @@ def workload_options(command: F) -> F:
 
 
 def load_options(command: F) -> F:
-    """Those that no parameter of the command names are the arguments of a `Workload`."""
+    """Add the options of `compare` and `sweep`; those it does not name make a `Workload`."""
     options: list[Callable[[F], F]] = [
-        click.option("--base", metavar="TAG", help="Which of the recipe's bases, if several."),
-        click.option("--model", metavar="NAME", help="By default, the first that is served."),
-        click.option("--model-revision", metavar="REV", help="Recorded with the samples."),
+        click.option("--base", metavar="TAG", help="Use this base, if the recipe has several."),
+        click.option(
+            "--model",
+            metavar="NAME",
+            help="Ask for this model; by default the first that is served.",
+        ),
+        click.option(
+            "--model-revision",
+            metavar="REV",
+            help="Record this revision of the model with the samples.",
+        ),
         workload_options,
         click.option(
-            "--timeout", type=seconds, default=600, metavar="SECONDS", help="For each request."
+            "--timeout",
+            type=seconds,
+            default=600,
+            metavar="SECONDS",
+            help="Give up on a request after this long.",
         ),
         click.option(
             "--output",
             "folder",
             type=output.PATH,
             metavar="DIR",
-            help="For samples and reports.  [default: a new folder in topstitch-reports]",
+            help="Write samples and reports here; by default to a new folder in topstitch-reports.",
         ),
         output.json_option,
     ]

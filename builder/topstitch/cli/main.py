@@ -6,12 +6,14 @@ import importlib
 import pkgutil
 import signal
 import sys
+from difflib import get_close_matches
 from itertools import takewhile
 from typing import NoReturn
 
 import click
 
 from topstitch.cli import commands
+from topstitch.cli.help import COMMANDS_BY_TASK
 from topstitch.cli.log import add_verbose_option, logging_to_stderr
 from topstitch.cli.output import print_json
 from topstitch.errors import InputError, OutsideError, TopstitchError
@@ -22,6 +24,8 @@ _INTERRUPTED = 130
 
 
 class _Commands(click.Group):
+    """The group of all commands, each loaded from its module in `commands` when needed."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
 
@@ -32,14 +36,39 @@ class _Commands(click.Group):
         add_verbose_option(command)
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        names = self.list_commands(ctx)
+        is_unknown = args[0] not in names and not ctx.resilient_parsing
+        if is_unknown and (nearest := get_close_matches(args[0], names, n=1)):
+            ctx.fail(f"No such command {args[0]!r}. Did you mean {nearest[0]!r}?")
+        return super().resolve_command(ctx, args)
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.list_commands(ctx)))
+        for task, names in COMMANDS_BY_TASK.items():
+            rows = [
+                (name.ljust(width), command.get_short_help_str(limit=sys.maxsize))
+                for name in names
+                if (command := self.get_command(ctx, name))
+            ]
+            with formatter.section(task):
+                formatter.write_dl(rows)
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+    epilog="Exit codes: 0 fine; 1 a patch, test or check failed; 2 wrong usage or recipe; "
+    "3 a registry, Docker or the network failed.",
+)
 @click.version_option(package_name="topstitch", message="%(package)s %(version)s")
 def topstitch() -> None:
     """Carry patches on someone else's container image.
 
-    Exit codes: 0 fine; 1 a patch, test or check failed; 2 wrong usage or recipe; 3 a registry,
-    Docker or the network failed.
+    Begin with `topstitch demo`, which needs no registry, or start a recipe with `topstitch init
+    BASE`. `topstitch COMMAND --help` gives an example and names its page in Topstitch's source.
     """
 
 

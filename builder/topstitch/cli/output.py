@@ -20,7 +20,9 @@ recipes_argument = click.argument(
     "recipes", metavar="RECIPE...", nargs=-1, required=True, type=PATH
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
-locked_option = click.option("--locked", is_flag=True, help="Refuse what the lock does not hold.")
+locked_option = click.option(
+    "--locked", is_flag=True, help="Refuse a base or a wheel that the lock does not record."
+)
 
 
 def _checked_junit(
@@ -34,7 +36,11 @@ def _checked_junit(
 
 
 junit_option = click.option(
-    "--junit", type=PATH, callback=_checked_junit, metavar="FILE", help="Write a JUnit report."
+    "--junit",
+    type=PATH,
+    callback=_checked_junit,
+    metavar="FILE",
+    help="Write each patch and test to this file as a JUnit test case.",
 )
 
 

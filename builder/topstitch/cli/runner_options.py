@@ -12,21 +12,33 @@ from topstitch.runners.settings import RUNNERS, START_TIMEOUT, RunnerSettings
 def runner_options(command: Callable[..., int]) -> Callable[..., int]:
     """The command gets them as one argument, `runner`."""
 
-    @click.option("--runner", type=click.Choice(RUNNERS), help="Where containers run.")
-    @click.option("--context", metavar="NAME", help="The kubeconfig context, for a cluster.")
-    @click.option("--namespace", metavar="NAME", help="The namespace, for a cluster.")
+    @click.option(
+        "--runner",
+        type=click.Choice(RUNNERS),
+        help="Run containers here; by default as TOPSTITCH_RUNNER says, or else in Docker.",
+    )
+    @click.option(
+        "--context",
+        metavar="NAME",
+        help="In a cluster, use this kubeconfig context; by default the current one.",
+    )
+    @click.option(
+        "--namespace",
+        metavar="NAME",
+        help="In a cluster, use this namespace; by default the context's.",
+    )
     @click.option(
         "--start-timeout",
         type=float,
         default=START_TIMEOUT,
         metavar="SECONDS",
-        help=f"How long a cluster may take to place and pull a pod; {START_TIMEOUT:g} by default.",
+        help="Wait this long for a cluster to place a pod and pull its image.",
     )
     @click.option(
         "--jobs",
         type=int,
         metavar="N",
-        help="How many tests run side by side; by default 4 in a cluster, and otherwise 1.",
+        help="Run this many tests side by side; by default 4 in a cluster, and otherwise 1.",
     )
     @wraps(command)
     def with_settings(

@@ -3,18 +3,27 @@ from pathlib import Path
 import click
 
 from topstitch.cli import output
+from topstitch.cli.help import epilog
 from topstitch.cli.runner_options import runner_options
 from topstitch.report.terminal import stderr_progress
 from topstitch.runners.settings import RunnerSettings
 
 
-@click.command("add")
+@click.command(
+    "add", epilog=epilog("take-a-fix", "topstitch add recipes/app.yaml acme/server#7 --tests")
+)
 @output.recipe_argument
 @click.argument("source")
-@click.option("--name", metavar="NAME", help="By default pr-NUMBER or commit-HASH.")
-@click.option("--root", metavar="PATH", help="The package or folder where the paths start.")
-@click.option("--exclude", multiple=True, metavar="GLOB", help="Paths to leave out; repeatable.")
-@click.option("--base", metavar="TAG", help="Which of the recipe's bases; by default the first.")
+@click.option(
+    "--name", metavar="NAME", help="Give the patch this name; by default pr-NUMBER or commit-HASH."
+)
+@click.option(
+    "--root",
+    metavar="PATH",
+    help="Start the diff's paths at this package or folder; by default it is detected.",
+)
+@click.option("--exclude", multiple=True, metavar="GLOB", help="Leave out these paths; repeatable.")
+@click.option("--base", metavar="TAG", help="Use this base of the recipe; by default its first.")
 @click.option("--update", is_flag=True, help="Replace the patch made from this source earlier.")
 @click.option(
     "--discard", is_flag=True, help="With --update, give up your own changes to the patch."
@@ -35,7 +44,7 @@ from topstitch.runners.settings import RunnerSettings
     "test_tools",
     multiple=True,
     metavar="REQUIREMENT",
-    help="With --tests, a package that the tests need besides pytest; repeatable.",
+    help="With --tests, install this package besides pytest; repeatable.",
 )
 @runner_options
 @output.json_option
@@ -55,7 +64,7 @@ def command(
     runner: RunnerSettings,
     as_json: bool,
 ) -> int:
-    """Copy a pull request, a commit or a range into the project as a patch.
+    """Backport a pull request, a commit or a range as a patch.
 
     SOURCE is the link to one, or REPOSITORY#NUMBER, REPOSITORY@COMMIT or REPOSITORY@FIRST..LAST,
     where REPOSITORY is a Git URL or a folder.

@@ -5,21 +5,32 @@ from typing import Any
 import click
 
 from topstitch.cli import output
+from topstitch.cli.help import epilog
 from topstitch.cli.load_options import workload_options
 from topstitch.cli.runner_options import runner_options
 from topstitch.report.terminal import stderr_progress
 from topstitch.runners.settings import RunnerSettings
 
 
-@click.command("bisect")
+@click.command(
+    "bisect",
+    epilog=epilog(
+        "find-a-regression",
+        "topstitch bisect recipes/app.yaml --good v0.25.1 --bad v0.26.0 --test api",
+    ),
+)
 @output.recipe_argument
-@click.option("--good", required=True, metavar="BASE", help="The base on which the test passes.")
-@click.option("--bad", required=True, metavar="BASE", help="The base on which the test fails.")
+@click.option(
+    "--good", required=True, metavar="BASE", help="Start from this base, on which the test passes."
+)
+@click.option(
+    "--bad", required=True, metavar="BASE", help="End at this base, on which the test fails."
+)
 @click.option(
     "--test",
     required=True,
     metavar="NAME",
-    help="A smoke test, a patch with a reproducer, or a profile to hold to `thresholds`.",
+    help="Run this smoke test or this patch's reproducer, or hold this profile to `thresholds`.",
 )
 @click.option(
     "--repository",
@@ -29,12 +40,12 @@ from topstitch.runners.settings import RunnerSettings
 @click.option(
     "--good-commit",
     metavar="REF",
-    help="The commit of the good base's server; by default it is found from its version.",
+    help="Take this as the good base's commit; by default it is found from its version.",
 )
 @click.option(
     "--bad-commit",
     metavar="REF",
-    help="The commit of the bad base's server; by default it is found from its version.",
+    help="Take this as the bad base's commit; by default it is found from its version.",
 )
 @click.option("--capture", metavar="NAME", help="Write the workaround as a patch of this name.")
 @click.option(
@@ -61,9 +72,6 @@ def command(
 
     A BASE is an image, or a tag beside the recipe's base. The options for load apply when speed
     is tested. The exit code is 0 with a culprit, and 1 without.
-
-    \b
-    topstitch bisect app.yaml --good v0.25.1 --bad v0.26.0 --test errors --capture keep-paths
     """
     from topstitch.report.bisection import bisect_text, upstream_report
     from topstitch.serving.load.workload import Workload

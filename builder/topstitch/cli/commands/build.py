@@ -3,15 +3,22 @@ from pathlib import Path
 import click
 
 from topstitch.cli import output
+from topstitch.cli.help import epilog
 from topstitch.cli.runner_options import runner_options
 from topstitch.report.terminal import stderr_progress
 from topstitch.runners.settings import RunnerSettings
 
 
-@click.command("build")
+@click.command("build", epilog=epilog("testing", "topstitch build recipes/app.yaml"))
 @output.recipes_argument
-@click.option("--no-smoke", is_flag=True, help="Run no tests.")
-@click.option("--output", "layout", type=output.PATH, metavar="DIR", help="Write an OCI layout.")
+@click.option("--no-smoke", is_flag=True, help="Skip every test, the built-in one too.")
+@click.option(
+    "--output",
+    "layout",
+    type=output.PATH,
+    metavar="DIR",
+    help="Write the image to this folder as an OCI layout.",
+)
 @output.locked_option
 @output.junit_option
 @output.json_option

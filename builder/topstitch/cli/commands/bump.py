@@ -3,12 +3,18 @@ from pathlib import Path
 import click
 
 from topstitch.cli import output
+from topstitch.cli.help import epilog
 from topstitch.cli.runner_options import runner_options
 from topstitch.report.terminal import stderr_progress
 from topstitch.runners.settings import RunnerSettings
 
 
-@click.command("bump")
+@click.command(
+    "bump",
+    epilog=epilog(
+        "bump", "topstitch bump recipes --dry-run", "topstitch bump recipes/app.yaml --to v0.26.0"
+    ),
+)
 @output.recipes_argument
 @click.option(
     "--to", metavar="REF", help="Move to this tag or image. By default, to the newest release."
@@ -25,13 +31,13 @@ from topstitch.runners.settings import RunnerSettings
 @click.option(
     "--reproduce/--no-reproduce",
     default=True,
-    help="Run reproducers in Docker and drop patches whose bug is gone (the default).",
+    help="Run the reproducers, and drop patches whose bug is gone.",
 )
 @click.option(
     "--compare-files/--no-compare-files",
     default=True,
-    help="Say how Python, the main packages and the patched code change (the default). "
-    "That reads both bases whole.",
+    help="Say how Python, the main packages and the patched code change. That reads both bases "
+    "whole.",
 )
 @click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
 @click.option(
@@ -53,7 +59,7 @@ def command(
     runner: RunnerSettings,
     as_json: bool,
 ) -> int:
-    """Move to a newer base: drop the patches that it no longer needs, and rebase the others.
+    """Move to a newer base, and keep, drop or rebase each patch.
 
     Each RECIPE is a recipe or a folder of them. All move together, or none.
     """

@@ -1,11 +1,16 @@
 import click
 
 from topstitch.cli import output
+from topstitch.cli.help import epilog
 
 
-@click.command("cache")
+@click.command("cache", epilog=epilog("performance", "topstitch cache prune --to 1GB"))
 @click.argument("action", type=click.Choice(["show", "prune", "clear"]), default="show")
-@click.option("--to", metavar="SIZE", help="With prune: the size to leave, such as 500MB.")
+@click.option(
+    "--to",
+    metavar="SIZE",
+    help="With prune, leave this much, such as 500MB; by default the cache's limit.",
+)
 @output.json_option
 def command(action: str, to: str | None, as_json: bool) -> int:
     """Show the cache, prune its oldest entries, or clear it."""

@@ -4,10 +4,18 @@ from pathlib import Path
 import click
 
 from topstitch.cli import output
+from topstitch.cli.help import epilog
 from topstitch.report.terminal import stderr_progress
 
 
-@click.command("capture")
+@click.command(
+    "capture",
+    epilog=epilog(
+        "authoring",
+        "topstitch capture recipes/app.yaml longer-timeout",
+        "topstitch capture recipes/app.yaml by-hand --container vllm-1",
+    ),
+)
 @output.recipe_argument
 @click.argument("name")
 @click.argument("arguments", metavar="[-- SCRIPT_ARGUMENTS]", nargs=-1)
@@ -28,7 +36,7 @@ from topstitch.report.terminal import stderr_progress
     "--exclude",
     multiple=True,
     metavar="GLOB",
-    help="Paths of a script or container to leave out; repeatable.",
+    help="Leave out these paths of a script or container; repeatable.",
 )
 @click.option(
     "--include",
@@ -41,8 +49,13 @@ from topstitch.report.terminal import stderr_progress
     metavar="TAG",
     help="Capture a script, container or log on this base; by default the recipe's first.",
 )
-@click.option("--summary", metavar="TEXT", help="What the patch does, in one line.")
-@click.option("--upstream", multiple=True, metavar="URL", help="The bug or its fix; repeatable.")
+@click.option("--summary", metavar="TEXT", help="Record this line as what the patch does.")
+@click.option(
+    "--upstream",
+    multiple=True,
+    metavar="URL",
+    help="Record this link to the bug or its fix; repeatable.",
+)
 @output.json_option
 def command(
     recipe: Path,

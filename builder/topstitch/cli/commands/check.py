@@ -3,15 +3,20 @@ from pathlib import Path
 import click
 
 from topstitch.cli import output
+from topstitch.cli.help import epilog
 from topstitch.errors import CheckError
 from topstitch.report.problems import error_text
 from topstitch.report.terminal import stderr_progress
 
 
-@click.command("check")
+@click.command("check", epilog=epilog("tracking", "topstitch check recipes/app.yaml --newer"))
 @output.recipes_argument
 @click.option(
-    "--base", "bases", multiple=True, metavar="REF", help="In place of the recipe's; repeatable."
+    "--base",
+    "bases",
+    multiple=True,
+    metavar="REF",
+    help="Check on this image in place of the recipe's bases; repeatable.",
 )
 @click.option("--newer", is_flag=True, help="Also check the later releases of each base.")
 @click.option("--details", is_flag=True, help="Show all, even if it fills more than a screen.")
@@ -25,7 +30,10 @@ def command(
     markdown: bool,
     as_json: bool,
 ) -> int:
-    """Show the state of every patch on each base. Needs no Docker and writes nothing."""
+    """Show the state of every patch on each base.
+
+    Needs no Docker and writes nothing.
+    """
     from topstitch.report.check_table import check_markdown, check_text
     from topstitch.workflows.check import check
 

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from topstitch.cli import output
+from topstitch.cli.help import epilog
 from topstitch.cli.load_options import (
     listed,
     load_options,
@@ -17,19 +18,43 @@ from topstitch.report.terminal import stderr_progress
 from topstitch.runners.settings import RunnerSettings
 
 
-@click.command("compare")
+@click.command(
+    "compare",
+    epilog=epilog(
+        "measure",
+        "topstitch compare recipes/app.yaml --baseline eager --candidate graph",
+        "topstitch compare --baseline http://old:8000 --candidate http://new:8000",
+    ),
+)
 @click.argument("recipe", type=output.PATH, required=False)
-@click.option("--baseline", metavar="SIDE", help="By default, the base under the same profile.")
-@click.option("--candidate", metavar="SIDE", help="By default, the recipe's only profile.")
+@click.option(
+    "--baseline",
+    metavar="SIDE",
+    help="Compare against this side; by default the base under the candidate's profile.",
+)
+@click.option(
+    "--candidate", metavar="SIDE", help="Judge this side; by default the recipe's only profile."
+)
 @click.option(
     "--checks",
     multiple=True,
     metavar="NAME,...",
-    help="The checks that both sides get.  [default: the recipe's, or else completion, stream,"
-    " degeneration and tool_call; and fidelity and behaviour]",
+    help="Run these checks on both sides; by default fidelity, behaviour, and the recipe's "
+    "checks or else completion, stream, degeneration and tool_call.",
 )
-@click.option("--prompts", type=int, metavar="N", help="For the degeneration check.")
-@click.option("--prompts-file", type=output.PATH, metavar="FILE", help="Your own, as JSON Lines.")
+@click.option(
+    "--prompts",
+    type=int,
+    metavar="N",
+    help="Send this many prompts in the degeneration check; by default the recipe's number, or "
+    "450.",
+)
+@click.option(
+    "--prompts-file",
+    type=output.PATH,
+    metavar="FILE",
+    help="Take the degeneration check's prompts from this JSON Lines file.",
+)
 @load_options
 @runner_options
 def command(

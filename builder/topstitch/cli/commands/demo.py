@@ -5,10 +5,11 @@ from pathlib import Path
 import click
 
 from topstitch.cli import output
+from topstitch.cli.help import epilog
 from topstitch.report.terminal import stderr_progress
 
 
-@click.command("demo")
+@click.command("demo", epilog=epilog("walkthrough", "topstitch demo"))
 @click.argument("folder", metavar="[DIR]", type=output.PATH, default="topstitch-demo")
 @output.json_option
 def command(folder: Path, as_json: bool) -> int:

@@ -3,13 +3,21 @@ from dataclasses import asdict
 import click
 
 from topstitch.cli import output
+from topstitch.cli.help import epilog
 from topstitch.report.terminal import stderr_progress
 
 
-@click.command("diff")
+@click.command(
+    "diff",
+    epilog=epilog(
+        "find-a-regression",
+        "topstitch diff recipes/app.yaml",
+        "topstitch diff --from acme/vllm:v1 --to acme/vllm:v2 vllm/envs.py",
+    ),
+)
 @click.argument("arguments", metavar="RECIPE | --from IMAGE --to IMAGE [PATH]...", nargs=-1)
-@click.option("--from", "old", metavar="IMAGE", help="Compare two images: the earlier one.")
-@click.option("--to", "new", metavar="IMAGE", help="Compare two images: the later one.")
+@click.option("--from", "old", metavar="IMAGE", help="Take this as the earlier of two images.")
+@click.option("--to", "new", metavar="IMAGE", help="Take this as the later of two images.")
 @click.option(
     "--platform",
     metavar="OS/ARCH",
@@ -27,9 +35,6 @@ def command(
 
     Two images are compared by their config and packages, and by the text of each PATH: an
     absolute path, a path that starts with a Python package, or a distribution.
-
-    \b
-    topstitch diff --from vllm/vllm-openai:v0.25.1 --to vllm/vllm-openai:v0.26.0 vllm/envs.py
     """
     from topstitch.report.differences import difference_text, vendor_changes_text
     from topstitch.workflows.diff import diff, diff_images

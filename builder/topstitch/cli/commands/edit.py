@@ -4,14 +4,15 @@ from pathlib import Path
 import click
 
 from topstitch.cli import output
+from topstitch.cli.help import epilog
 from topstitch.report.terminal import stderr_progress
 
 
-@click.command("edit")
+@click.command("edit", epilog=epilog("authoring", "topstitch edit recipes/app.yaml vllm/envs.py"))
 @output.recipe_argument
 @click.argument("paths", metavar="PATH...", nargs=-1)
 @click.option("--patch", metavar="NAME", help="Take this patch's files, without later patches.")
-@click.option("--base", metavar="TAG", help="Which of the recipe's bases; by default the first.")
+@click.option("--base", metavar="TAG", help="Use this base of the recipe; by default its first.")
 @click.option("--discard", is_flag=True, help="Give up the changes in the work tree first.")
 @output.json_option
 def command(

@@ -3,14 +3,23 @@ from pathlib import Path
 import click
 
 from topstitch.cli import output
+from topstitch.cli.help import epilog
 from topstitch.report.terminal import stderr_progress
 
 
-@click.command("export")
+@click.command(
+    "export", epilog=epilog("commands", "topstitch export recipes/app.yaml --output context")
+)
 @output.recipe_argument
-@click.option("--output", "folder", type=output.PATH, metavar="DIR", help="[NAME-export]")
-@click.option("--base", metavar="REF", help="Which of the recipe's bases, if it has several.")
-@click.option("--platform", metavar="OS/ARCH", help="Which platform, if the base has several.")
+@click.option(
+    "--output",
+    "folder",
+    type=output.PATH,
+    metavar="DIR",
+    help="Write to this folder; by default NAME-export.",
+)
+@click.option("--base", metavar="REF", help="Use this base, if the recipe has several.")
+@click.option("--platform", metavar="OS/ARCH", help="Use this platform, if the base has several.")
 @click.option("--force", is_flag=True, help="Replace files that were edited or are not an export.")
 @output.json_option
 def command(

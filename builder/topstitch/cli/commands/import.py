@@ -4,24 +4,33 @@ from pathlib import Path
 import click
 
 from topstitch.cli import output
+from topstitch.cli.help import epilog
 from topstitch.report.terminal import stderr_progress
 
 
-@click.command("import")
+@click.command(
+    "import",
+    epilog=epilog(
+        "move-in",
+        "topstitch import acme/vllm:ours --base vllm/vllm-openai:v0.25.1",
+        "topstitch import --compose compose.yaml --service vllm",
+    ),
+)
 @click.argument("image", required=False)
 @click.option(
     "--base",
     metavar="BASE",
-    help="The image that IMAGE was built on. With a folder, keep only the services that run it.",
+    help="Take this as the image that IMAGE was built on. With a folder, keep only the services "
+    "that run it.",
 )
 @click.option(
     "--compose",
     multiple=True,
     type=output.PATH,
     metavar="FILE|FOLDER",
-    help="A Compose file, repeatable; or a folder, for every service below it.",
+    help="Read this Compose file (repeatable), or every service below this folder.",
 )
-@click.option("--service", metavar="NAME", help="The service to import, if there are several.")
+@click.option("--service", metavar="NAME", help="Import this service, if there are several.")
 @click.option(
     "--env-file",
     type=output.PATH,
@@ -34,14 +43,14 @@ from topstitch.report.terminal import stderr_progress
     metavar="GLOB|NAME",
     help="Take this path or setting although it looks like a secret or a cache; repeatable.",
 )
-@click.option("--platform", metavar="OS/ARCH", help="The one to import; by default linux/amd64.")
+@click.option("--platform", metavar="OS/ARCH", help="Import this platform; by default linux/amd64.")
 @click.option(
     "-o",
     "--output",
     "file",
     type=output.PATH,
     metavar="PATH",
-    help="Where to write; by default recipes/NAME.yaml, or recipes/ for a folder.",
+    help="Write the recipe here; by default to recipes/NAME.yaml, or recipes/ for a folder.",
 )
 @output.json_option
 def command(

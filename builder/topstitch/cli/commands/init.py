@@ -3,11 +3,18 @@ from pathlib import Path
 import click
 
 from topstitch.cli import output
+from topstitch.cli.help import epilog
 
 
-@click.command("init")
+@click.command("init", epilog=epilog("recipes", "topstitch init vllm/vllm-openai:v0.25.1"))
 @click.argument("base")
-@click.option("--output", "file", type=output.PATH, metavar="FILE", help="[recipes/NAME.yaml]")
+@click.option(
+    "--output",
+    "file",
+    type=output.PATH,
+    metavar="FILE",
+    help="Write the recipe here; by default to recipes/NAME.yaml.",
+)
 @output.json_option
 def command(base: str, file: Path | None, as_json: bool) -> None:
     """Write a commented starter recipe for a base image."""

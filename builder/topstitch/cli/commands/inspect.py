@@ -1,10 +1,14 @@
 import click
 
 from topstitch.cli import output
+from topstitch.cli.help import epilog
 from topstitch.report.terminal import stderr_progress
 
 
-@click.command("inspect")
+@click.command(
+    "inspect",
+    epilog=epilog("publishing", "topstitch inspect registry.example.com/serving/app:stable"),
+)
 @click.argument("image")
 @output.json_option
 def command(image: str, as_json: bool) -> int:

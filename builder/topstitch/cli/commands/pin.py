@@ -4,10 +4,18 @@ from typing import Any
 import click
 
 from topstitch.cli import output
+from topstitch.cli.help import epilog
 from topstitch.report.terminal import printable, stderr_progress
 
 
-@click.command("pin")
+@click.command(
+    "pin",
+    epilog=epilog(
+        "pinning",
+        "topstitch pin recipes/app.yaml deploy/",
+        "topstitch pin recipes/app.yaml deploy/ --previous",
+    ),
+)
 @click.argument("paths", metavar="RECIPE FILE...", nargs=-1, required=True, type=output.PATH)
 @click.option("--check", is_flag=True, help="Change nothing; exit 1 if a file would change.")
 @click.option("--dry-run", is_flag=True, help="Change nothing; show the diff.")
@@ -17,12 +25,17 @@ from topstitch.report.terminal import printable, stderr_progress
     is_flag=True,
     help="Go back to the digest that the repository had before the last.",
 )
-@click.option("--to", metavar="NAME", help="A base of the recipe, or a published tag or digest.")
+@click.option(
+    "--to",
+    metavar="NAME",
+    help="Pin this published tag or digest, or the newest image on this base; by default the "
+    "newest publication.",
+)
 @click.option(
     "--as",
     "repository",
     metavar="REPOSITORY",
-    help="The repository that deployments pull from. By default, the recipe's image.",
+    help="Write this repository's name; by default the recipe's image.",
 )
 @click.option("--untested", is_flag=True, help="Accept a digest that was published untested.")
 @click.option(
@@ -32,13 +45,28 @@ from topstitch.report.terminal import printable, stderr_progress
     "--offline", is_flag=True, help="Trust the lock, and ask no registry to confirm the digest."
 )
 @click.option("--resolve", is_flag=True, help="Take no recipe; give every other image its digest.")
-@click.option("--exclude", multiple=True, metavar="PATTERN", help="Leave files or folders out.")
 @click.option(
-    "-f", "--values", multiple=True, type=output.PATH, help="A further values file for Helm."
+    "--exclude",
+    multiple=True,
+    metavar="PATTERN",
+    help="Leave out these files or folders; repeatable.",
 )
-@click.option("--chart", type=output.PATH, help="The chart of values files that lie outside one.")
 @click.option(
-    "--env-file", "env_files", multiple=True, type=output.PATH, help="Compose's, in place of .env."
+    "-f",
+    "--values",
+    multiple=True,
+    type=output.PATH,
+    help="Render Helm charts with this values file too; repeatable.",
+)
+@click.option(
+    "--chart", type=output.PATH, help="Render values files that lie outside a chart with this one."
+)
+@click.option(
+    "--env-file",
+    "env_files",
+    multiple=True,
+    type=output.PATH,
+    help="Read Compose's variables from this file; by default from .env.",
 )
 @output.json_option
 def command(

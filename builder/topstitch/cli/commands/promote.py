@@ -3,10 +3,19 @@ from pathlib import Path
 import click
 
 from topstitch.cli import output
+from topstitch.cli.help import epilog
 from topstitch.report.terminal import stderr_progress
 
 
-@click.command("promote")
+@click.command(
+    "promote",
+    epilog=epilog(
+        "promoting",
+        "topstitch promote recipes/app.yaml registry.example.com/prod/app",
+        "topstitch promote recipes/app.yaml fix.tar --without-base",
+        "topstitch promote recipes/app.yaml docker-daemon:",
+    ),
+)
 @click.argument("source", type=output.PATH)
 @click.argument("destination")
 @click.option(
@@ -45,11 +54,6 @@ def command(
     SOURCE is a recipe or a bundle. DESTINATION is a repository, a bundle (FILE.tar), or
     docker-daemon: for the host in DOCKER_HOST. Nothing is rebuilt or tested again. Attestations
     and signatures go along, and tags are set last.
-
-    \b
-      topstitch promote recipes/vllm.yaml registry.example.com/prod/vllm
-      topstitch promote recipes/vllm.yaml fix.tar --without-base
-      DOCKER_HOST=ssh://gpu-2 topstitch promote recipes/vllm.yaml docker-daemon:
     """
     from topstitch.report.promotion import promotions_json, promotions_text
     from topstitch.workflows.promote import promote

@@ -3,12 +3,13 @@ from pathlib import Path
 import click
 
 from topstitch.cli import output
+from topstitch.cli.help import epilog
 from topstitch.cli.runner_options import runner_options
 from topstitch.report.terminal import stderr_progress
 from topstitch.runners.settings import RunnerSettings
 
 
-@click.command("publish")
+@click.command("publish", epilog=epilog("publishing", "topstitch publish recipes/app.yaml"))
 @output.recipes_argument
 @click.option("--untested", is_flag=True, help="Skip the tests and Docker, and record that.")
 @click.option("--force", is_flag=True, help="Move tags that name another digest.")

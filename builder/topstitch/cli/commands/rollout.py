@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from topstitch.cli import output
+from topstitch.cli.help import epilog
 from topstitch.report.problems import error_text
 from topstitch.report.terminal import stderr_progress
 
@@ -21,7 +22,7 @@ def _seconds(name: str, default: float | None, text: str) -> Callable[[_Command]
         return value
 
     kind = click.FloatRange(0, _DAY, min_open=name.endswith("timeout"))
-    shown: dict[str, Any] = {"metavar": "SECONDS", "show_default": True, "help": text}
+    shown: dict[str, Any] = {"metavar": "SECONDS", "help": text}
     return click.option(name, type=kind, default=default, callback=a_number, **shown)
 
 
@@ -31,27 +32,83 @@ def _urls(context: click.Context, option: click.Parameter, pairs: tuple[str, ...
     return dict(pair.split("=", 1) for pair in pairs)
 
 
-@click.command("rollout")
+@click.command(
+    "rollout",
+    epilog=epilog(
+        "rollout", "topstitch rollout recipes/app.yaml compose.yaml --drain ./out --undrain ./in"
+    ),
+)
 @output.recipe_argument
 @click.argument("files", metavar="COMPOSE_FILE...", nargs=-1, required=True, type=_FILE)
-@click.option("--drain", default="", metavar="COMMAND", help="Stops new requests to a replica.")
-@click.option("--undrain", default="", metavar="COMMAND", help="Lets them in again.")
-@click.option("--allow-downtime", is_flag=True, help="Also switch a model's only replica.")
-@click.option("--service", "services", multiple=True, metavar="NAME", help="A replica; repeat it.")
-@click.option("-p", "--project", metavar="NAME", help="Compose's project name.")
-@click.option("--env-file", type=_FILE, help="Compose's file of variables.")
-@click.option("--as", "repository", metavar="REPOSITORY", help="The name that deployments use.")
-@click.option("--port", type=click.IntRange(1, 65535), default=8000, help="In the container.")
 @click.option(
-    "--url", "urls", multiple=True, metavar="SERVICE=URL", callback=_urls, help="Its own address."
+    "--drain",
+    default="",
+    show_default=False,
+    metavar="COMMAND",
+    help="Run this shell command to stop new requests to a replica.",
 )
-@click.option("--check", "checks", multiple=True, metavar="NAME", help="A serving check to run.")
+@click.option(
+    "--undrain",
+    default="",
+    show_default=False,
+    metavar="COMMAND",
+    help="Run this shell command to let requests in again.",
+)
+@click.option("--allow-downtime", is_flag=True, help="Also switch a model's only replica.")
+@click.option(
+    "--service",
+    "services",
+    multiple=True,
+    metavar="NAME",
+    help="Treat this service as a replica; repeatable. By default, all that use the image.",
+)
+@click.option(
+    "-p",
+    "--project",
+    metavar="NAME",
+    help="Use this Compose project name; by default Compose chooses it.",
+)
+@click.option(
+    "--env-file", type=_FILE, help="Read Compose's variables from this file; by default from .env."
+)
+@click.option(
+    "--as",
+    "repository",
+    metavar="REPOSITORY",
+    help="Look for this repository's name in the files; by default the recipe's image.",
+)
+@click.option(
+    "--port",
+    type=click.IntRange(1, 65535),
+    default=8000,
+    help="Reach the server at this port of its container.",
+)
+@click.option(
+    "--url",
+    "urls",
+    multiple=True,
+    metavar="SERVICE=URL",
+    callback=_urls,
+    help="Reach a replica at this address; repeatable. By default, at its published port.",
+)
+@click.option(
+    "--check",
+    "checks",
+    multiple=True,
+    metavar="NAME",
+    help="Run this serving check; repeatable. By default, completion and stream.",
+)
 @click.option("--checks-of", metavar="TEST", help="Run the checks of this test in the recipe.")
-@_seconds("--drain-delay", None, "Wait this long instead of reading /metrics.")
-@_seconds("--drain-timeout", 600, "For each command, and for requests to end.")
-@_seconds("--ready-timeout", 900, "For a new container to become ready.")
-@_seconds("--settle", 10, "Between an undrain and the next drain.")
-@click.option("--journal", type=output.PATH, metavar="FILE", help="Where to keep the progress.")
+@_seconds("--drain-delay", None, "Wait this long after a drain; by default /metrics is watched.")
+@_seconds("--drain-timeout", 600, "Wait this long for each command, and for requests to end.")
+@_seconds("--ready-timeout", 900, "Wait this long for a new container to become ready.")
+@_seconds("--settle", 10, "Wait this long between an undrain and the next drain.")
+@click.option(
+    "--journal",
+    type=output.PATH,
+    metavar="FILE",
+    help="Keep the progress in this file; by default in .topstitch/ beside the first Compose file.",
+)
 @click.option("--untested", is_flag=True, help="Accept a digest that was published untested.")
 @click.option("--dry-run", is_flag=True, help="Show the replicas in their order; change nothing.")
 @output.json_option

@@ -5,17 +5,30 @@ from pathlib import Path
 import click
 
 from topstitch.cli import output
+from topstitch.cli.help import epilog
 from topstitch.cli.runner_options import runner_options
 from topstitch.report.terminal import stderr_progress
 from topstitch.runners.settings import RunnerSettings
 
 
-@click.command("run")
+@click.command(
+    "run",
+    epilog=epilog(
+        "move-in",
+        "topstitch run recipes/app.yaml --profile graph",
+        "topstitch run recipes/app.yaml -- python3 -c 'import vllm'",
+    ),
+)
 @output.recipe_argument
 @click.argument("words", metavar="[-- COMMAND]", nargs=-1)
 @click.option("--profile", metavar="NAME", help="Start it as this profile says.")
-@click.option("--base", metavar="TAG", help="Which of the recipe's bases.")
-@click.option("--port", type=int, metavar="N", help="On loopback; by default the server's own.")
+@click.option("--base", metavar="TAG", help="Use this base, if the recipe has several.")
+@click.option(
+    "--port",
+    type=int,
+    metavar="N",
+    help="Publish the server on this loopback port; by default on its own number.",
+)
 @runner_options
 @output.json_option
 def command(
@@ -27,7 +40,7 @@ def command(
     runner: RunnerSettings,
     as_json: bool,
 ) -> int:
-    """Start the image, with the work tree's uncaptured changes on top.
+    """Start the image with the work tree's changes on top.
 
     It runs COMMAND, or the profile's server, or else the image's own command. A COMMAND that
     starts with a flag is added to the server's arguments. The exit code is the container's.

@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from topstitch.cli import output
+from topstitch.cli.help import epilog
 from topstitch.cli.runner_options import runner_options
 from topstitch.errors import CheckError
 from topstitch.report.problems import error_text
@@ -12,7 +13,7 @@ from topstitch.runners.settings import RunnerSettings
 _DEFAULT_FOLDER = Path("recipes")
 
 
-@click.command("status")
+@click.command("status", epilog=epilog("tracking", "topstitch status --reproduce"))
 @click.argument("recipes", metavar="[RECIPE]...", nargs=-1, type=output.PATH)
 @click.option("--reproduce", is_flag=True, help="Run the reproducers on the unpatched bases.")
 @click.option("--first-fixed", is_flag=True, help="Also bisect the later releases for each bug.")
@@ -29,7 +30,7 @@ def command(
     runner: RunnerSettings,
     as_json: bool,
 ) -> int:
-    """Say for each patch whether to keep, drop or rebase it, or report it upstream.
+    """Say which patches to keep, drop, rebase or report upstream.
 
     Without RECIPE, reads the folder `recipes`. Only --reproduce and --first-fixed use Docker.
     """

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from topstitch.cli import output
+from topstitch.cli.help import epilog
 from topstitch.cli.load_options import (
     load_options,
     print_measured,
@@ -17,12 +18,43 @@ from topstitch.report.terminal import stderr_progress
 from topstitch.runners.settings import RunnerSettings
 
 
-@click.command("sweep")
+@click.command(
+    "sweep",
+    epilog=epilog(
+        "measure",
+        "topstitch sweep recipes/app.yaml --concurrency 64,128 --max-latency-p95 20",
+        "topstitch sweep --endpoint http://a:8000 --endpoint http://b:8000",
+    ),
+)
 @click.argument("recipe", type=output.PATH, required=False)
-@click.option("--endpoint", "endpoints", multiple=True, metavar="URL", help="Repeat for replicas.")
-@click.option("--profile", "profiles", multiple=True, metavar="NAME", help="By default, all.")
-@click.option("--max-latency-p95", type=seconds, metavar="SECONDS", help="A latency target.")
-@click.option("--max-ttft-p95", type=seconds, metavar="SECONDS", help="A first-token target.")
+@click.option(
+    "--endpoint",
+    "endpoints",
+    multiple=True,
+    metavar="URL",
+    help="Load this running server; repeat it for replicas.",
+)
+@click.option(
+    "--profile",
+    "profiles",
+    multiple=True,
+    metavar="NAME",
+    help="Start this profile; repeatable. By default, each one.",
+)
+@click.option(
+    "--max-latency-p95",
+    type=seconds,
+    metavar="SECONDS",
+    help="Recommend only a point whose p95 latency is within this; by default the recipe's "
+    "threshold.",
+)
+@click.option(
+    "--max-ttft-p95",
+    type=seconds,
+    metavar="SECONDS",
+    help="Recommend only a point whose p95 time to the first token is within this; by default "
+    "the recipe's threshold.",
+)
 @load_options
 @runner_options
 def command(

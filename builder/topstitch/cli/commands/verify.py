@@ -3,10 +3,11 @@ from pathlib import Path
 import click
 
 from topstitch.cli import output
+from topstitch.cli.help import epilog
 from topstitch.report.terminal import stderr_progress
 
 
-@click.command("verify")
+@click.command("verify", epilog=epilog("publishing", "topstitch verify recipes/app.yaml"))
 @output.recipes_argument
 @output.json_option
 def command(recipes: tuple[Path, ...], as_json: bool) -> int:
