@@ -1,4 +1,4 @@
-"""The arguments of the public functions, as callers really write them."""
+"""Normalise arguments of the public functions that may be one value or several."""
 
 import os
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ StrPath = str | os.PathLike[str]
 
 
 def as_strings(values: StrPath | Iterable[StrPath]) -> list[str]:
-    """One string or path means a list of one."""
+    """Return the values as a list of strings. A single string or path becomes a list of one."""
     listed = [values] if isinstance(values, str | os.PathLike) else values
     return [os.fspath(value) for value in listed]
 

@@ -90,7 +90,7 @@ class ContainerSpec:
     shm: str | None = None  # Such as 16g.
     ipc: str | None = None
     port: int | None = None  # The one that `Container.reach` leads to.
-    host_port: int | None = None  # A wish for the port of that URL. By default, any free one.
+    host_port: int | None = None  # The preferred port of that URL. By default, any free one.
     network: bool = True
     platform: Platform | None = None  # By default, that of the staged image.
     # Whether `Container.output(stderr=False)` will be called. A cluster's log mixes the two.
@@ -107,32 +107,34 @@ class ContainerSpec:
 
 
 class Container(Protocol):
+    """A container on any runner."""
+
     def start(self) -> None:
-        """Raises CannotRunError or CannotStartError."""
+        """Start the container. Raises CannotRunError or CannotStartError."""
 
     def stop(self, seconds: int) -> None:
-        """Its files stay, so it can be started again."""
+        """Stop the container within `seconds`. Its files stay, so it can be started again."""
 
     def wait(self, seconds: float) -> int | None:
-        """The exit code, or None if it still runs after that long.
+        """Wait up to `seconds`, and return the exit code, or None if it still runs.
 
         Raises CannotRunError if the host took the container away, as an eviction does.
         """
 
     def end_reason(self) -> str | None:
-        """Why it ended, where the exit code does not say: OUT_OF_MEMORY."""
+        """Return why the container ended, if the exit code does not say, as OUT_OF_MEMORY."""
 
     def placement(self) -> Placement:
-        """Known once it has started."""
+        """Return the container's node and devices, which are known once it has started."""
 
     def relay(self) -> str | None:
-        """What `reach` goes through, if that can limit throughput: "an SSH tunnel"."""
+        """Name what `reach` goes through if that can limit throughput, such as an SSH tunnel."""
 
     def output(self, stderr: bool = True) -> str:
-        """The end of what it has printed."""
+        """Return the end of what the container has printed."""
 
     def follow(self, stderr: bool) -> Iterator[bytes]:
-        """One of its streams, from the start and as it is printed, until the container ends.
+        """Yield the container's stdout or stderr, from the start and live, until it ends.
 
         A runner whose log mixes the two gives everything as stdout.
         """
@@ -141,4 +143,4 @@ class Container(Protocol):
         """Run another program in the running container, as its user, and wait until it ends."""
 
     def reach(self) -> AbstractContextManager[str | None]:
-        """The URL at which this machine reaches the spec's port; None if it has stopped."""
+        """Provide a URL from this machine to the spec's port, or None if the container stopped."""

@@ -42,6 +42,7 @@ class TopstitchError(Exception):
 
     @classmethod
     def of(cls, problems: Sequence[Problem]) -> Self:
+        """Make one error from several problems."""
         error = cls(problems[0].message)
         error.problems = tuple(problems)
         return error
@@ -80,7 +81,10 @@ class NotFoundError(OutsideError):
 
 @contextmanager
 def os_errors_as_outside() -> Iterator[None]:
-    """Decorates each public function, so that its callers need to catch only TopstitchError."""
+    """Turn any OSError into an OutsideError.
+
+    It decorates each public function, so that callers need to catch only TopstitchError.
+    """
     try:
         yield
     except OSError as failure:

@@ -8,14 +8,14 @@ class Progress:
     """Receives events, possibly from several threads."""
 
     def step(self, text: str) -> None:
-        """A stage of the work begins."""
+        """Report that a stage of the work begins."""
 
     def warn(self, text: str) -> None:
-        """Something deserves attention but does not stop the work."""
+        """Report something that deserves attention but does not stop the work."""
 
     @contextmanager
     def transfer(self, label: str, total: int) -> Iterator[Callable[[int], None]]:
-        """Bytes are moving; the yielded function is called with each new count."""
+        """Report a transfer of `total` bytes. Call the yielded function with each chunk's size."""
         yield lambda count: None
 
 
@@ -23,6 +23,7 @@ SILENT = Progress()
 
 
 def metered(chunks: Iterable[bytes], progress: Progress, label: str, total: int) -> Iterator[bytes]:
+    """Yield the chunks, and report their sizes as the progress of a transfer."""
     with progress.transfer(label, total) as advance:
         for chunk in chunks:
             yield chunk

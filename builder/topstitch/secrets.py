@@ -24,7 +24,7 @@ _SCP_REMOTE = re.compile(r"(?:.*@)?([\w.-]{2,}):(?![/:]/|:)/?([^?#@]+)")
 
 
 def masked(text: str, secrets: Iterable[str | None]) -> str:
-    """Text that is safe to print: `secrets` become ***, and URLs lose their login and query.
+    """Make text safe to print: `secrets` become ***, and URLs lose their login and query.
 
     The whole query goes, because a signed URL's parameters can have any name.
     """
@@ -55,12 +55,13 @@ def _printed_forms(secret: str) -> set[str]:
 
 
 def without_credentials(text: str) -> str:
-    """A link that still works, without its login and the parameters named like secrets."""
+    """Remove a link's login and the parameters named like secrets, and keep the rest."""
     text, dropped = _SECRET_PARAMETER.subn("", _USER.sub("", text))
     return re.sub(r"[?&](?=#|$)", "", text) if dropped else text
 
 
 def public_link(link: str) -> str:
+    """Return a link that is safe to publish: without credentials, and percent-encoded."""
     return quote(without_credentials(link.strip()), safe="%/:=&?~#+!$,;'@()*")
 
 

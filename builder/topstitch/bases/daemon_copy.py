@@ -1,4 +1,4 @@
-"""Reading a base's layers from the Docker daemon, where it holds them."""
+"""List a base's layers from the Docker daemon's copy, where it has one."""
 
 import hashlib
 import os
@@ -29,7 +29,7 @@ class DaemonCopy:
 
     def __init__(self, image: Image, root_digest: str, cache: Cache, progress: Progress):
         self._image = image
-        # Its ID in the classic store, then in containerd's.
+        # The image's ID in Docker's classic store, then its possible IDs in containerd's.
         self._ids = dict.fromkeys([image.config.digest, image.manifest.digest, root_digest])
         self._cache = cache
         self._progress = progress
@@ -76,6 +76,7 @@ class DaemonCopy:
 
 
 def listing_name(diff_id: str) -> str:
+    """Return the file name of a layer's listing in the cache."""
     # Listings without "screened" in their name may hold credentials, and are not used.
     return f"{hex_of(diff_id)}.v{listing.FORMAT}.screened.sqlite"
 

@@ -1,4 +1,4 @@
-"""An image that only the Docker daemon holds, as a source."""
+"""Read an image that only the Docker daemon holds."""
 
 import json
 import tempfile
@@ -18,7 +18,11 @@ from topstitch.store.cache import Cache
 
 
 class DaemonSource:
-    """Saving an image is slow, so its manifest and config are cached, and its layers wait."""
+    """An `ImageSource` for an image in the Docker daemon.
+
+    Saving an image is slow, so its manifest and config are cached, and with those cached it is
+    saved only when a layer is read.
+    """
 
     origin = None
 
@@ -33,7 +37,7 @@ class DaemonSource:
 
     def manifest(self, tag_or_digest: str | None) -> Manifest:
         if tag_or_digest and DIGEST.fullmatch(tag_or_digest):
-            # Known by its digest, an image is still found after its tag has moved.
+            # Looked up by its digest, an image is still found after its tag has moved.
             self._record = self._remembered(tag_or_digest)
         else:
             self._record = self._tagged()
@@ -48,6 +52,11 @@ class DaemonSource:
         return self._archive(self._record["id"]).layer(digests.index(descriptor.digest), descriptor)
 
     def _remembered(self, digest: str) -> Json:
+        """Return the cached record (ID, manifest and config) for a manifest digest.
+
+        If there is none, cache the tagged image's record, provided that it has this digest.
+        """
+
         def make(path: Path) -> None:
             record = self._tagged()
             if digest_of(record["manifest"].encode()) != digest:
@@ -58,6 +67,7 @@ class DaemonSource:
         return dict(json.loads(file.read_bytes()))
 
     def _tagged(self) -> Json:
+        """Return the record (ID, manifest and config) of the image that the tag names now."""
         found = self._engine.inspect_image(str(self._image))
         if found is None:
             raise NotFoundError(
@@ -79,6 +89,7 @@ class DaemonSource:
         return dict(json.loads(file.read_bytes()))
 
     def _archive(self, image_id: str) -> DockerArchive:
+        """Return the image as an archive, running `docker save` on first use."""
         file = Path(self._scratch.name, f"{hex_of(image_id)}.tar")
         with self._lock:
             if not file.exists():

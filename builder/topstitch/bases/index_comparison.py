@@ -10,7 +10,10 @@ _ROWS = ("SELECT * FROM entries", "SELECT * FROM whiteouts", "SELECT * FROM repe
 
 
 def agrees(published: Listing, own: Listing, packed_block: Callable[[Block], bytes | None]) -> bool:
-    """Whether both give the same files. `packed_block` fetches a block of the published one."""
+    """Whether a published listing and this machine's own describe the same files.
+
+    `packed_block` fetches a block of the published one.
+    """
     if any(published.query(rows) != own.query(rows) for rows in _ROWS):
         return False
     if own.blob_digest == published.blob_digest and own.spans() != published.spans():

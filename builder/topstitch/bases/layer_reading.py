@@ -1,4 +1,4 @@
-"""Where a layer's files come from: the cache, the published index, Docker, or the layer itself."""
+"""Read a layer's files from the cache, the published index, Docker, or the layer itself."""
 
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -77,7 +77,7 @@ class CachedLayer:
         return self._listing
 
     def own_listing(self) -> Listing:
-        """The listing from this machine's own pass over the layer."""
+        """Return the listing that this machine made from the layer, and make it if needed."""
         with self._lock:
             if self._own is None:
                 if self._daemon and not self.is_listed:
@@ -91,7 +91,7 @@ class CachedLayer:
             return self._own
 
     def read(self, row: Row) -> bytes:
-        """A whole file. Unlike `read_at`, it never keeps a copy of the whole layer."""
+        """Read a whole file. Unlike `read_at`, this never keeps a copy of the whole layer."""
         if (kept := self._kept(row)) is not None:
             return kept
         name = f"{hex_of(self.layer.diff_id)}.{row.member}.v{listing.FORMAT}.zst"
@@ -104,7 +104,7 @@ class CachedLayer:
             return self._cache.load(_FILES, name, partial(self._save, row), read)
 
     def read_at(self, row: Row, offset: int, size: int) -> bytes:
-        """Verified bytes of a file, fewer at its end. Raise OutsideError if they cannot be had."""
+        """Read a verified part of a file, cut short at its end. Raise OutsideError on failure."""
         stop = min(offset + size, row.size)
         if offset >= stop:
             return b""
@@ -124,7 +124,7 @@ class CachedLayer:
         return reader.numbers(row.tar_start + offset, row.tar_start + stop) if reader else range(0)
 
     def fetches(self, spans: Iterable[int]) -> list[Callable[[], None]]:
-        """A function for each of these spans that is not cached. It fetches it and never fails."""
+        """Return a function that fetches each uncached span among these, and ignores failures."""
         reader = self._span_reader(rescan=False)
 
         def fetch(reader: SpanReader, number: int) -> None:
@@ -137,7 +137,7 @@ class CachedLayer:
         )
 
     def block_fetches(self, numbers: Collection[int]) -> list[Callable[[], object]]:
-        """A function for each row of neighbours among these blocks of the published index."""
+        """Return a fetch function for each consecutive run of these index blocks not yet cached."""
         if not (self._index and self.listing is self._published):
             return []
         wanted = [b for b in self._blocks if b.number in numbers and not self._index.holds(b)]
@@ -146,7 +146,10 @@ class CachedLayer:
 
     @contextmanager
     def _failing_once(self) -> Iterator[None]:
-        """A program reads again and again, and each failure costs retries or a whole download."""
+        """Remember the first failure of a read, and raise it at once on later reads.
+
+        A program reads again and again, and each failure costs retries or a whole download.
+        """
         if self._read_failure:
             raise OutsideError.of(self._read_failure.problems)
         try:
@@ -163,6 +166,7 @@ class CachedLayer:
         return self._published
 
     def _kept(self, row: Row) -> bytes | None:
+        """Return a file's content if the listing's blocks store it, otherwise None."""
         if row.size == 0:
             return b""
         if row.block is None:
@@ -188,7 +192,11 @@ class CachedLayer:
         return zstandard.decompress(packed) if packed else None
 
     def _span_reader(self, *, rescan: bool) -> SpanReader | None:
-        """With `rescan`, a listing that came from Docker's tar is made again from the blob."""
+        """Return a reader of the layer's spans, or None if it cannot be read in ranges.
+
+        With `rescan`, a listing that came from Docker's tar, and so has no spans, is made again
+        from the blob.
+        """
         blob = self.layer.blob
         if self._spans_failed or not blob.ranges or not inflater.is_available():
             return None
@@ -206,6 +214,7 @@ class CachedLayer:
             return self._spans if self._spans.spans else None
 
     def _from_spans(self, start: int, stop: int, *, rescan: bool) -> bytes | None:
+        """Read a range of the layer's tar through its spans. Return None if they do not work."""
         if not (reader := self._span_reader(rescan=rescan)):
             return None
         numbers = reader.numbers(start, stop)
@@ -222,6 +231,7 @@ class CachedLayer:
             return None
 
     def _from_unpacked(self, start: int, stop: int) -> bytes:
+        """Read a range of the layer's tar from a cached copy of the whole, made if needed."""
         if self._unpacked:
             with suppress(ValueError):
                 return self._unpacked.read(start, stop)
@@ -238,6 +248,7 @@ class CachedLayer:
         return data
 
     def _of_blob(self, file: Path) -> Listing:
+        """Open a listing. Raise ValueError if it was not made from this layer's stored blob."""
         if (found := Listing(file)).blob_digest != self.layer.blob.descriptor.digest:
             raise ValueError(f"{file} has no spans for this blob")
         return found
@@ -252,12 +263,14 @@ class CachedLayer:
             scan(entries, file, self.layer.blob.descriptor.digest, cutter.spans())
 
     def _save(self, row: Row, file: Path) -> None:
+        """Save one file of the layer to `file`, reading through the layer if it is not spooled."""
         spool = self._spool = self._spool or Spool(file.parent)
         if not spool.holds(row):
             spool.fill(members(self.layer, self._progress), self._own or self.listing, row)
         spool.save(row, file)
 
     def _pass_over_daemon(self, error: OutsideError) -> None:
+        """Warn that reading from Docker failed, and stop using it for this layer."""
         self._progress.warn(f"reading from the registry instead: {error.problems[0].message}")
         self._daemon = None
 

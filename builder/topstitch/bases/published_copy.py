@@ -32,12 +32,15 @@ class PublishedCopies:
     own_labels: tuple[str, ...]  # The names of the labels that the recipe sets.
 
     def locked_digest(self) -> str | None:
-        """What the base's tag named when a lock resolved it."""
+        """Return the digest that the first of the locks to know the base recorded for it."""
         entries = (lock.base(self.base) for lock in self._locks())
         return next((entry.digest for entry in entries if entry), None)
 
     def images_on(self, digest: str) -> Iterator[Location]:
-        """With their digests. The recipe's own come first, and of each lock the newest."""
+        """Yield the published images that were built on the base with this digest.
+
+        The recipe's own come first, and within each lock the newest.
+        """
         for lock in self._locks():
             for each in lock.published:
                 if each.base.endswith(f"@{digest}"):
@@ -55,7 +58,7 @@ def published_copies(recipe: Recipe, lock: Lock, base: ImageReference) -> Publis
 
 
 def locations(folder: Path, lock: Lock, publication: Publication) -> Iterator[Location]:
-    """Where the lock says that a digest is: where it was published, then where it was promoted."""
+    """Yield where the lock says an image is: where it was published, then promoted."""
     promoted = (each for each in lock.promoted if each.digest == publication.digest)
     repositories = (each.to for each in promoted if each.kind == "registry")
     for name in dict.fromkeys([publication.image, *repositories]):
@@ -70,7 +73,10 @@ def read_copy(
     hosts: Hosts,
     progress: Progress,
 ) -> tuple[Location, ImageSet] | None:
-    """The base with this digest, and the image that it is read from. A record is preferred."""
+    """Read the base with this digest from a published image, and return both, or None.
+
+    An image with a base record is preferred to one from which the base must be recovered.
+    """
     recovered = None
     for image in copies.images_on(digest):
         store = open_store(image, progress, hosts)

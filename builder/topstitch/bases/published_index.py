@@ -1,4 +1,4 @@
-"""Reading the layer index that a lock pins. A missing, damaged or foreign table is passed over."""
+"""Read the layer index that a lock pins. A missing, damaged or mismatched table is skipped."""
 
 import threading
 from collections.abc import Iterable
@@ -23,8 +23,8 @@ from topstitch.registry.repository import Repository
 from topstitch.registry.transport import Hosts
 from topstitch.store.cache import Cache
 
-# Apart from this machine's own listings, and named by their digests: a project whose lock does
-# not pin them never finds them.
+# These are cached apart from this machine's own listings, and named by their digests, so that a
+# project whose lock does not pin them never finds them.
 _TABLES = "index-tables"
 _BLOCKS = "index-blocks"
 
@@ -40,12 +40,15 @@ def confirm(layer: Layer, table: Descriptor, cache: Cache) -> None:
 
 
 def _confirmation(layer: Layer, table: Descriptor) -> str:
-    """The name of an empty file beside the listings. Being hidden, it is no entry of the cache."""
+    """Return the name of the empty file that marks a table as confirmed.
+
+    It is hidden, so it does not count as an entry of the cache.
+    """
     return f".{hex_of(layer.diff_id)}.{hex_of(table.digest)}.confirmed"
 
 
 def _checked(table: Listing, layer: Layer) -> Listing:
-    """The table, if it names this very layer. The manifest's annotations may be mixed up."""
+    """Return the table, or raise if it is for another layer, as mixed-up annotations can cause."""
     blob = layer.blob.descriptor
     names = {table.blob_digest, table.diff_id} - {None}
     # The spans of a table may be of another compression of the layer, and are then not used.
@@ -56,7 +59,7 @@ def _checked(table: Listing, layer: Layer) -> Listing:
 
 
 class PublishedIndex:
-    """It is safe to use from several threads."""
+    """A layer index in a registry, whose tables and blocks are fetched on demand. Thread-safe."""
 
     def __init__(self, reference: Reference, hosts: Hosts, cache: Cache, progress: Progress):
         self._reference = reference
@@ -71,7 +74,7 @@ class PublishedIndex:
         self._is_unread = self._has_warned = False
 
     def entries(self) -> dict[LayerKey, IndexEntry]:
-        """Those that have not failed so far."""
+        """Return the index's entries by layer, without those that have failed so far."""
         with self._lock:
             if self._entries is None:
                 self._entries, self._is_unread = {}, False
@@ -83,7 +86,10 @@ class PublishedIndex:
             return dict(self._entries)
 
     def entries_to_keep(self) -> dict[LayerKey, IndexEntry]:
-        """For the next index. One refusal should not cost the team the layers that it knew."""
+        """Return the entries to carry into the next index, retrying a failed read of this one.
+
+        Otherwise one failed request would drop all the layers that the index knew.
+        """
         with self._lock:
             if self._is_unread:
                 self._entries = None
@@ -98,6 +104,7 @@ class PublishedIndex:
                     self._tables[key] = in_background(partial(self._table, entries[key].table))
 
     def listing(self, layer: Layer) -> Listing | None:
+        """Return a layer's published listing, or None if it is missing or unusable."""
         self.read_ahead([layer])
         try:
             table = self._tables.get(key_of(layer))
@@ -107,7 +114,7 @@ class PublishedIndex:
             return None
 
     def is_right(self, layer: Layer, own: Listing) -> bool:
-        """Whether the layer's entry gives what this machine read. A yes is remembered."""
+        """Whether the layer's entry agrees with this machine's own listing. A match is cached."""
         if (entry := self.entries().get(key_of(layer))) is None:
             return False
         if self._cache.has(LISTINGS, _confirmation(layer, entry.table)):
@@ -124,7 +131,11 @@ class PublishedIndex:
         return self._cache.has(_BLOCKS, hex_of(block.digest))
 
     def packed_block(self, layer: Layer, block: Block, page: list[Block]) -> bytes | None:
-        """A page's first block comes alone; a second one brings the rest of the page."""
+        """Return a compressed block from the cache or the registry, or None on failure.
+
+        The first block wanted from a page is fetched alone; a second one brings the rest of the
+        page.
+        """
         if found := self._cache.kept(_BLOCKS, block.digest):
             return found
         place = (layer.diff_id, block.page)
@@ -137,7 +148,7 @@ class PublishedIndex:
             return self.fetch(layer, wanted).get(block)
 
     def fetch(self, layer: Layer, blocks: list[Block]) -> dict[Block, bytes]:
-        """Blocks of one page, in one request. They are cached."""
+        """Fetch and cache blocks of one page in one request. Return nothing on failure."""
         entry = self.entries().get(key_of(layer))
         if not (entry and entry.pack):
             return {}
@@ -159,7 +170,10 @@ class PublishedIndex:
     def _from_whole_pack(
         self, layer: Layer, pack: Descriptor, wanted: list[Block]
     ) -> dict[Block, bytes]:
-        """For a server without ranges. The pack is still far smaller than the layer."""
+        """Download a whole pack, cache its blocks and return the wanted ones.
+
+        This is for a server without ranges. The pack is still far smaller than the layer.
+        """
         stream, found = BufferedReader(ChunkReader(self._repository.blob(pack))), {}
         for block in self._tables[key_of(layer)].result().blocks():
             packed = stream.read(block.stop - block.start)
@@ -183,6 +197,7 @@ class PublishedIndex:
             raise OutsideError(f"{table.digest} is not a layer's table") from None
 
     def _give_up(self, layer: Layer, error: OutsideError) -> None:
+        """Stop using the index for this layer, and warn once."""
         with self._lock:
             (self._entries or {}).pop(key_of(layer), None)
             self._warn(error)

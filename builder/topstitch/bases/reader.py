@@ -25,9 +25,9 @@ from topstitch.registry.mirrors import MirroredRepository
 from topstitch.registry.transport import Hosts
 from topstitch.store.cache import Cache
 
-# Each pass keeps two cores busy and holds some 80 MB.
+# Each pass over a layer keeps two cores busy and holds some 80 MB.
 _PASSES_AT_ONCE = 2
-# What is fetched of lower layers that may not be needed, in ranges.
+# The most ranges to fetch ahead from lower layers, which may not be needed.
 _RANGES_AHEAD = 3
 
 
@@ -36,7 +36,7 @@ class Base:
     reference: ImageReference  # With its digest.
     images: ImageSet
     index: Reference | None = None  # The layer index that the lock pins.
-    copy: Location | None = None  # The published image that it is read from, if it is gone.
+    copy: Location | None = None  # If the base is gone: the published image that it is read from.
 
     @property
     def location(self) -> ImageReference:
@@ -45,7 +45,7 @@ class Base:
 
     @property
     def is_recovered(self) -> bool:
-        """Whether only its files are exact; see bases/recovery.py."""
+        """Whether it was recovered from a published image, so that only its files are exact."""
         return isinstance(self.images.root, RecoveredRoot)
 
 
@@ -73,9 +73,10 @@ class BaseReader:
         index: Reference | None = None,
         copies: PublishedCopies | None = None,
     ) -> Base:
-        """A digest in the reference wins over its tag. `index` is the one that the lock pins.
+        """Resolve a base, by its digest if the reference has one and otherwise by its tag.
 
-        A base that is gone, or whose registry does not answer, is read from one of `copies`.
+        `index` is the layer index that the lock pins. A base that is gone, or whose registry does
+        not answer, is read from one of `copies`.
         """
         try:
             base = self._open(reference, platforms)
@@ -101,12 +102,13 @@ class BaseReader:
         return self._tags[repository]
 
     def files(self, image: Image) -> LayeredView[CachedLayer]:
+        """Return a view of the image's files, whose layers are read on demand."""
         top_down = image.layers[::-1]
         self._below.update((layer, top_down[depth:]) for depth, layer in enumerate(top_down, 1))
         return LayeredView([self.layer(layer) for layer in top_down])
 
     def layer(self, layer: Layer) -> CachedLayer:
-        # By origin too: a layer that one repository has lost may still be in another.
+        # The key includes the origin: a layer that one repository has lost may still be in another.
         if layer not in self._layers:
             daemon = self._in_daemon.get(layer.diff_id)
             index = self.index(layer.index) if layer.index else None
@@ -129,7 +131,7 @@ class BaseReader:
         in_parallel(lambda layer: self.layer(layer).listing, layers, _PASSES_AT_ONCE)
 
     def for_mounting(self, image: Image) -> list[CachedLayer]:
-        """The layers, newest first. What the last tests read of them is fetched ahead."""
+        """Return the image's layers, top first, and prefetch what the last tests read of them."""
         self.list_all(image)
         hints = {}
         for layer in set(image.layers) - self._mounted:
@@ -138,7 +140,7 @@ class BaseReader:
             cached.used_blocks.clear()
             if layer.index and (entry := self.index(layer.index).entries().get(key_of(layer))):
                 hints[cached] = entry.reads
-        # Awaited, since they are few and hold the source files, which are read first.
+        # Blocks are waited for, since they are few and hold the source files, which are read first.
         blocks = [f for cached, reads in hints.items() for f in cached.block_fetches(reads.blocks)]
         spans = {cached: sorted(reads.spans) for cached, reads in hints.items() if reads.spans}
         in_background(partial(self.prefetch, spans))
@@ -157,6 +159,11 @@ class BaseReader:
         in_parallel(lambda fetch: fetch(), fetches, SPANS_AT_ONCE)
 
     def _read_ahead(self, layer: Layer, is_pass: bool) -> None:
+        """Start fetching for the layers below this one, which are likely to be needed next.
+
+        Fetch their index tables or, if this layer is being read whole (`is_pass`), their first
+        bytes.
+        """
         below = self._below.get(layer, ())
         if not is_pass:
             self._read_tables([layer, *below])
@@ -207,6 +214,10 @@ class BaseReader:
         copies: PublishedCopies,
         cause: OutsideError,
     ) -> Base | None:
+        """Read a base that could not be opened from a published image.
+
+        Return None if none has it.
+        """
         if reference.digest is None and isinstance(cause, NotFoundError):
             reference = reference.at(copies.locked_digest())
         key = (reference, tuple(platforms), copies)
@@ -223,12 +234,16 @@ class BaseReader:
         return self._copies.get(key)
 
     def _look_in_daemon(self, base: Base) -> None:
+        """Let the base's layers be listed from Docker's copy, if it turns out to have one."""
         for image in base.images.images if isinstance(base.reference, Reference) else ():
             copy = DaemonCopy(image, base.images.digest, self.cache, self._progress)
             self._in_daemon.update((layer.diff_id, copy) for layer in image.layers)
 
     def _config(self, source: ImageSource, descriptor: Descriptor) -> list[bytes]:
-        """Kept, to save a round trip. The manifest is not: it shows that the base exists."""
+        """Return an image's config, cached to save a round trip.
+
+        The manifest is not cached, since fetching it shows that the base still exists.
+        """
         if (data := self.cache.kept("configs", descriptor.digest)) is None:
             data = b"".join(source.blob(descriptor))
             with suppress(OutsideError):

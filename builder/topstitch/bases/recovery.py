@@ -19,7 +19,7 @@ _RUN_STEPS = ("run", "files of run steps")
 
 @dataclass(frozen=True)
 class RecoveredRoot(Manifest):
-    """A root manifest that stands in for a lost one, and answers with that one's digest."""
+    """A root manifest that stands in for a lost one, and reports the lost one's digest."""
 
     lost_digest: str
 
@@ -29,7 +29,10 @@ class RecoveredRoot(Manifest):
 
 
 def recover_base(published: ImageSet, digest: str, own_labels: Collection[str]) -> ImageSet:
-    """The base of `published`, whose digest was `digest`. `own_labels` are the recipe's."""
+    """Recover the base with this digest by taking Topstitch's layers off `published`.
+
+    `own_labels` names the labels that the recipe set, which are removed too.
+    """
     images = tuple(_without_own_layers(image, own_labels) for image in published.images)
     root = published.root if published.root.is_index else images[0].manifest
     return ImageSet(RecoveredRoot(root.raw, digest), images)

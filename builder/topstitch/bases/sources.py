@@ -1,4 +1,4 @@
-"""From the name of an image to the store that holds it."""
+"""Open the registry, layout, archive or daemon that an image reference names."""
 
 from topstitch.oci.image import ImageSource
 from topstitch.oci.reference import ArchiveReference, ImageReference, LayoutReference, Reference

@@ -1,4 +1,4 @@
-"""Verified bytes at any offset of a layer's tar, from ranges of the stored layer."""
+"""Read verified bytes at any offset of a layer's tar, by fetching ranges of its blob."""
 
 import threading
 from bisect import bisect_right
@@ -21,7 +21,10 @@ class NoSpansError(Exception):
 
 
 class SpanReader:
-    """It is safe to use from several threads. Spans are cached as they are stored."""
+    """Reads a layer's tar through spans: compressed ranges that can be inflated separately.
+
+    It is safe to use from several threads. Spans are cached in their compressed form.
+    """
 
     def __init__(
         self,
@@ -61,10 +64,12 @@ class SpanReader:
         self._kept_window(self.spans[number][1])
 
     def inflate(self, number: int) -> bytes:
+        """Decompress a span, given the window of bytes that comes before it."""
         span, window = self.spans[number]
         try:
             if window.size and window.block is None:
-                # It holds a credential, so the listing leaves it to be read from the span before.
+                # The window holds a credential, so the listing omits it. Read it from the span
+                # before.
                 before = self.read(span.tar_start - window.size, span.tar_start)
             else:
                 before = self._kept_window(window)
@@ -73,6 +78,7 @@ class SpanReader:
             raise NoSpansError(str(error)) from error
 
     def _kept_window(self, window: Window) -> bytes:
+        """Return a span's decompression window from the listing's blocks."""
         if window.block is None:
             return b""
         if (block := self._block(window.block)) is None:
@@ -80,6 +86,7 @@ class SpanReader:
         return block[window.start : window.start + window.size]
 
     def _stored(self, number: int) -> bytes:
+        """Return a span's compressed bytes from the cache, or fetch, verify and cache them."""
         span, _ = self.spans[number]
         if stored := self._cache.kept(_SPANS, span.digest):
             return stored
@@ -92,6 +99,7 @@ class SpanReader:
         return stored
 
     def _part(self, start: int, stop: int) -> bytes | None:
+        """Fetch a range of the blob. Return None if the server does not support ranges."""
         # One range goes first: a server that ignores ranges answers each with the whole layer.
         with self._first_request:
             if self._has_ranges is None:

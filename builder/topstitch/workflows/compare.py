@@ -1,4 +1,4 @@
-"""`topstitch compare`."""
+"""`topstitch compare`: check and measure a candidate server against a baseline."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -107,7 +107,10 @@ def compare(
 def _server(
     role: str, side: Endpoint | _ProfileSide, progress: Progress
 ) -> Replicas | StartedProfile:
-    """A side's server. Its image is built now, so that a conflict shows before any measuring."""
+    """Return the server to measure for one side.
+
+    Its image is built now, so that a conflict shows before any measuring.
+    """
     if isinstance(side, Endpoint):
         return Replicas(role, [side])
     images, recipe = side.images, side.images.recipe
@@ -126,6 +129,7 @@ def _server(
 def _side_names(
     recipe: Recipe | None, baseline: str | None, candidate: str | None
 ) -> tuple[str, str]:
+    """Return the names of the baseline and the candidate, with defaults from the recipe."""
     if recipe and candidate is None:
         candidate, *others = profile_names(recipe)
         if others:
@@ -144,6 +148,7 @@ def _side_names(
 def _side(
     name: str, images: RecipeImages | None, model: str | None, timeout: float
 ) -> Endpoint | _ProfileSide:
+    """Parse a side's name as a server's URL, or as a profile of the patched or base image."""
     if images is None or "://" in name:
         return Endpoint.parse(name, model=model, timeout=timeout)
     profile = name.removeprefix(_UNPATCHED)
@@ -152,7 +157,10 @@ def _side(
 
 
 def _checks(recipe: Recipe | None, profile: str, names: Sequence[str] | None) -> tuple[Check, ...]:
-    """Those of the recipe's tests for the candidate's profile, with their options."""
+    """Return the checks to run, with the options of the recipe's tests for the profile.
+
+    Without `names`, these are the tests' own checks or else the defaults, and `fidelity`.
+    """
     tests = [test for test in (recipe.keys.smoke if recipe else ()) if test.serve == profile]
     own = tuple(dict.fromkeys(check for test in tests for check in test.checks))
     if names is None:
@@ -168,7 +176,10 @@ def _checks(recipe: Recipe | None, profile: str, names: Sequence[str] | None) ->
 
 
 def _under_load(check: Check, streams: int) -> Check:
-    """Some servers break only under load, so answers are judged where speed is measured."""
+    """Raise a degeneration check's concurrency to that of the load, unless it sets its own.
+
+    Some servers break only under load, so answers are checked where speed is measured.
+    """
     options = check.degeneration
     if not options or "concurrency" in options.model_fields_set or streams <= options.concurrency:
         return check
@@ -178,6 +189,7 @@ def _under_load(check: Check, streams: int) -> Check:
 def _sized(
     checks: tuple[Check, ...], prompts: int | None, file: StrPath | None
 ) -> tuple[Check, ...]:
+    """Apply --prompts and --prompts-file to the degeneration checks."""
     if prompts is not None and not 1 <= prompts <= MOST_PROMPTS:
         raise InputError(f"prompts cannot be {prompts}", f"Choose from 1 to {MOST_PROMPTS:,}.")
     update = {"prompts": prompts, **({"file": Path(file)} if file else {})}

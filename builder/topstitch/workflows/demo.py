@@ -1,4 +1,4 @@
-"""`topstitch demo`."""
+"""`topstitch demo`: patch, test, publish and pin a small example image."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,12 +22,12 @@ class Demo:
     difference: ImageDifference
     result: Result
     compose_text: str | None  # After pinning; None if nothing was published.
-    stopped: Result | None = None  # Of a patch that applies but would not work.
+    stopped: Result | None = None  # The result of a patch that applies but would not work.
 
 
 @os_errors_as_outside()
 def demo(folder: StrPath = "topstitch-demo", *, progress: Progress = SILENT) -> Demo:
-    """Run the whole job on a small base made here, and leave the project in `folder`."""
+    """Patch, test, publish and pin a small generated base. Leave the project in `folder`."""
     root = Path(folder)
     recipe, compose = root / scaffold.RECIPE, root / scaffold.COMPOSE_FILE
     if root.exists() and not recipe.exists() and (not root.is_dir() or any(root.iterdir())):
@@ -45,7 +45,7 @@ def demo(folder: StrPath = "topstitch-demo", *, progress: Progress = SILENT) -> 
     stopped = publish(root / scaffold.BROKEN_RECIPE, untested=untested, runner="docker")[0]
     if not result.published:
         return Demo(root, difference, result, None, stopped)
-    # The name is only Docker's: there is no registry to ask.
+    # Offline, since the name exists only in Docker and there is no registry to ask.
     pin(
         recipe,
         compose,

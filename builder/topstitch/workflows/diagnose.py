@@ -1,4 +1,4 @@
-"""`topstitch diagnose`."""
+"""`topstitch diagnose`: find a server's compile breaks and CPU bottlenecks."""
 
 from dataclasses import replace
 
@@ -74,7 +74,10 @@ def diagnose(
 def _with_patch(
     diagnosis: Diagnosis, breaks: CompileBreaks, plan: Plan, name: str | None, progress: Progress
 ) -> Diagnosis:
-    """Write the removed calls as a patch, if asked. A failure to do so loses no samples."""
+    """Write the removal of the logging calls as the patch `name`, if one is given.
+
+    A failure to write it is recorded in the diagnosis, so that the samples are not lost.
+    """
     remarks = (*diagnosis.remarks, *breaks.notes)
     if name is None:
         hint = ["the logging calls were removed only for this run; --capture NAME keeps that"]

@@ -1,4 +1,4 @@
-"""`topstitch diff`."""
+"""`topstitch diff`: show what a recipe changes, or how two images differ."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -30,6 +30,8 @@ from topstitch.store.cache import Cache
 
 @dataclass(frozen=True)
 class ImageDifference:
+    """What a recipe changes in one platform's image of a base."""
+
     base: str
     platform: str
     run: tuple[str, ...]
@@ -41,7 +43,10 @@ class ImageDifference:
 
 @os_errors_as_outside()
 def diff(recipe: StrPath, *, progress: Progress = SILENT) -> list[ImageDifference]:
-    """What the recipe changes, for each base and platform. Needs no Docker and writes nothing."""
+    """Return what the recipe changes on each base and platform.
+
+    Needs no Docker and writes nothing.
+    """
     loaded, reader = load_recipe(recipe), BaseReader(Cache.default(), progress)
     differences = []
     for named in loaded.bases:
@@ -74,7 +79,7 @@ def diff_images(
     platform: str | None = None,
     progress: Progress = SILENT,
 ) -> VendorChanges:
-    """What differs between two images: config, packages, and the text of `paths`. Needs no Docker.
+    """Compare two images: their config, packages, and the text of `paths`. Needs no Docker.
 
     A path is absolute, starts with a Python package, or names a distribution.
     """

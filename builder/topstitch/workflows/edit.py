@@ -1,4 +1,4 @@
-"""`topstitch edit`."""
+"""`topstitch edit`: check out an image's files into a work tree."""
 
 import posixpath
 from collections.abc import Iterable
@@ -72,6 +72,7 @@ def edit(
 
 
 def _files_at(typed: str, live: LiveFiles) -> Snapshot:
+    """Return the file at a path that the user typed, or the text files below a folder."""
     name = image_name(posixpath.normpath(typed.strip().replace("\\", "/")).replace("//", "/"))
     if name in ("/", ".") or ".." in name.split("/") or "\0" in name:
         raise InputError(f"{typed!r} is not a path in the image", _WRITE_IT_SO)
@@ -92,6 +93,7 @@ _WRITE_IT_SO = "Start at / or at a package, as in vllm/envs.py."
 
 
 def _refuse_to_lose_changes(earlier: Draft, start: Snapshot) -> None:
+    """Raise if a file that the user has edited would now start from different content."""
     moved = changed_names(only(earlier.start, earlier.changed), only(start, earlier.changed))
     if moved:
         raise InputError(

@@ -1,4 +1,4 @@
-"""`topstitch export`."""
+"""`topstitch export`: write a recipe as a Dockerfile with its context."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -36,7 +36,7 @@ def export(
 ) -> Path:
     """Write a Dockerfile and its context to a folder, by default NAME-export, and return it.
 
-    An earlier export is replaced. One that was edited, or any other file, is only with `force`.
+    An earlier export is replaced. Replacing an edited export, or any other file, needs `force`.
     """
     loaded = load_recipe(recipe)
     folder = Path(output or f"{loaded.name}-export")
@@ -86,6 +86,7 @@ def export(
 
 
 def _chosen_platform(platforms: Sequence[Platform], wanted: str | None) -> int:
+    """Return the index of the one platform that `wanted` selects."""
     try:
         asked = Platform.parse(wanted) if wanted else None
     except ValueError as error:
@@ -98,6 +99,7 @@ def _chosen_platform(platforms: Sequence[Platform], wanted: str | None) -> int:
 
 
 def _base_argument(base: ImageReference) -> list[str]:
+    """Return the Dockerfile lines that declare the build argument BASE."""
     if isinstance(base, Reference):
         return [f"ARG BASE={base}"]
     if isinstance(base, DaemonReference):
@@ -106,7 +108,7 @@ def _base_argument(base: ImageReference) -> list[str]:
 
 
 def _only_writes(changed: Overlay) -> Overlay:
-    """`ADD` unpacks a tar as it is, and gives whiteouts no meaning."""
+    """Return the overlay without its removals, since `ADD` gives whiteouts no meaning."""
     files = Overlay(changed)
     for path, change in sorted(changed.changes.items()):
         if isinstance(change, Write):
@@ -115,6 +117,7 @@ def _only_writes(changed: Overlay) -> Overlay:
 
 
 def _removal(changed: Overlay, config: Config) -> list[str]:
+    """Return the `rm` command for the base's paths that the overlay removes, if any."""
     paths = [
         path
         for path, change in sorted(changed.changes.items())

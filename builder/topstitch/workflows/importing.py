@@ -1,4 +1,4 @@
-"""`topstitch import`."""
+"""`topstitch import`: write recipes from an existing image or from Compose files."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -89,6 +89,7 @@ def import_compose(
 def _fleet(
     folder: Path, env_file: Path | None, service: str | None, base: str | None, progress: Progress
 ) -> Fleet:
+    """Read the matching services of all Compose projects below a folder. Raise if none match."""
     fleet, projects = Fleet(), projects_below(folder, env_file)
     progress.step(f"Asking Compose to read {len(projects)} projects")
     fleet.read(projects, parse_argument(base) if base else None, service)

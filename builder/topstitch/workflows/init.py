@@ -1,4 +1,4 @@
-"""`topstitch init`."""
+"""`topstitch init`: write a starter recipe."""
 
 import json
 import os
@@ -64,6 +64,9 @@ def init(base: str, *, output: StrPath | None = None) -> Path:
 
 
 def _tester() -> Platform:
-    """This machine's platform. Other systems than Linux are taken for laptops, not for testers."""
+    """Return the platform that tests will likely run on: this machine's, if it runs Linux.
+
+    Any other system is assumed to be a laptop whose tests run on linux/amd64.
+    """
     is_server = platform.system() == "Linux"
     return Platform.parse(f"linux/{platform.machine() if is_server else 'amd64'}")

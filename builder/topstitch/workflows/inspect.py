@@ -1,4 +1,4 @@
-"""`topstitch inspect`."""
+"""`topstitch inspect`: show a built image's base, patches and tests."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -46,13 +46,13 @@ class Inspection:
     base: str
     platforms: tuple[str, ...]
     patches: tuple[InspectedPatch, ...]
-    tested: bool | None  # None where nothing attached says.
+    tested: bool | None  # None if no attestation records it.
     tests: tuple[PassedTest, ...]
     published: str | None  # RFC 3339.
     source: Source | None
     packages: tuple[str, ...]  # Such as `name 1.0 -> 2.0`, from the history.
     wheels: tuple[HashedFile, ...] | None  # None without provenance.
-    run_layers: int | None  # Those that `run` steps made. None if there are some, uncounted.
+    run_layers: int | None  # How many layers `run` steps made. None if the number is unknown.
 
     @property
     def exit_code(self) -> int:
@@ -61,7 +61,7 @@ class Inspection:
 
 @os_errors_as_outside()
 def inspect(image: str, *, progress: Progress = SILENT) -> Inspection:
-    """What an image was made from and how it was tested.
+    """Return what an image was made from and how it was tested.
 
     Only layers that another tool added on top are downloaded.
     """
@@ -117,7 +117,10 @@ def _packages(images: ImageSet) -> tuple[str, ...]:
 
 
 def _run_layers(image: Image, provenance: Provenance | None) -> int | None:
-    """Only the history tells how many there are, and an image need not have one."""
+    """Count the layers that `run` steps made.
+
+    Return None if provenance shows such steps, but the image has no history to count them from.
+    """
     if not image.config.fields.get("history") and provenance and not provenance.reproducible:
         return None
     return own_layers(image).count("run")
@@ -141,6 +144,7 @@ def _newest(
     attached: Sequence[Attached],
     progress: Progress,
 ) -> T | None:
+    """Return the newest readable attestation of a kind, parsed. Warn of unreadable ones."""
     for candidate in (each for each in attached if each.kind is kind):
         try:
             return parse(referrers.read(candidate))
@@ -161,7 +165,7 @@ def _state(found: Sequence[labels.PatchLabel], replaced: set[str]) -> str:
 def _patches(
     images: ImageSet, provenance: Provenance | None, replaced: set[str]
 ) -> tuple[InspectedPatch, ...]:
-    """Over all platforms, where a patch may have changed different files."""
+    """Collect the patches from the labels of all platforms, whose changed files may differ."""
     by_name: dict[str, list[labels.PatchLabel]] = {}
     for image in images.images:
         for label in labels.labelled_patches(image.config.labels):

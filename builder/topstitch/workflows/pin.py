@@ -1,4 +1,4 @@
-"""`topstitch pin`."""
+"""`topstitch pin`: write image digests into deployment files."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -124,7 +124,7 @@ def resolve(
     env_files: StrPath | Iterable[StrPath] = (),
     progress: Progress = SILENT,
 ) -> Pinning:
-    """Add to each image that has no digest the one that its registry now gives for its tag."""
+    """Pin each image that has no digest to the digest that its tag now has in its registry."""
     undo_interrupted(Path())
     found = search(SearchScope.of(files, exclude, values, chart, env_files), [""], progress)
     renderer = Renderer(found.deployments, [""], progress)

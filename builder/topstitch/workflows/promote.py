@@ -1,4 +1,4 @@
-"""`topstitch promote`."""
+"""`topstitch promote`: copy a published image to a registry, a bundle or Docker."""
 
 import os
 from dataclasses import dataclass
@@ -111,7 +111,7 @@ def promote(
 def _copy(
     image: PublishedImage, target: Destination, force: bool, hosts: Hosts, progress: Progress
 ) -> tuple[PromotionKind, str, Reference]:
-    """Return the destination's kind, its name, and the image's name in it."""
+    """Copy the image, and return the destination's kind, its name, and the image's name in it."""
     if isinstance(target, Reference):
         progress.step(f"Promoting {image.tags[0]} to {target.name}")
         copy_to_registry(image, Repository(target, progress, hosts, pushing=True), force=force)
@@ -134,7 +134,8 @@ def _require_tested(is_accepted: bool, what: str, file: Path) -> None:
 
 
 def _record(done: PromotedImage, series: set[str], lock_file: Path) -> None:
-    # The folders above a bundle differ from machine to machine.
+    """Record a promotion in the lock."""
+    # Only a bundle's file name is recorded, since its folder differs between machines.
     place = Path(done.destination).name if done.kind == "bundle" else done.destination
     promotion = Promotion(digest=done.digest, kind=done.kind, to=place)
     update_lock(lock_file, lambda: read_lock(lock_file).with_promotion(promotion, series))

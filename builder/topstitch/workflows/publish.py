@@ -1,4 +1,4 @@
-"""`topstitch publish`."""
+"""`topstitch publish`: build and test a recipe's images, and push those that pass."""
 
 import re
 from collections.abc import Iterable
@@ -98,7 +98,11 @@ def _release(
     index: IndexPush,
     progress: Progress,
 ) -> None:
-    """Push, attest, sign, tag and lock. Whoever finds the image by a tag finds all the rest."""
+    """Push, attest, sign and tag an image, and record it in the lock.
+
+    Tags move after the rest is pushed, so that a tagged image always has its attestations and
+    signatures.
+    """
     recipe = built.plan.recipe
     progress.step(f"Publishing to {recipe.destination.name}")
     moving = policy.tags_to_move(built, destination)
@@ -122,6 +126,7 @@ def _release(
 
 
 def _unpublished(result: Result) -> Result:
+    """Add an error to a result that was not published only because a test could not run."""
     if result.has_failure or not result.tests:
         return result
     remedy = (

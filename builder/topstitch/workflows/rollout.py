@@ -1,4 +1,4 @@
-"""`topstitch rollout`."""
+"""`topstitch rollout`: switch a Compose project's replicas to the pinned image."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -91,6 +91,7 @@ def rollout(
 
 
 def _checks(recipe: Recipe, names: Sequence[str], test_name: str | None) -> tuple[Check, ...]:
+    """Return the checks that each replica must pass: a test's, the named, or the defaults."""
     if "fidelity" in names:
         remedy = "Use it in `compare`, or in a test of the recipe."
         raise InputError("fidelity takes two servers, and a rollout checks one at a time", remedy)
@@ -114,6 +115,7 @@ def _replica_images(
     services: Sequence[str],
     place: Place,
 ) -> dict[str, str]:
+    """Return the image of each service to switch. Raise if one does not use the recipe's."""
     name = deployed_name(recipe, repository)
     own = [s for s, image in images.items() if is_same_repository(split_reference(image)[0], name)]
     strangers = [service for service in services if service not in own]
@@ -127,6 +129,10 @@ def _replica_images(
 def _require_published(
     recipe: Recipe, service: str, image: str, untested: bool, progress: Progress
 ) -> None:
+    """Raise unless the lock records the service's digest, as tested unless `untested` is set.
+
+    Warn if a newer digest was published.
+    """
     published = read_lock(recipe.lock_file).published
     digest = split_reference(image)[2]
     publication = next((each for each in published if each.digest == digest), None)

@@ -1,4 +1,4 @@
-"""`topstitch run`."""
+"""`topstitch run`: start a recipe's image in the foreground."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""`topstitch status`."""
+"""`topstitch status`: report whether each patch is still needed."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -35,7 +35,7 @@ def status(
     runner: RunnerChoice = None,
     progress: Progress = SILENT,
 ) -> Status:
-    """For each patch: upstream's state, its presence in the base, and what to do about it.
+    """Report each patch's upstream state, its presence in the base, and what to do about it.
 
     `reproduce` runs the reproducers on the unpatched bases, in Docker. `first_fixed` also
     searches the later releases for the first one without each bug. Writes only to the cache.
@@ -106,7 +106,7 @@ def _recipe_status(recipe: Recipe, survey: Survey, patches: list[PatchStatus]) -
 
 
 def _warn_of_other_bases(results: Sequence[RecipeStatus]) -> list[RecipeStatus]:
-    """Dropping a patch from a recipe would take it from all of the recipe's bases."""
+    """Add a caution to the advice to drop a patch that another of the recipe's bases needs."""
     needed = {
         patch.name
         for result in results

@@ -1,4 +1,4 @@
-"""`topstitch sweep`."""
+"""`topstitch sweep`: measure throughput and latency over a range of loads."""
 
 from collections.abc import Callable, Sequence
 
@@ -77,6 +77,7 @@ def _replicas(urls: Sequence[str], procedure: Procedure) -> Replicas:
 
 
 def _grid(images: RecipeImages, names: Sequence[str]) -> list[StartedProfile]:
+    """Return a server to start for each named profile, and for each variant in its grid."""
     recipe = images.recipe
     profiles = {name: profile_named(name, recipe) for name in names or profile_names(recipe)}
     for profile in profiles.values():

@@ -1,4 +1,4 @@
-"""`topstitch verify`."""
+"""`topstitch verify`: check that a rebuild gives the published digest."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -28,7 +28,7 @@ _RECOVERED = (
 class Verdict(StrEnum):
     VERIFIED = "verified"
     DIFFERS = "differs"  # The recipe builds another image than the published one.
-    RETAGGED = "retagged"  # It builds the same, but a tag that is not floating has left it.
+    RETAGGED = "retagged"  # The digests match, but a fixed tag no longer names that digest.
     GONE = "gone"  # The destination no longer holds the published digest.
     UNPUBLISHED = "unpublished"
     NOT_REPRODUCIBLE = "not reproducible"
@@ -37,7 +37,7 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class Verification:
-    """One recipe on one base."""
+    """The result of verifying one recipe on one base."""
 
     rebuild: Result
     published_digest: str | None
@@ -65,7 +65,7 @@ def verify(
 def _verify(
     recipe: Recipe, named: ImageReference, reader: BaseReader, progress: Progress
 ) -> Verification:
-    # Whoever pushed a false image could have pushed a layer index that leads to it.
+    # Ignore the layer index: whoever pushed a false image could have pushed one to match it.
     recipe = replace(recipe, keys=recipe.keys.model_copy(update={"layer_index": False}))
     lock = read_lock(recipe.lock_file)
     if answer := _without_rebuild(recipe, named, lock):
@@ -90,12 +90,13 @@ def _locked_base(named: ImageReference, lock: Lock) -> str:
 
 
 def _history(recipe: Recipe, named: ImageReference, lock: Lock) -> list[Publication]:
-    """Newest first."""
+    """Return the lock's publications of the recipe on this base, newest first."""
     wanted = (recipe.destination.name, _locked_base(named, lock))
     return [each for each in lock.published if (each.image, each.base) == wanted]
 
 
 def _without_rebuild(recipe: Recipe, named: ImageReference, lock: Lock) -> Verification | None:
+    """Return the verdict if nothing was published or the recipe has `run` steps, else None."""
     history, image = _history(recipe, named, lock), recipe.destination.name
     unbuilt = Result(str(recipe.file), _locked_base(named, lock), image=image)
     if not history:

@@ -39,8 +39,9 @@ def diagnosis_json(diagnosis: Diagnosis) -> dict[str, object]:
 
 
 def speedscope_json(diagnosis: Diagnosis) -> dict[str, object]:
-    """Return a speedscope document with one profile for each busy thread. py-spy's own file is not
-    passed on, since it holds command lines.
+    """Return a speedscope document with one profile for each busy thread.
+
+    The file that py-spy wrote is not passed on, since it holds command lines.
     """
     indexes: dict[Function, int] = {}
     profiles = [
