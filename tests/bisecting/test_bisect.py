@@ -1,5 +1,8 @@
 """`bisect` from the command line, with real containers."""
 
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -11,6 +14,7 @@ from tests.support.authoring import users_files
 from tests.support.images import PYTHON_ENV, SITE
 from tests.support.regressions import library, release, server, smoke, write_history
 from tests.support.scripted_image import START
+from topstitch.bisecting.observations import Observation
 from topstitch.bisecting.recipe_tests import PassFailTest
 
 ENDS = ("--good", "1.0", "--bad", "2.0", "--test", "answer")
@@ -102,6 +106,28 @@ def test_one_hunk_is_reverted_after_an_interruption(project, docker, monkeypatch
         "reproducer"
     ]
     assert reproducer == {"run": smoke(code)[0]["run"], "fails_with": "AssertionError"}
+
+
+def test_a_killed_searchs_container_goes_before_the_next_run(project, docker, monkeypatch, name):
+    for version in ("1.0", "2.0"):
+        release(project, version, server(version))
+    project.recipe(smoke=smoke(f"import time; time.sleep(120)  # {name}"))
+    left, seen = leftovers(docker, monkeypatch), []
+
+    def running():
+        return [each for each in docker.api.containers() if name in each["Command"]]
+
+    command = [sys.executable, "-m", "topstitch", "bisect", project.file, *ENDS]
+    with subprocess.Popen(command) as process:
+        while process.poll() is None and not running():
+            time.sleep(0.2)
+        process.kill()
+    assert running()
+
+    monkeypatch.setattr(PassFailTest, "observe", lambda *_: seen.extend(running()) or Observation())
+    project.run("bisect", *ENDS, expect=1)
+
+    assert (seen, left()) == ([], [])
 
 
 def test_a_commit_is_found_past_one_that_cannot_load(project, streamed, tmp_path):

@@ -34,14 +34,14 @@ def bisect(project, monkeypatch):
         bench, "stage", lambda _, image, __: SimpleNamespace(image_id="", files=reader.files(image))
     )
 
-    def run(file, *options, bad="2.0"):
+    def run(file, *options, bad="2.0", expect=0):
         def observe(self, staged, good):
             is_broken = b"broken" in (read_file(staged.files, f"{SITE}/{file}") or b"")
             return Observation(Failure("exit code 1") if is_broken else None)
 
         monkeypatch.setattr(PassFailTest, "observe", observe)
         return project.run(
-            "bisect", "--good", "1.0", "--bad", bad, "--test", "answer", *options
+            "bisect", "--good", "1.0", "--bad", bad, "--test", "answer", *options, expect=expect
         ).json
 
     return run
@@ -91,6 +91,31 @@ def test_a_revert_is_merged_with_later_releases_and_our_patches(project, bisect)
     assert project.built_files().read(f"{SITE}/app/core.py").decode() == wanted
 
 
+def test_a_needed_patch_that_no_longer_applies_is_not_the_vendors_fault(project, bisect):
+    release(project, "1.0", server("1.0", core="A = 'broken'\n", other="B = 1\n"))
+    release(project, "2.0", server("2.0", core="RENAMED = 'broken'\n", other="B = 2\n"))
+    idle = project.patch("idle", {"file": "app/other.py", "replace": "B = 1", "with": "B = 3"})
+    fix = project.patch("fix", {"file": "app/core.py", "replace": "A = 'broken'", "with": "A = 1"})
+    project.recipe(idle, fix, smoke=smoke("pass"))
+
+    found = bisect("app/core.py")
+
+    assert (found["culprit"]["kind"], found["culprit"]["name"]) == ("patch", "fix")
+    assert found["report"] is None
+
+
+def test_a_release_that_a_needed_patch_does_not_fit_is_not_blamed(project, bisect):
+    sources = {"1.0": "A = 'broken'\n", "2.0": "RENAMED = 'broken'\n", "3.0": "A = 'broken'\n"}
+    for tag, source in {**sources, "4.0": f"A = 'broken'\n{GAP}B = 'broken'\n"}.items():
+        release(project, tag, server(tag, core=source))
+    fix = project.patch("fix", {"file": "app/core.py", "replace": "A = 'broken'", "with": "A = 1"})
+    project.recipe(fix, smoke=smoke("pass"))
+
+    culprit = bisect("app/core.py", bad="4.0")["culprit"]
+
+    assert (culprit["good"], culprit["bad"]) == ("3.0", "4.0")
+
+
 @pytest.mark.parametrize("bases", [["1.0"], ["0.9", "2.0"]])
 def test_the_recipes_other_bases_still_build(project, bisect, bases):
     for tag, source in (("0.9", "OLD = 0\n"), ("1.0", "A = 1\n"), ("2.0", "A = 'broken'\n")):
@@ -117,11 +142,12 @@ def test_a_large_package_is_held_back_from_an_index_or_not_at_all(
     with running_index(tmp_path / "index") as index:
         monkeypatch.setenv("PIP_INDEX_URL", index.url)
         monkeypatch.setenv("UV_INDEX_URL", index.url)
-        absent = bisect("kern/__init__.py", "--capture", "hold")
+        absent = bisect("kern/__init__.py", "--capture", "hold", expect=1)
         assert (absent["culprit"]["name"], users_files(project)) == ("kern", before)
         assert "kern" in absent["not_captured"]
         index.add("kern", "1.0")
-        assert bisect("kern/__init__.py", "--capture", "hold")["not_captured"] is None
+        # A new run of this test would pass on both bases, so the culprit is from the kept runs.
+        assert bisect("absent.py", "--capture", "hold")["captured"]
 
     assert yaml.safe_load(project.file.read_text())["install"] == ["kern==1.0"]
 

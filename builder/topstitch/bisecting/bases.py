@@ -124,6 +124,27 @@ def guilty_patch(bad: PlannedBase, needed: Names, good: str, tester: Tester) -> 
     )
 
 
+def lost_patch(good: PlannedBase, bad: PlannedBase, needed: Names, tester: Tester) -> Found | None:
+    """Find a patch that the bad base lacks, and without which the good base fails alike."""
+
+    def without(names: Names) -> Mixture:
+        return good.mixture(good.patches - names)
+
+    parts = Parts(sorted(needed - bad.patches))
+    if not (lost := fewest_parts(parts, lambda it, left: tester.is_bad(without(it), left))):
+        return None
+    named = listed(lost, "patches")
+    runs = tester.confirm(f"the loss of {named}", without(frozenset()), without(lost))
+    guilty = [each for each in good.plan.result.patches if each.name in lost]
+    files = tuple(file for each in guilty for file in each.files)
+    notes = (f"{bad.name} does not get {named}, without which {good.name} fails in the same way",)
+    return Found(
+        Culprit(
+            CulpritKind.PATCH, guilty[0].name, good.name, bad.name, files, notes=notes, runs=runs
+        )
+    )
+
+
 def adjacent_releases(
     good: PlannedBase,
     bad: PlannedBase,
@@ -143,7 +164,10 @@ def adjacent_releases(
         except TopstitchError as error:
             progress.warn(f"passing over {releases[position]}: {error.problems[0].message}")
             return None
-        return tester.is_bad(planned[position].mixture(patches), left)
+        verdict = tester.is_bad(planned[position].mixture(patches), left)
+        # The release may fail only because a patch that the test needs does not apply to it.
+        lacking = (patches & good.patches & bad.patches) - planned[position].patches
+        return None if verdict and lacking else verdict
 
     low, high = narrow(0, len(releases), is_bad)
     return planned[low], planned[high]

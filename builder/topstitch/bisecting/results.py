@@ -63,8 +63,14 @@ class BisectResult:
     not_captured: str | None = None  # Why the workaround that was asked for is not written.
 
     @property
+    def has_failed_capture(self) -> bool:
+        """Whether a workaround was tried in vain. For some kinds there is none to try."""
+        has_none = (CulpritKind.PATCH, CulpritKind.OUTSIDE)
+        return bool(self.not_captured and self.culprit and self.culprit.kind not in has_none)
+
+    @property
     def exit_code(self) -> int:
-        return 0 if self.culprit else 1
+        return 0 if self.culprit and not self.has_failed_capture else 1
 
 
 class NoCulpritError(Exception):

@@ -2,7 +2,13 @@
 
 from dataclasses import dataclass, replace
 
-from topstitch.bisecting.bases import PlannedBase, adjacent_releases, guilty_patch, needed_patches
+from topstitch.bisecting.bases import (
+    PlannedBase,
+    adjacent_releases,
+    guilty_patch,
+    lost_patch,
+    needed_patches,
+)
 from topstitch.bisecting.commit_search import compiled_range, guilty_commit
 from topstitch.bisecting.file_search import ServerFiles, guilty_files
 from topstitch.bisecting.history import History
@@ -51,6 +57,8 @@ class Stages:
             patches = good.patches | bad.patches
         elif is_good:
             return guilty_patch(bad, patches, good.name, tester)
+        if lost := lost_patch(good, bad, patches, tester):
+            return lost
         if not any(self.commits):  # Commits that the user names belong to the two ends.
             good, bad = adjacent_releases(good, bad, patches, self.runner, tester, self.progress)
         self.progress.step(f"Comparing the packages of {good.name} and {bad.name}")

@@ -72,6 +72,7 @@ def bisect(
         elif len(log):
             progress.step(f"Going on after {len(log)} earlier runs; --restart forgets them")
         bench = Bench(started, loaded, log, key)
+        bench.clear()  # A killed search may have left a server that still holds the GPU.
         stack.callback(bench.clear)
         notes = tuple(
             f"{name} does not apply to {each.name}, and was left out there"
@@ -87,7 +88,8 @@ def bisect(
             result = _searched(result, stages, capture)
         except NoCulpritError as error:
             result = replace(result, reason=str(error))
-        log.delete()
+        if not result.has_failed_capture:  # Else the next try needs no new search.
+            log.delete()
         return replace(result, steps=bench.steps)
 
 
