@@ -183,3 +183,17 @@ def test_commits_without_tags_are_found_from_the_images_files(project, bisect, t
 
     assert (found["culprit"]["name"], found["culprit"]["good"]) == (hashes[3], hashes[2])
     assert project.built_files().read(f"{SITE}/app/core.py").decode() == sources[2]
+
+
+def test_swapped_commits_are_pointed_out(project, bisect, tmp_path):
+    sources = {"1.0": "A = 1\n", "2.0": "A = 'broken'\n"}
+    changes = [("Change", {"app/core.py": it}, f"v{tag}") for tag, it in sources.items()]
+    write_history(tmp_path / "app.git", changes)
+    for tag, source in sources.items():
+        release(project, tag, server(tag, core=source))
+    project.recipe(smoke=smoke("pass"))
+    swapped = ("--good-commit", "v2.0", "--bad-commit", "v1.0")
+
+    found = bisect("app/core.py", "--repository", tmp_path / "app.git", *swapped)
+
+    assert "check --good-commit" in found["culprit"]["notes"][-1]

@@ -113,7 +113,12 @@ class Stages:
         found = guilty_files(files, names, self.tester, in_hunks=self.wants_workaround)
         if history and set(files.paths(files.compiled)) & set(found.culprit.files):
             return compiled_range(found, history)
-        if history:
+        if history and not history.commits:
+            note = (
+                "no commit is named, since none lies between the good commit and the bad one, "
+                f"{history.bad[:12]}; check --good-commit and --bad-commit"
+            )
+        elif history:
             note = (
                 f"no commit is named, since the sources of {history.start[:12]} do not pass on the "
                 "bad base: the cause lies in the build, or in a change that is not in the history"
