@@ -89,8 +89,10 @@ _UNAMBIGUOUS = re.compile(
 )
 _SWITCH = re.compile(r"(?i)\d{1,5}|true|false|yes|no|on|off|none|null|auto|(?:~|\.*)/[\w./-]*")
 _PLACEHOLDER = re.compile(
-    r"^[$%<{\[(*]|\$[{(]|[{<(\[]\w*[]>)}]|\w[(\[]|\.\.\.|\*\*\*|^EMPTY$|^[A-Z]+(?:_[A-Z]+)+$"
+    r"^[%<{\[(*]|\$[{(]|[{<(\[]\w*[]>)}]|\w[(\[]|\.\.\.|\*\*\*|^EMPTY$|^[A-Z]+(?:_[A-Z]+)+$"
     r"|(?i:^(?:your|dummy|example|placeholder)|^(?:x+|git|user(?:name)?|pass(?:word)?|token)$)"
+    # A leading $ makes a reference only before what people name variables: $ecr3tPass is a value.
+    r"|^\$+(?:[A-Z_][A-Z\d_]*|[a-z_]+\d?|[A-Za-z][a-z]+(?:[A-Z][a-z]+)+|[\d@*])?(?![\w!#%^])"
 )
 _RANDOM = re.compile(
     r"(?=[\w+/=.-]{16,}$).*?(?:(?=[A-Za-z]*\d+[A-Za-z]+\d)[A-Za-z0-9]{16}|-\w{4}-\w{4}-\w{12})"
