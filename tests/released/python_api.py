@@ -62,6 +62,8 @@ def value(path, hint, above=()):
         surface[path] = {"values": list(arguments)}
     elif origin in (typing.Union, types.UnionType, typing.ClassVar):
         surface = _merged(surface, *(value(path, each, above) for each in arguments))
+    elif origin is collections.Counter:
+        surface |= value(f"{path}[key]", int, above)
     elif inspect.isclass(origin) and issubclass(origin, collections.abc.Mapping):
         surface |= value(f"{path}[key]", arguments[1], above)
     elif inspect.isclass(origin) and issubclass(origin, collections.abc.Iterable):
