@@ -1,4 +1,4 @@
-"""`topstitch bisect`."""
+"""`topstitch bisect`: find the change between two bases that makes a test fail."""
 
 import os
 import re
@@ -96,7 +96,10 @@ def bisect(
 def _history(
     repository: StrPath | None, good: str | None, bad: str | None, progress: Progress
 ) -> tuple[Clone | None, tuple[str, str]]:
-    """Fetch the repository now, so that a mistake shows before the first test."""
+    """Return the clone, if a repository is given, and its good and bad commits.
+
+    It is fetched now, so that a mistake shows before the first test.
+    """
     if repository is None:
         if good or bad:
             raise InputError("a commit is named, but no repository", "Add --repository.")
@@ -130,6 +133,7 @@ def _tester(
 
 
 def _searched(result: BisectResult, stages: Stages, capture: str | None) -> BisectResult:
+    """Search for the culprit, capture a workaround if asked, and add both to the result."""
     found, tester = stages.search(), stages.tester
     result = replace(
         result, culprit=found.culprit, failure=str(tester.criterion), command=tester.test.command
