@@ -1,1 +1,1 @@
-"""Image references in deployment files, and the switch of running replicas."""
+"""Pinning images in deployment files, and rolling the pinned image out to running replicas."""

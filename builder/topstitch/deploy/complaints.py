@@ -1,4 +1,4 @@
-"""The error messages of Compose, Helm and Kustomize, without the values that they quote."""
+"""Mask the secrets that error messages of Compose, Helm and Kustomize may quote."""
 
 import os
 import re
@@ -28,6 +28,7 @@ def without_secrets(message: str, env_files: Sequence[Path]) -> str:
 
 
 def _values_in(env_files: Sequence[Path]) -> Iterator[str]:
+    """Yield the values in `.env` files that are long enough to be masked."""
     for file in env_files:
         with suppress(OSError):
             for line in file.read_text("utf-8-sig", "replace").splitlines():
@@ -39,5 +40,6 @@ def _values_in(env_files: Sequence[Path]) -> Iterator[str]:
 
 
 def _secrets_of_the_shell() -> list[str]:
+    """The values of the environment variables whose names suggest a secret."""
     named = (value for name, value in os.environ.items() if _SECRET_NAME.search(name))
     return [value for value in named if len(value) >= _SHORTEST_VALUE]

@@ -1,4 +1,4 @@
-"""Other programs that pinning and rolling out run."""
+"""Find and run the external programs that pinning and rollouts use, such as Compose."""
 
 import shutil
 import subprocess
@@ -13,11 +13,12 @@ _SHOWN_LINES = 10
 
 
 def last_lines(text: str, count: int = _SHOWN_LINES) -> str:
+    """The last lines of a program's output, indented for appending to an error message."""
     return "".join(f"\n    {line}" for line in text.strip().splitlines()[-count:])
 
 
 def compose_program() -> list[str] | None:
-    """The `docker compose` plugin, or else the standalone program."""
+    """The command for Compose: the Docker plugin, else `docker-compose`, else None."""
     plugin = ["docker", "compose"]
     if shutil.which("docker") and not (
         subprocess.run([*plugin, "version"], capture_output=True).returncode

@@ -1,1 +1,1 @@
-"""Image references in deployment files."""
+"""Find the image references in deployment files, and pin them to a digest."""

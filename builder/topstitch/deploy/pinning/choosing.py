@@ -13,6 +13,8 @@ from topstitch.recipe.lock import Publication
 
 
 class Chooser:
+    """Picks the published digest for each reference to a recipe's image or replaced base."""
+
     def __init__(
         self, expectation: Expectation, releases: Releases, found: FoundFiles, progress: Progress
     ):
@@ -45,5 +47,8 @@ class Chooser:
 
 
 def is_another_series(use: Use, published_tags: set[str]) -> bool:
-    """Whether no published tag can be meant, as by `nightly-${SHA}` where all start with `v1`."""
+    """Whether a reference's tag has a variable part, and no published tag can match it.
+
+    An example is `nightly-${SHA}` where every published tag starts with `v1`.
+    """
     return UNKNOWN in (use.tag or "") and not any(map(use.may_have_tag, published_tags))

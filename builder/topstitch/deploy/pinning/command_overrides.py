@@ -22,7 +22,7 @@ _SHORT_KINDS = {"sts": "statefulset", "ds": "daemonset"}
 def command_overrides(
     found: FoundFiles, verified: Verified, containers: Sequence[PinnedContainer]
 ) -> list[Problem]:
-    """A problem for each such command, unless it gives a pinned digest too."""
+    """Report each command that replaces a pinned image, unless it gives a pinned digest too."""
     pinned = {edit.document.real: edit for edit in verified.edits}
     holders, shared = _variables(found.documents, verified)
     digests = {str(each.new.digest) for edit in verified.edits for each in edit.edits}
@@ -49,7 +49,11 @@ def command_overrides(
 def _variables(
     documents: Sequence[DeploymentFile], verified: Verified
 ) -> tuple[dict[str, set[DeploymentFile]], set[str]]:
-    """The files in which a variable's default is pinned, and the variables with another default."""
+    """Find the variables whose default is an image reference.
+
+    Return the files in which each variable's default is pinned, and the names of the variables that
+    have an unpinned default somewhere.
+    """
     pinned = {(edit.document.real, e.use.offset) for edit in verified.edits for e in edit.edits}
     holders: dict[str, set[DeploymentFile]] = {}
     shared = set()
@@ -75,7 +79,11 @@ def _assignments(
     holders: Collection[DeploymentFile],
     is_shared: bool,
 ) -> Iterator[tuple[re.Match[str], str]]:
-    """The places that give the variable a value which can reach one of the files that hold it."""
+    """Yield each assignment that overrides the variable's pinned default, with a message.
+
+    `holders` are the files with that default. If the variable has other defaults too (`is_shared`),
+    the command must name one of those files.
+    """
     # An empty value, or the variable's own, leaves the default in force.
     pattern = (
         rf"""(?<![\w${{-]){variable}=["']?+(?!\$\{{?{variable}(?::?-)?(?:\}}|\b(?!:?-)))[^\s"']+"""
@@ -98,6 +106,7 @@ def _assignments(
 def _set_image_commands(
     code: str, containers: Sequence[PinnedContainer]
 ) -> Iterator[tuple[re.Match[str], str]]:
+    """Yield each `kubectl set image` command that targets a pinned workload, with a message."""
     for command in _SET_IMAGE.finditer(code):
         wanted = _SHORT_KINDS.get(command[1].lower(), command[1].lower().removesuffix("s"))
         for name in dict.fromkeys(each.container.name for each in containers):
@@ -107,7 +116,10 @@ def _set_image_commands(
 
 
 def _kustomize_images(code: str, names: Collection[str]) -> Iterator[tuple[re.Match[str], str]]:
-    """`kustomize edit set image NAME=…`, or the same in a list such as Argo CD's `images`."""
+    """Yield each override of a Kustomize image in `names`, with a message.
+
+    That is `kustomize edit set image NAME=…`, or the same in a list such as Argo CD's `images`.
+    """
     for name in sorted(names) if "kustomize" in code else ():
         pattern = rf"""(?:set image(?: +\S+)*? +|- +|[\[,] *)["']?{re.escape(name)}[=:@][^\s"']+"""
         for found in re.finditer(pattern, code):

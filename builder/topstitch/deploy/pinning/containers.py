@@ -34,6 +34,8 @@ _UNIT_VARIABLE = re.compile(
 
 @dataclass(frozen=True)
 class PinnedContainer:
+    """A container that runs a pinned digest, with the files that configure it."""
+
     container: DeployedContainer
     digest: str
     files: Sequence[Path]  # Those that may hold its settings.
@@ -54,6 +56,7 @@ def pinned_containers(
 def _containers(
     verified: Verified, documents: Sequence[DeploymentFile]
 ) -> Iterator[tuple[DeployedContainer, Sequence[Path]]]:
+    """Yield each container with its files: as rendered, or else as an edited file writes it."""
     for deployment, containers in verified.workloads.items():
         yield from ((container, deployment.inputs) for container in containers)
     rendered = {real for each in verified.workloads for real in each.real_inputs}
@@ -74,7 +77,10 @@ def _containers(
 
 
 def _unit(file: Path, text: str, image: str) -> tuple[DeployedContainer, Sequence[Path]]:
-    """The container of a script, or of a unit with its drop-ins, from any one of those files."""
+    """Read the container that a script or systemd unit starts, and list the files read.
+
+    `file` may be the unit or one of its drop-ins; all of them are read.
+    """
     is_drop_in = file.suffix == ".conf" and file.parent.suffix == ".d"
     unit = file.parent.with_suffix("") if is_drop_in else file
     folders = [unit.parent / f"{name}.d" for name in (unit.name, unit.suffix[1:])]

@@ -15,9 +15,10 @@ _STARTS_A_CONTAINER = re.compile(r"\b(?:docker|podman|nerdctl) ")
 
 
 def with_data_files_aside(found: FoundFiles) -> FoundFiles:
-    """Treat what may be data as a script is treated: it is read, and rewritten only if named.
+    """Move the YAML and JSON files that look like data to the files that are only read.
 
-    A new digest in the record of an earlier run would make that record false.
+    Files that the user named, or that a deployment reads, stay. A new digest in the record of an
+    earlier run would make that record false.
     """
     inputs = {real for each in found.deployments for real in each.real_inputs}
     data = [
@@ -31,6 +32,7 @@ def with_data_files_aside(found: FoundFiles) -> FoundFiles:
 
 
 def _is_data(document: DeploymentFile) -> bool:
+    """Whether a YAML or JSON file names images but shows no sign of deploying them."""
     if not document.uses or finder_for(document.file) is not yaml_uses:
         return False
     if _DEPLOYMENT_NAME.search(document.file.name) or _DEPLOYMENT_KEY.search(document.text):

@@ -28,7 +28,10 @@ def diff_of(edits: Iterable[FileEdit]) -> str:
 
 
 def _hunks(edit: FileEdit) -> Iterator[str]:
-    """From the splices, since comparing the two texts takes quadratic time."""
+    """Yield the lines of a file's diff hunks.
+
+    They are built from the splices, since comparing the two texts takes quadratic time.
+    """
     document, added = edit.document, 0
     starts = [*document.line_starts, len(document.text)]
     for first, last, splices in _runs(edit):
@@ -54,7 +57,7 @@ def _image_parts(edit: FileEdit, splices: list[Splice]) -> re.Pattern[str]:
 
 
 def _without_settings(line: str, image_parts: re.Pattern[str]) -> str:
-    """The line; or, where more on it could be a secret, only its first key and the image."""
+    """Mask all of a line but its first key and the image, if the rest could hold a secret."""
     key = _FIRST_KEY.match(line)
     start, end = key.end() if key else 0, len(line.rstrip("\r\n"))
     parts = image_parts.findall(line[start:end])
@@ -85,4 +88,5 @@ def _lines(text: str) -> list[str]:
 
 
 def _range(first: int, count: int) -> str:
+    """Format a line range for a unified diff's `@@` header."""
     return str(first) if count == 1 else f"{first - (not count)},{count}"

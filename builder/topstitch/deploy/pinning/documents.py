@@ -46,6 +46,11 @@ _SLIPS = {
 
 @dataclass(frozen=True, eq=False)
 class DeploymentFile:
+    """A file's text and the image references in it.
+
+    `ignored` holds the references on lines marked `topstitch: ignore`, and `uses` the others.
+    """
+
     file: Path
     text: str
     uses: tuple[Use, ...] = ()
@@ -58,6 +63,7 @@ class DeploymentFile:
 
     @cached_property
     def lined(self) -> str:
+        """The text with lone carriage returns turned into line feeds, at unchanged offsets."""
         return with_line_feeds(self.text)
 
     @cached_property
@@ -79,7 +85,7 @@ class DeploymentFile:
         return Place(self.file, self.line_at(use.offset))
 
     def digests_with(self, text: str) -> set[str | None]:
-        """Those that the file would name if it held `text`; none if that cannot be parsed."""
+        """The digests that the file would name if it held `text`. Empty if that is invalid."""
         try:
             return {use.digest for use in _uses(replace(self, text=text))}
         except InputError:
@@ -87,10 +93,12 @@ class DeploymentFile:
 
 
 def encoded(text: str) -> bytes:
+    """Turn a document's text back into bytes, restoring any that were not valid UTF-8."""
     return text.encode(errors="surrogateescape")
 
 
 def finder_for(file: Path) -> Finder | None:
+    """The function that finds references in this file's format, or None for an unknown name."""
     for pattern, finder in _FORMATS.items():
         if re.fullmatch(rf"(?:{pattern})(?:{TEMPLATE_SUFFIX}|\.in|\.example)?", file.name.lower()):
             return finder
@@ -163,7 +171,10 @@ def _uses(document: DeploymentFile) -> list[Use]:
 
 
 def marked_lines(text: str) -> set[int]:
-    """Each line with the mark, and the next one too if the mark's line is only a comment."""
+    """The numbers of the lines that `topstitch: ignore` covers.
+
+    A mark covers its own line, and the next one too if its own is only a comment.
+    """
     marked = set()
     for number, line in enumerate(text.split("\n"), 1):
         if IGNORE_MARK in line:

@@ -9,8 +9,10 @@ from topstitch.oci.reference import Reference
 
 @dataclass(frozen=True)
 class Expectation:
-    own: Sequence[Reference] = ()  # The names of the recipe's image, first the one that is written.
-    bases: Sequence[Reference] = ()  # Those that the recipe patches, or once patched.
+    """The images that a run of `pin` must pin, and those that it may leave."""
+
+    own: Sequence[Reference] = ()  # The names of the recipe's image. Pins use the first.
+    bases: Sequence[Reference] = ()  # The images that the recipe patches, or once patched.
     replaces_base: bool = False
     other_series: Sequence[Use] = ()  # References to the recipe's repository that stay.
     tags: Mapping[str, Collection[str]] = field(default_factory=dict)  # Of each pinned digest.
@@ -21,14 +23,15 @@ class Expectation:
         return {each.repository.removeprefix("library/") for each in (*self.own, *self.bases)}
 
     def is_own(self, use: Use) -> bool:
+        """Whether a reference may name the recipe's own image, in any version."""
         return any(map(use.may_name, self.own))
 
     def is_vendors(self, use: Use) -> bool:
-        """Whether it names a base's repository, in any version."""
+        """Whether a reference may name a base's repository, in any version."""
         return any(map(use.may_name, self.bases))
 
     def is_unpatched(self, use: Use) -> bool:
-        """Whether it names a base. A digest decides before a tag does, as it does for Docker."""
+        """Whether a reference names a base itself. As in Docker, a digest outranks a tag."""
         return any(is_version_of(base, use) for base in self.bases if use.may_name(base))
 
     def must_be_pinned(self, use: Use) -> bool:

@@ -13,9 +13,11 @@ from topstitch.oci.reference import DOCKER_HUB, Reference
 
 @dataclass(frozen=True)
 class RenderFault:
+    """One way in which a deployment, rendered with the pins, is wrong."""
+
     message: str
     image: str | None = None  # The rendered image, where it is valid but not the pinned one.
-    is_side_effect: bool = False  # An image that was to stay would change.
+    is_side_effect: bool = False  # The pin would change an image that it should leave.
 
 
 def faults_in(
@@ -26,7 +28,10 @@ def faults_in(
     pinned: Collection[Reference],
     expectation: Expectation,
 ) -> Iterator[RenderFault]:
-    """The faults of one deployment. `edits` are of its own files, `pinned` of all files."""
+    """Compare a deployment's renderings before and after pinning, and yield what is wrong.
+
+    `edits` are the changes to its own files. `pinned` holds the new references of all files.
+    """
     if after.failure:
         yield RenderFault(f"with the pin, `{deployment.tool}` fails:{after.failure}")
         return
@@ -54,7 +59,10 @@ def faults_in(
 def _side_effects(
     before: Rendering, after: Rendering, expectation: Expectation
 ) -> Iterator[RenderFault]:
-    """An override of the old name or of its tag alone means something else once the name moves."""
+    """Yield a fault for each container that should keep its image but would change repository.
+
+    That happens when an override selects the old name, or sets only a tag, and the name changes.
+    """
     if len(before.workloads) != len(after.workloads):
         return
     for old, new in zip(before.workloads, after.workloads, strict=True):
@@ -65,7 +73,7 @@ def _side_effects(
 
 
 def _services_pinned(edits: Sequence[FileEdit], digests: Collection[str]) -> set[str]:
-    """Those whose `image` holds a pin in some file, be it only as a variable's default."""
+    """The Compose services whose `image` holds a pinned digest, even if only as a default."""
     texts = [edit.text for edit in edits if "services" in edit.text]
     return {
         service.name
@@ -78,6 +86,7 @@ def _services_pinned(edits: Sequence[FileEdit], digests: Collection[str]) -> set
 def _judge(
     workload: DeployedContainer, pinned: Collection[Reference], expectation: Expectation
 ) -> Iterator[RenderFault]:
+    """Yield a fault unless the container's image has a pinned digest, with its name and tag."""
     runs = f"{workload.name} would run {workload.image}"
     try:
         image = Reference.parse(workload.image)
@@ -95,7 +104,10 @@ def _judge(
 
 
 def _mirrors(image: Reference, pinned: Reference) -> bool:
-    """A registry field that stayed behind gives `docker.io/host/name`, which is no mirror."""
+    """Whether `image` looks like a mirror's copy of `pinned`: its name ends in the same word.
+
+    A stale registry field gives a name such as `docker.io/host/name`, which is no mirror.
+    """
     if image.registry == DOCKER_HUB or image.repository.endswith(pinned.name):
         return False
     return image.repository.rpartition("/")[2] == pinned.repository.rpartition("/")[2]

@@ -19,6 +19,8 @@ _DIGEST_PLACES = ((None, False), ("digest", False), ("digest", True), ("sha", Tr
 
 @dataclass(frozen=True)
 class ChartRegistries:
+    """The registries that a chart's `global` values set for all of its images."""
+
     forced: str = ""  # `global.imageRegistry`, which charts prefer to an image's own.
     default: str = ""  # For an image that names none.
 
@@ -51,6 +53,7 @@ def helm_image(
 
 
 def _find_keys(fields: Fields, under_image_key: bool, last_part: str) -> _Keys | None:
+    """Work out which fields hold an image's name, registry, tag and digest. None if no name."""
     registry = next((key for key in _REGISTRY_KEYS if fields.get(key)), None)
     name = fields.first_of("repository", "repo", "imageRepository", "image")
     if name is None and (under_image_key or registry):
@@ -61,12 +64,14 @@ def _find_keys(fields: Fields, under_image_key: bool, last_part: str) -> _Keys |
     if name == "repository" and tag and re.fullmatch(r"[\w./-]+", fields.get(last_part)):
         # NVIDIA's charts write `repository: nvcr.io/nvidia` and `image: driver`.
         registry, name = "repository", last_part
-    # Charts disagree on whether `sha` holds the prefix, so only a filled one tells.
+    # Charts disagree on whether `sha` holds the prefix, so use it only if it has a value.
     digest = fields.first_of("digest", "imageDigest") or ("sha" if fields.get("sha") else None)
     return _Keys(name, registry, tag, digest) if name and fields.get(name) else None
 
 
 class _HelmImage:
+    """Reads and rewrites an image whose name and tag are separate fields of Helm values."""
+
     def __init__(self, fields: Fields, keys: _Keys, chart: ChartRegistries):
         self._fields, self._keys, self._path = fields, keys, fields.get(keys.name)
         has_own_registry = keys.registry or _STARTS_WITH_HOST.match(self._path)
@@ -75,7 +80,7 @@ class _HelmImage:
         self._name = f"{self._registry.rstrip('/')}/{self._path}" if self._registry else self._path
 
     def split_image(self, under_image_key: bool) -> SplitImage | None:
-        """None if every field is inherited, so that this file does not name the image."""
+        """Describe the image and how to rewrite it. None if the file inherits every field."""
         fields, keys = self._fields, self._keys
         parts = tuple(filter(None, (keys.name, keys.registry, keys.tag, keys.digest)))
         own_keys = tuple(key for key in parts if key in fields.nodes)
@@ -105,7 +110,7 @@ class _HelmImage:
         return "image" in self._keys.name.lower() or bool(self._registry) or is_hub_name
 
     def _rewrite(self, digest_key: str | None, as_hex: bool, new: Reference) -> list[Splice]:
-        """Write the digest into `digest_key`, or with None into the tag."""
+        """The splices that write `new`, with the digest in `digest_key` or, if None, the tag."""
         keys, values = self._keys, self._name_fields(new)
         if keys.digest and self._fields.get(keys.digest):
             values[keys.digest] = ""
@@ -117,6 +122,7 @@ class _HelmImage:
         return self._fields.set(values)
 
     def _name_fields(self, new: Reference) -> dict[str, str]:
+        """The name and registry values that select `new`'s repository. Empty if it is the same."""
         if is_same_repository(with_defaults(self._name), new):
             return {}
         if has_placeholder(self._name) or self._global_registry not in ("", new.registry):

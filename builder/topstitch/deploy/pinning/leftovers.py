@@ -29,8 +29,10 @@ _MOST_LISTED = 5
 
 @dataclass
 class Leftovers:
+    """The problems about references that pinning leaves, and the places that use the base."""
+
     problems: list[Problem] = field(default_factory=list)
-    unpatched: list[Place] = field(default_factory=list)  # Those that name or deploy the base.
+    unpatched: list[Place] = field(default_factory=list)  # Places that name or deploy the base.
 
     def add(self, place: Place, message: str, remedy: str, *, is_base: bool = False) -> None:
         self.problems.append(Problem(message, f"{remedy}, {OR_LEAVE_IT}", place))
@@ -48,7 +50,10 @@ class Leftovers:
 
 
 class LeftoverSearch:
-    """Accounts for each reference that pinning leaves. What may be deployed becomes a problem."""
+    """Checks each reference that pinning leaves.
+
+    One that may deploy the base or an old digest is a problem. Harmless ones get a warning.
+    """
 
     def __init__(self, expectation: Expectation, published_tags: set[str], renderer: Renderer):
         self._expectation, self._tags, self._renderer = expectation, published_tags, renderer
@@ -79,6 +84,10 @@ class LeftoverSearch:
         return self._leftovers
 
     def _other_uses(self, found: FoundFiles, tests: bool) -> Iterator[tuple[DeploymentFile, Use]]:
+        """Yield the references in the files that are never rewritten: the tests, or the rest.
+
+        Exported files are skipped, as are commands that only inspect, remove, build or push.
+        """
         for file in found.read_others(last_parts(self._expectation.repositories), tests=tests):
             if file.text.startswith(_EXPORT_HEADER):
                 continue
@@ -92,6 +101,7 @@ class LeftoverSearch:
                     yield file, use
 
     def _in_document(self, document: DeploymentFile, use: Use) -> None:
+        """Report an unpinned reference in a deployment file if it is, or may be, the vendor's."""
         expectation = self._expectation
         if expectation.is_unpatched(use):
             message = f"{use.written} is the unpatched base"
@@ -104,6 +114,7 @@ class LeftoverSearch:
                 self._leave(document, use, "the recipe patches another version")
 
     def _in_script(self, document: DeploymentFile, use: Use) -> None:
+        """Report a reference in a read-only file if it may be the base, or is not pinned."""
         place = document.place(use)
         if self._expectation.is_unpatched(use):
             message = f"{use.written} is the unpatched base, in a file that is not rewritten"
@@ -115,11 +126,12 @@ class LeftoverSearch:
             self._is_accounted_for(document, use)
 
     def _is_stale(self, use: Use) -> bool:
+        """Whether a reference names the recipe's image without a digest that this run pins."""
         is_ours = self._expectation.is_own(use) and not is_another_series(use, self._tags)
         return is_ours and use.digest not in self._expectation.tags
 
     def _is_accounted_for(self, document: DeploymentFile, use: Use) -> bool:
-        """Whether a reference is surely not to the base. If it may be, add that problem."""
+        """Record a problem and return False if a reference may be the base in disguise."""
         if self._expectation.is_own(use):
             return True
         for base in self._expectation.bases:
@@ -146,6 +158,7 @@ class LeftoverSearch:
         return None
 
     def _leave(self, document: DeploymentFile, use: Use, reason: str) -> None:
+        """Note a harmless reference, for the warning that is printed at the end."""
         self._harmless.setdefault(reason, []).append((document.place(use), use.written))
 
 

@@ -21,6 +21,7 @@ _QUADLET_UNITS = (".image", ".build")
 
 
 def dockerfile_uses(text: str) -> Iterator[Use]:
+    """Yield the references in a Dockerfile's `FROM` and `ARG` lines and its `from=` flags."""
     escape = "`" if re.search(r"^#\s*escape\s*=\s*`", text, re.MULTILINE | re.I) else "\\"
     code = _joined(blanked(_HEREDOC, blanked(_HASH_LINE, text)), escape)
     stages, gets_a_tag = {"scratch"}, _gets_a_tag_elsewhere(code)
@@ -38,6 +39,7 @@ def dockerfile_uses(text: str) -> Iterator[Use]:
 
 
 def unit_uses(text: str) -> Iterator[Use]:
+    """Yield the image references in a systemd or Quadlet unit."""
     code = _joined(blanked(_UNIT_COMMENT, text), "\\")
     gets_a_tag = _gets_a_tag_elsewhere(code)
     for line in _LINE.finditer(code):
@@ -53,26 +55,32 @@ def unit_uses(text: str) -> Iterator[Use]:
 
 
 def env_uses(text: str) -> Iterator[Use]:
+    """Find the image references in a `.env` file."""
     code = without_comments(text)
     return _variable_uses(code, 0, _gets_a_tag_elsewhere(code))
 
 
 def script_uses(text: str) -> Iterator[Use]:
+    """Find the image references in a script, outside its comments and messages."""
     return find_loose_words(without_prose(text), 0)
 
 
 def list_uses(text: str) -> Iterator[Use]:
-    """For a text file, in which only a reference that has a line to itself is more than prose."""
+    """Yield the references in a text file that have a line to themselves. The rest is prose."""
     for line in re.finditer(r"^(?:\w+=)?\S+(?=[ \t\r]*$)", without_comments(text), re.MULTILINE):
         yield from find_words(line[0], line.start(), certain=False)
 
 
 def _joined(text: str, escape: str) -> str:
-    """Continued lines become one, at unchanged offsets."""
+    """Join continued lines with spaces, keeping all offsets."""
     return re.sub(rf"{re.escape(escape)}[ \t]*\r?\n\s*", lambda match: " " * len(match[0]), text)
 
 
 def _variable_uses(text: str, offset: int, gets_a_tag: Callable[[str], bool]) -> Iterator[Use]:
+    """Yield the references in text with `NAME=value` assignments.
+
+    A name without a tag refuses rewriting if its tag may be added elsewhere.
+    """
     yield from find_words(blanked(_ASSIGNMENT, text), offset, certain=False)
     for assignment in _ASSIGNMENT.finditer(text):
         variable = assignment[1]
@@ -89,7 +97,7 @@ def _variable_uses(text: str, offset: int, gets_a_tag: Callable[[str], bool]) ->
 
 
 def _gets_a_tag_elsewhere(text: str) -> Callable[[str], bool]:
-    """A test of the file's variables."""
+    """Return a function that tells whether the text may add a tag to a variable's value."""
     followed = set(re.findall(r"\$\{?([\w.]+)\}?[:@]", text))
     tag_keys = TagKeys(assignment[1] for assignment in _ASSIGNMENT.finditer(text))
     return lambda variable: variable in followed or tag_keys.of(variable) is not None

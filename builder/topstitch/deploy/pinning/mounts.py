@@ -19,7 +19,7 @@ _ABOVE_PACKAGES = re.compile(r"(?:.*/lib/python3[\d.]*|/(?:opt/)?\.?venv(?:/lib)
 def covering_mounts(
     containers: Iterable[PinnedContainer], patched_files: Mapping[str, Collection[str]]
 ) -> list[Problem]:
-    """A problem for each such mount. `patched_files` holds the files of each pinned digest."""
+    """Report each mount that hides a patched file. `patched_files` is keyed by pinned digest."""
     problems = []
     for each in containers:
         for mount in each.container.mounts:

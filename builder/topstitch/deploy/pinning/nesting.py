@@ -15,12 +15,14 @@ _INDENT = re.compile(r"[ \t]*(?:- +)*")
 
 @dataclass(frozen=True)
 class Key:
+    """A key in configuration text, and its offset."""
+
     name: str
     offset: int
 
 
 def key_paths(text: str) -> Iterator[tuple[Key, ...]]:
-    """Each key of the text, after the keys that it is nested in. Lists add nothing to a path."""
+    """Yield the path of each key: the keys that enclose it, then itself. Lists add nothing."""
     open_lines: list[tuple[int, tuple[Key, ...]]] = []
     for line in re.finditer(r"^.*\S.*", text, re.MULTILINE):
         indent = _indent(line[0])
@@ -73,4 +75,5 @@ def _indent(line: str) -> int:
 
 
 def _depth(line: str) -> int:
+    """The width of a line's leading white space."""
     return len(line) - len(line.lstrip(" \t"))

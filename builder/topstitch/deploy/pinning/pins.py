@@ -26,6 +26,8 @@ OR_LEAVE_IT = f"or mark the line `# {IGNORE_MARK}`, or use --exclude."
 
 @dataclass(frozen=True)
 class Pin:
+    """One image reference in a file, before and after pinning."""
+
     file: Path
     line: int
     before: str
@@ -35,6 +37,8 @@ class Pin:
 
 @dataclass(frozen=True)
 class PinnedFile:
+    """A file with pins, and whether rendering showed that they take effect."""
+
     file: Path
     verified: bool
     by: str | None  # The tool that rendered it.
@@ -43,6 +47,8 @@ class PinnedFile:
 
 @dataclass(frozen=True)
 class Pinning:
+    """The result of `pin`: the pins, their diff, and whether the files were written."""
+
     pins: tuple[Pin, ...]
     diff: str
     written: bool
@@ -58,6 +64,8 @@ class Pinning:
 
 @dataclass(frozen=True)
 class UseEdit:
+    """The new reference for one use, and the text changes that write it."""
+
     use: Use
     new: Reference
     splices: tuple[Splice, ...]  # Empty if it is pinned already.
@@ -65,6 +73,8 @@ class UseEdit:
 
 @dataclass(frozen=True, eq=False)
 class FileEdit:
+    """All planned changes to one deployment file."""
+
     document: DeploymentFile
     edits: tuple[UseEdit, ...]
 
@@ -75,6 +85,7 @@ class FileEdit:
 
     @cached_property
     def text(self) -> str:
+        """The file's text after the changes."""
         return spliced(self.document.text, self.splices)
 
     @property
@@ -84,7 +95,7 @@ class FileEdit:
             yield Pin(self.document.file, line, edit.use.written, str(edit.new), bool(edit.splices))
 
     def with_alternative(self, number: int, only: Use | None = None) -> "FileEdit":
-        """Write one use, or all that can be, in another way."""
+        """A copy that writes digests with `Use.alternatives[number]`, in `only` or in all uses."""
         edits = list(self.edits)
         for index, edit in enumerate(edits):
             if edit.use.alternatives[number:] and (only is None or only is edit.use):
@@ -99,7 +110,10 @@ Choose = Callable[[Use, Place], Reference | None]
 
 
 def plan_pins(documents: Iterable[DeploymentFile], choose: Choose) -> list[FileEdit]:
-    """The edit of each file that has a chosen use."""
+    """Plan the edit of each file in which `choose` gives a use a new reference.
+
+    Raises one CheckError for all references that cannot be rewritten safely.
+    """
     planned, problems = [], []
     for document in documents:
         splices: dict[int, Splice] = {}
@@ -131,6 +145,7 @@ def plan_pins(documents: Iterable[DeploymentFile], choose: Choose) -> list[FileE
 
 
 def _changing(document: DeploymentFile, splices: Iterable[Splice]) -> tuple[Splice, ...]:
+    """The splices that really change the document's text."""
     return tuple(each for each in splices if document.text[each.start : each.end] != each.text)
 
 
@@ -146,7 +161,7 @@ def is_output(document: DeploymentFile, use: Use) -> bool:
 
 
 def write_edits(edits: Iterable[FileEdit], journal_folder: Path) -> None:
-    """Write all of the files or none. One that changed since it was read stops them all."""
+    """Write all edited files or none. Nothing is written if one changed since it was read."""
     changing = [edit for edit in edits if edit.splices]
     as_read = checksums_of({edit.document.file: encoded(edit.document.text) for edit in changing})
     with all_or_nothing(journal_folder, as_read) as transaction:

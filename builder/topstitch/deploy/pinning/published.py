@@ -17,6 +17,7 @@ from topstitch.recipe.recipe import Recipe
 
 
 def deployed_name(recipe: Recipe, repository: str | None) -> Reference:
+    """The repository that deployments pull from: `repository` (`--as`), or else the recipe's."""
     if repository is None:
         if isinstance(recipe.destination, Reference):
             return recipe.destination
@@ -71,7 +72,10 @@ def confirm(
 def warn_if_not_promoted(
     lock: Lock, publication: Publication, repository: Reference, progress: Progress
 ) -> None:
-    """For a run that asks no registry: the lock may know that the digest never went there."""
+    """Warn if the lock records promotions to the repository, but none of this digest.
+
+    This is for offline runs, which cannot ask the registry.
+    """
     history = lock.promoted_to(repository.name)
     if history and publication.digest not in history:
         tag = publication.tags[0]
@@ -81,7 +85,10 @@ def warn_if_not_promoted(
 def floating_tag_advice(
     recipe: Recipe, releases: Releases, pinned: Publication, repository: Reference
 ) -> str | None:
-    """After a rollback, how to move back the floating tags, which the lock says name another."""
+    """Advice on moving the floating tags back after a rollback.
+
+    None if there are none, or the lock shows that they name the pinned digest already.
+    """
     series, name = releases.series(pinned), repository.name
     history = [digest for digest in releases.lock.promoted_to(name) if digest in series]
     if not history:
@@ -98,18 +105,19 @@ def floating_tag_advice(
 
 
 def _promotion(recipe: Recipe, publication: Publication, repository: str) -> str:
+    """The `topstitch promote` command line that copies a publication to a repository."""
     command = ["topstitch", "promote", str(recipe.file), repository, "--to", publication.digest]
     return shlex.join(command if publication.tested else [*command, "--untested"])
 
 
 def newest_digest(releases: Releases, publication: Publication) -> str:
-    """That of the last publication in this one's series."""
+    """The digest of the newest publication in the same series as this one."""
     series = releases.series(publication)
     return next(each.digest for each in releases.lock.published if each.digest in series)
 
 
 def patch_targets(recipe: Recipe) -> Iterator[str]:
-    """The files as the recipe's patches name them, for a run that asks no registry."""
+    """Yield the paths that the recipe's patches name. Offline runs use them in place of labels."""
     for edit in (edit for patch in recipe.patches for edit in patch.edits):
         if isinstance(edit, Diff):
             yield from (change.path for change in edit.parsed.files)

@@ -11,13 +11,15 @@ from topstitch.recipe.recipe import Recipe
 
 @dataclass(frozen=True)
 class Track:
-    """What was published for one base of the recipe, and for its forerunners. Newest first."""
+    """The publications on one of the recipe's bases and the bases it replaced, newest first."""
 
     base: str
     publications: tuple[Publication, ...]
 
 
 class Releases:
+    """A recipe's publications as its lock records them, grouped by base."""
+
     def __init__(
         self, recipe: Recipe, *, to: str | None, previous: bool, repository: str | None = None
     ):
@@ -47,6 +49,7 @@ class Releases:
         self.bases = [each for each in unwrapped if isinstance(each, Reference)]
 
     def choose(self, use: Use) -> Publication:
+        """The publication to pin: the newest on the base, unless `to` or `previous` is set."""
         track = self._chosen or self._track_of(use)
         if self._previous and (promoted := self._promoted(track)):
             return self._promoted_before(promoted, track, use)
@@ -76,22 +79,22 @@ class Releases:
         )
 
     def series(self, publication: Publication) -> set[str]:
-        """The digests that take each other's place in a deployment, this one among them."""
+        """The digests of all publications on the same track as this one, including its own."""
         own = next((each for each in self._tracks if publication in each.publications), None)
         return {each.digest for each in (own.publications if own else [publication])}
 
     def _promoted(self, track: Track) -> list[Publication]:
-        """What the lock says that the repository was given of this track, newest first."""
+        """The track's publications that were promoted to the repository, newest first."""
         known = {each.digest: each for each in track.publications}
         history = self.lock.promoted_to(self._repository) if self._repository else []
         return [known[digest] for digest in history if digest in known]
 
     def _promoted_before(self, promoted: list[Publication], track: Track, use: Use) -> Publication:
-        """What the repository had before its current digest."""
+        """The promoted publication to roll back to, normally the one before the latest."""
         last, age = promoted[0], track.publications.index
         newer = {each.digest for each in track.publications[: age(last)] if each not in promoted}
         if use.digest in newer:
-            return last  # The current digest got there in another way, or never did.
+            return last  # The lock records no promotion of the digest that is pinned now.
         if last in promoted[2:] and age(last) > age(promoted[1]):
             return last  # The last promotion was this very rollback.
         if earlier := [each for each in promoted if each != last]:
@@ -103,6 +106,7 @@ class Releases:
         )
 
     def _track_of(self, use: Use) -> Track:
+        """Work out which base a reference follows, by its digest or tag. Raises if unclear."""
         if len(self._tracks) == 1:
             return self._tracks[0]
         for clue in (_has_digest, _is_base, _has_tag, _starts_with_base_tag):
@@ -116,6 +120,7 @@ class Releases:
         )
 
     def _track_named(self, wanted: str) -> Track:
+        """The track of the base that `--to` names, or one that starts at that tag or digest."""
         fitting = [
             track
             for track in self._tracks
@@ -142,7 +147,11 @@ def _without_digest(reference: str) -> str:
 
 
 def _base_for(publication: Publication, bases: list[str]) -> str | None:
-    """A base that `bump` replaced belongs to its successor, where only one can be that."""
+    """Which of the recipe's current bases a publication belongs to, or None if unclear.
+
+    If `bump` has replaced its base, that is the recipe's only base, or else the only one in the
+    same repository.
+    """
     built_on = _without_digest(publication.base)
     if built_on in bases:
         return built_on

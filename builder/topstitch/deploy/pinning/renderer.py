@@ -26,10 +26,15 @@ _Changes = tuple[tuple[Path, str], ...]
 
 
 class Renderer:
+    """Renders deployments with and without edits, and caches the results.
+
+    `working` lists the deployments that render without any edit.
+    """
+
     def __init__(
         self, deployments: Sequence[Deployment], words: Collection[str], progress: Progress
     ):
-        """Renders, as they are now, those deployments whose files hold one of `words`."""
+        """Render the unedited deployments whose files contain one of `words`."""
         self.deployments = [each for each in deployments if _mentions(each, words)]
         self._programs = {tool: program_for(tool) for tool in {d.tool for d in self.deployments}}
         self._renderings: dict[tuple[Deployment, _Changes], Rendering] = {}
@@ -42,9 +47,11 @@ class Renderer:
         self.working = [d for d, failure in zip(possible, failures, strict=True) if not failure]
 
     def before(self, deployment: Deployment) -> Rendering:
+        """Render a deployment as its files are now."""
         return self.after(deployment, ())
 
     def after(self, deployment: Deployment, edits: Sequence[FileEdit]) -> Rendering:
+        """Render a deployment as it would be with the edits."""
         changes = tuple((edit.document.real, edit.text) for edit in edits if edit.splices)
         if (deployment, changes) not in self._renderings:
             program = self._programs[deployment.tool]
@@ -54,7 +61,7 @@ class Renderer:
         return self._renderings[deployment, changes]
 
     def why_not(self, deployment: Deployment) -> str:
-        """Why a deployment is not among the working ones."""
+        """Explain why a deployment that is not in `working` cannot be rendered."""
         if not self._programs[deployment.tool]:
             return f"{_PROGRAMS[deployment.tool]} is not installed"
         if deployment.obstacle:
@@ -92,6 +99,7 @@ class Renderer:
 
 
 def _mentions(deployment: Deployment, words: Collection[str]) -> bool:
+    """Whether any of a deployment's files may contain one of `words`."""
     # A packed chart may hold anything.
     return any(
         file.suffix == ".tgz" or any(map(text_of(file).__contains__, words))

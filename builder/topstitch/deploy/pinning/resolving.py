@@ -17,6 +17,8 @@ _ANY_DIGEST = "sha256:" + "0" * 64
 
 
 class Resolver:
+    """Pins each reference without a digest to the one that its registry gives for its tag."""
+
     def __init__(self, documents: Sequence[DeploymentFile], named: set[Path], progress: Progress):
         """An image that cannot be pinned stops the run if its file is among the `named` ones."""
         self._named, self._progress = named, progress
@@ -38,7 +40,7 @@ class Resolver:
             return None
         reference = replace(use.repository, tag=use.tag or "latest", digest=None)
         try:
-            # Nothing is asked of a registry for a place that could not take the answer.
+            # Check that the reference can be rewritten before asking the registry.
             use.rewrite(reference.at(_ANY_DIGEST))
             return reference.at(self._digest_of(reference, place))
         except (UnsafeError, NotFoundError) as error:

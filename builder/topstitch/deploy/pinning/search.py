@@ -1,4 +1,4 @@
-"""From the paths that a user names to deployment files, and the deployments that they make up."""
+"""Find the deployment files under the user's paths, and the deployments that they make up."""
 
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -23,14 +23,16 @@ from topstitch.progress import Progress
 
 @dataclass(frozen=True)
 class FoundFiles:
-    documents: list[DeploymentFile]  # Those that may be rewritten.
+    """The files that a search found, both rewritable and read-only, and their deployments."""
+
+    documents: list[DeploymentFile]  # The files that may be rewritten.
     deployments: list[Deployment]
-    named: set[Path]  # As opposed to those that the search of a folder found.
+    named: set[Path]  # The files that the user named, as opposed to those found in a folder.
     others: list[SearchedFile]  # Scripts and the like, which are read but never written.
-    tests: set[Path]  # Those of either kind that belong to a test suite.
+    tests: set[Path]  # The files, rewritable or not, that belong to a test suite.
 
     def deploying(self, words: Collection[str]) -> Iterator[DeploymentFile]:
-        """The files of either kind that hold one of `words`, apart from tests."""
+        """Yield the files, rewritable or not, that contain one of `words` and are not tests."""
         for document in self.documents:
             if document.file not in self.tests and any(word in document.text for word in words):
                 yield document
@@ -92,7 +94,7 @@ def _deployments(
 
 
 def _argo_files(scope: SearchScope, deployments: Sequence[Deployment]) -> Iterator[SearchedFile]:
-    """The overrides that Argo CD reads from a deployment's folder without being told."""
+    """Yield the `.argocd-source*.yaml` overrides, which Argo CD reads without being told."""
     roots = ("Chart.yaml", "kustomization.yaml", "kustomization.yml")
     for folder in {
         file.parent for each in deployments for file in each.inputs if file.name in roots
@@ -109,7 +111,11 @@ def _read(
     repositories: Collection[str],
     progress: Progress,
 ) -> list[DeploymentFile]:
-    """Read each file once, under the first of the names that links give it."""
+    """Read each file once, even if links give it several names.
+
+    An invalid file is an error if the user named it or it mentions one of `repositories`. Any other
+    is left out with a warning.
+    """
     always = {file.resolve() for file in (*named, *inherited)}
     first_names: dict[Path, Path] = {}
     for file in files:

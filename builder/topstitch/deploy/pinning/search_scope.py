@@ -27,6 +27,8 @@ _TEST_FILE = re.compile(r"test_.*\.py|.*_test\.(?:py|go)|.*\.(?:test|spec)\.[jt]
 
 @dataclass(frozen=True)
 class SearchedFile:
+    """A file that was found by searching a folder."""
+
     file: Path
     is_aside: bool  # In a hidden or linked folder, where files are read but never rewritten.
     is_test: bool  # Tests name images without deploying them.
@@ -34,6 +36,8 @@ class SearchedFile:
 
 @dataclass(frozen=True)
 class SearchScope:
+    """The paths to search, with the exclusions and the Helm and Compose options."""
+
     paths: Sequence[Path]
     exclude: Sequence[str] = ()
     values: Sequence[Path] = ()
@@ -49,13 +53,17 @@ class SearchScope:
         chart: StrPath | None,
         env_files: StrPath | Iterable[StrPath],
     ) -> Self:
+        """Make a scope from API arguments, each of which may be one value or several."""
         folder = None if chart is None else Path(chart)
         return cls(
             as_paths(files), as_strings(exclude), as_paths(values), folder, as_paths(env_files)
         )
 
     def excludes(self, file: Path) -> bool:
-        """Whether a pattern is the file's path, or ends it or that of a folder above it."""
+        """Whether an `--exclude` pattern matches the file or a searched folder above it.
+
+        A pattern may match the whole path or its last components.
+        """
         if not self.exclude:
             return False
         whole = absolute(file)
@@ -82,6 +90,8 @@ class SearchScope:
                 )
 
     def _walk(self, folder: Path) -> Iterator[Path]:
+        """Yield a folder's files, except excluded ones, docs, backups, caches and environments."""
+
         def fail(error: OSError) -> None:
             raise error
 

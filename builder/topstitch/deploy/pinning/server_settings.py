@@ -26,7 +26,7 @@ _REMEDY = "Correct it, or accept it with `allow` in the recipe."
 
 
 class PinnedServers:
-    """The servers in a recipe's published images, as the deployments' repository holds them."""
+    """Checks containers' flags and variables against the server in their pinned image."""
 
     def __init__(self, recipe: Recipe, lock: Lock, repository: Reference, progress: Progress):
         self._recipe, self._lock, self._repository = recipe, lock, repository
@@ -35,7 +35,7 @@ class PinnedServers:
     def problems(
         self, containers: Sequence[PinnedContainer], edits: Sequence[FileEdit]
     ) -> list[Problem]:
-        """A problem for each error among the containers' findings. The others are warned of."""
+        """Return a problem for each flag or variable that is an error, and warn of the rest."""
         problems = []
         for container, finding in self._findings(containers, edits):
             place = _place_of(finding, container)
@@ -66,7 +66,11 @@ class PinnedServers:
                 self._progress.warn(f"the server's flags and variables were not checked: {reason}")
 
     def _replaced(self, publication: Publication, before: str) -> Iterator[ServerImage]:
-        """The images that the files named until now, or else the last one on an earlier base."""
+        """Yield the earlier images to compare a publication's server with.
+
+        These are the publications on other bases that the files named before the pin, or else the
+        last one on an earlier base.
+        """
         others = [each for each in self._lock.published if each.base != publication.base]
         older = self._lock.published[self._lock.published.index(publication) :]
         named = [each for each in others if each.digest in before]

@@ -18,11 +18,14 @@ _KUSTOMIZE_KEYS = {"name", "newName", "newTag", "digest", "tagSuffix"}
 
 @dataclass(frozen=True)
 class SplitImage:
+    """An image reference that is spread over several fields of a mapping."""
+
     use: Use
     keys: tuple[str, ...]  # The fields that are part of it.
 
 
 def kustomize_image(fields: Fields) -> SplitImage | None:
+    """Read an entry of a kustomization's `images`. None if the mapping is not such an entry."""
     if not fields.get("name") or not set(fields.nodes) <= _KUSTOMIZE_KEYS:
         return None
     # `name` selects images in the resources, so it is never rewritten.

@@ -1,4 +1,4 @@
-"""Which of a file's images reach a container: each is rendered with a digest of its own."""
+"""Find which of a file's images reach a container, by rendering each with a unique digest."""
 
 from collections.abc import Sequence
 
@@ -9,6 +9,7 @@ from topstitch.deploy.rendering.deployment import Deployment
 
 
 def unrendered(edit: FileEdit, deployments: Sequence[Deployment], renderer: Renderer) -> list[Use]:
+    """The edited references in a file that no container of the deployments gets."""
     missing = edit.edits
     for is_in_tag in (True, False):
         try:
@@ -25,13 +26,15 @@ def unrendered(edit: FileEdit, deployments: Sequence[Deployment], renderer: Rend
 
 
 def _traced(edit: UseEdit, is_in_tag: bool) -> UseEdit:
+    """A copy of the edit that writes a made-up digest, unique to its place in the file."""
     use = edit.use
     rewrite = use.alternatives[0] if is_in_tag and use.alternatives else use.rewrite
-    # By the place that takes it, since aliases share one.
+    # Derive the digest from the offset where it is written, which YAML aliases share.
     place = next((each.start for each in rewrite(edit.new) if _hex(edit) in each.text), use.offset)
     new = edit.new.at(f"sha256:{place:f>64}")
     return UseEdit(use, new, tuple(rewrite(new)))
 
 
 def _hex(edit: UseEdit) -> str:
+    """The edit's new digest without `sha256:`."""
     return str(edit.new.digest).partition(":")[2]

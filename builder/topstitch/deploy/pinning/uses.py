@@ -12,7 +12,7 @@ UNKNOWN = "\0"
 
 
 class UnsafeError(Exception):
-    """The place cannot take a new reference without changing something else."""
+    """A reference cannot be rewritten without changing something else."""
 
     def __init__(self, reason: str, remedy: str = "Write the whole reference in one place"):
         self.reason, self.remedy = reason, remedy
@@ -23,6 +23,8 @@ Rewrite = Callable[[Reference], list[Splice]]
 
 @dataclass(frozen=True)
 class Use:
+    """One image reference in a file: its place, its parts, and a function that rewrites it."""
+
     offset: int
     written: str
     name: str  # May hold UNKNOWN.
@@ -40,12 +42,14 @@ class Use:
 
     @property
     def repository(self) -> Reference | None:
+        """The parsed name, or None if it is invalid or partly unknown."""
         try:
             return Reference.parse(self.name)
         except ValueError:
             return None
 
     def may_name(self, other: Reference) -> bool:
+        """Whether this may name `other`'s repository, for some value of its unknown parts."""
         if UNKNOWN not in self.name:
             return is_same_repository(self.name, other)
         # With no literal last component, as in `${IMAGE}`, it could be any image at all.
@@ -55,17 +59,20 @@ class Use:
         return any(re.fullmatch(pattern, each, re.IGNORECASE) for each in _spellings(other))
 
     def may_have_tag(self, tag: str) -> bool:
+        """Whether this reference's tag may be `tag`, for some value of its unknown parts."""
         parts = re.split(f"{UNKNOWN}+", "latest" if self.tag is None else self.tag)
-        # Ends alone: a pattern with many unknown parts would take long to fail.
+        # Compare only the ends: a pattern with many unknown parts would take long to fail.
         return tag.startswith(parts[0]) and tag.endswith(parts[-1]) if parts[1:] else [tag] == parts
 
 
 def rendered_use(image: str) -> Use:
-    """An image that a tool printed, which is in no file."""
+    """Wrap an image that a tool rendered as a Use, which cannot be rewritten."""
     return Use(0, image, *split_reference(image), refusal("it is in no file"))
 
 
 def refusal(reason: str, *remedy: str) -> Rewrite:
+    """A rewrite function that always raises UnsafeError with this reason."""
+
     def refuse(_: Reference) -> list[Splice]:
         raise UnsafeError(reason, *remedy)
 
@@ -89,7 +96,7 @@ def is_same_repository(name: str, other: Reference) -> bool:
 
 
 def _plain(reference: Reference) -> Reference:
-    """A host is the same in any case, and with HTTPS's own port written out."""
+    """Normalise a reference for comparison: lower-case host, no `:443`, no tag or digest."""
     host = reference.registry.lower().removesuffix(":443")
     if host in DOCKER_HUB_HOSTS:
         return Reference.parse(f"{host}/{reference.repository}")
@@ -97,6 +104,7 @@ def _plain(reference: Reference) -> Reference:
 
 
 def _spellings(reference: Reference) -> list[str]:
+    """The ways to write a repository's name, with `:443` and Docker Hub's aliases."""
     plain = _plain(reference)
     hosts = DOCKER_HUB_HOSTS if plain.registry == DOCKER_HUB else [plain.registry]
     qualified = [f"{host}{port}/{plain.repository}" for host in hosts for port in ("", ":443")]
@@ -118,13 +126,15 @@ class TagKeys:
                 self._by_owner.setdefault(owner[1], key)
 
     def of(self, image_key: str) -> str | None:
+        """The key that may hold the tag for the image under `image_key`, if any."""
         return self._by_owner.get(_stem(image_key)) or self._by_owner.get("")
 
 
 def _stem(key: str) -> str:
+    """A key in lower case, without punctuation and the words `image` and `name`."""
     return re.sub(r"[\W_]|image|name", "", key.lower())
 
 
 def blanked(pattern: re.Pattern[str], text: str) -> str:
-    """Spaces in place of each match, so that offsets and lines still hold."""
+    """Replace each match with spaces, keeping all offsets and line breaks."""
     return pattern.sub(lambda match: re.sub(r"[^\r\n]", " ", match[0]), text)

@@ -45,6 +45,8 @@ _ARCHIVE_END = re.compile(r"-v?\d[\w.+-]*\.tgz$")
 
 @dataclass(frozen=True)
 class _PinnedValue:
+    """An image in a chart's values that this run pins."""
+
     document: DeploymentFile
     offset: int
     path: KeyPath  # Of the image within the chart's values, without list indexes.
@@ -58,18 +60,21 @@ class _PinnedValue:
 
     @property
     def paths(self) -> list[KeyPath]:
+        """The key paths at which a setting would override this image."""
         return [(*self.path, field) for field in self.fields] or [self.path]
 
 
 @dataclass(frozen=True)
 class _Setting:
+    """A key path that some file may set, and its offset there."""
+
     path: KeyPath
     offset: int
     siblings: Collection[str] = ()  # The keys of its mapping, if it is written nested.
 
 
 def value_overrides(found: FoundFiles, verified: Verified) -> list[Problem]:
-    """A problem for each override that was neither pinned nor rendered."""
+    """Report each override of a pinned Helm value that was neither pinned nor rendered."""
     values = [
         value
         for edit in verified.edits
@@ -100,7 +105,10 @@ def _values_files(deployment: Deployment) -> Iterator[Path]:
 def _pinned_values(
     edit: FileEdit, pinned: UseEdit, deployments: Iterable[Deployment]
 ) -> Iterator[_PinnedValue]:
-    """The value that a use is in each chart that reads its file, if it is a chart's value."""
+    """Yield a pinned reference as a Helm value, once for each chart that reads its file.
+
+    Yields nothing if the reference is not a Helm value.
+    """
     use, document = pinned.use, edit.document
     path = tuple(key for key in use.path if key != "[]")
     is_inline = document.inherited is None and _within_values(path) != path
@@ -137,6 +145,7 @@ def _overrides_in(
 
 
 def _dotted_settings(code: str) -> Iterator[_Setting]:
+    """Yield the settings written as a path, such as `--set image.tag=…`."""
     for found in (*_DOTTED.finditer(code), *_SINGLE_KEY.finditer(code)):
         dotted = re.sub(r"\\?\[\d+\\?\]", "", found[1] or found[2])
         yield _Setting(tuple(dotted.split(".")), found.start())
@@ -145,7 +154,7 @@ def _dotted_settings(code: str) -> Iterator[_Setting]:
 def _nested_settings(
     document: DeploymentFile, code: str, pinned_lines: Collection[int]
 ) -> Iterator[_Setting]:
-    """The keys of a file, from its top or from a key for values, outside of pinned mappings."""
+    """Yield the settings written as nested keys, except in mappings that hold a pin."""
     mappings: dict[tuple[Key, ...], list[Key]] = {}
     for path in key_paths(code):
         mappings.setdefault(path[:-1], []).append(path[-1])
@@ -162,7 +171,7 @@ def _within_values(path: Sequence[str]) -> KeyPath:
 
 
 def _holds(code: str, offset: int, digest: str) -> bool:
-    """Whether the value was pinned by hand: on its key's line, or under `value` on the next."""
+    """Whether the setting at `offset` has the digest on its line, or in `value` on the next."""
     line, following = [*code[offset : offset + _LONGEST_LINES].split("\n", 2), ""][:2]
     return digest in line or (digest in following and following.lstrip().startswith("value"))
 

@@ -45,6 +45,8 @@ _MOST_TRIED_APART = 8
 
 @dataclass(frozen=True)
 class Verified:
+    """The edits after verification, and what rendering them showed."""
+
     edits: list[FileEdit]  # Written in the way that takes effect.
     files: list[PinnedFile]
     workloads: dict[Deployment, tuple[DeployedContainer, ...]]  # Of those that rendered.
@@ -53,7 +55,7 @@ class Verified:
     unproven: list[Problem]
 
     def finish(self, journal_folder: Path, *, write: bool) -> Pinning:
-        """Write the edits if asked to, and say what they change."""
+        """Write the edits if `write` is set, and return the result of the run."""
         is_written = write and any(edit.splices for edit in self.edits)
         if is_written:
             write_edits(self.edits, journal_folder)
@@ -62,6 +64,8 @@ class Verified:
 
 
 class Verifier:
+    """Renders the deployments with the planned edits, to check that each pin takes effect."""
+
     def __init__(
         self,
         planned: Sequence[FileEdit],
@@ -80,7 +84,10 @@ class Verifier:
         }
 
     def verify(self) -> Verified:
-        """Raises CheckError where a pin does not take effect, however it is written."""
+        """Verify the edits, choosing for each Helm chart a way to write the digest that works.
+
+        Raises CheckError if a pin does not take effect, however it is written.
+        """
         edits, deployments = dict(self._planned), self._renderer.working
         for deployment in deployments:
             if deployment.tool == HELM:
@@ -118,7 +125,11 @@ class Verifier:
         ]
 
     def _best_way(self, deployment: Deployment, edits: list[FileEdit]) -> dict[Path, FileEdit]:
-        """Try each other way of writing a digest: for all images at once, then for each alone."""
+        """Find edits with which a chart renders without faults.
+
+        Empty if there are none. Each way of writing a digest is tried for all images at once, then
+        for each image alone.
+        """
 
         def cost(candidate: list[FileEdit]) -> float:
             broken = self._renderer.after(deployment, candidate).failure
@@ -137,6 +148,7 @@ class Verifier:
         return {} if lowest else {edit.document.real: edit for edit in best}
 
     def _documents(self, deployment: Deployment) -> Iterator[DeploymentFile]:
+        """Yield the parsed input files of a deployment, skipping those that cannot be parsed."""
         for real, file in deployment.real_inputs.items():
             if real not in self._sources:
                 self._sources[real] = None
@@ -146,6 +158,7 @@ class Verifier:
                 yield document
 
     def _may_stay(self, deployment: Deployment, image: str) -> bool:
+        """Whether a rendered image may stay unpinned, because the user marked or chose it."""
         return self._is_ignored(deployment, image) or self._is_own_choice(deployment, image)
 
     def _is_own_choice(self, deployment: Deployment, image: str) -> bool:
@@ -158,10 +171,12 @@ class Verifier:
         return source is not None and source.file.resolve() == deployment.file.resolve()
 
     def _is_ignored(self, deployment: Deployment, image: str) -> bool:
+        """Whether a rendered image may come from a line marked `topstitch: ignore`."""
         documents = self._documents(deployment)
         return any(_may_give(use, image) for document in documents for use in document.ignored)
 
     def _problem(self, deployment: Deployment, fault: RenderFault) -> Problem:
+        """Turn a fault into a problem, with the remedy that fits its cause."""
         place, remedy = Place(deployment.file), _REMEDIES[deployment.tool]
         if fault.is_side_effect:
             remedy = _SIDE_EFFECT_REMEDIES[deployment.tool]
@@ -176,7 +191,7 @@ class Verifier:
         return Problem(fault.message, remedy, place)
 
     def _source_of(self, deployment: Deployment, image: str) -> Place | None:
-        """A place that names the image, in a way that pinning leaves."""
+        """The place of a reference to the image that this run does not pin, if there is one."""
         for document in self._documents(deployment):
             for use in document.uses:
                 if use.written == image and id(use) not in self._chosen:
@@ -186,6 +201,7 @@ class Verifier:
     def _outcome(
         self, edit: FileEdit, workloads: dict[Deployment, tuple[DeployedContainer, ...]]
     ) -> PinnedFile:
+        """Decide whether rendering verified a file's pins, and record the reason if not."""
         file = edit.document.file
         own = [
             each for each in self._renderer.deployments if edit.document.real in each.real_inputs
@@ -213,7 +229,7 @@ class Verifier:
         return PinnedFile(file, False, None, reason)
 
     def _switched_off(self, edit: FileEdit, own: Sequence[Deployment]) -> list[Use]:
-        """Those of a values file's images that no container gets, though another one is used."""
+        """The pinned images of a values file with several that reach no rendered container."""
         others = self._planned.keys() - {edit.document.real}
         # Where a further values file names the image, this one's is overridden and not off.
         charts = [d for d in own if d.tool == HELM and others.isdisjoint(_values_files(d))]
@@ -235,10 +251,12 @@ def _values_files(deployment: Deployment) -> set[Path]:
 
 
 def _own(deployment: Deployment, edits: dict[Path, FileEdit]) -> list[FileEdit]:
+    """The edits of the files that this deployment reads."""
     return [edits[real] for real in deployment.real_inputs if real in edits]
 
 
 def _may_give(use: Use, image: str) -> bool:
+    """Whether a reference in a file may be the source of a rendered image."""
     rendered = rendered_use(image)
     if rendered.repository is None or not use.may_name(rendered.repository):
         return False

@@ -57,7 +57,7 @@ def without_comments(text: str) -> str:
 
 
 def with_defaults(text: str) -> str:
-    """Each placeholder becomes its default, or UNKNOWN."""
+    """Replace each variable or template with its default, or with UNKNOWN if it has none."""
 
     def value(placeholder: re.Match[str]) -> str:
         default = _DEFAULT.fullmatch(placeholder[0])
@@ -71,9 +71,10 @@ def has_placeholder(text: str) -> bool:
 
 
 def find_words(text: str, offset: int, *, certain: bool, untagged: bool = False) -> Iterator[Use]:
-    """Unless `certain`, a word needs a slash, and also a tag or digest unless `untagged`.
+    """Yield the words of `text` that may be image references. `offset` is its place in the file.
 
-    That keeps `container_name: vllm` and `redis:6379` from being taken for images.
+    Unless the format makes it `certain`, a word needs a slash, and also a tag or digest unless
+    `untagged`. That keeps `container_name: vllm` and `redis:6379` from being taken for images.
     """
     for match in _WORD.finditer(text):
         word, start = match[0], offset + match.start()
@@ -99,14 +100,14 @@ def find_words(text: str, offset: int, *, certain: bool, untagged: bool = False)
 
 
 def find_loose_words(text: str, offset: int) -> Iterator[Use]:
-    """Where the format says nothing, a name without a tag is reported and not rewritten."""
+    """Yield the references in text of no known format. Untagged names refuse rewriting."""
     for use in find_words(text, offset, certain=False, untagged=True):
         is_bare = use.tag is None and use.digest is None
         yield replace(use, rewrite=refusal("its tag may be set elsewhere")) if is_bare else use
 
 
 def _partial_defaults(word: str, start: int) -> Iterator[Use]:
-    """The name in `{{ .repository | default "name" }}:{{ .tag }}`."""
+    """Yield references in template defaults, as in `{{ .repo | default "a/b" }}:{{ .tag }}`."""
     for template in re.finditer(TEMPLATE, word):
         for inner, position in _fallbacks(template[0]):
             for use in find_loose_words(inner, start + template.start() + position):
@@ -122,6 +123,7 @@ def _fallbacks(placeholder: str) -> list[tuple[str, int]]:
 
 
 def _in_dockers_form(word: str) -> str:
+    """Convert a `docker://` or Enroot reference to Docker's syntax."""
     word = word.removeprefix(_TRANSPORT)
     if "#" in word:
         # Enroot also takes USER@ before the registry, and a digest in the tag's place.
@@ -131,7 +133,10 @@ def _in_dockers_form(word: str) -> str:
 
 
 def _require_pinned_by_hand(word: str, new: Reference) -> list[Splice]:
-    """Check a reference in a form whose readers disagree on how to write a digest."""
+    """Raise unless a `docker://` or Enroot reference names the new digest already.
+
+    Such references are never rewritten, since their readers disagree on how to write a digest.
+    """
     name, _, digest = split_reference(_in_dockers_form(word))
     if digest == new.digest and is_same_repository(name, new):
         return []
@@ -145,6 +150,7 @@ def _require_pinned_by_hand(word: str, new: Reference) -> list[Splice]:
 
 
 def _rewriter(word: str, start: int) -> Rewrite:
+    """Return the function that replaces the word at `start` with a pinned reference."""
     if _in_dockers_form(plain := with_defaults(word)) != plain:
         return partial(_require_pinned_by_hand, plain)
 

@@ -19,12 +19,15 @@ _NOT_A_STRING = re.compile(
 
 @dataclass(frozen=True)
 class Fields:
+    """The scalar fields of one YAML or JSON mapping, tied to their source text."""
+
     text: str
     mapping: MappingNode
     nodes: dict[str, ScalarNode]
     inherited: Mapping[str, str] = field(default_factory=dict)  # From a chart's own values.
 
     def get(self, key: str | None) -> str:
+        """A field's value, own or inherited. Empty if it is missing or null."""
         node = self.nodes.get(key or "")
         if node is None:
             return self.inherited.get(key or "", "")
@@ -36,9 +39,11 @@ class Fields:
         return written.strip("\"'") if "{{" in written else str(node.value).strip()
 
     def first_of(self, *keys: str) -> str | None:
+        """The first of `keys` that the mapping has or inherits."""
         return next((key for key in keys if key in self.nodes or key in self.inherited), None)
 
     def set(self, values: dict[str, str]) -> list[Splice]:
+        """The splices that give fields these values, adding any field that is missing."""
         changed = {key: value for key, value in values.items() if self.get(key) != value}
         added = {key: value for key, value in changed.items() if key not in self.nodes}
         splices = [self._replace(key, value) for key, value in changed.items() if key not in added]
@@ -80,6 +85,7 @@ class Fields:
         return Splice(end, end, "".join(indent + pair for pair in pairs))
 
     def _quoted(self, value: str, style: str | None) -> str:
+        """Quote a value in the given style, or else only where JSON or YAML needs it."""
         is_json = self.mapping.flow_style and self.mapping.value[0][0].style == '"'
         quote = style or ('"' if is_json or not value or _NOT_A_STRING.fullmatch(value) else "")
         return f"{quote}{value}{quote}"

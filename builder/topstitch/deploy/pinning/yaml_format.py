@@ -67,7 +67,10 @@ def yaml_uses(text: str, inherited: Inherited | None = None) -> list[Use]:
 
 
 def template_uses(text: str) -> list[Use]:
-    """For a template whose name does not tell what it becomes, such as `values.tpl`."""
+    """Find the references in a template of unknown format, such as `values.tpl`.
+
+    It is read as YAML if it can be, and otherwise line by line.
+    """
     with suppress(yaml.YAMLError):
         # Terraform inserts whole blocks with a line such as `${indent(2, extra)}`.
         yaml_text = blanked(_PLACEHOLDER_LINE, text)
@@ -77,6 +80,7 @@ def template_uses(text: str) -> list[Use]:
 
 
 def _line_uses(text: str) -> Iterator[Use]:
+    """Yield references line by line, for text that does not parse as YAML."""
     for line in re.finditer(r"[^\r\n]+", without_comments(text)):
         if image := _IMAGE_LINE.match(line[0]):
             yield from find_words(image[1], line.start() + image.start(1), certain=True)
@@ -85,6 +89,7 @@ def _line_uses(text: str) -> Iterator[Use]:
 
 
 def _deploys(root: Node) -> bool:
+    """Whether a YAML document may deploy an image, unlike a Topstitch recipe or a CRD."""
     fields = fields_of(root) if isinstance(root, MappingNode) else {}
     recipe_keys = ("base", "image", "extends", "patches")
     if sum(isinstance(fields.get(key), ScalarNode | SequenceNode) for key in recipe_keys) > 1:
@@ -128,6 +133,7 @@ class _Document:
                 yield from self._scalar_uses(node, any(map(IMAGE_KEY.search, keys)))
 
     def _visit(self, node: Node, key: str, path: KeyPath) -> None:
+        """Walk a node, recording the keys and the path under which each scalar appears."""
         if (node, key) in self._seen:
             return
         self._seen.add((node, key))
@@ -141,6 +147,7 @@ class _Document:
             self._visit_mapping(node, key, path)
 
     def _visit_mapping(self, node: MappingNode, key: str, path: KeyPath) -> None:
+        """Record the image that a mapping's fields name together, and walk its other fields."""
         fields, children = scalar_fields(self._text, node), fields_of(node)
         image = kustomize_image(fields) if key == "images" else None
         fields = replace(fields, inherited=self._inherited.fields.get(path, {}))
@@ -170,6 +177,8 @@ class _Document:
                 self._visit(child, *((key, path) if name == "<<" else (name, (*path, name))))
 
     def _guarded(self, image: SplitImage, fields: Fields) -> Use:
+        """The image's Use, made to refuse any rewrite of a field that a YAML alias shares."""
+
         def guarded(rewrite: Rewrite, new: Reference) -> list[Splice]:
             splices = rewrite(new)
             for key in image.keys:
@@ -187,6 +196,7 @@ class _Document:
         return replace(image.use, rewrite=first, alternatives=tuple(others))
 
     def _scalar_uses(self, node: ScalarNode, certain: bool) -> Iterator[Use]:
+        """Yield the references in one scalar. `certain` says that its key names an image."""
         if not node.tag.endswith(":str") and not node.tag.startswith("!"):
             return
         start, end = value_span(self._text, node)

@@ -1,1 +1,1 @@
-"""What Helm, Kustomize and Compose would deploy, asked without any network request."""
+"""Ask Helm, Kustomize and Compose what they would deploy, without any network request."""

@@ -57,7 +57,7 @@ def _is_compose_file(file: Path) -> bool:
 
 
 def _usual_files(folder: Path, env_files: Sequence[Path]) -> tuple[Path, ...]:
-    """What `docker compose up` reads in this folder."""
+    """The Compose files that `docker compose up` reads in this folder when given no `--file`."""
     variables = "\n".join(map(text_of, env_files or [folder / ".env"]))
     listed = os.environ.get("COMPOSE_FILE") or "".join(_FILE_LIST.findall(variables)[-1:])
     files = tuple(Path(os.path.normpath(folder / name)) for name in listed.split(":") if name)
@@ -71,12 +71,16 @@ def _usual_files(folder: Path, env_files: Sequence[Path]) -> tuple[Path, ...]:
 
 
 def _stands_alone(file: Path) -> bool:
+    """Whether a Compose file is a whole project: each service has an image, or a way to one."""
     services = mapping(load_mapping(file).get("services")).values()
     return all({"image", "build", "extends"} & set(mapping(service)) for service in services)
 
 
 def compose_project(stack: Sequence[Path], named: Path, env_files: Sequence[Path]) -> Deployment:
-    """The project of exactly these files, of which later ones override earlier ones."""
+    """Describe the project made of the files in `stack`, where later ones override earlier ones.
+
+    Its inputs include the files that those refer to. `named` is the file that messages show.
+    """
     folder = stack[0].parent
     inputs, obstacle = dict.fromkeys([*stack, *(env_files or [folder / ".env"])]), None
     variables = list(env_files or [folder / ".env"])
@@ -106,6 +110,7 @@ def compose_project(stack: Sequence[Path], named: Path, env_files: Sequence[Path
 
 
 def _paths(project: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Yield the kind (include, extends or variables) and path of each file a project refers to."""
     for entry in sequence(project.get("include")):
         fields = mapping(entry) or {"path": entry}
         yield from (("include", str(name)) for name in sequence(fields.get("path")))

@@ -1,4 +1,4 @@
-"""A set of files that one tool renders, and rendering it on a copy."""
+"""Render a deployment by running its tool on a temporary copy of its files."""
 
 import os
 import shutil
@@ -19,14 +19,16 @@ HELM, KUSTOMIZE, COMPOSE = "helm template", "kustomize build", "docker compose c
 
 _LONGEST_SECONDS = 60
 _LARGEST_COPY = 8 << 20
-# The files are named on the command line, and these would lead away from the copy.
+# These variables would point Compose at the original files instead of the copies.
 _DROPPED_VARIABLES = ("COMPOSE_FILE", "COMPOSE_ENV_FILES")
 
 
 @dataclass(frozen=True, eq=False)
 class Deployment:
+    """A Helm release, kustomization or Compose project: its files, and its tool's arguments."""
+
     tool: str
-    file: Path  # The one that messages name.
+    file: Path  # The file that messages name.
     inputs: tuple[Path, ...]  # Absolute. Everything that the tool reads.
     arguments: tuple[str | Path, ...]  # Each path is moved into the copy.
     obstacle: str | None = None  # Why it cannot be rendered offline.
@@ -34,23 +36,29 @@ class Deployment:
 
     @cached_property
     def real_inputs(self) -> dict[Path, Path]:
-        """From each input's real path to the input."""
+        """The inputs, keyed by their paths with symbolic links resolved."""
         return {file.resolve(): file for file in self.inputs}
 
 
 @dataclass(frozen=True)
 class Rendering:
+    """What a tool made of a deployment: its containers and invalid labels, or its error."""
+
     workloads: tuple[DeployedContainer, ...] = ()
     invalid_labels: frozenset[str] = frozenset()
     failure: str | None = None
 
 
 def absolute(file: Path) -> Path:
-    """A link to a file keeps its place, since its tool looks for other files beside it."""
+    """Make a path absolute, resolving symbolic links to folders but not a link to a file.
+
+    A tool looks for further files beside the link, not beside its target.
+    """
     return file.resolve() if file.is_dir() else file.parent.resolve() / file.name
 
 
 def shown(file: Path) -> Path:
+    """The path for messages: relative to the working directory if it lies inside that."""
     return file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file
 
 
@@ -63,6 +71,7 @@ class Program:
 
 
 def program_for(tool: str) -> Program | None:
+    """The installed command that renders this tool's deployments, or None if there is none."""
     if tool == COMPOSE:
         compose = compose_program()
         return Program(compose, compose_config_arguments(compose)) if compose else None
@@ -73,7 +82,10 @@ def program_for(tool: str) -> Program | None:
 
 
 def render(deployment: Deployment, program: Program, changed: Mapping[Path, bytes]) -> Rendering:
-    """Run the tool on a copy, in which `changed` replaces files' bytes by their real path."""
+    """Run the deployment's tool on a temporary copy of its files, and parse the output.
+
+    `changed` maps a file's real path to the bytes that it has in the copy.
+    """
     with tempfile.TemporaryDirectory(prefix="topstitch-render-") as folder:
         copy = Path(folder).resolve()
         _copy_inputs(deployment, copy, changed)
@@ -107,7 +119,7 @@ def render(deployment: Deployment, program: Program, changed: Mapping[Path, byte
 
 
 def _copy_inputs(deployment: Deployment, copy: Path, changed: Mapping[Path, bytes]) -> None:
-    """Each file keeps its whole path below `copy`, so that `../base` still leads there."""
+    """Copy the inputs below `copy` with their whole paths, so that `../base` still resolves."""
     for file in deployment.inputs:
         target = Path(f"{copy}{file}")
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -22,22 +22,26 @@ _DEEPEST_VALUE = 6
 
 @dataclass(frozen=True)
 class Inherited:
-    """What a values file gets from the layers below it, by the path of each mapping."""
+    """The values that a values file inherits from its chart and from earlier values files.
+
+    `fields` holds the scalars of each mapping, by the mapping's key path.
+    """
 
     fields: Mapping[KeyPath, Mapping[str, str]] = field(default_factory=dict)
     app_versions: Mapping[KeyPath, str] = field(default_factory=dict)
 
     def app_version(self, path: KeyPath) -> str:
-        """That of the subchart which the path leads into, or else the chart's own."""
+        """The `appVersion` of the subchart that the path leads into, or else of the chart."""
         return self.app_versions.get(path[:1], self.app_versions.get((), ""))
 
 
 def helm_releases(
     files: Iterable[Path], values: Sequence[Path], chart: Path | None
 ) -> tuple[list[Deployment], dict[Path, Inherited]]:
-    """Each chart that `files` lie in, alone and with each further values file among them.
+    """Find the Helm releases that `files` belong to, and what each values file inherits.
 
-    `chart` is for the values files that lie in none. `values` go with every chart.
+    A chart gives one release alone, and one with each further values file among `files`. `chart` is
+    the chart for values files that lie outside any. `values` apply to every release.
     """
     if chart and not (chart.is_file() or (chart / _CHART).is_file()):
         remedy = "Name a chart's folder or its .tgz. `helm pull` fetches one."
@@ -76,7 +80,7 @@ def helm_releases(
 
 
 def sibling_values(files: Iterable[Path]) -> Iterator[Path]:
-    """The further values files beside each chart's own, which may override what is pinned there."""
+    """Yield the values files beside each chart's values.yaml, which may override its pins."""
     for file in files:
         if file.name == _VALUES and file.with_name(_CHART).is_file():
             yield from sorted(file.parent.glob("*values*.y*ml"))
@@ -88,20 +92,23 @@ def chart_names(chart: Path) -> set[str]:
 
 
 def chart_of(file: Path) -> Path | None:
+    """The folder of the innermost chart that contains the file, if any."""
     return next((folder for folder in file.parents if (folder / _CHART).is_file()), None)
 
 
 def is_chart_part(file: Path, chart: Path) -> bool:
+    """Whether the file lies in the chart's `templates`, `crds` or `charts` folder."""
     return file.relative_to(chart).parts[0] in _OWN_FOLDERS
 
 
 def _outermost(chart: Path) -> Path:
-    """A parent's values override those of its subcharts."""
+    """The top-level chart that contains this one, since its values override a subchart's."""
     is_subchart = chart.parent.name == "charts" and (chart.parent.parent / _CHART).is_file()
     return _outermost(chart.parent.parent) if is_subchart else chart
 
 
 def _is_values_file(file: Path, defaults: Mapping[str, Any]) -> bool:
+    """Whether a file looks like Helm values, by its name or a key shared with `defaults`."""
     keys = set(load_mapping(file)) if file.suffix in (".yaml", ".yml", ".json") else set()
     if not keys or {"apiVersion", "kind"} <= keys or "compose" in file.name:
         return False
@@ -109,6 +116,7 @@ def _is_values_file(file: Path, defaults: Mapping[str, Any]) -> bool:
 
 
 def _contents(chart: Path) -> list[Path]:
+    """All files of a chart, outside hidden folders. For a packed chart, the archive itself."""
     found = [chart] if chart.is_file() else []
     for parent, folders, names in os.walk(chart, followlinks=True):
         here = Path(parent).resolve()
@@ -154,6 +162,7 @@ def _metadata(chart: Path) -> tuple[dict[str, Any], dict[str, Any]]:
 def _inherited(
     layers: _Layers, earlier: Sequence[Path] = (), *, own_values: bool = True
 ) -> Inherited:
+    """Merge the values of the subcharts, the chart (if `own_values`) and the `earlier` files."""
     below = [(path, values) for path, (_, values) in layers.items() if path or own_values]
     fields: dict[KeyPath, dict[str, str]] = {}
     for start, values in [*below, *(((), load_mapping(file)) for file in earlier)]:
@@ -163,7 +172,10 @@ def _inherited(
 
 
 def _scalars(values: object, path: KeyPath) -> Iterator[tuple[KeyPath, str, str]]:
-    """Helm merges mappings and replaces lists, so nothing in a list is inherited."""
+    """Yield the mapping's path, the key and the value of each scalar in nested values.
+
+    Lists are skipped: Helm merges mappings but replaces lists, so nothing in one is inherited.
+    """
     for key, value in mapping(values).items():
         if isinstance(value, str):
             yield path, key, value

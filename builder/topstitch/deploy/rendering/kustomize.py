@@ -21,7 +21,7 @@ _PARENT_KEYS = {
 
 
 def kustomizations(files: Iterable[Path]) -> list[Deployment]:
-    """Those in the folders of `files`, apart from the bases and components of the others."""
+    """The kustomizations in the folders of `files`, except those that another one includes."""
     roots = filter(None, map(_kustomization_in, dict.fromkeys(file.parent for file in files)))
     found = [_deployment(root) for root in roots]
     parts = {file for each in found for file in each.inputs[1:]}
@@ -33,6 +33,7 @@ def _kustomization_in(folder: Path) -> Path | None:
 
 
 def _deployment(root: Path) -> Deployment:
+    """Describe a kustomization, following its references to collect every file that it reads."""
     inputs, obstacle = {root: None}, None
     # Each file to look into, the folder that its paths start at, and whether it holds plugins.
     pending = [(root, root.parent, False)]
@@ -54,6 +55,7 @@ def _deployment(root: Path) -> Deployment:
 
 
 def _paths(documents: list[object]) -> Iterator[tuple[str, str]]:
+    """Yield the key and the path of each file or folder that Kustomize documents refer to."""
     for document in documents:
         for key, value in mapping(document).items():
             if key in _PARENT_KEYS:

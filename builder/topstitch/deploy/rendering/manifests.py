@@ -30,7 +30,7 @@ class DeployedContainer:
 
 
 def load_documents(text: str) -> list[Any]:
-    """A user's YAML with every scalar as a string. Empty if it does not parse."""
+    """Parse YAML documents, with every scalar as a string. Empty if the text is invalid."""
     try:
         return list(yaml.load_all(text, yaml.BaseLoader))
     except (yaml.YAMLError, RecursionError):
@@ -38,12 +38,16 @@ def load_documents(text: str) -> list[Any]:
 
 
 def load_mapping(file: Path) -> dict[str, Any]:
-    """The fields of a file's documents. Empty if it is unreadable: its tool will say why."""
+    """The top-level fields of all YAML documents in a file.
+
+    Empty if the file is unreadable or invalid: the tool that renders it will say why.
+    """
     documents = load_documents(text_of(file))
     return {key: value for each in documents for key, value in mapping(each).items()}
 
 
 def text_of(file: Path) -> str:
+    """A file's text, or "" if it is missing or unreadable."""
     try:
         return file.read_text("utf-8-sig", "replace") if file.is_file() else ""
     except OSError:
@@ -51,7 +55,7 @@ def text_of(file: Path) -> str:
 
 
 def mapping(value: object) -> dict[str, Any]:
-    """Its fields, merged ones included. Empty if it is no mapping."""
+    """A YAML mapping's fields, with `<<` merges applied. Empty for any other value."""
     if not isinstance(value, dict):
         return {}
     fields: dict[str, Any] = {}
@@ -61,11 +65,12 @@ def mapping(value: object) -> dict[str, Any]:
 
 
 def sequence(value: object) -> list[Any]:
-    """One value stands for a list of one."""
+    """A YAML value as a list: a single value becomes a list of one, an empty value `[]`."""
     return value if isinstance(value, list) else [value] if value else []
 
 
 def workloads_in(documents: Iterable[Any]) -> list[DeployedContainer]:
+    """The containers of Kubernetes resources and the services of Compose files."""
     found: list[DeployedContainer] = []
     for document in map(mapping, documents):
         if "kind" not in document:
@@ -76,7 +81,7 @@ def workloads_in(documents: Iterable[Any]) -> list[DeployedContainer]:
 
 
 def invalid_labels(documents: Iterable[Any]) -> set[str]:
-    """Those that a cluster would refuse, though they render."""
+    """The labels, as `name: value`, whose values render but would be refused by a cluster."""
     return {
         f"{name}: {value}"
         for document in documents
@@ -89,6 +94,7 @@ def invalid_labels(documents: Iterable[Any]) -> set[str]:
 
 
 def _services(project: dict[str, Any]) -> Iterator[DeployedContainer]:
+    """Yield the services of a Compose project that name an image and do not build it."""
     for name, value in mapping(project.get("services")).items():
         service = mapping(value)
         if isinstance(service.get("image"), str) and "build" not in service:
@@ -115,6 +121,7 @@ def command_words(line: str) -> tuple[str, ...]:
 
 
 def _compose_words(value: object) -> tuple[str, ...]:
+    """Split a service's `command` or `entrypoint` into words, undoing the `$$` escape."""
     if value == "null":
         return ()
     words = command_words(value) if isinstance(value, str) else map(str, sequence(value))
@@ -122,6 +129,7 @@ def _compose_words(value: object) -> tuple[str, ...]:
 
 
 def _targets(service: dict[str, Any]) -> Iterator[str]:
+    """Yield the paths in the container at which a Compose service mounts something."""
     for key in ("volumes", "tmpfs", "configs", "secrets"):
         for entry in sequence(service.get(key)):
             if isinstance(entry, str):
@@ -132,6 +140,7 @@ def _targets(service: dict[str, Any]) -> Iterator[str]:
 
 
 def _containers(resource: dict[str, Any]) -> Iterator[DeployedContainer]:
+    """Yield a container for each image field of a Kubernetes resource, at any depth."""
     owner = f"{resource['kind']} {mapping(resource.get('metadata')).get('name', '')}".strip()
     for parent, fields in _mappings(resource, "", set()):
         if parent in ("labels", "matchLabels", "annotations"):
@@ -155,7 +164,7 @@ def _containers(resource: dict[str, Any]) -> Iterator[DeployedContainer]:
 
 
 def _mappings(value: object, key: str, seen: set[int]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each mapping at any depth, with its key. One that aliases share comes once."""
+    """Yield each mapping at any depth with its key. A mapping with aliases is yielded once."""
     if not isinstance(value, dict | list) or id(value) in seen:
         return
     seen.add(id(value))

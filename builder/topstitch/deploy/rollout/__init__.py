@@ -1,1 +1,1 @@
-"""Switching a Compose project's replicas."""
+"""Move a Compose project's running replicas to the pinned image, one at a time."""

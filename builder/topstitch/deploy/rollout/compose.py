@@ -16,6 +16,8 @@ ROLLBACK_FILE = "topstitch-rollback.json"
 
 
 class Compose:
+    """Runs Compose commands on one project."""
+
     def __init__(self, files: Sequence[Path], project: str | None, env_file: Path | None):
         if (program := compose_program()) is None:
             remedy = "Install the `docker compose` plugin or docker-compose."
@@ -42,7 +44,10 @@ class Compose:
         self._ask(["pull", "--quiet", *services], "pull the image", OutsideError)
 
     def recreate(self, service: str, image: str | None = None) -> None:
-        """On the files' image unless another is given. Compose keeps the volumes."""
+        """Recreate a service's container, keeping its volumes.
+
+        It runs `image` if that is given, or else the image that the Compose files name.
+        """
         with tempfile.TemporaryDirectory() as folder:
             command = list(self._command)
             if image:
@@ -55,6 +60,7 @@ class Compose:
             run_to_its_end([*command, *up], f"recreate {service}", self._env_files)
 
     def _ask(self, arguments: list[str], action: str, error: type[TopstitchError]) -> str:
+        """Run a Compose command and return its output. On failure raise `error`, secrets masked."""
         done = subprocess.run(
             [*self._command, *arguments],
             stdin=subprocess.DEVNULL,

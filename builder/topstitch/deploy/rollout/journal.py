@@ -15,6 +15,8 @@ Phase = Literal["draining", "switching", "rolling back", "undraining"]
 
 
 class JournalEntry(BaseModel):
+    """The replica that a rollout is working on, its two images, and the phase reached."""
+
     model_config = ConfigDict(frozen=True)
 
     version: Literal[1] = 1
@@ -24,17 +26,22 @@ class JournalEntry(BaseModel):
     target: str
     phase: Phase
     down_since: float | None = None  # Unix time, if no other replica carries the traffic.
-    ready_at: float | None = None  # When the container that it now has began to answer.
+    ready_at: float | None = None  # Unix time at which its current container became ready.
     needs_undrain: bool = True  # False with no load balancer.
 
 
 class Journal:
+    """The file that holds a rollout's current entry, so that an interrupted run can resume."""
+
     def __init__(self, file: Path, project: str | None):
         self.file, self.project = file, project
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Two rollouts at once could each drain the replica that the other relies on."""
+        """Hold the project's rollout lock, or raise if another rollout has it.
+
+        Two rollouts at once could each drain the replica that the other relies on.
+        """
         lock = FileLock(f"{self.file}.lock", blocking=False)
         try:
             lock.acquire()
@@ -48,6 +55,7 @@ class Journal:
             lock.release()
 
     def read(self) -> JournalEntry | None:
+        """The entry of an unfinished rollout, or None. Raises if it is another project's."""
         if not self.file.exists():
             return None
         try:

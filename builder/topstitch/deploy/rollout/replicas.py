@@ -22,22 +22,25 @@ _EVERY_ADDRESS = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
 
 @dataclass(frozen=True)
 class Replica:
-    """One service's container, as it was when looked at."""
+    """A snapshot of one service's container."""
 
     service: str
     container: str
     image_id: str
-    image: str  # A name that cannot move: with a digest, or else the ID.
+    image: str  # An immutable name: a reference with a digest, or else the image ID.
     endpoint: Endpoint | None  # None while it is not running.
 
 
 class Replicas:
+    """Inspects and recreates the containers of a Compose project's services."""
+
     def __init__(self, compose: Compose, engine: Engine, urls: Mapping[str, str], port: int):
         self._compose, self._engine, self._port = compose, engine, port
         self._endpoints = {service: Endpoint.parse(url) for service, url in urls.items()}
         self._ids: list[str] | None = None
 
     def get(self, service: str) -> Replica:
+        """Inspect a service's container. Raises if it has none, or is scaled to several."""
         if self._ids is None:
             self._ids = self._compose.container_ids()
         own = [
@@ -75,7 +78,7 @@ class Replicas:
         return (self._engine.inspect_image(image) or {}).get("Id")
 
     def model_of(self, replica: Replica) -> str | None:
-        """What it serves; None unless it is healthy."""
+        """The name of the model that a replica serves, or None if it is not healthy."""
         if replica.endpoint is None:
             return None
         try:
@@ -85,6 +88,11 @@ class Replicas:
         return served_model(replica.endpoint)
 
     def wait_until_ready(self, replica: Replica, seconds: float) -> Endpoint:
+        """Wait for a replica's server and return its endpoint.
+
+        Raises NotReadyError if the time runs out, or the container exits or restarts.
+        """
+
         def died() -> str | None:
             details = self._engine.inspect_container(replica.container)
             if details is None:
@@ -101,13 +109,16 @@ class Replicas:
         return replica.endpoint
 
     def log(self, replica: Replica) -> str:
-        """Its last lines, without the secrets that the container was given."""
+        """The last lines of a replica's log, with the container's secrets masked."""
         details = self._engine.inspect_container(replica.container)
         text = self._engine.log_tail(replica.container, lines=50)
         return masked(text, _secrets(details) if details else ())
 
     def _require_all_files(self, service: str, details: dict[str, Any]) -> None:
-        """Without an override file, the service would come back without its GPUs, say."""
+        """Raise if the container was started with a Compose file that this rollout lacks.
+
+        Recreated without an override file, the service could lose settings such as its GPUs.
+        """
         used = {PurePath(file).name for file in _label(details, "project.config_files").split(",")}
         given = {file.name for file in self._compose.files}
         if missing := used - given - {ROLLBACK_FILE, "", "-"}:
@@ -117,6 +128,7 @@ class Replicas:
             )
 
     def _endpoint(self, service: str, details: dict[str, Any]) -> Endpoint:
+        """Where a service answers: its `--url`, its published port, or its container's address."""
         if service in self._endpoints:
             return self._endpoints[service]
         network = details["NetworkSettings"]
@@ -145,6 +157,7 @@ def _is_running(details: dict[str, Any]) -> bool:
 
 
 def _secrets(details: dict[str, Any]) -> list[str]:
+    """The values of a container's variables and flags with secret-like names, longest first."""
     variables = [entry.partition("=")[::2] for entry in details["Config"]["Env"] or ()]
     flags = re.findall(r"(--[\w-]+)[= ]+[\"']?([^\s\"'-][^\s\"']*)", " ".join(details["Args"]))
     values = [value for name, value in (*variables, *flags) if _SECRET_NAME.search(name)]

@@ -1,4 +1,4 @@
-"""Switch replicas one at a time. Each step is in the journal before it is taken."""
+"""Switch replicas to the pinned image one at a time, journaling each step before taking it."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -23,16 +23,20 @@ _UNFINISHED = ("drained", "interrupted")
 
 @dataclass(frozen=True)
 class ReplicaResult:
+    """One replica's state in a rollout, with its previous and its target image."""
+
     service: str
     previous: str
     target: str
     state: State
     checks: tuple[CheckResult, ...] = ()
-    downtime: float | None = None  # Seconds for which its turn left the model without a server.
+    downtime: float | None = None  # Seconds for which switching it left the model unserved.
 
 
 @dataclass(frozen=True)
 class Rollout:
+    """The result of a rollout: each replica's state, and the error that stopped it, if any."""
+
     replicas: tuple[ReplicaResult, ...]
     error: TopstitchError | None = None
 
@@ -51,6 +55,11 @@ class Acceptance:
 
 
 class Switch:
+    """Runs a rollout: drains, recreates, checks and undrains each replica in turn.
+
+    `targets` maps each service to the image that it should run.
+    """
+
     def __init__(
         self,
         targets: Mapping[str, str],
@@ -69,7 +78,10 @@ class Switch:
         self._ready_at: float | None = None
 
     def survey(self) -> Rollout:
-        """The replicas in the order of their turns. Changes nothing."""
+        """Report each replica's state, in the order in which they would be switched.
+
+        Changes no container, and raises if the rollout could not start.
+        """
         entry = self._journal.read()
         if entry and entry.service not in self._targets:
             raise InputError(
@@ -86,12 +98,16 @@ class Switch:
         if len(set(urls)) < len(urls):
             raise InputError("two replicas have one URL", "Name each server, not the balancer.")
         results = {replica: self._first_look(replica, entry) for replica in replicas}
-        # One that is down goes first, so that it can carry the traffic of the others.
+        # Unfinished and unhealthy replicas go first, so they can carry the others' traffic.
         replicas.sort(key=lambda it: (results[it].state not in _UNFINISHED, self._is_healthy(it)))
         self._results = {replica.service: results[replica] for replica in replicas}
         return Rollout(tuple(self._results.values()))
 
     def run(self) -> Rollout:
+        """Switch every replica that needs it, stopping at the first failure.
+
+        An error is returned in the result, unless the initial survey raised it.
+        """
         error = None
         try:
             for result in self.survey().replicas:
@@ -113,6 +129,7 @@ class Switch:
         return Rollout(tuple(self._results.values()), error)
 
     def _first_look(self, replica: Replica, entry: JournalEntry | None) -> ReplicaResult:
+        """A replica's state before the rollout. Raises if nothing could show that it is idle."""
         target = self._targets[replica.service]
         if entry and entry.service == replica.service:
             return ReplicaResult(replica.service, entry.previous, target, _state_of(entry))
@@ -128,6 +145,7 @@ class Switch:
         return ReplicaResult(replica.service, replica.image, target, "pending")
 
     def _take_turn(self, result: ReplicaResult) -> None:
+        """Switch one replica if it needs it, first resuming any step that the journal records."""
         service = result.service
         if entry := self._journal.read():
             self._progress.step(f"{service}: resuming, it was {entry.phase}")
@@ -146,6 +164,10 @@ class Switch:
             self._accept(service, recreate=True)
 
     def _drain(self, service: str) -> None:
+        """Take a replica out of the load balancer and wait until it is idle.
+
+        If that fails, a replica that still runs its previous image is put back.
+        """
         if self._last_undrain is not None:
             time.sleep(max(0, self._last_undrain + self._acceptance.settle - time.monotonic()))
         replica = self._replicas.get(service)
@@ -170,7 +192,10 @@ class Switch:
             raise
 
     def _is_last_server(self, replica: Replica) -> bool:
-        """Whether no other replica can carry its traffic. Raises unless downtime is allowed."""
+        """Whether a running replica has no healthy peer that serves its model.
+
+        In that case, raises CheckError unless downtime is allowed.
+        """
         if replica.endpoint is None:
             return False
         model = self._replicas.model_of(replica)
@@ -192,6 +217,7 @@ class Switch:
             self._down_since = time.time()
 
     def _count_downtime(self, service: str) -> None:
+        """End the current outage, if there is one, and add its length to the service's result."""
         if self._down_since is not None:
             # With no load balancer, clients reach the server as soon as it is ready.
             until = (None if self._traffic.undrain_command else self._ready_at) or time.time()
@@ -201,6 +227,10 @@ class Switch:
         self._down_since = self._ready_at = None
 
     def _accept(self, service: str, *, recreate: bool) -> None:
+        """Check a replica on the target image, recreating it first if asked to.
+
+        A replica that passes is undrained. One that fails is rolled back, and CheckError is raised.
+        """
         self._ready_at = None if recreate else self._ready_at
         self._record("switching", service)
         replica = None
@@ -219,7 +249,7 @@ class Switch:
             if failed := [check.details for check in checks if not check.passed]:
                 raise CheckError("\n".join(failed))
         except TopstitchError as error:
-            # The log goes with the container.
+            # Read the log now, since the rollback removes the container.
             log = last_lines(self._replicas.log(replica), 20) if replica else ""
             message = f"{service} failed on the new image: {error.problems[0].message}"
             cause = Problem(message + (f"\n  Its log ended:{log}" if log else ""))
@@ -227,6 +257,7 @@ class Switch:
         self._undrain(replica, "switched")
 
     def _roll_back(self, service: str, cause: Problem, *, recreate: bool) -> CheckError:
+        """Return a replica to its previous image and undrain it. Return the error to raise."""
         try:
             replica = self._restore(service) if recreate else self._replicas.get(service)
         except TopstitchError as error:
@@ -242,6 +273,7 @@ class Switch:
         return CheckError.of([replace(cause, remedy=remedy)])
 
     def _restore(self, service: str) -> Replica:
+        """Recreate a service on its previous image, and wait until it is ready."""
         previous, self._ready_at = self._results[service].previous, None
         self._record("rolling back", service)
         self._progress.step(f"{service}: going back to {previous}")
@@ -251,6 +283,7 @@ class Switch:
         return replica
 
     def _undrain(self, replica: Replica, state: State) -> None:
+        """Put a replica back into the load balancer, clear the journal and set its state."""
         # A run that resumes must know that the new image has failed, or it would try it again.
         self._record("rolling back" if state == "rolled back" else "undraining", replica.service)
         self._progress.step(f"{replica.service}: undraining")
@@ -268,6 +301,7 @@ class Switch:
         return replica.endpoint is not None and replica.image_id == target_id
 
     def _record(self, phase: Phase, service: str) -> None:
+        """Write the phase that a service is entering to the journal."""
         result = self._results[service]
         entry = JournalEntry(
             project=self._journal.project,
@@ -290,4 +324,5 @@ def _state_of(entry: JournalEntry) -> State:
 
 
 def _has_gauges(replica: Replica) -> bool:
+    """Whether a replica reports its requests in flight on /metrics."""
     return replica.endpoint is not None and requests_in_flight(replica.endpoint) is not None

@@ -19,10 +19,12 @@ _POLL_SECONDS = 0.1
 
 @dataclass(frozen=True)
 class Traffic:
+    """Drains and undrains replicas, and waits for their requests to end."""
+
     drain_command: str  # Both are empty for a server with no load balancer.
     undrain_command: str
     timeout: float
-    delay: float | None  # In place of /metrics.
+    delay: float | None  # A fixed wait in seconds, used instead of polling /metrics.
     allow_downtime: bool = False
 
     def drain(self, replica: Replica) -> None:
@@ -32,6 +34,7 @@ class Traffic:
         self._run("undrain", self.undrain_command, replica)
 
     def wait_until_idle(self, endpoint: Endpoint) -> None:
+        """Wait until /metrics shows no request for a second, or sleep for the fixed delay."""
         if self.delay is not None:
             time.sleep(self.delay)
             return
@@ -54,7 +57,10 @@ class Traffic:
             time.sleep(_POLL_SECONDS)
 
     def _run(self, role: str, command: str, replica: Replica) -> None:
-        """The command is never shown, since it may hold the load balancer's password."""
+        """Run the user's drain or undrain command in a shell, and raise if it fails.
+
+        The command is never shown, since it may hold the load balancer's password.
+        """
         if not command:
             return
         variables = {
