@@ -71,7 +71,7 @@ def command(
     """Find what broke a test between two bases, and work around it.
 
     A BASE is an image, or a tag beside the recipe's base. The options for load apply when speed
-    is tested. The exit code is 0 with a culprit, and 1 without.
+    is tested. The exit code is 0 with a culprit, and 1 without one or if its workaround fails.
     """
     from topstitch.report.bisection import bisect_text, upstream_report
     from topstitch.serving.load.workload import Workload
