@@ -21,7 +21,7 @@ _TAIL_LINES = 30
 
 
 def build_image(engine: Engine, dockerfile: str, progress: Progress) -> str:
-    """Return the new image's ID."""
+    """Build a Dockerfile with no context in the daemon, and return the new image's ID."""
     tail: deque[str] = deque(maxlen=_TAIL_LINES)
     image_id = ""
     with docker_errors("build the `run` steps"):

@@ -24,7 +24,7 @@ _MOST_ARGUMENTS = 5000
 
 
 class Difference(IntEnum):
-    """As the daemon numbers them."""
+    """How a path differs from the container's image. The numbers are those of Docker's API."""
 
     MODIFIED = 0
     ADDED = 1
@@ -32,10 +32,11 @@ class Difference(IntEnum):
 
 
 class ContainerFiles:
-    """Reads a container's files into the folder `spool`. One past `largest` is only described.
+    """Copies files out of a container into the folder `spool`.
 
-    The daemon starts a process for each path that it sends. With `may_run_tar`, a running container
-    that has GNU tar sends them all at once.
+    A file over `largest` bytes gives only its metadata. The daemon starts a process for each path
+    that it sends, so with `may_run_tar`, a running container that has GNU tar sends them all at
+    once.
     """
 
     def __init__(
@@ -60,7 +61,10 @@ class ContainerFiles:
         self.mounts = frozenset(map(posixpath.normpath, mounts))
 
     def differences(self) -> dict[str, Difference]:
-        """From its image. Folders above a change are listed too, and mounted files are not."""
+        """The paths in which the container differs from its image, as `docker diff` lists them.
+
+        Folders above a change are listed too, and mounted files are not.
+        """
         with docker_errors("list what changed in a container"):
             listed = self._api.diff(self._id) or ()
         return {each["Path"]: Difference(each["Kind"]) for each in listed if each["Path"] != "/"}
@@ -70,7 +74,10 @@ class ContainerFiles:
             return bool(self._api.head(self._archive_url, params={"path": path}).ok)
 
     def read(self, paths: Iterable[str], trees: Collection[str] = ()) -> dict[str, Write]:
-        """Those of the paths that exist. Each folder of `trees` is sent in one piece."""
+        """Read the given paths, leaving out those that do not exist.
+
+        A folder in `trees` is fetched in one request, with the wanted paths below it.
+        """
         wanted, found = set(paths), dict[str, Write]()
         if self._may_run_tar and 1 < len(wanted) <= _MOST_ARGUMENTS:
             found = self._through_tar(wanted)
@@ -88,7 +95,7 @@ class ContainerFiles:
         return found
 
     def _through_tar(self, wanted: Collection[str]) -> dict[str, Write]:
-        """The paths that tar sent. The daemon is asked for the others."""
+        """Read the paths by running tar in the container. Empty if tar cannot be run."""
         command = [*_TAR, *(path.lstrip("/") for path in sorted(wanted))]
         with docker_errors("read files from a container"):
             try:
@@ -109,6 +116,7 @@ class ContainerFiles:
 
     @contextmanager
     def _archive(self, path: str) -> Iterator[tarfile.TarFile | None]:
+        """Stream a path from the daemon as a tar. Yields None if it is absent or a socket."""
         # get_archive cannot hang up, and the container is locked until a whole folder is sent.
         url = self._archive_url
         with (
@@ -130,6 +138,7 @@ class ContainerFiles:
                 yield tar
 
     def _spooled(self, tar: tarfile.TarFile, member: tarfile.TarInfo) -> Write:
+        """Turn a tar member into a Write, saving a file's content in the spool folder."""
         entry = _entry(member)
         content = tar.extractfile(member) if member.isreg() else None
         if content is None or member.size > self._largest:

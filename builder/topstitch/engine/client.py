@@ -24,6 +24,7 @@ class NoDockerError(NoRunnerError):
 
 @contextmanager
 def docker_errors(action: str) -> Iterator[None]:
+    """Turn errors of Docker's client into an OutsideError: "Docker could not <action>"."""
     try:
         yield
     except docker.errors.APIError as error:
@@ -37,6 +38,8 @@ def docker_errors(action: str) -> Iterator[None]:
 
 
 class _Api(docker.APIClient):
+    """Docker's API client, made to verify TLS with the daemon's own CA."""
+
     def merge_environment_settings(
         self, url: Any, proxies: Any, stream: Any, verify: Any, cert: Any
     ) -> Any:
@@ -60,6 +63,8 @@ def _unreachable(error: Exception) -> NoDockerError:
 
 
 class Engine:
+    """A connection to a Docker or Podman daemon. Raises NoDockerError if none answers."""
+
     def __init__(self, connect_seconds: int = 15) -> None:
         try:
             # The `ssh` program, so that ~/.ssh/config applies as it does for the docker command.
@@ -91,7 +96,10 @@ class Engine:
             )
 
     def lacks_blobs(self, image_id: str) -> bool:
-        """The containerd store takes an image with blobs missing. From Docker 28 on, it tells."""
+        """Whether the daemon lists an image but lacks some of its blobs.
+
+        Only the containerd store accepts such an image, and it reports that from Docker 28 on.
+        """
         if not self.uses_containerd_store:
             return False
         with docker_errors(f"inspect {image_id}"):
@@ -101,7 +109,7 @@ class Engine:
             return not all(each["Available"] for each in reply.json().get("Manifests") or ())
 
     def runs(self, platform: Platform) -> bool:
-        """Whether it does so without emulation."""
+        """Whether the daemon runs images of this platform without emulation."""
         own = f"{self.info['OSType']}/{self.info['Architecture']}"
         return Platform.parse(own).selects(platform)
 
@@ -128,7 +136,7 @@ class Engine:
             self.api.tag(image_id, repository, tag, force=True)
 
     def remove_labelled(self, label: str, kept: Collection[str]) -> None:
-        """Remove the images with a label but for the `kept` ones, and any containers of them."""
+        """Remove every container with a label, and every image with it that is not in `kept`."""
         with docker_errors("remove an image"):
             # A container inherits its image's labels, so those of a killed run are found too.
             for container in self.api.containers(all=True, quiet=True, filters={"label": label}):

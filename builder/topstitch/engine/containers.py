@@ -1,4 +1,4 @@
-"""Containers that are always removed."""
+"""Create, run and remove containers in a Docker or Podman daemon."""
 
 import hashlib
 import io
@@ -34,7 +34,7 @@ from topstitch.oci.compression import ChunkReader
 from topstitch.secrets import masked
 
 LABEL = "topstitch.container"
-# From what the daemon says when its host lacks something, to the remedy.
+# The remedy for each message with which the daemon says that its host lacks something.
 _HOST_LACKS = {
     "error gathering device information": "Run it on a host that has the device.",
     "could not select device driver": "Run it on a host that has the device.",
@@ -50,6 +50,8 @@ _log = logging.getLogger(__name__)
 
 
 class DockerContainer:
+    """A container in a Docker or Podman daemon. It implements the Container protocol."""
+
     def __init__(self, engine: Engine, spec: ContainerSpec):
         # Named here, so that it can be removed even if Ctrl-C comes before the daemon's answer.
         self.name = f"topstitch-{secrets.token_hex(6)}"
@@ -104,6 +106,11 @@ class DockerContainer:
 
     @contextmanager
     def _tunnelled(self, port: int) -> Iterator[str | None]:
+        """Yield the URL of a tunnel to the port through Docker's API.
+
+        Yields None if the container has exited. If the tunnel breaks while the container still
+        runs, CannotRunError is raised.
+        """
         with ExitStack() as held:
             tunnel: ExecTunnel | None = None
             try:
@@ -139,7 +146,7 @@ class DockerContainer:
             return dict(self._api.inspect_container(self.name)["State"])
 
     def exit_code(self) -> int | None:
-        """None while it runs."""
+        """The container's exit code, or None while it runs."""
         state = self._state()
         return None if state["Running"] else int(state["ExitCode"])
 
@@ -170,7 +177,10 @@ class DockerContainer:
         return Executed(code or 0, streams[0] or b"", streams[1] or b"")
 
     def file_hash(self, path: str) -> str | None:
-        """The SHA-256 of a regular file, which needs no program in the image."""
+        """The SHA-256 of a file in the container, read without running any program there.
+
+        None if the path is absent, and empty if it is not a regular file.
+        """
         with docker_errors(f"read {path} from a container"):
             try:
                 chunks, _ = self._api.get_archive(self.name, path)
@@ -203,6 +213,7 @@ def _create_container(
 
 @contextmanager
 def created(engine: Engine, spec: ContainerSpec) -> Iterator[DockerContainer]:
+    """Create a container without starting it, and remove it when the block ends."""
     container = DockerContainer(engine, spec)
     try:
         container.create()
@@ -213,6 +224,7 @@ def created(engine: Engine, spec: ContainerSpec) -> Iterator[DockerContainer]:
 
 @contextmanager
 def _host_shortcomings() -> Iterator[None]:
+    """Turn daemon errors about a missing device, driver or mount into CannotRunError."""
     try:
         yield
     except docker.errors.APIError as error:
@@ -227,6 +239,7 @@ def _host_shortcomings() -> Iterator[None]:
 
 
 def _files_archive(files: Mapping[str, bytes], scratch: Sequence[str]) -> bytes:
+    """A tar that puts a spec's files and writable scratch folders into FILES_FOLDER."""
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as tar:
         folder = tarfile.TarInfo(FILES_FOLDER.lstrip("/"))

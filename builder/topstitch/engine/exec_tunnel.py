@@ -30,7 +30,7 @@ class ExecTunnel:
 
     def __init__(self, stream: socket.socket, listener: socket.socket):
         self.url = f"http://{LOOPBACK}:{listener.getsockname()[1]}"
-        self.failure: str | None = None  # Why it ended, if it was not told to.
+        self.failure: str | None = None  # Why the tunnel broke, if it did.
         self._stream, self._listener = stream, listener
         self._connections = Multiplexer()
         self._numbers = itertools.count(1)
@@ -38,7 +38,7 @@ class ExecTunnel:
         self._is_stopped = False
 
     def greet(self) -> None:
-        """Raise CannotRunError unless the far end answers."""
+        """Exchange greetings with the process in the container, or raise CannotRunError."""
         answer = b""
         self._stream.settimeout(_START_SECONDS)
         with suppress(OSError):
@@ -51,7 +51,7 @@ class ExecTunnel:
         raise CannotRunError(message, _REMEDY)
 
     def run(self, stop: socket.socket) -> None:
-        """Until `stop` becomes readable, or the stream ends."""
+        """Relay connections until `stop` becomes readable, or the stream ends."""
         selector, connections = self._connections.selector, self._connections
         self._stream.setblocking(False)
         selector.register(stop, selectors.EVENT_READ, self._stop)
@@ -73,6 +73,7 @@ class ExecTunnel:
         self._connections.add(self._listener.accept()[0], next(self._numbers))
 
     def _exchange(self, events: int) -> None:
+        """Send pending frames to the container, and take in what it has sent, without blocking."""
         outgoing = self._connections.outgoing
         with suppress(*_NOT_NOW):
             if outgoing:
@@ -82,7 +83,7 @@ class ExecTunnel:
                 self._connections.feed(self._receive())
 
     def _receive(self) -> bytes:
-        """Read once, and return what that completes of the far end's standard output."""
+        """Read from the stream once, and return the standard output in its complete frames."""
         if not (data := self._stream.recv(CHUNK)):
             raise ConnectionError("Docker closed the connection")
         self._received += data

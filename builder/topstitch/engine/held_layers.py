@@ -26,6 +26,8 @@ _SAVED_PER_DOWNLOADED_BYTE = 10
 
 @dataclass(frozen=True)
 class HeldImage:
+    """An image that the local daemon holds, whose layers can be read instead of downloaded."""
+
     engine: Engine
     image: Image
     identifier: str
@@ -33,7 +35,7 @@ class HeldImage:
 
     @classmethod
     def find(cls, image: Image, image_ids: Iterable[str]) -> Self | None:
-        """None unless a daemon on this machine has this very image."""
+        """Find the image in a local daemon under one of `image_ids`. None if it is not there."""
         try:
             engine = Engine(CONNECT_SECONDS)
             if engine.api.base_url not in _LOCAL_URLS:
@@ -50,11 +52,15 @@ class HeldImage:
         return None
 
     def is_worth_saving(self, layer: Layer) -> bool:
+        """Whether `docker save` is likely to be cheaper than downloading this layer."""
         spared = layer.blob.descriptor.size * _SAVED_PER_DOWNLOADED_BYTE
         return self.engine.uses_containerd_store or self.size <= max(_ALWAYS_SAVED_BYTES, spared)
 
     def saved_tars(self, layers: Iterable[Layer]) -> Iterator[Iterator[bytes]]:
-        """From one `docker save`, each tar that may be one of these layers. Only its hash tells."""
+        """Run `docker save` once, and yield each uncompressed tar that may be one of `layers`.
+
+        The caller must hash a tar to learn which layer it is.
+        """
         names = {
             hex_of(name) for each in layers for name in (each.diff_id, each.blob.descriptor.digest)
         }

@@ -23,11 +23,12 @@ _TRIVIAL = 4 << 20
 
 
 def image_id(engine: Engine, image: Image) -> str:
+    """The ID that the daemon gives an image: its manifest's or config's digest, by store."""
     return image.manifest.digest if engine.uses_containerd_store else image.config.digest
 
 
 def load(engine: Engine, image: Image, progress: Progress) -> str:
-    """Return the image's ID in the daemon."""
+    """Load an image into the daemon unless it is there, and return its ID."""
     identifier = image_id(engine, image)
     if engine.inspect_image(identifier) and not engine.lacks_blobs(identifier):
         return identifier
@@ -55,7 +56,7 @@ def lacking_layers(engine: Engine, image: Image) -> tuple[Layer, ...]:
     """The layers that `load` must send."""
     held = _held_layers(engine, image)
     if engine.uses_containerd_store:
-        # It has the layers of `run` steps only as it compressed them itself.
+        # This store has the layers of `run` steps only in its own compression, not in ours.
         stored = takewhile(lambda layer: layer.blob.ranges, image.layers)
         held = min(held, len(list(stored)))
     return image.layers[held:]
@@ -75,7 +76,7 @@ def load_index(engine: Engine, images: ImageSet) -> str:
 
 
 def _send(engine: Engine, image: Image, held: int, progress: Progress) -> str | None:
-    """The daemon's complaint, if it has one."""
+    """Load the image without its first `held` layers. Return the daemon's error, if any."""
     archive = _archive(image, held, engine.uses_containerd_store, progress)
     with docker_errors("load the image"):
         try:
@@ -108,7 +109,10 @@ def _held_layers(engine: Engine, image: Image) -> int:
 
 
 def _likely_holders(engine: Engine, image: Image) -> Iterator[str]:
-    """The base by its name first, since a host may have hundreds of images to ask about."""
+    """Yield the names of the daemon's images that may share layers with this one.
+
+    The base comes first, since a host may have hundreds of images to ask about.
+    """
     digest = image.config.labels.get(BASE_DIGEST, "")
     if image.layers and (origin := image.layers[0].blob.origin) and DIGEST.fullmatch(digest):
         yield f"{origin.name}@{digest}"
@@ -118,7 +122,10 @@ def _likely_holders(engine: Engine, image: Image) -> Iterator[str]:
 
 
 def _archive(image: Image, held: int, reads_zstd: bool, progress: Progress) -> Iterator[bytes]:
-    """Both forms in one: the classic store reads manifest.json, and containerd index.json."""
+    """Stream the tar for `docker load`, leaving out the first `held` layers.
+
+    It has both manifest.json, for the classic store, and index.json, for the containerd store.
+    """
     classic = {
         "Config": blob_path(image.config.digest),
         "RepoTags": None,
@@ -132,7 +139,7 @@ def _archive(image: Image, held: int, reads_zstd: bool, progress: Progress) -> I
 
 
 def _documents(root: Manifest, others: dict[str, bytes]) -> Iterator[bytes]:
-    """The small files of a layout whose one entry is `root`."""
+    """Stream the tar members of an OCI layout whose one entry is `root`, and `others`."""
     index = {"schemaVersion": 2, "mediaType": OCI_INDEX, "manifests": [root.descriptor.to_json()]}
     own = {
         "oci-layout": LAYOUT_MARKER,
@@ -144,6 +151,7 @@ def _documents(root: Manifest, others: dict[str, bytes]) -> Iterator[bytes]:
 
 
 def _layer_member(blob: Blob, reads_zstd: bool, progress: Progress) -> Iterator[bytes]:
+    """Stream a layer as a tar member, decompressing zstd unless the daemon can read it."""
     digest, size = blob.descriptor.digest, blob.descriptor.size
     chunks = metered(blob.chunks(), progress, f"Sending {short(digest)} to Docker", size)
     if reads_zstd or not blob.descriptor.media_type.endswith("zstd"):

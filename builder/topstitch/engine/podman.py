@@ -33,6 +33,7 @@ def create_container(
 
 
 def _fields(spec: ContainerSpec) -> Json:
+    """A container spec as the fields of Podman's create request."""
     named, bound = ([each for each in spec.volumes if each.is_named is it] for it in (True, False))
     return {
         "image": spec.image,
@@ -71,7 +72,7 @@ def _fields(spec: ContainerSpec) -> Json:
 
 
 def _gpu_names(gpus: str | None) -> list[str]:
-    """As NVIDIA's toolkit names them for CDI."""
+    """Convert a `gpus` setting to the CDI device names that NVIDIA's toolkit uses."""
     if gpus is None:
         return []
     ids = range(int(gpus)) if gpus.isdecimal() else gpus.removeprefix("device=").split(",")
@@ -79,6 +80,7 @@ def _gpu_names(gpus: str | None) -> list[str]:
 
 
 def _security(options: Sequence[str]) -> Json:
+    """Convert `security_opt` to Podman's fields. Raises CannotRunError for an unknown option."""
     fields: Json = {}
     for option in options:
         name, _, value = option.partition("=")

@@ -16,6 +16,7 @@ _TUNNEL_SECONDS = 60
 
 
 def daemon_address(engine: Engine) -> SplitResult:
+    """The daemon's URL, with the real host name for an SSH connection."""
     url = engine.api.base_url
     if url == "http+docker://ssh":
         host = getattr(engine.api.get_adapter(url), "ssh_host")  # noqa: B009
@@ -24,7 +25,10 @@ def daemon_address(engine: Engine) -> SplitResult:
 
 
 def is_on_tcp(engine: Engine) -> bool:
-    """Whether a port that we could reach on the daemon's host would be open to its network too."""
+    """Whether the daemon is reached over TCP.
+
+    A port published on such a host for us to reach would be open to its whole network.
+    """
     return daemon_address(engine).scheme in ("http", "https")
 
 
@@ -37,6 +41,7 @@ def reaching(daemon: SplitResult, published: int) -> Iterator[str]:
 
 @contextmanager
 def _tunnel(daemon: SplitResult, remote: int) -> Iterator[int]:
+    """Forward a free local port to a loopback port of an SSH host, and yield the local port."""
     with socket.create_server((LOOPBACK, 0)) as free:
         local = free.getsockname()[1]
     command = [

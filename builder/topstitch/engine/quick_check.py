@@ -1,4 +1,4 @@
-"""A first question to the local daemon, which spares most runs the import of Docker's client."""
+"""Ask the local daemon about an image without Docker's client, which is slow to import."""
 
 import http.client
 import os
@@ -11,7 +11,10 @@ CONNECT_SECONDS = 2
 
 
 def may_hold(image_ids: Iterable[str]) -> bool:
-    """False if the daemon is remote, is absent or has none of these images."""
+    """Whether a local daemon may hold one of these images.
+
+    False if the daemon is remote or absent, or has none of them.
+    """
     host = os.environ.get("DOCKER_HOST")
     contexts = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker", "contexts")
     if not host and (os.name != "posix" or os.path.isdir(contexts)):
@@ -26,6 +29,7 @@ def may_hold(image_ids: Iterable[str]) -> bool:
 
 
 def _status(path: str, target: str) -> int:
+    """The HTTP status of a GET request for `target` on the Unix socket at `path`."""
     with closing(http.client.HTTPConnection("localhost")) as connection:
         connection.sock = socket.socket(socket.AF_UNIX)
         connection.sock.settimeout(CONNECT_SECONDS)

@@ -8,7 +8,7 @@ from topstitch.progress import Progress, metered
 
 
 def saved(engine: Engine, image_id: str, progress: Progress) -> Iterator[bytes]:
-    """The bytes of `docker save`. The daemon has no way to send only some layers."""
+    """Stream the bytes of `docker save`. The daemon has no way to send only some layers."""
     size = (engine.inspect_image(image_id) or {}).get("Size", 0)
     with docker_errors("save an image"):
         chunks = engine.api.get_image(image_id, CHUNK)

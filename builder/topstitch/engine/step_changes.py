@@ -16,10 +16,10 @@ from topstitch.oci.compression import CHUNK, ChunkReader
 
 
 def changes_a_file(engine: Engine, image_id: str, layer: Path, ignored: str | None) -> bool:
-    """Compare a gzip layer with the image below it, up to the first difference.
+    """Whether a gzip layer has any entry that differs from the image below it.
 
-    The daemon answers, because looking up a new file in the base would read all of its layers.
-    `ignored` is a folder at the top whose removal does not count.
+    The daemon is asked for the old files, because looking up a new file in the base would read all
+    of its layers. `ignored` is a top-level folder whose removal does not count.
     """
     with docker_errors("compare a `run` step with its image"):
         container = engine.api.create_container(image_id, ["never-started"], entrypoint=[""])["Id"]
@@ -33,6 +33,7 @@ def changes_a_file(engine: Engine, image_id: str, layer: Path, ignored: str | No
 
 
 def _entries(layer: Path, ignored: str | None) -> Iterator[tuple[str, object]]:
+    """Yield the path and the `_facts` of each entry in a layer."""
     with tarfile.open(layer, "r|gz") as tar:
         for member in tar:
             path = posixpath.normpath(f"/{member.name}")
@@ -41,6 +42,7 @@ def _entries(layer: Path, ignored: str | None) -> Iterator[tuple[str, object]]:
 
 
 def _in_container(engine: Engine, container: str, path: str) -> object:
+    """The `_facts` of a path in a container, or None if the daemon cannot send it."""
     try:
         chunks, _ = engine.api.get_archive(container, path, chunk_size=1 << 14)
     except APIError:
@@ -52,6 +54,7 @@ def _in_container(engine: Engine, container: str, path: str) -> object:
 
 
 def _facts(tar: tarfile.TarFile, member: tarfile.TarInfo) -> object:
+    """What is compared of a tar member: type, link, mode, owner, xattrs and content hash."""
     content = tar.extractfile(member) if member.isreg() else None
     digest = content and hashlib.file_digest(content, "sha256").digest()  # type: ignore[call-overload]
     xattrs = {key: text for key, text in member.pax_headers.items() if ".xattr." in key}

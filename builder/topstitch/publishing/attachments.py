@@ -23,6 +23,8 @@ _SUFFIXES = (*_COSIGN_SUFFIXES, ".sbom", ".base")
 
 
 class AttachmentSource(ImageSource, Protocol):
+    """A store in which attachments can be looked up by subject and by tag."""
+
     def referrers(self, subject: str, /) -> list[Json]:
         """The descriptors of the manifests whose subject is this digest."""
 
@@ -39,18 +41,22 @@ class Attachment:
 
     @property
     def subject(self) -> str | None:
+        """The digest that the manifest refers to, if it is an OCI referrer."""
         subject = self.manifest.fields.get("subject")
         return Descriptor.from_json(subject).digest if subject else None
 
     @property
     def digests(self) -> set[str]:
-        """Those that it may be stored under, since Topstitch's own artifacts have a second form."""
+        """The digests that the attachment may be stored under.
+
+        Topstitch's own artifacts have a second form, for registries that refuse their types.
+        """
         common = [with_common_types(self.manifest)] if _is_own(self.manifest) else []
         return {each.digest for each in (self.manifest, *common)}
 
 
 def read_attachment(source: ImageSource, name: str, tag: str | None = None) -> list[Attachment]:
-    """The manifest with this name, after all those that it lists."""
+    """Read a manifest by tag or digest. For an index, the manifests in it come first."""
     manifest = source.manifest(name)
     children = map(Descriptor.from_json, manifest.fields.get("manifests") or [])
     below = [each for child in children for each in read_attachment(source, child.digest)]
@@ -58,6 +64,7 @@ def read_attachment(source: ImageSource, name: str, tag: str | None = None) -> l
 
 
 def blobs_of(manifest: Manifest, source: ImageSource) -> tuple[Blob, ...]:
+    """A manifest's config and layers, as blobs that are read on demand."""
     listed = filter(None, [manifest.fields.get("config"), *(manifest.fields.get("layers") or [])])
     descriptors = map(Descriptor.from_json, listed)
     return tuple(Blob(each, partial(source.blob, each), source.origin) for each in descriptors)
@@ -142,6 +149,7 @@ def put_tagged(destination: ImageDestination, attachment: Attachment) -> None:
 
 
 def _is_own(manifest: Manifest) -> bool:
+    """Whether a manifest is an artifact that Topstitch wrote."""
     kind = str(manifest.fields.get("artifactType"))
     return is_attestation(manifest) or kind.startswith("application/vnd.topstitch.")
 

@@ -28,7 +28,10 @@ from topstitch.store.layout import Layout
 def attesting(
     built: Built, result: Result, inputs: Inputs, store: Repository | Layout, progress: Progress
 ) -> Iterator[None]:
-    """The documents go up while the block pushes the image, and are attached if it ends well."""
+    """Upload an image's attestations while the block pushes it, and attach them afterwards.
+
+    Nothing is attached if the block raises.
+    """
     release = _release(built, result, inputs)
     time = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
     attestations = [
@@ -38,7 +41,7 @@ def attesting(
     ]
     referrers = Referrers(store, built.images.root)
     upload = partial(referrers.upload, attestations, time)
-    # A layout has no delay to hide, and a failed push should leave nothing in it.
+    # A layout is written after the push: it has no latency, and a failure should leave nothing.
     uploaded = upload if isinstance(store, Layout) else in_background(upload).result
     yield
     try:
@@ -58,7 +61,7 @@ def attesting(
 
 
 def _passed_tests(result: Result) -> list[PassedTest]:
-    """Allowed findings are listed with the first test, the built-in one."""
+    """Describe the tests for attesting. Allowed findings go with the first, built-in test."""
     findings = (*result.findings, *(each for patch in result.patches for each in patch.findings))
     allowed = [str(finding) for finding in findings if finding.allowed]
     return [
@@ -78,7 +81,7 @@ def _passed_tests(result: Result) -> list[PassedTest]:
 def _release(built: Built, result: Result, inputs: Inputs) -> Release:
     plan = built.plan
     target = plan.recipe.destination
-    # The folders above a layout are this machine's business.
+    # Only the layout's own name is published, not this machine's path to it.
     image = f"oci:{target.folder.name}" if isinstance(target, LayoutReference) else target.name
     patches = [
         CarriedPatch(

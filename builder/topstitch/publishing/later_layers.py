@@ -1,4 +1,4 @@
-"""Layers that another tool put on a patched image, which inherits its labels all the same."""
+"""Detect patched files that another tool's later layers replaced, despite the image's labels."""
 
 from dataclasses import replace
 
@@ -9,7 +9,10 @@ from topstitch.oci.labels import labelled_patches
 
 
 def replaced_files(image: Image, reader: BaseReader) -> list[str]:
-    """The patched files to which those layers give other content. Without any, nothing is read."""
+    """The patched files whose content is changed by layers above Topstitch's last one.
+
+    No layer is read if the image has no such layers.
+    """
     steps = [
         str(step.get("created_by"))
         for step in image.config.fields.get("history") or ()

@@ -1,4 +1,4 @@
-"""Publish what this machine has learned of a base's layers, for the lock to pin."""
+"""Publish the index of a base's layers, so that other machines need not read them again."""
 
 import sqlite3
 from dataclasses import replace
@@ -30,12 +30,15 @@ _SMALL_CHANGE = 0.2
 
 
 class IndexPush:
-    """In two steps, to overlap with the image's push. A failure is only a warning."""
+    """Pushes the layer index in two steps, so that it overlaps with the image's push.
+
+    A failure is only a warning.
+    """
 
     def __init__(
         self, plan: Plan, reader: BaseReader, progress: Progress, frozen: Publication | None
     ):
-        """`frozen` is an entry of the lock that must stay: its index can only be restored."""
+        """`frozen` is a lock entry that must not change, so only its own index may be pushed."""
         self._plan, self._reader, self._progress, self._frozen = plan, reader, progress, frozen
         pinned = plan.base.index.digest if plan.base.index else None
         self._pinned = frozen.layer_index if frozen else pinned
@@ -61,7 +64,10 @@ class IndexPush:
         return manifest
 
     def tag(self, manifest: Manifest | None, destination: ImageDestination) -> str | None:
-        """Return the digest for the lock to pin."""
+        """Push and tag the index's manifest, and return the digest for the lock to pin.
+
+        With no manifest, or on failure, that is the digest pinned so far.
+        """
         if manifest is None:
             return self._pinned
         try:
@@ -76,7 +82,7 @@ class IndexPush:
             return self._pinned
 
     def _contents(self) -> tuple[dict[LayerKey, IndexEntry], list[Blob]]:
-        """The pinned index's entries for this base with this machine's, and the new blobs."""
+        """Merge the pinned index with this machine's listings. Return the entries and new blobs."""
         base, reader = self._plan.base, self._reader
         index = reader.index(base.index) if base.index else None
         pinned = index.entries_to_keep() if index else {}
@@ -96,7 +102,11 @@ class IndexPush:
         return entries, blobs
 
     def _is_worth_keeping(self, old: IndexEntry, layer: Layer, index: PublishedIndex) -> bool:
-        """False if it may hold a credential, or this machine read the layer and knows better."""
+        """Whether a layer's entry in the pinned index can be reused.
+
+        It cannot if it may hold a credential, or if this machine's own listing shows that it is
+        wrong or incomplete.
+        """
         cached = self._reader.layer(layer)
         if cached.is_listed:
             own = cached.own_listing()
@@ -108,7 +118,10 @@ class IndexPush:
         return table is not None and not any(map(is_named_like_a_credential, table.file_paths()))
 
     def _with_reads(self, entries: dict[LayerKey, IndexEntry]) -> dict[LayerKey, IndexEntry] | None:
-        """With what this run's tests read. None if it is too like the last to change the lock."""
+        """The entries, updated with the parts of each layer that this run's tests read.
+
+        None if that differs too little from the earlier record to be worth a change to the lock.
+        """
         updated, change, known = dict(entries), 0, 0
         for layer in (layer for image in self._plan.base.images.images for layer in image.layers):
             entry, reads = entries.get(key_of(layer)), self._reader.reads(layer)
@@ -127,6 +140,7 @@ class IndexPush:
 
 
 def _has_spans(own: Listing, layer: Layer) -> bool:
+    """Whether a listing has spans, and they are for this very blob of the layer."""
     return own.has_spans and own.blob_digest == layer.blob.descriptor.digest
 
 

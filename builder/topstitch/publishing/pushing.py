@@ -10,15 +10,19 @@ from topstitch.oci.image import HeldBackError, ImageDestination, ImageSet
 from topstitch.oci.manifest import Manifest
 from topstitch.oci.parallel import in_background, in_parallel
 
-# In place of the digest of a tag that the registry holds back.
+# Stands for the digest of an image that the registry withholds, as it may until it is scanned.
 HELD_BACK = "an image that the registry holds back"
 
 
 class TagStore(ImageDestination, Protocol):
+    """A destination whose manifests can be read too, so that a tag can be put back."""
+
     def manifest(self, tag_or_digest: str | None) -> Manifest: ...
 
 
 def digests_of(names: Sequence[str], destination: ImageDestination) -> dict[str, str | None]:
+    """Look up tags or digests in parallel. Each gives a digest, None if absent, or HELD_BACK."""
+
     def ask(name: str) -> str | None:
         try:
             return destination.digest_of(name)
@@ -29,7 +33,7 @@ def digests_of(names: Sequence[str], destination: ImageDestination) -> dict[str,
 
 
 def push_content(images: ImageSet, destination: ImageDestination) -> None:
-    """Blobs, then manifests, then the index, all by digest. No tag moves."""
+    """Push the blobs, then the manifests, then the index, all by digest. No tag moves."""
     manifests = {
         each.digest: each for each in (*(image.manifest for image in images.images), images.root)
     }
@@ -45,9 +49,10 @@ def push_content(images: ImageSet, destination: ImageDestination) -> None:
 def move_tags(
     images: ImageSet, tags: Sequence[str] | Mapping[str, str | None], destination: TagStore
 ) -> None:
-    """If one tag cannot be set, those that named another image are put back.
+    """Point the tags at the image.
 
-    A mapping says what each tag names now, which is then not asked again.
+    If one fails, those that named another image are put back. `tags` may map each tag to its
+    current digest, which saves asking for it.
     """
     current = tags if isinstance(tags, Mapping) else digests_of(tags, destination)
     # A tag that is already right is not written, which registries with immutable tags refuse.
@@ -70,6 +75,7 @@ def move_tags(
 
 
 def _put_back(tag: str, old: str | None, new: str, destination: TagStore) -> tuple[Problem, ...]:
+    """Return a tag to its old digest after a failed push. Gives a problem if it cannot."""
     with suppress(TopstitchError):
         if destination.digest_of(tag) != new:
             return ()

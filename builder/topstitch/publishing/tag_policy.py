@@ -11,14 +11,17 @@ from topstitch.recipe.lock import read_lock
 
 
 class TagPolicy:
-    """For one run of `build` or `publish`."""
+    """Decides which tags one run of `build` or `publish` may set."""
 
     def __init__(self, *, force: bool = False):
         self._force = force
         self._claimed: dict[tuple[str, str], str] = {}
 
     def claim(self, built: Built, output: Path | None = None) -> None:
-        """Two images that share a tag would take it from each other in every run."""
+        """Reserve an image's tags, and raise if another image of this run has one of them.
+
+        Two images that share a tag would take it from each other in every run.
+        """
         recipe, digest = built.plan.recipe, built.images.digest
         target = LayoutReference(str(output), output) if output else recipe.destination
         store = str(target.folder.resolve()) if isinstance(target, LayoutReference) else target.name
@@ -33,9 +36,9 @@ class TagPolicy:
                 )
 
     def tags_to_move(self, built: Built, destination: ImageDestination) -> dict[str, str | None]:
-        """Those that do not name the image yet, with what they do name.
+        """The tags that do not name the image yet, each with its current digest or None.
 
-        If one of them may not move, none does.
+        Raises if one of them may not move, so that none does.
         """
         current = digests_of(built.tags, destination)
         moving = {tag: old for tag, old in current.items() if old != built.images.digest}
@@ -48,7 +51,7 @@ class TagPolicy:
         if not taken:
             return moving
         recipe = built.plan.recipe
-        # What is held back may be this very image, so that is no verdict.
+        # An image that is held back may be this very one, so it does not prove a conflict.
         is_known = {*taken.values()} != {HELD_BACK}
         remedy = (
             "Put {{ inputs }} in the tag, list it under `floating_tags`, or pass --force."

@@ -1,1 +1,1 @@
-"""Where containers run."""
+"""Runners, which run an image's containers: in Docker, in Kubernetes, or streamed with runc."""

@@ -8,7 +8,10 @@ from topstitch.container import CannotRunError
 
 
 class LiveContainers:
-    """Ctrl-C reaches only the main thread, so `close` removes what the others still hold."""
+    """Tracks a runner's containers, so that `close` can remove those of every thread.
+
+    Ctrl-C interrupts only the main thread, so the other threads would not remove their own.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -17,7 +20,10 @@ class LiveContainers:
 
     @contextmanager
     def holding(self, create: Callable[[], None], remove: Callable[[], None]) -> Iterator[None]:
-        """`remove` is called once, even if `create` fails, and never while `create` runs."""
+        """Call `create`, run the block, and then call `remove`.
+
+        `remove` is called once, even if `create` fails, and never while `create` runs.
+        """
         held = _Held(remove)
         try:
             with held.lock:
@@ -41,6 +47,8 @@ class LiveContainers:
 
 
 class _Held:
+    """One container's removal, guarded by a lock so that it happens once."""
+
     def __init__(self, remove: Callable[[], None]):
         self.lock = threading.Lock()
         self.is_removed = False

@@ -11,7 +11,7 @@ from topstitch.oci.reference import LayoutReference, Reference
 
 
 class Runner(Protocol):
-    """Several threads may use it at once."""
+    """A place where containers run. Several threads may use one runner at once."""
 
     @property
     def name(self) -> str: ...
@@ -25,7 +25,7 @@ class Runner(Protocol):
         """Make the image available, with no tag, and return the name for a `ContainerSpec`.
 
         A runner that pulls its images may push this one to the recipe's `destination`, by digest.
-        `kubernetes` is for each container of the image whose spec has none of its own.
+        `kubernetes` holds the pod fields for the image's containers whose spec gives none.
         """
 
     def tag(self, image: str, repository: str, tags: Sequence[str]) -> None:
@@ -35,10 +35,10 @@ class Runner(Protocol):
         """Remove the images with this `NAME=VALUE` label from its store, except `kept`."""
 
     def is_foreign(self, platform: Platform) -> bool:
-        """Whether it can run that platform only under emulation, if at all."""
+        """Whether the runner can run this platform only under emulation, if at all."""
 
     def create(self, spec: ContainerSpec) -> AbstractContextManager[Container]:
-        """A container that is not started yet, and is removed when the block ends."""
+        """Create a container without starting it, and remove it when the block ends."""
 
     def file_hashes(self, image: str, paths: Sequence[str]) -> dict[str, str | None]:
         """The SHA-256 of each file in a container of the image, which need hold no program.

@@ -19,7 +19,7 @@ class RunnerSettings:
 
     name: str | None = None
     context: str | None = None
-    """Of the kubeconfig, in place of its current one."""
+    """The kubeconfig context to use, in place of the current one."""
     namespace: str | None = None
     start_timeout: float = START_TIMEOUT
     """The seconds that a cluster may take to place a pod and pull its image."""
@@ -35,7 +35,7 @@ RunnerChoice = str | RunnerSettings | None
 
 
 def chosen_settings(choice: RunnerChoice) -> RunnerSettings:
-    """With the name filled in, and everything checked."""
+    """Turn a runner's name or settings into validated settings with the name filled in."""
     settings = choice if isinstance(choice, RunnerSettings) else RunnerSettings(name=choice)
     name = settings.name or os.environ.get(_VARIABLE, "").strip() or RUNNERS[0]
     if name not in RUNNERS:

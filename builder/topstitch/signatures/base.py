@@ -7,7 +7,10 @@ from topstitch.recipe.recipe import Recipe
 
 
 def check_base_signature(recipe: Recipe, base: ImageReference, progress: Progress) -> None:
-    """`base` carries the digest that will be built on, so its tag cannot move in between."""
+    """Raise unless the base has the signature that the recipe's `verify_base` asks for.
+
+    `base` carries the digest that will be built on, so its tag cannot move in between.
+    """
     if recipe.keys.verify_base is None:
         return
     from topstitch.signatures.cosign import require_signature

@@ -22,11 +22,14 @@ _UNSIGNED_TEXT = re.compile(r"no matching (attestations|signatures)")
 
 @dataclass(frozen=True)
 class Signer:
+    """Signs images with one cosign key."""
+
     key: str
     public_key: str
     transparency_log: bool
 
     def has_signed(self, image: Reference, *, as_tested: bool) -> bool:
+        """Whether this key has signed the image; with `as_tested`, as a tested one."""
         arguments = ["verify", f"--key=env://{_PUBLIC_KEY_VARIABLE}"]
         arguments += [f"--annotations={_TESTED}=true"] if as_tested else []
         arguments += [] if self.transparency_log else ["--insecure-ignore-tlog"]
@@ -34,7 +37,10 @@ class Signer:
         return done.returncode == 0
 
     def sign(self, image: Reference, *, tested: bool) -> None:
-        """Do nothing if this key has said as much already."""
+        """Sign an image and record whether it was tested, then verify the signature.
+
+        Does nothing if this key has signed it already, unless `tested` is new.
+        """
         if self.has_signed(image, as_tested=tested):
             return
         arguments = ["sign", "--yes", f"--key={self.key}"]
@@ -57,7 +63,7 @@ class Signer:
 
 
 def open_signer(signing: Signing, place: Place) -> Signer:
-    """Opens the key now, so that a wrong password shows before the tests and not after."""
+    """Open the signing key now, so that a wrong password shows before the tests run."""
     key = _key_argument(signing.key, place)
     done = _cosign(["public-key", f"--key={key}"])
     if done.returncode:
@@ -70,6 +76,7 @@ def open_signer(signing: Signing, place: Place) -> Signer:
 
 
 def require_signature(image: Reference, wanted: BaseSignature, place: Place) -> None:
+    """Raise CheckError unless the image has a valid signature from the wanted signer."""
     arguments = ["verify", *_signer_arguments(wanted, place)]
     arguments += [] if wanted.transparency_log else ["--insecure-ignore-tlog"]
     done = _cosign([*arguments, *_naming(image)])
@@ -102,6 +109,7 @@ def _signer_arguments(wanted: BaseSignature, place: Place) -> list[str]:
 
 
 def _key_argument(key: str, place: Place) -> str:
+    """The value for cosign's `--key`: a URI as it is, or a path resolved from the recipe."""
     if re.match(r"\w+://|pkcs11:", key):
         return key
     path = place.file.parent / Path(key).expanduser()
@@ -111,6 +119,7 @@ def _key_argument(key: str, place: Place) -> str:
 
 
 def _naming(image: Reference) -> list[str]:
+    """The cosign arguments that name an image by digest, and allow an insecure registry."""
     insecure = image.registry in read_settings().insecure
     allowances = ["--allow-insecure-registry", "--allow-http-registry"] if insecure else []
     return [*allowances, "--", f"{image.name}@{image.digest}"]
@@ -136,5 +145,6 @@ def _cosign(
 
 
 def _complaint(done: subprocess.CompletedProcess[str]) -> str:
+    """cosign's error message on one line, shortened and without credentials."""
     said = done.stderr.rpartition("error during command execution:")[2]
     return " ".join(map(without_credentials, said.split()))[:500] or f"exit code {done.returncode}"

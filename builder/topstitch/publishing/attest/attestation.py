@@ -12,7 +12,7 @@ CYCLONEDX = "application/vnd.cyclonedx+json"
 
 
 class AttestationKind(StrEnum):
-    """A stored format: a document whose meaning changes gets a new version here."""
+    """The kinds of attestation, as stored. A document whose meaning changes gets a new version."""
 
     PROVENANCE = "provenance.v1"
     TESTS = "tests.v1"
@@ -26,9 +26,11 @@ class AttestationKind(StrEnum):
 
 @dataclass(frozen=True)
 class Attestation:
+    """A document about an image, ready to be attached to it."""
+
     kind: AttestationKind
     document: Json
-    # Equal for two documents that say the same, though at another time or commit.
+    # A hash of the facts, without time and commit, so that a repeated document is recognised.
     fingerprint: str
 
 
@@ -37,6 +39,7 @@ def fingerprint(facts: object) -> str:
 
 
 def statement(release: Release, predicate_type: str, predicate: Json) -> Json:
+    """Wrap a predicate in an in-toto statement about the released image."""
     return {
         "_type": "https://in-toto.io/Statement/v1",
         "subject": [{"name": release.image, "digest": {"sha256": hex_of(release.digest)}}],

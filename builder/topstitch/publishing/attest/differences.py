@@ -7,7 +7,10 @@ from topstitch.oci.image import Image, ImageSet
 
 
 def differences(published: ImageSet, rebuilt: ImageSet) -> list[str]:
-    """Names what differs and never its value, which may be a secret."""
+    """Describe how a rebuilt image differs from the published one.
+
+    The notes give names but never values, which may be secrets.
+    """
     before = {str(image.platform): image for image in published.images}
     after = {str(image.platform): image for image in rebuilt.images}
     notes = list(_changes("platform", dict.fromkeys(before), dict.fromkeys(after)))
@@ -39,6 +42,7 @@ def _stored_layers(image: Image) -> list[str]:
 def _changes(
     what: str, published: Mapping[str, object], rebuilt: Mapping[str, object], *told_apart: str
 ) -> Iterator[str]:
+    """Yield a note for each key that differs between two mappings, except `told_apart`."""
     for name in sorted({*published, *rebuilt}.difference(told_apart)):
         if name not in rebuilt:
             yield f"the {what} {name} is only in the published image"

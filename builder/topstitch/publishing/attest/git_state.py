@@ -15,6 +15,8 @@ _FIELDS_BEFORE_PATH = {"1": 8, "u": 10, "?": 1}
 
 @dataclass(frozen=True)
 class GitState:
+    """A Git repository's commit and remote, with its changed and its ignored paths."""
+
     root: Path
     commit: str | None
     remote: str | None
@@ -22,7 +24,10 @@ class GitState:
     ignored: tuple[Path, ...]
 
     def source(self, recipe: Path, inputs: Sequence[Path], outputs: Sequence[Path]) -> Source:
-        """The recipe's source. Changed outputs leave it clean; Git-ignored inputs make it dirty."""
+        """Describe where a recipe is in Git, and whether the tree is dirty.
+
+        Changes to `outputs` do not make it dirty. A recipe or input that Git ignores does.
+        """
         written = [path.resolve() for path in outputs]
         changed = any(not _lies_in(path, written) for path in self.changed)
         uncommitted = any(_lies_in(path.resolve(), self.ignored) for path in (recipe, *inputs))
@@ -56,6 +61,7 @@ def read_git_state(root: Path) -> GitState:
 
 
 def _remote(root: Path, preferred: str) -> str | None:
+    """The public URL of the preferred remote, else of `origin`, else of the first one."""
     settings = (line.partition("\n") for line in _git(root, "config", "-z", "--local", "--list"))
     urls = {
         name.removeprefix("remote.").removesuffix(".url"): url

@@ -17,6 +17,8 @@ from topstitch.recipe.recipe import Recipe
 
 @dataclass(frozen=True)
 class Inputs:
+    """The hashed files of one recipe and its patches, and the recipe's place in Git."""
+
     recipe: HashedFile
     patches: Mapping[str, tuple[HashedFile, ...]]
     source: Source | None
@@ -25,7 +27,7 @@ class Inputs:
 
 
 def read_inputs(recipes: list[Recipe], progress: Progress) -> dict[Path, Inputs]:
-    """By the recipe's file. Each repository is asked once."""
+    """Read each recipe's inputs, keyed by its file. Each Git repository is read once."""
     roots = {recipe.file: repository_root(recipe.file) for recipe in recipes}
     states = {root: _git_state(root, progress) for root in set(roots.values())}
     outputs = [path for recipe in recipes for path in _outputs(recipe)]
@@ -46,6 +48,7 @@ def _inputs(recipe: Recipe, git: GitState | None, outputs: list[Path]) -> Inputs
 
 
 def _files(patch: Patch) -> list[Path]:
+    """A patch's source files and its reproducer's script."""
     script = patch.reproducer.script if patch.reproducer else None
     return list(dict.fromkeys([*patch.sources, *([script] if script else [])]))
 
@@ -55,11 +58,12 @@ def _hashed_sources(patch: Patch) -> tuple[HashedFile, ...]:
 
 
 def _hashed(file: Path, folder: Path) -> HashedFile:
-    """Named from a folder of the project, so that the name is the same in every checkout."""
+    """Hash a file, naming it relative to `folder` so that every checkout gives the same name."""
     return HashedFile.of(Path(os.path.relpath(file, folder)).as_posix(), file.read_bytes())
 
 
 def _outputs(recipe: Recipe) -> list[Path]:
+    """The paths that publishing a recipe writes: its lock, and its layout if it has one."""
     image = recipe.destination
     return [recipe.lock_file, *([image.folder] if isinstance(image, LayoutReference) else [])]
 

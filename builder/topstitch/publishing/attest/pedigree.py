@@ -41,6 +41,7 @@ def write_pedigree(release: Release) -> Attestation:
 
 
 def _container(name: str, digest: str) -> Json:
+    """A CycloneDX component for an image."""
     return {
         "type": "container",
         "name": name,
@@ -50,6 +51,7 @@ def _container(name: str, digest: str) -> Json:
 
 
 def _patch(patch: CarriedPatch) -> Json:
+    """A CycloneDX pedigree entry for a patch, with the defect that it resolves."""
     issue = {
         "type": "defect",
         "name": patch.name,
@@ -60,6 +62,7 @@ def _patch(patch: CarriedPatch) -> Json:
 
 
 def _wheel(wheel: HashedFile) -> Json:
+    """A CycloneDX component for a wheel."""
     written, version = wheel.name.split("-")[:2]
     name = canonicalize_name(written)
     return {

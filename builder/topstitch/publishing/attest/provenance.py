@@ -19,7 +19,7 @@ from topstitch.publishing.attest.release import CarriedPatch, HashedFile, Releas
 
 @dataclass(frozen=True)
 class Provenance:
-    """What `inspect` takes from the document."""
+    """The facts that `inspect` shows from a provenance document."""
 
     published: str
     source: Source | None
@@ -35,6 +35,7 @@ def write_provenance(
     time: str,
     recipe_files: Sequence[tuple[str, HashedFile]] = (),
 ) -> Attestation:
+    """Build the SLSA provenance of a release: its base, recipe, patches, wheels and commit."""
     parameters: Json = {
         "recipe": release.recipe.name,
         "base": release.base,
@@ -107,6 +108,7 @@ def read_provenance(document: Json) -> Provenance:
 
 
 def _patch_dependencies(patch: CarriedPatch) -> list[Json]:
+    """The `resolvedDependencies` entries for a patch's main file and its other files."""
     main, *others = patch.sources
     about = {
         "role": "patch",

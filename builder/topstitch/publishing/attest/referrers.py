@@ -31,6 +31,8 @@ _CREATED = "org.opencontainers.image.created"
 
 @dataclass(frozen=True)
 class Attached:
+    """An attestation that is attached to an image, as its annotations describe it."""
+
     kind: AttestationKind
     digest: str  # Of its manifest.
     fingerprint: str
@@ -38,14 +40,14 @@ class Attached:
 
 
 class Referrers:
-    """Those of one image."""
+    """Lists, reads and attaches the attestations of one image."""
 
     def __init__(self, store: Repository | Layout, subject: Manifest):
         self._store = LayoutReferrers(store.folder, subject) if isinstance(store, Layout) else store
         self._subject = subject
 
     def attached(self) -> list[Attached]:
-        """Newest first. What other tools attached is left out."""
+        """The image's attestations, newest first. What other tools attached is left out."""
         found = []
         for entry in self._store.referrers(self._subject.digest):
             if not DIGEST.fullmatch(digest := str(entry.get("digest"))):
@@ -75,7 +77,10 @@ class Referrers:
             self._store.put_referrers(manifests)
 
     def read(self, attached: Attached) -> Json:
-        """Raise KeyError, TypeError or ValueError for a document of another shape."""
+        """Fetch an attestation's document, and check that it is about this image.
+
+        Raises KeyError, TypeError or ValueError for a document of another shape.
+        """
         (layer,) = map(Descriptor.from_json, self._store.manifest(attached.digest).fields["layers"])
         if layer.size > LARGEST_DOCUMENT:
             raise OutsideError(f"it is past the limit of {LARGEST_DOCUMENT >> 20} MiB")
@@ -85,6 +90,10 @@ class Referrers:
         return document
 
     def _says_already(self, attached: Sequence[Attached], new: Attestation) -> bool:
+        """Whether a stored attestation makes the new one redundant.
+
+        It does if it has the same fingerprint, or records tests while the new one says untested.
+        """
         same = [
             old for old in attached if (old.kind, old.fingerprint) == (new.kind, new.fingerprint)
         ]
@@ -94,7 +103,7 @@ class Referrers:
         return any(digests_of([old.digest for old in same], self._store).values())
 
     def _annotations(self, digest: str) -> Json:
-        """For listings that leave the annotations out."""
+        """Fetch a manifest's annotations, for registries whose listings leave them out."""
         try:
             return self._store.manifest(digest).fields.get("annotations") or {}
         except NotFoundError:

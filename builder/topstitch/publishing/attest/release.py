@@ -23,6 +23,8 @@ class HashedFile:
 
 @dataclass(frozen=True)
 class CarriedPatch:
+    """One of a release's patches, as attestations describe it."""
+
     name: str
     state: str
     summary: str
@@ -58,6 +60,8 @@ class Source:
 
 @dataclass(frozen=True)
 class PassedTest:
+    """A test that the image passed, and where it ran."""
+
     name: str
     how: str
     runner: str | None = None

@@ -20,6 +20,7 @@ _UNTESTED = "urn:topstitch:untested:v1"
 
 
 def write_tests(release: Release, tests: Sequence[PassedTest]) -> Attestation:
+    """Build the attestation of the passed tests or, with none, that the image is untested."""
     if not tests:
         document = statement(release, _UNTESTED, {"result": "UNTESTED", "tested": False})
         return Attestation(AttestationKind.UNTESTED, document, fingerprint(_UNTESTED))
@@ -46,6 +47,7 @@ def _described(test: PassedTest) -> Json:
 
 
 def read_tests(document: Json) -> tuple[PassedTest, ...]:
+    """The tests in a test result document. Raises ValueError unless it says that they passed."""
     predicate = document["predicate"]
     if predicate["result"] != "PASSED":
         raise ValueError("the tests did not pass")

@@ -44,7 +44,7 @@ def write_bundle(image: PublishedImage, file: Path, progress: Progress, *, force
 
 
 def read_bundle(file: Path, progress: Progress) -> PublishedImage:
-    """Check every byte of the bundle first, so that a damaged one is refused before any write."""
+    """Open a bundle, checking every byte first so that a damaged one causes no write."""
     if not file.is_file():
         raise InputError("there is no such bundle", "Correct the path.", Place(file))
     try:
@@ -68,6 +68,7 @@ def read_bundle(file: Path, progress: Progress) -> PublishedImage:
 
 
 def _tar(image: PublishedImage, progress: Progress) -> Iterator[bytes]:
+    """Stream the bytes of an image's bundle."""
     index, images, attachments = _index(image), image.images, image.attachments()
     manifests = [index, images.root, *(each.manifest for each in images.images)]
     manifests += [each.manifest for each in attachments]
@@ -87,6 +88,8 @@ def _tar(image: PublishedImage, progress: Progress) -> Iterator[bytes]:
 
 
 def _index(image: PublishedImage) -> Manifest:
+    """A bundle's index.json: the image's tags and attachments, and annotations about it."""
+
     def entry(manifest: Manifest, tag: str | None) -> Json:
         return manifest.descriptor.to_json() | ({"annotations": {REF_NAME: tag}} if tag else {})
 
@@ -107,6 +110,7 @@ def _index(image: PublishedImage) -> Manifest:
 
 
 def _described(index: Manifest, tar: LayoutTar) -> PublishedImage:
+    """The image that a bundle's index.json describes. Raises ValueError if it is incomplete."""
     notes = {name: value for name, value in index.fields["annotations"].items() if value}
     if lacking := [name for name in (_IMAGE, _DIGEST, _TESTED) if name not in notes]:
         raise ValueError(f"its index.json lacks {lacking[0]}")
@@ -149,6 +153,7 @@ def _require_known_version(index: Manifest, file: Path) -> None:
 
 
 def _require_blobs(image: PublishedImage, tar: LayoutTar) -> None:
+    """Raise ValueError unless the bundle holds each blob that it does not declare absent."""
     layers = image.layer_blobs()
     if not image.absent_layers <= layers.keys():
         raise ValueError("it leaves out a layer that the image does not have")

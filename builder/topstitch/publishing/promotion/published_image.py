@@ -21,7 +21,10 @@ from topstitch.registry.repository import Repository
 
 @dataclass(frozen=True)
 class PublishedImage:
-    """Its blobs are read on demand, from a registry, a layout or a bundle."""
+    """A published image with its tags and attachments.
+
+    Its blobs are read on demand, from a registry, a layout or a bundle.
+    """
 
     name: Reference  # The repository that it was published to, or else its name in Docker.
     images: ImageSet
@@ -62,7 +65,7 @@ class PublishedImage:
         return replace(self, attachments=lambda: kept, layer_index=None, absent_layers=absent)
 
     def with_layers_from(self, repository: Repository) -> Self:
-        """Take each layer that this repository holds from there."""
+        """A copy that reads each layer from this repository, if the repository holds it."""
         blobs = [*self.layer_blobs().values()]
         is_held = in_parallel(lambda blob: repository.holds(blob.descriptor), blobs)
         held = {blob.descriptor.digest for blob, yes in zip(blobs, is_held, strict=True) if yes}
@@ -96,7 +99,10 @@ class PublishedImage:
             )
 
     def require_free_tags(self, taken: dict[str, str], repository: str) -> None:
-        """Refuse to move a tag that is not floating. `taken` says what such tags name now."""
+        """Raise if a tag in `taken` is not a floating one.
+
+        `taken` maps each tag that names another image to that image's digest or ID.
+        """
         remedy = "Only floating tags move. To move this one too, pass --force."
         problems = [
             Problem(f"the tag {repository}:{tag} already names {old}", remedy)

@@ -37,7 +37,7 @@ def read_publication(
     *,
     with_attachments: bool,
 ) -> PublishedImage:
-    """From where it was published or, if it was deleted there, from where it was promoted."""
+    """Read a published image from its repository or, if deleted there, a promoted copy."""
     for location in locations(recipe.file.parent, lock, publication):
         with suppress(NotFoundError):
             return _read(recipe, publication, location, with_attachments, hosts, progress)
@@ -80,6 +80,11 @@ def _attachments(
     source: AttachmentSource,
     progress: Progress,
 ) -> list[Attachment]:
+    """Find what is attached to an image and its platforms, and its layer index.
+
+    With `verify_base`, what is attached to the base's digest is included.
+    """
+
     def of_others() -> list[Attachment]:
         platforms = map(Descriptor.from_json, root.result().fields.get("manifests") or [])
         subjects = [each.digest for each in platforms]

@@ -1,4 +1,4 @@
-"""Copy a published image to a repository. Whoever finds it by a tag there finds all the rest."""
+"""Copy a published image to a repository, moving its tags only when all the rest is there."""
 
 from topstitch.oci.parallel import in_background, in_parallel
 from topstitch.publishing.attachments import AttachmentPush
@@ -8,7 +8,10 @@ from topstitch.registry.repository import Repository
 
 
 def copy_to_registry(image: PublishedImage, destination: Repository, *, force: bool) -> None:
-    """Blobs that are there are skipped, so a copy that was cut resumes where it stopped."""
+    """Copy an image and its attachments, and then set its tags.
+
+    Blobs that the destination has are skipped, so an interrupted copy resumes where it stopped.
+    """
     moving = _tags_to_move(image, destination, force)
     absent = [image.layer_blobs()[digest].descriptor for digest in image.absent_layers]
     held = in_parallel(destination.holds, absent)
@@ -32,7 +35,10 @@ def copy_to_registry(image: PublishedImage, destination: Repository, *, force: b
 def _tags_to_move(
     image: PublishedImage, destination: Repository, force: bool
 ) -> dict[str, str | None]:
-    """The tags that do not name the image yet, with what they do name."""
+    """The tags that do not name the image yet, each with its current digest or None.
+
+    Unless `force` is set, raises if a tag that is not floating names another image.
+    """
     current = digests_of(image.tags, destination)
     moving = {tag: old for tag, old in current.items() if old != image.images.digest}
     if not force:

@@ -1,1 +1,1 @@
-"""The only user of Docker's API."""
+"""The runner that uses a Docker or Podman daemon."""

@@ -16,6 +16,8 @@ from topstitch.runners.live import LiveContainers
 
 
 class DockerRunner:
+    """The Runner that loads images into a Docker or Podman daemon and runs them there."""
+
     name = "docker"
 
     def __init__(self, engine: Engine, progress: Progress):

@@ -29,12 +29,17 @@ _RESTRICTED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL
 
 @dataclass(frozen=True)
 class NamespaceRules:
+    """What a namespace is known to require of pods: restricted security, and resources."""
+
     is_restricted: bool = False  # By Pod Security.
-    # For a container that names none, by a quota's names such as limits.cpu.
+    # Defaults for containers that set none, keyed as in a quota, such as limits.cpu.
     resources: Mapping[str, str] = field(default_factory=dict)
 
     def after(self, refusal: str, *, is_last_try: bool) -> Self:
-        """The rules with what a refusal tells. The last try takes only what a quota has left."""
+        """These rules, updated with what the cluster's message refusing a pod reveals.
+
+        Resources shrink to fit a quota's total or, on the last try, what is left of it.
+        """
         if 'violates PodSecurity "restricted' in refusal:
             return replace(self, is_restricted=True)
         if "must specify" in refusal:
@@ -53,7 +58,10 @@ class NamespaceRules:
         return replace(self, resources=resources)
 
     def applied_to(self, pod: Json, image_user: str) -> Json:
-        """A pod's spec with what it lacks. What the profile says stays, even if that is refused."""
+        """A pod's spec with the resources and security settings that the rules require.
+
+        What the profile sets is kept, even if the cluster will refuse it.
+        """
         lists = [key for key in ("initContainers", "containers") if key in pod]
         pod = pod | {key: [self._container(each) for each in pod[key]] for key in lists}
         if not self.is_restricted:
@@ -69,6 +77,7 @@ class NamespaceRules:
         return {**pod, "containers": [own, *sidecars]}
 
     def _container(self, container: Json) -> Json:
+        """A container with the limits, requests and security context that it lacks."""
         given = container.get("resources", {})
         limits, requests = dict(given.get("limits", {})), dict(given.get("requests", {}))
         for name in ("cpu", "memory"):
@@ -85,7 +94,7 @@ class NamespaceRules:
 
 
 def changes_to_tell(asked: Json, admitted: Json) -> list[str]:
-    """The differences between two specs of a pod that can change what a test shows."""
+    """Warnings about changes to a pod's user and limits, which can affect a test's result."""
     before, after = asked["containers"][0], admitted["containers"][0]
     told = []
     if after["securityContext"].get("runAsUser") != before["securityContext"].get("runAsUser"):
@@ -103,6 +112,7 @@ def changes_to_tell(asked: Json, admitted: Json) -> list[str]:
 
 
 def added_limits(asked: Json, admitted: Json) -> dict[str, str]:
+    """The limits that the main container has in `admitted` but not in `asked`."""
     own, limits = (pod["containers"][0]["resources"]["limits"] for pod in (asked, admitted))
     return {name: amount for name, amount in limits.items() if name not in own}
 

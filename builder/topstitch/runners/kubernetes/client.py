@@ -41,6 +41,8 @@ class ClusterError(CannotRunError):
 
 
 class Cluster:
+    """A client for the Kubernetes API, bound to one namespace."""
+
     def __init__(self, context: str | None, namespace: str | None):
         self._settings = Configuration()
         own_namespace = load_credentials(self._settings, context)
@@ -53,7 +55,10 @@ class Cluster:
         self._pool = connection_pool(self._settings, self._tls, self._proxy)
 
     def check_access(self) -> None:
-        """Raises NoRunnerError, before an image of many gigabytes is pushed."""
+        """Raise NoRunnerError unless the user may create Jobs in the namespace.
+
+        This is checked first, so that no image of many gigabytes is pushed in vain.
+        """
         asked = {"group": "batch", "resource": "jobs", "verb": "create"}
         review = {"spec": {"resourceAttributes": {**asked, "namespace": self.namespace}}}
         url = f"{self._settings.host}/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
@@ -66,7 +71,7 @@ class Cluster:
             raise NoRunnerError(message, ROLE_REMEDY)
 
     def url(self, path: str, **query: str | int | Sequence[str]) -> str:
-        """Of a path in the namespace, such as pods/NAME/log."""
+        """The API URL of a path in the namespace, such as pods/NAME/log."""
         group = "apis/batch/v1" if path.startswith("jobs") else "api/v1"
         url = f"{self._settings.host}/{group}/namespaces/{self.namespace}/{path}"
         return f"{url}?{urlencode(query, doseq=True)}" if query else url
@@ -78,7 +83,7 @@ class Cluster:
         return self._request("GET", self.url(path, **query))
 
     def stream(self, path: str, **query: str | int) -> Iterator[bytes]:
-        """An answer that may pause for any time, such as a log that is followed."""
+        """Stream a response with no read timeout, as for a log that is followed."""
         with self._reaching():
             reply = self._send("GET", self.url(path, **query), None, (_SECONDS[0], None))
             with closing(reply):
@@ -91,14 +96,14 @@ class Cluster:
         self._request("PATCH", self.url(path), body)
 
     def delete(self, path: str) -> None:
-        """It stays listed until its pods have gone."""
+        """Delete an object in the foreground, so that it stays listed until its pods are gone."""
         self._request("DELETE", self.url(path), {"propagationPolicy": "Foreground"})
 
     def close(self) -> None:
         self._pool.clear()
 
     def login(self) -> dict[str, str]:
-        """The header for a request. The client library renews a token that has expired."""
+        """The authentication headers for a request. The client library renews expired tokens."""
         logins: Any = self._settings.auth_settings()
         return {each["key"]: each["value"] for each in logins.values()}
 
@@ -144,6 +149,7 @@ class Cluster:
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:
+        """Turn connection errors into a ClusterError with status 0."""
         try:
             yield
         except (HTTPError, OSError) as error:
@@ -160,6 +166,7 @@ class Cluster:
 
 
 def refusal(status: int, said: str) -> ClusterError:
+    """The error for a request that the API server refused, with a remedy if one is known."""
     remedy = None
     if status == 401:
         remedy = "Log in to the cluster again."

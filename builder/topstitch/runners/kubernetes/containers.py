@@ -35,6 +35,8 @@ _STATUS_SECONDS = 10
 
 
 class JobContainer:
+    """A container that runs as a Kubernetes Job. It implements the Container protocol."""
+
     def __init__(
         self,
         cluster: Cluster,
@@ -54,7 +56,7 @@ class JobContainer:
         self._added_limits: dict[str, str] = {}
 
     def check(self) -> None:
-        """Raise for what a cluster cannot do. The Job is created by `start`."""
+        """Raise if the spec asks for something that a cluster cannot do. Creates nothing."""
         pod_spec(self._spec, self._job.name)
         secret_data(self._spec)
 
@@ -97,6 +99,7 @@ class JobContainer:
         return pod
 
     def _start_again(self, pod: PodStatus) -> PodStatus:
+        """Restart the container within its pod, and wait until it has started."""
         # A new name for the same digest makes the kubelet replace the container, while the pod
         # keeps its node, its GPUs and its volumes.
         image = self._spec.image.replace("@", f":start-{pod.starts + 1}@")
@@ -107,7 +110,7 @@ class JobContainer:
         return restarted
 
     def stop(self, seconds: int) -> None:
-        """A pod would end with its container, so this one runs on until `start` replaces it."""
+        """Do nothing, since the pod would end with its container. `start` replaces it."""
 
     def wait(self, seconds: float) -> int | None:
         failure = self._forwarder and self._forwarder.failure
@@ -174,7 +177,10 @@ class JobContainer:
             self._forwarder = None
 
     def _look(self) -> PodStatus:
-        """The pod as it is now. Once its container has ended, that is final."""
+        """Fetch the pod's status, or raise if the cluster has stopped or removed the pod.
+
+        Once the container has ended, the last status is reused.
+        """
         if self._pod and self._pod.ending:
             return self._pod
         pod = self._job.pod()
@@ -186,7 +192,10 @@ class JobContainer:
         return pod
 
     def _check_as_asked(self, pod: PodStatus) -> None:
-        """An admission policy can change a pod, and a pass would then be about something else."""
+        """Raise unless the pod has the requested digest and GPUs.
+
+        An admission policy can change a pod, and a passing test would then prove nothing.
+        """
         remedy = "Check `kubernetes` in the profile, and the cluster's admission policies."
         if pod.image.rpartition("@")[2] != self._spec.image.rpartition("@")[2]:
             raise CannotRunError(f"the cluster ran {pod.image} in place of the image", remedy)

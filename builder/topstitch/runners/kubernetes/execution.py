@@ -33,6 +33,7 @@ def execute(cluster: Cluster, pod: str, command: Sequence[str]) -> Executed:
 
 
 async def _read_channels(cluster: Cluster, url: str) -> dict[int, bytes]:
+    """Read an exec WebSocket to its end, and return the bytes of each channel."""
     channels: dict[int, bytes] = defaultdict(bytes)
     async with (
         aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=_CONNECT_SECONDS)) as session,

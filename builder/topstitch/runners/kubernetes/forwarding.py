@@ -20,15 +20,17 @@ from topstitch.runners.kubernetes.client import ROLE_REMEDY, Cluster
 _DATA = b"\0"
 _ATTEMPTS = 3
 _CONNECT_SECONDS = 30
-# Load balancers before an API server drop a tunnel that is silent for a minute.
+# Load balancers in front of an API server drop a tunnel that is silent for a minute.
 _HEARTBEAT_SECONDS = 40
 
 
 class Forwarder:
-    def __init__(self, cluster: Cluster, pod: str, port: int, is_listening: Callable[[], bool]):
-        """Until `is_listening`, connections are dropped.
+    """Forwards a loopback port to a pod's port. `failure` is set if forwarding fails."""
 
-        A forwarded one arrives on the pod's loopback, so it would also reach a server that
+    def __init__(self, cluster: Cluster, pod: str, port: int, is_listening: Callable[[], bool]):
+        """Set up a forwarder that drops connections until `is_listening` returns true.
+
+        A forwarded connection arrives on the pod's loopback, so it would also reach a server that
         listens nowhere else, and that no client could use.
         """
         self.failure: CannotRunError | None = None
@@ -40,6 +42,7 @@ class Forwarder:
 
     @contextmanager
     def running(self, host_port: int | None) -> Iterator[str]:
+        """Forward connections on a background thread during the block, and yield the local URL."""
         stop: Future[None] = Future()
         address = ("127.0.0.1", host_port or 0)
         with socket.create_server(address, backlog=socket.SOMAXCONN) as listener:
@@ -76,6 +79,7 @@ class Forwarder:
         reader: asyncio.StreamReader,
         writer: asyncio.StreamWriter,
     ) -> None:
+        """Carry one local connection to the pod, or drop it if the server is not listening yet."""
         try:
             self._is_open = self._is_open or await asyncio.to_thread(self._is_listening)
             if self._is_open:
@@ -113,7 +117,10 @@ async def _copy_both_ways(
     writer: asyncio.StreamWriter,
     tunnel: aiohttp.ClientWebSocketResponse,
 ) -> None:
-    """Until either side ends. A tunnel that breaks must not look like a server that hung up."""
+    """Copy between a local connection and a tunnel until either side ends.
+
+    A broken tunnel raises CannotRunError, so that it is not taken for a server that hung up.
+    """
 
     async def send() -> None:
         with suppress(aiohttp.ClientError, OSError):

@@ -40,7 +40,10 @@ Create = Callable[[ContainerSpec], AbstractContextManager[Container]]
 def hash_files(
     create: Create, image: str, paths: Sequence[str], placing: Mapping[str, object]
 ) -> dict[str, str | None]:
-    """With no paths, it still shows that a node can pull and unpack the image."""
+    """Hash files by running a program in the image, as `Runner.file_hashes` describes.
+
+    With no paths it still runs a pod, which shows that a node can pull and unpack the image.
+    """
     hashes: dict[str, str | None] = {}
     for start in range(0, len(paths) or 1, _BATCH):
         batch = paths[start : start + _BATCH]
@@ -52,7 +55,8 @@ def hash_files(
 def _first_whole_answer(
     create: Create, image: str, paths: Sequence[str], placing: Mapping[str, object]
 ) -> list[str]:
-    # As root only when it must be, since a namespace's policy may forbid that.
+    """Return a hash, `absent` or `other` for each path, trying sh and then Python."""
+    # Try as root only as a last resort, since a namespace's policy may forbid it.
     for fields in (placing, merged(dict(placing), _AS_ROOT)):
         for program in _PROGRAMS:
             spec = ContainerSpec(image, program, paths, network=False, kubernetes=fields)
@@ -66,6 +70,7 @@ def _first_whole_answer(
 
 
 def _output(create: Create, spec: ContainerSpec) -> str:
+    """Run a container and return its output. Empty if the image lacks the program."""
     with create(spec) as container:
         try:
             container.start()

@@ -21,6 +21,8 @@ _INSTANCE = "app.kubernetes.io/instance"
 
 
 class Job:
+    """A Kubernetes Job with one pod. Its deadline is extended while this process lives."""
+
     def __init__(self, cluster: Cluster, progress: Progress):
         # Named here, so that it can be removed even if Ctrl-C comes before the cluster's answer.
         self.name = f"topstitch-{secrets.token_hex(6)}"
@@ -33,7 +35,7 @@ class Job:
     def create(
         self, pod: Json, given: Json, secret_data: dict[str, str], has_network: bool
     ) -> None:
-        """Create it with the `given` labels and annotations, and a Secret that goes when it goes.
+        """Create the Job with the `given` labels and annotations, and a Secret that it owns.
 
         Its pod waits for the Secret. Holding the pod back would make a queue admit the Job twice.
         """
@@ -65,13 +67,13 @@ class Job:
         return PodStatus(pods[0]) if pods else None
 
     def events(self, name: str) -> list[Json]:
-        """Of the Job or its pod, by that one's name."""
+        """The cluster's events for the Job or pod with this name."""
         return list(
             self._cluster.get("events", fieldSelector=f"involvedObject.name={name}")["items"]
         )
 
     def remove(self) -> None:
-        """Wait until its pod has gone, since the next one may need the same GPU."""
+        """Delete the Job and wait for its pod to go, since the next pod may need the same GPU."""
         self._removed.set()
         if not self._may_exist:
             return
@@ -89,6 +91,7 @@ class Job:
                 self._progress.warn(f"the Job {self.name} is left to its deadline: {said}")
 
     def _renew_lease(self) -> None:
+        """Keep moving the Job's deadline ahead until the Job is removed."""
         # The wall clock, which runs on while this machine sleeps, as the cluster's does.
         created = time.time()
         while not self._removed.wait(LEASE_SECONDS / _RENEWALS_PER_LEASE):

@@ -23,7 +23,7 @@ _MOST_CONNECTIONS = 32
 
 
 def load_credentials(settings: Configuration, context: str | None) -> str | None:
-    """Fill in the settings, and return the namespace that goes with them."""
+    """Fill `settings` from the kubeconfig or the pod's account. Return their namespace."""
     paths = os.environ.get("KUBECONFIG") or "~/.kube/config"
     try:
         files = KubeConfigMerger(paths)

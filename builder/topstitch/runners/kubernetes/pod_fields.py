@@ -15,7 +15,7 @@ _NUMBER = re.compile(r"-?\d{1,18}")
 
 
 def pod_fields(written: Mapping[str, object]) -> Json:
-    """The fields of the pod's spec, with numbers and booleans in place of a recipe's text."""
+    """Validate a profile's `kubernetes` key, and return it as typed fields of a pod's spec."""
     pod_metadata(written)
     spec = {key: value for key, value in written.items() if key != "metadata"}
     fields: Json = _typed(spec, "V1PodSpec", "kubernetes")
@@ -36,7 +36,10 @@ def pod_metadata(written: Mapping[str, object]) -> Json:
 
 
 def own_container(fields: Json) -> Json:
-    """What the entries of `containers` that name no image say. The others are sidecars."""
+    """Merge the `containers` entries without an image, which configure the test's container.
+
+    Entries with an image are sidecars.
+    """
     own: Json = {}
     for container in fields.get("containers", []):
         if "image" not in container:
@@ -45,7 +48,10 @@ def own_container(fields: Json) -> Json:
 
 
 def merged(ours: Any, theirs: Any) -> Any:
-    """Mappings are merged and lists appended. An entry replaces one of its name or mount path."""
+    """Merge `theirs` over `ours`: mappings key by key, and lists by appending.
+
+    A list entry replaces an earlier one with the same mount path or name.
+    """
     if isinstance(ours, dict) and isinstance(theirs, dict):
         return ours | {key: merged(ours.get(key), value) for key, value in theirs.items()}
     if isinstance(ours, list) and isinstance(theirs, list):
@@ -55,12 +61,14 @@ def merged(ours: Any, theirs: Any) -> Any:
 
 
 def _identity(entry: object) -> object:
+    """What identifies a list entry in a merge: its mount path, its name, or itself."""
     return (
         entry.get("mountPath") or entry.get("name") or entry if isinstance(entry, dict) else entry
     )
 
 
 def _refuse(fields: Json, where: str, *keys: str) -> None:
+    """Raise InputError if the fields set one of `keys`, which Topstitch sets itself."""
     for key in fields.keys() & keys:
         raise InputError(
             f"`{where}.{key}` is Topstitch's to set",
@@ -69,7 +77,10 @@ def _refuse(fields: Json, where: str, *keys: str) -> None:
 
 
 def _typed(value: object, kind: str, where: str) -> Any:
-    """The value in a type of the client library's models, whose spelling varies by release."""
+    """Validate a value and convert it to `kind`, a type name from the client library's models.
+
+    The spelling of list and dict types varies between the library's releases.
+    """
     if inner := re.fullmatch(r"[Ll]ist\[(.+)\]", kind):
         entries = value if isinstance(value, list) else [value]
         return [_typed(entry, inner[1], where) for entry in entries]

@@ -1,4 +1,4 @@
-"""A container spec as a pod's spec. What has no meaning in a cluster is refused by name."""
+"""Convert a container spec to a pod's spec, refusing settings that a cluster cannot honour."""
 
 import base64
 from collections.abc import Iterator, Sequence
@@ -26,7 +26,7 @@ _SECURITY_OPTIONS: dict[str, Json] = {
 
 
 def pod_spec(spec: ContainerSpec, secret: str) -> Json:
-    """`secret` names the Secret that holds `secret_data`."""
+    """Build the pod's spec for a container. `secret` names the Secret with its `secret_data`."""
     fields = pod_fields(spec.kubernetes)
     theirs = own_container(fields)
     replaced = [mount.get("mountPath") for mount in theirs.get("volumeMounts", [])]
@@ -62,7 +62,10 @@ def pod_spec(spec: ContainerSpec, secret: str) -> Json:
 
 
 def secret_data(spec: ContainerSpec) -> dict[str, str]:
-    """The spec's secrets, and its files, which so need no permission of their own."""
+    """The data of a Job's Secret: the spec's secret variables and its files, in Base64.
+
+    Files go there so that they need no further permission, such as for ConfigMaps.
+    """
     data = {f"env-{name}": value.encode() for name, value in spec.secrets.items()}
     data |= {f"file-{n}": content for n, content in enumerate(spec.files.values())}
     if sum(map(len, data.values())) > _LARGEST_SECRET:
@@ -74,6 +77,7 @@ def secret_data(spec: ContainerSpec) -> dict[str, str]:
 
 
 def gpu_request(spec: ContainerSpec) -> dict[str, str]:
+    """The GPU resource and count to request. Empty if none; `gpus: all` counts as one."""
     if spec.gpus and spec.gpus.startswith("device="):
         _refuse(f"gpus: {spec.gpus}", "Give a count; the cluster chooses the devices.")
     if not spec.gpus and not spec.gpu_resource:
@@ -111,7 +115,7 @@ def _container(spec: ContainerSpec, secret: str) -> Json:
 
 
 def _literal(text: str) -> str:
-    """The kubelet would expand $(NAME), and turn a shell's $$ into $."""
+    """Escape each `$`, since the kubelet would expand $(NAME) and turn a shell's $$ into $."""
     return text.replace("$", "$$")
 
 
@@ -140,7 +144,10 @@ def _group(group: str) -> int:
 
 
 def _volumes(spec: ContainerSpec, replaced: Sequence[str]) -> Iterator[tuple[Json, Json]]:
-    """Each volume's source, and its mount."""
+    """Yield each volume's source and its mount.
+
+    `replaced` lists the paths at which the profile's `kubernetes` key mounts its own volumes.
+    """
 
     def comes_with_gpu(path: str) -> bool:
         return bool(spec.gpu_resource or spec.gpus) and path.startswith(_GPU_DEVICES)
@@ -174,6 +181,7 @@ def _volumes(spec: ContainerSpec, replaced: Sequence[str]) -> Iterator[tuple[Jso
 
 
 def _node_selector(spec: ContainerSpec, theirs: Json) -> Json:
+    """Add the image's OS and architecture to a node selector. Raises if they conflict."""
     if spec.platform is None:
         return theirs
     ours = {"kubernetes.io/os": spec.platform.os, "kubernetes.io/arch": spec.platform.architecture}

@@ -1,4 +1,4 @@
-"""Read a pod's status, and tell what the image did from what the cluster did."""
+"""Read a pod's status, and tell failures of the image from failures of the cluster."""
 
 import math
 import re
@@ -38,6 +38,8 @@ class Obstacle:
 
 @dataclass(frozen=True)
 class PodStatus:
+    """A pod as the API server returned it, with accessors for the test's container."""
+
     pod: Json
 
     @property
@@ -58,13 +60,14 @@ class PodStatus:
 
     @property
     def placement(self) -> Placement:
-        """The devices are those of the pod as it was admitted, which a policy may have changed."""
+        """The pod's node and devices, as admitted: a policy may have changed the request."""
         resources = [f"{name}: {n}" for name, n in self.limits.items() if "/" in name and n != "0"]
         claims = self._own(self.pod["spec"]["containers"]).get("resources", {}).get("claims", [])
         return Placement(self.node, (*resources, *(f"claim {each['name']}" for each in claims)))
 
     @property
     def starts(self) -> int:
+        """How many times the container has been started."""
         state = self._container.get("state", {})
         return int(self._container.get("restartCount", 0)) + bool(
             {"running", "terminated"} & {*state}
@@ -76,9 +79,11 @@ class PodStatus:
 
     @property
     def ending(self) -> Json | None:
+        """The container's `terminated` state, or None if it has not ended."""
         return self._container.get("state", {}).get("terminated") or None
 
     def raise_if_taken_away(self) -> None:
+        """Raise CannotRunError if the cluster evicted or deleted the pod, or lost its node."""
         status, disruption = self.pod["status"], self._condition("DisruptionTarget")
         if status.get("reason"):
             said = _words(status)
@@ -95,6 +100,10 @@ class PodStatus:
         raise CannotRunError(f"the cluster stopped the pod: {said}", "Run it again.")
 
     def raise_if_start_failed(self) -> None:
+        """Raise if the container, or an init container before it, failed to start.
+
+        The error is CannotStartError if the image is at fault, and otherwise CannotRunError.
+        """
         state = self._container.get("state", {})
         found = state.get("terminated") or state.get("waiting") or {}
         if found.get("reason") in ("StartError", "ContainerCannotRun", "CreateContainerError"):
@@ -108,6 +117,7 @@ class PodStatus:
                 raise CannotRunError(f"the init container {each['name']} exited with code {code}")
 
     def obstacle(self) -> Obstacle | None:
+        """What keeps the pod from starting, such as scheduling or a pull, if its status says."""
         scheduled = self._condition("PodScheduled")
         if scheduled.get("status") == "False":
             remedy = "Check `gpus`, `kubernetes` and `platforms` against the cluster's nodes."
@@ -130,7 +140,10 @@ class PodStatus:
 
     @property
     def _has_lost_its_node(self) -> bool:
-        """When a node stops reporting, the control plane changes only the pod's Ready condition."""
+        """Whether the pod's node has stopped reporting.
+
+        The control plane then changes only the pod's Ready condition.
+        """
         ready, containers = (self._condition(kind) for kind in ("Ready", "ContainersReady"))
         disagree = (ready.get("status"), containers.get("status")) == ("False", "True")
         return disagree and not self.pod["spec"].get("readinessGates")
@@ -145,6 +158,7 @@ class PodStatus:
 
     @staticmethod
     def _own(containers: Sequence[Json]) -> Json:
+        """The test's container among a pod's containers or their statuses. Empty if absent."""
         return next((each for each in containers if each["name"] == CONTAINER), {})
 
 
@@ -163,4 +177,5 @@ def obstacle_in(events: Sequence[Json]) -> Obstacle | None:
 
 
 def _words(state: Json) -> str:
+    """A status or event as `reason: message`."""
     return ": ".join(filter(None, (state.get("reason"), state.get("message", "").strip())))

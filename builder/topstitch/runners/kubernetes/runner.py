@@ -24,7 +24,7 @@ from topstitch.runners.settings import RunnerSettings
 
 @dataclass(frozen=True)
 class _Pushed:
-    """What a spec for an image has, unless it says otherwise."""
+    """What is known of a staged image, including the defaults for its containers' specs."""
 
     platform: Platform | None = None
     placing: Mapping[str, object] = field(default_factory=dict)
@@ -33,6 +33,8 @@ class _Pushed:
 
 
 class KubernetesRunner:
+    """The Runner that pushes images by digest, and runs each container as a Job."""
+
     name = "kubernetes"
 
     def __init__(self, settings: RunnerSettings, progress: Progress):
@@ -70,7 +72,7 @@ class KubernetesRunner:
         return name
 
     def tag(self, image: str, repository: str, tags: Sequence[str]) -> None:
-        """A cluster has no image store of its own."""
+        """Do nothing, since a cluster has no image store of its own."""
 
     def remove_staged(self, label: str, kept: Sequence[str]) -> None:
         """Delete what was pushed for the cluster, where the registry allows that."""
@@ -86,7 +88,7 @@ class KubernetesRunner:
                 self._progress.warn(f"{error.problems[0].message}; it stays there, with no tag")
 
     def is_foreign(self, platform: Platform) -> bool:
-        """Never: each pod asks for a node of its image's platform."""
+        """Always False, since each pod asks for a node of its image's platform."""
         return False
 
     @contextmanager

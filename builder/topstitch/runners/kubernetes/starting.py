@@ -14,7 +14,7 @@ _QUIET_SECONDS = 5
 
 
 def pauses() -> Iterator[float]:
-    """Between looks at a pod: short at first, since many tests take a moment."""
+    """Yield the seconds to sleep between polls of a pod: few at first, for quick tests."""
     pause = 0.1
     while True:
         yield pause
@@ -27,7 +27,7 @@ class Starter:
     def __init__(self, timeout: float, progress: Progress):
         self._timeout = timeout
         self._progress = progress
-        # From each Job whose pod has a node, to the thread that will remove it.
+        # For each Job whose pod has a node, the thread that will remove it.
         self._placed: dict[str, int] = {}
         self._learning = threading.Lock()
         self._told: set[str] = set()
@@ -40,12 +40,14 @@ class Starter:
                 self._progress.warn(text)
 
     def forget(self, job: Job) -> None:
+        """Note that a Job no longer occupies a node."""
         self._placed.pop(job.name, None)
 
     def wait(self, job: Job, starts: int, rules: NamespaceRules) -> PodStatus | None:
         """Wait until the Job's container has been started that many times.
 
-        None if its pod was refused, and more is known now than the `rules` that it followed.
+        Return None if the pod was refused and the namespace's rules now differ from the `rules`
+        that it was made with, so that the caller can try a new Job.
         """
         began = unhindered = time.monotonic()
         has_pod = has_queued = has_warned = False
@@ -84,12 +86,16 @@ class Starter:
             time.sleep(next(pause))
 
     def _learn(self, refusal: Obstacle, is_last_try: bool) -> NamespaceRules:
+        """Update the namespace's rules from a refusal, and return them."""
         with self._learning:
             self.rules = self.rules.after(refusal.reason, is_last_try=is_last_try)
             return self.rules
 
     def _another_holds_a_node(self) -> bool:
-        """A pod of this very thread would never end while it waits here."""
+        """Whether another thread's pod occupies a node, and so may soon free resources.
+
+        This thread's own pods do not count, since they cannot end while it waits here.
+        """
         return bool(set(self._placed.copy().values()) - {threading.get_ident()})
 
     def _timed_out(self, obstacle: Obstacle | None) -> CannotRunError:

@@ -16,6 +16,7 @@ SHELL = "/bin/sh"
 
 
 def marking_stdout(command: Sequence[str]) -> list[str]:
+    """Wrap a command in a shell script that marks each line of its standard output."""
     return [SHELL, "-c", _MARKING, "sh", *command]
 
 

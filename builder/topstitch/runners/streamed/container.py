@@ -32,7 +32,7 @@ from topstitch.runners.streamed.workspace import Workspace
 
 _TOP, _WORK = "top", "work"
 _OVERLAY_REMEDY = "TOPSTITCH_CACHE_DIR must be on a local file system, such as ext4 or XFS"
-# How runc words what is the image's fault. Anything else is this machine's.
+# The runc errors that are the image's fault. Any other is this machine's.
 _IMAGE_LACKS = re.compile(r'exec: "|chdir to cwd|mkdir .*: not a directory')
 _WANTED_NETWORK = re.compile(
     r"Network is unreachable|failure in name resolution|Name or service not known|bad address"
@@ -45,6 +45,8 @@ _POLL_SECONDS = 0.005
 
 
 class StreamedContainer:
+    """A runc container on a mounted image. It implements the Container protocol."""
+
     def __init__(
         self, spec: ContainerSpec, image: ImageMount, namespace: Namespace, workspace: Workspace
     ):
@@ -110,7 +112,7 @@ class StreamedContainer:
             while not pid.exists() and runc.poll() is None:
                 time.sleep(_POLL_SECONDS)
         finally:
-            # It holds the secrets.
+            # config.json holds the secrets.
             file.unlink(missing_ok=True)
         if not pid.exists():
             self._output.finish()
@@ -126,7 +128,10 @@ class StreamedContainer:
             self._kill()
 
     def wait(self, seconds: float) -> int | None:
-        """Time spent on fetching files is the network's, and does not count."""
+        """Wait for the exit code, or return None after `seconds`.
+
+        Time spent fetching the image's files does not count towards that limit.
+        """
         assert self._runc
         server = self._image.server
         deadline = time.monotonic() - server.waited() + seconds
@@ -182,6 +187,7 @@ class StreamedContainer:
             yield url
 
     def _user(self) -> User:
+        """The container's user and groups as numbers. Raises if the namespace cannot map one."""
         try:
             named = self._spec.user or self._image.config.user
             user = resolve_user(self._image.tree.view, named, self._spec.groups)
@@ -198,6 +204,7 @@ class StreamedContainer:
         return user
 
     def _write_top(self) -> None:
+        """Write the spec's files and scratch folders into the overlay's upper folder."""
         spec, top = self._spec, self._bundle / _TOP
         if spec.files or spec.scratch:
             _make_folder(folder := top / FILES_FOLDER.lstrip("/"), 0o755)
@@ -209,7 +216,7 @@ class StreamedContainer:
                 (folder / name).chmod(0o755)
 
     def _make_volumes(self) -> None:
-        """Docker makes the image's volumes, whether or not the image has their folders."""
+        """Create the missing folders of the image's volumes, as Docker does."""
         view, named = self._image.tree.view, self._image.config.runtime.get("Volumes") or ()
         # With links resolved, no path leads out of the container.
         paths = [real_path(view, path) for path in named]
@@ -217,12 +224,14 @@ class StreamedContainer:
             self._namespace.run(self._bundle, "mkdir", "-p", "--", *absent, umask=0o022)
 
     def _check_host(self) -> None:
+        """Raise CannotRunError if a read of the image failed, or the namespaces have ended."""
         if failures := self._image.server.failures[self._earlier_failures :]:
             raise read_failure(failures[0]) from failures[0]
         if not self._namespace.is_alive:
             raise CannotRunError("the streamed runner's namespaces were ended from outside")
 
     def _missed_the_network(self) -> bool:
+        """Whether the container has no network, and its output shows that it tried to use one."""
         return not self._is_online and _WANTED_NETWORK.search(self.output()) is not None
 
     def _ends_within(self, seconds: float) -> bool:
@@ -234,13 +243,17 @@ class StreamedContainer:
         return True
 
     def _signal(self, name: str) -> bool:
-        """False if runc knows no such container: it has ended, or is only starting."""
+        """Send the container a signal.
+
+        False if runc cannot, as when it has ended or is starting.
+        """
         with suppress(CannotRunError):
             self._namespace.run(self._bundle, *self._workspace.runc(), "kill", self._name, name)
             return True
         return False
 
     def _kill(self) -> None:
+        """Kill the container, failing its pending file reads if they keep it alive."""
         deadline = time.monotonic() + _KILL_SECONDS
         while not self._ends_within(0) and time.monotonic() < deadline:
             self._ends_within(deadline - time.monotonic() if self._signal("SIGKILL") else 0.05)

@@ -14,16 +14,18 @@ _MOST_AHEAD = 8
 
 
 class StreamedLayer(LazyLayer, Protocol):
+    """A layer whose files can be read in parts, by fetching only the spans that hold them."""
+
     def __hash__(self) -> int: ...
 
     def read_at(self, row: Row, offset: int, size: int) -> bytes:
-        """Verified bytes of a file. Raises OutsideError."""
+        """Read and verify a range of a file's bytes. Raises OutsideError."""
 
     def spans_of(self, row: Row, offset: int, size: int) -> range:
-        """The spans that such a read needs."""
+        """The numbers of the spans that hold this range of a file."""
 
     def fetches(self, spans: Iterable[int]) -> list[Callable[[], None]]:
-        """A function for each span that is not cached yet. It never fails."""
+        """A function that fetches each span that is not cached yet. The functions never raise."""
 
 
 class ReadAhead:
@@ -40,6 +42,7 @@ class ReadAhead:
         self._threads = 0
 
     def note(self, layer: StreamedLayer, row: Row, offset: int, size: int) -> None:
+        """Record a read, and start fetching the spans that are likely to be read next."""
         needed = layer.spans_of(row, offset, size)
         with self._lock:
             read, asked = self._read[layer], self._asked[layer]

@@ -35,10 +35,10 @@ _THREADS = 16
 
 
 class FuseServer:
-    """Serves a connection, which it owns, until that is unmounted."""
+    """Serves a Tree on a FUSE connection until it is unmounted, and then closes the connection."""
 
     def __init__(self, connection: int, tree: Tree):
-        # Each time that a request had to be answered with EIO.
+        # The errors for which requests were answered with EIO.
         self.failures: list[Exception] = []
         self._connection, self._tree = connection, tree
         self._lock = threading.Lock()
@@ -66,7 +66,7 @@ class FuseServer:
             return self._waited + (time.monotonic() - self._waiting_since if self._reading else 0)
 
     def abandon_reads(self) -> None:
-        """Fail the reads that are under way. Until then, not even SIGKILL ends their readers."""
+        """Fail the pending reads with EIO. Not even SIGKILL ends a process that waits for one."""
         with self._lock:
             if self._reading:
                 self.failures.append(OutsideError("a read did not end"))
@@ -103,7 +103,7 @@ class FuseServer:
             os.writev(self._connection, [header, body])
 
     def _answer(self, opcode: int, number: int, body: bytes) -> bytes | int:
-        """The reply's body, or an errno."""
+        """Handle one request, and return the reply's body or an errno."""
         if opcode not in self._answers:
             return errno.ENOSYS
         try:
@@ -126,7 +126,7 @@ class FuseServer:
 
     def _lookup(self, folder: Node, body: bytes) -> bytes:
         node = self._tree.child(folder, body.rstrip(b"\0"))
-        # Node 0 is an absence that the kernel may remember.
+        # Node 0 means that the name does not exist, and lets the kernel cache that.
         entry = struct.pack("=Q8x2Q8x", node.number if node else 0, _FOREVER, _FOREVER)
         return entry + (_attributes(node) if node else bytes(_ATTRIBUTES.size))
 
@@ -145,12 +145,14 @@ class FuseServer:
 
 
 def _init(body: bytes) -> bytes:
+    """The reply to the kernel's INIT request: the protocol version, features and limits."""
     read_ahead, offered = struct.unpack_from("=8x2I", body)
     limits = (_READS_AHEAD, _READS_AHEAD, _PAGE)
     return struct.pack("=4I2HI40x", *_VERSION, read_ahead, offered & _FEATURES, *limits)
 
 
 def _attributes(node: Node) -> bytes:
+    """Pack a node's metadata as a `fuse_attr` structure."""
     row, size = node.row, node.size
     times, owner = [row.mtime] * 3, (row.uid & 0xFFFFFFFF, row.gid & 0xFFFFFFFF)
     blocks = -(-size // 512)
@@ -167,7 +169,7 @@ def _xattr_names(node: Node, body: bytes) -> bytes | int:
 
 
 def _sized(value: bytes, body: bytes) -> bytes | int:
-    """A request with no room asks for the size."""
+    """The reply to an xattr request: the value, its size if the buffer is 0, or ERANGE."""
     (room,) = struct.unpack_from("=I", body)
     if not room:
         return struct.pack("=I4x", len(value))

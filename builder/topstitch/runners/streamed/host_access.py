@@ -9,12 +9,16 @@ from topstitch.oci.manifest import Json
 
 
 def bind(source: str, target: str, *, read_only: bool = False) -> Json:
+    """A bind mount, as an entry of an OCI runtime config's `mounts`."""
     options = ["rbind", "rprivate", "ro" if read_only else "rw"]
     return {"type": "bind", "source": source, "destination": target, "options": options}
 
 
 def host_mounts(spec: ContainerSpec) -> list[Json]:
-    """Raises CannotRunError for what this runner or this machine cannot give."""
+    """The bind mounts for a spec's devices and volumes.
+
+    Raises CannotRunError for one that this runner or this machine cannot provide.
+    """
     mounts = [bind(str(node), str(target)) for node, target, _ in _devices(spec)]
     # Outer folders first, or they would cover the inner ones.
     for volume in sorted(spec.volumes, key=lambda each: len(Path(each.target).parts)):
@@ -30,7 +34,10 @@ def host_mounts(spec: ContainerSpec) -> list[Json]:
 
 
 def device_rules(spec: ContainerSpec) -> list[Json]:
-    """For the control group. The runtime adds the usual devices, such as /dev/null."""
+    """The cgroup rules that allow only the spec's devices.
+
+    The runtime adds the usual ones, such as /dev/null.
+    """
     rules: list[Json] = [{"allow": False, "access": "rwm"}]
     for node, _, access in _devices(spec):
         number, kind = node.stat().st_rdev, "c" if node.is_char_device() else "b"

@@ -17,7 +17,7 @@ OpenLayers = Callable[[Image], Sequence[StreamedLayer]]
 
 
 class ImageMount:
-    """Its containers share the kernel's cache of the files."""
+    """An image mounted through FUSE. Its containers share the kernel's cache of its files."""
 
     def __init__(self, image: Image, tree: Tree, folder: Path, namespace: Namespace):
         self.config, self.tree, self.folder = image.config, tree, folder
@@ -49,7 +49,7 @@ class StagedMount:
 
 
 def _require_loadable(layers: Sequence[StreamedLayer]) -> None:
-    """A test must not pass on an image that Docker's classic store refuses to load."""
+    """Raise if Docker's classic store would refuse a layer, so that no test passes on it."""
     for number, layer in enumerate(reversed(layers), 1):
         if fault := layer.listing.unpacking_fault():
             raise CannotRunError(
@@ -59,7 +59,11 @@ def _require_loadable(layers: Sequence[StreamedLayer]) -> None:
 
 
 def read_failure(error: Exception) -> CannotRunError:
-    """What a program made of a failed read says nothing about the image."""
+    """The error for a failed read of the image's files.
+
+    It is a CannotRunError, since a program's reaction to a failed read says nothing about the
+    image.
+    """
     known = OutsideError.from_os(error) if isinstance(error, OSError) else error
     cause = known.problems[0].message if isinstance(known, TopstitchError) else repr(error)
     return CannotRunError(f"a file of the image could not be read: {cause}")

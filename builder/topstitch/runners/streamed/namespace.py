@@ -1,6 +1,6 @@
 """The private namespaces that hold all of a runner's mounts and processes.
 
-Their first process reads a pipe from this one. However this one ends, that pipe closes, and the
+Their first process reads a pipe from Topstitch. However Topstitch ends, that pipe closes, and the
 kernel then kills everything inside and drops every mount.
 """
 
@@ -17,7 +17,7 @@ from typing import Any
 from topstitch.container import CannotRunError, NoRunnerError
 from topstitch.runners.streamed import fuse_mount
 
-# From each program to the package that holds it in Debian and Ubuntu.
+# The Debian and Ubuntu package that provides each program.
 _PROGRAMS = {
     "runc": "runc",
     "unshare": "util-linux",
@@ -44,8 +44,10 @@ def find_program(name: str) -> str | None:
 
 
 class Namespace:
+    """Private mount and PID namespaces, with a user namespace too when not run as root."""
+
     def __init__(self) -> None:
-        """Raises NoRunnerError."""
+        """Create the namespaces. Raises NoRunnerError if this machine cannot."""
         if sys.platform != "linux":
             raise NoRunnerError("the streamed runner needs Linux", "Use --runner docker.")
         self.is_rootless = os.geteuid() != 0
@@ -92,7 +94,7 @@ class Namespace:
         )
 
     def run(self, folder: Path, *command: str, remedy: str | None = None, **options: Any) -> None:
-        """Raises CannotRunError if the program fails."""
+        """Run a program in the namespaces to its end. Raises CannotRunError if it fails."""
         output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         process = self.start(folder, *command, **output, **options)
         said = process.communicate()[0].decode(errors="replace").strip()

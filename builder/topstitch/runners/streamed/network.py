@@ -1,4 +1,4 @@
-"""A container's way out, through slirp4netns, and the way in to its port."""
+"""A container's network: outbound through slirp4netns, and inbound through a port relay."""
 
 import os
 import resource
@@ -21,6 +21,7 @@ _LOOPBACK = "127.0.0.1"
 
 
 def write_network_files(bundle: Path, *, online: bool) -> None:
+    """Write the container's hostname, hosts and resolv.conf files into its bundle."""
     own = f"{_ADDRESS if online else '127.0.1.1'}\t{bundle.name}\n"
     texts = {
         "hostname": f"{bundle.name}\n",
@@ -40,10 +41,13 @@ def _search_domains() -> str:
 
 @contextmanager
 def connected(namespace: Namespace, bundle: Path) -> Iterator[None]:
-    """Mount a network namespace in `bundle` that reaches what this machine does, but loopback."""
+    """Provide a network namespace, mounted in `bundle`, for the length of the block.
+
+    It reaches whatever this machine reaches, except this machine's loopback.
+    """
     (bundle / NETWORK_NAMESPACE).touch()
     namespace.run(bundle, "unshare", f"--net={NETWORK_NAMESPACE}", "true")
-    # On this socket it says that it is ready, and it ends when our side is closed.
+    # slirp4netns reports on this socket that it is ready, and exits when our side is closed.
     ours, theirs = socket.socketpair()
     with ours, theirs, (log := bundle / "slirp.log").open("wb") as output:
         slirp = namespace.start(
@@ -71,7 +75,7 @@ def connected(namespace: Namespace, bundle: Path) -> Iterator[None]:
 
 @contextmanager
 def relayed(namespace: Namespace, pid: int, port: int, host_port: int | None) -> Iterator[str]:
-    """Yield a URL on loopback for a port of the container that has this process."""
+    """Yield a loopback URL that leads to a port of the container whose process is `pid`."""
     # Each connection takes the relay two descriptors.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     address = (_LOOPBACK, host_port or 0)

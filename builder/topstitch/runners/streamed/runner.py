@@ -23,6 +23,8 @@ from topstitch.runners.streamed.workspace import Workspace
 
 
 class StreamedRunner:
+    """The Runner that mounts images through FUSE and runs them with runc, with no pull."""
+
     name = "streamed"
 
     def __init__(self, open_layers: OpenLayers, folder: Path, progress: Progress):
@@ -53,7 +55,7 @@ class StreamedRunner:
         self._progress.step("The streamed runner keeps no images, so none is tagged locally")
 
     def remove_staged(self, label: str, kept: Sequence[str]) -> None:
-        """It has no image store, and `close` ends its mounts."""
+        """Do nothing, since this runner has no image store. `close` removes its mounts."""
 
     def is_foreign(self, platform: Platform) -> bool:
         return not Platform.parse(f"linux/{host.machine()}").selects(platform)

@@ -37,7 +37,10 @@ USE_DOCKER = "use --runner docker"
 def runtime_config(
     spec: ContainerSpec, image: Config, user: User, bundle: Path, *, online: bool, rootless: bool
 ) -> Json:
-    """With `online`, the container joins the network namespace that is mounted in `bundle`."""
+    """Build the config.json for a container.
+
+    With `online`, the container joins the network namespace that is mounted in `bundle`.
+    """
     kinds = ["pid", "mount", "uts", "cgroup", *([] if spec.ipc == "host" else ["ipc"])]
     network = {"type": "network", **({"path": str(bundle / NETWORK_NAMESPACE)} if online else {})}
     linux: Json = {
@@ -65,6 +68,7 @@ def runtime_config(
 
 
 def _process(spec: ContainerSpec, image: Config, user: User, hostname: str) -> Json:
+    """The config's `process` section. Raises for privileges that this runner cannot give."""
     if spec.privileged or "ALL" in spec.cap_add:
         raise CannotRunError(f"the streamed runner starts no privileged container; {USE_DOCKER}")
     options, known = _security_options(spec), (_NO_SECCOMP, *_ALREADY_SO, *_NO_NEW_PRIVILEGES)

@@ -107,5 +107,6 @@ def seccomp_profile(capabilities: Collection[str]) -> Json:
 
 
 def _allowed(names: str, **first_argument: str | int) -> Json:
+    """A rule that allows the named system calls, with an optional test of their first argument."""
     arguments = [{"index": 0, **first_argument}] if first_argument else []
     return {"names": sorted(set(names.split())), "action": "SCMP_ACT_ALLOW", "args": arguments}

@@ -21,14 +21,16 @@ _TYPES = {
     Kind.SPECIAL: stat.S_IFIFO,
 }
 _PLAIN_FOLDER = Row(Kind.FOLDER, DEFAULT_FOLDER.mode, 0, 0, 0, b"", "", 0, None, 0, None, 0)
-# These would steer the overlay that lies on top.
+# These are hidden, since the overlay mounted on top would act on them.
 _OVERLAY_XATTRS = ("trusted.overlay.", "user.overlay.")
 
 
 @dataclass(frozen=True, eq=False)
 class Node:
+    """A file, folder or link in the mounted image, with its FUSE node number."""
+
     number: int
-    path: str  # One of them, if it has hard links.
+    path: str  # One of its paths, if it has hard links.
     row: Row
     # For a folder, the layers that add to it or hide part of it. Otherwise the one that holds it.
     layers: Sequence[StreamedLayer]
@@ -54,7 +56,7 @@ class Node:
 
 
 class Tree:
-    """Layers are given newest first. It is safe to use from several threads."""
+    """An image's merged files, from layers given newest first. Several threads may use it."""
 
     def __init__(self, layers: Sequence[StreamedLayer]):
         self.view = LayeredView(layers)
@@ -67,6 +69,7 @@ class Tree:
         self._read_ahead = ReadAhead()
 
     def child(self, folder: Node, name: bytes) -> Node | None:
+        """Look up a name in a folder. None if it does not exist."""
         if name in (b".", b".."):
             return folder if name == b"." else folder.parent or folder
         path = posixpath.join(folder.path, decode(name))
@@ -99,6 +102,7 @@ class Tree:
         return [b".", b"..", *map(encode, LayeredView(folder.layers).names(folder.path))]
 
     def _numbered(self, identity: object, node: Node) -> Node:
+        """The node with this identity, which gets a number on first use. Hard links share one."""
         with self._lock:
             if identity not in self._known:
                 node = replace(node, number=next(self._numbers))
@@ -107,6 +111,6 @@ class Tree:
 
 
 def _link_counts(layer: StreamedLayer) -> dict[int, int]:
-    """For each member of the tar that has several names, their number."""
+    """The number of names of each hard-linked file in a layer, by its tar member."""
     query = "SELECT member, count(*) FROM entries WHERE kind = ? GROUP BY 1 HAVING count(*) > 1"
     return dict(layer.listing.query(query, [str(Kind.FILE)]))

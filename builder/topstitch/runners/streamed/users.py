@@ -15,7 +15,10 @@ class User:
 
 
 def resolve_user(files: FileView, user: str, more_groups: Sequence[str]) -> User:
-    """As Docker does: a user who is given with a group gets none of their other groups."""
+    """Resolve `USER[:GROUP]` and further groups to numbers, with the image's own files.
+
+    As in Docker, a user who is given with a group gets none of their other groups.
+    """
     name, _, group = user.partition(":")
     name = name or "0"
     accounts = [row for row in _rows(files, "/etc/passwd") if row[3].isdecimal()]
@@ -40,7 +43,7 @@ def resolve_user(files: FileView, user: str, more_groups: Sequence[str]) -> User
 
 
 def _rows(files: FileView, path: str) -> list[list[str]]:
-    """Each with at least four fields, of which the third is a number."""
+    """Split /etc/passwd or /etc/group into rows of at least four fields, with a numeric ID."""
     lines = (read_file(files, path) or b"").decode(errors="replace").splitlines()
     rows = ([*line.strip().split(":"), "", "", ""] for line in lines)
     return [row for row in rows if row[2].isdecimal()]

@@ -1,4 +1,4 @@
-"""The folder in which a runner keeps its containers' writable tops and runc's state."""
+"""The folder in which a runner keeps its containers' writable layers and runc's state."""
 
 import secrets
 from contextlib import suppress
@@ -14,7 +14,7 @@ _STATE = "runc"
 
 
 class Workspace:
-    """It is locked while in use, and making one removes those that killed runs have left."""
+    """One run's folder, locked while in use. Creating one removes those of killed runs."""
 
     def __init__(self, parent: Path, namespace: Namespace):
         self._namespace = namespace
@@ -22,7 +22,7 @@ class Workspace:
         parent.mkdir(parents=True, exist_ok=True)
         self.folder = parent / f"{_PREFIX}{secrets.token_hex(8)}"
         self._lock = FileLock(self.folder.with_suffix(".lock"), thread_local=False)
-        # Or another run could find the new lock free, just before it is taken.
+        # Without this lock, another run could take the new workspace for an abandoned one.
         with FileLock(parent / "workspaces.lock"):
             for lock in parent.glob(f"{_PREFIX}*.lock"):
                 with suppress(Timeout, PermissionError), FileLock(lock, timeout=0):
@@ -32,7 +32,7 @@ class Workspace:
         self.folder.mkdir(mode=0o700)
 
     def runc(self, folder: Path | None = None) -> list[str]:
-        """The start of a command line, for this workspace unless another is given."""
+        """The runc command with its global options, for this workspace or the one in `folder`."""
         rootless = str(self._namespace.is_rootless).lower()
         return ["runc", f"--root={(folder or self.folder) / _STATE}", f"--rootless={rootless}"]
 
@@ -41,6 +41,7 @@ class Workspace:
         self._namespace.run(folder.parent, "rm", "-rf", "--one-file-system", "--", folder.name)
 
     def close(self, *mounts: str) -> None:
+        """Unmount the named folders, delete the workspace and release its lock."""
         try:
             if mounts:
                 with suppress(CannotRunError):
@@ -50,7 +51,10 @@ class Workspace:
             self._lock.release()
 
     def _remove(self, folder: Path) -> None:
-        """If this fails, the lock file stays and the next run tries again."""
+        """Delete a workspace and its containers.
+
+        On failure the lock file stays, so that the next run tries again.
+        """
         with suppress(CannotRunError):
             # A container's control groups outlive its processes.
             for state in (folder / _STATE).glob("*"):
