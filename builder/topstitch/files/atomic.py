@@ -15,7 +15,7 @@ PARTIAL_SUFFIX = ".partial"
 
 @contextmanager
 def replacing(path: Path, as_read: Checksums | None = None) -> Iterator[Path]:
-    """Yield a name to write to; it takes the place of `path` if the block ends well.
+    """Yield a temporary path to write to, which replaces `path` if the block does not raise.
 
     Pass `as_read` for any file that a person may edit: it is then replaced only if it is unchanged.
     """
@@ -49,7 +49,7 @@ def _create_private(partial: Path, replaced: os.stat_result) -> None:
 
 
 def copy_with_owner(source: Path, to: Path) -> None:
-    """A copy that can take the file's place again. A link stays a link."""
+    """Copy a file with its owner, mode and times, so that it can be restored. Links stay links."""
     if not source.is_symlink():
         _create_private(to, source.stat())
     shutil.copy2(source, to, follow_symlinks=False)

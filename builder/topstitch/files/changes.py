@@ -13,6 +13,8 @@ WHITEOUT_PREFIX = ".wh."
 
 @dataclass(frozen=True)
 class Write:
+    """A change that creates or replaces a file, folder or symlink."""
+
     entry: Entry
     # Called each time that the content is needed, so large files need not stay in memory.
     chunks: Callable[[], Iterable[bytes]] = field(default=tuple, repr=False)
@@ -26,6 +28,8 @@ class Write:
 
 @dataclass(frozen=True)
 class Removal:
+    """A change that deletes a path and everything below it."""
+
     # True if the path was not seen, and is removed in case an unread layer holds it.
     precaution: bool = False
 
@@ -57,7 +61,7 @@ class Overlay:
         self.put(path, Removal())
 
     def new_entry(self, path: str, kind: Kind, mode: int) -> Entry:
-        """Attributes for something new: it belongs to the owner of the folder that it is in."""
+        """Build the entry for a new path, owned like its nearest existing parent folder."""
         parents = filter(None, map(self.entry, reversed(ancestors(path))))
         owner = next(parents, DEFAULT_FOLDER)
         return Entry(kind, mode, owner.uid, owner.gid)
@@ -116,6 +120,7 @@ class Overlay:
             yield partial
 
     def _hidden(self, path: str) -> bool:
+        """Whether a change to one of its parent folders hides the base's entry at this path."""
         while path := path.rpartition("/")[0]:
             if path in self._changes and _hides_lower(self._changes[path]):
                 return True
@@ -136,6 +141,7 @@ class Overlay:
 
 
 def _hides_lower(change: Change | None) -> bool:
+    """Whether a change hides what the base has below its path."""
     if isinstance(change, Write):
         return change.opaque or change.entry.kind is not Kind.FOLDER
     return change is not None

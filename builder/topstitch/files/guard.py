@@ -27,7 +27,10 @@ def file_checksum(file: Path) -> str | None:
 
 
 def checksums_now(files: Iterable[Path]) -> dict[Path, str | None]:
-    """Take these before reading the files, so that an edit between the two steps is noticed."""
+    """Hash the files as they are now.
+
+    Call this before reading them, so that an edit between the two steps is noticed.
+    """
     return {file.resolve(): file_checksum(file) for file in files}
 
 

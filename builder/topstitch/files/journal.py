@@ -23,16 +23,16 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class _Step:
-    """One change. Paths start at the journal, so a project that was moved is still restored."""
+    """One recorded change. Paths are relative to the journal, so a moved project still works."""
 
     kind: Literal["file", "folder", "move"]
     path: str
     other: str | None = None  # The copy of a file's old content, or where it was moved.
-    sha256: str | None = None  # Of a file's new content; None if it was removed.
+    sha256: str | None = None  # The checksum of a file's new content; None if it was removed.
 
 
 class Journal:
-    """Each method is called before the change that it records."""
+    """An undo log for file changes. Record each change before making it."""
 
     def __init__(self, folder: Path):
         self._folder = folder.resolve()
@@ -40,7 +40,10 @@ class Journal:
         self._copies = 0
 
     def changing(self, file: Path, sha256: str | None) -> None:
-        """`sha256` is that of the new content, or None for a removal."""
+        """Back up a file before it is written or removed.
+
+        `sha256` is the checksum of the new content, or None for a removal.
+        """
         copy = None
         if os.path.lexists(file):
             self._copies += 1
@@ -55,10 +58,14 @@ class Journal:
         self._append(_Step("move", self._relative(source), self._relative(to)))
 
     def commit(self) -> None:
+        """Make the changes final by deleting the recorded steps."""
         self._steps.unlink(missing_ok=True)
 
     def undo(self) -> int:
-        """Undo the steps, last first, and count them. It only renames, so a full disk allows it."""
+        """Undo the steps, last first, and return their number.
+
+        It writes no new data, so it works on a full disk.
+        """
         # A last line without its end was cut off before its step began.
         lines = self._steps.read_bytes().split(b"\n")[:-1] if self._steps.exists() else []
         steps, size = self._parsed(lines), sum(len(line) + 1 for line in lines)
@@ -70,7 +77,10 @@ class Journal:
 
     @property
     def _stamp(self) -> int:
-        """Git does not keep a file's time, so a journal that came with a commit does not match."""
+        """The mtime of the journal's `.gitignore`, which ties its steps to this checkout.
+
+        Git does not keep mtimes, so a journal that came with a commit does not match.
+        """
         return (self._folder / ".gitignore").stat().st_mtime_ns
 
     def _append(self, step: _Step) -> None:
@@ -110,7 +120,7 @@ class Journal:
 
 @contextmanager
 def new_journal(folder: Path, other_folders: Iterable[Path] = ()) -> Iterator[Journal]:
-    """A journal in `folder`, which is committed if the block ends well, and else undone.
+    """Yield a new journal in `folder`. It is undone if the block raises, and else committed.
 
     Each of `other_folders` gets a link to it, so that `undo_interrupted` finds it from there too.
     """
@@ -160,6 +170,7 @@ def _undo_unless_in_use(home: Path) -> None:
 
 
 def _restore(file: Path, old: Path | None, sha256: str | None) -> None:
+    """Put back a file's old content, or remove a new file, unless it was edited since."""
     for partial in file.parent.glob(f".{glob.escape(file.name)}.*{PARTIAL_SUFFIX}"):
         partial.unlink()
     now = file_checksum(file)

@@ -1,4 +1,4 @@
-"""File locks between processes, which say when they have to wait."""
+"""File locks between processes, which log a message when they have to wait."""
 
 import logging
 import os
@@ -33,7 +33,7 @@ def locked(file: Path, what: str) -> Iterator[None]:
 
 @contextmanager
 def locked_folder(folder: Path) -> Iterator[None]:
-    """Keep other Topstitch processes out of a very short step in a folder. It leaves no file."""
+    """Lock a folder against other Topstitch processes for a short step, without a lock file."""
     with ExitStack() as stack:
         if sys.platform != "win32":
             import fcntl

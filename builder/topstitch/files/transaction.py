@@ -20,7 +20,11 @@ from topstitch.files.journal import Journal, new_journal
 
 
 class Transaction:
-    """A file is replaced, removed, moved or copied only while it is as it was read or written."""
+    """A set of file changes that a journal can undo.
+
+    A file is replaced, removed, moved or copied only if it is unchanged since it was read or
+    written.
+    """
 
     def __init__(self, journal: Journal, as_read: Checksums):
         self._journal = journal
@@ -30,7 +34,7 @@ class Transaction:
         self.write_all({path: data})
 
     def write_all(self, contents: Mapping[Path, bytes]) -> None:
-        """Write every file aside before renaming any, so that a full disk changes none."""
+        """Write all files to temporary names, then rename them, so a full disk changes none."""
         # Several names may be links to one file.
         by_file = {path.resolve(): (path, data) for path, data in contents.items()}
         with ExitStack() as renames:

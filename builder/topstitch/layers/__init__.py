@@ -1,1 +1,1 @@
-"""Tar layers to files, and changes back to a layer."""
+"""Read tar layers as files, and write changes as a new layer."""

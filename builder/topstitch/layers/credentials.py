@@ -38,6 +38,7 @@ _ASSIGNED = rb"[\"']?\]?[ \t]*[=:][ \t]*"
 
 
 def _patterns(value: bytes, *others: bytes) -> list[re.Pattern[bytes]]:
+    """Compile the patterns for logins, for `value` assigned to a secret's name, and `others`."""
     assignments = (name + _ASSIGNED + value for name in _SECRET_NAMES)
     return [re.compile(each) for each in (*_LOGINS, *assignments, *others)]
 

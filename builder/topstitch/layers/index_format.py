@@ -41,17 +41,20 @@ LayerKey = tuple[str, str]
 
 @dataclass(frozen=True)
 class Reads:
-    """The spans and blocks that a run's streamed tests read. A hint, for fetching ahead."""
+    """The spans and blocks that a run's streamed tests read: a hint for prefetching."""
 
     spans: frozenset[int] = frozenset()
     blocks: frozenset[int] = frozenset()
 
     def distance(self, other: "Reads") -> int:
+        """Count the spans and blocks that only one of the two has."""
         return len(self.spans ^ other.spans) + len(self.blocks ^ other.blocks)
 
 
 @dataclass(frozen=True)
 class IndexEntry:
+    """One layer's part of the published index: its table, its pack and its read hints."""
+
     table: Descriptor
     pack: Descriptor | None  # None if the layer has neither text nor windows.
     has_spans: bool
@@ -60,7 +63,10 @@ class IndexEntry:
 
 
 def index_tag(digest: str) -> str:
-    """Garbage collection spares what has a tag. Like cosign's tags, it holds no version."""
+    """The tag that protects the layer index with this digest from garbage collection.
+
+    Like cosign's tags, it holds no version number.
+    """
     return f"sha256-{hex_of(digest)}.layers"
 
 
@@ -86,7 +92,7 @@ def write_index(entries: dict[LayerKey, IndexEntry]) -> Manifest:
 
 
 def read_index(manifest: Manifest) -> dict[LayerKey, IndexEntry]:
-    """The entries in this release's format; others are left out."""
+    """Parse an index manifest into its entries, skipping those in another release's format."""
     written = with_real_types(manifest)
     if written["artifactType"] != ARTIFACT_TYPE:
         raise OutsideError(f"{manifest.digest} is not a layer index that this release reads")
@@ -115,7 +121,7 @@ def _numbers(text: object) -> frozenset[int]:
 
 
 def blobs_of(source: Listing, diff_id: str, scratch: Path) -> tuple[Blob, Blob | None]:
-    """The table and the pack of a listing that this machine made."""
+    """Build the table blob and the pack blob that publish a locally made listing."""
     with tempfile.TemporaryDirectory(dir=scratch, prefix=".") as folder:
         with closing(sqlite3.connect(file := Path(folder, "table"))) as bare:
             bare.executescript(f"PRAGMA synchronous = OFF; {listing.SCHEMA}")

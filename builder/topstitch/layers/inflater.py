@@ -1,4 +1,7 @@
-"""zlib-ng's C interface to inflating. No Python binding can stop or start at a deflate block."""
+"""Inflate gzip through zlib-ng's C interface, which can stop and resume at a deflate block.
+
+No Python binding can do that.
+"""
 
 import ctypes
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint32, c_ulong, c_void_p
@@ -47,7 +50,7 @@ def _library() -> Any:
 
 
 def is_available() -> bool:
-    """A build of zlib-ng may keep its C functions to itself, as those for Windows do."""
+    """Whether zlib-ng exports its C functions. Some builds, such as those for Windows, do not."""
     return hasattr(_library(), "zng_inflateInit2")
 
 
@@ -61,14 +64,14 @@ class Inflater:
         self._output = ctypes.create_string_buffer(CHUNK)
         self._input, self._to_skip, self._is_raw = b"", 0, False
         self._is_full = False
-        self.position = 0  # In the bytes that were last fed.
+        self.position = 0  # The offset in the bytes that were last fed.
         self.is_between_members = False
 
     def __del__(self) -> None:
         self._zlib.zng_inflateEnd(self._pointer)
 
     def resume(self, bits: int, value: int, window: bytes) -> None:
-        """Start at a block's first bit, and not at a gzip header."""
+        """Start inflating at the first bit of a deflate block, instead of at a gzip header."""
         self._is_raw = True
         self._check(self._zlib.zng_inflateReset2(self._pointer, _RAW))
         self._check(self._zlib.zng_inflatePrime(self._pointer, bits, value))
@@ -82,7 +85,7 @@ class Inflater:
         return self.position == len(self._input) and not self._is_full
 
     def inflate(self, *, stop_at_block: bool = False) -> bytes:
-        """At most one chunk."""
+        """Inflate and return at most one chunk of the input that was fed."""
         self._is_full = False
         if self.is_between_members and not self._start_member():
             return b""
@@ -101,7 +104,7 @@ class Inflater:
         return ctypes.string_at(self._output, CHUNK - stream.avail_out)
 
     def boundary(self) -> tuple[int, int, bytes] | None:
-        """The arguments of `resume` for this place, if a block starts here."""
+        """The arguments that `resume` needs to start here, or None if no block starts here."""
         state = self._stream.data_type
         bits = state & _BITS
         if self.is_between_members or state & (_AT_BOUNDARY | _LAST_BLOCK) != _AT_BOUNDARY:
@@ -113,6 +116,7 @@ class Inflater:
         return bits, self._input[self.position - 1] >> (8 - bits), window.raw[: size.value]
 
     def _start_member(self) -> bool:
+        """Skip the last gzip member's trailer and padding. True if another member starts here."""
         skipped = min(self._to_skip, len(self._input) - self.position)
         self._to_skip -= skipped
         self.position += skipped

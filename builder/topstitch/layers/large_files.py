@@ -1,4 +1,4 @@
-"""Files whose content a listing does not keep: binaries and very large texts."""
+"""Read the files whose content a listing does not keep: binaries and very large texts."""
 
 import os
 import tempfile
@@ -28,7 +28,10 @@ class Spool:
         return row.member in self._starts
 
     def fill(self, members: Iterable[Member], listing: Listing, wanted: Row) -> None:
-        """Copy files from a layer. All of it is read, since its digest is checked at the end."""
+        """Copy the wanted file out of a layer, with others that are likely to be read next.
+
+        The whole layer is read, since its digest is checked at the end.
+        """
         chosen, starts = _likely_wanted(listing, wanted), {}
         self._starts = {}
         self._file.seek(0)
@@ -39,6 +42,7 @@ class Spool:
         self._starts = starts
 
     def save(self, row: Row, file: Path) -> None:
+        """Write a spooled file's content to `file`, compressed, for `read_saved`."""
         self._file.seek(self._starts[row.member])
         packer = zstandard.ZstdCompressor(level=1, write_checksum=True)
         with packer.stream_writer(file.open("wb"), row.size) as packed:
@@ -47,7 +51,7 @@ class Spool:
 
 
 def read_saved(file: Path, row: Row) -> bytes:
-    """Raise ValueError if the file is damaged."""
+    """Read a file that `Spool.save` wrote. Raise ValueError if it is damaged."""
     packed = file.read_bytes()
     try:
         if zstandard.frame_content_size(packed) == row.size:
@@ -58,6 +62,7 @@ def read_saved(file: Path, row: Row) -> bytes:
 
 
 def _likely_wanted(listing: Listing, wanted: Row) -> set[int]:
+    """Choose the members to spool: the wanted one, the smallest, and those nearest to it."""
     files = sorted(listing.large_files(), key=lambda file: file[2])
     home = next((folder for folder, member, _ in files if member == wanted.member), b"")
     nearest = sorted(files, key=lambda file: -len(os.path.commonpath([file[0], home])))
@@ -69,5 +74,6 @@ def _likely_wanted(listing: Listing, wanted: Row) -> set[int]:
 
 
 def _within(files: list[tuple[bytes, int, int]], budget: int) -> Iterator[int]:
+    """Yield the members of the leading files whose sizes add up to at most `budget`."""
     totals = accumulate(size for _, _, size in files)
     return (member for (_, member, _), total in zip(files, totals, strict=True) if total <= budget)

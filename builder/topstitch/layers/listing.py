@@ -54,6 +54,8 @@ _REMEMBERED = 1 << 15
 
 @dataclass(frozen=True)
 class Row:
+    """One path in a layer's listing: its attributes, and where its content is."""
+
     kind: str
     mode: int
     uid: int
@@ -62,9 +64,9 @@ class Row:
     link: bytes
     xattrs: str
     member: int  # The position in the tar of the entry that holds the content.
-    block: int | None  # Where the content is kept, if it is.
+    block: int | None  # The block that stores the content; None if the listing does not keep it.
     start: int
-    tar_start: int | None  # Of the content in the tar; None for a sparse file.
+    tar_start: int | None  # The content's offset in the tar; None for a sparse file.
     mtime: int
 
     @property
@@ -80,8 +82,10 @@ class Row:
 
 @dataclass(frozen=True)
 class Block:
+    """The location and digest of one zstd frame of stored content."""
+
     number: int
-    start: int  # In the pack.
+    start: int  # Its offset in the pack.
     stop: int
     digest: str
     page: int  # Blocks of one page are worth fetching together.
@@ -89,7 +93,10 @@ class Block:
 
 @dataclass(frozen=True)
 class Window:
-    """Where the bytes that precede a span are kept. With a size and no block, they are not."""
+    """The location of the tar bytes just before a span, which inflating the span needs.
+
+    A size with no block means that they were not stored.
+    """
 
     block: int | None
     start: int
@@ -105,6 +112,7 @@ def decode(name: bytes) -> str:
 
 
 def key(path: str) -> tuple[bytes, bytes]:
+    """Split a path into the folder and name under which the `entries` table stores it."""
     return posixpath.split(encode(path))
 
 
@@ -115,6 +123,7 @@ def select_row(database: sqlite3.Connection, path: str) -> Row | None:
 
 
 def seal(file: Path) -> None:
+    """Store a checksum of a listing's file in its SQLite header, so that damage is noticed."""
     with file.open("r+b") as opened:
         _, checksum = _checksums(opened)
         opened.seek(_SEAL.start)
@@ -134,7 +143,7 @@ class Listing:
     """The index of one layer's files. It keeps working if its file is pruned meanwhile."""
 
     def __init__(self, file: Path):
-        """Raise ValueError if the file is damaged."""
+        """Open a listing's file. Raise ValueError if it is damaged."""
         try:
             self._database = sqlite3.connect(
                 f"{file.absolute().as_uri()}?mode=ro&immutable=1", uri=True, check_same_thread=False
@@ -147,7 +156,7 @@ class Listing:
         if held != right:
             raise ValueError(f"{file} is damaged")
         self._lock = threading.Lock()
-        # The digest of the stored layer that the spans are of; None if the tar came from Docker.
+        # The digest of the blob that the spans refer to; None if the tar came from Docker.
         self.blob_digest: str | None
         self.pack_digest: str
         self.pack_size: int
@@ -170,7 +179,7 @@ class Listing:
         return next((diff_id for (diff_id,) in self._optional_table("source")), None)
 
     def unpacking_fault(self) -> str | None:
-        """Why Docker's classic store refuses the layer, which it unpacks on its own."""
+        """Why Docker's classic store, which unpacks each layer alone, refuses this one, or None."""
         for (path,) in self._optional_table("repeats"):
             return f"holds {decode(path)} twice"
         for (link,) in self.query("SELECT link FROM entries WHERE kind = ? LIMIT 1", [HARDLINK]):
@@ -182,6 +191,7 @@ class Listing:
         return self.query(f"SELECT * FROM {name}") if exists else []
 
     def file_paths(self) -> list[str]:
+        """The paths of all files that are not empty."""
         rows = self.query("SELECT folder, name FROM entries WHERE size > 0")
         return [decode(posixpath.join(folder, name)) for folder, name in rows]
 
@@ -199,7 +209,7 @@ class Listing:
         return self.query(query)
 
     def same_file(self, row: Row) -> Row:
-        """This listing's row for one from another listing of the same tar."""
+        """Find this listing's row for a file, given its row in another listing of the same tar."""
         query = "SELECT * FROM entries WHERE member = ? AND size > 0 LIMIT 1"
         return Row(*self.query(query, [row.member])[0][2:])
 
@@ -218,7 +228,7 @@ class Listing:
         return bytes(self.query("SELECT data FROM block_data WHERE id = ?", [number])[0][0])
 
     def copy_tables(self, tables: Sequence[str], file: Path) -> None:
-        """Into another database, which has them empty."""
+        """Copy tables into the database `file`, where they must exist and be empty."""
         steps = [
             "PRAGMA copy.journal_mode = OFF; PRAGMA copy.synchronous = OFF",
             *(f"INSERT INTO copy.{table} SELECT * FROM main.{table}" for table in tables),

@@ -9,9 +9,10 @@ _DEPTH = 8
 
 
 def read_ahead(chunks: Generator[bytes, None, None]) -> Generator[bytes, None, None]:
-    """Inflating and hashing release the interpreter's lock, so a thread is enough.
+    """Yield `chunks`, which a background thread produces a few ahead of the consumer.
 
-    That thread also closes `chunks`: no other can while it waits inside.
+    Inflating and hashing release the interpreter's lock, so a thread is enough. That thread also
+    closes `chunks`, since a running generator cannot be closed from another thread.
     """
     ready: queue.Queue[bytes | BaseException | None] = queue.Queue(_DEPTH)
     abandoned = threading.Event()

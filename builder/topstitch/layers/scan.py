@@ -1,4 +1,4 @@
-"""Turn one pass over a layer into its listing."""
+"""Build a layer's listing in one pass over its tar."""
 
 import hashlib
 import json
@@ -132,6 +132,7 @@ class _ListingWriter:
         self._names.add(name)
 
     def _holds_back(self, start: int, stop: int) -> bool:
+        """Whether a range of the tar overlaps a file that may hold a credential."""
         earlier = bisect_left(self._held_back, (stop, 0))
         return earlier > 0 and self._held_back[earlier - 1][1] > start
 
@@ -162,7 +163,10 @@ class _ListingWriter:
         self._database.execute("DELETE FROM entries WHERE folder = ?", [encode(path)])
 
     def _real_folder(self, folder: str, create: bool = True, links: int = _MOST_LINKS) -> str:
-        """Follow links that this same layer made, and note folders that it only implies."""
+        """Resolve a folder through this layer's own symlinks.
+
+        With `create`, add an implied entry for each folder on the way that has none.
+        """
         if folder in self._folders:
             return folder
         parent = self._real_folder(posixpath.dirname(folder), create, links)
@@ -176,7 +180,7 @@ class _ListingWriter:
         return folder
 
     def _is_wanted(self, member: tarfile.TarInfo) -> bool:
-        """Whether to store a file's content. Text data is limited; source files always stay."""
+        """Whether to store a file's content. Source files are exempt from the total budget."""
         within_share = self._blocks.size < _ALWAYS_KEPT_BYTES + member.offset * _KEPT_SHARE
         is_source = member.name.endswith(_SOURCE_SUFFIXES) or ".dist-info/" in member.name
         return member.size <= _LARGEST_KEPT and (within_share or is_source)
@@ -216,7 +220,7 @@ class _BlockWriter:
         return f"sha256:{self._hasher.hexdigest()}"
 
     def add(self, data: bytes) -> tuple[int, int]:
-        """The block that will hold this, and its start there."""
+        """Append data, and return the number of its block and its offset in that block."""
         if len(self._open) >= _BLOCK:
             self._flush()
         self._open += data

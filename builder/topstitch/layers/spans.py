@@ -20,17 +20,22 @@ _LARGEST = 32 << 20
 
 @dataclass(frozen=True)
 class Span:
-    start: int  # In the stored layer.
+    """A range of a stored layer, and the range of the tar that it inflates to."""
+
+    start: int  # Its offset in the stored layer.
     stop: int
     tar_start: int
     tar_stop: int
-    digest: str  # Of the stored bytes.
+    digest: str  # The digest of the stored bytes.
     # For gzip: how many bits of the byte before `start` belong to it, and their value.
     bits: int | None = None
     value: int = 0
 
     def inflated(self, stored: bytes, window: bytes) -> bytes:
-        """Its part of the tar. `window` is what precedes that. Raise ValueError if they misfit."""
+        """Inflate the span's stored bytes to its part of the tar.
+
+        `window` is the tar's bytes just before it. Raise ValueError if they do not fit the span.
+        """
         if self.bits is None:
             return stored
         stream, parts, missing = Inflater(), [], self.tar_stop - self.tar_start
@@ -46,7 +51,7 @@ class Span:
 
 
 class SpanCutter:
-    """Decompresses a layer, and notes its spans on the way. A zstd layer has none."""
+    """Decompresses a layer, and records its spans on the way. A zstd layer has none."""
 
     def __init__(self, scratch: Path):
         self._scratch = scratch
@@ -76,7 +81,10 @@ class SpanCutter:
             yield from decompressed(whole, what)
 
     def spans(self) -> Iterator[tuple[Span, bytes]]:
-        """Each with its window, once the whole layer has passed."""
+        """Yield each span with its window, or none at all if any span is too large.
+
+        Call this after the whole layer has been decompressed.
+        """
         sizes = chain.from_iterable(
             (span.stop - span.start, span.tar_stop - span.tar_start) for span, _ in self._spans
         )
@@ -110,6 +118,7 @@ class SpanCutter:
         self._cut(None)
 
     def _is_due(self) -> bool:
+        """Whether the open span is large enough to end at the next deflate block."""
         stored, tar = self._stored - self._open.start, self._tar - self._open.tar_start
         return stored >= _STORED_BYTES or tar >= _TAR_BYTES
 

@@ -1,4 +1,4 @@
-"""One strict pass over a layer's tar."""
+"""Read a layer's tar in one pass, treating any damage as an error."""
 
 import logging
 import posixpath
@@ -37,6 +37,7 @@ def members(
 def tar_of(
     layer: Layer, progress: Progress, decompress: Decompress = decompressed
 ) -> Generator[bytes, None, None]:
+    """Yield a layer's decompressed tar, verified against its diffID at the end."""
     descriptor = layer.blob.descriptor
     what = f"layer {short(descriptor.digest)}"
 
@@ -53,7 +54,7 @@ def tar_of(
 
 
 def tar_members(chunks: Iterable[bytes], what: str) -> Iterator[Member]:
-    """Each entry, with a function that reads its content until the next one is taken."""
+    """Yield each tar entry with a function that reads its content, valid until the next entry."""
     started, outcome = time.monotonic(), "stopped reading"
     _log.debug("reading %s", what)
     try:
@@ -105,7 +106,7 @@ def image_path(name: str) -> str:
 
 
 class _StrictTarInfo(tarfile.TarInfo):
-    """`tarfile` takes a damaged header for the end of the archive; here it is an error."""
+    """A `TarInfo` that raises on a damaged header, which `tarfile` takes for the archive's end."""
 
     @classmethod
     def fromtarfile(cls, tar: tarfile.TarFile) -> Self:
@@ -123,7 +124,10 @@ class _StrictTarInfo(tarfile.TarInfo):
 
 
 class _ForwardFile:
-    """Lets `tarfile` seek past contents without copying them, as its own stream mode does not."""
+    """A forward-only file over chunks.
+
+    It lets `tarfile` seek past contents without copying them, which its own stream mode does not.
+    """
 
     def __init__(self, chunks: Iterable[bytes]):
         self._chunks = filter(None, chunks)

@@ -16,7 +16,7 @@ _OFFSET_BYTES = 8
 
 
 def write_unpacked(tar: Iterable[bytes], file: Path) -> None:
-    """zstd frames of one size, then the offset of each, and of their end."""
+    """Write a tar as zstd frames of one uncompressed size, followed by a table of their offsets."""
     packer, offsets = zstandard.ZstdCompressor(level=1, write_checksum=True), array("Q", [0])
     with file.open("wb") as written:
         for frame in resized(tar, _FRAME):
@@ -25,7 +25,10 @@ def write_unpacked(tar: Iterable[bytes], file: Path) -> None:
 
 
 class Unpacked:
-    """It keeps working if its file is pruned meanwhile. ValueError says that it is damaged."""
+    """Reads any range of a tar that `write_unpacked` wrote, and raises ValueError on damage.
+
+    It keeps working if its file is pruned meanwhile.
+    """
 
     def __init__(self, file: Path):
         self._descriptor = os.open(file, os.O_RDONLY)

@@ -22,7 +22,10 @@ _TAR_TYPES = {
 
 
 def write_layer(changed: Overlay, mtime: int) -> Layer:
-    """The layer is generated again whenever it is read, so it takes no disk and little memory."""
+    """Build the layer that holds an overlay's changes.
+
+    It is generated again whenever it is read, so it takes no disk and little memory.
+    """
     entries = _entries(changed)
     tar_hash, blob_hash, size = hashlib.sha256(), hashlib.sha256(), 0
 
@@ -45,6 +48,7 @@ def write_layer(changed: Overlay, mtime: int) -> Layer:
 
 
 def _entries(changed: Overlay) -> list[tuple[str, Write]]:
+    """List a layer's tar entries in order: the changes, their parent folders and whiteouts."""
     entries: dict[str, Write] = {}
     for path, change in changed.changes.items():
         # overlay2 unpacks each layer alone, and would make missing parents root's, mode 0755.
