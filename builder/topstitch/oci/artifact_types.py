@@ -17,11 +17,15 @@ class RefusedTypeError(OutsideError):
 
 
 def is_attestation(manifest: Manifest) -> bool:
-    """Whether Topstitch wrote it. Other tools find their artifacts by type, so those keep it."""
+    """Whether a manifest is one of Topstitch's attestations.
+
+    Only these may be given common types: other tools find their artifacts by type.
+    """
     return "topstitch.attestation" in (manifest.fields.get("annotations") or {})
 
 
 def with_common_types(manifest: Manifest) -> Manifest:
+    """Give an artifact's manifest common media types, and move the real ones to annotations."""
     fields = _disguised(manifest.fields, "artifactType", _COMMON_CONFIG)
     fields["config"] = {**fields["config"], "mediaType": _COMMON_CONFIG}
     fields["layers"] = [_disguised(each, "mediaType", _COMMON_LAYER) for each in fields["layers"]]

@@ -39,7 +39,7 @@ class ChunkReader(io.RawIOBase):
 
 
 def resized(chunks: Iterable[bytes], size: int) -> Iterator[bytes]:
-    """The same bytes, in chunks that all have this size but the last."""
+    """Re-split a stream into chunks of `size` bytes. The last may be shorter."""
     reader = io.BufferedReader(ChunkReader(chunks))
     return iter(lambda: reader.read(size), b"")
 
@@ -51,7 +51,10 @@ class Compression(Enum):
 
 
 def sniffed(chunks: Iterable[bytes]) -> tuple[Compression, Iterator[bytes]]:
-    """The compression and all the chunks. The first bytes tell, as media types are often wrong."""
+    """Detect a stream's compression, and return it with the whole stream.
+
+    The first bytes decide, since media types are often wrong.
+    """
     source = iter(chunks)
     head = b""
     while len(head) < len(_ZSTD_MAGIC) and (more := next(source, None)) is not None:
@@ -64,7 +67,7 @@ def sniffed(chunks: Iterable[bytes]) -> tuple[Compression, Iterator[bytes]]:
 
 
 def decompressed(chunks: Iterable[bytes], what: str) -> Iterator[bytes]:
-    """From plain, gzip or zstd."""
+    """Decompress a gzip or zstd stream, or pass a plain one through. `what` names it in errors."""
     import zstandard
     from isal import igzip, isal_zlib
 
@@ -85,13 +88,14 @@ def decompressed(chunks: Iterable[bytes], what: str) -> Iterator[bytes]:
 
 
 def corrupt(what: str, error: Exception, rest: Iterable[bytes]) -> OutsideError:
+    """Build the error for a stream that does not decompress, after reading the rest of it."""
     for _ in rest:  # A digest mismatch, raised at the end, is the better explanation.
         pass
     return OutsideError(f"{what} is corrupt: {error}", "The stored image is damaged; push it anew.")
 
 
 def stored_gzip(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Gzip framing with no compression.
+    """Wrap a stream in gzip framing without compressing it.
 
     Deflate libraries differ in their output from build to build, and that would change the digest.
     """

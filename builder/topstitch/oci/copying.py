@@ -14,7 +14,10 @@ _SECONDS_TO_STOP = 1
 
 
 def put_blobs(blobs: Sequence[Blob], destination: ImageDestination) -> None:
-    """Daemon threads, so that neither a failure nor Ctrl-C waits for a stalled transfer."""
+    """Copy the blobs in parallel, and raise the first failure.
+
+    The threads are daemons, so neither a failure nor Ctrl-C waits for a stalled transfer.
+    """
     pending = iter(blobs)
     outcomes: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
     stopped = threading.Event()

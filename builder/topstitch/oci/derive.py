@@ -1,4 +1,4 @@
-"""New images from old ones. Whatever is not named is carried through."""
+"""Derive new images from old ones. Fields that are not changed are carried over."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -20,7 +20,7 @@ class ConfigChanges:
 
 
 def with_layer(image: Image, layer: Layer, created_by: str) -> Image:
-    """Put a gzip layer on top, typed in the image's own media-type family."""
+    """Add a gzip layer on top, with the OCI or Docker media type that matches the image's."""
     media_type = OCI_LAYER if image.manifest.is_oci else DOCKER_LAYER
     descriptor = replace(layer.blob.descriptor, media_type=media_type)
     config = copy.deepcopy(image.config.fields)
@@ -92,5 +92,5 @@ def _rebuilt(image: Image, config_fields: Json, manifest_fields: Json) -> Image:
 
 
 def _without_content(descriptor: Json) -> Json:
-    """A descriptor may embed its content or say where it lies; neither holds for new content."""
+    """Drop a descriptor's embedded `data` and its `urls`, which describe the old content."""
     return {key: value for key, value in descriptor.items() if key not in ("data", "urls")}

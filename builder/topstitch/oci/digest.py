@@ -14,7 +14,7 @@ def digest_of(data: bytes) -> str:
 
 
 def hex_of(digest: str) -> str:
-    """The digest's hex part. Checked, since digests from images become file names and URLs."""
+    """The digest's hex part. It is validated, since digests become file names and URLs."""
     if not DIGEST.fullmatch(digest):
         raise OutsideError(
             f"{digest!r} is not a SHA-256 digest", "Only images addressed by SHA-256 can be read."
@@ -27,7 +27,10 @@ def short(digest: str) -> str:
 
 
 def verified(chunks: Iterable[bytes], digest: str, what: str) -> Iterator[bytes]:
-    """Pass chunks on, holding back the last so that no reader ever gets a whole corrupt blob."""
+    """Yield the chunks, and raise if they do not match the digest.
+
+    The last chunk is held back until the check, so no reader ever gets a whole corrupt blob.
+    """
     hasher = hashlib.sha256()
     held = b""
     for chunk in filter(None, chunks):

@@ -22,7 +22,7 @@ class RangeSource(Protocol):
     """A store that can give parts of a blob."""
 
     def part(self, descriptor: Descriptor, start: int, stop: int) -> bytes | None:
-        """These bytes, which the caller must verify. None if the server does not do ranges."""
+        """Read a byte range, which the caller must verify. None if ranges are unsupported."""
 
     def read_ahead(self, descriptor: Descriptor) -> None:
         """Begin to fetch the blob's first few megabytes, since it may be read next."""
@@ -30,13 +30,16 @@ class RangeSource(Protocol):
 
 @dataclass(frozen=True)
 class Blob:
+    """A blob's descriptor, and a way to read its content on demand."""
+
     descriptor: Descriptor
-    # Each call starts afresh, and raises rather than end on bytes that miss the digest.
+    # Each call reads from the start, and raises if the bytes do not match the digest.
     chunks: Callable[[], Iterable[bytes]] = field(compare=False, repr=False)
     # Where a push can mount it from.
     origin: Reference | None = None
     ranges: RangeSource | None = field(default=None, compare=False, repr=False)
-    is_new: bool = field(default=False, compare=False)  # Asking for it would waste a round trip.
+    # Just made, so a push skips the check for whether it exists.
+    is_new: bool = field(default=False, compare=False)
 
     @classmethod
     def of(cls, media_type: str, data: bytes) -> Self:
@@ -51,7 +54,7 @@ EMPTY_BLOB = Blob.of("application/vnd.oci.empty.v1+json", b"{}")
 class Layer:
     blob: Blob
     diff_id: str
-    # The published index that may describe it, by the digest that a lock pins.
+    # The published layer index that may describe this layer, by the digest that a lock pins.
     index: Reference | None = None
 
 
@@ -94,7 +97,7 @@ class ImageSource(Protocol):
         """The repository that holds these blobs, if they are in a registry."""
 
     def manifest(self, tag_or_digest: str | None) -> Manifest:
-        """Raise NotFoundError if it is not there. None asks for the source's default image."""
+        """Read a manifest, or the default image's for None. Raise NotFoundError if absent."""
 
     def blob(self, descriptor: Descriptor) -> Iterable[bytes]:
         """The stored bytes, verified against the digest."""
@@ -108,13 +111,16 @@ class ImageDestination(Protocol):
     blobs_at_once: int
 
     def put_blob(self, blob: Blob) -> None:
-        """Make sure that the blob is there."""
+        """Store the blob, unless it is already there."""
 
     def put_manifest(self, manifest: Manifest, tag: str | None = None) -> None:
         """Store the manifest under its digest, and point the tag at it if one is given."""
 
     def digest_of(self, tag_or_digest: str) -> str | None:
-        """The digest of the manifest that is stored under this name now. See HeldBackError."""
+        """The digest of the manifest now stored under this name, or None.
+
+        Raise HeldBackError if the registry's policy hides it.
+        """
 
 
 def read_images(
@@ -165,6 +171,7 @@ def _require_platforms(platforms: Sequence[Platform], offered: Sequence[Platform
 
 
 def _runnable_entries(source: ImageSource, index: Manifest, depth: int) -> Iterable[Json]:
+    """Yield an index's image entries, following nested indexes and skipping artifacts."""
     for entry in index.fields["manifests"] or []:
         descriptor = Descriptor.from_json(entry)
         kind = (entry.get("annotations") or {}).get("vnd.docker.reference.type")

@@ -16,7 +16,7 @@ _FORMAT_VERSION = "1"
 
 @dataclass(frozen=True)
 class PatchLabel:
-    """A patch's record in the labels. It holds effects only, so rewording keeps the digest."""
+    """A patch's record in the labels. It holds no prose, so rewording a patch keeps the digest."""
 
     name: str
     state: str

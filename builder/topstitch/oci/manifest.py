@@ -27,7 +27,7 @@ Json = dict[str, Any]
 
 
 def to_json(document: object) -> bytes:
-    """The one serialisation of all JSON that is hashed."""
+    """Serialise JSON canonically. All JSON that is hashed goes through this."""
     return json.dumps(document, sort_keys=True, separators=(",", ":")).encode()
 
 

@@ -1,4 +1,4 @@
-"""Overlap requests, on daemon threads: neither a failure nor Ctrl-C waits for a stalled one."""
+"""Run requests concurrently on daemon threads, so no failure or Ctrl-C waits for a stalled one."""
 
 import threading
 from collections import deque
@@ -29,7 +29,7 @@ def in_background(work: Callable[[], R]) -> "Future[R]":
 
 
 def in_order(work: Callable[[T], R], items: Iterable[T], ahead: int) -> Generator[R, None, None]:
-    """The results, of which at most `ahead` are being made or wait to be taken."""
+    """Yield `work(item)` for each item in order, running at most `ahead` of them in advance."""
     started = (in_background(partial(work, item)) for item in items)
     running = deque(islice(started, ahead))
     while running:
@@ -39,7 +39,10 @@ def in_order(work: Callable[[T], R], items: Iterable[T], ahead: int) -> Generato
 
 
 def in_parallel(work: Callable[[T], R], items: Iterable[T], most: int = MOST_REQUESTS) -> list[R]:
-    """All results. The first failure is raised at once, and no further item is begun."""
+    """Run `work` on the items in up to `most` threads, and return the results in order.
+
+    The first failure is raised at once, and no further item is started.
+    """
     pending = deque(enumerate(items))
     if len(pending) < 2:
         return [work(item) for _, item in pending]

@@ -28,7 +28,7 @@ class Reference:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Follow Docker's rules; raise ValueError with the reason."""
+        """Parse an image name by Docker's rules. Raise ValueError with the reason."""
         if "://" in text:
             raise ValueError(f"an image name has no scheme; write {text.partition('://')[2]!r}")
         name, digest = _split_digest(text)
@@ -176,7 +176,7 @@ def _joined(name: str, tag: str | None, digest: str | None) -> str:
 
 
 def parse_argument(image: str) -> ImageReference:
-    """An image named on the command line, where paths start at the working folder."""
+    """Parse an image name from the command line. Paths are relative to the working folder."""
     try:
         return parse_reference(image, Path())
     except ValueError as error:

@@ -33,7 +33,10 @@ CONFIG: Shape = {
 
 
 def misfits(value: object, shape: Shape, where: str = "") -> Iterator[str]:
-    """Say what has the wrong type. Any field may be left out or null; a list's item may not."""
+    """Yield a message for each field of the wrong type.
+
+    A field may be absent or null; a list's item may not.
+    """
     if isinstance(shape, dict) and isinstance(value, dict):
         for key, field in value.items():
             inner = shape.get(key, shape.get("*"))

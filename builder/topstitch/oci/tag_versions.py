@@ -52,7 +52,11 @@ _PEP_440_WORDS = {
 
 @dataclass(frozen=True)
 class VersionTag:
-    """`v0.26.0-b2-cu129` is the prefix `v`, a version, the build word `-b`, a count, a variant."""
+    """A tag split into its version and the text around it.
+
+    `v0.26.0-b2-cu129` has the prefix `v`, the version 0.26.0, the build word `-b`, the count 2 and
+    the variant `-cu129`.
+    """
 
     prefix: str
     version: Numbers
@@ -88,6 +92,7 @@ class VersionTag:
 
     @property
     def order(self) -> tuple[Numbers, Stage, Numbers, Numbers]:
+        """The key that sorts tags from oldest to newest."""
         version = list(self.version)
         while version and version[-1] == 0:
             version.pop()
@@ -126,7 +131,7 @@ def parse_tag(tag: str) -> VersionTag | None:
 
 
 def _find_release(tag: str) -> re.Match[str] | None:
-    """The first free-standing number, passing over one that follows a toolkit's name."""
+    """Find the first free-standing version number, preferring one not after a toolkit's name."""
     return min(
         _RELEASE.finditer(tag),
         key=lambda found: bool(_TOOLKIT.search(tag[: found.start("number")])),

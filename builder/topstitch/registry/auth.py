@@ -1,4 +1,4 @@
-"""Answering one host's challenge with a password or a token."""
+"""Answer a registry's authentication challenge with a password or a token."""
 
 import json
 import re
@@ -31,6 +31,8 @@ class _Grant:
 
 
 class Authorizer:
+    """Supplies the Authorization header for one host, and caches its tokens by scope."""
+
     def __init__(
         self, host: str, connections: Connections, find: Callable[[], Credential | None]
     ) -> None:
@@ -53,6 +55,7 @@ class Authorizer:
             return self._credential.basic_header if self._credential else None
 
     def refused(self, sent: str | None, challenge: str) -> None:
+        """Handle a 401: drop the token that was `sent`, note the challenge, find credentials."""
         with self._lock:
             self._grants = {key: each for key, each in self._grants.items() if each.header != sent}
             if sent is None and self._challenge:
@@ -65,6 +68,7 @@ class Authorizer:
                 self._connections.conceal(credential.secret, credential.basic_header.split()[1])
 
     def denial(self, message: str) -> DeniedError:
+        """Build the error for a refused request, saying which credentials were used."""
         login = f"`docker login {self._host}`"
         if self._credential is None:
             return DeniedError(
@@ -76,6 +80,7 @@ class Authorizer:
         )
 
     def _new_grant(self, scopes: Sequence[str]) -> _Grant:
+        """Fetch a bearer token for the scopes from the realm that the challenge names."""
         # The first of each name counts, since a Basic challenge with its own realm may follow.
         fields = {key.lower(): a or b for key, a, b in reversed(_FIELD.findall(self._challenge))}
         if not is_well_formed(realm := fields.get("realm", "")):
@@ -106,6 +111,7 @@ class Authorizer:
         return _Grant(f"Bearer {token}", asked_at + lifetime * _USABLE_SHARE)
 
     def _ask(self, realm: str, service: dict[str, str], scopes: Sequence[str]) -> Reply:
+        """Send the token request: an OAuth POST for an identity token, otherwise a GET."""
         credential = self._credential
         if credential and credential.is_identity_token:
             form = {

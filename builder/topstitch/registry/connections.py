@@ -37,6 +37,8 @@ class CertificateError(OutsideError):
 
 
 class Connections:
+    """The connection pools for one registry and for the hosts that it redirects to."""
+
     def __init__(self, registry: str):
         self._registry = registry
         self._insecure = read_settings().insecure
@@ -50,7 +52,7 @@ class Connections:
         return self._registry in self._insecure
 
     def conceal(self, *secrets: str) -> None:
-        """Keep these out of messages, should a server repeat them."""
+        """Register secrets to mask in messages, in case a server repeats them."""
         self._secrets.update(filter(None, secrets))
 
     def send(
@@ -81,7 +83,7 @@ class Connections:
         return Reply(url, response, self._masked)
 
     def _log_request(self, method: str, url: str, outcome: str, started: float) -> None:
-        """The time is that until the reply's headers; a layer's body is timed where it is read."""
+        """Log a request with the time until its headers. A body is timed where it is read."""
         seconds = time.monotonic() - started
         _log.debug("%s %s -> %s in %.3f s", method, self._masked(url), outcome, seconds)
 
@@ -131,6 +133,7 @@ class Connections:
             ) from None
 
     def _explain(self, url: str, error: exceptions.HTTPError) -> OutsideError:
+        """Turn a urllib3 failure into an error with a remedy, marked transient if worth a retry."""
         host, has_answered = host_of(url), urlsplit(url)[:2] in self._answered
         # A host that has never answered is more likely mistyped than restarting.
         attempts = ATTEMPTS if has_answered else 2

@@ -74,7 +74,10 @@ def _files() -> list[Path]:
 
 
 def _stored(config: Json, repository: Reference, file: Path) -> Credential | None:
-    """The longest namespace wins, and then the key under which `docker login` stores it."""
+    """Find a repository's credential under a config file's `auths`.
+
+    The longest matching namespace wins, and then the key that `docker login` uses.
+    """
     entries = config.get("auths") or {}
     exact = _HUB_KEY if repository.registry == DOCKER_HUB else repository.registry
     matching = [
@@ -95,6 +98,7 @@ def _stored(config: Json, repository: Reference, file: Path) -> Credential | Non
 
 
 def _namespace(key: str) -> str:
+    """Normalise a key of `auths` or `credHelpers` to a host, with its namespace if it has one."""
     host, slash, path = without_scheme(key).partition("/")
     host = DOCKER_HUB if host in _HUB_ALIASES else host
     # In a URL the path is the API's version, as in Docker Hub's key.

@@ -1,4 +1,4 @@
-"""A blob's bytes, across however many connections it takes."""
+"""Download a blob, in parallel ranges where possible, resuming after lost connections."""
 
 from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import Future
@@ -19,7 +19,10 @@ _DAMAGED = "The stored image is damaged and must be pushed anew."
 
 @dataclass(frozen=True)
 class Download:
-    """Nothing here is verified. Each retry calls `get` again, since signed URLs expire."""
+    """The download of one blob.
+
+    The caller must verify its bytes. Each retry calls `get` again, since signed URLs expire.
+    """
 
     get: Callable[[Mapping[str, str]], Reply]
     size: int
@@ -27,6 +30,7 @@ class Download:
     progress: Progress
 
     def head(self) -> bytes | None:
+        """Fetch the blob's first range, for reading ahead."""
         return self.part(0, min(self.size, RANGE_BYTES))
 
     def whole(self, head: "Future[bytes | None] | None" = None) -> Iterator[bytes]:
@@ -42,7 +46,7 @@ class Download:
         yield from self._in_one_stream(delivered, opened)
 
     def part(self, start: int, stop: int, opened: Reply | None = None) -> bytes | None:
-        """None if the server ignores or mishandles the range."""
+        """Fetch a byte range, with retries. None if the server ignores or mishandles ranges."""
         if stop - start == self.size:
             return b"".join(self._in_one_stream(0, opened))
         backoff, chunks = Backoff(self.progress), []
@@ -65,7 +69,10 @@ class Download:
         return b"".join(chunks)
 
     def _in_ranges(self, first: bytes | Reply) -> Generator[bytes, None, int]:
-        """Return how far it came before the server refused a range."""
+        """Yield the blob from parallel range requests, and return the number of bytes yielded.
+
+        That is less than the blob's size if the server refuses a range.
+        """
 
         def fetch(start: int) -> bytes | None:
             if start == 0 and isinstance(first, bytes):
@@ -92,6 +99,7 @@ class Download:
         return is_there and total in ("*", str(self.size))
 
     def _in_one_stream(self, delivered: int, opened: Reply | None) -> Iterator[bytes]:
+        """Yield the blob from offset `delivered` over one connection, resuming if it breaks."""
         size, what, backoff, use_ranges = self.size, self.what, Backoff(self.progress), True
         while delivered < size:
             ranged = _range(delivered, size) if delivered and use_ranges else {}

@@ -1,4 +1,4 @@
-"""Reading a base from its mirrors first."""
+"""Read a base from its mirrors first, and then from its own registry."""
 
 from collections.abc import Callable, Iterator
 from itertools import chain
@@ -16,7 +16,10 @@ T = TypeVar("T")
 
 
 class MirroredRepository:
-    """An `ImageSource`. The image keeps its own name, so a mirror never changes a digest."""
+    """An `ImageSource` that tries a repository's mirrors before the repository itself.
+
+    The image keeps its own name, so a mirror never changes a digest.
+    """
 
     def __init__(self, reference: Reference, progress: Progress, hosts: Hosts):
         self._own = Repository(reference, progress, hosts)
@@ -48,6 +51,10 @@ class MirroredRepository:
         [*self._mirrors, self._own][0].read_ahead(descriptor)
 
     def _first(self, read: Callable[[Repository], T]) -> T:
+        """Call `read` on each mirror, then on the repository, and return the first success.
+
+        A mirror that fails, other than by lacking the item, is not asked again.
+        """
         for mirror in self._mirrors:
             try:
                 return read(mirror)

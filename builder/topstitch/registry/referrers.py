@@ -41,7 +41,7 @@ class FallbackIndex:
         return [entry for part in self.parts(subject) for entry in entries(part)]
 
     def add(self, manifests: Sequence[Manifest], parts: list[Manifest] | None = None) -> None:
-        """List manifests that share a subject. `parts` spares the first read."""
+        """Add manifests that share a subject to its index. Pass `parts` if already read."""
         subject = subject_of(manifests[0])
         parts = self.parts(subject) if parts is None else parts
         # Read back after writing, since another writer may have replaced the index meanwhile.
@@ -89,7 +89,10 @@ def subject_of(referrer: Manifest) -> str:
 
 
 def fallback_tag(subject: str, part: int = 0) -> str:
-    """The standard tag. Where that is immutable, later referrers are listed in further parts."""
+    """The tag of a subject's referrers index: the standard one, or that of a later `part`.
+
+    Later parts list further referrers where the standard tag is immutable.
+    """
     return f"sha256-{hex_of(subject)}" + (f".referrers-{part}" if part else "")
 
 

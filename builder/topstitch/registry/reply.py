@@ -25,7 +25,10 @@ def host_of(url: str) -> str:
 
 
 def is_well_formed(url: str) -> bool:
-    """urllib3 ends the host at a backslash and `urlsplit` does not, so they would disagree."""
+    """Whether a URL has a host that every parser reads alike.
+
+    A backslash is refused: urllib3 ends the host there, and `urlsplit` does not.
+    """
     try:
         host = urlsplit(url).netloc
     except ValueError:
@@ -62,6 +65,7 @@ class Reply:
         return self.response.headers.get(name, "")
 
     def resolve(self, link: str) -> str:
+        """Resolve a link from this reply against its URL. Raise if the result is malformed."""
         with suppress(ValueError):
             if is_well_formed(url := urljoin(self.url, link)):
                 return url
@@ -111,7 +115,11 @@ class Reply:
         return f"HTTP {self.status} ({said})" if said else f"HTTP {self.status}"
 
     def _reason(self, error: Json) -> str:
-        """GitLab and Quay give the cause only in `detail`. For 401 and 404 it repeats the name."""
+        """The text of one error in a reply, with its `detail`, where GitLab and Quay give the
+        cause.
+
+        For 401 and 404 the detail only repeats the name, so it is left out.
+        """
         said, detail = str(error.get("message") or error["code"]), error.get("detail")
         if not detail or self.status in (401, 404):
             return said

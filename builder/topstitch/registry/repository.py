@@ -40,7 +40,11 @@ class Repository:
         *,
         pushing: bool = False,
     ):
-        """When `pushing`, one token serves all requests, and a write will show a real denial."""
+        """Create a client.
+
+        With `pushing`, one token with push scope serves all requests. A 403 on reading a manifest
+        may then count as missing: a write will show a real denial.
+        """
         self.origin = Reference(reference.registry, reference.repository)
         self._transport = Transport(self.origin, {} if hosts is None else hosts)
         self._progress = progress
@@ -217,6 +221,7 @@ class Repository:
         return common if self._write(common) else None
 
     def _may_hold(self, digest: str) -> bool:
+        """Whether the repository has a manifest, counting one that a policy hides."""
         try:
             return self.digest_of(digest) is not None
         except HeldBackError:
@@ -229,7 +234,10 @@ class Repository:
         return self._manifest_in(reply, name)
 
     def _is_missing(self, name: str, refusal: Reply) -> bool:
-        """Artifactory answers 403 for a missing manifest. The list of tags tells that apart."""
+        """Whether a refused manifest is in fact missing.
+
+        Artifactory answers 403 for a missing manifest. The list of tags tells that apart.
+        """
         if not DIGEST.fullmatch(name):
             try:
                 return name not in self.tags()

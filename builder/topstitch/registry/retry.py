@@ -27,7 +27,7 @@ class TransientError(OutsideError):
 
 
 class Backoff:
-    """Counts failures in a row."""
+    """Counts consecutive failures, and waits longer after each one."""
 
     def __init__(self, progress: Progress):
         self._progress = progress

@@ -34,6 +34,7 @@ class Host:
         return self._root
 
     def _find_root(self) -> str:
+        """Find the registry's base URL. Only loopback and insecure hosts are probed for HTTP."""
         if is_loopback(self.name):
             schemes = ["http", "https"]
         elif self.connections.is_insecure:
@@ -55,11 +56,13 @@ class Host:
         raise failures[0]
 
 
-# By registry. A command keeps one, so that it connects to each registry once.
+# Hosts by registry name. A command keeps one such map, so it connects to each registry once.
 Hosts = dict[str, Host]
 
 
 class Transport:
+    """Sends requests to one repository, following redirects and answering 401 challenges."""
+
     def __init__(self, repository: Reference, hosts: Hosts):
         self.repository, registry = repository, repository.registry
         self._host = hosts.setdefault(registry, Host(registry))
@@ -78,7 +81,10 @@ class Transport:
         headers: Mapping[str, str] | None = None,
         body: Body | None = None,
     ) -> Reply:
-        """The final reply, with its body unread. `target` is relative to the repository."""
+        """Send a request, and return the final reply with its body unread.
+
+        `target` is a URL, or a path relative to the repository.
+        """
         url = first = urljoin(self._host.root + self._path, target)
         renewed = set()
         for _ in range(_MOST_HOPS):
@@ -98,6 +104,7 @@ class Transport:
         raise OutsideError(f"{self._host.name} redirects in a loop", "Check the registry's set-up.")
 
     def unless_transient(self, reply: Reply) -> Reply:
+        """Return the reply, or raise if its failure may pass, as a 403 from a redirect's host."""
         if reply.status == 403 and not self.is_own(reply.url):
             reply.close()
             raise TransientError(
@@ -108,6 +115,7 @@ class Transport:
         return reply.unless_transient()
 
     def expect(self, reply: Reply, action: str, *, writing: bool = False) -> Reply:
+        """Return a successful reply. Otherwise raise the error that says why `action` failed."""
         if reply.ok:
             return reply
         message = f"cannot {action} in {self.repository}: {reply.complaint}"
@@ -129,6 +137,7 @@ class Transport:
         raise OutsideError(message, remedies.get(reply.status, general))
 
     def is_own(self, url: str) -> bool:
+        """Whether a URL has the registry's own scheme, host and port."""
         return _origin(url) == _origin(self._host.root)
 
     def _stranger(self, url: str) -> Authorizer:

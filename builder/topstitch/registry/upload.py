@@ -1,4 +1,4 @@
-"""Get a blob into a repository: it may be there, be mounted from another, or be sent."""
+"""Put a blob into a repository: skip it if present, mount it from another, or upload it."""
 
 import threading
 from collections.abc import Sequence

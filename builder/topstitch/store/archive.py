@@ -102,7 +102,7 @@ class DockerArchive:
         return Descriptor(DOCKER_LAYER, f"sha256:{hasher.hexdigest()}", size)
 
     def _gzipped(self, member: str, label: str | None = None) -> Iterator[bytes]:
-        """Docker's format, and several tools, take gzip layers only."""
+        """Read a layer as gzip, which Docker's format and several tools require."""
         if next(self._read(member), b"").startswith(GZIP_MAGIC):
             return self._read(member, label)
         return stored_gzip(decompressed(self._read(member, label), f"{member} in {self._file}"))

@@ -39,7 +39,7 @@ _log = logging.getLogger(__name__)
 class CacheEntry:
     path: Path
     size: int
-    used: float  # In the future while a process may still need the path.
+    used: float  # The time of last use. It is in the future while the entry is leased to a process.
 
 
 def parse_size(text: str, what: str) -> int:
@@ -85,7 +85,10 @@ class Cache:
             return loaded
 
     def file(self, section: str, name: str, make: Make) -> Path:
-        """A file that `make` writes if it is absent or damaged. The limit spares it for an hour."""
+        """The path of an entry, which `make` writes if it is absent or damaged.
+
+        Pruning to the size limit spares it for an hour.
+        """
         path, started, outcome = self.root / section / name, time.monotonic(), "hit"
         if not _is_whole(_touched(path, _LEASE_SECONDS)):
             with self.scratch(section, name) as partial:
@@ -109,7 +112,7 @@ class Cache:
             self.adopt(partial, hex_of(digest_of(data)))
 
     def kept(self, section: str, digest: str) -> bytes | None:
-        """What `keep` stored, unless it is gone or damaged."""
+        """Read the bytes that `keep` stored under this digest. None if gone or damaged."""
         with suppress(OSError):
             data = _touched(self.root / section / hex_of(digest), 0).read_bytes()
             if digest_of(data) == digest:
@@ -135,14 +138,14 @@ class Cache:
                 lock.unlink(missing_ok=True)
 
     def adopt(self, scratch: Path, name: str) -> None:
-        """Make a finished scratch file an entry of its section."""
+        """Rename a finished scratch file into an entry, and prune the cache when that is due."""
         self._room -= scratch.stat().st_size
         scratch.replace(scratch.with_name(name))
         if self._room <= 0:
-            # Set first, or each thread that adds a span meanwhile would count the folder too.
+            # Set this first, or every thread that adds an entry meanwhile would prune too.
             self._room = self.limit // 100
             self.prune(self.limit)
-            # Other processes add entries too, so the count is soon taken again.
+            # Other processes add entries too, so measure again after at most 1% of the limit.
             free = self.limit - sum(entry.size for entry in self.entries())
             self._room = min(free, self.limit // 100)
 
@@ -187,6 +190,7 @@ class Cache:
 
     @contextmanager
     def _write_errors(self) -> Iterator[None]:
+        """Report a failure to write to the cache as an OutsideError with a remedy."""
         try:
             yield
         except OSError as error:
@@ -210,6 +214,7 @@ def _log_use(outcome: str, path: Path, started: float) -> None:
 
 
 def _touched(path: Path, lease: int) -> Path:
+    """Mark an entry as used until `lease` seconds from now, and return its path."""
     # A cache that is read-only, or another user's, still serves what it holds.
     with suppress(OSError):
         os.utime(path, (time.time(), time.time() + lease))

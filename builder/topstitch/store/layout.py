@@ -70,7 +70,7 @@ class Layout:
             return file.read(stop - start)
 
     def read_ahead(self, descriptor: Descriptor) -> None:
-        """A local file has no delay to hide."""
+        """Do nothing: a local file needs no prefetching."""
 
     def tags(self) -> list[str]:
         return sorted(filter(None, map(_tag_of, self._index()["manifests"])))
@@ -104,6 +104,7 @@ class Layout:
                 write_atomically(self.folder / "index.json", [to_json(index)])
 
     def _only_digest(self) -> str:
+        """The digest of the layout's default image: its only one, or else `latest`."""
         digests = {Descriptor.from_json(entry).digest for entry in self._index()["manifests"]}
         if len(digests) == 1:
             return digests.pop()

@@ -33,7 +33,7 @@ def tar_member(name: str, size: int, chunks: Iterable[bytes]) -> Iterator[bytes]
 
 
 class LayoutTar:
-    """An `ImageSource`. Nothing is unpacked, and a malformed file raises ValueError."""
+    """An `ImageSource` that reads a layout's tar in place. A malformed tar raises ValueError."""
 
     origin = None
 
@@ -51,7 +51,7 @@ class LayoutTar:
         return b"".join(self._read(name))
 
     def manifest(self, tag_or_digest: str | None) -> Manifest:
-        """Only a digest finds one."""
+        """Read a manifest by its digest. Tags are not supported."""
         digest = str(tag_or_digest)
         raw = self.document(blob_path(digest))
         return Manifest(b"".join(verified([raw], digest, f"a manifest in {self._file}")))
@@ -64,7 +64,7 @@ class LayoutTar:
         return b"".join(self._read(blob_path(descriptor.digest), start, stop))
 
     def read_ahead(self, descriptor: Descriptor) -> None:
-        """A local file has no delay to hide."""
+        """Do nothing: a local file needs no prefetching."""
 
     def size_of(self, digest: str) -> int | None:
         member = self._members.get(blob_path(digest))
