@@ -19,7 +19,7 @@ ReadBlob = Callable[[Descriptor], Iterable[bytes]]
 
 @runtime_checkable
 class RangeSource(Protocol):
-    """A store that can give parts of a blob."""
+    """A store that can read byte ranges of a blob."""
 
     def part(self, descriptor: Descriptor, start: int, stop: int) -> bytes | None:
         """Read a byte range, which the caller must verify. None if ranges are unsupported."""
