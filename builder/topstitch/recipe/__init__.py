@@ -1,1 +1,1 @@
-"""Recipes, patches and locks: from files to checked, frozen values."""
+"""Read recipes, patches and locks into validated, frozen values."""

@@ -1,4 +1,4 @@
-"""The checks that a running server can be put through."""
+"""The models of the checks that a test can run against a server."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -42,7 +42,7 @@ class ToolCall(Section):
     stream: bool = False
     max_tokens: Count = 512
     optional: bool = False
-    """Fail only on a call with no `id` or with its markup in the content, not for want of one."""
+    """Fail only on a call with no `id` or with its markup in the content, not on a missing call."""
 
 
 class Reasoning(Section):
@@ -70,9 +70,9 @@ class Needle(Section):
 
 class Degeneration(Section):
     prompts: Annotated[Count, Field(le=MOST_PROMPTS)] | None = None
-    """How many to send. By default 450, or all of `file`."""
+    """How many prompts to send. By default 450, or all of `file`."""
     file: LocalPath | None = None
-    """JSON Lines, each with `prompt` or `messages`."""
+    """A JSON Lines file of prompts, each with `prompt` or `messages`."""
     seed: int = 0
     concurrency: Annotated[Count, Field(le=MOST_CONCURRENCY)] = 16
     max_tokens: Count = 256
@@ -81,9 +81,9 @@ class Degeneration(Section):
 
 class Fidelity(Section):
     prompts: Annotated[Count, Field(ge=4, le=10_000)] = 16
-    """Each is sent twice: alone, and with others."""
+    """How many prompts to send. Each is sent twice: alone, and with others."""
     seed: int = 1
-    """Not that of `degeneration`, or one check would find the other's prompts in the cache."""
+    """The seed of the prompts. Keep it unlike that of `degeneration`, to avoid cache hits."""
     concurrency: Annotated[Count, Field(le=MOST_CONCURRENCY)] = 16
     max_tokens: Count = 32
     tolerance: Fraction = 0.03
@@ -123,7 +123,7 @@ class Check(Section):
 
 
 def checks_named(names: Iterable[str]) -> tuple[Check, ...]:
-    """Each with its default options."""
+    """Build the named checks with their default options. Raise InputError for an unknown name."""
     checks = []
     for name in names:
         if name not in Check.model_fields:
@@ -137,6 +137,7 @@ def checks_named(names: Iterable[str]) -> tuple[Check, ...]:
 
 
 def _with_options(value: object) -> object:
+    """Turn a check that is written as a bare name into a mapping with empty options."""
     if isinstance(value, dict):
         return {name: {} if options is None else options for name, options in value.items()}
     return {value: {}} if isinstance(value, str) else value

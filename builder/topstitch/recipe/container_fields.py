@@ -21,7 +21,7 @@ def _capability(text: str) -> str:
 
 
 def _security_option(text: str) -> str:
-    """With = between its name and its value, where Compose files often have a colon."""
+    """Normalise a security option to NAME=VALUE. Compose files often write a colon instead."""
     parts = re.fullmatch(r"([a-z-]+)(?:[=:](.+))?", text.strip())
     if not parts or not (parts[2] or parts[1] == "no-new-privileges"):
         raise ValueError(f"write {text!r} as NAME=VALUE, such as seccomp=unconfined")
@@ -44,6 +44,7 @@ def _ulimits(value: object) -> object:
 
 
 def _ulimit(name: str, limit: object) -> tuple[int, int]:
+    """Parse one ulimit into its soft and hard values. -1 is unlimited."""
     if name not in _ULIMITS:
         raise ValueError(f"{name!r} is not a ulimit; choose from {', '.join(_ULIMITS)}")
     if isinstance(limit, dict) and set(limit) == {"soft", "hard"}:

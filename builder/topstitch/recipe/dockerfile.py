@@ -1,4 +1,4 @@
-"""Dockerfiles in which a recipe's text stays text."""
+"""Render Dockerfiles, quoting a recipe's text so that Docker does not interpret it."""
 
 import json
 import re
@@ -63,8 +63,11 @@ _IN_FOLDER = 'cd "$0" && "$@" && cd / && rm -rf "$0"'
 
 @dataclass(frozen=True)
 class StepCommand:
+    """The script of one `run` step, as a `RUN` instruction."""
+
     script: str
-    folder: str | None = None  # Holds its files. It runs there, and then removes it.
+    # Holds the step's files. The script runs there, and the folder is then removed.
+    folder: str | None = None
 
     def words(self, shell: Sequence[str]) -> list[str]:
         around = ["/bin/sh", "-c", _IN_FOLDER, self.folder] if self.folder else []
@@ -73,12 +76,16 @@ class StepCommand:
 
 @dataclass(frozen=True)
 class StepGroup:
+    """The `run` steps that come before, or after, the patches."""
+
     commands: Sequence[StepCommand] = ()
     archive: str | None = None  # A tar in the build context, with their files.
 
 
 @dataclass(frozen=True)
 class LayerSteps:
+    """How a Dockerfile reproduces one layer: a command that deletes paths, and a tar to add."""
+
     remove: Sequence[str]  # A whole command, or nothing.
     archive: str | None  # A tar in the build context.
 
@@ -92,7 +99,10 @@ def render_dockerfile(
     preamble: Sequence[str] = (),
     late_steps: StepGroup | None = None,
 ) -> str:
-    """Commands run as root; afterwards the image has its own user again."""
+    """Render a Dockerfile that runs the steps, adds the layers and sets the config on `start`.
+
+    Commands run as root; afterwards the image has its own user again.
+    """
     environment = Environment(undefined=StrictUndefined, trim_blocks=True)
     environment.filters.update(array=_array, quoted=_quoted)
     config = config or ConfigChanges()
@@ -113,7 +123,7 @@ def render_dockerfile(
 
 
 def _array(words: Sequence[str], one_to_a_line: bool = False) -> str:
-    """In this form Docker expands nothing."""
+    """Format words as a JSON array, the exec form, in which Docker expands nothing."""
     separator = ", \\\n    " if one_to_a_line else ", "
     return f"[{separator.join(map(json.dumps, words))}]"
 

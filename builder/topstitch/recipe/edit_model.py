@@ -87,7 +87,7 @@ class DiffSection(Section):
     diff: ProjectPath
     """A unified diff, as Git, diff or quilt write it."""
     root: Root | None = None
-    """Where its paths start: a package's name or an absolute folder. Usually worked out."""
+    """Where the diff's paths start: a package's name or an absolute folder. Usually detected."""
     exclude: Many[Text] = ()
     """Globs for paths of the diff that are left out."""
 
@@ -129,7 +129,7 @@ class ReplaceSection(Section):
 
 class RemoveCallSection(Section):
     remove_call: DottedName
-    """The function whose calls go, as it is written in the source."""
+    """The function whose calls are removed, as it is written in the source."""
     file: ImagePath
     within: DottedName | None = None
     """Only in this class or function, such as `Class.method`."""
@@ -166,7 +166,7 @@ class AddSection(Section):
     """A file or folder of the project."""
     file: ImagePath
     mode: Mode | None = None
-    """In octal. By default an overwritten file's own, or else 644, or 755 for an executable."""
+    """The mode in octal. By default an overwritten file's own, else 644 (755 if executable)."""
     replaces_sha256: Many[Sha256] = ()
     """The hash of each file in the image that may be overwritten."""
 
@@ -217,7 +217,10 @@ _KINDS = ("diff", "replace", "remove_call", "rewrite", "add", "delete", "mkdir",
 
 
 def _kind(fields: object) -> str | None:
-    """A misspelt kind still selects its section, which then names the correction."""
+    """Return the union tag for an edit's kind, which one of its keys names.
+
+    A misspelt kind still selects its section, whose error then suggests the correction.
+    """
     keys = list(fields) if isinstance(fields, dict) else []
     close = (kind for key in keys for kind in difflib.get_close_matches(key, _KINDS, 1, 0.75))
     kind = next((key for key in keys if key in _KINDS), None) or next(close, None)

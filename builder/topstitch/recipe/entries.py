@@ -1,4 +1,4 @@
-"""A recipe's `patches` as loaded patches: globs expanded, and `replaces` carried out."""
+"""Load a recipe's `patches`, expanding globs and applying `replaces`."""
 
 import difflib
 import glob
@@ -24,7 +24,7 @@ class ListedPatch:
     patch: Patch
     keys: PatchEntry
     place: Place  # In the recipe, or in a file that it extends.
-    index: int  # Among that file's own `patches`.
+    index: int  # Its position in that file's own `patches`.
     is_globbed: bool
 
     @property
@@ -33,12 +33,12 @@ class ListedPatch:
 
 
 def is_glob(folder: Path, written: str) -> bool:
-    """A file that has this very name is meant, even if the name holds a bracket."""
+    """Whether a path is a glob. The name of an existing file is not, even with a bracket in it."""
     return glob.escape(written) != written and not os.path.exists(folder / written)
 
 
 def glob_matches(folder: Path, pattern: str) -> list[Path]:
-    """In name order. A pattern that ends in `*` passes over a README and the like."""
+    """List a glob's matches in name order. A pattern that ends in `*` matches patches only."""
     paths = (folder / name for name in sorted(glob.glob(pattern, root_dir=folder)))
     return [path for path in paths if not pattern.rstrip("/").endswith("*") or _is_patch(path)]
 
@@ -55,7 +55,7 @@ def glob_covers(folder: Path, pattern: str, patch: Path) -> bool:
 def load_entries(
     document: Document, entries: Sequence[PatchEntry] | None
 ) -> tuple[list[ListedPatch], list[Problem]]:
-    """The patches in order, and the mistakes in their own files.
+    """Load the patches in order, and return them with the problems found in their own files.
 
     `entries` is None if the recipe has mistakes, which must not hide those in its patches.
     """
@@ -86,6 +86,7 @@ def load_entries(
 
 
 def _unchecked(document: Document) -> Iterator[tuple[int, PatchEntry]]:
+    """Yield the `patches` entries that can be read from a recipe that failed validation."""
     items = document.data.get("patches") if isinstance(document.data, dict) else None
     for position, item in enumerate(as_list(items or [])):
         written = item.get("patch") if isinstance(item, dict) else item
@@ -116,7 +117,10 @@ def _is_patch(path: Path) -> bool:
 
 
 def _replaced(listed: Sequence[ListedPatch], document: Document) -> list[ListedPatch]:
-    """Several entries of one file may replace the same patch, each for its own `versions`."""
+    """Put each entry that has `replaces` in the place of the patch that it names.
+
+    Several entries of one file may replace the same patch, each for its own `versions`.
+    """
     result: list[ListedPatch] = []
     for each in listed:
         wanted, names = each.keys.replaces, [other.patch.name for other in result]

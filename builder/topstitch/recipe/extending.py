@@ -47,7 +47,7 @@ class _Value:
 
 
 def read_with_parents(file: Path) -> list[Document]:
-    """The files that `file` extends, each once and after its own parents, and then itself."""
+    """Read the files that `file` extends, each once and after its own parents, then `file`."""
     found: dict[Path, Document] = {}
 
     def visit(document: Document, trail: list[Path]) -> None:
@@ -71,6 +71,7 @@ def read_with_parents(file: Path) -> list[Document]:
 
 
 def parents_of(document: Document) -> Iterator[tuple[Location, Path]]:
+    """Yield the location and the path of each file that a document's `extends` names."""
     listed = document.data.get("extends") if isinstance(document.data, dict) else None
     for index, text in enumerate(as_list(listed)):
         if isinstance(text, str):
@@ -78,7 +79,10 @@ def parents_of(document: Document) -> Iterator[tuple[Location, Path]]:
 
 
 def merged(documents: Sequence[Document]) -> Document:
-    """One document for the last file. Its paths start there, and its places name each file."""
+    """Merge the documents into one for the last file.
+
+    Paths become relative to that file. Each value still records the file that it came from.
+    """
     own = documents[-1]
     if len(documents) == 1:
         return own
@@ -92,7 +96,7 @@ def merged(documents: Sequence[Document]) -> Document:
 
 
 def moved_path(text: str, start: Path, to: Path) -> str:
-    """A path from the folder `start`, as it is written from the folder `to`."""
+    """Rewrite a path that is relative to the folder `start` to be relative to `to`."""
     if re.match(r"[/~]|[A-Za-z]:\\", text) or start.resolve() == to.resolve():
         return text
     way = os.path.relpath(start.resolve(), to.resolve())
@@ -102,7 +106,7 @@ def moved_path(text: str, start: Path, to: Path) -> str:
 
 
 def moved_reference(text: str, start: Path, to: Path) -> str:
-    """As `moved_path`, for the name of an image, which holds a path only if it is local."""
+    """Apply `moved_path` to the path in a local image reference. Others stay unchanged."""
     return _moved("base", text, start, to)
 
 
@@ -115,12 +119,13 @@ def _read_parent(file: Path) -> Document:
 
 
 def _tidy(path: Path) -> Path:
-    """Without `..`, unless a link gives that another meaning."""
+    """Collapse `..` in a path, unless a symlink would make that lead elsewhere."""
     short = Path(os.path.normpath(path))
     return short if os.path.realpath(short) == os.path.realpath(path) else path
 
 
 def _is_among(location: Location, patterns: Sequence[str]) -> bool:
+    """Whether a location's keys match one of the patterns. List indexes are ignored."""
     keys = [part for part in location if isinstance(part, str)]
     return any(
         len(parts := pattern.split("/")) == len(keys) and all(map(fnmatchcase, keys, parts))
@@ -129,6 +134,7 @@ def _is_among(location: Location, patterns: Sequence[str]) -> bool:
 
 
 def _moved(key: str, text: str, start: Path, to: Path) -> str:
+    """Apply `moved_path` to the path within a value of the recipe key `key`, if it has one."""
     front = re.match(_PATHS[key], text.strip())
     if front is None:
         return text
@@ -139,6 +145,8 @@ def _moved(key: str, text: str, start: Path, to: Path) -> str:
 
 
 def _read(document: Document, location: Location, data: object, to: Path) -> _Value:
+    """Wrap data in `_Value`s, making its paths relative to the folder `to`."""
+
     def inner(part: str | int, item: object) -> _Value:
         return _read(document, (*location, part), item, to)
 
@@ -155,7 +163,7 @@ def _read(document: Document, location: Location, data: object, to: Path) -> _Va
 
 
 def _as_mapping(pairs: object) -> object:
-    """A list of NAME=VALUE merges as the mapping that it stands for."""
+    """Convert a list of NAME=VALUE to a mapping, so that it merges by name."""
     items = as_list(pairs)
     if not all(isinstance(item, str) and "=" in item for item in items):
         return pairs
@@ -164,6 +172,7 @@ def _as_mapping(pairs: object) -> object:
 
 
 def _merge(old: _Value, new: _Value, location: Location) -> _Value:
+    """Merge `new` over `old`: mappings by key, lists by appending, other values by replacing."""
     if new.data is None and not _is_among(location[:-1], _PAIRS):
         return new if old.data is None else old
     is_list = _is_among(location, _ALWAYS_LISTS)
@@ -183,6 +192,7 @@ def _merge(old: _Value, new: _Value, location: Location) -> _Value:
 
 
 def _plain(value: _Value, location: Location, into: Document) -> object:
+    """Unwrap a `_Value` into plain data, recording each value's file and line in `into`."""
     into.origins[location] = (value.document.file, value.location)
     if line := value.document.place(value.location).line:
         into.lines[location] = line

@@ -41,6 +41,8 @@ class Section(BaseModel):
 
 
 class _OneOrMany:
+    """A pydantic annotation that accepts a single item in place of a list."""
+
     def __get_pydantic_core_schema__(
         self, source: Any, handler: GetCoreSchemaHandler
     ) -> CoreSchema:
@@ -70,7 +72,7 @@ def _env_name(name: str) -> str:
 
 
 def _pairs(value: object) -> object:
-    """Take Compose's list of NAME=VALUE too."""
+    """Convert Compose's list of NAME=VALUE to a mapping, and null values to empty text."""
     items = as_list(value)
     if all(isinstance(item, str) and "=" in item for item in items):
         pairs: dict[str, str] = {}

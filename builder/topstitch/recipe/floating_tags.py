@@ -1,4 +1,4 @@
-"""Which of a publication's tags may move. The lock does not say, so the recipe is asked."""
+"""Find which of a publication's tags are floating: the recipe says so, the lock does not."""
 
 from contextlib import suppress
 

@@ -14,12 +14,12 @@ from topstitch.edits.add import LocalFile
 from topstitch.errors import InputError, Place
 from topstitch.recipe.fields import LocalPath
 
-# They come and go with the machine, and would change the image's digest.
+# Files to skip: they vary from machine to machine, and would change the image's digest.
 _LITTER = ("__pycache__", ".git", ".DS_Store", "Thumbs.db", "*.swp", "*~")
 
 
 def _project_around(patch_folder: Path) -> Path:
-    """The Git work tree, or else the folder that holds `patches/NAME`."""
+    """Find a patch's project folder: the Git work tree, or else the parent of `patches/`."""
     folder = patch_folder.resolve()
     tree = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
     if tree:
@@ -28,7 +28,10 @@ def _project_around(patch_folder: Path) -> Path:
 
 
 def _inside_project(path: Path, info: ValidationInfo) -> Path:
-    """A patch from someone else must not be able to publish this machine's files."""
+    """Refuse a path outside the project's files, or inside `.git`.
+
+    A patch from someone else must not be able to publish this machine's files.
+    """
     project = _project_around((info.context or {})["folder"])
     real = path.resolve()
     if not real.is_relative_to(project) or ".git" in real.relative_to(project).parts:
@@ -60,7 +63,7 @@ ProjectPath = Annotated[
 
 
 def list_files(path: Path) -> tuple[LocalFile, ...]:
-    """The file itself, or all in a folder. Links in a folder stay links."""
+    """List the file itself, or every file below a folder. Symlinks in a folder stay symlinks."""
     try:
         files = tuple(_below(path, "")) if path.is_dir() else (_described(path, "", path.stat()),)
     except OSError as error:

@@ -34,9 +34,10 @@ class LockedHunk(_Record):
     """The Python function in which a hunk applied."""
 
     file: str
-    hunk: str  # A hash of it.
+    hunk: str  # A hash that identifies the hunk.
     function: str  # A dotted name; empty for the top level of the module.
-    twins: Annotated[tuple[str, ...], Field(exclude_if=not_)] = ()  # They had the same lines.
+    # Other functions that had the same lines.
+    twins: Annotated[tuple[str, ...], Field(exclude_if=not_)] = ()
 
 
 class LockedBase(_Record):
@@ -47,16 +48,20 @@ class LockedBase(_Record):
 
 
 class Publication(_Record):
+    """A record of one published image: its digest, tags and base, and whether it was tested."""
+
     image: str
     digest: Digest
     tags: tuple[str, ...]
     base: str  # name:tag@digest
     tested: bool
-    # The index of the base's layers, which lies in the repository `image`.
+    # The digest of the index of the base's layers, which is stored in the repository `image`.
     layer_index: Annotated[Digest | None, Field(exclude_if=not_)] = None
 
 
 class Promotion(_Record):
+    """A record that a published digest was promoted to a destination."""
+
     digest: Digest
     kind: str  # registry, bundle or daemon
     to: str  # A repository, a bundle's file name, or `docker-daemon:` and a remote host.
@@ -77,22 +82,29 @@ class Lock(_Record):
         )
 
     def layer_index(self, image: str, base: str) -> str | None:
-        """The newest for this base, or else for any: bases share layers."""
+        """The digest of the newest layer index published to `image` for this base.
+
+        Falls back to the index for any other base, since bases share layers.
+        """
         pins = [old for old in self.published if old.image == image and old.layer_index]
         own = [old for old in pins if old.base == base]
         return next((old.layer_index for old in own or pins), None)
 
     def promoted_to(self, destination: str) -> list[str]:
-        """The digests that went there, newest first. One that came back is listed each time."""
+        """The digests promoted to a destination, newest first, once for each promotion."""
         return [each.digest for each in self.promoted if each.to == destination]
 
     def with_base(self, locked: LockedBase, current: list[ImageReference]) -> Self:
-        """Also forgets bases that are no longer among the recipe's `current` ones."""
+        """Return the lock with this base recorded, and without bases that are not in `current`."""
         entries = {entry.base: entry for entry in (*self.bases, locked)}
         kept = tuple(entries[name] for name in map(str, current) if name in entries)
         return self.model_copy(update={"bases": kept})
 
     def with_publication(self, publication: Publication) -> Self:
+        """Return the lock with the publication recorded, merged with any of the same digest.
+
+        It goes first in the list, unless it is already the newest for its base.
+        """
         same = self.publication(publication.image, publication.digest)
         if same:
             tested = same.tested or publication.tested
@@ -108,7 +120,10 @@ class Lock(_Record):
         return self.model_copy(update={"published": tuple(published)})
 
     def with_promotion(self, promotion: Promotion, series: Collection[str]) -> Self:
-        """Record it, unless it is already the last digest of its `series` to have gone there."""
+        """Return the lock with the promotion recorded.
+
+        Nothing is added if, of the digests in `series`, it was already the last promoted there.
+        """
         earlier = [digest for digest in self.promoted_to(promotion.to) if digest in series]
         if earlier[:1] == [promotion.digest]:
             return self
@@ -142,14 +157,17 @@ def read_lock(file: Path) -> Lock:
 
 
 def update_lock(file: Path, new_lock: Callable[[], Lock]) -> None:
-    """Write what `new_lock` makes of the lock. It must read the file itself, each time."""
+    """Write the lock that `new_lock` returns, if it differs from the file.
+
+    `new_lock` must read the file each time: it is called again after a concurrent write.
+    """
     with pending_lock(file, new_lock):
         pass
 
 
 @contextmanager
 def pending_lock(file: Path, new_lock: Callable[[], Lock]) -> Iterator[None]:
-    """Like `update_lock`, but the text is on disk before the block and takes effect after it."""
+    """Like `update_lock`, but write a temporary file before the block and rename it after."""
     as_read = checksums_now([file])
     lock = new_lock()
     if file.exists() and read_lock(file) == lock:

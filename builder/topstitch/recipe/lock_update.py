@@ -6,19 +6,19 @@ from topstitch.recipe.recipe import Recipe, load_recipe
 
 
 def lock_with_base(recipe: Recipe, entry: LockedBase) -> Lock:
-    """The lock as it is now, with `entry`, unless a later `bump` or edit has outdated that."""
+    """Read the lock again and add `entry`, unless a later `bump` or edit has outdated it."""
     lock = read_lock(recipe.lock_file)
     updated = lock.with_base(entry, recipe.bases)
     if updated == lock:
         return lock
     held = next((each for each in lock.bases if each.base == entry.base), None)
     if held and held.digest != entry.digest:
-        # A plan reads the base at its locked digest, so the tag was locked anew meanwhile.
+        # A plan uses the locked digest, so another command has locked the tag again since.
         return lock
     try:
         now = load_recipe(recipe.file)
     except InputError:
-        # Someone is editing it, so no base is known to be unused.
+        # The recipe is being edited, so keep every base: none is known to be unused.
         return lock if held else lock.model_copy(update={"bases": (*lock.bases, entry)})
     is_outdated = (now.keys, now.patches) != (recipe.keys, recipe.patches)
     return lock if held and is_outdated else lock.with_base(entry, now.bases)

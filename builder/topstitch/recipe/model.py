@@ -52,7 +52,7 @@ class ConfigSection(Section):
     env: Pairs = Field(default_factory=dict)
     labels: Annotated[Pairs, AfterValidator(_label_templates)] = Field(default_factory=dict)
     entrypoint: Arguments | None = None
-    """Also clears the base's `cmd`, as in a Dockerfile."""
+    """The image's new entrypoint. It also clears the base's `cmd`, as in a Dockerfile."""
     cmd: Arguments | None = None
     user: Text | None = None
     workdir: Annotated[Text, AfterValidator(absolute_folder)] | None = None
@@ -62,7 +62,7 @@ class PatchEntry(Section):
     patch: Text
     """A folder with a patch.yaml, a diff, or a glob of them."""
     name: Annotated[Text, AfterValidator(_patch_name)] | None = None
-    """In place of the name of its folder or file."""
+    """The patch's name, in place of the name of its folder or file."""
     versions: Annotated[Text, AfterValidator(_versions)] | None = None
     """A range for the version in the base's tag, or for a distribution: `vllm>=0.26`."""
     allow: Allow = ()
@@ -81,7 +81,7 @@ class RecipeFile(SmokeKeys, PackageKeys, ReleaseKeys):
     base: Annotated[Many[Annotated[Text, AfterValidator(_base)]], Field(min_length=1)]
     """One image or several. Also oci:DIR[:TAG], docker-archive:FILE, docker-daemon:REF."""
     platforms: Many[Annotated[Text, AfterValidator(_platform)]] = ()
-    """By default, every platform of the base."""
+    """The platforms to build. By default, every platform of the base."""
     newer_tags: Regex | None = None
     """A regular expression for the base's tags that count as releases of the same family."""
     steps: RunSteps = Field((), alias="run", title="Run")
@@ -91,9 +91,9 @@ class RecipeFile(SmokeKeys, PackageKeys, ReleaseKeys):
             PatchEntry, BeforeValidator(_patch_entry, json_schema_input_type=str | PatchEntry)
         ]
     ] = ()
-    """Applied in order."""
+    """The patches, applied in order."""
     skip: Many[Text] = ()
-    """The names of patches, from a glob or `extends`, that this recipe does without."""
+    """The names of patches, from a glob or `extends`, that this recipe leaves out."""
     config: ConfigSection = Field(default_factory=ConfigSection)
     allow: Allow = ()
     """Findings to accept, such as `unmet-requirement xformers`. Some belong to no patch."""

@@ -22,7 +22,7 @@ def _name(text: str) -> str:
 
 class PackageKeys(Section):
     python: Text | None = None
-    """The interpreter that the server runs, where the image leaves that open."""
+    """The Python interpreter that the server runs, for images where that is ambiguous."""
     uninstall: Many[Annotated[Text, AfterValidator(_name)]] = ()
     """Distributions to remove, before any is installed."""
     install: Many[Annotated[Text, AfterValidator(_requirement)]] = ()

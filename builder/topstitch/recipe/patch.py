@@ -32,7 +32,7 @@ def _day(value: object) -> date:
 
 
 def _allowance(value: object) -> object:
-    """YAML reads `- bad-call: load` as a mapping."""
+    """Turn `- bad-call: load`, which YAML reads as a mapping, back into text."""
     if isinstance(value, dict) and len(value) == 1:
         ((kind, name),) = value.items()
         return f"{kind} {name}" if isinstance(name, str) else value
@@ -57,11 +57,11 @@ class PatchFile(Section):
     upstream: Many[Text] = ()
     """Links to the bug and to its fix."""
     forwarded: Literal["not-needed"] | None = None
-    """The patch is yours alone, so `status` does not ask you to report it upstream."""
+    """Marks the patch as not meant for upstream, so `status` does not ask you to report it."""
     edits: Annotated[Many[EditSection], Field(min_length=1)]
-    """All apply, or none."""
+    """The patch's edits. All of them apply, or none."""
     reproducer: Reproducer | None = None
-    """Must fail on the base and pass on the patched image."""
+    """A test that must fail on the base and pass on the patched image."""
     review_by: Annotated[date, BeforeValidator(_day)] | None = None
     """The day from which `status` asks for a review."""
     origin: Origin | None = None
@@ -144,6 +144,7 @@ def _bare_diff(path: Path) -> Patch:
 
 
 def _read_by(edits: Sequence[Edit]) -> Iterator[Path]:
+    """Yield the local files that the edits read: diffs, and added files."""
     for edit in edits:
         if isinstance(edit, Diff):
             yield edit.parsed.file

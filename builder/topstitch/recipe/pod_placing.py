@@ -18,7 +18,7 @@ _PLACING = (
     "serviceAccountName",
     "tolerations",
 )
-# Those of a container's `securityContext` that a namespace's policy may demand.
+# The fields of a container's `securityContext` that a namespace's policy may require.
 _CONFINING = (
     "allowPrivilegeEscalation",
     "runAsGroup",
@@ -29,7 +29,10 @@ _CONFINING = (
 
 
 def pod_placing(profiles: Collection[Profile]) -> dict[str, object]:
-    """The pod fields of tests with no profile, which go where the first profile that says does."""
+    """Build the pod fields that schedule the tests that have no profile.
+
+    They come from the first profile with `kubernetes`, plus tolerations for all GPU resources.
+    """
     pod = next((profile.kubernetes for profile in profiles if profile.kubernetes), {})
     placing = {key: pod[key] for key in _PLACING if key in pod}
     # A cluster lets only pods that ask for a GPU into a tainted GPU pool, and these ask for none.
@@ -54,6 +57,7 @@ def _gpu_resources(profile: Profile) -> Iterator[str]:
 
 
 def _own_containers(pod: dict[str, Any]) -> list[dict[str, Any]]:
+    """The pod's `containers` entries that configure the server: those that name no `image`."""
     return [each for each in _entries(pod.get("containers")) if "image" not in each]
 
 

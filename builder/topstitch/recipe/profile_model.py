@@ -102,9 +102,9 @@ Arguments = Annotated[
 
 class Profile(Section):
     entrypoint: Arguments | None = None
-    """In place of the image's entrypoint and `cmd`."""
+    """The command to start, in place of the image's entrypoint and `cmd`."""
     args: Arguments = ()
-    """Given to the image's entrypoint, in place of its `cmd`."""
+    """Arguments for the entrypoint, in place of the image's `cmd`."""
     env: Pairs = Field(default_factory=dict)
     secrets: Many[Variable] = ()
     """Names of variables to pass on from Topstitch's own environment."""
@@ -119,7 +119,7 @@ class Profile(Section):
     user: Annotated[Text, AfterValidator(_user)] | None = None
     """USER[:GROUP], in place of the image's."""
     workdir: Annotated[Text, AfterValidator(absolute_folder)] | None = None
-    """In place of the image's working folder."""
+    """The working folder, in place of the image's."""
     groups: Many[Text] = ()
     """Further groups for the server's user, such as the one that owns /dev/dri."""
     mounts: Many[Annotated[Text, AfterValidator(_mount)]] = ()
@@ -133,13 +133,13 @@ class Profile(Section):
     """Each a number, SOFT:HARD, or `soft` and `hard`; -1 is unlimited."""
     privileged: bool = False
     kubernetes: dict[str, Any] = Field(default_factory=dict)
-    """Merged into the pod's spec, with `--runner kubernetes`."""
+    """Fields to merge into the pod's spec, with `--runner kubernetes`."""
     port: Annotated[int, Field(ge=1, le=65535)] = 8000
     ready_timeout: Seconds = 600
     ready_path: Annotated[Text, AfterValidator(_url_path)] | None = None
-    """By default /health, or /v1/models where the server has no such path."""
+    """The path polled for readiness. By default /health, or /v1/models if that is absent."""
     model: Text | None = None
-    """By default, the first that the server lists."""
+    """The model to request. By default, the first that the server lists."""
     keep_compile_cache: bool = False
     """Use the compile caches that the image or a mount holds, in place of empty ones."""
     grid: Annotated[
@@ -148,6 +148,7 @@ class Profile(Section):
     """Server arguments and the values that `sweep` tries for each."""
 
     def argument(self, flag: str) -> str | None:
+        """The last value that `args` gives to a flag, or None."""
         for index, word in reversed(list(enumerate(self.args))):
             if word.startswith(f"{flag}="):
                 return word.partition("=")[2]
@@ -169,7 +170,7 @@ class Profile(Section):
 
 
 def _with_argument(args: tuple[str, ...], flag: str, value: str) -> tuple[str, ...]:
-    """`true` and `false` add and remove a flag that takes no value."""
+    """Set a flag's value in `args`. `true` and `false` add and remove a flag with no value."""
     is_switch = value in ("true", "false")
     kept = [
         word
@@ -183,17 +184,17 @@ class Thresholds(Section):
     """What `compare` demands of the candidate."""
 
     min_output_tokens_per_s: Annotated[float, Field(gt=0)] | None = None
-    """In total, at the best concurrency."""
+    """The lowest total throughput allowed, at the best concurrency."""
     min_request_tokens_per_s: Annotated[float, Field(gt=0)] | None = None
-    """For one request, at every concurrency."""
+    """The lowest throughput allowed for one request, at every concurrency."""
     min_change_percent: float | None = None
-    """Of total throughput, at every concurrency; -5 allows a loss of 5%."""
+    """The lowest change in total throughput, at every concurrency; -5 allows a loss of 5%."""
     max_ttft_p95: Seconds | None = None
-    """At every concurrency. Also the target of `sweep`."""
+    """The limit on p95 time to first token, at every concurrency. Also the target of `sweep`."""
     max_latency_p95: Seconds | None = None
-    """At every concurrency. Also the target of `sweep`."""
+    """The limit on p95 request latency, at every concurrency. Also the target of `sweep`."""
     max_fault_rate: Fraction | None = None
-    """Of the answers in the degeneration check."""
+    """The largest share of faulty answers allowed in the degeneration check."""
     max_startup_seconds: Seconds | None = None
-    """With an empty compile cache."""
+    """The longest start-up allowed, with an empty compile cache."""
     min_kv_cache_tokens: Count | None = None

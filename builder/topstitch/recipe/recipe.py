@@ -25,14 +25,16 @@ from topstitch.recipe.yaml_document import Document
 
 @dataclass(frozen=True)
 class Recipe:
+    """A loaded recipe: its validated keys, its patches, and the documents that it came from."""
+
     file: Path
     keys: RecipeFile
     entries: tuple[ListedPatch, ...]
     document: Document  # Merged with the files that it extends.
     documents: tuple[Document, ...]  # Each of those files as it was read, and its own last.
     unknown_skips: tuple[str, ...] = ()
-    listed: tuple[ListedPatch, ...] = ()  # The entries, with those that `skip` names.
-    # Of its own files and its patches' files. Only `load_recipe_to_change` takes them.
+    listed: tuple[ListedPatch, ...] = ()  # All entries, including those that `skip` names.
+    # The checksums of its files and its patches' files. Empty unless it was loaded to be changed.
     checksums: Checksums = field(default_factory=dict, compare=False)
 
     @cached_property
@@ -77,7 +79,7 @@ class Recipe:
         ]
 
     def base_index(self, text: str) -> int:
-        """Which of the bases a tag or a name on the command line means."""
+        """The index of the base that a tag or a name on the command line means."""
         found = self._bases_named(text)
         if len(found) != 1:
             raise InputError(
@@ -87,14 +89,17 @@ class Recipe:
         return found[0]
 
     def only_base(self, wanted: str | None) -> ImageReference:
-        """For a command that works on one base, and does not guess among several."""
+        """Return the base that `wanted` names, or the only base. Never guess among several."""
         if wanted is None and len(self.bases) > 1:
             listed = ", ".join(self.keys.base)
             raise InputError(f"the recipe's bases are {listed}", "Choose one with --base.")
         return self.bases[0 if wanted is None else self.base_index(wanted)]
 
     def patches_for(self, base: ImageReference) -> list[Patch]:
-        """Without those whose `versions` leave this tag out. A plan also asks the image."""
+        """The patches whose `versions` allow this base's tag.
+
+        A range for a distribution is not checked here: the plan checks it against the image.
+        """
         version = parse_tag(base.tag or "")
         chosen = []
         for entry in self.entries:
@@ -119,7 +124,10 @@ def tag_version(base: ImageReference) -> str | None:
 
 
 def load_recipes(paths: StrPath | Iterable[StrPath]) -> list[Recipe]:
-    """A folder stands for the YAML files in it, but for those that are only parts of others."""
+    """Load recipes from files and folders, and report the mistakes of all of them together.
+
+    In a folder, YAML files that are only fragments for `extends` are skipped.
+    """
     recipes, problems = [], []
     for path in as_paths(paths):
         files = _recipe_files_in(path) if path.is_dir() else [path]
@@ -168,7 +176,7 @@ def load_recipes_to_change(paths: StrPath | Iterable[StrPath]) -> list[Recipe]:
 
 
 def _read_again_with_checksums(listed: Recipe) -> Recipe:
-    # The first reading only lists the files: a checksum must be older than the text that is used.
+    # The first load only lists the files. Checksums must be taken before the text is read.
     files = [document.file for document in listed.documents]
     checksums = checksums_now([*files, *(f for patch in listed.patches for f in patch.sources)])
     return replace(load_recipe(listed.file), checksums=checksums)

@@ -99,7 +99,7 @@ class ReleaseKeys(Section):
         ]
         | None
     ) = None
-    """Build only on a base whose cosign signature holds."""
+    """Build only on a base whose cosign signature verifies."""
 
     @field_validator("sign")
     @classmethod

@@ -23,7 +23,10 @@ def json_schema(kind: Literal["recipe", "patch"]) -> dict[str, Any]:
 
 
 class _Describing(GenerateJsonSchema):
-    """Pydantic's `use_attribute_docstrings` would read the sources at every command's start."""
+    """A schema generator that uses the docstring under each field as its description.
+
+    Pydantic's `use_attribute_docstrings` would read the sources at every command's start.
+    """
 
     def model_schema(self, schema: ModelSchema) -> JsonSchemaValue:
         described, model = super().model_schema(schema), schema["cls"]
@@ -34,7 +37,7 @@ class _Describing(GenerateJsonSchema):
 
 
 def _docstrings(model: type[BaseModel]) -> Iterator[tuple[str, str]]:
-    """Each field that has text under it, inherited ones first."""
+    """Yield the name and docstring of each field that has one, inherited fields first."""
     for owner in (each for each in reversed(model.__mro__) if issubclass(each, Section)):
         (definition,) = ast.parse(inspect.getsource(owner)).body
         assert isinstance(definition, ast.ClassDef)

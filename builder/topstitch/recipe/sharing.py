@@ -1,4 +1,4 @@
-"""Find who else relies on a patch, or on a file that a recipe extends."""
+"""Find the other files that rely on a patch, or on a file that a recipe extends."""
 
 import os
 import re
@@ -26,9 +26,11 @@ class _User:
     globs: tuple[str, ...] = ()
     parents: tuple[Path, ...] = ()
     keys: dict[str, object] = field(default_factory=dict)
-    unparsed: bytes = b""  # A recipe that is broken today still needs its patches tomorrow.
+    # The raw text of a file that does not parse. A broken recipe still needs its patches.
+    unparsed: bytes = b""
 
     def names(self, patch: Path) -> bool:
+        """Whether this file names the patch, or a file inside it."""
         return patch in self._folders or os.fsencode(patch.name) in self.unparsed
 
     @cached_property
@@ -46,13 +48,15 @@ class _User:
         return set(_texts([each.get("replaces") for each in entries]))
 
     def covers(self, patch: Path) -> bool:
+        """Whether one of this file's globs matches the patch."""
         return any(glob_covers(self.file.parent, pattern, patch) for pattern in self.globs)
 
 
 class Neighbours:
-    """The YAML files of a recipe's project, each read at most once.
+    """Finds which YAML files of a recipe's project use a patch or extend a file.
 
-    What lies outside the project has users that cannot be seen: its folder stands for them.
+    Each file is read at most once. The users of a path outside the project cannot be listed, so its
+    repository or folder is returned in their place.
     """
 
     def __init__(self, recipe: Path, apart_from: Iterable[Path] = ()):
@@ -80,6 +84,7 @@ class Neighbours:
         ]
 
     def is_globbed(self, patch: Path) -> bool:
+        """Whether a glob of any recipe in the project would match a patch at this path."""
         return self.is_globbed_by_recipe(patch) or self.is_globbed_by_others(patch)
 
     def is_globbed_by_others(self, patch: Path) -> bool:
@@ -91,7 +96,7 @@ class Neighbours:
         return any(user.covers(patch) for file in self._own for user in self._chain(file))
 
     def heirs(self, file: Path, patch: str = "") -> list[Path]:
-        """The other files that take their keys from `file`, unless they do without `patch`."""
+        """The other files that extend `file`, except those that skip or replace `patch`."""
         file = file.resolve()
         if outside := self._outside(file):
             return [outside]
@@ -102,13 +107,16 @@ class Neighbours:
         ]
 
     def doing_without(self, file: Path, patch: str) -> tuple[set[Path], set[Path]]:
-        """Of the files that extend `file`, the recipe's own too: who skips or replaces a patch."""
+        """Among the files that extend `file`, find those that skip and those that replace `patch`.
+
+        The recipe's own files are included.
+        """
         users = [each for each in self._extending(file.resolve()) if each.file != file.resolve()]
         skipping = {user.file for user in users if patch in user.skipped}
         return skipping, {user.file for user in users if patch in user.replaced}
 
     def heirs_of_base(self, file: Path) -> list[Path]:
-        """Those of the heirs that have no base but the one in `file`."""
+        """The other files that extend `file` and take their base from it."""
         above = {each.file for each in self._chain(file)}
         return [
             heir
@@ -117,6 +125,7 @@ class Neighbours:
         ]
 
     def _inherits(self, user: _User, patch: Path, name: str) -> bool:
+        """Whether a file gets the patch through a glob, or by extending one of our own files."""
         chain = self._chain(user.file)
         is_listed = any(e.covers(patch) or (e.file in self._own and e.names(patch)) for e in chain)
         return is_listed and not self._does_without(user, name)
@@ -132,6 +141,7 @@ class Neighbours:
         return _repository_of(path) or Path(os.path.commonpath([path.parent, self._recipe.parent]))
 
     def _outside(self, path: Path) -> Path | None:
+        """The repository or folder of a path that is outside the recipe's project, or None."""
         home, project = _repository_of(path), self._project(path)
         if home:
             return home if home != _repository_of(self._recipe) else None
@@ -149,7 +159,7 @@ class Neighbours:
         return list(map(self._user, self._listed[project]))
 
     def _extending(self, file: Path) -> list[_User]:
-        """The files that take their keys from `file`, or that name it and cannot be parsed."""
+        """The files that extend `file`, or that mention its name and cannot be parsed."""
         if file not in self._heirs:
             self._heirs[file] = [
                 user
@@ -165,7 +175,7 @@ class Neighbours:
         return self._users[file]
 
     def _chain(self, file: Path) -> list[_User]:
-        """A file, and all that it extends."""
+        """A file and every file that it extends, directly or not."""
         if file not in self._chains:
             files = [file.resolve()]
             for each in files:
@@ -175,18 +185,20 @@ class Neighbours:
 
 
 def followers_of(recipes: Sequence[Path]) -> list[Path]:
-    """The other recipes that have no base but that of one of these."""
+    """The other recipes that inherit their base from one of these."""
     neighbours = Neighbours(recipes[0], recipes)
     return list(dict.fromkeys(heir for each in recipes for heir in neighbours.heirs_of_base(each)))
 
 
 def other_users(patch: Path, recipe: Path) -> list[Path]:
+    """The files, other than the recipe's own, that use a patch."""
     return Neighbours(recipe).users_of(patch)
 
 
 def users_of(
     patches: Iterable[Path], recipe: Path, apart_from: Iterable[Path]
 ) -> dict[Path, list[Path]]:
+    """Map each patch to the files that use it, other than `recipe` and those in `apart_from`."""
     neighbours = Neighbours(recipe, apart_from)
     return {patch: neighbours.users_of(patch) for patch in patches}
 
@@ -231,6 +243,7 @@ def _read(file: Path) -> _User:
 
 
 def _texts(value: object) -> Iterator[str]:
+    """Yield every string in nested lists and mappings."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, list | dict):

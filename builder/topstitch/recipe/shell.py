@@ -28,7 +28,8 @@ _GREPS = ("grep", "egrep", "fgrep", "zgrep", "pgrep")
 _READS_STATUS = re.compile(r"\$\{?(\?|PIPESTATUS)")
 _SETS_ERREXIT = re.compile(r"set\s.*?(?<!\S)([-+])(?:[a-z]*e|[a-z]*o\s+errexit)")
 # dash has no `pipefail`, and that option would fail `yes | head`. So each stage reports its number,
-# its status and the highest status that is fine. One that ends after a later stage lost its reader.
+# its status and the highest status allowed to this shell function. A stage that ends after a later
+# one has lost its reader, so its status is ignored.
 _JUDGE_STAGES = (
     "topstitch_stages() { latest=0 result=0; while read -r stage status fine; do "
     "[ $stage -lt $latest ] && continue; latest=$stage; [ $status -le $fine ] || result=$status; "
@@ -37,7 +38,7 @@ _JUDGE_STAGES = (
 
 
 def with_failures_checked(script: str) -> str:
-    """The script, changed so that a command whose failure nothing handles ends it."""
+    """Rewrite a script so that it exits at the first failure that it does not handle."""
     if not re.search(r"[\n;&|({]", script.strip()):
         return script
     from ast_grep_py import SgRoot
@@ -55,7 +56,7 @@ def with_failures_checked(script: str) -> str:
 
 
 def _missed_line_end(program: "SgNode", script: str) -> int | None:
-    """Where the grammar reads on into the next line, as it may after a pipeline of three."""
+    """Find a line end that the grammar missed, as it may after a pipeline of three commands."""
     for command in program.find_all(any=[{"kind": "command"}, {"kind": "redirected_statement"}]):
         words = [each.range() for each in command.children() if each.kind() != "comment"]
         for word, following in pairwise(words):
@@ -85,6 +86,8 @@ class _Pipeline:
 
 
 class _Rewriter:
+    """Collects the text to insert into a script so that its failures stop it."""
+
     def __init__(self, script: str):
         self._script = script
         self._insertions: list[tuple[int, str]] = []  # In the order of their positions.
@@ -101,6 +104,7 @@ class _Rewriter:
         return "".join(pieces) + self._script[done:]
 
     def check_block(self, statements: Sequence["SgNode"], is_whole_script: bool = False) -> None:
+        """Add failure checks to each statement of a block, honouring `set +e` and uses of `$?`."""
         for statement, following in zip_longest(statements, statements[1:]):
             if option := _SETS_ERREXIT.match(statement.text()):
                 self._is_checking = option[1] == "-"
@@ -119,6 +123,7 @@ class _Rewriter:
                 self._check_chain(chain, is_last=is_whole_script and following is None)
 
     def _check_chain(self, chain: Sequence[_Pipeline], is_last: bool) -> None:
+        """Add checks to an `&&`/`||` chain, for the failures that `set -e` ignores."""
         required = _required(chain) if self._is_checking else []
         for pipeline in chain:
             is_required = any(pipeline is each for each in required) and not pipeline.is_negated
@@ -133,6 +138,7 @@ class _Rewriter:
             self._insertions.append((chain[-1].stages[-1].end, "; (exit $?)"))
 
     def _check_stages(self, stages: Sequence[_Stage]) -> None:
+        """Wrap a pipeline so that it fails when any stage does, not only the last."""
         output, reports = self._descriptors
         self._has_pipes = True
         self._insertions.append((stages[0].start, "{ ( "))
@@ -149,7 +155,11 @@ class _Rewriter:
         self._insertions.append((stages[-1].end, judged))
 
     def _highest_fine_status(self, stage: _Stage, later: Sequence[_Stage]) -> int:
-        """`grep` may pass on no line, and errors that are searched for are expected."""
+        """The highest exit status of a pipeline stage that does not count as a failure.
+
+        A `grep` that feeds a filter may match nothing. A command whose errors are piped to `grep`
+        is expected to fail.
+        """
         searches = (each for each in later if _program(each.node) in _GREPS)
         is_searched = any(not re.search(r"\s-\w*v", each.node.text()) for each in searches)
         if is_searched and re.search(r"2>&1|\|&", self._script[stage.start : later[0].start]):
@@ -158,6 +168,7 @@ class _Rewriter:
         return int(is_filter and _program(stage.node) in _GREPS)
 
     def _check_inside(self, node: "SgNode") -> None:
+        """Add failure checks to the statements inside a compound command or a function."""
         if node.kind() not in (*_COMPOUNDS, *_BLOCKS):
             return
         if node.kind() == "function_definition":
@@ -170,7 +181,7 @@ class _Rewriter:
 
 
 def _statements(block: "SgNode") -> Iterator["SgNode"]:
-    """The statements that stand directly in a block, without its conditions."""
+    """Yield the statements directly inside a block, without its conditions."""
     is_body = block.kind() not in ("if_statement", "elif_clause", "while_statement")
     is_body &= block.kind() != "c_style_for_statement"
     for child in block.children():
@@ -180,7 +191,7 @@ def _statements(block: "SgNode") -> Iterator["SgNode"]:
 
 
 def _chain(statement: "SgNode") -> list[_Pipeline]:
-    """The pipelines of a statement, as `&&` and `||` divide it."""
+    """Split a statement into its pipelines, at `&&` and `||`."""
     chain, is_new_stage = [_Pipeline()], True
     for part in _parts(statement):
         kind, end = part.kind(), part.range().end.index
@@ -197,6 +208,7 @@ def _chain(statement: "SgNode") -> list[_Pipeline]:
 
 
 def _parts(node: "SgNode") -> Iterator["SgNode"]:
+    """Flatten a chain into its commands, redirections and operators, in source order."""
     if node.kind() in _CHAINS:
         for child in node.children():
             yield from _parts(child)

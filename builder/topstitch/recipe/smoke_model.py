@@ -21,11 +21,11 @@ class ContainerTest(Section):
     serve: Text | None = None
     """The profile to start the image's own entrypoint under."""
     checks: Checks = ()
-    """What to ask of the server; by default `completion`."""
+    """The checks to run against the server; by default `completion`."""
     stdout: Regex | None = None
     """A regular expression that the output must contain."""
     timeout: Seconds = 300
-    """For the command, or for each request to a server."""
+    """The time limit in seconds for the command, or for each request to a server."""
     env: Pairs = Field(default_factory=dict)
     devices: Many[Text] = ()
     network: bool | None = None
@@ -64,7 +64,7 @@ class Reproducer(ContainerTest):
 
     @property
     def local_files(self) -> list[Path]:
-        """Its script, or the files of its tests."""
+        """The reproducer's script, or the files of its pytest tests."""
         below = sorted(self.files.rglob("*")) if self.files else []
         tests = (it for it in below if not it.is_symlink() and "__pycache__" not in it.parts)
         return [self.script] if self.script else [each for each in tests if each.is_file()]

@@ -13,9 +13,9 @@ from topstitch.recipe.shell import with_failures_checked
 
 class RunStep(Section):
     command: Annotated[Text, Field(min_length=1)]
-    """For the base's shell, as root. It stops at the first failure that nothing handles."""
+    """A script for the base's shell, run as root. It stops at the first unhandled failure."""
     files: Many[ProjectPath] = ()
-    """Files and folders of the project. They lie in the command's working folder, not the image."""
+    """Project files and folders to put in the command's working folder, not in the image."""
     after: Literal["patches"] | None = None
     """Run on the patched image, for instance to rebuild a kernel."""
 
@@ -38,7 +38,10 @@ def working_name(file: Path) -> str:
 
 
 def _command_alone(value: object) -> object:
-    """Text that holds `: ` reads as a mapping, and is reported as such."""
+    """Turn a step that is written as a bare command into a mapping with `command`.
+
+    YAML reads a command that holds `: ` as a mapping. It is wrapped too, so the error says so.
+    """
     is_mapping = isinstance(value, dict) and not any(" " in key for key in value)
     return value if is_mapping else {"command": value}
 

@@ -29,7 +29,7 @@ class _PastLimitError(Exception):
 
 
 def render_in_sandbox(template: str, names: Mapping[str, object]) -> str:
-    """Raise ValueError with the reason."""
+    """Render a template in Jinja's sandbox. Raise ValueError with the reason if that fails."""
     try:
         if _is_bounded(template):
             return _environment().from_string(template).render(names)
@@ -44,6 +44,7 @@ def render_in_sandbox(template: str, names: Mapping[str, object]) -> str:
 
 
 def _is_bounded(template: str) -> bool:
+    """Whether a template is too simple to use much time or memory, so needs no subprocess."""
     others = [
         node.name if isinstance(node, nodes.Filter) else ""
         for node in _environment().parse(template).find_all(nodes.Node)
@@ -57,7 +58,7 @@ def _is_bounded(template: str) -> bool:
 
 @lru_cache(maxsize=64)
 def _render_apart(request: str) -> str:
-    """Jinja's sandbox limits neither time nor memory, so the kernel does, in another process."""
+    """Render in a subprocess with kernel limits, as Jinja limits neither time nor memory."""
     command = [sys.executable, "-P", "-m", __name__]
     done = subprocess.run(command, input=request.encode(), capture_output=True, check=False)
     if done.returncode < 0:
@@ -71,6 +72,7 @@ def _render_apart(request: str) -> str:
 
 
 def _answer_request() -> None:
+    """In the subprocess, set the limits, render the template on stdin and print the result."""
     import resource
 
     limits = {resource.RLIMIT_CPU: MOST_CPU_SECONDS, resource.RLIMIT_AS: _MOST_MEMORY}

@@ -12,12 +12,13 @@ _EXAMPLE = {
 
 
 def template_names(recipe: str, base: ImageReference, inputs: str) -> dict[str, object]:
+    """The variables that a tag or label template can use."""
     described = {"name": base.name, "tag": base.tag or "latest", "digest": base.digest}
     return {"base": described, "inputs": inputs, "recipe": recipe}
 
 
 def render(template: str, names: Mapping[str, object]) -> str:
-    """Raise ValueError with the reason."""
+    """Render a tag or label template. Raise ValueError with the reason if that fails."""
     # Jinja is slow to load, and in plain text it changes only line ends.
     if "{" not in template and "\r" not in template:
         return template

@@ -1,4 +1,4 @@
-"""Check a document against a model, and word every mistake with its line and a correction."""
+"""Validate a document against a model, and report each mistake with its line and a remedy."""
 
 import difflib
 from collections.abc import Iterator, Sequence
@@ -29,7 +29,7 @@ _EXPECTED = {
 
 
 def validate(document: Document, model: type[S]) -> S | None:
-    """The model's value, or None after adding to the document's problems."""
+    """Validate the document as `model`. On failure, add to its problems and return None."""
     try:
         return model.model_validate(document.data, context={"folder": document.file.parent})
     except ValidationError as failure:
@@ -79,11 +79,13 @@ def _shown(value: object) -> str:
 
 
 def _correction(model: type[Section], location: Sequence[str | int]) -> str | None:
+    """The valid key that is closest to the unknown key at `location`, if any is close."""
     typed = str(location[-1]).lower().strip()
     return next(iter(difflib.get_close_matches(typed, _keys_at(model, location[:-1]), 1)), None)
 
 
 def _keys_at(model: type[Section], location: Sequence[str | int]) -> list[str]:
+    """The keys that the model accepts in the mapping at `location`."""
     sections = [model]
     for part in location:
         fields = [

@@ -29,7 +29,10 @@ class Versions:
         return cls(name or None, str(clauses))
 
     def holds(self, version: str) -> bool:
-        """As for tags, a clause with no suffix covers a release's pre-, post- and dev releases."""
+        """Whether a version is in the range.
+
+        As for tags, a clause with no suffix covers a release's pre-, post- and dev releases.
+        """
         full = Version(version)
         return all(
             clause.contains(full if _has_suffix(clause) else full.base_version, prereleases=True)

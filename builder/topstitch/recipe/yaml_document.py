@@ -17,6 +17,8 @@ Location = tuple[str | int, ...]
 
 @dataclass
 class Document:
+    """A parsed YAML file: its data, the line of each value, and the problems found in it."""
+
     file: Path
     data: object = None
     lines: dict[Location, int] = field(default_factory=dict)
@@ -36,6 +38,7 @@ class Document:
         return self.place(known), last if isinstance(last, int) else 0
 
     def _known(self, location: Sequence[str | int]) -> Location:
+        """The part of a location that exists in the document."""
         known: Location = ()
         for part in location:
             if (*known, part) in self.lines:
@@ -129,6 +132,10 @@ def _syntax_error(file: Path, error: yaml.MarkedYAMLError) -> InputError:
 
 
 def _value(document: Document, node: yaml.Node, location: Location, budget: list[int]) -> object:
+    """Convert a YAML node to plain data, recording its lines in the document.
+
+    `budget` holds the number of values still allowed, which bounds the expansion of aliases.
+    """
     budget[0] -= 1
     if budget[0] < 0:
         raise InputError(
