@@ -22,7 +22,9 @@ from topstitch.runners.settings import RunnerSettings
 @output.recipe_argument
 @click.argument("words", metavar="[-- COMMAND]", nargs=-1)
 @click.option("--profile", metavar="NAME", help="Start it as this profile says.")
-@click.option("--base", metavar="TAG", help="Use this base, if the recipe has several.")
+@click.option(
+    "--base", metavar="TAG", help="Use this base; by default the work tree's, or the first."
+)
 @click.option(
     "--port",
     type=int,
