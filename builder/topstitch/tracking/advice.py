@@ -1,4 +1,7 @@
-"""From the facts about a patch to one piece of advice. Only the image itself can say `drop`."""
+"""Choose one piece of advice for a patch from the facts about it.
+
+`drop` needs evidence from an image. A fix that upstream merged is not enough.
+"""
 
 from collections.abc import Sequence
 
@@ -17,7 +20,10 @@ def advise(
     newest: PatchOnBase | None,
     is_ours_alone: bool,
 ) -> tuple[Advice, str]:
-    """The advice and its reason."""
+    """Return the advice for a patch, and the reason for it.
+
+    `is_ours_alone` marks a patch that is not meant for upstream, so nobody is told to report it.
+    """
     bases = [pinned, newest] if newest else [pinned]
     if proof := _proof_of_fix(pinned):
         if newest and _needs_it_again(pinned, newest):
@@ -51,6 +57,7 @@ def _what_to_do(later: FollowUp) -> str:
 
 
 def _proof_of_fix(found: PatchOnBase, trusts_reproducer: bool = True) -> str | None:
+    """Say what shows that a base does not need the patch. None if nothing does."""
     if found.bug is Bug.GONE and trusts_reproducer:
         return f"the bug no longer shows on {found.tag}"
     if found.state is State.PRESENT and found.bug is not Bug.SHOWS:
@@ -59,11 +66,13 @@ def _proof_of_fix(found: PatchOnBase, trusts_reproducer: bool = True) -> str | N
 
 
 def _needs_it_again(pinned: PatchOnBase, newest: PatchOnBase) -> bool:
+    """Whether the newest base has the bug again, or has lost the change that the pinned one has."""
     lost = pinned.state is State.PRESENT and newest.state is State.APPLIED
     return newest.bug is Bug.SHOWS or (lost and newest.bug is not Bug.GONE)
 
 
 def _by_upstream(upstream: Sequence[UpstreamStatus], latest: PatchOnBase) -> tuple[Advice, str]:
+    """Choose between `keep` and `report upstream` by the states of the patch's links."""
     if not upstream:
         return Advice.REPORT, "it names no upstream issue or fix"
     states = {link.state for link in upstream if not link.reverted_by}

@@ -13,9 +13,13 @@ class FirstFixed:
 
 
 def first_fixed(tags: Sequence[str], is_fixed: Callable[[str], bool | None]) -> FirstFixed:
-    """`tags` run oldest first, and a fix is taken to stay. `is_fixed` gives None for no verdict."""
+    """Find the first release that has a fix, by bisection.
+
+    `tags` run oldest first, and a fix is assumed to stay in later releases. `is_fixed` returns None
+    for a release that gives no verdict.
+    """
     verdict = cache(lambda at: is_fixed(tags[at]))
-    # The ends first: mostly, the newest is still broken and one run settles it.
+    # Try the ends first: usually the newest is still broken, and one run settles it.
     newest = next((at for at in reversed(range(len(tags))) if verdict(at) is not None), -1)
     if newest < 0 or not verdict(newest):
         return FirstFixed(None, tuple(tags[newest + 1 :]))
@@ -31,7 +35,7 @@ def narrow(
     has_changed: Callable[[int, int], bool | None],
     most_skipped: int | None = None,
 ) -> tuple[int, int]:
-    """The last position that is like `low`, and the first that is like `high`.
+    """Bisect to the last position that behaves like `low` and the first that behaves like `high`.
 
     `has_changed` gets a position and the number of steps left, and gives None for no verdict.
     The edges of a stretch without verdicts are found by halving too. Its inside is tried only

@@ -11,7 +11,7 @@ _MOST_URGENT_FIRST = (Advice.REBASE, Advice.FOLLOW_UP, Advice.DROP, Advice.REPOR
 
 
 def by_patch(results: Sequence[RecipeStatus]) -> tuple[PatchSummary, ...]:
-    """The patches that need a person come first."""
+    """Sum up each patch over all its recipes and bases. Those that need a person come first."""
     uses: defaultdict[str, list[tuple[str, PatchStatus]]] = defaultdict(list)
     for result in results:
         for patch in result.patches:
@@ -21,6 +21,7 @@ def by_patch(results: Sequence[RecipeStatus]) -> tuple[PatchSummary, ...]:
 
 
 def _summary(uses: Sequence[tuple[str, PatchStatus]]) -> PatchSummary:
+    """Combine a patch's statuses: take the strongest advice, and name recipes that can drop it."""
     strongest = min((use for _, use in uses), key=lambda use: _STRONGEST_FIRST.index(use.advice))
     reason = strongest.reason
     needing = {recipe for recipe, use in uses if use.advice is not Advice.DROP}

@@ -61,7 +61,7 @@ class Clone:
         self._fetch("--prune", "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
 
     def fetch(self, name: str) -> str:
-        """The full hash of a branch, tag, `HEAD`, `refs/pull/N/head` or commit."""
+        """Fetch a branch, tag, `HEAD`, `refs/pull/N/head` or commit, and return its full hash."""
         if _NOT_A_REF.search(name):
             raise InputError(f"{name!r} is not a Git ref", "Name a branch, a tag or a commit.")
         is_hash = bool(_HASH.fullmatch(name))
@@ -73,7 +73,7 @@ class Clone:
         return self._commit(local) or self._refuse(name)
 
     def prefetch(self, revisions: Sequence[str], paths: Sequence[str]) -> None:
-        """Fetch these paths' contents at once. Git would ask for each version by itself."""
+        """Fetch these paths' contents in batches. Git would ask for each version separately."""
         arguments = ("rev-list", "--objects", "--missing=print", *revisions, "--", *paths)
         if arguments not in self._fetched:
             missing = re.findall(r"(?m)^\?(\w+)", self.git(*arguments))
@@ -84,10 +84,11 @@ class Clone:
             self._fetched.add(arguments)
 
     def git(self, *arguments: str) -> str:
+        """Run a Git command in the clone and return its output. Raises an error if it fails."""
         return self._checked(*arguments).text
 
     def git_bytes(self, *arguments: str) -> bytes:
-        """What a Git command prints, byte for byte."""
+        """Run a Git command in the clone and return its output byte for byte."""
         return self._checked(*arguments).stdout
 
     def _checked(self, *arguments: str) -> GitResult:
@@ -102,7 +103,10 @@ class Clone:
         raise OutsideError(message, "Check that `git ls-remote` can read it without a prompt.")
 
     def _find_abbreviated(self, name: str) -> str:
-        """Servers take only whole hashes, so look through the branches, then the pull requests."""
+        """Expand a short hash by fetching the branches, and if need be the pull requests.
+
+        Servers accept only full hashes, so the commit cannot be fetched directly.
+        """
         self.update()
         if not self._commit(name):
             self._fetch(
@@ -115,6 +119,7 @@ class Clone:
         raise NotFoundError(f"{self.url} has no commit {name}", "Give the commit's whole hash.")
 
     def _commit(self, name: str) -> str | None:
+        """The full hash that a name has in the clone, without fetching. None if it has none."""
         if not self.folder.exists():
             return None
         result = self._run("rev-parse", "--verify", "--quiet", f"{name}^{{commit}}")

@@ -1,4 +1,4 @@
-"""Later upstream commits that correct or revert a fix, as their messages tell."""
+"""Find later upstream commits that correct or revert a fix, by their commit messages."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -15,16 +15,18 @@ _CORRECTS = re.compile(
 
 @dataclass(frozen=True)
 class FollowUp:
+    """A later upstream commit that corrects or reverts a fix."""
+
     commit: str
     title: str
     reverts: bool  # As opposed to correcting it.
-    source: str  # What `add` takes for it.
+    source: str  # The argument with which `topstitch add` fetches it.
 
     def __str__(self) -> str:
         return f"{self.commit[:10]} {self.title}"
 
     def is_among(self, carried: Collection[str]) -> bool:
-        """Whether one of these commits or pull requests, the latter as `#12`, is this one."""
+        """Whether `carried`, which has hashes and pull requests such as `#12`, has this commit."""
         numbers = (f"#{number}" for number in pull_numbers(self.title))
         return self.commit.startswith(tuple(carried)) or any(each in carried for each in numbers)
 
@@ -50,7 +52,7 @@ def carried_by(patches: Sequence[Patch]) -> set[str]:
 
 
 def pull_numbers(title: str) -> list[str]:
-    """The pull request that made a commit, by GitHub's two kinds of title."""
+    """The pull request numbers in a commit's title, as GitHub writes a squash or a merge."""
     return [
         one or other for one, other in re.findall(r"\(#(\d+)\)$|^Merge pull request #(\d+)", title)
     ]
@@ -86,7 +88,7 @@ def follow_ups(clone: Clone, commit: str, pull: str | None = None) -> tuple[Foll
 
 
 def _is_copy(commit: _Commit, fix: _Commit, numbers: Collection[str]) -> bool:
-    """Whether it is the fix itself again: squashed, merged, cherry-picked or landed anew."""
+    """Whether a commit is the fix itself again: squashed, merged, cherry-picked or reapplied."""
     return (
         any(number in numbers for number in pull_numbers(commit.title))
         or f"cherry picked from commit {fix.id}" in commit.message
@@ -95,27 +97,34 @@ def _is_copy(commit: _Commit, fix: _Commit, numbers: Collection[str]) -> bool:
 
 
 def _cites(text: str, commits: Collection[str], numbers: Collection[str]) -> bool:
+    """Whether a text mentions one of these commits or pull request numbers."""
     hashes = re.findall(r"\b[0-9a-f]{7,64}\b", text)
     cited = re.findall(r"(?:#|pull/)(\d+)\b", text)
     return any(it.startswith(tuple(hashes)) for it in commits) or any(it in numbers for it in cited)
 
 
 def _is_revert(commit: _Commit, commits: Collection[str], numbers: Collection[str]) -> bool:
+    """Whether a commit's message says that it reverts one of these commits or pull requests."""
     said = re.findall(r"(?im)^(?:\W*(?:\[[^]]*\] *)*|This )reverts? .*", commit.message)
     return _cites("\n".join(said), commits, numbers)
 
 
 def _is_code(path: str) -> bool:
-    """Every fix changes the changelog, so sharing it means nothing."""
+    """Whether a path is outside tests, docs and CI files.
+
+    Every fix changes the changelog, so sharing such a file does not relate two commits.
+    """
     return not re.search(r"(?:^|/)(?:tests?|docs?|\.github)/|\.(?:md|rst)$", path)
 
 
 def _citing(clone: Clone, revisions: Sequence[str], words: Sequence[str]) -> list[_Commit]:
+    """The commits whose messages contain any of these words, oldest first."""
     greps = [f"--grep={word}" for word in words]
     return list(_read(clone, "--reverse", "--fixed-strings", *greps, *revisions))
 
 
 def _read(clone: Clone, *arguments: str) -> Iterator[_Commit]:
+    """Run `git log` with these arguments, and yield each commit with its message and paths."""
     form = (
         "--format=%x00%H%x00%B%x00",
         "--name-only",

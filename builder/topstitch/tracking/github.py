@@ -39,6 +39,8 @@ _NEEDS_A_TOKEN = (401, 403, 404)
 
 @dataclass(frozen=True)
 class Api:
+    """A GitHub API endpoint, and whether GITHUB_TOKEN may be sent to it."""
+
     url: str
     takes_token: bool
 
@@ -57,7 +59,10 @@ class _Response:
 
 
 def api_for(link: Link) -> Api | None:
-    """None for a link that is not GitHub's. An Enterprise token never goes to github.com."""
+    """The API that serves a link, or None if the link is not GitHub's.
+
+    An Enterprise token is never sent to github.com.
+    """
     if link.server == github_server():
         usual = _PUBLIC_API if link.server == GITHUB else f"{link.server}/api/v3"
         return Api(os.environ.get("GITHUB_API_URL", "").strip().rstrip("/") or usual, True)
@@ -65,7 +70,10 @@ def api_for(link: Link) -> Api | None:
 
 
 class GitHub:
-    """Errors' messages are the same from run to run; what varies goes to `progress`."""
+    """A client for GitHub's REST API that caches responses by their ETag.
+
+    Its error messages are the same from run to run. Details that vary go to `progress`.
+    """
 
     def __init__(self, cache: Cache, progress: Progress = SILENT):
         self._cache = cache
@@ -138,6 +146,7 @@ class GitHub:
             raise self._give_up(api, "GitHub is not reachable", remedy) from error
 
     def _wait(self, api: Api, seconds: int, retried: bool) -> None:
+        """Sleep until the rate limit ends. Give up if that is far off, or after one retry."""
         if retried or seconds > _LONGEST_WAIT_SECONDS:
             token_hint = "" if self._token else ", or set GITHUB_TOKEN"
             remedy = f"Try again in {seconds // 60 + 1} min{token_hint}."
@@ -146,6 +155,7 @@ class GitHub:
         time.sleep(seconds)
 
     def _refusal(self, api: Api, status: int) -> OutsideError:
+        """The error to raise for an HTTP status that no retry can help."""
         if status == HTTPStatus.GONE:
             return NotFoundError("it was deleted")
         if status == HTTPStatus.NOT_FOUND:
@@ -155,11 +165,12 @@ class GitHub:
         return OutsideError(f"GitHub answered with HTTP {status}")
 
     def _give_up(self, api: Api, message: str, remedy: str) -> OutsideError:
-        """Asking again would only wait again, or earn a ban."""
+        """Warn, and fail all later requests to this API: they would only wait, or earn a ban."""
         self._progress.warn(f"{message}. {remedy}")
         return self._given_up.setdefault(api, OutsideError(message, remedy))
 
     def _recall(self, url: str) -> tuple[str | None, dict[str, Any]]:
+        """The cached ETag and body for a URL, or `(None, {})`."""
         try:
             saved = json.loads(_cache_file(self._cache, url).read_bytes())
             return str(saved["etag"]), dict(saved["body"])
@@ -167,6 +178,7 @@ class GitHub:
             return None, {}
 
     def _remember(self, url: str, response: _Response) -> dict[str, Any]:
+        """Parse a response's JSON body and return it. Cache it if it has an ETag."""
         body = None
         with suppress(ValueError, RecursionError):
             body = json.loads(response.data)
@@ -185,6 +197,7 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 
 
 def _redirected(url: str, response: _Response) -> str:
+    """The URL that a response redirects to. Raises an error if it is on another server."""
     target = urljoin(url, response.headers["Location"] or "")
     if urlsplit(target)[:2] != urlsplit(url)[:2]:
         raise OutsideError("GitHub redirects to another server")
@@ -192,7 +205,7 @@ def _redirected(url: str, response: _Response) -> str:
 
 
 def _seconds_until_allowed(response: _Response) -> int | None:
-    """None unless the response is a rate limit's."""
+    """The seconds to wait after a rate limit response. None for any other response."""
     if response.status not in (HTTPStatus.FORBIDDEN, HTTPStatus.TOO_MANY_REQUESTS):
         return None
     after, reset = (response.headers[name] or "" for name in ("Retry-After", "X-RateLimit-Reset"))

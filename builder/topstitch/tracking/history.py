@@ -11,6 +11,8 @@ from topstitch.tracking.follow_ups import landed_as
 
 @dataclass(frozen=True)
 class Landing:
+    """What became of a commit upstream: whether it was merged, released and reverted."""
+
     commit: str
     is_merged: bool  # The default branch or a tag holds it, or a cherry-pick of it.
     release: str | None
@@ -18,7 +20,10 @@ class Landing:
 
 
 def trace(clone: Clone, name: str) -> Landing:
-    """Follows cherry-picks and reverts by what Git and GitHub write in their messages."""
+    """Find whether a commit was merged, released or reverted.
+
+    Cherry-picks and reverts are recognised by what Git and GitHub write in their messages.
+    """
     clone.update()
     commit = clone.fetch(name)
     subject = clone.git("log", "-1", "--format=%s", commit)
@@ -42,19 +47,19 @@ def trace(clone: Clone, name: str) -> Landing:
 
 
 def first_release(clone: Clone, commit: str, pull: str | None) -> str | None:
-    """The first release with a commit, or with the pull request that it is the head of."""
+    """The first release that holds a pull request's merge commit, or else `commit` itself."""
     return trace(clone, next(iter(landed_as(clone, pull) if pull else ()), commit)).release
 
 
 def _commits_saying(clone: Clone, phrases: Sequence[str]) -> dict[str, str]:
-    """From each commit to its subject."""
+    """The commits whose messages contain any of these phrases, as a map from hash to subject."""
     greps = [f"--grep={phrase}" for phrase in phrases]
     found = clone.git("log", "--branches", "--tags", "--fixed-strings", *greps, "--format=%H %s")
     return {line.partition(" ")[0]: line.partition(" ")[2] for line in found.split("\n") if line}
 
 
 def _tags_holding(clone: Clone, commits: Sequence[str]) -> list[str]:
-    """Oldest first."""
+    """The tags that contain any of these commits, oldest first."""
     if not commits:
         return []
     options = [f"--contains={commit}" for commit in commits]
@@ -70,7 +75,10 @@ def _is_on_default_branch(clone: Clone, commits: Sequence[str]) -> bool:
 
 
 def _first_release(tags: Sequence[str]) -> str | None:
-    """The lowest version, among tags named like the oldest: a repository may release several."""
+    """The tag of the lowest final release among `tags`, which run oldest first.
+
+    Only tags with the oldest release's prefix count, as a repository may release several products.
+    """
     releases = {
         tag: parsed
         for tag in tags

@@ -39,7 +39,7 @@ class Link:
 
     @property
     def head_ref(self) -> str:
-        """Where the host keeps a pull request's last commit."""
+        """The Git ref at which the host keeps a pull request's last commit."""
         folder = "merge-requests" if "/merge_requests/" in self.url else "pull"
         return f"refs/{folder}/{self.id}/head"
 
@@ -53,7 +53,10 @@ def github_server() -> str:
 
 
 def parse_link(text: str) -> Link | None:
-    """A page of GitHub, GitLab or Gitea, or `owner/name#12`. None for anything else."""
+    """Parse a link to an issue, pull request or commit. None for any other text.
+
+    It reads the URLs of GitHub, GitLab and Gitea, and the short form `owner/name#12`.
+    """
     text = text.strip().strip("<>")
     if short := _SHORTHAND.fullmatch(text):
         text = f"{github_server()}/{short[1]}/issues/{short[2]}"

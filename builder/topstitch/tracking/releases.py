@@ -12,7 +12,11 @@ from topstitch.tracking.tags import later_tags, parse_tag
 def later_releases(
     recipe: Recipe, base: ImageReference, reader: BaseReader
 ) -> list[ImageReference]:
-    """Oldest first, without digests. Raises InputError for a base that has no family."""
+    """List the releases after a base, oldest first and without digests.
+
+    Raises InputError if the base has no list of tags, or if its tag holds no version and the recipe
+    has no `newer_tags`.
+    """
     place = recipe.document.place(["base"])
     if not isinstance(base, Reference | LayoutReference):
         raise InputError(

@@ -22,7 +22,7 @@ class Advice(StrEnum):
 
 @dataclass(frozen=True)
 class PatchOnBase:
-    """A patch on one base."""
+    """The state of a patch on one base, with the result of its reproducer there."""
 
     tag: str  # A short name for the base.
     # None if the base was not read, the patch is not used on it, or `run` steps are not built.
@@ -35,6 +35,8 @@ class PatchOnBase:
 
 @dataclass(frozen=True)
 class PatchStatus:
+    """The facts and the advice for one patch, in one recipe and on one of its bases."""
+
     name: str
     summary: str
     upstream: tuple[UpstreamStatus, ...]
@@ -47,22 +49,22 @@ class PatchStatus:
     review_due: bool
     advice: Advice
     reason: str
-    path: str = ""  # From the working folder.
+    path: str = ""  # Relative to the working folder.
 
 
 @dataclass(frozen=True)
 class PatchSummary:
-    """One patch in all the recipes that use it."""
+    """The combined advice for one patch, over all the recipes that use it."""
 
     name: str
     path: str
     advice: Advice
     reason: str
-    uses: tuple[tuple[str, PatchStatus], ...]  # For each recipe and base, with the recipe.
+    uses: tuple[tuple[str, PatchStatus], ...]  # A recipe and status for each recipe and base.
 
     @property
     def first(self) -> PatchStatus:
-        """It has the facts that do not depend on a base."""
+        """The status of the first use, for the facts that are the same on every base."""
         return self.uses[0][1]
 
     @property
@@ -76,7 +78,7 @@ class PatchSummary:
 
 @dataclass(frozen=True)
 class RecipeStatus:
-    """One recipe on one of its bases."""
+    """The status of a recipe's patches on one of its bases."""
 
     recipe: str
     base: str
@@ -98,6 +100,7 @@ class Status:
 
     @property
     def needs_attention(self) -> bool:
+        """Whether any patch is unused, is due for review, or has advice other than `keep`."""
         patches = [patch for result in self.results for patch in result.patches]
         return bool(self.unused) or any(
             patch.advice is not Advice.KEEP or patch.review_due for patch in patches

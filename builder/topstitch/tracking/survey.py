@@ -18,7 +18,10 @@ from topstitch.tracking.results import PatchOnBase
 
 
 class Survey:
-    """Reads each base, and runs each reproducer on it, at most once."""
+    """Tries a recipe's patches and reproducers on its pinned base and on later releases.
+
+    Each base is read, and each reproducer is run on it, at most once.
+    """
 
     def __init__(
         self,
@@ -31,7 +34,8 @@ class Survey:
         self._recipe, self._reader, self._progress = recipe, reader, progress
         self._runner = runner
         self._plans: dict[ImageReference, Plan | None] = {}
-        # With the signature checked and the `run` steps built, which presence does not need.
+        # Plans for running reproducers: the signature is checked and the `run` steps are built.
+        # Finding out whether a base holds a patch needs neither.
         self._runnable: dict[ImageReference, Plan] = {}
         self._bugs: dict[tuple[ImageReference, str], tuple[Bug, str]] = {}
         self.errors: list[TopstitchError] = []
@@ -42,12 +46,12 @@ class Survey:
         self.newest = self._later[-1] if self._later else None
 
     def resolved(self, base: ImageReference) -> str:
-        """With its digest, if it can be read."""
+        """The reference of a base, with its digest if the base can be read."""
         plan = self._plan(base)
         return str(plan.base.reference if plan else base)
 
     def patches(self) -> list[Patch]:
-        """Those that the pinned or the newest base uses."""
+        """The patches that the pinned or the newest base uses."""
         bases = [self.pinned, self.newest] if self.newest else [self.pinned]
         return [
             patch
@@ -56,6 +60,7 @@ class Survey:
         ]
 
     def on_base(self, patch: Patch, base: ImageReference, reproduce: bool) -> PatchOnBase:
+        """Find a patch's state on a base. With `reproduce`, also run its reproducer there."""
         if not self._uses(patch, base):
             return PatchOnBase(self._tag(base), is_used=False)
         plan = self._plan(base)
@@ -66,18 +71,19 @@ class Survey:
         return PatchOnBase(self._tag(base), state, bug=bug, bug_reason=reason, findings=findings)
 
     def first_fixed(self, patch: Patch) -> FirstFixed:
+        """Find the first release on which the patch's reproducer no longer shows the bug."""
         bases = {self._tag(base): base for base in (self.pinned, *self._later)}
         verdicts = {Bug.GONE: True, Bug.SHOWS: False}
         return first_fixed(list(bases), lambda tag: verdicts.get(self._bug(patch, bases[tag])[0]))
 
     def _find_later(self) -> list[ImageReference]:
-        """Later releases; or else the pinned tag, if it now names another image."""
+        """List the later releases, or else the pinned tag if it now names another image."""
         base = self.pinned
         if not isinstance(base, Reference | LayoutReference) or (base.digest and not base.tag):
             self.newest_is_known = False
             return []
         try:
-            with suppress(InputError):  # A tag such as `latest` has no family, but it moves.
+            with suppress(InputError):  # A tag such as `latest` has no version, but may move.
                 if later := later_releases(self._recipe, base, self._reader):
                     return later
             current = self._reader.open(base.at(None), self._recipe.platforms).reference
@@ -88,6 +94,7 @@ class Survey:
         return [] if str(current) == self.resolved(base) else [current]
 
     def _tag(self, base: ImageReference) -> str:
+        """A short name for a base in reports: its tag, or "the new TAG" if the tag has moved."""
         has_moved = base != self.pinned and base.tag == self.pinned.tag
         name = base.tag or ("the pinned base" if base.digest else "latest")
         return f"the new {base.tag or 'latest'}" if has_moved else name
@@ -101,6 +108,7 @@ class Survey:
             return True
 
     def _plan(self, base: ImageReference) -> Plan | None:
+        """The recipe's plan on a base, made once. On an error, report it and return None."""
         if base not in self._plans:
             self._plans[base] = None
             try:
@@ -118,6 +126,7 @@ class Survey:
         return self._bugs[base, patch.name]
 
     def _reproduce(self, patch: Patch, base: ImageReference) -> tuple[Bug, str]:
+        """Run a patch's reproducer on a base. Returns the result, and why if it is inconclusive."""
         if self._plan(base) is None:
             return Bug.NOT_RUN, "the base could not be read"
         try:

@@ -24,5 +24,6 @@ def later_tags(current: str, tags: Iterable[str], pattern: str | None = None) ->
 
 
 def _parse_by(pattern: str | None, tag: str) -> VersionTag | None:
+    """Parse a tag, or its `version` group in `pattern`. None if the pattern does not match."""
     matched = re.fullmatch(pattern or ".*", tag)
     return parse_tag(matched.groupdict().get("version") or tag) if matched else None

@@ -1,4 +1,7 @@
-"""The state of what a patch links to. Whatever cannot be reached is unknown, and no error."""
+"""Look up the issues, pull requests and commits that a patch links to.
+
+A link that cannot be reached gets the state `unknown`, and raises no error.
+"""
 
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -32,7 +35,10 @@ class UpstreamState(StrEnum):
 
 @dataclass(frozen=True)
 class UpstreamStatus:
-    """One link. Nothing in it changes unless upstream, or the way to it, does."""
+    """The state of one upstream link.
+
+    Its fields change between runs only if upstream changes, or our access to it does.
+    """
 
     url: str
     label: str  # owner/name#12
@@ -51,7 +57,7 @@ _CLOSED_AS = {"not_planned": UpstreamState.NOT_PLANNED, "duplicate": UpstreamSta
 
 
 class Tracker:
-    """Asks about each link, and fetches each repository, once."""
+    """Looks up patches' links. Each link is asked about, and each repository fetched, once."""
 
     def __init__(self, cache: Cache, progress: Progress):
         self._cache = cache
@@ -62,7 +68,7 @@ class Tracker:
         self._unreadable: set[str] = set()
 
     def follow(self, patch: Patch) -> tuple[UpstreamStatus, ...]:
-        """Its links; and the commit that it was vendored from, if no link names the fix."""
+        """Look up each of a patch's links, and its `origin` commit if no link names the fix."""
         statuses = [self._link(text) for text in patch.upstream]
         kinds = {link.kind for link in map(parse_link, patch.upstream) if link}
         if patch.origin and kinds <= {LinkKind.ISSUE}:
@@ -123,6 +129,7 @@ class Tracker:
     def _closed_pull(
         self, status: UpstreamStatus, link: Link, pull: dict[str, Any]
     ) -> UpstreamStatus:
+        """The status of a closed pull request: unmerged, or merged, with its release if known."""
         # Until it is merged, merge_commit_sha names a trial merge.
         if not (pull.get("merged") or pull.get("merged_at")):
             return replace(status, state=UpstreamState.CLOSED_UNMERGED)
@@ -135,6 +142,7 @@ class Tracker:
         return replace(status, state=UpstreamState.MERGED)
 
     def _commit(self, status: UpstreamStatus, repository: str, name: str) -> UpstreamStatus:
+        """Fill in a status from Git history: the commit's merge, release, revert and follow-ups."""
         try:
             landing = self._trace(repository, name)
         except NotFoundError:
@@ -159,6 +167,7 @@ class Tracker:
             return ()
 
     def _trace(self, repository: str, name: str) -> Landing | None:
+        """Trace a commit in a repository's clone. Warns and returns None if that cannot be read."""
         if repository in self._unreadable:
             return None
         try:
@@ -175,6 +184,7 @@ class Tracker:
 
 
 def _text(document: Any, *keys: str) -> str | None:
+    """The string at a path of keys in a JSON document, or None."""
     for key in keys:
         document = document.get(key) if isinstance(document, dict) else None
     return document if isinstance(document, str) else None

@@ -11,7 +11,11 @@ from topstitch.recipe.sharing import users_of
 
 
 def unused_patches(recipes: Sequence[Recipe]) -> tuple[str, ...]:
-    """The project's other recipes count as users too, so asking about one accuses no other."""
+    """List the patches in these recipes' patch folders that no recipe uses.
+
+    The project's other recipes count as users too, so asking about one recipe does not report the
+    patches of another.
+    """
     seen = {path for recipe in recipes for path in _used_by(recipe)}
     unused = []
     for recipe in recipes:
@@ -37,7 +41,10 @@ def _used_by(recipe: Recipe) -> set[Path]:
 
 
 def _patch_folders(recipe: Recipe) -> set[Path]:
-    """Only the project's own: patches borrowed from elsewhere have users that we cannot see."""
+    """The folders in which to look for unused patches.
+
+    Folders outside the project are left out, as their patches may have users that we cannot see.
+    """
     home = recipe.file.parent.resolve()
     project = next((each.parent for each in (home, home.parent) if each.name == "recipes"), home)
     folders = {project / "patches", *(patch.path.resolve().parent for patch in recipe.patches)}

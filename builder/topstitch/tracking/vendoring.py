@@ -27,6 +27,8 @@ _COMPARISON = re.compile(
 
 @dataclass(frozen=True)
 class ChangeSource:
+    """A pull request, commit or range of commits, as the user named it."""
+
     repository: str
     last: str  # A commit, a branch, a tag or a pull request's ref.
     first: str | None = None  # Where a range starts.
@@ -40,6 +42,8 @@ class ChangeSource:
 
 @dataclass(frozen=True)
 class Size:
+    """The size of a change: its number of files, and of added and removed lines."""
+
     files: int
     added: int
     removed: int
@@ -50,6 +54,8 @@ class Size:
 
 @dataclass(frozen=True)
 class UpstreamChange:
+    """A fetched upstream change: the difference between two commits of a clone."""
+
     source: ChangeSource
     clone: Clone
     start: str  # The commit that the diff applies to.
@@ -97,9 +103,10 @@ def _read(clone: Clone, commit: str, path: str) -> bytes:
 
 
 def parse_source(text: str) -> ChangeSource:
+    """Parse a link, or REPOSITORY#NUMBER, REPOSITORY@COMMIT or REPOSITORY@FIRST..LAST."""
     text = text.strip()
     if re.match(r"https?://[^/]*@|\w+://[^/]*:[^/]*@", text, re.IGNORECASE):
-        Clone(text)  # It refuses the password without repeating it.
+        Clone(text)  # Raises the error for a password in a URL, without printing the password.
     numbered = re.fullmatch(r"(.+)#(\d{1,10})", text, re.ASCII)
     repository, _, revision = text.rpartition("@")
     is_local = os.path.isdir(numbered[1] if numbered else repository)
@@ -120,12 +127,14 @@ def parse_source(text: str) -> ChangeSource:
 
 
 def _page(repository: str, page: str) -> Link | None:
+    """The link to a page, such as `pull/12`, on a repository's website. None if it has no site."""
     site = re.sub(r"^(?:ssh://)?git@([^:/]+)[:/](?!\d+/)", r"https://\1/", repository)
     site = site.rstrip("/").removesuffix(".git")
     return parse_link(f"{site}/{page}") if re.match("https?://", site) else None
 
 
 def _linked(link: Link, is_short: bool) -> ChangeSource:
+    """The source that a link names. `is_short` marks `owner/name#12`, taken as a pull request."""
     if link.kind is LinkKind.COMMIT:
         return ChangeSource(link.clone_url, link.id, link=link)
     if link.kind is LinkKind.ISSUE and not is_short:
@@ -152,7 +161,7 @@ def fetch_change(source: ChangeSource, cache: Cache, progress: Progress) -> Upst
 
 
 def commit_change(clone: Clone, commit: str) -> UpstreamChange | None:
-    """A commit that the clone holds. None for the first of a history."""
+    """The change made by one commit that the clone holds. None if the commit has no parent."""
     parents, _, title = clone.git("log", "-1", "--format=%P%n%s", commit, "--").partition("\n")
     source = ChangeSource(clone.url, commit)
     return UpstreamChange(source, clone, parents.split()[0], commit, title, 1) if parents else None
@@ -161,7 +170,10 @@ def commit_change(clone: Clone, commit: str) -> UpstreamChange | None:
 def later_fixes(
     changes: Sequence[UpstreamChange], patches: Sequence[Patch], progress: Progress
 ) -> tuple[FollowUp, ...]:
-    """The commits that correct or revert these changes, except those that a recipe then has."""
+    """Find the commits that correct or revert these changes.
+
+    Commits that are among the changes or the recipe's `patches` are left out.
+    """
     carried = carried_by(patches) | {each.end for each in changes}
     carried |= {f"#{each.source.pull}" for each in changes}
     try:
@@ -175,7 +187,10 @@ def later_fixes(
 
 
 def _ask_github(source: ChangeSource, github: GitHub) -> tuple[str | None, list[str]]:
-    """The title, and the branch and commit that it is to be merged into. Git alone will do too."""
+    """Ask GitHub for a pull request's title, and for its target branch and commit.
+
+    Returns `(None, [])` if GitHub cannot be asked, since the caller can manage with Git alone.
+    """
     if source.link is None or api_for(source.link) is None:
         return None, []
     try:
@@ -188,7 +203,7 @@ def _ask_github(source: ChangeSource, github: GitHub) -> tuple[str | None, list[
 
 
 def _start_of_pull(clone: Clone, source: ChangeSource, head: str, targets: list[str]) -> str:
-    """Where its commits leave the branch that it is for."""
+    """Find the commit at which a pull request forks from its target branch."""
     if not targets:
         with suppress(NotFoundError):
             # The host's trial merge tells the branch of a pull request that is open.
