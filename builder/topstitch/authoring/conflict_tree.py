@@ -16,7 +16,7 @@ from topstitch.authoring.work_tree import WorkTree, hide_work_folder, image_name
 from topstitch.errors import InputError, Place
 
 _ANCESTOR, _BASE, _PATCH = "refs/heads/ancestor", "refs/heads/main", "refs/heads/patch"
-# Written last. It holds the fingerprint of the files as the person first saw them.
+# This file is written last. It holds the fingerprint of the files as the person first saw them.
 _START = ".git/topstitch-start"
 # Work trees of releases 0.1.0 and 0.2.0 lack this file.
 _FACTS = ".git/topstitch-merge.json"
@@ -29,11 +29,12 @@ class Conflict:
 
     merge: Merge
     folder: Path  # Where its work tree belongs.
-    merged: Merged  # As far as it got, with the earlier resolutions that still fit.
+    merged: Merged  # The partial result, with the earlier resolutions that still fit.
     sources: tuple[Path, ...] = ()  # The work trees that those resolutions come from.
 
     @property
     def files(self) -> tuple[str, ...]:
+        """The names of the files that are still unresolved."""
         return self.merged.unresolved
 
 
@@ -42,7 +43,7 @@ class ConflictTree(WorkTree):
 
     @property
     def is_complete(self) -> bool:
-        """False if a command was killed while it made the tree."""
+        """Whether the tree was fully created. False if a command was killed while making it."""
         return (self.folder / _START).exists()
 
     @property
@@ -51,10 +52,12 @@ class ConflictTree(WorkTree):
 
     @property
     def is_untouched(self) -> bool:
+        """Whether the files are still as they were when the tree was created."""
         return self.is_complete and (self.folder / _START).read_text() == self.fingerprint
 
     @property
     def has_unread_changes(self) -> bool:
+        """Whether a person changed the files since a command last read them."""
         record = self.folder / _READ
         is_as_read = record.exists() and record.read_text() == self.fingerprint
         return not is_as_read and not self.is_untouched
@@ -65,10 +68,11 @@ class ConflictTree(WorkTree):
 
     @property
     def review(self) -> str:
+        """The `review` of the merge that the tree was made for, or an empty string."""
         return str(self._facts().get("review", ""))
 
     def sources(self) -> list[Path]:
-        """The work trees that this one took its resolutions from, unless they changed since."""
+        """The unchanged work trees that this one took its resolutions from. Marks them as read."""
         found = []
         for path, then in self._facts().get("from", {}).items():
             tree = ConflictTree(Path(os.path.normpath(self.folder / path)))
@@ -81,7 +85,10 @@ class ConflictTree(WorkTree):
         return Merge(self.committed(_ANCESTOR), self.committed(_PATCH), self.committed(_BASE))
 
     def holds(self, wanted: Merge) -> bool:
-        """Whether the merge is in progress or resolved. An aborted one must not drop the patch."""
+        """Whether the tree has this merge in progress or resolved.
+
+        An aborted merge gives False, since taking its files as the resolution would drop the patch.
+        """
         if not self.is_complete:
             return False
         if (self.folder / ".git/MERGE_HEAD").exists():
@@ -97,7 +104,10 @@ class ConflictTree(WorkTree):
         return is_committed or self.checked_out(wanted.onto) != wanted.onto
 
     def resolution(self, wanted: Merge) -> Merged:
-        """The files as the person left them. Those not added, or with markers, are unresolved."""
+        """Read the files as the person left them, and mark the tree as read.
+
+        A file that has conflict markers, or that Git still lists as unmerged, is unresolved.
+        """
         (self.folder / _READ).write_text(self.fingerprint)
         files = self.checked_out({*wanted.onto, *wanted.after})
         originals = {**wanted.after, **wanted.onto}
@@ -108,6 +118,7 @@ class ConflictTree(WorkTree):
         return Merged(by_name, frozenset(marked | not_added))
 
     def start(self, conflict: Conflict) -> None:
+        """Set up the repository as if `git merge patch` had stopped at this conflict."""
         wanted, files = conflict.merge, conflict.merged.files
         self.create()
         self.commit(_ANCESTOR, wanted.before, "The files that the patch was written for")
@@ -129,6 +140,7 @@ class ConflictTree(WorkTree):
         (self.folder / _START).write_text(self.fingerprint)
 
     def _mark_unmerged(self, wanted: Merge, names: Sequence[str]) -> None:
+        """Put the three versions of these files into Git's index, as a conflict does."""
         entries = []
         for name in names:
             before, after, onto = wanted.versions(name)

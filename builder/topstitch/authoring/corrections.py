@@ -20,9 +20,10 @@ def corrected(
     below: LiveFiles,
     resolutions: Resolutions,
 ) -> RebaseResult:
-    """The result with its work tree, and with what a person has done there.
+    """Add a work tree for corrections to a patch's result, and take in any edits made there.
 
-    The patch applies to `below` as `result` rewrites it. `faulty` are the paths with errors.
+    `below` has the files that the patch applies to, once `result` has rewritten it. `faulty` are
+    the paths with errors.
     """
     outcome, patched = below.apply(rewritten(patch.edits, result.rewrite or {}))
     faulty = [below.portable_name(path) for path in faulty]
@@ -55,7 +56,10 @@ def corrected(
 def _with_changes(
     patch: Patch, rewrite: Rewrite, below: LiveFiles, wanted: Snapshot, changed: Sequence[str]
 ) -> Rewrite:
-    """The patch's last diff takes the changes. After another kind of edit, a new diff does."""
+    """Extend a rewrite so that the patch gives the `wanted` files.
+
+    The changes go into the patch's last edit if that is a diff, and otherwise into a new diff.
+    """
     last = len(patch.edits) - 1
     head = rewritten(patch.edits[:last], {at: new for at, new in rewrite.items() if at < last})
     tail = rewritten(patch.edits, rewrite)[len(head) :]

@@ -17,9 +17,10 @@ _STATISTICS = re.compile(
 def in_old_form(
     new: ParsedDiff, olds: Sequence[ParsedDiff], kept: Collection[FileDiff]
 ) -> tuple[bytes, bytes]:
-    """The header, and the rest of the diff: the old files in order, with the text between them.
+    """Lay out a new diff like the old ones, and return its header and the rest.
 
-    The `kept` parts stay byte for byte. The others give way to the parts of `new`.
+    The files keep their old order and the prose between them. The `kept` parts stay byte for byte,
+    and the others are replaced by the parts of `new`.
     """
     kept_paths = {part.path for part in kept}
     unused = {part.path: part for part in new.files if part.path not in kept_paths}
@@ -48,7 +49,7 @@ def _with_prose(olds: Sequence[ParsedDiff]) -> Iterator[tuple[str, FileDiff]]:
 
 
 def _like(new: FileDiff, old: FileDiff) -> bytes:
-    """The new part, with the old one's kind of header, and its text for each equal hunk."""
+    """The text of a file's new diff, in the old one's header style and with equal hunks reused."""
     if not new.hunks or not old.hunks:
         return new.text
     (new_head, new_hunks), (old_head, old_hunks) = _split(new), _split(old)
@@ -81,4 +82,5 @@ def _name(path: str) -> str:
 
 
 def _encoded(prose: str) -> bytes:
+    """Encode prose without its diffstat, which the new diff would make wrong."""
     return _STATISTICS.sub("", prose).encode(errors="surrogateescape")

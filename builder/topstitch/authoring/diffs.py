@@ -21,7 +21,8 @@ from topstitch.edits.diff_model import FileDiff, ParsedDiff
 from topstitch.edits.outcome import Edit, State, Target
 from topstitch.errors import CheckError, InputError
 
-# Among repeated lines, Git's usual three do not tell where a hunk belongs.
+# The amounts of context to try. Among repeated lines, Git's usual three do not tell where a hunk
+# belongs.
 _CONTEXT_LINES = (3, 10, 50, 1 << 30)
 
 _Options = tuple[str | None, tuple[str, ...]]
@@ -33,11 +34,14 @@ class UnwritableError(CheckError):
 
 @dataclass(frozen=True)
 class NewDiff:
+    """The text of a generated diff, with the options of the edit that will list it."""
+
     text: bytes
     root: str | None = None
     exclude: tuple[str, ...] = ()
-    note: str | None = None  # What it could not keep of the diff that it replaces.
-    # Set if `text` has the order and the prose of the diff that it replaces: the prose above it.
+    note: str | None = None  # A note on what was lost of the diff that it replaces.
+    # The prose above the diff that it replaces. Set only if `text` keeps that diff's order and
+    # prose.
     header: bytes | None = None
 
     @cached_property
@@ -47,6 +51,8 @@ class NewDiff:
 
 @dataclass(frozen=True)
 class _Layout:
+    """How to write one diff: its paths, the options to try, and the old parts to keep."""
+
     paths: Mapping[str, str]  # From each file's name to its path in the diff.
     options: Sequence[_Options]
     has_prefixes: bool = True  # `a/` and `b/`.
@@ -62,11 +68,12 @@ def diffs_between(
     replaced: Sequence[Edit] = (),
     written_for: LiveFiles | None = None,
 ) -> tuple[NewDiff, ...]:
-    """What turns these files into `wanted`: one diff for each package, and one for the rest.
+    """Write the diffs that turn the named files of `live` into `wanted`.
 
-    Files below the root of `replaced` diffs go into one diff that differs from them as little as
-    it can. It keeps their order, paths and options, and their parts that do not reach the image.
-    `written_for` are the files that they fit, if not `live`.
+    There is one diff for each package, and one for the other files. But files below the root of the
+    `replaced` diffs go into one diff that differs from those as little as it can: it keeps their
+    order, paths and options, and their parts that do not reach the image. `written_for` has the
+    files that the replaced diffs fit, if `live` does not.
     """
     changed = changed_names(live.snapshot(names), only(wanted, names))
     olds = [edit for edit in replaced if isinstance(edit, Diff)]
@@ -97,6 +104,7 @@ def _top(name: str) -> str:
 
 
 def _skipped(resolved: ResolvedDiff) -> list[FileDiff]:
+    """The parts of a diff that are not applied to the image, in the order of its text."""
     parts = (*resolved.excluded, *resolved.unshipped, *resolved.leftovers)
     return sorted(parts, key=lambda part: part.line)
 
@@ -108,6 +116,7 @@ def _own_layout(
     names: Sequence[str],
     live: LiveFiles,
 ) -> _Layout:
+    """The layout that keeps the old diffs' paths and options, for the files below their roots."""
     paths: dict[str, str] = {}
     for name in names:
         for root in roots:
@@ -123,7 +132,7 @@ def _own_layout(
 
 
 def _still_right(olds: Sequence[Diff], live: LiveFiles, wanted: Snapshot) -> list[FileDiff]:
-    """The parts of the old diffs for each file that they turn into the wanted one."""
+    """The parts of the old diffs that already turn their files into the wanted ones."""
     by_file: defaultdict[Target | None, list[FileChange]] = defaultdict(list)
     for each in olds:
         resolved = each.resolve(live.files, live.locate)
@@ -145,6 +154,7 @@ def _still_right(olds: Sequence[Diff], live: LiveFiles, wanted: Snapshot) -> lis
 
 
 def _proven_diff(live: LiveFiles, wanted: Snapshot, layout: _Layout) -> NewDiff:
+    """Write a diff, adding context until applying it gives exactly the wanted files."""
     names = list(layout.paths)
     form = ["--binary", "--patience", *([] if layout.has_prefixes else ["--no-prefix"])]
     with scratch_tree() as tree:
@@ -162,7 +172,7 @@ def _proven_diff(live: LiveFiles, wanted: Snapshot, layout: _Layout) -> NewDiff:
 
 
 def _candidates(text: bytes, layout: _Layout) -> Iterator[NewDiff]:
-    """Diffs that should do what Git's `text` does, the one that is closest to the old first."""
+    """Ways to write Git's diff `text`, starting with the one most like the old diff."""
     for root, exclude in layout.options:
         plain = NewDiff(text + b"".join(part.text for part in layout.skipped), root, exclude)
         if layout.olds:

@@ -18,6 +18,8 @@ _START = "refs/topstitch/start"
 
 @dataclass(frozen=True)
 class Draft:
+    """The work tree of `topstitch edit`, with its files at the start and as they are saved now."""
+
     tree: WorkTree
     base: str  # As the recipe wrote it.
     start: Snapshot
@@ -25,6 +27,7 @@ class Draft:
 
     @classmethod
     def of(cls, recipe: Path) -> Self | None:
+        """Read a recipe's edit work tree. None if it has none."""
         tree = draft_tree(recipe)
         if not (tree.folder / _STATE).exists():
             return None
@@ -45,6 +48,7 @@ class Draft:
         return changed_names(self.start, self.saved)
 
     def refuse_markers(self) -> None:
+        """Raise an error if a changed file has gained a conflict marker."""
         for name, file in only(self.saved, self.changed).items():
             if line := gained_markers(file, self.start.get(name)):
                 place = Place(self.tree.folder / tree_path(name), line)
@@ -56,7 +60,7 @@ def draft_tree(recipe: Path) -> WorkTree:
 
 
 def start_draft(recipe: Path, base: str, start: Snapshot, earlier: Draft | None) -> None:
-    """Put the files in the work tree. Those that were changed in `earlier`, or since, stay."""
+    """Put the `start` files in the work tree, keeping every file that the person has changed."""
     make_work_folder(recipe)
     tree = draft_tree(recipe)
     tree.create()

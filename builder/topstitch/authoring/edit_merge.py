@@ -14,7 +14,7 @@ from topstitch.edits.outcome import Edit
 
 @dataclass(frozen=True)
 class MergedEdit:
-    """The diffs that replace an edit, or else what stops them."""
+    """The result of merging one edit: the diffs that replace it, or else the obstacle."""
 
     diffs: tuple[NewDiff, ...] = ()
     files: Snapshot = field(default_factory=dict)  # The files of the merge, after the diffs.
@@ -24,7 +24,7 @@ class MergedEdit:
     is_refitted: bool = False  # A part of it fitted only with less context.
     waits_on: str | None = None  # The patch with a conflict in the lines that it touches.
     is_mergeable: bool = True
-    is_settled: bool = False  # It took more than Git's merge and following what moved.
+    is_settled: bool = False  # Conflicts were settled, or imports added, automatically.
 
 
 def merge_edit(
@@ -56,5 +56,5 @@ def merge_edit(
 
 
 def reopened(finished: Conflict, names: Sequence[str]) -> Conflict:
-    """A finished merge, with these files handed back to the person."""
+    """Mark these files of a finished merge as unresolved, so that a person must look at them."""
     return replace(finished, merged=replace(finished.merged, unaccepted=frozenset(names)))

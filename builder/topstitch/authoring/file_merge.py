@@ -61,14 +61,17 @@ class MergedFile:
 
     @property
     def with_markers(self) -> File:
+        """The file with conflict markers around each overlap."""
         return self._joined(lambda overlap: overlap.marked)
 
     @property
     def with_placeholders(self) -> File:
+        """The file with one placeholder line for each overlap."""
         return self._joined(lambda overlap: overlap.placeholder)
 
     @property
     def with_base_side(self) -> File:
+        """The file with the base's version of each overlap."""
         return self._joined(lambda overlap: overlap.onto)
 
     def _joined(self, text_of: Callable[[Overlap], bytes]) -> File:
@@ -96,7 +99,7 @@ def merge_file(before: File | None, after: File | None, onto: File | None) -> Me
 
 
 def unmerged(file: File) -> MergedFile:
-    """A file that is taken as it is."""
+    """Wrap a file as a merge result that has no overlaps."""
     return MergedFile((file.data,), file.executable)
 
 

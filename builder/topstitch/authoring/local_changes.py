@@ -21,7 +21,10 @@ _REMEDY = (
 
 
 def require_no_local_changes(patch: Patch, newer: UpstreamChange, live: LiveFiles) -> None:
-    """Raise unless the patch does just what its `origin` did. `live` is what it applies to."""
+    """Raise an error if a patch's edits differ from the upstream change in its `origin`.
+
+    `live` has the files that the patch applies to.
+    """
     assert patch.origin
     diffs = [edit for edit in patch.edits if isinstance(edit, Diff)]
     if len(diffs) < len(patch.edits):
@@ -44,7 +47,10 @@ def require_no_local_changes(patch: Patch, newer: UpstreamChange, live: LiveFile
 
 
 def _as_first_added(origin: Origin, newer: UpstreamChange) -> Iterator[bytes]:
-    """Each diff that the origin may stand for. It records where the change ends, not its start."""
+    """Yield each diff that `add` may have copied for this origin.
+
+    An origin records the commit at which the change ends but not its start, so several are tried.
+    """
     clone = newer.clone
     try:
         end = clone.fetch(origin.commit)
@@ -59,6 +65,7 @@ def _as_first_added(origin: Origin, newer: UpstreamChange) -> Iterator[bytes]:
 
 
 def _differing_files(ours: list[Diff], upstream: Diff, live: LiveFiles) -> list[str]:
+    """The names of the files that our diffs and upstream's change in different ways."""
     (our_outcome, our_files), (their_outcome, their_files) = map(live.apply, (ours, [upstream]))
     if our_outcome.state is their_outcome.state is State.APPLIED:
         names = {*live.names_in(our_outcome), *live.names_in(their_outcome)}

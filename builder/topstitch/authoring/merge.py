@@ -15,14 +15,14 @@ _LEAST_SIMILARITY = 0.5  # For a rename, as in Git.
 
 @dataclass(frozen=True)
 class Merge:
-    """The change from `before` to `after`, wanted in `onto`."""
+    """The three sides of a merge, which makes the change from `before` to `after` in `onto`."""
 
     before: Snapshot
     after: Snapshot
     onto: Snapshot
-    # If set, a person must accept even a clean merge. It names what they accept.
+    # If set, a person must accept even a clean merge. The text identifies what they accept.
     review: str = ""
-    # Results that were found in another way. Each is used only if its file does not merge.
+    # Results from applying the diff with fuzz. Each is used only if its file has a conflict.
     fallbacks: Snapshot = field(default_factory=dict)
 
     @property
@@ -51,6 +51,8 @@ class Merge:
 
 @dataclass(frozen=True)
 class Merged:
+    """The result of a merge of several files, which may still have conflicts."""
+
     by_name: Mapping[str, MergedFile]
     unaccepted: frozenset[str] = frozenset()  # Files that need a person although nothing overlaps.
     fell_back: frozenset[str] = frozenset()  # Files that are the merge's `fallbacks`.
@@ -74,9 +76,10 @@ class Merged:
 
 
 def merge(wanted: Merge, *, settling: bool = False) -> Merged:
-    """Merge as Git does. `settling` also follows moved functions and settles harmless conflicts.
+    """Merge files three ways, as Git does.
 
-    That may give up a comment, so it is for patches, and not for files that a person is editing.
+    With `settling`, also follow moved Python functions and settle harmless conflicts. That may lose
+    a comment, so it is for patches, and not for files that a person is editing.
     """
     wanted = with_renames_followed(wanted)
     by_name = {}

@@ -15,12 +15,12 @@ _MOST_CANDIDATES = 30
 def with_new_places(
     wanted: Merge, live: LiveFiles, read_old: Callable[[Iterable[str]], Snapshot]
 ) -> Merge:
-    """The merge with each file of `live` that is one of its files renamed, or holds its functions.
+    """Add to a merge the files of `live` to which its files were renamed or its functions moved.
 
-    `read_old` reads from the version that the change was written for.
+    `read_old` reads files from the version that the change was written for.
     """
     for name in wanted.before.keys() - wanted.onto.keys():
-        # Their content decides whether one of these is the file in its new place.
+        # A file with the same base name counts as the moved file only if its content is similar.
         namesakes = live.snapshot(live.namesakes(name))
         alike = {it for it, file in namesakes.items() if _is_alike(wanted.before[name], file)}
         found = only(namesakes, alike - read_old(alike).keys())
@@ -57,7 +57,7 @@ def with_new_places(
 
 
 def _is_alike(one: File, other: File) -> bool:
-    """Whether one may be the other renamed. A shared licence header is no sign of that."""
+    """Whether one file may be the other, renamed. Comments such as licence headers are ignored."""
     old, new = (File(re.sub(rb"(?m)^#.*\n", b"", each.data)) for each in (one, other))
     return one == other or bool(renames({"old": old}, {"new": new}))
 

@@ -12,14 +12,17 @@ from topstitch.recipe.patch import Patch
 
 @dataclass(frozen=True)
 class Ancestor:
-    """Files that a patch applies to, and its edits: as they are, or with less context."""
+    """Files that a patch applies to, with its edits, whose context may be trimmed to fit."""
 
     files: LiveFiles
     edits: Sequence[Edit]
 
 
 class OldStack:
-    """A base with patches on it. Asked for its patches in order, it applies each one once."""
+    """A base with a stack of patches, which gives the files below any one of them.
+
+    If the patches are asked for in order, each is applied only once.
+    """
 
     def __init__(self, base: LiveFiles, patches: Sequence[Patch], left_out: Collection[str] = ()):
         self._base, self._patches, self._left_out = base, patches, left_out
@@ -27,7 +30,7 @@ class OldStack:
         self._files, self._applied = Overlay(base.files), 0
 
     def below(self, name: str) -> LiveFiles:
-        """The files with the patches before this one. They change with the next call."""
+        """The files with only the patches before this one applied. The next call changes them."""
         position = self._positions[name]
         if position < self._applied:
             self._files, self._applied = Overlay(self._base.files), 0
@@ -43,7 +46,11 @@ class OldStack:
 
 
 def find_ancestor(patch: Patch, stacks: Iterable[OldStack], onto: LiveFiles) -> Ancestor | None:
-    """The first stack in which the patch applies exactly, or else the first in which it refits."""
+    """Find the files that a patch was written for, to use as the ancestor of a merge.
+
+    They come from the first stack on which it applies exactly. Failing that, they come from the
+    first stack, or else `onto`, on which it applies with less context.
+    """
     tried = []
     for stack in stacks:
         tried.append(old := stack.below(patch.name))

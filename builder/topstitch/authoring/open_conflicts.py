@@ -1,4 +1,4 @@
-"""Which lines are still in conflict, so that later patches wait only if they touch those lines."""
+"""Track the lines still in conflict, so that later patches wait only if they touch them."""
 
 from collections.abc import Iterable
 
@@ -8,7 +8,7 @@ from topstitch.authoring.snapshot import File
 
 
 class OpenConflicts:
-    """The files that have unresolved overlaps, each with a placeholder line in their place."""
+    """The files that have unresolved overlaps, with a placeholder line for each overlap."""
 
     def __init__(self) -> None:
         self._files: dict[str, File] = {}
@@ -30,7 +30,7 @@ class OpenConflicts:
         return found
 
     def add(self, patch: str, change: Merge) -> None:
-        """Follow a change to the files. Its own overlaps become open conflicts."""
+        """Merge a patch's change into the tracked files, and record its overlaps as open."""
         change = with_renames_followed(change)
         for name in change.names:
             before, after, onto = change.versions(name)

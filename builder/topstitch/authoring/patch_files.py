@@ -27,9 +27,10 @@ from topstitch.recipe.yaml_document import read_document
 
 
 def new_patch_folder(recipe: Recipe, name: str) -> Path:
-    """Beside the recipe's last patch, or in the project's `patches`.
+    """Choose the folder for a new patch: beside the recipe's last patch, or in `patches`.
 
-    Where a glob would give it to another recipe, or list it too early, it goes into a subfolder.
+    If a glob there would give the patch to another recipe, or list it too early, it goes into a
+    subfolder. Raises an error if the name is invalid or taken.
     """
     if not PATCH_NAME.fullmatch(name):
         raise InputError(
@@ -72,19 +73,21 @@ def _is_globbed_last(recipe: Recipe, patch: Path) -> bool:
 
 
 def shown(path: Path) -> str:
-    """Without the detour through the recipe's folder."""
+    """A path for messages, normalised so that it has no detour such as `recipes/..`."""
     return os.path.normpath(path)
 
 
 def entry_for(recipe: Recipe, patch: Path) -> str:
+    """The text with which a recipe lists the patch at this path."""
     inside = patch.is_relative_to(recipe.file.parent)
     return (patch.relative_to(recipe.file.parent) if inside else patch).as_posix()
 
 
 def recipe_text(recipe: Recipe, file: Path | None = None) -> YamlText:
-    """The text of the recipe's own file, or of one that it extends.
+    """Read the text of the recipe's own file, or of one that it extends.
 
-    Reading a base can take minutes, in which someone may have edited them.
+    Raises an error if any of these files changed since the recipe was loaded. Reading a base can
+    take minutes, in which someone may have edited them.
     """
     for document in recipe.documents:
         if read_document(document.file).data != document.data:
@@ -100,7 +103,7 @@ def write_patch_folder(
     keys: Mapping[str, Any],
     last_edits: Sequence[Mapping[str, object]] = (),
 ) -> None:
-    """Write a patch.yaml and its diffs. `keys` may hold edits to come before those."""
+    """Write a patch.yaml and its diffs. The edits are those of `keys`, the diffs, `last_edits`."""
     written = [_write_diff(changes, folder, diff, None) for diff in diffs]
     edits = [*keys.get("edits", ()), *written, *last_edits]
     fields = {key: value for key, value in {**keys, "edits": edits}.items() if value}
@@ -115,12 +118,13 @@ def write_new_patch(
     diffs: Sequence[NewDiff],
     keys: Mapping[str, Any],
 ) -> None:
-    """Write the folder, and list it last in the recipe. `keys` may hold edits to come first."""
+    """Write a new patch's folder, and list the patch last in the recipe."""
     write_patch_folder(changes, folder, diffs, keys)
     list_patch_last(changes, recipe, folder)
 
 
 def list_patch_last(changes: Transaction, recipe: Recipe, folder: Path) -> None:
+    """Append a patch to the recipe's `patches`, unless a glob already lists it last."""
     listed = recipe_text(recipe)
     if not _is_globbed_last(recipe, folder):
         last = len(listed.items("patches"))
@@ -135,9 +139,10 @@ def rewrite_patch(
     rewrite: Mapping[int, Sequence[NewDiff]],
     discard: Callable[[Path], None] | None = None,
 ) -> None:
-    """Replace edits by index in the patch, or in its copy `at`. The index past the last appends.
+    """Replace some of a patch's edits with new diffs, in the patch or its copy at `at`.
 
-    `discard` takes each file that no edit reads any more. By default it is removed.
+    `rewrite` goes by the index of the edit, and the index past the last appends. `discard` is
+    called with each file that no edit reads any more. By default such a file is removed.
     """
     discard = discard or changes.remove
     if not at.is_dir():
@@ -197,7 +202,7 @@ def _place_aside(recipe: Recipe, path: Path) -> Path:
 def describe_patch(
     changes: Transaction, patch: Patch, summary: str | None, upstream: Sequence[str]
 ) -> None:
-    """Set the summary, and add the links that are not there yet."""
+    """Set a patch's summary, and add the upstream links that it does not have yet."""
     links = [link for link in dict.fromkeys(upstream) if link not in patch.upstream]
     if summary is None and not links:
         return
@@ -215,11 +220,12 @@ def describe_patch(
 
 
 def definition_of(folder: Path) -> Path:
+    """The patch.yaml in a patch's folder."""
     return next(folder / name for name in PATCH_FILE_NAMES if (folder / name).exists())
 
 
 def numbered(stem: str) -> Iterator[str]:
-    """Names to try until one is free."""
+    """Yield `stem`, `stem-2`, `stem-3` and so on, as names to try until one is free."""
     yield stem
     yield from (f"{stem}-{number}" for number in count(2))
 
@@ -227,6 +233,7 @@ def numbered(stem: str) -> Iterator[str]:
 def _write_diff(
     changes: Transaction, folder: Path, diff: NewDiff, name: str | None, prose: bytes = b""
 ) -> dict[str, str | Sequence[str]]:
+    """Write a diff into a folder, under a free name by default. Returns its `edits` item."""
     free = (
         f"{stem}.diff" for stem in numbered("changes") if not (folder / f"{stem}.diff").exists()
     )
@@ -237,7 +244,7 @@ def _write_diff(
 
 
 def _own_file(folder: Path, items: Sequence[Mapping[str, str]], index: int, key: str) -> str | None:
-    """The file under `key`, unless it lies outside the patch or another edit reads it too."""
+    """The file that an edit names under `key`. None if it is outside the patch or shared."""
     files = [(folder / item[key]).resolve() if key in item else None for item in items]
     file = files[index]
     is_own = file and file.is_relative_to(folder.resolve()) and files.count(file) == 1

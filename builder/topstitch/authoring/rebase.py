@@ -37,16 +37,19 @@ _NOT_FILES = "only regular files can be merged; correct the patch itself"
 
 
 class Rebase:
-    """The files of a new base, with the patches that were carried over so far.
+    """Carries patches onto a new base, and keeps the files with the patches carried so far.
 
     A patch with a conflict leaves its merged parts in the files, and the base's side of each
-    overlap. Later patches go on from there, so that one round shows all the conflicts it can.
+    overlap. Later patches go on from there, so that one run shows as many conflicts as it can.
     """
 
     def __init__(
         self, onto: LiveFiles, stacks: Iterable[OldStack], resolutions: Resolutions, base: str = ""
     ):
-        """`stacks` is read only for a merge, likeliest first. `base` is the new base's digest."""
+        """Start from the files `onto` of a new base, whose digest is `base`.
+
+        `stacks` has the old bases, likeliest first. It is read only when a merge needs an ancestor.
+        """
         self._carried = Overlay(onto.files)  # With the patches before the current one.
         self._below = LiveFiles(self._carried, onto.locate)
         self._start_patch()
@@ -59,10 +62,11 @@ class Rebase:
         known: Mapping[str, Sequence[Rewrite]] = _NONE,
         unfit: Mapping[str, Sequence[str]] = _NONE,
     ) -> dict[str, RebaseResult]:
-        """Carry the patches in order.
+        """Carry the patches over in order, and return the result of each by its name.
 
         A `known` rewrite, from another base or recipe, is preferred if it gives the same files.
-        `unfit` has the patches that take a person's correction, and their paths that have errors.
+        `unfit` has the patches that need a person's correction, each with its paths that have
+        errors.
         """
         # Only the whole stack shows that the base holds a patch whose lines a later one rewrites.
         outcomes = self._below.judge(patch.edits for patch in patches)
@@ -93,6 +97,7 @@ class Rebase:
     def _with_correction(
         self, patch: Patch, result: RebaseResult, faulty: Sequence[str]
     ) -> RebaseResult:
+        """Take in a person's correction of a patch, and update the files to match."""
         result = corrected(patch, result, faulty, self._below, self._resolutions)
         if result.is_corrected:
             self._start_patch()
@@ -103,7 +108,11 @@ class Rebase:
     def _with_known_text(
         self, patch: Patch, result: RebaseResult, known: Sequence[Rewrite]
     ) -> RebaseResult:
-        """A rewrite that merely applies is not enough: it lacks what its own base already held."""
+        """Use a known rewrite in place of the result's own, if it gives the same files.
+
+        It is not enough that the known rewrite applies: it lacks whatever its own base already
+        held.
+        """
         for other in () if result.rewrite in known else known:
             outcome, after = self._below.apply(rewritten(patch.edits, other))
             paths = {*outcome.changes, *self._files.changes}
@@ -114,6 +123,7 @@ class Rebase:
         return result
 
     def _carry(self, patch: Patch, outcome: Outcome) -> RebaseResult:
+        """Carry one patch over: keep it if it applies, and otherwise merge it."""
         if outcome.state is State.PRESENT:
             return RebaseResult(RebaseState.PRESENT)
         if outcome.state is State.APPLIED:
@@ -130,7 +140,7 @@ class Rebase:
         return RebaseResult(RebaseState.CONFLICT, (_NO_ANCESTOR, *outcome.notes))
 
     def _take(self, name: str, applied: Outcome) -> str | None:
-        """Keep an outcome's changes. Returns the patch whose open conflict they touch, if any."""
+        """Add an outcome's changes to the files. Returns any patch whose conflict they touch."""
         names, blocking = self._live.names_in(applied), {}
         if self._open.patch_in(names):
             before = self._live.snapshot(names)
@@ -141,6 +151,7 @@ class Rebase:
         return next(iter(blocking.values()), None)
 
     def _merge(self, patch: Patch, ancestor: Ancestor) -> RebaseResult:
+        """Merge each edit of a patch that no longer applies, starting from its ancestor."""
         old, steps = ancestor.files, {}
         for index, (edit, fitting) in enumerate(zip(patch.edits, ancestor.edits, strict=True)):
             outcome, _ = self._live.apply([edit])
@@ -168,6 +179,7 @@ class Rebase:
         return combined_result(patch, steps)
 
     def _merge_for(self, edit: Edit, names: list[str], old: LiveFiles, new: LiveFiles) -> Merge:
+        """Set up the merge of one edit, which turned the files `old` into `new`."""
         wanted = Merge(old.snapshot(names), new.snapshot(names), self._live.snapshot(names))
         wanted = with_new_places(wanted, self._live, old.snapshot)
         if isinstance(edit, Diff):
@@ -176,6 +188,7 @@ class Rebase:
         return replace(wanted, review=f"{edit!r} on {self._base}")
 
     def _merge_edit(self, name: str, wanted: Merge, edit: Edit, old: LiveFiles) -> MergedEdit:
+        """Merge one edit and update the files. It waits if it touches an open conflict."""
         if blocking := self._open.blocking(wanted):
             free = self._resolutions.merge(name, with_renames_followed(wanted).without(blocking))
             conflict = free if free.files and not wanted.review else None

@@ -35,8 +35,8 @@ class RebaseResult:
     resolved_in: tuple[Path, ...] = ()
     waits_on: str | None = None
     is_refitted: bool = False
-    correction: Conflict | None = None  # The work tree of a patch that was said to be unfit.
-    is_corrected: bool = False  # The rewrite holds what a person did there.
+    correction: Conflict | None = None  # The work tree for a patch that would not work.
+    is_corrected: bool = False  # The rewrite holds a person's edits from that work tree.
 
 
 def rewritten(edits: Sequence[Edit], rewrite: Rewrite) -> list[Edit]:

@@ -1,4 +1,4 @@
-"""Make a diff apply that `patch` takes only with fuzz, by dropping context that does not match."""
+"""Refit a diff that would apply only with fuzz, by dropping context that does not match."""
 
 import re
 from collections import Counter
@@ -17,6 +17,7 @@ _DEFINITION = re.compile(rb"\s*(?:class|def|async def) ")
 
 
 def refitted_edits(edits: Sequence[Edit], live: LiveFiles) -> list[Edit]:
+    """Refit each of a patch's edits, on the files as the edits before it leave them."""
     fitted = []
     for edit in edits:
         fitted.append(refitted(edit, live))
@@ -25,7 +26,7 @@ def refitted_edits(edits: Sequence[Edit], live: LiveFiles) -> list[Edit]:
 
 
 def refitted_files(edit: Edit, live: LiveFiles) -> Snapshot:
-    """The new content of each file that the diff changes once, and only with fuzz."""
+    """The patched content of each file that the diff changes once and that needs fuzz."""
     fitted = refitted(edit, live)
     resolved = fitted.resolve(live.files, live.locate) if isinstance(fitted, Diff) else None
     if not isinstance(edit, Diff) or not isinstance(resolved, ResolvedDiff):
@@ -59,6 +60,7 @@ def refitted(edit: Edit, live: LiveFiles) -> Edit:
 
 
 def _fitting(hunk: Hunk, lines: list[bytes]) -> Hunk:
+    """The hunk with the least context trimmed that makes it fit. Unchanged if that is unsafe."""
     for fuzz in range(_MOST_FUZZ + 1):
         (placed,) = place([trimmed := _trimmed(hunk, fuzz)], lines)
         if placed.matches:
@@ -73,7 +75,10 @@ def _fitting(hunk: Hunk, lines: list[bytes]) -> Hunk:
 
 
 def _keeps_its_scope(hunk: Hunk, trimmed: Hunk, there: list[bytes]) -> bool:
-    """Whether the change stays in its function or class, where `there` has the trimmed lines."""
+    """Whether a trimmed hunk still makes its change in the same function or class.
+
+    `there` has the file's lines that stand where the trimmed context was.
+    """
     lost = [line.rstrip() for line in hunk.old[: trimmed.old_start - hunk.old_start]]
     lost = [line for line in lost if line not in map(bytes.rstrip, there)]
     first, *rest = [line for line in trimmed.body if line[1:].strip()] or [b" "]
@@ -89,7 +94,7 @@ def _indent(line: bytes) -> int:
 
 
 def _is_best_match(hunk: Hunk, start: int, lines: list[bytes]) -> bool:
-    """Whether no other place has as many of the hunk's lines."""
+    """Whether more of the hunk's lines match at `start` than at any other place."""
     wanted, bare = ([line.rstrip() for line in each] for each in (hunk.old, lines))
     votes = Counter(
         at - offset
@@ -101,6 +106,7 @@ def _is_best_match(hunk: Hunk, start: int, lines: list[bytes]) -> bool:
 
 
 def _trimmed(hunk: Hunk, fuzz: int) -> Hunk:
+    """The hunk with up to `fuzz` lines of context cut from each end. One line always stays."""
     changed = [at for at, line in enumerate(hunk.body) if not line.startswith(b" ")]
     above, below = (
         max(0, min(fuzz, context - 1)) for context in (changed[0], len(hunk.body) - 1 - changed[-1])

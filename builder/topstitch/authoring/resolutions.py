@@ -1,4 +1,4 @@
-"""Use what people resolved in work trees, also after the files around it have changed."""
+"""Reuse what people resolved in work trees, even after the code around it has changed."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from topstitch.errors import InputError
 
 @dataclass(frozen=True)
 class _Resolution:
-    """What a work tree started from, and what a person made of it."""
+    """A work tree's merge as it began, and as a person left it."""
 
     review: str
     start: Merged
@@ -23,7 +23,10 @@ class _Resolution:
 
 
 class Resolutions:
-    """The conflict work trees in some folders. New ones go into the first folder."""
+    """Merges changes with the help of the conflict work trees in some folders.
+
+    New work trees go into the first folder.
+    """
 
     def __init__(self, *folders: Path):
         self._home = folders[0]
@@ -35,7 +38,10 @@ class Resolutions:
             self._trees[tree.folder.name.rpartition("-")[0]].append(tree)
 
     def merge(self, name: str, wanted: Merge) -> Conflict:
-        """Merge the change of the patch `name`. It is finished if the result has no `files`."""
+        """Merge a change of the patch `name`, using what people have resolved.
+
+        The merge is finished if the result's `files` is empty.
+        """
         trees, folder = self._trees[name], self._home / f"{name}-{wanted.key}"
         own = next((tree for tree in trees if tree.folder.name == folder.name), None)
         if own and own.holds(wanted):
@@ -49,6 +55,7 @@ class Resolutions:
         return self._with_earlier(wanted, own.folder if own else folder, trees)
 
     def _with_earlier(self, wanted: Merge, folder: Path, trees: Sequence[ConflictTree]) -> Conflict:
+        """Merge, then apply the matching resolutions of other work trees, newest first."""
         merged = merge(wanted, settling=True)
         sources: list[Path] = []
         is_first = True
@@ -63,7 +70,7 @@ class Resolutions:
         return Conflict(wanted, folder, merged, tuple(sources))
 
     def _resolution(self, tree: ConflictTree) -> _Resolution | None:
-        """None for a work tree in which nobody has done anything, or that cannot be used."""
+        """Read a work tree's resolution. None if nobody has worked in it, or it is unusable."""
         if tree.folder not in self._read:
             self._read[tree.folder] = None
             with suppress(InputError):
@@ -76,7 +83,7 @@ class Resolutions:
 
 
 def _is_for(earlier: _Resolution, wanted: Merge, merged: Merged, is_first: bool) -> bool:
-    """Whether a work tree settled one of the same overlaps, or made the same review."""
+    """Whether a resolution suits this merge: it has one of the same overlaps, or its review."""
     if wanted.review and earlier.review != wanted.review:
         return False
     shares_overlaps = not earlier.start.overlaps.isdisjoint(merged.overlaps)
@@ -84,9 +91,9 @@ def _is_for(earlier: _Resolution, wanted: Merge, merged: Merged, is_first: bool)
 
 
 def _reused(earlier: _Resolution, merged: Merged, is_first: bool) -> tuple[Merged, bool]:
-    """The merge with a person's earlier changes, and whether it has all of them.
+    """Apply an earlier resolution to a merge. Returns the result, and whether all of it fitted.
 
-    Only the newest work tree gives its changes outside the overlaps.
+    In a file that shares no overlap with the merge, only the newest work tree's changes are taken.
     """
     by_name, resolved = dict(merged.by_name), earlier.end.files
     seen = {*earlier.start.by_name, *resolved}

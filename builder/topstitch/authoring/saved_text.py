@@ -10,7 +10,7 @@ _MARKER = re.compile(rb"^(?:<{7}|>{7}) ", re.MULTILINE)
 
 
 def as_meant(saved: Snapshot, originals: Snapshot) -> dict[str, File]:
-    """With the line ends that the files had, and without a byte order mark that they lacked."""
+    """Undo editors' changes to saved files: restore line ends, and drop a new byte order mark."""
     return {name: _as_meant(file, originals.get(name)) for name, file in saved.items()}
 
 

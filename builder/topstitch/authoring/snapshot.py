@@ -29,22 +29,23 @@ Snapshot = Mapping[str, File]
 
 @dataclass(frozen=True)
 class LiveFiles:
-    """An image's files as its Python sees them."""
+    """An image's files, addressed by absolute path or by their path in a Python package."""
 
     files: FileView
     locate: Locate
     floor: FileView | None = None  # The files before the first call of `with_changes`.
 
     def apply(self, edits: Sequence[Edit]) -> tuple[Outcome, "LiveFiles"]:
-        """One patch's outcome, and the files after it."""
+        """Apply one patch's edits. Returns the outcome and the patched files."""
         outcome = apply_patch(edits, self.files, self.locate)
         return outcome, self.with_changes(outcome)
 
     def judge(self, patches: Iterable[Sequence[Edit]]) -> list[Outcome]:
+        """Apply a stack of patches, and return the outcome of each."""
         return apply_stack(list(patches), self.files, self.locate)[0]
 
     def with_changes(self, outcome: Outcome) -> "LiveFiles":
-        """These files after an outcome. A chain of calls adds one overlay, not one for each."""
+        """These files with an outcome's changes. A chain of calls shares one overlay."""
         changed = Overlay(self.floor or self.files)
         if self.floor and isinstance(self.files, Overlay):
             changed.merge(self.files.changes)
@@ -69,22 +70,26 @@ class LiveFiles:
         return changed.changes
 
     def after(self, patches: Iterable[Sequence[Edit]]) -> "LiveFiles":
+        """These files with a stack of patches applied."""
         return LiveFiles(apply_stack(list(patches), self.files, self.locate)[1], self.locate)
 
     def names_in(self, outcome: Outcome) -> list[str]:
+        """The portable names of the files that an outcome targets."""
         return sorted({self.portable_name(target.name) for target in outcome.targets})
 
     def changes_only_files(self, outcome: Outcome) -> bool:
-        """False if it makes or removes a link, or removes a folder: a snapshot holds neither."""
+        """Whether an outcome touches only regular files. A snapshot holds no links or folders."""
         views = (self.files, self.with_changes(outcome).files)
         entries = (view.entry(target.path) for view in views for target in outcome.targets)
         return all(entry.kind is Kind.FILE for entry in entries if entry)
 
     def path_of(self, name: str) -> str | None:
+        """The real path in the image for a name. None if its package is not found."""
         path = name if name.startswith("/") else self.locate(name)
         return path and real_path(self.files, path)
 
     def snapshot(self, names: Iterable[str]) -> dict[str, File]:
+        """Read the named files. Those that do not exist are left out."""
         found = {}
         for name in names:
             path = self.path_of(name)
@@ -94,7 +99,10 @@ class LiveFiles:
         return found
 
     def portable_name(self, name: str) -> str:
-        """By its package where it has one: that name outlives a change of Python's version."""
+        """A file's name from its package on, as in `vllm/envs.py`, or else its absolute path.
+
+        The name within a package stays valid when Python's version changes.
+        """
         path = self.path_of(name) or name
         for folder in _SITE_FOLDERS:
             relative = path.rpartition(f"/{folder}/")[2]
@@ -103,14 +111,14 @@ class LiveFiles:
         return path if name.startswith("/") else name
 
     def names_below(self, folder: str) -> Iterator[str]:
-        """Regular files that are small enough to be source, without bytecode."""
+        """The names of the regular files below a folder, except bytecode and very large files."""
         root = self.path_of(folder) or folder
         for path, entry in walk(self.files, root):
             if entry.kind is Kind.FILE and entry.size <= LARGEST_TEXT and not path.endswith(".pyc"):
                 yield posixpath.join(folder, posixpath.relpath(path, root))
 
     def namesakes(self, name: str) -> list[str]:
-        """Files of the same package with the same last component: where it may have moved."""
+        """The files of the same package with the same base name, to which a file may have moved."""
         package = name.partition("/")[0]
         root = self.path_of(package) if package else None
         if root is None:
@@ -120,7 +128,7 @@ class LiveFiles:
 
 
 def put_file(files: Overlay, path: str, file: File) -> None:
-    """The mode stays, unless the file becomes executable or ceases to be."""
+    """Write a file into an overlay. It keeps its mode unless its executable bit changes."""
     old = files.entry(path)
     is_kept = old and old.kind is Kind.FILE and bool(old.mode & 0o100) == file.executable
     files.write(path, file.data, None if is_kept else 0o755 if file.executable else 0o644)
@@ -131,4 +139,5 @@ def changed_names(before: Snapshot, after: Snapshot) -> list[str]:
 
 
 def only(snapshot: Snapshot, names: Iterable[str]) -> dict[str, File]:
+    """The part of a snapshot that has these names."""
     return {name: snapshot[name] for name in names if name in snapshot}

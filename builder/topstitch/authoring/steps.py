@@ -46,6 +46,7 @@ def whole_plan(
 
 
 def position_of(plan: Plan, name: str, *, must_apply: bool = True) -> int:
+    """The index of a patch in a plan. Raises an error if it is absent, or must apply but fails."""
     names = [patch.name for patch in plan.patches]
     if name not in names:
         raise InputError(
@@ -62,7 +63,7 @@ def position_of(plan: Plan, name: str, *, must_apply: bool = True) -> int:
 
 
 def live_files(plan: Plan, patches: Iterable[Patch] = (), platform: int = 0) -> LiveFiles:
-    """The base with the recipe's `run` steps and packages, and with only these patches."""
+    """The base's files after its `run` steps and packages, with only these patches applied."""
     prepared = plan.platforms[platform].prepared
     return LiveFiles(prepared.files, prepared.python.locate).after(patch.edits for patch in patches)
 
@@ -72,7 +73,7 @@ def conflicts_folder(recipe: Recipe) -> Path:
 
 
 def conflict_error(name: str, conflict: Conflict, notes: Sequence[str]) -> CheckError:
-    """Leave the work tree, and say how to finish."""
+    """Create a conflict's work tree, and return the error that says how to finish the merge."""
     leave_conflict(conflict)
     message = "\n".join([f"{name} conflicts in {', '.join(conflict.files)}", *notes])
     remedy = (
@@ -83,7 +84,7 @@ def conflict_error(name: str, conflict: Conflict, notes: Sequence[str]) -> Check
 
 
 def clear_conflicts(recipe: Recipe, trees: Iterable[Path]) -> None:
-    """Remove these work trees, but for any in which a file was saved since it was read."""
+    """Remove these work trees. Keep any in which a file was saved since a command read it."""
     for tree in map(ConflictTree, set(trees)):
         if not tree.has_unread_changes:
             tree.delete()
@@ -92,7 +93,10 @@ def clear_conflicts(recipe: Recipe, trees: Iterable[Path]) -> None:
 
 
 def require_fine(plan: Plan, results: Iterable[PatchResult]) -> None:
-    """The last word has the code that builds, on the files as they were written."""
+    """Raise an error unless each of these patches applies or is already present.
+
+    Callers use it on the files as they were written, so the final check is the one `build` makes.
+    """
     problems = [
         Problem(
             "\n".join([f"{result.name} would be {result.state} on {plan.named}", *result.notes]),
@@ -108,9 +112,10 @@ def require_fine(plan: Plan, results: Iterable[PatchResult]) -> None:
 def proven_patch(
     before: Plan, name: str, reader: BaseReader, progress: Progress, *, is_judged: bool = False
 ) -> tuple[WrittenPatch, Plan]:
-    """Read the recipe back: the patch must apply, and what was fine before must still be.
+    """Reload the recipe after a patch was written, check it, and return the patch and new plan.
 
-    Its error findings become notes, unless the caller has judged it already.
+    The patch must apply, and no patch that was fine before may have broken. The patch's error
+    findings become notes, unless `is_judged` says that the caller has checked them already.
     """
     recipe = load_recipe(before.recipe.file)
     plan = whole_plan(recipe, before.named, reader, progress)

@@ -1,4 +1,4 @@
-"""The work tree's changes, on top of the image as it is patched now."""
+"""Apply the edit work tree's changes to the image as it is patched now."""
 
 from dataclasses import replace
 
@@ -17,7 +17,10 @@ from topstitch.python_env.bookkeeping import keep_install_consistent
 
 
 def changed_files(draft: Draft, live: LiveFiles, patch: str | None = None) -> Snapshot:
-    """The changes on top of `live`, which need not be what the work tree started from."""
+    """Merge the work tree's changes into `live`, and return the changed files.
+
+    `live` need not be what the work tree started from. A conflict raises an error.
+    """
     names = draft.changed
     for name in names:
         if live.path_of(name) is None:
@@ -43,7 +46,7 @@ def changed_files(draft: Draft, live: LiveFiles, patch: str | None = None) -> Sn
 
 
 def with_uncaptured(image: Image, patched: Patched, draft: Draft) -> tuple[Image, Patched]:
-    """The built image with one more layer, and `patched` with the work tree as one more patch."""
+    """Add the work tree's changes to a built image as a layer, and to `patched` as a patch."""
     draft.refuse_markers()
     live = LiveFiles(patched.files, patched.prepared.python.locate)
     paths = {name: live.path_of(name) or name for name in draft.changed}

@@ -41,10 +41,12 @@ def hide_work_folder(folder: Path) -> None:
 
 
 def tree_path(name: str) -> str:
+    """The path in a work tree for the name of an image's file."""
     return IMAGE_ROOT + name if name.startswith("/") else name
 
 
 def image_name(path: str) -> str:
+    """The name of the image's file for a path in a work tree."""
     return path.removeprefix(IMAGE_ROOT) if path.startswith(f"{IMAGE_ROOT}/") else path
 
 
@@ -84,6 +86,7 @@ class WorkTree:
         self.git("fast-import", "--quiet", "--force", given=b"".join(stream))
 
     def committed(self, ref: str) -> dict[str, File]:
+        """The files of the commit that `ref` names."""
         if not self.git("ls-tree", ref):
             return {}
         with tarfile.open(fileobj=io.BytesIO(self.git("archive", ref))) as archive:
@@ -94,7 +97,10 @@ class WorkTree:
             }
 
     def checked_out(self, known: Iterable[str] = ()) -> dict[str, File]:
-        """The files on disk, staged or not, without the litter of editors and Python."""
+        """Read the files on disk, staged or not, without editors' and Python's temporary ones.
+
+        Files named in `known` are read even if they look like such files.
+        """
         listed = self.paths("ls-files", "-z", "-co", "--exclude-from=.git/info/exclude")
         paths = (self.folder / path for path in {*listed, *map(tree_path, known)})
         return {

@@ -25,7 +25,10 @@ _BLANK_OR_COMMENT = r"(?:\s|#[^\r\n]*)*"
 
 @dataclass(frozen=True)
 class YamlText:
-    """The text of a YAML mapping. A key's single value is read as a list of one item."""
+    """The text of a YAML mapping, with edits that keep its comments and layout.
+
+    A key's single value is read as a list of one item.
+    """
 
     file: Path
     text: str
@@ -94,7 +97,7 @@ class YamlText:
         return self._checked(self._removed(key, index), key, items)
 
     def without_all(self, key: str, indexes: Sequence[int]) -> Self:
-        """Remove several items. From a block list they go in one step, as each step parses it."""
+        """Remove several items. A block list loses them together, to save parsing it for each."""
         pair = _pair(_root(self.text), key) if indexes else None
         if pair is None or len(indexes) == 1 or not _is_block_list(pair[1]):
             return reduce(lambda text, at: text.without(key, at), sorted(indexes)[::-1], self)
@@ -112,6 +115,7 @@ class YamlText:
         return self._checked(spliced(self.text, lines), key, items).without(key, first)
 
     def _inserted(self, key: str, index: int, item: Item) -> str:
+        """The text with an item inserted, in the style in which the key's value is written."""
         root = _root(self.text)
         pair, nodes = _pair(root, key), self._nodes(key)
         written = _inline(item, getattr(nodes[index - 1], "style", None) if nodes else None)
@@ -188,12 +192,14 @@ class YamlText:
         return spliced(text, [Splice(previous, start, between)])
 
     def _with_field(self, node: yaml.MappingNode, field: str, written: str) -> str:
+        """The text with a new field at the end of a mapping."""
         end = self._span(node.value[-1][1])[1]
         if node.flow_style:
             return self._spliced(end, end, f", {field}: {written}")
         return self._below(end, f"{' ' * node.value[0][0].start_mark.column}{field}: {written}")
 
     def _with_key(self, key: str, written: str) -> str:
+        """The text with a top-level key set to `written`, added if it is missing."""
         root = _root(self.text)
         if pair := _pair(root, key):
             colon = self.text.index(":", pair[0].end_mark.index) + 1
@@ -201,6 +207,7 @@ class YamlText:
         return self._with_field(root, key, written)
 
     def _nodes(self, key: str) -> list[yaml.Node]:
+        """The nodes of a key's items. Raises an error if they come from an alias or a merge key."""
         pair = _pair(_root(self.text), key)
         if pair is None and self.items(key):
             raise self._cannot_rewrite(key)
@@ -218,6 +225,7 @@ class YamlText:
         return start, start + len(self.text[start : node.end_mark.index].rstrip())
 
     def _dash(self, block: yaml.Node, index: int) -> int:
+        """The offset of the dash before an item of a block list."""
         start = self._span(block.value[index - 1])[1] if index else block.start_mark.index
         gap = re.compile(rf"(?:[&!]\S*)?{_BLANK_OR_COMMENT}").match(self.text, start)
         return gap.end() if gap else start
@@ -275,6 +283,7 @@ def _is_block_list(node: yaml.Node) -> bool:
 
 
 def _data(node: yaml.Node) -> Any:
+    """A node as lists, dicts and strings. Scalars stay text, except that null becomes None."""
     if isinstance(node, yaml.SequenceNode):
         return [_data(item) for item in node.value]
     if isinstance(node, yaml.MappingNode):
@@ -283,6 +292,7 @@ def _data(node: yaml.Node) -> Any:
 
 
 def _scalar(text: str, style: str | None = None) -> str:
+    """Write text as a YAML scalar, in the quoting `style` if possible."""
     if style == "'" and text.isprintable():
         return "'" + text.replace("'", "''") + "'"
     if style != '"' and _SAFE_UNQUOTED.fullmatch(text) and yaml.safe_load(text) == text:
@@ -291,6 +301,7 @@ def _scalar(text: str, style: str | None = None) -> str:
 
 
 def _inline(item: Item | Sequence[str], style: str | None = None) -> str:
+    """Write an item as YAML on one line."""
     if isinstance(item, str):
         return _scalar(item, style)
     if isinstance(item, Mapping):

@@ -1,1 +1,1 @@
-"""From an upstream fix to patches that work on an older base, for `add`."""
+"""Turn an upstream fix into patches that work on an older base, for `add`."""

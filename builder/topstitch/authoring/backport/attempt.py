@@ -25,7 +25,7 @@ _STRAYS = "the merge changes {}, which upstream's change does not; check where i
 
 
 class Step(StrEnum):
-    """What made a patch's diff, cheapest first."""
+    """The method that produced a patch's diff, cheapest first."""
 
     APPLIED = "applied"
     MERGED = "merged"
@@ -43,21 +43,21 @@ _HOW = {
 
 @dataclass(frozen=True)
 class Attempt:
-    """A change as diffs that apply, or else what is in its way."""
+    """The result of fitting a change to an image: diffs that apply, or else the obstacles."""
 
     name: str
     change: UpstreamChange
     step: Step | None = None  # None if it did not fit.
     merged: MergedEdit = field(default_factory=MergedEdit)
     is_held: bool = False  # The image has the change already.
-    absent_files: tuple[str, ...] = ()  # Those that it edits, by their paths upstream.
+    absent_files: tuple[str, ...] = ()  # Upstream paths of edited files that the image lacks.
     absent_definitions: tuple[str, ...] = ()
     # For each upstream path with a conflict, its lines in conflict. Empty if they are not known.
     disputed: Mapping[str, Sequence[range]] = field(default_factory=dict)
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """Which step made the diffs, and what it did."""
+        """Notes for the user on how the diffs were made."""
         return (_HOW[self.step], *self.merged.notes) if self.step else self.merged.notes
 
     @property
@@ -75,6 +75,7 @@ class UpstreamFiles:
 
     @cached_property
     def merge(self) -> Merge:
+        """The three-way merge of the change's old and new files onto the image's files."""
         before, after = {}, {}
         for each in self.resolved.changes:
             diff = each.diff
@@ -95,13 +96,13 @@ class UpstreamFiles:
 
     @property
     def are_the_images(self) -> bool:
-        """Whether the image has each of them byte for byte."""
+        """Whether the image has each of the change's old files, byte for byte."""
         sources = ((it.source.name, it.diff.old_id) for it in self.resolved.changes if it.source)
         files = ((self.live.snapshot([name]).get(name), blob) for name, blob in sources)
         return all(file and has_id(file.data, blob) for file, blob in files)
 
     def path_of(self, name: str) -> str | None:
-        """Where the repository has a file of the image."""
+        """The path in the upstream repository of a file of the image. None if it has none."""
         for root in self.resolved.roots:
             folder, path = self.live.path_of(root.onto), self.live.path_of(name)
             if folder and path and f"{path}/".startswith(f"{folder.rstrip('/')}/"):
@@ -110,6 +111,7 @@ class UpstreamFiles:
         return None
 
     def read(self, names: Iterable[str]) -> Snapshot:
+        """Read upstream's versions, from before the change, of these files of the image."""
         paths = {path: name for name in names if (path := self.path_of(name))}
         there = self.change.files(self.change.start, list(paths)) if paths else []
         return {paths[it]: File(self.change.read(self.change.start, it)) for it in there}
@@ -118,6 +120,7 @@ class UpstreamFiles:
 def attempt(
     name: str, change: UpstreamChange, diff: NewDiff, live: LiveFiles, resolutions: Resolutions
 ) -> Attempt:
+    """Fit a change to the image's files: apply its diff, or else merge it three ways."""
     outcome, patched = live.apply([diff.edit])
     if outcome.state is State.PRESENT:
         return Attempt(name, change, is_held=True)
@@ -135,6 +138,7 @@ def attempt(
 
 
 def _merged(name: str, upstream: UpstreamFiles, resolutions: Resolutions) -> Attempt:
+    """Merge a change into the image's files. Docs that conflict may be left out."""
     live, resolved = upstream.live, upstream.resolved
     wanted = with_new_places(upstream.merge, live, upstream.read)
     trial = merge(wanted, settling=True)
@@ -165,7 +169,7 @@ def _merged(name: str, upstream: UpstreamFiles, resolutions: Resolutions) -> Att
 def _with_obstacles(
     result: Attempt, conflicts: Sequence[str], wanted: Merge, upstream: UpstreamFiles
 ) -> Attempt:
-    """Say of each file with a conflict what the image lacks, and which lines are in conflict."""
+    """Add the obstacles to an attempt: absent files and definitions, and the lines in conflict."""
     files, definitions, disputed = [], [], {}
     originals = {file: name for name, file in upstream.merge.before.items()}
     for name in conflicts:
@@ -197,7 +201,10 @@ def _is_complete(wanted: Merge, patched: LiveFiles) -> bool:
 
 
 def _strays(wanted: Merge, files: Snapshot) -> list[str]:
-    """The definitions that change only because they have the same lines as the one meant."""
+    """The definitions that the result changes although upstream's change does not.
+
+    This happens when another definition has the same lines as the intended one.
+    """
     found = []
     for before, after, onto, result in _python_versions(wanted, files).values():
         meant = changed_definitions(before, after)
@@ -221,6 +228,7 @@ def _python_versions(wanted: Merge, files: Snapshot) -> dict[str, list[Source]]:
 
 
 def _can_merge(resolved: ResolvedDiff) -> bool:
+    """Whether a diff can be merged: it changes files, and no native code, symlink or submodule."""
     modes = {mode for each in resolved.changes for mode in (each.diff.old_mode, each.diff.new_mode)}
     return (
         bool(resolved.changes)

@@ -14,12 +14,12 @@ from topstitch.python_env.installed import installed_version
 from topstitch.results.findings import Finding, FindingKind
 
 _MOST_COMMITS = 6  # For one file.
-_MOST_DEFINERS = 5  # A name that more files define says nothing.
+_MOST_DEFINERS = 5  # A name that is defined in more files than this is too common to trace.
 _NAME = re.compile(r"`([\w.]+)`")
 
 
 class EarlierCommits:
-    """The history between an image's version of a package and a fix."""
+    """Searches upstream's history, from an image's version to a fix, for commits the fix needs."""
 
     def __init__(self, upstream: UpstreamFiles, image: PreparedImage):
         self._upstream, self._image = upstream, image
@@ -27,7 +27,7 @@ class EarlierCommits:
         self._folders = [root.prefix or "." for root in upstream.resolved.roots]
 
     def behind_conflicts(self, failed: Attempt) -> list[str]:
-        """The commits that last changed the lines in conflict, likeliest first."""
+        """The commits that added the absent files or changed the lines in conflict, best first."""
         found, start = [], failed.change.start
         for path in failed.absent_files:
             found += self._log(start, path, "--diff-filter=A", "--", path)
@@ -36,7 +36,7 @@ class EarlierCommits:
         return found
 
     def behind_finding(self, finding: Finding) -> list[str]:
-        """The commits that brought a name or a signature which the finding misses."""
+        """The commits that introduced the module, name or signature that a finding lacks."""
         dotted = _NAME.findall(finding.message)
         own = self._upstream.path_of(finding.file) if finding.file else None
         found = []
@@ -59,14 +59,17 @@ class EarlierCommits:
         return [commit for path in paths if path for commit in self._mentioning(word, path)]
 
     def _mentioning(self, word: str, path: str) -> list[str]:
+        """The commits that added or removed a use of a word in a file, oldest first."""
         pattern = f"-S(^|[^[:alnum:]_]){word}([^[:alnum:]_]|$)"
         return self._log(self._start, path, "--pickaxe-regex", pattern, "--", path)[::-1]
 
     def _changing(self, start: str, path: str, lines: Sequence[range]) -> list[str]:
+        """The commits that changed these lines of a file, or any line if none are given."""
         ranges = [f"-L{each.start + 1},{each.stop}:{path}" for each in lines if each]
         return self._log(start, path, *(ranges or ["--", path]))
 
     def _changing_signature(self, name: str) -> list[str]:
+        """The commits that changed the signature of a function, or of a class or its methods."""
         found, word = [], name.removesuffix(".__init__").rpartition(".")[2]
         paths = self._defining(word, f"(def|class) {word}[(:[]")
         for path in paths if len(paths) <= _MOST_DEFINERS else ():
@@ -81,6 +84,7 @@ class EarlierCommits:
         return found
 
     def _defining(self, word: str, pattern: str = "") -> list[str]:
+        """The Python files that define a name, or that match `pattern`, just before the fix."""
         end = "([^[:alnum:]_]|$)"
         pattern = pattern or f"(def|class) {word}{end}|^ *(self\\.)?{word} *(:|=[^=])"
         self._clone.prefetch(["--no-walk", self._start], self._folders)
@@ -96,6 +100,7 @@ class EarlierCommits:
         return self._upstream.change.files(self._start, paths) if stem else []
 
     def _log(self, start: str, path: str, *options: str) -> list[str]:
+        """Run `git log` from `start` back to the image's version, and return the newest hashes."""
         revisions = [start, *self._release, *self._last_with_the_images_file(start, path)]
         self._clone.prefetch(["--max-count=100", *revisions], [path])
         form = ("--no-patch", "--no-merges", "--format=%H", f"--max-count={_MOST_COMMITS}")
@@ -103,7 +108,7 @@ class EarlierCommits:
         return re.findall(r"(?m)^[0-9a-f]{40,64}$", listed)
 
     def _last_with_the_images_file(self, start: str, path: str) -> list[str]:
-        """An argument that leaves out the commits up to the image's version of a file."""
+        """A `git log` argument that excludes the commits up to the image's version of a file."""
         names = [name for root in self._upstream.resolved.roots if (name := root.name_for(path))]
         for file in () if self._release else self._upstream.live.snapshot(names).values():
             blob = b"blob %d\0%b" % (len(file.data), file.data)
@@ -115,7 +120,7 @@ class EarlierCommits:
 
     @cached_property
     def _release(self) -> list[str]:
-        """An argument that leaves out the commits of the image's release, if it has a tag."""
+        """A `git log` argument that excludes the commits of the image's release, if tagged."""
         for root in self._upstream.resolved.roots:
             package = root.onto.partition("/")[0]
             if version := package and installed_version(

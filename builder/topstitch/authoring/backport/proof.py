@@ -20,6 +20,8 @@ _TIMEOUT = 900
 
 
 class Evidence(StrEnum):
+    """What the runs of one test, with and without a fix, show."""
+
     PROVES = "proves the fix"
     PASSES_ANYWAY = "passes without the fix"
     FAILS = "fails"
@@ -37,13 +39,15 @@ class TestEvidence:
 
 @dataclass(frozen=True)
 class Proof:
+    """The results of a fix's own tests, with the files and tools needed to run them again."""
+
     tests: tuple[TestEvidence, ...] = ()
     files: Mapping[str, bytes] = field(default_factory=dict)
     tools: tuple[str, ...] = ()
 
     @property
     def reproducer(self) -> dict[str, str | Sequence[str]] | None:
-        """The value for patch.yaml, if any test proves the fix."""
+        """The `reproducer` value for patch.yaml. None if no test proves the fix."""
         names = [each.name for each in self.tests if each.evidence is Evidence.PROVES]
         keys: dict[str, str | Sequence[str]] = {"pytest": names, "files": FOLDER}
         keys |= {"install": list(self.tools)} if self.tools else {}
@@ -53,7 +57,10 @@ class Proof:
 def prove(
     plan: Plan, tests: UpstreamTests, tools: Sequence[str], runner: LazyRunner, progress: Progress
 ) -> Proof:
-    """Try the plan's last patch. Raises an error if a test fails with it."""
+    """Run a fix's tests without and with it. The fix is the plan's last patch.
+
+    Raises an error if a test fails with the fix, or if the tests cannot run.
+    """
     if not tests.ids:
         return Proof()
 
@@ -92,11 +99,15 @@ def prove(
 
 
 def _outcome_of(name: str, outcomes: Mapping[str, tuple[str, str]]) -> tuple[str, str]:
-    """A test that could not be defined has one outcome for all of its parameters."""
+    """Look up a test's outcome.
+
+    A test that could not be defined has one outcome, for all of its parameters.
+    """
     return outcomes.get(name) or outcomes.get(name.partition("[")[0], (LACKS, ""))
 
 
 def _evidence(name: str, before: Sequence[tuple[str, str]], after: tuple[str, str]) -> TestEvidence:
+    """Classify a test by its outcomes before and after the fix."""
     (outcome, reason), earlier = after, {each for each, _ in before}
     if outcome == PASSED and PASSED in earlier:
         return TestEvidence(name, Evidence.PASSES_ANYWAY)

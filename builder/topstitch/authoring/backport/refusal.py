@@ -15,7 +15,11 @@ from topstitch.tracking.vendoring import UpstreamChange
 
 
 def working_stack(backport: Backport, with_prerequisites: bool, progress: Progress) -> Stack:
-    """The patches to add. Raises an error that names the obstacle, and the commits behind it."""
+    """Return a stack of commits with which the fix works.
+
+    If there is none, or it needs earlier commits and `with_prerequisites` is false, raise an error
+    that names the obstacle and the commits behind it.
+    """
     alone = backport.alone()
     if alone.works:
         return alone
@@ -50,6 +54,7 @@ def working_stack(backport: Backport, with_prerequisites: bool, progress: Progre
 
 
 def _obstacle(fix: Attempt, faults: Sequence[Finding]) -> Problem:
+    """Describe why a fix does not work alone: absent files, a conflict, or findings."""
     absent = ", ".join((*fix.absent_files, *fix.absent_definitions))
     lacks = [f"the base does not have code that {fix.name} changes: {absent}"] if absent else []
     if fix.absent_files:

@@ -21,12 +21,12 @@ from topstitch.tracking.vendoring import UpstreamChange, commit_change
 
 MOST_PREREQUISITES = 3
 _CHOICES = 3  # Commits that are tried for each place in the stack.
-_MOST_FILES = 60  # A commit that changes more is a new release in all but name.
+_MOST_FILES = 60  # An earlier commit that changes more files is too large to backport.
 
 
 @dataclass(frozen=True)
 class Stack:
-    """Earlier commits and then the fix, as far as they fit."""
+    """A fix and the earlier commits below it, with the attempts to fit each to the image."""
 
     commits: tuple[UpstreamChange, ...]  # The earlier ones, oldest first.
     attempts: tuple[Attempt, ...]  # It ends with the first that did not fit.
@@ -39,7 +39,11 @@ class Stack:
 
     @property
     def distance(self) -> tuple[bool, int, int]:
-        """How far it is from working: whether it is a dead end, and how many obstacles it has."""
+        """A sort key for how far the stack is from working.
+
+        It holds whether the stack is a dead end, how many of its commits do not fit, and how many
+        conflicts and findings remain.
+        """
         last = self.attempts[-1]
         conflicts = sum(len(lines) or 1 for lines in last.disputed.values())
         unmerged = len(self.commits) + 1 - sum(each.step is not None for each in self.attempts)
@@ -47,7 +51,7 @@ class Stack:
 
 
 class Backport:
-    """One fix, for the image that `plan` makes with only the patches `below`."""
+    """Fits one fix to the image that `plan` makes with only the patches `below`."""
 
     def __init__(
         self,
@@ -63,14 +67,18 @@ class Backport:
         self._resolutions = Resolutions(conflicts_folder(plan.recipe))
         self._stack, self._attempt = cache(self._new_stack), cache(self._new_attempt)
         self._change = cache(partial(commit_change, fix.clone))
-        # A commit has more ancestors than any of them has.
+        # Counting ancestors orders commits: each has more than any of its own ancestors.
         self._age = cache(lambda commit: int(fix.clone.git("rev-list", "--count", commit)))
 
     def alone(self) -> Stack:
+        """Try the fix without any earlier commit."""
         return self._stack(())
 
     def with_prerequisites(self, progress: Progress) -> Stack:
-        """A stack that works and has no commit to spare, or else the last one that was tried."""
+        """Add earlier commits until the fix works, then remove those that it does not need.
+
+        If no stack works, return the one at which the search stopped.
+        """
         stack = self.alone()
         while not stack.works and len(stack.commits) < MOST_PREREQUISITES:
             tried = []
@@ -99,6 +107,7 @@ class Backport:
                     yield longer
 
     def _new_stack(self, commits: tuple[UpstreamChange, ...]) -> Stack:
+        """Fit these commits and then the fix, in order, and stop at the first that does not fit."""
         attempts: list[Attempt] = []
         for count in range(len(commits) + 1):
             attempts.append(self._attempt((*commits, self._fix)[: count + 1]))
@@ -111,7 +120,7 @@ class Backport:
         return Stack(commits, tuple(attempts), plan, tuple(self._faults(plan)))
 
     def _new_attempt(self, changes: tuple[UpstreamChange, ...]) -> Attempt:
-        """The last change, on top of the others."""
+        """Fit the last of these changes to the image, on top of the others."""
         *earlier, change = changes
         stack = (self._attempt(changes[: count + 1]).edits for count in range(len(earlier)))
         live = self._live.after(stack) if earlier else self._live
@@ -123,6 +132,7 @@ class Backport:
         return attempt(change.name, change, diff, live, self._resolutions)
 
     def _faults(self, plan: Plan) -> Iterator[Finding]:
+        """The findings that stop a stack: new errors, and warnings that the history confirms."""
         own = [each for it in plan.judged.patches[len(self._below) :] for each in it.findings]
         for finding in plan.judged.all_findings:
             if finding in own:
@@ -139,6 +149,7 @@ class Backport:
         return bool(self._history and self._history.introducing(names[-1]))
 
     def _suspects(self, stack: Stack) -> Iterator[str]:
+        """The upstream commits that may remove a stack's conflicts or findings."""
         if self._history:
             yield from self._history.behind_conflicts(stack.attempts[-1])
             for finding in stack.faults:

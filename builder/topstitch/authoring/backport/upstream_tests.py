@@ -85,4 +85,5 @@ def _imported(path: str, data: bytes, top: str) -> Iterator[str]:
 
 
 def _below(top: str, path: str) -> str:
+    """A path relative to the folder `top`."""
     return path.removeprefix(f"{top}/") if top else path

@@ -56,7 +56,11 @@ class AddedPatch(WrittenPatch):
 def made_earlier(
     recipe: Recipe, change: UpstreamChange, name: str | None, update: bool
 ) -> Patch | None:
-    """The recipe's patch from the same source, which must exist exactly if it is to be updated."""
+    """Find the recipe's patch that was made from the same upstream source.
+
+    Raises an error if there is one and `update` is false, if there is none and `update` is true, or
+    if another patch has the new patch's name.
+    """
 
     def is_it(patch: Patch) -> bool:
         origin = patch.origin
@@ -78,7 +82,7 @@ def made_earlier(
 def write_stack(
     changes: Transaction, recipe: Recipe, stack: Stack, allow: Sequence[str], proof: Proof
 ) -> tuple[Prerequisite, ...]:
-    """Add each attempt as the recipe's last patch."""
+    """Write each commit of a stack as a new patch at the recipe's end. Returns all but the fix."""
     written: list[Prerequisite] = []
     for each in stack.attempts:
         is_fix = each is stack.attempts[-1]
@@ -128,6 +132,7 @@ def update_patch(
 
 
 def _origin_keys(change: UpstreamChange) -> dict[str, object]:
+    """The `summary`, `upstream` and `origin` keys of patch.yaml for a change."""
     origin = {"repository": change.clone.url, "commit": change.end}
     if not change.end.startswith(change.source.ref):
         origin["ref"] = change.source.ref
@@ -135,7 +140,7 @@ def _origin_keys(change: UpstreamChange) -> dict[str, object]:
 
 
 def _used(allow: Sequence[str], attempt: Attempt, stack: Stack) -> list[str]:
-    """The entries that accept one of this patch's findings."""
+    """The `allow` entries that accept at least one of this patch's findings."""
     results = stack.plan.judged.patches if stack.plan else ()
     findings = [each for it in results if it.name == attempt.name for each in it.findings]
     plain = [Finding(it.severity, it.kind, it.file, it.line, it.message) for it in findings]

@@ -23,7 +23,10 @@ _MAIN_PACKAGES = {
 
 
 def base_changes(old: Image, plan: Plan, reader: BaseReader, files: bool) -> tuple[BaseChange, ...]:
-    """Without `files`, only the configs are compared, and no layer is read."""
+    """List what differs between an old base and the plan's: CUDA, entrypoint, packages and so on.
+
+    Without `files`, only the configs are compared, and no layer is read.
+    """
     images = plan.base.images.images
     new = next((each for each in images if each.platform == old.platform), images[0])
     names = (target.name.partition("/")[0] for each in plan.platforms for target in each.targets)
@@ -40,6 +43,7 @@ def base_changes(old: Image, plan: Plan, reader: BaseReader, files: bool) -> tup
 
 
 def _of_config(image: Image) -> dict[str, str]:
+    """The facts to compare that an image's config holds, by their labels in the report."""
     config, env = image.config, image.config.env
     return {
         "CUDA": env.get("CUDA_VERSION", ""),
@@ -54,6 +58,7 @@ def _of_config(image: Image) -> dict[str, str]:
 
 
 def _of_files(image: Image, files: FileView, plan: Plan, wanted: Collection[str]) -> dict[str, str]:
+    """The versions of Python, ROCm and the `wanted` distributions, read from an image's files."""
     python = without_packages(plan.recipe, image, files).python
     versions = installed_versions(files, python)
     facts = {"Python": python.interpreter.version if python.interpreter else ""}

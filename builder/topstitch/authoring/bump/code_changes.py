@@ -1,4 +1,4 @@
-"""How the code that a patch touches differs from before the bump, with the patch on both sides."""
+"""Compare the patched code before and after a bump, in the places that each patch touches."""
 
 import posixpath
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ _CONTEXT = 3
 
 @dataclass(frozen=True)
 class _Text:
-    """A file with a patch applied, and the lines that the patch wrote or removed around."""
+    """A patched file, with the numbers of the lines at which the patch added or removed text."""
 
     data: bytes
     lines: list[bytes]
@@ -23,7 +23,7 @@ class _Text:
 
 
 def code_changes(old: Plan, new: Plan) -> dict[str, str]:
-    """For each patch of `old`, a diff of the functions that it changes, from there to `new`.
+    """For each patch of `old`, a diff of the functions that it changes, from `old` to `new`.
 
     It shows what the vendor changed around a patch, and what a merge or a drop made of the patch.
     """
@@ -69,18 +69,20 @@ def _texts(plan: Plan) -> Iterator[tuple[str, dict[str, _Text]]]:
 
 
 def _text(data: bytes, unpatched: bytes | None = None) -> _Text:
+    """Split a file into lines, and mark those that differ from `unpatched` if that is given."""
     lines = data.splitlines()
     changes = _changes(unpatched.splitlines(), lines) if unpatched is not None else []
     return _Text(data, lines, {at for _, new in changes for at in new or [new.start]})
 
 
 def _changes(old: Sequence[bytes], new: Sequence[bytes]) -> list[tuple[range, range]]:
-    """The lines of each side that differ."""
+    """The ranges of lines that differ, as pairs of the old range and the new one."""
     opcodes = SequenceMatcher(None, old, new).get_opcodes() if old != new else []
     return [(range(a, b), range(c, d)) for tag, a, b, c, d in opcodes if tag != "equal"]
 
 
 def _differences(old_name: str, name: str, old: _Text, new: _Text) -> list[bytes]:
+    """A unified diff of two versions of a file, with only the hunks that are near the patch."""
     if old.lines == new.lines or b"\0" in old.data or b"\0" in new.data:
         return []
     near_old, near_new = _near_the_patch(old_name, old), _near_the_patch(name, new)
@@ -101,7 +103,7 @@ def _differences(old_name: str, name: str, old: _Text, new: _Text) -> list[bytes
 
 
 def _near_the_patch(name: str, text: _Text) -> set[int]:
-    """The lines within the context of the patch's own, or in one function with them."""
+    """The numbers of the lines that are close to the patch's lines, or in the same function."""
     near = {at + offset for at in text.touched for offset in range(-_CONTEXT, _CONTEXT + 1)}
     if not (name.endswith(".py") and text.touched) or len(text.lines) > text.data.count(b"\n") + 1:
         return near

@@ -1,4 +1,4 @@
-"""From a patch's verdicts in every recipe to one decision about its files and its entries."""
+"""Decide what a bump does to each patch's files and entries, from its verdicts in all recipes."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -22,10 +22,10 @@ _SEPARATE = "Give each its own recipe, or correct the patch so that it fits all.
 
 @dataclass(frozen=True)
 class Variant:
-    """The patch as some of the bases need it: one entry of the new recipe."""
+    """One form of a patch, for the bases that need it. It becomes one entry of the new recipe."""
 
-    path: Path  # Resolved. Other than the patch's own for a copy.
-    versions: str = ""  # Narrows the entry's own.
+    path: Path  # Resolved. It is the patch's own path, or that of a copy.
+    versions: str = ""  # A range that narrows the entry's own `versions`.
 
 
 @dataclass(frozen=True)
@@ -44,17 +44,20 @@ class Listing:
 
     @property
     def stays(self) -> bool:
+        """Whether the entry remains as it is: the same path, for the same versions."""
         return self.variants == (Variant(self.entry.patch.path.resolve()),)
 
 
 @dataclass(frozen=True)
 class Decision:
+    """What a bump does with one patch: its report, its new entries and the files to write."""
+
     patch: Patch
     report: BumpedPatch
     listings: Sequence[Listing]
-    # The files to write, for each the patch with these edits replaced.
+    # Each path at which to write the patch, with the edits to replace there.
     rewrites: Sequence[tuple[Path, Rewrite]] = ()
-    has_other_users: bool = False  # Outside the recipes that move.
+    has_other_users: bool = False  # Whether a recipe outside the bump uses the patch.
 
     @property
     def judged(self) -> list[Judged]:
@@ -84,7 +87,11 @@ def decide_all(
 
 
 def _with_variants(decision: Decision, neighbours: Neighbours) -> Decision:
-    """Rewrite the patch in place. Bases that need other text get a copy, or go without it."""
+    """Complete the decision for a changed patch with the files to write and each recipe's entries.
+
+    The patch is rewritten in place unless a base or another recipe still needs its old text. Bases
+    that need other text get a copy, and those that do not need the patch lose the entry.
+    """
     patch, report = decision.patch, decision.report
     own, users = patch.path.resolve(), neighbours.users_of(patch.path, patch.name)
     wanted = [_text_wanted(each, decision.judged) for each in decision.judged]
@@ -141,6 +148,7 @@ def _can_be_joint(sharing: Sequence[Listing], neighbours: Neighbours) -> bool:
 def _variants(
     judged: Sequence[Judged], decision: Decision, texts: Sequence[tuple[Path, Rewrite]]
 ) -> tuple[Variant, ...] | None:
+    """The entries that give each base the text it needs. None if `versions` cannot do that."""
     wanted = [(tag_version(e.move.named), _text_wanted(e, decision.judged)) for e in judged]
     variants = []
     for path, rewrite in texts:
@@ -155,7 +163,10 @@ def _variants(
 
 
 def _text_wanted(each: Judged, judged: Sequence[Judged]) -> Rewrite | None:
-    """None where the patch must be left out. A base that holds it can bear the unchanged text."""
+    """The rewrite that a base needs: empty for the unchanged patch, None to leave the patch out.
+
+    A base that already holds the change keeps the unchanged patch if another base still needs that.
+    """
     state = each.verdict.state
     is_kept = any(other.verdict.state is RebaseState.APPLIES for other in judged)
     if state is RebaseState.APPLIES or (state is RebaseState.PRESENT and is_kept):
@@ -164,7 +175,7 @@ def _text_wanted(each: Judged, judged: Sequence[Judged]) -> Rewrite | None:
 
 
 def _variant_notes(listings: Sequence[Listing], own: Path) -> list[str]:
-    """Say who lists a copy, has it for some versions only, or goes without it."""
+    """Notes on which recipes now list a copy, limit the patch to some versions, or drop it."""
     recipes: defaultdict[str, list[str]] = defaultdict(list)
     is_used = any(listing.variants for listing in listings)
     for listing in listings:
@@ -184,7 +195,10 @@ def _variant_notes(listings: Sequence[Listing], own: Path) -> list[str]:
 def _copy_path(
     decision: Decision, wanted_on: Judged, taken: Sequence[Path], neighbours: Neighbours
 ) -> Path:
-    """Beside the patch, or in a subfolder where a glob would list the copy too."""
+    """Choose a free path for a copy of a patch, named after the base's version.
+
+    The copy lies beside the patch, or in a subfolder if a glob would otherwise list it too.
+    """
     patch = decision.patch
     recipe = next(each.recipe for each in decision.listings if wanted_on in each.judged)
     version = tag_version(wanted_on.move.named) or recipe.name

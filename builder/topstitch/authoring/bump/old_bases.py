@@ -14,13 +14,15 @@ from topstitch.recipe.recipe import Recipe
 
 
 class OldBases:
+    """Makes and caches a recipe's plans and patch stacks on the bases that it moves from."""
+
     def __init__(self, recipe: Recipe, reader: BaseReader, progress: Progress):
         self._recipe, self._reader, self._progress = recipe, reader, progress
         self._plans: dict[ImageReference, Plan | None] = {}
         self._stacks: dict[ImageReference, list[OldStack]] = {}
 
     def plan(self, old: ImageReference) -> Plan | None:
-        """The recipe on an old base, or None if that base is gone."""
+        """The recipe's plan on an old base, or None if that base is gone."""
         if old not in self._plans:
             named = self._named(old)
             try:
@@ -43,7 +45,10 @@ class OldBases:
         return old.at(None) if old.at(None) in self._recipe.bases else old
 
     def stacks(self, old: ImageReference) -> list[OldStack]:
-        """For each platform the recipe's patches, and then those with the ones that it skips."""
+        """The recipe's patch stacks on an old base, one for each platform.
+
+        If the recipe skips patches, a second set of stacks follows that includes them.
+        """
         if old not in self._stacks:
             plan = self.plan(old)
             self._stacks[old] = _stacks_of(plan) if plan else []

@@ -28,7 +28,11 @@ _MOSTLY_HELD = 0.4
 def patch_report(
     uses: Sequence[tuple[Recipe, Patch, Sequence[Move]]], judged: Sequence[Judged], retired: bool
 ) -> BumpedPatch:
-    """`uses` has each recipe that lists the patch, with the patch and the recipe's moves."""
+    """Build a patch's report from its verdicts on all bases.
+
+    `uses` has each recipe that lists the patch, with the patch and the recipe's moves. `retired`
+    says that the user asked to drop it.
+    """
     patch = uses[0][1]
     notes = [note for each in judged for note in each.verdict.notes]
     notes += (note for use in uses for note in _left_behind(*use)) if judged else ()
@@ -55,9 +59,11 @@ def patch_report(
 
 
 def conflicts_to_show(judged: Sequence[Judged]) -> list[Conflict]:
-    """The work trees that a patch needs now. No overlap is in two of them.
+    """Choose the conflicts for which a patch gets work trees in this run.
 
-    What is held back takes the resolution of the one that is shown, in the next round.
+    A conflict that shares overlapping lines with a chosen one is held back, and takes that one's
+    resolution in the next run. A patch that applies but would not work gets at most one work tree,
+    for its correction.
     """
     conflicts = [conflict for each in judged for conflict in each.verdict.conflicts]
     if not any(
@@ -74,6 +80,7 @@ def conflicts_to_show(judged: Sequence[Judged]) -> list[Conflict]:
 
 
 def _action(judged: Sequence[Judged], retired: bool) -> tuple[BumpAction, str]:
+    """The action that sums up a patch's verdicts, and its reason."""
     verdicts = [each.verdict for each in judged]
     states = {verdict.state for verdict in verdicts}
     if retired:
@@ -103,6 +110,7 @@ def _action(judged: Sequence[Judged], retired: bool) -> tuple[BumpAction, str]:
 
 
 def _is_unfit(judged: Judged) -> bool:
+    """Whether the patch has an error among its findings on this base."""
     return any(finding.is_error for finding in judged.findings)
 
 
@@ -111,6 +119,7 @@ def _bases_of(judged: Iterable[Judged]) -> str:
 
 
 def _hints(patch: Patch, judged: Sequence[Judged], conflicts: Sequence[Conflict]) -> list[str]:
+    """Hints for a conflict: that upstream may have taken the patch, or that it waits on another."""
     hints = []
     added = held = 0
     for merge in (conflict.merge for conflict in conflicts):

@@ -1,7 +1,8 @@
 """Write a bump into the recipes, and into the files that they extend.
 
-What all heirs of a file agree on changes in that file. A recipe that needs something else, or
-that shares the file with one outside the bump, overrides it with `base`, `skip` and `replaces`.
+A change goes into a shared file if all recipes that extend the file agree on it. A recipe that
+needs something else, or that shares the file with a recipe outside the bump, overrides it with
+`base`, `skip` and `replaces`.
 """
 
 import os
@@ -62,7 +63,10 @@ class RecipeTexts:
                 self._move_base(file, index, wanted)
 
     def _move_base(self, file: Path, index: int, wanted: dict[Path, str]) -> None:
-        """`wanted` has each recipe's text for this base, or nothing if it stays."""
+        """Change one `base` item of a file, and override it in the recipes that need another.
+
+        `wanted` has each recipe's new text for this base, or an empty string if the base stays.
+        """
         old = str(self._text(file).items("base")[index])
         wanted = {recipe: written or old for recipe, written in wanted.items()}
         others = [] if file in wanted else self._neighbours.heirs_of_base(file)
@@ -78,6 +82,7 @@ class RecipeTexts:
             self._texts[recipe] = self._text(recipe).with_value("base", written)
 
     def _relist(self, decision: Decision) -> None:
+        """Update one patch's entries: change or remove its items, or override them by recipe."""
         by_item: defaultdict[_Where, list[Listing]] = defaultdict(list)
         for listing in decision.listings:
             by_item[listing.item].append(listing)
@@ -97,6 +102,7 @@ class RecipeTexts:
         self.unlisted += [decision] if is_unused and not is_listed else []
 
     def _can_change_item(self, sharing: Sequence[Listing]) -> bool:
+        """Whether the item that these recipes share can be edited in place, with no override."""
         first, (file, _) = sharing[0], sharing[0].item
         name = first.entry.patch.name
         if first.stays or first.entry.is_globbed or len({each.variants for each in sharing}) > 1:
@@ -106,7 +112,7 @@ class RecipeTexts:
         return not (self._neighbours.heirs(file, name) or is_named or self._is_replaced(first))
 
     def _is_replaced(self, listing: Listing) -> bool:
-        """Whether an entry that stays in some recipe stands in the place of this patch."""
+        """Whether some recipe still has an entry that `replaces` this patch after the bump."""
         name = listing.entry.patch.name
         _, replacing = self._neighbours.doing_without(listing.item[0], name)
         own = (
@@ -134,12 +140,13 @@ class RecipeTexts:
                 self._append(file, "skip", name)
 
     def _require_no_other_heirs(self, listing: Listing) -> None:
+        """Raise an error if a recipe outside the bump inherits the patch from this recipe."""
         name = listing.entry.patch.name
         if heirs := self._neighbours.heirs(listing.recipe.file, name):
             raise _heir_error(heirs[0], listing.recipe, name)
 
     def _remove_empty_globs(self) -> None:
-        """A glob that matches nothing is an error."""
+        """Mark for removal the globs with no patch left, since an empty glob is an error."""
         gone = {decision.patch.path.resolve() for decision in self.unlisted}
         globs = {each.item: each for each in self._listings if each.entry.is_globbed}
         for item, listing in globs.items():
@@ -149,7 +156,7 @@ class RecipeTexts:
                 self._removed.add(item)
 
     def _settle_skips(self) -> None:
-        """Skip a patch whose replacement is dropped, and skip none that is no longer listed."""
+        """Add `skip` for a patch whose replacement is dropped. Remove it for unlisted patches."""
         gone = {listing.entry.patch.name for each in self.unlisted for listing in each.listings}
         paths = {decision.patch.path.resolve() for decision in self.unlisted}
         replacing = [each for each in self._listings if each.entry.keys.replaces]
@@ -166,6 +173,7 @@ class RecipeTexts:
             self._texts[file] = self._text(file).without_all("skip", stale)
 
     def _change_items(self) -> None:
+        """Apply the collected removals and changes to each file's `patches` list."""
         for file in sorted({file for file, _ in (*self._items, *self._removed)}):
             removed = sorted(index for where, index in self._removed if where == file)
             text = self._text(file).without_all("patches", removed)
@@ -184,7 +192,7 @@ class RecipeTexts:
 
 
 def _with_variants(text: YamlText, index: int, listing: Listing) -> YamlText:
-    """The text with the item at `index` listing the variants. As much of it stays as can."""
+    """Rewrite the item at `index` to list the variants, keeping as much of its text as possible."""
     file, (first, *others) = listing.item[0], listing.variants
     item = _item(listing, first, file, is_first=True)
     is_plain = isinstance(written := text.items("patches")[index], str)
@@ -205,6 +213,7 @@ def _with_variants(text: YamlText, index: int, listing: Listing) -> YamlText:
 def _item(
     listing: Listing, variant: Variant, file: Path, *, is_first: bool
 ) -> dict[str, str | Sequence[str]]:
+    """The keys of the `patches` item that lists a variant in `file`."""
     keys = listing.entry.keys
     fields = {
         "patch": Path(os.path.relpath(variant.path, file.parent)).as_posix(),
@@ -217,6 +226,7 @@ def _item(
 
 
 def _holds_a_recipe(decision: Decision) -> bool:
+    """Whether one of the recipes that list a patch lies inside the patch's folder."""
     folder = decision.patch.path.resolve()
     return any(each.recipe.file.resolve().is_relative_to(folder) for each in decision.listings)
 

@@ -24,7 +24,7 @@ _REMARKS = {
 
 
 class Reproducers:
-    """Runs each reproducer at most once on each base."""
+    """Runs reproducers to find obsolete patches, each at most once on each base."""
 
     def __init__(
         self,
@@ -38,10 +38,11 @@ class Reproducers:
     def judge(
         self, plan: Plan, old_bases: Sequence[ImageReference], stays: bool, without: Collection[str]
     ) -> tuple[set[str], dict[str, str]]:
-        """The patches whose bug is gone, and a remark for each other one but those in `without`.
+        """Return the patches whose bug is gone, and a remark on each other reproducer's result.
 
-        Where no base moves (`stays`) there is no other to compare with, and a pass is taken at its
-        word, as `build` and `status` take it.
+        Patches in `without` are not tried. A pass counts only if the reproducer shows the bug on an
+        old base. If no base moves (`stays`), there is none to compare with, so a pass is trusted,
+        as in `build` and `status`.
         """
         patches = [
             patch
@@ -68,6 +69,7 @@ class Reproducers:
         }
 
     def _shows_on(self, old: ImageReference, patch: Patch) -> bool:
+        """Whether a patch's reproducer shows the bug on an old base."""
         try:
             plan = self._old_plan(old)
             return plan is not None and self._run(patch, plan).bug is Bug.SHOWS

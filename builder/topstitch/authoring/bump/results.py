@@ -31,11 +31,12 @@ class BumpedPatch:
     further_work_trees: tuple[str, ...] = ()  # For its later edits, or on other bases.
     findings: tuple[Finding, ...] = ()
     path: str = ""
-    recipes: tuple[str, ...] = ()  # Those that list it.
+    recipes: tuple[str, ...] = ()  # The recipes that list it.
     code_change: str = ""  # A diff of the functions that it changes, from before the bump to now.
 
     @property
     def is_settled(self) -> bool:
+        """Whether the patch needs no more work from the user."""
         return self.action not in (BumpAction.CONFLICT, BumpAction.WAITING, BumpAction.UNFIT)
 
 
@@ -54,13 +55,13 @@ class BumpedBase:
     old: str  # name:tag@digest; without the digest if none was locked.
     new: str
     changes: tuple[BaseChange, ...] = ()
-    recipes: tuple[str, ...] = ()  # Those that have this base.
+    recipes: tuple[str, ...] = ()  # The recipes that have this base.
 
 
 @dataclass(frozen=True)
 class BumpedRecipe:
     recipe: str
-    findings: tuple[Finding, ...] = ()  # Those that belong to no patch.
+    findings: tuple[Finding, ...] = ()  # The findings that belong to no patch.
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class BumpResult:
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        """Those that belong to no patch, of all recipes."""
+        """The findings of all recipes that belong to no patch."""
         return tuple(dict.fromkeys(each for recipe in self.recipes for each in recipe.findings))
 
     @property

@@ -22,7 +22,7 @@ def bumped_recipes(moved: Sequence[MovedRecipe]) -> tuple[BumpedRecipe, ...]:
 def bumped_bases(
     moved: Sequence[MovedRecipe], compare_files: bool, reader: BaseReader, progress: Progress
 ) -> tuple[BumpedBase, ...]:
-    """Each move once, with the recipes that make it."""
+    """Describe each distinct move of a base: what differs, and which recipes make the move."""
     bases: dict[tuple[str, str], BumpedBase] = {}
     for each in moved:
         for move, plan in zip(each.moves, each.plans, strict=True):
@@ -35,7 +35,10 @@ def bumped_bases(
 def with_code_changes(
     moved: Sequence[MovedRecipe], decisions: Sequence[Decision], progress: Progress
 ) -> tuple[BumpedPatch, ...]:
-    """The patches' reports, each with its changed code in the first recipe that has any."""
+    """The patches' reports, each with a diff of how its patched code changed in the bump.
+
+    If several recipes list a patch, the diff is from the first one in which the code changed.
+    """
     found: dict[tuple[str, str], str] = {}
     for each in moved:
         for move, plan, carried in zip(each.moves, each.plans, each.carried, strict=True):
@@ -60,6 +63,7 @@ def with_code_changes(
 def _compared(
     move: Move, plan: Plan, compare_files: bool, reader: BaseReader, progress: Progress
 ) -> BumpedBase:
+    """Describe one move, with what differs between its bases. Warns if they cannot be compared."""
     base = BumpedBase(str(move.old), str(move.new))
     if move.old == move.new:
         return base

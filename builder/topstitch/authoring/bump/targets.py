@@ -25,11 +25,11 @@ from topstitch.tracking.tags import parse_tag
 
 @dataclass(frozen=True)
 class Move:
-    """One of the recipe's bases, which may also stay where it is."""
+    """The old and the new reference of one of a recipe's bases. They may be the same."""
 
     old: ImageReference  # With its digest, if the lock or the recipe holds one.
     written: str  # The new base as the recipe will write it.
-    named: ImageReference  # What that text says.
+    named: ImageReference  # `written`, parsed.
     digest: str
 
     @property
@@ -38,7 +38,7 @@ class Move:
 
 
 def require_patches(recipes: Sequence[Recipe], names: Sequence[str]) -> None:
-    """Raise unless some recipe has each of these patches."""
+    """Raise an error unless each of these names is a patch of some recipe."""
     known = sorted({patch.name for recipe in recipes for patch in recipe.patches})
     for name in (name for name in names if name not in known):
         close = difflib.get_close_matches(name, known, 1)
@@ -54,7 +54,7 @@ def plan_all_moves(
     base: str | None,
     reader: BaseReader,
 ) -> list[list[Move]]:
-    """The moves of each recipe. Recipes that `to` and `base` do not mean stay where they are."""
+    """Plan each recipe's moves. Recipes that `to` and `base` do not select keep their bases."""
     meant, moves = _recipes_meant(recipes, to, base), []
     for recipe in recipes:
         targets = _targets(recipe, to, base, reader) if recipe.file in meant else {}
@@ -63,6 +63,7 @@ def plan_all_moves(
 
 
 def _recipes_meant(recipes: Sequence[Recipe], to: str | None, base: str | None) -> set[Path]:
+    """The files of the recipes that `--to` and `--base` select. Raises an error if ambiguous."""
     if base is not None:
         recipes = [each for each in recipes if each.has_base(base)] or recipes[:1]
     if to is None or len(recipes) == 1:
@@ -82,7 +83,7 @@ def _recipes_meant(recipes: Sequence[Recipe], to: str | None, base: str | None) 
 def _targets(
     recipe: Recipe, to: str | None, base: str | None, reader: BaseReader
 ) -> dict[int, str]:
-    """From the index of each base that moves to its new text."""
+    """The new text of each base that moves, by its index in the recipe."""
     chosen = None if base is None else recipe.base_index(base)
     if to is None:
         return _newest(recipe, chosen, reader)
@@ -93,6 +94,7 @@ def _targets(
 def _plan_moves(
     recipe: Recipe, lock: Lock, targets: dict[int, str], to: str | None, reader: BaseReader
 ) -> list[Move]:
+    """One move for each of the recipe's bases, with the digest of its target resolved."""
     moves = []
     for index, named in enumerate(recipe.bases):
         old = _pinned(recipe, lock, named)
@@ -113,6 +115,7 @@ def _plan_moves(
 
 
 def _pinned(recipe: Recipe, lock: Lock, named: ImageReference) -> ImageReference:
+    """The base that the patches were written for, with its digest if the lock holds one."""
     if entry := lock.base(named):
         return named.at(entry.digest)
     # Someone changed `base` by hand, and the lock still tells what the patches were written for.
@@ -123,7 +126,10 @@ def _pinned(recipe: Recipe, lock: Lock, named: ImageReference) -> ImageReference
 
 
 def _newest(recipe: Recipe, chosen: int | None, reader: BaseReader) -> dict[int, str]:
-    """Of several bases in one family, only the newest moves: the others are there on purpose."""
+    """The text of each base, or only of the `chosen` one, at its newest release.
+
+    Of several bases in one release series, only the newest moves: the others are there on purpose.
+    """
     later = {
         index: _later(recipe, named, reader)
         for index, named in enumerate(recipe.bases)
@@ -148,10 +154,11 @@ def _later(recipe: Recipe, named: ImageReference, reader: BaseReader) -> list[Im
     try:
         return later_releases(recipe, named, reader)
     except InputError:
-        return []  # A tag such as `latest` has no family, but it may have moved.
+        return []  # A tag such as `latest` has no version, but it may have moved.
 
 
 def _index_to_move(recipe: Recipe, to: str) -> int:
+    """The index of the base that `--to` should replace, chosen by repository, series and tag."""
     bases = dict(enumerate(recipe.bases))
     name, tag = _repository(recipe, to), _tag(to)
     for fits in (
@@ -175,11 +182,13 @@ def _repository(recipe: Recipe, to: str) -> str | None:
 
 
 def _is_in_family(named: ImageReference, to: str) -> bool:
+    """Whether the tag of `to` is in the same release series as a base's tag."""
     own, version = parse_tag(named.tag or ""), parse_tag(_tag(to) or "")
     return bool(own and version and own.has_in_family(version))
 
 
 def _as_written(recipe: Recipe, index: int, to: str) -> str:
+    """The text to write in the recipe for the base at `index` when it moves to `to`."""
     if TAG.fullmatch(to):
         return _with_tag(recipe, index, to)
     target = _seen_from(recipe, parse_argument(to))
@@ -189,14 +198,14 @@ def _as_written(recipe: Recipe, index: int, to: str) -> str:
 
 
 def _with_tag(recipe: Recipe, index: int, tag: str | None) -> str:
-    """The base's name stays as short or as long as it was written."""
+    """The text of a base with another tag. Its name stays as the recipe spells it."""
     named, written = recipe.bases[index], recipe.keys.base[index]
     name = written.removesuffix(f"@{named.digest}").removesuffix(f":{named.tag}")
     return f"{name}:{tag}" if tag else name
 
 
 def _seen_from(recipe: Recipe, target: ImageReference) -> ImageReference:
-    """Paths on the command line start at the working folder, and those in a recipe at its own."""
+    """Rewrite a local image's path, given from the working folder, to start at the recipe's."""
     if not isinstance(target, LayoutReference | ArchiveReference):
         return target
     place = _place_of(target)

@@ -1,4 +1,4 @@
-"""What becomes of each patch of a recipe on each of its new bases."""
+"""Find out what becomes of each patch of a recipe on each of its new bases."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -23,7 +23,7 @@ from topstitch.smoke.runners import LazyRunner
 
 @dataclass(frozen=True)
 class Judged:
-    """One patch on one platform of one base."""
+    """The result of carrying one patch to one platform of one new base."""
 
     move: Move
     verdict: RebaseResult
@@ -44,7 +44,10 @@ class MovedRecipe:
 
 
 class RecipeMover:
-    """Moves recipes one after the other. They share a patch's new text wherever it is right."""
+    """Rebases recipes onto their new bases, in memory and one after the other.
+
+    A patch's rebased text is reused for later bases and recipes wherever it gives the same files.
+    """
 
     def __init__(
         self,
@@ -58,6 +61,7 @@ class RecipeMover:
         self._rebased: defaultdict[Path, list[Rewrite]] = defaultdict(list)
 
     def move(self, recipe: Recipe, moves: Sequence[Move], resolutions: Resolutions) -> MovedRecipe:
+        """Try the recipe's patches on each new base: run their reproducers and rebase them."""
         old_bases = OldBases(recipe, self._reader, self._progress)
         reproducers = self._runner and Reproducers(old_bases.plan, self._runner, self._progress)
         stays = all(move.old in (move.new, move.named) for move in moves)
@@ -93,9 +97,10 @@ class RecipeMover:
     def _carry(
         self, plan: Plan, patches: Sequence[Patch], stacks: StacksOn, resolutions: Resolutions
     ) -> tuple[dict[str, RebaseResult], Plan]:
-        """Each patch's result on the plan's one platform, and the plan with the patches rebased.
+        """Rebase the patches on the plan's one platform. Returns their results and the new plan.
 
-        Only findings show that a patch is unfit, so its correction takes another pass.
+        Only the findings after a rebase show that a patch would not work, so a person's correction
+        of it is taken in a further pass.
         """
         known = {patch.name: self._rebased[patch.path.resolve()] for patch in patches}
         unfit: dict[str, list[str]] = {}
@@ -125,6 +130,7 @@ def resolutions_for(recipe: Recipe, together: Sequence[Recipe]) -> Resolutions:
 
 
 def _rebased(patches: Sequence[Patch], verdicts: Mapping[str, RebaseResult]) -> tuple[Patch, ...]:
+    """The patches with their rewrites applied, without those that have no change left."""
     return tuple(
         replace(patch, edits=tuple(rewritten(patch.edits, verdicts[patch.name].rewrite or {})))
         for patch in patches

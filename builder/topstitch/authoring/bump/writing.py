@@ -69,6 +69,7 @@ def _write_patch(changes: Transaction, decision: Decision, progress: Progress) -
 def _prove(
     changes: Transaction, moved: MovedRecipe, reader: BaseReader, progress: Progress
 ) -> None:
+    """Read a written recipe back, check its bases and patches, and complete its lock."""
     written = load_recipe(moved.recipe.file)
     if list(map(str, written.bases)) != [str(move.named) for move in moved.moves]:
         remedy = "Give each recipe its own `base`, and run the command again."
@@ -103,7 +104,10 @@ def _new_lock(lock: Lock, moved: MovedRecipe) -> Lock:
 
 
 def _clear_work_trees(recipe: Recipe, decisions: Sequence[Decision], progress: Progress) -> None:
-    """Remove the recipe's conflict work trees, but for those with work that is in no patch."""
+    """Remove the recipe's conflict work trees that this bump used or that nobody touched.
+
+    Any other holds edits that went into no patch, so it stays, with a warning.
+    """
     verdicts = (each.verdict for decision in decisions for each in decision.judged)
     used = {tree.resolve() for verdict in verdicts for tree in verdict.resolved_in}
     trees = sorted(conflicts_folder(recipe).glob("*/"))

@@ -1,4 +1,4 @@
-"""Take a merge of several files further than Git did, and note each step."""
+"""Resolve the Python conflicts that Git's merge left, and write a note for each step."""
 
 from collections.abc import Mapping
 
@@ -16,7 +16,10 @@ from topstitch.authoring.snapshot import File, Snapshot
 
 
 class PythonMerge:
-    """`files` starts as Git's result, and ends with what could be settled or followed."""
+    """Improves Git's merge: settles conflicts, follows moved definitions and adds imports.
+
+    `files` starts as Git's result, and `run` updates it.
+    """
 
     def __init__(
         self, before: Snapshot, after: Snapshot, onto: Snapshot, merged: Mapping[str, MergedFile]
@@ -45,7 +48,10 @@ class PythonMerge:
         return [name for name, file in self.files.items() if file.overlaps]
 
     def _follow_moves(self, name: str, old: Source, new: Source) -> None:
-        """Make the change to each definition where the base has it: all of the file's, or none."""
+        """Merge each changed definition of a file into the place where the base has it.
+
+        If that is not possible for the file as a whole, its result stays as it was.
+        """
         onto, moves = self._onto.get(name), find_moves(name, old, new, self._before, self._onto)
         away = [move for move in moves if (move.file, move.name_there) != (name, move.definition)]
         own = python_source(name, onto)
@@ -80,6 +86,7 @@ class PythonMerge:
             self.moved.append(f"{name} was merged one definition at a time")
 
     def _bring_imports(self, name: str) -> None:
+        """Add to a merged file the imports that its new code needs."""
         file = self.files[name]
         merged, onto = (python_source(name, it) for it in (file.with_markers, self._onto.get(name)))
         names = dict.fromkeys([*self._origins.get(name, ()), name])
@@ -93,6 +100,7 @@ class PythonMerge:
 
 
 def _merged(name: str, before: bytes, after: bytes, onto: File) -> tuple[MergedFile, list[str]]:
+    """Merge one file and settle its conflicts if possible. Returns it with the notes."""
     sides = File(before, onto.executable), File(after, onto.executable), onto
     merged = merge_file(*sides)
     assert merged
@@ -100,6 +108,7 @@ def _merged(name: str, before: bytes, after: bytes, onto: File) -> tuple[MergedF
 
 
 def _settled(name: str, merged: MergedFile, *sides: File | None) -> tuple[MergedFile, list[str]]:
+    """Settle all of a merged file's conflicts, with a note, or else return it unchanged."""
     sources = [
         source for side in sides if merged.overlaps and (source := python_source(name, side))
     ]

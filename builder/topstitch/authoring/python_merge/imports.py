@@ -18,6 +18,7 @@ class ImportedName:
 
     @property
     def bound(self) -> str:
+        """The name that the import binds in the module."""
         return self.alias or self.name.partition(".")[0]
 
     def __str__(self) -> str:
@@ -26,7 +27,7 @@ class ImportedName:
 
 
 def with_import_changes(before: Source, after: Source, onto: Source) -> Source | None:
-    """`onto` with the imports that `after` adds and removes. None if a name gets two meanings."""
+    """Make `after`'s changes to the imports in `onto`. None if a name would get two meanings."""
     old, new = _imports(before), _imports(after)
     added = [each for each in new if each not in old]
     result = onto
@@ -52,7 +53,7 @@ def with_import_changes(before: Source, after: Source, onto: Source) -> Source |
 def with_needed_imports(
     name: str, merged: Source, onto: Source, origins: Sequence[tuple[str, Source]]
 ) -> tuple[Source, list[ImportedName]]:
-    """The merged file with the imports of `origins` that its new code needs, and those imports."""
+    """Add the imports from `origins` that a merged file's new code needs. Returns both."""
     lacking = unbound_names(merged)
     if not any(each.bound in lacking for _, origin in origins for each in _imports(origin)):
         return merged, []
@@ -102,7 +103,10 @@ def _names_in(node: ast.stmt) -> Iterator[ImportedName]:
 
 
 def _as_seen_from(name: str, imported: ImportedName, origin: str) -> ImportedName:
-    """A relative import becomes absolute when it goes to a file in another folder."""
+    """Rewrite an import of the file `origin` for the file `name`.
+
+    A relative import becomes absolute if the two files are in different folders.
+    """
     module = imported.module or ""
     level = len(module) - len(module.lstrip("."))
     if not level or posixpath.dirname(name) == posixpath.dirname(origin):
@@ -124,6 +128,7 @@ def _with(source: Source, new: ImportedName, order: Sequence[ImportedName]) -> S
 
 
 def _without(source: Source, gone: ImportedName) -> Source | None:
+    """The file without one imported name. None if that import cannot be removed by lines."""
     node = _imports(source).get(gone)
     if node is None or not source.lines[node.lineno - 1].is_import:
         return None
@@ -131,6 +136,7 @@ def _without(source: Source, gone: ImportedName) -> Source | None:
 
 
 def _spliced(source: Source, span: range, names: Sequence[ImportedName]) -> Source | None:
+    """The file with the lines of `span` replaced by these imports. None if that does not parse."""
     end = b"\r\n" if b"\r\n" in source.data else b"\n"
     lines = [str(each).encode() + end for each in names]
     return parse(b"".join([*source.texts[: span.start], *lines, *source.texts[span.stop :]]))

@@ -13,7 +13,7 @@ _COMMON = 20
 
 @dataclass(frozen=True, eq=False)
 class LineEdit:
-    """The lines `old`, which begin at the index `start`, give way to `new`."""
+    """An edit that replaces the lines `old`, which begin at the index `start`, with `new`."""
 
     start: int
     old: Sequence[Line]
@@ -50,7 +50,7 @@ def code_in(lines: Sequence[Line]) -> list[str]:
 
 
 def line_edits(old: Sequence[Line], new: Sequence[Line]) -> tuple[list[LineEdit], dict[int, Line]]:
-    """The edits, and for the index of each unchanged line of `old` its line in `new`."""
+    """Diff two files. Returns the edits, and each unchanged line of `new` by its old index."""
     one, other = ([(line.text, line.in_string) for line in lines] for lines in (old, new))
     edits: list[LineEdit] = []
     kept: dict[int, Line] = {}
@@ -92,7 +92,7 @@ def in_format_of(onto: Source, before: Source, after: Source) -> tuple[list[Line
 
 
 def _split(edit: LineEdit) -> Iterator[LineEdit]:
-    """The imports and comments at each end of an edit become edits of their own."""
+    """Split the imports and comments at each end of an edit into edits of their own."""
     if not edit.old:
         yield edit
         return

@@ -15,12 +15,15 @@ from topstitch.authoring.python_merge.source import (
 )
 from topstitch.authoring.snapshot import Snapshot
 
-# The share of words that a definition keeps when it moves, and when its class changes too.
+# The least share of words that a definition must keep to count as moved. It is higher if the
+# definition is now in another class.
 _LEAST_SIMILARITY, _LEAST_IN_ANOTHER_CLASS = 0.6, 0.8
 
 
 @dataclass(frozen=True)
 class Move:
+    """The place at which the base has a definition that a change edits."""
+
     definition: str  # Its dotted name in the change.
     file: str  # Where the base has it.
     name_there: str
@@ -33,9 +36,10 @@ def absent_definitions(before: Source, after: Source, onto: Source | None) -> li
 
 
 def find_moves(name: str, old: Source, new: Source, before: Snapshot, onto: Snapshot) -> list[Move]:
-    """Where `onto` has each definition that changes from `old` to `new`, if one place alone fits.
+    """Find where `onto` has each definition that changes from `old` to `new`.
 
-    A definition that `before` has in the other place too was copied, so that is another one.
+    A definition is left out unless exactly one place fits. A place at which `before` already had
+    such a definition does not count, since that is a copy and not a move.
     """
     moves, own = [], python_source(name, onto.get(name))
     for definition in changed_definitions(old, new):
@@ -49,6 +53,7 @@ def find_moves(name: str, old: Source, new: Source, before: Snapshot, onto: Snap
 
 
 def _places(definition: str, old: Source, before: Snapshot, onto: Snapshot) -> Iterator[Move]:
+    """The definitions in `onto` that have this one's name and similar code."""
     code, last = old.code_of(definition), definition.rpartition(".")[2]
     for file, content in onto.items():
         source = python_source(file, content) if last.encode() in content.data else None
@@ -97,7 +102,7 @@ def as_change_to(
     moves: Sequence[Move],
     added: Mapping[Move, Sequence[str]],
 ) -> tuple[bytes, bytes]:
-    """The target with the old version of each moved definition, and with the new one."""
+    """Restate a change for the file that its definitions moved to, as its old and new text."""
     olds, news = [], []
     for move in moves:
         span = target.definitions[move.name_there]

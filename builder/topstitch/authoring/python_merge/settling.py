@@ -1,4 +1,4 @@
-"""Settle the conflicts of a Python file in which the two sides change different code."""
+"""Settle the conflicts in a Python file where the two sides changed different code."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ _TELLING_LENGTH = 12  # Shorter lines, such as `else:`, recur by chance.
 
 @dataclass(frozen=True)
 class Settlement:
+    """The result of trying to settle a file's conflicts: its text, or the lines in conflict."""
+
     data: bytes | None = None  # None if a conflict is left.
     reasons: tuple[str, ...] = ()  # What the conflicts were about.
     disputed: tuple[range, ...] = ()  # The lines of `before` that are still in conflict.
@@ -20,7 +22,7 @@ class Settlement:
 
 @lru_cache(maxsize=16)
 def settle(before: Source, after: Source, onto: Source) -> Settlement:
-    """Make the change from `before` to `after` in `onto`, if no line of code changes on both."""
+    """Make the change from `before` to `after` in `onto`, unless both change the same code."""
     old, new = in_format_of(onto, before, after)
     (patch, in_after), (base, in_onto) = line_edits(old, new), line_edits(old, onto.lines)
     reasons = set()
@@ -51,7 +53,7 @@ def settle(before: Source, after: Source, onto: Source) -> Settlement:
 
 
 def _yields(patch: LineEdit, base: LineEdit) -> bool:
-    """Whether the patch's edit is left out: the base has it, or changed the code it comments on."""
+    """Whether to drop the patch's edit: the base has it, or changed the code it comments on."""
     if not patch.overlaps(base):
         return False
     is_same_place = (patch.start, patch.stop) == (base.start, base.stop)
@@ -62,6 +64,7 @@ def _yields(patch: LineEdit, base: LineEdit) -> bool:
 
 
 def _can_stand_together(patch: LineEdit, base: LineEdit) -> bool:
+    """Whether two edits that touch can both be made."""
     added, theirs = ({code.strip() for code in code_in(each.new)} for each in (patch, base))
     if any(len(code) >= _TELLING_LENGTH for code in added & theirs) and base.changes_code:
         return False  # The base may have the same change, a line further on.
@@ -94,7 +97,11 @@ def _merged(
 
 
 def _checked(lines: Sequence[Sequence[Line]]) -> Source | None:
-    """The result, if each line is still the same code, in the same function and blocks."""
+    """Parse the merged lines, and return the file if the merge kept their meaning.
+
+    Each line must still be the same code, in the same function and blocks, and no new function or
+    class may be defined twice.
+    """
     result = parse(b"".join(versions[0].text for versions in lines))
     if result is None or len(result.lines) != len(lines):
         return None

@@ -18,6 +18,8 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 @dataclass(frozen=True)
 class Line:
+    """One line of a Python file, with its code and the blocks around it."""
+
     text: bytes
     index: int  # In the file that it was read from.
     code: str  # Without its comment. Empty for a blank line and in a docstring.
@@ -27,6 +29,8 @@ class Line:
 
 
 class Source:
+    """A parsed Python file, with its lines and definitions."""
+
     def __init__(self, data: bytes, tree: ast.Module):
         self.data, self.tree, self.texts = data, tree, split_lines(data)
 
@@ -71,7 +75,7 @@ class Source:
 
     @cached_property
     def forms(self) -> list[tuple[range, ast.stmt]]:
-        """Each statement that has its lines to itself, and each header of a block."""
+        """The lines and node of each block header, and of each statement on its own lines."""
         found = []
         for node, _ in self._statements:
             start, inner = node.lineno - 1, getattr(node, "body", None)
@@ -84,7 +88,7 @@ class Source:
         return found
 
     def meaning(self, node: ast.stmt) -> str:
-        """A key for one of `forms` that ignores how it is wrapped and quoted."""
+        """A key for a statement in `forms` that ignores how it is wrapped and quoted."""
         fields = ((name, value) for name, value in ast.iter_fields(node) if name not in _BLOCKS)
         parts = [_dump(value) for name, value in fields if name != "decorator_list"]
         is_elif = self.texts[node.lineno - 1].lstrip().startswith(b"elif")  # The same node as `if`.
@@ -95,11 +99,13 @@ class Source:
         return list(_statements(self.tree, ()))
 
     def _stands_alone(self, node: ast.stmt) -> bool:
+        """Whether a statement shares its lines with no other code."""
         head = self.texts[node.lineno - 1][: node.col_offset]
         tail = self.texts[span_of(node).stop - 1][node.end_col_offset :].strip()
         return not head.strip() and tail[:1] in (b"", b"#")
 
     def _without_comments(self) -> tuple[list[str], set[int]]:
+        """Each line without its comment, and the indexes of lines that start in a string."""
         text = self.data.decode(errors="replace")
         codes, in_string = text.split("\n"), set[int]()
         at = position = 0
@@ -116,12 +122,13 @@ class Source:
 
 
 def python_source(name: str, file: File | None) -> Source | None:
-    """None unless the file is Python that this interpreter can parse."""
+    """Parse a `.py` file. None for any other file, and where `parse` gives None."""
     return parse(file.data) if file and name.endswith(".py") else None
 
 
 @lru_cache(maxsize=64)
 def parse(data: bytes) -> Source | None:
+    """Parse Python source. None if it is invalid, too long, or has a bare carriage return."""
     if data.count(b"\n") > _MOST_LINES or data.count(b"\r") != data.count(b"\r\n"):
         return None
     try:
@@ -147,7 +154,10 @@ def span_of(node: ast.stmt) -> range:
 def _statements(
     parent: ast.AST, around: tuple[str, ...]
 ) -> Iterator[tuple[ast.stmt, tuple[str, ...]]]:
-    """Each statement with the blocks around it, outermost first. A definition is in its own."""
+    """Yield each statement with its enclosing blocks, outermost first.
+
+    A function or class counts as one of its own blocks.
+    """
     is_scope = isinstance(parent, (ast.Module, ast.ClassDef, *_FUNCTIONS))
     header = _dump([getattr(parent, each) for each in _HEADERS if each in parent._fields])
     for block in (each for each in _BLOCKS if each in parent._fields):
