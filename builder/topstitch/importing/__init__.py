@@ -1,1 +1,1 @@
-"""A recipe from what a team has: an image, or a Compose service."""
+"""Make a recipe from an existing image or Compose service, and capture changes as patches."""

@@ -1,4 +1,4 @@
-"""The recipe's `config` that gives a base an image's settings."""
+"""Write the recipe's `config` section, which gives a base the settings of an image."""
 
 import re
 
@@ -17,7 +17,10 @@ _UNSET = "the image lacks it, and a recipe cannot unset what its base sets"
 def config_section(
     base: Config, image: Config, secrets: SecretFilter, omissions: Omissions
 ) -> dict[str, object]:
-    """The section. The settings that it cannot hold are added to `omissions`."""
+    """The `config` that turns the base's settings into the image's.
+
+    Settings that it cannot hold are added to `omissions`.
+    """
     section: dict[str, object] = {
         "env": _env(base, image, secrets, omissions),
         "labels": _labels(base, image, secrets, omissions),
@@ -76,6 +79,7 @@ def _labels(
 def _commands(
     base: Config, image: Config, secrets: SecretFilter, omitted: Omissions
 ) -> dict[str, list[str]]:
+    """The `entrypoint` and `cmd` keys that differ from the base, except those with a secret."""
     entrypoint, cmd = (image.runtime.get(key) or [] for key in ("Entrypoint", "Cmd"))
     commands = {}
     if (base.runtime.get("Entrypoint") or []) != entrypoint:

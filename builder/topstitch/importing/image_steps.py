@@ -28,7 +28,7 @@ _SET_UP = re.compile(r"(?:(?:set|cd|export|\.|source) [^&;\n]*(?:&&|;|\n)\s*)*")
 
 
 def shared_layers(base: Image, image: Image) -> int:
-    """How many layers, from the bottom, are the same."""
+    """The number of bottom layers that two images have in common."""
     pairs = zip(base.config.diff_ids, image.config.diff_ids, strict=False)
     return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
@@ -84,7 +84,7 @@ def _description(entry: Json) -> str:
 
 
 def _touched(listing: Listing, folder: str, below: FileView) -> Iterator[str]:
-    """All that a layer writes or hides in a folder."""
+    """Yield every path at or below a folder that a layer writes or hides."""
     for name in listing.whiteouts(folder):
         hidden = folder if name == OPAQUE else posixpath.join(folder, name)
         yield hidden

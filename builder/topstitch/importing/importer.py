@@ -49,7 +49,7 @@ def write_recipes(
 
 @contextmanager
 def _made(folder: Path) -> Iterator[None]:
-    """Make the folder, which the transaction's journal needs. A failed import removes it again."""
+    """Create the folder that the transaction's journal needs, and remove it if it stays empty."""
     made = [each for each in (folder, *folder.parents) if not each.exists()]
     folder.mkdir(parents=True, exist_ok=True)
     try:
@@ -61,7 +61,7 @@ def _made(folder: Path) -> Iterator[None]:
 
 
 def _write_sharing(changes: Transaction, drafts: Sequence[RecipeDraft], source: str) -> None:
-    """Write the recipes of one base. Several extend a file that holds what they share."""
+    """Write the recipes of one base. Several extend a common file that holds what they share."""
     first = drafts[0]
     if len(drafts) == 1:
         first.write_recipe()

@@ -1,4 +1,4 @@
-"""The recipe's `install` and `uninstall` that give a base an image's distributions."""
+"""Write the recipe's `install` and `uninstall`, which give a base an image's distributions."""
 
 import io
 import json
@@ -35,14 +35,17 @@ class PackageEntries:
     downloaded: list[LockedWheel] = field(default_factory=list)
     # Distributions that no index offers, by the name of the wheel to make of their files.
     repacked: dict[str, Distribution] = field(default_factory=dict)
-    # Console scripts, which each installer words in its own way.
+    # The paths of console scripts, whose text differs from installer to installer.
     launchers: set[str] = field(default_factory=set)
 
 
 def package_entries(
     changes: Sequence[DistributionChange], files: FileView, fetcher: WheelFetcher
 ) -> PackageEntries:
-    """The entries for these changes. `files` are the image's."""
+    """Turn changed distributions into `install` and `uninstall` entries.
+
+    `files` are the image's. A distribution that no index offers is marked for repacking.
+    """
     entries = PackageEntries(changes)
     for change in changes:
         old, new = change.old, change.new
@@ -62,7 +65,10 @@ def package_entries(
 
 
 def repacked_wheel(distribution: Distribution, files: FileView, secrets: SecretFilter) -> bytes:
-    """A wheel of the files in the site folder. Others, and secrets, are left to the patches."""
+    """Build a wheel from an installed distribution's files in the site folder.
+
+    Files elsewhere, and files with secrets, are left for the patches to deal with.
+    """
     site, archive, rows = f"{distribution.site}/", io.BytesIO(), []
     info = distribution.info.removeprefix(site)
     with zipfile.ZipFile(archive, "w") as wheel:
@@ -91,18 +97,25 @@ def repacked_wheel(distribution: Distribution, files: FileView, secrets: SecretF
 
 
 def _stands_for(old: Distribution, new: Distribution) -> bool:
+    """Whether the old version would satisfy a requirement for exactly the new one."""
     with suppress(InvalidRequirement):
         return old.satisfies(Requirement(f"{new.name}=={new.version}"))
     return False
 
 
 def _replaces_build(old: Distribution, new: Distribution) -> bool:
-    """Whether a plain release took a vendor's build's place, which a recipe must say it means."""
+    """Whether a plain release replaced a vendor's build, such as 2.9.0+xpu.
+
+    A recipe must then uninstall the vendor's build, to show that this is meant.
+    """
     return "+" in old.version and "+" not in new.version
 
 
 def _requirement(distribution: Distribution, files: FileView) -> str | None:
-    """What to install it from, or None if it was built from a folder or a repository."""
+    """The requirement or wheel URL to install a distribution from.
+
+    None if it came from a folder, a repository or a URL with a secret.
+    """
     origin = read_file(files, f"{distribution.info}/direct_url.json")
     if origin is None:
         return f"{distribution.name}=={distribution.version}"
@@ -120,7 +133,7 @@ def _requirement(distribution: Distribution, files: FileView) -> str | None:
 def _offered(
     requirement: str, distribution: Distribution, files: FileView, fetcher: WheelFetcher
 ) -> LockedWheel | None:
-    """The wheel, if it can be downloaded and is this distribution, not a namesake."""
+    """Download a requirement's wheel. None if that fails or its METADATA is not the image's."""
     try:
         locked, file = fetcher.fetch(parse_wanted(requirement, Path()))
         with zipfile.ZipFile(file) as wheel:
@@ -141,7 +154,7 @@ def _wheel_name(distribution: Distribution, files: FileView) -> str:
 
 
 def _launchers(distribution: Distribution, files: FileView) -> set[str]:
-    """Its console scripts, unless they were edited after they were installed."""
+    """The paths of a distribution's console scripts that were not edited after installation."""
     points = read_file(files, f"{distribution.info}/entry_points.txt") or b""
     names = set(re.findall(r"(?m)^\s*([^\s=\[]+)\s*=", points.decode(errors="replace")))
     return {

@@ -35,6 +35,8 @@ class PatchSeries:
 
 
 class PatchWriter:
+    """Writes the patches of an import, and reuses a patch that another recipe already has."""
+
     def __init__(self, changes: Transaction):
         self._changes = changes
         self._written: defaultdict[str, list[Path]] = defaultdict(list)  # By the name wished for.
@@ -78,7 +80,7 @@ class PatchWriter:
         paths: Sequence[str],
         used: Sequence[Path],
     ) -> Path | None:
-        """A patch of another recipe that makes exactly this change."""
+        """Find a patch, written for another recipe, that makes exactly this change."""
         for folder in self._written[name]:
             if folder not in used:
                 outcome, patched = before.apply(load_patch(folder).edits)

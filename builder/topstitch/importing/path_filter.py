@@ -14,13 +14,15 @@ from topstitch.importing.packages import PackageEntries
 from topstitch.importing.target import ImportTarget
 
 BY_RUN_STEP = "made by the `run` step, and not compared"
-# Not an omission from the recipe: another step settles what the path holds.
+# This reason marks no omission from the recipe: a later step decides what the path holds.
 LATER = "left to a later step"
 _APTS_OWN = re.compile(r"/var/(?:cache|lib/apt|log)/")
 
 
 @dataclass
 class ImportFilter:
+    """Leaves out of an import's patches the noise, and what `run` and `install` will make."""
+
     target: ImportTarget
     system: SystemPackages
     packages: PackageEntries

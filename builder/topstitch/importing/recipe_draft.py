@@ -29,15 +29,17 @@ from topstitch.python_env.wheel_target import wheel_target
 from topstitch.recipe.lock import Lock, LockedBase
 from topstitch.recipe.recipe import load_recipe
 
-# Findings are only notes here, and for a whole release they would take most of the time.
+# The most files to check for findings. Findings are only notes here, and for a whole release they
+# would take most of the time.
 _MOST_JUDGED = 200
 _LIBRARY = re.compile(r"/etc/ld\.so\.conf|(?!.*-packages/).*\.so(?:\.\d+)*$")
 
 
 class RecipeDraft:
-    """Packages go in first, so that a patch holds only what was changed after they were installed.
+    """Writes one recipe of an import, and compares what it builds with the source.
 
-    Call `write_patches`, `write_recipe` and `compare`, in that order.
+    Call `write_patches`, `write_recipe` and `compare`, in that order. Packages go in first, so that
+    a patch holds only what was changed after they were installed.
     """
 
     def __init__(
@@ -73,6 +75,7 @@ class RecipeDraft:
         }
 
     def write_patches(self, writer: PatchWriter, prefix: str) -> None:
+        """Write a first recipe and lock without patches, then the patches on top of it."""
         keys = {**self.base_keys, **self._own_keys}
         self._changes.write(self.file, recipe_bytes(self.target.source, keys))
         recipe = load_recipe(self.file)
@@ -85,7 +88,7 @@ class RecipeDraft:
         self.patches = [entry_for(recipe, folder) for folder in self._series.folders]
 
     def write_recipe(self, parent: Path | None = None, inherited: Sequence[str] = ()) -> None:
-        """`parent` is a file that holds the base, and the `inherited` patches."""
+        """Write the final recipe. Any `parent` file has the base and the `inherited` patches."""
         keys = {
             **({"extends": parent.name} if parent else self.base_keys),
             **self._own_keys,
@@ -123,6 +126,7 @@ class RecipeDraft:
         return plan
 
     def _differences(self, paths: Sequence[str], new_folders: Sequence[str]) -> Iterator[Omission]:
+        """Explain each path at which the recipe's files still differ from the target's."""
         known = self._series.refused | self._series.held_back
         for path in paths:
             if path in known:
@@ -131,7 +135,10 @@ class RecipeDraft:
                 yield Omission(path, "no edit was found that makes it")
 
     def _needs_ldconfig(self) -> bool:
-        """Whether the cache that the `run` step leaves would lack the libraries of the patches."""
+        """Whether the recipe must run `ldconfig` after its patches, which add libraries.
+
+        The linker's cache that the `run` step leaves would otherwise lack them.
+        """
         if not self.system.step or LIBRARY_CACHE not in self.target.paths:
             return False
         own = (path for path in self.target.paths if not self.system.owns(path))
@@ -163,7 +170,7 @@ class RecipeDraft:
             folders = numbered(plain_name(self.file.stem))
             entries = (f"{top}wheels/{folder}/{filename}" for folder in folders)
             entry = next(each for each in entries if not (home / each).exists())
-            # Later steps' edits to it become patches.
+            # Pack the files as the step that installed them left them. Later edits become patches.
             step = self.target.steps[
                 self._filter.installed_by.get(f"{distribution.info}/METADATA", -1)
             ]
@@ -172,6 +179,7 @@ class RecipeDraft:
             yield entry
 
     def _notes(self, plan: Plan) -> Iterator[str]:
+        """Yield notes on repacked wheels and on the patches' findings, and set `passes_check`."""
         for distribution in self._packages.repacked.values():
             yield (
                 f"{distribution.name} {distribution.version} could not be had from an index, so a "

@@ -36,6 +36,7 @@ _Dumper.add_representer(str, _represent_text)
 
 
 def require_free(file: Path) -> None:
+    """Raise an error if a recipe file or its lock exists, after undoing an interrupted write."""
     if file.parent.is_dir():
         undo_interrupted(file.parent)
     for taken in (file, file.with_suffix(".lock")):
@@ -54,6 +55,7 @@ def relative_to_recipe(path: Path, file: Path) -> str:
 
 
 def base_entry(base: ImageReference, file: Path) -> str:
+    """The text of `base` for a recipe at `file`. A relative path is made to start there."""
     if isinstance(base, LayoutReference | ArchiveReference):
         path = base.folder if isinstance(base, LayoutReference) else base.file
         written = str(path) if path.is_absolute() else relative_to_recipe(path, file)

@@ -22,9 +22,9 @@ class ImportedRecipe:
 
 @dataclass(frozen=True)
 class ImportResult:
-    """One import. With several recipes, each list holds the items of them all."""
+    """The result of an import. With several recipes, each list holds the items of them all."""
 
-    recipe: str  # The file, or the folder of the recipes that a folder of Compose files gave.
+    recipe: str  # The recipe file, or the recipes' folder if a folder was imported.
     source: str
     base: str
     recipes: tuple[ImportedRecipe, ...]

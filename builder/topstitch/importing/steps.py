@@ -16,9 +16,9 @@ class Step:
     """A layer of an image, a service's mounts, or one of its start-up commands."""
 
     files: FileView  # After the step.
-    paths: frozenset[str]  # Where they may differ from the files before it.
-    summary: str  # For its patch.
-    # For its patch. Without one, the step gives a patch for each package that it changes.
+    paths: frozenset[str]  # The paths that may differ from the step before.
+    summary: str  # The summary of its patch.
+    # The name of its patch. Without one, the step gives a patch for each package that it changes.
     name: str | None = None
     is_layer: bool = False
 
@@ -38,5 +38,8 @@ def command_name(command: str) -> str | None:
 
 
 def shortened(command: str) -> str:
-    """A command for a summary. Mask its secrets first, since half of one is not recognised."""
+    """Cut a command to the length of a summary.
+
+    Mask its secrets first, since half of a secret is not recognised.
+    """
     return f"{command[:_LONGEST_COMMAND]}..." if len(command) > _LONGEST_COMMAND else command

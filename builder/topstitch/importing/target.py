@@ -1,4 +1,4 @@
-"""What an imported recipe has to build."""
+"""The target of an import: the files and settings that its recipe has to reproduce."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -32,6 +32,8 @@ _DOWNLOADED = "downloads that the server may need; mount them, or let them in wi
 
 @dataclass(frozen=True)
 class ImportTarget:
+    """What an import has to reproduce: a base, the steps on top of it, and any profiles."""
+
     source: str  # What is imported, for people to read.
     named: ImageReference  # The base as it was typed.
     base: Base
@@ -66,6 +68,7 @@ def image_target(
     reader: BaseReader,
     progress: Progress,
 ) -> ImportTarget:
+    """Open an image and its base, and describe the image as steps on top of the base."""
     opened = reader.open(image)
     wanted = _for_platform(opened, _platform(platform) if platform else None)
     opened_base = reader.open(base)
@@ -128,7 +131,7 @@ def is_import_hook(files: FileView, path: str) -> bool:
 
 
 def _needed_caches(target: ImportTarget) -> Iterator[Omission]:
-    """The caches that are left out although they hold downloads, or a variable names them."""
+    """Report left-out caches that the server may need: downloads, and those a variable names."""
     before = target.base_image.config.env
     named = [value for name, value in target.config.env.items() if before.get(name) != value]
     needed = set()

@@ -1,4 +1,4 @@
-"""The places at which torch.compile stopped, read from a server's log."""
+"""Read from a server's log the places at which torch.compile stopped."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from topstitch.errors import InputError, Place
 LARGEST_LOG = 256 << 20
 _START = "from user code:"
 _END = re.compile(r"TORCHDYNAMO_VERBOSE|TORCH_LOGS|Traceback \(most recent")
-# Also as journald, `cat -v` and JSON write the escape.
+# A colour code, with its escape raw or as journald, `cat -v` and JSON write it.
 _COLOUR = re.compile(r"(?:\x1b|\\u001b|\\x1b|#033|\^\[)\[[0-9;]*[A-Za-z]")
 _PROCESS = re.compile(r"\([\w-]+ pid=\d+\)|\[rank\d+\]")
 _FRAME = re.compile(r'File "([^"]+)", line (\d{1,9}), in (\S+)')
@@ -28,6 +28,8 @@ _MOST_LINES_OF_A_REASON = 100
 
 @dataclass(frozen=True)
 class Frame:
+    """One frame of the traceback that Dynamo prints for the code it was tracing."""
+
     path: str
     line: int
     function: str
@@ -36,12 +38,14 @@ class Frame:
 
 @dataclass(frozen=True)
 class Stop:
+    """A place at which torch.compile stopped, with the reason if the log gives one."""
+
     frames: tuple[Frame, ...]  # The traced code, outermost first.
     reason: str | None  # In Dynamo's words.
 
 
 def read_stops(file: Path) -> list[Stop]:
-    """The stops in a saved log. `-` is standard input."""
+    """Read the places at which torch.compile stopped from a log file. `-` is standard input."""
     place = Place(file)
     try:
         with nullcontext(sys.stdin.buffer) if str(file) == "-" else file.open("rb") as stream:
@@ -57,7 +61,7 @@ def read_stops(file: Path) -> list[Stop]:
 
 
 def stops_in(log: str) -> list[Stop]:
-    """One stop for each distinct stack of traced code."""
+    """Find where torch.compile stopped in a log: one stop for each distinct stack."""
     by_process = defaultdict(list)
     for line in _lines(log):
         process = _PROCESS.search(line)
@@ -65,13 +69,14 @@ def stops_in(log: str) -> list[Stop]:
     distinct: dict[tuple[tuple[str, int], ...], Stop] = {}
     for stop in (stop for lines in by_process.values() for stop in _stops(lines)):
         places = tuple((frame.path, frame.line) for frame in stop.frames)
-        # The first has the reason from the process that compiled; its parents only repeat it.
+        # Keep the first reason, from the process that compiled. Its parents only repeat it.
         reason = distinct[places].reason if places in distinct else None
         distinct[places] = Stop(stop.frames, reason or stop.reason)
     return list(distinct.values())
 
 
 def _lines(text: str) -> Iterator[str]:
+    """Yield a log's lines, with JSON records and exceptions' reprs unpacked and no colours."""
     for line in text.splitlines():
         if line.startswith("{"):
             with suppress(ValueError, RecursionError):
@@ -84,6 +89,7 @@ def _lines(text: str) -> Iterator[str]:
 
 
 def _stops(lines: list[str]) -> Iterator[Stop]:
+    """Yield a stop for each `from user code:` traceback in one process's lines."""
     for start in (index for index, line in enumerate(lines) if _START in line):
         frames: list[tuple[re.Match[str], list[str]]] = []
         unframed = 0
@@ -106,7 +112,7 @@ def _stops(lines: list[str]) -> Iterator[Stop]:
 
 
 def _reason(lines_before: list[str]) -> str | None:
-    """The message of the nearest exception of Dynamo, with the explanation that follows it."""
+    """The message of the last Dynamo exception in these lines, with its explanation."""
     explanation = None
     for line in reversed(lines_before):
         if _START in line:

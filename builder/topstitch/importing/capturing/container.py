@@ -1,4 +1,4 @@
-"""The changes in a container, as edits on top of the recipe's files."""
+"""Turn the changes in a container into edits on top of the recipe's files."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -43,7 +43,11 @@ _RUN_LDCONFIG = "it lists the host's GPU driver too; add a `run` step `ldconfig`
 
 
 class ContainerCapture:
-    """Reads containers' changes. Use it in a `with` block, which holds the contents read."""
+    """Turns containers' changes into edits.
+
+    Use it in a `with` block, and write the edits before that ends: the files' contents are kept in
+    a temporary folder.
+    """
 
     def __init__(
         self, plan: Plan, exclude: Sequence[str], secrets: SecretFilter, progress: Progress
@@ -67,9 +71,10 @@ class ContainerCapture:
         self.engine.api.close()
 
     def capture(self, container: str, source: str, *, is_recipes_image: bool = False) -> Captured:
-        """The container's changes as edits. Those to another image than the recipe's are merged.
+        """Turn a container's changes into edits. `source` is the container's name in messages.
 
-        `source` is the container's name in messages.
+        If the container runs another image than the recipe's, the changes are merged onto the
+        recipe's files.
         """
         files, before = self._files_of(container), self._live.files
         mounts = {real_path(before, mount) for mount in files.mounts}
@@ -114,7 +119,7 @@ class ContainerCapture:
         changed: FileChanges,
         compared: Callable[[Mapping[str, Change]], FileChanges],
     ) -> FileChanges:
-        """The changes without those in which the container's image differs from the recipe's."""
+        """Keep only what changed in the container, not how its image differs from the recipe's."""
         _require_folders(changed.before, changed.paths, read.differences)
         with self._fresh(image_id) as fresh:
             known = (p for p in changed.paths if read.differences.get(p) is not Difference.ADDED)
@@ -130,11 +135,12 @@ class ContainerCapture:
 
     @contextmanager
     def _fresh(self, image_id: str) -> Iterator[ContainerFiles]:
-        """The image's own files, from a container that is never started."""
+        """Read an image's unchanged files, through a container that is never started."""
         with created(self.engine, ContainerSpec(image_id, ["none"])) as container:
             yield self._files_of(container.name)
 
     def _skipped(self, path: str, mounts: set[str]) -> Omission | None:
+        """The omission for a path that is in a mount or excluded. None for any other."""
         for each in (*ancestors(path), path):
             if each in mounts:
                 return Omission(each, "a mount")
@@ -144,7 +150,7 @@ class ContainerCapture:
 
 
 def _not_taken(mounts: set[str], read: ContainerChanges) -> Iterator[Omission]:
-    """Changes to what the server runs that no patch of a container can hold."""
+    """Report the changes that cannot be captured: code in mounts, and the linker's cache."""
     for mount in sorted(mounts):
         if mount.endswith(".py") or is_in_site_folder(f"{mount}/x"):
             yield Omission(mount, _MOUNTED_CODE)
@@ -155,6 +161,7 @@ def _not_taken(mounts: set[str], read: ContainerChanges) -> Iterator[Omission]:
 
 
 def _require_edits(conversion: Conversion, source: str, not_expressed: Sequence[Omission]) -> None:
+    """Raise an error if a changed file cannot go into a patch, or if no change is left."""
     if conversion.refused:
         remedy = "Correct it, or leave it out with --exclude. Nothing was written."
         raise CheckError.of([Problem(f"{r.name}: {r.reason}", remedy) for r in conversion.refused])
@@ -189,7 +196,7 @@ def _require_folders(
 def _merged(
     changes: Mapping[str, Change], changed: FileChanges, originals: Mapping[str, Write]
 ) -> dict[str, Change]:
-    """The container's changes to its own image, merged onto the recipe's files."""
+    """Merge the container's changes to its own image onto the recipe's files."""
     merged = dict(changes)
     original = with_changes(changed.before, originals)
     sides: tuple[dict[str, File], dict[str, File], dict[str, File]] = ({}, {}, {})

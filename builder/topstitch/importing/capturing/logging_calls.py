@@ -1,4 +1,4 @@
-"""The edits that remove the logging calls of each function in which torch.compile stopped."""
+"""Write edits that remove the logging calls from functions in which torch.compile stopped."""
 
 import re
 from collections import Counter
@@ -26,7 +26,7 @@ _GET_LOGGER = r"(?:\w+\.)*(?:getLogger|get_logger|init_logger)\("
 _LOGGER = rf"(?i:(?:[\w.]*[._])?(?:log|logging)|[\w.]*logger)|{_GET_LOGGER}.*\)"
 # The helpers of vLLM and SGLang.
 _HELPER = r"(?:\w+\.)*(?:_?print_(?:debug|info|warning)_once|log_\w+_on_rank0|rank0_log)"
-# These stop the compiler too, but are taken only where the log blames one.
+# These calls stop the compiler too, but are removed only where the log points at one.
 _PRINTING = ("print", "warnings.warn")
 _HARMLESS = ("len", "str", "repr", "type", "tuple", "int", "float", "bool")
 _BY_HAND = "Nothing was written. Change the function with `topstitch edit`."
@@ -34,6 +34,8 @@ _BY_HAND = "Nothing was written. Change the function with `topstitch edit`."
 
 @dataclass(frozen=True)
 class _Function:
+    """A function in which torch.compile stopped at a logging call."""
+
     file: str  # As a patch names it.
     name: str  # With the classes around it.
     node: SgNode
@@ -47,6 +49,7 @@ class _Function:
 
 
 def capture_logging_calls(stops: Sequence[Stop], live: LiveFiles, log: Path) -> Captured:
+    """Capture the edits that remove the logging calls a log points at, or raise an error."""
     if not stops:
         raise CheckError(
             "the log shows no place at which torch.compile stopped",
@@ -60,12 +63,12 @@ def capture_logging_calls(stops: Sequence[Stop], live: LiveFiles, log: Path) -> 
 
 
 def logging_frame(stop: Stop, live: LiveFiles) -> Frame | None:
-    """The outermost frame that stands at a logging call. Those below it are the logger's own."""
+    """The outermost frame that is at a logging call. Deeper frames are the logger's own code."""
     return next((frame for frame in stop.frames if _function_at(frame, live)), None)
 
 
 def remove_logging_calls(stops: Sequence[Stop], live: LiveFiles) -> tuple[Captured, LiveFiles]:
-    """The edits for the stops at logging calls, and the files with those edits."""
+    """Remove the logging calls at which compiling stopped. Returns the edits and new files."""
     functions: dict[tuple[str, tuple[int, int]], _Function] = {}
     for frame in filter(None, (logging_frame(stop, live) for stop in stops)):
         if found := _function_at(frame, live):
@@ -99,7 +102,7 @@ def remove_logging_calls(stops: Sequence[Stop], live: LiveFiles) -> tuple[Captur
 
 
 def path_in_image(frame: Frame, live: LiveFiles) -> str | None:
-    """The frame's file in this image. The log may come from one with another Python."""
+    """The path of a frame's file in this image, whose Python may differ from the log's."""
     if frame.path.startswith("/") and kind_at(live.files, frame.path) is Kind.FILE:
         return real_path(live.files, frame.path)
     _, found, inner = frame.path.rpartition("-packages/")
@@ -108,7 +111,10 @@ def path_in_image(frame: Frame, live: LiveFiles) -> str | None:
 
 
 def _function_at(frame: Frame, live: LiveFiles) -> _Function | None:
-    """The frame's function, if it stands at a logging call. Patches may have moved its lines."""
+    """The frame's function, or None if the frame is not at a logging call.
+
+    The call is found by the source that the log quotes, since patches may have moved its line.
+    """
     path = path_in_image(frame, live)
     if path is None:
         return None
@@ -146,6 +152,7 @@ def source_text(live: LiveFiles, path: str) -> str:
 
 
 def _is_logging(callee: str, module: SgNode) -> bool:
+    """Whether a callee, such as `logger.info`, is a logging function in this module."""
     if re.fullmatch(rf"(?:{_LOGGER})\.{_LEVEL}|{_HELPER}", callee):
         return True
     owner, _, method = callee.rpartition(".")
@@ -161,7 +168,10 @@ def _logging_calls(node: SgNode, module: SgNode, blamed: frozenset[str]) -> Coun
 
 
 def _outermost(functions: Sequence[_Function]) -> list[_Function]:
-    """Last first, so that an edit moves none of those still to come."""
+    """The functions that are not nested in another of them, from the end of each file.
+
+    In that order, an edit moves none of the functions that are still to be edited.
+    """
     return sorted(
         (
             inner
@@ -175,7 +185,7 @@ def _outermost(functions: Sequence[_Function]) -> list[_Function]:
 
 
 def _add_edits(function: _Function, live: LiveFiles, edits: NewEdits) -> LiveFiles:
-    """Returns the files with them."""
+    """Add the edits that remove a function's logging calls, and return the edited files."""
     path = live.path_of(function.file) or function.file
     namesakes = regions_named(function.module, function.name)
     is_unique = isinstance(namesakes, list) and len(namesakes) == 1
@@ -201,6 +211,7 @@ def _add_edits(function: _Function, live: LiveFiles, edits: NewEdits) -> LiveFil
 
 
 def _no_call(frame: Frame, live: LiveFiles, log: Path) -> CheckError:
+    """The error for a stop whose file, or whose logging call, the image does not have."""
     if path_in_image(frame, live) is None:
         message = f"torch.compile stopped in {frame.path}, which the recipe's image does not have"
         return CheckError(message, "Check that the log is from this image.", Place(log))

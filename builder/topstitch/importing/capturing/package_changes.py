@@ -1,4 +1,7 @@
-"""Packages that were installed or removed in a container. They belong in the recipe itself."""
+"""Find the packages that were installed or removed in a container.
+
+They belong in the recipe's own keys, and not in a patch.
+"""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -20,6 +23,7 @@ class PackageChanges:
     python: dict[str, Omission]  # By path.
 
     def advice_for(self, path: str) -> Omission | None:
+        """What to add to the recipe instead of capturing this path, if a package owns it."""
         if self.system.owns(path):
             return Omission("Debian packages", f"add `run: {self.system.step}` to the recipe")
         return self.python.get(path)
@@ -36,6 +40,7 @@ def package_changes(
 def _owned(
     change: DistributionChange, before: FileView, after: FileView
 ) -> Iterator[tuple[str, Omission]]:
+    """Yield each path of a changed distribution, with the advice to give for it."""
     old, new = change.old, change.new
     entry = f"install: {change.name}=={new.version}" if new else f"uninstall: {change.name}"
     advice = Omission(f"the package {change.name}", f"add `{entry}` to the recipe")

@@ -9,8 +9,10 @@ from topstitch.importing.changes.omissions import Omission
 
 @dataclass(frozen=True)
 class Captured:
+    """The edits that a source of `capture` gives, and the changes that they leave out."""
+
     edits: NewEdits
-    summary: str  # Unless the user gives one.
+    summary: str  # Used unless the user gives one.
     left_out: tuple[Omission, ...] = ()
     not_expressed: tuple[Omission, ...] = ()
     notes: tuple[str, ...] = ()

@@ -34,13 +34,19 @@ _FIRST_SHELL = 'command -v bash >/dev/null && exec bash "$@"; exec sh "$@"'
 
 @dataclass(frozen=True)
 class Script:
+    """A team's patch script, with the arguments and the network to run it with."""
+
     file: Path
     data: bytes
     arguments: Sequence[str]
     has_network: bool
 
     def command(self, python: str) -> list[str]:
-        """Python is the server's, whatever the first line says: it has the packages to patch."""
+        """The command that runs the script in the container.
+
+        A Python script gets the server's `python`, whatever its first line says, since that one has
+        the packages to patch.
+        """
         first = self.data.partition(b"\n")[0].decode(errors="replace")
         named = first[2:].split() if first.startswith("#!") else []
         is_python = re.search(r"\b(?:python|uv\b)", first) if named else self.file.suffix == ".py"
@@ -61,7 +67,10 @@ def read_script(file: Path, arguments: Sequence[str], has_network: bool) -> Scri
 
 
 def capture_script(script: Script, capture: ContainerCapture, progress: Progress) -> Captured:
-    """Run the script as root, like a Dockerfile's step, in a copy of its own folder."""
+    """Run a script in the recipe's image, and capture what it changed.
+
+    The script runs as root, like a Dockerfile's step, in a copy of its own folder.
+    """
     engine, name = capture.engine, script.file.name
     archive, skipped = _folder_archive(script)
     image = assemble(capture.plan).images.images[capture.platform]
@@ -102,7 +111,7 @@ def capture_script(script: Script, capture: ContainerCapture, progress: Progress
 
 
 def _as_typed(data: bytes) -> bytes:
-    """The script with Unix line ends: a shell stumbles over those of a checkout on Windows."""
+    """The script with Unix line ends, since a shell fails on those of a Windows checkout."""
     return as_meant({"": File(data)}, {})[""].data
 
 

@@ -1,4 +1,7 @@
-"""The sources of `capture`. Each is read before the base, so that a mistake shows at once."""
+"""The sources that `capture` can read: a script, a container or a log.
+
+A script or a log is read before the base, so that a mistake shows at once.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

@@ -18,7 +18,10 @@ def refuse_secret_description(summary: str | None, upstream: Sequence[str]) -> N
 
 
 def refuse_secret_diffs(diffs: Iterable[NewDiff], secrets: SecretFilter) -> None:
-    """Every line of a diff counts, since its context is written to the project too."""
+    """Raise an error if a diff holds a secret or is of a credentials file.
+
+    Context lines count too, since they are also written to the project.
+    """
     problems = []
     for file in (file for diff in diffs for file in diff.edit.parsed.files):
         path = f"/{file.path}"

@@ -27,7 +27,7 @@ from topstitch.recipe.sharing import other_users
 
 
 def check_name(recipe: Recipe, name: str, source: Source) -> None:
-    """Refuse a name that cannot be written to, before the slow part."""
+    """Raise an error if the capture cannot be written under this name. Call it before capturing."""
     patch = _patch_named(recipe, name)
     if patch is None:
         new_patch_folder(recipe, name)
@@ -43,7 +43,10 @@ def check_name(recipe: Recipe, name: str, source: Source) -> None:
 
 
 def plan_to_start_from(plan: Plan, name: str, source: Source) -> Plan:
-    """The recipe as it is, or only up to the patch that this script is about to replace."""
+    """The plan to capture on: the whole recipe, or its part before the patch being replaced.
+
+    A patch is replaced when the script that it was captured from is captured again.
+    """
     patch = _patch_named(plan.recipe, name)
     if patch and _holds_script(patch, source):
         plan = plan.with_patches(plan.patches[: position_of(plan, name, must_apply=False)])
@@ -60,6 +63,7 @@ def write_captured(
     reader: BaseReader,
     progress: Progress,
 ) -> CapturedPatch:
+    """Write a capture as a new patch, or into the patch of that name, and check the result."""
     recipe, patch = plan.recipe, _patch_named(plan.recipe, name)
     with all_or_nothing(recipe.file.parent, recipe.checksums) as changes:
         if patch is None:
@@ -91,7 +95,10 @@ def write_captured(
 
 
 def record_source(changes: Transaction, patch: Patch, source: str, is_script: bool = False) -> None:
-    """Note that a patch now holds more than a script's changes, so that none is replaced."""
+    """Add a source to a patch's `captured_from`, if the patch holds a script's changes.
+
+    That keeps a later capture of the script from replacing the patch's other changes.
+    """
     known = patch.captured_from
     if source in known or not (known or is_script):
         return
@@ -106,6 +113,7 @@ def _patch_named(recipe: Recipe, name: str) -> Patch | None:
 
 
 def _holds_script(patch: Patch, source: Source) -> bool:
+    """Whether the source is a script that this patch was already captured from."""
     return isinstance(source, ScriptSource) and source.name in patch.captured_from
 
 
@@ -122,6 +130,7 @@ def _remove_edits(changes: Transaction, patch: Patch) -> None:
 
 
 def _append(changes: Transaction, patch: Patch, edits: NewEdits) -> None:
+    """Append edits to an existing patch, and copy in the files that they add."""
     for local, path in edits.copies.items():
         if (patch.path / local).exists():
             message = f"{patch.name} has its own copy of {path}"
@@ -136,7 +145,7 @@ def _append(changes: Transaction, patch: Patch, edits: NewEdits) -> None:
 def _append_sections(
     changes: Transaction, patch: Patch, sections: Sequence[Mapping[str, object]]
 ) -> int:
-    """Return how many edits the patch has afterwards."""
+    """Append items to a patch's `edits`, and return how many edits it then has."""
     text = YamlText.read(definition_of(patch.path))
     for section in sections:
         item = {k: value if isinstance(value, list) else str(value) for k, value in section.items()}

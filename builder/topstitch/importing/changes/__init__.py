@@ -1,1 +1,1 @@
-"""From the difference between two sets of files to the edits of a patch."""
+"""Turn the difference between two sets of files into the edits of a patch."""

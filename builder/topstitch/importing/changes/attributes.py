@@ -15,9 +15,9 @@ def attribute_sections(
     after: FileView,
     name_of: Callable[[str], str],
 ) -> Iterator[Section]:
-    """The edits that give `paths` the attributes that they have in `after`.
+    """Yield the edits that give `paths` the owners and modes that they have in `after`.
 
-    Other edits write every file and link among the paths, and set the mode of those in `added`.
+    The patch's other edits already write each file and link, and set the mode of those in `added`.
     """
     entries = {path: entry for path in sorted(paths) if (entry := after.entry(path))}
     parents = {folder for path in entries for folder in ancestors(path)}

@@ -12,23 +12,25 @@ from topstitch.importing.changes.omissions import Omission
 # Contents are compared and copied in memory.
 LARGEST_FILE = 1 << 30
 MOST_FILES = 20_000
-# A builder mounts on these, or in them, for each step.
+# An image builder mounts on these folders, or in them, for each step.
 _ALWAYS_TOUCHED = {"/dev", "/etc", "/proc", "/root", "/run", "/sys", "/tmp", "/var/tmp"}
 _USUAL_MODES = {"/root": 0o700, "/tmp": 0o1777, "/var/tmp": 0o1777}
 INSTALLERS_RECORD = re.compile(
     r"(.*\.dist-info)/(?:RECORD|INSTALLER|REQUESTED|direct_url\.json|uv_\w+\.json)"
 )
 
-# Says why a path is to be left out, or None to compare it.
+# Returns why a path is left out, or None if it is to be compared.
 PathFilter = Callable[[str], Omission | None]
 
 
 @dataclass
 class FileChanges:
+    """The differences between two views of an image's files, sorted by kind."""
+
     before: FileView
     after: FileView
     written: list[str] = field(default_factory=list)  # Files and links with new content.
-    removed: list[str] = field(default_factory=list)  # Without what lay below them.
+    removed: list[str] = field(default_factory=list)  # Not the paths below a removed folder.
     new_folders: list[str] = field(default_factory=list)
     new_attributes: list[str] = field(default_factory=list)  # Only the owner or the mode differs.
     not_expressed: list[Omission] = field(default_factory=list)  # No edit can make these.
@@ -46,7 +48,7 @@ class FileChanges:
 def compare_files(
     before: FileView, after: FileView, paths: Iterable[str], why_left_out: PathFilter
 ) -> FileChanges:
-    """Compare these paths, and all that lies in a new folder among them."""
+    """Compare two views at these paths, and at everything in a new folder among them."""
     changes = FileChanges(before, after)
     pending, seen, removed = _worth_comparing(after, paths, why_left_out), {"/"}, set[str]()
     while pending:
@@ -57,7 +59,8 @@ def compare_files(
         is_in_removed = bool(removed) and not removed.isdisjoint(ancestors(path))
         if is_in_removed and after.entry(path) is None:
             continue
-        # Before any look-up in `before`: proving that a path is new there reads every layer.
+        # Filter before any look-up in `before`, since proving that a path is new there reads every
+        # layer.
         if omission := why_left_out(path) or _derived(path, before, after):
             changes.left_out.add(omission)
             continue
@@ -77,6 +80,7 @@ def compare_files(
 
 
 def _compare_entries(path: str, old: Entry | None, new: Entry, changes: FileChanges) -> None:
+    """Record in `changes` how a path's new entry differs from its old one."""
     if new.kind is Kind.SPECIAL:
         if old != new:
             changes.not_expressed.append(Omission(path, "a device, pipe or socket"))
@@ -93,9 +97,9 @@ def _compare_entries(path: str, old: Entry | None, new: Entry, changes: FileChan
 
 
 def _worth_comparing(after: FileView, paths: Iterable[str], why_left_out: PathFilter) -> list[str]:
-    """The paths in reverse order, without the ordinary folders that only noise touched.
+    """The paths in reverse order, without ordinary folders in which only noise changed.
 
-    Most of those folders lie in the base's lowest layer, which so need not be read.
+    Most of those folders are in the base's lowest layer, which then need not be read.
     """
     listed = set(paths)
     parents = {folder for path in listed for folder in ancestors(path)} | _ALWAYS_TOUCHED
@@ -114,6 +118,7 @@ def _is_ordinary_folder(path: str, entry: Entry | None) -> bool:
 
 
 def _derived(path: str, before: FileView, after: FileView) -> Omission | None:
+    """The omission for bytecode beside its source, or an installer's record. Otherwise None."""
     if path.endswith(".pyc") and after.entry(path.removesuffix("c")):
         return Omission(path, BYTECODE)
     record = INSTALLERS_RECORD.fullmatch(path)
@@ -129,7 +134,10 @@ def _has_other_content(path: str, old: Entry, new: Entry, changes: FileChanges) 
 
 
 def _leave_out_backups(changes: FileChanges) -> None:
-    """Scripts keep the original under a name of their own, such as envs.py.before-fix."""
+    """Leave out new files that are copies of an edited file's original.
+
+    Scripts keep the original under a name of their own, such as envs.py.before-fix.
+    """
     before, after, written = changes.before, changes.after, set(changes.written)
     for path in sorted(written):
         folder, name = posixpath.split(path)

@@ -1,4 +1,4 @@
-"""Read what was changed in a container, without fetching its noise."""
+"""Read what changed in a container, without fetching noise such as caches and logs."""
 
 import posixpath
 from collections.abc import Collection, Mapping
@@ -16,6 +16,8 @@ LIBRARY_CACHE = "/etc/ld.so.cache"
 
 @dataclass(frozen=True)
 class ContainerChanges:
+    """The paths that changed in a container, with the content of those that matter."""
+
     differences: Mapping[str, Difference]  # All that the daemon lists.
     changes: Mapping[str, Change]  # Those that were read.
     left_out: Mapping[str, Omission]  # The others, by path.
@@ -24,7 +26,10 @@ class ContainerChanges:
 def read_container_changes(
     files: ContainerFiles, noise: NoiseFilter, why_skipped: PathFilter
 ) -> ContainerChanges:
-    """`why_skipped` names the paths that are not wanted whatever they hold, such as mounts."""
+    """Read a container's changes, leaving out noise and the GPU driver's files.
+
+    `why_skipped` names further paths that are not wanted whatever they hold, such as mounts.
+    """
     differences = files.differences()
     left_out = {}
     for path, difference in differences.items():
@@ -48,9 +53,10 @@ def with_changes(before: FileView, changes: Mapping[str, Change]) -> Overlay:
 def _read(
     files: ContainerFiles, differences: Mapping[str, Difference], left_out: Mapping[str, Omission]
 ) -> dict[str, Change]:
+    """Fetch the changed paths that are not left out, with the folders above them."""
     parents = {posixpath.dirname(path) for path in differences}
     leaves = [path for path in differences if path not in parents and path not in left_out]
-    # A cache or a mount in a new folder may hold a whole model.
+    # Do not fetch a new folder whole if it has a cache or a mount, which may hold a model.
     costly = _folders_above([path for path, why in left_out.items() if why.reason != BYTECODE])
     # The folders are read for their owners and modes.
     new_folders = {

@@ -47,9 +47,9 @@ class NewEdits:
 
 
 class Conversion:
-    """Edited text becomes diffs, other files `add` edits, and what has gone `delete` edits.
+    """Turns changed files into edits: diffs for edited text, and otherwise `add` and `delete`.
 
-    Files that no patch can hold are `refused`, and those with a secret are `held_back`.
+    Files that no patch can hold are in `refused`, and those with a secret in `held_back`.
     """
 
     def __init__(self, live: LiveFiles, changes: FileChanges, secrets: SecretFilter):
@@ -71,14 +71,16 @@ class Conversion:
         self.paths = [path for path in changes.paths if path not in omitted]
 
     def by_package(self) -> dict[str, list[str]]:
-        """The changed paths, under their Python package, or under "" for those in none."""
+        """The changed paths grouped by Python package. Those in no package are under ""."""
         groups = defaultdict(list)
         for path in self.paths:
             groups[self._name(path).partition("/")[0].removesuffix(".py")].append(path)
-        # Last, since a folder's new owner would pass to the files that later patches add to it.
+        # The "" group goes last, since a folder's new owner would pass to the files that later
+        # patches add to it.
         return dict(sorted(groups.items(), key=lambda group: (not group[0], group[0])))
 
     def edits(self, paths: Sequence[str]) -> NewEdits:
+        """The edits of one patch that makes the changes at these paths."""
         edits = NewEdits(self._after)
         edits.sections += (
             {"file": self._name(path), "delete": True} for path in paths if path in self._removed
@@ -95,6 +97,10 @@ class Conversion:
         return edits
 
     def _secret_in(self, path: str, secrets: SecretFilter) -> str | None:
+        """Why a file must be held back for a secret, or None.
+
+        If a diff would quote a secret of the base, the file is marked to be added whole.
+        """
         if self._new(path).kind is not Kind.FILE or secrets.lets_in(path):
             return None
         data = self._after.read(path)
@@ -115,6 +121,7 @@ class Conversion:
         return self._after.entry(path) or DEFAULT_FOLDER
 
     def _objection(self, path: str) -> str | None:
+        """Why no patch can hold this file: its size, an LFS pointer or broken syntax. Or None."""
         new = self._new(path)
         if new.kind is not Kind.FILE:
             return None
@@ -134,7 +141,7 @@ class Conversion:
         return all(File(files.read(path)).is_text for files in (self._live.files, self._after))
 
     def _diffs(self, paths: Sequence[str]) -> tuple[list[NewDiff], list[str]]:
-        """The diffs, and the paths for which none can be written."""
+        """Write diffs for these paths. Returns them, and the paths that no diff can change."""
         wanted = {
             self._name(path): File(self._after.read(path), bool(old.mode & 0o100))
             for path in paths
@@ -150,7 +157,7 @@ class Conversion:
         return first[0] + second[0], first[1] + second[1]
 
     def _additions(self, paths: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
-        """Each `add` with its files: a new folder whose files have one mode, or else one file."""
+        """Group files into `add` edits: a new folder whose files share a mode, or one file."""
         modes: defaultdict[str, set[int]] = defaultdict(set)
         for path in paths:
             for folder in ancestors(path):
@@ -163,6 +170,7 @@ class Conversion:
             yield (top if len(files) > 1 else files[0]), files
 
     def _add(self, path: str, files: list[str], copies: dict[str, str]) -> Section:
+        """The `add` edit for a file or folder. Records in `copies` the files to copy for it."""
         first = files[0]
         name = self._name(first).removesuffix(first.removeprefix(path))
         local = posixpath.join("files", tree_path(name))
@@ -177,7 +185,7 @@ class Conversion:
 
 
 def _link_diffs(links: Mapping[str, str]) -> Iterator[NewDiff]:
-    """Links go into diffs, since not every checkout of the project can hold one."""
+    """Diffs that create symlinks, since not every checkout of the project can hold a real one."""
     texts: defaultdict[str, bytes] = defaultdict(bytes)
     for name, target in links.items():
         a, b = (_quoted(f"{side}/{name.lstrip('/')}") for side in "ab")
@@ -189,7 +197,7 @@ def _link_diffs(links: Mapping[str, str]) -> Iterator[NewDiff]:
 
 
 def _quoted(path: str) -> str:
-    """As Git writes a path in a diff."""
+    """Quote a path as Git does in a diff."""
     escaped = "".join(
         chr(byte) if 32 < byte < 127 and byte not in b'"\\' else f"\\{byte:03o}"
         for byte in os.fsencode(path)

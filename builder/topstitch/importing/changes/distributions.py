@@ -22,10 +22,13 @@ class DistributionChange:
 def changed_distributions(
     before: FileView, after: FileView, paths: Iterable[str], python: PythonEnvironment
 ) -> list[DistributionChange]:
-    """Those of the server's Python that have a RECORD. Any other is only a set of files."""
+    """List the distributions that were installed, replaced or removed in the server's Python.
+
+    One without a RECORD is left out, and counts as plain files.
+    """
     infos = {found[0] for path in paths if (found := _INFO.match(path))}
     metadata = [f"{info}/METADATA" for info in infos]
-    # Listing a site folder reads every layer, so it waits until something has come or gone.
+    # Listing a site folder reads every layer, so do it only if a distribution came or went.
     if all(bool(before.entry(path)) == bool(after.entry(path)) for path in metadata):
         return []
     if python.interpreter is None:

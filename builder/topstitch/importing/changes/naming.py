@@ -12,7 +12,11 @@ from topstitch.python_env.removal import unlinked_parents
 
 
 def patch_name(live: LiveFiles, path: str) -> str:
-    """From its package if Python imports that copy, so that it follows releases; else from /."""
+    """The name by which a patch should refer to a path of the image.
+
+    If Python imports this copy of the file, the name starts at its package, and so stays valid in
+    later releases. Otherwise it is the absolute path.
+    """
     for folder in _import_folders(live, path):
         relative = path.removeprefix(f"{folder}/")
         if not re.fullmatch(r"\w+(\.py)?", relative.partition("/")[0]):
@@ -33,7 +37,7 @@ def _import_folders(live: LiveFiles, path: str) -> list[str]:
     around = ancestors(path)
     if sites := [each for each in around if posixpath.basename(each) in SITE_FOLDER_NAMES]:
         return sites
-    # An editable install or a checkout. Its layers are enough to tell.
+    # Look for an editable install or a checkout, reading only the layers that hold it.
     files = live.files
     top_view = (
         package_view(files, path)

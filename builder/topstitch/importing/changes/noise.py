@@ -16,7 +16,8 @@ DRIVER = "the host's GPU driver"
 _TEMPORARY, _LOG, _ENGINE = "temporary", "log", "made by the container engine"
 
 _HOME = r"^(?:/root|/home/[^/]+)?"
-# What a pattern matches is listed in place of the files below it. The first match decides.
+# The text that a pattern matches is reported in place of the files below it. The first pattern that
+# matches decides.
 _PATTERNS = {
     CREDENTIALS: (
         r".*/\.(?:netrc|git-credentials|pypirc|npmrc|pgpass|s3cfg|boto|vault-token|htpasswd)$",
@@ -78,18 +79,18 @@ def is_matched(path: str, globs: Iterable[str]) -> bool:
 
 @dataclass(frozen=True)
 class NoiseFilter:
-    """Tells noise from the changes that only look like it."""
+    """Decides which changes are noise, sparing `--include` and code that the server loads."""
 
     include: Sequence[str] = ()  # Globs that the user lets in.
     code_paths: Sequence[str] = ()  # Files and folders that the server is told to run code from.
 
     def always(self, path: str) -> Omission | None:
-        """Why a path is noise, whatever happened to it."""
+        """Why a path is noise even if the base has it: it is bytecode or the engine's. Or None."""
         found = self.of_new(path)
         return found if found and found.reason in (BYTECODE, _ENGINE) else None
 
     def of_new(self, path: str) -> Omission | None:
-        """Why a path that the base lacks is noise."""
+        """Why a path that the base lacks is noise, or None."""
         found = noise(path)
         if found is None or is_matched(path, self.include):
             return None
@@ -100,9 +101,10 @@ class NoiseFilter:
         return found
 
     def of_change(self, before: FileView, after: FileView, path: str) -> Omission | None:
-        """Why a change is noise. Leaving out a change to the base's own file would bring it back.
+        """Why the change at a path is noise, or None if the change must be kept.
 
-        That matters for a deletion, and for a kernel that was compiled again after a patch.
+        Deleting a file of the base is kept, and so is rewriting a compiled kernel in the base's
+        caches. Leaving either out would bring the old file back.
         """
         found = self.of_new(path)
         if found is None or self.always(path):

@@ -51,6 +51,8 @@ def quoted_lines(before: bytes, after: bytes) -> bytes:
 
 @dataclass(frozen=True)
 class SecretFilter:
+    """Finds secrets in settings, commands and files, except in what `--include` names."""
+
     include: Sequence[str] = ()  # Paths and settings that the user lets in.
     known: frozenset[str] = frozenset()  # The values of secret variables.
 
@@ -80,7 +82,10 @@ class SecretFilter:
         return find_secrets(" ".join(words), self.known)
 
     def in_file(self, path: str, data: bytes, before: bytes = b"") -> str | None:
-        """Why a file must be held back. Of text, only the lines that `before` lacks count."""
+        """Why a file must be held back for a secret, or None.
+
+        In a text file, only the lines that `before` lacks are searched.
+        """
         if self.lets_in(path):
             return None
         if found := self.secrets_of(path, data, before):
@@ -89,6 +94,7 @@ class SecretFilter:
         return None
 
     def secrets_of(self, path: str, data: bytes, before: bytes = b"") -> list[Secret]:
+        """The secrets in a file's content, without those that `before` already has."""
         # A variable's value such as "changeme" may well be an ordinary word of a file.
         known = [value for value in self.known if not re.fullmatch("[a-z]+|[A-Z]+", value)]
         if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):

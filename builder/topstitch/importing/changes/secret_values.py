@@ -22,7 +22,7 @@ _TOKEN = (
 )
 _PRIVATE_KEY = r"(?P<value>-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:\s|\\n)+[\w+/=][^-]*)"
 _BARE = r"""[^\s"'`;&|,)\\]+"""
-# No placeholder looks like these, so they count wherever they stand, in binary files too.
+# No placeholder looks like these, so they count as secrets anywhere, in binary files too.
 _CERTAIN = [("a token", re.compile(_TOKEN)), ("a private key", re.compile(_PRIVATE_KEY))]
 _BY_POSITION = [
     (kind, re.compile(pattern))
@@ -76,7 +76,7 @@ _SECRET_WORD = re.compile(
     r"(?:^|_)(?:TOKEN|SECRET|PASSWD|PASS|PWD|APIKEY|KEY|CREDENTIAL|CRED|AUTH|PAT)S?(?:_|$)"
     r"|PASSWORD|PASSPHRASE|AUTHORIZATION"
 )
-# Names that only speak of a secret, and names of a model's tokens.
+# Names of things that are only about a secret, such as its path, and of a model's tokens.
 _ABOUT = re.compile(
     r"_(?:PATH|FILE|DIR|URL|TYPE|NAME|MODE|IDS?|ENV|VAR|HEADER|PREFIX|METHOD|STDIN)$|^(?:OLD)?PWD$"
     r"|TOKENS(?:_|$)|(?:^|_)(?:[BE]OS|PAD|UNK|SEP|CLS|STOP|START|END|MASK|FIRST|NEXT|PER|IMAGE"
@@ -111,18 +111,19 @@ def is_secret_name(name: str) -> bool:
 
 
 def is_secret_setting(name: str, value: str) -> bool:
-    """Whether a variable, a label or a flag is named like a secret, and is no mere switch."""
+    """Whether a variable, label or flag is named like a secret and its value is no mere switch."""
     if not is_secret_name(name):
         return False
-    # Even a weak key is one, while HF_HUB_DISABLE_IMPLICIT_TOKEN=1 is a switch.
+    # Even a weak key or password is a secret, while HF_HUB_DISABLE_IMPLICIT_TOKEN=1 is a switch.
     is_certain = variable_name(name).endswith(("API_KEY", "PASSWORD")) and len(value) > 1
     return is_certain or not _SWITCH.fullmatch(value)
 
 
 def find_secrets(text: str, known: Collection[str] = (), *, is_code: bool = False) -> list[Secret]:
-    """The secrets in a text, in order and without overlaps. `known` values count anywhere.
+    """Find the secrets in a text, in order and without overlaps. `known` values count anywhere.
 
-    In code or prose, a word without quotes is seldom a value, as it is in a shell or a `.env`.
+    `is_code` says that the text is code or prose. There a word without quotes is seldom a value,
+    unlike in a shell script or a `.env` file.
     """
     positioned = (
         Secret(*match.span("value"), match["value"], kind)
@@ -156,6 +157,7 @@ def without_secrets(text: str, known: Collection[str] = (), *, is_code: bool = F
 
 
 def _named(text: str, is_code: bool) -> Iterator[Secret]:
+    """Find the values that are given to secret-looking names, as in `API_KEY=value`."""
     for match in _NAMED.finditer(text):
         name, group = match["name"], "quoted" if match["quote"] else "bare"
         value = match[group]
@@ -178,6 +180,7 @@ def _is_credentials_name(name: str) -> bool:
 
 
 def _is_secret_value(name: str, value: str, match: re.Match[str], is_code: bool) -> bool:
+    """Whether the value given to a secret-looking name is a real one, not a placeholder or code."""
     variable = variable_name(name)
     if _PLACEHOLDER.search(value) or _SWITCH.fullmatch(value) or " " in value:
         return False

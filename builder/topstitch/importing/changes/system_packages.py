@@ -18,10 +18,13 @@ _GENERATED = re.compile(
 
 @dataclass(frozen=True)
 class SystemPackages:
+    """The `run` step that repeats changes to Debian packages, and the paths they own."""
+
     step: str | None = None
     paths: frozenset[str] = field(default_factory=frozenset)
 
     def owns(self, path: str) -> bool:
+        """Whether the `run` step accounts for this path."""
         return self.step is not None and (path in self.paths or bool(_GENERATED.match(path)))
 
 
@@ -69,7 +72,7 @@ def _paragraphs(files: FileView, path: str) -> list[dict[str, str]]:
 
 
 def _listed(files: FileView, packages: Collection[str]) -> set[str]:
-    """The packages' paths, without the folders that they share with others."""
+    """The paths that dpkg lists for these packages, with links in their folders resolved."""
     folder, listed = "/var/lib/dpkg/info", set[str]()
     for name in files.names(folder):
         if name.endswith(".list") and name.removesuffix(".list").partition(":")[0] in packages:

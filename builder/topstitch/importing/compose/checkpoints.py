@@ -17,7 +17,7 @@ LONGEST_SECONDS = 600
 SCRATCH = ("checkpoints",)
 _FOLDER = f"{FILES_FOLDER}/{SCRATCH[0]}"
 _PROGRAM = f"{FILES_FOLDER}/checkpoint"
-# It reports through files, since the start-up text may redirect its output.
+# The checkpoint program reports through files, since the start-up text may redirect its output.
 FILES = {
     "checkpoint": f"""#!/bin/sh
 n=0
@@ -38,9 +38,9 @@ exit "$1"
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """One run of a command."""
+    """The report of one run of a start-up command: its words, folder and exit status."""
 
-    number: int  # The command's.
+    number: int  # The command's number.
     workdir: str
     words: list[str]
     status: int | None  # None if it ran past the time limit.
@@ -49,7 +49,10 @@ class Checkpoint:
 
 
 def watched(command: Command, skipped: Collection[int]) -> str:
-    """Shell text that runs the command between two reports. A server is only reported."""
+    """Shell text that runs a command between a start report and an end report.
+
+    The server is reported but not run, and a `skipped` command becomes `:`.
+    """
     if command.number in skipped:
         return ":"
     start = f'{_PROGRAM} start {command.number} "$PWD" {command.words}'
@@ -65,7 +68,10 @@ def watched(command: Command, skipped: Collection[int]) -> str:
 def checkpoints(
     engine: Engine, container: DockerContainer, files: ContainerFiles
 ) -> Iterator[Checkpoint]:
-    """Each run of a watched command in a started container, which waits until the next is asked."""
+    """Yield a checkpoint for each watched command that a started container runs.
+
+    The container stays paused after each command until the next checkpoint is asked for.
+    """
     for serial in count():
         deadline, code, has_ended = time.monotonic() + LONGEST_SECONDS, None, False
         while not has_ended and code is None and time.monotonic() < deadline:

@@ -18,7 +18,7 @@ _FLAG = re.compile(r"--[a-z][\w.-]*")
 
 @dataclass
 class CommandSecrets:
-    """Cleans words, and collects the variables that the profile then needs."""
+    """Takes secrets out of a command, and collects the variables that the profile then needs."""
 
     secrets: SecretFilter
     variables: Mapping[str, str | None]  # Where a secret's value may have come from.
@@ -26,7 +26,10 @@ class CommandSecrets:
     names: list[str] = field(default_factory=list)
 
     def cleaned(self, entrypoint: Sequence[str], args: Sequence[str]) -> list[list[str]]:
-        """The two lists without their secrets. A flag in one may have its value in the other."""
+        """Return the entrypoint and the arguments without their secrets.
+
+        The two are read together, since a flag in one may have its value in the other.
+        """
         kept = list(self._kept([*entrypoint, *args]))
         return [
             [word for at, word in kept if (at < len(entrypoint)) == is_first]
@@ -34,6 +37,7 @@ class CommandSecrets:
         ]
 
     def _kept(self, words: Sequence[str]) -> Iterator[tuple[int, str]]:
+        """Yield each word that stays, with its position. Shell text has its secrets replaced."""
         scripts, at = set(_script_positions(words)), 0
         while at < len(words):
             word, end = words[at], at + 1
@@ -60,6 +64,7 @@ class CommandSecrets:
         return bool(self.secrets.in_command([word]))
 
     def _drop(self, flag: str, position: int) -> None:
+        """Record a removed secret: as a variable for the profile if possible, else as held back."""
         if variable := _VLLM_FLAGS.get(flag.replace("_", "-")):
             self.names.append(variable)
             self.omissions.notes.append(
@@ -91,6 +96,7 @@ class CommandSecrets:
         return script
 
     def _variable_for(self, secret: Secret, number: int) -> str:
+        """Choose the name of the variable that stands for a secret in shell text."""
         origins = (name for name, value in self.variables.items() if value == secret.value)
         name = _VLLM_FLAGS.get((secret.name or "").replace("_", "-")) or next(origins, secret.name)
         usable = variable_name(name or "")
@@ -98,6 +104,7 @@ class CommandSecrets:
 
 
 def _script_positions(words: Sequence[str]) -> Iterator[int]:
+    """The positions of the words that are shell text, as in `sh -c TEXT`."""
     for at, word in enumerate(words):
         if posixpath.basename(word) in SHELLS:
             offset, has_text = shell_operand(words[at:])

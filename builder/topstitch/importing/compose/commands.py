@@ -1,4 +1,4 @@
-"""What the commands in a service's start-up text are, as far as the text tells."""
+"""Classify the commands in a service's start-up text, without running them."""
 
 import posixpath
 import re
@@ -22,7 +22,7 @@ _HARMLESS = frozenset(
         *("nvidia-smi", "rocm-smi", "sycl-ls", "xpu-smi"),
     )
 )
-# These too, but they may be what keeps the container running.
+# These change no file either, but they may be what keeps the container running.
 _WAITING = ("sleep", "tail", "wait")
 _LAUNCHER = re.compile(r"exec|env|sudo|time|nohup|tini\S*|dumb-init|-\S*|\w+=.*", re.DOTALL)
 _INTERPRETER = re.compile(r"(?:ba|da|a|z)?sh|python[\d.]*|perl|source|\.")
@@ -48,8 +48,8 @@ class Command:
     number: int
     text: str
     role: Role
-    words: str  # Shell text that gives its words once more, and runs nothing.
-    values: Sequence[str]  # Those words, as far as the text tells them.
+    words: str  # Shell text that expands to its words, and runs nothing.
+    values: Sequence[str]  # Its words, as far as they are known without running the text.
     is_condition: bool  # Whether the text expects that it may fail.
 
 
@@ -65,13 +65,13 @@ def word_nodes(command: SgNode) -> list[SgNode]:
 
 
 def program_position(words: Sequence[str]) -> int:
-    """Where the program stands, after launchers such as `exec` and `env A=1`."""
+    """The index of the program in a command, after launchers such as `exec` and `env A=1`."""
     names = (word if "=" in word else posixpath.basename(word) for word in words)
     return next((at for at, name in enumerate(names) if not _LAUNCHER.fullmatch(name)), len(words))
 
 
 def program_words(words: Sequence[str]) -> list[str]:
-    """The words from the program's name on, and that without its folder."""
+    """A command's words from its program on, with the program's folder removed."""
     rest = list(words[program_position(words) :])
     return [posixpath.basename(rest[0]), *rest[1:]] if rest else []
 
@@ -117,5 +117,8 @@ def _is_among(program: Sequence[str], names: frozenset[str]) -> bool:
 
 
 def _is_query(command: SgNode, words: Sequence[str]) -> bool:
-    """`command -v x` and `eval "$(conda shell.bash hook)"` run no program of the service's."""
+    """Whether a command is like `command -v x` or `eval "$(conda shell.bash hook)"`.
+
+    Such a command runs none of the service's own programs.
+    """
     return "-v" in words[1:2] or command.find(kind="command_substitution") is not None

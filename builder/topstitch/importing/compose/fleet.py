@@ -1,4 +1,4 @@
-"""The services of a folder of Compose projects, as one recipe for each different set of files."""
+"""Import a folder of Compose projects, with one recipe for each distinct set of files."""
 
 import hashlib
 import os
@@ -27,7 +27,10 @@ from topstitch.oci.reference import ArchiveReference, ImageReference, LayoutRefe
 
 @dataclass
 class Fleet:
-    """One service that cannot be imported is named, and does not stop the others."""
+    """The services of several Compose projects.
+
+    A service that cannot be imported is reported, and does not stop the others.
+    """
 
     services: list[ComposeService] = field(default_factory=list)
     omissions: Omissions = field(default_factory=Omissions)
@@ -36,7 +39,7 @@ class Fleet:
     def read(
         self, projects: Sequence[Deployment], base: ImageReference | None, name: str | None
     ) -> None:
-        """Keep the projects' services, or only those with this image and this name."""
+        """Read the projects' services. `base` and `name` keep only those that match."""
         compose = Compose()
 
         def services_of(project: Deployment) -> list[ComposeService] | InputError:
@@ -57,7 +60,10 @@ class Fleet:
     def targets(
         self, target_of: Callable[[ComposeService], ImportTarget], folder: Path
     ) -> dict[Path, ImportTarget]:
-        """A target for each set of files, with a profile for each service that runs those."""
+        """Group the services by their files, as one target for each recipe file to write.
+
+        Each service of a group becomes one of its target's profiles.
+        """
         groups: dict[str, ImportTarget] = {}
         for service, name in zip(self.services, _profile_names(self.services), strict=True):
             try:
@@ -84,6 +90,7 @@ class Fleet:
         return targets
 
     def _name(self, what: str, error: TopstitchError) -> None:
+        """Record that a project or a service was not imported, and why."""
         self.errors.append(error)
         said = " ".join(error.problems[0].message.split())
         self.omissions.differences.append(Omission(what, f"it was not imported: {said}"))
@@ -100,6 +107,7 @@ def _may_run(project: Deployment, base: ImageReference) -> bool:
 
 
 def _is_on(service: ComposeService, base: ImageReference) -> bool:
+    """Whether a service runs this image."""
     try:
         image = service_image(service)
     except InputError:
@@ -116,7 +124,7 @@ def _repository(image: ImageReference) -> object:
 
 
 def _profile_names(services: Sequence[ComposeService]) -> Iterator[str]:
-    """Each service's name, followed by what sets its file apart where several have that name."""
+    """A profile name for each service: its own, with parts of its file's path if it is shared."""
     counts = Counter(service.name for service in services)
     for service in services:
         own = service.place.file.with_suffix("").parts
@@ -127,7 +135,7 @@ def _profile_names(services: Sequence[ComposeService]) -> Iterator[str]:
 
 
 def _as_profile(target: ImportTarget, name: str) -> ImportTarget:
-    """The target with its one profile under this name, which its differences then start with."""
+    """Rename a target's one profile, and put the new name before each of its differences."""
     own = target.omissions
     named = {each: Omission(f"{name}: {each.name}", each.reason) for each in own.differences}
     omissions = replace(
@@ -140,7 +148,7 @@ def _as_profile(target: ImportTarget, name: str) -> ImportTarget:
 
 
 def _fingerprint(target: ImportTarget) -> str:
-    """The same for two targets exactly if they have the same base and the same files."""
+    """A hash that two targets share exactly if they have the same base and the same files."""
     before, after = target.base_files, target.files
     changed = compare_files(
         before, after, target.paths, partial(target.noise.of_change, before, after)

@@ -1,4 +1,4 @@
-"""Name the ways in which a service changes its code that an import cannot take."""
+"""Report the ways in which a service changes its code that an import cannot turn into patches."""
 
 import posixpath
 import re
@@ -34,7 +34,11 @@ def untaken_code(
     startup: str,
     loaded: Sequence[str],
 ) -> Iterator[Omission]:
-    """`kept` are the mounts that became no patch, and `startup` is the text that was examined."""
+    """Report the service's keys and mounts that may change its code but became no patch.
+
+    `kept` are the mounts that became no patch, `startup` is the text that was examined, and
+    `loaded` are the paths that the server loads code from.
+    """
     yield from (Omission(key, reason) for key, reason in _KEYS.items() if service.keys.get(key))
     for mount in kept:
         name = f"the mount on {mount.target}"
@@ -52,7 +56,7 @@ def untaken_code(
 def unexamined_launchers(
     text: StartupText, kept: Sequence[ServiceMount], files: FileView
 ) -> Iterator[Omission]:
-    """The mounted files that may run in the server's place, and so were not tried."""
+    """Report mounted scripts that may start the server themselves, and so were not run."""
     servers = [each.values for each in text.commands() if each.role is Role.SERVER]
     scripted = [mount for mount in kept if _holds_script(mount)]
     for words in servers or [text.words]:
@@ -74,6 +78,7 @@ def unexamined_launchers(
 
 
 def _may_prepare(launcher: Path) -> bool:
+    """Whether a launcher script may patch files before it starts the server."""
     return launcher.stat().st_size > LARGEST_TEXT or bool(_PREPARES.search(launcher.read_bytes()))
 
 
@@ -83,7 +88,7 @@ def _holds_script(mount: ServiceMount) -> bool:
 
 
 def linked_mounts(steps: Sequence[Step], mounts: Sequence[ServiceMount]) -> list[ServiceMount]:
-    """The mounts that the steps point the image to, by a link or a `.pth` file."""
+    """The mounts to which the steps' files point, by a symlink or a `.pth` file."""
     pointers = " ".join(_pointer(step.files, path) for step in steps for path in step.paths)
     return [mount for mount in mounts if is_named_in(mount, pointers)]
 
@@ -93,6 +98,7 @@ def is_named_in(mount: ServiceMount, text: str) -> bool:
 
 
 def _pointer(files: FileView, path: str) -> str:
+    """The text by which a file points elsewhere: a `.pth` file's content or a link's target."""
     if is_import_hook(files, path):
         return files.read(path).decode(errors="replace")
     entry = files.entry(path)
@@ -105,7 +111,7 @@ def _is_over_code(live: LiveFiles, target: str) -> bool:
 
 
 def _is_hook(mount: ServiceMount, service: ComposeService) -> bool:
-    """Whether it lies where an entrypoint or a shell looks for scripts by itself."""
+    """Whether a mount lies where an entrypoint or a shell runs scripts from by itself."""
     in_folder = re.search(r"/(?:[\w.-]*(?:entrypoint|init|profile)\.d)(?:/|$)", mount.target)
     is_bashrc = mount.target.endswith(("/.bashrc", "/.bash_profile", "/.profile"))
     return bool(in_folder) or is_bashrc or mount.holds(service.environment.get("BASH_ENV") or "?")

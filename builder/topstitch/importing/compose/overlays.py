@@ -1,4 +1,4 @@
-"""Which of a service's mounts replace the image's code, and the files that result."""
+"""Find the mounts of a service that replace the image's code, and lay them over its files."""
 
 import os
 import posixpath
@@ -30,6 +30,8 @@ _MOST_FILES = 100_000
 
 @dataclass
 class Overlays:
+    """An image's files with the code mounts laid over them, and the mounts that stay mounts."""
+
     files: Overlay
     paths: set[str] = field(default_factory=set)
     converted: list[ServiceMount] = field(default_factory=list)
@@ -37,7 +39,7 @@ class Overlays:
 
 
 def with_overlays(live: LiveFiles, service: ComposeService, loaded: Sequence[str]) -> Overlays:
-    """Lay the mounts that hold code over the image. The service loads code from `loaded`."""
+    """Lay a service's code mounts over the image. `loaded` are paths it loads code from."""
     overlays, mounts = Overlays(Overlay(live.files)), service.mounts
     # Outer mounts first, as Docker makes them.
     for mount in sorted(mounts, key=lambda each: each.target.count("/")):
@@ -70,6 +72,7 @@ def is_weights(name: str) -> bool:
 
 
 def is_hosts_own(target: str) -> bool:
+    """Whether a mount's target is a host's own file or a private one, which no image may hold."""
     return _HOSTS.fullmatch(target) is not None
 
 
@@ -84,12 +87,14 @@ def _is_loaded(mount: ServiceMount, service: ComposeService, loaded: Sequence[st
 
 
 def is_pointed_to(mount: ServiceMount, loaded: Sequence[str]) -> bool:
+    """Whether a mount holds one of the `loaded` paths, or is a module directly in one."""
     is_module = mount.target.endswith((".py", ".so")) or os.path.isdir(mount.source)
     in_folder = is_module and posixpath.dirname(mount.target) in loaded
     return in_folder or any(map(mount.holds, loaded))
 
 
 def _is_overlay(live: LiveFiles, mount: ServiceMount, service: ComposeService) -> bool:
+    """Whether a bind mount replaces or adds to the image's code, as opposed to holding data."""
     source = Path(mount.source)
     if mount.kind != "bind" or _HOSTS.fullmatch(mount.target) or noise(f"{mount.target}/x"):
         return False
@@ -110,7 +115,7 @@ def _is_overlay(live: LiveFiles, mount: ServiceMount, service: ComposeService) -
 
 
 def _is_code_folder(live: LiveFiles, source: Path, target: str) -> bool:
-    """A folder in a package, or one that has a source file in common with the image's."""
+    """Whether a folder is mounted into a package, or has a source file that the image has too."""
     if source.is_relative_to("/dev") or source.is_relative_to("/sys"):
         return False
     names = list(islice(files_below(source), _MOST_FILES)) if not _holds_weights(source) else []
@@ -126,7 +131,7 @@ def _is_code_folder(live: LiveFiles, source: Path, target: str) -> bool:
 
 
 def _holds_weights(folder: Path) -> bool:
-    """A quick look, which spares walking a tree of models."""
+    """Whether a folder is unreadable or has weights at its top. It saves walking a model tree."""
     return not os.access(folder, os.R_OK) or any(map(_WEIGHTS.fullmatch, os.listdir(folder)))
 
 
@@ -140,7 +145,7 @@ def files_below(folder: Path) -> Iterator[str]:
 
 
 def _put_folder(overlays: Overlays, source: Path, target: str) -> None:
-    """Put a folder's files in, and remove the image's files that the mount would hide."""
+    """Copy a mounted folder into the files, and remove those that the mount would hide."""
     files = overlays.files
     for path, entry in list(walk(files, target)):
         local = source / posixpath.relpath(path, target)
@@ -158,7 +163,10 @@ def _put_folder(overlays: Overlays, source: Path, target: str) -> None:
 
 
 def put_file(files: Overlay, source: Path, path: str) -> None:
-    """Put a local file in. A checkout's umask and line ends are no change to the image's file."""
+    """Copy a local file into the files. A file that it replaces keeps its mode and line ends.
+
+    A checkout's umask and line ends thus do not count as a change.
+    """
     old = files.entry(path)
     is_executable = bool(source.stat().st_mode & stat.S_IXUSR)
     data = source.read_bytes()

@@ -1,4 +1,4 @@
-"""How a Compose service is started, as a recipe's profile."""
+"""Turn a Compose service's settings into a recipe's profile."""
 
 import os
 import re
@@ -39,19 +39,19 @@ _NO_KEY = "a profile has no key for it"
 
 
 class ProfileDraft:
-    """Writes a service's profile, and collects in `omissions` what that does not hold."""
+    """Builds a service's profile, and collects in `omissions` what the profile cannot hold."""
 
     def __init__(self, service: ComposeService, secrets: SecretFilter, folder: Path):
         self._service = service
         self._secrets = secrets
-        self._folder = folder  # The recipe's.
+        self._folder = folder  # The recipe's folder.
         self.omissions = Omissions()
         self.omitted = self.omissions.not_expressed
 
     def keys(
         self, entrypoint: Sequence[str] | None, args: Sequence[str], mounts: Sequence[ServiceMount]
     ) -> dict[str, object]:
-        """The profile. Without an `entrypoint`, it keeps the image's."""
+        """Return the profile's keys. If `entrypoint` is None, the profile keeps the image's."""
         service, keys = self._service, self._service.keys
         env, names = self._env()
         variables = {**service.variables, **service.environment}
@@ -82,6 +82,7 @@ class ProfileDraft:
         }
 
     def _name_the_rest(self, secrets: Sequence[str]) -> None:
+        """Report the keys that a profile lacks, the unset variables and the secrets."""
         known = {*_COPIED, *_READ_ELSEWHERE, *_OPERATIONAL}
         others = (key for key in self._service.keys if key not in known and key[:2] != "x-")
         self.omitted += (Omission(key, _NO_KEY) for key in others)
@@ -92,6 +93,7 @@ class ProfileDraft:
             self.omissions.held_back.append(Omission(name, f"it is under `secrets`; {remedy}"))
 
     def _fits(self, key: str, value: object) -> bool:
+        """Whether a profile accepts this key and value. If not, record the reason."""
         try:
             # A recipe's reader takes every value as text.
             Profile.model_validate({key: yaml.load(yaml.safe_dump(value), yaml.BaseLoader)})
@@ -118,6 +120,7 @@ class ProfileDraft:
         return env, names
 
     def _accelerators(self) -> tuple[list[str], str | None]:
+        """The service's devices, and the `gpus` value for its GPUs."""
         keys = self._service.keys
         devices = [_device(each) for each in as_list(keys.get("devices", []))]
         requests = _at(keys, "deploy", "resources", "reservations", "devices") or []
@@ -160,7 +163,7 @@ class ProfileDraft:
 
 
 def _size(written: object) -> str | None:
-    """Compose 2 prints a size in bytes."""
+    """Write a size with a unit where it divides evenly. Compose 2 prints sizes in bytes."""
     text = str(written or "")
     for unit, size in (("g", 1 << 30), ("m", 1 << 20)):
         if text.isdecimal() and int(text) % size == 0:
@@ -176,6 +179,7 @@ def _device(written: object) -> str:
 
 
 def _at(keys: Any, *path: str) -> Any:
+    """The value at a path of keys in nested mappings, or None."""
     for key in path:
         keys = keys.get(key) if isinstance(keys, dict) else None
     return keys
@@ -191,6 +195,7 @@ def _port(keys: Mapping[str, Any], words: Sequence[str]) -> int | None:
 
 
 def _ready_path(healthcheck: object) -> str | None:
+    """The URL path that a health check asks for. None if there is none, or it is `/health`."""
     test = " ".join(map(str, as_list(_at(healthcheck, "test") or [])))
     found = re.search(r"http://[^/\s]+(/[\w/.-]*)", test)
     return found[1] if found and found[1] != "/health" else None

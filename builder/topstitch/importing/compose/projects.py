@@ -30,7 +30,7 @@ _UNSET = re.compile(r'The \\?"?(\w+)\\?"? variable is not set')
 
 
 def project_of(files: Sequence[Path], env_file: Path | None) -> Deployment:
-    """The project of these files. One file comes with the override that `up` would read."""
+    """The Compose project of these files. A single file gets the override that `up` would read."""
     for file in filter(None, [*files, env_file]):
         if not file.is_file():
             remedy = "Name Compose files, or one folder." if file.is_dir() else "Check the path."
@@ -61,7 +61,7 @@ def chosen_service(services: Sequence[ComposeService], name: str | None) -> Comp
 
 
 class Compose:
-    """The Compose program, which alone knows how its files are merged and interpolated."""
+    """Runs the Compose program, which alone knows how its files are merged and interpolated."""
 
     def __init__(self) -> None:
         program = program_for(COMPOSE)
@@ -75,7 +75,7 @@ class Compose:
             raise OutsideError(f"Compose {version[0]} is too old for `import --compose`", remedy)
 
     def services(self, project: Deployment) -> list[ComposeService]:
-        """The services of every Compose profile, by name."""
+        """Ask Compose for a project's services in all its profiles, sorted by name."""
         text = "\n".join(map(text_of, project.inputs))
         secrets = sorted(set(filter(is_secret_name, re.findall(r"\$\{?([A-Za-z_]\w*)", text))))
         done = self._config(project, secrets, {})
@@ -103,6 +103,7 @@ class Compose:
     def _config(
         self, project: Deployment, secrets: Sequence[str], env: Mapping[str, str]
     ) -> "subprocess.CompletedProcess[str]":
+        """Run `compose config`, with an extra service that reveals these variables' values."""
         asked = {name: f"${{{name}-}}" for name in (*secrets, _PROJECT_NAME)}
         probe = {"services": {_PROBE: {"image": "none", "environment": asked}}}
         with TemporaryDirectory(prefix="topstitch-") as folder:
@@ -141,7 +142,7 @@ def _yaml_files(top: Path) -> Iterator[Path]:
 
 
 def _unescaped(value: Any) -> Any:
-    """Compose prints a file that it could read again, with $$ for each $."""
+    """Turn each `$$` in Compose's output back into `$`."""
     if isinstance(value, dict):
         return {key: _unescaped(each) for key, each in value.items()}
     if isinstance(value, list):

@@ -7,11 +7,12 @@ from ast_grep_py import SgNode
 from topstitch.edits.syntax import parse, span
 from topstitch.importing.compose.commands import is_harmless
 
-# Stands where a command stood. What follows it runs as if that command had succeeded.
+# A marker for a removed command. What follows it runs as if that command had succeeded.
 REMOVED = "topstitch_removed_command"
 
 
 def without_removed(text: str) -> str:
+    """Delete the `REMOVED` markers from shell text, with the syntax that they leave useless."""
     while mark := parse(text, "bash").find(kind="command", regex=f"^{REMOVED}$"):
         start, end, new = _simplification(mark, text)
         text = text[:start] + new + text[end:]
@@ -19,6 +20,7 @@ def without_removed(text: str) -> str:
 
 
 def _simplification(mark: SgNode, text: str) -> tuple[int, int, str]:
+    """The edit that removes one marker, as its start, its end and the new text."""
     parent = mark.parent() or mark
     others = [
         each
@@ -43,4 +45,5 @@ def _simplification(mark: SgNode, text: str) -> tuple[int, int, str]:
 
 
 def _only_talks(statement: SgNode) -> bool:
+    """Whether a statement changes no file and assigns no variable, like `echo`."""
     return is_harmless(statement) and not statement.find(kind="variable_assignment")

@@ -18,6 +18,7 @@ class ServiceMount:
     read_only: bool
 
     def holds(self, path: str) -> bool:
+        """Whether a path of the container is at or below the mount's target."""
         return f"{path}/".startswith(f"{self.target.rstrip('/')}/")
 
 
@@ -25,7 +26,7 @@ class ServiceMount:
 class ComposeService:
     name: str
     place: Place
-    keys: Mapping[str, Any]  # All but those below.
+    keys: Mapping[str, Any]  # Its Compose keys, without those that the fields below hold.
     environment: Mapping[str, str | None]  # None for a name that is passed on, and is not set.
     mounts: tuple[ServiceMount, ...]
     variables: Mapping[str, str]  # The project's variables that are named like secrets.
@@ -58,7 +59,10 @@ def read_service(
     variables: Mapping[str, str],
     unset: Sequence[str],
 ) -> ComposeService:
-    """Compose 1 prints some keys in their short form, and Compose 2 all in their long one."""
+    """Read one service from the output of `compose config`.
+
+    Compose 1 prints some keys in their short form, and Compose 2 all in their long one.
+    """
     keys = {key: value for key, value in document["services"][name].items() if value is not None}
     mounts = [
         *(_mount(written, document) for written in keys.pop("volumes", ())),

@@ -1,4 +1,4 @@
-"""What a Compose service runs: its image, its mounts over that, its start-up, and its launch."""
+"""Make an import target of a Compose service: its image, mounts, start-up commands and profile."""
 
 import re
 import shlex
@@ -37,7 +37,8 @@ from topstitch.oci.reference import ImageReference, parse_reference
 from topstitch.progress import Progress
 from topstitch.python_env.locate import PythonEnvironment
 
-# It counts as a secret itself, so that a file which a script wrote it to is held back.
+# The value that start-up scripts get in place of a secret. It counts as a secret itself, so that a
+# file to which a script wrote it is held back.
 _STAND_IN = "topstitch-held-back"
 _SETS_CODE_PATH = re.compile(r"\b(?:PYTHONPATH|LD_LIBRARY_PATH|LD_PRELOAD|PATH)=\S+")
 
@@ -61,13 +62,16 @@ def service_image(service: ComposeService) -> ImageReference:
 
 @contextmanager
 def service_importer(folder: Path, progress: Progress) -> Iterator["ServiceImporter"]:
-    """Its targets can be read until the block ends. `folder` is where the recipes go."""
+    """Open an importer, whose targets can be read until the block ends.
+
+    `folder` is where the recipes go.
+    """
     with ExitStack() as cleanup:
         yield ServiceImporter(folder, cleanup, progress)
 
 
 class ServiceImporter:
-    """Adds services to their images. Docker is asked only for one with start-up commands."""
+    """Turns services into import targets. It needs Docker only for start-up commands."""
 
     def __init__(self, folder: Path, cleanup: ExitStack, progress: Progress):
         self._folder = folder
@@ -75,6 +79,7 @@ class ServiceImporter:
         self._progress = progress
 
     def target(self, image: ImportTarget, service: ComposeService) -> ImportTarget:
+        """Extend an image's target with a service's code mounts, start-up changes and profile."""
         entrypoint, args = _command(service, image.config)
         workdir = service.keys.get("working_dir") or image.config.workdir
         text = StartupText([*entrypoint, *args], workdir, service)
@@ -122,6 +127,7 @@ class ServiceImporter:
         )
 
     def _startup(self, image: ImportTarget, text: StartupText, overlays: Overlays) -> Startup:
+        """Run a service's start-up commands in a container, and decide which become patches."""
         commands, service = text.commands(), text.service
         if all(command.role is Role.SERVER for command in commands):
             return Startup()
@@ -191,6 +197,7 @@ def _is_spent(mount: ServiceMount, startup: Startup, rest: str) -> bool:
 
 
 def _clean_up_note(mounts: Sequence[ServiceMount], startup: Startup) -> list[str]:
+    """A note on what to remove from the service once it runs the new image."""
     targets = "".join(f"\n  {mount.target}" for mount in mounts)
     parts = ["start it as its profile does, without the scripts"] if startup.removed else []
     parts += [f"remove its mounts on{targets}"] if mounts else []

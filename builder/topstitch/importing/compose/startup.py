@@ -30,12 +30,16 @@ class Startup:
 
 
 def not_run(commands: Sequence[Command], reason: str) -> Startup:
+    """The result for a start-up that was not run: each command but the server is a difference."""
     named = (each for each in commands if each.role is not Role.SERVER)
     return Startup(differences=[Omission(_shown(c.text), f"{reason}; {_STAYS}") for c in named])
 
 
 def tried_startup(trial: Trial, service: ComposeService, known: Collection[str]) -> Startup:
-    """`known` are the values of the service's secrets, which stay out of the patches' names."""
+    """Run a trial, and turn the commands that changed files into steps.
+
+    `known` are the values of the service's secrets, which stay out of the patches' names.
+    """
     runs, failed = _clean_runs(trial)
     startup = Startup(differences=[_failure(run) for run in failed.values()])
     for run in runs:
@@ -62,7 +66,7 @@ def _clean_runs(trial: Trial) -> tuple[list[CommandRun], dict[int, CommandRun]]:
         runs = list(trial.runs(set(failed)))
         failures = {run.command.number: run for run in reversed(runs) if run.has_failed}
         has_changed = any(run.changes.paths for run in runs if run.command.number in failures)
-        # Only the first: it may be why the later ones failed.
+        # Skip only the first failure, since it may have caused the later ones.
         first = next((run for run in runs if run.has_failed), None)
         if first is None or not (has_changed or trial.ending):
             return runs, failed | failures
@@ -80,6 +84,7 @@ def _failure(run: CommandRun) -> Omission:
 def _take(
     run: CommandRun, service: ComposeService, known: Collection[str], startup: Startup
 ) -> None:
+    """Add one command's run to `startup`: as a step if it changed files, with any warnings."""
     role, name = run.command.role, _name_of(run)
     is_script = role is Role.SCRIPT and (
         "-m" in run.checkpoint.words[:3] or any(map(service.local_file, run.paths))
@@ -122,7 +127,7 @@ def _shown(text: str) -> str:
 
 
 def _patch_name(run: CommandRun, service: ComposeService, known: Collection[str]) -> str:
-    """After the mounted file that the command reads, or else after its program."""
+    """Name a command's patch after the mounted file that it reads, or else after its program."""
     script = next(filter(service.local_file, run.paths), None)
     if script is None:
         words = without_secrets(" ".join(program_words(run.checkpoint.words)), known)

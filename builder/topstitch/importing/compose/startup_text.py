@@ -41,7 +41,10 @@ _Edit = tuple[int, int, str]
 
 @dataclass(frozen=True)
 class StartupText:
-    """A mounted shell script that starts the server is read as if it stood in the entrypoint."""
+    """A service's entrypoint and command, with the shell text in them.
+
+    A mounted shell script that starts the server is read as if it stood in the entrypoint.
+    """
 
     words: Sequence[str]
     workdir: str
@@ -57,10 +60,11 @@ class StartupText:
         return [word for group in self.rewritten(lambda command: command.text) for word in group]
 
     def rewritten(self, replace: Replacer) -> list[list[str]]:
-        """For each word, the words that take its place."""
+        """Replace each command by `replace`'s text. Returns each word's new words."""
         return _Rewriting(self.service, self.workdir, replace).words(self.words)
 
     def without(self, numbers: Collection[int]) -> list[list[str]]:
+        """Remove the commands with these numbers. Returns each word's new words."""
         if not numbers:
             return [[word] for word in self.words]
         return self.rewritten(lambda each: REMOVED if each.number in numbers else each.text)
@@ -68,7 +72,10 @@ class StartupText:
 
 @dataclass
 class _Rewriting:
-    """One pass over the words. Each pass numbers the same commands in the same way."""
+    """One pass that finds the commands in start-up words and replaces each.
+
+    Every pass gives the same commands the same numbers.
+    """
 
     service: ComposeService
     workdir: str
@@ -117,6 +124,7 @@ class _Rewriting:
         return (shell, _OWN_PATH.sub("$0", text)) if is_shells or is_shell_text else None
 
     def _text(self, text: str) -> str:
+        """Replace the commands in one piece of shell text."""
         root = parse(text, "bash")
         definitions = root.find_all(kind="function_definition")
         self.functions |= {name.text() for each in definitions if (name := each.field("name"))}
@@ -125,7 +133,10 @@ class _Rewriting:
         return without_removed(text)
 
     def _edits(self, node: SgNode, is_last: bool, is_condition: bool) -> Iterator[_Edit]:
-        """The replacements in a statement. `is_last` says that nothing but tidying follows it."""
+        """Yield the replacements for the commands in a statement.
+
+        `is_last` says that only harmless statements follow it, so it may be the server.
+        """
         kind, parts = node.kind(), [each for each in node.children() if each.is_named()]
         if kind in _SIMPLE and not _holds_statements(node, is_last):
             yield from self._simple(node, is_last, is_condition)
@@ -155,6 +166,7 @@ class _Rewriting:
             yield from self._edits(parts[0], is_last, is_condition)
 
     def _block(self, statements: Sequence[SgNode], is_last: bool) -> Iterator[_Edit]:
+        """Yield the replacements in a block. Background jobs are skipped, except the server."""
         busy = [at for at, each in enumerate(statements) if not is_harmless(each, may_wait=False)]
         for at, statement in enumerate(statements):
             following = statement.next()
@@ -162,6 +174,7 @@ class _Rewriting:
                 yield from self._edits(statement, is_last and [at] == busy[-1:], False)
 
     def _simple(self, node: SgNode, is_last: bool, is_condition: bool) -> Iterator[_Edit]:
+        """Record a simple command and yield its replacement, unless it needs no watching."""
         first = node.find(kind="command")
         words = words_of(first) if first else []
         program, role = program_words(words), role_of(words)
@@ -188,7 +201,10 @@ class _Rewriting:
         yield *span(node), self.replace(self.commands[-1])
 
     def _wrapped(self, command: SgNode) -> Iterator[_Edit]:
-        """The replacement for a mounted script that a command runs in the server's place."""
+        """Yield the replacement for the shell text or mounted script that a command runs.
+
+        It is for the command that stands in the server's place.
+        """
         nodes = word_nodes(command)
         words = words_of(command)
         for at, before, text, after in list(self._shell_texts(words))[:1]:
@@ -203,7 +219,10 @@ class _Rewriting:
 
 
 def _holds_statements(node: SgNode, is_last: bool) -> bool:
-    """Whether to look inside. The parser gives `a && b > log` as one redirected list."""
+    """Whether to look for separate commands inside a subshell, pipeline or redirection.
+
+    The parser gives `a && b > log` as one redirected list.
+    """
     kind = node.kind()
     if kind == "subshell":
         return is_last or _starts_server(node)
@@ -223,6 +242,7 @@ def _starts_server(statement: SgNode) -> bool:
 
 
 def _is_called_last(function: SgNode) -> bool:
+    """Whether a shell function is the last command that its script calls."""
     name, later = function.field("name"), function.next_all()
     commands = [command for each in later for command in each.find_all(kind="command_name")]
     return name is not None and [each.text() for each in commands[-1:]] == [name.text()]

@@ -1,4 +1,4 @@
-"""One run of a service's start-up, with what each of its commands did to the files."""
+"""Run a service's start-up in a container, and record what each command did to the files."""
 
 import posixpath
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -26,11 +26,13 @@ _MOUNT = "a mount"
 
 @dataclass(frozen=True)
 class CommandRun:
+    """One run of a start-up command, with what it changed."""
+
     command: Command
     checkpoint: Checkpoint
-    files: Overlay  # After it.
+    files: Overlay  # The files after the command.
     changes: FileChanges  # Since the run before it.
-    # New since then, and in no patch: what it wrote to mounts, and the rejects of `patch`.
+    # New paths that go into no patch: those it wrote in mounts, and the rejects of `patch`.
     in_mounts: Sequence[str]
     rejects: Sequence[str]
     last_output: str  # If it failed.
@@ -42,26 +44,29 @@ class CommandRun:
 
     @property
     def paths(self) -> list[str]:
-        """Its words, as paths."""
+        """The command's words as absolute paths, taken from its working folder."""
         folder = self.checkpoint.workdir
         return [posixpath.normpath(posixpath.join(folder, word)) for word in self.checkpoint.words]
 
 
 @dataclass
 class Trial:
-    """Runs start-up text without a network or a GPU, up to the server."""
+    """Runs start-up text in a container without a network or a GPU, and stops at the server."""
 
     engine: Engine
     spec: ContainerSpec  # Without a command.
     text: StartupText
-    files: FileView  # The service's, before it starts.
+    files: FileView  # The service's files before it starts.
     mounts: Sequence[ServiceMount]  # Those that are not among `files`.
     noise: NoiseFilter
     spool: Path
     ending: str = field(default="", init=False)  # Why the last run did not reach the server.
 
     def runs(self, skipped: Collection[int]) -> Iterator[CommandRun]:
-        """The run of each command but the `skipped` ones, and last the server's, if reached."""
+        """Run the start-up without the `skipped` commands, and yield each command's run.
+
+        The last run is the server's, if the start-up gets that far.
+        """
         commands = self.text.commands()
         groups = self.text.rewritten(partial(watched, skipped=skipped))
         words = [word for group in groups for word in group]
@@ -100,7 +105,8 @@ class Trial:
     def _without_own_group(self, changes: Mapping[str, Change]) -> Mapping[str, Change]:
         """The changes as root would have made them without the service's group and umask.
 
-        `user: 0:1000` is for files in mounts. It must not give each service a patch of its own.
+        Services set `user: 0:1000` for the sake of files in mounts. That must not give each service
+        a patch of its own.
         """
         user, _, group = (self.spec.user or "").partition(":")
         if user not in ("0", "root") or not group.isdecimal() or group == "0":

@@ -1,4 +1,4 @@
-"""The image in which a service's start-up is tried: its own, with a copy of what it mounts.
+"""Make the image in which a start-up is tried: the service's own, with copies of its mounts.
 
 Copies keep the scripts away from the user's files, and work on a remote Docker host too.
 """
@@ -29,7 +29,7 @@ _MOST_BYTES = 256 << 20
 
 
 class TrialImages:
-    """Loads such images into Docker. `close` removes them, since they hold the user's files."""
+    """Loads trial images into Docker. `close` removes them, since they hold the user's files."""
 
     def __init__(self, progress: Progress):
         self.engine = Engine()
@@ -43,7 +43,7 @@ class TrialImages:
         if key not in self._loaded:
             # The base stays, so that its layers are sent once.
             load(self.engine, image, self._progress)
-            # With a label of its own, no other run can be using it when it is removed.
+            # A unique label ensures that no other run is using the image when it is removed.
             own = ConfigChanges(labels={"topstitch.trial": secrets.token_hex(8)})
             trial = with_config(with_layer(image, layer, "topstitch: mounts"), own)
             self._loaded[key] = load(self.engine, trial, self._progress)
@@ -78,6 +78,7 @@ def with_mounts(overlaid: Overlay, mounts: Sequence[ServiceMount], startup: str)
 
 
 def _put_copies(files: Overlay, source: Path, target: str) -> None:
+    """Copy a mounted folder's files, up to the limits on their number and total size."""
     room: float = _MOST_BYTES
     for name in islice(files_below(source), _MOST_FILES):
         is_wanted = os.path.isfile(source / name) and not noise(f"/mount/{name}")
@@ -87,6 +88,7 @@ def _put_copies(files: Overlay, source: Path, target: str) -> None:
 
 
 def _size(file: Path) -> float:
+    """A file's size, or infinity for an unreadable file or weights, so that it is not copied."""
     is_copied = os.access(file, os.R_OK) and not is_weights(file.name)
     return file.stat().st_size if is_copied else float("inf")
 
