@@ -12,6 +12,8 @@ from topstitch.results.tests import TestOutcome, TestResult
 
 @dataclass(frozen=True)
 class PackageChange:
+    """A distribution's version in the vendor's image and in the built one."""
+
     name: str
     old: str | None  # Versions; None where the distribution is not installed.
     new: str | None
@@ -22,7 +24,7 @@ class PackageChange:
 
 @dataclass(frozen=True)
 class LeftOut:
-    """A patch whose `versions` leave out the base."""
+    """A patch that is not applied, because its `versions` do not match the base."""
 
     name: str
     reason: str
@@ -33,6 +35,8 @@ class LeftOut:
 
 @dataclass(frozen=True)
 class PatchResult:
+    """How one patch fared on one base: its state, its files and its findings."""
+
     name: str
     state: State
     notes: tuple[str, ...] = ()
@@ -51,12 +55,13 @@ class PatchResult:
 
     @property
     def has_failure(self) -> bool:
+        """Whether the patch stops a build: it does not apply, or has an error finding."""
         return bool(self.errors) or (self.judged and not self.state.is_fine)
 
 
 @dataclass(frozen=True)
 class Result:
-    """One recipe on one base."""
+    """The result of checking, building or publishing one recipe on one base."""
 
     recipe: str
     base: str
@@ -69,7 +74,7 @@ class Result:
     error: TopstitchError | None = None
     packages: tuple[PackageChange, ...] = ()
     unmet: tuple[str, ...] = ()  # Requirements that the package changes leave unmet.
-    findings: tuple[Finding, ...] = ()  # Those of the image; each patch has its own.
+    findings: tuple[Finding, ...] = ()  # Findings that belong to no single patch.
     left_out: tuple[LeftOut, ...] = ()
 
     def with_error(self, error: TopstitchError | OSError) -> Self:
@@ -93,7 +98,7 @@ class Result:
 
     @property
     def has_failure(self) -> bool:
-        """Whether a patch or a test failed, as opposed to something outside."""
+        """Whether a patch, a test or a finding failed the image. `error` does not count."""
         failed_test = any(test.outcome is TestOutcome.FAILED for test in self.tests)
         failed_patch = any(patch.has_failure for patch in self.patches)
         return failed_test or failed_patch or any(each.is_error for each in self.findings)

@@ -1,4 +1,4 @@
-"""What is wrong with a patch that applies: it does not fit the base, or something else runs."""
+"""Findings: problems in an image whose patches apply, such as a bad call or a shadowed file."""
 
 import re
 from collections.abc import Iterable
@@ -32,6 +32,8 @@ class FindingKind(StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
+    """One error or warning from the static checks, with its place in the image."""
+
     severity: Severity
     kind: FindingKind
     file: str | None  # In the image.
@@ -51,7 +53,7 @@ class Finding:
         return replace(self, severity=Severity.WARNING)
 
     def under(self, allow: Iterable[str]) -> Self:
-        """This finding, marked as allowed if every word of an entry names it."""
+        """This finding, made an allowed warning if all words of an `allow` entry match it."""
         for entry in allow:
             words = [word.strip("`") for word in re.split(r"[\s:]+", entry) if word]
             if words and all(map(self._is_named_by, words)):
@@ -59,7 +61,7 @@ class Finding:
         return self
 
     def _is_named_by(self, word: str) -> bool:
-        """By its kind, by the end of its file's path, or by a name in its message."""
+        """Whether a word is the finding's kind, the end of its path, or a name in its message."""
         if word == self.kind or (self.file or "").endswith(f"/{word.lstrip('/')}"):
             return True
         return any(f".{name}".endswith(f".{word}") for name in re.findall("`(.+?)`", self.message))

@@ -1,4 +1,4 @@
-"""What a test found."""
+"""The result of one test of an image."""
 
 import re
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ _EXCEPTION = re.compile(r"(?:Error|Exception): .*")
 
 
 class TestOutcome(StrEnum):
-    __test__ = False  # Not one of pytest's.
+    __test__ = False  # Keeps pytest from collecting this class.
 
     PASSED = "passed"
     FAILED = "failed"
@@ -29,10 +29,10 @@ class TestResult:
     seconds: float = 0.0
     how: str = ""  # What was run, in words that may be published.
     warnings: tuple[str, ...] = ()  # Failures that were accepted.
-    image: str | None = None  # What the runner calls the image, for a look at one that failed.
+    image: str | None = None  # The image's name on the runner, for inspecting a failure.
     runner: str | None = None
     node: str | None = None
-    devices: tuple[str, ...] = ()  # Those that were really granted.
+    devices: tuple[str, ...] = ()  # The devices that the runner really granted.
 
     @property
     def log_tail(self) -> str:
@@ -40,7 +40,10 @@ class TestResult:
 
 
 def log_tail(log: str) -> str:
-    """With the exceptions above it: a dead vLLM's last words are "See root cause above"."""
+    """The last lines of a log, preceded by the last few exceptions from earlier in it.
+
+    The tail alone is not enough: a crashed vLLM ends with "See root cause above".
+    """
     lines = [line[:_LONGEST_LINE] for line in log.rstrip().splitlines()]
     above, tail = lines[:-_TAIL_LINES], lines[-_TAIL_LINES:]
     errors = {found[0]: line for line in above if (found := _EXCEPTION.search(line))}
