@@ -19,6 +19,8 @@ from topstitch.secrets import without_credentials
 
 @dataclass(frozen=True)
 class Built:
+    """The images assembled from a plan, with their tags."""
+
     plan: Plan
     images: ImageSet  # In the order of the plan's platforms.
     tags: tuple[str, ...]
@@ -27,6 +29,7 @@ class Built:
 
 
 def assemble(plan: Plan) -> Built:
+    """Add the recipe's config and labels to the plan's images, and render their tags."""
     base = _portable(plan.base.reference)
     origin = labels.base_labels(str(base.at(None)), plan.base.images.digest)
     images = [
@@ -58,6 +61,7 @@ def config_changes(recipe: Recipe, new_labels: Mapping[str, str]) -> ConfigChang
 
 
 def _own_labels(recipe: Recipe, base: ImageReference, inputs: str) -> dict[str, str]:
+    """The labels under the recipe's `config.labels`, with their templates rendered."""
     names = template_names(recipe.name, base, inputs)
     return {name: render(template, names) for name, template in recipe.keys.config.labels.items()}
 
@@ -69,7 +73,7 @@ def _described(image: Image, plan: Plan, patched: Patched, origin: dict[str, str
 
 
 def _patch_labels(plan: Plan, patched: Patched) -> list[labels.PatchLabel]:
-    """A base that is itself patched still holds its earlier patches, so they stay listed."""
+    """A label for each patch, after those of the patches that the base already lists."""
     own = [
         labels.PatchLabel(
             patch.name,
@@ -85,7 +89,7 @@ def _patch_labels(plan: Plan, patched: Patched) -> list[labels.PatchLabel]:
 
 
 def _portable(base: ImageReference) -> ImageReference:
-    """Without the folders above a local base, which differ from machine to machine."""
+    """The reference without a local base's parent folders, which differ between machines."""
     if isinstance(base, LayoutReference):
         return replace(base, written=base.folder.name)
     return replace(base, written=base.file.name) if isinstance(base, ArchiveReference) else base

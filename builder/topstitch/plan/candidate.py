@@ -17,11 +17,14 @@ from topstitch.results.build import Result
 
 @dataclass(frozen=True)
 class Candidate:
-    """One recipe on one base. Errors go into the result, so that one does not hide the others."""
+    """The image of one recipe on one base, with its result so far.
+
+    Errors are recorded in the result, so that one candidate's error does not hide the others.
+    """
 
     result: Result
     built: Built | None = None  # None once anything has failed.
-    published: Publication | None = None  # What the lock says of this very digest.
+    published: Publication | None = None  # The lock's record of publishing this digest.
 
     def with_result(self, result: Result) -> Self:
         return replace(self, result=result, built=None if result.exit_code else self.built)
@@ -33,7 +36,7 @@ class Candidate:
 def make_candidate(
     recipe: Recipe, named: ImageReference, reader: BaseReader, progress: Progress, *, locked: bool
 ) -> Candidate:
-    """Plan the image, and assemble it if the verdict is good."""
+    """Plan the image, and assemble it unless a patch or a finding fails the check."""
     result = Result(str(recipe.file), str(named))
     try:
         plan = make_plan(recipe, named, reader, progress, locked=locked, building=True)

@@ -14,7 +14,11 @@ from topstitch.recipe.patch import Patch
 def with_homes(
     patches: Sequence[Patch], own: Iterable[LockedHunk], others: Iterable[LockedHunk]
 ) -> tuple[Patch, ...]:
-    """Patches whose hunks stay where they applied: on this base, or else on the others."""
+    """Bind each hunk of the patches' diffs to the function in which the lock says it applied.
+
+    `own` are the locked hunks of this base. They take precedence over `others`, which are those of
+    the other bases.
+    """
     homes = {**_by_hunk(others), **_by_hunk(own)}
     if not homes:
         return tuple(patches)
@@ -26,6 +30,7 @@ def with_homes(
 
 
 def _by_hunk(hunks: Iterable[LockedHunk]) -> Homes:
+    """Group the locked places of hunks by the hunk that they belong to."""
     grouped = defaultdict(list)
     for each in hunks:
         grouped[each.hunk].append(Home(each.file, each.hunk, each.function, each.twins))

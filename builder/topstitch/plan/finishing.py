@@ -1,4 +1,4 @@
-"""The image above the prepared one: the patches' layer, and the `run` steps that follow it."""
+"""Finish a prepared image: add the patches' layer, and the `run` steps that follow it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,7 +27,10 @@ def finish(
     late_steps: StepBuilder,
     reader: BaseReader,
 ) -> PreparedImage:
-    """The image with all its layers, as far as its steps are built."""
+    """Add the patches' layer to the prepared image, and then the layers of the later steps.
+
+    Steps that are not cached, and may not be built, are left out.
+    """
     image = patched.prepared.image
     if patched.files.changes:
         names = ", ".join(patch.name for patch in patches)
@@ -38,7 +41,11 @@ def finish(
 
 
 def with_finished_packages(patched: Patched, finished: PreparedImage) -> Patched:
-    """What the built-in test must find, where a step after the patches changed packages again."""
+    """Update the record of changed packages with what the steps after the patches did.
+
+    The built-in test then expects the final versions, and skips the installed modules that those
+    steps changed.
+    """
     prepared = patched.prepared
     if finished.packages == prepared.packages:
         return patched

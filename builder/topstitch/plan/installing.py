@@ -35,6 +35,7 @@ def change_packages(
     cache: Cache,
     progress: Progress,
 ) -> PreparedImage:
+    """Uninstall and install the recipe's packages, and return the image with their layer."""
     interpreter = _interpreter(recipe, prepared)
     platform = prepared.image.platform
     target = wheel_target(prepared.files, interpreter, platform)
@@ -79,6 +80,7 @@ def change_packages(
 
 
 def _interpreter(recipe: Recipe, prepared: PreparedImage) -> Interpreter:
+    """The Python to install into. Raises if there is none, or PATH and VIRTUAL_ENV disagree."""
     interpreter, venv = prepared.python.interpreter, prepared.python.inactive_venv
     place = recipe.document.place(["install" if recipe.keys.install else "uninstall"])
     if interpreter is None:
@@ -90,6 +92,7 @@ def _interpreter(recipe: Recipe, prepared: PreparedImage) -> Interpreter:
 
 
 def _uninstall(recipe: Recipe, installation: Installation, progress: Progress) -> None:
+    """Remove each distribution under `uninstall`. An absent one warns; a likely typo raises."""
     live = installation.live
     for index, name in enumerate(recipe.keys.uninstall):
         place = recipe.document.place(["uninstall", index])
@@ -106,7 +109,7 @@ def _uninstall(recipe: Recipe, installation: Installation, progress: Progress) -
 
 
 def _mistyped(name: str, installed: list[str]) -> str | None:
-    """The distribution that a name misses by one letter, and that would stay in the image."""
+    """The installed distribution whose name differs from `name` by one letter, if any."""
     # Another CUDA version, as in nvidia-nccl-cu13, is another distribution.
     others = (each for each in installed if re.sub(r"\d", "", each) != re.sub(r"\d", "", name))
     return next((each for each in others if _shortened(each) & _shortened(name)), None)
@@ -119,7 +122,10 @@ def _shortened(name: str) -> set[str]:
 
 
 def _for_target(recipe: Recipe, target: WheelTarget) -> list[tuple[Place, Wanted]]:
-    """One entry for each distribution. Of several local wheels, the one that fits counts."""
+    """The `install` entries that apply to the image, each with its place in the recipe.
+
+    There is one for each distribution: of several local wheels, the one that fits the image.
+    """
     fitting: dict[str, tuple[Place, Wanted]] = {}
     unfit: dict[str, tuple[Place, Wanted]] = {}
     for index, text in enumerate(recipe.keys.install):
@@ -139,7 +145,10 @@ def _for_target(recipe: Recipe, target: WheelTarget) -> list[tuple[Place, Wanted
 
 
 def _is_needed(wanted: Wanted, installation: Installation, progress: Progress) -> bool:
-    """As with pip, `torch==2.9.0` leaves the vendor's 2.9.0+xpu in place."""
+    """Whether an `install` entry must be installed. Warns if the image already satisfies it.
+
+    As with pip, `torch==2.9.0` leaves the vendor's 2.9.0+xpu in place.
+    """
     found = installation.live.get(wanted.name)
     if wanted.is_exact_file or found is None or not found.satisfies(wanted.requirement):
         return True
@@ -152,6 +161,7 @@ def _is_needed(wanted: Wanted, installation: Installation, progress: Progress) -
 
 @contextmanager
 def _blaming(place: Place) -> Iterator[None]:
+    """Attach a place in the recipe to each input error in the block that has none."""
     try:
         yield
     except InputError as error:

@@ -22,7 +22,7 @@ _HARDWARE = re.compile(r"(?<![a-z])(cu(?=\d|da)|rocm|xpu|hpu|cpu)")
 
 
 class PackageComparison:
-    """The distributions of an image beside the vendor's. Making one may read every layer."""
+    """Compares an image's distributions with the vendor's. Creating one may read every layer."""
 
     def __init__(self, recipe: Recipe, image: PreparedImage):
         self._recipe, self._image = recipe, image
@@ -69,6 +69,7 @@ class PackageComparison:
         return {each: self._severity(each, before) for each in after if each not in before}
 
     def findings(self) -> Iterator[Finding]:
+        """A finding for each replaced vendor build, and for each newly unmet requirement."""
         for change in self.changes:
             yield from self._replaced_build(change)
         for unmet, severity in self.unmet.items():
@@ -78,12 +79,17 @@ class PackageComparison:
             yield Finding(severity, FindingKind.UNMET_REQUIREMENT, None, None, message)
 
     def _modules(self, distribution: Distribution) -> Iterator[Target]:
+        """The top-level modules that a distribution installed."""
         files = self._image.files
         recorded = filter(files.entry, distribution.recorded(files) or ())
         return (Target(*each) for each in top_level_modules(recorded, distribution.site).items())
 
     def _severity(self, unmet: UnmetRequirement, before: list[UnmetRequirement]) -> Severity:
-        """An error only for what is absent or too old, and was not so in the vendor's image."""
+        """The severity of a newly unmet requirement.
+
+        It is an error only if the package is absent or too old, and was not so in the vendor's
+        image.
+        """
         earlier = [each for each in before if (each.user, each.name) == (unmet.user, unmet.name)]
         was_absent = any(each.found is None for each in earlier)
         was_too_old = any(each.is_too_old for each in earlier)
@@ -94,6 +100,11 @@ class PackageComparison:
         return Severity.ERROR if is_worse and not self._image.lacks_run_steps else Severity.WARNING
 
     def _replaced_build(self, change: PackageChange) -> Iterator[Finding]:
+        """A finding if a vendor's build, such as 2.9.0+xpu, is replaced by another kind.
+
+        A plain version is an error, and a build for other hardware a warning. A distribution under
+        `uninstall` gets no finding.
+        """
         if not (change.old and change.new) or change.name in self._recipe.keys.uninstall:
             return
         old, new = (version.partition("+")[2] for version in (change.old, change.new))

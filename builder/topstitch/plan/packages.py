@@ -1,4 +1,4 @@
-"""Bring a vendor's image to the state that the patches go on: its `run` steps and packages."""
+"""Prepare a vendor's image for the patches: add the recipe's early `run` steps and packages."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,6 +21,7 @@ def prepare_image(
     reader: BaseReader,
     progress: Progress,
 ) -> PreparedImage:
+    """The vendor's image after the early `run` steps, `uninstall` and `install`."""
     prepared = without_packages(recipe, vendors, reader.files(vendors))
     prepared = after_steps(recipe, prepared, early_steps, reader)
     if not (recipe.keys.install or recipe.keys.uninstall):
@@ -46,6 +47,7 @@ def after_steps(
 
 
 def _with_net_changes(recipe: Recipe, image: PreparedImage) -> PreparedImage:
+    """The image with its package changes worked out afresh, against the vendor's image."""
     from topstitch.plan.package_changes import PackageComparison
 
     return PackageComparison(recipe, image).as_prepared()

@@ -25,7 +25,7 @@ _AWAITS_RUN_STEPS = "its target may come from a `run` step; `topstitch build` bu
 
 @dataclass(frozen=True)
 class PreparedImage:
-    """What the patches go on: the base with the recipe's `run` steps and packages."""
+    """The image that patches are applied to: the base with the recipe's steps and packages."""
 
     image: Image
     files: FileView
@@ -36,20 +36,23 @@ class PreparedImage:
     package_files: Overlay | None = None  # The package layer, if there is one.
     package_modules: tuple[Target, ...] = ()  # The top-level modules that were installed.
     empty_steps: tuple[RunStep, ...] = ()  # The `run` steps that changed no file.
-    lacks_run_steps: bool = False  # The recipe has some, and they are not built.
+    lacks_run_steps: bool = False  # The recipe has `run` steps that are not built.
 
     @property
     def versions(self) -> dict[str, str | None]:
+        """The new version of each changed package, or None for one that was removed."""
         return {change.name: change.new for change in self.packages}
 
     def moved_to(self, recipe: Recipe, image: Image, files: FileView) -> Self:
-        """The same record, for the image with further layers."""
+        """This record for a later stage of the image, with its Python environment found anew."""
         python = without_packages(recipe, image, files).python
         return replace(self, image=image, files=files, python=python)
 
 
 @dataclass(frozen=True)
 class Patched:
+    """One platform's prepared image, its files after the patches, and each patch's outcome."""
+
     prepared: PreparedImage
     files: Overlay
     outcomes: tuple[Outcome, ...]  # One for each patch.
@@ -60,11 +63,12 @@ class Patched:
 
     @property
     def live_targets(self) -> list[Target]:
-        """All that the image's Python must find as it was built."""
+        """The patched files and installed modules, which the image's Python must really load."""
         return list(dict.fromkeys([*self.targets, *self.prepared.package_modules]))
 
 
 def apply_patches(prepared: PreparedImage, patches: Sequence[Patch], progress: Progress) -> Patched:
+    """Apply the patches in order. If all apply, drop stale bytecode and update RECORD files."""
     edits = [patch.edits for patch in patches]
     outcomes, files = apply_stack(edits, prepared.files, prepared.python.locate)
     outcomes = [_explained(*each, prepared) for each in zip(outcomes, patches, strict=True)]
@@ -78,6 +82,7 @@ def apply_patches(prepared: PreparedImage, patches: Sequence[Patch], progress: P
 def _mention_other_copies(
     python: PythonEnvironment, targets: Sequence[Target], progress: Progress
 ) -> None:
+    """Say which copy Python imports, for each patched package that the image has twice."""
     for top in sorted({target.name.partition("/")[0] for target in targets} - {""}):
         package = python.package(top)
         if package and (others := package.others):
@@ -87,7 +92,7 @@ def _mention_other_copies(
 
 
 def _explained(outcome: Outcome, patch: Patch, prepared: PreparedImage) -> Outcome:
-    """A target is missing too when Python takes a plain folder for its package."""
+    """Add a note to a `missing` outcome if a plain folder hides the installed package."""
     if outcome.state is not State.MISSING:
         return outcome
     tops = {top for edit in patch.edits for top in _packages_found(edit, prepared)}
@@ -109,7 +114,10 @@ def _packages_found(edit: Edit, prepared: PreparedImage) -> set[str]:
 
 
 def _awaits_run_steps(patch: Patch, outcome: Outcome, prepared: PreparedImage) -> bool:
-    """Whether all that is missing lies outside the base's packages, so a step may bring it."""
+    """Whether a `run` step that is not built may create the targets that a patch misses.
+
+    That is so only if they all lie outside the base's packages.
+    """
     if outcome.state is not State.MISSING or not prepared.lacks_run_steps:
         return False
     tried = ((edit, edit.apply(prepared.files, prepared.python.locate)) for edit in patch.edits)
@@ -141,7 +149,11 @@ def patch_results(
 
 
 def without_packages(recipe: Recipe, image: Image, files: FileView) -> PreparedImage:
-    """What counts is how the finished image starts, so the recipe's `config` takes part."""
+    """Wrap an image as a `PreparedImage` that records no `run` steps or package changes.
+
+    Its Python environment is found with the recipe's `config` applied, since that is how the
+    finished image starts.
+    """
     keys = recipe.keys.config
     changes = ConfigChanges(keys.env, {}, keys.entrypoint, keys.cmd, keys.user, keys.workdir)
     config = with_config(image, changes).config

@@ -1,4 +1,4 @@
-"""The steps that every command starts with: base, files, edits."""
+"""Make the plan that every command starts from: open the base, and apply the patches in memory."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -52,7 +52,7 @@ class Plan:
     left_out: tuple[LeftOut, ...]
     late_steps: StepBuilder  # Those with `after: patches`.
     reader: BaseReader
-    frozen_entry: LockedBase | None = None  # With --locked, the lock's entry stays as it is.
+    frozen_entry: LockedBase | None = None  # With --locked: the lock's entry, kept as is.
 
     @property
     def result(self) -> Result:
@@ -71,13 +71,13 @@ class Plan:
 
     @cached_property
     def judged(self) -> Result:
-        """The verdict on this recipe and base: `result` with all findings.
+        """The result with all findings added, which is the verdict on this recipe and base.
 
         Every command takes its answer from here, and adds no rule of its own.
         """
         recipe, allow = self.recipe, self.recipe.keys.allow
         result = with_findings(self.result, self.patches, self.platforms).allowing(allow)
-        # Steps after the patches may compile for long, so they wait until the patches are sound.
+        # Steps after the patches may compile for long, so they run only if nothing has failed.
         if self.late_steps.steps and not result.has_failure:
             images = self.finished
         else:
@@ -88,7 +88,10 @@ class Plan:
         return with_profile_findings(result, recipe, images, self._left_bases).allowing(allow)
 
     def _left_bases(self) -> Iterator[ServerImage]:
-        """The locked bases that the recipe moves away from: none if the lock holds this one."""
+        """Open the locked bases that this base replaces, to compare their servers with its own.
+
+        Bases of the same repository are preferred. There are none if the lock holds this base.
+        """
         recipe, entries = self.recipe, () if self.lock.base(self.named) else self.lock.bases
         bases = [parse_reference(each.base, recipe.file.parent).at(each.digest) for each in entries]
         for base in [each for each in bases if each.name == self.named.name] or bases:
@@ -106,11 +109,15 @@ class Plan:
         )
 
     def with_patches(self, patches: Sequence[Patch]) -> Self:
+        """This plan with other patches applied to the same prepared images."""
         platforms = (apply_patches(each.prepared, patches, SILENT) for each in self.platforms)
         return replace(self, patches=tuple(patches), platforms=tuple(platforms))
 
     def needed_by(self, name: str) -> list[Patch] | None:
-        """The earlier patches without which this one does not apply. None if it does not anyway."""
+        """The earlier patches that the named patch needs in order to apply.
+
+        None if the plan has no such patch, or it does not apply even with all of them.
+        """
         names, prepared = [patch.name for patch in self.patches], self.platforms[0].prepared
         if name not in names:
             return None
@@ -119,7 +126,7 @@ class Plan:
         return None if needed is None else [self.patches[number] for number in needed]
 
     def applying(self) -> Self:
-        """This plan, or an error that names each patch which does not apply."""
+        """Return this plan if every patch applies. Otherwise raise, naming each that does not."""
         problems = [
             Problem("\n".join([f"{patch.name}: {patch.state}", *patch.notes]))
             for patch in self.result.patches
@@ -130,7 +137,7 @@ class Plan:
         return self
 
     def sound(self) -> Self:
-        """This plan, or an error that names each patch and finding that would stop a build."""
+        """Return this plan if every patch applies and no finding is an error. Otherwise raise."""
         if errors := [each for each in self.applying().judged.all_findings if each.is_error]:
             remedy = "Correct it, or accept it with `allow`."
             raise CheckError.of([Problem(str(each), remedy) for each in errors])
@@ -138,12 +145,14 @@ class Plan:
 
     @property
     def hunks(self) -> tuple[LockedHunk, ...]:
+        """The file and function in which each hunk applied, for the lock."""
         outcomes = (outcome for each in self.platforms for outcome in each.outcomes)
         homes = dict.fromkeys(home for outcome in outcomes for home in outcome.homes)
         return tuple(LockedHunk(**asdict(home)) for home in homes)
 
     @property
     def locked_base(self) -> LockedBase:
+        """The lock's entry for this base: its digest, wheels and hunks."""
         return LockedBase(
             base=str(self.named),
             digest=self.base.images.digest,
@@ -168,8 +177,9 @@ def make_plan(
 ) -> Plan:
     """Apply a recipe to a base. A base that the lock knows is read at its locked digest.
 
-    `lock` is by default the one beside the recipe. With `locked`, it must hold all that is needed.
-    Only when `building` is the base's signature checked, and may Docker build the `run` steps.
+    `lock` is by default the one beside the recipe. With `locked`, it must already hold the base and
+    its wheels. With `building`, the base's signature is checked, and Docker may build the `run`
+    steps.
     """
     lock = lock or read_lock(recipe.lock_file)
     entry = lock.base(named)
@@ -208,12 +218,13 @@ def make_plan(
 
 
 def open_base(recipe: Recipe, lock: Lock, base: ImageReference, reader: BaseReader) -> Base:
-    """Open a base with the lock's layer index. One that is gone is read from a published image."""
+    """Open a base with the lock's layer index, or from a published image if the base is gone."""
     index, copies = _pinned_index(recipe, lock, base), published_copies(recipe, lock, base)
     return reader.open(base, recipe.platforms, index, copies)
 
 
 def _pinned_index(recipe: Recipe, lock: Lock, base: ImageReference) -> Reference | None:
+    """The reference of the layer index that the lock records for this base, if any."""
     target = recipe.destination
     if recipe.keys.layer_index and isinstance(target, Reference) and isinstance(base, Reference):
         return target.at(digest) if (digest := lock.layer_index(target.name, str(base))) else None
@@ -221,7 +232,11 @@ def _pinned_index(recipe: Recipe, lock: Lock, base: ImageReference) -> Reference
 
 
 def _held_to_locked_bases(plan: Plan, reader: BaseReader) -> Plan:
-    """Keep hunks in the functions where they apply on the locked bases, if the lock lacks some."""
+    """Bind a new base's hunks to the functions in which they apply on the locked bases.
+
+    This is for hunks that the lock does not record yet. Their functions are found by planning each
+    locked base.
+    """
     known = [hunk for each in plan.lock.bases for hunk in each.hunks]
     if {each.hunk for each in plan.hunks} <= {each.hunk for each in known}:
         return plan
@@ -234,5 +249,6 @@ def _held_to_locked_bases(plan: Plan, reader: BaseReader) -> Plan:
 
 
 def _with_sources_rebuilt(patch: Patch) -> Patch:
+    """Mark a patch's diffs as followed by a `run` step that may compile their sources."""
     edits = (replace(e, is_rebuilt=True) if isinstance(e, Diff) else e for e in patch.edits)
     return replace(patch, edits=tuple(edits))

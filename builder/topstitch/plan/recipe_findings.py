@@ -15,7 +15,10 @@ from topstitch.secrets import masked
 def with_package_findings(
     result: Result, recipe: Recipe, images: Sequence[PreparedImage]
 ) -> Result:
-    """Add the package changes, their findings and the empty steps. `images` are patched."""
+    """Add the package changes, their findings, and the `run` steps that changed no file.
+
+    `images` has each platform's image with the patches applied.
+    """
     findings = [*result.findings, *(each for image in images for each in _empty_steps(image))]
     packages, unmet = list[PackageChange](), list[str]()
     for image in images:
@@ -41,7 +44,10 @@ def with_profile_findings(
     images: Sequence[PreparedImage],
     earlier: Callable[[], Iterable[ServerImage]],
 ) -> Result:
-    """Add the flags and variables that the server does not take. `earlier` are the locked bases."""
+    """Add findings for the recipe's flags and variables that the server does not take.
+
+    `earlier` opens the locked bases that this base replaces.
+    """
     # A patch that does not apply, or a step that is not built, may bring the flag.
     has_all = all(patch.state.is_fine for patch in result.patches)
     findings = [
@@ -53,6 +59,7 @@ def with_profile_findings(
 
 
 def _empty_steps(image: PreparedImage) -> Iterator[Finding]:
+    """An error finding for each `run` step that changed no file."""
     for step in image.empty_steps:
         first_line = masked(step.command, ()).strip().partition("\n")[0]
         program = first_line.partition(" ")[0].rpartition("/")[2]

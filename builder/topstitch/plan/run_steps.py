@@ -1,4 +1,4 @@
-"""A recipe's `run` steps, as layers on the base. They are kept while their inputs stand."""
+"""Build a recipe's `run` steps as layers, which are cached until their inputs change."""
 
 import hashlib
 import json
@@ -24,7 +24,7 @@ from topstitch.store.cache import Cache
 
 
 class _NotBuiltError(TopstitchError):
-    pass
+    pass  # The steps are not in the cache, and building them is not allowed.
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class BuiltSteps:
 
 @dataclass(frozen=True)
 class StepBuilder:
-    """Puts the layers of some steps on an image. Without `may_build`, Docker is not used."""
+    """Adds the layers of `run` steps to an image. Without `may_build`, it uses only the cache."""
 
     steps: Sequence[RunStep]
     may_build: bool
@@ -43,7 +43,7 @@ class StepBuilder:
     progress: Progress
 
     def on(self, image: Image) -> BuiltSteps | None:
-        """The image after the steps; None if they were never built here, and may not be."""
+        """The image after the steps, or None if they are not cached and may not be built."""
         commands, files = with_files(self.steps)
         inputs: list[object] = [image.config.digest, [each.script for each in commands]]
         start = image
@@ -67,6 +67,7 @@ class StepBuilder:
         return self._with_layers(image, file)
 
     def _with_layers(self, image: Image, file: Path) -> BuiltSteps:
+        """Add the layers in a cache file, as `_build` wrote it, to the image."""
         # One file, so that the cache keeps or drops it whole: a line of JSON, then the blobs.
         with file.open("rb") as stream:
             header, start = json.loads(stream.readline()), stream.tell()
@@ -83,6 +84,7 @@ class StepBuilder:
 
 
 def _build(image: Image, commands: Sequence[StepCommand], file: Path, progress: Progress) -> None:
+    """Run the steps with Docker, and write their layers to one cache file."""
     from topstitch.engine.building import build_image, extract_layers, new_layers
     from topstitch.engine.client import Engine
     from topstitch.engine.loading import load
@@ -121,6 +123,7 @@ def _describe(blob: Path) -> Descriptor:
 
 
 def _read(file: Path, start: int, descriptor: Descriptor) -> Iterator[bytes]:
+    """Stream one layer's blob from its offset in the cache file, and verify its digest."""
     with file.open("rb") as stream:
         stream.seek(start)
         size = descriptor.size

@@ -38,7 +38,7 @@ def select_patches(
 
 
 def _refuse_mistyped_skip(recipe: Recipe, name: str) -> None:
-    """Raise if `skip` nearly names a patch, which would then go into the image after all."""
+    """Raise if a name under `skip` looks like a typo: the patch would be applied after all."""
     names = [patch.name for patch in recipe.patches]
     # Patches such as pr-123 and pr-124 differ in digits alone, and are unrelated.
     others = [] if _letters(name) in ("pr", "") else names
@@ -56,6 +56,7 @@ def _letters(text: str) -> str:
 
 
 def _why_left_out(entry: ListedPatch, images: Sequence[PreparedImage]) -> str | None:
+    """Why an installed distribution's version rules a patch out, or None if it does not."""
     versions = entry.versions
     if versions is None or versions.distribution is None:
         return None
@@ -86,7 +87,10 @@ def _why_left_out(entry: ListedPatch, images: Sequence[PreparedImage]) -> str | 
 
 
 def _refuse_slip(entry: ListedPatch, name: str, image: PreparedImage) -> None:
-    """A wrong name would publish the image without the patch."""
+    """Raise if the absent distribution that a patch's `versions` names looks like a mistake.
+
+    With a wrong name, the image would be published without the patch.
+    """
     from topstitch.python_env.installed import installed_versions, module_name
 
     # Names that differ in digits alone, as for CUDA 12 and 13, are different distributions.

@@ -1,4 +1,4 @@
-"""The project's files that `run` steps take, in a folder that each step removes again."""
+"""Place the project files that `run` steps use in a folder, which each step removes again."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,8 @@ def with_files(steps: Sequence[RunStep]) -> tuple[list[StepCommand], Overlay]:
     """The steps' commands, and the files that they expect."""
     commands, files = [], Overlay(LayeredView([]))
     for number, step in enumerate(steps, 1):
-        # At the top, since overlayfs lists a leftover whiteout in a folder that only one layer has.
+        # The folder is at the root, since overlayfs lists a leftover whiteout in a folder that only
+        # one layer has.
         folder = f"/.topstitch-{'late' if step.after else 'run'}-{number}"
         commands.append(StepCommand(step.script, folder if step.files else None))
         for path in step.files:

@@ -1,4 +1,4 @@
-"""Values of `config.env` that were written as for a Dockerfile, which would expand them."""
+"""Catch `config.env` values that expect `$NAME` to be expanded, as it is in a Dockerfile."""
 
 import re
 

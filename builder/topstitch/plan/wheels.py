@@ -1,4 +1,4 @@
-"""From an entry of `install` to a wheel on disk: the locked one, if the lock has it."""
+"""Fetch the wheel for an entry of `install`: the locked one, if the lock has it."""
 
 import hashlib
 import re
@@ -21,6 +21,8 @@ from topstitch.store.cache import Cache
 
 @dataclass(frozen=True)
 class WheelFetcher:
+    """Gets the wheels for one platform, from local files, the cache or a package index."""
+
     target: WheelTarget
     platform: str
     lock_file: Path
@@ -30,6 +32,7 @@ class WheelFetcher:
     progress: Progress
 
     def fetch(self, wanted: Wanted) -> tuple[LockedWheel, Path]:
+        """The lock entry and the file of a wheel. One that is not locked yet is resolved first."""
         locked = self._locked(wanted)
         if wanted.file:
             wheel = self._described(wanted, wanted.file)
@@ -48,6 +51,8 @@ class WheelFetcher:
         return locked, self._cached(wanted, locked)
 
     def _cached(self, wanted: Wanted, locked: LockedWheel) -> Path:
+        """The file of a locked wheel in the cache, downloaded first if need be."""
+
         def download(to: Path) -> None:
             self.progress.step(f"Downloading {locked.filename}")
             with TemporaryDirectory(prefix="topstitch-") as folder:
@@ -56,7 +61,7 @@ class WheelFetcher:
         return self.cache.file("wheels", f"{locked.sha256}.whl", download)
 
     def _download(self, wanted: Wanted, locked: LockedWheel | None, into: Path) -> Path:
-        # Without its marker, which pip would judge by this machine instead of the image.
+        # Drop the marker, which pip would evaluate for this machine instead of the image.
         requirement = wanted.requirement.url or f"{wanted.name}{wanted.requirement.specifier}"
         if locked and not wanted.requirement.url:
             requirement = f"{wanted.name}=={parse_wheel_filename(locked.filename)[1]}"
@@ -64,6 +69,7 @@ class WheelFetcher:
         return download_wheel(requirement, sha256, self.target, self.lock_file.parent, into)
 
     def _locked(self, wanted: Wanted) -> LockedWheel | None:
+        """The lock's wheel for an `install` entry, if it has one that fits the image."""
         for wheel in self.locked:
             if (wheel.platform, wheel.requirement) != (self.platform, wanted.label):
                 continue
@@ -80,6 +86,7 @@ class WheelFetcher:
         return None
 
     def _require_unlocked(self, wanted: Wanted) -> None:
+        """Raise under --locked, where a wheel that the lock lacks may not be used."""
         if self.must_be_locked:
             raise InputError(
                 f"the lock does not hold this wheel of {wanted.label} for {self.platform}",
@@ -88,6 +95,7 @@ class WheelFetcher:
             )
 
     def _described(self, wanted: Wanted, file: Path) -> LockedWheel:
+        """The lock entry for a wheel file."""
         return LockedWheel(
             platform=self.platform,
             requirement=wanted.label,

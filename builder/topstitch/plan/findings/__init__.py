@@ -1,1 +1,1 @@
-"""Whether patches that apply also fit the base, and are what runs."""
+"""Check that patches which apply also fit the base, and that the patched code is what runs."""

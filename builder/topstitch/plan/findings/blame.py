@@ -25,6 +25,8 @@ class Revision:
 
 
 class Blame:
+    """Traces files and findings to the patches that caused them, by their index in the stack."""
+
     def __init__(self, patched: Patched):
         self._patched = patched
         self._writers: dict[str, list[int]] = {}
@@ -41,7 +43,11 @@ class Blame:
         return self._writers.get(path, [])
 
     def of(self, finding: Finding, sources: list[str]) -> int:
-        """The patch that wrote the line; else one that changed a name in the message."""
+        """The index of the patch that a finding belongs to.
+
+        That is the patch that wrote the line, or else the one whose changes mention most of the
+        names in the message. `sources` are the changed Python files.
+        """
         path = finding.file or ""
         if path not in sources and path in self._writers:
             return self._writers[path][-1]
@@ -62,6 +68,7 @@ class Blame:
         return max(candidates, key=mentions).patch
 
     def _revisions(self, path: str) -> list[Revision]:
+        """The text of a file before and after each patch that changes it."""
         revisions = []
         files: FileView = self._patched.prepared.files
         text = read_source(files, path)
@@ -75,6 +82,7 @@ class Blame:
 
 
 def _changed_text(revision: Revision) -> str:
+    """The lines that a revision adds or removes, and the path if it removes the file."""
     old, new = Counter(revision.before.split("\n")), Counter(revision.after.split("\n"))
     removed_module = [] if revision.after else [revision.path]
     return "\n".join([*(old - new), *(new - old), *removed_module])

@@ -12,11 +12,12 @@ import yaml
 from topstitch.files.view import FileView, Kind
 from topstitch.results.findings import Finding, FindingKind, Severity
 
-_Complaint = tuple[int | None, str]  # With its line.
+_Complaint = tuple[int | None, str]  # A parse error's line and message.
 _SHELL_SCRIPT = re.compile(rb"#![^\n]*\b(?:ba|da|a)?sh\b")
 
 
 def data_file_finding(before: FileView, after: FileView, path: str) -> Finding | None:
+    """A finding if a patched data file or script does not parse, unless it did not before."""
     data = after.read(path)
     form = form_of(path, data)
     if form is None or not can_parse(form) or (complaint := _complaint(form, data)) is None:
@@ -32,15 +33,18 @@ def data_file_finding(before: FileView, after: FileView, path: str) -> Finding |
 
 
 def form_of(path: str, data: bytes) -> str | None:
+    """The name of a file's format, such as "JSON", from its extension or its shebang line."""
     by_name = (form for form, (endings, _) in _FORMS.items() if path.lower().endswith(endings))
     return next(by_name, "shell" if _SHELL_SCRIPT.match(data) else None)
 
 
 def can_parse(form: str) -> bool:
+    """Whether this machine can parse the format. Shell scripts need bash."""
     return form != "shell" or bool(shutil.which("bash"))
 
 
 def _complaint(form: str, data: bytes) -> _Complaint | None:
+    """The parse error in a file of the given format, or None if it parses."""
     try:
         return _FORMS[form][1](data)
     except UnicodeDecodeError as error:

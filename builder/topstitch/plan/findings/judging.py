@@ -27,11 +27,14 @@ _PYTHON_SCRIPT = re.compile(rb"#![^\n]*\bpython[\d.]*\s")
 
 @dataclass
 class _OfPatch:
+    """The findings of one patch, and what could not be checked in it."""
+
     findings: list[Finding] = field(default_factory=list)
     not_judged: list[str] = field(default_factory=list)
 
 
 def with_findings(result: Result, patches: Sequence[Patch], platforms: Sequence[Patched]) -> Result:
+    """Add each patch's findings to a result, and one for an image with too many layers."""
     found = [_OfPatch() for _ in patches]
     for patched in platforms:
         _judge(patched, patches, found)
@@ -49,6 +52,7 @@ def with_findings(result: Result, patches: Sequence[Patch], platforms: Sequence[
 
 
 def _judge(patched: Patched, patches: Sequence[Patch], found: list[_OfPatch]) -> None:
+    """Run every check on one platform's changed files, and add the findings to `found`."""
     blame, before, after = Blame(patched), patched.prepared.files, patched.files
     written, removed = _changed_files(patched)
     readable = [path for path, size in written.items() if size <= LARGEST_SOURCE]
@@ -114,7 +118,10 @@ def _is_python(patched: Patched, path: str) -> bool:
 
 
 def _may_be_mended_by(finding: Finding, patched: Patched, patches: Sequence[Patch]) -> str | None:
-    """A patch that was left out of the stack, and whose text has the name that is missing."""
+    """The name of a patch that failed to apply, and that may define what a finding misses.
+
+    It is enough that the patch's text holds the missing name.
+    """
     names = [name.rpartition(".")[2] for name in re.findall(r"`([\w.]+)`", finding.message)]
     for patch, outcome in zip(patches, patched.outcomes, strict=True):
         if finding.is_error and finding.line and names and not outcome.state.is_fine:
@@ -139,7 +146,7 @@ def _in_order(findings: list[Finding]) -> list[Finding]:
 
 
 def _merged(not_judged: list[str]) -> list[str]:
-    """One line for all the names that share a reason."""
+    """Merge the "not judged" notes that share a reason into one line with all their names."""
     by_reason: dict[str, list[str]] = {}
     for what in sorted(set(not_judged)):
         named = re.fullmatch(r"(`[\w.]+`)(, .*)", what)

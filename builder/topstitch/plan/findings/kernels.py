@@ -1,4 +1,4 @@
-"""A patched kernel source that may never be compiled: a prebuilt or a cached kernel runs."""
+"""Find patched kernel sources that may have no effect, since a prebuilt or cached kernel runs."""
 
 import posixpath
 import re
@@ -31,7 +31,11 @@ def is_kernel_source(path: str) -> bool:
 
 
 def kernel_findings(patched: Patched, paths: list[str]) -> Iterator[Finding]:
-    """For each library, on its first patched source; and on each that has a prebuilt twin."""
+    """Findings for patched kernel sources that prebuilt code or a JIT cache may override.
+
+    Each source with a prebuilt file of the same name that is loaded instead gets an error. Warnings
+    are given once for each library.
+    """
     by_library: dict[str, list[str]] = {}
     owners = Owners(patched.files)
     for path in paths:
@@ -80,6 +84,7 @@ def _library(patched: Patched, path: str) -> str | None:
 
 
 def _loaded_first(files: FileView, library: str) -> list[str]:
+    """The prebuilt kernels, from another package, that a library loads instead of compiling."""
     site, top = posixpath.split(library)
     return [path for name in _PREBUILT_BY.get(top, ()) for path in _below(files, f"{site}/{name}")]
 
@@ -95,11 +100,13 @@ def _shipped(files: FileView, library: str, records: list[str]) -> list[str]:
 
 
 def _below(files: FileView, folder: str) -> list[str]:
+    """The compiled files below a folder."""
     found = walk(files, folder)
     return [path for path, entry in found if entry.kind is Kind.FILE and _COMPILED.search(path)]
 
 
 def _twin(source: str, compiled: list[str]) -> str | None:
+    """The compiled file that has the same name as a source, apart from its extension."""
     return next((path for path in compiled if _stem(path) == _stem(source)), None)
 
 
@@ -108,4 +115,5 @@ def _stem(path: str) -> str:
 
 
 def _top_of(path: str, library: str) -> str:
+    """The top-level package, beside `library` or the same, that holds a path."""
     return posixpath.relpath(path, posixpath.dirname(library)).partition("/")[0]

@@ -13,7 +13,10 @@ from topstitch.results.findings import Finding, FindingKind, Severity
 def with_package_users(
     result: Result, platforms: Sequence[Patched], finished: Sequence[PreparedImage]
 ) -> Result:
-    """`finished` has each platform's image with its patches, and any steps after them."""
+    """Add the findings in code that uses a changed package, except those that a patch has.
+
+    `finished` has each platform's image with its patches, and any steps after them.
+    """
     found = [each for pair in zip(platforms, finished, strict=True) for each in _of_image(*pair)]
     of_patches = {(it.file, it.line, it.message) for each in result.patches for it in each.findings}
     new = {each for each in found if (each.file, each.line, each.message) not in of_patches}
@@ -22,6 +25,7 @@ def with_package_users(
 
 
 def _of_image(patched: Patched, image: PreparedImage) -> list[Finding]:
+    """The findings in code that uses the changed packages, on one platform."""
     changed = changed_packages(image, image.vendor_files, patched.prepared.files)
     changed |= changed_packages(image, patched.files, image.files)
     try:

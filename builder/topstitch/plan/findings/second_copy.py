@@ -1,4 +1,4 @@
-"""An unpatched copy of a patched package in the folder in which the server starts."""
+"""Find an unpatched copy of a patched package in the folder in which the server starts."""
 
 import posixpath
 from collections.abc import Iterator, Sequence
@@ -19,12 +19,16 @@ _CHECKOUT_NAMES = ("src", "source")
 def with_second_copies(
     result: Result, platforms: Sequence[Patched], finished: Sequence[PreparedImage]
 ) -> Result:
-    """Add one finding for each such package. The remedy is the recipe's, so it is no patch's."""
+    """Add a finding for each patched package with an unpatched copy in the working folder.
+
+    The findings belong to the image and not to a patch, since the remedy lies in the recipe.
+    """
     found = (each for pair in zip(platforms, finished, strict=True) for each in _of_image(*pair))
     return replace(result, findings=tuple(dict.fromkeys([*result.findings, *found])))
 
 
 def _of_image(patched: Patched, image: PreparedImage) -> Iterator[Finding]:
+    """The findings for unpatched copies in the working folder, on one platform."""
     python = patched.prepared.python
     by_package: dict[str, list[Target]] = {}
     for target in patched.targets:
@@ -41,7 +45,8 @@ def _of_image(patched: Patched, image: PreparedImage) -> Iterator[Finding]:
         copy = posixpath.join(folder, top)
         marker = copy if top.endswith(".py") else f"{copy}/__init__.py"
         is_checkout = posixpath.basename(folder).lower() in (top.lower(), *_CHECKOUT_NAMES)
-        # Proving absence takes every layer. Where nothing hints at a copy, the gate looks instead.
+        # Proving that there is no copy means reading every layer. Unless the folder's name hints at
+        # a checkout, that is left to the built-in test.
         views = patched.files.top_views() if is_checkout else [package.seen_in]
         if not any(kind_at(view, marker) is Kind.FILE for view in views):
             continue
@@ -57,7 +62,10 @@ def _of_image(patched: Patched, image: PreparedImage) -> Iterator[Finding]:
 
 
 def _server_folder(patched: Patched, package: LivePackage) -> str:
-    """The working folder after the `cd` of each script that lies in the package's layers."""
+    """The folder in which the server starts, after any `cd` in its start-up scripts.
+
+    Only the layers that were read to find the package are searched for those scripts.
+    """
     launch = patched.prepared.python.launch
     depth = sum(1 for _ in package.seen_in.top_views())
     files = list(patched.files.top_views())[depth - 1]
@@ -66,6 +74,7 @@ def _server_folder(patched: Patched, package: LivePackage) -> str:
 
 
 def _is_unpatched(patched: Patched, files: FileView, folder: str, target: Target) -> bool:
+    """Whether the copy of a patched file in `folder` differs from it, and is not patched too."""
     path = real_path(files, posixpath.join(folder, target.name))
     if path in patched.files.changes or kind_at(files, target.path) is Kind.FOLDER:
         return False

@@ -1,4 +1,4 @@
-"""A patched module that Python never imports, because it finds another of that name first."""
+"""Find patched modules that Python never imports, because another of that name comes first."""
 
 import posixpath
 import sys
@@ -13,12 +13,14 @@ from topstitch.results.findings import Finding, FindingKind, Severity
 
 
 def shadowing_finding(patched: Patched, target: Target) -> Finding | None:
+    """A finding if Python imports something else in place of a patched file."""
     for severity, message in _rivals(patched, target):
         return Finding(severity, FindingKind.SHADOWED, target.path, None, message)
     return None
 
 
 def _rivals(patched: Patched, target: Target) -> Iterator[tuple[Severity, str]]:
+    """A severity and a message for each way in which a patched file is shadowed."""
     python, path = patched.prepared.python, target.path
     is_by_path = target.name.startswith("/")
     if not is_by_path and (hidden := python.hidden_install(target.name.partition("/")[0])):
@@ -49,7 +51,10 @@ def _is_in_site(path: str) -> bool:
 
 
 def _earlier_module(patched: Patched, path: str) -> str | None:
-    """For a single module that the base has. Only folders that the config names can precede it."""
+    """The module that shadows an existing top-level module, from earlier on sys.path.
+
+    Only the folders that the image's config names can come earlier, so only they are searched.
+    """
     launch, (folder, name) = patched.prepared.python.launch, posixpath.split(path)
     leading = launch.leading_folders
     if folder not in leading and posixpath.basename(folder) not in SITE_FOLDER_NAMES:
@@ -59,7 +64,10 @@ def _earlier_module(patched: Patched, path: str) -> str | None:
 
 
 def _earlier_entry(patched: Patched, path: str) -> str | None:
-    """For a new file. All layers were read to see that it is new, so all of sys.path is known."""
+    """The module or package that shadows a newly added file, from earlier on sys.path.
+
+    All layers were read to see that the file is new, so all of sys.path is known.
+    """
     files, python = patched.files, patched.prepared.python
     interpreter = python.interpreter
     if interpreter:
@@ -82,7 +90,10 @@ def _earlier_entry(patched: Patched, path: str) -> str | None:
 
 
 def _first_of(patched: Patched, folders: list[str], top: str, relative: str) -> str | None:
-    """What these folders offer for a top-level name, unless a patch writes the file there too."""
+    """The first module or package named `top` in these folders.
+
+    None if a patch also writes the file `relative` in the folder where it is found.
+    """
     files = patched.files
     for folder in folders:
         imports = ImportPath.of(files, [folder], [])
@@ -100,6 +111,7 @@ def _first_of(patched: Patched, folders: list[str], top: str, relative: str) -> 
 
 
 def _above(path: str) -> list[str]:
+    """The folders that contain a path, from the root down."""
     parts = path.split("/")
     return ["/".join(parts[:end]) or "/" for end in range(1, len(parts))]
 

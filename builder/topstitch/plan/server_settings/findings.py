@@ -46,19 +46,22 @@ class ContainerSettings:
 
     @property
     def may_be_unknown(self) -> bool:
+        """Whether there is anything to check: a flag, or a variable with a server's prefix."""
         prefixes = tuple(each for kind in SERVERS.values() for each in kind.variable_prefixes)
         return self.has_flags or any(name.startswith(prefixes) for name in self.env)
 
 
 @dataclass(frozen=True)
 class ServerImage:
+    """An image that may hold a server, with its files and its Python environment."""
+
     image: Image
     files: FileView
     python: PythonEnvironment
 
 
 class SettingsCheck:
-    """Compares settings with the server in one image. Layers are read only if there is a need."""
+    """Checks flags and variables against the server in one image, reading layers on demand."""
 
     def __init__(self, image: ServerImage, earlier: Callable[[], Iterable[ServerImage]]):
         """`earlier` opens the images that the settings were written for."""
@@ -77,6 +80,7 @@ class SettingsCheck:
         return findings
 
     def _unknown_arguments(self, settings: ContainerSettings) -> Iterator[Finding]:
+        """A finding for each flag that the server's argument parser does not take."""
         if not settings.has_flags:
             return
         changes = ConfigChanges(settings.env, {}, settings.entrypoint, settings.args or None)
@@ -116,7 +120,7 @@ class SettingsCheck:
         kind: ServerKind,
         modules: tuple[str, ...],
     ) -> Iterator[Finding]:
-        """A removed flag that begins another's name is taken for that one, with no error."""
+        """Warn of a removed flag that argparse now silently reads as short for a longer one."""
         longer = [name for name in flags.options if name.startswith(flag)]
         if len(flags.meanings(flag)) != 1 or not longer:
             return
@@ -130,7 +134,7 @@ class SettingsCheck:
                 yield Finding(Severity.WARNING, FindingKind.UNKNOWN_ARGUMENT, None, None, message)
 
     def _named_by_scripts(self, flags: Iterable[str], setup: Iterable[str]) -> set[str]:
-        """An entrypoint's script may take a flag for itself, or pass it only on a condition."""
+        """The flags that the start-up scripts mention, and so may consume or not pass on."""
         paths = (each for each in setup if re.fullmatch(r"/\S+", each))
         text = b"\n".join(read_file(self._image.files, path) or b"" for path in paths)
         return {flag for flag in flags if re.search(rf"(?<![\w-]){flag}(?![\w-])".encode(), text)}
@@ -138,6 +142,7 @@ class SettingsCheck:
     def _unknown_variables(
         self, settings: ContainerSettings, sources: ServerSources
     ) -> Iterator[Finding]:
+        """Warn of each variable that the server read on an earlier base, and no longer reads."""
         kind = sources.kind
         names = {name for name in settings.env if name.startswith(kind.variable_prefixes)}
         if not names or not self._earlier() or sources.folder is None:
@@ -194,5 +199,6 @@ def _is_covered(sources: ServerSources, mounts: Iterable[str]) -> bool:
 
 
 def _nearest(name: str, known: Iterable[str], cutoff: float) -> str:
+    """The end of a message that suggests the closest known name, or "" if none is close."""
     close = get_close_matches(name, sorted(known), 1, cutoff)
     return f"; the nearest is {close[0]}" if close else ""

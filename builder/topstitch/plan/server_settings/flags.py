@@ -187,6 +187,7 @@ def _may_be_negated(call: ast.Call, names: list[str], tree: ast.Module) -> bool:
 
 
 def _option(names: list[str], is_negated: bool) -> Option:
+    """An argument's spellings, with a `--no-` form of each long one if `is_negated`."""
     negations = [f"--no-{name[2:]}" for name in names if is_negated and name.startswith("--")]
     return (*names, *negations)
 

@@ -13,7 +13,10 @@ from topstitch.results.findings import Finding
 def profile_findings(
     recipe: Recipe, prepared: PreparedImage, earlier: Callable[[], Iterable[ServerImage]]
 ) -> Iterator[Finding]:
-    """`prepared` holds the patched files, since a patch may add a flag."""
+    """Check the flags and variables of the recipe's `config` and of each of its profiles.
+
+    `prepared` must hold the patched files, since a patch may add a flag.
+    """
     keys = recipe.keys.config
     changes = ConfigChanges(keys.env, {}, keys.entrypoint, keys.cmd, keys.user, keys.workdir)
     image = ServerImage(with_config(prepared.image, changes), prepared.files, prepared.python)

@@ -21,7 +21,7 @@ class ServerKind:
     variables_module: str
     variable_prefixes: tuple[str, ...]
     field_folders: tuple[str, ...] = ()  # Their classes' annotated fields become flags.
-    field_modules: tuple[str, ...] = ()  # So do theirs, and those of the modules that they import.
+    field_modules: tuple[str, ...] = ()  # Likewise, with the modules that these import.
     extending_folders: tuple[str, ...] = ()  # Their code may add flags, or take some out first.
     other_parsers: tuple[str, ...] = ()  # Folders of other parsers that `serve` may hand over to.
     is_flexible: bool = False  # It takes `--a_b` for `--a-b`, `--a.key` for `--a`, and `-O3`.
@@ -58,6 +58,7 @@ class ServerSources:
 
     @property
     def folder(self) -> str | None:
+        """The folder of the server's package, or None if the image lacks it."""
         return self._python.locate(self.kind.package)
 
     def path_of(self, module: str) -> str | None:
@@ -69,7 +70,7 @@ class ServerSources:
         return next((path for path in paths if path and self._read(path) is not None), None)
 
     def tree(self, path: str) -> ast.Module | None:
-        """None for a file that this Python cannot parse."""
+        """A file's syntax tree, or None if this Python cannot parse it."""
         if path not in self._trees:
             try:
                 with warnings.catch_warnings(action="ignore"):
@@ -79,7 +80,7 @@ class ServerSources:
         return self._trees[path]
 
     def below(self, names: Iterable[str]) -> Iterator[str]:
-        """The Python files at or below paths that start with their package."""
+        """The Python files at or below the given paths, such as "vllm/platforms"."""
         for folder in filter(None, map(self._python.locate, names)):
             yield from [folder] if folder.endswith(".py") else []
             for path, entry in walk(self._files, real_path(self._files, folder)):
@@ -87,7 +88,7 @@ class ServerSources:
                     yield path
 
     def quoted(self, texts: Collection[str], paths: Iterable[str]) -> set[str]:
-        """Those of some texts that are a whole string literal in any of the files."""
+        """The texts that appear as a whole string literal in any of the files."""
         pending = set(texts)
         for path in paths if pending else ():
             source = self._read(path) or b""

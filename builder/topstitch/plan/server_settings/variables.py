@@ -16,7 +16,10 @@ def listed_variables(sources: ServerSources) -> set[str]:
 
 
 def variables_read(sources: ServerSources, names: Collection[str]) -> set[str]:
-    """Those of some variables that the server or a plugin reads. Few need a search of all files."""
+    """The variables among `names` that the server or a plugin reads.
+
+    Other files are searched only for names that the server's module of settings does not list.
+    """
     listed = listed_variables(sources) & set(names)
     settings = sources.path_of(sources.kind.variables_module)
     own = (path for path in sources.below([sources.kind.package]) if path != settings)
@@ -24,7 +27,10 @@ def variables_read(sources: ServerSources, names: Collection[str]) -> set[str]:
 
 
 def _defined_names(node: ast.AST) -> Iterator[str]:
-    """Strings and assigned names. A removed variable often lingers in a list or a type stub."""
+    """The strings and assigned names in a syntax tree.
+
+    Lists, sets and `TYPE_CHECKING` blocks are skipped: a removed variable often lingers there.
+    """
     if isinstance(node, ast.Constant) and isinstance(node.value, str):
         yield node.value
     elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
