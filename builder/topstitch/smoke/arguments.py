@@ -1,4 +1,4 @@
-"""Arguments of a profile that a shell in the entrypoint would never pass on."""
+"""Detect a shell in the entrypoint that would not pass a profile's arguments to the server."""
 
 import json
 import posixpath
@@ -47,7 +47,7 @@ def _remedy(shell: list[str], script: str, takes_all: bool) -> str:
 
 
 def _script_position(words: list[str]) -> int | None:
-    """Of the text after `sh -c`, perhaps behind a launcher such as tini."""
+    """The index of the script after `sh -c`, which may follow a launcher such as tini."""
     for start, word in enumerate(words):
         if posixpath.basename(word) in SHELLS:
             at, has_text = shell_operand(words[start:])

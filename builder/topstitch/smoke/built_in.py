@@ -42,7 +42,10 @@ class _Changed:
 
 
 class BuiltInTest:
-    """Reads the image's files when it is made, so that it can then run on any thread."""
+    """Checks in a container that the patched files are the ones in use, and that they import.
+
+    It reads the image's files when it is created, so that it can then run on any thread.
+    """
 
     def __init__(self, plan: Plan, patched: Patched, finished: FileView):
         """`finished` holds the files after the last `run` step."""
@@ -85,6 +88,7 @@ class BuiltInTest:
         return replace(self._judged(verdict, list(dict.fromkeys(notes))), node=place.node)
 
     def _judged(self, verdict: ImportVerdict, notes: list[str]) -> TestResult:
+        """The test's result for the imports. A broken import fails it, unless it is allowed."""
         log = "\n".join(dict.fromkeys(failure.traceback for _, failure in verdict.broken))
         if refused := [failure for name, failure in verdict.broken if self._blocks(name, failure)]:
             remedy = [_NEEDS_A_GPU] if any(failure.lacks_driver for failure in refused) else []
@@ -100,9 +104,11 @@ class BuiltInTest:
         return replace(result, warnings=tuple(verdict.failure_lines))
 
     def _blocks(self, name: str, failure: ImportFailure) -> bool:
+        """Whether a failed import fails the test, since no `allow: import-failure` covers it."""
         return not self._accepts_all and self._accepted.isdisjoint([name, *failure.through])
 
     def _how(self, verdict: ImportVerdict) -> str:
+        """Describe what the test did, for the attestation."""
         counts = {
             "imported": verdict.imported,
             "could not judge the import of": verdict.not_judged,
@@ -120,7 +126,11 @@ class BuiltInTest:
 
 
 def _start_tests(plan: Plan, patched: Patched, finished: FileView) -> list[StartTest]:
-    """The first imports what was changed. The others import only their own server."""
+    """One test for each way of starting the server, and each other interpreter with changes.
+
+    The server's first start imports the changed modules, and its other starts import only their own
+    server. The list is empty if there is nothing to check.
+    """
     keys, prepared = plan.recipe.keys, patched.prepared
     changed = _changed_by_python(patched)
     first, *others = changed or [None]
@@ -159,7 +169,10 @@ def _start_tests(plan: Plan, patched: Patched, finished: FileView) -> list[Start
 
 
 def _with_servers(request: Request, entry: ServerEntry | None, changes_packages: bool) -> Request:
-    """Add the servers to import. With no entry, only those that the recipe may have changed."""
+    """Add the main modules of vLLM or SGLang to a request.
+
+    If the image's entry is not known, only servers that the recipe may have changed are added.
+    """
     package = entry.package if entry else None
     patched = {module.partition(".")[0] for module in request.modules or ()}
     names = [name for name in SERVER_MODULES if entry or changes_packages or name in patched]
@@ -170,7 +183,10 @@ def _with_servers(request: Request, entry: ServerEntry | None, changes_packages:
 
 
 def _changed_by_python(patched: Patched) -> dict[str | None, _Changed]:
-    """By the interpreter's command, or None for the one that the server starts."""
+    """Group the changed files and modules by the interpreter that imports them.
+
+    The key is the interpreter's command, or None for the one that the server starts.
+    """
     python, files = patched.prepared.python, patched.files
     # Packages are changed only where the image leaves no doubt about its one interpreter.
     only = python.interpreter.path if patched.prepared.versions and python.interpreter else None
@@ -190,7 +206,10 @@ def _changed_by_python(patched: Patched) -> dict[str | None, _Changed]:
 
 
 def _import_path(target: Target, python: PythonEnvironment) -> str | None:
-    """The path from its package; for an absolute one, only if it is in the live copy."""
+    """A target's path starting at its top-level package, such as "vllm/config.py".
+
+    A target given by absolute path has one only if it lies in the copy that Python imports.
+    """
     if not target.name.startswith("/"):
         return target.name
     inside = _IN_SITE_FOLDER.fullmatch(target.path)
@@ -205,7 +224,7 @@ def _count(modules: int) -> str:
 
 
 def _hash(files: Overlay, path: str) -> str | None:
-    """None for what is gone, and empty for what is not a regular file."""
+    """A file's SHA-256 in hex. None if it is absent, and "" if it is not a regular file."""
     entry = files.entry(path)
     if entry is None or entry.kind is not Kind.FILE:
         return "" if entry else None

@@ -27,7 +27,10 @@ def run_test(
     recipe: Recipe,
     unpatched: Callable[[], StagedImage] | None = None,
 ) -> TestResult:
-    """`unpatched` is for the checks of a server that compare it with the base's."""
+    """Run one test in a container: a command, a script, pytest tests, or a server's checks.
+
+    `unpatched` stages the base, for checks that compare the server with the base's.
+    """
     if isinstance(test, Reproducer) and test.pytest:
         result = timed(name, staged, partial(_run_pytest, name, test, staged, recipe))
     elif test.serve is None:
@@ -54,6 +57,7 @@ def _run_pytest(name: str, test: Reproducer, staged: StagedImage, recipe: Recipe
 
 
 def _command_spec(test: ContainerTest, staged: StagedImage) -> ContainerSpec:
+    """The container that runs a test's command, or a reproducer's script."""
     command, files = list(test.run or ()), {}
     if isinstance(test, Reproducer) and test.script:
         program = staged.python if test.script.suffix == ".py" else "sh"
@@ -80,7 +84,10 @@ def run_command(
 
 
 def timed(name: str, staged: StagedImage, run: Callable[[], TestResult]) -> TestResult:
-    """The result with its time and runner. A container that did not start gives one too."""
+    """Run a test, and add its duration, image and runner to the result.
+
+    A container that does not start fails the test. One that this host cannot run skips it.
+    """
     started = time.monotonic()
     try:
         result = run()
@@ -97,6 +104,7 @@ def timed(name: str, staged: StagedImage, run: Callable[[], TestResult]) -> Test
 def _run(
     name: str, spec: ContainerSpec, staged: StagedImage, timeout: float, stdout: str | None
 ) -> TestResult:
+    """Run a container to its end. It passes if it exits with 0, and `stdout` (if set) matches."""
     with staged.runner.create(spec) as container:
         container.start()
         code = container.wait(timeout)

@@ -1,4 +1,4 @@
-"""How a test was run, for the attestation: no command, argument or variable is named."""
+"""Describe how a test was run, for the attestation. No command, argument or variable is named."""
 
 from topstitch.recipe.recipe import Recipe
 from topstitch.recipe.smoke_model import ContainerTest, Reproducer

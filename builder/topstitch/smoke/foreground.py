@@ -25,7 +25,11 @@ def foreground_spec(
     host_port: int | None,
     folder: Path,
 ) -> ContainerSpec:
-    """A command replaces the server's. One that starts with a flag is added to its arguments."""
+    """The container to run in the foreground, with the server's port published.
+
+    `command` replaces the server's command. If it starts with a flag, it is added to the server's
+    arguments instead.
+    """
     runtime = staged.config.runtime
     spec = server_spec(staged, profile or Profile(), folder)
     if command and command[0].startswith("-"):
@@ -55,7 +59,10 @@ def run_in_foreground(
     stderr: TextIO | None,
     progress: Progress,
 ) -> int:
-    """The exit code. The container is removed however this ends, which also ends its streams."""
+    """Run a container while copying its output, and return its exit code.
+
+    The container is removed however this ends, which also ends its streams.
+    """
     with ThreadPoolExecutor(2) as threads, runner.create(spec) as container:
         container.start()
         with container.reach() as url:
@@ -78,6 +85,7 @@ def run_in_foreground(
 
 
 def _copy(chunks: Iterable[bytes], stream: TextIO, secrets: Iterable[str]) -> None:
+    """Copy a container's output to a stream, with the secrets masked."""
     longest_first = sorted(secrets, key=len, reverse=True)
     for text in codecs.iterdecode(chunks, "utf-8", "replace"):
         for secret in longest_first:

@@ -22,6 +22,8 @@ from topstitch.smoke.suite import PlannedTest, TestRun, plan_tests
 
 @dataclass(frozen=True)
 class _Started:
+    """A candidate whose tests have been submitted to the pool."""
+
     candidate: Candidate
     staged: Sequence[StagedImage] = ()
     runs: Sequence[Future[TestRun]] = ()
@@ -30,7 +32,10 @@ class _Started:
 def run_gate(
     candidates: Sequence[Candidate], lazy_runner: LazyRunner, progress: Progress
 ) -> list[Candidate]:
-    """Tests of all platforms and candidates run side by side, as far as the settings allow."""
+    """Test each candidate's images, and tag those that pass. Returns the updated candidates.
+
+    The tests of all platforms and candidates run in parallel, as far as the settings allow.
+    """
     with TestPool(lazy_runner.settings.most_jobs) as pool:
         started = [_start(each, lazy_runner, pool, progress) for each in candidates]
         return [_finish(each, progress) for each in started]
@@ -39,6 +44,7 @@ def run_gate(
 def _start(
     candidate: Candidate, lazy_runner: LazyRunner, pool: TestPool, progress: Progress
 ) -> _Started:
+    """Stage a candidate's images and submit their tests. An error is recorded in its result."""
     if (built := candidate.built) is None:
         return _Started(candidate)
     suites = []
@@ -76,6 +82,7 @@ def _run(test: PlannedTest, suffix: str, images: Images, progress: Progress) -> 
 
 
 def _finish(started: _Started, progress: Progress) -> Candidate:
+    """Wait for a candidate's tests, record their results, and tag the image if all passed."""
     candidate = started.candidate
     if (built := candidate.built) is None:
         return candidate
@@ -94,6 +101,7 @@ def _finish(started: _Started, progress: Progress) -> Candidate:
 
 
 def _with_runs(result: Result, runs: Sequence[TestRun], platforms: int) -> Result:
+    """Add the tests' results, and mark the patches that are obsolete on every platform."""
     passes = Counter(run.obsolete for run in runs)
     patches = tuple(
         replace(each, obsolete=passes[each.name] == platforms) for each in result.patches
@@ -102,6 +110,7 @@ def _with_runs(result: Result, runs: Sequence[TestRun], platforms: int) -> Resul
 
 
 def _warn(result: Result, progress: Progress) -> None:
+    """Warn of obsolete patches, and of the failures that tests accepted."""
     for name in sorted(patch.name for patch in result.patches if patch.obsolete):
         progress.warn(f"{name} is obsolete: its reproducer passes on the unpatched base")
     for test in result.tests:

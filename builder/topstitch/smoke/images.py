@@ -8,7 +8,7 @@ from topstitch.smoke.staging import StagedImage
 
 @dataclass(frozen=True)
 class Images:
-    """The bases are staged only if a test asks for them."""
+    """The patched image of one platform, and functions that stage its bases on demand."""
 
     patched: StagedImage
     unpatched: Callable[[], StagedImage]  # With the recipe's `run` steps and packages.

@@ -18,12 +18,16 @@ _MOST_NAMED = 3
 
 @dataclass(frozen=True)
 class ImportFailure:
+    """The error of a failed import, as the probe in the container reports it."""
+
     error: str
-    through: Sequence[str]  # The modules that were loading, outermost first; none if it is absent.
+    # The modules that were loading, outermost first. Empty if the module does not exist.
+    through: Sequence[str]
     traceback: str
 
     @property
     def raised_in(self) -> str:
+        """The module in which the error was raised, or "" if the module does not exist."""
         return self.through[-1] if self.through else ""
 
     @property
@@ -31,16 +35,19 @@ class ImportFailure:
         return _NO_DRIVER.search(self.error) is not None
 
     def is_same(self, other: "ImportFailure | None") -> bool:
+        """Whether two failures have the same error, ignoring addresses and temporary paths."""
         mine = _DIFFERS_BY_RUN.sub("", self.error)
         return other is not None and mine == _DIFFERS_BY_RUN.sub("", other.error)
 
 
-# None for a module that was imported. One that the time limit did not reach is left out.
+# Each module's failure, or None if it imported. Modules not tried in time are left out.
 Imports = Mapping[str, ImportFailure | None]
 
 
 @dataclass(frozen=True)
 class ImportVerdict:
+    """Modules sorted by whether they imported, were broken by the recipe, or were not judged."""
+
     imported: tuple[str, ...] = ()
     broken: tuple[tuple[str, ImportFailure], ...] = ()
     not_judged: tuple[tuple[str, str], ...] = ()  # Each module with the reason.
@@ -64,20 +71,28 @@ class ImportVerdict:
 
 
 def module_name(relative: str) -> str | None:
-    """None for a file that is no module, and for `__main__`, whose import starts a program."""
+    """The dotted module name for a path that starts at its top-level package.
+
+    None for a file that is no module, and for `__main__`, whose import starts a program.
+    """
     parts = relative.removesuffix(".py").removesuffix("/__init__").split("/")
     is_module = relative.endswith(".py") and all(part.isidentifier() for part in parts)
     return ".".join(parts) if is_module and parts[-1] != "__main__" else None
 
 
 def modules_for_the_base(modules: Sequence[str], patched: Imports) -> list[str]:
-    """The same in the same order, as one import can affect the next; then those that raised."""
+    """The modules to import on the base, to see whether the patched image's failures are new.
+
+    They are the same modules in the same order, as one import can affect the next, and then the
+    modules in which the errors were raised.
+    """
     raisers = (failure.raised_in for failure in patched.values() if failure)
     is_module = re.compile(r"\w+(\.\w+)*").fullmatch
     return list(dict.fromkeys([*modules, *filter(is_module, raisers)]))
 
 
 def judge_imports(modules: Sequence[str], patched: Imports, base: Imports) -> ImportVerdict:
+    """Sort modules into imported, broken and not judged, by comparing failures with the base's."""
     verdict = ImportVerdict()
     for module in modules:
         if module not in patched:
@@ -106,6 +121,7 @@ def _why_not_new(module: str, failure: ImportFailure, base: Imports) -> str | No
 
 
 def _by_reason(reasons: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Group modules by their reason, as pairs of a short list of names and that reason."""
     grouped: dict[str, list[str]] = {}
     for module, reason in reasons:
         grouped.setdefault(reason, []).append(module)
@@ -113,5 +129,6 @@ def _by_reason(reasons: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
 
 
 def listed(names: Sequence[str]) -> str:
+    """Join the first few names with commas, and count the rest: "a, b, c and 2 more"."""
     more = len(names) - _MOST_NAMED
     return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

@@ -7,7 +7,7 @@ from topstitch.smoke.imports import listed
 
 
 def covering_mount(profile: Profile, patched: Patched) -> str | None:
-    """What is wrong, if the server would not see a patched file or an installed module."""
+    """An error message if a profile's mount hides a patched file or an installed module."""
     for mount in map(Mount.parse, profile.mounts):
         folder = real_path(patched.files, mount.target).rstrip("/")
         paths = [each.path for each in patched.live_targets]

@@ -1,4 +1,4 @@
-"""Tests that run side by side."""
+"""A thread pool that runs tests in parallel."""
 
 import threading
 from collections.abc import Callable
@@ -9,7 +9,11 @@ Value = TypeVar("Value")
 
 
 class TestPool:
-    """Daemon threads, so that Ctrl-C waits for no test. The runner removes their containers."""
+    """Runs up to `jobs` tests at once.
+
+    Its threads are daemons, so that Ctrl-C waits for no test. The runner removes the tests'
+    containers.
+    """
 
     __test__ = False
 
@@ -24,7 +28,7 @@ class TestPool:
         self._is_open = False
 
     def submit(self, test: Callable[[], Value]) -> Future[Value]:
-        """With one job, the test runs now, on this thread."""
+        """Schedule a test. With only one job, it runs at once, on this thread."""
         future: Future[Value] = Future()
 
         def run(slots: threading.Semaphore) -> None:

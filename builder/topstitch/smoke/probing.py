@@ -1,4 +1,4 @@
-"""Run the probe in a container, and read its report."""
+"""Run the probe (`import_probe.py`) in a container, and read its report."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,8 @@ from topstitch.smoke.imports import ImportFailure, Imports
 from topstitch.smoke.staging import StagedImage
 from topstitch.smoke.starts import ProbeCommand
 
-# For an import that loads no further module. PyTorch's libraries take a minute from a cold disk.
+# How long an import may go without loading another module. PyTorch's libraries take a minute from a
+# cold disk.
 MODULE_SECONDS = 180.0
 SETUP_SECONDS = 120.0  # For what the entrypoint does before it starts Python.
 _ALL_MODULES_SECONDS = 600
@@ -25,15 +26,15 @@ _PROGRAMS = {
 
 @dataclass(frozen=True)
 class Request:
-    """What to ask one of the image's interpreters."""
+    """What the probe should check and import, in one of the image's interpreters."""
 
-    # Each with its path from its package, its hash, and whether a patch changed it.
+    # For each file: its path from its top-level package, its hash, and whether a patch changed it.
     files: Sequence[tuple[str, str | None, bool]] = ()
     must_find: bool = True  # Whether a file that this interpreter lacks is a fault.
-    paths: Sequence[str] = ()  # Of all that the recipe changed.
+    paths: Sequence[str] = ()  # The absolute paths of all patched files.
     versions: Mapping[str, str | None] = field(default_factory=dict)
     modules: Sequence[str] | None = None  # None imports nothing, not even the server.
-    package: str | None = None  # The entry's own.
+    package: str | None = None  # The top-level package of the server's entry.
     # The main modules of each server that the image may start.
     servers: Mapping[str, Sequence[str]] = field(default_factory=dict)
     keep_python: bool = False  # Whether to ignore the Python that the server's program names.
@@ -46,16 +47,22 @@ class Request:
 
 @dataclass(frozen=True)
 class Report:
+    """What the probe found in one container, or why it gave no answer."""
+
     has_started: bool  # Whether the command got as far as Python.
     problem: str = ""  # Why there is no answer, or what differs from what was built.
     log: str = ""
     place: Placement = field(default_factory=Placement)
-    server: Sequence[str] = ()  # The names in `imports` of its entry, main modules and plugins.
+    # The keys of `imports` that are the server's entry, main modules and plugins.
+    server: Sequence[str] = ()
     imports: Imports = field(default_factory=dict)
 
 
 def probe(staged: StagedImage, command: ProbeCommand, request: Request) -> Report:
-    """Raises CannotRunError if the host cannot run the container."""
+    """Run the probe in a container with no network, and return its report.
+
+    Raises CannotRunError if the host cannot run the container.
+    """
     settings = {"seconds": [MODULE_SECONDS, _ALL_MODULES_SECONDS]}
     programs = package_files("topstitch.smoke")
     files = {name: programs.joinpath(source).read_bytes() for name, source in _PROGRAMS.items()}
@@ -84,6 +91,7 @@ def probe(staged: StagedImage, command: ProbeCommand, request: Request) -> Repor
 
 
 def _read(log: str, ending: str | None, code: int | None, place: Placement) -> Report:
+    """Parse the probe's report from a container's log, or say why there is none."""
     lines = [line for line in log.splitlines() if line.strip()]
     reported = next((line for line in lines if line.startswith(REPORT)), None)
     if reported is None:

@@ -15,6 +15,7 @@ def profile_named(name: str, recipe: Recipe) -> Profile:
 
 
 def profile_names(recipe: Recipe) -> list[str]:
+    """The names of the recipe's profiles. Raises if it has none."""
     if not recipe.keys.profiles:
         remedy = "Add `profiles`, to say how its server starts."
         raise InputError("the recipe has no profile", remedy, Place(recipe.file))

@@ -74,7 +74,7 @@ def pytest_outcomes(log: str) -> dict[str, tuple[str, str]] | None:
 
 
 def _target(staged: StagedImage) -> WheelTarget:
-    """Which wheels fit, as the image's own Python tells."""
+    """Ask the image's own Python, in a container, which wheels fit it."""
     spec = replace(staged.spec, entrypoint=[staged.python, "-c", _ASK_FOR_TARGET], network=False)
     with staged.runner.create(spec) as container:
         container.start()
@@ -88,7 +88,7 @@ def _target(staged: StagedImage) -> WheelTarget:
 
 
 def _wheels(wanted: Sequence[str], target: WheelTarget, settings_from: Path) -> Iterator[Path]:
-    """A wheel for each requirement, and for those of the wheels. The first for a name counts."""
+    """Fetch a wheel for each requirement and its dependencies. A name's first requirement wins."""
     pending, seen = list(map(_requirement, wanted)), set()
     for requirement in pending:
         if (name := canonicalize_name(requirement.name)) not in seen:

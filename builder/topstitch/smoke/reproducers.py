@@ -11,6 +11,8 @@ from topstitch.smoke.staging import StagedImage
 
 
 class Bug(StrEnum):
+    """What a reproducer says about its bug on an unpatched image."""
+
     SHOWS = "shows"
     GONE = "gone"
     OTHER_FAILURE = "fails otherwise"
@@ -26,6 +28,7 @@ class Reproduction:
 def reproduce(
     name: str, reproducer: Reproducer, unpatched: StagedImage, recipe: Recipe
 ) -> Reproduction:
+    """Run a reproducer on an unpatched image. The bug shows if it fails as `fails_with` says."""
     run = run_test(name, reproducer, unpatched, recipe)
     if run.outcome is TestOutcome.SKIPPED:
         return Reproduction(Bug.NOT_RUN, run)

@@ -16,7 +16,7 @@ _DECISIVE_FIRST = (Bug.SHOWS, Bug.OTHER_FAILURE, Bug.NOT_RUN, Bug.GONE)
 def reproduce_bugs(
     plan: Plan, runner: LazyRunner, progress: Progress, patches: Sequence[Patch] | None = None
 ) -> dict[str, Reproduction]:
-    """By name, for those of `patches` (by default the plan's) that have a reproducer.
+    """Run the reproducers of `patches` (by default the plan's), and return results by patch name.
 
     They run where `build` runs them: on the base with the recipe's `run` steps and packages.
     """

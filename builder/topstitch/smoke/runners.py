@@ -11,7 +11,10 @@ from topstitch.runners.settings import RunnerChoice, chosen_settings
 
 
 class LazyRunner:
-    """Connects on first use: client libraries are slow to load, and many runs need none."""
+    """The chosen runner, which is connected only on first use.
+
+    Client libraries are slow to load, and many commands need none.
+    """
 
     def __init__(self, choice: RunnerChoice, reader: BaseReader, progress: Progress):
         self.settings = chosen_settings(choice)
@@ -27,7 +30,7 @@ class LazyRunner:
             self._runner.close()
 
     def get(self) -> Runner:
-        """Raises NoRunnerError."""
+        """The runner, connected if need be. Raises NoRunnerError if it cannot be reached."""
         if self._runner is None:
             self._runner = self._connect()
         return self._runner

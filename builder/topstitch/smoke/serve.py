@@ -24,6 +24,8 @@ from topstitch.smoke.staging import StagedImage
 
 @dataclass(frozen=True)
 class _Checked:
+    """The outcome of a server's checks, with the answers that were recorded for `fidelity`."""
+
     passed: bool
     found: str
     recordings: Sequence[Recording] = ()
@@ -40,7 +42,8 @@ def run_serve_test(
     profile = profile_named(str(test.serve), recipe)
     additions = {"env": profile.env | test.env, "devices": profile.devices + test.devices}
     profile = profile.model_copy(update=additions)
-    # Now, so that an SSH tunnel inherits the limit. If it is too low, the check will say so.
+    # Raise the limit on open files now, so that an SSH tunnel inherits it. If it stays too low, the
+    # check will say so.
     with suppress(OutsideError):
         allow_connections(most_streams(test.checks))
     with server_of(staged, profile, recipe.file.parent) as server:
@@ -63,6 +66,7 @@ def run_serve_test(
 
 
 def _check(server: Server, test: ContainerTest) -> _Checked:
+    """Start the server and run the test's checks. For `fidelity`, only record the answers."""
     try:
         endpoint, seconds = server.start(test.timeout)
     except NotReadyError as error:
@@ -88,6 +92,7 @@ def _against_base(
     recipe: Recipe,
     timeout: float,
 ) -> list[FidelityResult]:
+    """Start the base's server, and compare its answers with those recorded from the patched one."""
     if unpatched is None:
         return [FidelityResult("there is no base to compare with")]
     with server_of(unpatched(), profile, recipe.file.parent) as server:

@@ -41,6 +41,8 @@ _STOP_SECONDS = 10
 
 
 class Server:
+    """An image's server in a container, which can be started, stopped and started again."""
+
     def __init__(self, container: Container, profile: Profile, route: ExitStack):
         self._container = container
         self._profile = profile
@@ -48,9 +50,9 @@ class Server:
         self._route = route
 
     def start(self, request_timeout: float) -> tuple[Endpoint, float]:
-        """Return where it answers, and the seconds it took to be ready."""
+        """Start the server and wait until it is ready. Returns its endpoint and start-up time."""
         self._container.start()
-        # Only now, since a cluster's time to place the pod and pull its image is not the server's.
+        # The clock starts here, so that a cluster's time to place the pod and pull does not count.
         profile, started = self._profile, time.monotonic()
         url = self._route.enter_context(self._container.reach())
         if url is None:
@@ -62,11 +64,12 @@ class Server:
         return endpoint, time.monotonic() - started
 
     def stop(self) -> None:
-        """The compile cache is kept for the next start."""
+        """Stop the server, but keep its container and compile cache for the next start."""
         self._route.close()
         self._container.stop(_STOP_SECONDS)
 
     def death(self, within_seconds: float = 0) -> str | None:
+        """How the server exited, or None if it still runs after `within_seconds`."""
         code = self._container.wait(within_seconds)
         if code is None:
             return None
@@ -77,7 +80,7 @@ class Server:
         return self._container.placement()
 
     def relay(self) -> str | None:
-        """What requests go through, if that can limit throughput."""
+        """The relay that requests pass through, if there is one that can limit throughput."""
         return self._container.relay()
 
     def execute(self, command: Sequence[str]) -> Executed:
@@ -93,13 +96,17 @@ class Server:
 
 @contextmanager
 def server_of(staged: StagedImage, profile: Profile, folder: Path) -> Iterator[Server]:
-    """Not started yet. Mounts are relative to `folder`."""
+    """Create a server's container without starting it, and remove it afterwards.
+
+    Mounts are relative to `folder`.
+    """
     spec = server_spec(staged, profile, folder)
     with staged.runner.create(spec) as container, ExitStack() as route:
         yield Server(container, profile, route)
 
 
 def server_spec(staged: StagedImage, profile: Profile, folder: Path) -> ContainerSpec:
+    """The container for a profile's server. Compile caches start empty, unless it keeps them."""
     caches = {} if profile.keep_compile_cache else _COMPILE_CACHES
     emptied = {variable: f"{FILES_FOLDER}/{name}" for variable, name in caches.items()}
     return ContainerSpec(
@@ -129,7 +136,10 @@ def server_spec(staged: StagedImage, profile: Profile, folder: Path) -> Containe
 
 
 def _without_cache(args: Sequence[str]) -> tuple[str, ...]:
-    """Point the `cache_dir` of vLLM's compilation config, which outranks its variable, at ours."""
+    """Point `cache_dir` in vLLM's compilation config at the empty cache folder.
+
+    That setting outranks VLLM_CACHE_ROOT.
+    """
     empty = f"{FILES_FOLDER}/{_COMPILE_CACHES['VLLM_CACHE_ROOT']}"
     words = []
     for before, word in pairwise(("", *args)):
@@ -143,7 +153,7 @@ def _without_cache(args: Sequence[str]) -> tuple[str, ...]:
 
 
 def secrets_of(profile: Profile) -> dict[str, str]:
-    """Raise if one is not set."""
+    """Read a profile's secrets and API key from the environment. Raises if one is not set."""
     names = dict.fromkeys([*profile.secrets, *filter(None, [profile.api_key])])
     secrets = {name: os.environ.get(name, "").strip() for name in names}
     if missing := [name for name, value in secrets.items() if not value]:

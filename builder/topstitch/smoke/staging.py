@@ -18,6 +18,8 @@ from topstitch.runners.runner import Runner
 
 @dataclass(frozen=True)
 class StagedImage:
+    """An image that a runner can start, with the ID by which the runner knows it."""
+
     runner: Runner
     image_id: str
     platform: Platform
@@ -31,6 +33,7 @@ class StagedImage:
 
     @property
     def is_foreign(self) -> bool:
+        """Whether the image is for a platform that the runner does not run natively."""
         return self.runner.is_foreign(self.platform)
 
     @property
@@ -40,13 +43,14 @@ class StagedImage:
 
 
 def stage(runner: Runner, image: Image, recipe: Recipe) -> StagedImage:
+    """Make an image available to a runner, for example by loading it into Docker."""
     python = python_command(image.config, recipe.keys.python)
     image_id = runner.stage(image, recipe.destination, pod_placing(recipe.keys.profiles.values()))
     return StagedImage(runner, image_id, image.platform, python, image)
 
 
 def stage_on_demand(runner: Runner, image: Image, recipe: Recipe) -> Callable[[], StagedImage]:
-    """Stages it once, when the first of any number of threads asks."""
+    """A thread-safe function that stages the image on its first call, and then reuses it."""
     lock, staged = threading.Lock(), cache(partial(stage, runner, image, recipe))
 
     def get() -> StagedImage:
@@ -57,7 +61,7 @@ def stage_on_demand(runner: Runner, image: Image, recipe: Recipe) -> Callable[[]
 
 
 def stage_built(runner: Runner, built: Built) -> list[StagedImage]:
-    """One for each platform."""
+    """Stage the built image of each platform."""
     return [stage(runner, image, built.plan.recipe) for image in built.images.images]
 
 

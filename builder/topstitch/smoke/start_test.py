@@ -19,6 +19,8 @@ from topstitch.smoke.starts import ProbeCommand, Start
 
 @dataclass(frozen=True)
 class StartOutcome:
+    """The probe's report for one start, and the verdict on its imports."""
+
     report: Report  # With a `problem` if the test fails before any import.
     verdict: ImportVerdict = field(default_factory=ImportVerdict)
     notes: tuple[str, ...] = ()
@@ -26,12 +28,17 @@ class StartOutcome:
 
 @dataclass(frozen=True)
 class StartTest:
+    """Probes one way of starting the server, and compares any failure with the base."""
+
     start: Start
     request: Request
-    asks_steps: bool  # Whether the base with the `run` steps is asked about modules they add.
-    installed: Collection[str | None] = ()  # New packages, whose failures no step excuses.
+    # Whether modules that `run` steps add are compared with the base after those steps.
+    asks_steps: bool
+    # The modules of new packages. Their failures count even if the steps alone cause them.
+    installed: Collection[str | None] = ()
 
     def run(self, images: Images) -> StartOutcome:
+        """Probe the patched image. If its entrypoint fails in a test, try the fallback commands."""
         start, request = self.start, self.request
         if start.fault:
             return StartOutcome(Report(False, f"the entrypoint cannot start: {start.fault}"))
@@ -61,6 +68,7 @@ class StartTest:
     def _imports_before(
         self, images: Images, command: ProbeCommand, failed: Imports
     ) -> dict[str, ImportFailure | None]:
+        """Import the same modules on the base, and return their failures there."""
         modules = modules_for_the_base(self.request.modules or (), failed)
         request = replace(self.request, files=(), versions={}, modules=modules)
         before = dict(_on_the_base(images.vendors(), command, request).imports)
@@ -77,6 +85,7 @@ class StartTest:
 
 
 def _starts(images: Images, command: ProbeCommand) -> bool:
+    """Whether a command gets as far as starting Python on the vendor's image."""
     return _on_the_base(images.vendors(), command, Request(keep_python=True)).has_started
 
 

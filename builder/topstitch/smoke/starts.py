@@ -29,13 +29,15 @@ class ProbeCommand:
 
     words: list[str]
     env: Mapping[str, str]
-    workdir: str | None = None  # None leaves these two to the image.
+    workdir: str | None = None  # None keeps the image's own; likewise for `user`.
     user: str | None = None
     setup: tuple[str, ...] = ()  # The entrypoint's scripts that come first.
 
 
 @dataclass(frozen=True)
 class Start:
+    """One way of starting the server, with the probe's commands for the image and for its base."""
+
     entry: ServerEntry | None
     patched: ProbeCommand
     base: ProbeCommand
@@ -45,7 +47,10 @@ class Start:
 
     @property
     def fallbacks(self) -> list[tuple[ProbeCommand, ProbeCommand]]:
-        """Commands for the image and its base, if the entrypoint fails without a GPU or mount."""
+        """Pairs of commands, for the image and its base, to try if the entrypoint fails in a test.
+
+        It may need a GPU or a mount. The first pair ignores its errors, and the second skips it.
+        """
         patched, base = (
             replace(each, env={**each.env, IGNORE_ERRORS: "1"})
             for each in (self.patched, self.base)
@@ -62,7 +67,10 @@ class ImageFiles:
 def server_starts(
     patched: ImageFiles, base: ImageFiles, profiles: Iterable[Profile], stand_in: StandIn
 ) -> list[Start]:
-    """One for each way that imports other code. The image's own is first, if it has a server."""
+    """The distinct ways in which the image's command and the profiles start a server.
+
+    Starts that import the same code count as one. The image's own is first, if it has a server.
+    """
     starts: dict[object, Start] = {}
     for profile in [*profiles, Profile()]:
         start = _start(patched, base, profile, stand_in)
@@ -79,12 +87,13 @@ def server_starts(
 
 
 def plain_start(config: Config, python: str) -> Start:
-    """For an interpreter that the server's command does not start."""
+    """A start that runs the probe directly, for an interpreter that the server does not use."""
     command = _plain(config, None, StandIn(PROBE_ARGUMENTS, python, is_forced=True))
     return Start(None, command, command, command)
 
 
 def _start(patched: ImageFiles, base: ImageFiles, profile: Profile, stand_in: StandIn) -> Start:
+    """Trace how one profile starts the server, on the patched image and on the base."""
     config = _under(profile, patched.image)
     after = trace_startup(patched.files, config, stand_in)
     base_config = _under(profile, base.image)
@@ -108,7 +117,10 @@ def _start(patched: ImageFiles, base: ImageFiles, profile: Profile, stand_in: St
 
 
 def _sourcing_fault(files: FileView, base: FileView, path: str, before: Startup) -> str | None:
-    """A sourced file that is removed or mistyped. Any other may be a mount of the deployment."""
+    """An error message if the entrypoint sources a file that is removed or looks mistyped.
+
+    Any other missing file is accepted, since a deployment may mount it.
+    """
     if kind_at(files, path):
         return None
     if kind_at(base, path):
@@ -119,7 +131,10 @@ def _sourcing_fault(files: FileView, base: FileView, path: str, before: Startup)
 
 
 def _script_fault(files: FileView, config: Config, startup: Startup) -> str | None:
-    """Why the kernel would refuse the first script, which the test hands to its shell as text."""
+    """Why the kernel would refuse to execute the entrypoint's first script, if it would.
+
+    The test itself would not notice, since it hands the script to a shell as text.
+    """
     path = next(iter(startup.setup), "")
     names = takewhile(basename(path).__ne__, map(basename, config.command))
     if not path.startswith("/") or any(name in SHELLS for name in names):
@@ -133,6 +148,7 @@ def _script_fault(files: FileView, config: Config, startup: Startup) -> str | No
 
 
 def _plain(config: Config, startup: Startup | None, stand_in: StandIn) -> ProbeCommand:
+    """The command that runs the probe directly, without the entrypoint's scripts."""
     launch = read_launch(config, stand_in.python if stand_in.is_forced else None)
     python = launch.python or stand_in.python
     words = [launch.absolute(python) if "/" in python else python, f"-B{launch.flags}"]
@@ -147,6 +163,7 @@ def _plain(config: Config, startup: Startup | None, stand_in: StandIn) -> ProbeC
 
 
 def _under(profile: Profile, image: Image) -> Config:
+    """The image's config with a profile's command, variables, user and working folder applied."""
     changes = ConfigChanges(
         _env_of(profile),
         {},

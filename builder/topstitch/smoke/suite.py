@@ -71,6 +71,10 @@ def _run_own(
     hidden: str | None,
     images: Images,
 ) -> TestRun:
+    """Run a recipe's smoke test or reproducer. A reproducer that passes runs on the base too.
+
+    `hidden` is the error for a mount that hides patched files, which fails the test unrun.
+    """
     if hidden:
         return TestRun(TestResult(name, TestOutcome.FAILED, hidden, image=images.patched.image_id))
     result = run_test(name, test, images.patched, recipe, images.unpatched)
@@ -84,6 +88,7 @@ def _run_own(
 def _on_the_base(
     fixed: TestResult, reproducer: Reproducer, patch: str | None, recipe: Recipe, base: StagedImage
 ) -> TestRun:
+    """Run a reproducer that passed on the patched image on the base, and combine both results."""
     before = reproduce(fixed.name, reproducer, base, recipe)
     outcome, reason = {
         Bug.SHOWS: (TestOutcome.PASSED, "the bug shows on the base and not on the patched image"),
