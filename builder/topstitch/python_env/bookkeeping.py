@@ -1,4 +1,4 @@
-"""What must follow an edit of installed Python files: stale bytecode goes and RECORD is updated."""
+"""Keep an installation consistent after edits: remove stale bytecode, and update RECORD files."""
 
 import posixpath
 import re
@@ -16,6 +16,7 @@ _CACHE_TAG = re.compile(r"\.([a-z]+-?\d+t?)(?:\.opt-\d)?\.pyc$")
 
 
 def keep_install_consistent(changed: Overlay) -> None:
+    """Remove the bytecode of each changed source file, and update the RECORDs that own changes."""
     owners = Owners(changed.base)
     by_record: defaultdict[str, list[str]] = defaultdict(list)
     edited = dict(changed.changes)
@@ -37,7 +38,7 @@ def record_hash(data: bytes) -> str:
 
 
 class Owners:
-    """Which RECORD lists a path, found without reading below the layer that installed it."""
+    """Finds the RECORD that lists a path, without reading below the layer that installed it."""
 
     def __init__(self, files: FileView):
         self._files = files
@@ -46,7 +47,10 @@ class Owners:
         self._names = cache(lambda depth, site: self._top_views[depth].names(site))
 
     def of(self, path: str) -> tuple[FileView | None, list[str]]:
-        """The top layers read (None outside a site folder), and the RECORDs that own a path."""
+        """The view of the top layers that were read, and the RECORD files that own a path.
+
+        The view is None for a folder, and for a path outside any site folder.
+        """
         sites = [f for f in ancestors(path) if posixpath.basename(f) in SITE_FOLDER_NAMES]
         if not sites:
             return None, []
@@ -68,7 +72,7 @@ class Owners:
         return self._files, []
 
     def depth(self, path: str) -> int | None:
-        """The position among the top views of the one that `of` gives."""
+        """The index, among the image's top views, of the view that `of` returns for a path."""
         top_view, _ = self.of(path)
         if top_view is self._files:
             return len(self._top_views) - 1
@@ -107,6 +111,7 @@ def _site_of(record: str) -> str:
 
 
 def _remove_bytecode(changed: Overlay, top_view: FileView, source: str) -> None:
+    """Remove a source file's bytecode, including any that may lie in layers that were not read."""
     folder, stem = posixpath.split(source.removesuffix(".py"))
     cache_folder = f"{folder.rstrip('/')}/__pycache__"
     if top_view.entry(f"{source}c") and f"{source}c" not in changed.changes:
@@ -127,12 +132,13 @@ def _remove_bytecode(changed: Overlay, top_view: FileView, source: str) -> None:
 
 
 def _is_new(changed: Overlay, folder: str) -> bool:
+    """Whether the changes create this folder, or replace it whole."""
     change = changed.changes.get(folder)
     return isinstance(change, Write) and (change.opaque or changed.base.entry(folder) is None)
 
 
 def _update_record(changed: Overlay, record: str, paths: list[str]) -> None:
-    """Rewrite only the rows of these paths, and drop those of what is gone with them."""
+    """Rewrite the RECORD rows of these paths, and drop the rows of files that were removed."""
     site, before = _site_of(record), changed.read(record)
     newline = "\r\n" if b"\r\n" in before else "\n"
     pending = set(paths)

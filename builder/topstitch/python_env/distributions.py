@@ -15,6 +15,8 @@ from topstitch.python_env.records import record_rows
 
 @dataclass(frozen=True)
 class Distribution:
+    """An installed distribution, as its metadata describes it."""
+
     name: str  # Normalised.
     version: str
     info: str  # The path of its dist-info, egg-info or egg-link.
@@ -53,6 +55,7 @@ def read_distributions(files: FileView, sites: Iterable[str], only: str = "") ->
 
 
 def live_by_name(distributions: Iterable[Distribution]) -> dict[str, Distribution]:
+    """The first distribution of each name, which is the one that Python finds."""
     live: dict[str, Distribution] = {}
     for distribution in distributions:
         live.setdefault(distribution.name, distribution)

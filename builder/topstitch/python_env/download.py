@@ -42,6 +42,7 @@ def download_wheel(
 
 
 def _outages(log: str) -> list[str]:
+    """The failed requests in pip's log, except those where an index just lacks the name."""
     failures = re.findall(r"Could not fetch URL (.*?)(?: - skipping)?$", log, re.MULTILINE)
     return [masked(line, ()) for line in failures if not _UNKNOWN_THERE.search(line)]
 
@@ -49,6 +50,7 @@ def _outages(log: str) -> list[str]:
 def _failure(
     requirement: str, sha256: str | None, target: WheelTarget, said: str, log: str
 ) -> TopstitchError:
+    """Turn a failed `pip download` into an error with a remedy. `said` is pip's stderr."""
     if "DO NOT MATCH THE HASHES" in said:
         return OutsideError(
             f"the wheel that is offered for {requirement} does not have the locked hash {sha256}",

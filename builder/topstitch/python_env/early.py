@@ -34,7 +34,10 @@ _ENVIRONMENT = re.compile(
 
 
 def settled_early(top_view: FileView, launch: Launch, top: str) -> str | None:
-    """Where a top-level package or module lies, if unread layers cannot plausibly change that."""
+    """The path of a top-level package or module, found from the top layers alone.
+
+    None if they do not hold it, or if unread layers could plausibly hold one that comes first.
+    """
     leading = launch.leading_folders
     for count, folder in enumerate(leading, 1):
         if path := _regular(ImportPath.of(top_view, leading[:count], []), top):
@@ -49,11 +52,13 @@ def settled_early(top_view: FileView, launch: Launch, top: str) -> str | None:
 
 
 def _regular(imports: ImportPath, top: str) -> str | None:
+    """The path of a regular package or a module. None for a namespace package."""
     found = imports.find(top)
     return found.path if found and found.is_regular else None
 
 
 def _is_toolkit(folder: str) -> bool:
+    """Whether a folder belongs to a toolkit such as CUDA, and not to a Python environment."""
     return bool(_TOOLKIT.search(folder)) and not _ENVIRONMENT.search(folder)
 
 
@@ -99,11 +104,13 @@ def first_sites(top_view: FileView, launch: Launch) -> list[str]:
 
 
 def _agrees(seen: Interpreter, prefix: str) -> bool:
+    """Whether an interpreter lies under `prefix`. The system's prefixes count as one."""
     place = prefix_of(seen.path)
     return place == prefix or (place in _SYSTEM and prefix in _SYSTEM)
 
 
 def _may_be_python(top_view: FileView, launch: Launch, place: str) -> bool:
+    """Whether Python is at this path, or may be there in a layer that was not read."""
     folder = posixpath.dirname(place)
     if top_view.entry(place):
         return True
@@ -117,6 +124,7 @@ def _may_be_python(top_view: FileView, launch: Launch, place: str) -> bool:
 
 
 def _user_site_may_win(top_view: FileView, launch: Launch, prefix: str, version: str) -> bool:
+    """Whether the user's site folder may be in use, and so outrank the interpreter's own."""
     is_venv = prefix == launch.env.get("VIRTUAL_ENV", "-").rstrip("/") or "venv" in prefix
     if is_venv or not launch.allows_user_site:
         return False

@@ -13,12 +13,16 @@ from topstitch.python_env.site_hooks import SiteHooks, read_hooks
 
 @dataclass(frozen=True)
 class Found:
+    """Where Python finds a path that starts with a package or module."""
+
     path: str  # Where the path that was asked for lies, or would lie.
     is_regular: bool  # False in a namespace package, which any plain folder is.
 
 
 @dataclass(frozen=True)
 class ImportPath:
+    """An interpreter's sys.path and import hooks, over an image's files."""
+
     files: FileView
     hooks: SiteHooks  # With the whole of sys.path as its folders.
 
@@ -30,6 +34,7 @@ class ImportPath:
         sites: Sequence[str],
         editable_only: bool = False,
     ) -> Self:
+        """Build the path from the `leading` folders, then each site folder and its .pth files."""
         merged = SiteHooks(list(leading))
         for site in dict.fromkeys(real_path(files, site) for site in sites):
             hooks = read_hooks(files, site, editable_only)
@@ -38,7 +43,10 @@ class ImportPath:
         return cls(files, merged)
 
     def find(self, relative: str) -> Found | None:
-        """Go down through namespace packages until a regular package or a module decides."""
+        """Locate a path such as "vllm/config.py" as Python's import system would.
+
+        It goes down through namespace packages until a regular package or a module decides.
+        """
         parts = relative.split("/")
         folders, namespace = self.hooks.folders, None
         for depth, part in enumerate(parts, 1):
@@ -78,7 +86,7 @@ def import_path(files: FileView, launch: Launch, interpreter: Interpreter) -> Im
 
 
 def site_folders(files: FileView, launch: Launch, interpreter: Interpreter) -> list[str]:
-    """The folders in the order in which Python searches them. Some may not exist."""
+    """An interpreter's site folders, in the order that Python searches. Some may not exist."""
     user = []
     if interpreter.has_user_site and launch.allows_user_site:
         base = launch.env.get("PYTHONUSERBASE") or f"{_home(files, launch)}/.local"

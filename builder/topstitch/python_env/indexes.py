@@ -16,7 +16,10 @@ Settings = dict[str, Any]
 
 
 def index_attempts(folder: Path) -> list[dict[str, str]]:
-    """Variables for each run of pip. As in uv, the first index that knows a name serves it."""
+    """The environment variables for each run of pip to try, with one run for each index.
+
+    As in uv, the first index that knows a name serves it.
+    """
     files = _uv_files(folder)
     listed = [index for settings in files for index in settings.get("index", [])]
     ahead = [
@@ -48,7 +51,7 @@ def index_attempts(folder: Path) -> list[dict[str, str]]:
 
 
 def _uv_files(folder: Path) -> list[Settings]:
-    """The settings of the nearest project, the user and the system, in that order."""
+    """uv's settings from the nearest project, the user and the system, in that order."""
     if chosen := os.environ.get("UV_CONFIG_FILE"):
         return [_read(Path(chosen))]
     if os.environ.get("UV_NO_CONFIG", "0").lower() not in ("0", "false", ""):
@@ -87,16 +90,18 @@ def _read(file: Path) -> Settings:
 
 
 def _beside(file: Path, place: str) -> str:
+    """Turn a path relative to a settings file into a URL. A URL is returned as it is."""
     return place if "://" in place else (file.parent / place).resolve().as_uri()
 
 
 def _from_variable(text: str) -> str:
+    """The URL of an index that a variable of uv gives as `URL` or `NAME=URL`."""
     named = re.fullmatch(r"([\w.-]+)=(.+)", text)
     return _address({"name": named[1], "url": named[2]}) if named else text
 
 
 def _address(index: Settings) -> str:
-    """With the credentials that uv takes from UV_INDEX_NAME_USERNAME and _PASSWORD."""
+    """An index's URL, with any credentials from UV_INDEX_NAME_USERNAME and _PASSWORD."""
     prefix = "UV_INDEX_" + re.sub("[^A-Za-z0-9]", "_", str(index.get("name", ""))).upper()
     login = [os.environ.get(f"{prefix}_{part}", "") for part in ("USERNAME", "PASSWORD")]
     address = urlsplit(str(index["url"]))

@@ -23,6 +23,8 @@ _LITTER = re.compile(r"(?i)(tests?|docs?|examples?|benchmarks?|scripts)/.*|(read
 
 
 class Installation:
+    """Installs and removes an interpreter's distributions, collecting the changes in `changed`."""
+
     def __init__(
         self, files: FileView, launch: Launch, interpreter: Interpreter, progress: Progress
     ):
@@ -43,15 +45,19 @@ class Installation:
 
     @property
     def live(self) -> dict[str, Distribution]:
+        """The distribution of each name that Python finds first."""
         return live_by_name(sorted(self._installed, key=lambda d: self._sites.index(d.site)))
 
     def uninstall(self, name: str) -> None:
-        """Remove every copy on sys.path, or Python would import the next one."""
+        """Remove every copy of a distribution on sys.path, or Python would import the next one."""
         for distribution in [each for each in self._installed if each.name == name]:
             self._remove(distribution)
 
     def make_way_for(self, name: str) -> None:
-        """A copy that the new one will outrank, such as the system's, is left alone."""
+        """Remove the old copies of a distribution that is about to be installed.
+
+        A copy outside the environment that the new one will outrank, such as the system's, stays.
+        """
         outranking = self._sites[: self._sites.index(self._site) + 1]
         for old in [each for each in self._installed if each.name == name]:
             if old.site in outranking or old.site.startswith(f"{self._interpreter.prefix}/lib"):
@@ -74,6 +80,7 @@ class Installation:
         self.modules |= top_level_modules(written, self._site)
 
     def _remove(self, distribution: Distribution) -> None:
+        """Remove a distribution's files, except those that another distribution also lists."""
         recorded = self._installed.pop(distribution)
         if recorded is None:
             raise InputError(
@@ -99,14 +106,16 @@ class Installation:
         remove_distribution(self.changed, distribution, sorted(doomed), prefixes)
 
     def _is_litter(self, path: str) -> bool:
+        """Whether a path is a stray file in the site folder, such as `tests/` or a README."""
         return bool(_LITTER.fullmatch(posixpath.relpath(path, self._site)))
 
     def _judge_overwriting(
         self, name: str, written: Mapping[str, str], other: Distribution, theirs: Mapping[str, str]
     ) -> None:
-        """Refuse it, unless the recipe asks for both or the image had both.
+        """Raise if a new wheel overwrites files of another distribution with different content.
 
-        A project may split its files over wheels that overlap, and then needs them all.
+        It only warns if the recipe installs both, or they overlapped in the image already: a
+        project may split its files over wheels that overlap, and then needs them all.
         """
         differing = [
             path
@@ -129,7 +138,7 @@ class Installation:
 
 
 def top_level_modules(paths: Iterable[str], site: str) -> dict[str, str]:
-    """Of a distribution's files, those of its top-level modules, by their paths from the site."""
+    """The top-level modules among a distribution's files, keyed by path from the site folder."""
     modules = {}
     for path in paths:
         relative = path.removeprefix(f"{site}/")
@@ -140,6 +149,7 @@ def top_level_modules(paths: Iterable[str], site: str) -> dict[str, str]:
 
 
 def _install_site(files: FileView, interpreter: Interpreter) -> str:
+    """The site folder that new distributions are installed into."""
     lib = f"{interpreter.prefix}/lib/python{interpreter.version}"
     is_debians = not interpreter.own_sites and interpreter.home == "/usr"
     if is_debians and (is_debian(files) or kind_at(files, f"{lib}/dist-packages")):

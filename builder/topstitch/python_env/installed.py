@@ -16,7 +16,10 @@ def module_name(distribution: str) -> str:
 
 
 def installed_version(files: FileView, python: PythonEnvironment, name: str) -> str | None:
-    """It looks beside the package of that name first, which needs no further layer."""
+    """The installed version of a distribution, or None if the image lacks it.
+
+    It looks beside the package of that name first, which needs no further layer.
+    """
     name = canonicalize_name(name)
     if package := python.package(module_name(name)):
         beside = read_distributions(package.seen_in, [posixpath.dirname(package.path)], name)
@@ -27,7 +30,7 @@ def installed_version(files: FileView, python: PythonEnvironment, name: str) -> 
 
 
 def installed_versions(files: FileView, python: PythonEnvironment) -> dict[str, str]:
-    """By normalised name. This may read every layer."""
+    """Each distribution's version, by normalised name. This may read every layer."""
     return {name: each.version for name, each in installed_distributions(files, python).items()}
 
 

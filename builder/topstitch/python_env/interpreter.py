@@ -15,12 +15,14 @@ _LARGEST_SCRIPT = 8 << 10
 
 @dataclass(frozen=True)
 class Interpreter:
+    """A Python installation or venv in an image, with its site folders."""
+
     path: str
     version: str  # Such as "3.12", or "3.13t" for a free-threaded build.
     prefix: str  # Where an installer puts scripts and data.
-    home: str  # The prefix of the installation, which is another one for a venv.
+    home: str  # The prefix of the base installation. For a venv it differs from `prefix`.
     own_sites: tuple[str, ...]
-    shared_sites: tuple[str, ...] = ()  # Those that come after the user's.
+    shared_sites: tuple[str, ...] = ()  # The site folders after the user's.
     has_user_site: bool = False
 
     @property
@@ -34,6 +36,7 @@ def python_command(config: Config, chosen: str | None) -> str:
 
 
 def find_interpreter(files: FileView, launch: Launch) -> Interpreter | None:
+    """The interpreter that the image's command names, or else the first Python on its PATH."""
     named = launch.python or script_interpreter(files, launch)
     for command in [named] if named else ["python3", "python"]:
         for path in launch.places_of(command):
@@ -56,6 +59,7 @@ def script_interpreter(files: FileView, launch: Launch) -> str | None:
 
 
 def interpreter_at(files: FileView, path: str) -> Interpreter | None:
+    """Describe the Python at a path, with its venv if it has one. None if there is no file."""
     if kind_at(files, path) is not Kind.FILE:
         return None
     binary = real_path(files, path)
@@ -74,6 +78,7 @@ def interpreter_at(files: FileView, path: str) -> Interpreter | None:
 
 
 def prefix_of(program: str) -> str:
+    """The prefix of a program: "/opt/venv" for "/opt/venv/bin/python"."""
     return posixpath.dirname(posixpath.dirname(program)).rstrip("/")
 
 
@@ -113,6 +118,7 @@ def _venv_settings(files: FileView, prefix: str) -> dict[str, str] | None:
 
 
 def _version(files: FileView, binary: str, prefix: str, settings: dict[str, str]) -> str:
+    """An interpreter's version, from its file name, its pyvenv.cfg or its `lib` folder."""
     if named := _VERSIONED.fullmatch(posixpath.basename(binary)):
         return named[1]
     versions = versions_under(files, prefix)

@@ -22,6 +22,8 @@ _VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
 
 @dataclass(frozen=True)
 class Launch:
+    """The environment, folder, user and interpreter with which an image's server starts."""
+
     env: Mapping[str, str]
     workdir: str
     user: str
@@ -32,6 +34,7 @@ class Launch:
 
     @property
     def search_path(self) -> list[str]:
+        """The folders of PATH, made absolute."""
         folders = self.env.get("PATH", _DEFAULT_PATH).split(":")
         return [self.absolute(folder) for folder in folders if folder]
 
@@ -42,6 +45,7 @@ class Launch:
 
     @property
     def first_folders(self) -> list[str]:
+        """`first_folder` as a list, which is empty if -I, -P or PYTHONSAFEPATH turns it off."""
         is_safe = self.setting("PYTHONSAFEPATH") or {"I", "P"} & set(self.flags)
         return [self.first_folder] if self.first_folder and not is_safe else []
 
@@ -60,19 +64,21 @@ class Launch:
         return self.user in ("", "0", "root")
 
     def setting(self, name: str) -> str:
-        """A variable that the interpreter reads, unless it is told to ignore them."""
+        """The value of a variable such as PYTHONPATH, or "" if -E or -I makes Python ignore it."""
         return "" if {"E", "I"} & set(self.flags) else self.env.get(name, "")
 
     def absolute(self, path: str) -> str:
         return posixpath.normpath("/" + posixpath.join(self.workdir, path).lstrip("/"))
 
     def places_of(self, command: str) -> list[str]:
+        """The paths at which a shell would look for a command, in order."""
         if "/" in command:
             return [self.absolute(command)]
         return [posixpath.join(folder, command) for folder in self.search_path]
 
 
 def read_launch(config: Config, chosen_python: str | None = None) -> Launch:
+    """Work out the launch from an image's config alone. `chosen_python` overrides its Python."""
     launch = Launch(config.env, config.workdir, config.user.partition(":")[0])
     for words in _simple_commands(config.command):
         launch = _after(launch, words)
@@ -108,7 +114,10 @@ def _one_line(script: str) -> str:
 
 
 def _after(launch: Launch, words: Sequence[str]) -> Launch:
-    """The last program that a shell runs is taken to be the server."""
+    """The launch after one simple command, which may set a variable, `cd`, or run a program.
+
+    The last program that a shell runs is taken to be the server.
+    """
     for index, written in enumerate(words):
         word = _expanded(written, launch.env)
         name = posixpath.basename(word)
@@ -131,6 +140,7 @@ def _after(launch: Launch, words: Sequence[str]) -> Launch:
 
 
 def _run_by(arguments: Sequence[str]) -> Sequence[str]:
+    """The command that a launcher such as numactl runs, without the launcher's own options."""
     for index, word in enumerate(arguments):
         if PYTHON_NAME.fullmatch(word) or "bin/" in word:
             return arguments[index:]
@@ -142,6 +152,7 @@ def _expanded(word: str, env: Mapping[str, str]) -> str:
 
 
 def _with_arguments(launch: Launch, arguments: Sequence[str]) -> Launch:
+    """Add what Python's arguments do to imports: its flags, and the first folder of sys.path."""
     flags, option, at, _ = python_options(arguments)
     first_folder = None
     if at is not None:

@@ -26,6 +26,8 @@ NAME_THE_PYTHON = "Set `python` in the recipe to the interpreter that the server
 
 @dataclass(frozen=True)
 class LivePackage:
+    """The copy of a top-level package or module that the image's Python imports."""
+
     path: str  # Its folder, or its file if it is a single module.
     python: str  # The command for the interpreter that imports it.
     seen_in: FileView  # The layers that were read to find it.
@@ -40,6 +42,8 @@ class LivePackage:
 
 
 class PythonEnvironment:
+    """Finds an image's interpreter and the packages it imports, reading as few layers as it can."""
+
     def __init__(self, files: FileView, config: Config, chosen_python: str | None):
         self._files = files
         self._chosen = chosen_python
@@ -86,7 +90,7 @@ class PythonEnvironment:
         return None if live == root else live
 
     def hidden_install(self, top: str) -> str | None:
-        """Say so if a plain folder where Python starts hides an editable install of its name."""
+        """An error message if a plain folder on sys.path hides an editable install of its name."""
         package = self.package(top)
         real = package.imports.hooks.late.get(top) if package and package.imports else None
         if not (package and real and is_package(self._files, real)):
@@ -105,6 +109,7 @@ class PythonEnvironment:
         return [(python, import_path(self._files, self.launch, python)) for python in pythons]
 
     def _package(self, top: str) -> LivePackage | None:
+        """Find the imported copy of a top-level package, from the top layers alone if possible."""
         for top_view in partial_views(self._files):
             if path := settled_early(top_view, self.launch, top):
                 return LivePackage(path, self._command(top_view), top_view)
@@ -119,6 +124,10 @@ class PythonEnvironment:
         return self._only_installed_copy(top)
 
     def _only_installed_copy(self, top: str) -> LivePackage | None:
+        """Fall back on the only copy in any site folder, for an image with no Python on its PATH.
+
+        Raises if there are several copies, or if the image's Python imports none of them.
+        """
         installed = [
             path
             for path in _copies(self._files, top)
@@ -161,6 +170,8 @@ def imported_in_its_place(files: FileView, path: str) -> str | None:
 
 
 def _copies(files: FileView, top: str) -> list[str]:
+    """The real paths of all packages or modules of this name, anywhere in the files."""
+
     def is_copy(path: str) -> bool:
         return kind_at(files, path) is Kind.FILE if top.endswith(".py") else is_package(files, path)
 

@@ -28,7 +28,10 @@ def remove_distribution(
 
 
 def remove_empty_folders(changed: Overlay, folders: Iterable[str]) -> None:
-    """Remove those that hold only bytecode. They would still import, as namespace packages."""
+    """Remove the folders that are empty or hold only `__pycache__`.
+
+    They would still import, as namespace packages.
+    """
     for folder in sorted(folders, reverse=True):
         entry = changed.entry(folder)
         if entry and entry.kind is Kind.FOLDER and set(changed.names(folder)) <= {"__pycache__"}:

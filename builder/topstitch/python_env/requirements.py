@@ -61,6 +61,7 @@ def unmet_requirements(
 def applies(
     requirement: Requirement, markers: Mapping[str, str], extras: Collection[str] = ()
 ) -> bool:
+    """Whether a requirement's marker holds in this environment, with these extras."""
     marker = requirement.marker
     return not marker or any(marker.evaluate({**markers, "extra": e}) for e in ("", *extras))
 
@@ -77,7 +78,8 @@ def _requirements(
 def _is_below(version: str, specifier: Specifier) -> bool:
     """Whether a version misses a specifier by being too old.
 
-    A pre-release of the version that is asked for is not: vendors build from such commits.
+    A pre-release of the required version does not count as too old, since vendors build from such
+    commits.
     """
     if specifier.operator in ("<", "<=", "!="):
         return False

@@ -45,6 +45,8 @@ class EntryKind(StrEnum):
 
 @dataclass(frozen=True)
 class ServerEntry:
+    """The module, script, code or program with which Python starts a server."""
+
     kind: EntryKind
     target: str  # The module's name, the script's path, the code, or the command.
     module: str | None = None  # What `-m` or a console script runs. None for other scripts.
@@ -57,7 +59,11 @@ class ServerEntry:
 
 
 def application_entry(entry: ServerEntry | None) -> ServerEntry | None:
-    """The application behind a web server's entry, if it is sought in the working folder first."""
+    """The application module that a web server such as Uvicorn imports, as an entry.
+
+    None for any other entry, and if an option such as --app-dir moves the search for the module
+    away from the working folder.
+    """
     if not entry or entry.package not in _WEB_SERVERS:
         return None
     if any(word.startswith(_MOVES_THE_SEARCH) for word in entry.arguments):
@@ -68,7 +74,7 @@ def application_entry(entry: ServerEntry | None) -> ServerEntry | None:
 
 
 def program_entry(command: str, script: str, arguments: tuple[str, ...] = ()) -> ServerEntry:
-    """The entry of a Python program with this text, which is empty if it could not be read."""
+    """The entry for a Python program such as `vllm`. `script` is its text, or "" if unread."""
     name = posixpath.basename(command)
     console = _CONSOLE_SCRIPT.search(script)
     known = name if name in SERVER_MODULES else None

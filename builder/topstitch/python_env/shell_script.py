@@ -28,6 +28,8 @@ _OWN_PATH = re.compile(r"\$BASH_SOURCE\b|\$\{BASH_SOURCE(\[0\])?\}")
 
 
 class ShellScript:
+    """A parsed shell script, which can be rewritten to only set up the server's environment."""
+
     def __init__(self, text: str):
         # Imported here because most commands of Topstitch read no shell text.
         from ast_grep_py import SgRoot
@@ -63,16 +65,17 @@ class ShellScript:
         }
 
     def setup_only(self, replacements: Mapping[int, str], last: str, path: str) -> str:
-        """The text, in which no program can start a server or wait for one.
+        """Rewrite the script so that no program in it can start a server or wait for one.
 
-        `replacements` are for the commands that start at those offsets, from their names on.
-        `last` runs if none of them is reached. `path` is the script's file, if it has one.
+        `replacements` replace the commands that start at those offsets, from their names on. `last`
+        runs if none of them is reached. `path` is the script's file, if it has one.
         """
         text = self._rewritten(self._root, replacements)
         text = _OWN_PATH.sub(lambda own: path or own[0], text)
         return f"{_RELAX}; {text}\n\n{last}\n"
 
     def _rewritten(self, node: "SgNode", replacements: Mapping[int, str]) -> str:
+        """A node's text with the server replaced, and with other programs and waits disabled."""
         start, end = _span(node)
         kind, parent = node.kind(), node.parent()
         holds_server = any(start <= offset < end for offset in replacements)
@@ -98,7 +101,11 @@ class ShellScript:
     def _joined(
         self, nodes: Sequence["SgNode"], start: int, end: int, replacements: Mapping[int, str]
     ) -> str:
-        """What takes the server's place must run in the foreground, and keep its output."""
+        """Rewrite sibling nodes, and join them with the text between them.
+
+        A pipe, `&` or redirection after the server is dropped, since its replacement must run in
+        the foreground and keep its output.
+        """
         text, was_server = "", False
         for node in nodes:
             first, after = _span(node)
@@ -133,6 +140,7 @@ def _without_programs(command: "SgNode", text: str) -> str:
 
 
 def is_conditional(statement: "SgNode") -> bool:
+    """Whether a statement lies in a branch or a loop, or is a later part of an `&&`/`||` list."""
     branches = ("if_statement", "case_statement", "while_statement", "for_statement")
     parent = statement.parent()
     if parent and parent.kind() == "list" and _span(parent)[0] != _span(statement)[0]:
@@ -141,6 +149,7 @@ def is_conditional(statement: "SgNode") -> bool:
 
 
 def _may_skip(node: "SgNode") -> bool:
+    """Whether a command in this node may never run, or may fail harmlessly because of `||`."""
     has_or = any(child.kind() == "||" for child in node.children())
     return has_or or node.kind() == "function_definition"
 
@@ -157,6 +166,7 @@ def _runs_a_program(command: "SgNode") -> bool:
 
 
 def _end_of_joined_line(root: "SgNode", text: str) -> int | None:
+    """The offset at which a line of assignments ends that the parser joined to the next line."""
     for assignment in root.find_all(kind="variable_assignment", inside={"kind": "command"}):
         if _LINE_END.match(text, end := _span(assignment)[1]):
             return end
@@ -164,6 +174,7 @@ def _end_of_joined_line(root: "SgNode", text: str) -> int | None:
 
 
 def _names(node: "SgNode", program: str) -> bool:
+    """Whether any command within a node runs this program."""
     return any(name.text() == program for name in node.find_all(kind="command_name"))
 
 

@@ -19,6 +19,8 @@ _LOOK_UP = re.compile(r"\$\((?:which|command -v) ([\w.-]+)\)")
 
 @dataclass(frozen=True)
 class Word:
+    """One word of a shell command, with its expanded value and its source text."""
+
     value: str
     text: str  # As it is written in the shell text that holds it.
 
@@ -66,6 +68,7 @@ class Variables:
         return [Word(self._text(node), node.text())]
 
     def _text(self, node: "SgNode") -> str:
+        """The value of a node after expansion, with UNKNOWN for each part that cannot be told."""
         text = node.text()
         match node.kind():
             case "simple_expansion" | "expansion":
@@ -86,7 +89,7 @@ class Variables:
         return UNKNOWN if node.is_named() else text.strip('"')
 
     def _joined(self, node: "SgNode") -> str:
-        """The parser leaves the spaces between two expansions in a string to neither."""
+        """Join the values of a node's parts, with the spaces that the parser leaves out."""
         start, text, joined, end = node.range().start.index, node.text(), "", 0
         for part in node.children():
             leading = part.text()[: len(part.text()) - len(part.text().lstrip())]
@@ -96,6 +99,7 @@ class Variables:
         return joined
 
     def _lookup(self, expansion: "SgNode") -> list[str]:
+        """The values of an expansion such as `$NAME`, `$@` or `${NAME:-default}`."""
         found = _VARIABLE.fullmatch(expansion.text().strip())
         if found is None:
             return [UNKNOWN]

@@ -11,6 +11,8 @@ from topstitch.files.view import FileView, read_file, real_path
 
 @dataclass
 class SiteHooks:
+    """The folders that .pth files add to sys.path, and the modules that their finders redirect."""
+
     folders: list[str] = field(default_factory=list)
     # From a module's dotted name to its place, for finders that are asked before sys.path...
     early: dict[str, str] = field(default_factory=dict)
@@ -35,6 +37,7 @@ def read_hooks(files: FileView, site: str, editable_only: bool = False) -> SiteH
 
 
 def _read_code(files: FileView, site: str, line: str, hooks: SiteHooks) -> None:
+    """Add the folders and editable finders that an `import` line of a .pth file sets up."""
     hooks.folders += re.findall(r"""(?:addsitedir|path\.append)\(\s*['"](/[^'"]+)""", line)
     for module in re.findall(r"import\s+(\w*editable\w*)", line):
         source = read_file(files, f"{site}/{module}.py") or b""

@@ -52,10 +52,12 @@ class StandIn:
 
 @dataclass(frozen=True)
 class Startup:
+    """How an image's command starts its server, and a version of it that runs the stand-in."""
+
     words: tuple[Word, ...]  # The command, with the stand-in in the server's place.
     entry: ServerEntry | None = None  # None if no Python server was found.
     setup: tuple[str, ...] = ()  # The scripts, shell texts and tools that come before the server.
-    workdir: str = "/"  # The server's, after each `cd`.
+    workdir: str = "/"  # The server's working folder, after each `cd`.
     sourced: tuple[str, ...] = ()  # The absolute paths that the scripts source in any case.
 
     @property
@@ -63,31 +65,33 @@ class Startup:
         return [word.value for word in self.words]
 
 
-# For a script that starts itself again as another user. The stand-in goes on in the first.
+# Marks a script that starts itself again, as another user. The stand-in runs in its first run.
 _SAME_SCRIPT = Startup(())
 
 
 def server_entry(files: FileView, config: Config) -> ServerEntry | None:
-    """What the image's entrypoint starts, with its `module` and `package`. It runs nothing."""
+    """The Python server that the image's command starts, if any. Nothing is run to find it."""
     return trace_startup(files, config, StandIn()).entry
 
 
 def trace_startup(files: FileView, config: Config, stand_in: StandIn) -> Startup:
+    """Follow an image's command to its server, and rewrite it to run `stand_in` instead."""
     words = [Word.literal(word) for word in config.command]
     return _Tracer(files, stand_in, Variables.of(config.env), config.workdir).follow(words)
 
 
 @dataclass(frozen=True)
 class _Tracer:
-    """One process on the way to the server."""
+    """Follows commands towards the server, with the variables and folder of one process."""
 
     files: FileView
     stand_in: StandIn
     variables: Variables
     workdir: str
-    scripts: tuple[str, ...] = ()  # Those that led here, each by its path or $0.
+    scripts: tuple[str, ...] = ()  # The scripts that led here, each by its path or $0.
 
     def follow(self, words: Sequence[Word]) -> Startup:
+        """Trace one command, through any launchers, shells and scripts, to the server."""
         if not words or len(self.scripts) > _MOST_NESTED:
             return self._ending()
         name = words[0].name
@@ -125,6 +129,7 @@ class _Tracer:
         python: Word | None = None,
         flags: str = "",
     ) -> Startup:
+        """End the trace with a command that runs the stand-in in the place of `entry`."""
         if python is None or self.stand_in.is_forced:
             python = Word.literal(self.stand_in.python)
         if application := application_entry(entry):
@@ -136,6 +141,7 @@ class _Tracer:
         return Startup((python, *own, *target), entry, workdir=self.workdir)
 
     def _python(self, words: Sequence[Word]) -> Startup:
+        """Trace a `python` command to the module, script or code that it runs."""
         flags, option, at, attached = python_options([word.value for word in words[1:]])
         if at is None or "-" in (word.value for word in words[: at + 2]):
             return self._ending(python=words[0], flags=flags)
@@ -147,6 +153,7 @@ class _Tracer:
         return self._ending(entry, [Word.literal(kind), target], words[0], flags)
 
     def _shell(self, words: Sequence[Word]) -> Startup:
+        """Trace a shell command into its `-c` text or its script file."""
         at, has_text = shell_operand([word.value for word in words])
         if at == len(words):
             return self._ending()
@@ -161,6 +168,7 @@ class _Tracer:
         )
 
     def _program(self, words: Sequence[Word]) -> Startup:
+        """Trace any other program by its `#!` line, as a shell script or a Python program."""
         path, text = self._find(words[0].value) or ("", "")
         # Installers hide a long path to Python on the second line, behind /bin/sh.
         first = re.match(r"#!(?:/bin/sh\n'''exec' )?(.*)", text)
@@ -180,6 +188,7 @@ class _Tracer:
     def _script_file(
         self, shell: Sequence[Word], path: str, text: str, arguments: Sequence[Word]
     ) -> Startup:
+        """Trace a script file, and turn its command into `SHELL -c REWRITTEN_TEXT`."""
         if path in self.scripts:
             return _SAME_SCRIPT
         text, inner = self._child(path, [word.value for word in arguments])._script(text, path)
@@ -187,11 +196,15 @@ class _Tracer:
         return replace(inner, words=words, setup=(path, *inner.setup))
 
     def _child(self, script: str, arguments: Sequence[str]) -> "_Tracer":
+        """A tracer for a script that this process starts, with a copy of the variables."""
         variables = Variables(dict(self.variables.values), script, arguments)
         return replace(self, variables=variables, scripts=(*self.scripts, script))
 
     def _script(self, text: str, path: str) -> tuple[str, Startup]:
-        """The text with the stand-in wherever it may start the server, and the likeliest place."""
+        """Rewrite a script to run the stand-in wherever it may start the server.
+
+        Returns the new text, and the start-up of the command that is likeliest to be the server.
+        """
         script = ShellScript(text)
         endings: dict[int, Startup] = {}
         since_exec: list[tuple[int, list[Word], _Tracer]] = []
@@ -223,11 +236,12 @@ class _Tracer:
         return script.setup_only(replacements, _as_text(best), path), best
 
     def _may_serve(self, words: Sequence[Word]) -> bool:
+        """Whether a command could be the server, unlike a built-in or a tool such as `mkdir`."""
         is_look_up = [word.value for word in words[:2]] == ["command", "-v"]
         return not is_look_up and words[0].name not in _BUILT_INS | FILE_TOOLS | QUERIES | SKIPPED
 
     def _sourced(self, words: Sequence[Word]) -> Startup | None:
-        """A file that is sourced as the last command may start the server itself."""
+        """Trace a file that a script sources as its last command, since it may start the server."""
         if words[0].value not in (".", "source") or len(words) < 2:
             return None
         if not (found := self._find(words[1].value)) or found[0] in self.scripts:
@@ -248,6 +262,7 @@ class _Tracer:
         return commands
 
     def _after(self, words: Sequence[Word], is_conditional: bool) -> "_Tracer":
+        """The tracer after a command, with the effect of `cd`, `shift` or `set --` applied."""
         variables, workdir = replace(self.variables, values={**self.variables.values}), self.workdir
         match [word.value for word in words]:
             case ["cd", *_, folder]:
@@ -286,9 +301,11 @@ def _words(command: "SgNode", variables: Variables) -> list[Word]:
 
 
 def _likelihood(ending: Startup) -> tuple[bool, bool]:
+    """A sort key for candidate servers: vLLM or SGLang ranks highest, then any Python entry."""
     return ending.entry is not None, bool(ending.entry and ending.entry.package in SERVER_MODULES)
 
 
 def _as_text(ending: Startup) -> str:
+    """The shell text that runs a start-up's command in place of the current shell."""
     text = " ".join(word.text for word in ending.words)
     return text if ending.words[0].value == "eval" else f"exec {text}"

@@ -1,4 +1,4 @@
-"""Lay a wheel into an image's files. Its content stays on disk until a layer is written."""
+"""Unpack a wheel into an image's files. Its content stays on disk until a layer is written."""
 
 import configparser
 import posixpath
@@ -46,7 +46,7 @@ if __name__ == "__main__":
 def unpack_wheel(
     changed: Overlay, file: Path, filename: str, interpreter: Interpreter, site: str
 ) -> dict[str, str]:
-    """Returns the paths that were written, with their hashes as in RECORD."""
+    """Install a wheel into `changed`. Returns the written paths, with hashes as in RECORD."""
     try:
         archive = zipfile.ZipFile(file)  # Open for as long as the changes refer to it.
         archive.filename = filename
@@ -54,7 +54,8 @@ def unpack_wheel(
             raise ValueError(f"it unpacks to more than the limit of {_LARGEST_UNPACKED >> 30} GiB")
         source = WheelFile(archive)
         destination = _ImageDestination(changed, archive, interpreter, site, source.distribution)
-        with warnings.catch_warnings(action="ignore"):  # Of bytecode, which it rightly skips.
+        # `installer` warns of the bytecode that it skips.
+        with warnings.catch_warnings(action="ignore"):
             installer.install(source, destination, {"INSTALLER": b"topstitch\n", "REQUESTED": b""})
     except _DAMAGE as error:
         raise InputError(
@@ -64,6 +65,8 @@ def unpack_wheel(
 
 
 class _ImageDestination(WheelDestination):
+    """A destination for the `installer` library that writes into an image's files."""
+
     def __init__(
         self,
         changed: Overlay,
@@ -105,6 +108,7 @@ class _ImageDestination(WheelDestination):
         self._put(scheme, record_file_path, lambda: [record], False)
 
     def _member(self, name: str, is_script: bool) -> Iterator[bytes]:
+        """Stream a file of the wheel. A script's `#!python` line is pointed at the interpreter."""
         with self._archive.open(name) as stream:
             if is_script:
                 line = stream.readline(_CHUNK)
@@ -114,6 +118,7 @@ class _ImageDestination(WheelDestination):
     def _put(
         self, scheme: str, name: str, chunks: Callable[[], Iterable[bytes]], is_executable: bool
     ) -> RecordEntry:
+        """Add one file to the image, and return its RECORD entry."""
         if name.startswith("/") or ".." in name.split("/"):
             raise ValueError(f"its file {name} would lie outside the environment")
         listed = posixpath.normpath(f"{self._folders[scheme]}/{name}")
@@ -134,7 +139,11 @@ class _ImageDestination(WheelDestination):
 
 
 def _first_line(python: str) -> bytes:
-    """A script's `#!` line. Linux splits it at a space, and old kernels cut it at 127 bytes."""
+    """The `#!` line for a script that runs with this Python.
+
+    A long path, or one with a space, goes behind /bin/sh: Linux splits the line at a space, and old
+    kernels cut it at 127 bytes.
+    """
     if " " not in python and len(python) < 125:
         return f"#!{python}\n".encode()
     return f"#!/bin/sh\n'''exec' {shlex.quote(python)} \"$0\" \"$@\"\n' '''\n".encode()

@@ -19,6 +19,8 @@ _NOT_A_WHEEL = "only wheels are installed; build one first, or install it in a `
 
 @dataclass(frozen=True)
 class Wanted:
+    """One entry of `install`: a requirement, a wheel's URL, or a local wheel."""
+
     written: str
     requirement: Requirement
     file: Path | None = None
@@ -77,7 +79,7 @@ def parse_wanted(text: str, folder: Path) -> Wanted:
 
 
 def _addressed(text: str) -> Requirement:
-    """No message quotes the text, for the password that it may hold."""
+    """Parse a wheel's URL, alone or as `NAME @ URL`. Errors omit it, as it may hold a password."""
     has_name = "@" in text.partition("://")[0]
     try:
         requirement = Requirement(text if has_name else f"unnamed @ {text}")

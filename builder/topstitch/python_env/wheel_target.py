@@ -20,6 +20,8 @@ _ASSUMED_GLIBC = 28
 
 @dataclass(frozen=True)
 class WheelTarget:
+    """The Python version, ABI, processor and C library that a wheel must fit."""
+
     python: str  # Such as "3.12.3".
     abi: str
     machine: str
@@ -79,6 +81,7 @@ def wheel_target(files: FileView, interpreter: Interpreter, platform: Platform) 
 
 
 def _full_version(files: FileView, interpreter: Interpreter) -> str:
+    """Python's version with its patch level, such as "3.12.3". An unknown level counts as 0."""
     short = interpreter.version.rstrip("t")
     header = f"{interpreter.home}/include/python{interpreter.version}/patchlevel.h"
     text = b"\n".join(
@@ -89,6 +92,7 @@ def _full_version(files: FileView, interpreter: Interpreter) -> str:
 
 
 def _glibc(files: FileView, machine: str) -> int | None:
+    """The minor version of the image's glibc, or None for musl."""
     status = read_file(files, "/var/lib/dpkg/status") or b""
     if listed := re.search(rb"(?m)^Package: libc6\n(?:.+\n)*?Version: 2\.(\d+)", status):
         return int(listed[1])
