@@ -39,7 +39,7 @@ respect-ignore-files = false
 all = "ignore"
 {rules}
 """
-# The one format of a line each that keeps the notes below a message.
+# A line of ty's GitHub output: the only one-line format that keeps a message's notes.
 _REPORTED = re.compile(
     r"^::\w+ title=ty \(([\w-]+)\),.*?::([\w/]+\.py):(\d+):(\d+): [\w-]+: (.*)", re.MULTILINE
 )
@@ -56,9 +56,9 @@ class AnalyserError(TopstitchError):
 
 @dataclass(frozen=True)
 class Diagnostic:
-    """What ty or one of our own checks says of a place in a module."""
+    """A problem that ty, or one of our own checks, reports at a place in a module."""
 
-    file: str  # As it was given.
+    file: str  # The path under which ty saw the module.
     line: int
     column: int
     rule: str
@@ -72,11 +72,15 @@ class Diagnostic:
 
     @property
     def names(self) -> list[str]:
+        """The names that the message quotes in backticks."""
         return re.findall("`(.+?)`", self.message)
 
 
 def analyse(sources: Mapping[str, str], checked: Sequence[str], version: str) -> list[Diagnostic]:
-    """What ty says of the `checked` files. Both take paths relative to the one import root."""
+    """Run ty on the `checked` files, and return its diagnostics for the rules in `RULES`.
+
+    `sources` has the text of every file that ty may read. Paths are relative to one import root.
+    """
     return [each for each in _run(sources, checked, version) if each.rule in RULES]
 
 
@@ -87,6 +91,7 @@ def revealed_types(sources: Mapping[str, str], checked: Sequence[str], version: 
 
 
 def _run(sources: Mapping[str, str], checked: Sequence[str], version: str) -> list[Diagnostic]:
+    """Write the sources to a temporary folder, run ty there, and parse all that it reports."""
     if not checked:
         return []
     with tempfile.TemporaryDirectory(prefix="topstitch-") as scratch:
@@ -113,7 +118,7 @@ def _run(sources: Mapping[str, str], checked: Sequence[str], version: str) -> li
     if done.returncode:
         said = (done.stderr or done.stdout).strip().partition("\n")[0]
         raise AnalyserError(f"ty ended with code {done.returncode}: {said}")
-    # Notes name the folder, and two runs must say the same of the same file.
+    # Drop the temporary folder's name from the notes, so that two runs can be compared.
     reported = done.stdout.replace(Path(scratch).name, "")
     return [
         Diagnostic(file, int(line), int(column), rule, *text.partition("%0A")[::2])
@@ -122,5 +127,9 @@ def _run(sources: Mapping[str, str], checked: Sequence[str], version: str) -> li
 
 
 def _undisguised(source: str) -> str:
-    """Source without directives. `__getattr__` is renamed, or ty would grant it every name."""
+    """The source without what would hide errors from ty.
+
+    Comments such as `type: ignore` are disabled. A module's `__getattr__` is renamed, or ty would
+    take the module to have every name.
+    """
     return _MODULE_GETATTR.sub("__getattr_x", _DIRECTIVE.sub("#", source))

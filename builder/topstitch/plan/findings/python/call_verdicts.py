@@ -16,7 +16,7 @@ _PLAIN_DECORATORS = ("dataclass", "final", "total_ordering")
 
 
 def call_severity(side: Side, said: Diagnostic) -> Severity | None:
-    """None where the call may well be sound."""
+    """The severity of a call that ty reports as bad, or None if the call may well be sound."""
     found = _call_at(side, said)
     if found is None:
         return Severity.WARNING
@@ -61,7 +61,7 @@ def call_severity(side: Side, said: Diagnostic) -> Severity | None:
 
 
 def _unless_conditional(side: Side, said: Diagnostic) -> Severity | None:
-    """For a call that fits only some objects: a test around it probably picks those."""
+    """A warning for a call that fits only some objects, unless a condition may select those."""
     return None if side.around(said).is_conditional else Severity.WARNING
 
 
@@ -88,6 +88,7 @@ def _is_exact(callee: ast.expr, owner: str, target: Definition | None) -> bool:
 
 
 def _subclass_takes(side: Side, receiver: Definition, name: str, arguments: Arguments) -> bool:
+    """Whether some subclass overrides the method with one that accepts these arguments."""
     signatures = (each.signature for each in side.definitions.overrides(receiver, name))
     return any(each and not each.refusal(arguments) for each in signatures)
 
@@ -114,6 +115,7 @@ def _is_sure_signature(
 
 
 def _is_understood(side: Side, decorator: str) -> bool:
+    """Whether ty knows what a class decorator does to the constructor."""
     return decorator in _PLAIN_DECORATORS or any(
         "dataclass_transform" in each.section.decorators for each in side.named(decorator)
     )

@@ -1,4 +1,4 @@
-"""Analyse both sides of a change, and turn what is new into findings."""
+"""Analyse the code before and after a change, and turn the new diagnostics into findings."""
 
 import re
 from collections import Counter
@@ -32,8 +32,10 @@ _EXPECTED = {
 
 @dataclass
 class PythonFit:
+    """The findings in changed Python, and what could not be checked."""
+
     findings: list[Finding] = field(default_factory=list)
-    not_judged: list[tuple[str, str]] = field(default_factory=list)  # Each with its file.
+    not_judged: list[tuple[str, str]] = field(default_factory=list)  # Pairs of a file and a note.
 
 
 def compare(
@@ -43,7 +45,10 @@ def compare(
     changed_methods: Collection[str] = (),
     also_new: Iterable[Diagnostic] = (),
 ) -> PythonFit:
-    """`also_new` has the diagnostics of checks that look only at what is new."""
+    """Report the problems that the code has after a change, and did not have before it.
+
+    `also_new` has the diagnostics of checks that look only at new code, and need no comparison.
+    """
     now = _diagnostics(after, after.subjects, changed_methods)
     # The other side is analysed only where there is something to compare with.
     files = {each.file for each in now}
@@ -77,7 +82,7 @@ def compare(
 
 
 def _diagnostics(side: Side, files: Collection[str], changed: Collection[str]) -> list[Diagnostic]:
-    """Those of ty and of our own checks, without the ones that are plainly no faults."""
+    """Run ty and our own checks on these files, and drop what is plainly no fault."""
     subjects = [side.subjects[file] for file in files]
     own = [*bad_unpackings(side, subjects, changed)]
     for subject in subjects:
@@ -87,7 +92,7 @@ def _diagnostics(side: Side, files: Collection[str], changed: Collection[str]) -
 
 
 def _is_only_withheld(side: Side, said: Diagnostic) -> bool:
-    """Whether ty misses a module that the image has, and that it was not given."""
+    """Whether an import fails only because ty was not given a module that the image has."""
     if said.rule != "import-not-found":
         return False
     name = absolute(next(iter(said.names), "."), side.subjects[said.file].module.package)
@@ -98,7 +103,7 @@ def _new(
     before: Side, was: list[Diagnostic], after: Side, now: list[Diagnostic]
 ) -> Iterator[Diagnostic]:
     """The unguarded diagnostics that the base did not have, wherever their lines have moved."""
-    # Finding the guards takes a parse, which the same diagnostic in the same file is spared.
+    # Finding guards takes a parse, so first drop identical diagnostics in untouched files.
     same = {
         each
         for each in set(was) & set(now)
@@ -151,7 +156,7 @@ def _is_unused_fallback(
 
 
 def _may_never_run(side: Side, said: Diagnostic, fault: Fault, reaches: list[Reach]) -> bool:
-    """Whether the code is for another version of a package, or for one that may be absent."""
+    """Whether the faulty code runs only with another version of a package, or an optional one."""
     if said.kind in (FindingKind.SYNTAX, FindingKind.UNRESOLVED_NAME):
         return False
     module, around = side.subjects[said.file].module, side.around(said)

@@ -1,4 +1,4 @@
-"""From a name in a module to the function or class that it stands for, and a class's relatives."""
+"""Resolve names to the functions and classes that they stand for, and find related classes."""
 
 import ast
 import re
@@ -48,12 +48,16 @@ class Definition:
 
 
 def defined_in(module: Module, owner: str, name: str) -> Definition | None:
+    """A module's method `owner.name`, or with an empty `owner` its top-level definition."""
     section = module.outline.section(owner, name)
     return Definition(module, owner, name, section) if section else None
 
 
 class Definitions:
-    """A name that is bound in more than one way leads to nothing, so what is found is certain."""
+    """Resolves names, base classes, subclasses and overrides across an image's modules.
+
+    A name that is bound in more than one way resolves to nothing, so what is found is certain.
+    """
 
     def __init__(self, modules: Modules, sources: Sources):
         self.modules, self.sources = modules, sources
@@ -105,7 +109,7 @@ class Definitions:
         return None
 
     def whole(self, module: Module) -> Module:
-        """The module that an excerpt was taken from."""
+        """The full module that an excerpt was taken from. A full module is returned as it is."""
         return module if module.excerpt is None else self.modules.find(module.name) or module
 
     def lineage(self, start: Definition, depth: int = 0) -> list[Definition | None]:
@@ -123,7 +127,7 @@ class Definitions:
         return None
 
     def subclasses(self, start: Definition) -> list[Definition]:
-        """All that derive from a class, in its own package and in those that are searched."""
+        """All subclasses of a class, at any depth, in its own package and the searched ones."""
         found = [start]
         for each in found:
             found += [child for child in self._children(each) if child not in found]
@@ -179,14 +183,14 @@ def base_nodes(start: Definition) -> list[ast.expr]:
 
 
 def _may_derive(child: Definition, name: str) -> bool:
-    """Whether a heading names a class, or an import of it. That spares resolving other bases."""
+    """Whether a class's heading mentions `name` or an import of it: a cheap first filter."""
     imports = child.module.outline.imports
     words = re.findall(r"\w+", child.section.heading)[2:]
     return any(w == name or any(it.member == name for it in imports.get(w, ())) for w in words)
 
 
 def _assigns(module: Module, name: str) -> bool:
-    """Whether a top-level statement rebinds a name. `x = Placeholder()` in an `else` does not."""
+    """Whether a top-level statement assigns to a name. A fallback in an `else` does not count."""
     assigned = re.compile(rf"^\s*{re.escape(name)} = ", re.MULTILINE)
     return f"{name} = " in module.source and any(
         not each.name and assigned.search(each.text) and not each.text.startswith("else")

@@ -19,7 +19,7 @@ _NAME = re.compile(r"(?<![\w.])[^\W\d]\w*")
 
 
 def excerpt_of(module: Module, sections: Sequence[SourceSection]) -> Module:
-    """The top-level statements that hold these sections, and those that bind the names in them."""
+    """Cut a module down to these sections and the top-level statements that bind their names."""
     outline, starts = module.outline, {section.lines.start for section in sections}
     statements = _statements(outline)
     binders = defaultdict(list)
@@ -48,6 +48,7 @@ def excerpt_of(module: Module, sections: Sequence[SourceSection]) -> Module:
 
 
 def _statements(outline: Outline) -> list[list[SourceSection]]:
+    """Group a module's sections into whole top-level statements."""
     statements: list[list[SourceSection]] = []
     for section in outline.sections:
         if statements and (section.indent or _CONTINUES.match(section.text)):
@@ -58,6 +59,7 @@ def _statements(outline: Outline) -> list[list[SourceSection]]:
 
 
 def _bound_by(statement: list[SourceSection], outline: Outline) -> Iterator[str]:
+    """The names that a top-level statement defines, imports or assigns."""
     if statement[0].name:
         yield statement[0].name
         return

@@ -15,6 +15,8 @@ _FUNCTIONS = ("function_definition", "lambda")
 
 
 class Guards:
+    """Finds a module's `TYPE_CHECKING` blocks, and the code that surrounds any place in it."""
+
     def __init__(self, source: str):
         self._source = source
 
@@ -24,6 +26,7 @@ class Guards:
 
     @cached_property
     def _asking(self) -> list[SgNode]:
+        """The `if` statements whose condition mentions `TYPE_CHECKING`."""
         if "TYPE_CHECKING" not in self._source:
             return []
         asked: Relation = {"field": "condition", "regex": "TYPE_CHECKING"}
@@ -36,10 +39,12 @@ class Guards:
 
     @cached_property
     def _for_python(self) -> list[SgNode]:
+        """The `if not TYPE_CHECKING` statements, whose first branch only Python follows."""
         return [e for e in self._asking if _NOT_TYPE_CHECKING.fullmatch(_text(e, "condition"))]
 
     @property
     def differs_at_run_time(self) -> bool:
+        """Whether Python runs other code in this module than type checkers see."""
         return bool(self._for_checkers or self._for_python)
 
     @cached_property
@@ -79,12 +84,18 @@ guards_of = lru_cache(1 << 6)(Guards)
 
 
 class Surroundings:
+    """The syntax nodes around one place: its conditions, `try` blocks and function."""
+
     def __init__(self, nodes: list[SgNode], postpones_annotations: bool):
         """`nodes` goes from the innermost to the module."""
         self._nodes, self._postpones_annotations = nodes, postpones_annotations
 
     def is_caught(self, *exceptions: str, may_reraise: bool = False) -> bool:
-        """Whether a `try` or a `suppress` names one of these; "" stands for a bare `except`."""
+        """Whether a `try` or `suppress` around this place catches one of these exceptions.
+
+        "" stands for a bare `except`. A handler that ends in `raise` counts only with
+        `may_reraise`.
+        """
         for node, inner in self._in_function():
             if node.kind() == "try_statement" and inner.kind() == "block":
                 handlers = (each for each in node.children() if each.kind() == "except_clause")
@@ -106,7 +117,10 @@ class Surroundings:
         return None
 
     def asks_what_is_there(self, names: Sequence[str]) -> bool:
-        """Whether a condition tests a presence, or an early exit tests that of one of `names`."""
+        """Whether a test with `hasattr`, `find_spec` or `signature` guards this place.
+
+        An earlier `if` that may leave the block counts only if it mentions one of `names`.
+        """
         words = {name.rpartition(".")[2] for name in names}
         exits = (each for each in self.early_exits if words & {*re.findall(r"\w+", each)})
         return any(map(_ASKS_WHAT_IS_THERE.search, [*self.conditions, *exits]))
@@ -124,6 +138,7 @@ class Surroundings:
         return None
 
     def is_unevaluated_annotation(self, version: str) -> bool:
+        """Whether this place is in a type annotation that this Python version never evaluates."""
         kinds = [node.kind() for node in self._nodes]
         if "string" in kinds and "interpolation" not in kinds:  # As in `cast("Shop", x)`.
             return True
@@ -164,7 +179,10 @@ class Surroundings:
         ]
 
     def _in_function(self) -> Iterator[tuple[SgNode, SgNode]]:
-        """Each node with its child on the way here. A function's body runs later, unguarded."""
+        """Each enclosing node, with its child that leads here, up to the nearest function.
+
+        Guards outside a function do not cover its body, which runs later.
+        """
         for node, inner in zip(self._nodes[1:], self._nodes, strict=False):
             if node.kind() in _FUNCTIONS:
                 return
@@ -200,4 +218,5 @@ def _text(node: SgNode, field: str) -> str:
 
 
 def _caught_by(handler: SgNode) -> set[str]:
+    """The words that an `except` clause names, or {""} for a bare one."""
     return set(re.findall(r"\w+", handler.text().partition(":")[0])[1:]) or {""}

@@ -11,9 +11,11 @@ from topstitch.plan.findings.python.signatures import Signature, return_shape
 
 @dataclass(frozen=True)
 class ChangedNames:
+    """The names in one module that a change removes, or whose interface it alters."""
+
     of_module: frozenset[str] = frozenset()  # "" stands for the module itself.
     of_classes: frozenset[str] = frozenset()  # Methods and attributes.
-    removed: frozenset[tuple[str, str]] = frozenset()  # Those that are gone, each with its class.
+    removed: frozenset[tuple[str, str]] = frozenset()  # Removed members, as (class, name).
 
     def __bool__(self) -> bool:
         return bool(self.of_module or self.of_classes)
@@ -50,7 +52,7 @@ def changed_names(old: Module, new: Module) -> ChangedNames:
 
 
 def _defined(outline: Outline, sections: Iterable[SourceSection]) -> set[tuple[str, str]]:
-    """Each name with its class, or with "" at the top level."""
+    """The names that these sections define, as (class, name), with "" for the top level."""
     names: set[tuple[str, str]] = set()
     for section in sections:
         if section.name:
@@ -64,7 +66,7 @@ def _defined(outline: Outline, sections: Iterable[SourceSection]) -> set[tuple[s
 
 
 def _serves_the_same(old: Module, was: SourceSection, new: Module, now: SourceSection) -> bool:
-    """Whether every use of a class or a function that fitted still does."""
+    """Whether a changed class or function still accepts every use that the old one did."""
     if was.decorators.split() != now.decorators.split():
         return False
     if was.keyword == "class":

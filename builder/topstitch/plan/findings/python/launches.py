@@ -23,6 +23,7 @@ _COMMON_OPTIONS = frozenset(
 
 
 def bad_launches(side: Side, subject: Subject) -> Iterator[Diagnostic]:
+    """A diagnostic for each Triton kernel launch whose arguments do not fit the kernel."""
     for at in subject.positions:
         match at.node:
             case ast.Call(ast.Subscript(launched)) as call:
@@ -39,6 +40,7 @@ def bad_launches(side: Side, subject: Subject) -> Iterator[Diagnostic]:
 def _fault(
     kernel: Definition, arguments: Arguments, definitions: Definitions
 ) -> tuple[Severity, str] | None:
+    """The severity and reason if a Triton kernel refuses these arguments, or else None."""
     node = kernel.node
     if node is None or "jit" not in decorators_of(node) or "triton" not in kernel.module.source:
         return None
@@ -59,7 +61,10 @@ def _fault(
 
 
 def _supplied(kernel: FunctionNode, signature: Signature) -> tuple[str, ...]:
-    """The parameters that the decorators may pass; all, where their tables are made elsewhere."""
+    """The kernel parameters that `autotune` and `heuristics` pass themselves.
+
+    If their tables are not written out in the decorators, all required parameters count.
+    """
     supplied: list[str] = []
     for decorator in kernel.decorator_list:
         if last_name(decorator) == "jit" or not isinstance(decorator, ast.Call):
@@ -83,6 +88,7 @@ def _supplied(kernel: FunctionNode, signature: Signature) -> tuple[str, ...]:
 
 
 def _first_argument(config: ast.expr) -> ast.expr | None:
+    """The first argument of a `triton.Config(...)` call, or None for any other expression."""
     is_config = isinstance(config, ast.Call) and last_name(config) == "Config"
     return next(iter(config.args), None) if is_config and isinstance(config, ast.Call) else None
 

@@ -1,4 +1,4 @@
-"""The names that a module's `__getattr__` answers for, where a table such as vLLM's lists them."""
+"""Find the names that a module's `__getattr__` provides from a table, as `vllm.envs` does."""
 
 import ast
 import re
@@ -13,6 +13,8 @@ _DECLARED = re.compile(r"^ +(\w+) *:", re.MULTILINE)
 
 @dataclass(frozen=True)
 class LazyNames:
+    """The names that a module's `__getattr__` provides."""
+
     names: frozenset[str]
     tables: frozenset[str]  # The variables that list them.
 
@@ -22,12 +24,12 @@ def has_getattr(module: Module) -> bool:
 
 
 def lazy_names(module: Module) -> LazyNames | None:
-    """None unless `__getattr__` is seen to raise for every other name."""
+    """The names that a module's `__getattr__` provides, if it plainly raises for all others."""
     return _lazy_names(module.source) if has_getattr(module) else None
 
 
 def as_it_runs(module: Module) -> str:
-    """The source without the declarations for type checkers that `__getattr__` does not honour."""
+    """The source without the `TYPE_CHECKING` declarations that `__getattr__` does not provide."""
     source = module.source
     blocks = module.outline.sections if has_getattr(module) else ()
     for block in (each for each in blocks if re.match(r"if [\w.]*TYPE_CHECKING:", each.text)):
@@ -65,7 +67,10 @@ def changes_table(table: str) -> str:
 
 
 def _asked(body: list[ast.stmt], name: str) -> list[ast.expr] | None:
-    """What the statements look the name up in, if they fail for a name that is in none of those."""
+    """The tables and strings that the body of a `__getattr__` tests its argument against.
+
+    None unless the body raises AttributeError for a name that is in none of them.
+    """
     for at, statement in enumerate(body):
         match statement:
             case ast.Expr(ast.Constant()) | ast.Global() | ast.Import() | ast.ImportFrom():
@@ -84,6 +89,7 @@ def _asked(body: list[ast.stmt], name: str) -> list[ast.expr] | None:
 
 
 def _table(module: ast.Module, name: str) -> ast.expr | None:
+    """The value of a top-level variable, if it is assigned exactly once."""
     values = [
         node.value
         for node in module.body
@@ -94,6 +100,7 @@ def _table(module: ast.Module, name: str) -> ast.expr | None:
 
 
 def _keys(table: ast.expr | None) -> frozenset[str] | None:
+    """The names in a literal string or collection, or None if any of them is computed."""
     match table:
         case ast.Constant(str(name)):
             return frozenset([name])

@@ -33,6 +33,8 @@ class UnreadLayersError(Exception):
 
 @dataclass(frozen=True)
 class Module:
+    """A module or package in an image, whose source is read and parsed on first use."""
+
     name: str
     files: FileView
     path: str | None  # Its source; None for a compiled module and for a namespace package.
@@ -69,7 +71,7 @@ class Module:
 
 
 class Modules:
-    """Python's own search, without the standard library, which the analyser knows."""
+    """Finds modules by name as Python would, except in the standard library, which ty knows."""
 
     def __init__(self, files: FileView, hooks: SiteHooks, whole: Collection[str] | None = None):
         """If `files` has only the top layers, `whole` names the packages that lie wholly there."""
@@ -78,6 +80,7 @@ class Modules:
         self._names = cache(lambda folder: frozenset(files.names(folder)))
 
     def require_all_layers(self) -> None:
+        """Raise UnreadLayersError if only the top layers are in view, to restart on all of them."""
         if self._whole is not None:
             raise UnreadLayersError
 
@@ -111,6 +114,7 @@ class Modules:
         return Module(name, self.files, None, tuple(portions)) if portions else None
 
     def _regular(self, name: str, place: str) -> Module | None:
+        """The regular package or module at `place`, which is a path with no extension."""
         folder, stem = posixpath.split(place)
         if stem in self._names(folder):
             inside = real_path(self.files, place)
@@ -119,6 +123,7 @@ class Modules:
         return self._file(name, folder, stem, ())
 
     def _file(self, name: str, folder: str, stem: str, folders: tuple[str, ...]) -> Module | None:
+        """The source or compiled module `stem` in a folder. A huge source counts as compiled."""
         names = self._names(folder)
         if f"{stem}.py" in names:
             path = real_path(self.files, posixpath.join(folder, f"{stem}.py"))

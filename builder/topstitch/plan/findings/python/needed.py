@@ -21,6 +21,7 @@ _ATTRIBUTE = re.compile(r"\.([^\W\d]\w*)")
 def needed_modules(
     modules: Modules, module: Module, sections: Sequence[SourceSection]
 ) -> dict[str, Module]:
+    """The modules, by name, that ty must be given in order to check these sections."""
     texts = [section.text for section in sections]
     search = _Search(modules, {name for text in texts for name in _ATTRIBUTE.findall(text)})
     search.add(module, [*texts, *(section.owner for section in sections)], 0)
@@ -30,11 +31,13 @@ def needed_modules(
 
 
 def follows_stars(module: Module) -> bool:
-    """Whether its star imports are few. Transformers has hundreds, for type checkers only."""
+    """Whether a module's star imports are few enough to follow. Transformers has hundreds."""
     return len(module.outline.imports.get("*", ())) <= _MOST_STARS
 
 
 class _Search:
+    """A breadth-first search from dotted names to the modules that define them and their types."""
+
     def __init__(self, modules: Modules, attributes: set[str]):
         self._modules, self._attributes = modules, attributes
         self._pending: deque[tuple[Module, str, int]] = deque()
@@ -63,6 +66,7 @@ class _Search:
             self._pending.append((module, chain, steps))
 
     def _follow(self, module: Module, chain: str, steps: int) -> None:
+        """Queue what a dotted name leads to: its imports, decorators, bases, types and values."""
         name, _, rest = chain.partition(".")
         outline = module.outline
         is_known = name in outline.imports or name in outline.definitions or name in outline.values
@@ -83,6 +87,7 @@ class _Search:
         self.add(module, outline.values.get(name, ()), steps + 1)
 
     def _add_members(self, module: Module, steps: int) -> None:
+        """Queue a module's methods and attributes whose names the checked code uses."""
         if steps < self._steps.get((module.name, "."), _MOST_STEPS + 1):
             self._steps[module.name, "."] = steps
             for names in (module.outline.definitions, module.outline.values):

@@ -23,7 +23,10 @@ _LARGEST_BINARY = 512 << 20
 
 
 def missing_operators(side: Side, old: Mapping[str, Module]) -> Iterator[Diagnostic]:
-    """`old` has the patched modules as they were."""
+    """A diagnostic for each new `torch.ops` call that the image's binaries cannot serve.
+
+    `old` has the patched modules as they were before the patches.
+    """
     binaries = cache(partial(_binaries, side.definitions.modules))
     for subject in (each for each in side.subjects.values() if each.module.name in old):
         for at in subject.positions:
@@ -36,6 +39,7 @@ def missing_operators(side: Side, old: Mapping[str, Module]) -> Iterator[Diagnos
 
 
 def _is_new(call: ast.Call, old: Module) -> bool:
+    """Whether the old module has no call of this operator with the same shape of arguments."""
     shape = chain_of(call.func), Arguments.of(call)
     return all((chain_of(each.func), Arguments.of(each)) != shape for each in old.tree.calls)
 
@@ -43,6 +47,7 @@ def _is_new(call: ast.Call, old: Module) -> bool:
 def _judged(
     side: Side, subject: Subject, call: ast.Call, name: str, binaries: dict[str, bytes]
 ) -> Iterator[Diagnostic]:
+    """Warn if the binaries lack an operator, or if none of its schemas accepts the call."""
     schemas = re.compile(re.escape(name).encode() + rb"\(([ -~\n]*?)\)\s*->")
     whole_name = re.compile(rb"%b(?<!\w%b)\b" % ((re.escape(name).encode(),) * 2))
     holders = [data for data in binaries.values() if whole_name.search(data)]
@@ -63,6 +68,7 @@ def _judged(
 
 
 def _is_made_in_python(side: Side, name: str) -> bool:
+    """Whether Python code registers an operator of this name."""
     defines = rf"""(?:custom_op|define|op_name *=)[\s(]*["'](?:\w+::)?{name}\b"""
     return bool(side.definitions.sources.matching(name, defines))
 
@@ -92,7 +98,7 @@ def _binaries(modules: Modules, top: str, namespace: str) -> dict[str, bytes]:
 
 
 def _signature(parameters: str) -> Signature:
-    """From the text between a schema's brackets, as in `Tensor! out, int[] sizes=[1, 2]`."""
+    """Parse the parameters of an operator's schema, such as `Tensor! out, int[] sizes=[1, 2]`."""
     positional, names, required = list[str](), set(), []
     is_by_name = False
     for parameter in re.sub(r"\([^)]*\)|\[[^]]*\]", "", parameters).split(","):

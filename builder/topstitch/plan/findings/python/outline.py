@@ -26,6 +26,8 @@ _BRACKET_OR_COLON = re.compile(rf"[()\[\]{{}}:]|{_SHORT_STRING}")
 
 @dataclass(frozen=True)
 class Imported:
+    """The module, and for `from` imports the member, that an imported name comes from."""
+
     module: str  # Absolute.
     member: str | None = None
 
@@ -64,6 +66,8 @@ class SourceSection:
 
 
 class Outline:
+    """A module's sections, imports and definitions, read with regular expressions."""
+
     def __init__(self, source: str, package: str):
         """Relative imports start from `package`."""
         self._text = _COMMENT_OR_STRING.sub(_without_prose, source)
@@ -96,13 +100,14 @@ class Outline:
 
     @cached_property
     def imports(self) -> dict[str, list[Imported]]:
-        """By the name that each binds, which is `*` for a star."""
+        """The module's imports, keyed by the name that each binds, or by `*` for a star import."""
         imports = defaultdict(list)
         for name, imported in self.imports_in(self._text):
             imports[name].append(imported)
         return dict(imports)
 
     def imports_in(self, text: str) -> Iterator[tuple[str, Imported]]:
+        """Each name that the imports in a text bind, with where it comes from."""
         text = text.replace("\\\n", " ")
         for found in _IMPORT.finditer(text):
             line_start = text.rfind("\n", 0, found.start()) + 1
@@ -157,11 +162,12 @@ class Outline:
         return dict(members)
 
     def sections_not_in(self, other: "Outline") -> list[SourceSection]:
+        """The sections that are new or changed, compared with another outline."""
         known = {(section.owner, section.text) for section in other.sections}
         return [section for section in self.sections if (section.owner, section.text) not in known]
 
 
-# By content, since both sides of a change, and each attempt of a merge, share most files.
+# Cached by content, since both sides of a change, and each attempt of a merge, share most files.
 outline_of = lru_cache(1 << 12)(Outline)
 
 
@@ -193,6 +199,7 @@ def has_word(text: str, word: str) -> bool:
 
 
 def absolute(module: str, package: str) -> str:
+    """Resolve a relative module name, such as `..utils`, from within `package`."""
     name = module.lstrip(".")
     if level := len(module) - len(name):
         parts = package.split(".")

@@ -1,4 +1,4 @@
-"""Contracts between a class and its subclasses that a patch breaks from either end."""
+"""Find where a patch makes a class and its subclasses disagree about a method."""
 
 import ast
 import re
@@ -26,7 +26,10 @@ _MOST_DEFINERS = 10
 def broken_contracts(
     before: Definitions, side: Side, patched: Sequence[tuple[Module, Subject]]
 ) -> Iterator[Finding]:
-    """`patched` has each module before the patches, with its changed sections after them."""
+    """Findings for overrides that refuse a call, and for classes that a patch leaves abstract.
+
+    `patched` has each module before the patches, with its changed sections after them.
+    """
     tops = {old.top for old, _ in patched}
     changed = [
         (
@@ -49,7 +52,7 @@ def broken_contracts(
 def _refused_new_calls(
     side: Side, old: Module, new: Subject, tops: set[str], widened: set[str]
 ) -> Iterator[Finding]:
-    """Calls that the patch writes, which a class takes and a subclass's override does not."""
+    """Warn of new calls that a class's method accepts, but a subclass's override does not."""
     for at, call, callee in _method_calls(new.positions):
         arguments, name = Arguments.of(call), callee.attr
         if not (arguments.keywords or name in widened):
@@ -83,7 +86,7 @@ def _refused_new_calls(
 def _refused_old_calls(
     definitions: Definitions, was: Definition | None, now: Definition
 ) -> Iterator[Finding]:
-    """An override that the patch writes, which does not take what its base's callers pass."""
+    """Warn if a new or changed override refuses what callers of the base's method pass."""
     owner = defined_in(now.module, "", now.owner)
     base = definitions.method(owner, now.name, skip=True) if owner else None
     inherited = base.signature if base else None
@@ -118,7 +121,7 @@ def _refused_old_calls(
 def _left_abstract(
     before: Definitions, after: Definitions, old: Module, new: Subject
 ) -> Iterator[Finding]:
-    """Classes that could be instantiated, and that now lack an abstract method."""
+    """Findings for classes that cannot be instantiated, as they now lack an abstract method."""
     known, members = old.outline.members, new.module.outline.members
     for patched in classes_of(new.module):
         own = [each for each in new.sections if patched.name in (each.owner, each.name)]
@@ -164,13 +167,14 @@ def _unimplemented(definitions: Definitions, start: Definition) -> list[Definiti
 
 
 def _abstract_in(owner: Definition) -> set[str]:
+    """The names of the abstract methods that a class itself declares."""
     sections = owner.module.outline.sections if "abstractmethod" in owner.module.source else ()
     own = (each for each in sections if each.owner == owner.name)
     return {each.name for each in own if re.search(r"\babstractmethod\b", each.decorators)}
 
 
 def _method_calls(positions: list[Position]) -> Iterator[tuple[Position, ast.Call, ast.Attribute]]:
-    """The calls that an override can answer, which are not those through `super()`."""
+    """The method calls that may reach an override: all except those through `super()`."""
     for at in positions:
         match at.node:
             case ast.Call(ast.Attribute(receiver) as callee) as call:
@@ -179,6 +183,7 @@ def _method_calls(positions: list[Position]) -> Iterator[tuple[Position, ast.Cal
 
 
 def _refusal(method: Definition, arguments: Arguments) -> str | None:
+    """Why a method refuses these arguments. None if it takes them, or a decorator might."""
     is_plain = method.node and keeps_its_signature(method.node)
     return method.signature.refusal(arguments) if is_plain and method.signature else None
 

@@ -114,6 +114,7 @@ def _servers(image: PreparedImage, scope: Scope) -> set[str]:
 
 
 def _importers(was: Definitions, now: Definitions, changed: set[str]) -> list[Module]:
+    """The modules that import a changed package, except those in a newly installed release."""
     imports = r"^[ \t]*(?:from|import) +(?:[\w.]+, *)*{}\b"
     names = {it.name for top in changed for it in now.sources.matching(top, imports.format(top))}
     # A new release of a package fits itself; one file that a step edits may not.
@@ -129,7 +130,7 @@ def _release(definitions: Definitions, top: str) -> set[str]:
 
 
 def _sections_using(user: Module, differs: Callable[[str], bool]) -> list[SourceSection]:
-    """The sections with a name for which `differs` holds, once it is spelled out in full."""
+    """A module's sections that use an imported name for whose full dotted form `differs` holds."""
     imports = user.outline.imports
 
     def spellings(chain: str) -> list[str]:
@@ -164,7 +165,7 @@ def _meaning(definitions: Definitions, chain: str) -> object:
 
 
 class _Certainty:
-    """Tells the faults that the server meets from those in code that it may never load."""
+    """Tells faults that the server will meet from those in code that it may never load."""
 
     def __init__(self, definitions: Definitions, servers: set[str]):
         self._modules, self._sources = definitions.modules, definitions.sources
@@ -172,6 +173,7 @@ class _Certainty:
         self._on_demand = Reach(self._sources, self._is_on_demand)
 
     def fails(self, user: Module, finding: Finding) -> bool:
+        """Whether the server is sure to load the code that has this finding."""
         if not self._is_servers(user.top) or self._is_in_a_registry(user):
             return False
         absent = re.fullmatch(r"there is no module `([\w.]+)`", finding.message)
@@ -203,5 +205,6 @@ class _Certainty:
         return all(user.package == siblings for user, _ in imports_of(module, self._sources))
 
     def _is_on_demand(self, module: Module, around: Surroundings) -> bool:
+        """Whether code runs only on demand: in a function, under a guard, or via a registry."""
         is_guarded = around.is_conditional or around.is_caught("ImportError", "Exception", "")
         return bool(around.function) or is_guarded or self._is_in_a_registry(module)

@@ -28,7 +28,10 @@ from topstitch.plan.patching import Patched
 
 
 def python_fit(patched: Patched, paths: Sequence[str]) -> PythonFit:
-    """`paths` are the Python files that the patches write or remove."""
+    """Check the Python files that the patches write or remove, and the code that uses them.
+
+    It starts on the top layers, and starts again on all layers if the answer depends on them.
+    """
     try:
         try:
             return _fit(Scope.of(patched, paths))
@@ -39,6 +42,7 @@ def python_fit(patched: Patched, paths: Sequence[str]) -> PythonFit:
 
 
 def _fit(scope: Scope) -> PythonFit:
+    """Run every Python check on the changed files, within the layers of one scope."""
     old_modules, modules = scope.modules(scope.before), scope.modules(scope.after)
     pairs = [_pair(scope, old_modules, modules, path, at) for at, path in enumerate(scope.roots)]
     changes = {new.name: _changes(old, new) for old, new in pairs}
@@ -78,7 +82,7 @@ def _fit(scope: Scope) -> PythonFit:
 
 
 def _pair(scope: Scope, old: Modules, new: Modules, path: str, at: int) -> tuple[Module, Module]:
-    """A changed file before and after. One that no import leads to gets a name of its own."""
+    """A changed file as a module, before and after. A file no import finds gets a dummy name."""
     name = dotted_name(path, scope.roots[path])
     found = [module for each in (old, new) if (module := each.find(name)) and module.path == path]
     name, folders = (name, found[0].folders) if found else (f"_script_{at}", ())
@@ -108,7 +112,7 @@ def _subject(module: Module, other: Module, users: list[User]) -> Subject:
 def _callers_in_bases(
     now: Definitions, pairs: list[tuple[Module, Module]], changes: Mapping[str, ChangedNames]
 ) -> Iterator[User]:
-    """A host's classes that call a method which a plug-in's subclass changes."""
+    """Base classes in other packages, such as a plug-in's host, that call a changed method."""
     for _, module in pairs:
         names = changes[module.name].of_classes
         for owner in classes_of(module):

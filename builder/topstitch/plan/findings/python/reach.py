@@ -1,4 +1,4 @@
-"""Whether code is reached only under some test, by way of its callers and importers."""
+"""Follow callers and importers to tell whether code runs only under a condition or a `try`."""
 
 import ast
 import re
@@ -42,13 +42,17 @@ class Reach:
         self._known: dict[tuple[str, str | None], bool] = {}
 
     def is_behind_test(self, module: Module, around: Surroundings, steps: int = 0) -> bool:
+        """Whether `test` holds at this place, or on every way by which the place is reached."""
         if self._test(module, around):
             return True
         ways = {around.function, None} if self._covers_functions else {around.function}
         return steps < _MOST_STEPS and any(self._all_ways(module, it, steps + 1) for it in ways)
 
     def _all_ways(self, module: Module, function: str | None, steps: int) -> bool:
-        """Whether a function is called, or a module imported, and only behind the test."""
+        """Whether every call of a function, or import of a module, is behind the test.
+
+        False if there is no such call or import.
+        """
         key = module.name, function
         if key not in self._known:
             self._known[key] = False  # A cycle shows nothing.
@@ -76,7 +80,7 @@ class Reach:
 
 
 def imports_of(module: Module, sources: Sources) -> Iterator[tuple[Module, ast.expr | ast.stmt]]:
-    """The statements outside a module or package that import it, and that run."""
+    """The statements that import a module or package from outside it, except for type checkers."""
     last, inside = module.name.rpartition(".")[2], f"{module.name}."
     for user in sources.matching(last, rf"^[ \t]*(?:from|import) .*\b{last}\b|^ +{last},$"):
         if f"{user.name}.".startswith(inside):

@@ -1,4 +1,4 @@
-"""Assignments that unpack another number of values than the called function returns."""
+"""Find assignments that unpack more or fewer values than the called function returns."""
 
 import ast
 import re
@@ -17,6 +17,8 @@ _ONE_CLASS = re.compile(r"(?:(?:Unknown|None) \| )*(\w+)(?:\[.*\])?(?: \| (?:Unk
 
 @dataclass(frozen=True)
 class _Unpacking:
+    """An assignment such as `a, b = f()`."""
+
     subject: Subject
     at: Position
     call: ast.Call
@@ -29,7 +31,7 @@ class _Unpacking:
         return is_own and bool(self.at.functions)
 
     def misfit(self, function: Definition) -> ReturnShape | None:
-        """What the function returns, if that never fits."""
+        """The shape of a function's result if it never fits the targets, or else None."""
         shape = return_shape(function.node) if function.node else None
         least = sum(not isinstance(each, ast.Starred) for each in self.targets)
         has_star = least < len(self.targets)
@@ -46,7 +48,10 @@ class _Unpacking:
 def bad_unpackings(
     side: Side, subjects: Iterable[Subject], changed: Collection[str]
 ) -> Iterator[Diagnostic]:
-    """`changed` has the names of the methods whose interface the change touches."""
+    """A diagnostic for each assignment that unpacks the wrong number of values from a call.
+
+    `changed` has the names of the methods whose interface the change touches.
+    """
     unresolved = []
     for each in (found for subject in subjects for found in _unpackings(subject)):
         callee, module = each.call.func, each.subject.module
@@ -76,7 +81,10 @@ def _judged(
     receiver: Definition | None,
     changed: Collection[str],
 ) -> Iterator[Diagnostic]:
-    """With a `receiver`, the object may be of any subclass of that class."""
+    """Check an unpacking against the called function, and against its overrides.
+
+    Overrides count only with a `receiver`, since the object may then be of any subclass of it.
+    """
     definitions, misfits = side.definitions, unpacking.misfit(function)
     is_in_doubt = misfits or function.name in changed
     overrides = definitions.overrides(receiver, function.name) if receiver and is_in_doubt else []
@@ -91,7 +99,7 @@ def _judged(
 
 
 def _judged_by_name(side: Side, unpacking: _Unpacking, name: str) -> Iterator[Diagnostic]:
-    """For an object of unknown type: a warning if no method of this name fits."""
+    """Warn if no method of this name fits an unpacking. For objects of unknown type."""
     methods = [
         defined_in(module, section.owner, name)
         for module in side.definitions.sources.mentioning(f"def {name}(")

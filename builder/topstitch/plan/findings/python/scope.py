@@ -27,6 +27,8 @@ _VERSION = re.compile(r"/python(3\.\d+)t?/")
 
 @dataclass(frozen=True)
 class Scope:
+    """The files before and after a change, in the layers being analysed, with their sys.path."""
+
     before: FileView
     after: FileView
     roots: dict[str, str]  # For each changed file, the folder that its dotted name starts from.
@@ -38,6 +40,7 @@ class Scope:
 
     @classmethod
     def of(cls, patched: Patched, paths: Sequence[str], all_layers: bool = False) -> Self:
+        """The scope for changed files: the top layers that patching read for them, or all."""
         befores, afters = (
             list(each.top_views()) for each in (patched.prepared.files, patched.files)
         )
@@ -65,6 +68,7 @@ class Scope:
         roots: dict[str, str] | None = None,
         has_all_layers: bool = True,
     ) -> Self:
+        """The scope for two views of an image, with the sys.path and Python version of `after`."""
         launch, roots = image.python.launch, roots or {}
         python = find_interpreter(after, launch) if has_all_layers else None
         sites = site_folders(after, launch, python) if python else first_sites(after, launch)
@@ -84,20 +88,25 @@ class Scope:
 
     @property
     def judged_version(self) -> str:
-        """The Python to analyse for. While lower layers may tell, an old one shows what matters."""
+        """The Python version to analyse for.
+
+        If it is unknown and lower layers may tell it, an old one is used: code that depends on the
+        version then gets a diagnostic, which makes the analysis read those layers.
+        """
         if self.version in VERSIONS:
             return self.version
         return VERSIONS[-1] if self.whole is None or self.version else "3.9"
 
 
 def _names(patched: Patched) -> dict[str, str]:
+    """Each patched file's path from its top-level package, keyed by its absolute path."""
     return {each.path: each.name for each in patched.targets if not each.name.startswith("/")}
 
 
 def _depth(
     patched: Patched, views: list[FileView], owners: Owners, path: str, name: str | None
 ) -> tuple[int, bool]:
-    """The deepest layer that patching read for a file, and whether its package ends there."""
+    """The deepest layer that patching read for a file, and whether its package is whole by then."""
     files, last = patched.prepared.files, len(views) - 1
     if files.entry(path) is None:
         return last, True
@@ -118,6 +127,7 @@ def _layer_count(files: FileView) -> int:
 
 
 def _root(before: FileView, after: FileView, path: str, name: str | None) -> str:
+    """The folder from which a changed file's dotted module name starts."""
     if name and path.endswith(f"/{name}"):
         return path.removesuffix(f"/{name}") or "/"
     folders = ancestors(path)

@@ -1,4 +1,4 @@
-"""The code to judge on one side of a change, and what ty says of it."""
+"""The code to check before or after a change, and ty's diagnostics for it."""
 
 import ast
 import re
@@ -57,6 +57,8 @@ class Subject:
 
 
 class Side:
+    """The modules to check, as they are either before or after a change. It runs ty on them."""
+
     def __init__(
         self,
         definitions: Definitions,
@@ -71,7 +73,7 @@ class Side:
         self.given = {**given, **{module.name: module for module in whole}}
 
     def diagnostics(self, files: Collection[str]) -> list[Diagnostic]:
-        """What ty says of these subjects."""
+        """Run ty on these subjects' files, both as written and as Python would run them."""
         # ty follows TYPE_CHECKING blocks, so a second copy shows what Python will lack.
         copies = {
             file.removesuffix(".py") + _RUN_TIME: self.subjects[file]
@@ -134,6 +136,7 @@ class Side:
         return found[0] if len(found) == 1 else None
 
     def class_around(self, said: Diagnostic) -> Definition | None:
+        """The top-level class whose method holds a diagnostic's line."""
         module = self.definitions.whole(self.subjects[said.file].module)
         holders = (each for each in module.outline.sections if said.line in each.lines)
         return next((defined_in(module, "", each.owner) for each in holders if each.owner), None)
@@ -142,6 +145,7 @@ class Side:
         return self.subjects[said.file].guards.around(said.line, said.column)
 
     def text_at(self, said: Diagnostic) -> str:
+        """The source line of a diagnostic, stripped."""
         return "".join(self.subjects[said.file].lines[said.line - 1 : said.line]).strip()
 
     @cached_property
@@ -150,6 +154,6 @@ class Side:
 
 
 def file_of(module: Module) -> str:
-    """The path under which ty sees a module. An excerpt lies beside the module that it is of."""
+    """The path under which ty sees a module. An excerpt lies beside its full module."""
     stem = module.name.replace(".", "/") + ("/__init__" if module.folders else "")
     return f"{stem}.py" if module.excerpt is None else f"{stem}__excerpt.py"

@@ -32,7 +32,7 @@ class Arguments:
 
     @classmethod
     def spelled_out(cls, call: ast.Call, at: Position) -> Self:
-        """With the items of each `*` and `**` variable that the function sets to a literal."""
+        """A call's shape, with each `*` or `**` of a local variable's literal value expanded."""
         placed, named = list[ast.expr](), list[ast.keyword]()
         for each in call.args:
             value = at.unpacked_value(each.value) if isinstance(each, ast.Starred) else None
@@ -51,6 +51,8 @@ class Arguments:
 
 @dataclass(frozen=True)
 class Signature:
+    """The parameters of a function, as far as they decide whether a call binds."""
+
     positional: tuple[str, ...]
     keywords: frozenset[str]  # The parameters that can be passed by name.
     required: tuple[str, ...]
@@ -59,7 +61,7 @@ class Signature:
 
     @classmethod
     def of(cls, function: FunctionNode, is_method: bool = False) -> Self:
-        """With `is_method`, as a call on an instance sees it: without `self`."""
+        """A function's signature. With `is_method`, `self` is left out, as a caller sees it."""
         taken = function.args
         skipped = is_method and "staticmethod" not in decorators_of(function)
         placed = [each.arg for each in (*taken.posonlyargs, *taken.args)]
@@ -76,7 +78,10 @@ class Signature:
         return [] if self.takes_any_keyword else unknown
 
     def refusal(self, arguments: Arguments, supplied: Collection[str] = ()) -> str | None:
-        """Why the call cannot bind, as in "takes no `x`". A wrapper passes the `supplied` names."""
+        """Why a call cannot bind, such as "takes no `x`", or None if it can.
+
+        `supplied` names the parameters that a wrapper passes itself.
+        """
         if unknown := self.unknown(arguments):
             return f"takes no `{unknown[0]}`"
         if arguments.count > len(self.positional) and not self.takes_any_positional:
@@ -101,6 +106,8 @@ class Signature:
 
 @dataclass(frozen=True)
 class ReturnShape:
+    """How many values a function returns."""
+
     counts: frozenset[int]  # The lengths of the tuples that a function returns.
     is_certain: bool  # False if only its annotation says so.
 
@@ -109,7 +116,10 @@ class ReturnShape:
 
 
 def return_shape(function: FunctionNode) -> ReturnShape | None:
-    """None where the function may return anything but a tuple of known length, or None."""
+    """The lengths of the tuples that a function returns, from its body or its annotation.
+
+    None if neither tells. A `return None` is ignored.
+    """
     nodes = list(own_nodes(function))
     is_generator = any(isinstance(each, ast.Yield | ast.YieldFrom) for each in nodes)
     if is_generator or not decorators_of(function) <= _TRANSPARENT:

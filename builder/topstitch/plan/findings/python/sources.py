@@ -14,13 +14,13 @@ _MOST_NEIGHBOURS = 500
 
 
 class Sources:
-    """The changed packages and those that require them; in a small image, all packages.
+    """Text search over the changed packages and those that require them.
 
-    Nothing is read before the first search.
+    In a small image, all packages are searched. Nothing is read before the first search.
     """
 
     def __init__(self, modules: Modules, changed: Iterable[str], also: Iterable[str] = ()):
-        """Both name top-level packages. Those that require one of `also` are not searched."""
+        """`changed` and `also` name top-level packages. Dependants of `also` are not searched."""
         self._modules, self._files = modules, modules.files
         self._changed, self._also = sorted(changed), sorted(also)
         self.package = cache(self._package)
@@ -36,6 +36,7 @@ class Sources:
 
     @cached_property
     def is_whole_image(self) -> bool:
+        """Whether the image is small enough for all of its packages to be searched."""
         others = (each for top in self._other_tops for each in self.files_of(top))
         return next(islice(others, _MOST_NEIGHBOURS, None), None) is None
 
@@ -56,10 +57,11 @@ class Sources:
         return self.found(name for name, data in texts.items() if wanted.search(data))
 
     def found(self, names: Iterable[str]) -> list[Module]:
+        """The modules of these names that exist and have a source file, sorted by name."""
         return [each for each in map(self._modules.find, sorted(names)) if each and each.path]
 
     def holding(self, top: str, word: str) -> Iterator[tuple[str, str]]:
-        """The name and text of each module with this word, in any one package."""
+        """The name and text of each module in the package `top` that has this word."""
         wanted = word.encode()
         for name, data in self.package(top).items():
             if wanted in data and has_word(text := data.decode(errors="replace"), word):
@@ -83,10 +85,12 @@ class Sources:
         )
 
     def _holders(self, text: str) -> frozenset[str]:
+        """The names of the modules whose source contains a text."""
         wanted = text.encode()
         return frozenset(name for name, data in self.texts.items() if wanted in data)
 
     def _package(self, top: str) -> dict[str, bytes]:
+        """The source of each module in a top-level package, by module name."""
         return {name: self._files.read(path) for name, path in self.files_of(top)}
 
     @cached_property
@@ -132,8 +136,9 @@ class Sources:
 
 
 def sets_from_outside(source: bytes, attribute: str) -> bool:
+    """Whether source code sets this attribute with `setattr`, or on anything but `self`."""
     name = re.escape(attribute)
-    # Apart, and each with a literal first, which is many times faster.
+    # Two patterns that each start with a literal are many times faster than one for both.
     ways = (rf"\.{name}(?<!\bself\.{name}) *=(?!=)", rf"setattr\(\s*[^,]*,\s*['\"]{name}['\"]")
     return any(re.search(way.encode(), source) for way in ways)
 

@@ -23,7 +23,10 @@ class Position:
         return any(name in _locals_of(function) for function in self.functions)
 
     def unpacked_value(self, variable: ast.expr) -> ast.expr:
-        """The value of a local variable that is set once and then only unpacked; else the node."""
+        """The value of a local variable that is set once and then only unpacked.
+
+        Any other expression is returned as it is.
+        """
         if not (isinstance(variable, ast.Name) and self.functions):
             return variable
         values, uses = [], 0
@@ -43,7 +46,7 @@ class Position:
 
 
 class Tree:
-    """Source that does not parse has an empty tree; ty reports the fault."""
+    """A module's syntax tree. It is empty for source that does not parse, which ty reports."""
 
     def __init__(self, source: str):
         self.root = python_tree(source) or ast.Module([], [])
@@ -118,6 +121,7 @@ def own_nodes(function: FunctionNode) -> Iterator[ast.AST]:
 
 @lru_cache(1 << 8)
 def _locals_of(function: FunctionNode) -> frozenset[str]:
+    """The names that a function binds: its parameters, assignments and nested definitions."""
     names = {each.arg for each in ast.walk(function.args) if isinstance(each, ast.arg)}
     for node in own_nodes(function):
         if isinstance(node, FunctionNode | ast.ClassDef):

@@ -33,7 +33,10 @@ _IMPORTED_TOP = re.compile(rb"^(?:from|import) (\w+)", re.MULTILINE)
 def undefined_members(
     side: Side, old: Mapping[str, Module], removed: Collection[str]
 ) -> Iterator[Diagnostic]:
-    """`old` has the patched modules as they were, and `removed` the members that they lose."""
+    """Warn of members used on untyped objects that no package in use defines.
+
+    `old` has the patched modules as they were, and `removed` the members that they lose.
+    """
     suspects: list[tuple[Subject, ast.Attribute]] = []
     known: dict[tuple[str, str], bool] = {}
     for subject in side.subjects.values():
@@ -49,7 +52,7 @@ def undefined_members(
 
 
 def undefined_lazy_imports(side: Side, subject: Subject) -> Iterator[Diagnostic]:
-    """Imports from a package with hundreds of star imports, of a name that it has nowhere."""
+    """Warn of names imported from a lazy package, such as Transformers, that it has nowhere."""
     modules, sources = side.definitions.modules, side.definitions.sources
     for at in subject.positions:
         match at.node:
@@ -69,7 +72,10 @@ def undefined_lazy_imports(side: Side, subject: Subject) -> Iterator[Diagnostic]
 def _members_used(
     subject: Subject, is_patched: bool, removed: Collection[str]
 ) -> Iterator[ast.Attribute]:
-    """The methods that are called and the attributes of `self`; unless patched, the removed."""
+    """The attribute accesses to check: method calls, and attributes of `self`.
+
+    In a module that no patch touches, only those of `removed` members count.
+    """
     called = {at.node.func for at in subject.positions if isinstance(at.node, ast.Call)}
     imports = subject.module.outline.imports
     for at in subject.positions:
@@ -86,7 +92,10 @@ def _members_used(
 def _is_known(
     side: Side, subject: Subject, name: str, old: Mapping[str, Module], is_removed: bool
 ) -> bool:
-    """Whether a package defines the member. Use by the base shows that a compiled one does."""
+    """Whether a package in use seems to define a member.
+
+    It also counts if the base already used the member, since compiled code may define it.
+    """
     word = re.escape(name)
     defines = re.compile(
         rf"""(?:def|class) {word}\b|["']{word}["']|\b{word}\b(?:, *[\w.]+)* *(?:=(?!=)|: *\w)"""
@@ -119,7 +128,10 @@ def _has_unseen_imports(side: Side, user: Module, subject: Subject) -> bool:
 
 
 def _packages_in_use(side: Side, user: Module) -> Iterable[str]:
-    """The searched packages, the user's imports, and those that its package imports most."""
+    """The top-level packages in which to look for the members that a module uses.
+
+    They are the searched packages, its own imports, and those that its package imports most.
+    """
     sources = side.definitions.sources
     yield from dict.fromkeys([user.top, *sources.tops, *_imported_by(user)])
     texts = sources.package(user.top).values()

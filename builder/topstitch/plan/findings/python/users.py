@@ -13,6 +13,8 @@ from topstitch.plan.findings.python.sources import Sources
 
 @dataclass(frozen=True)
 class User:
+    """A module that uses a name which a patch changes."""
+
     module: Module
     sections: list[SourceSection]  # Those that use a changed name.
     is_importer: bool  # False if it only has an attribute of that name, which may be another's.
@@ -34,6 +36,7 @@ def users_of(changes: Mapping[str, ChangedNames], sources: Sources) -> Iterator[
 
 
 def may_import(user: Module, module: str) -> bool:
+    """Whether `user` imports a module, or imports a package above it and spells out its name."""
     for origins in user.outline.imports.values():
         for origin in origins:
             if module in (origin.module, f"{origin.module}.{origin.member}"):
@@ -45,7 +48,10 @@ def may_import(user: Module, module: str) -> bool:
 
 
 def _importers(sources: Sources, module: str, names: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """Each user with its word for a name. The name "" stands for the module itself."""
+    """Each module that uses one of a module's names, with the name that it uses for it.
+
+    Re-exports are followed. The name "" stands for the module itself.
+    """
     pending = [(module, name) for name in sorted(names)]
     seen, lenders = set(pending), cache(partial(_lenders, sources))
     while pending:
@@ -68,13 +74,13 @@ def _importers(sources: Sources, module: str, names: Iterable[str]) -> Iterator[
 
 
 def _near(sources: Sources, module: str, candidates: Iterable[str]) -> Iterator[str]:
-    """The candidates that name a module, or that lie in it and so need not."""
+    """The candidates that mention a module's name, or that lie inside it and so need not."""
     last, inside = module.rpartition(".")[2].encode(), f"{module}."
     return (name for name in candidates if name.startswith(inside) or last in sources.texts[name])
 
 
 def _lenders(sources: Sources, name: str) -> set[str]:
-    """The modules from which others may take a name. That spares a search for each importer."""
+    """The modules from which others may import a name. This spares a search for each importer."""
     found = set()
     for user in sources.mentioning(name):
         is_attribute = has_word(user.source, f".{name}")
@@ -85,6 +91,7 @@ def _lenders(sources: Sources, name: str) -> set[str]:
 
 
 def _sections_using(user: Module, words: set[str]) -> list[SourceSection]:
+    """A module's sections that mention one of these words, or all of them for "*"."""
     sections = user.outline.sections
     if "*" in words:
         return sections
@@ -96,7 +103,7 @@ def _sections_using(user: Module, words: set[str]) -> list[SourceSection]:
 
 
 def _bindings(user: Module, holder: str, name: str) -> Iterator[str]:
-    """The names under which a module imports one of another's."""
+    """The names to which `user` binds its imports of `name` from the module `holder`."""
     for bound, origins in user.outline.imports.items():
         for origin in origins:
             if origin.module == holder and origin.member in (name, "*"):

@@ -37,12 +37,16 @@ _ON_CLASS = re.compile(
 
 @dataclass(frozen=True)
 class Fault:
+    """The verdict that a diagnostic is a real problem, to be reported as a finding."""
+
     severity: Severity
     message: str
 
 
 @dataclass(frozen=True)
 class Unseen:
+    """The verdict that a diagnostic cannot be decided. `what` is listed as not judged."""
+
     what: str
 
 
@@ -50,13 +54,15 @@ Verdict = Fault | Unseen | None
 
 
 def is_about_a_name(said: Diagnostic) -> bool:
-    """Whether a diagnostic is more than a type checker's complaint, such as about `None`."""
+    """Whether a diagnostic may be a real failure, unlike "`None` has no attribute ..."."""
     found = _ON_MODULE.match(said.message) or _ON_CLASS.match(said.message)
     is_attribute = said.kind is FindingKind.MISSING_ATTRIBUTE and said.severity is None
     return not is_attribute or bool(found and "None" not in found.groups())
 
 
 class Verdicts:
+    """Decides on ty's diagnostics, by looking in the image for what ty calls missing."""
+
     def __init__(
         self, scope: Scope, side: Side, changes: Mapping[str, ChangedNames], tops: frozenset[str]
     ):
@@ -67,6 +73,7 @@ class Verdicts:
         self._modules, self._sources = side.definitions.modules, side.definitions.sources
 
     def on(self, said: Diagnostic) -> Verdict:
+        """The verdict on one diagnostic: a fault, undecidable, or None for a false alarm."""
         module = self._definitions.whole(self._side.subjects[said.file].module)
         message = said.message[:1].lower() + said.message[1:]
         if said.severity:
@@ -93,6 +100,7 @@ class Verdicts:
         return None
 
     def _missing_module(self, said: Diagnostic, importer: Module) -> Verdict:
+        """The verdict on an import of a module that ty could not find."""
         name = absolute(next(iter(said.names), "."), importer.package)
         if not name or self._modules.find(name):
             return None
@@ -119,6 +127,7 @@ class Verdicts:
         return Fault(Severity.ERROR, lacks)
 
     def _missing_member(self, name: str, member: str) -> Verdict:
+        """The verdict on a name that ty could not find in the module `name`."""
         lacks = f"`{name}` has no `{member}`"
         if is_standard(name):
             if member.startswith("_"):  # ty's stubs leave private names out.
@@ -148,7 +157,10 @@ class Verdicts:
         return Fault(Severity.ERROR, lacks)
 
     def _missing_attribute(self, said: Diagnostic, kind: str, member: str, user: Module) -> Verdict:
-        """Any code may give an object an attribute, so only a patch's own removal is certain."""
+        """The verdict on an attribute that ty could not find on a class or its instance.
+
+        Any code may give an object an attribute, so only one that a patch removed is an error.
+        """
         is_own = kind in ("Self@", "<super")
         owner = self._side.class_around(said) if is_own else self._side.class_named(kind, user)
         if owner is None:
@@ -169,6 +181,7 @@ class Verdicts:
         return Fault(Severity.WARNING, f"{what} no attribute `{member}`")
 
     def _has_lost(self, owner: Definition, member: str) -> bool:
+        """Whether the patches removed this member from the class."""
         return (owner.name, member) in self._changes.get(owner.module.name, ChangedNames()).removed
 
     def _subclass_has(self, owner: Definition, member: str, kind: str) -> bool:
