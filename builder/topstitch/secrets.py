@@ -3,7 +3,7 @@
 import json
 import re
 from base64 import b64encode, urlsafe_b64encode
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from urllib.parse import quote, quote_plus
 
 # A shorter part of a secret could stand in other text by chance.
@@ -38,6 +38,32 @@ def masked(text: str, secrets: Iterable[str | None]) -> str:
         kept.append(text[position:start])
         position = max(position, end)
     return "".join(kept) + text[position:]
+
+
+def masked_stream(chunks: Iterable[str], secrets: Iterable[str]) -> Iterator[str]:
+    """Yield text as it arrives, with *** in place of `secrets`, also where chunks divide one."""
+    forms = {form for secret in filter(None, secrets) for form in _printed_forms(secret)}
+    if not forms:
+        yield from chunks
+        return
+    pattern = re.compile("|".join(map(re.escape, sorted(forms, key=len, reverse=True))))
+    held = ""
+    for chunk in chunks:
+        text = held + chunk
+        cut = _start_of_unfinished(text, forms)
+        cut = max([cut, *(found.end() for found in pattern.finditer(text) if found.start() < cut)])
+        held = text[cut:]
+        yield pattern.sub("***", text[:cut])
+    yield pattern.sub("***", held)
+
+
+def _start_of_unfinished(text: str, forms: set[str]) -> int:
+    """The first position from which more text could complete one of the forms."""
+    for start in range(max(0, len(text) - max(map(len, forms))), len(text)):
+        tail = text[start:]
+        if any(form.startswith(tail) and form != tail for form in forms):
+            return start
+    return len(text)
 
 
 def _printed_forms(secret: str) -> set[str]:

@@ -13,6 +13,7 @@ from topstitch.errors import InputError
 from topstitch.progress import Progress
 from topstitch.recipe.profile_model import Profile
 from topstitch.runners.runner import Runner
+from topstitch.secrets import masked_stream
 from topstitch.smoke.arguments import refuse_dropped_arguments
 from topstitch.smoke.servers import server_spec
 from topstitch.smoke.staging import StagedImage
@@ -86,10 +87,7 @@ def run_in_foreground(
 
 def _copy(chunks: Iterable[bytes], stream: TextIO, secrets: Iterable[str]) -> None:
     """Copy a container's output to a stream, with the secrets masked."""
-    longest_first = sorted(secrets, key=len, reverse=True)
-    for text in codecs.iterdecode(chunks, "utf-8", "replace"):
-        for secret in longest_first:
-            text = text.replace(secret, "***")
+    for text in masked_stream(codecs.iterdecode(chunks, "utf-8", "replace"), secrets):
         stream.write(text)
         stream.flush()
 
