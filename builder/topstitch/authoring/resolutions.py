@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from topstitch.authoring.conflict_tree import Conflict, ConflictTree
@@ -113,7 +113,7 @@ def _reused(earlier: _Resolution, merged: Merged, is_first: bool) -> tuple[Merge
         by_name.update({name: file} if file else {})
         unaccepted |= {name} if is_open else set()
         is_all_used &= fits
-    return Merged(by_name, frozenset(unaccepted)), is_all_used
+    return replace(merged, by_name=by_name, unaccepted=frozenset(unaccepted)), is_all_used
 
 
 def _overlaps(file: MergedFile | None) -> set[Overlap]:

@@ -39,7 +39,8 @@ class CompileBreaks:
 
     def __init__(self, live: LiveFiles):
         self.logging_stops: list[Stop] = []  # With the line numbers of the image's own files.
-        self.notes: tuple[str, ...] = ()  # What to check about the removed calls.
+        self._removal_notes: tuple[str, ...] = ()
+        self._refusals: list[str] = []
         self._removed: list[CompileBreak] = []
         self._others: list[CompileBreak] = []
         self._original = self._edited = live
@@ -47,6 +48,11 @@ class CompileBreaks:
     @property
     def found(self) -> tuple[CompileBreak, ...]:
         return tuple(dict.fromkeys([*self._removed, *self._others]))
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What to check about the removed calls, and why others could not be removed."""
+        return tuple(dict.fromkeys([*self._removal_notes, *self._refusals]))
 
     def read(self, log: str) -> bool:
         """Record the breaks in a start's log. Return whether more logging calls were removed."""
@@ -60,7 +66,8 @@ class CompileBreaks:
                     self._remove(stop, frame)
                     continue
             except CheckError as error:  # The call cannot be removed, as when its value is used.
-                frame, self.notes = None, (*self.notes, error.problems[0].message)
+                frame = None
+                self._refusals.append(error.problems[0].message)
             self._others.append(self._break(stop, frame or _innermost_own(stop), removed=False))
         return any(
             source_text(before, each.file) != source_text(self._edited, each.file)
@@ -78,7 +85,7 @@ class CompileBreaks:
     def _remove(self, stop: Stop, frame: Frame) -> None:
         captured, self._edited = remove_logging_calls([*self.logging_stops, stop], self._original)
         self.logging_stops.append(stop)
-        self.notes = captured.notes
+        self._removal_notes = captured.notes
         self._removed.append(self._break(stop, frame, removed=True))
 
     def _in_original_lines(self, stop: Stop) -> Stop:
