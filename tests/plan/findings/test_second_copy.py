@@ -23,13 +23,14 @@ def findings(project, layers, runtime, *edits, **keys):
     return [each["message"] for each in run.result["findings"]]
 
 
+@pytest.mark.parametrize("folder", ["/workspace/shop", "/work"])
 @pytest.mark.parametrize("order", [1, -1])
-def test_a_checkout_is_found_above_and_below_the_package(project, order):
-    layers = [checkout("/workspace/shop"), PACKAGE][::order]
+def test_a_checkout_is_found_above_and_below_the_package(project, order, folder):
+    layers = [checkout(folder), PACKAGE][::order]
 
-    (found,) = findings(project, layers, {"WorkingDir": "/workspace/shop"})
+    (found,) = findings(project, layers, {"WorkingDir": folder})
 
-    assert "holds a second copy, /workspace/shop/shop," in found
+    assert f"holds a second copy, {folder}/shop," in found
     project.run("publish", "--untested", expect=1)
 
 

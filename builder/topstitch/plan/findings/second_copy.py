@@ -12,9 +12,6 @@ from topstitch.python_env.startup import StandIn, trace_startup
 from topstitch.results.build import Result
 from topstitch.results.findings import Finding, FindingKind, Severity
 
-# Names of a working folder that holds a checkout, beside the package's own name.
-_CHECKOUT_NAMES = ("src", "source")
-
 
 def with_second_copies(
     result: Result, platforms: Sequence[Patched], finished: Sequence[PreparedImage]
@@ -44,10 +41,9 @@ def _of_image(patched: Patched, image: PreparedImage) -> Iterator[Finding]:
         folder = _server_folder(patched, package)
         copy = posixpath.join(folder, top)
         marker = copy if top.endswith(".py") else f"{copy}/__init__.py"
-        is_checkout = posixpath.basename(folder).lower() in (top.lower(), *_CHECKOUT_NAMES)
-        # Proving that there is no copy means reading every layer. Unless the folder's name hints at
-        # a checkout, that is left to the built-in test.
-        views = patched.files.top_views() if is_checkout else [package.seen_in]
+        # Proving that there is no copy means reading every layer. An image that names no working
+        # folder is spared that: a checkout at the root is left to the built-in test.
+        views = [package.seen_in] if folder == "/" else patched.files.top_views()
         if not any(kind_at(view, marker) is Kind.FILE for view in views):
             continue
         stale = (it for it in targets if _is_unpatched(patched, image.files, folder, it))
