@@ -50,7 +50,7 @@ class Placement:
 
 
 @dataclass(frozen=True)
-class Executed:
+class ExecResult:
     """The outcome of a program that was run in a running container."""
 
     exit_code: int
@@ -139,7 +139,7 @@ class Container(Protocol):
         A runner whose log mixes the two gives everything as stdout.
         """
 
-    def execute(self, command: Sequence[str]) -> Executed:
+    def execute(self, command: Sequence[str]) -> ExecResult:
         """Run another program in the running container, as its user, and wait until it ends."""
 
     def reach(self) -> AbstractContextManager[str | None]:

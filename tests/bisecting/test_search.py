@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from topstitch.bisecting import tester
-from topstitch.bisecting.bench import Bench
+from topstitch.bisecting.bench import TrialRunner
 from topstitch.bisecting.criteria import criterion_of
-from topstitch.bisecting.mixtures import Mixture
+from topstitch.bisecting.mixtures import MixedImage
 from topstitch.bisecting.observations import Failure, Observation, failure_of
 from topstitch.bisecting.recipe_tests import SpeedTest
 from topstitch.bisecting.results import NoCulpritError
@@ -70,7 +70,7 @@ def test_only_the_bad_ends_way_of_failing_is_bad(reason, log, outcome):
     assert criterion.of_run(Observation(failure_of(reason, log))) == outcome
 
 
-class ScriptedBench(Bench):
+class ScriptedBench(TrialRunner):
     def __init__(self, observe):
         super().__init__(None, None, None, "")
         self._observe = observe
@@ -80,7 +80,7 @@ class ScriptedBench(Bench):
 
 
 def image(label):
-    return Mixture(label, lambda: SimpleNamespace(manifest=SimpleNamespace(digest=label)))
+    return MixedImage(label, lambda: SimpleNamespace(manifest=SimpleNamespace(digest=label)))
 
 
 def is_blamed(observe, suspect, is_speed):

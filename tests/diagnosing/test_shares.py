@@ -4,24 +4,30 @@ from collections import Counter
 
 import pytest
 
-from topstitch.diagnosing.sampling import Function, Stack, Stacks
+from topstitch.diagnosing.sampling import CallStack, SampledFunction, StackCounts
 from topstitch.diagnosing.threads import thread_profiles
 from topstitch.diagnosing.verdict import host_verdict
 from topstitch.importing.capturing.compile_log import stops_in
 from topstitch.report.serving.flame_graph import flames
 
-MAIN, STEP, SCHEDULE = (Function(name, "/app.py", 1) for name in ("main", "step", "schedule"))
-SYNCHRONIZE = Function("Event.synchronize", "/site-packages/torch/cuda/streams.py", 1)
-POLL = Function("Queue.acquire_read", "/vllm/distributed/device_communicators/shm_broadcast.py", 1)
-SELECT = Function("EpollSelector.select", "/lib/selectors.py", 1)
+MAIN, STEP, SCHEDULE = (
+    SampledFunction(name, "/app.py", 1) for name in ("main", "step", "schedule")
+)
+SYNCHRONIZE = SampledFunction("Event.synchronize", "/site-packages/torch/cuda/streams.py", 1)
+POLL = SampledFunction(
+    "Queue.acquire_read", "/vllm/distributed/device_communicators/shm_broadcast.py", 1
+)
+SELECT = SampledFunction("EpollSelector.select", "/lib/selectors.py", 1)
 
 
 def stack(*functions, thread="MainThread", pid=7):
-    return Stack(pid, "engine", thread, thread, (MAIN, *functions))
+    return CallStack(pid, "engine", thread, thread, (MAIN, *functions))
 
 
 def profiles(running, holding_gil):
-    return thread_profiles(Stacks(Counter(running), 200), Stacks(Counter(holding_gil), 100))
+    return thread_profiles(
+        StackCounts(Counter(running), 200), StackCounts(Counter(holding_gil), 100)
+    )
 
 
 def test_a_share_is_the_functions_own_of_its_threads_samples():

@@ -7,7 +7,7 @@ import pytest
 from tests.support.scripted_server import WORDS, call, scripted_server
 from topstitch import Workload, compare
 from topstitch.report.serving.files import summary_json, summary_text
-from topstitch.serving.checks.stream_agreement import Repeated, stream_agreement
+from topstitch.serving.checks.stream_agreement import RepeatedAnswers, stream_agreement
 from topstitch.serving.client.answer import Answer
 
 LOAD = Workload(concurrency=1, requests=1, output_tokens=2, repeats=1)
@@ -126,7 +126,7 @@ def wavering(draw):
 def wavering_server(draw, damage=lambda words: words):
     return stream_agreement(
         [
-            Repeated(
+            RepeatedAnswers(
                 [answer(wavering(draw)) for _ in range(3)],
                 [answer(damage(wavering(draw))) for _ in range(2)],
             )
@@ -146,4 +146,6 @@ def test_a_server_that_words_each_answer_differently_raises_no_alarm_unless_stre
 def test_one_stream_that_lacks_or_repeats_a_word_is_enough(stream):
     whole = answer("abcdefg")
 
-    assert stream_agreement([Repeated([whole, whole], [answer(stream.split())])]).holds is False
+    assert (
+        stream_agreement([RepeatedAnswers([whole, whole], [answer(stream.split())])]).holds is False
+    )

@@ -14,7 +14,7 @@ from topstitch.serving.client.endpoint import Endpoint
 from topstitch.serving.load import generator
 from topstitch.serving.load.connection import Sender
 from topstitch.serving.load.pool import divide
-from topstitch.serving.load.worker import EndpointShare, Share
+from topstitch.serving.load.worker import EndpointShare, WorkerShare
 
 SMALL = {"concurrency": 3, "requests": 7, "output_tokens": 4, "repeats": 1}
 
@@ -39,7 +39,7 @@ def test_workers_share_one_clock_and_offer_exactly_the_load():
 def test_a_run_is_divided_without_loss(workers):
     parts = tuple(EndpointShare(index, Endpoint("http://a"), b"", 5, 23) for index in range(3))
 
-    shares = divide(Share(parts, True, 1, 0), workers)
+    shares = divide(WorkerShare(parts, True, 1, 0), workers)
 
     for index in range(3):
         own = [part for share in shares for part in share.parts if part.index == index]

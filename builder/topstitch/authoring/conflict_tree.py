@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from topstitch.authoring.file_merge import unmerged
-from topstitch.authoring.merge import Merge, Merged, with_renames_followed
+from topstitch.authoring.merge import Merge, MergeResult, with_renames_followed
 from topstitch.authoring.saved_text import as_meant, gained_markers
 from topstitch.authoring.snapshot import File, changed_names
 from topstitch.authoring.work_tree import WorkTree, hide_work_folder, image_name, tree_path
@@ -29,7 +29,7 @@ class Conflict:
 
     merge: Merge
     folder: Path  # Where its work tree belongs.
-    merged: Merged  # The partial result, with the earlier resolutions that still fit.
+    merged: MergeResult  # The partial result, with the earlier resolutions that still fit.
     sources: tuple[Path, ...] = ()  # The work trees that those resolutions come from.
 
     @property
@@ -103,7 +103,7 @@ class ConflictTree(WorkTree):
         is_committed = not self.git("rev-list", _PATCH, "^HEAD")
         return is_committed or self.checked_out(wanted.onto) != wanted.onto
 
-    def resolution(self, wanted: Merge) -> Merged:
+    def resolution(self, wanted: Merge) -> MergeResult:
         """Read the files as the person left them, and mark the tree as read.
 
         A file that has conflict markers, or that Git still lists as unmerged, is unresolved.
@@ -115,7 +115,7 @@ class ConflictTree(WorkTree):
         entries = self.paths("ls-files", "-z", "--unmerged")
         not_added = {image_name(entry.partition("\t")[2]) for entry in entries}
         by_name = {name: unmerged(file) for name, file in as_meant(files, originals).items()}
-        return Merged(by_name, frozenset(marked | not_added))
+        return MergeResult(by_name, frozenset(marked | not_added))
 
     def start(self, conflict: Conflict) -> None:
         """Set up the repository as if `git merge patch` had stopped at this conflict."""

@@ -50,7 +50,7 @@ class Merge:
 
 
 @dataclass(frozen=True)
-class Merged:
+class MergeResult:
     """The result of a merge of several files, which may still have conflicts."""
 
     by_name: Mapping[str, MergedFile]
@@ -75,7 +75,7 @@ class Merged:
         return {(name, each) for name, file in self.by_name.items() for each in file.overlaps}
 
 
-def merge(wanted: Merge, *, settling: bool = False) -> Merged:
+def merge(wanted: Merge, *, settling: bool = False) -> MergeResult:
     """Merge files three ways, as Git does.
 
     With `settling`, also follow moved Python functions and settle harmless conflicts. That may lose
@@ -94,7 +94,9 @@ def merge(wanted: Merge, *, settling: bool = False) -> Merged:
             by_name = python.files
     fell_back = frozenset(n for n in wanted.fallbacks if n in by_name and by_name[n].overlaps)
     by_name |= {name: unmerged(wanted.fallbacks[name]) for name in fell_back}
-    merged = Merged(by_name, frozenset(), fell_back, tuple(python.moved), tuple(python.settled))
+    merged = MergeResult(
+        by_name, frozenset(), fell_back, tuple(python.moved), tuple(python.settled)
+    )
     if wanted.review and not merged.unresolved:
         return replace(merged, unaccepted=frozenset(by_name or wanted.onto))
     return merged

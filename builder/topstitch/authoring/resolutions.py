@@ -8,7 +8,7 @@ from pathlib import Path
 
 from topstitch.authoring.conflict_tree import Conflict, ConflictTree
 from topstitch.authoring.file_merge import PLACEHOLDER, MergedFile, Overlap, merge_file, unmerged
-from topstitch.authoring.merge import Merge, Merged, merge
+from topstitch.authoring.merge import Merge, MergeResult, merge
 from topstitch.authoring.snapshot import File
 from topstitch.errors import InputError
 
@@ -18,8 +18,8 @@ class _Resolution:
     """A work tree's merge as it began, and as a person left it."""
 
     review: str
-    start: Merged
-    end: Merged
+    start: MergeResult
+    end: MergeResult
 
 
 class Resolutions:
@@ -82,7 +82,7 @@ class Resolutions:
         return self._read[tree.folder]
 
 
-def _is_for(earlier: _Resolution, wanted: Merge, merged: Merged, is_first: bool) -> bool:
+def _is_for(earlier: _Resolution, wanted: Merge, merged: MergeResult, is_first: bool) -> bool:
     """Whether a resolution suits this merge: it has one of the same overlaps, or its review."""
     if wanted.review and earlier.review != wanted.review:
         return False
@@ -90,7 +90,7 @@ def _is_for(earlier: _Resolution, wanted: Merge, merged: Merged, is_first: bool)
     return shares_overlaps or (is_first and bool(wanted.review))
 
 
-def _reused(earlier: _Resolution, merged: Merged, is_first: bool) -> tuple[Merged, bool]:
+def _reused(earlier: _Resolution, merged: MergeResult, is_first: bool) -> tuple[MergeResult, bool]:
     """Apply an earlier resolution to a merge. Returns the result, and whether all of it fitted.
 
     In a file that shares no overlap with the merge, only the newest work tree's changes are taken.

@@ -12,7 +12,7 @@ from topstitch.files.changes import Overlay
 from topstitch.layers.writer import file_time, write_layer
 from topstitch.oci.derive import with_layer
 from topstitch.oci.image import Image
-from topstitch.plan.patching import Patched
+from topstitch.plan.patching import PatchedImage
 from topstitch.python_env.bookkeeping import keep_install_consistent
 
 
@@ -45,7 +45,9 @@ def changed_files(draft: Draft, live: LiveFiles, patch: str | None = None) -> Sn
     )
 
 
-def with_uncaptured(image: Image, patched: Patched, draft: Draft) -> tuple[Image, Patched]:
+def with_uncaptured(
+    image: Image, patched: PatchedImage, draft: Draft
+) -> tuple[Image, PatchedImage]:
     """Add the work tree's changes to a built image as a layer, and to `patched` as a patch."""
     draft.refuse_markers()
     live = LiveFiles(patched.files, patched.prepared.python.locate)

@@ -19,7 +19,7 @@ from topstitch.layers.listing import Block, Listing, Row
 from topstitch.layers.scan import scan
 from topstitch.layers.spans import SpanCutter
 from topstitch.layers.tar_stream import members, tar_of
-from topstitch.layers.unpacked import Unpacked, write_unpacked
+from topstitch.layers.unpacked import UnpackedTar, write_unpacked
 from topstitch.oci.digest import hex_of, short
 from topstitch.oci.image import Layer
 from topstitch.oci.parallel import in_parallel
@@ -61,7 +61,7 @@ class CachedLayer:
         self._spans: SpanReader | None = None
         self._spans_failed = False
         self._read_failure: OutsideError | None = None
-        self._unpacked: Unpacked | None = None
+        self._unpacked: UnpackedTar | None = None
         self._spool: Spool | None = None
 
     @property
@@ -239,8 +239,8 @@ class CachedLayer:
         def make(file: Path) -> None:
             write_unpacked(tar_of(self.layer, self._progress), file)
 
-        def read(file: Path) -> tuple[Unpacked, bytes]:
-            return (unpacked := Unpacked(file)), unpacked.read(start, stop)
+        def read(file: Path) -> tuple[UnpackedTar, bytes]:
+            return (unpacked := UnpackedTar(file)), unpacked.read(start, stop)
 
         name = f"{hex_of(self.layer.diff_id)}.v1"
         with self._lock, self._failing_once():

@@ -12,7 +12,7 @@ from topstitch.bases.published_index import PublishedIndex, key_of
 from topstitch.bases.recovery import RecoveredRoot
 from topstitch.bases.sources import open_source, open_store
 from topstitch.errors import NotFoundError, OutsideError
-from topstitch.layers.index_format import Reads
+from topstitch.layers.index_format import ReadHints
 from topstitch.layers.view import LayeredView
 from topstitch.oci.image import Image, ImageSet, ImageSource, Layer, read_images
 from topstitch.oci.manifest import Descriptor
@@ -147,10 +147,10 @@ class BaseReader:
         in_parallel(lambda fetch: fetch(), blocks)
         return [self.layer(layer) for layer in reversed(image.layers)]
 
-    def reads(self, layer: Layer) -> Reads | None:
+    def reads(self, layer: Layer) -> ReadHints | None:
         """What tests have read of a layer. None if it was not mounted."""
         cached = self.layer(layer)
-        reads = Reads(frozenset(cached.used_spans), frozenset(cached.used_blocks))
+        reads = ReadHints(frozenset(cached.used_spans), frozenset(cached.used_blocks))
         return reads if layer in self._mounted else None
 
     def prefetch(self, spans: Mapping[CachedLayer, Iterable[int]]) -> None:

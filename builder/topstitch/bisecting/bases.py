@@ -8,10 +8,10 @@ from pathlib import Path
 
 from topstitch.bases.reader import BaseReader
 from topstitch.bisecting.contents import ImageContents
-from topstitch.bisecting.mixtures import Mixture, listed, unmixed
+from topstitch.bisecting.mixtures import MixedImage, listed, unmixed
 from topstitch.bisecting.results import Culprit, CulpritKind, NoCulpritError
 from topstitch.bisecting.search import Names, Parts, fewest_parts
-from topstitch.bisecting.suspects import Change, Found, confirm, isolate
+from topstitch.bisecting.suspects import FoundCulprit, Suspects, confirm, isolate
 from topstitch.bisecting.tester import Tester
 from topstitch.container import CannotRunError
 from topstitch.errors import InputError, TopstitchError
@@ -78,7 +78,7 @@ class PlannedBase:
         for name in self.patches:
             yield from ((name, each.name) for each in self.plan.needed_by(name) or ())
 
-    def mixture(self, patches: Collection[str]) -> Mixture:
+    def mixture(self, patches: Collection[str]) -> MixedImage:
         return unmixed(self.with_patches(frozenset(patches)))
 
     def _with_patches(self, names: Names) -> ImageContents:
@@ -104,10 +104,10 @@ def needed_patches(good: PlannedBase, tester: Tester) -> Names:
     return parts.closure(found) if found else good.patches
 
 
-def guilty_patch(bad: PlannedBase, needed: Names, good: str, tester: Tester) -> Found:
+def guilty_patch(bad: PlannedBase, needed: Names, good: str, tester: Tester) -> FoundCulprit:
     """Find the patch that breaks a base which is good with only the `needed` ones."""
     names = [each.name for each in bad.plan.patches if each.name in bad.patches - needed]
-    change = Change(
+    change = Suspects(
         Parts(names, bad.needs()).reversed(),
         "patches",
         lambda parts: bad.mixture(bad.patches - parts),
@@ -119,15 +119,17 @@ def guilty_patch(bad: PlannedBase, needed: Names, good: str, tester: Tester) -> 
     notes = isolated.notes + tuple(f"{each.name} must go too" for each in guilty[1:])
     files = tuple(file for each in guilty for file in each.files)
     runs = confirm(change, isolated, tester)
-    return Found(
+    return FoundCulprit(
         Culprit(CulpritKind.PATCH, guilty[0].name, good, bad.name, files, notes=notes, runs=runs)
     )
 
 
-def lost_patch(good: PlannedBase, bad: PlannedBase, needed: Names, tester: Tester) -> Found | None:
+def lost_patch(
+    good: PlannedBase, bad: PlannedBase, needed: Names, tester: Tester
+) -> FoundCulprit | None:
     """Find a patch that the bad base lacks, and without which the good base fails alike."""
 
-    def without(names: Names) -> Mixture:
+    def without(names: Names) -> MixedImage:
         return good.mixture(good.patches - names)
 
     parts = Parts(sorted(needed - bad.patches))
@@ -138,7 +140,7 @@ def lost_patch(good: PlannedBase, bad: PlannedBase, needed: Names, tester: Teste
     guilty = [each for each in good.plan.result.patches if each.name in lost]
     files = tuple(file for each in guilty for file in each.files)
     notes = (f"{bad.name} does not get {named}, without which {good.name} fails in the same way",)
-    return Found(
+    return FoundCulprit(
         Culprit(
             CulpritKind.PATCH, guilty[0].name, good.name, bad.name, files, notes=notes, runs=runs
         )

@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from topstitch.bisecting.mixtures import Mixture
+from topstitch.bisecting.mixtures import MixedImage
 from topstitch.bisecting.observations import Observation, ObservationLog
 from topstitch.bisecting.recipe_tests import RecipeTest
 from topstitch.bisecting.results import BisectStep, StepOutcome
@@ -33,7 +33,7 @@ class TriedImage:
         return BisectStep(self.label, self.outcome, *seconds, len(runs), self.reason)
 
 
-class Bench:
+class TrialRunner:
     """Its images carry a label of their own, so that it removes nobody else's."""
 
     def __init__(self, runner: Runner, recipe: Recipe, log: ObservationLog, key: str):
@@ -47,14 +47,14 @@ class Bench:
     def steps(self) -> tuple[BisectStep, ...]:
         return tuple(each.step for each in self._tried.values())
 
-    def tried(self, mixture: Mixture) -> TriedImage:
+    def tried(self, mixture: MixedImage) -> TriedImage:
         """An image's record, to which all the time since the last call or test is added."""
         tried = self._tried.setdefault(mixture.image.manifest.digest, TriedImage(mixture.label))
         since, self._counted_until = self._counted_until, time.monotonic()
         tried.own_seconds += self._counted_until - since
         return tried
 
-    def run(self, test: RecipeTest, mixture: Mixture, purpose: str, good: Mixture) -> None:
+    def run(self, test: RecipeTest, mixture: MixedImage, purpose: str, good: MixedImage) -> None:
         """Add one run, which comes from the log if an earlier search got this far."""
         runs = self.tried(mixture).runs[purpose]
         key = f"{mixture.image.manifest.digest} {purpose}"
@@ -66,11 +66,11 @@ class Bench:
             self._log.add(key, observation)
         runs.append(observation)
 
-    def keep(self, *mixtures: Mixture) -> None:
+    def keep(self, *mixtures: MixedImage) -> None:
         """Leave these staged until the end, so that later images find their layers."""
         self._kept.update(each.image.manifest.digest for each in mixtures)
 
-    def make_room(self, *needed: Mixture) -> None:
+    def make_room(self, *needed: MixedImage) -> None:
         """Remove the staged images but these and the kept ones."""
         wanted = self._kept | {each.image.manifest.digest for each in needed}
         if self._staged.keys() - wanted:
@@ -86,7 +86,7 @@ class Bench:
         kept = [each.image_id for each in self._staged.values()]
         self._runner.remove_staged(f"{_LABEL}={self._key}", kept)
 
-    def _stage(self, mixture: Mixture) -> StagedImage:
+    def _stage(self, mixture: MixedImage) -> StagedImage:
         if (digest := mixture.image.manifest.digest) not in self._staged:
             image = with_config(mixture.image, ConfigChanges(labels={_LABEL: self._key}))
             self._staged[digest] = stage(self._runner, image, self._recipe)

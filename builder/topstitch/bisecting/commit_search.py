@@ -8,10 +8,10 @@ from topstitch.authoring.snapshot import LiveFiles, only, put_file
 from topstitch.bisecting.file_search import short_diff
 from topstitch.bisecting.history import Commit, History
 from topstitch.bisecting.imports import files_objection
-from topstitch.bisecting.mixtures import Mixture, mixed
+from topstitch.bisecting.mixtures import MixedImage, mixed
 from topstitch.bisecting.packages import PackageDifferences
 from topstitch.bisecting.results import Culprit, CulpritKind
-from topstitch.bisecting.suspects import Found, Revert
+from topstitch.bisecting.suspects import FoundCulprit, Revert
 from topstitch.bisecting.tester import Tester
 from topstitch.files.changes import Overlay
 from topstitch.files.view import ancestors
@@ -24,13 +24,13 @@ _MOST_SKIPPED = 12
 
 def guilty_commit(
     differences: PackageDifferences, history: History, tester: Tester
-) -> Found | None:
+) -> FoundCulprit | None:
     """None if the package's sources, as they were before all the commits, are not good."""
     commits = [it for it in history.commits if any(map(history.is_in_package, it.paths))]
     hashes, bad = [history.start, *(each.hash for each in commits)], differences.bad
 
     @cache
-    def state(position: int) -> tuple[Overlay, Mixture]:
+    def state(position: int) -> tuple[Overlay, MixedImage]:
         changed, conflicts = _at_commit(differences, history, hashes[position])
 
         def objection(files: Overlay) -> str | None:
@@ -72,10 +72,10 @@ def guilty_commit(
         runs,
     )
     # Where later commits built on it, its files go back whole.
-    return Found(culprit, [Revert(after, before, paths), Revert(bad.files, before, paths)])
+    return FoundCulprit(culprit, [Revert(after, before, paths), Revert(bad.files, before, paths)])
 
 
-def compiled_range(found: Found, history: History) -> Found:
+def compiled_range(found: FoundCulprit, history: History) -> FoundCulprit:
     """Guilty compiled files as the range of the commits that can have changed them."""
     commits: list[Commit] = [it for it in history.commits if it.changes_compiled_code]
     commits = commits or history.commits

@@ -10,11 +10,11 @@ from itertools import pairwise
 from topstitch.authoring.snapshot import LARGEST_TEXT
 from topstitch.bisecting.differences import file_difference
 from topstitch.bisecting.imports import files_objection, import_needs
-from topstitch.bisecting.mixtures import Mixture, listed, mixed, transplanted
+from topstitch.bisecting.mixtures import MixedImage, listed, mixed, transplanted
 from topstitch.bisecting.packages import PackageDifferences, PathPair
 from topstitch.bisecting.results import Culprit, CulpritKind, NoCulpritError
 from topstitch.bisecting.search import Names, Parts, fewest_parts
-from topstitch.bisecting.suspects import Change, Found, Revert, confirm, isolate
+from topstitch.bisecting.suspects import FoundCulprit, Revert, Suspects, confirm, isolate
 from topstitch.bisecting.tester import Tester
 from topstitch.files.changes import Overlay
 from topstitch.files.view import FileView, Kind
@@ -49,14 +49,14 @@ class ServerFiles:
         pairs = [*self._others, *(pair for name in names for pair in self.pairs[name])]
         return transplanted(self._bad.files, self._good.files, pairs if names else ())
 
-    def _reverted(self, names: Names) -> Mixture:
+    def _reverted(self, names: Names) -> MixedImage:
         label = (
             f"{self._bad.name} with {listed(names, 'files')} of {self._good.name}" if names else ""
         )
         objection = partial(files_objection, self.differences)
         return mixed(label, self._bad, self.overlay(names), objection)
 
-    def _applied(self, names: Names) -> Mixture:
+    def _applied(self, names: Names) -> MixedImage:
         pairs = (pair[::-1] for name in names for pair in self.pairs[name])
         label = f"{self._good.name} with {listed(names, 'files')} of {self._bad.name}"
         return mixed(label, self._good, transplanted(self._good.files, self._bad.files, pairs))
@@ -78,12 +78,14 @@ class ServerFiles:
         return None
 
 
-def guilty_files(files: ServerFiles, names: Names, tester: Tester, *, in_hunks: bool) -> Found:
+def guilty_files(
+    files: ServerFiles, names: Names, tester: Tester, *, in_hunks: bool
+) -> FoundCulprit:
     """Search among `names`. With `in_hunks`, also find the least of the files to revert."""
     differences = files.differences
     needs = import_needs(differences, {name: files.pairs[name][0] for name in names})
     parts = Parts(sorted(names), needs, files.compiled | {_METADATA})
-    change = Change(parts, "files", files.reverted, files.applied)
+    change = Suspects(parts, "files", files.reverted, files.applied)
     if (isolated := isolate(change, tester)) is None:
         raise NoCulpritError(
             f"{differences.server} is guilty, but too few mixtures of its files run"
@@ -107,7 +109,7 @@ def guilty_files(files: ServerFiles, names: Names, tester: Tester, *, in_hunks: 
         diff=short_diff(reverts[0].after, bad, guilty),
         runs=runs,
     )
-    return Found(culprit, reverts)
+    return FoundCulprit(culprit, reverts)
 
 
 def short_diff(good: FileView, bad: FileView, paths: Sequence[str]) -> str:

@@ -13,11 +13,11 @@ from topstitch.edits.syntax import broken_syntax
 from topstitch.files.changes import Overlay
 from topstitch.files.view import FileView, read_file
 from topstitch.plan.findings.python.analyser import AnalyserError
-from topstitch.plan.findings.python.outline import Imported, has_word, outline_of
+from topstitch.plan.findings.python.outline import ImportSource, has_word, outline_of
 from topstitch.plan.findings.python.packages import changed_packages, package_findings
 from topstitch.plan.findings.python.patches import python_fit
-from topstitch.plan.findings.python.scope import Scope
-from topstitch.plan.patching import Patched
+from topstitch.plan.findings.python.scope import AnalysisScope
+from topstitch.plan.patching import PatchedImage
 from topstitch.python_env.server_entry import SERVER_MODULES, EntryKind
 from topstitch.results.findings import Finding, FindingKind
 
@@ -69,7 +69,7 @@ def files_objection(differences: PackageDifferences, changed: Overlay) -> str | 
     above = posixpath.dirname(differences.server_folders[1])
     targets = tuple(Target(posixpath.relpath(path, above), path) for path in paths)
     outcome = Outcome(State.APPLIED, (), targets, changed.changes)
-    fit = python_fit(Patched(differences.bad.prepared, changed, (outcome,)), paths)
+    fit = python_fit(PatchedImage(differences.bad.prepared, changed, (outcome,)), paths)
     return _fatal(fit.findings, differences, changed)
 
 
@@ -105,7 +105,7 @@ def _fatal(findings: list[Finding], differences: PackageDifferences, files: Over
 def _loaded_at_start(differences: PackageDifferences, files: FileView) -> set[str]:
     """The paths of the server's own modules that it always imports."""
     package, entry = differences.server_package, differences.entry
-    modules = Scope.of_image(differences.bad.prepared, files, files).modules(files)
+    modules = AnalysisScope.of_image(differences.bad.prepared, files, files).modules(files)
     pending = [
         package,
         (entry.module if entry else None) or package,
@@ -127,14 +127,14 @@ def _loaded_at_start(differences: PackageDifferences, files: FileView) -> set[st
     return paths
 
 
-def _imports_at_load(source: str, package: str) -> Iterator[Imported]:
+def _imports_at_load(source: str, package: str) -> Iterator[ImportSource]:
     """The imports that are under no function, condition or `try`."""
     outline = outline_of(source, package)
     for section in outline.sections:
         if section.text.startswith(("from ", "import ")):
             yield from (imported for _, imported in outline.imports_in(section.text))
             # The outline gives only the name that `import a.b` binds.
-            yield from map(Imported, re.findall(r"(?m)^import +(\w+\.[\w.]+)", section.text))
+            yield from map(ImportSource, re.findall(r"(?m)^import +(\w+\.[\w.]+)", section.text))
 
 
 def _module_name(name: str) -> str:

@@ -14,7 +14,7 @@ from topstitch.python_env.removal import remove_bytecode, remove_empty_folders
 
 
 @dataclass(frozen=True)
-class Mixture:
+class MixedImage:
     """An image that is built when it is first needed."""
 
     label: str
@@ -27,8 +27,8 @@ class Mixture:
         return self.build()
 
 
-def unmixed(contents: ImageContents) -> Mixture:
-    return Mixture(contents.name, lambda: contents.image)
+def unmixed(contents: ImageContents) -> MixedImage:
+    return MixedImage(contents.name, lambda: contents.image)
 
 
 def mixed(
@@ -36,7 +36,7 @@ def mixed(
     base: ImageContents,
     changed: Overlay,
     objection: Callable[[Overlay], str | None] = lambda _: None,
-) -> Mixture:
+) -> MixedImage:
     """The base with the changes as one more layer."""
     if not changed.changes:
         return unmixed(base)
@@ -45,7 +45,7 @@ def mixed(
         layer = write_layer(changed, file_time(base.image))
         return with_layer(base.image, layer, "topstitch: bisect")
 
-    return Mixture(label, build, partial(objection, changed))
+    return MixedImage(label, build, partial(objection, changed))
 
 
 def transplanted(onto: FileView, source: FileView, pairs: Iterable[tuple[str, str]]) -> Overlay:

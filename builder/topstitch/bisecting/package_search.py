@@ -6,18 +6,18 @@ from functools import cache, partial
 from topstitch.bisecting.contents import TreeComparison, system_changes
 from topstitch.bisecting.differences import config_differences
 from topstitch.bisecting.imports import packages_objection
-from topstitch.bisecting.mixtures import Mixture, listed, mixed, transplanted, unmixed
+from topstitch.bisecting.mixtures import MixedImage, listed, mixed, transplanted, unmixed
 from topstitch.bisecting.packages import PackageDifferences
 from topstitch.bisecting.results import Culprit, CulpritKind, NoCulpritError
 from topstitch.bisecting.search import Names, Parts
-from topstitch.bisecting.suspects import Change, Found, Isolated, confirm
+from topstitch.bisecting.suspects import FoundCulprit, Isolation, Suspects, confirm
 from topstitch.bisecting.tester import Tester
 from topstitch.importing.changes.noise import noise
 from topstitch.importing.changes.secret_values import is_secret_setting
 from topstitch.secrets import masked
 
 
-def package_change(differences: PackageDifferences) -> Change:
+def package_change(differences: PackageDifferences) -> Suspects:
     """The differing distributions. The server comes last, so that a dependency is blamed first."""
     good, bad = differences.good, differences.bad
 
@@ -25,7 +25,7 @@ def package_change(differences: PackageDifferences) -> Change:
         return listed(names, "packages")
 
     @cache
-    def reverted(names: Names) -> Mixture:
+    def reverted(names: Names) -> MixedImage:
         pairs = (pair for name in names for pair in differences.paths[name])
         changed = transplanted(bad.files, good.files, pairs)
         label = f"{bad.name} with {named(names)} of {good.name}" if names else ""
@@ -34,18 +34,18 @@ def package_change(differences: PackageDifferences) -> Change:
         return mixed(label, bad, changed, partial(packages_objection, differences))
 
     @cache
-    def applied(names: Names) -> Mixture:
+    def applied(names: Names) -> MixedImage:
         pairs = (pair[::-1] for name in names for pair in differences.paths[name])
         label = f"{good.name} with {named(names)} of {bad.name}"
         return mixed(label, good, transplanted(good.files, bad.files, pairs))
 
     parts = Parts(differences.names, differences.requirements(), [differences.server])
-    return Change(parts, "packages", reverted, applied)
+    return Suspects(parts, "packages", reverted, applied)
 
 
 def guilty_package(
-    differences: PackageDifferences, change: Change, isolated: Isolated, tester: Tester
-) -> Found:
+    differences: PackageDifferences, change: Suspects, isolated: Isolation, tester: Tester
+) -> FoundCulprit:
     # Of several, name a dependency that was there before, and that the others come with.
     def rank(name: str) -> tuple[bool, bool, bool, str]:
         is_required = any(name in differences.required_by(each) for each in isolated.guilty)
@@ -69,10 +69,12 @@ def guilty_package(
         notes=notes,
         runs=confirm(change, isolated, tester),
     )
-    return Found(culprit, held_back=isolated.moved)
+    return FoundCulprit(culprit, held_back=isolated.moved)
 
 
-def outside_packages(differences: PackageDifferences, change: Change, tester: Tester) -> Found:
+def outside_packages(
+    differences: PackageDifferences, change: Suspects, tester: Tester
+) -> FoundCulprit:
     """Confirm that the bad image stays bad with every good package, and list what else differs."""
     good, bad = differences.good, differences.bad
     with_all = change.reverted(frozenset(differences.names))
@@ -104,7 +106,7 @@ def outside_packages(differences: PackageDifferences, change: Change, tester: Te
     ]
     names = [each.name for each in settings] + ([each.name for each in system] or list(files))
     name = listed(names, "differences") if names else "the owners or the times of files"
-    return Found(
+    return FoundCulprit(
         Culprit(
             CulpritKind.OUTSIDE, name, good.name, bad.name, files, notes=tuple(notes), runs=runs
         )

@@ -9,8 +9,8 @@ from difflib import get_close_matches
 from topstitch.bisecting.observations import Observation, failure_of
 from topstitch.container import CannotRunError
 from topstitch.errors import InputError, OutsideError, Place
-from topstitch.measuring.notebook import Notebook
-from topstitch.measuring.servers import Procedure, Runnable, measure_profile
+from topstitch.measuring.notebook import MeasurementRecorder
+from topstitch.measuring.servers import Procedure, RunnableImage, measure_profile
 from topstitch.progress import SILENT
 from topstitch.recipe.profile_model import Profile
 from topstitch.recipe.recipe import Recipe
@@ -97,10 +97,15 @@ class SpeedTest:
             time.monotonic(),
             Procedure(self.workload, (), None, None, _REQUEST_SECONDS),
         )
-        image = Runnable(staged, staged.image_id, ())
+        image = RunnableImage(staged, staged.image_id, ())
         try:
             measured = measure_profile(
-                image, self.profile, self.recipe, procedure, SILENT, Notebook("the server")
+                image,
+                self.profile,
+                self.recipe,
+                procedure,
+                SILENT,
+                MeasurementRecorder("the server"),
             )
         except CannotRunError:
             raise

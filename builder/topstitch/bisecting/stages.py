@@ -17,7 +17,7 @@ from topstitch.bisecting.package_search import guilty_package, outside_packages,
 from topstitch.bisecting.packages import PackageDifferences
 from topstitch.bisecting.results import NoCulpritError, UnconfirmedError
 from topstitch.bisecting.search import Names
-from topstitch.bisecting.suspects import Found, Revert, isolate
+from topstitch.bisecting.suspects import FoundCulprit, Revert, isolate
 from topstitch.bisecting.tester import Tester
 from topstitch.errors import OutsideError
 from topstitch.oci.derive import ConfigChanges, with_config
@@ -37,7 +37,7 @@ class Stages:
     commits: tuple[str, str] = ("", "")  # Of the good and the bad base, where the user names them.
     wants_workaround: bool = False
 
-    def search(self) -> Found:
+    def search(self) -> FoundCulprit:
         """Raises NoCulpritError. If the test turns out to be flaky, it searches once more."""
         try:
             found = self._search()
@@ -50,7 +50,7 @@ class Stages:
         self.tester.distrust()
         return self._search()
 
-    def _search(self) -> Found:
+    def _search(self) -> FoundCulprit:
         tester, good, bad = self.tester, self.good, self.bad
         patches = needed_patches(good, tester)
         if (is_good := tester.is_good(bad.mixture(patches))) is None:
@@ -88,7 +88,7 @@ class Stages:
         changes = ConfigChanges(entrypoint=profile.entrypoint if profile else None)
         return PackageDifferences(old, new, with_config(new.image, changes).config)
 
-    def _in_packages(self, differences: PackageDifferences) -> Found:
+    def _in_packages(self, differences: PackageDifferences) -> FoundCulprit:
         files = ServerFiles(differences)
         if names := files.sufficient(self.tester):
             return self._in_server(files, names)
@@ -101,7 +101,7 @@ class Stages:
             files = ServerFiles(differences, isolated.moved - isolated.guilty)
         return self._in_server(files, frozenset(files.pairs))
 
-    def _in_server(self, files: ServerFiles, names: Names) -> Found:
+    def _in_server(self, files: ServerFiles, names: Names) -> FoundCulprit:
         differences, history, note = files.differences, None, ""
         if self.clone:
             try:
@@ -126,5 +126,5 @@ class Stages:
         return _noting(found, note) if note else found
 
 
-def _noting(found: Found, note: str) -> Found:
+def _noting(found: FoundCulprit, note: str) -> FoundCulprit:
     return replace(found, culprit=replace(found.culprit, notes=(*found.culprit.notes, note)))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from topstitch.bisecting.mixtures import Mixture, listed
+from topstitch.bisecting.mixtures import MixedImage, listed
 from topstitch.bisecting.results import Culprit
 from topstitch.bisecting.search import Names, Parts, fewest_parts
 from topstitch.bisecting.tester import Tester
@@ -20,7 +20,7 @@ class Revert:
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundCulprit:
     culprit: Culprit
     # The ways to work around it, the smallest first.
     reverts: Sequence[Revert] = ()
@@ -28,24 +28,24 @@ class Found:
 
 
 @dataclass(frozen=True)
-class Change:
+class Suspects:
     """What lies between a good image and a bad one, in parts."""
 
     parts: Parts
     noun: str  # For several parts.
-    reverted: Callable[[Names], Mixture]  # The bad image without these parts.
-    applied: Callable[[Names], Mixture]  # The good image with them.
+    reverted: Callable[[Names], MixedImage]  # The bad image without these parts.
+    applied: Callable[[Names], MixedImage]  # The good image with them.
 
 
 @dataclass(frozen=True)
-class Isolated:
+class Isolation:
     guilty: Names  # Taking these away mends the bad image.
     moved: Names  # The guilty parts, with those that cannot stay without them.
     partners: Names  # The guilty parts break the good image only together with these.
     notes: tuple[str, ...]
 
 
-def isolate(change: Change, tester: Tester) -> Isolated | None:
+def isolate(change: Suspects, tester: Tester) -> Isolation | None:
     """None if taking parts away does not make the bad image good."""
     guilty = fewest_parts(change.parts, lambda it, left: tester.is_good(change.reverted(it), left))
     if guilty is None:
@@ -63,10 +63,10 @@ def isolate(change: Change, tester: Tester) -> Isolated | None:
         notes.append(f"the good base does not run with the new {named} alone")
     if moved != guilty:
         notes.append(f"it can go back only together with {listed(moved - guilty, change.noun)}")
-    return Isolated(guilty, moved, partners or frozenset(), tuple(notes))
+    return Isolation(guilty, moved, partners or frozenset(), tuple(notes))
 
 
-def confirm(change: Change, isolated: Isolated, tester: Tester) -> int:
+def confirm(change: Suspects, isolated: Isolation, tester: Tester) -> int:
     """Run the bad image with and without the guilty parts. Return the runs on each."""
     without, with_them = change.reverted(isolated.moved), change.reverted(frozenset())
     return tester.confirm(listed(isolated.guilty, change.noun), without, with_them)

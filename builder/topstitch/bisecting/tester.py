@@ -3,9 +3,9 @@
 from collections import Counter
 from itertools import count
 
-from topstitch.bisecting.bench import Bench
+from topstitch.bisecting.bench import TrialRunner
 from topstitch.bisecting.criteria import Criterion, Runs, criterion_of
-from topstitch.bisecting.mixtures import Mixture
+from topstitch.bisecting.mixtures import MixedImage
 from topstitch.bisecting.recipe_tests import RecipeTest, SpeedTest
 from topstitch.bisecting.results import NoCulpritError, StepOutcome, UnconfirmedError
 from topstitch.progress import Progress
@@ -24,7 +24,12 @@ class Tester:
     """Making one runs the test on both ends, and raises NoCulpritError unless they differ."""
 
     def __init__(
-        self, bench: Bench, test: RecipeTest, good: Mixture, bad: Mixture, progress: Progress
+        self,
+        bench: TrialRunner,
+        test: RecipeTest,
+        good: MixedImage,
+        bad: MixedImage,
+        progress: Progress,
     ):
         self.bench, self.test, self._good, self._bad = bench, test, good, bad
         self._progress = progress
@@ -40,7 +45,7 @@ class Tester:
         self.is_flaky, self._settled = True, {}
         self.criterion = self._compare_ends(_FLAKY_RUNS)
 
-    def outcome(self, mixture: Mixture, left: int = 0) -> StepOutcome:
+    def outcome(self, mixture: MixedImage, left: int = 0) -> StepOutcome:
         """Settle one step. `left` is the number of steps that this stage has after it."""
         tried, digest = self.bench.tried(mixture), mixture.image.manifest.digest
         if digest in self._settled:
@@ -61,15 +66,15 @@ class Tester:
         self._progress.step(f"  {tried.outcome}{f': {tried.reason}' if is_skipped else ''}")
         return tried.outcome
 
-    def is_good(self, mixture: Mixture, left: int = 0) -> bool | None:
+    def is_good(self, mixture: MixedImage, left: int = 0) -> bool | None:
         outcome = self.outcome(mixture, left)
         return None if outcome is StepOutcome.SKIPPED else outcome is StepOutcome.GOOD
 
-    def is_bad(self, mixture: Mixture, left: int = 0) -> bool | None:
+    def is_bad(self, mixture: MixedImage, left: int = 0) -> bool | None:
         is_good = self.is_good(mixture, left)
         return None if is_good is None else not is_good
 
-    def confirm(self, suspect: str, without: Mixture, with_it: Mixture) -> int:
+    def confirm(self, suspect: str, without: MixedImage, with_it: MixedImage) -> int:
         """Run both images afresh until luck is ruled out. Return the number of runs on each."""
         self._progress.step(f"Confirming {suspect}, with it and without it")
         self.bench.make_room(without, with_it)
@@ -113,13 +118,13 @@ class Tester:
             self._record(mixture, outcome, next(iter(failures), ""))
         raise NoCulpritError(_agreement(good, bad, bool(limits)))
 
-    def _record(self, mixture: Mixture, outcome: StepOutcome, reason: str) -> None:
+    def _record(self, mixture: MixedImage, outcome: StepOutcome, reason: str) -> None:
         tried = self.bench.tried(mixture)
         tried.outcome, tried.reason = outcome, reason
         self._settled[mixture.image.manifest.digest] = outcome
 
     def _run_in_turn(
-        self, one: Mixture, other: Mixture, purpose: str, number: int
+        self, one: MixedImage, other: MixedImage, purpose: str, number: int
     ) -> tuple[Runs, Runs]:
         """Bring both to this many runs, in the order ABBA, so that a drift favours neither."""
         first, second = (self.bench.tried(each).runs[purpose] for each in (one, other))

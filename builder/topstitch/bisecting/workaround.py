@@ -22,7 +22,7 @@ from topstitch.bisecting.mixtures import transplanted
 from topstitch.bisecting.recipe_tests import PassFailTest
 from topstitch.bisecting.results import Culprit, CulpritKind
 from topstitch.bisecting.stages import Stages
-from topstitch.bisecting.suspects import Found, Revert
+from topstitch.bisecting.suspects import FoundCulprit, Revert
 from topstitch.errors import CheckError, InputError
 from topstitch.files.changes import Overlay
 from topstitch.files.transaction import Transaction, all_or_nothing
@@ -47,7 +47,7 @@ def check_patch_name(recipe: Recipe, name: str) -> None:
     new_patch_folder(recipe, name)
 
 
-def capture_workaround(name: str, found: Found, stages: Stages) -> WrittenPatch:
+def capture_workaround(name: str, found: FoundCulprit, stages: Stages) -> WrittenPatch:
     """Try each way to revert the culprit. Raises the first one's error if none works."""
     culprit, searched = found.culprit, stages.bad.plan
     if culprit.kind is CulpritKind.PATCH:
@@ -84,7 +84,7 @@ def _is_too_large(revert: Revert) -> bool:
 
 
 def _write_patch(
-    changes: Transaction, name: str, found: Found, revert: Revert, plan: Plan, stages: Stages
+    changes: Transaction, name: str, found: FoundCulprit, revert: Revert, plan: Plan, stages: Stages
 ) -> WrittenPatch:
     if _is_too_large(revert):
         raise CheckError(f"the files to revert are larger than {_LARGEST_PATCH >> 20} MiB")
@@ -107,7 +107,7 @@ def _write_patch(
 
 
 def _write_install(
-    changes: Transaction, name: str, found: Found, revert: Revert, plan: Plan, stages: Stages
+    changes: Transaction, name: str, found: FoundCulprit, revert: Revert, plan: Plan, stages: Stages
 ) -> WrittenPatch:
     """Hold back packages that are too large for a patch, by `install` and `uninstall`."""
     text, file = recipe_text(plan.recipe), str(plan.recipe.file)

@@ -4,7 +4,7 @@ import threading
 from concurrent.futures import Future
 from dataclasses import replace
 
-from topstitch.diagnosing.sampling import Stacks, record_stacks
+from topstitch.diagnosing.sampling import StackCounts, record_stacks
 from topstitch.progress import SILENT
 from topstitch.serving.client.endpoint import Endpoint
 from topstitch.serving.load.generator import offer_load
@@ -36,13 +36,13 @@ def lasting(workload: Workload, wave: Run) -> Workload:
 
 def sample_under_load(
     server: Server, endpoint: Endpoint, workload: Workload, seconds: float
-) -> tuple[tuple[Run, ...], Future[tuple[Stacks, Stacks]]]:
+) -> tuple[tuple[Run, ...], Future[tuple[StackCounts, StackCounts]]]:
     """Repeat the workload until py-spy has recorded the running threads, and those with the GIL.
 
     These are two recordings in turn, since a process has only one tracer at a time.
     """
     runs: list[Run] = []
-    recorded: Future[tuple[Stacks, Stacks]] = Future()
+    recorded: Future[tuple[StackCounts, StackCounts]] = Future()
 
     def sample() -> None:
         try:

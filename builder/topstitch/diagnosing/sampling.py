@@ -27,7 +27,7 @@ _THREAD = re.compile(r"thread \((\w+)\)(?:: (.*))?", re.DOTALL)
 _TOTALS = re.compile(r"Samples: (\d+) Errors: (\d+)")
 
 
-class Function(NamedTuple):
+class SampledFunction(NamedTuple):
     name: str  # With its class, where py-spy knows that.
     file: str
     line: int  # The function's first line.
@@ -37,19 +37,19 @@ class Function(NamedTuple):
         return self.name.rpartition(".")[2]
 
 
-class Stack(NamedTuple):
+class CallStack(NamedTuple):
     pid: int
     process: str
     thread_id: str
     thread: str
-    functions: tuple[Function, ...]  # Outermost first.
+    functions: tuple[SampledFunction, ...]  # Outermost first.
 
 
 @dataclass(frozen=True)
-class Stacks:
+class StackCounts:
     """How often py-spy saw each stack, over `ticks` samples of the container."""
 
-    counts: Counter[Stack]
+    counts: Counter[CallStack]
     ticks: int
     errors: int = 0  # Failed attempts to sample a process.
     is_late: bool = False  # Whether py-spy could not keep to its rate.
@@ -66,7 +66,7 @@ class Stacks:
         return caveats
 
 
-def record_stacks(server: Server, seconds: float, *, only_gil: bool) -> Stacks:
+def record_stacks(server: Server, seconds: float, *, only_gil: bool) -> StackCounts:
     """Sample the running threads of every Python process, or only those that hold the GIL."""
     duration = max(math.ceil(seconds), _LEAST_SECONDS)
     command = [
@@ -82,7 +82,7 @@ def record_stacks(server: Server, seconds: float, *, only_gil: bool) -> Stacks:
     totals = _TOTALS.search(stdout)
     counts = read_speedscope(json.loads(document), server.without_secrets)
     errors = int(totals[2]) if totals else 0
-    stacks = Stacks(counts, duration * RATE, errors, "behind in sampling" in stdout)
+    stacks = StackCounts(counts, duration * RATE, errors, "behind in sampling" in stdout)
     # A sandbox may let py-spy read a process, and yet not pause it.
     if stacks.errors >= stacks.ticks / 2 and not counts:
         raise CannotRunError(
@@ -91,21 +91,21 @@ def record_stacks(server: Server, seconds: float, *, only_gil: bool) -> Stacks:
     return stacks
 
 
-def read_speedscope(document: dict[str, Any], mask: Callable[[str], str]) -> Counter[Stack]:
+def read_speedscope(document: dict[str, Any], mask: Callable[[str], str]) -> Counter[CallStack]:
     """Count the stacks in py-spy's output, which begin with their processes and their thread."""
     frames = document["shared"]["frames"]
     samples = Counter(tuple(each) for thread in document["profiles"] for each in thread["samples"])
-    counts: Counter[Stack] = Counter()
+    counts: Counter[CallStack] = Counter()
     for sample, count in samples.items():
         pid, process, thread_id, thread, functions = 0, "", "", "", []
         for frame in (frames[index] for index in sample):
             if frame["file"]:
-                functions.append(Function(frame["name"], frame["file"], frame["line"] or 0))
+                functions.append(SampledFunction(frame["name"], frame["file"], frame["line"] or 0))
             elif found := _PROCESS.fullmatch(frame["name"]):
                 pid, process = int(found[1]), _program(mask(found[2]))
             elif found := _THREAD.fullmatch(frame["name"]):
                 thread_id, thread = found[1], mask(found[2] or "unnamed")
-        counts[Stack(pid, process, thread_id, thread, tuple(functions))] += count
+        counts[CallStack(pid, process, thread_id, thread, tuple(functions))] += count
     return counts
 
 

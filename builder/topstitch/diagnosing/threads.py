@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from topstitch.diagnosing.sampling import Function, Stack, Stacks
+from topstitch.diagnosing.sampling import CallStack, SampledFunction, StackCounts
 
 # A thread that runs for less of the time than this is left out.
 _LEAST_BUSY = 0.02
@@ -44,7 +44,7 @@ class ThreadProfile:
     python_share: float  # Of that, the share in which it held the GIL and was not waiting.
     waiting_share: float  # Of that, the share in which it spun in a known wait.
     functions: tuple[FunctionShare, ...]
-    stacks: Counter[tuple[Function, ...]]
+    stacks: Counter[tuple[SampledFunction, ...]]
 
     @property
     def label(self) -> str:
@@ -52,9 +52,9 @@ class ThreadProfile:
         return f"{threads} of {self.process} (pid {self.pid})"
 
 
-def thread_profiles(running: Stacks, holding_gil: Stacks) -> tuple[ThreadProfile, ...]:
+def thread_profiles(running: StackCounts, holding_gil: StackCounts) -> tuple[ThreadProfile, ...]:
     """Return the profiles of the busy threads, the busiest first."""
-    pools: dict[tuple[object, ...], Counter[Stack]] = defaultdict(Counter)
+    pools: dict[tuple[object, ...], Counter[CallStack]] = defaultdict(Counter)
     for stack, count in running.counts.items():
         if not _is_among(stack.functions[-1:], _SLEEPS):
             pools[_pool_of(stack)][stack] = count
@@ -69,7 +69,7 @@ def thread_profiles(running: Stacks, holding_gil: Stacks) -> tuple[ThreadProfile
     return tuple(sorted(profiles, key=lambda each: (-each.busy, -each.python_share)))
 
 
-def _pool_of(stack: Stack) -> tuple[object, ...]:
+def _pool_of(stack: CallStack) -> tuple[object, ...]:
     """Return the key that groups a pool's threads: their process and the function they run.
 
     A server that starts a thread for each request has no single busy thread, and may still be busy.
@@ -80,20 +80,20 @@ def _pool_of(stack: Stack) -> tuple[object, ...]:
     return stack.pid, target
 
 
-def _is_waiting(stack: Stack) -> bool:
+def _is_waiting(stack: CallStack) -> bool:
     return _is_among(stack.functions, _WAITS)
 
 
-def _is_among(functions: Iterable[Function], known: Mapping[str, re.Pattern[str]]) -> bool:
+def _is_among(functions: Iterable[SampledFunction], known: Mapping[str, re.Pattern[str]]) -> bool:
     return any(f.own_name in known and known[f.own_name].search(f.file) for f in functions)
 
 
-def _profile(counts: Counter[Stack], ticks: int, python_time: float) -> ThreadProfile:
+def _profile(counts: Counter[CallStack], ticks: int, python_time: float) -> ThreadProfile:
     total, (first, _) = counts.total(), counts.most_common(1)[0]
-    own: Counter[Function] = Counter()
-    stacks: Counter[tuple[Function, ...]] = Counter()
+    own: Counter[SampledFunction] = Counter()
+    stacks: Counter[tuple[SampledFunction, ...]] = Counter()
     for stack, count in counts.items():
-        functions = stack.functions or (Function("(no Python frame)", "", 0),)
+        functions = stack.functions or (SampledFunction("(no Python frame)", "", 0),)
         own[functions[-1]] += count
         stacks[functions] += count
     threads, busy = len({stack.thread_id for stack in counts}), min(1, total / ticks)

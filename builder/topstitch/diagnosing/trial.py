@@ -16,7 +16,7 @@ from topstitch.layers.writer import file_time, write_layer
 from topstitch.measuring.platforms import native_image
 from topstitch.oci.derive import with_layer
 from topstitch.oci.image import Image
-from topstitch.plan.assembly import Built
+from topstitch.plan.assembly import BuiltImages
 from topstitch.progress import Progress
 from topstitch.recipe.profile_model import Profile
 from topstitch.results.tests import log_tail
@@ -34,11 +34,11 @@ _TRACING = "SYS_PTRACE"
 _SHARED_PROCESSES = ("hostPID", "shareProcessNamespace")
 
 
-class Trial:
+class ProfilingTrial:
     """Starts and profiles one profile's server, with throwaway layers on top of the image."""
 
     def __init__(
-        self, built: Built, name: str, profile: Profile, runner: Runner, progress: Progress
+        self, built: BuiltImages, name: str, profile: Profile, runner: Runner, progress: Progress
     ):
         self._name, self._profile, self._runner, self._progress = name, profile, runner, progress
         self._recipe, self._digest = built.plan.recipe, built.images.digest

@@ -73,7 +73,7 @@ class ParsedDiff:
 
 
 @dataclass(frozen=True)
-class Home:
+class HunkLocation:
     """A record of the Python function in which a hunk applied, kept in the lock."""
 
     file: str
@@ -83,7 +83,7 @@ class Home:
 
 
 # Maps a hunk's hash to the functions where it applied, which can differ from base to base.
-Homes = Mapping[str, Sequence[Home]]
+Homes = Mapping[str, Sequence[HunkLocation]]
 
 
 def split_lines(data: bytes) -> list[bytes]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Protocol
 
-from topstitch.edits.diff_model import Home, Hunk
+from topstitch.edits.diff_model import Hunk, HunkLocation
 from topstitch.files.changes import Changes
 from topstitch.files.view import FileView
 
@@ -53,7 +53,7 @@ class Outcome:
     changes: Changes = field(default_factory=dict)
     # Hunks that Git has yet to verify. `apply_stack` runs Git once for all of them.
     applications: tuple[Application, ...] = field(default=(), repr=False)
-    homes: tuple[Home, ...] = field(default=(), repr=False)  # Where each hunk applied.
+    homes: tuple[HunkLocation, ...] = field(default=(), repr=False)  # Where each hunk applied.
 
 
 class Edit(Protocol):

@@ -20,7 +20,7 @@ from topstitch.container import (
     CannotRunError,
     CannotStartError,
     ContainerSpec,
-    Executed,
+    ExecResult,
     Placement,
     is_image_at_fault,
 )
@@ -169,12 +169,12 @@ class DockerContainer:
         with docker_errors("read a container's log"):
             yield from self._api.logs(self.name, not stderr, stderr, stream=True, follow=True)
 
-    def execute(self, command: Sequence[str]) -> Executed:
+    def execute(self, command: Sequence[str]) -> ExecResult:
         with docker_errors("run a program in a container"):
             process = self._api.exec_create(self.name, list(command), workdir="/")["Id"]
             streams: Any = self._api.exec_start(process, demux=True)
             code = self._api.exec_inspect(process)["ExitCode"]
-        return Executed(code or 0, streams[0] or b"", streams[1] or b"")
+        return ExecResult(code or 0, streams[0] or b"", streams[1] or b"")
 
     def file_hash(self, path: str) -> str | None:
         """The SHA-256 of a file in the container, read without running any program there.

@@ -11,7 +11,7 @@ from topstitch.files.view import FileView, Kind, walk
 from topstitch.importing.changes.noise import NoiseFilter
 from topstitch.importing.changes.secret_filter import SecretFilter
 from topstitch.importing.changes.secret_values import without_secrets
-from topstitch.importing.steps import Step, command_name, shortened
+from topstitch.importing.steps import ImportStep, command_name, shortened
 from topstitch.layers.listing import OPAQUE, Listing
 from topstitch.oci.config import Config
 from topstitch.oci.image import Image
@@ -42,7 +42,7 @@ def build_arguments(config: Config) -> dict[str, str]:
 
 def layer_steps(
     base: Image, image: Image, source: str, reader: BaseReader, secrets: SecretFilter
-) -> Iterator[Step]:
+) -> Iterator[ImportStep]:
     """One step for each layer that an image adds to the base that it was built on."""
     history = [entry for entry in _history(image.config) if not entry.get("empty_layer")]
     below: FileView = reader.files(base)
@@ -52,17 +52,19 @@ def layer_steps(
         entry = history[number] if len(history) == len(image.layers) else {}
         said = without_secrets(_description(entry), secrets.known)
         summary = shortened(said) or f"Imported from {source}"
-        yield Step(files, paths, summary, command_name(said), is_layer=True)
+        yield ImportStep(files, paths, summary, command_name(said), is_layer=True)
         below = files
 
 
-def whole_step(base: Image, image: Image, source: str, reader: BaseReader) -> Step:
+def whole_step(base: Image, image: Image, source: str, reader: BaseReader) -> ImportStep:
     """One step for all that differs between two images, neither of which is built on the other."""
     shared, paths = shared_layers(base, image), set[str]()
     for own, other in ((image, base), (base, image)):
         for layer in own.layers[shared:]:
             paths.update(_touched(reader.layer(layer).listing, "/", reader.files(other)))
-    return Step(reader.files(image), frozenset(paths), f"Imported from {source}", is_layer=True)
+    return ImportStep(
+        reader.files(image), frozenset(paths), f"Imported from {source}", is_layer=True
+    )
 
 
 def _history(config: Config) -> Sequence[Json]:

@@ -19,7 +19,7 @@ from topstitch.importing.changes.noise import LEFTOVER
 from topstitch.importing.changes.omissions import Omission
 from topstitch.importing.path_filter import ImportFilter
 from topstitch.importing.recipe_text import plain_name
-from topstitch.importing.steps import Step
+from topstitch.importing.steps import ImportStep
 from topstitch.plan.patching import PreparedImage
 from topstitch.recipe.patch import load_patch
 from topstitch.recipe.recipe import Recipe
@@ -91,7 +91,9 @@ class PatchWriter:
         return None
 
 
-def _groups(step: Step, conversion: Conversion, prefix: str) -> Iterator[tuple[str, list[str]]]:
+def _groups(
+    step: ImportStep, conversion: Conversion, prefix: str
+) -> Iterator[tuple[str, list[str]]]:
     """The name and the paths of each patch that a step gives."""
     if step.name is None:
         for package, group in conversion.by_package().items():

@@ -12,7 +12,7 @@ _LONGEST_COMMAND = 120
 
 
 @dataclass(frozen=True)
-class Step:
+class ImportStep:
     """A layer of an image, a service's mounts, or one of its start-up commands."""
 
     files: FileView  # After the step.

@@ -12,7 +12,7 @@ from topstitch.importing.changes.noise import CACHE, NoiseFilter
 from topstitch.importing.changes.omissions import Omission, Omissions
 from topstitch.importing.changes.secret_filter import SecretFilter
 from topstitch.importing.image_steps import build_arguments, layer_steps, shared_layers, whole_step
-from topstitch.importing.steps import Step
+from topstitch.importing.steps import ImportStep
 from topstitch.oci import labels
 from topstitch.oci.config import Config
 from topstitch.oci.image import Image
@@ -40,7 +40,7 @@ class ImportTarget:
     base_image: Image
     base_files: FileView
     image: Image  # The base, or an image that was built on it.
-    steps: tuple[Step, ...]
+    steps: tuple[ImportStep, ...]
     noise: NoiseFilter
     secrets: SecretFilter
     omissions: Omissions
@@ -113,7 +113,7 @@ def code_paths(env: Mapping[str, str], words: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(paths))
 
 
-def _import_hooks(steps: Sequence[Step]) -> list[str]:
+def _import_hooks(steps: Sequence[ImportStep]) -> list[str]:
     """The paths that editable installs and other `.pth` files add to Python's imports."""
     texts = (
         step.files.read(path).decode(errors="replace")

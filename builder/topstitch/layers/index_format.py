@@ -40,13 +40,13 @@ LayerKey = tuple[str, str]
 
 
 @dataclass(frozen=True)
-class Reads:
+class ReadHints:
     """The spans and blocks that a run's streamed tests read: a hint for prefetching."""
 
     spans: frozenset[int] = frozenset()
     blocks: frozenset[int] = frozenset()
 
-    def distance(self, other: "Reads") -> int:
+    def distance(self, other: "ReadHints") -> int:
         """Count the spans and blocks that only one of the two has."""
         return len(self.spans ^ other.spans) + len(self.blocks ^ other.blocks)
 
@@ -58,7 +58,7 @@ class IndexEntry:
     table: Descriptor
     pack: Descriptor | None  # None if the layer has neither text nor windows.
     has_spans: bool
-    reads: Reads = Reads()
+    reads: ReadHints = ReadHints()
     is_screened: bool = True  # False if it was made before credentials were kept out.
 
 
@@ -106,7 +106,9 @@ def read_index(manifest: Manifest) -> dict[LayerKey, IndexEntry]:
         if notes.get(_SCREENED) == "true":
             screened.add(key)
         if fields.get("mediaType") == _TABLE:
-            reads[key] = Reads(_numbers(notes.get(_READ_SPANS)), _numbers(notes.get(_READ_BLOCKS)))
+            reads[key] = ReadHints(
+                _numbers(notes.get(_READ_SPANS)), _numbers(notes.get(_READ_BLOCKS))
+            )
     return {
         key: IndexEntry(
             table, blobs.get((key, _PACK)), key in with_spans, reads[key], key in screened

@@ -24,7 +24,7 @@ def write_unpacked(tar: Iterable[bytes], file: Path) -> None:
         offsets.tofile(written)
 
 
-class Unpacked:
+class UnpackedTar:
     """Reads any range of a tar that `write_unpacked` wrote, and raises ValueError on damage.
 
     It keeps working if its file is pruned meanwhile.

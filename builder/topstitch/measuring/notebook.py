@@ -9,7 +9,7 @@ from topstitch.serving.load.samples import Run
 from topstitch.serving.measurement import Measurement
 
 
-class Notebook:
+class MeasurementRecorder:
     """Collects one server's `Measurement` as the results come in."""
 
     def __init__(self, name: str):

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from topstitch.errors import TopstitchError
-from topstitch.measuring.notebook import Notebook
-from topstitch.measuring.servers import Procedure, Runnable, measure_endpoints, measure_profile
+from topstitch.measuring.notebook import MeasurementRecorder
+from topstitch.measuring.servers import Procedure, RunnableImage, measure_endpoints, measure_profile
 from topstitch.progress import Progress
 from topstitch.recipe.profile_model import Profile
 from topstitch.recipe.recipe import Recipe
@@ -17,13 +17,15 @@ Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class Replicas:
+class RunningServers:
     """One or more servers that are already up."""
 
     name: str
     endpoints: Sequence[Endpoint]
 
-    def measure(self, procedure: Procedure, progress: Progress, notebook: Notebook) -> None:
+    def measure(
+        self, procedure: Procedure, progress: Progress, notebook: MeasurementRecorder
+    ) -> None:
         measure_endpoints(self.endpoints, procedure, progress, notebook)
 
 
@@ -32,12 +34,14 @@ class StartedProfile:
     """A server that is started from an image for its turn."""
 
     name: str
-    image: Runnable
+    image: RunnableImage
     profile: Profile
     recipe: Recipe
     starts_twice: bool = False
 
-    def measure(self, procedure: Procedure, progress: Progress, notebook: Notebook) -> None:
+    def measure(
+        self, procedure: Procedure, progress: Progress, notebook: MeasurementRecorder
+    ) -> None:
         server = self.image, self.profile, self.recipe
         measure_profile(*server, procedure, progress, notebook, starts_twice=self.starts_twice)
 
@@ -59,9 +63,9 @@ class MeasuredSeries:
 
 
 def measure_in_turn(
-    servers: Sequence[Replicas | StartedProfile], procedure: Procedure, progress: Progress
+    servers: Sequence[RunningServers | StartedProfile], procedure: Procedure, progress: Progress
 ) -> MeasuredSeries:
-    notebooks = [Notebook(server.name) for server in servers]
+    notebooks = [MeasurementRecorder(server.name) for server in servers]
     ended_by = None
     for server, notebook in zip(servers, notebooks, strict=True):
         if ended_by:

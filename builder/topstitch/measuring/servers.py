@@ -7,10 +7,10 @@ from functools import cached_property
 from topstitch.bases.reader import BaseReader
 from topstitch.container import CannotRunError, CannotStartError
 from topstitch.errors import InputError, OutsideError
-from topstitch.measuring.notebook import Notebook
+from topstitch.measuring.notebook import MeasurementRecorder
 from topstitch.measuring.platforms import native_image
 from topstitch.oci.image import ImageSet
-from topstitch.plan.assembly import Built, assemble
+from topstitch.plan.assembly import BuiltImages, assemble
 from topstitch.plan.plan import make_plan
 from topstitch.progress import Progress
 from topstitch.recipe.check_model import Check
@@ -50,7 +50,7 @@ class Procedure:
 
 
 @dataclass(frozen=True)
-class Runnable:
+class RunnableImage:
     """An image that is staged on a runner, with its digest and default command."""
 
     staged: StagedImage
@@ -73,26 +73,29 @@ class RecipeImages:
         self._named = recipe.only_base(base)
 
     @cached_property
-    def patched(self) -> Runnable:
+    def patched(self) -> RunnableImage:
         return self._loaded(self._built.images)
 
     @cached_property
-    def base(self) -> Runnable:
+    def base(self) -> RunnableImage:
         return self._loaded(self._built.plan.base.images)
 
-    def _loaded(self, images: ImageSet) -> Runnable:
+    def _loaded(self, images: ImageSet) -> RunnableImage:
         image = native_image(images, self._runner.get())
         staged = stage(self._runner.get(), image, self.recipe)
-        return Runnable(staged, images.digest, tuple(image.config.runtime.get("Cmd") or ()))
+        return RunnableImage(staged, images.digest, tuple(image.config.runtime.get("Cmd") or ()))
 
     @cached_property
-    def _built(self) -> Built:
+    def _built(self) -> BuiltImages:
         plan = make_plan(self.recipe, self._named, self._reader, self._progress, building=True)
         return assemble(plan.sound())
 
 
 def measure_endpoints(
-    endpoints: Sequence[Endpoint], procedure: Procedure, progress: Progress, notebook: Notebook
+    endpoints: Sequence[Endpoint],
+    procedure: Procedure,
+    progress: Progress,
+    notebook: MeasurementRecorder,
 ) -> Measurement:
     """Measure one server that is up, or several replicas together."""
     progress.step(f"Measuring {notebook.name}")
@@ -103,12 +106,12 @@ def measure_endpoints(
 
 
 def measure_profile(
-    image: Runnable,
+    image: RunnableImage,
     profile: Profile,
     recipe: Recipe,
     procedure: Procedure,
     progress: Progress,
-    notebook: Notebook,
+    notebook: MeasurementRecorder,
     *,
     starts_twice: bool = False,
 ) -> Measurement:
@@ -152,7 +155,10 @@ def measure_profile(
 
 
 def _check_and_load(
-    endpoints: Sequence[Endpoint], procedure: Procedure, progress: Progress, notebook: Notebook
+    endpoints: Sequence[Endpoint],
+    procedure: Procedure,
+    progress: Progress,
+    notebook: MeasurementRecorder,
 ) -> None:
     """Run the checks on the first endpoint, then load all endpoints, and note the results."""
 

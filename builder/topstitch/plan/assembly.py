@@ -10,7 +10,7 @@ from topstitch.oci.digest import digest_of, short
 from topstitch.oci.image import Image, ImageSet
 from topstitch.oci.manifest import to_json
 from topstitch.oci.reference import ArchiveReference, ImageReference, LayoutReference, check_tag
-from topstitch.plan.patching import Patched
+from topstitch.plan.patching import PatchedImage
 from topstitch.plan.plan import Plan
 from topstitch.recipe.recipe import Recipe
 from topstitch.recipe.templates import render, template_names
@@ -18,7 +18,7 @@ from topstitch.secrets import without_credentials
 
 
 @dataclass(frozen=True)
-class Built:
+class BuiltImages:
     """The images assembled from a plan, with their tags."""
 
     plan: Plan
@@ -28,7 +28,7 @@ class Built:
     inputs: str  # What `{{ inputs }}` stands for.
 
 
-def assemble(plan: Plan) -> Built:
+def assemble(plan: Plan) -> BuiltImages:
     """Add the recipe's config and labels to the plan's images, and render their tags."""
     base = _portable(plan.base.reference)
     origin = labels.base_labels(str(base.at(None)), plan.base.images.digest)
@@ -52,7 +52,7 @@ def assemble(plan: Plan) -> Built:
         raise InputError(str(error), "Correct the template.", place) from None
     images = [with_config(image, ConfigChanges(labels=own_labels)) for image in images]
     tags = tuple(dict.fromkeys(fixed + floating))
-    return Built(plan, with_images(plan.base.images, images, origin), tags, floating, inputs)
+    return BuiltImages(plan, with_images(plan.base.images, images, origin), tags, floating, inputs)
 
 
 def config_changes(recipe: Recipe, new_labels: Mapping[str, str]) -> ConfigChanges:
@@ -66,13 +66,13 @@ def _own_labels(recipe: Recipe, base: ImageReference, inputs: str) -> dict[str, 
     return {name: render(template, names) for name, template in recipe.keys.config.labels.items()}
 
 
-def _described(image: Image, plan: Plan, patched: Patched, origin: dict[str, str]) -> Image:
+def _described(image: Image, plan: Plan, patched: PatchedImage, origin: dict[str, str]) -> Image:
     """The image with the recipe's `config`, and with labels for its base and its patches."""
     described = {**origin, **labels.patch_labels(_patch_labels(plan, patched))}
     return with_annotations(with_config(image, config_changes(plan.recipe, described)), origin)
 
 
-def _patch_labels(plan: Plan, patched: Patched) -> list[labels.PatchLabel]:
+def _patch_labels(plan: Plan, patched: PatchedImage) -> list[labels.PatchLabel]:
     """A label for each patch, after those of the patches that the base already lists."""
     own = [
         labels.PatchLabel(

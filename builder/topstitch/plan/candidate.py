@@ -7,7 +7,7 @@ from topstitch.bases.reader import BaseReader
 from topstitch.edits.outcome import State
 from topstitch.errors import TopstitchError
 from topstitch.oci.reference import ImageReference
-from topstitch.plan.assembly import Built, assemble
+from topstitch.plan.assembly import BuiltImages, assemble
 from topstitch.plan.plan import make_plan
 from topstitch.progress import Progress
 from topstitch.recipe.lock import Publication
@@ -23,7 +23,7 @@ class Candidate:
     """
 
     result: Result
-    built: Built | None = None  # None once anything has failed.
+    built: BuiltImages | None = None  # None once anything has failed.
     published: Publication | None = None  # The lock's record of publishing this digest.
 
     def with_result(self, result: Result) -> Self:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from topstitch.edits.diff.edit import Diff
-from topstitch.edits.diff_model import Home, Homes
+from topstitch.edits.diff_model import Homes, HunkLocation
 from topstitch.edits.outcome import Edit
 from topstitch.recipe.lock import LockedHunk
 from topstitch.recipe.patch import Patch
@@ -33,5 +33,5 @@ def _by_hunk(hunks: Iterable[LockedHunk]) -> Homes:
     """Group the locked places of hunks by the hunk that they belong to."""
     grouped = defaultdict(list)
     for each in hunks:
-        grouped[each.hunk].append(Home(each.file, each.hunk, each.function, each.twins))
+        grouped[each.hunk].append(HunkLocation(each.file, each.hunk, each.function, each.twins))
     return grouped

@@ -8,13 +8,13 @@ from topstitch.files.view import read_file
 from topstitch.layers.writer import file_time, write_layer
 from topstitch.oci.derive import with_layer
 from topstitch.plan.packages import after_steps
-from topstitch.plan.patching import Patched, PreparedImage
+from topstitch.plan.patching import PatchedImage, PreparedImage
 from topstitch.plan.run_steps import StepBuilder
 from topstitch.recipe.patch import Patch
 from topstitch.recipe.recipe import Recipe
 
 
-def before_late_steps(recipe: Recipe, patched: Patched) -> PreparedImage:
+def before_late_steps(recipe: Recipe, patched: PatchedImage) -> PreparedImage:
     """The prepared image with the patched files. No layer is written for them."""
     lacks = patched.prepared.lacks_run_steps or bool(recipe.keys.late_steps)
     return replace(patched.prepared, files=patched.files, lacks_run_steps=lacks)
@@ -23,7 +23,7 @@ def before_late_steps(recipe: Recipe, patched: Patched) -> PreparedImage:
 def finish(
     recipe: Recipe,
     patches: Sequence[Patch],
-    patched: Patched,
+    patched: PatchedImage,
     late_steps: StepBuilder,
     reader: BaseReader,
 ) -> PreparedImage:
@@ -40,7 +40,7 @@ def finish(
     return after_steps(recipe, below, late_steps, reader)
 
 
-def with_finished_packages(patched: Patched, finished: PreparedImage) -> Patched:
+def with_finished_packages(patched: PatchedImage, finished: PreparedImage) -> PatchedImage:
     """Update the record of changed packages with what the steps after the patches did.
 
     The built-in test then expects the final versions, and skips the installed modules that those

@@ -17,7 +17,7 @@ from topstitch.python_env.installation import Installation
 from topstitch.python_env.interpreter import Interpreter
 from topstitch.python_env.locate import NAME_THE_PYTHON
 from topstitch.python_env.requirements import applies
-from topstitch.python_env.wanted import Wanted, parse_wanted
+from topstitch.python_env.wanted import InstallEntry, parse_wanted
 from topstitch.python_env.wheel_target import WheelTarget, wheel_target
 from topstitch.recipe.lock import LockedWheel
 from topstitch.recipe.recipe import Recipe
@@ -121,13 +121,13 @@ def _shortened(name: str) -> set[str]:
     return {form for form in forms if len(form) > 4}
 
 
-def _for_target(recipe: Recipe, target: WheelTarget) -> list[tuple[Place, Wanted]]:
+def _for_target(recipe: Recipe, target: WheelTarget) -> list[tuple[Place, InstallEntry]]:
     """The `install` entries that apply to the image, each with its place in the recipe.
 
     There is one for each distribution: of several local wheels, the one that fits the image.
     """
-    fitting: dict[str, tuple[Place, Wanted]] = {}
-    unfit: dict[str, tuple[Place, Wanted]] = {}
+    fitting: dict[str, tuple[Place, InstallEntry]] = {}
+    unfit: dict[str, tuple[Place, InstallEntry]] = {}
     for index, text in enumerate(recipe.keys.install):
         place = recipe.document.place(["install", index])
         wanted = parse_wanted(text, recipe.file.parent)
@@ -144,7 +144,7 @@ def _for_target(recipe: Recipe, target: WheelTarget) -> list[tuple[Place, Wanted
     return list(fitting.values())
 
 
-def _is_needed(wanted: Wanted, installation: Installation, progress: Progress) -> bool:
+def _is_needed(wanted: InstallEntry, installation: Installation, progress: Progress) -> bool:
     """Whether an `install` entry must be installed. Warns if the image already satisfies it.
 
     As with pip, `torch==2.9.0` leaves the vendor's 2.9.0+xpu in place.

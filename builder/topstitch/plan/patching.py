@@ -50,7 +50,7 @@ class PreparedImage:
 
 
 @dataclass(frozen=True)
-class Patched:
+class PatchedImage:
     """One platform's prepared image, its files after the patches, and each patch's outcome."""
 
     prepared: PreparedImage
@@ -67,12 +67,14 @@ class Patched:
         return list(dict.fromkeys([*self.targets, *self.prepared.package_modules]))
 
 
-def apply_patches(prepared: PreparedImage, patches: Sequence[Patch], progress: Progress) -> Patched:
+def apply_patches(
+    prepared: PreparedImage, patches: Sequence[Patch], progress: Progress
+) -> PatchedImage:
     """Apply the patches in order. If all apply, drop stale bytecode and update RECORD files."""
     edits = [patch.edits for patch in patches]
     outcomes, files = apply_stack(edits, prepared.files, prepared.python.locate)
     outcomes = [_explained(*each, prepared) for each in zip(outcomes, patches, strict=True)]
-    patched = Patched(prepared, files, tuple(outcomes))
+    patched = PatchedImage(prepared, files, tuple(outcomes))
     _mention_other_copies(prepared.python, patched.targets, progress)
     if all(outcome.state.is_fine for outcome in outcomes):
         keep_install_consistent(files)
@@ -126,7 +128,7 @@ def _awaits_run_steps(patch: Patch, outcome: Outcome, prepared: PreparedImage) -
 
 
 def patch_results(
-    patches: Sequence[Patch], platforms: Sequence[Patched]
+    patches: Sequence[Patch], platforms: Sequence[PatchedImage]
 ) -> tuple[PatchResult, ...]:
     """Each patch's worst state over the platforms."""
     results = []

@@ -19,7 +19,7 @@ from topstitch.plan.findings.second_copy import with_second_copies
 from topstitch.plan.finishing import before_late_steps, finish
 from topstitch.plan.packages import prepare_image
 from topstitch.plan.patching import (
-    Patched,
+    PatchedImage,
     PreparedImage,
     apply_patches,
     patch_results,
@@ -48,7 +48,7 @@ class Plan:
     lock: Lock  # As it was when the plan was made.
     base: Base
     patches: tuple[Patch, ...]
-    platforms: tuple[Patched, ...]
+    platforms: tuple[PatchedImage, ...]
     left_out: tuple[LeftOut, ...]
     late_steps: StepBuilder  # Those with `after: patches`.
     reader: BaseReader

@@ -13,7 +13,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from topstitch.errors import InputError, Place
 from topstitch.progress import Progress
 from topstitch.python_env.download import download_wheel
-from topstitch.python_env.wanted import Wanted
+from topstitch.python_env.wanted import InstallEntry
 from topstitch.python_env.wheel_target import WheelTarget
 from topstitch.recipe.lock import LockedWheel
 from topstitch.store.cache import Cache
@@ -31,7 +31,7 @@ class WheelFetcher:
     cache: Cache
     progress: Progress
 
-    def fetch(self, wanted: Wanted) -> tuple[LockedWheel, Path]:
+    def fetch(self, wanted: InstallEntry) -> tuple[LockedWheel, Path]:
         """The lock entry and the file of a wheel. One that is not locked yet is resolved first."""
         locked = self._locked(wanted)
         if wanted.file:
@@ -50,7 +50,7 @@ class WheelFetcher:
                 )
         return locked, self._cached(wanted, locked)
 
-    def _cached(self, wanted: Wanted, locked: LockedWheel) -> Path:
+    def _cached(self, wanted: InstallEntry, locked: LockedWheel) -> Path:
         """The file of a locked wheel in the cache, downloaded first if need be."""
 
         def download(to: Path) -> None:
@@ -60,7 +60,7 @@ class WheelFetcher:
 
         return self.cache.file("wheels", f"{locked.sha256}.whl", download)
 
-    def _download(self, wanted: Wanted, locked: LockedWheel | None, into: Path) -> Path:
+    def _download(self, wanted: InstallEntry, locked: LockedWheel | None, into: Path) -> Path:
         # Drop the marker, which pip would evaluate for this machine instead of the image.
         requirement = wanted.requirement.url or f"{wanted.name}{wanted.requirement.specifier}"
         if locked and not wanted.requirement.url:
@@ -68,7 +68,7 @@ class WheelFetcher:
         sha256 = locked.sha256 if locked else None
         return download_wheel(requirement, sha256, self.target, self.lock_file.parent, into)
 
-    def _locked(self, wanted: Wanted) -> LockedWheel | None:
+    def _locked(self, wanted: InstallEntry) -> LockedWheel | None:
         """The lock's wheel for an `install` entry, if it has one that fits the image."""
         for wheel in self.locked:
             if (wheel.platform, wheel.requirement) != (self.platform, wanted.label):
@@ -85,7 +85,7 @@ class WheelFetcher:
             )
         return None
 
-    def _require_unlocked(self, wanted: Wanted) -> None:
+    def _require_unlocked(self, wanted: InstallEntry) -> None:
         """Raise under --locked, where a wheel that the lock lacks may not be used."""
         if self.must_be_locked:
             raise InputError(
@@ -94,7 +94,7 @@ class WheelFetcher:
                 Place(self.lock_file),
             )
 
-    def _described(self, wanted: Wanted, file: Path) -> LockedWheel:
+    def _described(self, wanted: InstallEntry, file: Path) -> LockedWheel:
         """The lock entry for a wheel file."""
         return LockedWheel(
             platform=self.platform,

@@ -10,7 +10,7 @@ from topstitch.oci import labels
 from topstitch.oci.image import HeldBackError
 from topstitch.oci.parallel import in_background
 from topstitch.oci.reference import LayoutReference
-from topstitch.plan.assembly import Built
+from topstitch.plan.assembly import BuiltImages
 from topstitch.progress import Progress
 from topstitch.publishing.attest.inputs import Inputs
 from topstitch.publishing.attest.pedigree import write_pedigree
@@ -26,7 +26,11 @@ from topstitch.store.layout import Layout
 
 @contextmanager
 def attesting(
-    built: Built, result: Result, inputs: Inputs, store: Repository | Layout, progress: Progress
+    built: BuiltImages,
+    result: Result,
+    inputs: Inputs,
+    store: Repository | Layout,
+    progress: Progress,
 ) -> Iterator[None]:
     """Upload an image's attestations while the block pushes it, and attach them afterwards.
 
@@ -78,7 +82,7 @@ def _passed_tests(result: Result) -> list[PassedTest]:
     ]
 
 
-def _release(built: Built, result: Result, inputs: Inputs) -> Release:
+def _release(built: BuiltImages, result: Result, inputs: Inputs) -> Release:
     plan = built.plan
     target = plan.recipe.destination
     # Only the layout's own name is published, not this machine's path to it.

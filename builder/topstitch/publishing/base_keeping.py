@@ -9,7 +9,7 @@ from topstitch.oci.copying import put_blobs
 from topstitch.oci.manifest import to_json
 from topstitch.oci.parallel import in_background
 from topstitch.oci.reference import ImageReference, Reference
-from topstitch.plan.assembly import Built
+from topstitch.plan.assembly import BuiltImages
 from topstitch.progress import Progress
 from topstitch.publishing.attachments import (
     Attachment,
@@ -24,7 +24,7 @@ from topstitch.store.layout import Layout
 _SIGSTORE_BUNDLE = "application/vnd.dev.sigstore.bundle"
 
 
-def keep_base(built: Built, destination: Repository | Layout, progress: Progress) -> None:
+def keep_base(built: BuiltImages, destination: Repository | Layout, progress: Progress) -> None:
     """Push the base record, and the base's signatures if the recipe checks them.
 
     A failure is only a warning, since the image is whole without them.
@@ -52,7 +52,7 @@ def keep_base(built: Built, destination: Repository | Layout, progress: Progress
         _warn(error.problems[0].message if isinstance(error, TopstitchError) else error, progress)
 
 
-def require_exact_base(built: Built) -> None:
+def require_exact_base(built: BuiltImages) -> None:
     """Refuse a new image on a recovered base, whose config still has an old recipe's settings."""
     base, published = built.plan.base, {each.digest for each in built.plan.lock.published}
     if base.is_recovered and built.images.digest not in published:
@@ -63,7 +63,7 @@ def require_exact_base(built: Built) -> None:
         )
 
 
-def _removed_credentials(built: Built) -> Iterator[str]:
+def _removed_credentials(built: BuiltImages) -> Iterator[str]:
     """The names of the base's settings that look like credentials, and that the image lacks."""
     for base, image in zip(built.plan.base.images.images, built.images.images, strict=True):
         old = base.config

@@ -10,7 +10,7 @@ from topstitch.layers.credentials import is_named_like_a_credential
 from topstitch.layers.index_format import (
     IndexEntry,
     LayerKey,
-    Reads,
+    ReadHints,
     blobs_of,
     index_tag,
     write_index,
@@ -128,7 +128,7 @@ class IndexPush:
             if entry and reads:
                 updated[key_of(layer)] = replace(entry, reads=reads)
                 change += reads.distance(entry.reads)
-                known += entry.reads.distance(Reads())
+                known += entry.reads.distance(ReadHints())
         return updated if change > known * _SMALL_CHANGE else None
 
     def _warn(self, error: Exception) -> None:

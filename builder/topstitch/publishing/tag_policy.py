@@ -5,7 +5,7 @@ from pathlib import Path
 from topstitch.errors import CheckError, InputError, OutsideError, Problem
 from topstitch.oci.image import ImageDestination
 from topstitch.oci.reference import LayoutReference
-from topstitch.plan.assembly import Built
+from topstitch.plan.assembly import BuiltImages
 from topstitch.publishing.pushing import HELD_BACK, digests_of
 from topstitch.recipe.lock import read_lock
 
@@ -17,7 +17,7 @@ class TagPolicy:
         self._force = force
         self._claimed: dict[tuple[str, str], str] = {}
 
-    def claim(self, built: Built, output: Path | None = None) -> None:
+    def claim(self, built: BuiltImages, output: Path | None = None) -> None:
         """Reserve an image's tags, and raise if another image of this run has one of them.
 
         Two images that share a tag would take it from each other in every run.
@@ -35,7 +35,9 @@ class TagPolicy:
                     ),
                 )
 
-    def tags_to_move(self, built: Built, destination: ImageDestination) -> dict[str, str | None]:
+    def tags_to_move(
+        self, built: BuiltImages, destination: ImageDestination
+    ) -> dict[str, str | None]:
         """The tags that do not name the image yet, each with its current digest or None.
 
         Raises if one of them may not move, so that none does.
@@ -67,7 +69,7 @@ class TagPolicy:
         )
 
 
-def _is_own(tag: str, built: Built) -> bool:
+def _is_own(tag: str, built: BuiltImages) -> bool:
     """Whether the tag holds the hash of the inputs, or the lock last gave it to this image."""
     recipe = built.plan.recipe
     published = read_lock(recipe.lock_file).published

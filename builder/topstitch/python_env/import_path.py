@@ -12,7 +12,7 @@ from topstitch.python_env.site_hooks import SiteHooks, read_hooks
 
 
 @dataclass(frozen=True)
-class Found:
+class ImportLocation:
     """Where Python finds a path that starts with a package or module."""
 
     path: str  # Where the path that was asked for lies, or would lie.
@@ -42,7 +42,7 @@ class ImportPath:
             merged.early, merged.late = hooks.early | merged.early, hooks.late | merged.late
         return cls(files, merged)
 
-    def find(self, relative: str) -> Found | None:
+    def find(self, relative: str) -> ImportLocation | None:
         """Locate a path such as "vllm/config.py" as Python's import system would.
 
         It goes down through namespace packages until a regular package or a module decides.
@@ -72,8 +72,8 @@ class ImportPath:
                 break
         return namespace
 
-    def _found(self, place: str, rest: Sequence[str], is_regular: bool) -> Found:
-        return Found(posixpath.join(real_path(self.files, place), *rest), is_regular)
+    def _found(self, place: str, rest: Sequence[str], is_regular: bool) -> ImportLocation:
+        return ImportLocation(posixpath.join(real_path(self.files, place), *rest), is_regular)
 
 
 def is_package(files: FileView, folder: str) -> bool:

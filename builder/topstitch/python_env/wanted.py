@@ -18,7 +18,7 @@ _NOT_A_WHEEL = "only wheels are installed; build one first, or install it in a `
 
 
 @dataclass(frozen=True)
-class Wanted:
+class InstallEntry:
     """One entry of `install`: a requirement, a wheel's URL, or a local wheel."""
 
     written: str
@@ -48,7 +48,7 @@ def parse_name(text: str) -> str:
         raise ValueError(f"{text!r} is not a distribution's name; write one name alone") from None
 
 
-def parse_wanted(text: str, folder: Path) -> Wanted:
+def parse_wanted(text: str, folder: Path) -> InstallEntry:
     """Parse an entry, or raise ValueError. Relative paths start at `folder`."""
     text = text.strip()
     if text.startswith("-"):
@@ -59,12 +59,12 @@ def parse_wanted(text: str, folder: Path) -> Wanted:
     if len(text.splitlines()) > 1:
         raise ValueError("this entry has several lines; give each requirement an entry of its own")
     if "://" in text:
-        return Wanted(text, _addressed(text))
+        return InstallEntry(text, _addressed(text))
     if text.endswith(".whl"):
         file = folder / text.replace("\\", "/")
         if not file.is_file():
             raise ValueError(f"there is no {text} in {folder}")
-        return Wanted(text, Requirement(_wheel_name(file.name)), file)
+        return InstallEntry(text, Requirement(_wheel_name(file.name)), file)
     if text.startswith((".", "/")) or text.endswith((".tar.gz", ".zip")):
         raise ValueError(_NOT_A_WHEEL)
     try:
@@ -75,7 +75,7 @@ def parse_wanted(text: str, folder: Path) -> Wanted:
         raise ValueError(
             f"{text!r} is not a requirement; write one in each entry, like transformers==5.8.0"
         )
-    return Wanted(text, requirement)
+    return InstallEntry(text, requirement)
 
 
 def _addressed(text: str) -> Requirement:

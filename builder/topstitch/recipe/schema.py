@@ -17,12 +17,12 @@ from topstitch.recipe.patch import PatchFile
 
 def json_schema(kind: Literal["recipe", "patch"]) -> dict[str, Any]:
     model = RecipeFile if kind == "recipe" else PatchFile
-    schema = model.model_json_schema(schema_generator=_Describing)
+    schema = model.model_json_schema(schema_generator=_DescribingGenerator)
     dialect = "https://json-schema.org/draft/2020-12/schema"
     return {"$schema": dialect, **schema, "title": f"Topstitch {kind}"}
 
 
-class _Describing(GenerateJsonSchema):
+class _DescribingGenerator(GenerateJsonSchema):
     """A schema generator that uses the docstring under each field as its description.
 
     Pydantic's `use_attribute_docstrings` would read the sources at every command's start.

@@ -18,7 +18,7 @@ _TELLING_KEY = re.compile(rb"patches|edits|extends|(?m:^base:)")
 
 
 @dataclass(frozen=True)
-class _User:
+class _YamlFile:
     """A YAML file that may be a recipe, a part of one, or a patch."""
 
     file: Path
@@ -61,10 +61,10 @@ class Neighbours:
 
     def __init__(self, recipe: Path, apart_from: Iterable[Path] = ()):
         self._recipe = recipe.resolve()
-        self._users: dict[Path, _User] = {}
+        self._users: dict[Path, _YamlFile] = {}
         self._listed: dict[Path, list[Path]] = {}
-        self._heirs: dict[Path, list[_User]] = {}
-        self._chains: dict[Path, list[_User]] = {}
+        self._heirs: dict[Path, list[_YamlFile]] = {}
+        self._chains: dict[Path, list[_YamlFile]] = {}
         self._own = {file.resolve() for file in (recipe, *apart_from)}
         parents = {user.file for file in self._own for user in self._chain(file)}
         # A file that is extended can be a whole recipe too, with a base of its own to patch.
@@ -124,13 +124,13 @@ class Neighbours:
             if not any(e.keys.get("base") for e in self._chain(heir) if e.file not in above)
         ]
 
-    def _inherits(self, user: _User, patch: Path, name: str) -> bool:
+    def _inherits(self, user: _YamlFile, patch: Path, name: str) -> bool:
         """Whether a file gets the patch through a glob, or by extending one of our own files."""
         chain = self._chain(user.file)
         is_listed = any(e.covers(patch) or (e.file in self._own and e.names(patch)) for e in chain)
         return is_listed and not self._does_without(user, name)
 
-    def _does_without(self, user: _User, name: str) -> bool:
+    def _does_without(self, user: _YamlFile, name: str) -> bool:
         return any(name in each.skipped or name in each.replaced for each in self._chain(user.file))
 
     def _is_recipe(self, file: Path) -> bool:
@@ -147,10 +147,10 @@ class Neighbours:
             return home if home != _repository_of(self._recipe) else None
         return path.parent if project == project.parent else None
 
-    def _others(self, near: Path) -> list[_User]:
+    def _others(self, near: Path) -> list[_YamlFile]:
         return [user for user in self._all(near) if user.file not in self._own]
 
-    def _all(self, near: Path) -> list[_User]:
+    def _all(self, near: Path) -> list[_YamlFile]:
         if self._outside(near):
             return []
         project = self._project(near)
@@ -158,7 +158,7 @@ class Neighbours:
             self._listed[project] = list(dict.fromkeys(map(Path.resolve, _yaml_files(project))))
         return list(map(self._user, self._listed[project]))
 
-    def _extending(self, file: Path) -> list[_User]:
+    def _extending(self, file: Path) -> list[_YamlFile]:
         """The files that extend `file`, or that mention its name and cannot be parsed."""
         if file not in self._heirs:
             self._heirs[file] = [
@@ -169,12 +169,12 @@ class Neighbours:
             ]
         return self._heirs[file]
 
-    def _user(self, file: Path) -> _User:
+    def _user(self, file: Path) -> _YamlFile:
         if file not in self._users:
             self._users[file] = _read(file)
         return self._users[file]
 
-    def _chain(self, file: Path) -> list[_User]:
+    def _chain(self, file: Path) -> list[_YamlFile]:
         """A file and every file that it extends, directly or not."""
         if file not in self._chains:
             files = [file.resolve()]
@@ -216,24 +216,24 @@ def _yaml_files(project: Path) -> Iterator[Path]:
         yield from (file for file in files if os.path.isfile(file))
 
 
-def _read(file: Path) -> _User:
+def _read(file: Path) -> _YamlFile:
     if not (os.path.isfile(file) and os.access(file, os.R_OK)):
-        return _User(file)
+        return _YamlFile(file)
     if file.stat().st_size > LARGEST_FILE:
-        return _User(file)
+        return _YamlFile(file)
     letters = file.read_bytes().replace(b"\0", b"")  # So that UTF-16 is searched too.
     # Parsing is slow, and most YAML in a large repository is neither recipe nor patch.
     if not _TELLING_KEY.search(letters):
-        return _User(file)
+        return _YamlFile(file)
     try:
         document = read_document(file)
     except InputError:
-        return _User(file, unparsed=letters)
+        return _YamlFile(file, unparsed=letters)
     keys = document.data if isinstance(document.data, dict) else {}
     values = [keys.get("patches"), keys.get("edits"), keys.get("reproducer")]
     paths = (file.parent / written_path(text) for text in _texts(values))
     listed = map(written_path, _texts(keys.get("patches")))
-    return _User(
+    return _YamlFile(
         file,
         tuple(path.resolve() for path in paths if os.path.exists(path)),
         tuple(text for text in listed if is_glob(file.parent, text)),

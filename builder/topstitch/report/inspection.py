@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from textwrap import indent
 
-from topstitch.publishing.attest.release import PassedTest, Source
+from topstitch.publishing.attest.release import GitSource, PassedTest
 from topstitch.report.terminal import printable
 from topstitch.workflows.inspect import Inspection
 
@@ -52,7 +52,7 @@ def _test_text(test: PassedTest) -> str:
     return "\n".join(filter(None, lines))
 
 
-def _source_text(source: Source) -> str:
+def _source_text(source: GitSource) -> str:
     where = f" in {source.repository}" if source.repository else ""
     commit = f" at {source.commit[:12]}" if source.commit else ""
     return f"{source.path}{where}{commit}{', with uncommitted changes' if source.dirty else ''}"

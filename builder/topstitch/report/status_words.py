@@ -4,15 +4,15 @@ from urllib.parse import quote
 
 from topstitch.report.results import finding_text
 from topstitch.report.tables import markdown_text
-from topstitch.smoke.reproducers import Bug
+from topstitch.smoke.reproducers import BugState
 from topstitch.tracking.results import PatchOnBase, PatchStatus, RecipeStatus
 from topstitch.tracking.tracker import UpstreamStatus
 
 _BUG = {
-    Bug.SHOWS: "bug shows",
-    Bug.GONE: "bug gone",
-    Bug.OTHER_FAILURE: "fails otherwise",
-    Bug.NOT_RUN: "reproducer not run",
+    BugState.SHOWS: "bug shows",
+    BugState.GONE: "bug gone",
+    BugState.OTHER_FAILURE: "fails otherwise",
+    BugState.NOT_RUN: "reproducer not run",
 }
 
 

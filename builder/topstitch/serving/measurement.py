@@ -9,7 +9,7 @@ from topstitch.serving.checks.recording import Recording
 from topstitch.serving.checks.traits import Trait
 from topstitch.serving.client.optional_fields import refusal_note
 from topstitch.serving.load.figures import Point, points_of
-from topstitch.serving.load.replicas import Replica, replicas_of
+from topstitch.serving.load.replicas import ReplicaFigures, replicas_of
 from topstitch.serving.load.samples import Run
 
 
@@ -44,7 +44,7 @@ class Measurement:
         return points_of(self.runs)
 
     @cached_property
-    def replicas(self) -> tuple[Replica, ...]:
+    def replicas(self) -> tuple[ReplicaFigures, ...]:
         return replicas_of(self.endpoints, self.runs)
 
     @property
@@ -97,7 +97,7 @@ class Measurement:
         return ", ".join(str(point.concurrency) for point in self.points if is_meant(point))
 
 
-def _lag_note(replica: Replica) -> str:
+def _lag_note(replica: ReplicaFigures) -> str:
     shares = ", ".join(f"{share:.0%} at {load}" for load, share in replica.lags.items())
     return (
         f"{replica.url} is slow, and lowers the total."

@@ -31,7 +31,7 @@ class LatencyTarget:
 
 
 @dataclass(frozen=True)
-class Lead:
+class ThroughputLead:
     """The recommended point's throughput against that of the next best choice."""
 
     over: str
@@ -43,7 +43,7 @@ class Recommendation:
     measurement: Measurement
     point: Point
     reason: str
-    lead: Lead | None = None
+    lead: ThroughputLead | None = None
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ def _recommend(measurements: Sequence[Measurement], target: LatencyTarget) -> Re
 
 def _lead(
     own: Measurement, chosen: Point, allowed: Sequence[tuple[Measurement, Point]]
-) -> Lead | None:
+) -> ThroughputLead | None:
     """Compare the chosen point's throughput with the best other point at no higher concurrency."""
     rivals = [
         (measurement, point)
@@ -107,7 +107,7 @@ def _lead(
     measurement, rival = max(rivals, key=lambda each: _rate(each[1]))
     profile = "" if measurement is own else f"{measurement.name} at "
     rates = (point.over_repeats("output_tokens_per_s") for point in (rival, chosen))
-    return Lead(f"{profile}concurrency {rival.concurrency}", noise_of(*rates))
+    return ThroughputLead(f"{profile}concurrency {rival.concurrency}", noise_of(*rates))
 
 
 def _why_no_more(chosen: Point, points: Sequence[Point]) -> str:

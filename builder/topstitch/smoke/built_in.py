@@ -12,7 +12,7 @@ from topstitch.files.changes import Overlay, Write
 from topstitch.files.view import FileView, Kind
 from topstitch.oci.derive import with_config
 from topstitch.plan.assembly import config_changes
-from topstitch.plan.patching import Patched
+from topstitch.plan.patching import PatchedImage
 from topstitch.plan.plan import Plan
 from topstitch.python_env.locate import PythonEnvironment
 from topstitch.python_env.server_entry import SERVER_MODULES, ServerEntry
@@ -47,7 +47,7 @@ class BuiltInTest:
     It reads the image's files when it is created, so that it can then run on any thread.
     """
 
-    def __init__(self, plan: Plan, patched: Patched, finished: FileView):
+    def __init__(self, plan: Plan, patched: PatchedImage, finished: FileView):
         """`finished` holds the files after the last `run` step."""
         python, files, targets = patched.prepared.python, patched.files, patched.live_targets
         self._accepts_all = ALLOW_IMPORT_FAILURE in plan.recipe.keys.allow
@@ -125,7 +125,7 @@ class BuiltInTest:
         )
 
 
-def _start_tests(plan: Plan, patched: Patched, finished: FileView) -> list[StartTest]:
+def _start_tests(plan: Plan, patched: PatchedImage, finished: FileView) -> list[StartTest]:
     """One test for each way of starting the server, and each other interpreter with changes.
 
     The server's first start imports the changed modules, and its other starts import only their own
@@ -182,7 +182,7 @@ def _with_servers(request: Request, entry: ServerEntry | None, changes_packages:
     return replace(request, package=package, servers=servers)
 
 
-def _changed_by_python(patched: Patched) -> dict[str | None, _Changed]:
+def _changed_by_python(patched: PatchedImage) -> dict[str | None, _Changed]:
     """Group the changed files and modules by the interpreter that imports them.
 
     The key is the interpreter's command, or None for the one that the server starts.

@@ -8,7 +8,7 @@ from functools import partial
 
 from topstitch.container import NoRunnerError
 from topstitch.errors import TopstitchError
-from topstitch.plan.assembly import Built
+from topstitch.plan.assembly import BuiltImages
 from topstitch.plan.candidate import Candidate
 from topstitch.progress import Progress
 from topstitch.results.build import Result
@@ -68,7 +68,7 @@ def _start(
     return _Started(candidate, staged, runs)
 
 
-def _images(built: Built, platform: int, staged: StagedImage) -> Images:
+def _images(built: BuiltImages, platform: int, staged: StagedImage) -> Images:
     plan, prepared = built.plan, built.plan.platforms[platform].prepared
     unpatched = stage_on_demand(staged.runner, prepared.image, plan.recipe)
     vendors = stage_on_demand(staged.runner, plan.base.images.images[platform], plan.recipe)

@@ -1,12 +1,12 @@
 """Mounts that would hide what the recipe changed."""
 
 from topstitch.files.view import real_path
-from topstitch.plan.patching import Patched
+from topstitch.plan.patching import PatchedImage
 from topstitch.recipe.profile_model import Mount, Profile
 from topstitch.smoke.imports import listed
 
 
-def covering_mount(profile: Profile, patched: Patched) -> str | None:
+def covering_mount(profile: Profile, patched: PatchedImage) -> str | None:
     """An error message if a profile's mount hides a patched file or an installed module."""
     for mount in map(Mount.parse, profile.mounts):
         folder = real_path(patched.files, mount.target).rstrip("/")

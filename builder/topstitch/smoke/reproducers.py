@@ -10,7 +10,7 @@ from topstitch.smoke.commands import run_test
 from topstitch.smoke.staging import StagedImage
 
 
-class Bug(StrEnum):
+class BugState(StrEnum):
     """What a reproducer says about its bug on an unpatched image."""
 
     SHOWS = "shows"
@@ -21,7 +21,7 @@ class Bug(StrEnum):
 
 @dataclass(frozen=True)
 class Reproduction:
-    bug: Bug
+    bug: BugState
     run: TestResult
 
 
@@ -31,8 +31,8 @@ def reproduce(
     """Run a reproducer on an unpatched image. The bug shows if it fails as `fails_with` says."""
     run = run_test(name, reproducer, unpatched, recipe)
     if run.outcome is TestOutcome.SKIPPED:
-        return Reproduction(Bug.NOT_RUN, run)
+        return Reproduction(BugState.NOT_RUN, run)
     if run.outcome is TestOutcome.PASSED:
-        return Reproduction(Bug.GONE, run)
+        return Reproduction(BugState.GONE, run)
     as_stated = (reproducer.fails_with or "").strip() in f"{run.reason}\n{run.log}"
-    return Reproduction(Bug.SHOWS if as_stated else Bug.OTHER_FAILURE, run)
+    return Reproduction(BugState.SHOWS if as_stated else BugState.OTHER_FAILURE, run)

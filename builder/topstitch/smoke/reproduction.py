@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from topstitch.plan.plan import Plan
 from topstitch.progress import Progress
 from topstitch.recipe.patch import Patch
-from topstitch.smoke.reproducers import Bug, Reproduction, reproduce
+from topstitch.smoke.reproducers import BugState, Reproduction, reproduce
 from topstitch.smoke.runners import LazyRunner
 from topstitch.smoke.staging import stage
 
 # A bug is gone only if it is gone on every platform.
-_DECISIVE_FIRST = (Bug.SHOWS, Bug.OTHER_FAILURE, Bug.NOT_RUN, Bug.GONE)
+_DECISIVE_FIRST = (BugState.SHOWS, BugState.OTHER_FAILURE, BugState.NOT_RUN, BugState.GONE)
 
 
 def reproduce_bugs(

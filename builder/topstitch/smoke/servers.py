@@ -13,7 +13,7 @@ from topstitch.container import (
     CannotRunError,
     Container,
     ContainerSpec,
-    Executed,
+    ExecResult,
     Placement,
     Volume,
 )
@@ -83,7 +83,7 @@ class Server:
         """The relay that requests pass through, if there is one that can limit throughput."""
         return self._container.relay()
 
-    def execute(self, command: Sequence[str]) -> Executed:
+    def execute(self, command: Sequence[str]) -> ExecResult:
         """Run a program beside the server, in its container."""
         return self._container.execute(command)
 

@@ -9,7 +9,7 @@ from topstitch.container import ContainerSpec
 from topstitch.oci.config import Config
 from topstitch.oci.image import Image
 from topstitch.oci.platform import Platform
-from topstitch.plan.assembly import Built
+from topstitch.plan.assembly import BuiltImages
 from topstitch.python_env.interpreter import python_command
 from topstitch.recipe.pod_placing import pod_placing
 from topstitch.recipe.recipe import Recipe
@@ -60,12 +60,12 @@ def stage_on_demand(runner: Runner, image: Image, recipe: Recipe) -> Callable[[]
     return get
 
 
-def stage_built(runner: Runner, built: Built) -> list[StagedImage]:
+def stage_built(runner: Runner, built: BuiltImages) -> list[StagedImage]:
     """Stage the built image of each platform."""
     return [stage(runner, image, built.plan.recipe) for image in built.images.images]
 
 
-def tag_locally(staged: Sequence[StagedImage], built: Built) -> None:
+def tag_locally(staged: Sequence[StagedImage], built: BuiltImages) -> None:
     """Give the recipe's tags to the platform that the runner runs natively."""
     native = next((each for each in staged if not each.is_foreign), staged[0])
     native.runner.tag(native.image_id, built.plan.recipe.local_repository, built.tags)

@@ -7,7 +7,7 @@ from functools import partial
 from topstitch.oci.derive import with_config
 from topstitch.plan.assembly import config_changes
 from topstitch.plan.finishing import with_finished_packages
-from topstitch.plan.patching import Patched, PreparedImage
+from topstitch.plan.patching import PatchedImage, PreparedImage
 from topstitch.plan.plan import Plan
 from topstitch.recipe.recipe import Recipe
 from topstitch.recipe.smoke_model import ContainerTest, Reproducer
@@ -19,7 +19,7 @@ from topstitch.smoke.commands import run_test
 from topstitch.smoke.images import Images
 from topstitch.smoke.mounts import covering_mount
 from topstitch.smoke.profiles import profile_named
-from topstitch.smoke.reproducers import Bug, reproduce
+from topstitch.smoke.reproducers import BugState, reproduce
 from topstitch.smoke.staging import StagedImage
 
 
@@ -37,7 +37,7 @@ class PlannedTest:
     run: Callable[[Images], TestRun]  # Reads none of the base's files, so any thread may call it.
 
 
-def plan_tests(plan: Plan, patched: Patched, finished: PreparedImage) -> list[PlannedTest]:
+def plan_tests(plan: Plan, patched: PatchedImage, finished: PreparedImage) -> list[PlannedTest]:
     """List the tests. Raises for a wrong profile or prompt file, before the image is loaded."""
     patched = with_finished_packages(patched, finished)
     built_in = BuiltInTest(plan, patched, finished.files)
@@ -91,15 +91,18 @@ def _on_the_base(
     """Run a reproducer that passed on the patched image on the base, and combine both results."""
     before = reproduce(fixed.name, reproducer, base, recipe)
     outcome, reason = {
-        Bug.SHOWS: (TestOutcome.PASSED, "the bug shows on the base and not on the patched image"),
-        Bug.GONE: (TestOutcome.PASSED, "it passes on the base too, so the patch is obsolete"),
-        Bug.NOT_RUN: (TestOutcome.SKIPPED, f"on the base: {before.run.reason}"),
-        Bug.OTHER_FAILURE: (
+        BugState.SHOWS: (
+            TestOutcome.PASSED,
+            "the bug shows on the base and not on the patched image",
+        ),
+        BugState.GONE: (TestOutcome.PASSED, "it passes on the base too, so the patch is obsolete"),
+        BugState.NOT_RUN: (TestOutcome.SKIPPED, f"on the base: {before.run.reason}"),
+        BugState.OTHER_FAILURE: (
             TestOutcome.FAILED,
             f"on the base it fails ({before.run.reason}), but not with {reproducer.fails_with!r}",
         ),
     }[before.bug]
-    is_gone = before.bug is Bug.GONE
+    is_gone = before.bug is BugState.GONE
     result = replace(
         fixed,
         outcome=outcome,

@@ -6,7 +6,7 @@
 from collections.abc import Sequence
 
 from topstitch.edits.outcome import State
-from topstitch.smoke.reproducers import Bug
+from topstitch.smoke.reproducers import BugState
 from topstitch.tracking.follow_ups import FollowUp
 from topstitch.tracking.results import Advice, PatchOnBase
 from topstitch.tracking.tracker import UpstreamState, UpstreamStatus
@@ -31,7 +31,7 @@ def advise(
         if pinned.state is not State.PRESENT:
             return Advice.DROP, f"{proof}; make sure that its reproducer can fail, then `bump`"
         return Advice.DROP, proof
-    if newest and (proof := _proof_of_fix(newest, pinned.bug is Bug.SHOWS)):
+    if newest and (proof := _proof_of_fix(newest, pinned.bug is BugState.SHOWS)):
         return Advice.DROP, f"{proof}; `topstitch bump` moves there"
     for found in bases:
         if found.state is State.CONFLICT:
@@ -58,9 +58,9 @@ def _what_to_do(later: FollowUp) -> str:
 
 def _proof_of_fix(found: PatchOnBase, trusts_reproducer: bool = True) -> str | None:
     """Say what shows that a base does not need the patch. None if nothing does."""
-    if found.bug is Bug.GONE and trusts_reproducer:
+    if found.bug is BugState.GONE and trusts_reproducer:
         return f"the bug no longer shows on {found.tag}"
-    if found.state is State.PRESENT and found.bug is not Bug.SHOWS:
+    if found.state is State.PRESENT and found.bug is not BugState.SHOWS:
         return f"{found.tag} already holds the change"
     return None
 
@@ -68,7 +68,7 @@ def _proof_of_fix(found: PatchOnBase, trusts_reproducer: bool = True) -> str | N
 def _needs_it_again(pinned: PatchOnBase, newest: PatchOnBase) -> bool:
     """Whether the newest base has the bug again, or has lost the change that the pinned one has."""
     lost = pinned.state is State.PRESENT and newest.state is State.APPLIED
-    return newest.bug is Bug.SHOWS or (lost and newest.bug is not Bug.GONE)
+    return newest.bug is BugState.SHOWS or (lost and newest.bug is not BugState.GONE)
 
 
 def _by_upstream(upstream: Sequence[UpstreamStatus], latest: PatchOnBase) -> tuple[Advice, str]:
@@ -96,9 +96,9 @@ def _by_upstream(upstream: Sequence[UpstreamStatus], latest: PatchOnBase) -> tup
 
 
 def _why_still_needed(latest: PatchOnBase) -> str:
-    if latest.bug is Bug.SHOWS:
+    if latest.bug is BugState.SHOWS:
         return f"the bug still shows on {latest.tag}"
-    if latest.bug is Bug.GONE:
+    if latest.bug is BugState.GONE:
         return "its reproducer does not show the bug on the pinned base, so a pass proves nothing"
     if latest.state is State.APPLIED:
         return f"it still applies to {latest.tag}; only a reproducer can prove it obsolete"

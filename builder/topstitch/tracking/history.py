@@ -10,7 +10,7 @@ from topstitch.tracking.follow_ups import landed_as
 
 
 @dataclass(frozen=True)
-class Landing:
+class CommitStatus:
     """What became of a commit upstream: whether it was merged, released and reverted."""
 
     commit: str
@@ -19,7 +19,7 @@ class Landing:
     reverted_by: str | None
 
 
-def trace(clone: Clone, name: str) -> Landing:
+def trace(clone: Clone, name: str) -> CommitStatus:
     """Find whether a commit was merged, released or reverted.
 
     Cherry-picks and reverts are recognised by what Git and GitHub write in their messages.
@@ -43,7 +43,7 @@ def trace(clone: Clone, name: str) -> Landing:
     release = _first_release([tag for tag in tagged if tag not in reverted])
     # A revert that someone only proposed on a branch changes nothing.
     is_reverted = bool(reverts) and (bool(reverted) or _is_on_default_branch(clone, list(reverts)))
-    return Landing(commit, is_merged, release, next(iter(reverts)) if is_reverted else None)
+    return CommitStatus(commit, is_merged, release, next(iter(reverts)) if is_reverted else None)
 
 
 def first_release(clone: Clone, commit: str, pull: str | None) -> str | None:

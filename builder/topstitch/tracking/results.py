@@ -7,7 +7,7 @@ from enum import StrEnum
 from topstitch.edits.outcome import State
 from topstitch.errors import TopstitchError
 from topstitch.results.findings import Finding
-from topstitch.smoke.reproducers import Bug
+from topstitch.smoke.reproducers import BugState
 from topstitch.tracking.bisection import FirstFixed
 from topstitch.tracking.tracker import UpstreamStatus
 
@@ -28,7 +28,7 @@ class PatchOnBase:
     # None if the base was not read, the patch is not used on it, or `run` steps are not built.
     state: State | None = None
     is_used: bool = True  # False where `versions` leaves the base out.
-    bug: Bug | None = None  # None if no reproducer was asked to run.
+    bug: BugState | None = None  # None if no reproducer was asked to run.
     bug_reason: str = ""
     findings: tuple[Finding, ...] = ()
 

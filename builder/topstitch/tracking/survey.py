@@ -9,7 +9,7 @@ from topstitch.plan.plan import Plan, make_plan
 from topstitch.progress import Progress
 from topstitch.recipe.patch import Patch
 from topstitch.recipe.recipe import Recipe
-from topstitch.smoke.reproducers import Bug
+from topstitch.smoke.reproducers import BugState
 from topstitch.smoke.reproduction import reproduce_bugs
 from topstitch.smoke.runners import LazyRunner
 from topstitch.tracking.bisection import FirstFixed, first_fixed
@@ -17,7 +17,7 @@ from topstitch.tracking.releases import later_releases
 from topstitch.tracking.results import PatchOnBase
 
 
-class Survey:
+class PatchSurvey:
     """Tries a recipe's patches and reproducers on its pinned base and on later releases.
 
     Each base is read, and each reproducer is run on it, at most once.
@@ -37,7 +37,7 @@ class Survey:
         # Plans for running reproducers: the signature is checked and the `run` steps are built.
         # Finding out whether a base holds a patch needs neither.
         self._runnable: dict[ImageReference, Plan] = {}
-        self._bugs: dict[tuple[ImageReference, str], tuple[Bug, str]] = {}
+        self._bugs: dict[tuple[ImageReference, str], tuple[BugState, str]] = {}
         self.errors: list[TopstitchError] = []
         self.pinned = pinned
         self.newest_is_known = True
@@ -73,7 +73,7 @@ class Survey:
     def first_fixed(self, patch: Patch) -> FirstFixed:
         """Find the first release on which the patch's reproducer no longer shows the bug."""
         bases = {self._tag(base): base for base in (self.pinned, *self._later)}
-        verdicts = {Bug.GONE: True, Bug.SHOWS: False}
+        verdicts = {BugState.GONE: True, BugState.SHOWS: False}
         return first_fixed(list(bases), lambda tag: verdicts.get(self._bug(patch, bases[tag])[0]))
 
     def _find_later(self) -> list[ImageReference]:
@@ -120,15 +120,15 @@ class Survey:
                     self._progress.warn(f"cannot read {base}: {error}")
         return self._plans[base]
 
-    def _bug(self, patch: Patch, base: ImageReference) -> tuple[Bug, str]:
+    def _bug(self, patch: Patch, base: ImageReference) -> tuple[BugState, str]:
         if (base, patch.name) not in self._bugs:
             self._bugs[base, patch.name] = self._reproduce(patch, base)
         return self._bugs[base, patch.name]
 
-    def _reproduce(self, patch: Patch, base: ImageReference) -> tuple[Bug, str]:
+    def _reproduce(self, patch: Patch, base: ImageReference) -> tuple[BugState, str]:
         """Run a patch's reproducer on a base. Returns the result, and why if it is inconclusive."""
         if self._plan(base) is None:
-            return Bug.NOT_RUN, "the base could not be read"
+            return BugState.NOT_RUN, "the base could not be read"
         try:
             if base not in self._runnable:
                 self._runnable[base] = make_plan(
@@ -140,7 +140,7 @@ class Survey:
         except TopstitchError as error:
             if str(error) not in map(str, self.errors):
                 self.errors.append(error)
-            return Bug.NOT_RUN, error.problems[0].message
-        if found.bug is Bug.OTHER_FAILURE:
+            return BugState.NOT_RUN, error.problems[0].message
+        if found.bug is BugState.OTHER_FAILURE:
             return found.bug, f"{found.run.reason}\n{found.run.log_tail}".strip()
-        return found.bug, found.run.reason if found.bug is Bug.NOT_RUN else ""
+        return found.bug, found.run.reason if found.bug is BugState.NOT_RUN else ""

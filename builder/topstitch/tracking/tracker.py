@@ -14,7 +14,7 @@ from topstitch.store.cache import Cache
 from topstitch.tracking.clone import Clone
 from topstitch.tracking.follow_ups import FollowUp, follow_ups
 from topstitch.tracking.github import GitHub, api_for
-from topstitch.tracking.history import Landing, trace
+from topstitch.tracking.history import CommitStatus, trace
 from topstitch.tracking.links import Link, LinkKind, parse_link
 
 _SHORT_HASH = 10
@@ -166,7 +166,7 @@ class Tracker:
             self._progress.warn(f"cannot look for later corrections: {error.problems[0].message}")
             return ()
 
-    def _trace(self, repository: str, name: str) -> Landing | None:
+    def _trace(self, repository: str, name: str) -> CommitStatus | None:
         """Trace a commit in a repository's clone. Warns and returns None if that cannot be read."""
         if repository in self._unreadable:
             return None

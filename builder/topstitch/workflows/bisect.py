@@ -9,7 +9,7 @@ from dataclasses import replace
 from topstitch.arguments import StrPath
 from topstitch.bases.reader import BaseReader
 from topstitch.bisecting.bases import PlannedBase, base_named
-from topstitch.bisecting.bench import Bench
+from topstitch.bisecting.bench import TrialRunner
 from topstitch.bisecting.observations import ObservationLog
 from topstitch.bisecting.recipe_tests import RecipeTest, tests_named
 from topstitch.bisecting.results import BisectResult, NoCulpritError
@@ -71,7 +71,7 @@ def bisect(
             log.delete()
         elif len(log):
             progress.step(f"Going on after {len(log)} earlier runs; --restart forgets them")
-        bench = Bench(started, loaded, log, key)
+        bench = TrialRunner(started, loaded, log, key)
         bench.clear()  # A killed search may have left a server that still holds the GPU.
         stack.callback(bench.clear)
         notes = tuple(
@@ -113,7 +113,7 @@ def _history(
 
 
 def _tester(
-    bench: Bench,
+    bench: TrialRunner,
     tests: Sequence[RecipeTest],
     old: PlannedBase,
     new: PlannedBase,

@@ -7,7 +7,7 @@ from pathlib import Path
 from topstitch.arguments import StrPath, as_strings
 from topstitch.bases.reader import BaseReader
 from topstitch.errors import InputError, os_errors_as_outside
-from topstitch.measuring.sequence import Replicas, StartedProfile, measure_in_turn
+from topstitch.measuring.sequence import RunningServers, StartedProfile, measure_in_turn
 from topstitch.measuring.servers import Procedure, RecipeImages
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.check_model import MOST_PROMPTS, Check, ToolCall, checks_named
@@ -106,13 +106,13 @@ def compare(
 
 def _server(
     role: str, side: Endpoint | _ProfileSide, progress: Progress
-) -> Replicas | StartedProfile:
+) -> RunningServers | StartedProfile:
     """Return the server to measure for one side.
 
     Its image is built now, so that a conflict shows before any measuring.
     """
     if isinstance(side, Endpoint):
-        return Replicas(role, [side])
+        return RunningServers(role, [side])
     images, recipe = side.images, side.images.recipe
     profile = recipe.keys.profiles[side.profile]
     secrets_of(profile)

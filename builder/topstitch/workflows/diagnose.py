@@ -7,7 +7,7 @@ from topstitch.authoring.steps import live_files
 from topstitch.bases.reader import BaseReader
 from topstitch.diagnosing.compile_breaks import CompileBreaks
 from topstitch.diagnosing.result import Diagnosis
-from topstitch.diagnosing.trial import Trial
+from topstitch.diagnosing.trial import ProfilingTrial
 from topstitch.errors import InputError, TopstitchError, os_errors_as_outside
 from topstitch.importing.capturing.logging_calls import capture_logging_calls
 from topstitch.importing.capturing.sources import LogSource
@@ -66,7 +66,7 @@ def diagnose(
     with LazyRunner(runner, reader, progress) as runners:
         connected = runners.get()
         plan = make_plan(loaded, loaded.only_base(base), reader, progress, building=True).sound()
-        trial = Trial(assemble(plan), profile, chosen, connected, progress)
+        trial = ProfilingTrial(assemble(plan), profile, chosen, connected, progress)
         diagnosis = trial.run(workload, seconds, timeout)
     return _with_patch(diagnosis, trial.breaks, plan, capture, progress)
 

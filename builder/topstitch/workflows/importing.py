@@ -7,7 +7,12 @@ from topstitch.arguments import StrPath, as_paths, as_strings
 from topstitch.bases.reader import BaseReader
 from topstitch.errors import InputError, Place, os_errors_as_outside
 from topstitch.importing.compose.fleet import Fleet
-from topstitch.importing.compose.projects import Compose, chosen_service, project_of, projects_below
+from topstitch.importing.compose.projects import (
+    ComposeProgram,
+    chosen_service,
+    project_of,
+    projects_below,
+)
 from topstitch.importing.compose.service import ComposeService
 from topstitch.importing.compose.service_target import service_image, service_importer
 from topstitch.importing.importer import write_recipes
@@ -79,7 +84,7 @@ def import_compose(
             source = f"the Compose files in {paths[0]}"
             return write_recipes(targets, folder, source, reader, progress, fleet.omissions)
     project = project_of(paths, variables)
-    found = chosen_service(Compose().services(project), service)
+    found = chosen_service(ComposeProgram().services(project), service)
     file = _recipe_file(output, found.name)
     with service_importer(file.parent, progress) as importer:
         target = importer.target(image_of(found, base), found)

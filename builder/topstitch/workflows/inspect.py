@@ -16,8 +16,8 @@ from topstitch.oci.reference import LayoutReference, Reference, parse_argument
 from topstitch.progress import SILENT, Progress
 from topstitch.publishing.attest.attestation import AttestationKind
 from topstitch.publishing.attest.provenance import Provenance, read_provenance
-from topstitch.publishing.attest.referrers import Attached, Referrers
-from topstitch.publishing.attest.release import HashedFile, PassedTest, Source
+from topstitch.publishing.attest.referrers import AttachedDocument, Referrers
+from topstitch.publishing.attest.release import GitSource, HashedFile, PassedTest
 from topstitch.publishing.attest.testing import read_tests
 from topstitch.publishing.later_layers import replaced_files
 from topstitch.registry.repository import Repository
@@ -49,7 +49,7 @@ class Inspection:
     tested: bool | None  # None if no attestation records it.
     tests: tuple[PassedTest, ...]
     published: str | None  # RFC 3339.
-    source: Source | None
+    source: GitSource | None
     packages: tuple[str, ...]  # Such as `name 1.0 -> 2.0`, from the history.
     wheels: tuple[HashedFile, ...] | None  # None without provenance.
     run_layers: int | None  # How many layers `run` steps made. None if the number is unknown.
@@ -141,7 +141,7 @@ def _newest(
     kind: AttestationKind,
     parse: Callable[[Json], T],
     referrers: Referrers,
-    attached: Sequence[Attached],
+    attached: Sequence[AttachedDocument],
     progress: Progress,
 ) -> T | None:
     """Return the newest readable attestation of a kind, parsed. Warn of unreadable ones."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from topstitch.arguments import StrPath
 from topstitch.deploy.pinning import published
-from topstitch.deploy.pinning.choosing import Chooser
+from topstitch.deploy.pinning.choosing import DigestChooser
 from topstitch.deploy.pinning.command_overrides import command_overrides
 from topstitch.deploy.pinning.containers import pinned_containers
 from topstitch.deploy.pinning.data_files import with_data_files_aside
@@ -70,7 +70,7 @@ def pin(
     renderer = Renderer(found.deployments, last_parts(images.repositories), progress)
     documents = [renderer.with_implied_tags(each, assume=True) for each in found.documents]
 
-    chooser = Chooser(images, releases, found, progress)
+    chooser = DigestChooser(images, releases, found, progress)
     edits = plan_pins(documents, chooser.choose)
     expectation = chooser.expectation()
     left = LeftoverSearch(expectation, releases.tags, renderer).run(

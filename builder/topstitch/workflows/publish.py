@@ -12,7 +12,7 @@ from topstitch.bases.sources import open_destination
 from topstitch.errors import OutsideError, TopstitchError, os_errors_as_outside
 from topstitch.oci.parallel import in_background
 from topstitch.oci.reference import ImageReference, Reference
-from topstitch.plan.assembly import Built
+from topstitch.plan.assembly import BuiltImages
 from topstitch.plan.candidate import Candidate, make_candidate
 from topstitch.progress import SILENT, Progress
 from topstitch.publishing.attest.inputs import Inputs, read_inputs
@@ -89,7 +89,7 @@ def publish(
 
 
 def _release(
-    built: Built,
+    built: BuiltImages,
     result: Result,
     destination: Repository | Layout,
     policy: TagPolicy,
@@ -145,7 +145,7 @@ def _signer(recipe: Recipe) -> Signer | None:
     return open_signer(signing, recipe.document.place(["sign"])) if signing else None
 
 
-def _sign(built: Built, signer: Signer, tested: bool, progress: Progress) -> None:
+def _sign(built: BuiltImages, signer: Signer, tested: bool, progress: Progress) -> None:
     target = built.plan.recipe.destination
     if not isinstance(target, Reference):
         return
@@ -156,7 +156,7 @@ def _sign(built: Built, signer: Signer, tested: bool, progress: Progress) -> Non
         signer.sign(target.at(digest), tested=tested)
 
 
-def _new_lock(built: Built, result: Result, layer_index: str | None) -> Lock:
+def _new_lock(built: BuiltImages, result: Result, layer_index: str | None) -> Lock:
     publication = Publication(
         image=built.plan.recipe.destination.name,
         digest=built.images.digest,

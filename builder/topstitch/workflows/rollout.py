@@ -6,10 +6,10 @@ from pathlib import Path
 from topstitch.arguments import StrPath, as_paths, as_strings
 from topstitch.deploy.pinning.published import deployed_name, require_tested
 from topstitch.deploy.pinning.uses import is_same_repository, split_reference
-from topstitch.deploy.rollout.compose import Compose
-from topstitch.deploy.rollout.journal import Journal
+from topstitch.deploy.rollout.compose import ComposeProject
+from topstitch.deploy.rollout.journal import RolloutJournal
 from topstitch.deploy.rollout.replicas import Replicas
-from topstitch.deploy.rollout.switching import Acceptance, Rollout, Switch
+from topstitch.deploy.rollout.switching import AcceptanceCriteria, Rollout, RolloutRunner
 from topstitch.deploy.rollout.traffic import Traffic
 from topstitch.engine.client import Engine
 from topstitch.errors import CheckError, InputError, Place, os_errors_as_outside
@@ -63,8 +63,8 @@ def rollout(
             "a rollout needs commands to drain and undrain",
             "Pass --drain and --undrain. With no load balancer, pass only --allow-downtime.",
         )
-    acceptance = Acceptance(ready_timeout, _checks(loaded, checks, checks_of), settle)
-    compose = Compose(paths, project, Path(env_file) if env_file else None)
+    acceptance = AcceptanceCriteria(ready_timeout, _checks(loaded, checks, checks_of), settle)
+    compose = ComposeProject(paths, project, Path(env_file) if env_file else None)
     images = compose.images()
     if unknown := [name for name in (*services, *urls) if name not in images]:
         remedy = f"Its services: {', '.join(images)}."
@@ -73,10 +73,10 @@ def rollout(
     for service, image in targets.items():
         _require_published(loaded, service, image, untested, progress)
     file = Path(journal) if journal else paths[0].parent / _OWN_FOLDER / f"{paths[0].name}.rollout"
-    record = Journal(file, project)
+    record = RolloutJournal(file, project)
     traffic = Traffic(drain, undrain, drain_timeout, drain_delay, allow_downtime)
     replicas = Replicas(compose, Engine(), urls, port)
-    switch = Switch(targets, replicas, traffic, acceptance, record, progress)
+    switch = RolloutRunner(targets, replicas, traffic, acceptance, record, progress)
     if dry_run:
         return switch.survey()
     with record.held():

@@ -20,7 +20,7 @@ from topstitch.tracking.age import day_added
 from topstitch.tracking.by_patch import by_patch
 from topstitch.tracking.follow_ups import carried_by
 from topstitch.tracking.results import Advice, PatchStatus, RecipeStatus, Status
-from topstitch.tracking.survey import Survey
+from topstitch.tracking.survey import PatchSurvey
 from topstitch.tracking.tracker import Tracker
 from topstitch.tracking.unused_patches import patch_file, unused_patches
 
@@ -50,7 +50,7 @@ def status(
         for recipe in loaded:
             on_each_base = []
             for base in recipe.bases:
-                survey = Survey(recipe, base, reader, lazy_runner, progress)
+                survey = PatchSurvey(recipe, base, reader, lazy_runner, progress)
                 patches = [
                     _patch_status(patch, survey, tracker, day, reproduce, first_fixed)
                     for patch in survey.patches()
@@ -61,7 +61,7 @@ def status(
 
 
 def _patch_status(
-    patch: Patch, survey: Survey, tracker: Tracker, today: date, reproduce: bool, bisect: bool
+    patch: Patch, survey: PatchSurvey, tracker: Tracker, today: date, reproduce: bool, bisect: bool
 ) -> PatchStatus:
     carried = carried_by(survey.patches())
     upstream = tuple(
@@ -94,7 +94,7 @@ def _patch_status(
     )
 
 
-def _recipe_status(recipe: Recipe, survey: Survey, patches: list[PatchStatus]) -> RecipeStatus:
+def _recipe_status(recipe: Recipe, survey: PatchSurvey, patches: list[PatchStatus]) -> RecipeStatus:
     return RecipeStatus(
         recipe=str(recipe.file),
         base=survey.resolved(survey.pinned),

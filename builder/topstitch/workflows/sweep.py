@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from topstitch.arguments import StrPath, as_strings
 from topstitch.bases.reader import BaseReader
 from topstitch.errors import InputError, os_errors_as_outside
-from topstitch.measuring.sequence import Replicas, StartedProfile, measure_in_turn
+from topstitch.measuring.sequence import RunningServers, StartedProfile, measure_in_turn
 from topstitch.measuring.servers import Procedure, RecipeImages
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.recipe import load_recipe
@@ -66,14 +66,14 @@ def sweep(
         return series.conclude(Sweep(procedure.workload, target, series.measurements), salvage)
 
 
-def _replicas(urls: Sequence[str], procedure: Procedure) -> Replicas:
+def _replicas(urls: Sequence[str], procedure: Procedure) -> RunningServers:
     endpoints = [
         Endpoint.parse(url, model=procedure.model, timeout=procedure.timeout) for url in urls
     ]
     if len(set(endpoints)) < len(endpoints):
         raise InputError("an endpoint is named twice", "Name each replica once.")
     name = endpoints[0].url if len(endpoints) == 1 else f"{len(endpoints)} replicas"
-    return Replicas(name, endpoints)
+    return RunningServers(name, endpoints)
 
 
 def _grid(images: RecipeImages, names: Sequence[str]) -> list[StartedProfile]:

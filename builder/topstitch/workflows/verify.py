@@ -10,7 +10,7 @@ from topstitch.bases.sources import open_store
 from topstitch.errors import CheckError, NotFoundError, TopstitchError, os_errors_as_outside
 from topstitch.oci.image import read_images
 from topstitch.oci.reference import ImageReference
-from topstitch.plan.assembly import Built, assemble
+from topstitch.plan.assembly import BuiltImages, assemble
 from topstitch.plan.plan import make_plan
 from topstitch.progress import SILENT, Progress
 from topstitch.publishing.attest.differences import differences
@@ -112,7 +112,7 @@ def _without_rebuild(recipe: Recipe, named: ImageReference, lock: Lock) -> Verif
 
 
 def _compare(
-    built: Built, history: list[Publication], progress: Progress
+    built: BuiltImages, history: list[Publication], progress: Progress
 ) -> tuple[Verdict, tuple[str, ...]]:
     """Compare the rebuild with what the destination holds, since anyone can edit the lock."""
     published = history[0]

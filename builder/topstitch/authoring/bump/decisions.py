@@ -7,7 +7,7 @@ from pathlib import Path
 
 from topstitch.authoring.bump.patch_reports import RETIRED, patch_report
 from topstitch.authoring.bump.results import BumpAction, BumpedPatch
-from topstitch.authoring.bump.verdicts import Judged, MovedRecipe
+from topstitch.authoring.bump.verdicts import CarriedResult, MovedRecipe
 from topstitch.authoring.patch_files import numbered, shown
 from topstitch.authoring.rebase_result import RebaseState, Rewrite
 from topstitch.authoring.version_ranges import separating_range
@@ -29,12 +29,12 @@ class Variant:
 
 
 @dataclass(frozen=True)
-class Listing:
+class PatchListing:
     """One recipe's entry for a patch, and the entries that take its place."""
 
     recipe: Recipe
     entry: ListedPatch
-    judged: Sequence[Judged]
+    judged: Sequence[CarriedResult]
     variants: tuple[Variant, ...] = ()
 
     @property
@@ -54,13 +54,13 @@ class Decision:
 
     patch: Patch
     report: BumpedPatch
-    listings: Sequence[Listing]
+    listings: Sequence[PatchListing]
     # Each path at which to write the patch, with the edits to replace there.
     rewrites: Sequence[tuple[Path, Rewrite]] = ()
     has_other_users: bool = False  # Whether a recipe outside the bump uses the patch.
 
     @property
-    def judged(self) -> list[Judged]:
+    def judged(self) -> list[CarriedResult]:
         return [each for listing in self.listings for each in listing.judged]
 
 
@@ -68,11 +68,13 @@ def decide_all(
     moved: Sequence[MovedRecipe], drop: Collection[str], neighbours: Neighbours
 ) -> list[Decision]:
     """One decision for each patch, however many recipes list it."""
-    by_path: defaultdict[Path, list[Listing]] = defaultdict(list)
+    by_path: defaultdict[Path, list[PatchListing]] = defaultdict(list)
     for each in moved:
         for entry in each.recipe.entries:
             path = entry.patch.path.resolve()
-            listing = Listing(each.recipe, entry, each.patches[entry.patch.name], (Variant(path),))
+            listing = PatchListing(
+                each.recipe, entry, each.patches[entry.patch.name], (Variant(path),)
+            )
             by_path[path].append(listing)
     moves = {each.recipe.file: each.moves for each in moved}
     decisions = []
@@ -116,9 +118,9 @@ def _with_variants(decision: Decision, neighbours: Neighbours) -> Decision:
 
 def _listings(
     decision: Decision, texts: Sequence[tuple[Path, Rewrite]], neighbours: Neighbours
-) -> list[Listing] | None:
+) -> list[PatchListing] | None:
     """Each recipe's new entries. None if `versions` cannot tell its bases apart."""
-    by_item: defaultdict[tuple[Path, int], list[Listing]] = defaultdict(list)
+    by_item: defaultdict[tuple[Path, int], list[PatchListing]] = defaultdict(list)
     for listing in decision.listings:
         by_item[listing.item].append(listing)
     listings = []
@@ -135,7 +137,7 @@ def _listings(
     return listings
 
 
-def _can_be_joint(sharing: Sequence[Listing], neighbours: Neighbours) -> bool:
+def _can_be_joint(sharing: Sequence[PatchListing], neighbours: Neighbours) -> bool:
     """Whether `versions` in the shared item can serve all these recipes."""
     entry, (file, _) = sharing[0].entry, sharing[0].item
     repositories = {Path(each.move.named.name).name for one in sharing for each in one.judged}
@@ -146,7 +148,7 @@ def _can_be_joint(sharing: Sequence[Listing], neighbours: Neighbours) -> bool:
 
 
 def _variants(
-    judged: Sequence[Judged], decision: Decision, texts: Sequence[tuple[Path, Rewrite]]
+    judged: Sequence[CarriedResult], decision: Decision, texts: Sequence[tuple[Path, Rewrite]]
 ) -> tuple[Variant, ...] | None:
     """The entries that give each base the text it needs. None if `versions` cannot do that."""
     wanted = [(tag_version(e.move.named), _text_wanted(e, decision.judged)) for e in judged]
@@ -162,7 +164,7 @@ def _variants(
     return tuple(variants)
 
 
-def _text_wanted(each: Judged, judged: Sequence[Judged]) -> Rewrite | None:
+def _text_wanted(each: CarriedResult, judged: Sequence[CarriedResult]) -> Rewrite | None:
     """The rewrite that a base needs: empty for the unchanged patch, None to leave the patch out.
 
     A base that already holds the change keeps the unchanged patch if another base still needs that.
@@ -174,7 +176,7 @@ def _text_wanted(each: Judged, judged: Sequence[Judged]) -> Rewrite | None:
     return each.verdict.rewrite
 
 
-def _variant_notes(listings: Sequence[Listing], own: Path) -> list[str]:
+def _variant_notes(listings: Sequence[PatchListing], own: Path) -> list[str]:
     """Notes on which recipes now list a copy, limit the patch to some versions, or drop it."""
     recipes: defaultdict[str, list[str]] = defaultdict(list)
     is_used = any(listing.variants for listing in listings)
@@ -193,7 +195,7 @@ def _variant_notes(listings: Sequence[Listing], own: Path) -> list[str]:
 
 
 def _copy_path(
-    decision: Decision, wanted_on: Judged, taken: Sequence[Path], neighbours: Neighbours
+    decision: Decision, wanted_on: CarriedResult, taken: Sequence[Path], neighbours: Neighbours
 ) -> Path:
     """Choose a free path for a copy of a patch, named after the base's version.
 

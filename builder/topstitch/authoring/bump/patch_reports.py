@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from topstitch.authoring.bump.results import BumpAction, BumpedPatch
-from topstitch.authoring.bump.targets import Move
-from topstitch.authoring.bump.verdicts import Judged
+from topstitch.authoring.bump.targets import BaseMove
+from topstitch.authoring.bump.verdicts import CarriedResult
 from topstitch.authoring.conflict_tree import Conflict
 from topstitch.authoring.patch_files import shown
 from topstitch.authoring.rebase_result import RebaseState
@@ -26,7 +26,9 @@ _MOSTLY_HELD = 0.4
 
 
 def patch_report(
-    uses: Sequence[tuple[Recipe, Patch, Sequence[Move]]], judged: Sequence[Judged], retired: bool
+    uses: Sequence[tuple[Recipe, Patch, Sequence[BaseMove]]],
+    judged: Sequence[CarriedResult],
+    retired: bool,
 ) -> BumpedPatch:
     """Build a patch's report from its verdicts on all bases.
 
@@ -58,7 +60,7 @@ def patch_report(
     )
 
 
-def conflicts_to_show(judged: Sequence[Judged]) -> list[Conflict]:
+def conflicts_to_show(judged: Sequence[CarriedResult]) -> list[Conflict]:
     """Choose the conflicts for which a patch gets work trees in this run.
 
     A conflict that shares overlapping lines with a chosen one is held back, and takes that one's
@@ -79,7 +81,7 @@ def conflicts_to_show(judged: Sequence[Judged]) -> list[Conflict]:
     return list(chosen.values())
 
 
-def _action(judged: Sequence[Judged], retired: bool) -> tuple[BumpAction, str]:
+def _action(judged: Sequence[CarriedResult], retired: bool) -> tuple[BumpAction, str]:
     """The action that sums up a patch's verdicts, and its reason."""
     verdicts = [each.verdict for each in judged]
     states = {verdict.state for verdict in verdicts}
@@ -109,16 +111,18 @@ def _action(judged: Sequence[Judged], retired: bool) -> tuple[BumpAction, str]:
     return BumpAction.REBASED, "by a three-way merge"
 
 
-def _is_unfit(judged: Judged) -> bool:
+def _is_unfit(judged: CarriedResult) -> bool:
     """Whether the patch has an error among its findings on this base."""
     return any(finding.is_error for finding in judged.findings)
 
 
-def _bases_of(judged: Iterable[Judged]) -> str:
+def _bases_of(judged: Iterable[CarriedResult]) -> str:
     return ", ".join(dict.fromkeys(each.move.named.tag or each.move.written for each in judged))
 
 
-def _hints(patch: Patch, judged: Sequence[Judged], conflicts: Sequence[Conflict]) -> list[str]:
+def _hints(
+    patch: Patch, judged: Sequence[CarriedResult], conflicts: Sequence[Conflict]
+) -> list[str]:
     """Hints for a conflict: that upstream may have taken the patch, or that it waits on another."""
     hints = []
     added = held = 0
@@ -139,7 +143,7 @@ def _hints(patch: Patch, judged: Sequence[Judged], conflicts: Sequence[Conflict]
     return hints
 
 
-def _left_behind(recipe: Recipe, patch: Patch, moves: Sequence[Move]) -> list[str]:
+def _left_behind(recipe: Recipe, patch: Patch, moves: Sequence[BaseMove]) -> list[str]:
     """A note for each base that had the patch and moves out of its `versions`."""
     versions = next(entry.versions for entry in recipe.entries if entry.patch is patch)
     if versions is None:

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from topstitch.authoring.bump.decisions import Decision, Listing, Variant
+from topstitch.authoring.bump.decisions import Decision, PatchListing, Variant
 from topstitch.authoring.bump.verdicts import MovedRecipe
 from topstitch.authoring.patch_files import recipe_text
 from topstitch.authoring.yaml_text import Item, YamlText
@@ -35,7 +35,7 @@ class RecipeTexts:
         self._texts = {file: recipe_text(recipe) for file, recipe in self._recipes.items()}
         self._listings = [listing for decision in decisions for listing in decision.listings]
         # Items change last, and from the end of each list, so that all indexes hold until then.
-        self._items: dict[_Where, Listing] = {}
+        self._items: dict[_Where, PatchListing] = {}
         self._removed: set[_Where] = set()
         self.unlisted: list[Decision] = []
         self._move_bases(moved)
@@ -83,7 +83,7 @@ class RecipeTexts:
 
     def _relist(self, decision: Decision) -> None:
         """Update one patch's entries: change or remove its items, or override them by recipe."""
-        by_item: defaultdict[_Where, list[Listing]] = defaultdict(list)
+        by_item: defaultdict[_Where, list[PatchListing]] = defaultdict(list)
         for listing in decision.listings:
             by_item[listing.item].append(listing)
             if decision.rewrites or not listing.stays:
@@ -101,7 +101,7 @@ class RecipeTexts:
                 self._override(sharing)
         self.unlisted += [decision] if is_unused and not is_listed else []
 
-    def _can_change_item(self, sharing: Sequence[Listing]) -> bool:
+    def _can_change_item(self, sharing: Sequence[PatchListing]) -> bool:
         """Whether the item that these recipes share can be edited in place, with no override."""
         first, (file, _) = sharing[0], sharing[0].item
         name = first.entry.patch.name
@@ -111,7 +111,7 @@ class RecipeTexts:
         is_named = first.variants and self._neighbours.doing_without(file, name)[0]
         return not (self._neighbours.heirs(file, name) or is_named or self._is_replaced(first))
 
-    def _is_replaced(self, listing: Listing) -> bool:
+    def _is_replaced(self, listing: PatchListing) -> bool:
         """Whether some recipe still has an entry that `replaces` this patch after the bump."""
         name = listing.entry.patch.name
         _, replacing = self._neighbours.doing_without(listing.item[0], name)
@@ -122,7 +122,7 @@ class RecipeTexts:
         )
         return any(each.variants for each in own) or bool(replacing - {e.item[0] for e in own})
 
-    def _override(self, sharing: Sequence[Listing]) -> None:
+    def _override(self, sharing: Sequence[PatchListing]) -> None:
         """Give each recipe that needs something else its own `skip` or `replaces`."""
         changed = {each.recipe.file.resolve(): each for each in sharing if not each.stays}
         for listing in sharing:
@@ -139,7 +139,7 @@ class RecipeTexts:
             if not listing.variants:
                 self._append(file, "skip", name)
 
-    def _require_no_other_heirs(self, listing: Listing) -> None:
+    def _require_no_other_heirs(self, listing: PatchListing) -> None:
         """Raise an error if a recipe outside the bump inherits the patch from this recipe."""
         name = listing.entry.patch.name
         if heirs := self._neighbours.heirs(listing.recipe.file, name):
@@ -191,7 +191,7 @@ class RecipeTexts:
         return self._texts.get(file) or YamlText.read(file)
 
 
-def _with_variants(text: YamlText, index: int, listing: Listing) -> YamlText:
+def _with_variants(text: YamlText, index: int, listing: PatchListing) -> YamlText:
     """Rewrite the item at `index` to list the variants, keeping as much of its text as possible."""
     file, (first, *others) = listing.item[0], listing.variants
     item = _item(listing, first, file, is_first=True)
@@ -211,7 +211,7 @@ def _with_variants(text: YamlText, index: int, listing: Listing) -> YamlText:
 
 
 def _item(
-    listing: Listing, variant: Variant, file: Path, *, is_first: bool
+    listing: PatchListing, variant: Variant, file: Path, *, is_first: bool
 ) -> dict[str, str | Sequence[str]]:
     """The keys of the `patches` item that lists a variant in `file`."""
     keys = listing.entry.keys

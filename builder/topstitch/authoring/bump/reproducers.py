@@ -8,15 +8,15 @@ from topstitch.oci.reference import ImageReference
 from topstitch.plan.plan import Plan
 from topstitch.progress import Progress
 from topstitch.recipe.patch import Patch
-from topstitch.smoke.reproducers import Bug, Reproduction
+from topstitch.smoke.reproducers import BugState, Reproduction
 from topstitch.smoke.reproduction import reproduce_bugs
 from topstitch.smoke.runners import LazyRunner
 
 _REMARKS = {
-    Bug.SHOWS: "its reproducer still shows the bug",
-    Bug.OTHER_FAILURE: "its reproducer fails in another way: {}",
-    Bug.NOT_RUN: "its reproducer was not run: {}",
-    Bug.GONE: (
+    BugState.SHOWS: "its reproducer still shows the bug",
+    BugState.OTHER_FAILURE: "its reproducer fails in another way: {}",
+    BugState.NOT_RUN: "its reproducer was not run: {}",
+    BugState.GONE: (
         "its reproducer passes without it, but was not seen to show the bug on an old base; "
         "if the bug is fixed, `topstitch bump` on the new base drops the patch"
     ),
@@ -54,12 +54,14 @@ class Reproducers:
         except OutsideError as error:
             reason = error.problems[0].message
             self._progress.warn(f"no reproducer was run, so no patch counts as obsolete: {reason}")
-            return set(), {patch.name: _REMARKS[Bug.NOT_RUN].format(reason) for patch in patches}
+            return set(), {
+                patch.name: _REMARKS[BugState.NOT_RUN].format(reason) for patch in patches
+            }
         obsolete = {
             patch.name
             for patch in patches
             # A reproducer that cannot fail passes on every base, fixed or not.
-            if runs[patch.name].bug is Bug.GONE
+            if runs[patch.name].bug is BugState.GONE
             and (stays or any(self._shows_on(old, patch) for old in old_bases))
         }
         return obsolete, {
@@ -72,7 +74,7 @@ class Reproducers:
         """Whether a patch's reproducer shows the bug on an old base."""
         try:
             plan = self._old_plan(old)
-            return plan is not None and self._run(patch, plan).bug is Bug.SHOWS
+            return plan is not None and self._run(patch, plan).bug is BugState.SHOWS
         except TopstitchError as error:
             reason = error.problems[0].message
             self._progress.warn(f"the reproducer of {patch.name} was not run on {old}: {reason}")

@@ -7,7 +7,7 @@ from topstitch.authoring.bump.base_changes import base_changes
 from topstitch.authoring.bump.code_changes import code_changes
 from topstitch.authoring.bump.decisions import Decision
 from topstitch.authoring.bump.results import BumpedBase, BumpedPatch, BumpedRecipe
-from topstitch.authoring.bump.targets import Move
+from topstitch.authoring.bump.targets import BaseMove
 from topstitch.authoring.bump.verdicts import MovedRecipe
 from topstitch.bases.reader import BaseReader
 from topstitch.errors import TopstitchError
@@ -61,7 +61,7 @@ def with_code_changes(
 
 
 def _compared(
-    move: Move, plan: Plan, compare_files: bool, reader: BaseReader, progress: Progress
+    move: BaseMove, plan: Plan, compare_files: bool, reader: BaseReader, progress: Progress
 ) -> BumpedBase:
     """Describe one move, with what differs between its bases. Warns if they cannot be compared."""
     base = BumpedBase(str(move.old), str(move.new))

@@ -24,7 +24,7 @@ from topstitch.tracking.tags import parse_tag
 
 
 @dataclass(frozen=True)
-class Move:
+class BaseMove:
     """The old and the new reference of one of a recipe's bases. They may be the same."""
 
     old: ImageReference  # With its digest, if the lock or the recipe holds one.
@@ -53,7 +53,7 @@ def plan_all_moves(
     to: str | None,
     base: str | None,
     reader: BaseReader,
-) -> list[list[Move]]:
+) -> list[list[BaseMove]]:
     """Plan each recipe's moves. Recipes that `to` and `base` do not select keep their bases."""
     meant, moves = _recipes_meant(recipes, to, base), []
     for recipe in recipes:
@@ -93,7 +93,7 @@ def _targets(
 
 def _plan_moves(
     recipe: Recipe, lock: Lock, targets: dict[int, str], to: str | None, reader: BaseReader
-) -> list[Move]:
+) -> list[BaseMove]:
     """One move for each of the recipe's bases, with the digest of its target resolved."""
     moves = []
     for index, named in enumerate(recipe.bases):
@@ -104,7 +104,7 @@ def _plan_moves(
         digest = open_base(recipe, lock, wanted, reader).images.digest
         if named.digest and not target.digest:
             written, target = f"{written}@{digest}", target.at(digest)
-        moves.append(Move(old, written, target, digest))
+        moves.append(BaseMove(old, written, target, digest))
     if len({str(move.named) for move in moves}) < len(set(map(str, recipe.bases))):
         raise InputError(
             f"{to or 'the newest release'} is already another base of the recipe",

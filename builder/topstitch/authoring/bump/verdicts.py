@@ -7,7 +7,7 @@ from pathlib import Path
 
 from topstitch.authoring.bump.old_bases import OldBases, StacksOn
 from topstitch.authoring.bump.reproducers import Reproducers
-from topstitch.authoring.bump.targets import Move
+from topstitch.authoring.bump.targets import BaseMove
 from topstitch.authoring.rebase import Rebase
 from topstitch.authoring.rebase_result import RebaseResult, RebaseState, Rewrite, rewritten
 from topstitch.authoring.resolutions import Resolutions
@@ -22,10 +22,10 @@ from topstitch.smoke.runners import LazyRunner
 
 
 @dataclass(frozen=True)
-class Judged:
+class CarriedResult:
     """The result of carrying one patch to one platform of one new base."""
 
-    move: Move
+    move: BaseMove
     verdict: RebaseResult
     findings: tuple[Finding, ...] = ()  # With all patches carried to this base.
 
@@ -35,10 +35,10 @@ class MovedRecipe:
     """A recipe on its new bases, in memory."""
 
     recipe: Recipe
-    moves: Sequence[Move]
+    moves: Sequence[BaseMove]
     plans: Sequence[Plan]  # For each move, with the patches as they are written now.
     carried: Sequence[Plan]  # For each move, its first platform with the patches rebased.
-    patches: Mapping[str, Sequence[Judged]]
+    patches: Mapping[str, Sequence[CarriedResult]]
     findings: tuple[Finding, ...]  # Those that belong to no patch.
     old_bases: OldBases
 
@@ -60,12 +60,14 @@ class RecipeMover:
         self._drop, self._runner, self._reader, self._progress = drop, runner, reader, progress
         self._rebased: defaultdict[Path, list[Rewrite]] = defaultdict(list)
 
-    def move(self, recipe: Recipe, moves: Sequence[Move], resolutions: Resolutions) -> MovedRecipe:
+    def move(
+        self, recipe: Recipe, moves: Sequence[BaseMove], resolutions: Resolutions
+    ) -> MovedRecipe:
         """Try the recipe's patches on each new base: run their reproducers and rebase them."""
         old_bases = OldBases(recipe, self._reader, self._progress)
         reproducers = self._runner and Reproducers(old_bases.plan, self._runner, self._progress)
         stays = all(move.old in (move.new, move.named) for move in moves)
-        judged: dict[str, list[Judged]] = {patch.name: [] for patch in recipe.patches}
+        judged: dict[str, list[CarriedResult]] = {patch.name: [] for patch in recipe.patches}
         plans, carried_plans, findings = [], [], list[Finding]()
         for move in moves:
             # A base that stays keeps its locked wheels; for one that moves they are resolved anew.
@@ -90,7 +92,7 @@ class RecipeMover:
                 for name, verdict in (verdicts | gone).items():
                     notes = (*verdict.notes, *filter(None, [remarks.get(name)]))
                     verdict = replace(verdict, notes=notes)
-                    judged[name].append(Judged(move, verdict, found.get(name, ())))
+                    judged[name].append(CarriedResult(move, verdict, found.get(name, ())))
         unique = tuple(dict.fromkeys(findings))
         return MovedRecipe(recipe, moves, plans, carried_plans, judged, unique, old_bases)
 

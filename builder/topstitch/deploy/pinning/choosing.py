@@ -5,14 +5,14 @@ from dataclasses import replace
 from topstitch.deploy.pinning.expectation import Expectation
 from topstitch.deploy.pinning.releases import Releases
 from topstitch.deploy.pinning.search import FoundFiles
-from topstitch.deploy.pinning.uses import UNKNOWN, Use
+from topstitch.deploy.pinning.uses import UNKNOWN, ImageUse
 from topstitch.errors import Place
 from topstitch.oci.reference import Reference
 from topstitch.progress import Progress
 from topstitch.recipe.lock import Publication
 
 
-class Chooser:
+class DigestChooser:
     """Picks the published digest for each reference to a recipe's image or replaced base."""
 
     def __init__(
@@ -20,10 +20,10 @@ class Chooser:
     ):
         self._expectation, self._releases = expectation, releases
         self._named, self._progress = found.named, progress
-        self._other_series: list[Use] = []
+        self._other_series: list[ImageUse] = []
         self.chosen: dict[str, Publication] = {}
 
-    def choose(self, use: Use, place: Place) -> Reference | None:
+    def choose(self, use: ImageUse, place: Place) -> Reference | None:
         """The reference that a use becomes, or None to leave it."""
         if self._expectation.is_unpatched(use):
             if not self._expectation.replaces_base:
@@ -46,7 +46,7 @@ class Chooser:
         return replace(self._expectation, other_series=self._other_series, tags=tags)
 
 
-def is_another_series(use: Use, published_tags: set[str]) -> bool:
+def is_another_series(use: ImageUse, published_tags: set[str]) -> bool:
     """Whether a reference's tag has a variable part, and no published tag can match it.
 
     An example is `nightly-${SHA}` where every published tag starts with `v1`.

@@ -10,8 +10,8 @@ from topstitch.deploy.pinning.nesting import enclosing_blocks
 from topstitch.deploy.pinning.pins import OR_LEAVE_IT, command_before
 from topstitch.deploy.pinning.prose import without_prose
 from topstitch.deploy.pinning.search import FoundFiles
-from topstitch.deploy.pinning.uses import Use
-from topstitch.deploy.pinning.verification import Verified
+from topstitch.deploy.pinning.uses import ImageUse
+from topstitch.deploy.pinning.verification import VerifiedEdits
 from topstitch.errors import Place, Problem
 
 _DEFAULT_OF = re.compile(r"""(?:\$\{(\w+):?-|^\s*ARG +(\w+)=["']?)$""")
@@ -20,7 +20,7 @@ _SHORT_KINDS = {"sts": "statefulset", "ds": "daemonset"}
 
 
 def command_overrides(
-    found: FoundFiles, verified: Verified, containers: Sequence[PinnedContainer]
+    found: FoundFiles, verified: VerifiedEdits, containers: Sequence[PinnedContainer]
 ) -> list[Problem]:
     """Report each command that replaces a pinned image, unless it gives a pinned digest too."""
     pinned = {edit.document.real: edit for edit in verified.edits}
@@ -47,7 +47,7 @@ def command_overrides(
 
 
 def _variables(
-    documents: Sequence[DeploymentFile], verified: Verified
+    documents: Sequence[DeploymentFile], verified: VerifiedEdits
 ) -> tuple[dict[str, set[DeploymentFile]], set[str]]:
     """Find the variables whose default is an image reference.
 
@@ -66,7 +66,7 @@ def _variables(
     return holders, shared
 
 
-def _variable_of(document: DeploymentFile, use: Use) -> str | None:
+def _variable_of(document: DeploymentFile, use: ImageUse) -> str | None:
     """The variable or build argument whose default this reference is."""
     default = _DEFAULT_OF.search(command_before(document, use.offset))
     return default and (default[1] or default[2])

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from topstitch.deploy.pinning.documents import DeploymentFile, finder_for
 from topstitch.deploy.pinning.line_formats import unit_uses
-from topstitch.deploy.pinning.verification import Verified
+from topstitch.deploy.pinning.verification import VerifiedEdits
 from topstitch.deploy.pinning.words import without_comments
 from topstitch.deploy.pinning.yaml_format import yaml_uses
 from topstitch.deploy.rendering.manifests import (
@@ -42,7 +42,7 @@ class PinnedContainer:
 
 
 def pinned_containers(
-    verified: Verified, documents: Sequence[DeploymentFile]
+    verified: VerifiedEdits, documents: Sequence[DeploymentFile]
 ) -> list[PinnedContainer]:
     digests = {str(each.new.digest) for edit in verified.edits for each in edit.edits}
     return [
@@ -54,7 +54,7 @@ def pinned_containers(
 
 
 def _containers(
-    verified: Verified, documents: Sequence[DeploymentFile]
+    verified: VerifiedEdits, documents: Sequence[DeploymentFile]
 ) -> Iterator[tuple[DeployedContainer, Sequence[Path]]]:
     """Yield each container with its files: as rendered, or else as an edited file writes it."""
     for deployment, containers in verified.workloads.items():

@@ -17,10 +17,10 @@ from topstitch.deploy.pinning.line_formats import (
     script_uses,
     unit_uses,
 )
-from topstitch.deploy.pinning.uses import Use, with_line_feeds
+from topstitch.deploy.pinning.uses import ImageUse, with_line_feeds
 from topstitch.deploy.pinning.words import without_template_comments
 from topstitch.deploy.pinning.yaml_format import template_uses, yaml_uses
-from topstitch.deploy.rendering.helm import Inherited
+from topstitch.deploy.rendering.helm import InheritedValues
 from topstitch.errors import InputError, Place
 
 LARGEST_FILE = 8 << 20
@@ -28,7 +28,7 @@ _SNIFFED_BYTES = 8 << 10
 IGNORE_MARK = "topstitch: ignore"
 TEMPLATE_SUFFIX = r"\.(?:j2|jinja2?|tpl|tftpl|tmpl|gotmpl|template)"
 
-Finder = Callable[[str], Iterable[Use]]
+Finder = Callable[[str], Iterable[ImageUse]]
 
 _FORMATS: dict[str, Finder] = {
     r".*\.(?:ya?ml|json)|kustomization": yaml_uses,
@@ -53,9 +53,9 @@ class DeploymentFile:
 
     file: Path
     text: str
-    uses: tuple[Use, ...] = ()
-    ignored: tuple[Use, ...] = ()
-    inherited: Inherited | None = None  # For the values of a chart.
+    uses: tuple[ImageUse, ...] = ()
+    ignored: tuple[ImageUse, ...] = ()
+    inherited: InheritedValues | None = None  # For the values of a chart.
 
     @cached_property
     def real(self) -> Path:
@@ -81,7 +81,7 @@ class DeploymentFile:
     def _marked(self) -> set[int]:
         return marked_lines(self.lined)
 
-    def place(self, use: Use) -> Place:
+    def place(self, use: ImageUse) -> Place:
         return Place(self.file, self.line_at(use.offset))
 
     def digests_with(self, text: str) -> set[str | None]:
@@ -106,7 +106,7 @@ def finder_for(file: Path) -> Finder | None:
 
 
 def read_document(
-    file: Path, words: Collection[str] = ("",), inherited: Inherited | None = None
+    file: Path, words: Collection[str] = ("",), inherited: InheritedValues | None = None
 ) -> DeploymentFile:
     """Read a deployment file, and find its references if it holds one of `words`."""
     try:
@@ -142,13 +142,13 @@ def read_text_file(file: Path, words: Collection[str]) -> DeploymentFile | None:
 def with_uses(document: DeploymentFile) -> DeploymentFile:
     """The document with its references. Raises InputError if it does not parse."""
     unique = {(use.offset, use.written): use for use in _uses(document)}
-    kept, ignored = list[Use](), list[Use]()
+    kept, ignored = list[ImageUse](), list[ImageUse]()
     for _, use in sorted(unique.items()):
         (ignored if document.is_marked(use.offset) else kept).append(use)
     return replace(document, uses=tuple(kept), ignored=tuple(ignored))
 
 
-def _uses(document: DeploymentFile) -> list[Use]:
+def _uses(document: DeploymentFile) -> list[ImageUse]:
     file, text = document.file, document.text
     finder = finder_for(file) or (list_uses if file.suffix == ".txt" else script_uses)
     code = without_template_comments(text)

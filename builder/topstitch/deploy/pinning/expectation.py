@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from topstitch.deploy.pinning.uses import Use
+from topstitch.deploy.pinning.uses import ImageUse
 from topstitch.oci.reference import Reference
 
 
@@ -14,7 +14,7 @@ class Expectation:
     own: Sequence[Reference] = ()  # The names of the recipe's image. Pins use the first.
     bases: Sequence[Reference] = ()  # The images that the recipe patches, or once patched.
     replaces_base: bool = False
-    other_series: Sequence[Use] = ()  # References to the recipe's repository that stay.
+    other_series: Sequence[ImageUse] = ()  # References to the recipe's repository that stay.
     tags: Mapping[str, Collection[str]] = field(default_factory=dict)  # Of each pinned digest.
     resolved: Collection[tuple[str, str | None]] = ()  # The names and tags that `--resolve` pins.
 
@@ -22,19 +22,19 @@ class Expectation:
     def repositories(self) -> set[str]:
         return {each.repository.removeprefix("library/") for each in (*self.own, *self.bases)}
 
-    def is_own(self, use: Use) -> bool:
+    def is_own(self, use: ImageUse) -> bool:
         """Whether a reference may name the recipe's own image, in any version."""
         return any(map(use.may_name, self.own))
 
-    def is_vendors(self, use: Use) -> bool:
+    def is_vendors(self, use: ImageUse) -> bool:
         """Whether a reference may name a base's repository, in any version."""
         return any(map(use.may_name, self.bases))
 
-    def is_unpatched(self, use: Use) -> bool:
+    def is_unpatched(self, use: ImageUse) -> bool:
         """Whether a reference names a base itself. As in Docker, a digest outranks a tag."""
         return any(is_version_of(base, use) for base in self.bases if use.may_name(base))
 
-    def must_be_pinned(self, use: Use) -> bool:
+    def must_be_pinned(self, use: ImageUse) -> bool:
         name = use.repository.name if use.repository else None
         if not use.digest and (name, use.tag or "latest") in self.resolved:
             return True
@@ -44,7 +44,7 @@ class Expectation:
         return self.is_own(use) and not any(each.may_have_tag(use.tag or "") for each in left)
 
 
-def is_version_of(base: Reference, use: Use) -> bool:
+def is_version_of(base: Reference, use: ImageUse) -> bool:
     """Whether a reference has the base's digest or, without a digest, its tag."""
     if use.digest:
         return use.digest == base.digest

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from topstitch.deploy.pinning.split_images import SplitImage, joined_reference
-from topstitch.deploy.pinning.uses import UnsafeError, Use, is_same_repository, split_reference
+from topstitch.deploy.pinning.uses import ImageUse, UnsafeError, is_same_repository, split_reference
 from topstitch.deploy.pinning.words import has_placeholder, with_defaults
 from topstitch.deploy.pinning.yaml_fields import Fields
 from topstitch.oci.reference import Reference
@@ -92,7 +92,7 @@ class _HelmImage:
         pinned = (f"sha256:{digest}" if is_bare_hex else digest) or digest_in_tag
         # A digest that is in the tag stays there: the chart may not read its own field.
         into = None if digest_in_tag and not digest else keys.digest
-        use = Use(
+        use = ImageUse(
             fields.nodes[own_keys[0]].start_mark.index,
             joined_reference(self._name, tag, pinned),
             with_defaults(self._name),
@@ -145,7 +145,7 @@ def _beside_registry(fields: Fields, registry_key: str, name_key: str) -> SplitI
             return fields.set({name_key: split_reference(path)[0] + version})
         return fields.set({registry_key: new.registry, name_key: new.repository + version})
 
-    use = Use(
+    use = ImageUse(
         fields.nodes[name_key].start_mark.index, f"{registry}/{path}", name, tag, digest, rewrite
     )
     return SplitImage(use, tuple(key for key in (name_key, registry_key) if key in fields.nodes))

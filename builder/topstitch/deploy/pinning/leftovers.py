@@ -12,8 +12,8 @@ from topstitch.deploy.pinning.pins import OR_LEAVE_IT, FileEdit, command_before,
 from topstitch.deploy.pinning.renderer import Renderer
 from topstitch.deploy.pinning.search import FoundFiles, last_parts
 from topstitch.deploy.pinning.tag_variables import possible_tags
-from topstitch.deploy.pinning.uses import UNKNOWN, Use, rendered_use
-from topstitch.deploy.pinning.verification import Verified
+from topstitch.deploy.pinning.uses import UNKNOWN, ImageUse, rendered_use
+from topstitch.deploy.pinning.verification import VerifiedEdits
 from topstitch.errors import InputError, Place, Problem
 from topstitch.oci.reference import Reference
 from topstitch.progress import Progress
@@ -38,7 +38,7 @@ class Leftovers:
         self.problems.append(Problem(message, f"{remedy}, {OR_LEAVE_IT}", place))
         self.unpatched += [place] if is_base else []
 
-    def add_rendered(self, verified: Verified) -> None:
+    def add_rendered(self, verified: VerifiedEdits) -> None:
         """Add the deployments that get the base from somewhere other than their files."""
         told = {place.file.resolve() for place in self.unpatched}
         for deployment, container in verified.unpatched:
@@ -83,7 +83,9 @@ class LeftoverSearch:
             progress.warn(_folded(reason, left))
         return self._leftovers
 
-    def _other_uses(self, found: FoundFiles, tests: bool) -> Iterator[tuple[DeploymentFile, Use]]:
+    def _other_uses(
+        self, found: FoundFiles, tests: bool
+    ) -> Iterator[tuple[DeploymentFile, ImageUse]]:
         """Yield the references in the files that are never rewritten: the tests, or the rest.
 
         Exported files are skipped, as are commands that only inspect, remove, build or push.
@@ -92,7 +94,7 @@ class LeftoverSearch:
             if file.text.startswith(_EXPORT_HEADER):
                 continue
             try:
-                uses: Sequence[Use] = with_uses(file).uses
+                uses: Sequence[ImageUse] = with_uses(file).uses
             except InputError:
                 uses = [use for use in script_uses(file.lined) if not file.is_marked(use.offset)]
             for use in uses:
@@ -100,7 +102,7 @@ class LeftoverSearch:
                 if not is_looked_at and not is_output(file, use):
                     yield file, use
 
-    def _in_document(self, document: DeploymentFile, use: Use) -> None:
+    def _in_document(self, document: DeploymentFile, use: ImageUse) -> None:
         """Report an unpinned reference in a deployment file if it is, or may be, the vendor's."""
         expectation = self._expectation
         if expectation.is_unpatched(use):
@@ -113,7 +115,7 @@ class LeftoverSearch:
             elif expectation.replaces_base and (use.certain or use.tag or use.digest):
                 self._leave(document, use, "the recipe patches another version")
 
-    def _in_script(self, document: DeploymentFile, use: Use) -> None:
+    def _in_script(self, document: DeploymentFile, use: ImageUse) -> None:
         """Report a reference in a read-only file if it may be the base, or is not pinned."""
         place = document.place(use)
         if self._expectation.is_unpatched(use):
@@ -125,12 +127,12 @@ class LeftoverSearch:
         else:
             self._is_accounted_for(document, use)
 
-    def _is_stale(self, use: Use) -> bool:
+    def _is_stale(self, use: ImageUse) -> bool:
         """Whether a reference names the recipe's image without a digest that this run pins."""
         is_ours = self._expectation.is_own(use) and not is_another_series(use, self._tags)
         return is_ours and use.digest not in self._expectation.tags
 
-    def _is_accounted_for(self, document: DeploymentFile, use: Use) -> bool:
+    def _is_accounted_for(self, document: DeploymentFile, use: ImageUse) -> bool:
         """Record a problem and return False if a reference may be the base in disguise."""
         if self._expectation.is_own(use):
             return True
@@ -141,7 +143,9 @@ class LeftoverSearch:
                 return False
         return True
 
-    def _doubt(self, document: DeploymentFile, use: Use, base: Reference) -> tuple[str, str] | None:
+    def _doubt(
+        self, document: DeploymentFile, use: ImageUse, base: Reference
+    ) -> tuple[str, str] | None:
         """Why a reference may be to this base, with the remedy."""
         if not use.may_name(base):
             if _is_under_another_name(use, base):
@@ -157,12 +161,12 @@ class LeftoverSearch:
             return "a variable or template supplies its tag", "Put the whole reference in one place"
         return None
 
-    def _leave(self, document: DeploymentFile, use: Use, reason: str) -> None:
+    def _leave(self, document: DeploymentFile, use: ImageUse, reason: str) -> None:
         """Note a harmless reference, for the warning that is printed at the end."""
         self._harmless.setdefault(reason, []).append((document.place(use), use.written))
 
 
-def _is_under_another_name(use: Use, base: Reference) -> bool:
+def _is_under_another_name(use: ImageUse, base: Reference) -> bool:
     """Whether it names the base through a mirror, or after a prefix such as `docker:`."""
     if use.digest:
         return use.digest == base.digest

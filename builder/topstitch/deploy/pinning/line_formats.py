@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from topstitch.deploy.pinning.prose import without_prose
-from topstitch.deploy.pinning.uses import TagKeys, Use, blanked, refusal
+from topstitch.deploy.pinning.uses import ImageUse, TagKeys, blanked, refusal
 from topstitch.deploy.pinning.words import find_loose_words, find_words, without_comments
 
 _HASH_LINE = re.compile(r"^[ \t]*#.*", re.MULTILINE)
@@ -20,7 +20,7 @@ _FROM_FLAG = re.compile(r"(?:--from=|--mount=(?:\S*,)?from=)([^\s,]+)")
 _QUADLET_UNITS = (".image", ".build")
 
 
-def dockerfile_uses(text: str) -> Iterator[Use]:
+def dockerfile_uses(text: str) -> Iterator[ImageUse]:
     """Yield the references in a Dockerfile's `FROM` and `ARG` lines and its `from=` flags."""
     escape = "`" if re.search(r"^#\s*escape\s*=\s*`", text, re.MULTILINE | re.I) else "\\"
     code = _joined(blanked(_HEREDOC, blanked(_HASH_LINE, text)), escape)
@@ -38,7 +38,7 @@ def dockerfile_uses(text: str) -> Iterator[Use]:
             stages.add(source[2].lower())
 
 
-def unit_uses(text: str) -> Iterator[Use]:
+def unit_uses(text: str) -> Iterator[ImageUse]:
     """Yield the image references in a systemd or Quadlet unit."""
     code = _joined(blanked(_UNIT_COMMENT, text), "\\")
     gets_a_tag = _gets_a_tag_elsewhere(code)
@@ -54,18 +54,18 @@ def unit_uses(text: str) -> Iterator[Use]:
             yield from find_words(value, start, certain=False, untagged=key.startswith("Exec"))
 
 
-def env_uses(text: str) -> Iterator[Use]:
+def env_uses(text: str) -> Iterator[ImageUse]:
     """Find the image references in a `.env` file."""
     code = without_comments(text)
     return _variable_uses(code, 0, _gets_a_tag_elsewhere(code))
 
 
-def script_uses(text: str) -> Iterator[Use]:
+def script_uses(text: str) -> Iterator[ImageUse]:
     """Find the image references in a script, outside its comments and messages."""
     return find_loose_words(without_prose(text), 0)
 
 
-def list_uses(text: str) -> Iterator[Use]:
+def list_uses(text: str) -> Iterator[ImageUse]:
     """Yield the references in a text file that have a line to themselves. The rest is prose."""
     for line in re.finditer(r"^(?:\w+=)?\S+(?=[ \t\r]*$)", without_comments(text), re.MULTILINE):
         yield from find_words(line[0], line.start(), certain=False)
@@ -76,7 +76,7 @@ def _joined(text: str, escape: str) -> str:
     return re.sub(rf"{re.escape(escape)}[ \t]*\r?\n\s*", lambda match: " " * len(match[0]), text)
 
 
-def _variable_uses(text: str, offset: int, gets_a_tag: Callable[[str], bool]) -> Iterator[Use]:
+def _variable_uses(text: str, offset: int, gets_a_tag: Callable[[str], bool]) -> Iterator[ImageUse]:
     """Yield the references in text with `NAME=value` assignments.
 
     A name without a tag refuses rewriting if its tag may be added elsewhere.

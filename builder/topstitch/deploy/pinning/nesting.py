@@ -14,26 +14,26 @@ _INDENT = re.compile(r"[ \t]*(?:- +)*")
 
 
 @dataclass(frozen=True)
-class Key:
+class ConfigKey:
     """A key in configuration text, and its offset."""
 
     name: str
     offset: int
 
 
-def key_paths(text: str) -> Iterator[tuple[Key, ...]]:
+def key_paths(text: str) -> Iterator[tuple[ConfigKey, ...]]:
     """Yield the path of each key: the keys that enclose it, then itself. Lists add nothing."""
-    open_lines: list[tuple[int, tuple[Key, ...]]] = []
+    open_lines: list[tuple[int, tuple[ConfigKey, ...]]] = []
     for line in re.finditer(r"^.*\S.*", text, re.MULTILINE):
         indent = _indent(line[0])
         while open_lines and (open_lines[-1][0] >= indent or line[0].startswith("---")):
             open_lines.pop()
         outer = open_lines[-1][1] if open_lines else ()
-        braces: list[tuple[Key, ...]] = [outer]
+        braces: list[tuple[ConfigKey, ...]] = [outer]
         path = outer
         for token in _TOKEN.finditer(text, line.start(), line.end()):
             if token[1]:
-                path = (*braces[-1], Key(token[1], token.start(1)))
+                path = (*braces[-1], ConfigKey(token[1], token.start(1)))
                 yield path
             elif token[0] == "{":
                 braces.append(path)

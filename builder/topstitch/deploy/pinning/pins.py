@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from topstitch.deploy.pinning.documents import IGNORE_MARK, DeploymentFile, encoded
-from topstitch.deploy.pinning.uses import UnsafeError, Use
+from topstitch.deploy.pinning.uses import ImageUse, UnsafeError
 from topstitch.errors import CheckError, Place, Problem
 from topstitch.files.guard import checksums_of
 from topstitch.files.transaction import all_or_nothing
@@ -66,7 +66,7 @@ class Pinning:
 class UseEdit:
     """The new reference for one use, and the text changes that write it."""
 
-    use: Use
+    use: ImageUse
     new: Reference
     splices: tuple[Splice, ...]  # Empty if it is pinned already.
 
@@ -94,7 +94,7 @@ class FileEdit:
             line = self.document.line_at(edit.use.offset)
             yield Pin(self.document.file, line, edit.use.written, str(edit.new), bool(edit.splices))
 
-    def with_alternative(self, number: int, only: Use | None = None) -> "FileEdit":
+    def with_alternative(self, number: int, only: ImageUse | None = None) -> "FileEdit":
         """A copy that writes digests with `Use.alternatives[number]`, in `only` or in all uses."""
         edits = list(self.edits)
         for index, edit in enumerate(edits):
@@ -106,7 +106,7 @@ class FileEdit:
 
 
 # The reference that a use should become, or None to leave it. May raise UnsafeError.
-Choose = Callable[[Use, Place], Reference | None]
+Choose = Callable[[ImageUse, Place], Reference | None]
 
 
 def plan_pins(documents: Iterable[DeploymentFile], choose: Choose) -> list[FileEdit]:
@@ -155,7 +155,7 @@ def command_before(document: DeploymentFile, offset: int) -> str:
     return re.sub(r"\\\r?\n|\t", " ", before).rpartition("\n")[2]
 
 
-def is_output(document: DeploymentFile, use: Use) -> bool:
+def is_output(document: DeploymentFile, use: ImageUse) -> bool:
     """Whether a command gives an image this name, or pushes to it."""
     return _BEFORE_AN_OUTPUT.search(command_before(document, use.offset)) is not None
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from topstitch.deploy.pinning.uses import UnsafeError, Use, is_same_repository, split_reference
+from topstitch.deploy.pinning.uses import ImageUse, UnsafeError, is_same_repository, split_reference
 from topstitch.errors import CheckError, InputError, Place
 from topstitch.oci.reference import DaemonReference, Reference, parse_reference
 from topstitch.recipe.lock import Publication, read_lock
@@ -10,7 +10,7 @@ from topstitch.recipe.recipe import Recipe
 
 
 @dataclass(frozen=True)
-class Track:
+class ReleaseTrack:
     """The publications on one of the recipe's bases and the bases it replaced, newest first."""
 
     base: str
@@ -39,7 +39,7 @@ class Releases:
         self.tags = {tag for each in self._all for tag in each.tags}
         names = [_without_digest(str(base)) for base in recipe.bases]
         self._tracks = [
-            Track(name, tuple(each for each in self._all if _base_for(each, names) == name))
+            ReleaseTrack(name, tuple(each for each in self._all if _base_for(each, names) == name))
             for name in names
         ]
         self._chosen = self._track_named(to) if to else None
@@ -48,7 +48,7 @@ class Releases:
         unwrapped = [each.image if isinstance(each, DaemonReference) else each for each in parsed]
         self.bases = [each for each in unwrapped if isinstance(each, Reference)]
 
-    def choose(self, use: Use) -> Publication:
+    def choose(self, use: ImageUse) -> Publication:
         """The publication to pin: the newest on the base, unless `to` or `previous` is set."""
         track = self._chosen or self._track_of(use)
         if self._previous and (promoted := self._promoted(track)):
@@ -83,13 +83,15 @@ class Releases:
         own = next((each for each in self._tracks if publication in each.publications), None)
         return {each.digest for each in (own.publications if own else [publication])}
 
-    def _promoted(self, track: Track) -> list[Publication]:
+    def _promoted(self, track: ReleaseTrack) -> list[Publication]:
         """The track's publications that were promoted to the repository, newest first."""
         known = {each.digest: each for each in track.publications}
         history = self.lock.promoted_to(self._repository) if self._repository else []
         return [known[digest] for digest in history if digest in known]
 
-    def _promoted_before(self, promoted: list[Publication], track: Track, use: Use) -> Publication:
+    def _promoted_before(
+        self, promoted: list[Publication], track: ReleaseTrack, use: ImageUse
+    ) -> Publication:
         """The promoted publication to roll back to, normally the one before the latest."""
         last, age = promoted[0], track.publications.index
         newer = {each.digest for each in track.publications[: age(last)] if each not in promoted}
@@ -105,7 +107,7 @@ class Releases:
             self._place,
         )
 
-    def _track_of(self, use: Use) -> Track:
+    def _track_of(self, use: ImageUse) -> ReleaseTrack:
         """Work out which base a reference follows, by its digest or tag. Raises if unclear."""
         if len(self._tracks) == 1:
             return self._tracks[0]
@@ -119,7 +121,7 @@ class Releases:
             "Name one with --to",
         )
 
-    def _track_named(self, wanted: str) -> Track:
+    def _track_named(self, wanted: str) -> ReleaseTrack:
         """The track of the base that `--to` names, or one that starts at that tag or digest."""
         fitting = [
             track
@@ -133,7 +135,7 @@ class Releases:
             if wanted in (each.digest, *each.tags) and not fitting:
                 base = _base_for(each, names)
                 earlier = [old for old in self._all[index:] if _base_for(old, names) == base]
-                return Track(each.base, tuple(earlier))
+                return ReleaseTrack(each.base, tuple(earlier))
         choices = dict.fromkeys([*names, *(each.tags[0] for each in self._all[:10])])
         raise InputError(
             f"{wanted} does not name one base, published tag or digest",
@@ -160,13 +162,13 @@ def _base_for(publication: Publication, bases: list[str]) -> str | None:
     return successors[0] if len(successors) == 1 else None
 
 
-def _has_digest(track: Track, use: Use) -> bool:
+def _has_digest(track: ReleaseTrack, use: ImageUse) -> bool:
     return any(
         use.digest in (each.digest, split_reference(each.base)[2]) for each in track.publications
     )
 
 
-def _is_base(track: Track, use: Use) -> bool:
+def _is_base(track: ReleaseTrack, use: ImageUse) -> bool:
     names = [track.base, *(each.base for each in track.publications)]
     return use.repository is not None and any(
         tag == use.tag and is_same_repository(name, use.repository)
@@ -174,9 +176,9 @@ def _is_base(track: Track, use: Use) -> bool:
     )
 
 
-def _has_tag(track: Track, use: Use) -> bool:
+def _has_tag(track: ReleaseTrack, use: ImageUse) -> bool:
     return any(use.tag in each.tags for each in track.publications)
 
 
-def _starts_with_base_tag(track: Track, use: Use) -> bool:
+def _starts_with_base_tag(track: ReleaseTrack, use: ImageUse) -> bool:
     return f"{use.tag}-".startswith(f"{split_reference(track.base)[1]}-")

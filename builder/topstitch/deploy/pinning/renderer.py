@@ -7,7 +7,7 @@ from pathlib import Path
 
 from topstitch.deploy.pinning.documents import DeploymentFile, encoded
 from topstitch.deploy.pinning.pins import FileEdit
-from topstitch.deploy.pinning.uses import Use, rendered_use
+from topstitch.deploy.pinning.uses import ImageUse, rendered_use
 from topstitch.deploy.rendering.deployment import (
     COMPOSE,
     HELM,
@@ -83,7 +83,7 @@ class Renderer:
             return document
         rendered = [rendered_use(image) for image in sorted(self.images_from(document), key=len)]
 
-        def completed(use: Use) -> Use:
+        def completed(use: ImageUse) -> ImageUse:
             if use.tag != "" or not use.app_version:
                 return use
             tags = (

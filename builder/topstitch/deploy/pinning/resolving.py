@@ -8,7 +8,7 @@ from topstitch.bases.sources import open_store
 from topstitch.deploy.pinning.documents import DeploymentFile
 from topstitch.deploy.pinning.expectation import Expectation
 from topstitch.deploy.pinning.pins import Pin
-from topstitch.deploy.pinning.uses import UNKNOWN, UnsafeError, Use
+from topstitch.deploy.pinning.uses import UNKNOWN, ImageUse, UnsafeError
 from topstitch.errors import NotFoundError, Place
 from topstitch.oci.reference import Reference
 from topstitch.progress import Progress
@@ -26,7 +26,7 @@ class Resolver:
         self._digests: dict[Reference, str | None] = {}
         self.already_pinned: list[Pin] = []
 
-    def choose(self, use: Use, place: Place) -> Reference | None:
+    def choose(self, use: ImageUse, place: Place) -> Reference | None:
         """The reference that a use becomes, or None to leave it."""
         if not use.certain or (use.name in self._replaced and not use.overrides):
             return None

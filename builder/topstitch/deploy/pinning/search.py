@@ -14,7 +14,7 @@ from topstitch.deploy.pinning.documents import (
 from topstitch.deploy.pinning.search_scope import SearchedFile, SearchScope
 from topstitch.deploy.rendering.compose import compose_projects, files_picked_up
 from topstitch.deploy.rendering.deployment import COMPOSE, Deployment, absolute, shown
-from topstitch.deploy.rendering.helm import Inherited, helm_releases, sibling_values
+from topstitch.deploy.rendering.helm import InheritedValues, helm_releases, sibling_values
 from topstitch.deploy.rendering.kustomize import kustomizations
 from topstitch.deploy.rendering.manifests import text_of
 from topstitch.errors import InputError, Place, Problem
@@ -84,7 +84,7 @@ def _named_files(scope: SearchScope) -> list[Path]:
 
 def _deployments(
     scope: SearchScope, files: list[Path]
-) -> tuple[list[Deployment], dict[Path, Inherited]]:
+) -> tuple[list[Deployment], dict[Path, InheritedValues]]:
     """The deployments that the files belong to, and what each values file inherits."""
     values = [*map(absolute, scope.values)]
     siblings = [] if values else [f for f in sibling_values(files) if not scope.excludes(f)]
@@ -107,7 +107,7 @@ def _argo_files(scope: SearchScope, deployments: Sequence[Deployment]) -> Iterat
 def _read(
     files: Sequence[Path],
     named: Sequence[Path],
-    inherited: Mapping[Path, Inherited],
+    inherited: Mapping[Path, InheritedValues],
     repositories: Collection[str],
     progress: Progress,
 ) -> list[DeploymentFile]:

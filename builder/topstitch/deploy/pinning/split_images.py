@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from topstitch.deploy.pinning.uses import (
+    ImageUse,
     UnsafeError,
-    Use,
     is_same_repository,
     split_reference,
 )
@@ -20,7 +20,7 @@ _KUSTOMIZE_KEYS = {"name", "newName", "newTag", "digest", "tagSuffix"}
 class SplitImage:
     """An image reference that is spread over several fields of a mapping."""
 
-    use: Use
+    use: ImageUse
     keys: tuple[str, ...]  # The fields that are part of it.
 
 
@@ -41,7 +41,7 @@ def kustomize_image(fields: Fields) -> SplitImage | None:
 
     tag, _, digest = fields.get("newTag").partition("@")
     digest = fields.get("digest") or digest
-    use = Use(
+    use = ImageUse(
         fields.nodes[name_key].start_mark.index,
         joined_reference(name, tag, digest),
         with_defaults(name),

@@ -5,14 +5,14 @@ import re
 from topstitch.deploy.pinning.documents import DeploymentFile
 from topstitch.deploy.pinning.pins import command_before
 from topstitch.deploy.pinning.prose import without_prose
-from topstitch.deploy.pinning.uses import UNKNOWN, Use, split_reference
+from topstitch.deploy.pinning.uses import UNKNOWN, ImageUse, split_reference
 from topstitch.deploy.pinning.words import with_defaults
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}|\$(\w+)")
 _ASSIGNED_TO = re.compile(r"""(\w+)\s*[:?]?=\s*["']?(?:\$\{\w+:?[-=])?$""")
 
 
-def possible_tags(document: DeploymentFile, use: Use, wanted: str) -> list[str]:
+def possible_tags(document: DeploymentFile, use: ImageUse, wanted: str) -> list[str]:
     """The tags of a reference whose tag is not written out. They may hold UNKNOWN.
 
     A bare name can get the `wanted` tag if that stands anywhere else in the file.

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 from topstitch.deploy.pinning.pins import FileEdit, UseEdit
 from topstitch.deploy.pinning.renderer import Renderer
-from topstitch.deploy.pinning.uses import UnsafeError, Use
+from topstitch.deploy.pinning.uses import ImageUse, UnsafeError
 from topstitch.deploy.rendering.deployment import Deployment
 
 
-def unrendered(edit: FileEdit, deployments: Sequence[Deployment], renderer: Renderer) -> list[Use]:
+def unrendered(
+    edit: FileEdit, deployments: Sequence[Deployment], renderer: Renderer
+) -> list[ImageUse]:
     """The edited references in a file that no container of the deployments gets."""
     missing = edit.edits
     for is_in_tag in (True, False):

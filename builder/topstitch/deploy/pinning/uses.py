@@ -22,7 +22,7 @@ Rewrite = Callable[[Reference], list[Splice]]
 
 
 @dataclass(frozen=True)
-class Use:
+class ImageUse:
     """One image reference in a file: its place, its parts, and a function that rewrites it."""
 
     offset: int
@@ -65,9 +65,9 @@ class Use:
         return tag.startswith(parts[0]) and tag.endswith(parts[-1]) if parts[1:] else [tag] == parts
 
 
-def rendered_use(image: str) -> Use:
+def rendered_use(image: str) -> ImageUse:
     """Wrap an image that a tool rendered as a Use, which cannot be rewritten."""
-    return Use(0, image, *split_reference(image), refusal("it is in no file"))
+    return ImageUse(0, image, *split_reference(image), refusal("it is in no file"))
 
 
 def refusal(reason: str, *remedy: str) -> Rewrite:

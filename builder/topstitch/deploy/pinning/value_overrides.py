@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from topstitch.deploy.pinning.documents import DeploymentFile
-from topstitch.deploy.pinning.nesting import Key, enclosing_blocks, key_paths
+from topstitch.deploy.pinning.nesting import ConfigKey, enclosing_blocks, key_paths
 from topstitch.deploy.pinning.pins import OR_LEAVE_IT, FileEdit, UseEdit
 from topstitch.deploy.pinning.prose import without_prose
 from topstitch.deploy.pinning.search import FoundFiles
-from topstitch.deploy.pinning.verification import Verified
+from topstitch.deploy.pinning.verification import VerifiedEdits
 from topstitch.deploy.rendering.deployment import HELM, Deployment, absolute, shown
 from topstitch.deploy.rendering.helm import KeyPath, chart_names, chart_of, is_chart_part
 from topstitch.errors import Place, Problem
@@ -73,7 +73,7 @@ class _Setting:
     siblings: Collection[str] = ()  # The keys of its mapping, if it is written nested.
 
 
-def value_overrides(found: FoundFiles, verified: Verified) -> list[Problem]:
+def value_overrides(found: FoundFiles, verified: VerifiedEdits) -> list[Problem]:
     """Report each override of a pinned Helm value that was neither pinned nor rendered."""
     values = [
         value
@@ -155,7 +155,7 @@ def _nested_settings(
     document: DeploymentFile, code: str, pinned_lines: Collection[int]
 ) -> Iterator[_Setting]:
     """Yield the settings written as nested keys, except in mappings that hold a pin."""
-    mappings: dict[tuple[Key, ...], list[Key]] = {}
+    mappings: dict[tuple[ConfigKey, ...], list[ConfigKey]] = {}
     for path in key_paths(code):
         mappings.setdefault(path[:-1], []).append(path[-1])
     for parents, keys in mappings.items():

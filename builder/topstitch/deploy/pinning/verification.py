@@ -21,7 +21,7 @@ from topstitch.deploy.pinning.line_formats import env_uses
 from topstitch.deploy.pinning.pins import FileEdit, PinnedFile, Pinning, write_edits
 from topstitch.deploy.pinning.renderer import Renderer
 from topstitch.deploy.pinning.tracing import unrendered
-from topstitch.deploy.pinning.uses import Use, rendered_use
+from topstitch.deploy.pinning.uses import ImageUse, rendered_use
 from topstitch.deploy.rendering.deployment import COMPOSE, HELM, KUSTOMIZE, Deployment, shown
 from topstitch.deploy.rendering.manifests import DeployedContainer
 from topstitch.errors import CheckError, InputError, Place, Problem
@@ -44,7 +44,7 @@ _MOST_TRIED_APART = 8
 
 
 @dataclass(frozen=True)
-class Verified:
+class VerifiedEdits:
     """The edits after verification, and what rendering them showed."""
 
     edits: list[FileEdit]  # Written in the way that takes effect.
@@ -83,7 +83,7 @@ class Verifier:
             real: edit.document for real, edit in self._planned.items()
         }
 
-    def verify(self) -> Verified:
+    def verify(self) -> VerifiedEdits:
         """Verify the edits, choosing for each Helm chart a way to write the digest that works.
 
         Raises CheckError if a pin does not take effect, however it is written.
@@ -113,7 +113,7 @@ class Verifier:
         for reason, same in self._unverified.items():
             more = f" and {len(same) - 1} more files" if same[1:] else ""
             self._progress.warn(f"{same[0]}{more}: not verified: {reason}")
-        return Verified(list(edits.values()), files, workloads, unpatched, self._unproven)
+        return VerifiedEdits(list(edits.values()), files, workloads, unpatched, self._unproven)
 
     def _faults(self, deployment: Deployment, edits: Sequence[FileEdit]) -> list[RenderFault]:
         before, after = self._renderer.before(deployment), self._renderer.after(deployment, edits)
@@ -228,7 +228,7 @@ class Verifier:
         self._unverified.setdefault(reason, []).append(file)
         return PinnedFile(file, False, None, reason)
 
-    def _switched_off(self, edit: FileEdit, own: Sequence[Deployment]) -> list[Use]:
+    def _switched_off(self, edit: FileEdit, own: Sequence[Deployment]) -> list[ImageUse]:
         """The pinned images of a values file with several that reach no rendered container."""
         others = self._planned.keys() - {edit.document.real}
         # Where a further values file names the image, this one's is overridden and not off.
@@ -255,7 +255,7 @@ def _own(deployment: Deployment, edits: dict[Path, FileEdit]) -> list[FileEdit]:
     return [edits[real] for real in deployment.real_inputs if real in edits]
 
 
-def _may_give(use: Use, image: str) -> bool:
+def _may_give(use: ImageUse, image: str) -> bool:
     """Whether a reference in a file may be the source of a rendered image."""
     rendered = rendered_use(image)
     if rendered.repository is None or not use.may_name(rendered.repository):

@@ -7,9 +7,9 @@ from functools import partial
 
 from topstitch.deploy.pinning.uses import (
     UNKNOWN,
+    ImageUse,
     Rewrite,
     UnsafeError,
-    Use,
     blanked,
     is_same_repository,
     refusal,
@@ -70,7 +70,9 @@ def has_placeholder(text: str) -> bool:
     return _PLACEHOLDER.search(text) is not None
 
 
-def find_words(text: str, offset: int, *, certain: bool, untagged: bool = False) -> Iterator[Use]:
+def find_words(
+    text: str, offset: int, *, certain: bool, untagged: bool = False
+) -> Iterator[ImageUse]:
     """Yield the words of `text` that may be image references. `offset` is its place in the file.
 
     Unless the format makes it `certain`, a word needs a slash, and also a tag or digest unless
@@ -96,17 +98,17 @@ def find_words(text: str, offset: int, *, certain: bool, untagged: bool = False)
         # `${HOME}/vllm` is a folder far more often than an image.
         is_name = name.count("/") > (UNKNOWN in name and not is_tagged)
         if certain or (is_name and (untagged or is_tagged)):
-            yield Use(start, word, name, tag, digest, rewrite, certain)
+            yield ImageUse(start, word, name, tag, digest, rewrite, certain)
 
 
-def find_loose_words(text: str, offset: int) -> Iterator[Use]:
+def find_loose_words(text: str, offset: int) -> Iterator[ImageUse]:
     """Yield the references in text of no known format. Untagged names refuse rewriting."""
     for use in find_words(text, offset, certain=False, untagged=True):
         is_bare = use.tag is None and use.digest is None
         yield replace(use, rewrite=refusal("its tag may be set elsewhere")) if is_bare else use
 
 
-def _partial_defaults(word: str, start: int) -> Iterator[Use]:
+def _partial_defaults(word: str, start: int) -> Iterator[ImageUse]:
     """Yield references in template defaults, as in `{{ .repo | default "a/b" }}:{{ .tag }}`."""
     for template in re.finditer(TEMPLATE, word):
         for inner, position in _fallbacks(template[0]):

@@ -15,16 +15,16 @@ from topstitch.deploy.pinning.prose import is_sentence, without_prose
 from topstitch.deploy.pinning.split_images import SplitImage, kustomize_image
 from topstitch.deploy.pinning.uses import (
     UNKNOWN,
+    ImageUse,
     Rewrite,
     TagKeys,
     UnsafeError,
-    Use,
     blanked,
     refusal,
 )
 from topstitch.deploy.pinning.words import TEMPLATE, find_loose_words, find_words, without_comments
 from topstitch.deploy.pinning.yaml_fields import Fields, scalar_fields
-from topstitch.deploy.rendering.helm import Inherited, KeyPath
+from topstitch.deploy.rendering.helm import InheritedValues, KeyPath
 from topstitch.deploy.rendering.manifests import IMAGE_KEY, KINDS_WITHOUT_IMAGES
 from topstitch.oci.reference import Reference
 from topstitch.yaml_source import Splice, fields_of, value_span
@@ -45,7 +45,7 @@ _PROSE_KEY = re.compile(
 _PLACEHOLDER_LINE = re.compile(r"^[ \t]*\$\{.*\}[ \t]*(?=\r?$)", re.MULTILINE)
 
 
-def yaml_uses(text: str, inherited: Inherited | None = None) -> list[Use]:
+def yaml_uses(text: str, inherited: InheritedValues | None = None) -> list[ImageUse]:
     """Find the image references in YAML or JSON text. Raises yaml.YAMLError."""
     masked = blanked(_JSON_SPACE if _JSON_START.match(text) else _INNER_TABS, text)
     masked = _UNDECODED.sub("x", blanked(_TEMPLATE_LINE, masked))
@@ -58,7 +58,8 @@ def yaml_uses(text: str, inherited: Inherited | None = None) -> list[Use]:
         # Branches and includes make a template that is YAML only once it is rendered.
         return list(_line_uses(text))
     parsed = [
-        _Document(text, root, inherited or Inherited()) for root in filter(_deploys, documents)
+        _Document(text, root, inherited or InheritedValues())
+        for root in filter(_deploys, documents)
     ]
     uses = [use for document in parsed for use in document.uses()]
     for line in _TEMPLATE_LINE.finditer(text):
@@ -66,7 +67,7 @@ def yaml_uses(text: str, inherited: Inherited | None = None) -> list[Use]:
     return uses
 
 
-def template_uses(text: str) -> list[Use]:
+def template_uses(text: str) -> list[ImageUse]:
     """Find the references in a template of unknown format, such as `values.tpl`.
 
     It is read as YAML if it can be, and otherwise line by line.
@@ -79,7 +80,7 @@ def template_uses(text: str) -> list[Use]:
     return list(_line_uses(text))
 
 
-def _line_uses(text: str) -> Iterator[Use]:
+def _line_uses(text: str) -> Iterator[ImageUse]:
     """Yield references line by line, for text that does not parse as YAML."""
     for line in re.finditer(r"[^\r\n]+", without_comments(text)):
         if image := _IMAGE_LINE.match(line[0]):
@@ -113,7 +114,7 @@ def _chart_registries(text: str, root: Node) -> ChartRegistries:
 class _Document:
     """The image references of one document. Aliases share a node, so it can have several keys."""
 
-    def __init__(self, text: str, root: Node, inherited: Inherited):
+    def __init__(self, text: str, root: Node, inherited: InheritedValues):
         self._text, self._inherited = text, inherited
         self._seen: set[tuple[Node, str]] = set()
         self._keys: dict[ScalarNode, set[str]] = defaultdict(set)
@@ -125,7 +126,7 @@ class _Document:
         self._chart = _chart_registries(text, root)
         self._visit(root, "", ())
 
-    def uses(self) -> Iterator[Use]:
+    def uses(self) -> Iterator[ImageUse]:
         for image, fields in self._split.values():
             yield self._guarded(image, fields)
         for node, keys in self._keys.items():
@@ -176,7 +177,7 @@ class _Document:
             if not (image and name in image.keys):
                 self._visit(child, *((key, path) if name == "<<" else (name, (*path, name))))
 
-    def _guarded(self, image: SplitImage, fields: Fields) -> Use:
+    def _guarded(self, image: SplitImage, fields: Fields) -> ImageUse:
         """The image's Use, made to refuse any rewrite of a field that a YAML alias shares."""
 
         def guarded(rewrite: Rewrite, new: Reference) -> list[Splice]:
@@ -195,7 +196,7 @@ class _Document:
         first, *others = (partial(guarded, r) for r in (image.use.rewrite, *image.use.alternatives))
         return replace(image.use, rewrite=first, alternatives=tuple(others))
 
-    def _scalar_uses(self, node: ScalarNode, certain: bool) -> Iterator[Use]:
+    def _scalar_uses(self, node: ScalarNode, certain: bool) -> Iterator[ImageUse]:
         """Yield the references in one scalar. `certain` says that its key names an image."""
         if not node.tag.endswith(":str") and not node.tag.startswith("!"):
             return

@@ -21,7 +21,7 @@ _DEEPEST_VALUE = 6
 
 
 @dataclass(frozen=True)
-class Inherited:
+class InheritedValues:
     """The values that a values file inherits from its chart and from earlier values files.
 
     `fields` holds the scalars of each mapping, by the mapping's key path.
@@ -37,7 +37,7 @@ class Inherited:
 
 def helm_releases(
     files: Iterable[Path], values: Sequence[Path], chart: Path | None
-) -> tuple[list[Deployment], dict[Path, Inherited]]:
+) -> tuple[list[Deployment], dict[Path, InheritedValues]]:
     """Find the Helm releases that `files` belong to, and what each values file inherits.
 
     A chart gives one release alone, and one with each further values file among `files`. `chart` is
@@ -161,14 +161,14 @@ def _metadata(chart: Path) -> tuple[dict[str, Any], dict[str, Any]]:
 
 def _inherited(
     layers: _Layers, earlier: Sequence[Path] = (), *, own_values: bool = True
-) -> Inherited:
+) -> InheritedValues:
     """Merge the values of the subcharts, the chart (if `own_values`) and the `earlier` files."""
     below = [(path, values) for path, (_, values) in layers.items() if path or own_values]
     fields: dict[KeyPath, dict[str, str]] = {}
     for start, values in [*below, *(((), load_mapping(file)) for file in earlier)]:
         for path, key, value in _scalars(values, start):
             fields.setdefault(path, {})[key] = "" if value in ("~", "null") else value
-    return Inherited(fields, {path: version for path, (version, _) in layers.items()})
+    return InheritedValues(fields, {path: version for path, (version, _) in layers.items()})
 
 
 def _scalars(values: object, path: KeyPath) -> Iterator[tuple[KeyPath, str, str]]:

@@ -15,7 +15,7 @@ from topstitch.errors import InputError, OutsideError, Place, TopstitchError
 ROLLBACK_FILE = "topstitch-rollback.json"
 
 
-class Compose:
+class ComposeProject:
     """Runs Compose commands on one project."""
 
     def __init__(self, files: Sequence[Path], project: str | None, env_file: Path | None):

@@ -30,7 +30,7 @@ class JournalEntry(BaseModel):
     needs_undrain: bool = True  # False with no load balancer.
 
 
-class Journal:
+class RolloutJournal:
     """The file that holds a rollout's current entry, so that an interrupted run can resume."""
 
     def __init__(self, file: Path, project: str | None):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
-from topstitch.deploy.rollout.compose import ROLLBACK_FILE, Compose
+from topstitch.deploy.rollout.compose import ROLLBACK_FILE, ComposeProject
 from topstitch.engine.client import Engine
 from topstitch.errors import InputError
 from topstitch.secrets import masked
@@ -34,7 +34,7 @@ class Replica:
 class Replicas:
     """Inspects and recreates the containers of a Compose project's services."""
 
-    def __init__(self, compose: Compose, engine: Engine, urls: Mapping[str, str], port: int):
+    def __init__(self, compose: ComposeProject, engine: Engine, urls: Mapping[str, str], port: int):
         self._compose, self._engine, self._port = compose, engine, port
         self._endpoints = {service: Endpoint.parse(url) for service, url in urls.items()}
         self._ids: list[str] | None = None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from topstitch.deploy.programs import last_lines
-from topstitch.deploy.rollout.journal import Journal, JournalEntry, Phase
+from topstitch.deploy.rollout.journal import JournalEntry, Phase, RolloutJournal
 from topstitch.deploy.rollout.replicas import Replica, Replicas
 from topstitch.deploy.rollout.traffic import Traffic
 from topstitch.errors import CheckError, InputError, Problem, TopstitchError
@@ -46,7 +46,7 @@ class Rollout:
 
 
 @dataclass(frozen=True)
-class Acceptance:
+class AcceptanceCriteria:
     """What a new container must do before the next replica is touched."""
 
     ready_timeout: float
@@ -54,7 +54,7 @@ class Acceptance:
     settle: float
 
 
-class Switch:
+class RolloutRunner:
     """Runs a rollout: drains, recreates, checks and undrains each replica in turn.
 
     `targets` maps each service to the image that it should run.
@@ -65,8 +65,8 @@ class Switch:
         targets: Mapping[str, str],
         replicas: Replicas,
         traffic: Traffic,
-        acceptance: Acceptance,
-        journal: Journal,
+        acceptance: AcceptanceCriteria,
+        journal: RolloutJournal,
         progress: Progress,
     ):
         self._targets, self._replicas, self._traffic = targets, replicas, traffic

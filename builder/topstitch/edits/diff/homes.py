@@ -7,18 +7,18 @@ import hashlib
 import re
 from collections.abc import Iterator, Sequence
 
-from topstitch.edits.diff.placement import Placed, Spot
-from topstitch.edits.diff_model import FileDiff, Home, Homes, Hunk
+from topstitch.edits.diff.placement import LineRange, Placed
+from topstitch.edits.diff_model import FileDiff, Homes, Hunk, HunkLocation
 from topstitch.edits.outline import Outline, outline_of
 
 
-def find_homes(diff: FileDiff, placed: Sequence[Placed], source: bytes) -> Iterator[Home]:
+def find_homes(diff: FileDiff, placed: Sequence[Placed], source: bytes) -> Iterator[HunkLocation]:
     """Yield a record of the function that each placed hunk changes, for the lock."""
     outline = outline_of(source)
     for each in placed:
         function = _function(outline, each.hunk, each.spots[0])
         twins = {_function(outline, each.hunk, spot) for spot in each.matches} - {function}
-        yield Home(diff.path, _hunk_id(diff, each.hunk), function, tuple(sorted(twins)))
+        yield HunkLocation(diff.path, _hunk_id(diff, each.hunk), function, tuple(sorted(twins)))
 
 
 def kept_at_home(diff: FileDiff, placed: list[Placed], source: bytes, homes: Homes) -> list[Placed]:
@@ -43,7 +43,7 @@ def kept_at_home(diff: FileDiff, placed: list[Placed], source: bytes, homes: Hom
     return kept
 
 
-def _admits(home: Home, function: str, outline: Outline) -> bool:
+def _admits(home: HunkLocation, function: str, outline: Outline) -> bool:
     """Whether a hunk recorded in `home` may apply in `function`.
 
     Another function is allowed if the recorded one is gone, and so was presumably renamed, unless
@@ -53,7 +53,7 @@ def _admits(home: Home, function: str, outline: Outline) -> bool:
     return function == home.function or is_renamed
 
 
-def _function(outline: Outline, hunk: Hunk, spot: Spot) -> str:
+def _function(outline: Outline, hunk: Hunk, spot: LineRange) -> str:
     """The dotted name of the function that a hunk changes at `spot`.
 
     The first changed line decides, since the context can reach into other functions.

@@ -10,7 +10,7 @@ from topstitch.edits.diff_model import Hunk
 
 
 @dataclass(frozen=True)
-class Spot:
+class LineRange:
     """A range of a file's lines that a hunk matches."""
 
     start: int
@@ -23,13 +23,13 @@ class Placed:
     """A hunk and the places in a file where it could apply."""
 
     hunk: Hunk
-    spots: tuple[Spot, ...]  # Exactly one if all is well.
-    twin: Spot | None = None  # A match in another class or function than the hunk's own.
+    spots: tuple[LineRange, ...]  # Exactly one if all is well.
+    twin: LineRange | None = None  # A match in another class or function than the hunk's own.
     why_not: str = ""  # Why the match in `twin` is refused.
-    matches: tuple[Spot, ...] = ()  # Every place that has its lines.
+    matches: tuple[LineRange, ...] = ()  # Every place that has its lines.
 
     @property
-    def spot(self) -> Spot | None:
+    def spot(self) -> LineRange | None:
         return self.spots[0] if len(self.spots) == 1 else None
 
 
@@ -92,15 +92,17 @@ def _matched(
 
 def _spots(
     hunk: Hunk, lines: list[bytes], index: dict[bytes, list[int]], is_original: bool
-) -> tuple[Spot, ...]:
+) -> tuple[LineRange, ...]:
     """Find where the file has the hunk's old lines, or already has its new ones."""
-    stated = Spot(hunk.old_start, hunk.old_start + len(hunk.old), False)
+    stated = LineRange(hunk.old_start, hunk.old_start + len(hunk.old), False)
     if (is_original or not lines) and lines[stated.start : stated.end] == hunk.old:
         return (stated,) if stated.end <= len(lines) else ()
-    old = [Spot(at, at + len(hunk.old), False) for at in _matches(hunk, lines, index)]
-    new = [Spot(at, at + len(hunk.new), True) for at in _matches(hunk.reversed(), lines, index)]
+    old = [LineRange(at, at + len(hunk.old), False) for at in _matches(hunk, lines, index)]
+    new = [
+        LineRange(at, at + len(hunk.new), True) for at in _matches(hunk.reversed(), lines, index)
+    ]
     if not lines and not hunk.new:
-        return (Spot(0, 0, True),)
+        return (LineRange(0, 0, True),)
     if not any(line.startswith(b" ") for line in hunk.body):
         # Without context, a line like `return None` elsewhere is no sign of the change.
         new = [spot for spot in new if spot.start == hunk.new_start]
@@ -172,11 +174,11 @@ class _Headings:
         changed = (line[1:] for hunk in hunks for line in hunk.body if line[:1] != b" ")
         self._changed = set(map(_definition, changed))
 
-    def above(self, spot: Spot) -> bytes:
+    def above(self, spot: LineRange) -> bytes:
         count = bisect_left(self._at, spot.start)
         return self._texts[count - 1] if count else b""
 
-    def agree(self, hunk: Hunk, spot: Spot) -> bool:
+    def agree(self, hunk: Hunk, spot: LineRange) -> bool:
         """Whether the heading line above `spot` is the one that the hunk names."""
         return bool(hunk.heading) and self.above(spot).startswith(hunk.heading)
 

@@ -16,7 +16,7 @@ from topstitch.errors import InputError, TopstitchError
 from topstitch.files.view import Kind
 from topstitch.importing.changes.comparison import compare_files
 from topstitch.importing.changes.omissions import Omission, Omissions
-from topstitch.importing.compose.projects import Compose
+from topstitch.importing.compose.projects import ComposeProgram
 from topstitch.importing.compose.service import ComposeService
 from topstitch.importing.compose.service_target import service_image
 from topstitch.importing.recipe_text import plain_name, require_free
@@ -40,7 +40,7 @@ class Fleet:
         self, projects: Sequence[Deployment], base: ImageReference | None, name: str | None
     ) -> None:
         """Read the projects' services. `base` and `name` keep only those that match."""
-        compose = Compose()
+        compose = ComposeProgram()
 
         def services_of(project: Deployment) -> list[ComposeService] | InputError:
             try:

@@ -13,7 +13,7 @@ from topstitch.importing.compose.commands import Role, program_position
 from topstitch.importing.compose.overlays import is_pointed_to
 from topstitch.importing.compose.service import ComposeService, ServiceMount
 from topstitch.importing.compose.startup_text import StartupText
-from topstitch.importing.steps import Step
+from topstitch.importing.steps import ImportStep
 from topstitch.importing.target import is_import_hook
 from topstitch.python_env.shell_words import SHELLS, UNKNOWN
 
@@ -87,7 +87,9 @@ def _holds_script(mount: ServiceMount) -> bool:
     return mount.kind == "bind" and (source.suffix == ".sh" or any(source.glob("*.sh")))
 
 
-def linked_mounts(steps: Sequence[Step], mounts: Sequence[ServiceMount]) -> list[ServiceMount]:
+def linked_mounts(
+    steps: Sequence[ImportStep], mounts: Sequence[ServiceMount]
+) -> list[ServiceMount]:
     """The mounts to which the steps' files point, by a symlink or a `.pth` file."""
     pointers = " ".join(_pointer(step.files, path) for step in steps for path in step.paths)
     return [mount for mount in mounts if is_named_in(mount, pointers)]

@@ -60,7 +60,7 @@ def chosen_service(services: Sequence[ComposeService], name: str | None) -> Comp
     )
 
 
-class Compose:
+class ComposeProgram:
     """Runs the Compose program, which alone knows how its files are merged and interpolated."""
 
     def __init__(self) -> None:

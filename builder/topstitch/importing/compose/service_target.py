@@ -26,11 +26,11 @@ from topstitch.importing.compose.mounted_code import (
 from topstitch.importing.compose.overlays import Overlays, with_overlays
 from topstitch.importing.compose.profile import ProfileDraft
 from topstitch.importing.compose.service import ComposeService, ServiceMount
-from topstitch.importing.compose.startup import Startup, not_run, tried_startup
+from topstitch.importing.compose.startup import StartupResult, not_run, tried_startup
 from topstitch.importing.compose.startup_text import StartupText
-from topstitch.importing.compose.trial import Trial
+from topstitch.importing.compose.trial import StartupTrial
 from topstitch.importing.compose.trial_image import TrialImages, with_mounts
-from topstitch.importing.steps import Step, shortened
+from topstitch.importing.steps import ImportStep, shortened
 from topstitch.importing.target import ImportTarget, code_paths
 from topstitch.oci.config import Config
 from topstitch.oci.reference import ImageReference, parse_reference
@@ -117,7 +117,9 @@ class ServiceImporter:
         omissions.extend(image.omissions)
         omissions.extend(profile.omissions)
         omissions.notes += _clean_up_note([*overlays.converted, *spent], startup)
-        mounted = Step(overlays.files, frozenset(overlays.paths), f"Files that {service} mounted")
+        mounted = ImportStep(
+            overlays.files, frozenset(overlays.paths), f"Files that {service} mounted"
+        )
         return replace(
             image,
             source=str(service),
@@ -126,11 +128,11 @@ class ServiceImporter:
             profiles={service.name: keys},
         )
 
-    def _startup(self, image: ImportTarget, text: StartupText, overlays: Overlays) -> Startup:
+    def _startup(self, image: ImportTarget, text: StartupText, overlays: Overlays) -> StartupResult:
         """Run a service's start-up commands in a container, and decide which become patches."""
         commands, service = text.commands(), text.service
         if all(command.role is Role.SERVER for command in commands):
-            return Startup()
+            return StartupResult()
         if self._images is None:
             return not_run(commands, "it was not run, since Docker is not reachable")
         self._progress.step(f"Running the start-up of {service}")
@@ -145,7 +147,7 @@ class ServiceImporter:
         image_id = self._images.load(image.image, files)
         spec = ContainerSpec(image_id, env=env, user=user, workdir=text.workdir)
         engine, spool = self._images.engine, self._spool
-        trial = Trial(engine, spec, text, overlays.files, overlays.kept, image.noise, spool)
+        trial = StartupTrial(engine, spec, text, overlays.files, overlays.kept, image.noise, spool)
         try:
             return tried_startup(trial, service, image.secrets.known)
         except CannotStartError as error:
@@ -190,13 +192,13 @@ def _is_python(word: str) -> bool:
     return re.fullmatch(r"(?:--[\w-]+=)?/\S+\.py", word) is not None
 
 
-def _is_spent(mount: ServiceMount, startup: Startup, rest: str) -> bool:
+def _is_spent(mount: ServiceMount, startup: StartupResult, rest: str) -> bool:
     """Whether a mount served only commands that became patches. `rest` is the profile's text."""
     is_used = is_named_in(mount, re.sub(r"(?m)^\s*#.*", "", rest)) or noise(mount.target)
     return mount.kind == "bind" and not is_used and any(map(mount.holds, startup.scripts))
 
 
-def _clean_up_note(mounts: Sequence[ServiceMount], startup: Startup) -> list[str]:
+def _clean_up_note(mounts: Sequence[ServiceMount], startup: StartupResult) -> list[str]:
     """A note on what to remove from the service once it runs the new image."""
     targets = "".join(f"\n  {mount.target}" for mount in mounts)
     parts = ["start it as its profile does, without the scripts"] if startup.removed else []

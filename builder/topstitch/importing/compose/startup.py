@@ -10,9 +10,9 @@ from topstitch.importing.changes.secret_values import without_secrets
 from topstitch.importing.compose.checkpoints import LONGEST_SECONDS
 from topstitch.importing.compose.commands import Command, Role, program_words
 from topstitch.importing.compose.service import ComposeService
-from topstitch.importing.compose.trial import CommandRun, Trial
+from topstitch.importing.compose.trial import CommandRun, StartupTrial
 from topstitch.importing.recipe_text import plain_name
-from topstitch.importing.steps import Step, command_name, shortened
+from topstitch.importing.steps import ImportStep, command_name, shortened
 
 # A script with such a name is named after its folder.
 _GENERIC = ("install", "apply", "apply-all", "patch", "fix", "run", "setup", "main", "init")
@@ -20,28 +20,32 @@ _STAYS = "it stays in the profile"
 
 
 @dataclass
-class Startup:
+class StartupResult:
     """What became of a service's start-up commands."""
 
-    steps: list[Step] = field(default_factory=list)
+    steps: list[ImportStep] = field(default_factory=list)
     removed: set[int] = field(default_factory=set)  # The commands that the profile does without.
     scripts: list[str] = field(default_factory=list)  # The paths that those commands name.
     differences: list[Omission] = field(default_factory=list)
 
 
-def not_run(commands: Sequence[Command], reason: str) -> Startup:
+def not_run(commands: Sequence[Command], reason: str) -> StartupResult:
     """The result for a start-up that was not run: each command but the server is a difference."""
     named = (each for each in commands if each.role is not Role.SERVER)
-    return Startup(differences=[Omission(_shown(c.text), f"{reason}; {_STAYS}") for c in named])
+    return StartupResult(
+        differences=[Omission(_shown(c.text), f"{reason}; {_STAYS}") for c in named]
+    )
 
 
-def tried_startup(trial: Trial, service: ComposeService, known: Collection[str]) -> Startup:
+def tried_startup(
+    trial: StartupTrial, service: ComposeService, known: Collection[str]
+) -> StartupResult:
     """Run a trial, and turn the commands that changed files into steps.
 
     `known` are the values of the service's secrets, which stay out of the patches' names.
     """
     runs, failed = _clean_runs(trial)
-    startup = Startup(differences=[_failure(run) for run in failed.values()])
+    startup = StartupResult(differences=[_failure(run) for run in failed.values()])
     for run in runs:
         if run.command.number not in failed:
             _take(run, service, known, startup)
@@ -56,7 +60,7 @@ def tried_startup(trial: Trial, service: ComposeService, known: Collection[str])
     return startup
 
 
-def _clean_runs(trial: Trial) -> tuple[list[CommandRun], dict[int, CommandRun]]:
+def _clean_runs(trial: StartupTrial) -> tuple[list[CommandRun], dict[int, CommandRun]]:
     """The runs of a trial that no failure disturbed, and the failed run of each command.
 
     A failed command may end the start-up or leave half a change, so the rest is tried without it.
@@ -82,7 +86,7 @@ def _failure(run: CommandRun) -> Omission:
 
 
 def _take(
-    run: CommandRun, service: ComposeService, known: Collection[str], startup: Startup
+    run: CommandRun, service: ComposeService, known: Collection[str], startup: StartupResult
 ) -> None:
     """Add one command's run to `startup`: as a step if it changed files, with any warnings."""
     role, name = run.command.role, _name_of(run)
@@ -95,12 +99,14 @@ def _take(
         return
     paths = frozenset({*run.files.changes, *run.changes.paths})
     if role is Role.SERVER:
-        startup.steps.append(Step(run.files, paths, "What else the start-up changed", "start-up"))
+        startup.steps.append(
+            ImportStep(run.files, paths, "What else the start-up changed", "start-up")
+        )
         reason = "it became the patch start-up; take the command that does it out of the profile"
         startup.differences.append(Omission(f"the change to {run.changes.paths[0]}", reason))
         return
     summary = f"What `{shortened(without_secrets(name, known))}` changed at start-up"
-    startup.steps.append(Step(run.files, paths, summary, _patch_name(run, service, known)))
+    startup.steps.append(ImportStep(run.files, paths, summary, _patch_name(run, service, known)))
     startup.differences += (Omission(name, reason) for reason in _side_effects(run))
     if not (run.checkpoint.exports or run.in_mounts):
         startup.removed.add(run.command.number)

@@ -50,7 +50,7 @@ class CommandRun:
 
 
 @dataclass
-class Trial:
+class StartupTrial:
     """Runs start-up text in a container without a network or a GPU, and stops at the server."""
 
     engine: Engine

@@ -10,7 +10,7 @@ from topstitch.files.changes import Overlay
 from topstitch.files.view import FileView
 from topstitch.plan.findings.python.modules import read_source
 from topstitch.plan.findings.python.outline import has_word
-from topstitch.plan.patching import Patched
+from topstitch.plan.patching import PatchedImage
 from topstitch.results.findings import Finding
 
 
@@ -27,7 +27,7 @@ class Revision:
 class Blame:
     """Traces files and findings to the patches that caused them, by their index in the stack."""
 
-    def __init__(self, patched: Patched):
+    def __init__(self, patched: PatchedImage):
         self._patched = patched
         self._writers: dict[str, list[int]] = {}
         for number, outcome in enumerate(patched.outcomes):

@@ -15,7 +15,7 @@ from topstitch.plan.findings.python.outline import has_word
 from topstitch.plan.findings.python.patches import python_fit
 from topstitch.plan.findings.shadowing import shadowing_finding
 from topstitch.plan.findings.type_checking import type_checking_finding
-from topstitch.plan.patching import Patched
+from topstitch.plan.patching import PatchedImage
 from topstitch.recipe.patch import Patch
 from topstitch.results.build import Result
 from topstitch.results.findings import Finding, FindingKind, Severity
@@ -33,7 +33,9 @@ class _OfPatch:
     not_judged: list[str] = field(default_factory=list)
 
 
-def with_findings(result: Result, patches: Sequence[Patch], platforms: Sequence[Patched]) -> Result:
+def with_findings(
+    result: Result, patches: Sequence[Patch], platforms: Sequence[PatchedImage]
+) -> Result:
     """Add each patch's findings to a result, and one for an image with too many layers."""
     found = [_OfPatch() for _ in patches]
     for patched in platforms:
@@ -51,7 +53,7 @@ def with_findings(result: Result, patches: Sequence[Patch], platforms: Sequence[
     return replace(result, patches=judged, findings=tuple(dict.fromkeys(of_image)))
 
 
-def _judge(patched: Patched, patches: Sequence[Patch], found: list[_OfPatch]) -> None:
+def _judge(patched: PatchedImage, patches: Sequence[Patch], found: list[_OfPatch]) -> None:
     """Run every check on one platform's changed files, and add the findings to `found`."""
     blame, before, after = Blame(patched), patched.prepared.files, patched.files
     written, removed = _changed_files(patched)
@@ -94,7 +96,7 @@ def _judge(patched: Patched, patches: Sequence[Patch], found: list[_OfPatch]) ->
         found[revision.patch].findings += filter(None, [stub])
 
 
-def _changed_files(patched: Patched) -> tuple[dict[str, int], list[str]]:
+def _changed_files(patched: PatchedImage) -> tuple[dict[str, int], list[str]]:
     """The files that the patches write, with their sizes, and those that they remove."""
     written, removed = {}, []
     changes = {path: it for outcome in patched.outcomes for path, it in outcome.changes.items()}
@@ -113,11 +115,13 @@ def _changed_files(patched: Patched) -> tuple[dict[str, int], list[str]]:
     return written, removed
 
 
-def _is_python(patched: Patched, path: str) -> bool:
+def _is_python(patched: PatchedImage, path: str) -> bool:
     return path.endswith(".py") or bool(_PYTHON_SCRIPT.match(patched.files.read(path)))
 
 
-def _may_be_mended_by(finding: Finding, patched: Patched, patches: Sequence[Patch]) -> str | None:
+def _may_be_mended_by(
+    finding: Finding, patched: PatchedImage, patches: Sequence[Patch]
+) -> str | None:
     """The name of a patch that failed to apply, and that may define what a finding misses.
 
     It is enough that the patch's text holds the missing name.
@@ -131,7 +135,7 @@ def _may_be_mended_by(finding: Finding, patched: Patched, patches: Sequence[Patc
     return None
 
 
-def _too_many_layers(patched: Patched) -> Iterator[Finding]:
+def _too_many_layers(patched: PatchedImage) -> Iterator[Finding]:
     count = len(patched.prepared.image.layers) + bool(patched.files.changes)
     if count > _MOST_LAYERS:
         message = (

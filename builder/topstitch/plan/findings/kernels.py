@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from topstitch.files.view import FileView, Kind, ancestors, walk
-from topstitch.plan.patching import Patched
+from topstitch.plan.patching import PatchedImage
 from topstitch.python_env.bookkeeping import Owners
 from topstitch.python_env.import_path import is_package
 from topstitch.python_env.locate import SITE_FOLDER_NAMES
@@ -30,7 +30,7 @@ def is_kernel_source(path: str) -> bool:
     return bool(_SOURCE.search(path))
 
 
-def kernel_findings(patched: Patched, paths: list[str]) -> Iterator[Finding]:
+def kernel_findings(patched: PatchedImage, paths: list[str]) -> Iterator[Finding]:
     """Findings for patched kernel sources that prebuilt code or a JIT cache may override.
 
     Each source with a prebuilt file of the same name that is loaded instead gets an error. Warnings
@@ -72,7 +72,7 @@ def kernel_findings(patched: Patched, paths: list[str]) -> Iterator[Finding]:
         yield Finding(Severity.WARNING, FindingKind.JIT_CACHE, sources[0], None, message)
 
 
-def _library(patched: Patched, path: str) -> str | None:
+def _library(patched: PatchedImage, path: str) -> str | None:
     """The folder of the top-level package that holds a file."""
     folders = ancestors(path)
     for folder, inner in pairwise(folders):

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from topstitch.plan.findings.python.analyser import AnalyserError
 from topstitch.plan.findings.python.packages import changed_packages, package_findings
-from topstitch.plan.patching import Patched, PreparedImage
+from topstitch.plan.patching import PatchedImage, PreparedImage
 from topstitch.results.build import Result
 from topstitch.results.findings import Finding, FindingKind, Severity
 
 
 def with_package_users(
-    result: Result, platforms: Sequence[Patched], finished: Sequence[PreparedImage]
+    result: Result, platforms: Sequence[PatchedImage], finished: Sequence[PreparedImage]
 ) -> Result:
     """Add the findings in code that uses a changed package, except those that a patch has.
 
@@ -24,7 +24,7 @@ def with_package_users(
     return replace(result, findings=(*result.findings, *ordered))
 
 
-def _of_image(patched: Patched, image: PreparedImage) -> list[Finding]:
+def _of_image(patched: PatchedImage, image: PreparedImage) -> list[Finding]:
     """The findings in code that uses the changed packages, on one platform."""
     changed = changed_packages(image, image.vendor_files, patched.prepared.files)
     changed |= changed_packages(image, patched.files, image.files)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from topstitch.edits.outcome import Target
 from topstitch.files.view import LARGEST_READ, FileView, Kind, kind_at, read_file, real_path
-from topstitch.plan.patching import Patched, PreparedImage
+from topstitch.plan.patching import PatchedImage, PreparedImage
 from topstitch.python_env.locate import LivePackage
 from topstitch.python_env.startup import StandIn, trace_startup
 from topstitch.results.build import Result
@@ -14,7 +14,7 @@ from topstitch.results.findings import Finding, FindingKind, Severity
 
 
 def with_second_copies(
-    result: Result, platforms: Sequence[Patched], finished: Sequence[PreparedImage]
+    result: Result, platforms: Sequence[PatchedImage], finished: Sequence[PreparedImage]
 ) -> Result:
     """Add a finding for each patched package with an unpatched copy in the working folder.
 
@@ -24,7 +24,7 @@ def with_second_copies(
     return replace(result, findings=tuple(dict.fromkeys([*result.findings, *found])))
 
 
-def _of_image(patched: Patched, image: PreparedImage) -> Iterator[Finding]:
+def _of_image(patched: PatchedImage, image: PreparedImage) -> Iterator[Finding]:
     """The findings for unpatched copies in the working folder, on one platform."""
     python = patched.prepared.python
     by_package: dict[str, list[Target]] = {}
@@ -57,7 +57,7 @@ def _of_image(patched: Patched, image: PreparedImage) -> Iterator[Finding]:
             yield Finding(severity, FindingKind.SHADOWED, None, None, message)
 
 
-def _server_folder(patched: Patched, package: LivePackage) -> str:
+def _server_folder(patched: PatchedImage, package: LivePackage) -> str:
     """The folder in which the server starts, after any `cd` in its start-up scripts.
 
     Only the layers that were read to find the package are searched for those scripts.
@@ -69,7 +69,7 @@ def _server_folder(patched: Patched, package: LivePackage) -> str:
     return launch.absolute(startup.workdir) if startup.entry else launch.workdir
 
 
-def _is_unpatched(patched: Patched, files: FileView, folder: str, target: Target) -> bool:
+def _is_unpatched(patched: PatchedImage, files: FileView, folder: str, target: Target) -> bool:
     """Whether the copy of a patched file in `folder` differs from it, and is not patched too."""
     path = real_path(files, posixpath.join(folder, target.name))
     if path in patched.files.changes or kind_at(files, target.path) is Kind.FOLDER:

@@ -6,20 +6,20 @@ from collections.abc import Iterator
 
 from topstitch.edits.outcome import Target
 from topstitch.files.view import Kind, kind_at, real_path
-from topstitch.plan.patching import Patched
+from topstitch.plan.patching import PatchedImage
 from topstitch.python_env.import_path import ImportPath, import_path
 from topstitch.python_env.locate import SITE_FOLDER_NAMES, imported_in_its_place
 from topstitch.results.findings import Finding, FindingKind, Severity
 
 
-def shadowing_finding(patched: Patched, target: Target) -> Finding | None:
+def shadowing_finding(patched: PatchedImage, target: Target) -> Finding | None:
     """A finding if Python imports something else in place of a patched file."""
     for severity, message in _rivals(patched, target):
         return Finding(severity, FindingKind.SHADOWED, target.path, None, message)
     return None
 
 
-def _rivals(patched: Patched, target: Target) -> Iterator[tuple[Severity, str]]:
+def _rivals(patched: PatchedImage, target: Target) -> Iterator[tuple[Severity, str]]:
     """A severity and a message for each way in which a patched file is shadowed."""
     python, path = patched.prepared.python, target.path
     is_by_path = target.name.startswith("/")
@@ -50,7 +50,7 @@ def _is_in_site(path: str) -> bool:
     return any(folder in SITE_FOLDER_NAMES for folder in path.split("/"))
 
 
-def _earlier_module(patched: Patched, path: str) -> str | None:
+def _earlier_module(patched: PatchedImage, path: str) -> str | None:
     """The module that shadows an existing top-level module, from earlier on sys.path.
 
     Only the folders that the image's config names can come earlier, so only they are searched.
@@ -63,7 +63,7 @@ def _earlier_module(patched: Patched, path: str) -> str | None:
     return _first_of(patched, earlier, name.removesuffix(".py"), name)
 
 
-def _earlier_entry(patched: Patched, path: str) -> str | None:
+def _earlier_entry(patched: PatchedImage, path: str) -> str | None:
     """The module or package that shadows a newly added file, from earlier on sys.path.
 
     All layers were read to see that the file is new, so all of sys.path is known.
@@ -89,7 +89,7 @@ def _earlier_entry(patched: Patched, path: str) -> str | None:
     return _first_of(patched, earlier, top, relative)
 
 
-def _first_of(patched: Patched, folders: list[str], top: str, relative: str) -> str | None:
+def _first_of(patched: PatchedImage, folders: list[str], top: str, relative: str) -> str | None:
     """The first module or package named `top` in these folders.
 
     None if a patch also writes the file `relative` in the folder where it is found.

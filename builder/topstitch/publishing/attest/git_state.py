@@ -6,7 +6,7 @@ from pathlib import Path
 
 from topstitch.errors import OutsideError
 from topstitch.git import GitMissingError, run_git
-from topstitch.publishing.attest.release import Source
+from topstitch.publishing.attest.release import GitSource
 from topstitch.secrets import public_remote
 
 # How many fields come before the path, in each kind of line of `git status --porcelain=v2`.
@@ -23,7 +23,7 @@ class GitState:
     changed: tuple[Path, ...]  # Untracked files too.
     ignored: tuple[Path, ...]
 
-    def source(self, recipe: Path, inputs: Sequence[Path], outputs: Sequence[Path]) -> Source:
+    def source(self, recipe: Path, inputs: Sequence[Path], outputs: Sequence[Path]) -> GitSource:
         """Describe where a recipe is in Git, and whether the tree is dirty.
 
         Changes to `outputs` do not make it dirty. A recipe or input that Git ignores does.
@@ -32,7 +32,7 @@ class GitState:
         changed = any(not _lies_in(path, written) for path in self.changed)
         uncommitted = any(_lies_in(path.resolve(), self.ignored) for path in (recipe, *inputs))
         path = recipe.resolve().relative_to(self.root).as_posix()
-        return Source(self.commit, changed or uncommitted or not self.commit, path, self.remote)
+        return GitSource(self.commit, changed or uncommitted or not self.commit, path, self.remote)
 
 
 def repository_root(file: Path) -> Path | None:

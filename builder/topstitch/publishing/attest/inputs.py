@@ -9,7 +9,7 @@ from topstitch.errors import OutsideError
 from topstitch.oci.reference import LayoutReference
 from topstitch.progress import Progress
 from topstitch.publishing.attest.git_state import GitState, read_git_state, repository_root
-from topstitch.publishing.attest.release import HashedFile, Source
+from topstitch.publishing.attest.release import GitSource, HashedFile
 from topstitch.recipe.local_files import list_files
 from topstitch.recipe.patch import Patch
 from topstitch.recipe.recipe import Recipe
@@ -21,7 +21,7 @@ class Inputs:
 
     recipe: HashedFile
     patches: Mapping[str, tuple[HashedFile, ...]]
-    source: Source | None
+    source: GitSource | None
     # The files that the recipe extends and those of its `run` steps, each with its role.
     recipe_files: tuple[tuple[str, HashedFile], ...] = ()
 

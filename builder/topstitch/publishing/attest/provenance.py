@@ -14,7 +14,7 @@ from topstitch.publishing.attest.attestation import (
     fingerprint,
     statement,
 )
-from topstitch.publishing.attest.release import CarriedPatch, HashedFile, Release, Source
+from topstitch.publishing.attest.release import CarriedPatch, GitSource, HashedFile, Release
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Provenance:
     """The facts that `inspect` shows from a provenance document."""
 
     published: str
-    source: Source | None
+    source: GitSource | None
     summaries: dict[str, str]  # By the patch's name, as are the hashes.
     hashes: dict[str, str]
     wheels: tuple[HashedFile, ...]
@@ -31,7 +31,7 @@ class Provenance:
 
 def write_provenance(
     release: Release,
-    source: Source | None,
+    source: GitSource | None,
     time: str,
     recipe_files: Sequence[tuple[str, HashedFile]] = (),
 ) -> Attestation:

@@ -30,7 +30,7 @@ _CREATED = "org.opencontainers.image.created"
 
 
 @dataclass(frozen=True)
-class Attached:
+class AttachedDocument:
     """An attestation that is attached to an image, as its annotations describe it."""
 
     kind: AttestationKind
@@ -46,7 +46,7 @@ class Referrers:
         self._store = LayoutReferrers(store.folder, subject) if isinstance(store, Layout) else store
         self._subject = subject
 
-    def attached(self) -> list[Attached]:
+    def attached(self) -> list[AttachedDocument]:
         """The image's attestations, newest first. What other tools attached is left out."""
         found = []
         for entry in self._store.referrers(self._subject.digest):
@@ -55,7 +55,7 @@ class Referrers:
             notes = entry.get("annotations") or self._annotations(digest)
             if notes.get(_KIND) in list(AttestationKind):
                 marks = (str(notes.get(name, "")) for name in (_FINGERPRINT, _CREATED))
-                found.append(Attached(AttestationKind(notes[_KIND]), digest, *marks))
+                found.append(AttachedDocument(AttestationKind(notes[_KIND]), digest, *marks))
         return sorted(found, key=lambda each: each.created, reverse=True)
 
     def upload(self, attestations: Sequence[Attestation], time: str) -> list[Manifest]:
@@ -76,7 +76,7 @@ class Referrers:
         if manifests:
             self._store.put_referrers(manifests)
 
-    def read(self, attached: Attached) -> Json:
+    def read(self, attached: AttachedDocument) -> Json:
         """Fetch an attestation's document, and check that it is about this image.
 
         Raises KeyError, TypeError or ValueError for a document of another shape.
@@ -89,7 +89,7 @@ class Referrers:
             raise OutsideError("it speaks of another image")
         return document
 
-    def _says_already(self, attached: Sequence[Attached], new: Attestation) -> bool:
+    def _says_already(self, attached: Sequence[AttachedDocument], new: Attestation) -> bool:
         """Whether a stored attestation makes the new one redundant.
 
         It does if it has the same fingerprint, or records tests while the new one says untested.

@@ -49,7 +49,7 @@ class Release:
 
 
 @dataclass(frozen=True)
-class Source:
+class GitSource:
     """Where in Git the recipe was when the image was first published."""
 
     commit: str | None  # None before the repository's first commit.

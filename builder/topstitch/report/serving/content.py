@@ -19,7 +19,7 @@ from topstitch.serving.checks.findings import CheckResult
 from topstitch.serving.checks.traits import TraitChange
 from topstitch.serving.comparison import Comparison, Quality
 from topstitch.serving.load.figures import Point
-from topstitch.serving.load.speed import Change
+from topstitch.serving.load.speed import FigureChange
 from topstitch.serving.load.workload import Workload
 from topstitch.serving.measurement import Measurement
 from topstitch.serving.operating_point import Sweep
@@ -147,7 +147,7 @@ def _speed_sections(comparison: Comparison) -> Iterator[PageSection]:
             yield PageSection(side.name, _load_table(side.points))
 
 
-def _change(change: Change | None) -> list[str]:
+def _change(change: FigureChange | None) -> list[str]:
     if change is None:
         return [UNKNOWN] * 3
     noise = change.noise

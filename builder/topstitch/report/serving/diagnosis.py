@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 from topstitch.diagnosing.result import Diagnosis
-from topstitch.diagnosing.sampling import RATE, Function
+from topstitch.diagnosing.sampling import RATE, SampledFunction
 from topstitch.diagnosing.threads import ThreadProfile
 from topstitch.report.authoring import written_text
 from topstitch.report.serving.flame_graph import flames
@@ -43,7 +43,7 @@ def speedscope_json(diagnosis: Diagnosis) -> dict[str, object]:
 
     The file that py-spy wrote is not passed on, since it holds command lines.
     """
-    indexes: dict[Function, int] = {}
+    indexes: dict[SampledFunction, int] = {}
     profiles = [
         {
             "type": "sampled",

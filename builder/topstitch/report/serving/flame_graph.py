@@ -3,14 +3,14 @@
 import zlib
 from collections import Counter, defaultdict
 
-from topstitch.diagnosing.sampling import Function
+from topstitch.diagnosing.sampling import SampledFunction
 from topstitch.report.serving.page import Flame
 
 # Narrower boxes could be neither read nor pointed at.
 _NARROWEST = 0.003
 
 
-def flames(stacks: Counter[tuple[Function, ...]]) -> list[Flame]:
+def flames(stacks: Counter[tuple[SampledFunction, ...]]) -> list[Flame]:
     """Return the boxes of the stacks' flame graph. Functions of one file share a colour."""
     boxes, total = [], stacks.total()
     pending = [(0, 0, list(stacks))]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from topstitch.report.serving.page import number
 from topstitch.serving.comparison import Comparison
 from topstitch.serving.load.noise import MOST_REPEATS, Noise
-from topstitch.serving.load.speed import Change
+from topstitch.serving.load.speed import FigureChange
 from topstitch.serving.operating_point import Recommendation, Sweep
 
 _INCOMPLETE = "Incomplete: the run ended early, so there is no verdict."
@@ -63,7 +63,7 @@ def sweep_headline(sweep: Sweep) -> str:
     return " ".join([*sentences, *(f"The replica {r.url} is slow." for r in replicas if r.lags)])
 
 
-def _change_at(concurrency: int, change: Change) -> str:
+def _change_at(concurrency: int, change: FigureChange) -> str:
     """Describe the change of throughput at one concurrency, with its range of noise."""
     noise, figure = change.noise, f"{change.percent:+z.0f}% at {concurrency}"
     spread = f"{noise.low:+z.0f}% to {noise.high:+z.0f}%"

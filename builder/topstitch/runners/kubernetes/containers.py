@@ -13,7 +13,7 @@ from topstitch.container import (
     CannotRunError,
     CannotStartError,
     ContainerSpec,
-    Executed,
+    ExecResult,
     Placement,
 )
 from topstitch.progress import Progress
@@ -158,7 +158,7 @@ class JobContainer:
             path = f"pods/{self._pod.name}/log"
             yield from self._cluster.stream(path, container=CONTAINER, follow="true")
 
-    def execute(self, command: Sequence[str]) -> Executed:
+    def execute(self, command: Sequence[str]) -> ExecResult:
         return execute(self._cluster, self._look().name, command)
 
     @contextmanager

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import aiohttp
 
-from topstitch.container import CannotRunError, Executed
+from topstitch.container import CannotRunError, ExecResult
 from topstitch.runners.kubernetes.client import ROLE_REMEDY, Cluster
 from topstitch.runners.kubernetes.pod_spec import CONTAINER
 
@@ -18,7 +18,7 @@ _HEARTBEAT_SECONDS = 40
 _REMEDY = "Check that `kubectl exec` works."
 
 
-def execute(cluster: Cluster, pod: str, command: Sequence[str]) -> Executed:
+def execute(cluster: Cluster, pod: str, command: Sequence[str]) -> ExecResult:
     url = cluster.url(
         f"pods/{pod}/exec", container=CONTAINER, command=command, stdout="true", stderr="true"
     )
@@ -29,7 +29,7 @@ def execute(cluster: Cluster, pod: str, command: Sequence[str]) -> Executed:
         raise _failure(f"it answered {error.status}", remedy) from error
     except (aiohttp.ClientError, OSError) as error:
         raise _failure(str(error) or "it did not answer in time", _REMEDY) from error
-    return Executed(_exit_code(channels[_STATUS]), channels[_STDOUT], channels[_STDERR])
+    return ExecResult(_exit_code(channels[_STATUS]), channels[_STDOUT], channels[_STDERR])
 
 
 async def _read_channels(cluster: Cluster, url: str) -> dict[int, bytes]:

@@ -17,7 +17,7 @@ from topstitch.container import (
     CannotRunError,
     CannotStartError,
     ContainerSpec,
-    Executed,
+    ExecResult,
     Placement,
 )
 from topstitch.errors import OutsideError
@@ -27,7 +27,7 @@ from topstitch.runners.streamed.namespace import Namespace, find_program
 from topstitch.runners.streamed.network import SLIRP, connected, relayed, write_network_files
 from topstitch.runners.streamed.output import Output
 from topstitch.runners.streamed.runtime_config import ROOT, USE_DOCKER, runtime_config
-from topstitch.runners.streamed.users import User, resolve_user
+from topstitch.runners.streamed.users import ContainerUser, resolve_user
 from topstitch.runners.streamed.workspace import Workspace
 
 _TOP, _WORK = "top", "work"
@@ -164,7 +164,7 @@ class StreamedContainer:
     def follow(self, stderr: bool) -> Iterator[bytes]:
         return self._output.follow(stderr)
 
-    def execute(self, command: Sequence[str]) -> Executed:
+    def execute(self, command: Sequence[str]) -> ExecResult:
         # runc would read the container's config.json, which is gone since it held the secrets.
         spec = replace(self._spec, entrypoint=command, args=None, secrets={})
         arguments = (spec, self._image.config, self._user(), self._bundle)
@@ -175,7 +175,7 @@ class StreamedContainer:
         pipe = subprocess.PIPE
         with self._namespace.start(self._bundle, *words, stdout=pipe, stderr=pipe) as runc:
             stdout, stderr = runc.communicate()
-        return Executed(runc.returncode, stdout, stderr)
+        return ExecResult(runc.returncode, stdout, stderr)
 
     @contextmanager
     def reach(self) -> Iterator[str | None]:
@@ -186,7 +186,7 @@ class StreamedContainer:
         with relayed(self._namespace, pid, self._spec.port, self._spec.host_port) as url:
             yield url
 
-    def _user(self) -> User:
+    def _user(self) -> ContainerUser:
         """The container's user and groups as numbers. Raises if the namespace cannot map one."""
         try:
             named = self._spec.user or self._image.config.user

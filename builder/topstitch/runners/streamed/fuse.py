@@ -14,7 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from topstitch.errors import OutsideError
-from topstitch.runners.streamed.tree import Node, Tree
+from topstitch.runners.streamed.tree import FileTree, Node
 
 _REQUEST = struct.Struct("=IIQQ16x")  # Length, opcode, request ID, node.
 _REPLY = struct.Struct("=IiQ")  # Length, error, request ID.
@@ -37,7 +37,7 @@ _THREADS = 16
 class FuseServer:
     """Serves a Tree on a FUSE connection until it is unmounted, and then closes the connection."""
 
-    def __init__(self, connection: int, tree: Tree):
+    def __init__(self, connection: int, tree: FileTree):
         # The errors for which requests were answered with EIO.
         self.failures: list[Exception] = []
         self._connection, self._tree = connection, tree

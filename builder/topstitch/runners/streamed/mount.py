@@ -10,7 +10,7 @@ from topstitch.oci.image import Image
 from topstitch.runners.streamed.fetching import StreamedLayer
 from topstitch.runners.streamed.fuse import FuseServer
 from topstitch.runners.streamed.namespace import Namespace
-from topstitch.runners.streamed.tree import Tree
+from topstitch.runners.streamed.tree import FileTree
 
 # Gives an image's layers, newest first, with their listings at hand.
 OpenLayers = Callable[[Image], Sequence[StreamedLayer]]
@@ -19,7 +19,7 @@ OpenLayers = Callable[[Image], Sequence[StreamedLayer]]
 class ImageMount:
     """An image mounted through FUSE. Its containers share the kernel's cache of its files."""
 
-    def __init__(self, image: Image, tree: Tree, folder: Path, namespace: Namespace):
+    def __init__(self, image: Image, tree: FileTree, folder: Path, namespace: Namespace):
         self.config, self.tree, self.folder = image.config, tree, folder
         folder.mkdir(exist_ok=True)
         self.server = FuseServer(namespace.mount_fuse(folder), tree)
@@ -43,7 +43,7 @@ class StagedMount:
             if self.mounted is None:
                 layers = self._open_layers(self._image)
                 _require_loadable(layers)
-                tree = Tree(layers)
+                tree = FileTree(layers)
                 self.mounted = ImageMount(self._image, tree, self._folder, self._namespace)
             return self.mounted
 

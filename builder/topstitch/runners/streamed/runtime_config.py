@@ -9,7 +9,7 @@ from topstitch.oci.config import Config
 from topstitch.oci.manifest import Json
 from topstitch.runners.streamed.host_access import bind, device_rules, host_mounts
 from topstitch.runners.streamed.seccomp import seccomp_profile
-from topstitch.runners.streamed.users import User
+from topstitch.runners.streamed.users import ContainerUser
 
 ROOT = "root"
 NETWORK_NAMESPACE = "net"
@@ -35,7 +35,13 @@ USE_DOCKER = "use --runner docker"
 
 
 def runtime_config(
-    spec: ContainerSpec, image: Config, user: User, bundle: Path, *, online: bool, rootless: bool
+    spec: ContainerSpec,
+    image: Config,
+    user: ContainerUser,
+    bundle: Path,
+    *,
+    online: bool,
+    rootless: bool,
 ) -> Json:
     """Build the config.json for a container.
 
@@ -67,7 +73,7 @@ def runtime_config(
     }
 
 
-def _process(spec: ContainerSpec, image: Config, user: User, hostname: str) -> Json:
+def _process(spec: ContainerSpec, image: Config, user: ContainerUser, hostname: str) -> Json:
     """The config's `process` section. Raises for privileges that this runner cannot give."""
     if spec.privileged or "ALL" in spec.cap_add:
         raise CannotRunError(f"the streamed runner starts no privileged container; {USE_DOCKER}")

@@ -55,7 +55,7 @@ class Node:
         }
 
 
-class Tree:
+class FileTree:
     """An image's merged files, from layers given newest first. Several threads may use it."""
 
     def __init__(self, layers: Sequence[StreamedLayer]):

@@ -1,4 +1,4 @@
-"""An image's `User` as numbers, by its own /etc/passwd and /etc/group."""
+"""An image's `ContainerUser` as numbers, by its own /etc/passwd and /etc/group."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,13 +8,13 @@ from topstitch.files.view import FileView, read_file
 
 
 @dataclass(frozen=True)
-class User:
+class ContainerUser:
     uid: int
     gid: int
     groups: tuple[int, ...]
 
 
-def resolve_user(files: FileView, user: str, more_groups: Sequence[str]) -> User:
+def resolve_user(files: FileView, user: str, more_groups: Sequence[str]) -> ContainerUser:
     """Resolve `USER[:GROUP]` and further groups to numbers, with the image's own files.
 
     As in Docker, a user who is given with a group gets none of their other groups.
@@ -39,7 +39,7 @@ def resolve_user(files: FileView, user: str, more_groups: Sequence[str]) -> User
         gid = gid_of(group)
     elif account:
         joined = [int(row[2]) for row in groups if account[0] in row[3].split(",")]
-    return User(uid, gid, tuple(dict.fromkeys([gid, *joined, *map(gid_of, more_groups)])))
+    return ContainerUser(uid, gid, tuple(dict.fromkeys([gid, *joined, *map(gid_of, more_groups)])))
 
 
 def _rows(files: FileView, path: str) -> list[list[str]]:

@@ -29,7 +29,7 @@ class _Stretch(NamedTuple):
     end: int
 
 
-class _Change(NamedTuple):
+class _ScriptChange(NamedTuple):
     """Two scripts with at most a space between them."""
 
     before: str
@@ -57,7 +57,7 @@ def _is_salad(text: str) -> bool:
     return surplus + sum(change.is_inside_word for change in changes) >= _ODD_CHANGES
 
 
-def _changes(text: str) -> Iterator[_Change]:
+def _changes(text: str) -> Iterator[_ScriptChange]:
     """Yield each place where the script changes with at most a space in between."""
     for left, right in pairwise(_stretches(text)):
         gap = text[left.end : right.start]
@@ -68,7 +68,7 @@ def _changes(text: str) -> Iterator[_Change]:
             # Arabic and Hebrew attach articles and prepositions to the front of foreign words.
             is_prefix = left.script in ("ARABIC", "HEBREW") and left.end - left.start <= 3
             is_inside_word = not gap and is_spaced and not is_prefix
-            yield _Change(left.script, right.script, not gap, is_inside_word)
+            yield _ScriptChange(left.script, right.script, not gap, is_inside_word)
 
 
 def _stretches(text: str) -> Iterator[_Stretch]:

@@ -22,7 +22,7 @@ _WORD = re.compile(r"[A-Za-z0-9']+|\S")
 
 
 @dataclass(frozen=True)
-class Repeated:
+class RepeatedAnswers:
     """The answers to one request, sent several times."""
 
     wholes: list[Answer]
@@ -63,12 +63,12 @@ class Repeated:
         )
 
 
-async def ask_repeatedly(client: Client, request: Request) -> Repeated:
+async def ask_repeatedly(client: Client, request: Request) -> RepeatedAnswers:
     """Send a request non-streamed, streamed and non-streamed again.
 
     If the stream differs from the other answers, send it once more in each form.
     """
-    asked = Repeated([], [])
+    asked = RepeatedAnswers([], [])
     # The two streams are an odd number of requests apart, so that a balancer that alternates
     # between two replicas does not send both to the same one.
     for turns in ((False, True, False), (False, True)):
@@ -82,7 +82,7 @@ async def ask_repeatedly(client: Client, request: Request) -> Repeated:
     return asked
 
 
-def stream_agreement(prompts: Sequence[Repeated]) -> Trait:
+def stream_agreement(prompts: Sequence[RepeatedAnswers]) -> Trait:
     """Return the trait of streams matching whole answers, from the results for several prompts."""
     apart = [each for each in prompts if each.streams_stand_apart]
     damaged = [each for each in prompts if each.has_damaged_stream]

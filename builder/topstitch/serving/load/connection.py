@@ -53,7 +53,7 @@ class Sender:
 
     async def send(self, body: bytes) -> Answer:
         answer = Answer(time.perf_counter())
-        response = _Response(
+        response = _Exchange(
             b"%b%d\r\n\r\n%b" % (self._head, len(body), body), answer, self._stream
         )
         try:
@@ -71,7 +71,7 @@ class Sender:
             answer.error = self._endpoint.safe_error(answer.error)
         return answer
 
-    async def _connect(self, response: "_Response") -> None:
+    async def _connect(self, response: "_Exchange") -> None:
         """Try the host's addresses in order. One that fails goes to the back for later requests."""
         connect, addresses = asyncio.get_running_loop().create_connection, self._addresses
         name = self._host if self._tls else None
@@ -87,7 +87,7 @@ class Sender:
                 self._addresses = sorted(self._addresses, key=address.__eq__)
 
 
-class _Response(asyncio.Protocol):
+class _Exchange(asyncio.Protocol):
     """Writes a request and fills in its answer. The parser calls the `on_` methods."""
 
     def __init__(self, request: bytes, answer: Answer, stream: bool):

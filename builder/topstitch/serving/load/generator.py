@@ -21,7 +21,7 @@ from topstitch.serving.client.optional_fields import may_be_refusal
 from topstitch.serving.load.figures import BUSY_GENERATOR, percentile
 from topstitch.serving.load.pool import WorkerPool, divide
 from topstitch.serving.load.samples import Reading, Run
-from topstitch.serving.load.worker import PREFIX, EndpointShare, Share
+from topstitch.serving.load.worker import PREFIX, EndpointShare, WorkerShare
 from topstitch.serving.load.workload import Workload
 
 _SPARE_FILES = 256
@@ -156,7 +156,9 @@ class _Generator:
             for index, client in clients
         )
         origin = time.perf_counter()
-        shares = divide(Share(parts, workload.stream, workload.output_tokens, origin), workers)
+        shares = divide(
+            WorkerShare(parts, workload.stream, workload.output_tokens, origin), workers
+        )
         readings: list[Reading] = []
         watched = clients if repeat else []
         watchers = [asyncio.create_task(_watch_engine(*each, origin, readings)) for each in watched]

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from topstitch.errors import OutsideError
-from topstitch.serving.load.worker import EndpointShare, Share, ShareResult
+from topstitch.serving.load.worker import EndpointShare, ShareResult, WorkerShare
 
 # Not `multiprocessing`, which would run the script of a Python caller again in each process.
 _COMMAND = (sys.executable, "-P", "-c", "from topstitch.serving.load.worker import main; main()")
@@ -35,7 +35,7 @@ class WorkerPool:
         for process in self._processes[known:]:
             await _receive(process)
 
-    async def run(self, shares: Sequence[Share]) -> list[ShareResult]:
+    async def run(self, shares: Sequence[WorkerShare]) -> list[ShareResult]:
         workers = self._processes[: len(shares)]
         for process, share in zip(workers, shares, strict=True):
             assert process.stdin
@@ -50,7 +50,7 @@ class WorkerPool:
             await process.communicate()
 
 
-def divide(whole: Share, workers: int) -> list[Share]:
+def divide(whole: WorkerShare, workers: int) -> list[WorkerShare]:
     """Split a run's streams among the workers, each stream with an even part of the requests."""
     dealt: list[list[EndpointShare]] = [[] for _ in range(workers)]
     offset = 0

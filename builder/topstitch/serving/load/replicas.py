@@ -11,20 +11,21 @@ _SLOW = 0.8
 
 
 @dataclass(frozen=True)
-class Replica:
+class ReplicaFigures:
     url: str
     points: tuple[Point, ...]
     # For each concurrency at which it lags: its throughput as a share of the fastest replica's.
     lags: dict[int, float]
 
 
-def replicas_of(urls: Sequence[str], runs: Sequence[Run]) -> tuple[Replica, ...]:
+def replicas_of(urls: Sequence[str], runs: Sequence[Run]) -> tuple[ReplicaFigures, ...]:
     """Compute each replica's own figures. Return nothing for a single server."""
     if len(urls) < 2:
         return ()
     everyone = [points_of([_share(run, index) for run in runs]) for index in range(len(urls))]
     return tuple(
-        Replica(url, own, _lags(own, everyone)) for url, own in zip(urls, everyone, strict=True)
+        ReplicaFigures(url, own, _lags(own, everyone))
+        for url, own in zip(urls, everyone, strict=True)
     )
 
 

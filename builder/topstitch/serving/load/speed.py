@@ -7,7 +7,7 @@ from topstitch.serving.load.noise import Noise, noise_of
 
 
 @dataclass(frozen=True)
-class Change:
+class FigureChange:
     """The change of one figure, in percent.
 
     `low` and `high` come from the least and most favourable pairs of repeats.
@@ -25,10 +25,10 @@ class Speed:
 
     baseline: Point
     candidate: Point
-    changes: dict[str, Change]  # By figure; empty where either point is invalid.
+    changes: dict[str, FigureChange]  # By figure; empty where either point is invalid.
 
     @property
-    def throughput(self) -> Change | None:
+    def throughput(self) -> FigureChange | None:
         return self.changes.get("output_tokens_per_s")
 
 
@@ -42,5 +42,5 @@ def speed_of(baseline: Point, candidate: Point) -> Speed:
         if baseline.is_valid and candidate.is_valid and all(old + new):
             ratios = new[0] / old[0], min(new) / max(old), max(new) / min(old)
             percent, low, high = (100 * (ratio - 1) for ratio in ratios)
-            changes[name] = Change(percent, low, high, noise_of(old[1:], new[1:]))
+            changes[name] = FigureChange(percent, low, high, noise_of(old[1:], new[1:]))
     return Speed(baseline, candidate, changes)

@@ -39,7 +39,7 @@ class EndpointShare:
 
 
 @dataclass(frozen=True)
-class Share:
+class WorkerShare:
     """One worker's part of a run."""
 
     parts: tuple[EndpointShare, ...]
@@ -60,7 +60,7 @@ class ShareResult:
 class _EndpointLoad:
     """The requests for one endpoint, which its streams take in turn."""
 
-    def __init__(self, part: EndpointShare, share: Share):
+    def __init__(self, part: EndpointShare, share: WorkerShare):
         self.part, self._share = part, share
         self.samples: list[Sample] = []
         self._sender = Sender(part.endpoint, share.stream)
@@ -82,7 +82,7 @@ class _EndpointLoad:
             self.samples.append(_sample(self.part.index, answer, self._share))
 
 
-async def _run(share: Share) -> ShareResult:
+async def _run(share: WorkerShare) -> ShareResult:
     loads = [_EndpointLoad(part, share) for part in share.parts]
     delays: list[float] = []
     watcher = asyncio.create_task(_watch_delays(delays))
@@ -118,7 +118,7 @@ def _stalled_seconds() -> float:
     return 0
 
 
-def _sample(endpoint: int, answer: Answer, share: Share) -> Sample:
+def _sample(endpoint: int, answer: Answer, share: WorkerShare) -> Sample:
     error, wanted, origin = answer.error, share.output_tokens, share.origin
     if error is None and answer.output_tokens is None:
         error = "the server gave no token usage"

@@ -9,7 +9,7 @@ from topstitch.plan.findings.python.analyser import Diagnostic
 from topstitch.plan.findings.python.launches import bad_launches
 from topstitch.plan.findings.python.outline import absolute
 from topstitch.plan.findings.python.reach import (
-    Reach,
+    Reachability,
     asks_for_a_version,
     expects_import_error,
     is_under_version_test,
@@ -17,7 +17,7 @@ from topstitch.plan.findings.python.reach import (
 from topstitch.plan.findings.python.returns import bad_unpackings
 from topstitch.plan.findings.python.side import Side
 from topstitch.plan.findings.python.undefined import undefined_lazy_imports
-from topstitch.plan.findings.python.verdicts import Fault, Unseen, Verdicts, is_about_a_name
+from topstitch.plan.findings.python.verdicts import Confirmed, Undecided, Verdicts, is_about_a_name
 from topstitch.results.findings import Finding, FindingKind
 
 _ANY_EXCEPTION = ("", "Exception", "BaseException")
@@ -59,20 +59,20 @@ def compare(
         after.definitions.modules.require_all_layers()
 
     fit, sources = PythonFit(), after.definitions.sources
-    versioned = Reach(sources, is_under_version_test)
-    caught = Reach(sources, expects_import_error, covers_functions=False)
+    versioned = Reachability(sources, is_under_version_test)
+    caught = Reachability(sources, expects_import_error, covers_functions=False)
     reported = set()
     for said in new:
         path = after.subjects[said.file].module.path or ""
         verdict = None if _is_unused_fallback(after, said, now, verdicts) else verdicts.on(said)
         reaches = [versioned, caught] if said.kind is FindingKind.UNRESOLVED_IMPORT else [versioned]
-        if isinstance(verdict, Fault) and _may_never_run(after, said, verdict, reaches):
-            verdict = Unseen(f"line {said.line}, which may not run here: {verdict.message}")
+        if isinstance(verdict, Confirmed) and _may_never_run(after, said, verdict, reaches):
+            verdict = Undecided(f"line {said.line}, which may not run here: {verdict.message}")
         # ty and a check of our own may both report one name.
         place = path, said.line, said.kind, *said.names[-1:]
         if verdict is None or (said.severity and place in reported):
             continue
-        if isinstance(verdict, Unseen):
+        if isinstance(verdict, Undecided):
             fit.not_judged.append((path, verdict.what))
         else:
             reported.add(place)
@@ -152,10 +152,12 @@ def _is_unused_fallback(
     if tried is None:
         return False
     first = [each for each in everything if each.file == said.file and each.line in tried]
-    return not any(isinstance(verdicts.on(each), Fault) for each in first)
+    return not any(isinstance(verdicts.on(each), Confirmed) for each in first)
 
 
-def _may_never_run(side: Side, said: Diagnostic, fault: Fault, reaches: list[Reach]) -> bool:
+def _may_never_run(
+    side: Side, said: Diagnostic, fault: Confirmed, reaches: list[Reachability]
+) -> bool:
     """Whether the faulty code runs only with another version of a package, or an optional one."""
     if said.kind in (FindingKind.SYNTAX, FindingKind.UNRESOLVED_NAME):
         return False

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from topstitch.plan.findings.python.modules import Module
-from topstitch.plan.findings.python.outline import Outline, SourceSection
+from topstitch.plan.findings.python.outline import ModuleOutline, SourceSection
 
 # In characters, for one analysis. It is about a fifth of vLLM.
 MOST_EXCERPTS = 6 << 20
@@ -47,7 +47,7 @@ def excerpt_of(module: Module, sections: Sequence[SourceSection]) -> Module:
     return replace(module, excerpt="\n".join(lines) + "\n")
 
 
-def _statements(outline: Outline) -> list[list[SourceSection]]:
+def _statements(outline: ModuleOutline) -> list[list[SourceSection]]:
     """Group a module's sections into whole top-level statements."""
     statements: list[list[SourceSection]] = []
     for section in outline.sections:
@@ -58,7 +58,7 @@ def _statements(outline: Outline) -> list[list[SourceSection]]:
     return statements
 
 
-def _bound_by(statement: list[SourceSection], outline: Outline) -> Iterator[str]:
+def _bound_by(statement: list[SourceSection], outline: ModuleOutline) -> Iterator[str]:
     """The names that a top-level statement defines, imports or assigns."""
     if statement[0].name:
         yield statement[0].name

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from topstitch.plan.findings.python.lazy_names import lazy_names
 from topstitch.plan.findings.python.modules import Module
-from topstitch.plan.findings.python.outline import Outline, SourceSection
+from topstitch.plan.findings.python.outline import ModuleOutline, SourceSection
 from topstitch.plan.findings.python.signatures import Signature, return_shape
 
 
@@ -51,7 +51,7 @@ def changed_names(old: Module, new: Module) -> ChangedNames:
     )
 
 
-def _defined(outline: Outline, sections: Iterable[SourceSection]) -> set[tuple[str, str]]:
+def _defined(outline: ModuleOutline, sections: Iterable[SourceSection]) -> set[tuple[str, str]]:
     """The names that these sections define, as (class, name), with "" for the top level."""
     names: set[tuple[str, str]] = set()
     for section in sections:

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 from topstitch.files.view import FileView, Kind, kind_at, real_path
-from topstitch.plan.findings.python.outline import Outline, outline_of
-from topstitch.plan.findings.python.tree import Tree, tree_of
+from topstitch.plan.findings.python.outline import ModuleOutline, outline_of
+from topstitch.plan.findings.python.tree import SyntaxTree, tree_of
 from topstitch.python_env.site_hooks import SiteHooks
 
 # A listing keeps no larger file, so reading one would fetch its layer again.
@@ -49,11 +49,11 @@ class Module:
         return read_source(self.files, self.path) if self.path else ""
 
     @cached_property
-    def outline(self) -> Outline:
+    def outline(self) -> ModuleOutline:
         return outline_of(self.source, self.package)
 
     @cached_property
-    def tree(self) -> Tree:
+    def tree(self) -> SyntaxTree:
         return tree_of(self.source)
 
     @property

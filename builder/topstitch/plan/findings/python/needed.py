@@ -23,7 +23,7 @@ def needed_modules(
 ) -> dict[str, Module]:
     """The modules, by name, that ty must be given in order to check these sections."""
     texts = [section.text for section in sections]
-    search = _Search(modules, {name for text in texts for name in _ATTRIBUTE.findall(text)})
+    search = _ModuleSearch(modules, {name for text in texts for name in _ATTRIBUTE.findall(text)})
     search.add(module, [*texts, *(section.owner for section in sections)], 0)
     # An import is judged even if nothing uses it, and a star may bring any name.
     search.add_stars(module)
@@ -35,7 +35,7 @@ def follows_stars(module: Module) -> bool:
     return len(module.outline.imports.get("*", ())) <= _MOST_STARS
 
 
-class _Search:
+class _ModuleSearch:
     """A breadth-first search from dotted names to the modules that define them and their types."""
 
     def __init__(self, modules: Modules, attributes: set[str]):

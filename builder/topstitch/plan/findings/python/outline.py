@@ -25,7 +25,7 @@ _BRACKET_OR_COLON = re.compile(rf"[()\[\]{{}}:]|{_SHORT_STRING}")
 
 
 @dataclass(frozen=True)
-class Imported:
+class ImportSource:
     """The module, and for `from` imports the member, that an imported name comes from."""
 
     module: str  # Absolute.
@@ -65,7 +65,7 @@ class SourceSection:
                 yield from ((name.strip(), value) for name in names.split(","))
 
 
-class Outline:
+class ModuleOutline:
     """A module's sections, imports and definitions, read with regular expressions."""
 
     def __init__(self, source: str, package: str):
@@ -99,14 +99,14 @@ class Outline:
         return sections
 
     @cached_property
-    def imports(self) -> dict[str, list[Imported]]:
+    def imports(self) -> dict[str, list[ImportSource]]:
         """The module's imports, keyed by the name that each binds, or by `*` for a star import."""
         imports = defaultdict(list)
         for name, imported in self.imports_in(self._text):
             imports[name].append(imported)
         return dict(imports)
 
-    def imports_in(self, text: str) -> Iterator[tuple[str, Imported]]:
+    def imports_in(self, text: str) -> Iterator[tuple[str, ImportSource]]:
         """Each name that the imports in a text bind, with where it comes from."""
         text = text.replace("\\\n", " ")
         for found in _IMPORT.finditer(text):
@@ -117,12 +117,12 @@ class Outline:
             for item in listed.partition(";")[0].strip("() \t\n").split(","):
                 name, *alias = item.split() or [""]
                 if origin and name:
-                    yield (alias or [name])[-1], Imported(absolute(origin, self._package), name)
+                    yield (alias or [name])[-1], ImportSource(absolute(origin, self._package), name)
                 elif alias:
-                    yield alias[-1], Imported(name)
+                    yield alias[-1], ImportSource(name)
                 elif name:
                     top = name.partition(".")[0]
-                    yield top, Imported(top)
+                    yield top, ImportSource(top)
 
     @cached_property
     def definitions(self) -> dict[str, list[SourceSection]]:
@@ -161,14 +161,14 @@ class Outline:
                 members[owner].update(name for _, _, name in _HEADING.findall(section.text))
         return dict(members)
 
-    def sections_not_in(self, other: "Outline") -> list[SourceSection]:
+    def sections_not_in(self, other: "ModuleOutline") -> list[SourceSection]:
         """The sections that are new or changed, compared with another outline."""
         known = {(section.owner, section.text) for section in other.sections}
         return [section for section in self.sections if (section.owner, section.text) not in known]
 
 
 # Cached by content, since both sides of a change, and each attempt of a merge, share most files.
-outline_of = lru_cache(1 << 12)(Outline)
+outline_of = lru_cache(1 << 12)(ModuleOutline)
 
 
 def _without_prose(token: re.Match[str]) -> str:

@@ -16,8 +16,8 @@ from topstitch.plan.findings.python.lazy_names import lazy_names
 from topstitch.plan.findings.python.modules import Module, top_of
 from topstitch.plan.findings.python.needed import needed_modules
 from topstitch.plan.findings.python.outline import SourceSection, chains, has_word
-from topstitch.plan.findings.python.reach import Reach, imports_of
-from topstitch.plan.findings.python.scope import Scope
+from topstitch.plan.findings.python.reach import Reachability, imports_of
+from topstitch.plan.findings.python.scope import AnalysisScope
 from topstitch.plan.findings.python.side import Side, Subject
 from topstitch.plan.findings.python.sources import Sources
 from topstitch.plan.findings.python.verdicts import Verdicts
@@ -31,7 +31,7 @@ def changed_packages(image: PreparedImage, before: FileView, after: FileView) ->
     """The top-level packages whose Python the further layers of `after` change or remove."""
     if after is before:
         return set()
-    scopes = [Scope.of_image(image, files, files) for files in (before, after)]
+    scopes = [AnalysisScope.of_image(image, files, files) for files in (before, after)]
     was, now = (Sources(each.modules(each.after), ()) for each in scopes)
     written = _further_layers(before, after)
     folders = {folder for each in scopes for folder in each.hooks.folders}
@@ -48,8 +48,8 @@ def changed_packages(image: PreparedImage, before: FileView, after: FileView) ->
 
 def package_findings(image: PreparedImage, changed: set[str]) -> list[Finding]:
     """What is newly wrong in the users of these packages, in the finished image."""
-    scope = Scope.of_image(image, image.vendor_files, image.files)
-    old_modules = Scope.of_image(image, scope.before, scope.before).modules(scope.before)
+    scope = AnalysisScope.of_image(image, image.vendor_files, image.files)
+    old_modules = AnalysisScope.of_image(image, scope.before, scope.before).modules(scope.before)
     modules = scope.modules(scope.after)
     servers = _servers(image, scope)
     was, now = (Definitions(it, Sources(it, changed, servers)) for it in (old_modules, modules))
@@ -101,7 +101,7 @@ def _further_layers(before: FileView, after: FileView) -> FileView:
     return written
 
 
-def _servers(image: PreparedImage, scope: Scope) -> set[str]:
+def _servers(image: PreparedImage, scope: AnalysisScope) -> set[str]:
     """The packages of the server's own code, as far as the image tells."""
     entry = server_entry(image.files, image.image.config)
     modules, leading = scope.modules(scope.after), image.python.launch.leading_folders
@@ -170,7 +170,7 @@ class _Certainty:
     def __init__(self, definitions: Definitions, servers: set[str]):
         self._modules, self._sources = definitions.modules, definitions.sources
         self._servers = servers
-        self._on_demand = Reach(self._sources, self._is_on_demand)
+        self._on_demand = Reachability(self._sources, self._is_on_demand)
 
     def fails(self, user: Module, finding: Finding) -> bool:
         """Whether the server is sure to load the code that has this finding."""

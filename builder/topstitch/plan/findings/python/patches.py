@@ -18,30 +18,30 @@ from topstitch.plan.findings.python.modules import (
 from topstitch.plan.findings.python.needed import needed_modules
 from topstitch.plan.findings.python.operators import missing_operators
 from topstitch.plan.findings.python.overrides import broken_contracts
-from topstitch.plan.findings.python.scope import Scope
+from topstitch.plan.findings.python.scope import AnalysisScope
 from topstitch.plan.findings.python.side import Side, Subject
 from topstitch.plan.findings.python.sources import Sources
 from topstitch.plan.findings.python.undefined import undefined_members
-from topstitch.plan.findings.python.users import User, users_of
+from topstitch.plan.findings.python.users import DependentModule, users_of
 from topstitch.plan.findings.python.verdicts import Verdicts
-from topstitch.plan.patching import Patched
+from topstitch.plan.patching import PatchedImage
 
 
-def python_fit(patched: Patched, paths: Sequence[str]) -> PythonFit:
+def python_fit(patched: PatchedImage, paths: Sequence[str]) -> PythonFit:
     """Check the Python files that the patches write or remove, and the code that uses them.
 
     It starts on the top layers, and starts again on all layers if the answer depends on them.
     """
     try:
         try:
-            return _fit(Scope.of(patched, paths))
+            return _fit(AnalysisScope.of(patched, paths))
         except UnreadLayersError:
-            return _fit(Scope.of(patched, paths, all_layers=True))
+            return _fit(AnalysisScope.of(patched, paths, all_layers=True))
     except AnalyserError as error:
         return PythonFit([], [(path, f"its Python, because {error}") for path in paths])
 
 
-def _fit(scope: Scope) -> PythonFit:
+def _fit(scope: AnalysisScope) -> PythonFit:
     """Run every Python check on the changed files, within the layers of one scope."""
     old_modules, modules = scope.modules(scope.before), scope.modules(scope.after)
     pairs = [_pair(scope, old_modules, modules, path, at) for at, path in enumerate(scope.roots)]
@@ -81,7 +81,9 @@ def _fit(scope: Scope) -> PythonFit:
     return fit
 
 
-def _pair(scope: Scope, old: Modules, new: Modules, path: str, at: int) -> tuple[Module, Module]:
+def _pair(
+    scope: AnalysisScope, old: Modules, new: Modules, path: str, at: int
+) -> tuple[Module, Module]:
     """A changed file as a module, before and after. A file no import finds gets a dummy name."""
     name = dotted_name(path, scope.roots[path])
     found = [module for each in (old, new) if (module := each.find(name)) and module.path == path]
@@ -99,7 +101,7 @@ def _changes(old: Module, new: Module) -> ChangedNames:
     return changed_names(old, new) if new.path else ChangedNames(frozenset([""]))
 
 
-def _subject(module: Module, other: Module, users: list[User]) -> Subject:
+def _subject(module: Module, other: Module, users: list[DependentModule]) -> Subject:
     """A patched module on one side, with the sections that differ or that use a changed name."""
     using = {each for user in users if user.module.name == module.name for each in user.sections}
     differing = module.outline.sections_not_in(other.outline)
@@ -111,7 +113,7 @@ def _subject(module: Module, other: Module, users: list[User]) -> Subject:
 
 def _callers_in_bases(
     now: Definitions, pairs: list[tuple[Module, Module]], changes: Mapping[str, ChangedNames]
-) -> Iterator[User]:
+) -> Iterator[DependentModule]:
     """Base classes in other packages, such as a plug-in's host, that call a changed method."""
     for _, module in pairs:
         names = changes[module.name].of_classes
@@ -121,12 +123,12 @@ def _callers_in_bases(
                 own = (each for each in base.module.outline.sections if each.owner == base.name)
                 using = [each for each in own if any(call in each.text for call in calls)]
                 if using and base.module.top not in now.sources.tops:
-                    yield User(base.module, using, is_importer=True)
+                    yield DependentModule(base.module, using, is_importer=True)
 
 
 def _untouched(
     modules: Modules,
-    users: list[User],
+    users: list[DependentModule],
     changes: Mapping[str, ChangedNames],
     given: dict[str, Module],
 ) -> tuple[list[Subject], int]:

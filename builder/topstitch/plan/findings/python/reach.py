@@ -33,7 +33,7 @@ def expects_import_error(_: Module, around: Surroundings) -> bool:
     return around.is_caught("ImportError")
 
 
-class Reach:
+class Reachability:
     """Finds the code that cannot be reached without passing a place for which `test` holds."""
 
     def __init__(self, sources: Sources, test: Test, covers_functions: bool = True):

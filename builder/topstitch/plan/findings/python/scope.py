@@ -14,7 +14,7 @@ from typing import Self
 from topstitch.files.view import FileView, ancestors, real_path
 from topstitch.plan.findings.python.analyser import VERSIONS
 from topstitch.plan.findings.python.modules import Modules, dotted_name, top_of
-from topstitch.plan.patching import Patched, PreparedImage
+from topstitch.plan.patching import PatchedImage, PreparedImage
 from topstitch.python_env.bookkeeping import Owners
 from topstitch.python_env.early import first_sites
 from topstitch.python_env.import_path import ImportPath, is_package, site_folders
@@ -26,7 +26,7 @@ _VERSION = re.compile(r"/python(3\.\d+)t?/")
 
 
 @dataclass(frozen=True)
-class Scope:
+class AnalysisScope:
     """The files before and after a change, in the layers being analysed, with their sys.path."""
 
     before: FileView
@@ -39,7 +39,7 @@ class Scope:
     lacks_run_steps: bool
 
     @classmethod
-    def of(cls, patched: Patched, paths: Sequence[str], all_layers: bool = False) -> Self:
+    def of(cls, patched: PatchedImage, paths: Sequence[str], all_layers: bool = False) -> Self:
         """The scope for changed files: the top layers that patching read for them, or all."""
         befores, afters = (
             list(each.top_views()) for each in (patched.prepared.files, patched.files)
@@ -98,13 +98,13 @@ class Scope:
         return VERSIONS[-1] if self.whole is None or self.version else "3.9"
 
 
-def _names(patched: Patched) -> dict[str, str]:
+def _names(patched: PatchedImage) -> dict[str, str]:
     """Each patched file's path from its top-level package, keyed by its absolute path."""
     return {each.path: each.name for each in patched.targets if not each.name.startswith("/")}
 
 
 def _depth(
-    patched: Patched, views: list[FileView], owners: Owners, path: str, name: str | None
+    patched: PatchedImage, views: list[FileView], owners: Owners, path: str, name: str | None
 ) -> tuple[int, bool]:
     """The deepest layer that patching read for a file, and whether its package is whole by then."""
     files, last = patched.prepared.files, len(views) - 1

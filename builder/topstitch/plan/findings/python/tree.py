@@ -45,7 +45,7 @@ class Position:
         return values[0] if len(values) == uses == 1 else variable
 
 
-class Tree:
+class SyntaxTree:
     """A module's syntax tree. It is empty for source that does not parse, which ty reports."""
 
     def __init__(self, source: str):
@@ -88,7 +88,7 @@ class Tree:
 
 
 _LEAVES = (ast.Name, ast.Constant, ast.expr_context, ast.operator, ast.cmpop)
-tree_of = lru_cache(1 << 7)(Tree)
+tree_of = lru_cache(1 << 7)(SyntaxTree)
 
 
 def lines_of(node: ast.stmt) -> range:

@@ -12,7 +12,7 @@ from topstitch.plan.findings.python.sources import Sources
 
 
 @dataclass(frozen=True)
-class User:
+class DependentModule:
     """A module that uses a name which a patch changes."""
 
     module: Module
@@ -20,7 +20,7 @@ class User:
     is_importer: bool  # False if it only has an attribute of that name, which may be another's.
 
 
-def users_of(changes: Mapping[str, ChangedNames], sources: Sources) -> Iterator[User]:
+def users_of(changes: Mapping[str, ChangedNames], sources: Sources) -> Iterator[DependentModule]:
     """The users of each module's changed names, importers first."""
     words: dict[str, set[str]] = {}
     for module, names in changes.items():
@@ -32,7 +32,7 @@ def users_of(changes: Mapping[str, ChangedNames], sources: Sources) -> Iterator[
             words.setdefault(holder.name, set()).add(f".{name}")
     for user in (*sources.found(importers), *sources.found(words.keys() - importers)):
         if sections := _sections_using(user, words[user.name]):
-            yield User(user, sections, user.name in importers)
+            yield DependentModule(user, sections, user.name in importers)
 
 
 def may_import(user: Module, module: str) -> bool:

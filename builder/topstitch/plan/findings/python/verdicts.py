@@ -16,7 +16,7 @@ from topstitch.plan.findings.python.lazy_names import changes_table, has_getattr
 from topstitch.plan.findings.python.modules import Module, is_standard, top_of
 from topstitch.plan.findings.python.needed import follows_stars
 from topstitch.plan.findings.python.outline import absolute, has_word
-from topstitch.plan.findings.python.scope import Scope
+from topstitch.plan.findings.python.scope import AnalysisScope
 from topstitch.plan.findings.python.side import ONLY_FOR_TYPE_CHECKERS, Side
 from topstitch.plan.findings.python.sources import sets_from_outside
 from topstitch.plan.findings.python.tree import last_name
@@ -36,7 +36,7 @@ _ON_CLASS = re.compile(
 
 
 @dataclass(frozen=True)
-class Fault:
+class Confirmed:
     """The verdict that a diagnostic is a real problem, to be reported as a finding."""
 
     severity: Severity
@@ -44,13 +44,13 @@ class Fault:
 
 
 @dataclass(frozen=True)
-class Unseen:
+class Undecided:
     """The verdict that a diagnostic cannot be decided. `what` is listed as not judged."""
 
     what: str
 
 
-Verdict = Fault | Unseen | None
+Verdict = Confirmed | Undecided | None
 
 
 def is_about_a_name(said: Diagnostic) -> bool:
@@ -64,7 +64,11 @@ class Verdicts:
     """Decides on ty's diagnostics, by looking in the image for what ty calls missing."""
 
     def __init__(
-        self, scope: Scope, side: Side, changes: Mapping[str, ChangedNames], tops: frozenset[str]
+        self,
+        scope: AnalysisScope,
+        side: Side,
+        changes: Mapping[str, ChangedNames],
+        tops: frozenset[str],
     ):
         """`changes` has an entry for each patched module, and `tops` the changed packages."""
         self._scope, self._side, self._changes, self._tops = scope, side, changes, tops
@@ -77,20 +81,20 @@ class Verdicts:
         module = self._definitions.whole(self._side.subjects[said.file].module)
         message = said.message[:1].lower() + said.message[1:]
         if said.severity:
-            return Fault(said.severity, said.message)
+            return Confirmed(said.severity, said.message)
         if said.rule == "import-not-found":
             is_loose = "`." in said.message and not module.package
             return None if is_loose else self._missing_module(said, module)
         if said.kind is FindingKind.UNRESOLVED_NAME:
             if self._is_open(module):
-                return Unseen(f"`{said.names[0]}`, which may be defined at run time")
+                return Undecided(f"`{said.names[0]}`, which may be defined at run time")
             how = said.notes if said.notes == ONLY_FOR_TYPE_CHECKERS else "not defined"
-            return Fault(Severity.ERROR, f"`{said.names[0]}` is {how}")
+            return Confirmed(Severity.ERROR, f"`{said.names[0]}` is {how}")
         if said.kind is FindingKind.BAD_CALL:
             severity = call_severity(self._side, said)
-            return Fault(severity, message) if severity else None
+            return Confirmed(severity, message) if severity else None
         if said.kind is FindingKind.SYNTAX:
-            return Fault(Severity.ERROR, message)
+            return Confirmed(Severity.ERROR, message)
         if found := _ON_MODULE.match(said.message):
             return self._missing_member(found[1] or found[4], found[2] or found[3])
         # With that comment, its authors say that the object has more than its declared class.
@@ -109,22 +113,24 @@ class Verdicts:
             # Setuptools brings distutils back, and other packages do the same for other modules.
             is_sure = self._scope.knows_sys_path and top != "distutils" and "._" not in f".{name}"
             severity = Severity.ERROR if is_sure and not self._is_installed(top) else None
-            return Fault(severity or Severity.WARNING, f"{lacks} in Python {self._scope.version}")
+            return Confirmed(
+                severity or Severity.WARNING, f"{lacks} in Python {self._scope.version}"
+            )
         parts = name.split(".")
         above = (self._modules.find(".".join(parts[:end])) for end in range(1, len(parts)))
         parents = list(filter(None, above))
         if top not in self._tops and not any(parent.path for parent in parents):
             if self._scope.lacks_run_steps:
-                return Unseen(f"`{top}`, which a `run` step may install")
+                return Undecided(f"`{top}`, which a `run` step may install")
             if not self._scope.knows_sys_path or "sys.path" in importer.source:
-                return Unseen(f"`{top}`, since `sys.path` is not known in full")
+                return Undecided(f"`{top}`, since `sys.path` is not known in full")
             if self._side.around(said).is_conditional or self._base_imports(top):
-                return Unseen(f"`{top}`, not in the image but seemingly optional")
+                return Undecided(f"`{top}`, not in the image but seemingly optional")
         elif parents and (parents[-1].is_compiled or _FINDS_MODULES.search(parents[-1].source)):
-            return Unseen(f"`{name}`, which {parents[-1].name} may provide as it runs")
+            return Undecided(f"`{name}`, which {parents[-1].name} may provide as it runs")
         elif self._sources.matching(name, rf"""modules\[["']{re.escape(name)}["']\] *="""):
-            return Unseen(f"`{name}`, which is put into `sys.modules` at run time")
-        return Fault(Severity.ERROR, lacks)
+            return Undecided(f"`{name}`, which is put into `sys.modules` at run time")
+        return Confirmed(Severity.ERROR, lacks)
 
     def _missing_member(self, name: str, member: str) -> Verdict:
         """The verdict on a name that ty could not find in the module `name`."""
@@ -132,7 +138,7 @@ class Verdicts:
         if is_standard(name):
             if member.startswith("_"):  # ty's stubs leave private names out.
                 return None
-            return Fault(Severity.ERROR, f"{lacks} in Python {self._scope.version}")
+            return Confirmed(Severity.ERROR, f"{lacks} in Python {self._scope.version}")
         module = self._side.given.get(name)
         if module is None or self._modules.find(f"{name}.{member}") or member.startswith("__"):
             return None
@@ -151,10 +157,10 @@ class Verdicts:
         if is_open and module.top not in self._tops and self._base_uses(module, member):
             return None
         if is_open or is_added or self._is_assigned(member):
-            return Unseen(f"`{name}.{member}`, which may be defined at run time")
+            return Undecided(f"`{name}.{member}`, which may be defined at run time")
         if has_getattr(module) and not lazy:
-            return Fault(Severity.WARNING, f"{lacks}, unless its `__getattr__` makes one up")
-        return Fault(Severity.ERROR, lacks)
+            return Confirmed(Severity.WARNING, f"{lacks}, unless its `__getattr__` makes one up")
+        return Confirmed(Severity.ERROR, lacks)
 
     def _missing_attribute(self, said: Diagnostic, kind: str, member: str, user: Module) -> Verdict:
         """The verdict on an attribute that ty could not find on a class or its instance.
@@ -170,7 +176,7 @@ class Verdicts:
         is_elsewhere = self._is_assigned(member) or self._subclass_has(owner, member, kind)
         if is_removed:
             severity = Severity.WARNING if is_elsewhere else Severity.ERROR
-            return Fault(severity, f"`{member}` is used here, but its class no longer has it")
+            return Confirmed(severity, f"`{member}` is used here, but its class no longer has it")
         # An object that fits a protocol usually has more than the protocol lists.
         if not is_own and "Protocol" in map(last_name, base_nodes(owner)):
             defines = rf"(?:self\.|def |^    ){member} *[(:=]"
@@ -178,7 +184,7 @@ class Verdicts:
         if is_elsewhere or re.search(rf"""["']{member}["']""", user.source):
             return None
         what = f"the bases of `{owner}` have" if kind == "<super" else f"`{owner}` has"
-        return Fault(Severity.WARNING, f"{what} no attribute `{member}`")
+        return Confirmed(Severity.WARNING, f"{what} no attribute `{member}`")
 
     def _has_lost(self, owner: Definition, member: str) -> bool:
         """Whether the patches removed this member from the class."""
