@@ -7,7 +7,7 @@ demo: .venv/.installed
 	$(BIN)/topstitch demo
 
 # Tests that need no Docker, no registry and no download.
-QUICK := tests/edits tests/layers tests/recipe tests/python_env/test_locate.py \
+QUICK := tests/edits tests/syntax tests/layers tests/recipe tests/python_env/test_locate.py \
 	tests/serving/test_arithmetic.py tests/serving/test_faults.py \
 	tests/deploy/pinning/test_pin_formats.py tests/test_docs.py
 

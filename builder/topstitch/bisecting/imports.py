@@ -9,7 +9,6 @@ from functools import cache, partial
 
 from topstitch.bisecting.packages import PackageDifferences, PathPair
 from topstitch.edits.outcome import Outcome, State, Target
-from topstitch.edits.syntax import broken_syntax
 from topstitch.files.changes import Overlay
 from topstitch.files.view import FileView, read_file
 from topstitch.plan.findings.python.analyser import AnalyserError
@@ -20,6 +19,7 @@ from topstitch.plan.findings.python.scope import AnalysisScope
 from topstitch.plan.patching import PatchedImage
 from topstitch.python_env.server_entry import SERVER_MODULES, EntryKind
 from topstitch.results.findings import Finding, FindingKind
+from topstitch.syntax.python import broken_syntax
 
 # Judging more files than this takes longer than most tests.
 _MOST_FILES_JUDGED = 30

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 
 from topstitch.authoring.snapshot import LiveFiles, put_file
-from topstitch.edits.syntax import parse, scopes
 from topstitch.errors import CheckError
 from topstitch.files.changes import Overlay
 from topstitch.importing.capturing.compile_log import Frame, Stop, stops_in
@@ -15,6 +14,8 @@ from topstitch.importing.capturing.logging_calls import (
     source_text,
 )
 from topstitch.python_env.bookkeeping import keep_install_consistent
+from topstitch.syntax.python import scopes
+from topstitch.syntax.tree import parse
 
 
 @dataclass(frozen=True)

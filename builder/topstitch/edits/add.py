@@ -8,11 +8,11 @@ from functools import cached_property
 from pathlib import Path
 
 from topstitch.edits.outcome import Locate, Outcome, State, Target
-from topstitch.edits.syntax import broken_syntax, is_python
 from topstitch.edits.targets import find_target, missing_file, obstacle
 from topstitch.errors import InputError, Place
 from topstitch.files.changes import Overlay, Write
 from topstitch.files.view import LARGEST_READ, FileView, Kind
+from topstitch.syntax.python import broken_syntax, is_python
 
 _CHUNK = 1 << 20
 

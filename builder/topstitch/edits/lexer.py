@@ -5,7 +5,7 @@ import re
 from enum import Enum
 from functools import cache
 
-from topstitch.edits.patterns import language_of
+from topstitch.syntax.tree import language_of
 
 _HASH_COMMENTS = (".bash", ".cfg", ".conf", ".env", ".ini", ".sh", ".toml", ".yaml", ".yml", "")
 _ONE_LINE_STRING = r""""(?:[^"\\\n]|\\[\s\S])*+"|'(?:[^'\\\n]|\\[\s\S])*+'"""

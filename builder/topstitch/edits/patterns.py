@@ -1,37 +1,22 @@
 """Syntax patterns: code in which $NAME stands for one node and $$$NAME for any number."""
 
 import itertools
-import posixpath
 import re
 
 from ast_grep_py import SgNode
 
-from topstitch.edits.syntax import parse, span
+from topstitch.syntax.tree import EXTENSIONS, language_of, parse, span
 
 VARIABLE = re.compile(r"\$(?:\$\$)?([A-Z_][A-Z0-9_]*)|\$\$\$")
 
-_EXTENSIONS = {
-    "python": ("", ".py", ".pyi"),
-    "c": (".c",),
-    "cpp": (".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hpp", ".hip"),
-    "go": (".go",),
-    "javascript": (".js", ".mjs", ".cjs"),
-    "rust": (".rs",),
-    "typescript": (".ts",),
-}
 _QUOTED = re.compile(r"""(["'])(?:(?!\1)[^\\\n]|\\.)*\1""")
-
-
-def language_of(path: str) -> str | None:
-    extension = posixpath.splitext(path)[1]
-    return next((name for name, known in _EXTENSIONS.items() if extension in known), None)
 
 
 def check_rewrite(path: str, pattern: str, template: str) -> None:
     """Validate a pattern. Raises ValueError with the reason."""
     language = language_of(path)
     if language is None:
-        raise ValueError(f"`rewrite` reads {', '.join(_EXTENSIONS)}; use `replace` for {path}")
+        raise ValueError(f"`rewrite` reads {', '.join(EXTENSIONS)}; use `replace` for {path}")
     if not _is_pattern(pattern, language):
         raise ValueError(f"`rewrite` must be one whole expression or statement of {language}")
     known = {found[0] for found in VARIABLE.finditer(pattern) if _is_named(found)}

@@ -5,7 +5,8 @@ import difflib
 from ast_grep_py import SgNode
 
 from topstitch.edits.outcome import Outcome, State
-from topstitch.edits.syntax import scopes, span
+from topstitch.syntax.python import scopes
+from topstitch.syntax.tree import span
 
 
 def regions_named(root: SgNode, within: str | None) -> list[SgNode] | Outcome:

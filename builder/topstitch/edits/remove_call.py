@@ -8,8 +8,9 @@ from ast_grep_py import SgNode
 
 from topstitch.edits.outcome import Outcome, State, conflict
 from topstitch.edits.regions import regions_named
-from topstitch.edits.syntax import is_python, line_of, parse, span, statements
 from topstitch.edits.text_edit import TextEdit, miscounted
+from topstitch.syntax.python import is_python, statements
+from topstitch.syntax.tree import line_of, parse, span
 
 _GAP = r"(?:[ \t\f]|\\\r?\n)*"
 _SEPARATOR = re.compile(f"{_GAP};{_GAP}")

@@ -9,12 +9,13 @@ from ast_grep_py import SgNode
 
 from topstitch.edits.nearest import nearest_text
 from topstitch.edits.outcome import Outcome, State, conflict
-from topstitch.edits.patterns import VARIABLE, captured, find_matches, language_of
+from topstitch.edits.patterns import VARIABLE, captured, find_matches
 from topstitch.edits.presence import DISTINCTIVE_LENGTH
 from topstitch.edits.regions import regions_named
-from topstitch.edits.syntax import fault_count, line_of, parse, span, statements
 from topstitch.edits.text_edit import TextEdit, miscounted, uses_crlf
 from topstitch.edits.tokens import find_code
+from topstitch.syntax.python import statements
+from topstitch.syntax.tree import fault_count, language_of, line_of, parse, span
 from topstitch.yaml_source import Splice, spliced
 
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from topstitch.edits.outcome import Locate, Outcome, State, Target, conflict
-from topstitch.edits.syntax import broken_syntax
 from topstitch.edits.targets import find_target, missing_file
 from topstitch.files.changes import Changes, Overlay
 from topstitch.files.view import FileView, read_file
+from topstitch.syntax.python import broken_syntax
 
 
 @dataclass(frozen=True)

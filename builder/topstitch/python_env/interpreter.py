@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from topstitch.files.view import FileView, Kind, kind_at, read_file, real_path
 from topstitch.oci.config import Config
 from topstitch.python_env.launch import PYTHON_NAME, Launch, read_launch
+from topstitch.syntax.shell_words import shebang_words
 
 _VERSIONED = re.compile(r"python(3\.\d+t?)")
 # Larger programs are not scripts, and reading one could mean fetching its layer again.
@@ -51,9 +52,7 @@ def script_interpreter(files: FileView, launch: Launch) -> str | None:
         entry = files.entry(real_path(files, path))
         if entry and entry.kind is Kind.FILE:
             script = read_file(files, path) if entry.size <= _LARGEST_SCRIPT else None
-            # Installers hide a long path on the second line, behind /bin/sh.
-            start = re.match(rb"#!(?:/bin/sh\n'''exec' )?(.*)", script or b"")
-            words = re.findall(r"[^\s'\"]+", start[1].decode(errors="replace")) if start else []
+            words = shebang_words((script or b"").decode(errors="replace"))
             return next((w for w in words if PYTHON_NAME.fullmatch(posixpath.basename(w))), None)
     return None
 

@@ -2,22 +2,22 @@
 
 import posixpath
 import re
-import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from topstitch.oci.config import Config
-from topstitch.python_env.shell_words import SHELLS
+from topstitch.syntax.shell import parse_repaired_shell, simple_statements
+from topstitch.syntax.shell_words import SHELLS, UNKNOWN, Variables, shell_text_positions
 
 PYTHON_NAME = re.compile(r"python(3(\.\d+t?)?)?")
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_BYSTANDERS = ("echo", "exit", "sleep", "tail", "tee", "trap", "wait")
+# Commands that are never the server, even where they come last.
+_NOT_SERVERS = ("echo", "exit", "sleep", "tail", "tee", "trap", "wait")
 # Programs that go on to run their arguments, as entrypoint scripts do by custom.
-_WRAPPER = re.compile(r"exec|env|export|source|\.|tini.*|dumb-init|catatonit|.*\.sh|-.*")
+_WRAPPER = re.compile(r"exec|env|source|\.|tini.*|dumb-init|catatonit|.*\.sh|-.*")
 # These run their arguments too, but after options and values of their own.
 _RUNNER = re.compile(r"numactl|taskset|nice|chrt|nohup|stdbuf|timeout|gosu|su-exec|setpriv|mpirun")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
-_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
 
 
 @dataclass(frozen=True)
@@ -80,37 +80,20 @@ class Launch:
 def read_launch(config: Config, chosen_python: str | None = None) -> Launch:
     """Work out the launch from an image's config alone. `chosen_python` overrides its Python."""
     launch = Launch(config.env, config.workdir, config.user.partition(":")[0])
-    for words in _simple_commands(config.command):
-        launch = _after(launch, words)
+    command = config.command
+    at = next(shell_text_positions(command), None)
+    launch = _after(launch, command) if at is None else _after_shell_text(launch, command[at])
     return replace(launch, python=chosen_python) if chosen_python else launch
 
 
-def _simple_commands(command: Sequence[str]) -> Iterator[Sequence[str]]:
-    """The command itself, or the commands in the text that it hands to a shell."""
-    for index, word in enumerate(command[:-1]):
-        is_shell = any(posixpath.basename(each) in SHELLS for each in command[:index])
-        if is_shell and re.fullmatch(r"-[a-z]*c[a-z]*", word):
-            lexer = shlex.shlex(_one_line(command[index + 1]), None, True, ";&|")
-            lexer.whitespace_split = True
-            words: list[str] = []
-            try:
-                for token in lexer:
-                    if token.strip(";&|"):
-                        words.append(token)
-                    else:
-                        yield words
-                        words = []
-            except ValueError:  # Quoting that only a real shell can follow.
-                return
-            yield words
-            return
-    yield command
-
-
-def _one_line(script: str) -> str:
-    """Shell text without comments and redirections: the & in 2>&1 ends no command."""
-    script = re.sub(r"(?m)^\s*#.*|\\\n|\d?>&\d", "", script)
-    return script.replace("\n", ";")
+def _after_shell_text(launch: Launch, text: str) -> Launch:
+    """The launch after each statement of shell text, in order."""
+    for statement in simple_statements(parse_repaired_shell(text)):
+        variables = replace(Variables.of(launch.env), arguments=[UNKNOWN], unset="")
+        words = [word.value for word in variables.command_words(statement)]
+        variables.assign(statement)
+        launch = _after(replace(launch, env=variables.env), words)
+    return launch
 
 
 def _after(launch: Launch, words: Sequence[str]) -> Launch:
@@ -118,8 +101,7 @@ def _after(launch: Launch, words: Sequence[str]) -> Launch:
 
     The last program that a shell runs is taken to be the server.
     """
-    for index, written in enumerate(words):
-        word = _expanded(written, launch.env)
+    for index, word in enumerate(words):
         name = posixpath.basename(word)
         if assigned := _ASSIGNMENT.fullmatch(word):
             launch = replace(launch, env={**launch.env, assigned[1]: assigned[2]})
@@ -127,8 +109,8 @@ def _after(launch: Launch, words: Sequence[str]) -> Launch:
             path = ":".join([posixpath.dirname(launch.absolute(word)), *launch.search_path])
             return replace(launch, env={**launch.env, "PATH": path})
         elif word == "cd" and words[index + 1 :]:
-            return replace(launch, workdir=launch.absolute(_expanded(words[index + 1], launch.env)))
-        elif name in _BYSTANDERS:
+            return replace(launch, workdir=launch.absolute(words[index + 1]))
+        elif name in _NOT_SERVERS:
             break
         elif PYTHON_NAME.fullmatch(name):
             return _with_arguments(replace(launch, python=word, program=None), words[index + 1 :])
@@ -145,10 +127,6 @@ def _run_by(arguments: Sequence[str]) -> Sequence[str]:
         if PYTHON_NAME.fullmatch(word) or "bin/" in word:
             return arguments[index:]
     return ()
-
-
-def _expanded(word: str, env: Mapping[str, str]) -> str:
-    return _VARIABLE.sub(lambda match: env.get(match[1] or match[2], ""), word)
 
 
 def _with_arguments(launch: Launch, arguments: Sequence[str]) -> Launch:

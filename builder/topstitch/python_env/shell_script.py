@@ -1,11 +1,19 @@
 """An entrypoint's shell text, cut down to what prepares the server's environment."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
 
-if TYPE_CHECKING:
-    from ast_grep_py import SgNode
+from ast_grep_py import SgNode
+
+from topstitch.syntax.shell import (
+    OWN_PATH,
+    SUBSTITUTIONS,
+    is_conditional,
+    is_parsed,
+    parse_repaired_shell,
+    simple_statements,
+)
+from topstitch.syntax.tree import span
 
 # Programs that prepare files and end by themselves. A mount that they need may be absent.
 FILE_TOOLS = frozenset(
@@ -19,47 +27,22 @@ SKIPPED = frozenset({"exit", "kill", "sleep", "tail", "trap", "ulimit", "wait"})
 IGNORE_ERRORS = "TOPSTITCH_IGNORE_ERRORS"
 # A variable that the deployment would set must not end the text.
 _RELAX = f"set +u ${{{IGNORE_ERRORS}:++e}}"
-_SUBSTITUTIONS = ("command_substitution", "process_substitution")
-# The parser does not know extended globs, and NVIDIA's entrypoint has one.
-_EXTENDED_GLOB = re.compile(r"(?<=[@*+?!])\([^\s()]*\)")
-_LINE_END = re.compile(r"([ \t]+(#.*)?)?\n")
 _REQUIRED = re.compile(r"(\$\{\w+:?)\?")
-_OWN_PATH = re.compile(r"\$BASH_SOURCE\b|\$\{BASH_SOURCE(\[0\])?\}")
 
 
 class ShellScript:
     """A parsed shell script, which can be rewritten to only set up the server's environment."""
 
     def __init__(self, text: str):
-        # Imported here because most commands of Topstitch read no shell text.
-        from ast_grep_py import SgRoot
-
         # A variable that the deployment must set, as in ${MODEL:?}, is not set in a test.
         self._text = _REQUIRED.sub(r"\1-", text)
-        parsable = _EXTENDED_GLOB.sub(lambda glob: "_" * len(glob[0]), self._text)
-        self._root = SgRoot(parsable, "bash").root()
-        # The parser joins a line such as `A=1 B=2` to the next one, even if that is `else`.
-        while (end := _end_of_joined_line(self._root, parsable)) is not None:
-            parsable = f"{parsable[:end]};{parsable[end + 1 :]}"
-            self._root = SgRoot(parsable, "bash").root()
-
-    def statements(self) -> Iterator["SgNode"]:
-        """The assignments and simple commands, in order, except those in substitutions."""
-
-        def below(node: "SgNode") -> Iterator["SgNode"]:
-            if node.kind() in ("command", "variable_assignment"):
-                yield node
-            elif node.kind() not in _SUBSTITUTIONS:
-                for child in node.children():
-                    yield from below(child)
-
-        return (each for top in self._root.children() if _is_parsed(top) for each in below(top))
+        self.root = parse_repaired_shell(self._text)
 
     def required_sources(self) -> set[int]:
         """The offsets of the `source` commands that stand under no condition and have no `||`."""
         return {
-            _span(each)[0]
-            for each in self.statements()
+            span(each)[0]
+            for each in simple_statements(self.root)
             if (name := each.field("name")) and name.text() in (".", "source")
             if not is_conditional(each) and not any(map(_may_skip, each.ancestors()))
         }
@@ -70,36 +53,36 @@ class ShellScript:
         `replacements` replace the commands that start at those offsets, from their names on. `last`
         runs if none of them is reached. `path` is the script's file, if it has one.
         """
-        text = self._rewritten(self._root, replacements)
-        text = _OWN_PATH.sub(lambda own: path or own[0], text)
+        text = self._rewritten(self.root, replacements)
+        text = OWN_PATH.sub(lambda own: path or own[0], text)
         return f"{_RELAX}; {text}\n\n{last}\n"
 
-    def _rewritten(self, node: "SgNode", replacements: Mapping[int, str]) -> str:
+    def _rewritten(self, node: SgNode, replacements: Mapping[int, str]) -> str:
         """A node's text with the server replaced, and with other programs and waits disabled."""
-        start, end = _span(node)
+        start, end = span(node)
         kind, parent = node.kind(), node.parent()
         holds_server = any(start <= offset < end for offset in replacements)
-        if parent and parent.kind() == "program" and not _is_parsed(node):
+        if parent and parent.kind() == "program" and not is_parsed(node):
             return "true"
         if kind == "command":
             name = node.field("name")
             if name and start in replacements:
-                return self._text[start : _span(name)[0]] + replacements[start]
+                return self._text[start : span(name)[0]] + replacements[start]
             return _without_programs(node, self._text[start:end])
-        if kind in _SUBSTITUTIONS or node.is_leaf():
+        if kind in SUBSTITUTIONS or node.is_leaf():
             return self._text[start:end]
         if kind == "while_statement" and not holds_server and _names(node, "sleep"):
             return "true"
         children = node.children()
         is_redirected = kind == "redirected_statement" and not holds_server
         if is_redirected and children[0].kind() == "command":
-            own_end = _span(children[0])[1]
+            own_end = span(children[0])[1]
             redirections = self._joined(children[1:], own_end, end, replacements)
             return _without_programs(children[0], self._text[start:own_end] + redirections)
         return self._joined(children, start, end, replacements)
 
     def _joined(
-        self, nodes: Sequence["SgNode"], start: int, end: int, replacements: Mapping[int, str]
+        self, nodes: Sequence[SgNode], start: int, end: int, replacements: Mapping[int, str]
     ) -> str:
         """Rewrite sibling nodes, and join them with the text between them.
 
@@ -108,7 +91,7 @@ class ShellScript:
         """
         text, was_server = "", False
         for node in nodes:
-            first, after = _span(node)
+            first, after = span(node)
             if was_server and node.kind() in ("|", "|&"):
                 return text
             if was_server and node.kind() == "&":
@@ -122,7 +105,7 @@ class ShellScript:
         return text + self._text[start:end]
 
 
-def _without_programs(command: "SgNode", text: str) -> str:
+def _without_programs(command: SgNode, text: str) -> str:
     """A command's text, changed so that it runs no program but the quick and harmless ones."""
     name, parent = command.field("name"), command.parent()
     program = name.text() if name else "true"
@@ -139,22 +122,13 @@ def _without_programs(command: "SgNode", text: str) -> str:
     return f"case $(command -v {program}) in ({program}) {text}\n;; esac"
 
 
-def is_conditional(statement: "SgNode") -> bool:
-    """Whether a statement lies in a branch or a loop, or is a later part of an `&&`/`||` list."""
-    branches = ("if_statement", "case_statement", "while_statement", "for_statement")
-    parent = statement.parent()
-    if parent and parent.kind() == "list" and _span(parent)[0] != _span(statement)[0]:
-        return True
-    return any(above.kind() in branches for above in statement.ancestors())
-
-
-def _may_skip(node: "SgNode") -> bool:
+def _may_skip(node: SgNode) -> bool:
     """Whether a command in this node may never run, or may fail harmlessly because of `||`."""
     has_or = any(child.kind() == "||" for child in node.children())
     return has_or or node.kind() == "function_definition"
 
 
-def _runs_a_program(command: "SgNode") -> bool:
+def _runs_a_program(command: SgNode) -> bool:
     """Whether a built-in would run its arguments. `eval "$(conda shell.bash hook)"` does not."""
     arguments = [argument.text() for argument in command.field_children("argument")]
     name = (command.field("name") or command).text()
@@ -165,22 +139,6 @@ def _runs_a_program(command: "SgNode") -> bool:
     return name in ("exec", "time", "coproc")
 
 
-def _end_of_joined_line(root: "SgNode", text: str) -> int | None:
-    """The offset at which a line of assignments ends that the parser joined to the next line."""
-    for assignment in root.find_all(kind="variable_assignment", inside={"kind": "command"}):
-        if _LINE_END.match(text, end := _span(assignment)[1]):
-            return end
-    return None
-
-
-def _names(node: "SgNode", program: str) -> bool:
+def _names(node: SgNode, program: str) -> bool:
     """Whether any command within a node runs this program."""
     return any(name.text() == program for name in node.find_all(kind="command_name"))
-
-
-def _is_parsed(node: "SgNode") -> bool:
-    return node.find(kind="ERROR") is None
-
-
-def _span(node: "SgNode") -> tuple[int, int]:
-    return node.range().start.index, node.range().end.index

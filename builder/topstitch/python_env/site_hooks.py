@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from topstitch.files.view import FileView, read_file, real_path
+from topstitch.syntax.python import exact_python_tree
 
 
 @dataclass
@@ -48,11 +49,8 @@ def _read_code(files: FileView, site: str, line: str, hooks: SiteHooks) -> None:
 
 def _redirections(source: bytes) -> Iterator[tuple[str, str]]:
     """Module paths in an editable finder: a dict (setuptools, scikit-build) or calls."""
-    try:
-        tree = ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError):
-        return
-    for node in ast.walk(tree):
+    tree = exact_python_tree(source)
+    for node in ast.walk(tree) if tree else ():
         pairs: list[tuple[ast.expr | None, ast.expr]] = []
         match node:
             case ast.Dict(keys, values):

@@ -4,7 +4,6 @@ import posixpath
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from topstitch.files.view import FileView, Kind, real_path
 from topstitch.oci.config import Config
@@ -21,12 +20,16 @@ from topstitch.python_env.shell_script import (
     QUERIES,
     SKIPPED,
     ShellScript,
-    is_conditional,
 )
-from topstitch.python_env.shell_words import SHELLS, UNKNOWN, Variables, Word, shell_operand
-
-if TYPE_CHECKING:
-    from ast_grep_py import SgNode
+from topstitch.syntax.shell import is_conditional, simple_statements
+from topstitch.syntax.shell_words import (
+    SHELLS,
+    UNKNOWN,
+    Variables,
+    Word,
+    shebang_words,
+    shell_operand,
+)
 
 # These run their arguments, and change nothing that an import depends on.
 _LAUNCHER = re.compile(
@@ -170,9 +173,7 @@ class _Tracer:
     def _program(self, words: Sequence[Word]) -> Startup:
         """Trace any other program by its `#!` line, as a shell script or a Python program."""
         path, text = self._find(words[0].value) or ("", "")
-        # Installers hide a long path to Python on the second line, behind /bin/sh.
-        first = re.match(r"#!(?:/bin/sh\n'''exec' )?(.*)", text)
-        named = [Word.literal(word) for word in re.findall(r"[^\s'\"]+", first[1] if first else "")]
+        named = [Word.literal(word) for word in shebang_words(text)]
         python = next((word for word in named if PYTHON_NAME.fullmatch(word.name)), None)
         shell = next((at for at, word in enumerate(named) if word.name in SHELLS), None)
         if shell is not None and not python:
@@ -253,10 +254,10 @@ class _Tracer:
     def _commands(self, script: ShellScript) -> list[tuple[int, list[Word], "_Tracer"]]:
         """Each command's offset and words, with the variables and the folder that it has."""
         commands, now = [], self
-        for statement in script.statements():
-            if statement.kind() == "variable_assignment":
+        for statement in simple_statements(script.root):
+            if statement.kind() != "command":
                 now.variables.assign(statement)
-            elif words := _words(statement, now.variables):
+            elif words := now.variables.command_words(statement):
                 commands.append((statement.range().start.index, words, now))
                 now = now._after(words, is_conditional(statement))
         return commands
@@ -283,8 +284,7 @@ class _Tracer:
         """
         if not command or UNKNOWN in command or command.startswith("-"):
             return None
-        env = {name: values[0] for name, values in self.variables.values.items() if values}
-        places = Launch(env, self.workdir, "").places_of(command)
+        places = Launch(self.variables.env, self.workdir, "").places_of(command)
         for view in self.files.top_views():
             for path in places:
                 entry = view.entry(real := real_path(view, path))
@@ -292,12 +292,6 @@ class _Tracer:
                     data = view.read(real) if entry.size <= _LARGEST_SCRIPT else b""
                     return path, "" if b"\0" in data else data.decode(errors="replace")
         return None
-
-
-def _words(command: "SgNode", variables: Variables) -> list[Word]:
-    name = command.field("name")
-    written = [*name.children(), *command.field_children("argument")] if name else []
-    return [word for node in written for word in variables.words(node)]
 
 
 def _likelihood(ending: Startup) -> tuple[bool, bool]:

@@ -24,13 +24,14 @@ from topstitch.edits.delete import Delete
 from topstitch.edits.diff.edit import Diff
 from topstitch.edits.diff.parser import read_diff
 from topstitch.edits.outcome import Edit
-from topstitch.edits.patterns import check_rewrite, language_of
+from topstitch.edits.patterns import check_rewrite
 from topstitch.edits.regex_replace import RegexReplace
 from topstitch.edits.remove_call import RemoveCall
 from topstitch.edits.replace import Replace
 from topstitch.edits.rewrite import Rewrite
 from topstitch.recipe.fields import Count, ImagePath, Many, Section, Text
 from topstitch.recipe.local_files import ProjectPath, list_files
+from topstitch.syntax.tree import language_of
 
 
 def _dotted_name(text: str) -> str:

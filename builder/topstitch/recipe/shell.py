@@ -7,11 +7,11 @@ Text is only inserted, and never a line break, so the shell's line numbers stay 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise, zip_longest
-from typing import TYPE_CHECKING
+from itertools import zip_longest
 
-if TYPE_CHECKING:
-    from ast_grep_py import SgNode
+from ast_grep_py import SgNode
+
+from topstitch.syntax.shell import is_parsed, missed_line_end, parse_shell
 
 # The grammar nests these unlike a shell: it reads `a && b 2>&1 | c` as `(a && b) 2>&1 | c`.
 _CHAINS = ("list", "pipeline", "redirected_statement", "heredoc_redirect", "negated_command")
@@ -41,12 +41,10 @@ def with_failures_checked(script: str) -> str:
     """Rewrite a script so that it exits at the first failure that it does not handle."""
     if not re.search(r"[\n;&|({]", script.strip()):
         return script
-    from ast_grep_py import SgRoot
-
-    program = SgRoot(script, "bash").root()
-    if program.find(kind="ERROR"):
+    program = parse_shell(script)
+    if not is_parsed(program):
         return f"set -e; {script}"
-    if (missed := _missed_line_end(program, script)) is not None:
+    if (missed := missed_line_end(program, script)) is not None:
         return with_failures_checked(f"{script[:missed]};{script[missed:]}")
     rewriter = _Rewriter(script)
     statements = list(_statements(program))
@@ -55,22 +53,11 @@ def with_failures_checked(script: str) -> str:
     return ("set -e; " if needs_errexit else "") + rewriter.text()
 
 
-def _missed_line_end(program: "SgNode", script: str) -> int | None:
-    """Find a line end that the grammar missed, as it may after a pipeline of three commands."""
-    for command in program.find_all(any=[{"kind": "command"}, {"kind": "redirected_statement"}]):
-        words = [each.range() for each in command.children() if each.kind() != "comment"]
-        for word, following in pairwise(words):
-            gap = script[word.end.index : following.start.index]
-            if re.search(r"(?<!\\)\n", gap) and not gap.startswith(";"):
-                return word.end.index
-    return None
-
-
 @dataclass
 class _Stage:
     """One command of a pipeline, with its redirections."""
 
-    node: "SgNode"
+    node: SgNode
     end: int
 
     @property
@@ -103,7 +90,7 @@ class _Rewriter:
             done = position
         return "".join(pieces) + self._script[done:]
 
-    def check_block(self, statements: Sequence["SgNode"], is_whole_script: bool = False) -> None:
+    def check_block(self, statements: Sequence[SgNode], is_whole_script: bool = False) -> None:
         """Add failure checks to each statement of a block, honouring `set +e` and uses of `$?`."""
         for statement, following in zip_longest(statements, statements[1:]):
             if option := _SETS_ERREXIT.match(statement.text()):
@@ -167,7 +154,7 @@ class _Rewriter:
         is_filter = any(_program(each.node) not in ("cat", "tee") for each in later)
         return int(is_filter and _program(stage.node) in _GREPS)
 
-    def _check_inside(self, node: "SgNode") -> None:
+    def _check_inside(self, node: SgNode) -> None:
         """Add failure checks to the statements inside a compound command or a function."""
         if node.kind() not in (*_COMPOUNDS, *_BLOCKS):
             return
@@ -180,7 +167,7 @@ class _Rewriter:
                 self._check_inside(block)
 
 
-def _statements(block: "SgNode") -> Iterator["SgNode"]:
+def _statements(block: SgNode) -> Iterator[SgNode]:
     """Yield the statements directly inside a block, without its conditions."""
     is_body = block.kind() not in ("if_statement", "elif_clause", "while_statement")
     is_body &= block.kind() != "c_style_for_statement"
@@ -190,7 +177,7 @@ def _statements(block: "SgNode") -> Iterator["SgNode"]:
             yield child
 
 
-def _chain(statement: "SgNode") -> list[_Pipeline]:
+def _chain(statement: SgNode) -> list[_Pipeline]:
     """Split a statement into its pipelines, at `&&` and `||`."""
     chain, is_new_stage = [_Pipeline()], True
     for part in _parts(statement):
@@ -207,7 +194,7 @@ def _chain(statement: "SgNode") -> list[_Pipeline]:
     return chain if all(each.stages for each in chain) else []
 
 
-def _parts(node: "SgNode") -> Iterator["SgNode"]:
+def _parts(node: SgNode) -> Iterator[SgNode]:
     """Flatten a chain into its commands, redirections and operators, in source order."""
     if node.kind() in _CHAINS:
         for child in node.children():
@@ -242,10 +229,10 @@ def _name(pipeline: _Pipeline) -> str:
     return _program(grouped[-1] if grouped else node)
 
 
-def _program(node: "SgNode") -> str:
+def _program(node: SgNode) -> str:
     name = node.field("name") if node.kind() == "command" else None
     return (name or node).text().split()[0].rpartition("/")[2]
 
 
-def _starts_by_reading_status(statement: "SgNode") -> bool:
+def _starts_by_reading_status(statement: SgNode) -> bool:
     return bool(_READS_STATUS.search(statement.text().partition("\n")[0]))

@@ -14,9 +14,9 @@ from topstitch.oci.image import Image
 from topstitch.python_env.launch import read_launch
 from topstitch.python_env.server_entry import EntryKind, ServerEntry
 from topstitch.python_env.shell_script import IGNORE_ERRORS
-from topstitch.python_env.shell_words import SHELLS
 from topstitch.python_env.startup import StandIn, Startup, trace_startup
 from topstitch.recipe.profile_model import Mount, Profile
+from topstitch.syntax.shell_words import SHELLS
 
 PROBE_ARGUMENTS = (f"{FILES_FOLDER}/probe.py", f"{FILES_FOLDER}/request.json")
 # Two starts that differ only in other variables are taken to import the same code.

@@ -15,10 +15,10 @@ from topstitch.edits.diff_model import (
 )
 from topstitch.edits.nearest import nearest_text
 from topstitch.edits.outcome import Application, Outcome, State, Target, conflict
-from topstitch.edits.syntax import broken_syntax, is_python
 from topstitch.edits.targets import missing_file, obstacle
 from topstitch.files.changes import Overlay, Write
 from topstitch.files.view import Entry, FileView, Kind, read_file
+from topstitch.syntax.python import broken_syntax, is_python
 
 _MOST_HUNKS_SHOWN = 5
 

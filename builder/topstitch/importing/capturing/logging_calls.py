@@ -13,13 +13,14 @@ from topstitch.authoring.snapshot import File, LiveFiles
 from topstitch.edits.outcome import Outcome
 from topstitch.edits.regions import regions_named
 from topstitch.edits.remove_call import RemoveCall, callee_of
-from topstitch.edits.syntax import line_of, parse, scope_of, scopes, span
 from topstitch.errors import CheckError, Place
 from topstitch.files.view import Kind, kind_at, read_file, real_path
 from topstitch.importing.capturing.compile_log import Frame, Stop
 from topstitch.importing.capturing.result import Captured
 from topstitch.importing.changes.conversion import NewEdits
 from topstitch.importing.changes.naming import patch_name
+from topstitch.syntax.python import scope_of, scopes
+from topstitch.syntax.tree import line_of, parse, span
 
 _LEVEL = r"(?:debug|info|warn|warning|error|exception|critical|fatal|log)(?:_once)?"
 _GET_LOGGER = r"(?:\w+\.)*(?:getLogger|get_logger|init_logger)\("

@@ -13,7 +13,6 @@ from topstitch.authoring.diffs import NewDiff, UnwritableError, diffs_between
 from topstitch.authoring.patch_files import write_patch_folder
 from topstitch.authoring.snapshot import LARGEST_TEXT, File, LiveFiles
 from topstitch.authoring.work_tree import tree_path
-from topstitch.edits.syntax import broken_syntax, is_python
 from topstitch.files.transaction import Transaction
 from topstitch.files.view import DEFAULT_FOLDER, Entry, FileView, Kind, ancestors
 from topstitch.importing.changes.attributes import Section, attribute_sections
@@ -21,6 +20,7 @@ from topstitch.importing.changes.comparison import LARGEST_FILE, FileChanges
 from topstitch.importing.changes.naming import patch_name
 from topstitch.importing.changes.omissions import Omission
 from topstitch.importing.changes.secret_filter import LET_IN, SecretFilter, quoted_lines
+from topstitch.syntax.python import broken_syntax, is_python
 
 _USUAL_MODE = 0o644
 

@@ -1,15 +1,14 @@
 """Take the secrets out of a service's entrypoint and command."""
 
-import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from topstitch.edits.syntax import parse, span
 from topstitch.importing.changes.omissions import Omissions
 from topstitch.importing.changes.secret_filter import SecretFilter
 from topstitch.importing.changes.secret_values import Secret, find_secrets, variable_name
-from topstitch.python_env.shell_words import SHELLS, shell_operand
+from topstitch.syntax.shell import single_quoted_spans
+from topstitch.syntax.shell_words import shell_text_positions
 
 # vLLM reads each of these from the variable too.
 _VLLM_FLAGS = {"--api-key": "VLLM_API_KEY", "--hf-token": "HF_TOKEN"}
@@ -38,7 +37,7 @@ class CommandSecrets:
 
     def _kept(self, words: Sequence[str]) -> Iterator[tuple[int, str]]:
         """Yield each word that stays, with its position. Shell text has its secrets replaced."""
-        scripts, at = set(_script_positions(words)), 0
+        scripts, at = set(shell_text_positions(words)), 0
         while at < len(words):
             word, end = words[at], at + 1
             flag, equals, value = word.partition("=")
@@ -85,7 +84,7 @@ class CommandSecrets:
     def _script(self, script: str) -> str:
         """Shell text with a variable in place of each secret."""
         found = find_secrets(script, self.secrets.known)
-        quoted = list(map(span, parse(script, "bash").find_all(kind="raw_string"))) if found else []
+        quoted = single_quoted_spans(script) if found else []
         for secret in reversed(found):
             if self.secrets.lets_in(secret.name or "command"):
                 continue
@@ -101,15 +100,6 @@ class CommandSecrets:
         name = _VLLM_FLAGS.get((secret.name or "").replace("_", "-")) or next(origins, secret.name)
         usable = variable_name(name or "")
         return usable if usable[:1].isalpha() else f"COMMAND_SECRET_{number + 1}"
-
-
-def _script_positions(words: Sequence[str]) -> Iterator[int]:
-    """The positions of the words that are shell text, as in `sh -c TEXT`."""
-    for at, word in enumerate(words):
-        if posixpath.basename(word) in SHELLS:
-            offset, has_text = shell_operand(words[at:])
-            if has_text:
-                yield at + offset
 
 
 def _end_of_values(words: Sequence[str], at: int) -> int:

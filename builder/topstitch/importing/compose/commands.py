@@ -8,7 +8,8 @@ from enum import Enum, auto
 
 from ast_grep_py import SgNode
 
-from topstitch.python_env.shell_words import UNKNOWN, Variables
+from topstitch.syntax.shell import word_nodes
+from topstitch.syntax.shell_words import UNKNOWN, Variables
 
 # These change no file by themselves, or only the state of the shell.
 _HARMLESS = frozenset(
@@ -57,11 +58,6 @@ def words_of(command: SgNode) -> list[str]:
     """A command's words, with a stand-in for what only the running shell knows."""
     variables = Variables(arguments=[UNKNOWN])
     return [" ".join(word.value for word in variables.words(node)) for node in word_nodes(command)]
-
-
-def word_nodes(command: SgNode) -> list[SgNode]:
-    name = command.field("name")
-    return [name, *command.field_children("argument")] if name else []
 
 
 def program_position(words: Sequence[str]) -> int:

@@ -15,7 +15,7 @@ from topstitch.importing.compose.service import ComposeService, ServiceMount
 from topstitch.importing.compose.startup_text import StartupText
 from topstitch.importing.steps import ImportStep
 from topstitch.importing.target import is_import_hook
-from topstitch.python_env.shell_words import SHELLS, UNKNOWN
+from topstitch.syntax.shell_words import SHELLS, UNKNOWN
 
 _KEYS = {
     "post_start": "its commands run in the container, and were not tried; `capture --script` can",

@@ -4,8 +4,9 @@ import re
 
 from ast_grep_py import SgNode
 
-from topstitch.edits.syntax import parse, span
 from topstitch.importing.compose.commands import is_harmless
+from topstitch.syntax.shell import parse_shell
+from topstitch.syntax.tree import span
 
 # A marker for a removed command. What follows it runs as if that command had succeeded.
 REMOVED = "topstitch_removed_command"
@@ -13,7 +14,7 @@ REMOVED = "topstitch_removed_command"
 
 def without_removed(text: str) -> str:
     """Delete the `REMOVED` markers from shell text, with the syntax that they leave useless."""
-    while mark := parse(text, "bash").find(kind="command", regex=f"^{REMOVED}$"):
+    while mark := parse_shell(text).find(kind="command", regex=f"^{REMOVED}$"):
         start, end, new = _simplification(mark, text)
         text = text[:start] + new + text[end:]
     return text.replace(REMOVED, ":")

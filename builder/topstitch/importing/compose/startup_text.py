@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 
 from ast_grep_py import SgNode
 
-from topstitch.edits.syntax import parse, span
 from topstitch.importing.compose.commands import (
     Command,
     Role,
@@ -17,18 +16,18 @@ from topstitch.importing.compose.commands import (
     program_position,
     program_words,
     role_of,
-    word_nodes,
     words_of,
     writes_file,
 )
 from topstitch.importing.compose.removal import REMOVED, without_removed
 from topstitch.importing.compose.service import ComposeService
-from topstitch.python_env.shell_words import SHELLS, UNKNOWN, shell_operand
+from topstitch.syntax.shell import OWN_PATH, parse_shell, word_nodes
+from topstitch.syntax.shell_words import SHELLS, UNKNOWN, shebang_words, shell_operand
+from topstitch.syntax.tree import span
 
 # Linux passes no longer argument.
 _LARGEST_SCRIPT = 100_000
 _DEEPEST_SCRIPT = 4
-_OWN_PATH = re.compile(r"\$BASH_SOURCE\b|\$\{BASH_SOURCE(?:\[0\])?\}")
 _BLOCKS = ("program", "compound_statement", "do_group", "else_clause", "case_item", "subshell")
 _BRANCHING = ("if_statement", "elif_clause")
 _WRAPPING = ("case_statement", "for_statement", "c_style_for_statement", "while_statement")
@@ -118,14 +117,14 @@ class _Rewriting:
         if file is None or file.stat().st_size > _LARGEST_SCRIPT or self.depth > _DEEPEST_SCRIPT:
             return None
         text = file.read_text("utf-8-sig", "replace")
-        named = text.partition("\n")[0][2:].split() if text.startswith("#!") else []
+        named = shebang_words(text)
         shell = named[program_position(named) :] or ["sh"]
         is_shell_text = posixpath.basename(shell[0]) in SHELLS and (named or word.endswith(".sh"))
-        return (shell, _OWN_PATH.sub("$0", text)) if is_shells or is_shell_text else None
+        return (shell, OWN_PATH.sub("$0", text)) if is_shells or is_shell_text else None
 
     def _text(self, text: str) -> str:
         """Replace the commands in one piece of shell text."""
-        root = parse(text, "bash")
+        root = parse_shell(text)
         definitions = root.find_all(kind="function_definition")
         self.functions |= {name.text() for each in definitions if (name := each.field("name"))}
         for start, end, new in reversed(list(self._edits(root, True, False))):

@@ -18,9 +18,9 @@ from topstitch.plan.server_settings.servers import SERVERS, ServerKind, ServerSo
 from topstitch.plan.server_settings.variables import listed_variables, variables_read
 from topstitch.python_env.locate import PythonEnvironment
 from topstitch.python_env.server_entry import EntryKind, ServerEntry
-from topstitch.python_env.shell_script import ShellScript, is_conditional
 from topstitch.python_env.startup import StandIn, trace_startup
 from topstitch.results.findings import Finding, FindingKind, Severity
+from topstitch.syntax.shell import is_conditional, parse_repaired_shell, simple_statements
 
 # A name, the keys of a JSON value as in `--config.level`, and a value.
 _FLAG = re.compile(r"(--?[A-Za-z][\w-]*)(\.[\w.+-]*)?(?:=.*)?", re.DOTALL)
@@ -186,8 +186,9 @@ def _given_flags(words: Iterable[str], kind: ServerKind) -> list[str]:
 
 def _is_set_on_a_condition(flag: str, setup: Iterable[str]) -> bool:
     """Whether shell text puts the flag into a variable in a branch, which may not be taken."""
-    statements = (each for text in setup if flag in text for each in ShellScript(text).statements())
-    assignments = (each for each in statements if each.kind() == "variable_assignment")
+    roots = (parse_repaired_shell(text) for text in setup if flag in text)
+    statements = (each for root in roots for each in simple_statements(root))
+    assignments = (each for each in statements if each.kind() != "command")
     return any(flag in each.text() and is_conditional(each) for each in assignments)
 
 

@@ -2,12 +2,12 @@
 
 import ast
 import re
-import warnings
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from topstitch.files.view import FileView, Kind, read_file, real_path, walk
 from topstitch.python_env.locate import PythonEnvironment
+from topstitch.syntax.python import exact_python_tree
 
 _LARGEST_SOURCE = 4 << 20
 
@@ -72,11 +72,7 @@ class ServerSources:
     def tree(self, path: str) -> ast.Module | None:
         """A file's syntax tree, or None if this Python cannot parse it."""
         if path not in self._trees:
-            try:
-                with warnings.catch_warnings(action="ignore"):
-                    self._trees[path] = ast.parse(self._read(path) or b"")
-            except (SyntaxError, ValueError, RecursionError):
-                self._trees[path] = None
+            self._trees[path] = exact_python_tree(self._read(path) or b"")
         return self._trees[path]
 
     def below(self, names: Iterable[str]) -> Iterator[str]:

@@ -6,7 +6,8 @@ from functools import cached_property, lru_cache
 
 from ast_grep_py import Relation, SgNode
 
-from topstitch.edits.syntax import parse, statements
+from topstitch.syntax.python import statements
+from topstitch.syntax.tree import parse
 
 _TYPE_CHECKING = re.compile(r"(?:\w+\.)?TYPE_CHECKING(?: and .*)?", re.DOTALL)
 _NOT_TYPE_CHECKING = re.compile(r"not +(?:\w+\.)?TYPE_CHECKING")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from topstitch.edits.syntax import python_tree
+from topstitch.syntax.python import python_tree
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
 

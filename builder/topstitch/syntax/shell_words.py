@@ -3,12 +3,11 @@
 import posixpath
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
-if TYPE_CHECKING:
-    from ast_grep_py import SgNode
+from ast_grep_py import SgNode
 
 SHELLS = ("sh", "bash", "dash", "ash", "zsh")
 # Stands in a value for a part that only the running shell knows.
@@ -40,12 +39,38 @@ class Variables:
     values: dict[str, list[str]] = field(default_factory=dict)
     script: str = ""  # $0
     arguments: Sequence[str] = ()
+    unset: str = UNKNOWN  # What a variable expands to that has no value here.
 
     @classmethod
     def of(cls, env: Mapping[str, str]) -> Self:
+        """The variables with which a shell starts in this environment."""
         return cls({name: [value] for name, value in env.items()})
 
-    def assign(self, assignment: "SgNode") -> None:
+    @property
+    def env(self) -> dict[str, str]:
+        """Each variable's value, which for an array is its first item."""
+        return {name: values[0] for name, values in self.values.items() if values}
+
+    def assign(self, statement: SgNode) -> None:
+        """Set the variables that an assignment, an `export` or the start of a command sets."""
+        if statement.kind() == "variable_assignment":
+            self._assign(statement)
+            return
+        for part in statement.children():
+            if part.kind() == "variable_assignment":
+                self._assign(part)
+            elif statement.kind() == "declaration_command":  # As in `export "A=1"`.
+                name, equals, value = self._text(part).partition("=")
+                if equals and name.isidentifier():
+                    self.values[name] = [value]
+
+    def command_words(self, command: SgNode) -> list[Word]:
+        """What a command's name and arguments expand to. Other statements have no words."""
+        name = command.field("name") if command.kind() == "command" else None
+        written = [*name.children(), *command.field_children("argument")] if name else []
+        return [word for node in written for word in self.words(node)]
+
+    def _assign(self, assignment: SgNode) -> None:
         name, operator, *right = assignment.children()
         old = self.values.get(name.text(), []) if operator.text() == "+=" else []
         if right and right[0].kind() == "array":
@@ -55,7 +80,7 @@ class Variables:
             new = ["".join([*old[:1], *map(self._text, right)])]
         self.values[name.text()] = new
 
-    def words(self, node: "SgNode") -> list[Word]:
+    def words(self, node: SgNode) -> list[Word]:
         """What one written word expands to."""
         is_quoted = node.kind() == "string"
         parts = [part for part in node.children() if part.is_named()] if is_quoted else [node]
@@ -67,7 +92,7 @@ class Variables:
                 return [Word.literal(value) for value in values]
         return [Word(self._text(node), node.text())]
 
-    def _text(self, node: "SgNode") -> str:
+    def _text(self, node: SgNode) -> str:
         """The value of a node after expansion, with UNKNOWN for each part that cannot be told."""
         text = node.text()
         match node.kind():
@@ -88,7 +113,7 @@ class Variables:
                 return re.sub(r"\\(.)", r"\1", text)
         return UNKNOWN if node.is_named() else text.strip('"')
 
-    def _joined(self, node: "SgNode") -> str:
+    def _joined(self, node: SgNode) -> str:
         """Join the values of a node's parts, with the spaces that the parser leaves out."""
         start, text, joined, end = node.range().start.index, node.text(), "", 0
         for part in node.children():
@@ -98,7 +123,7 @@ class Variables:
             end = part.range().end.index - start
         return joined
 
-    def _lookup(self, expansion: "SgNode") -> list[str]:
+    def _lookup(self, expansion: SgNode) -> list[str]:
         """The values of an expansion such as `$NAME`, `$@` or `${NAME:-default}`."""
         found = _VARIABLE.fullmatch(expansion.text().strip())
         if found is None:
@@ -109,7 +134,7 @@ class Variables:
         elif name.isdigit():
             values = [self.script, *self.arguments][int(name) : int(name) + 1]
         else:
-            values = self.values.get(name, [] if found[2] in ("-", "=") else [UNKNOWN])
+            values = self.values.get(name, [] if found[2] in ("-", "=") else [self.unset])
         if found[2] in ("-", "=") and not any(values):
             default = [part for part in expansion.children() if part.is_named()][1:]
             return ["".join(map(self._text, default))]
@@ -125,3 +150,19 @@ def shell_operand(words: Sequence[str]) -> tuple[int, bool]:
         elif not re.fullmatch(r"[-+][a-z]*[oO]|--rcfile|--init-file", words[at - 1]):
             return at, has_text
     return len(words), has_text
+
+
+def shell_text_positions(words: Sequence[str]) -> Iterator[int]:
+    """Yield the index of each word of a command that is shell text, as in `tini sh -c TEXT`."""
+    for start, word in enumerate(words):
+        if posixpath.basename(word) in SHELLS:
+            at, has_text = shell_operand(words[start:])
+            if has_text and start + at < len(words):
+                yield start + at
+
+
+def shebang_words(script: str) -> list[str]:
+    """The interpreter and the arguments that a script's `#!` line names; empty if it has none."""
+    # Installers hide a long path to Python on the second line, behind /bin/sh.
+    line = re.match(r"#!(?:/bin/sh\n'''exec' )?(.*)", script)
+    return re.findall(r"[^\s'\"]+", line[1]) if line else []

@@ -1,13 +1,14 @@
-"""Parse source code, and check Python syntax, even syntax newer than this interpreter's."""
+"""Parse Python source and check its syntax, even syntax newer than this interpreter's."""
 
 import ast
 import hashlib
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import suppress
 
-from ast_grep_py import SgNode, SgRoot
+from ast_grep_py import SgNode
+
+from topstitch.syntax.tree import descendants, is_fault, line_of, parse, span
 
 _DEFINITIONS = ("class_definition", "function_definition")
 _COMPLAINTS: dict[bytes, str | None] = {}  # Compile errors, by the hash of the source.
@@ -17,33 +18,24 @@ def is_python(path: str) -> bool:
     return path.endswith((".py", ".pyi"))
 
 
-def parse(text: str, language: str = "python") -> SgNode:
-    """Parse text. A byte that is not UTF-8 becomes one placeholder, so offsets index `text`."""
-    return SgRoot(re.sub("[\ud800-\udfff]", "_", text), language).root()
+def exact_python_tree(source: str | bytes) -> ast.Module | None:
+    """Parse the source with `ast`, or return None if this interpreter cannot."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
 
 
 def python_tree(text: str) -> ast.Module | None:
-    """Parse the source with `ast`, or return None if that fails.
+    """Parse the source with `ast`, with placeholders for syntax newer than this interpreter's.
 
-    Syntax newer than this interpreter's is replaced by placeholders.
+    Returns None if it still does not parse.
     """
     source = text.encode(errors="surrogateescape")
-    for rewrite in (bytes, _without_newer_syntax):
-        with (
-            suppress(SyntaxError, ValueError, RecursionError, MemoryError),
-            warnings.catch_warnings(action="ignore"),
-        ):
-            return ast.parse(rewrite(source).decode(errors="replace"))
-    return None
-
-
-def span(node: SgNode) -> tuple[int, int]:
-    extent = node.range()
-    return extent.start.index, extent.end.index
-
-
-def line_of(node: SgNode) -> int:
-    return node.range().start.line + 1
+    return exact_python_tree(source.decode(errors="replace")) or exact_python_tree(
+        _without_newer_syntax(source).decode(errors="replace")
+    )
 
 
 def scope_of(node: SgNode) -> list[str]:
@@ -114,7 +106,7 @@ def _without_newer_syntax(source: bytes) -> bytes:
         if re.match(r"type\s+\w", alias.text()) and (name := alias.field("left")):
             swaps.append((span(alias)[0], span(name)[1], "_" + " \\\n" * name.text().count("\n")))
     for string in root.find_all(kind="string", regex="^[rR]?[fFtT]"):
-        if not any(map(_is_fault, _descendants(string))):
+        if not any(map(is_fault, descendants(string))):
             swaps.append((*span(string), ' f""" ' + "\n" * string.text().count("\n") + '""" '))
     pieces, taken = [], 0
     for start, end, swap in sorted(swaps):
@@ -125,32 +117,13 @@ def _without_newer_syntax(source: bytes) -> bytes:
     return "".join([*pieces, text[taken:]]).encode(errors="surrogateescape")
 
 
-def _descendants(root: SgNode) -> Iterator[SgNode]:
-    pending = [root]
-    while pending:
-        yield (node := pending.pop())
-        pending += node.children()
-
-
-def _is_fault(node: SgNode) -> bool:
-    """Whether a node is a parse error, a missing token or a Python 2 `print` statement."""
-    start, end = span(node)
-    was_inserted = start == end and node.parent() is not None
-    return was_inserted or node.kind() in ("ERROR", "print_statement")
-
-
-def fault_count(root: SgNode) -> int:
-    """Count the syntax errors in a tree."""
-    return sum(map(_is_fault, _descendants(root)))
-
-
 def _fault_lines(source: bytes) -> list[int]:
     """The line numbers of tree-sitter's errors, and of the indentation errors that it accepts."""
     text = source.decode(errors="surrogateescape").removeprefix("\ufeff")
     lines = text.split("\n")
     faults = []
-    for node in _descendants(parse(text)):
-        if _is_fault(node):
+    for node in descendants(parse(text)):
+        if is_fault(node):
             faults.append(line_of(node))
         elif node.kind() in ("block", "module"):
             starts = [statement.range().start for statement in statements(node)]

@@ -1,6 +1,6 @@
 import pytest
 
-from topstitch.edits.syntax import broken_syntax
+from topstitch.syntax.python import broken_syntax
 
 NEWER = [
     "def g[T: int, *Ts](x: T): ...\n",
