@@ -45,7 +45,7 @@ if TYPE_CHECKING:
     from topstitch.workflows.verify import verify as verify
 
 # Imported on first use, so that the command line starts fast.
-_HOMES = {
+_MODULES = {
     "CheckError": "errors",
     "InputError": "errors",
     "OutsideError": "errors",
@@ -85,9 +85,9 @@ _HOMES = {
 }
 
 if not TYPE_CHECKING:
-    __all__ = list(_HOMES)
+    __all__ = list(_MODULES)
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
+        if name not in _MODULES:
             raise AttributeError(f"module 'topstitch' has no attribute {name!r}")
-        return getattr(import_module(f"topstitch.{_HOMES[name]}"), name)
+        return getattr(import_module(f"topstitch.{_MODULES[name]}"), name)

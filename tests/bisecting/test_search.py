@@ -6,13 +6,13 @@ from types import SimpleNamespace
 import pytest
 
 from topstitch.bisecting import tester
-from topstitch.bisecting.bench import TrialRunner
 from topstitch.bisecting.criteria import criterion_of
-from topstitch.bisecting.mixtures import MixedImage
+from topstitch.bisecting.mixed_images import MixedImage
 from topstitch.bisecting.observations import Failure, Observation, failure_of
 from topstitch.bisecting.recipe_tests import SpeedTest
 from topstitch.bisecting.results import NoCulpritError
 from topstitch.bisecting.search import Parts, fewest_parts
+from topstitch.bisecting.trial_runner import TrialRunner
 from topstitch.progress import SILENT
 
 NAMES = [f"p{number:03}" for number in range(256)]

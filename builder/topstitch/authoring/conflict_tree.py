@@ -10,7 +10,7 @@ from typing import Any
 
 from topstitch.authoring.file_merge import unmerged
 from topstitch.authoring.merge import Merge, MergeResult, with_renames_followed
-from topstitch.authoring.saved_text import as_meant, gained_markers
+from topstitch.authoring.saved_text import gained_markers, without_editor_changes
 from topstitch.authoring.snapshot import File, changed_names
 from topstitch.authoring.work_tree import WorkTree, hide_work_folder, image_name, tree_path
 from topstitch.errors import InputError, Place
@@ -114,7 +114,9 @@ class ConflictTree(WorkTree):
         marked = {name for name, file in files.items() if gained_markers(file, originals.get(name))}
         entries = self.paths("ls-files", "-z", "--unmerged")
         not_added = {image_name(entry.partition("\t")[2]) for entry in entries}
-        by_name = {name: unmerged(file) for name, file in as_meant(files, originals).items()}
+        by_name = {
+            name: unmerged(file) for name, file in without_editor_changes(files, originals).items()
+        }
         return MergeResult(by_name, frozenset(marked | not_added))
 
     def start(self, conflict: Conflict) -> None:

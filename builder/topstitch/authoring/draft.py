@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from topstitch.authoring.saved_text import as_meant, gained_markers
+from topstitch.authoring.saved_text import gained_markers, without_editor_changes
 from topstitch.authoring.snapshot import Snapshot, changed_names, only
 from topstitch.authoring.work_tree import WorkTree, make_work_folder, tree_path, work_folder
 from topstitch.errors import InputError, Place
@@ -41,7 +41,7 @@ class Draft:
                 Place(tree.folder),
             ) from None
         start = tree.committed(_START)
-        return cls(tree, base, start, as_meant(tree.checked_out(start), start))
+        return cls(tree, base, start, without_editor_changes(tree.checked_out(start), start))
 
     @property
     def changed(self) -> list[str]:

@@ -21,9 +21,11 @@ def with_new_places(
     """
     for name in wanted.before.keys() - wanted.onto.keys():
         # A file with the same base name counts as the moved file only if its content is similar.
-        namesakes = live.snapshot(live.namesakes(name))
-        alike = {it for it, file in namesakes.items() if _is_alike(wanted.before[name], file)}
-        found = only(namesakes, alike - read_old(alike).keys())
+        same_named_files = live.snapshot(live.same_named_files(name))
+        alike = {
+            it for it, file in same_named_files.items() if _is_alike(wanted.before[name], file)
+        }
+        found = only(same_named_files, alike - read_old(alike).keys())
         wanted = replace(wanted, onto={**wanted.onto, **found})
     for name in sorted(wanted.before.keys() & wanted.after.keys()):
         old, new, onto = (python_source(name, side) for side in wanted.versions(name))
@@ -44,8 +46,8 @@ def with_new_places(
         }
         earlier = read_old(others)
         moves = find_moves(name, old, new, earlier, others)
-        unseen = only(others, others.keys() - earlier.keys())
-        renamed = renames(lost, unseen)
+        added = only(others, others.keys() - earlier.keys())
+        renamed = renames(lost, added)
         names = {*renamed.values(), *(move.file for move in moves)}
         wanted = replace(
             wanted,

@@ -38,14 +38,14 @@ def new_patch_folder(recipe: Recipe, name: str) -> Path:
         )
     if name in recipe.keys.skip:
         raise InputError(f"{recipe.file} has {name} under `skip`", "Choose another name.")
-    home = recipe.file.parent
+    recipe_folder = recipe.file.parent
     own = [entry.patch for entry in recipe.entries if entry.place.file == recipe.file]
     if recipe.patches:
         folder = (own or recipe.patches)[-1].path.parent
-    elif home.resolve().name == "recipes" and not (home / "patches").is_dir():
-        folder = home / "../patches"
+    elif recipe_folder.resolve().name == "recipes" and not (recipe_folder / "patches").is_dir():
+        folder = recipe_folder / "../patches"
     else:
-        folder = home / "patches"
+        folder = recipe_folder / "patches"
     neighbours = Neighbours(recipe.file)
     while neighbours.is_globbed_by_others(folder / name) or (
         neighbours.is_globbed_by_recipe(folder / name)

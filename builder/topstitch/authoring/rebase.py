@@ -29,7 +29,7 @@ from topstitch.recipe.patch import Patch
 
 _NONE: Mapping[str, Any] = MappingProxyType({})
 _REVIEW = (
-    "only diffs are merged unseen: correct this edit in patch.yaml, "
+    "only diffs are merged without review: correct this edit in patch.yaml, "
     "or review the work tree, which then replaces it with a diff"
 )
 _NO_ANCESTOR = "no earlier base that it applies to can be read, so there is nothing to merge"
@@ -69,7 +69,7 @@ class Rebase:
         errors.
         """
         # Only the whole stack shows that the base holds a patch whose lines a later one rewrites.
-        outcomes = self._below.judge(patch.edits for patch in patches)
+        outcomes = self._below.outcomes_of(patch.edits for patch in patches)
         results: dict[str, RebaseResult] = {}
         diverged: set[str] = set()  # Paths whose content is not what those outcomes assumed.
         for patch, assumed in zip(patches, outcomes, strict=True):

@@ -29,7 +29,7 @@ class Resolutions:
     """
 
     def __init__(self, *folders: Path):
-        self._home = folders[0]
+        self._own_folder = folders[0]
         self._trees: defaultdict[str, list[ConflictTree]] = defaultdict(list)
         self._read: dict[Path, _Resolution | None] = {}
         trees = (ConflictTree(each) for folder in folders for each in folder.glob("*/"))
@@ -42,7 +42,7 @@ class Resolutions:
 
         The merge is finished if the result's `files` is empty.
         """
-        trees, folder = self._trees[name], self._home / f"{name}-{wanted.key}"
+        trees, folder = self._trees[name], self._own_folder / f"{name}-{wanted.key}"
         own = next((tree for tree in trees if tree.folder.name == folder.name), None)
         if own and own.holds(wanted):
             merged = own.resolution(wanted)

@@ -9,9 +9,11 @@ from topstitch.authoring.snapshot import File, Snapshot
 _MARKER = re.compile(rb"^(?:<{7}|>{7}) ", re.MULTILINE)
 
 
-def as_meant(saved: Snapshot, originals: Snapshot) -> dict[str, File]:
+def without_editor_changes(saved: Snapshot, originals: Snapshot) -> dict[str, File]:
     """Undo editors' changes to saved files: restore line ends, and drop a new byte order mark."""
-    return {name: _as_meant(file, originals.get(name)) for name, file in saved.items()}
+    return {
+        name: _without_editor_changes(file, originals.get(name)) for name, file in saved.items()
+    }
 
 
 def gained_markers(file: File, original: File | None) -> int | None:
@@ -22,7 +24,7 @@ def gained_markers(file: File, original: File | None) -> int | None:
     return file.data.count(b"\n", 0, found.start()) + 1
 
 
-def _as_meant(file: File, original: File | None) -> File:
+def _without_editor_changes(file: File, original: File | None) -> File:
     if file == original or not file.is_text:
         return file
     old, data = original.data if original else b"", file.data

@@ -40,7 +40,7 @@ class LiveFiles:
         outcome = apply_patch(edits, self.files, self.locate)
         return outcome, self.with_changes(outcome)
 
-    def judge(self, patches: Iterable[Sequence[Edit]]) -> list[Outcome]:
+    def outcomes_of(self, patches: Iterable[Sequence[Edit]]) -> list[Outcome]:
         """Apply a stack of patches, and return the outcome of each."""
         return apply_stack(list(patches), self.files, self.locate)[0]
 
@@ -117,7 +117,7 @@ class LiveFiles:
             if entry.kind is Kind.FILE and entry.size <= LARGEST_TEXT and not path.endswith(".pyc"):
                 yield posixpath.join(folder, posixpath.relpath(path, root))
 
-    def namesakes(self, name: str) -> list[str]:
+    def same_named_files(self, name: str) -> list[str]:
         """The files of the same package with the same base name, to which a file may have moved."""
         package = name.partition("/")[0]
         root = self.path_of(package) if package else None

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from topstitch.bases.reader import BaseReader
 from topstitch.bisecting.contents import ImageContents
-from topstitch.bisecting.mixtures import MixedImage, listed, unmixed
+from topstitch.bisecting.mixed_images import MixedImage, listed, unmixed
 from topstitch.bisecting.results import Culprit, CulpritKind, NoCulpritError
 from topstitch.bisecting.search import Names, Parts, fewest_parts
 from topstitch.bisecting.suspects import FoundCulprit, Suspects, confirm, isolate
@@ -104,7 +104,7 @@ def needed_patches(good: PlannedBase, tester: Tester) -> Names:
     return parts.closure(found) if found else good.patches
 
 
-def guilty_patch(bad: PlannedBase, needed: Names, good: str, tester: Tester) -> FoundCulprit:
+def find_culprit_patch(bad: PlannedBase, needed: Names, good: str, tester: Tester) -> FoundCulprit:
     """Find the patch that breaks a base which is good with only the `needed` ones."""
     names = [each.name for each in bad.plan.patches if each.name in bad.patches - needed]
     change = Suspects(

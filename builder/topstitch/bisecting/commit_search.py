@@ -8,7 +8,7 @@ from topstitch.authoring.snapshot import LiveFiles, only, put_file
 from topstitch.bisecting.file_search import short_diff
 from topstitch.bisecting.history import Commit, History
 from topstitch.bisecting.imports import files_objection
-from topstitch.bisecting.mixtures import MixedImage, mixed
+from topstitch.bisecting.mixed_images import MixedImage, mixed
 from topstitch.bisecting.packages import PackageDifferences
 from topstitch.bisecting.results import Culprit, CulpritKind
 from topstitch.bisecting.suspects import FoundCulprit, Revert
@@ -22,7 +22,7 @@ from topstitch.tracking.bisection import narrow
 _MOST_SKIPPED = 12
 
 
-def guilty_commit(
+def find_culprit_commit(
     differences: PackageDifferences, history: History, tester: Tester
 ) -> FoundCulprit | None:
     """None if the package's sources, as they were before all the commits, are not good."""

@@ -10,7 +10,7 @@ from itertools import pairwise
 from topstitch.authoring.snapshot import LARGEST_TEXT
 from topstitch.bisecting.differences import file_difference
 from topstitch.bisecting.imports import files_objection, import_needs
-from topstitch.bisecting.mixtures import MixedImage, listed, mixed, transplanted
+from topstitch.bisecting.mixed_images import MixedImage, listed, mixed, with_files_from
 from topstitch.bisecting.packages import PackageDifferences, PathPair
 from topstitch.bisecting.results import Culprit, CulpritKind, NoCulpritError
 from topstitch.bisecting.search import Names, Parts, fewest_parts
@@ -47,7 +47,7 @@ class ServerFiles:
     def overlay(self, names: Names) -> Overlay:
         """The bad image's files, with these from the good one."""
         pairs = [*self._others, *(pair for name in names for pair in self.pairs[name])]
-        return transplanted(self._bad.files, self._good.files, pairs if names else ())
+        return with_files_from(self._bad.files, self._good.files, pairs if names else ())
 
     def _reverted(self, names: Names) -> MixedImage:
         label = (
@@ -59,7 +59,7 @@ class ServerFiles:
     def _applied(self, names: Names) -> MixedImage:
         pairs = (pair[::-1] for name in names for pair in self.pairs[name])
         label = f"{self._good.name} with {listed(names, 'files')} of {self._bad.name}"
-        return mixed(label, self._good, transplanted(self._good.files, self._bad.files, pairs))
+        return mixed(label, self._good, with_files_from(self._good.files, self._bad.files, pairs))
 
     def _is_compiled(self, name: str) -> bool:
         good, bad = self.pairs[name][0]
@@ -78,7 +78,7 @@ class ServerFiles:
         return None
 
 
-def guilty_files(
+def find_culprit_files(
     files: ServerFiles, names: Names, tester: Tester, *, in_hunks: bool
 ) -> FoundCulprit:
     """Search among `names`. With `in_hunks`, also find the least of the files to revert."""

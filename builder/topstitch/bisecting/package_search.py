@@ -6,7 +6,7 @@ from functools import cache, partial
 from topstitch.bisecting.contents import TreeComparison, system_changes
 from topstitch.bisecting.differences import config_differences
 from topstitch.bisecting.imports import packages_objection
-from topstitch.bisecting.mixtures import MixedImage, listed, mixed, transplanted, unmixed
+from topstitch.bisecting.mixed_images import MixedImage, listed, mixed, unmixed, with_files_from
 from topstitch.bisecting.packages import PackageDifferences
 from topstitch.bisecting.results import Culprit, CulpritKind, NoCulpritError
 from topstitch.bisecting.search import Names, Parts
@@ -27,7 +27,7 @@ def package_change(differences: PackageDifferences) -> Suspects:
     @cache
     def reverted(names: Names) -> MixedImage:
         pairs = (pair for name in names for pair in differences.paths[name])
-        changed = transplanted(bad.files, good.files, pairs)
+        changed = with_files_from(bad.files, good.files, pairs)
         label = f"{bad.name} with {named(names)} of {good.name}" if names else ""
         if differences.server in names:
             return mixed(label, bad, changed)
@@ -37,13 +37,13 @@ def package_change(differences: PackageDifferences) -> Suspects:
     def applied(names: Names) -> MixedImage:
         pairs = (pair[::-1] for name in names for pair in differences.paths[name])
         label = f"{good.name} with {named(names)} of {bad.name}"
-        return mixed(label, good, transplanted(good.files, bad.files, pairs))
+        return mixed(label, good, with_files_from(good.files, bad.files, pairs))
 
     parts = Parts(differences.names, differences.requirements(), [differences.server])
     return Suspects(parts, "packages", reverted, applied)
 
 
-def guilty_package(
+def find_culprit_package(
     differences: PackageDifferences, change: Suspects, isolated: Isolation, tester: Tester
 ) -> FoundCulprit:
     # Of several, name a dependency that was there before, and that the others come with.

@@ -9,7 +9,7 @@ from difflib import get_close_matches
 from topstitch.bisecting.observations import Observation, failure_of
 from topstitch.container import CannotRunError
 from topstitch.errors import InputError, OutsideError, Place
-from topstitch.measuring.notebook import MeasurementRecorder
+from topstitch.measuring.recorder import MeasurementRecorder
 from topstitch.measuring.servers import Procedure, RunnableImage, measure_profile
 from topstitch.progress import SILENT
 from topstitch.recipe.profile_model import Profile

@@ -5,15 +5,19 @@ from dataclasses import dataclass, replace
 from topstitch.bisecting.bases import (
     PlannedBase,
     adjacent_releases,
-    guilty_patch,
+    find_culprit_patch,
     lost_patch,
     needed_patches,
 )
-from topstitch.bisecting.commit_search import compiled_range, guilty_commit
-from topstitch.bisecting.file_search import ServerFiles, guilty_files
+from topstitch.bisecting.commit_search import compiled_range, find_culprit_commit
+from topstitch.bisecting.file_search import ServerFiles, find_culprit_files
 from topstitch.bisecting.history import History
-from topstitch.bisecting.mixtures import transplanted, unmixed
-from topstitch.bisecting.package_search import guilty_package, outside_packages, package_change
+from topstitch.bisecting.mixed_images import unmixed, with_files_from
+from topstitch.bisecting.package_search import (
+    find_culprit_package,
+    outside_packages,
+    package_change,
+)
 from topstitch.bisecting.packages import PackageDifferences
 from topstitch.bisecting.results import NoCulpritError, UnconfirmedError
 from topstitch.bisecting.search import Names
@@ -56,7 +60,7 @@ class Stages:
         if (is_good := tester.is_good(bad.mixture(patches))) is None:
             patches = good.patches | bad.patches
         elif is_good:
-            return guilty_patch(bad, patches, good.name, tester)
+            return find_culprit_patch(bad, patches, good.name, tester)
         if lost := lost_patch(good, bad, patches, tester):
             return lost
         if not any(self.commits):  # Commits that the user names belong to the two ends.
@@ -76,7 +80,7 @@ class Stages:
                 self._differences(good, self.bad, patches) if bad is not self.bad else differences
             )
             pairs = (pair for name in found.held_back for pair in latest.paths.get(name, ()))
-            changed = transplanted(latest.bad.files, latest.good.files, pairs)
+            changed = with_files_from(latest.bad.files, latest.good.files, pairs)
             found = replace(found, reverts=[Revert(changed.base, changed, list(changed.changes))])
         return _noting(found, releases) if is_narrowed else found
 
@@ -96,7 +100,7 @@ class Stages:
         if (isolated := isolate(change, self.tester)) is None:
             return outside_packages(differences, change, self.tester)
         if isolated.guilty != {differences.server}:
-            return guilty_package(differences, change, isolated, self.tester)
+            return find_culprit_package(differences, change, isolated, self.tester)
         if not self.tester.is_good(files.reverted(frozenset(files.pairs))):
             files = ServerFiles(differences, isolated.moved - isolated.guilty)
         return self._in_server(files, frozenset(files.pairs))
@@ -108,9 +112,9 @@ class Stages:
                 history = History(self.clone, differences, self.commits)
             except OutsideError as error:
                 note = f"no commit was tried: {error.problems[0].message}"
-        if history and (found := guilty_commit(differences, history, self.tester)):
+        if history and (found := find_culprit_commit(differences, history, self.tester)):
             return found
-        found = guilty_files(files, names, self.tester, in_hunks=self.wants_workaround)
+        found = find_culprit_files(files, names, self.tester, in_hunks=self.wants_workaround)
         if history and set(files.paths(files.compiled)) & set(found.culprit.files):
             return compiled_range(found, history)
         if history and not history.commits:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from topstitch.bisecting.mixtures import MixedImage, listed
+from topstitch.bisecting.mixed_images import MixedImage, listed
 from topstitch.bisecting.results import Culprit
 from topstitch.bisecting.search import Names, Parts, fewest_parts
 from topstitch.bisecting.tester import Tester

@@ -3,11 +3,11 @@
 from collections import Counter
 from itertools import count
 
-from topstitch.bisecting.bench import TrialRunner
 from topstitch.bisecting.criteria import Criterion, Runs, criterion_of
-from topstitch.bisecting.mixtures import MixedImage
+from topstitch.bisecting.mixed_images import MixedImage
 from topstitch.bisecting.recipe_tests import RecipeTest, SpeedTest
 from topstitch.bisecting.results import NoCulpritError, StepOutcome, UnconfirmedError
+from topstitch.bisecting.trial_runner import TrialRunner
 from topstitch.progress import Progress
 from topstitch.serving.checks.significance import chance_of_so_uneven
 

@@ -18,7 +18,7 @@ from topstitch.authoring.steps import WrittenPatch, live_files, proven_patch, wh
 from topstitch.authoring.yaml_text import YamlText
 from topstitch.bisecting.bases import PlannedBase
 from topstitch.bisecting.criteria import FailureCriterion
-from topstitch.bisecting.mixtures import transplanted
+from topstitch.bisecting.mixed_images import with_files_from
 from topstitch.bisecting.recipe_tests import PassFailTest
 from topstitch.bisecting.results import Culprit, CulpritKind
 from topstitch.bisecting.stages import Stages
@@ -136,7 +136,7 @@ def _reverted(revert: Revert, live: LiveFiles) -> Overlay:
     if merged.unresolved:
         raise CheckError(f"the revert conflicts with later changes in {merged.unresolved[0]}")
     taken = (path for path in paths if path not in merged.files)
-    changed = transplanted(live.files, revert.after, ((path, path) for path in taken))
+    changed = with_files_from(live.files, revert.after, ((path, path) for path in taken))
     for path, file in merged.files.items():
         put_file(changed, path, file)
     return changed

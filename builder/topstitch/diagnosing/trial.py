@@ -123,7 +123,7 @@ class ProfilingTrial:
         except NotReadyError as error:
             return self._failed(diagnosis, error.problems[0].message, server)
         has_errors = failure or any(point.failed for point in diagnosis.server.points)
-        if failure := (server.death(1 if has_errors else 0) or failure):
+        if failure := (server.exit_message(1 if has_errors else 0) or failure):
             return self._failed(diagnosis, failure, server)
         return None if self.breaks.read(server.log()) else diagnosis
 

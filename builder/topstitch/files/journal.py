@@ -126,15 +126,18 @@ def new_journal(folder: Path, other_folders: Iterable[Path] = ()) -> Iterator[Jo
     """
     from filelock import FileLock
 
-    home = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=folder))
-    journal = Journal(home)
-    links = [each / home.name for each in {*map(Path.resolve, other_folders)} - {folder.resolve()}]
+    journal_folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=folder))
+    journal = Journal(journal_folder)
+    links = [
+        each / journal_folder.name
+        for each in {*map(Path.resolve, other_folders)} - {folder.resolve()}
+    ]
     try:
-        with FileLock(home / "lock"):
+        with FileLock(journal_folder / "lock"):
             try:
-                (home / ".gitignore").write_text("*\n")
+                (journal_folder / ".gitignore").write_text("*\n")
                 for link in links:
-                    link.symlink_to(os.path.relpath(home.resolve(), link.parent))
+                    link.symlink_to(os.path.relpath(journal_folder.resolve(), link.parent))
                 yield journal
             except BaseException:
                 journal.undo()
@@ -143,8 +146,8 @@ def new_journal(folder: Path, other_folders: Iterable[Path] = ()) -> Iterator[Jo
             journal.commit()
     finally:
         # If the undoing failed too, the steps stay for the next run.
-        if not (home / "steps").exists():
-            shutil.rmtree(home, ignore_errors=True)
+        if not (journal_folder / "steps").exists():
+            shutil.rmtree(journal_folder, ignore_errors=True)
             for link in links:
                 link.unlink(missing_ok=True)
 
@@ -158,15 +161,15 @@ def undo_interrupted(folder: Path) -> None:
             entry.unlink(missing_ok=True)
 
 
-def _undo_unless_in_use(home: Path) -> None:
+def _undo_unless_in_use(journal_folder: Path) -> None:
     from filelock import FileLock, Timeout
 
-    with suppress(Timeout), FileLock(home / "lock", blocking=False):
-        journal = Journal(home)
+    with suppress(Timeout), FileLock(journal_folder / "lock", blocking=False):
+        journal = Journal(journal_folder)
         if journal.undo():
             _log.warning("an earlier command was interrupted; its changes are now undone")
         journal.commit()
-        shutil.rmtree(home, ignore_errors=True)
+        shutil.rmtree(journal_folder, ignore_errors=True)
 
 
 def _restore(file: Path, old: Path | None, sha256: str | None) -> None:

@@ -21,8 +21,8 @@ from topstitch.importing.changes.secret_filter import SecretFilter
 from topstitch.importing.changes.secret_values import find_secrets, without_secrets
 from topstitch.plan.wheels import WheelFetcher
 from topstitch.python_env.distributions import Distribution
+from topstitch.python_env.install_entry import parse_wanted
 from topstitch.python_env.records import record_hash, record_line
-from topstitch.python_env.wanted import parse_wanted
 from topstitch.recipe.lock import LockedWheel
 from topstitch.secrets import masked
 

@@ -165,17 +165,17 @@ class RecipeDraft:
 
     def _write_wheels(self) -> Iterator[str]:
         """Write a wheel of each distribution that no index offers, and yield its entry."""
-        top, home = project_folder(self.file), self.file.parent
+        top, recipe_folder = project_folder(self.file), self.file.parent
         for filename, distribution in self._packages.repacked.items():
             folders = numbered(plain_name(self.file.stem))
             entries = (f"{top}wheels/{folder}/{filename}" for folder in folders)
-            entry = next(each for each in entries if not (home / each).exists())
+            entry = next(each for each in entries if not (recipe_folder / each).exists())
             # Pack the files as the step that installed them left them. Later edits become patches.
             step = self.target.steps[
                 self._filter.installed_by.get(f"{distribution.info}/METADATA", -1)
             ]
             wheel = repacked_wheel(distribution, step.files, self.target.secrets)
-            self._changes.write(home / entry, wheel)
+            self._changes.write(recipe_folder / entry, wheel)
             yield entry
 
     def _notes(self, plan: Plan) -> Iterator[str]:

@@ -74,7 +74,9 @@ def image_target(
     opened_base = reader.open(base)
     below = _for_platform(opened_base, wanted.platform)
     source, config, omissions = str(opened.reference), wanted.config, Omissions()
-    secrets = SecretFilter(include).knowing(config.env).knowing(build_arguments(config))
+    secrets = (
+        SecretFilter(include).with_variables(config.env).with_variables(build_arguments(config))
+    )
     if len(opened.images.images) > 1 and platform is None:
         omissions.notes.append(f"only {wanted.platform} was imported; --platform chooses another")
     if (shared := shared_layers(below, wanted)) == len(below.layers):

@@ -64,8 +64,8 @@ def read_saved(file: Path, row: Row) -> bytes:
 def _likely_wanted(listing: Listing, wanted: Row) -> set[int]:
     """Choose the members to spool: the wanted one, the smallest, and those nearest to it."""
     files = sorted(listing.large_files(), key=lambda file: file[2])
-    home = next((folder for folder, member, _ in files if member == wanted.member), b"")
-    nearest = sorted(files, key=lambda file: -len(os.path.commonpath([file[0], home])))
+    wanted_folder = next((folder for folder, member, _ in files if member == wanted.member), b"")
+    nearest = sorted(files, key=lambda file: -len(os.path.commonpath([file[0], wanted_folder])))
     return {
         wanted.member,
         *_within(files, _SMALLEST_BUDGET),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from topstitch.errors import TopstitchError
-from topstitch.measuring.notebook import MeasurementRecorder
+from topstitch.measuring.recorder import MeasurementRecorder
 from topstitch.measuring.servers import Procedure, RunnableImage, measure_endpoints, measure_profile
 from topstitch.progress import Progress
 from topstitch.recipe.profile_model import Profile
@@ -24,9 +24,9 @@ class RunningServers:
     endpoints: Sequence[Endpoint]
 
     def measure(
-        self, procedure: Procedure, progress: Progress, notebook: MeasurementRecorder
+        self, procedure: Procedure, progress: Progress, recorder: MeasurementRecorder
     ) -> None:
-        measure_endpoints(self.endpoints, procedure, progress, notebook)
+        measure_endpoints(self.endpoints, procedure, progress, recorder)
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,10 @@ class StartedProfile:
     starts_twice: bool = False
 
     def measure(
-        self, procedure: Procedure, progress: Progress, notebook: MeasurementRecorder
+        self, procedure: Procedure, progress: Progress, recorder: MeasurementRecorder
     ) -> None:
         server = self.image, self.profile, self.recipe
-        measure_profile(*server, procedure, progress, notebook, starts_twice=self.starts_twice)
+        measure_profile(*server, procedure, progress, recorder, starts_twice=self.starts_twice)
 
 
 @dataclass(frozen=True)
@@ -67,13 +67,13 @@ def measure_in_turn(
 ) -> MeasuredSeries:
     notebooks = [MeasurementRecorder(server.name) for server in servers]
     ended_by = None
-    for server, notebook in zip(servers, notebooks, strict=True):
+    for server, recorder in zip(servers, notebooks, strict=True):
         if ended_by:
-            notebook.note(failure="the run ended before its turn", is_complete=False)
+            recorder.note(failure="the run ended before its turn", is_complete=False)
             continue
         try:
-            server.measure(procedure, progress, notebook)
+            server.measure(procedure, progress, recorder)
         except (KeyboardInterrupt, TopstitchError, OSError) as error:
-            notebook.note(failure="the run ended while it was being measured", is_complete=False)
+            recorder.note(failure="the run ended while it was being measured", is_complete=False)
             ended_by = error
-    return MeasuredSeries(tuple(notebook.measurement for notebook in notebooks), ended_by)
+    return MeasuredSeries(tuple(recorder.measurement for recorder in notebooks), ended_by)

@@ -7,8 +7,8 @@ from functools import cached_property
 from topstitch.bases.reader import BaseReader
 from topstitch.container import CannotRunError, CannotStartError
 from topstitch.errors import InputError, OutsideError
-from topstitch.measuring.notebook import MeasurementRecorder
 from topstitch.measuring.platforms import native_image
+from topstitch.measuring.recorder import MeasurementRecorder
 from topstitch.oci.image import ImageSet
 from topstitch.plan.assembly import BuiltImages, assemble
 from topstitch.plan.plan import make_plan
@@ -95,14 +95,14 @@ def measure_endpoints(
     endpoints: Sequence[Endpoint],
     procedure: Procedure,
     progress: Progress,
-    notebook: MeasurementRecorder,
+    recorder: MeasurementRecorder,
 ) -> Measurement:
     """Measure one server that is up, or several replicas together."""
-    progress.step(f"Measuring {notebook.name}")
+    progress.step(f"Measuring {recorder.name}")
     urls = tuple(endpoint.url for endpoint in endpoints)
-    notebook.note(endpoints=urls, model_revision=procedure.model_revision)
-    _check_and_load(endpoints, procedure, progress, notebook)
-    return notebook.measurement
+    recorder.note(endpoints=urls, model_revision=procedure.model_revision)
+    _check_and_load(endpoints, procedure, progress, recorder)
+    return recorder.measurement
 
 
 def measure_profile(
@@ -111,7 +111,7 @@ def measure_profile(
     recipe: Recipe,
     procedure: Procedure,
     progress: Progress,
-    notebook: MeasurementRecorder,
+    recorder: MeasurementRecorder,
     *,
     starts_twice: bool = False,
 ) -> Measurement:
@@ -120,73 +120,73 @@ def measure_profile(
     A server that fails to start, or dies, is recorded as the measurement's `failure`.
     """
     refuse_dropped_arguments(profile, image.staged.config)
-    progress.step(f"Starting {notebook.name}")
+    progress.step(f"Starting {recorder.name}")
     profile = profile.model_copy(update={"model": procedure.model or profile.model})
     # Raise the limit on open files before the server starts, so that an SSH tunnel inherits it.
     allow_connections(max(*procedure.workload.concurrency, most_streams(procedure.checks)))
     with server_of(image.staged, profile, recipe.file.parent) as server:
-        notebook.note(
+        recorder.note(
             image_digest=image.digest,
             args=tuple(map(server.without_secrets, profile.args)),
             model_revision=procedure.model_revision or profile.argument("--revision"),
         )
         try:
             endpoint, seconds = server.start(procedure.timeout)
-            notebook.note(first_startup_seconds=seconds, relay=server.relay())
-            _check_and_load([endpoint], procedure, progress, notebook)
-            if death := server.death(1 if notebook.measurement.problems else 0):
-                notebook.note(failure=death)
+            recorder.note(first_startup_seconds=seconds, relay=server.relay())
+            _check_and_load([endpoint], procedure, progress, recorder)
+            if exit_message := server.exit_message(1 if recorder.measurement.problems else 0):
+                recorder.note(failure=exit_message)
             elif starts_twice:
-                progress.step(f"Starting {notebook.name} again, with its compile cache")
+                progress.step(f"Starting {recorder.name} again, with its compile cache")
                 server.stop()
-                notebook.note(second_startup_seconds=server.start(1)[1])
+                recorder.note(second_startup_seconds=server.start(1)[1])
         except (NotReadyError, CannotStartError) as error:
-            notebook.note(failure=error.problems[0].message)
+            recorder.note(failure=error.problems[0].message)
         except OutsideError as error:
-            if isinstance(error, CannotRunError) or not (death := server.death(1)):
+            if isinstance(error, CannotRunError) or not (exit_message := server.exit_message(1)):
                 raise
-            notebook.note(failure=death)
+            recorder.note(failure=exit_message)
         log = server.log()
-    notebook.note(
-        kv_cache_tokens=notebook.measurement.kv_cache_tokens or kv_cache_tokens_in_log(log),
-        log=log_tail(log) if notebook.measurement.failure else "",
+    recorder.note(
+        kv_cache_tokens=recorder.measurement.kv_cache_tokens or kv_cache_tokens_in_log(log),
+        log=log_tail(log) if recorder.measurement.failure else "",
     )
-    return notebook.measurement
+    return recorder.measurement
 
 
 def _check_and_load(
     endpoints: Sequence[Endpoint],
     procedure: Procedure,
     progress: Progress,
-    notebook: MeasurementRecorder,
+    recorder: MeasurementRecorder,
 ) -> None:
     """Run the checks on the first endpoint, then load all endpoints, and note the results."""
 
-    def informed(endpoint: Endpoint) -> Endpoint:
-        return replace(endpoint, refused_fields=notebook.measurement.refused_fields)
+    def with_refused_fields(endpoint: Endpoint) -> Endpoint:
+        return replace(endpoint, refused_fields=recorder.measurement.refused_fields)
 
     first = endpoints[0]
     model = _common_model(endpoints)
-    notebook.note(model=model, kv_cache_tokens=read_engine_state(first).kv_cache_tokens)
+    recorder.note(model=model, kv_cache_tokens=read_engine_state(first).kv_cache_tokens)
     # Fidelity goes first, while the prefix cache is as empty on one side as on the other.
     if options := next((check.fidelity for check in procedure.checks if check.fidelity), None):
         recording = record_answers(first, options, progress)
-        notebook.note(recording=recording)
-        notebook.add_refused(recording.refused_fields)
+        recorder.note(recording=recording)
+        recorder.add_refused(recording.refused_fields)
     others = [check for check in procedure.checks if not check.fidelity]
     try:
-        run_checks(informed(first), others, progress, notebook.add_check)
+        run_checks(with_refused_fields(first), others, progress, recorder.add_check)
         if procedure.behaviour:
-            behaviour = observe_behaviour(informed(first), procedure.behaviour, progress)
-            notebook.note(traits=behaviour.traits)
-            notebook.add_refused(behaviour.refused_fields)
-        replicas = [*map(informed, endpoints)]
-        notebook.add_refused(offer_load(replicas, procedure.workload, notebook.add_run, progress))
+            behaviour = observe_behaviour(with_refused_fields(first), procedure.behaviour, progress)
+            recorder.note(traits=behaviour.traits)
+            recorder.add_refused(behaviour.refused_fields)
+        replicas = [*map(with_refused_fields, endpoints)]
+        recorder.add_refused(offer_load(replicas, procedure.workload, recorder.add_run, progress))
     except OutsideError as error:
-        if not _has_faults(notebook.measurement):
+        if not _has_faults(recorder.measurement):
             raise
         # The checks brought the server down, and what they found must not be lost.
-        notebook.note(failure=error.problems[0].message)
+        recorder.note(failure=error.problems[0].message)
 
 
 def _common_model(endpoints: Sequence[Endpoint]) -> str:

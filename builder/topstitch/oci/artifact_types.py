@@ -26,9 +26,11 @@ def is_attestation(manifest: Manifest) -> bool:
 
 def with_common_types(manifest: Manifest) -> Manifest:
     """Give an artifact's manifest common media types, and move the real ones to annotations."""
-    fields = _disguised(manifest.fields, "artifactType", _COMMON_CONFIG)
+    fields = _with_common_type(manifest.fields, "artifactType", _COMMON_CONFIG)
     fields["config"] = {**fields["config"], "mediaType": _COMMON_CONFIG}
-    fields["layers"] = [_disguised(each, "mediaType", _COMMON_LAYER) for each in fields["layers"]]
+    fields["layers"] = [
+        _with_common_type(each, "mediaType", _COMMON_LAYER) for each in fields["layers"]
+    ]
     return Manifest.of(fields)
 
 
@@ -38,7 +40,7 @@ def with_real_types(manifest: Manifest) -> Json:
     return {**_restored(manifest.fields, "artifactType"), "layers": layers}
 
 
-def _disguised(fields: Json, key: str, common: str) -> Json:
+def _with_common_type(fields: Json, key: str, common: str) -> Json:
     notes = {_REAL_TYPE: fields[key], **(fields.get("annotations") or {})}
     return {**fields, key: common, "annotations": notes}
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from topstitch.errors import OutsideError
 from topstitch.oci.digest import digest_of, hex_of
-from topstitch.oci.shape import MANIFEST, Shape, misfits
+from topstitch.oci.shape import MANIFEST, Shape, type_errors
 
 OCI_MANIFEST = "application/vnd.oci.image.manifest.v1+json"
 OCI_INDEX = "application/vnd.oci.image.index.v1+json"
@@ -38,7 +38,7 @@ def from_json(raw: bytes, what: str, shape: Shape | None = None) -> Json:
         document = None
     if not isinstance(document, dict):
         raise OutsideError(f"{what} is not a JSON object", "Check that the name is an image's.")
-    if misfit := next(misfits(document, shape or {}), None):
+    if misfit := next(type_errors(document, shape or {}), None):
         raise OutsideError(f"{what} is malformed: {misfit}", "Write or copy the image again.")
     return document
 

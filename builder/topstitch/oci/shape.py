@@ -32,7 +32,7 @@ CONFIG: Shape = {
 }
 
 
-def misfits(value: object, shape: Shape, where: str = "") -> Iterator[str]:
+def type_errors(value: object, shape: Shape, where: str = "") -> Iterator[str]:
     """Yield a message for each field of the wrong type.
 
     A field may be absent or null; a list's item may not.
@@ -41,10 +41,10 @@ def misfits(value: object, shape: Shape, where: str = "") -> Iterator[str]:
         for key, field in value.items():
             inner = shape.get(key, shape.get("*"))
             if inner is not None and field is not None:
-                yield from misfits(field, inner, f"{where}.{key}")
+                yield from type_errors(field, inner, f"{where}.{key}")
     elif isinstance(shape, list) and isinstance(value, list):
         for index, item in enumerate(value):
-            yield from misfits(item, shape[0], f"{where}[{index}]")
+            yield from type_errors(item, shape[0], f"{where}[{index}]")
     elif not (shape is str and isinstance(value, str)):
         wanted = "text" if shape is str else "a list" if isinstance(shape, list) else "an object"
         yield f"{where.removeprefix('.')} is not {wanted}"

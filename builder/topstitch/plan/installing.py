@@ -13,11 +13,11 @@ from topstitch.oci.derive import with_layer
 from topstitch.plan.patching import PreparedImage
 from topstitch.plan.wheels import WheelFetcher
 from topstitch.progress import Progress
+from topstitch.python_env.install_entry import InstallEntry, parse_wanted
 from topstitch.python_env.installation import Installation
 from topstitch.python_env.interpreter import Interpreter
 from topstitch.python_env.locate import NAME_THE_PYTHON
 from topstitch.python_env.requirements import applies
-from topstitch.python_env.wanted import InstallEntry, parse_wanted
 from topstitch.python_env.wheel_target import WheelTarget, wheel_target
 from topstitch.recipe.lock import LockedWheel
 from topstitch.recipe.recipe import Recipe
@@ -49,13 +49,13 @@ def change_packages(
     )
     # All old files go first, because a file may have moved from one distribution to another.
     for place, each in needed:
-        with _blaming(place):
+        with _errors_at(place):
             installation.make_way_for(each.name)
     wheels = []
     with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:
         fetched = pool.map(fetcher.fetch, [each for _, each in needed])
         for place, each in needed:
-            with _blaming(place):
+            with _errors_at(place):
                 wheel, file = next(fetched)
                 installation.install(each.name, file, wheel.filename)
                 wheels.append(wheel)
@@ -104,7 +104,7 @@ def _uninstall(recipe: Recipe, installation: Installation, progress: Progress) -
                 remedy = f"Correct the name, or remove it if {meant} is to stay."
                 raise InputError(f"{absent}; did you mean {meant}?", remedy, place)
             progress.warn(absent)
-        with _blaming(place):
+        with _errors_at(place):
             installation.uninstall(name)
 
 
@@ -160,7 +160,7 @@ def _is_needed(wanted: InstallEntry, installation: Installation, progress: Progr
 
 
 @contextmanager
-def _blaming(place: Place) -> Iterator[None]:
+def _errors_at(place: Place) -> Iterator[None]:
     """Attach a place in the recipe to each input error in the block that has none."""
     try:
         yield

@@ -8,10 +8,10 @@ from functools import cached_property
 from topstitch.edits.outcome import Target
 from topstitch.plan.patching import PreparedImage
 from topstitch.python_env.distributions import Distribution
+from topstitch.python_env.install_entry import parse_wanted
 from topstitch.python_env.installation import top_level_modules
 from topstitch.python_env.installed import installed_distributions
 from topstitch.python_env.requirements import UnmetRequirement, unmet_requirements
-from topstitch.python_env.wanted import parse_wanted
 from topstitch.python_env.wheel_target import wheel_target
 from topstitch.recipe.recipe import Recipe
 from topstitch.results.build import PackageChange

@@ -68,7 +68,7 @@ def _why_left_out(entry: ListedPatch, images: Sequence[PreparedImage]) -> str | 
     if None in found:
         if any(each.lacks_run_steps for each in images):
             return None  # A step may install it.
-        _refuse_slip(entry, name, images[found.index(None)])
+        _refuse_mistyped_distribution(entry, name, images[found.index(None)])
     try:
         fits = {version is not None and versions.holds(version) for version in found}
     except ValueError:
@@ -86,7 +86,7 @@ def _why_left_out(entry: ListedPatch, images: Sequence[PreparedImage]) -> str | 
     return None if fits.pop() else f"it is for {versions}, and the image has {has_it}"
 
 
-def _refuse_slip(entry: ListedPatch, name: str, image: PreparedImage) -> None:
+def _refuse_mistyped_distribution(entry: ListedPatch, name: str, image: PreparedImage) -> None:
     """Raise if the absent distribution that a patch's `versions` names looks like a mistake.
 
     With a wrong name, the image would be published without the patch.

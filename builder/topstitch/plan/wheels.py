@@ -13,7 +13,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from topstitch.errors import InputError, Place
 from topstitch.progress import Progress
 from topstitch.python_env.download import download_wheel
-from topstitch.python_env.wanted import InstallEntry
+from topstitch.python_env.install_entry import InstallEntry
 from topstitch.python_env.wheel_target import WheelTarget
 from topstitch.recipe.lock import LockedWheel
 from topstitch.store.cache import Cache

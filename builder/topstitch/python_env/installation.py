@@ -19,7 +19,9 @@ from topstitch.python_env.removal import remove_distribution
 from topstitch.python_env.unpacking import unpack_wheel
 
 # What careless wheels put straight into the site folder, where they overwrite each other's.
-_LITTER = re.compile(r"(?i)(tests?|docs?|examples?|benchmarks?|scripts)/.*|(readme|licen[sc]e).*")
+_STRAY_FILE = re.compile(
+    r"(?i)(tests?|docs?|examples?|benchmarks?|scripts)/.*|(readme|licen[sc]e).*"
+)
 
 
 class Installation:
@@ -67,7 +69,7 @@ class Installation:
         written = unpack_wheel(self.changed, file, filename, self._interpreter, self._site)
         for other, recorded in self._installed.items():
             if other.name != name:
-                self._judge_overwriting(name, written, other, recorded or {})
+                self._check_overwriting(name, written, other, recorded or {})
         new = [
             distribution
             for distribution in read_distributions(self.changed, [self._site], name)
@@ -94,7 +96,7 @@ class Installation:
             # Shared files stay, unless the other is a version of this one, which is removed next.
             if theirs and other.name != distribution.name:
                 doomed -= common
-                if any(not self._is_litter(path) for path in common):
+                if any(not self._is_stray_file(path) for path in common):
                     self._overlapped.add((distribution.name, other.name))
                 shared[other.name] += sum(recorded[path] != theirs[path] for path in common)
         for name, count in (+shared).items():
@@ -105,11 +107,11 @@ class Installation:
         prefixes = [self._interpreter.prefix, distribution.site.rpartition("/lib")[0]]
         remove_distribution(self.changed, distribution, sorted(doomed), prefixes)
 
-    def _is_litter(self, path: str) -> bool:
+    def _is_stray_file(self, path: str) -> bool:
         """Whether a path is a stray file in the site folder, such as `tests/` or a README."""
-        return bool(_LITTER.fullmatch(posixpath.relpath(path, self._site)))
+        return bool(_STRAY_FILE.fullmatch(posixpath.relpath(path, self._site)))
 
-    def _judge_overwriting(
+    def _check_overwriting(
         self, name: str, written: Mapping[str, str], other: Distribution, theirs: Mapping[str, str]
     ) -> None:
         """Raise if a new wheel overwrites files of another distribution with different content.
@@ -120,7 +122,7 @@ class Installation:
         differing = [
             path
             for path in sorted(written.keys() & theirs.keys())
-            if written[path] != theirs[path] and not self._is_litter(path)
+            if written[path] != theirs[path] and not self._is_stray_file(path)
         ]
         if not differing:
             return
@@ -143,7 +145,7 @@ def top_level_modules(paths: Iterable[str], site: str) -> dict[str, str]:
     for path in paths:
         relative = path.removeprefix(f"{site}/")
         module = re.fullmatch(r"(\w+)(/__init__)?\.py", relative)
-        if module and not (_LITTER.match(relative) or module[1] in sys.stdlib_module_names):
+        if module and not (_STRAY_FILE.match(relative) or module[1] in sys.stdlib_module_names):
             modules[relative] = path
     return modules
 

@@ -9,13 +9,13 @@ from topstitch.recipe.fields import Many, Section, Text
 
 def _requirement(text: str, info: ValidationInfo) -> str:
     # Imported here because the packaging libraries are slow to load, and few recipes need them.
-    from topstitch.python_env.wanted import parse_wanted
+    from topstitch.python_env.install_entry import parse_wanted
 
     return parse_wanted(text, (info.context or {})["folder"]).written
 
 
 def _name(text: str) -> str:
-    from topstitch.python_env.wanted import parse_name
+    from topstitch.python_env.install_entry import parse_name
 
     return parse_name(text)
 

@@ -63,7 +63,7 @@ class Neighbours:
         self._recipe = recipe.resolve()
         self._users: dict[Path, _YamlFile] = {}
         self._listed: dict[Path, list[Path]] = {}
-        self._heirs: dict[Path, list[_YamlFile]] = {}
+        self._extending_cache: dict[Path, list[_YamlFile]] = {}
         self._chains: dict[Path, list[_YamlFile]] = {}
         self._own = {file.resolve() for file in (recipe, *apart_from)}
         parents = {user.file for file in self._own for user in self._chain(file)}
@@ -95,7 +95,7 @@ class Neighbours:
     def is_globbed_by_recipe(self, patch: Path) -> bool:
         return any(user.covers(patch) for file in self._own for user in self._chain(file))
 
-    def heirs(self, file: Path, patch: str = "") -> list[Path]:
+    def extending_files(self, file: Path, patch: str = "") -> list[Path]:
         """The other files that extend `file`, except those that skip or replace `patch`."""
         file = file.resolve()
         if outside := self._outside(file):
@@ -103,10 +103,10 @@ class Neighbours:
         return [
             user.file
             for user in self._extending(file)
-            if user.file not in self._own and not self._does_without(user, patch)
+            if user.file not in self._own and not self._skips_or_replaces(user, patch)
         ]
 
-    def doing_without(self, file: Path, patch: str) -> tuple[set[Path], set[Path]]:
+    def skipping_and_replacing(self, file: Path, patch: str) -> tuple[set[Path], set[Path]]:
         """Among the files that extend `file`, find those that skip and those that replace `patch`.
 
         The recipe's own files are included.
@@ -115,22 +115,22 @@ class Neighbours:
         skipping = {user.file for user in users if patch in user.skipped}
         return skipping, {user.file for user in users if patch in user.replaced}
 
-    def heirs_of_base(self, file: Path) -> list[Path]:
+    def inheriting_base(self, file: Path) -> list[Path]:
         """The other files that extend `file` and take their base from it."""
         above = {each.file for each in self._chain(file)}
         return [
-            heir
-            for heir in self.heirs(file)
-            if not any(e.keys.get("base") for e in self._chain(heir) if e.file not in above)
+            child
+            for child in self.extending_files(file)
+            if not any(e.keys.get("base") for e in self._chain(child) if e.file not in above)
         ]
 
     def _inherits(self, user: _YamlFile, patch: Path, name: str) -> bool:
         """Whether a file gets the patch through a glob, or by extending one of our own files."""
         chain = self._chain(user.file)
         is_listed = any(e.covers(patch) or (e.file in self._own and e.names(patch)) for e in chain)
-        return is_listed and not self._does_without(user, name)
+        return is_listed and not self._skips_or_replaces(user, name)
 
-    def _does_without(self, user: _YamlFile, name: str) -> bool:
+    def _skips_or_replaces(self, user: _YamlFile, name: str) -> bool:
         return any(name in each.skipped or name in each.replaced for each in self._chain(user.file))
 
     def _is_recipe(self, file: Path) -> bool:
@@ -142,9 +142,9 @@ class Neighbours:
 
     def _outside(self, path: Path) -> Path | None:
         """The repository or folder of a path that is outside the recipe's project, or None."""
-        home, project = _repository_of(path), self._project(path)
-        if home:
-            return home if home != _repository_of(self._recipe) else None
+        repository, project = _repository_of(path), self._project(path)
+        if repository:
+            return repository if repository != _repository_of(self._recipe) else None
         return path.parent if project == project.parent else None
 
     def _others(self, near: Path) -> list[_YamlFile]:
@@ -160,14 +160,14 @@ class Neighbours:
 
     def _extending(self, file: Path) -> list[_YamlFile]:
         """The files that extend `file`, or that mention its name and cannot be parsed."""
-        if file not in self._heirs:
-            self._heirs[file] = [
+        if file not in self._extending_cache:
+            self._extending_cache[file] = [
                 user
                 for user in self._all(file)
                 if os.fsencode(file.name) in user.unparsed
                 or any(each.file == file for each in self._chain(user.file))
             ]
-        return self._heirs[file]
+        return self._extending_cache[file]
 
     def _user(self, file: Path) -> _YamlFile:
         if file not in self._users:
@@ -187,7 +187,9 @@ class Neighbours:
 def followers_of(recipes: Sequence[Path]) -> list[Path]:
     """The other recipes that inherit their base from one of these."""
     neighbours = Neighbours(recipes[0], recipes)
-    return list(dict.fromkeys(heir for each in recipes for heir in neighbours.heirs_of_base(each)))
+    return list(
+        dict.fromkeys(child for each in recipes for child in neighbours.inheriting_base(each))
+    )
 
 
 def other_users(patch: Path, recipe: Path) -> list[Path]:

@@ -71,7 +71,7 @@ class Transport:
         self.authorizer = Authorizer(
             registry, self._connections, partial(find_credential, repository)
         )
-        self._strangers: dict[str, Authorizer] = {}
+        self._redirect_authorizers: dict[str, Authorizer] = {}
 
     def request(
         self,
@@ -88,7 +88,7 @@ class Transport:
         url = first = urljoin(self._host.root + self._path, target)
         renewed = set()
         for _ in range(_MOST_HOPS):
-            authorizer = self.authorizer if self.is_own(url) else self._stranger(url)
+            authorizer = self.authorizer if self.is_own(url) else self._redirect_authorizer(url)
             sent = authorizer.header(scopes if self.is_own(url) else [])
             authorization = {"Authorization": sent} if sent else {}
             reply = self._connections.send(method, url, {**(headers or {}), **authorization}, body)
@@ -140,10 +140,12 @@ class Transport:
         """Whether a URL has the registry's own scheme, host and port."""
         return _origin(url) == _origin(self._host.root)
 
-    def _stranger(self, url: str) -> Authorizer:
+    def _redirect_authorizer(self, url: str) -> Authorizer:
         """The authorizer for a redirect's host, which may issue tokens but gets no credentials."""
         host = host_of(url)
-        return self._strangers.setdefault(host, Authorizer(host, self._connections, lambda: None))
+        return self._redirect_authorizers.setdefault(
+            host, Authorizer(host, self._connections, lambda: None)
+        )
 
 
 def _origin(url: str) -> tuple[str, str]:

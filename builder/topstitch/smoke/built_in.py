@@ -85,9 +85,9 @@ class BuiltInTest:
                 failed = TestResult(self.name, TestOutcome.FAILED, report.problem, report.log)
                 return replace(failed, node=place.node)
             verdict, notes = verdict + outcome.verdict, [*notes, *outcome.notes]
-        return replace(self._judged(verdict, list(dict.fromkeys(notes))), node=place.node)
+        return replace(self._result_of(verdict, list(dict.fromkeys(notes))), node=place.node)
 
-    def _judged(self, verdict: ImportVerdict, notes: list[str]) -> TestResult:
+    def _result_of(self, verdict: ImportVerdict, notes: list[str]) -> TestResult:
         """The test's result for the imports. A broken import fails it, unless it is allowed."""
         log = "\n".join(dict.fromkeys(failure.traceback for _, failure in verdict.broken))
         if refused := [failure for name, failure in verdict.broken if self._blocks(name, failure)]:

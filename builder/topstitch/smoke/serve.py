@@ -77,12 +77,12 @@ def _check(server: Server, test: ContainerTest) -> _Checked:
         recordings = [record_answers(endpoint, options) for options in wanted]
         results = run_checks(endpoint, [check for check in checks if not check.fidelity])
     except (InputError, OutsideError) as error:
-        return _Checked(False, server.death(1) or str(error))
+        return _Checked(False, server.exit_message(1) or str(error))
     passed = all(result.passed for result in results)
     # Docker learns of a death a moment after the connection has dropped.
-    death = server.death(0 if passed else 1)
-    lines = [death or f"ready in {seconds:.1f} s", *(result.details for result in results)]
-    return _Checked(passed and not death, "\n".join(lines), recordings)
+    exit_message = server.exit_message(0 if passed else 1)
+    lines = [exit_message or f"ready in {seconds:.1f} s", *(result.details for result in results)]
+    return _Checked(passed and not exit_message, "\n".join(lines), recordings)
 
 
 def _against_base(

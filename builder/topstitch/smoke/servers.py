@@ -56,11 +56,13 @@ class Server:
         profile, started = self._profile, time.monotonic()
         url = self._route.enter_context(self._container.reach())
         if url is None:
-            reason = self.death(1) or f"port {profile.port} was not published"
+            reason = self.exit_message(1) or f"port {profile.port} was not published"
             raise NotReadyError(f"{reason} before it was ready", "See its log.")
         key = self._secrets.get(profile.api_key or "")
         endpoint = Endpoint(url, profile.model, key, request_timeout, tuple(self._secrets.values()))
-        wait_until_ready(endpoint, profile.ready_timeout, path=profile.ready_path, died=self.death)
+        wait_until_ready(
+            endpoint, profile.ready_timeout, path=profile.ready_path, died=self.exit_message
+        )
         return endpoint, time.monotonic() - started
 
     def stop(self) -> None:
@@ -68,7 +70,7 @@ class Server:
         self._route.close()
         self._container.stop(_STOP_SECONDS)
 
-    def death(self, within_seconds: float = 0) -> str | None:
+    def exit_message(self, within_seconds: float = 0) -> str | None:
         """How the server exited, or None if it still runs after `within_seconds`."""
         code = self._container.wait(within_seconds)
         if code is None:

@@ -27,17 +27,17 @@ def trace(clone: Clone, name: str) -> CommitStatus:
     clone.update()
     commit = clone.fetch(name)
     subject = clone.git("log", "-1", "--format=%s", commit)
-    copies = _commits_saying(clone, [f"cherry picked from commit {commit}"])
+    copies = _commits_mentioning(clone, [f"cherry picked from commit {commit}"])
     reverts = {}
     # A squashed pull request's subject ends in its number, so only copies of it share that.
     if re.search(r"\(#\d+\)$", subject):
-        for other, its_subject in _commits_saying(clone, [subject]).items():
+        for other, its_subject in _commits_mentioning(clone, [subject]).items():
             if its_subject.startswith(subject):
                 copies[other] = its_subject
             elif its_subject.startswith(f'Revert "{subject}'):
                 reverts[other] = its_subject
     carriers = list(dict.fromkeys([commit, *copies]))
-    reverts |= _commits_saying(clone, [f"This reverts commit {each}" for each in carriers])
+    reverts |= _commits_mentioning(clone, [f"This reverts commit {each}" for each in carriers])
     tagged, reverted = _tags_holding(clone, carriers), _tags_holding(clone, list(reverts))
     is_merged = bool(tagged) or _is_on_default_branch(clone, carriers)
     release = _first_release([tag for tag in tagged if tag not in reverted])
@@ -51,7 +51,7 @@ def first_release(clone: Clone, commit: str, pull: str | None) -> str | None:
     return trace(clone, next(iter(landed_as(clone, pull) if pull else ()), commit)).release
 
 
-def _commits_saying(clone: Clone, phrases: Sequence[str]) -> dict[str, str]:
+def _commits_mentioning(clone: Clone, phrases: Sequence[str]) -> dict[str, str]:
     """The commits whose messages contain any of these phrases, as a map from hash to subject."""
     greps = [f"--grep={phrase}" for phrase in phrases]
     found = clone.git("log", "--branches", "--tags", "--fixed-strings", *greps, "--format=%H %s")

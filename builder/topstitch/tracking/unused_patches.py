@@ -45,8 +45,11 @@ def _patch_folders(recipe: Recipe) -> set[Path]:
 
     Folders outside the project are left out, as their patches may have users that we cannot see.
     """
-    home = recipe.file.parent.resolve()
-    project = next((each.parent for each in (home, home.parent) if each.name == "recipes"), home)
+    recipe_folder = recipe.file.parent.resolve()
+    project = next(
+        (each.parent for each in (recipe_folder, recipe_folder.parent) if each.name == "recipes"),
+        recipe_folder,
+    )
     folders = {project / "patches", *(patch.path.resolve().parent for patch in recipe.patches)}
     return {folder for folder in folders if folder.is_dir() and folder.is_relative_to(project)}
 

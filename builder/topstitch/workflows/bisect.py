@@ -9,12 +9,12 @@ from dataclasses import replace
 from topstitch.arguments import StrPath
 from topstitch.bases.reader import BaseReader
 from topstitch.bisecting.bases import PlannedBase, base_named
-from topstitch.bisecting.bench import TrialRunner
 from topstitch.bisecting.observations import ObservationLog
 from topstitch.bisecting.recipe_tests import RecipeTest, tests_named
 from topstitch.bisecting.results import BisectResult, NoCulpritError
 from topstitch.bisecting.stages import Stages
 from topstitch.bisecting.tester import Tester
+from topstitch.bisecting.trial_runner import TrialRunner
 from topstitch.bisecting.workaround import capture_workaround, check_patch_name
 from topstitch.errors import InputError, TopstitchError, os_errors_as_outside
 from topstitch.files.locks import locked

@@ -69,7 +69,7 @@ def bump(
     if result.exit_code and dry_run:
         return result.without_work_trees()
     if result.exit_code:
-        for conflict in (each for one in decisions for each in conflicts_to_show(one.judged)):
+        for conflict in (each for one in decisions for each in conflicts_to_show(one.carried)):
             leave_conflict(conflict)
         return result
     texts = RecipeTexts(moved, decisions, neighbours)

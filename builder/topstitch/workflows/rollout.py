@@ -118,9 +118,9 @@ def _replica_images(
     """Return the image of each service to switch. Raise if one does not use the recipe's."""
     name = deployed_name(recipe, repository)
     own = [s for s, image in images.items() if is_same_repository(split_reference(image)[0], name)]
-    strangers = [service for service in services if service not in own]
-    if strangers or not own:
-        subject = f"{strangers[0]} does not use" if strangers else "no service uses"
+    unrelated = [service for service in services if service not in own]
+    if unrelated or not own:
+        subject = f"{unrelated[0]} does not use" if unrelated else "no service uses"
         remedy = "Run `topstitch pin` first; --replace-base moves services off the base."
         raise CheckError(f"{subject} {name.name}", remedy, place)
     return {service: images[service] for service in services or own}

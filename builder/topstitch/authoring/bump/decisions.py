@@ -34,7 +34,7 @@ class PatchListing:
 
     recipe: Recipe
     entry: ListedPatch
-    judged: Sequence[CarriedResult]
+    carried: Sequence[CarriedResult]
     variants: tuple[Variant, ...] = ()
 
     @property
@@ -60,8 +60,8 @@ class Decision:
     has_other_users: bool = False  # Whether a recipe outside the bump uses the patch.
 
     @property
-    def judged(self) -> list[CarriedResult]:
-        return [each for listing in self.listings for each in listing.judged]
+    def carried(self) -> list[CarriedResult]:
+        return [each for listing in self.listings for each in listing.carried]
 
 
 def decide_all(
@@ -80,8 +80,8 @@ def decide_all(
     decisions = []
     for listings in by_path.values():
         uses = [(each.recipe, each.entry.patch, moves[each.recipe.file]) for each in listings]
-        judged = [each for listing in listings for each in listing.judged]
-        report = patch_report(uses, judged, listings[0].entry.patch.name in drop)
+        carried = [each for listing in listings for each in listing.carried]
+        report = patch_report(uses, carried, listings[0].entry.patch.name in drop)
         decision = Decision(listings[0].entry.patch, report, listings)
         is_changed = report.action in (BumpAction.DROPPED, BumpAction.REBASED, BumpAction.LIMITED)
         decisions.append(_with_variants(decision, neighbours) if is_changed else decision)
@@ -96,13 +96,13 @@ def _with_variants(decision: Decision, neighbours: Neighbours) -> Decision:
     """
     patch, report = decision.patch, decision.report
     own, users = patch.path.resolve(), neighbours.users_of(patch.path, patch.name)
-    wanted = [_text_wanted(each, decision.judged) for each in decision.judged]
+    wanted = [_text_wanted(each, decision.carried) for each in decision.carried]
     rewrites = [each for at, each in enumerate(wanted) if each and each not in wanted[:at]]
     rewrites.sort(key=wanted.count, reverse=True)
     paths: list[tuple[Path, Rewrite]] = []
     for rewrite in rewrites:
         is_in_place = not (paths or users or {} in wanted)
-        first = decision.judged[wanted.index(rewrite)]
+        first = decision.carried[wanted.index(rewrite)]
         taken = [path for path, _ in paths]
         copy = own if is_in_place else _copy_path(decision, first, taken, neighbours)
         paths.append((copy, rewrite))
@@ -125,13 +125,13 @@ def _listings(
         by_item[listing.item].append(listing)
     listings = []
     for sharing in by_item.values():
-        judged = [each for listing in sharing for each in listing.judged]
-        joint = _variants(judged, decision, texts) if _can_be_joint(sharing, neighbours) else None
+        carried = [each for listing in sharing for each in listing.carried]
+        joint = _variants(carried, decision, texts) if _can_be_joint(sharing, neighbours) else None
         for listing in sharing:
-            variants = _variants(listing.judged, decision, texts) if joint is None else joint
+            variants = _variants(listing.carried, decision, texts) if joint is None else joint
             if variants is None:
                 return None
-            is_untried = not listing.judged and not (judged and joint is not None)
+            is_untried = not listing.carried and not (carried and joint is not None)
             keeps = is_untried and decision.report.reason != RETIRED
             listings.append(listing if keeps else replace(listing, variants=variants))
     return listings
@@ -140,18 +140,18 @@ def _listings(
 def _can_be_joint(sharing: Sequence[PatchListing], neighbours: Neighbours) -> bool:
     """Whether `versions` in the shared item can serve all these recipes."""
     entry, (file, _) = sharing[0].entry, sharing[0].item
-    repositories = {Path(each.move.named.name).name for one in sharing for each in one.judged}
-    is_seen_by_others = neighbours.heirs(file, entry.patch.name) or any(
-        neighbours.doing_without(file, entry.patch.name)
+    repositories = {Path(each.move.named.name).name for one in sharing for each in one.carried}
+    is_seen_by_others = neighbours.extending_files(file, entry.patch.name) or any(
+        neighbours.skipping_and_replacing(file, entry.patch.name)
     )
     return len(repositories) == 1 and not entry.is_globbed and not is_seen_by_others
 
 
 def _variants(
-    judged: Sequence[CarriedResult], decision: Decision, texts: Sequence[tuple[Path, Rewrite]]
+    carried: Sequence[CarriedResult], decision: Decision, texts: Sequence[tuple[Path, Rewrite]]
 ) -> tuple[Variant, ...] | None:
     """The entries that give each base the text it needs. None if `versions` cannot do that."""
-    wanted = [(tag_version(e.move.named), _text_wanted(e, decision.judged)) for e in judged]
+    wanted = [(tag_version(e.move.named), _text_wanted(e, decision.carried)) for e in carried]
     variants = []
     for path, rewrite in texts:
         inside = [version for version, its in wanted if its == rewrite]
@@ -164,13 +164,13 @@ def _variants(
     return tuple(variants)
 
 
-def _text_wanted(each: CarriedResult, judged: Sequence[CarriedResult]) -> Rewrite | None:
+def _text_wanted(each: CarriedResult, carried: Sequence[CarriedResult]) -> Rewrite | None:
     """The rewrite that a base needs: empty for the unchanged patch, None to leave the patch out.
 
     A base that already holds the change keeps the unchanged patch if another base still needs that.
     """
     state = each.verdict.state
-    is_kept = any(other.verdict.state is RebaseState.APPLIES for other in judged)
+    is_kept = any(other.verdict.state is RebaseState.APPLIES for other in carried)
     if state is RebaseState.APPLIES or (state is RebaseState.PRESENT and is_kept):
         return {}
     return each.verdict.rewrite
@@ -202,7 +202,7 @@ def _copy_path(
     The copy lies beside the patch, or in a subfolder if a glob would otherwise list it too.
     """
     patch = decision.patch
-    recipe = next(each.recipe for each in decision.listings if wanted_on in each.judged)
+    recipe = next(each.recipe for each in decision.listings if wanted_on in each.carried)
     version = tag_version(wanted_on.move.named) or recipe.name
     extension = "" if patch.path.is_dir() else patch.path.suffix
     stem, _, ending = patch.name.rpartition("-")

@@ -27,7 +27,7 @@ _MOSTLY_HELD = 0.4
 
 def patch_report(
     uses: Sequence[tuple[Recipe, Patch, Sequence[BaseMove]]],
-    judged: Sequence[CarriedResult],
+    carried: Sequence[CarriedResult],
     retired: bool,
 ) -> BumpedPatch:
     """Build a patch's report from its verdicts on all bases.
@@ -36,21 +36,21 @@ def patch_report(
     says that the user asked to drop it.
     """
     patch = uses[0][1]
-    notes = [note for each in judged for note in each.verdict.notes]
-    notes += (note for use in uses for note in _left_behind(*use)) if judged else ()
+    notes = [note for each in carried for note in each.verdict.notes]
+    notes += (note for use in uses for note in _left_behind(*use)) if carried else ()
     report = BumpedPatch(
         patch.name,
-        *_action(judged, retired),
+        *_action(carried, retired),
         notes=tuple(dict.fromkeys(notes)),
         upstream=tuple(map(without_credentials, patch.upstream)),
-        findings=tuple(dict.fromkeys(finding for each in judged for finding in each.findings)),
+        findings=tuple(dict.fromkeys(finding for each in carried for finding in each.findings)),
         path=shown(patch.path),
         recipes=tuple(dict.fromkeys(str(recipe.file) for recipe, _, _ in uses)),
     )
-    if not (conflicts := conflicts_to_show(judged)):
+    if not (conflicts := conflicts_to_show(carried)):
         return report
     first, *further = conflicts
-    hints = _hints(patch, judged, conflicts) if report.action is BumpAction.CONFLICT else []
+    hints = _hints(patch, carried, conflicts) if report.action is BumpAction.CONFLICT else []
     return replace(
         report,
         notes=(*hints, *report.notes),
@@ -60,18 +60,18 @@ def patch_report(
     )
 
 
-def conflicts_to_show(judged: Sequence[CarriedResult]) -> list[Conflict]:
+def conflicts_to_show(carried: Sequence[CarriedResult]) -> list[Conflict]:
     """Choose the conflicts for which a patch gets work trees in this run.
 
     A conflict that shares overlapping lines with a chosen one is held back, and takes that one's
     resolution in the next run. A patch that applies but would not work gets at most one work tree,
     for its correction.
     """
-    conflicts = [conflict for each in judged for conflict in each.verdict.conflicts]
+    conflicts = [conflict for each in carried for conflict in each.verdict.conflicts]
     if not any(
-        each.verdict.state in (RebaseState.CONFLICT, RebaseState.WAITING) for each in judged
+        each.verdict.state in (RebaseState.CONFLICT, RebaseState.WAITING) for each in carried
     ):
-        trees = [each.verdict.correction for each in judged if _is_unfit(each)]
+        trees = [each.verdict.correction for each in carried if _is_unfit(each)]
         return [tree for tree in trees if tree][:1]
     chosen: dict[str, Conflict] = {}
     for conflict in conflicts:
@@ -81,19 +81,19 @@ def conflicts_to_show(judged: Sequence[CarriedResult]) -> list[Conflict]:
     return list(chosen.values())
 
 
-def _action(judged: Sequence[CarriedResult], retired: bool) -> tuple[BumpAction, str]:
+def _action(carried: Sequence[CarriedResult], retired: bool) -> tuple[BumpAction, str]:
     """The action that sums up a patch's verdicts, and its reason."""
-    verdicts = [each.verdict for each in judged]
+    verdicts = [each.verdict for each in carried]
     states = {verdict.state for verdict in verdicts}
     if retired:
         return BumpAction.DROPPED, RETIRED
-    if not judged:
+    if not carried:
         return BumpAction.UNUSED, "its `versions` leave out every base, so it was not tried"
-    if failed := [each for each in judged if each.verdict.state is RebaseState.CONFLICT]:
+    if failed := [each for each in carried if each.verdict.state is RebaseState.CONFLICT]:
         return BumpAction.CONFLICT, f"it does not fit {_bases_of(failed)}"
     if earlier := next((verdict.waits_on for verdict in verdicts if verdict.waits_on), None):
         return BumpAction.WAITING, f"it waits on {earlier}"
-    if unfit := list(filter(_is_unfit, judged)):
+    if unfit := list(filter(_is_unfit, carried)):
         return BumpAction.UNFIT, f"it applies to {_bases_of(unfit)}, but would not work there"
     if RebaseState.APPLIES in states and states <= {RebaseState.APPLIES, RebaseState.PRESENT}:
         return BumpAction.KEPT, "it applies"
@@ -111,17 +111,17 @@ def _action(judged: Sequence[CarriedResult], retired: bool) -> tuple[BumpAction,
     return BumpAction.REBASED, "by a three-way merge"
 
 
-def _is_unfit(judged: CarriedResult) -> bool:
+def _is_unfit(carried: CarriedResult) -> bool:
     """Whether the patch has an error among its findings on this base."""
-    return any(finding.is_error for finding in judged.findings)
+    return any(finding.is_error for finding in carried.findings)
 
 
-def _bases_of(judged: Iterable[CarriedResult]) -> str:
-    return ", ".join(dict.fromkeys(each.move.named.tag or each.move.written for each in judged))
+def _bases_of(carried: Iterable[CarriedResult]) -> str:
+    return ", ".join(dict.fromkeys(each.move.named.tag or each.move.written for each in carried))
 
 
 def _hints(
-    patch: Patch, judged: Sequence[CarriedResult], conflicts: Sequence[Conflict]
+    patch: Patch, carried: Sequence[CarriedResult], conflicts: Sequence[Conflict]
 ) -> list[str]:
     """Hints for a conflict: that upstream may have taken the patch, or that it waits on another."""
     hints = []
@@ -138,7 +138,7 @@ def _hints(
             f"the base has {held} of its {added} new lines; "
             f"if upstream took it, add --drop {patch.name}"
         )
-    if earlier := next((each.verdict.waits_on for each in judged if each.verdict.waits_on), None):
+    if earlier := next((each.verdict.waits_on for each in carried if each.verdict.waits_on), None):
         hints.append(f"its other files wait on {earlier}")
     return hints
 

@@ -69,7 +69,7 @@ class RecipeTexts:
         """
         old = str(self._text(file).items("base")[index])
         wanted = {recipe: written or old for recipe, written in wanted.items()}
-        others = [] if file in wanted else self._neighbours.heirs_of_base(file)
+        others = [] if file in wanted else self._neighbours.inheriting_base(file)
         is_agreed = len(set(wanted.values())) == 1 and not others
         shared = wanted.get(file) or (next(iter(wanted.values())) if is_agreed else old)
         self._texts[file] = self._text(file).with_text("base", index, shared)
@@ -87,7 +87,7 @@ class RecipeTexts:
         for listing in decision.listings:
             by_item[listing.item].append(listing)
             if decision.rewrites or not listing.stays:
-                self._require_no_other_heirs(listing)
+                self._require_not_inherited(listing)
         is_unused = not any(listing.variants for listing in decision.listings)
         is_unused = is_unused and not decision.has_other_users and not _holds_a_recipe(decision)
         is_listed = False
@@ -108,13 +108,15 @@ class RecipeTexts:
         if first.stays or first.entry.is_globbed or len({each.variants for each in sharing}) > 1:
             return False
         # `skip` and `replaces` go by name, and a copy has another one.
-        is_named = first.variants and self._neighbours.doing_without(file, name)[0]
-        return not (self._neighbours.heirs(file, name) or is_named or self._is_replaced(first))
+        is_named = first.variants and self._neighbours.skipping_and_replacing(file, name)[0]
+        return not (
+            self._neighbours.extending_files(file, name) or is_named or self._is_replaced(first)
+        )
 
     def _is_replaced(self, listing: PatchListing) -> bool:
         """Whether some recipe still has an entry that `replaces` this patch after the bump."""
         name = listing.entry.patch.name
-        _, replacing = self._neighbours.doing_without(listing.item[0], name)
+        _, replacing = self._neighbours.skipping_and_replacing(listing.item[0], name)
         own = (
             [each for each in self._listings if each.entry.keys.replaces == name]
             if replacing
@@ -130,7 +132,7 @@ class RecipeTexts:
             parents = (document.file.resolve() for document in listing.recipe.documents[:-1])
             inherited = [changed[parent] for parent in parents if parent in changed]
             if any(parent.variants != listing.variants for parent in inherited):
-                raise _heir_error(listing.recipe.file, inherited[-1].recipe, name)
+                raise _inherited_error(listing.recipe.file, inherited[-1].recipe, name)
             if inherited or listing.stays:
                 continue
             for number, variant in enumerate(listing.variants):
@@ -139,11 +141,11 @@ class RecipeTexts:
             if not listing.variants:
                 self._append(file, "skip", name)
 
-    def _require_no_other_heirs(self, listing: PatchListing) -> None:
+    def _require_not_inherited(self, listing: PatchListing) -> None:
         """Raise an error if a recipe outside the bump inherits the patch from this recipe."""
         name = listing.entry.patch.name
-        if heirs := self._neighbours.heirs(listing.recipe.file, name):
-            raise _heir_error(heirs[0], listing.recipe, name)
+        if extending_files := self._neighbours.extending_files(listing.recipe.file, name):
+            raise _inherited_error(extending_files[0], listing.recipe, name)
 
     def _remove_empty_globs(self) -> None:
         """Mark for removal the globs with no patch left, since an empty glob is an error."""
@@ -231,9 +233,9 @@ def _holds_a_recipe(decision: Decision) -> bool:
     return any(each.recipe.file.resolve().is_relative_to(folder) for each in decision.listings)
 
 
-def _heir_error(heir: Path, recipe: Recipe, patch: str) -> InputError:
+def _inherited_error(child: Path, recipe: Recipe, patch: str) -> InputError:
     return InputError(
-        f"{heir} extends this recipe with another base, and {patch} would change there too",
+        f"{child} extends this recipe with another base, and {patch} would change there too",
         "Move what the two share into a file of its own, which both extend.",
         Place(recipe.file),
     )

@@ -35,7 +35,7 @@ class Reproducers:
         self._old_plan, self._runner, self._progress = old_plan, runner, progress
         self._runs: dict[tuple[str, str], Reproduction] = {}
 
-    def judge(
+    def find_obsolete(
         self, plan: Plan, old_bases: Sequence[ImageReference], stays: bool, without: Collection[str]
     ) -> tuple[set[str], dict[str, str]]:
         """Return the patches whose bug is gone, and a remark on each other reproducer's result.

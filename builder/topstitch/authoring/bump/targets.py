@@ -55,14 +55,14 @@ def plan_all_moves(
     reader: BaseReader,
 ) -> list[list[BaseMove]]:
     """Plan each recipe's moves. Recipes that `to` and `base` do not select keep their bases."""
-    meant, moves = _recipes_meant(recipes, to, base), []
+    meant, moves = _selected_recipes(recipes, to, base), []
     for recipe in recipes:
         targets = _targets(recipe, to, base, reader) if recipe.file in meant else {}
         moves.append(_plan_moves(recipe, read_lock(recipe.lock_file), targets, to, reader))
     return moves
 
 
-def _recipes_meant(recipes: Sequence[Recipe], to: str | None, base: str | None) -> set[Path]:
+def _selected_recipes(recipes: Sequence[Recipe], to: str | None, base: str | None) -> set[Path]:
     """The files of the recipes that `--to` and `--base` select. Raises an error if ambiguous."""
     if base is not None:
         recipes = [each for each in recipes if each.has_base(base)] or recipes[:1]

@@ -67,7 +67,7 @@ class RecipeMover:
         old_bases = OldBases(recipe, self._reader, self._progress)
         reproducers = self._runner and Reproducers(old_bases.plan, self._runner, self._progress)
         stays = all(move.old in (move.new, move.named) for move in moves)
-        judged: dict[str, list[CarriedResult]] = {patch.name: [] for patch in recipe.patches}
+        results: dict[str, list[CarriedResult]] = {patch.name: [] for patch in recipe.patches}
         plans, carried_plans, findings = [], [], list[Finding]()
         for move in moves:
             # A base that stays keeps its locked wheels; for one that moves they are resolved anew.
@@ -75,7 +75,9 @@ class RecipeMover:
             plans.append(plan := whole_plan(recipe, named, self._reader, self._progress))
             olds = tuple(dict.fromkeys([move.old, *(each.old for each in moves)]))
             obsolete, remarks = (
-                reproducers.judge(plan, olds, stays, self._drop) if reproducers else (set(), {})
+                reproducers.find_obsolete(plan, olds, stays, self._drop)
+                if reproducers
+                else (set(), {})
             )
             gone = dict.fromkeys(obsolete, RebaseResult(RebaseState.OBSOLETE)) | {
                 patch.name: RebaseResult(RebaseState.RETIRED)
@@ -92,9 +94,9 @@ class RecipeMover:
                 for name, verdict in (verdicts | gone).items():
                     notes = (*verdict.notes, *filter(None, [remarks.get(name)]))
                     verdict = replace(verdict, notes=notes)
-                    judged[name].append(CarriedResult(move, verdict, found.get(name, ())))
+                    results[name].append(CarriedResult(move, verdict, found.get(name, ())))
         unique = tuple(dict.fromkeys(findings))
-        return MovedRecipe(recipe, moves, plans, carried_plans, judged, unique, old_bases)
+        return MovedRecipe(recipe, moves, plans, carried_plans, results, unique, old_bases)
 
     def _carry(
         self, plan: Plan, patches: Sequence[Patch], stacks: StacksOn, resolutions: Resolutions

@@ -108,7 +108,7 @@ def _clear_work_trees(recipe: Recipe, decisions: Sequence[Decision], progress: P
 
     Any other holds edits that went into no patch, so it stays, with a warning.
     """
-    verdicts = (each.verdict for decision in decisions for each in decision.judged)
+    verdicts = (each.verdict for decision in decisions for each in decision.carried)
     used = {tree.resolve() for verdict in verdicts for tree in verdict.resolved_in}
     trees = sorted(conflicts_folder(recipe).glob("*/"))
     clear_conflicts(

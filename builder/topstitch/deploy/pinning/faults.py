@@ -53,7 +53,7 @@ def faults_in(
             or expectation.must_be_pinned(use)
             or (edits and not takes_effect and expectation.is_vendors(use))
         ):
-            yield from _judge(workload, pinned, expectation)
+            yield from _image_faults(workload, pinned, expectation)
 
 
 def _side_effects(
@@ -83,7 +83,7 @@ def _services_pinned(edits: Sequence[FileEdit], digests: Collection[str]) -> set
     }
 
 
-def _judge(
+def _image_faults(
     workload: DeployedContainer, pinned: Collection[Reference], expectation: Expectation
 ) -> Iterator[RenderFault]:
     """Yield a fault unless the container's image has a pinned digest, with its name and tag."""

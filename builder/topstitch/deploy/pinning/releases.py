@@ -157,8 +157,10 @@ def _base_for(publication: Publication, bases: list[str]) -> str | None:
     built_on = _without_digest(publication.base)
     if built_on in bases:
         return built_on
-    kin = [base for base in bases if split_reference(base)[0] == split_reference(built_on)[0]]
-    successors = bases if len(bases) == 1 else kin
+    same_repository = [
+        base for base in bases if split_reference(base)[0] == split_reference(built_on)[0]
+    ]
+    successors = bases if len(bases) == 1 else same_repository
     return successors[0] if len(successors) == 1 else None
 
 

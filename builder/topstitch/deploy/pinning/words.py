@@ -92,7 +92,7 @@ def find_words(
             continue
         yield from _partial_defaults(word, start)
         rest = UNKNOWN if _FILLED_IN.match(text, match.end()) else ""
-        name, tag, digest = split_reference(_in_dockers_form(with_defaults(word)) + rest)
+        name, tag, digest = split_reference(_in_docker_syntax(with_defaults(word)) + rest)
         rewrite = refusal(*_IN_PARTS) if rest else _rewriter(word, start)
         is_tagged = (tag, digest) != (None, None)
         # `${HOME}/vllm` is a folder far more often than an image.
@@ -124,7 +124,7 @@ def _fallbacks(placeholder: str) -> list[tuple[str, int]]:
     return [(string[0], string.start()) for string in strings]
 
 
-def _in_dockers_form(word: str) -> str:
+def _in_docker_syntax(word: str) -> str:
     """Convert a `docker://` or Enroot reference to Docker's syntax."""
     word = word.removeprefix(_TRANSPORT)
     if "#" in word:
@@ -139,7 +139,7 @@ def _require_pinned_by_hand(word: str, new: Reference) -> list[Splice]:
 
     Such references are never rewritten, since their readers disagree on how to write a digest.
     """
-    name, _, digest = split_reference(_in_dockers_form(word))
+    name, _, digest = split_reference(_in_docker_syntax(word))
     if digest == new.digest and is_same_repository(name, new):
         return []
     form = "REGISTRY#NAME" if "#" in word else _TRANSPORT
@@ -153,7 +153,7 @@ def _require_pinned_by_hand(word: str, new: Reference) -> list[Splice]:
 
 def _rewriter(word: str, start: int) -> Rewrite:
     """Return the function that replaces the word at `start` with a pinned reference."""
-    if _in_dockers_form(plain := with_defaults(word)) != plain:
+    if _in_docker_syntax(plain := with_defaults(word)) != plain:
         return partial(_require_pinned_by_hand, plain)
 
     def rewrite(new: Reference) -> list[Splice]:

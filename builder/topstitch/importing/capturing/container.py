@@ -102,7 +102,7 @@ class ContainerCapture:
         advice = set(filter(None, map(packages.advice_for, read.changes)))
         left_out = {*read.left_out.values(), *changed.left_out} - advice
         not_expressed = (*sorted(advice), *changed.not_expressed, *_not_taken(mounts, read))
-        conversion = Conversion(self._live, changed, self.secrets.knowing(files.env))
+        conversion = Conversion(self._live, changed, self.secrets.with_variables(files.env))
         _require_edits(conversion, source, not_expressed)
         return Captured(
             conversion.edits(conversion.paths),

@@ -117,16 +117,16 @@ def _as_typed(data: bytes) -> bytes:
 
 def _folder_archive(script: Script) -> tuple[bytes, Path | None]:
     """A tar of the script's folder, and the first file that was past the limits, if any."""
-    archive, skipped, home = io.BytesIO(), None, script.file.parent
+    archive, skipped, top = io.BytesIO(), None, script.file.parent
     with tarfile.open(fileobj=archive, mode="w") as tar:
 
         def add(path: Path, data: bytes, is_executable: bool) -> None:
-            member = tarfile.TarInfo(f"{_FOLDER[1:]}/{path.relative_to(home).as_posix()}")
+            member = tarfile.TarInfo(f"{_FOLDER[1:]}/{path.relative_to(top).as_posix()}")
             member.size, member.mode = len(data), 0o755 if is_executable else 0o644
             tar.addfile(member, io.BytesIO(data))
 
         add(script.file, script.data, True)
-        for count, path in enumerate(each for each in _files_below(home) if each != script.file):
+        for count, path in enumerate(each for each in _files_below(top) if each != script.file):
             if count == _MOST_SIBLINGS:
                 skipped = skipped or path
                 break
@@ -140,9 +140,9 @@ def _folder_archive(script: Script) -> tuple[bytes, Path | None]:
     return archive.getvalue(), skipped
 
 
-def _files_below(home: Path) -> Iterator[Path]:
+def _files_below(top: Path) -> Iterator[Path]:
     """A folder's files, nearest first, without hidden folders, caches and credentials."""
-    pending = deque([home])
+    pending = deque([top])
     while pending:
         for path in sorted(pending.popleft().iterdir()):
             if noise(f"/script/{path.name}") or not os.access(path, os.R_OK):

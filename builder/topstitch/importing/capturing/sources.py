@@ -32,7 +32,7 @@ class ScriptSource:
 
     @contextmanager
     def captured(self, plan: Plan, secrets: SecretFilter, progress: Progress) -> Iterator[Captured]:
-        secrets = secrets.knowing_arguments(self.script.arguments)
+        secrets = secrets.with_arguments(self.script.arguments)
         with ContainerCapture(plan, self.exclude, secrets, progress) as capture:
             yield capture_script(self.script, capture, progress)
 

@@ -56,7 +56,7 @@ class SecretFilter:
     include: Sequence[str] = ()  # Paths and settings that the user lets in.
     known: frozenset[str] = frozenset()  # The values of secret variables.
 
-    def knowing(self, variables: Mapping[str, str | None]) -> Self:
+    def with_variables(self, variables: Mapping[str, str | None]) -> Self:
         """A filter that also finds the secrets among these variables wherever they recur."""
         values = (
             value
@@ -65,7 +65,7 @@ class SecretFilter:
         )
         return replace(self, known=self.known | {v for v in values if len(v) >= _SHORTEST_KNOWN})
 
-    def knowing_arguments(self, words: Iterable[str]) -> Self:
+    def with_arguments(self, words: Iterable[str]) -> Self:
         """A filter that also finds the secrets among these arguments wherever they recur."""
         return replace(self, known=self.known | {each.value for each in self.in_command(words)})
 

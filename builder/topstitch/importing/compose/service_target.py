@@ -86,7 +86,7 @@ class ServiceImporter:
         whole = "\n".join(text.texts())
         env = {name: value for name, value in service.environment.items() if value is not None}
         loaded = code_paths(env, [*_SETS_CODE_PATH.findall(whole), *filter(_is_python, args)])
-        secrets = image.secrets.knowing(service.variables).knowing(env)
+        secrets = image.secrets.with_variables(service.variables).with_variables(env)
         image = replace(
             image,
             noise=replace(image.noise, code_paths=(*image.noise.code_paths, *loaded)),

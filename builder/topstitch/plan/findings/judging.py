@@ -39,7 +39,7 @@ def with_findings(
     """Add each patch's findings to a result, and one for an image with too many layers."""
     found = [_OfPatch() for _ in patches]
     for patched in platforms:
-        _judge(patched, patches, found)
+        _add_patch_findings(patched, patches, found)
     judged = tuple(
         replace(
             listed,
@@ -53,7 +53,9 @@ def with_findings(
     return replace(result, patches=judged, findings=tuple(dict.fromkeys(of_image)))
 
 
-def _judge(patched: PatchedImage, patches: Sequence[Patch], found: list[_OfPatch]) -> None:
+def _add_patch_findings(
+    patched: PatchedImage, patches: Sequence[Patch], found: list[_OfPatch]
+) -> None:
     """Run every check on one platform's changed files, and add the findings to `found`."""
     blame, before, after = Blame(patched), patched.prepared.files, patched.files
     written, removed = _changed_files(patched)

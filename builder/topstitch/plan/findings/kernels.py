@@ -45,17 +45,19 @@ def kernel_findings(patched: PatchedImage, paths: list[str]) -> Iterator[Finding
         view, records = owners.of(sources[0])
         top = posixpath.basename(library)
         loaded_first = _loaded_first(patched.files, library)
-        twins = {path: twin for path in sources if (twin := _twin(path, loaded_first))}
-        for path, twin in twins.items():
+        prebuilt = {
+            path: binary for path in sources if (binary := _compiled_from(path, loaded_first))
+        }
+        for path, binary in prebuilt.items():
             message = (
-                f"`{top}` loads the prebuilt {twin} and never compiles this source; "
-                f"remove that file, or uninstall `{_top_of(twin, library)}`"
+                f"`{top}` loads the prebuilt {binary} and never compiles this source; "
+                f"remove that file, or uninstall `{_top_of(binary, library)}`"
             )
             yield Finding(Severity.ERROR, FindingKind.PREBUILT_KERNEL, path, None, message)
-        others = [path for path in sources if path not in twins]
+        others = [path for path in sources if path not in prebuilt]
         compiled = loaded_first or _shipped(view or patched.files, library, records)
         if others and compiled:
-            likeliest = _twin(others[0], compiled) or compiled[0]
+            likeliest = _compiled_from(others[0], compiled) or compiled[0]
             more = f" and {len(compiled) - 1} more" if len(compiled) > 1 else ""
             message = (
                 f"`{_top_of(likeliest, library)}` ships compiled code ({likeliest}{more}); "
@@ -105,7 +107,7 @@ def _below(files: FileView, folder: str) -> list[str]:
     return [path for path, entry in found if entry.kind is Kind.FILE and _COMPILED.search(path)]
 
 
-def _twin(source: str, compiled: list[str]) -> str | None:
+def _compiled_from(source: str, compiled: list[str]) -> str | None:
     """The compiled file that has the same name as a source, apart from its extension."""
     return next((path for path in compiled if _stem(path) == _stem(source)), None)
 

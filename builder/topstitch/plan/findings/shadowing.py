@@ -14,12 +14,12 @@ from topstitch.results.findings import Finding, FindingKind, Severity
 
 def shadowing_finding(patched: PatchedImage, target: Target) -> Finding | None:
     """A finding if Python imports something else in place of a patched file."""
-    for severity, message in _rivals(patched, target):
+    for severity, message in _shadowings(patched, target):
         return Finding(severity, FindingKind.SHADOWED, target.path, None, message)
     return None
 
 
-def _rivals(patched: PatchedImage, target: Target) -> Iterator[tuple[Severity, str]]:
+def _shadowings(patched: PatchedImage, target: Target) -> Iterator[tuple[Severity, str]]:
     """A severity and a message for each way in which a patched file is shadowed."""
     python, path = patched.prepared.python, target.path
     is_by_path = target.name.startswith("/")
@@ -75,14 +75,14 @@ def _earlier_entry(patched: PatchedImage, path: str) -> str | None:
     else:
         folders = [*python.launch.leading_folders, *filter(_is_site, _above(path))]
     folders = [real_path(files, folder) for folder in folders]
-    home = max((each for each in folders if each in _above(path)), key=len, default=None)
-    if home is None:
+    site = max((each for each in folders if each in _above(path)), key=len, default=None)
+    if site is None:
         return None
-    relative = posixpath.relpath(path, home)
+    relative = posixpath.relpath(path, site)
     top = relative.partition("/")[0].removesuffix(".py")
     if top in sys.builtin_module_names and not top.startswith("_") and "/" not in relative:
         return f"its built-in `{top}`"
-    earlier = folders[: folders.index(home)]
+    earlier = folders[: folders.index(site)]
     for library in interpreter.stdlib if interpreter else ():
         if real_path(files, library) in earlier:
             earlier.append(f"{library}/lib-dynload")

@@ -1,4 +1,4 @@
-"""An image's `ContainerUser` as numbers, by its own /etc/passwd and /etc/group."""
+"""An image's `User` setting as numbers, by its own /etc/passwd and /etc/group."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

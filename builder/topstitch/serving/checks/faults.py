@@ -56,12 +56,12 @@ class FaultKind(StrEnum):
     CALL_ID = "tool call without its own id"
 
     @property
-    def is_rubbish(self) -> bool:
+    def is_garbled(self) -> bool:
         """Whether the answer is garbled, rather than merely wrong or missing."""
-        return self not in _NOT_RUBBISH
+        return self not in _NOT_GARBLED
 
 
-_NOT_RUBBISH = {FaultKind.REQUEST, FaultKind.WRONG, FaultKind.UNFAITHFUL, FaultKind.CALL_ID}
+_NOT_GARBLED = {FaultKind.REQUEST, FaultKind.WRONG, FaultKind.UNFAITHFUL, FaultKind.CALL_ID}
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ class Case:
 
     @property
     def is_garbled(self) -> bool:
-        return self.kind is not None and self.kind.is_rubbish
+        return self.kind is not None and self.kind.is_garbled
 
     @property
     def excerpt(self) -> str:

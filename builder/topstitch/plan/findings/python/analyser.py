@@ -97,7 +97,7 @@ def _run(sources: Mapping[str, str], checked: Sequence[str], version: str) -> li
     with tempfile.TemporaryDirectory(prefix="topstitch-") as scratch:
         for name, source in sources.items():
             (file := Path(scratch, name)).parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(_undisguised(source), "utf-8", "replace")
+            file.write_text(_without_suppressions(source), "utf-8", "replace")
         rules = "\n".join(f'{rule} = "error"' for rule in RULES if rule != "invalid-syntax")
         Path(scratch, "ty.toml").write_text(_SETTINGS.format(version=version, rules=rules))
         # An empty environment keeps this machine's Python and settings out of the result.
@@ -126,7 +126,7 @@ def _run(sources: Mapping[str, str], checked: Sequence[str], version: str) -> li
     ]
 
 
-def _undisguised(source: str) -> str:
+def _without_suppressions(source: str) -> str:
     """The source without what would hide errors from ty.
 
     Comments such as `type: ignore` are disabled. A module's `__getattr__` is renamed, or ty would

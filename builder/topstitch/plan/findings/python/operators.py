@@ -35,7 +35,9 @@ def missing_operators(side: Side, old: Mapping[str, Module]) -> Iterator[Diagnos
                     namespace, name = found.groups()
                     if namespace.startswith("_") and _is_new(call, old[subject.module.name]):
                         top = subject.module.top
-                        yield from _judged(side, subject, call, name, binaries(top, namespace))
+                        yield from _check_operator_call(
+                            side, subject, call, name, binaries(top, namespace)
+                        )
 
 
 def _is_new(call: ast.Call, old: Module) -> bool:
@@ -44,7 +46,7 @@ def _is_new(call: ast.Call, old: Module) -> bool:
     return all((chain_of(each.func), Arguments.of(each)) != shape for each in old.tree.calls)
 
 
-def _judged(
+def _check_operator_call(
     side: Side, subject: Subject, call: ast.Call, name: str, binaries: dict[str, bytes]
 ) -> Iterator[Diagnostic]:
     """Warn if the binaries lack an operator, or if none of its schemas accepts the call."""

@@ -74,8 +74,8 @@ def package_findings(image: PreparedImage, changed: set[str]) -> list[Finding]:
         old_given |= needed_modules(old_modules, old.module, old.sections)
         given |= needed_modules(modules, new.module, sections)
         subjects.append((old, new))
-    before = Side(was, [old for old, _ in subjects], old_given, scope.judged_version)
-    after = Side(now, [new for _, new in subjects], given, scope.judged_version)
+    before = Side(was, [old for old, _ in subjects], old_given, scope.python_version_to_check)
+    after = Side(now, [new for _, new in subjects], given, scope.python_version_to_check)
 
     found = compare(before, after, Verdicts(scope, after, {}, frozenset(changed))).findings
     by_path, certainty = {user.path: user for user, _ in users}, _Certainty(now, servers)

@@ -56,8 +56,12 @@ def _fit(scope: AnalysisScope) -> PythonFit:
         given |= needed_modules(modules, new.module, new.sections)
     untouched, left_out = _untouched(modules, users, changes, given)
     given = {name: module for name, module in given.items() if name not in changes}
-    before = Side(was, [*untouched, *(old for old, _ in patched)], given, scope.judged_version)
-    after = Side(now, [*untouched, *(new for _, new in patched)], given, scope.judged_version)
+    before = Side(
+        was, [*untouched, *(old for old, _ in patched)], given, scope.python_version_to_check
+    )
+    after = Side(
+        now, [*untouched, *(new for _, new in patched)], given, scope.python_version_to_check
+    )
 
     old_by_name = {old.name: old for old, _ in pairs}
     removed = {name for names in changes.values() for _, name in names.removed}

@@ -30,7 +30,7 @@ class _Unpacking:
         is_own = isinstance(callee, ast.Attribute) and chain_of(callee.value) == "self"
         return is_own and bool(self.at.functions)
 
-    def misfit(self, function: Definition) -> ReturnShape | None:
+    def mismatch(self, function: Definition) -> ReturnShape | None:
         """The shape of a function's result if it never fits the targets, or else None."""
         shape = return_shape(function.node) if function.node else None
         least = sum(not isinstance(each, ast.Starred) for each in self.targets)
@@ -39,7 +39,7 @@ class _Unpacking:
         return None if fits else shape
 
     def diagnostic(self, function: Definition, is_certain: bool) -> Diagnostic:
-        shape = self.misfit(function)
+        shape = self.mismatch(function)
         severity = Severity.ERROR if is_certain and shape and shape.is_certain else Severity.WARNING
         message = f"`{function}` returns {shape} values, but {len(self.targets)} are unpacked here"
         return self.subject.diagnostic(self.call, severity, FindingKind.BAD_CALL, message)
@@ -58,23 +58,23 @@ def bad_unpackings(
         function = side.definitions.target(module, each.at, callee)
         if function and isinstance(callee, ast.Attribute) and each.is_on_self:
             receiver = side.definitions.own_class(module, each.at, callee.value)
-            yield from _judged(side, each, function, receiver, changed)
+            yield from _check_unpacking(side, each, function, receiver, changed)
         elif function:
-            yield from _judged(side, each, function, None, changed)
+            yield from _check_unpacking(side, each, function, None, changed)
         elif isinstance(callee, ast.Attribute):
             methods = [method for method in side.named(callee.attr) if method.owner]
-            unresolved += [(each, callee)] if any(map(each.misfit, methods)) else []
+            unresolved += [(each, callee)] if any(map(each.mismatch, methods)) else []
     types = side.types_of([(each.subject, callee.value) for each, callee in unresolved])
     for (each, callee), kind in zip(unresolved, types, strict=True):
         named = _ONE_CLASS.fullmatch(kind)
         receiver = side.class_named(named[1], each.subject.module) if named else None
         if receiver and (method := side.definitions.method(receiver, callee.attr)):
-            yield from _judged(side, each, method, receiver, changed)
+            yield from _check_unpacking(side, each, method, receiver, changed)
         elif callee.attr in changed and re.search(r"\b(?:Unknown|Any|Module)\b", kind):
-            yield from _judged_by_name(side, each, callee.attr)
+            yield from _check_unpacking_by_name(side, each, callee.attr)
 
 
-def _judged(
+def _check_unpacking(
     side: Side,
     unpacking: _Unpacking,
     function: Definition,
@@ -85,27 +85,27 @@ def _judged(
 
     Overrides count only with a `receiver`, since the object may then be of any subclass of it.
     """
-    definitions, misfits = side.definitions, unpacking.misfit(function)
+    definitions, misfits = side.definitions, unpacking.mismatch(function)
     is_in_doubt = misfits or function.name in changed
     overrides = definitions.overrides(receiver, function.name) if receiver and is_in_doubt else []
     if overrides and unpacking.is_on_self:
         overrides = [each for each in overrides if definitions.runs_on(each, unpacking.at)]
     if misfits:
         is_replaced = definitions.sources.is_set_from_outside(function.name)
-        is_certain = not is_replaced and all(map(unpacking.misfit, overrides))
+        is_certain = not is_replaced and all(map(unpacking.mismatch, overrides))
         yield unpacking.diagnostic(function, is_certain)
     else:
-        yield from (unpacking.diagnostic(it, False) for it in overrides if unpacking.misfit(it))
+        yield from (unpacking.diagnostic(it, False) for it in overrides if unpacking.mismatch(it))
 
 
-def _judged_by_name(side: Side, unpacking: _Unpacking, name: str) -> Iterator[Diagnostic]:
+def _check_unpacking_by_name(side: Side, unpacking: _Unpacking, name: str) -> Iterator[Diagnostic]:
     """Warn if no method of this name fits an unpacking. For objects of unknown type."""
     methods = [
         defined_in(module, section.owner, name)
         for module in side.definitions.sources.mentioning(f"def {name}(")
         for section in module.outline.definitions.get(name, ())
     ]
-    if methods and methods[0] and all(each and unpacking.misfit(each) for each in methods):
+    if methods and methods[0] and all(each and unpacking.mismatch(each) for each in methods):
         yield unpacking.diagnostic(methods[0], False)
 
 

@@ -87,7 +87,7 @@ class AnalysisScope:
         return Modules(files, self.hooks, self.whole)
 
     @property
-    def judged_version(self) -> str:
+    def python_version_to_check(self) -> str:
         """The Python version to analyse for.
 
         If it is unknown and lower layers may tell it, an old one is used: code that depends on the

@@ -110,14 +110,14 @@ def _is_known(
     user = side.definitions.whole(subject.module)
     if any(shows_it(each.name, each.source) for each in (user, *side.given.values())):
         return True
-    if not is_removed and _has_unseen_imports(side, user, subject):
+    if not is_removed and _has_unresolved_imports(side, user, subject):
         return True
     sources = side.definitions.sources
     tops = _packages_in_use(side, user)
     return any(shows_it(*found) for top in tops for found in sources.holding(top, name))
 
 
-def _has_unseen_imports(side: Side, user: Module, subject: Subject) -> bool:
+def _has_unresolved_imports(side: Side, user: Module, subject: Subject) -> bool:
     """Whether this code, or its class's constructor, uses a package that is absent or compiled."""
     owners = {each.owner for each in subject.sections}
     constructors = filter(None, (user.outline.section(each, "__init__") for each in owners))

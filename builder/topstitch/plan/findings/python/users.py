@@ -53,7 +53,7 @@ def _importers(sources: Sources, module: str, names: Iterable[str]) -> Iterator[
     Re-exports are followed. The name "" stands for the module itself.
     """
     pending = [(module, name) for name in sorted(names)]
-    seen, lenders = set(pending), cache(partial(_lenders, sources))
+    seen, lenders = set(pending), cache(partial(_exporting_modules, sources))
     while pending:
         holder, name = pending.pop()
         last = holder.rpartition(".")[2]
@@ -79,7 +79,7 @@ def _near(sources: Sources, module: str, candidates: Iterable[str]) -> Iterator[
     return (name for name in candidates if name.startswith(inside) or last in sources.texts[name])
 
 
-def _lenders(sources: Sources, name: str) -> set[str]:
+def _exporting_modules(sources: Sources, name: str) -> set[str]:
     """The modules from which others may import a name. This spares a search for each importer."""
     found = set()
     for user in sources.mentioning(name):

@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from topstitch.bisecting.mixtures import MixedImage
+from topstitch.bisecting.mixed_images import MixedImage
 from topstitch.bisecting.observations import Observation, ObservationLog
 from topstitch.bisecting.recipe_tests import RecipeTest
 from topstitch.bisecting.results import BisectStep, StepOutcome

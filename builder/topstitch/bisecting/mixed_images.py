@@ -48,7 +48,7 @@ def mixed(
     return MixedImage(label, build, partial(objection, changed))
 
 
-def transplanted(onto: FileView, source: FileView, pairs: Iterable[tuple[str, str]]) -> Overlay:
+def with_files_from(onto: FileView, source: FileView, pairs: Iterable[tuple[str, str]]) -> Overlay:
     """`onto` with files as `source` has them. Each pair is a path there, and the path here."""
     changed, emptied = Overlay(onto), set[str]()
     for origin, path in sorted(pairs, key=lambda pair: pair[1]):

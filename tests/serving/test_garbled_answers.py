@@ -1,4 +1,4 @@
-"""Rubbish that is neither a run nor a loop, and the sound text that looks most like it."""
+"""Garbled text that is neither a run nor a loop, and the sound text that looks most like it."""
 # ruff: noqa: RUF001
 
 import random
