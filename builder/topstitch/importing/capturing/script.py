@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from topstitch.authoring.saved_text import as_meant
+from topstitch.authoring.saved_text import without_editor_changes
 from topstitch.authoring.snapshot import LARGEST_TEXT, File
 from topstitch.container import FILES_FOLDER, CannotStartError, ContainerSpec
 from topstitch.engine.client import docker_errors
@@ -112,7 +112,7 @@ def capture_script(script: Script, capture: ContainerCapture, progress: Progress
 
 def _as_typed(data: bytes) -> bytes:
     """The script with Unix line ends, since a shell fails on those of a Windows checkout."""
-    return as_meant({"": File(data)}, {})[""].data
+    return without_editor_changes({"": File(data)}, {})[""].data
 
 
 def _folder_archive(script: Script) -> tuple[bytes, Path | None]:

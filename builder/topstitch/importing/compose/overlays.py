@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
-from topstitch.authoring.saved_text import as_meant
+from topstitch.authoring.saved_text import without_editor_changes
 from topstitch.authoring.snapshot import LARGEST_TEXT, File, LiveFiles
 from topstitch.errors import InputError
 from topstitch.files.changes import Overlay, Write
@@ -171,7 +171,7 @@ def put_file(files: Overlay, source: Path, path: str) -> None:
     is_executable = bool(source.stat().st_mode & stat.S_IXUSR)
     data = source.read_bytes()
     if len(data) <= LARGEST_TEXT:
-        data = as_meant({path: File(data)}, _original(files, path))[path].data
+        data = without_editor_changes({path: File(data)}, _original(files, path))[path].data
     is_replaced = old is not None and old.kind is Kind.FILE
     files.write(path, data, None if is_replaced else 0o755 if is_executable else 0o644)
 
