@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from topstitch.deploy.pinning.documents import DeploymentFile, finder_for
 from topstitch.deploy.pinning.pins import command_before
+from topstitch.deploy.pinning.records import is_in_a_record
 from topstitch.deploy.pinning.search import FoundFiles
 from topstitch.deploy.pinning.search_scope import SearchedFile
 from topstitch.deploy.pinning.yaml_format import yaml_uses
@@ -44,4 +45,5 @@ def _is_data(document: DeploymentFile) -> bool:
         or (use.certain and not is_json)
         or _STARTS_A_CONTAINER.search(command_before(document, use.offset))
         for use in document.uses
+        if not is_in_a_record(document, use)
     )

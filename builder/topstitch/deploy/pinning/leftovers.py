@@ -9,6 +9,7 @@ from topstitch.deploy.pinning.documents import DeploymentFile, with_uses
 from topstitch.deploy.pinning.expectation import Expectation, is_version_of
 from topstitch.deploy.pinning.line_formats import script_uses
 from topstitch.deploy.pinning.pins import OR_LEAVE_IT, FileEdit, command_before, is_output
+from topstitch.deploy.pinning.records import is_in_a_record
 from topstitch.deploy.pinning.renderer import Renderer
 from topstitch.deploy.pinning.search import FoundFiles, last_parts
 from topstitch.deploy.pinning.tag_variables import possible_tags
@@ -75,7 +76,8 @@ class LeftoverSearch:
                 if id(use) not in pinned and (use.overrides or use.name not in replaced):
                     self._in_document(document, use)
         for document, use in self._other_uses(found, tests=False):
-            self._in_script(document, use)
+            if not is_in_a_record(document, use):
+                self._in_script(document, use)
         for document, use in self._other_uses(found, tests=True):
             if self._expectation.is_unpatched(use) or self._is_stale(use):
                 self._leave(document, use, "a test deploys nothing")
