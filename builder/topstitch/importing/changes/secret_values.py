@@ -94,6 +94,15 @@ _PLACEHOLDER = re.compile(
     # A leading $ makes a reference only before what people name variables: $ecr3tPass is a value.
     r"|^\$+(?:[A-Z_][A-Z\d_]*|[a-z_]+\d?|[A-Za-z][a-z]+(?:[A-Z][a-z]+)+|[\d@*])?(?![\w!#%^])"
 )
+# Kubernetes, Helm and Compose refer to a stored secret by a name that says what it holds.
+_REFERS = re.compile(
+    r"^(?:EXISTING_)?SECRETS?$|^EXISTING_SECRET_KEY$"
+    r"|(?:^|_)(?:EXISTING|PULL|TLS|TOKEN|KEY|PASSWORD|CREDENTIALS?)_SECRETS?$"
+)
+_NAME_OF_A_SECRET = re.compile(
+    r"(?:(?!(?:my|super|very|top|secret)[-_])[a-z]{1,12}\d?[-_]){1,4}"
+    r"(?:secrets?|token|key|password|creds?|credentials?|auth|tls|cert)"
+)
 _RANDOM = re.compile(
     r"(?=[\w+/=.-]{16,}$).*?(?:(?=[A-Za-z]*\d+[A-Za-z]+\d)[A-Za-z0-9]{16}|-\w{4}-\w{4}-\w{12})"
 )
@@ -110,9 +119,14 @@ def is_secret_name(name: str) -> bool:
     return bool(_SECRET_WORD.search(name)) and not _ABOUT.search(name)
 
 
+def _names_a_secret(name: str, value: str) -> bool:
+    """Whether a setting refers to a stored secret, as `secret: hf-token-secret` does."""
+    return bool(_REFERS.search(variable_name(name)) and _NAME_OF_A_SECRET.fullmatch(value))
+
+
 def is_secret_setting(name: str, value: str) -> bool:
     """Whether a variable, label or flag is named like a secret and its value is no mere switch."""
-    if not is_secret_name(name):
+    if not is_secret_name(name) or _names_a_secret(name, value):
         return False
     # Even a weak key or password is a secret, while HF_HUB_DISABLE_IMPLICIT_TOKEN=1 is a switch.
     is_certain = variable_name(name).endswith(("API_KEY", "PASSWORD")) and len(value) > 1
@@ -184,7 +198,7 @@ def _is_secret_value(name: str, value: str, match: re.Match[str], is_code: bool)
     variable = variable_name(name)
     if _PLACEHOLDER.search(value) or _SWITCH.fullmatch(value) or " " in value:
         return False
-    if f"_{variable}".endswith(f"_{variable_name(value)}"):
+    if f"_{variable}".endswith(f"_{variable_name(value)}") or _names_a_secret(name, value):
         return False
     if _RANDOM.match(value):
         return True
