@@ -44,4 +44,4 @@ class ImportResult:
 
     @property
     def exit_code(self) -> int:
-        return 1 if self.differences else 0
+        return 1 if self.differences or self.passes_check is False else 0

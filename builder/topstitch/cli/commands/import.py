@@ -67,7 +67,7 @@ def command(
     """Write a recipe and patches from an image, or from Compose services.
 
     Give IMAGE and --base, or --compose. Start-up scripts are run in Docker, without a network.
-    Exit code 1 says that the recipe would run other code than the original, and names why.
+    Exit code 1 says that the recipe would run other code than the original, or fail `check`.
     """
     from topstitch.report.importing import import_text
     from topstitch.workflows.importing import import_compose, import_image
