@@ -12,10 +12,11 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from topstitch.container import NoRunnerError
+from topstitch.container import ContainerSpec, NoRunnerError
 from topstitch.errors import InputError
 from topstitch.runners.kubernetes.client import Cluster
 from topstitch.runners.kubernetes.pod_fields import pod_fields, pod_metadata
+from topstitch.runners.kubernetes.pod_spec import gpu_request
 from topstitch.runners.kubernetes.pod_status import PodStatus
 
 
@@ -112,3 +113,19 @@ def test_only_a_pull_that_cannot_work_ends_the_wait_early(said, patience):
     pod = PodStatus({"status": {"containerStatuses": [{"name": "main", "state": state}]}})
 
     assert pod.obstacle().patience == patience
+
+
+@pytest.mark.parametrize(
+    ("gpus", "args", "count"),
+    [
+        ("all", "--port 8000", "1"),
+        ("all", "--tensor-parallel-size 2", "2"),
+        ("all", "-tp 4 -tp 2 --pipeline-parallel-size=2 --data-parallel-size 2", "8"),
+        ("all", "--tp-size 4 --dp-size 4 --enable-dp-attention", "4"),
+        ("3", "--tensor-parallel-size 2", "3"),
+    ],
+)
+def test_all_gpus_are_as_many_as_the_server_takes(gpus, args, count):
+    spec = ContainerSpec("image", args=args.split(), gpus=gpus)
+
+    assert gpu_request(spec) == {"nvidia.com/gpu": count}

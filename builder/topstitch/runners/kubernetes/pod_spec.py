@@ -1,6 +1,7 @@
 """Convert a container spec to a pod's spec, refusing settings that a cluster cannot honour."""
 
 import base64
+import re
 from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
@@ -13,6 +14,11 @@ CONTAINER = "main"
 _NVIDIA = "nvidia.com/gpu"
 # A device plugin gives a pod these along with the GPU.
 _GPU_DEVICES = ("/dev/dri", "/dev/kfd", "/dev/nvidia", "/dev/accel")
+# vLLM's and SGLang's flags, whose values multiply to the number of GPUs that a server takes.
+_PARALLEL_SIZES = [
+    re.compile(rf"""(?<!\S)(?:--{kind}[-_]parallel[-_]size|--?{short}(?:-size)?)[= ]+["']?(\d+)""")
+    for kind, short in (("tensor", "tp"), ("pipeline", "pp"), ("data", "dp"))
+]
 _LARGEST_SECRET = 1 << 20
 _SECURITY_OPTIONS: dict[str, Json] = {
     "seccomp=unconfined": {"seccompProfile": {"type": "Unconfined"}},
@@ -77,12 +83,21 @@ def secret_data(spec: ContainerSpec) -> dict[str, str]:
 
 
 def gpu_request(spec: ContainerSpec) -> dict[str, str]:
-    """The GPU resource and count to request. Empty if none; `gpus: all` counts as one."""
+    """The GPU resource and count to request. Empty if none."""
     if spec.gpus and spec.gpus.startswith("device="):
         _refuse(f"gpus: {spec.gpus}", "Give a count; the cluster chooses the devices.")
     if not spec.gpus and not spec.gpu_resource:
         return {}
-    return {spec.gpu_resource or _NVIDIA: spec.gpus if spec.gpus and spec.gpus != "all" else "1"}
+    count = spec.gpus if spec.gpus and spec.gpus != "all" else str(_gpus_taken(spec))
+    return {spec.gpu_resource or _NVIDIA: count}
+
+
+def _gpus_taken(spec: ContainerSpec) -> int:
+    """How many GPUs the server's arguments take. With fewer, a sound image would fail to start."""
+    command = " ".join([*(spec.entrypoint or ()), *(spec.args or ())])
+    tensor, pipeline, data = (int(["1", *each.findall(command)][-1]) for each in _PARALLEL_SIZES)
+    # SGLang then divides the tensor-parallel ranks, and adds none.
+    return max(1, tensor * pipeline * (1 if "--enable-dp-attention" in command else data))
 
 
 def _container(spec: ContainerSpec, secret: str) -> Json:
