@@ -1,7 +1,7 @@
 """The labels in which an image says what it was made from. A stored format: only add to it."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 from topstitch.errors import OutsideError
@@ -44,3 +44,8 @@ def labelled_patches(labels: Mapping[str, str]) -> list[PatchLabel]:
             f"the image's {PATCHES} label is not in a form that this release reads",
             "Upgrade Topstitch, or rebuild the image without that label.",
         ) from None
+
+
+def patched_files(images: Iterable[Mapping[str, str]]) -> set[str]:
+    """The files that the patches changed, by the labels of each platform's image."""
+    return {file for labels in images for each in labelled_patches(labels) for file in each.files}

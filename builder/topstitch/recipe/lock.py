@@ -57,6 +57,8 @@ class Publication(_Record):
     tested: bool
     # The digest of the index of the base's layers, which is stored in the repository `image`.
     layer_index: Annotated[Digest | None, Field(exclude_if=not_)] = None
+    # For `pin --offline`, which cannot read the image's label. None if they were not recorded.
+    patched_files: Annotated[tuple[str, ...] | None, Field(exclude_if=lambda v: v is None)] = None
 
 
 class Promotion(_Record):

@@ -56,7 +56,7 @@ def pin(
     `to` is a base of the recipe, or a published tag or digest. Helm, Kustomize and Compose render
     the result first: with `values` for every chart, `chart` for values files that lie in none, and
     `env_files` in place of `.env`. Any other place that decides the image raises CheckError, as
-    does a chart or kustomization that cannot be rendered, unless `unverified` accepts that. Without
+    does a pin in doubt that cannot be rendered, unless `unverified` accepts that. Without
     `write`, these are returned in `problems`.
     """
     loaded = load_recipe(recipe)
@@ -86,9 +86,7 @@ def pin(
         published.require_tested(loaded, publication, untested)
         if offline:
             published.warn_if_not_promoted(releases.lock, publication, target, progress)
-            # The recipe's patches say nothing of an earlier publication.
-            is_newest = publication.digest == published.newest_digest(releases, publication)
-            patched[digest] = set(published.patch_targets(loaded) if is_newest else ())
+            patched[digest] = published.recorded_files(loaded, releases, publication)
         else:
             patched[digest] = published.confirm(loaded, publication, target, progress)
 
@@ -117,6 +115,7 @@ def pin(
 def resolve(
     files: StrPath | Iterable[StrPath],
     *,
+    unverified: bool = False,
     write: bool = True,
     exclude: str | Iterable[str] = (),
     values: StrPath | Iterable[StrPath] = (),
@@ -136,9 +135,12 @@ def resolve(
         raise CheckError(f"found no image to pin in {_counted(documents)}", "Check the paths.")
 
     verified = Verifier(edits, renderer, resolver.expectation(), progress).verify()
+    problems = () if unverified else tuple(verified.unproven)
+    if problems and write:
+        raise CheckError.of(problems)
     pinning = verified.finish(Path(), write=write)
     pins = sorted([*pinning.pins, *resolver.already_pinned], key=lambda pin: (pin.file, pin.line))
-    return replace(pinning, pins=tuple(pins))
+    return replace(pinning, pins=tuple(pins), problems=problems)
 
 
 def _counted(documents: list[DeploymentFile]) -> str:

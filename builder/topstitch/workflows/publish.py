@@ -10,6 +10,7 @@ from topstitch.arguments import StrPath
 from topstitch.bases.reader import BaseReader
 from topstitch.bases.sources import open_destination
 from topstitch.errors import OutsideError, TopstitchError, os_errors_as_outside
+from topstitch.oci.labels import patched_files
 from topstitch.oci.parallel import in_background
 from topstitch.oci.reference import ImageReference, Reference
 from topstitch.plan.assembly import BuiltImages
@@ -157,12 +158,17 @@ def _sign(built: BuiltImages, signer: Signer, tested: bool, progress: Progress) 
 
 
 def _new_lock(built: BuiltImages, result: Result, layer_index: str | None) -> Lock:
+    lock, image = built.plan.updated_lock(), built.plan.recipe.destination.name
+    files = patched_files(each.config.labels for each in built.images.images)
+    # Under --locked, an entry that lacks the files stays as it is.
+    frozen = lock.publication(image, built.images.digest) if built.plan.frozen_entry else None
     publication = Publication(
-        image=built.plan.recipe.destination.name,
+        image=image,
         digest=built.images.digest,
         tags=built.tags,
         base=result.base,
         tested=bool(result.tests),
         layer_index=layer_index,
+        patched_files=frozen.patched_files if frozen else tuple(sorted(files)),
     )
-    return built.plan.updated_lock().with_publication(publication)
+    return lock.with_publication(publication)

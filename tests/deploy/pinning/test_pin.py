@@ -239,7 +239,8 @@ def test_resolve_gives_the_other_images_their_digests(project, release):
     file = project.write("a.yaml", release.fill(text % ("NEWTAG", "NEWTAG") + kept))
 
     topstitch("pin", "--resolve", "--check", file, expect=1)
-    topstitch("pin", "--resolve", file)
+    assert "--chart" in topstitch("pin", "--resolve", file, expect=1).stderr
+    topstitch("pin", "--resolve", "--unverified", file)
 
     assert file.read_text() == release.fill(text % ("NEWTAG@DIGEST", "NEWTAG@DIGEST") + kept)
     topstitch("pin", "--resolve", "--check", file)

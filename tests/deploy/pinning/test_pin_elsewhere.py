@@ -39,6 +39,11 @@ IN_SCRIPTS = [
     ("main.tf", 'images = ["BASE:v1"]  HERE\n'),
     ("results.json", '{"image": "BASE:v1", "tokens_per_second": 3}  HERE\n'),
     ("baselines.yaml", "rows:\n- engine: REPO:old  HERE\n  tokens_per_second: 3\n"),
+    ("engines.yaml", "a:\n  spec: BASE:v1  HERE\n  updated: 2026-08-16\n  decode_tps: 70\n"),
+    ("engines.yaml", "a:\n  spec: BASE:v1  HERE\n  date: 2026-08-16\n  max_latency_ms: 70\n"),
+    ("engines.yaml", "a:\n  spec: BASE:v1  HERE\n  last: {date: 2026-08-16, tps: 70}\n"),
+    ("engines.yaml", "a: {date: 2026-08-16, tps: 70, spec: &spec 'BASE:v1'}  HERE\nb: *spec\n"),
+    ("both.yaml", "ran: {on: 'BASE:v1', date: 2026-08-16, tps: 70}\nnext: BASE:v1  HERE\n"),
     ("main.tf", 'resource "a" "b" {\n  image = "BASE:v1"  HERE\n}\n'),
     ("app.py", 'add("--image", help="the image to run", default="BASE:v1")  HERE\n'),
     ("Makefile", "IMAGE ?= BASE:v1  HERE\n"),
@@ -68,6 +73,9 @@ HARMLESS = [
     ("app.ts", "/*\n BASE:v1\n*/\n// BASE:v1\n"),
     ("NOTES.txt", "Tested with BASE:v1\n"),
     ("bench.yaml", "status_note: stock BASE:v1\nwhy: it was measured on BASE:v1\n"),
+    ("baselines.yml", "a:\n  decode_tps: 72.4\n  date: 2026-08-16\n  engine: BASE:v1\n"),
+    ("runs.yaml", "- {image: 'REPO:old', measuredAt: '2026-08-16T10:00Z', p99LatencyMs: 9}\n"),
+    ("run.json", '{"date": "20260816-101500", "throughput": 3.5, "env": {"image": "BASE:v1"}}'),
     ("renovate.json", '{"matchPackageNames": ["BASE"]}'),
     ("tests/launch.sh", 'assert_contains "$out" "image: BASE:v1"\n'),
     ("up.sh", 'export LLM_IMAGE="${LLM_IMAGE}"\ndocker compose up\n'),
@@ -117,13 +125,13 @@ def published(tmp_path_factory, registry):
     return project.file, publish(project, registry, "elsewhere")
 
 
-def pinned(published, folder, files, expect):
+def pinned(published, folder, files, expect, *flags):
     recipe, release = published
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(release.fill(text.replace("BASE", BASE).replace("  HERE", "")))
     before = {name: (folder / name).read_text() for name in files}
-    done = topstitch("pin", recipe, folder, "--replace-base", "--json", expect=expect)
+    done = topstitch("pin", recipe, folder, "--replace-base", "--json", *flags, expect=expect)
     changed = [name for name in files if (folder / name).read_text() != before[name]]
     return done.json["errors"], changed
 
@@ -170,8 +178,8 @@ def test_a_parameter_beside_the_values_of_a_remote_chart_is_named(published, tmp
     values = "      valuesObject:\n        image:\n          repository: BASE\n          tag: v1\n"
     text = (ARGO % "llm").replace("path:", "chart:") + values
 
-    assert pinned(published, tmp_path, {"a.yaml": text}, expect=0) == ([], ["a.yaml"])
-    errors, _ = pinned(published, tmp_path, {"a.yaml": text + PARAMETER}, expect=1)
+    assert pinned(published, tmp_path, {"a.yaml": text}, 0, "--unverified") == ([], ["a.yaml"])
+    errors, _ = pinned(published, tmp_path, {"a.yaml": text + PARAMETER}, 1, "--unverified")
     assert [each["line"] for each in errors] == [12]
 
 

@@ -212,7 +212,7 @@ def test_only_the_reference_changes_and_only_once(published, tmp_path, file_name
     file = tmp_path / file_name
     file.write_bytes(before)
 
-    topstitch("pin", recipe, file)
+    topstitch("pin", recipe, file, "--unverified")
 
     assert file.read_bytes() == after
     assert not topstitch("pin", recipe, file, "--json").json["written"]

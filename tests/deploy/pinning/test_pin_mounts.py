@@ -87,3 +87,21 @@ def test_offline_a_mount_is_judged_by_the_path_in_the_patch(project, target, hid
     done = project.run("pin", file, "--offline", "--to", "v1-abc", expect=int(hides))
 
     assert ("hides vllm/v1/core.py" in done.stderr) == hides
+
+
+def test_offline_the_lock_tells_the_files_of_a_checkout_and_of_an_earlier_image(
+    project, registry, name
+):
+    repository = f"{registry.host}/{name}/app"
+    project.base.image([{"src/app/app/core.py": "a = 1\n", "etc/conf": "slow"}])
+    for edit in (
+        {"file": "/src/app/app/core.py", "replace": "a = 1", "with": "a = 2"},
+        {"file": "/etc/conf", "replace": "slow", "with": "fast"},
+    ):
+        project.recipe(project.patch("fix", edit), image=repository)
+        project.run("publish", "--untested")
+    file = project.write("pod.yaml", POD.replace("REPO", repository).replace("TARGET", "/src/app"))
+    pin = ("pin", file, "--untested", "--offline")
+
+    assert "hides /src/app/app/core.py" in project.run(*pin, "--previous", expect=1).stderr
+    project.run(*pin)

@@ -157,6 +157,55 @@ def test_a_chart_is_not_changed_without_helm(project, release, monkeypatch):
     assert (folder / "values.yaml").read_text() == BASE
 
 
+def test_the_first_digest_for_a_chart_that_is_not_here_needs_consent(project, release):
+    file = project.write("values.yaml", BASE)
+
+    stopped = project.run("pin", file, "--replace-base", expect=1)
+    assert ("--chart" in stopped.json["errors"][0]["remedy"], file.read_text()) == (True, BASE)
+    project.run("pin", file, "--replace-base", "--unverified")
+    pinned = file.read_text()
+    file.write_text(pinned.replace(release.digest, "sha256:" + "1" * 64))
+    project.run("pin", file)
+
+    assert file.read_text() == pinned
+
+
+def test_a_resource_that_a_remote_component_may_change_needs_consent(project, release):
+    pod = project.write("k8s/pod.yaml", release.fill("kind: Pod\nimage: REPO:old\n"))
+    text = "resources: [pod.yaml]\ncomponents: ['http://127.0.0.1:9/a']\n"
+    project.write("k8s/kustomization.yaml", text)
+
+    assert "nothing shows" in project.run("pin", pod.parent, expect=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("image", "beside", "shell", "code"),
+    [
+        ("REPO:old", {}, "", 0),
+        ("${IMG:-REPO:old}", {".env": "PORT=1\n"}, "", 0),
+        ("${IMG}", {".env": "IMG=REPO:old\n"}, "", 0),
+        ("REPO:old", {"compose.override.yaml": "services: {a: {ports: ['1:1']}}"}, "", 0),
+        ("REPO:old", {"compose.override.yaml": "services: {a: {image: other:1}}"}, "", 1),
+        ("REPO:old", {"compose.override.yaml": "services: {a: {build: .}}"}, "", 1),
+        ("${IMG:-REPO:old}", {}, "other:1", 1),
+        ("${IMG}", {".env": "IMG=REPO:old\n"}, "other:1", 1),
+    ],
+)
+def test_without_compose_a_pin_that_may_be_overridden_stops(
+    project, release, monkeypatch, image, beside, shell, code
+):
+    files = {"compose.yaml": f"services: {{a: {{image: '{image}'}}}}\n", **beside}
+    for name, text in files.items():
+        project.write(f"d/{name}", release.fill(text))
+    monkeypatch.setenv("PATH", str(project.folder))
+    if shell:
+        monkeypatch.setenv("IMG", shell)
+
+    done = project.run("pin", project.folder / "d", expect=code)
+
+    assert ("sets the image of service a" in done.stderr) == bool(code)
+
+
 def test_an_overlay_that_undoes_the_pin_is_refused(project, release):
     pod = POD.format(labels="") + CONTAINER.format(image=release.fill("REPO:old"))
     project.write("k8s/pod.yaml", pod)

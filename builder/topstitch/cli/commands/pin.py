@@ -38,9 +38,7 @@ from topstitch.report.terminal import printable, stderr_progress
     help="Write this repository's name; by default the recipe's image.",
 )
 @click.option("--untested", is_flag=True, help="Accept a digest that was published untested.")
-@click.option(
-    "--unverified", is_flag=True, help="Pin a chart or kustomization that cannot be rendered here."
-)
+@click.option("--unverified", is_flag=True, help="Pin a deployment that cannot be rendered here.")
 @click.option(
     "--offline", is_flag=True, help="Trust the lock, and ask no registry to confirm the digest."
 )
@@ -97,9 +95,11 @@ def command(
 
     write, progress = not (check or dry_run), stderr_progress()
     if resolve:
-        if replace_base or previous or to or repository or untested or unverified or offline:
+        if replace_base or previous or to or repository or untested or offline:
             raise click.UsageError("--resolve takes no recipe, nor the options that go with one.")
-        pinning = workflow.resolve(paths, write=write, progress=progress, **scope)
+        pinning = workflow.resolve(
+            paths, unverified=unverified, write=write, progress=progress, **scope
+        )
     elif len(paths) < 2:
         raise click.UsageError("Name the recipe, then at least one deployment file or folder.")
     else:

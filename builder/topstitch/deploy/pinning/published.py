@@ -8,7 +8,7 @@ from topstitch.deploy.pinning.releases import Releases
 from topstitch.edits.diff.edit import Diff
 from topstitch.errors import CheckError, InputError, NotFoundError, OutsideError, Place, Problem
 from topstitch.oci.image import read_images
-from topstitch.oci.labels import labelled_patches
+from topstitch.oci.labels import patched_files
 from topstitch.oci.reference import Reference
 from topstitch.progress import Progress
 from topstitch.recipe.floating_tags import floating_tags
@@ -64,9 +64,7 @@ def confirm(
         remedy = "If that registry cannot be reached from here, pass --offline."
         unconfirmed = Problem(f"{repository.name} did not confirm the digest", remedy)
         raise OutsideError.of([*error.problems, unconfirmed]) from error
-    images = read_images(store, root).images
-    patches = [patch for image in images for patch in labelled_patches(image.config.labels)]
-    return {file for patch in patches for file in patch.files}
+    return patched_files(image.config.labels for image in read_images(store, root).images)
 
 
 def warn_if_not_promoted(
@@ -110,14 +108,19 @@ def _promotion(recipe: Recipe, publication: Publication, repository: str) -> str
     return shlex.join(command if publication.tested else [*command, "--untested"])
 
 
-def newest_digest(releases: Releases, publication: Publication) -> str:
-    """The digest of the newest publication in the same series as this one."""
+def recorded_files(recipe: Recipe, releases: Releases, publication: Publication) -> set[str]:
+    """The patched files as the lock records them, for a run that cannot read the image's label.
+
+    Where it has no record, the paths in the recipe's patches stand in for the newest publication.
+    """
+    if publication.patched_files is not None:
+        return set(publication.patched_files)
     series = releases.series(publication)
-    return next(each.digest for each in releases.lock.published if each.digest in series)
+    newest = next(each.digest for each in releases.lock.published if each.digest in series)
+    return set(_patch_targets(recipe) if publication.digest == newest else ())
 
 
-def patch_targets(recipe: Recipe) -> Iterator[str]:
-    """Yield the paths that the recipe's patches name. Offline runs use them in place of labels."""
+def _patch_targets(recipe: Recipe) -> Iterator[str]:
     for edit in (edit for patch in recipe.patches for edit in patch.edits):
         if isinstance(edit, Diff):
             yield from (change.path for change in edit.parsed.files)

@@ -21,6 +21,7 @@ from topstitch.deploy.pinning.line_formats import env_uses
 from topstitch.deploy.pinning.pins import FileEdit, PinnedFile, Pinning, write_edits
 from topstitch.deploy.pinning.renderer import Renderer
 from topstitch.deploy.pinning.tracing import unrendered
+from topstitch.deploy.pinning.unproven import without_chart, without_compose, without_rendering
 from topstitch.deploy.pinning.uses import ImageUse, rendered_use
 from topstitch.deploy.rendering.deployment import COMPOSE, HELM, KUSTOMIZE, Deployment, shown
 from topstitch.deploy.rendering.manifests import DeployedContainer
@@ -51,7 +52,7 @@ class VerifiedEdits:
     files: list[PinnedFile]
     workloads: dict[Deployment, tuple[DeployedContainer, ...]]  # Of those that rendered.
     unpatched: list[tuple[Deployment, DeployedContainer]]
-    # Changes to a chart or a kustomization that is here, whose effect no rendering showed.
+    # The pins whose effect is in doubt, since no rendering showed it.
     unproven: list[Problem]
 
     def finish(self, journal_folder: Path, *, write: bool) -> Pinning:
@@ -212,9 +213,12 @@ class Verifier:
         reason: str | None
         if failed:
             reason = self._renderer.why_not(failed)
-            if edit.splices and not is_rendered and failed.tool != COMPOSE and not failed.obstacle:
-                self._unproven.append(_unproven(file, failed, reason))
+            if failed.tool == COMPOSE:
+                self._unproven += without_compose(edit, failed, _own(failed, self._planned), reason)
+            elif not is_rendered:
+                self._unproven += without_rendering(edit, failed, reason)
         elif not own:
+            self._unproven += without_chart(edit)
             if (reason := _needs_a_tool(edit)) is None:
                 return PinnedFile(file, False, None, "no tool renders it")
         else:
@@ -234,15 +238,6 @@ class Verifier:
         # Where a further values file names the image, this one's is overridden and not off.
         charts = [d for d in own if d.tool == HELM and others.isdisjoint(_values_files(d))]
         return unrendered(edit, charts, self._renderer) if charts and edit.edits[1:] else []
-
-
-def _unproven(file: Path, deployment: Deployment, reason: str) -> Problem:
-    values = ", with --values for what the chart needs" * (deployment.tool == HELM)
-    return Problem(
-        f"nothing shows that the pin takes effect: {reason}",
-        f"Make `{deployment.tool}` work here{values}, or pass --unverified.",
-        Place(file),
-    )
 
 
 def _values_files(deployment: Deployment) -> set[Path]:
