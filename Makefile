@@ -25,6 +25,7 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+	$(BIN)/vulture
 
 tools: .venv/.installed-dev
 	$(BIN)/python -m tests.support.tools
