@@ -91,14 +91,14 @@ def test_no_hunk_lands_in_its_twin_once_its_own_function_has_changed(history):
             (hunk,) = edit.parsed.files[0].hunks
             if source.count(b"".join(hunk.old)) < 2:
                 continue
-            homes = Files({"vllm/__init__.py": "", name: source}).apply(edit).homes
-            if not (homes and homes[0].twins):
+            locations = Files({"vllm/__init__.py": "", name: source}).apply(edit).locations
+            if not (locations and locations[0].also_matched):
                 continue
             lines = source.splitlines(keepends=True)
             at = hunk.old_start + len(hunk.old) // 2
             lines[at] = lines[at].replace(b"\n", b"  # Changed upstream.\n")
             drifted = {"vllm/__init__.py": "", name: b"".join(lines)}
-            held = replace(edit, homes={homes[0].hunk: homes})
+            held = replace(edit, locations={locations[0].hunk: locations})
             states[Files(drifted).apply(edit).state, Files(drifted).apply(held).state] += 1
     assert {with_lock for _, with_lock in states} == {"conflict"}
     assert states["applied", "conflict"]

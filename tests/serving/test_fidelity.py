@@ -10,8 +10,8 @@ from topstitch.recipe.check_model import Fidelity
 from topstitch.serving.checks.faults import Fault, FaultKind
 from topstitch.serving.checks.fidelity import judge_fidelity
 from topstitch.serving.checks.probe import record_answers
+from topstitch.serving.checks.prompts import SHARED_PREFIX
 from topstitch.serving.checks.recording import Recording, Trace
-from topstitch.serving.checks.shared_prefix import SHARED_PREFIX
 from topstitch.serving.client.answer import Token
 from topstitch.serving.client.endpoint import Endpoint
 

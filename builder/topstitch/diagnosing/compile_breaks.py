@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 from topstitch.authoring.snapshot import LiveFiles, put_file
 from topstitch.errors import CheckError
 from topstitch.files.changes import Overlay
-from topstitch.importing.capturing.compile_log import Frame, Stop, stops_in
+from topstitch.importing.capturing.compile_log import CompileStop, Frame, stops_in
 from topstitch.importing.capturing.logging_calls import (
     logging_frame,
     path_in_image,
@@ -39,7 +39,9 @@ class CompileBreaks:
     """
 
     def __init__(self, live: LiveFiles):
-        self.logging_stops: list[Stop] = []  # With the line numbers of the image's own files.
+        self.logging_stops: list[
+            CompileStop
+        ] = []  # With the line numbers of the image's own files.
         self._removal_notes: tuple[str, ...] = ()
         self._refusals: list[str] = []
         self._removed: list[CompileBreak] = []
@@ -83,13 +85,13 @@ class CompileBreaks:
         keep_install_consistent(files)
         return files
 
-    def _remove(self, stop: Stop, frame: Frame) -> None:
+    def _remove(self, stop: CompileStop, frame: Frame) -> None:
         captured, self._edited = remove_logging_calls([*self.logging_stops, stop], self._original)
         self.logging_stops.append(stop)
         self._removal_notes = captured.notes
         self._removed.append(self._break(stop, frame, removed=True))
 
-    def _in_original_lines(self, stop: Stop) -> Stop:
+    def _in_original_lines(self, stop: CompileStop) -> CompileStop:
         """Undo the shift of line numbers that earlier removals caused."""
         frames = (replace(frame, line=self._original_line(frame)) for frame in stop.frames)
         return replace(stop, frames=tuple(frames))
@@ -106,7 +108,7 @@ class CompileBreaks:
         shifts = (block.b - block.a for block in reversed(blocks[:-1]) if block.a < frame.line)
         return frame.line + next(shifts, 0)
 
-    def _break(self, stop: Stop, frame: Frame, *, removed: bool) -> CompileBreak:
+    def _break(self, stop: CompileStop, frame: Frame, *, removed: bool) -> CompileBreak:
         """Describe a stop at this frame, with the function's qualified name."""
         path = path_in_image(frame, self._original)
         definitions = scopes(parse(source_text(self._original, path))) if path else ()
@@ -120,7 +122,7 @@ class CompileBreaks:
         return CompileBreak(path or frame.path, frame.line, function, stop.reason, removed)
 
 
-def _innermost_own(stop: Stop) -> Frame:
+def _innermost_own(stop: CompileStop) -> Frame:
     """The innermost frame outside PyTorch, whose own code a user would not change."""
     own = [frame for frame in stop.frames if "-packages/torch/" not in frame.path]
     return (own or stop.frames)[-1]

@@ -79,11 +79,11 @@ class HunkLocation:
     file: str
     hunk: str  # A hash that identifies the hunk.
     function: str  # A dotted name; empty for the top level of the module.
-    twins: tuple[str, ...] = ()  # Other functions that had the same lines.
+    also_matched: tuple[str, ...] = ()  # Other functions that had the same lines.
 
 
 # Maps a hunk's hash to the functions where it applied, which can differ from base to base.
-Homes = Mapping[str, Sequence[HunkLocation]]
+HunkLocations = Mapping[str, Sequence[HunkLocation]]
 
 
 def split_lines(data: bytes) -> list[bytes]:

@@ -34,7 +34,7 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Application:
+class AppliedHunks:
     """One file's hunks, placed at their real lines, and the content that Git must produce."""
 
     path: str
@@ -52,8 +52,8 @@ class Outcome:
     targets: tuple[Target, ...] = ()
     changes: Changes = field(default_factory=dict)
     # Hunks that Git has yet to verify. `apply_stack` runs Git once for all of them.
-    applications: tuple[Application, ...] = field(default=(), repr=False)
-    homes: tuple[HunkLocation, ...] = field(default=(), repr=False)  # Where each hunk applied.
+    applications: tuple[AppliedHunks, ...] = field(default=(), repr=False)
+    locations: tuple[HunkLocation, ...] = field(default=(), repr=False)  # Where each hunk applied.
 
 
 class Edit(Protocol):
@@ -74,8 +74,8 @@ def combined(parts: Sequence[Outcome], changes: Changes) -> Outcome:
     targets = tuple(dict.fromkeys(target for part in parts for target in part.targets))
     if states == {State.APPLIED}:
         applications = tuple(each for part in parts for each in part.applications)
-        homes = tuple(home for part in parts for home in part.homes)
-        return Outcome(State.APPLIED, notes, targets, changes, applications, homes)
+        locations = tuple(location for part in parts for location in part.locations)
+        return Outcome(State.APPLIED, notes, targets, changes, applications, locations)
     if states == {State.PRESENT}:
         return Outcome(State.PRESENT, notes, targets)
     if State.MISSING in states and State.CONFLICT not in states:

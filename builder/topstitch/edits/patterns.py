@@ -50,7 +50,7 @@ def find_matches(region: SgNode, pattern: str, language: str) -> list[SgNode]:
         return found[0] if _is_named(found) else f"{sigil}UNNAMED{next(numbers)}"
 
     pattern = VARIABLE.sub(named, pattern)
-    fixed = _essence(VARIABLE.sub("", pattern))
+    fixed = _without_layout(VARIABLE.sub("", pattern))
     if language == "c" and re.fullmatch(r"[$\w]+\(.*\)", pattern, re.DOTALL):
         # On its own, C's grammar reads a call as a macro that names a type.
         context = f"void f() {{ {pattern}; }}"
@@ -84,9 +84,9 @@ def _rest(match: SgNode, pattern: str) -> str:
             is_whole = node.is_leaf() or node.kind() == "string_content"
             pieces.append(node.text() if is_whole else "")
             pending += [] if is_whole else reversed(node.children())
-    return _essence("".join(pieces))
+    return _without_layout("".join(pieces))
 
 
-def _essence(code: str) -> str:
+def _without_layout(code: str) -> str:
     """Strip whitespace, commas, semicolons and backslashes, so that layout is not compared."""
     return re.sub(r"[\s,;\\]", "", code)

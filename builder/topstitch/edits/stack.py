@@ -14,18 +14,18 @@ Patches = Sequence[Sequence[Edit]]
 def apply_stack(patches: Patches, files: FileView, locate: Locate) -> tuple[list[Outcome], Overlay]:
     """Apply the patches in order, and return each one's outcome and the changed files."""
     changed = Overlay(files)
-    held = _held(patches, 0, files, locate)
-    touched: set[str] = set()  # Paths changed since `held` was computed.
+    present = _already_present(patches, 0, files, locate)
+    touched: set[str] = set()  # Paths changed since `present` was computed.
     outcomes = []
     for number, edits in enumerate(patches):
-        outcome = held.get(number)
+        outcome = present.get(number)
         if outcome is None:
             outcome = _forward(edits, changed, locate)
         elif not touched.isdisjoint(target.path for target in outcome.targets):
             outcome = _forward(edits, changed, locate)
             if outcome.state is not State.PRESENT:
-                held, touched = _held(patches, number, changed, locate), set()
-                outcome = held.get(number, outcome)
+                present, touched = _already_present(patches, number, changed, locate), set()
+                outcome = present.get(number, outcome)
         changed.merge(outcome.changes)
         touched.update(outcome.changes)
         outcomes.append(outcome)
@@ -48,13 +48,15 @@ def _forward(edits: Sequence[Edit], files: FileView, locate: Locate) -> Outcome:
     return combined(outcomes, changed.changes)
 
 
-def _held(patches: Patches, first: int, files: FileView, locate: Locate) -> dict[int, Outcome]:
+def _already_present(
+    patches: Patches, first: int, files: FileView, locate: Locate
+) -> dict[int, Outcome]:
     """Find the patches from index `first` on that are already present, with their outcomes.
 
     A later patch can rewrite the lines of an earlier one, so they are reverted last to first.
     """
     rewound = Overlay(files)
-    held = {}
+    present = {}
     for number in reversed(range(first, len(patches))):
         without = Overlay(rewound)
         outcomes: list[Outcome] = []
@@ -66,5 +68,27 @@ def _held(patches: Patches, first: int, files: FileView, locate: Locate) -> dict
             outcomes.insert(0, undone)
         else:
             rewound.merge(without.changes)
-            held[number] = combined(outcomes, {})
-    return held
+            present[number] = combined(outcomes, {})
+    return present
+
+
+def needed_by_last(patches: Patches, files: FileView, locate: Locate) -> list[int] | None:
+    """Return the indexes of the earlier patches that the last patch needs in order to apply.
+
+    Return None if the last patch does not apply even after all of them.
+    """
+    outcomes, _ = apply_stack(patches, files, locate)
+    if outcomes[-1].state is not State.APPLIED:
+        return None
+    paths, needed = {target.path for target in outcomes[-1].targets}, list[int]()
+    for number in reversed(range(len(patches) - 1)):
+        own = {target.path for target in outcomes[number].targets}
+        if outcomes[number].state is State.APPLIED and own & paths:
+            paths |= own
+            needed.insert(0, number)
+    for number in needed[::-1]:
+        others = [each for each in needed if each != number]
+        tried, _ = apply_stack([*(patches[each] for each in others), patches[-1]], files, locate)
+        if all(outcome.state is State.APPLIED for outcome in tried):
+            needed = others
+    return needed

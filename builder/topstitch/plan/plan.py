@@ -2,21 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 from topstitch.bases.published_copy import published_copies
 from topstitch.bases.reader import Base, BaseReader
-from topstitch.edits.dependencies import needed_by_last
 from topstitch.edits.diff.edit import Diff
+from topstitch.edits.stack import needed_by_last
 from topstitch.errors import CheckError, InputError, Place, Problem, TopstitchError
 from topstitch.oci.reference import ImageReference, Reference, parse_reference
-from topstitch.plan.edit_rules import with_homes
 from topstitch.plan.findings.judging import with_findings
 from topstitch.plan.findings.package_users import with_package_users
 from topstitch.plan.findings.second_copy import with_second_copies
 from topstitch.plan.finishing import before_late_steps, finish
+from topstitch.plan.locked_hunks import with_locked_hunks
 from topstitch.plan.packages import prepare_image
 from topstitch.plan.patching import (
     PatchedImage,
@@ -147,8 +147,15 @@ class Plan:
     def hunks(self) -> tuple[LockedHunk, ...]:
         """The file and function in which each hunk applied, for the lock."""
         outcomes = (outcome for each in self.platforms for outcome in each.outcomes)
-        homes = dict.fromkeys(home for outcome in outcomes for home in outcome.homes)
-        return tuple(LockedHunk(**asdict(home)) for home in homes)
+        locations = dict.fromkeys(
+            location for outcome in outcomes for location in outcome.locations
+        )
+        return tuple(
+            LockedHunk(
+                file=each.file, hunk=each.hunk, function=each.function, twins=each.also_matched
+            )
+            for each in locations
+        )
 
     @property
     def locked_base(self) -> LockedBase:
@@ -205,7 +212,7 @@ def make_plan(
     ]
     selected, left_out = select_patches(recipe, named, prepared_images, progress)
     elsewhere = [hunk for each in lock.bases for hunk in each.hunks]
-    patches = with_homes(selected, entry.hunks if entry else (), elsewhere)
+    patches = with_locked_hunks(selected, entry.hunks if entry else (), elsewhere)
     if late.steps:
         patches = tuple(map(_with_sources_rebuilt, patches))
     refuse_unexpanded_variables(recipe, base.images.images[0].config, progress)
@@ -245,7 +252,7 @@ def _held_to_locked_bases(plan: Plan, reader: BaseReader) -> Plan:
             known += make_plan(plan.recipe, named, reader, SILENT, lock=plan.lock).hunks
     if not known or set(plan.hunks) <= set(known):
         return plan
-    return plan.with_patches(with_homes(plan.patches, (), known))
+    return plan.with_patches(with_locked_hunks(plan.patches, (), known))
 
 
 def _with_sources_rebuilt(patch: Patch) -> Patch:

@@ -30,7 +30,7 @@ _SETS_ERREXIT = re.compile(r"set\s.*?(?<!\S)([-+])(?:[a-z]*e|[a-z]*o\s+errexit)"
 # dash has no `pipefail`, and that option would fail `yes | head`. So each stage reports its number,
 # its status and the highest status allowed to this shell function. A stage that ends after a later
 # one has lost its reader, so its status is ignored.
-_JUDGE_STAGES = (
+_CHECK_STAGES = (
     "topstitch_stages() { latest=0 result=0; while read -r stage status fine; do "
     "[ $stage -lt $latest ] && continue; latest=$stage; [ $status -le $fine ] || result=$status; "
     "done; return $result; }; "
@@ -84,7 +84,7 @@ class _Rewriter:
         self._descriptors = list(unused)[:2]
 
     def text(self) -> str:
-        pieces, done = [_JUDGE_STAGES if self._has_pipes else ""], 0
+        pieces, done = [_CHECK_STAGES if self._has_pipes else ""], 0
         for position, new in self._insertions:
             pieces += [self._script[done:position], new]
             done = position
@@ -138,8 +138,8 @@ class _Rewriter:
             closing = f" ){shown} {reports}>&- {output}>&-; }}"
             self._insertions.append((stage.end, closing))
         # Not in braces, whose redirection BusyBox undoes before it runs a trap.
-        judged = f" ) {reports}>&1 | topstitch_stages; }} {output}>&1"
-        self._insertions.append((stages[-1].end, judged))
+        ending = f" ) {reports}>&1 | topstitch_stages; }} {output}>&1"
+        self._insertions.append((stages[-1].end, ending))
 
     def _highest_fine_status(self, stage: _Stage, later: Sequence[_Stage]) -> int:
         """The highest exit status of a pipeline stage that does not count as a failure.

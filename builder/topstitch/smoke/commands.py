@@ -16,7 +16,6 @@ from topstitch.recipe.recipe import Recipe
 from topstitch.recipe.shell import with_failures_checked
 from topstitch.recipe.smoke_model import ContainerTest, Reproducer
 from topstitch.results.tests import TestOutcome, TestResult
-from topstitch.smoke.descriptions import describe_test
 from topstitch.smoke.staging import StagedImage
 
 
@@ -119,3 +118,18 @@ def _run(
         outcome = TestOutcome.FAILED if reason else TestOutcome.PASSED
         place, log = container.placement(), container.output()
         return TestResult(name, outcome, reason, log, node=place.node, devices=place.devices)
+
+
+def describe_test(test: ContainerTest, recipe: Recipe) -> str:
+    script = test.script if isinstance(test, Reproducer) else None
+    action = f"ran {script.name if script else 'a command'}"
+    if isinstance(test, Reproducer) and test.pytest:
+        action = f"ran {len(test.pytest)} of upstream's tests"
+    hardware = list(test.devices)
+    if test.serve is not None:
+        profile = recipe.keys.profiles[test.serve]
+        checks = ", ".join(check.name for check in test.checks) or "completion"
+        action = f"served the profile {test.serve} and checked {checks}"
+        hardware += [*profile.devices, *([f"GPUs ({profile.gpus})"] if profile.gpus else [])]
+    matched = " and matched its output" if test.stdout else ""
+    return action + matched + (f", with {', '.join(dict.fromkeys(hardware))}" if hardware else "")

@@ -15,9 +15,8 @@ from topstitch.runners.settings import RunnerChoice
 from topstitch.secrets import without_credentials
 from topstitch.smoke.runners import LazyRunner
 from topstitch.store.cache import Cache
-from topstitch.tracking.advice import advise
+from topstitch.tracking.advice import advise, by_patch
 from topstitch.tracking.age import day_added
-from topstitch.tracking.by_patch import by_patch
 from topstitch.tracking.follow_ups import carried_by
 from topstitch.tracking.results import Advice, PatchStatus, RecipeStatus, Status
 from topstitch.tracking.survey import PatchSurvey

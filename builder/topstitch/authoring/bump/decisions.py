@@ -1,16 +1,17 @@
 """Decide what a bump does to each patch's files and entries, from its verdicts in all recipes."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+from packaging.version import Version
 
 from topstitch.authoring.bump.patch_reports import RETIRED, patch_report
 from topstitch.authoring.bump.results import BumpAction, BumpedPatch
 from topstitch.authoring.bump.verdicts import CarriedResult, MovedRecipe
 from topstitch.authoring.patch_files import numbered, shown
 from topstitch.authoring.rebase_result import RebaseState, Rewrite
-from topstitch.authoring.version_ranges import separating_range
 from topstitch.recipe.entries import ListedPatch
 from topstitch.recipe.patch import Patch
 from topstitch.recipe.recipe import Recipe, tag_version
@@ -214,3 +215,21 @@ def _copy_path(
         folder /= version
     paths = (folder / f"{each}{extension}" for each in numbered(name))
     return next(path for path in paths if not path.exists() and path not in taken)
+
+
+def separating_range(wanted: Iterable[str | None], others: Iterable[str | None]) -> str | None:
+    """A range that holds `wanted` and none of `others`; None if versions cannot tell them apart.
+
+    It is open above the newest base, so the next release inherits that base's patches.
+    """
+    sides = [list(wanted), list(others)]
+    if None in sides[0] + sides[1]:
+        return None
+    inside, outside = (sorted({Version(text) for text in side if text}) for side in sides)
+    if set(inside) & set(outside):
+        return None
+    lowest, highest = inside[0], inside[-1]
+    clauses = [f">={lowest}"] if any(other < lowest for other in outside) else []
+    clauses += [f"!={other}" for other in outside if lowest < other < highest]
+    clauses += [f"<{other}" for other in outside if other > highest][:1]
+    return ",".join(clauses)

@@ -13,7 +13,7 @@ from topstitch.edits.diff.shipping import (
     is_prose_or_test,
     is_repository_only,
 )
-from topstitch.edits.diff_model import SYMLINK_MODE, FileDiff, Homes, ParsedDiff
+from topstitch.edits.diff_model import SYMLINK_MODE, FileDiff, HunkLocations, ParsedDiff
 from topstitch.edits.outcome import Locate, Outcome, State, Target, combined
 from topstitch.edits.targets import find_target
 from topstitch.files.changes import Overlay
@@ -41,7 +41,7 @@ class Diff:
     parsed: ParsedDiff
     root: str | None = None
     exclude: tuple[str, ...] = ()
-    homes: Homes = field(default_factory=dict, compare=False)  # From the lock.
+    locations: HunkLocations = field(default_factory=dict, compare=False)  # From the lock.
     is_rebuilt: bool = False  # A later `run` step compiles the sources.
 
     def resolve(self, files: FileView, locate: Locate) -> ResolvedDiff | Outcome:
@@ -71,7 +71,7 @@ class Diff:
                 or _is_shipped(change, roots, files)
                 or (self.is_rebuilt and _is_source_in_image(change, files))
             ):
-                changes.append(replace(change, homes=self.homes))
+                changes.append(replace(change, locations=self.locations))
                 created.add(diff.path)
             elif is_native_source(diff.path):
                 native.append(diff)

@@ -3,18 +3,18 @@
 from dataclasses import dataclass, field, replace
 
 from topstitch.edits.diff.git_apply import apply_binary
-from topstitch.edits.diff.homes import find_homes, kept_at_home
-from topstitch.edits.diff.placement import Placed, apply_placed, place
+from topstitch.edits.diff.hunk_locations import hunk_locations, kept_in_locked_functions
+from topstitch.edits.diff.placement import PlacedHunk, apply_placed, place
 from topstitch.edits.diff_model import (
     SUBMODULE_MODE,
     SYMLINK_MODE,
     FileDiff,
-    Homes,
+    HunkLocations,
     has_id,
     split_lines,
 )
 from topstitch.edits.nearest import nearest_text
-from topstitch.edits.outcome import Application, Outcome, State, Target, conflict
+from topstitch.edits.outcome import AppliedHunks, Outcome, State, Target, conflict
 from topstitch.edits.targets import missing_file, obstacle
 from topstitch.files.changes import Overlay, Write
 from topstitch.files.view import Entry, FileView, Kind, read_file
@@ -30,7 +30,7 @@ class FileChange:
     diff: FileDiff
     source: Target | None  # None for a new file.
     target: Target | None  # None for a deleted one.
-    homes: Homes = field(default_factory=dict, compare=False)
+    locations: HunkLocations = field(default_factory=dict, compare=False)
 
     @property
     def targets(self) -> tuple[Target, ...]:
@@ -93,13 +93,13 @@ class FileChange:
             return True
         return bool(entry.mode & 0o100) == bool(self.diff.new_mode & 0o100)
 
-    def _placed(self, content: bytes) -> list[Placed]:
+    def _placed(self, content: bytes) -> list[PlacedHunk]:
         """Place the hunks in `content`, refusing any that land outside their recorded function."""
         is_original = has_id(content, self.diff.old_id)
         placed = place(self.diff.hunks, split_lines(content), is_original)
-        if is_original or not self.homes:
+        if is_original or not self.locations:
             return placed
-        return kept_at_home(self.diff, placed, content, self.homes)
+        return kept_in_locked_functions(self.diff, placed, content, self.locations)
 
     def _apply(self, files: FileView) -> Outcome:
         diff, source, target = self.diff, self.source, self.target
@@ -134,9 +134,9 @@ class FileChange:
             like = files.entry((source or target).path)
             self._write(changed, target, after, like, diff.new_mode if self._changes_mode else None)
         applications = (result,) if result.hunks else ()
-        has_homes = source and target and placed and is_python(diff.path)
-        homes = tuple(find_homes(diff, placed, before)) if has_homes else ()
-        return Outcome(State.APPLIED, (), (), changed.changes, applications, homes)
+        has_functions = source and target and placed and is_python(diff.path)
+        locations = tuple(hunk_locations(diff, placed, before)) if has_functions else ()
+        return Outcome(State.APPLIED, (), (), changed.changes, applications, locations)
 
     def _occupied(self, files: FileView, target: Target, has_source: bool) -> Outcome:
         """Build the conflict for a new, copied or renamed file whose path is already taken."""
@@ -149,23 +149,23 @@ class FileChange:
         near = "" if self.source else nearest_text(wanted, lines)
         return conflict(f"the diff creates it, but the image has another {target.path}{near}")
 
-    def _later(self, before: bytes, placed: list[Placed]) -> Application | Outcome:
+    def _later(self, before: bytes, placed: list[PlacedHunk]) -> AppliedHunks | Outcome:
         """Compute the file's content after the change, or the conflict that prevents it."""
         diff = self.diff
         if diff.binary is None:
             if not all(each.spot and not each.spot.is_done for each in placed):
                 return Outcome(State.CONFLICT, tuple(_hunk_notes(placed, before)))
-            return Application(diff.path, before, *apply_placed(placed, split_lines(before)))
+            return AppliedHunks(diff.path, before, *apply_placed(placed, split_lines(before)))
         if self.source and diff.old_id and not has_id(before, diff.old_id):
             return conflict("the binary file is not the one that the diff was made from")
         if self.target is None:
-            return Application(diff.path, before, (), b"")
+            return AppliedHunks(diff.path, before, (), b"")
         if not diff.binary:
             return conflict("the diff lacks this binary file's content; use `git diff --binary`")
         after = apply_binary(before, diff.binary[0], diff.old_id, diff.new_id)
         if after is None or not has_id(after, diff.new_id):
             return conflict(f"the binary hunk on line {diff.line} of the diff is damaged")
-        return Application(diff.path, before, (), after)
+        return AppliedHunks(diff.path, before, (), after)
 
     def _earlier(self, now: bytes) -> bytes:
         """Compute the file's content before the change. Return `now` if the hunks do not fit."""
@@ -177,7 +177,7 @@ class FileChange:
         if has_id(now, diff.new_id):
             backward = place([hunk.reversed() for hunk in diff.hunks], lines, True)
         else:
-            backward = [Placed(each.hunk.reversed(), each.spots) for each in placed]
+            backward = [PlacedHunk(each.hunk.reversed(), each.spots) for each in placed]
         return apply_placed(backward, lines)[1] if all(each.spot for each in backward) else now
 
     def _write(
@@ -213,7 +213,7 @@ def _text(line: bytes) -> str:
     return line.decode(errors="replace").removesuffix("\n").removesuffix("\r")
 
 
-def _hunk_notes(placed: list[Placed], content: bytes) -> list[str]:
+def _hunk_notes(placed: list[PlacedHunk], content: bytes) -> list[str]:
     """One note for each hunk, which says where it fits or why it does not."""
     lines = [_text(line) for line in split_lines(content)]
     notes, shown = [], 0
@@ -225,8 +225,8 @@ def _hunk_notes(placed: list[Placed], content: bytes) -> list[str]:
         elif each.spots:
             starts = ", ".join(str(spot.start + 1) for spot in each.spots[:10])
             verdict = f"fits in {len(each.spots)} places (lines {starts}); give it more context"
-        elif each.twin:
-            verdict = f"fits only at line {each.twin.start + 1}, {each.why_not}"
+        elif each.other_match:
+            verdict = f"fits only at line {each.other_match.start + 1}, {each.why_not}"
         elif not hunk.old:
             verdict = "has no context to tell where it belongs; make the diff with context"
         else:

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from topstitch.edits.diff_model import Hunk
-from topstitch.edits.outcome import Application
+from topstitch.edits.outcome import AppliedHunks
 from topstitch.errors import OutsideError
 from topstitch.git import scratch_git
 
 
-def apply_with_git(applications: Sequence[Application]) -> None:
+def apply_with_git(applications: Sequence[AppliedHunks]) -> None:
     """Apply all hunks in one Git process, with a numbered file for each application."""
     if not applications:
         return

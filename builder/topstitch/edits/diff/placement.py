@@ -19,13 +19,15 @@ class LineRange:
 
 
 @dataclass(frozen=True)
-class Placed:
+class PlacedHunk:
     """A hunk and the places in a file where it could apply."""
 
     hunk: Hunk
     spots: tuple[LineRange, ...]  # Exactly one if all is well.
-    twin: LineRange | None = None  # A match in another class or function than the hunk's own.
-    why_not: str = ""  # Why the match in `twin` is refused.
+    other_match: LineRange | None = (
+        None  # A match in another class or function than the hunk's own.
+    )
+    why_not: str = ""  # Why the match in `other_match` is refused.
     matches: tuple[LineRange, ...] = ()  # Every place that has its lines.
 
     @property
@@ -33,7 +35,7 @@ class Placed:
         return self.spots[0] if len(self.spots) == 1 else None
 
 
-def place(hunks: Sequence[Hunk], lines: list[bytes], is_original: bool = False) -> list[Placed]:
+def place(hunks: Sequence[Hunk], lines: list[bytes], is_original: bool = False) -> list[PlacedHunk]:
     """Find the places where each hunk fits in a file's lines.
 
     `is_original` says that the diff was made from exactly these lines, so its line numbers hold.
@@ -53,16 +55,18 @@ def place(hunks: Sequence[Hunk], lines: list[bytes], is_original: bool = False) 
     return [_stray(each) if headings.stray(each) and not is_original else each for each in placed]
 
 
-def _stray(placed: Placed) -> Placed:
+def _stray(placed: PlacedHunk) -> PlacedHunk:
     """Refuse a hunk's only match because it is outside the definition that its heading names."""
     why_not = (
         f"outside `{placed.hunk.heading.decode(errors='replace')}`; "
         "if the code has moved there, remove the heading after its @@"
     )
-    return Placed(placed.hunk, (), placed.spot, why_not)
+    return PlacedHunk(placed.hunk, (), placed.spot, why_not)
 
 
-def apply_placed(placed: Sequence[Placed], lines: list[bytes]) -> tuple[tuple[Hunk, ...], bytes]:
+def apply_placed(
+    placed: Sequence[PlacedHunk], lines: list[bytes]
+) -> tuple[tuple[Hunk, ...], bytes]:
     """The hunks with their true line numbers, and the content that they give."""
     hunks, result, taken = [], [], 0
     for each in sorted(placed, key=lambda each: (each.spots[0].start, each.spots[0].end)):
@@ -84,10 +88,10 @@ def _with_crlf(line: bytes) -> bytes:
 
 def _matched(
     hunk: Hunk, lines: list[bytes], index: dict[bytes, list[int]], is_original: bool
-) -> Placed:
+) -> PlacedHunk:
     matches = _spots(hunk, lines, index, False)
     spots = _spots(hunk, lines, index, True) if is_original else matches
-    return Placed(hunk, spots, matches=matches)
+    return PlacedHunk(hunk, spots, matches=matches)
 
 
 def _spots(
@@ -131,7 +135,7 @@ def _matches(hunk: Hunk, lines: list[bytes], index: dict[bytes, list[int]]) -> l
     return [at for at in starts if lines[at : at + len(wanted)] == wanted]
 
 
-def _narrowed(placed: list[Placed], length: int, headings: "_Headings") -> list[Placed]:
+def _narrowed(placed: list[PlacedHunk], length: int, headings: "_Headings") -> list[PlacedHunk]:
     """Choose among a hunk's places by its distance from its neighbours, then by its heading."""
     placed = list(placed)
     for at in [*range(len(placed)), *reversed(range(len(placed)))]:
@@ -156,7 +160,7 @@ def _narrowed(placed: list[Placed], length: int, headings: "_Headings") -> list[
     return placed
 
 
-def _gap(above: Placed | None, below: Placed) -> int:
+def _gap(above: PlacedHunk | None, below: PlacedHunk) -> int:
     """The number of old lines between a hunk and the one above it, or the top of the file."""
     return below.hunk.old_start - (above.hunk.old_start + len(above.hunk.old) if above else 0)
 
@@ -182,7 +186,7 @@ class _Headings:
         """Whether the heading line above `spot` is the one that the hunk names."""
         return bool(hunk.heading) and self.above(spot).startswith(hunk.heading)
 
-    def stray(self, each: Placed) -> bool:
+    def stray(self, each: PlacedHunk) -> bool:
         """Whether the hunk's only match is outside the class or function that its heading names."""
         wanted = _definition(each.hunk.heading)
         first = next((line for line in each.hunk.old if line.strip()), b"")
@@ -190,8 +194,8 @@ class _Headings:
             return False
         found = _definition(self.above(each.spot))
         # Headings describe the old file, and the diff itself may split or join definitions.
-        is_own_doing = each.spot.is_done and not self._changed.isdisjoint((wanted, found))
-        return found not in (wanted, None) and not is_own_doing
+        is_defined_by_patch = each.spot.is_done and not self._changed.isdisjoint((wanted, found))
+        return found not in (wanted, None) and not is_defined_by_patch
 
 
 def _definition(line: bytes) -> bytes | None:
@@ -200,7 +204,7 @@ def _definition(line: bytes) -> bytes | None:
     return found[1] if found else None
 
 
-def _without_overlaps(placed: list[Placed]) -> list[Placed]:
+def _without_overlaps(placed: list[PlacedHunk]) -> list[PlacedHunk]:
     """Unplace each hunk whose match overlaps that of a hunk above it."""
     spots = sorted(
         (each.spot.start, each.spot.end, at) for at, each in enumerate(placed) if each.spot

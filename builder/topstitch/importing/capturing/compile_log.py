@@ -37,14 +37,14 @@ class Frame:
 
 
 @dataclass(frozen=True)
-class Stop:
+class CompileStop:
     """A place at which torch.compile stopped, with the reason if the log gives one."""
 
     frames: tuple[Frame, ...]  # The traced code, outermost first.
     reason: str | None  # In Dynamo's words.
 
 
-def read_stops(file: Path) -> list[Stop]:
+def read_stops(file: Path) -> list[CompileStop]:
     """Read the places at which torch.compile stopped from a log file. `-` is standard input."""
     place = Place(file)
     try:
@@ -60,18 +60,18 @@ def read_stops(file: Path) -> list[Stop]:
     return stops_in(data.decode(errors="replace"))
 
 
-def stops_in(log: str) -> list[Stop]:
+def stops_in(log: str) -> list[CompileStop]:
     """Find where torch.compile stopped in a log: one stop for each distinct stack."""
     by_process = defaultdict(list)
     for line in _lines(log):
         process = _PROCESS.search(line)
         by_process[process and process[0]].append(line)
-    distinct: dict[tuple[tuple[str, int], ...], Stop] = {}
+    distinct: dict[tuple[tuple[str, int], ...], CompileStop] = {}
     for stop in (stop for lines in by_process.values() for stop in _stops(lines)):
         places = tuple((frame.path, frame.line) for frame in stop.frames)
         # Keep the first reason, from the process that compiled. Its parents only repeat it.
         reason = distinct[places].reason if places in distinct else None
-        distinct[places] = Stop(stop.frames, reason or stop.reason)
+        distinct[places] = CompileStop(stop.frames, reason or stop.reason)
     return list(distinct.values())
 
 
@@ -88,7 +88,7 @@ def _lines(text: str) -> Iterator[str]:
         yield from _COLOUR.sub("", line).replace("\xa0", " ").splitlines()
 
 
-def _stops(lines: list[str]) -> Iterator[Stop]:
+def _stops(lines: list[str]) -> Iterator[CompileStop]:
     """Yield a stop for each `from user code:` traceback in one process's lines."""
     for start in (index for index, line in enumerate(lines) if _START in line):
         frames: list[tuple[re.Match[str], list[str]]] = []
@@ -108,7 +108,9 @@ def _stops(lines: list[str]) -> Iterator[Stop]:
                 Frame(found[1], int(found[2]), _RESUMED.sub(r"\1", found[3]), tuple(quoted))
                 for found, quoted in frames
             )
-            yield Stop(stack, _reason(lines[max(0, start - _MOST_LINES_OF_A_REASON) : start]))
+            yield CompileStop(
+                stack, _reason(lines[max(0, start - _MOST_LINES_OF_A_REASON) : start])
+            )
 
 
 def _reason(lines_before: list[str]) -> str | None:

@@ -16,7 +16,7 @@ from topstitch.errors import CheckError, InputError, Problem
 from topstitch.files.changes import Change, Overlay, Write
 from topstitch.files.view import FileView, Kind, ancestors, kind_at, real_path
 from topstitch.importing.capturing.package_changes import package_changes
-from topstitch.importing.capturing.result import Captured
+from topstitch.importing.capturing.result import CapturedEdits
 from topstitch.importing.changes.comparison import (
     LARGEST_FILE,
     MOST_FILES,
@@ -70,7 +70,9 @@ class ContainerCapture:
         self._spool.cleanup()
         self.engine.api.close()
 
-    def capture(self, container: str, source: str, *, is_recipes_image: bool = False) -> Captured:
+    def capture(
+        self, container: str, source: str, *, is_recipes_image: bool = False
+    ) -> CapturedEdits:
         """Turn a container's changes into edits. `source` is the container's name in messages.
 
         If the container runs another image than the recipe's, the changes are merged onto the
@@ -104,7 +106,7 @@ class ContainerCapture:
         not_expressed = (*sorted(advice), *changed.not_expressed, *_not_taken(mounts, read))
         conversion = Conversion(self._live, changed, self.secrets.with_variables(files.env))
         _require_edits(conversion, source, not_expressed)
-        return Captured(
+        return CapturedEdits(
             conversion.edits(conversion.paths),
             f"Captured from {source}",
             tuple(sorted(left_out)),

@@ -15,8 +15,8 @@ from topstitch.edits.regions import regions_named
 from topstitch.edits.remove_call import RemoveCall, callee_of
 from topstitch.errors import CheckError, Place
 from topstitch.files.view import Kind, kind_at, read_file, real_path
-from topstitch.importing.capturing.compile_log import Frame, Stop
-from topstitch.importing.capturing.result import Captured
+from topstitch.importing.capturing.compile_log import CompileStop, Frame
+from topstitch.importing.capturing.result import CapturedEdits
 from topstitch.importing.changes.conversion import NewEdits
 from topstitch.importing.changes.naming import patch_name
 from topstitch.syntax.python import scope_of, scopes
@@ -49,7 +49,9 @@ class _Function:
         return _logging_calls(self.node, self.module, self.blamed)
 
 
-def capture_logging_calls(stops: Sequence[Stop], live: LiveFiles, log: Path) -> Captured:
+def capture_logging_calls(
+    stops: Sequence[CompileStop], live: LiveFiles, log: Path
+) -> CapturedEdits:
     """Capture the edits that remove the logging calls a log points at, or raise an error."""
     if not stops:
         raise CheckError(
@@ -63,12 +65,14 @@ def capture_logging_calls(stops: Sequence[Stop], live: LiveFiles, log: Path) -> 
     return captured
 
 
-def logging_frame(stop: Stop, live: LiveFiles) -> Frame | None:
+def logging_frame(stop: CompileStop, live: LiveFiles) -> Frame | None:
     """The outermost frame that is at a logging call. Deeper frames are the logger's own code."""
     return next((frame for frame in stop.frames if _function_at(frame, live)), None)
 
 
-def remove_logging_calls(stops: Sequence[Stop], live: LiveFiles) -> tuple[Captured, LiveFiles]:
+def remove_logging_calls(
+    stops: Sequence[CompileStop], live: LiveFiles
+) -> tuple[CapturedEdits, LiveFiles]:
     """Remove the logging calls at which compiling stopped. Returns the edits and new files."""
     functions: dict[tuple[str, tuple[int, int]], _Function] = {}
     for frame in filter(None, (logging_frame(stop, live) for stop in stops)):
@@ -99,7 +103,7 @@ def remove_logging_calls(stops: Sequence[Stop], live: LiveFiles) -> tuple[Captur
         )
     names = ", ".join(dict.fromkeys(each.name for each in functions.values()))
     summary = f"Remove the logging calls that stop torch.compile in {names}"
-    return Captured(edits, summary, notes=tuple(notes)), live
+    return CapturedEdits(edits, summary, notes=tuple(notes)), live
 
 
 def path_in_image(frame: Frame, live: LiveFiles) -> str | None:
@@ -188,8 +192,8 @@ def _outermost(functions: Sequence[_Function]) -> list[_Function]:
 def _add_edits(function: _Function, live: LiveFiles, edits: NewEdits) -> LiveFiles:
     """Add the edits that remove a function's logging calls, and return the edited files."""
     path = live.path_of(function.file) or function.file
-    namesakes = regions_named(function.module, function.name)
-    is_unique = isinstance(namesakes, list) and len(namesakes) == 1
+    same_named = regions_named(function.module, function.name)
+    is_unique = isinstance(same_named, list) and len(same_named) == 1
     # `within` cannot tell two definitions of one name apart, so that takes a diff.
     name = function.node.field("name") or function.node
     text, end = source_text(live, path), span(name)[1]

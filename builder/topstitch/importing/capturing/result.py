@@ -8,7 +8,7 @@ from topstitch.importing.changes.omissions import Omission
 
 
 @dataclass(frozen=True)
-class Captured:
+class CapturedEdits:
     """The edits that a source of `capture` gives, and the changes that they leave out."""
 
     edits: NewEdits

@@ -18,7 +18,7 @@ from topstitch.engine.containers import created
 from topstitch.engine.loading import load
 from topstitch.errors import CheckError, InputError, Place
 from topstitch.importing.capturing.container import ContainerCapture
-from topstitch.importing.capturing.result import Captured
+from topstitch.importing.capturing.result import CapturedEdits
 from topstitch.importing.changes.noise import LEFTOVER, noise
 from topstitch.importing.changes.secret_values import without_secrets
 from topstitch.oci.derive import ConfigChanges, with_config
@@ -66,7 +66,7 @@ def read_script(file: Path, arguments: Sequence[str], has_network: bool) -> Scri
     return Script(file, _as_typed(data), arguments, has_network)
 
 
-def capture_script(script: Script, capture: ContainerCapture, progress: Progress) -> Captured:
+def capture_script(script: Script, capture: ContainerCapture, progress: Progress) -> CapturedEdits:
     """Run a script in the recipe's image, and capture what it changed.
 
     The script runs as root, like a Dockerfile's step, in a copy of its own folder.

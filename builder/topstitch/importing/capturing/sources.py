@@ -11,10 +11,10 @@ from pathlib import Path
 from topstitch.arguments import StrPath
 from topstitch.authoring.steps import live_files
 from topstitch.errors import InputError
-from topstitch.importing.capturing.compile_log import Stop, read_stops
+from topstitch.importing.capturing.compile_log import CompileStop, read_stops
 from topstitch.importing.capturing.container import ContainerCapture
 from topstitch.importing.capturing.logging_calls import capture_logging_calls
-from topstitch.importing.capturing.result import Captured
+from topstitch.importing.capturing.result import CapturedEdits
 from topstitch.importing.capturing.script import Script, capture_script, read_script
 from topstitch.importing.changes.secret_filter import SecretFilter
 from topstitch.plan.plan import Plan
@@ -31,7 +31,9 @@ class ScriptSource:
         return self.script.file.name
 
     @contextmanager
-    def captured(self, plan: Plan, secrets: SecretFilter, progress: Progress) -> Iterator[Captured]:
+    def captured(
+        self, plan: Plan, secrets: SecretFilter, progress: Progress
+    ) -> Iterator[CapturedEdits]:
         secrets = secrets.with_arguments(self.script.arguments)
         with ContainerCapture(plan, self.exclude, secrets, progress) as capture:
             yield capture_script(self.script, capture, progress)
@@ -44,7 +46,9 @@ class ContainerSource:
     name = "a container"
 
     @contextmanager
-    def captured(self, plan: Plan, secrets: SecretFilter, progress: Progress) -> Iterator[Captured]:
+    def captured(
+        self, plan: Plan, secrets: SecretFilter, progress: Progress
+    ) -> Iterator[CapturedEdits]:
         with ContainerCapture(plan, self.exclude, secrets, progress) as capture:
             yield capture.capture(self.container, f"the container {self.container}")
 
@@ -52,11 +56,13 @@ class ContainerSource:
 @dataclass(frozen=True)
 class LogSource:
     file: Path
-    stops: Sequence[Stop]
+    stops: Sequence[CompileStop]
     name = "a log"
 
     @contextmanager
-    def captured(self, plan: Plan, secrets: SecretFilter, progress: Progress) -> Iterator[Captured]:
+    def captured(
+        self, plan: Plan, secrets: SecretFilter, progress: Progress
+    ) -> Iterator[CapturedEdits]:
         yield capture_logging_calls(self.stops, live_files(plan, plan.patches), self.file)
 
 

@@ -16,7 +16,7 @@ from topstitch.authoring.yaml_text import YamlText
 from topstitch.bases.reader import BaseReader
 from topstitch.errors import InputError, Place
 from topstitch.files.transaction import Transaction, all_or_nothing
-from topstitch.importing.capturing.result import Captured, CapturedPatch
+from topstitch.importing.capturing.result import CapturedEdits, CapturedPatch
 from topstitch.importing.capturing.sources import ScriptSource, Source
 from topstitch.importing.changes.conversion import NewEdits
 from topstitch.plan.plan import Plan
@@ -57,7 +57,7 @@ def write_captured(
     plan: Plan,
     name: str,
     source: Source,
-    captured: Captured,
+    captured: CapturedEdits,
     summary: str | None,
     upstream: Sequence[str],
     reader: BaseReader,

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from topstitch.edits.outcome import State
+from topstitch.edits.outline import differs_only_for_type_checkers
 from topstitch.files.changes import Removal
 from topstitch.files.view import Kind, walk
 from topstitch.plan.findings.blame import Blame
@@ -14,7 +15,6 @@ from topstitch.plan.findings.python.modules import LARGEST_SOURCE
 from topstitch.plan.findings.python.outline import has_word
 from topstitch.plan.findings.python.patches import python_fit
 from topstitch.plan.findings.shadowing import shadowing_finding
-from topstitch.plan.findings.type_checking import type_checking_finding
 from topstitch.plan.patching import PatchedImage
 from topstitch.recipe.patch import Patch
 from topstitch.results.build import Result
@@ -158,3 +158,20 @@ def _merged(not_judged: list[str]) -> list[str]:
         named = re.fullmatch(r"(`[\w.]+`)(, .*)", what)
         by_reason.setdefault(named[2] if named else what, []).append(named[1] if named else "")
     return [", ".join(names) + reason for reason, names in by_reason.items()]
+
+
+def type_checking_finding(path: str, before: str, after: str, is_alone: bool) -> Finding | None:
+    """A warning if a patch changes a file only inside `if TYPE_CHECKING:` blocks.
+
+    `is_alone` says that the patch changes no other file.
+    """
+    if not differs_only_for_type_checkers(before.encode(), after.encode()):
+        return None
+    known = set(before.split("\n"))
+    added = [(at, line) for at, line in enumerate(after.split("\n"), 1) if line not in known]
+    # A patch that changes other files too may well need just a new import in such a block.
+    if not is_alone and not any(":" in line or "=" in line for _, line in added):
+        return None
+    message = "the change is only in a `TYPE_CHECKING` block, which never runs"
+    line = added[0][0] if added else None
+    return Finding(Severity.WARNING, FindingKind.TYPE_CHECKING_ONLY, path, line, message)

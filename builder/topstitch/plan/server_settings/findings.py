@@ -14,8 +14,13 @@ from topstitch.files.view import FileView, read_file
 from topstitch.oci.derive import ConfigChanges, with_config
 from topstitch.oci.image import Image
 from topstitch.plan.server_settings.flags import ParserFlags, read_flags
-from topstitch.plan.server_settings.servers import SERVERS, ServerKind, ServerSources
-from topstitch.plan.server_settings.variables import listed_variables, variables_read
+from topstitch.plan.server_settings.servers import (
+    SERVERS,
+    ServerKind,
+    ServerSources,
+    listed_variables,
+    variables_read,
+)
 from topstitch.python_env.locate import PythonEnvironment
 from topstitch.python_env.server_entry import EntryKind, ServerEntry
 from topstitch.python_env.startup import StandIn, trace_startup

@@ -1,9 +1,10 @@
-"""Where vLLM and SGLang keep their flags and variables, and their sources in an image."""
+"""Where vLLM and SGLang keep their flags and variables, and what an image's sources say of them."""
 
 import ast
 import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from topstitch.files.view import FileView, Kind, read_file, real_path, walk
 from topstitch.python_env.locate import PythonEnvironment
@@ -110,3 +111,38 @@ class ServerSources:
     def _read(self, path: str) -> bytes | None:
         entry = self._files.entry(real_path(self._files, path))
         return read_file(self._files, path) if entry and entry.size <= _LARGEST_SOURCE else None
+
+
+def listed_variables(sources: ServerSources) -> set[str]:
+    """The server's own variables that its module of settings, such as `vllm.envs`, defines."""
+    path = sources.path_of(sources.kind.variables_module)
+    tree = sources.tree(path) if path else None
+    names = _defined_names(tree) if tree else ()
+    return {name for name in names if name.startswith(sources.kind.variable_prefixes)}
+
+
+def variables_read(sources: ServerSources, names: Collection[str]) -> set[str]:
+    """The variables among `names` that the server or a plugin reads.
+
+    Other files are searched only for names that the server's module of settings does not list.
+    """
+    listed = listed_variables(sources) & set(names)
+    settings = sources.path_of(sources.kind.variables_module)
+    own = (path for path in sources.below([sources.kind.package]) if path != settings)
+    return listed | sources.quoted(set(names) - listed, chain(own, sources.plugin_files()))
+
+
+def _defined_names(node: ast.AST) -> Iterator[str]:
+    """The strings and assigned names in a syntax tree.
+
+    Lists, sets and `TYPE_CHECKING` blocks are skipped: a removed variable often lingers there.
+    """
+    if isinstance(node, ast.Constant) and isinstance(node.value, str):
+        yield node.value
+    elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+        yield node.id
+    elif isinstance(node, ast.If) and ast.unparse(node.test).endswith("TYPE_CHECKING"):
+        return
+    elif not isinstance(node, ast.Set | ast.List):
+        for child in ast.iter_child_nodes(node):
+            yield from _defined_names(child)

@@ -85,12 +85,12 @@ def _check_unpacking(
 
     Overrides count only with a `receiver`, since the object may then be of any subclass of it.
     """
-    definitions, misfits = side.definitions, unpacking.mismatch(function)
-    is_in_doubt = misfits or function.name in changed
+    definitions, mismatch = side.definitions, unpacking.mismatch(function)
+    is_in_doubt = mismatch or function.name in changed
     overrides = definitions.overrides(receiver, function.name) if receiver and is_in_doubt else []
     if overrides and unpacking.is_on_self:
         overrides = [each for each in overrides if definitions.runs_on(each, unpacking.at)]
-    if misfits:
+    if mismatch:
         is_replaced = definitions.sources.is_set_from_outside(function.name)
         is_certain = not is_replaced and all(map(unpacking.mismatch, overrides))
         yield unpacking.diagnostic(function, is_certain)

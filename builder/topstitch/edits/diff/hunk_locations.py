@@ -7,50 +7,58 @@ import hashlib
 import re
 from collections.abc import Iterator, Sequence
 
-from topstitch.edits.diff.placement import LineRange, Placed
-from topstitch.edits.diff_model import FileDiff, Homes, Hunk, HunkLocation
+from topstitch.edits.diff.placement import LineRange, PlacedHunk
+from topstitch.edits.diff_model import FileDiff, Hunk, HunkLocation, HunkLocations
 from topstitch.edits.outline import Outline, outline_of
 
 
-def find_homes(diff: FileDiff, placed: Sequence[Placed], source: bytes) -> Iterator[HunkLocation]:
+def hunk_locations(
+    diff: FileDiff, placed: Sequence[PlacedHunk], source: bytes
+) -> Iterator[HunkLocation]:
     """Yield a record of the function that each placed hunk changes, for the lock."""
     outline = outline_of(source)
     for each in placed:
         function = _function(outline, each.hunk, each.spots[0])
-        twins = {_function(outline, each.hunk, spot) for spot in each.matches} - {function}
-        yield HunkLocation(diff.path, _hunk_id(diff, each.hunk), function, tuple(sorted(twins)))
+        also_matched = {_function(outline, each.hunk, spot) for spot in each.matches} - {function}
+        yield HunkLocation(
+            diff.path, _hunk_id(diff, each.hunk), function, tuple(sorted(also_matched))
+        )
 
 
-def kept_at_home(diff: FileDiff, placed: list[Placed], source: bytes, homes: Homes) -> list[Placed]:
+def kept_in_locked_functions(
+    diff: FileDiff, placed: list[PlacedHunk], source: bytes, locations: HunkLocations
+) -> list[PlacedHunk]:
     """Return the hunks, unplacing any that would land outside the function the lock records."""
     changed = b"".join(line for hunk in diff.hunks for line in hunk.body if line[:1] != b" ")
     defined = set(re.findall(r"\b(?:class|def)\s+(\w+)", changed.decode(errors="replace")))
     kept = list(placed)
     for at, each in enumerate(placed):
-        known = homes.get(_hunk_id(diff, each.hunk))
+        known = locations.get(_hunk_id(diff, each.hunk))
         if not (known and each.spot):
             continue
         outline = outline_of(source)
         function = _function(outline, each.hunk, each.spot)
-        is_own_doing = each.spot.is_done and not defined.isdisjoint(function.split("."))
-        if not is_own_doing and not any(_admits(home, function, outline) for home in known):
+        is_defined_by_patch = each.spot.is_done and not defined.isdisjoint(function.split("."))
+        if not is_defined_by_patch and not any(
+            _admits(location, function, outline) for location in known
+        ):
             reason = (
                 f"in {_described(function)}, but on the locked base it changed "
                 f"{_described(known[0].function)}; move the base with `topstitch bump`, "
                 "which merges it, or make the diff again on this base"
             )
-            kept[at] = Placed(each.hunk, (), each.spot, reason)
+            kept[at] = PlacedHunk(each.hunk, (), each.spot, reason)
     return kept
 
 
-def _admits(home: HunkLocation, function: str, outline: Outline) -> bool:
-    """Whether a hunk recorded in `home` may apply in `function`.
+def _admits(location: HunkLocation, function: str, outline: Outline) -> bool:
+    """Whether a hunk recorded in `location` may apply in `function`.
 
     Another function is allowed if the recorded one is gone, and so was presumably renamed, unless
     that other function already had the same lines on the locked base.
     """
-    is_renamed = home.function not in outline.names and function not in home.twins
-    return function == home.function or is_renamed
+    is_renamed = location.function not in outline.names and function not in location.also_matched
+    return function == location.function or is_renamed
 
 
 def _function(outline: Outline, hunk: Hunk, spot: LineRange) -> str:

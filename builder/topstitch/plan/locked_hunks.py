@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from topstitch.edits.diff.edit import Diff
-from topstitch.edits.diff_model import Homes, HunkLocation
+from topstitch.edits.diff_model import HunkLocation, HunkLocations
 from topstitch.edits.outcome import Edit
 from topstitch.recipe.lock import LockedHunk
 from topstitch.recipe.patch import Patch
 
 
-def with_homes(
+def with_locked_hunks(
     patches: Sequence[Patch], own: Iterable[LockedHunk], others: Iterable[LockedHunk]
 ) -> tuple[Patch, ...]:
     """Bind each hunk of the patches' diffs to the function in which the lock says it applied.
@@ -19,17 +19,17 @@ def with_homes(
     `own` are the locked hunks of this base. They take precedence over `others`, which are those of
     the other bases.
     """
-    homes = {**_by_hunk(others), **_by_hunk(own)}
-    if not homes:
+    locations = {**_by_hunk(others), **_by_hunk(own)}
+    if not locations:
         return tuple(patches)
 
     def bound(edit: Edit) -> Edit:
-        return replace(edit, homes=homes) if isinstance(edit, Diff) else edit
+        return replace(edit, locations=locations) if isinstance(edit, Diff) else edit
 
     return tuple(replace(patch, edits=tuple(map(bound, patch.edits))) for patch in patches)
 
 
-def _by_hunk(hunks: Iterable[LockedHunk]) -> Homes:
+def _by_hunk(hunks: Iterable[LockedHunk]) -> HunkLocations:
     """Group the locked places of hunks by the hunk that they belong to."""
     grouped = defaultdict(list)
     for each in hunks:
