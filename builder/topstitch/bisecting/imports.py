@@ -47,12 +47,10 @@ def import_needs(
     for user in modules.values():
         package = posixpath.dirname(user).replace("/", ".")
         for side in (0, 1):
-            for each in _imports_at_load(source(user, side) or "", package):
-                wanted = (each.module, each.member), (f"{each.module}.{each.member}", None)
-                for module, member in wanted:
-                    name = modules.get(module)
-                    if name and has(name, member, side) and not has(name, member, 1 - side):
-                        yield (name, user) if side else (user, name)
+            for module, member in _needed_at_load(source(user, side) or "", package):
+                name = modules.get(module)
+                if name and has(name, member, side) and not has(name, member, 1 - side):
+                    yield (name, user) if side else (user, name)
 
 
 def files_objection(differences: PackageDifferences, changed: Overlay) -> str | None:
@@ -135,6 +133,13 @@ def _imports_at_load(source: str, package: str) -> Iterator[ImportSource]:
             yield from (imported for _, imported in outline.imports_in(section.text))
             # The outline gives only the name that `import a.b` binds.
             yield from map(ImportSource, re.findall(r"(?m)^import +(\w+\.[\w.]+)", section.text))
+
+
+def _needed_at_load(source: str, package: str) -> Iterator[tuple[str, str | None]]:
+    """Yield each module and member that a file may need, since `from a import b` can mean a.b."""
+    for each in _imports_at_load(source, package):
+        yield each.module, each.member
+        yield f"{each.module}.{each.member}", None
 
 
 def _module_name(name: str) -> str:

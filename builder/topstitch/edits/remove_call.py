@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ast_grep_py import SgNode
 
+from topstitch.edits.occurrences import Span
 from topstitch.edits.outcome import Outcome, State, conflict
 from topstitch.edits.regions import regions_named
 from topstitch.edits.text_edit import TextEdit, miscounted
@@ -103,26 +104,17 @@ def _as_statement(call: SgNode) -> SgNode | None:
 
 def _without(text: str, doomed: list[SgNode]) -> str:
     """Remove the `doomed` statements from the text. A block left empty gets a `pass`."""
-    spans = set(map(span, doomed))
-    previous_ends: dict[tuple[int, int], int | None] = {}
-    passes = set()  # The first statements of blocks that would be left empty.
-    for statement in doomed:
-        if span(statement) not in previous_ends:
-            block = statement.parent()
-            siblings = [span(node) for node in statements(block)] if block else [span(statement)]
-            previous_ends |= zip(siblings, [None, *(end for _, end in siblings)], strict=False)
-            if block and block.kind() == "block" and spans.issuperset(siblings):
-                passes.add(siblings[0])
+    previous_ends, emptied = _surroundings(doomed)
     # Work backwards, since a later statement on the same line may be removed too.
     finished: list[str] = []
     tail, taken = "", len(text)
-    for start, end in sorted(spans, reverse=True):
+    for start, end in sorted(set(map(span, doomed)), reverse=True):
         tail = text[end:taken] + tail
         if line_end := _LINE_END.search(tail):
             finished.append(tail[line_end.end() :])
             tail = tail[: line_end.end()]
         taken, previous_end = start, previous_ends[start, end]
-        if (start, end) in passes:
+        if (start, end) in emptied:
             tail = f"pass{tail}"
         elif previous_end is not None and _SEPARATOR.fullmatch(text, previous_end, start):
             taken = previous_end
@@ -133,3 +125,22 @@ def _without(text: str, doomed: list[SgNode]) -> str:
         elif separator := _SEPARATOR.match(tail):
             tail = tail[separator.end() :]
     return "".join([text[:taken], tail, *reversed(finished)])
+
+
+def _surroundings(doomed: list[SgNode]) -> tuple[dict[Span, int | None], set[Span]]:
+    """Look at the blocks that hold the statements to remove.
+
+    Returns where the statement before each one ends, and the first statement of each block that
+    would be left empty.
+    """
+    spans = set(map(span, doomed))
+    previous_ends: dict[Span, int | None] = {}
+    emptied = set()
+    for statement in doomed:
+        if span(statement) not in previous_ends:
+            block = statement.parent()
+            siblings = [span(node) for node in statements(block)] if block else [span(statement)]
+            previous_ends |= zip(siblings, [None, *(end for _, end in siblings)], strict=False)
+            if block and block.kind() == "block" and spans.issuperset(siblings):
+                emptied.add(siblings[0])
+    return previous_ends, emptied

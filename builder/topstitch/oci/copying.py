@@ -22,16 +22,10 @@ def put_blobs(blobs: Sequence[Blob], destination: ImageDestination) -> None:
     outcomes: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
     stopped = threading.Event()
 
-    def stoppable(blob: Blob) -> Iterator[bytes]:
-        for chunk in blob.chunks():
-            if stopped.is_set():
-                raise OutsideError("the push was stopped")
-            yield chunk
-
     def work() -> None:
         try:
             while not stopped.is_set() and (blob := next(pending, None)):
-                destination.put_blob(replace(blob, chunks=partial(stoppable, blob)))
+                destination.put_blob(replace(blob, chunks=partial(_chunks_until, stopped, blob)))
             outcomes.put(None)
         except BaseException as error:
             outcomes.put(error)
@@ -49,3 +43,11 @@ def put_blobs(blobs: Sequence[Blob], destination: ImageDestination) -> None:
         deadline = time.monotonic() + _SECONDS_TO_STOP
         for worker in filter(threading.Thread.is_alive, workers):
             worker.join(max(deadline - time.monotonic(), 0))
+
+
+def _chunks_until(stopped: threading.Event, blob: Blob) -> Iterator[bytes]:
+    """Yield a blob's chunks, and fail as soon as the copy is stopped."""
+    for chunk in blob.chunks():
+        if stopped.is_set():
+            raise OutsideError("the push was stopped")
+        yield chunk

@@ -64,12 +64,7 @@ def _is_toolkit(folder: str) -> bool:
 
 def first_sites(top_view: FileView, launch: Launch) -> list[str]:
     """The site folders that come first on sys.path; empty if unread layers could change that."""
-    named = launch.python or script_interpreter(top_view, launch)
-    if not named and "/" in (launch.program or ""):
-        program = launch.places_of(launch.program or "")[0]
-        if kind_at(top_view, program) is None:
-            return []  # Its `#!` line may name any Python.
-    places = launch.places_of(named or "python3")
+    places = _python_places(top_view, launch)
     first = next((place for place in places if _may_be_python(top_view, launch, place)), None)
     if first is None:
         return []
@@ -79,21 +74,43 @@ def first_sites(top_view: FileView, launch: Launch) -> list[str]:
         if seen.path in places[: places.index(first)]:
             return []
         seen = None
-    # A venv's link may be in view while the pyvenv.cfg that makes it a venv is not.
-    if seen and (seen.own_sites or seen.home == prefix or prefix in _SYSTEM):
-        if seen.own_sites:
-            return list(seen.own_sites)
-        versions = [seen.version]
-    else:
-        versions = versions_under(top_view, "/usr/local" if prefix in _SYSTEM else prefix)
-    stated = re.search(r"3\.\d+t?$", first)
-    versions = [stated[0]] if stated else versions
-    if len(versions) != 1 or _user_site_may_win(top_view, launch, prefix, versions[0]):
+    if seen and seen.own_sites:
+        return list(seen.own_sites)
+    version = _only_version(top_view, first, seen)
+    if version is None or _user_site_may_win(top_view, launch, prefix, version):
         return []
     if prefix not in _SYSTEM:
-        return list(prefix_sites(prefix, versions[0]))
-    debian = f"/usr/local/lib/python{versions[0]}/dist-packages"
-    built = list(prefix_sites("/usr/local", versions[0]))
+        return list(prefix_sites(prefix, version))
+    return _system_sites(top_view, launch, prefix, version, seen)
+
+
+def _python_places(top_view: FileView, launch: Launch) -> list[str]:
+    """The paths at which the server's Python is looked for; empty if its name is not known yet."""
+    named = launch.python or script_interpreter(top_view, launch)
+    program = launch.program or ""
+    if not named and "/" in program and kind_at(top_view, launch.absolute(program)) is None:
+        return []  # Its `#!` line may name any Python.
+    return launch.places_of(named or "python3")
+
+
+def _only_version(top_view: FileView, python: str, seen: Interpreter | None) -> str | None:
+    """The version of the Python at a path, or None if the top layers leave it open."""
+    if stated := re.search(r"3\.\d+t?$", python):
+        return stated[0]
+    prefix = prefix_of(python)
+    # A venv's link may be in view while the pyvenv.cfg that makes it a venv is not.
+    if seen and (seen.home == prefix or prefix in _SYSTEM):
+        return seen.version
+    versions = versions_under(top_view, "/usr/local" if prefix in _SYSTEM else prefix)
+    return versions[0] if len(versions) == 1 else None
+
+
+def _system_sites(
+    top_view: FileView, launch: Launch, prefix: str, version: str, seen: Interpreter | None
+) -> list[str]:
+    """The site folders of Debian's Python or of one built in /usr/local; empty if it is unclear."""
+    debian = f"/usr/local/lib/python{version}/dist-packages"
+    built = list(prefix_sites("/usr/local", version))
     if seen:
         return [debian] if seen.home == "/usr" else built
     if prefix != "/usr/local":

@@ -52,18 +52,12 @@ class ImportPath:
         for depth, part in enumerate(parts, 1):
             dotted = ".".join(parts[:depth]).removesuffix(".py")
             name = part.removesuffix(".py")
-            places = [posixpath.join(folder, name) for folder in folders]
-            folders = [place for place in places if kind_at(self.files, place) is Kind.FOLDER]
-            if dotted in self.hooks.early:
-                places.insert(0, self.hooks.early[dotted])
-            if dotted in self.hooks.late and not folders:
-                places.append(self.hooks.late[dotted])
-                folders = [p for p in places[-1:] if kind_at(self.files, p) is Kind.FOLDER]
-            for place in places:
-                if is_package(self.files, place):
-                    return self._found(place, parts[depth:], True) if name == part else None
-                if kind_at(self.files, f"{place}.py") is Kind.FILE:
-                    return self._found(f"{place}.py", [], True) if name != part else None
+            places, folders = self._places(folders, name, dotted)
+            if found := self._package_or_module(places):
+                place, is_folder = found
+                if is_folder != (name == part):
+                    return None  # A module hides the package that was asked for, or the reverse.
+                return self._found(place, parts[depth:] if is_folder else [], True)
             if folders and name == part:
                 rest = parts[depth:]
                 holders = (f for f in folders if kind_at(self.files, posixpath.join(f, *rest)))
@@ -71,6 +65,26 @@ class ImportPath:
             elif not any(key.startswith(f"{dotted}.") for key in self.hooks.late):
                 break
         return namespace
+
+    def _places(self, parents: list[str], name: str, dotted: str) -> tuple[list[str], list[str]]:
+        """Where Python looks for a name, in order, and the folders of its namespace package."""
+        places = [posixpath.join(parent, name) for parent in parents]
+        folders = [place for place in places if kind_at(self.files, place) is Kind.FOLDER]
+        if dotted in self.hooks.early:
+            places.insert(0, self.hooks.early[dotted])
+        if dotted in self.hooks.late and not folders:
+            places.append(late := self.hooks.late[dotted])
+            folders = [late] if kind_at(self.files, late) is Kind.FOLDER else []
+        return places, folders
+
+    def _package_or_module(self, places: Sequence[str]) -> tuple[str, bool] | None:
+        """The first regular package or module at these places, and whether it is a package."""
+        for place in places:
+            if is_package(self.files, place):
+                return place, True
+            if kind_at(self.files, f"{place}.py") is Kind.FILE:
+                return f"{place}.py", False
+        return None
 
     def _found(self, place: str, rest: Sequence[str], is_regular: bool) -> ImportLocation:
         return ImportLocation(posixpath.join(real_path(self.files, place), *rest), is_regular)

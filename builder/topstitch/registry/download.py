@@ -106,14 +106,10 @@ class Download:
             before, reply, opened = delivered, opened, None
             try:
                 with closing(reply or self.get(ranged)) as reply:
-                    position = 0
-                    if reply.status in (206, 416):
-                        if not reply.header("Content-Range").startswith(f"bytes {delivered}-"):
-                            use_ranges = False
-                            raise TransientError(f"the range of {what} came back wrong", _DAMAGED)
-                        position = delivered
-                    elif (length := reply.header("Content-Length")) not in ("", str(size)):
-                        raise OutsideError(f"{what} has {length} bytes, not {size}", _DAMAGED)
+                    position = self._start_of(reply, delivered)
+                    if position is None:
+                        use_ranges = False
+                        raise TransientError(f"the range of {what} came back wrong", _DAMAGED)
                     for chunk in reply.chunks():
                         position += len(chunk)
                         if position > size:
@@ -127,6 +123,14 @@ class Download:
                 if delivered > before:
                     backoff.reset()
                 backoff.wait_after(error)
+
+    def _start_of(self, reply: Reply, asked: int) -> int | None:
+        """The offset in the blob at which a reply starts. None for a range other than `asked`."""
+        if reply.status in (206, 416):
+            return asked if reply.header("Content-Range").startswith(f"bytes {asked}-") else None
+        if (length := reply.header("Content-Length")) not in ("", str(self.size)):
+            raise OutsideError(f"{self.what} has {length} bytes, not {self.size}", _DAMAGED)
+        return 0
 
 
 def _range(start: int, stop: int) -> dict[str, str]:

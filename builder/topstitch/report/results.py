@@ -119,29 +119,30 @@ def _result_json(result: Result) -> dict[str, object]:
 
 def results_junit(results: Sequence[Result]) -> bytes:
     suites = ElementTree.Element("testsuites")
-    for result in results:
-        suite = ElementTree.SubElement(
-            suites, "testsuite", name=f"{result.recipe} on {result.base}"
-        )
-        for patch in result.patches:
-            verdict = "failure" if patch.has_failure else None if patch.judged else "skipped"
-            message = str(patch.errors[0]) if patch.errors else patch.state
-            _add_case(suite, f"patch {patch.name}", verdict, message, "\n".join(_details(patch)))
-        for finding in result.findings:
-            if finding.is_error:
-                _add_case(suite, finding.kind, "failure", finding.message, "")
-        for test in result.tests:
-            verdict = {TestOutcome.FAILED: "failure", TestOutcome.SKIPPED: "skipped"}.get(
-                test.outcome
-            )
-            _add_case(suite, test.name, verdict, test.reason, test.log_tail, test.seconds)
-        if result.error:
-            _add_case(suite, "run", "error", result.error.problems[0].message, str(result.error))
-        suite.set("tests", str(len(suite)))
-        for count, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
-            suite.set(count, str(len(suite.findall(f"testcase/{tag}"))))
+    suites.extend(map(_junit_suite, results))
     ElementTree.indent(suites)
     return bytes(ElementTree.tostring(suites, "utf-8", xml_declaration=True))
+
+
+def _junit_suite(result: Result) -> ElementTree.Element:
+    """One image's test suite, with a case for each patch, error and test."""
+    suite = ElementTree.Element("testsuite", name=f"{result.recipe} on {result.base}")
+    for patch in result.patches:
+        verdict = "failure" if patch.has_failure else None if patch.judged else "skipped"
+        message = str(patch.errors[0]) if patch.errors else patch.state
+        _add_case(suite, f"patch {patch.name}", verdict, message, "\n".join(_details(patch)))
+    for finding in result.findings:
+        if finding.is_error:
+            _add_case(suite, finding.kind, "failure", finding.message, "")
+    for test in result.tests:
+        verdict = {TestOutcome.FAILED: "failure", TestOutcome.SKIPPED: "skipped"}.get(test.outcome)
+        _add_case(suite, test.name, verdict, test.reason, test.log_tail, test.seconds)
+    if result.error:
+        _add_case(suite, "run", "error", result.error.problems[0].message, str(result.error))
+    suite.set("tests", str(len(suite)))
+    for count, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+        suite.set(count, str(len(suite.findall(f"testcase/{tag}"))))
+    return suite
 
 
 def _add_case(

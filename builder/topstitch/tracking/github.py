@@ -111,13 +111,8 @@ class GitHub:
                 # What is public there can still be read without a token.
                 self._refuse_token.add(owner)
                 api = replace(api, takes_token=False)
-            elif owner in self._refuse_token and response.status in _NEEDS_A_TOKEN:
-                raise OutsideError(
-                    "GitHub refuses the token with HTTP 403, and shows nothing without it: "
-                    "check the organisation's IP allow list and single sign-on"
-                )
             else:
-                raise self._refusal(api, response.status)
+                raise self._refusal(api, response.status, owner)
         raise OutsideError("GitHub redirects in a loop")
 
     def _send(self, api: Api, url: str, etag: str | None) -> _Response:
@@ -154,8 +149,13 @@ class GitHub:
         self._progress.step(f"Waiting {seconds} s for GitHub's rate limit")
         time.sleep(seconds)
 
-    def _refusal(self, api: Api, status: int) -> OutsideError:
+    def _refusal(self, api: Api, status: int, owner: str) -> OutsideError:
         """The error to raise for an HTTP status that no retry can help."""
+        if owner in self._refuse_token and status in _NEEDS_A_TOKEN:
+            return OutsideError(
+                "GitHub refuses the token with HTTP 403, and shows nothing without it: "
+                "check the organisation's IP allow list and single sign-on"
+            )
         if status == HTTPStatus.GONE:
             return NotFoundError("it was deleted")
         if status == HTTPStatus.NOT_FOUND:

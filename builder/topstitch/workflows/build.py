@@ -6,14 +6,13 @@ from pathlib import Path
 from topstitch.arguments import StrPath
 from topstitch.bases.reader import BaseReader
 from topstitch.errors import TopstitchError, os_errors_as_outside
-from topstitch.oci.reference import ImageReference
 from topstitch.plan.candidate import Candidate, make_candidate
 from topstitch.progress import SILENT, Progress
 from topstitch.publishing.base_keeping import require_exact_base
 from topstitch.publishing.pushing import move_tags, push_content
 from topstitch.publishing.tag_policy import TagPolicy
 from topstitch.recipe.lock import update_lock
-from topstitch.recipe.recipe import Recipe, load_recipes
+from topstitch.recipe.recipe import load_recipes
 from topstitch.results.build import Result
 from topstitch.runners.settings import RunnerChoice
 from topstitch.smoke.gate import run_gate
@@ -38,38 +37,52 @@ def build(
     loaded = load_recipes(recipes)
     reader, policy = BaseReader(Cache.default(), progress), TagPolicy()
 
-    def prepare(recipe: Recipe, named: ImageReference) -> Candidate:
-        candidate = make_candidate(recipe, named, reader, progress, locked=locked)
-        try:
-            if candidate.built:
-                require_exact_base(candidate.built)
-                policy.claim(candidate.built, folder)
-        except (TopstitchError, OSError) as error:
-            return candidate.with_error(error)
-        return candidate
-
-    def write(candidate: Candidate, lazy_runner: LazyRunner) -> Result:
-        if (built := candidate.built) is None:
-            return candidate.result
-        try:
-            if folder is not None:
-                layout = Layout(folder, progress)
-                push_content(built.images, layout)
-                move_tags(built.images, built.tags, layout)
-                progress.step(f"Wrote the layout {output}")
-            elif not smoke:
-                tag_locally(stage_built(lazy_runner.get(), built), built)
-            update_lock(built.plan.recipe.lock_file, built.plan.updated_lock)
-        except (TopstitchError, OSError) as error:
-            return candidate.result.with_error(error)
-        return candidate.result
-
     results: list[Result] = []
     with LazyRunner(runner, reader, progress) as lazy_runner:
         for recipe in loaded:
             for bases in lazy_runner.batches(recipe):
-                candidates = [prepare(recipe, named) for named in bases]
+                made = (
+                    make_candidate(recipe, each, reader, progress, locked=locked) for each in bases
+                )
+                candidates = [_with_tags_claimed(each, policy, folder) for each in made]
                 if smoke:
                     candidates = run_gate(candidates, lazy_runner, progress)
-                results += [write(candidate, lazy_runner) for candidate in candidates]
+                results += [
+                    _write(each, folder, lazy_runner, smoke, progress) for each in candidates
+                ]
     return results
+
+
+def _with_tags_claimed(candidate: Candidate, policy: TagPolicy, folder: Path | None) -> Candidate:
+    """Reserve an image's tags for it, or fail it before any time goes into its tests."""
+    try:
+        if candidate.built:
+            require_exact_base(candidate.built)
+            policy.claim(candidate.built, folder)
+    except (TopstitchError, OSError) as error:
+        return candidate.with_error(error)
+    return candidate
+
+
+def _write(
+    candidate: Candidate,
+    folder: Path | None,
+    lazy_runner: LazyRunner,
+    is_tested: bool,
+    progress: Progress,
+) -> Result:
+    """Write an image to the layout, or to Docker if no test put it there, and update the lock."""
+    if (built := candidate.built) is None:
+        return candidate.result
+    try:
+        if folder is not None:
+            layout = Layout(folder, progress)
+            push_content(built.images, layout)
+            move_tags(built.images, built.tags, layout)
+            progress.step(f"Wrote the layout {folder}")
+        elif not is_tested:
+            tag_locally(stage_built(lazy_runner.get(), built), built)
+        update_lock(built.plan.recipe.lock_file, built.plan.updated_lock)
+    except (TopstitchError, OSError) as error:
+        return candidate.result.with_error(error)
+    return candidate.result

@@ -8,7 +8,7 @@ from topstitch.authoring.bump.targets import BaseMove
 from topstitch.authoring.bump.verdicts import CarriedResult
 from topstitch.authoring.conflict_tree import Conflict
 from topstitch.authoring.patch_files import shown
-from topstitch.authoring.rebase_result import RebaseState
+from topstitch.authoring.rebase_result import RebaseResult, RebaseState
 from topstitch.authoring.work_tree import tree_path
 from topstitch.recipe.patch import Patch
 from topstitch.recipe.recipe import Recipe, tag_version
@@ -102,13 +102,18 @@ def _action(carried: Sequence[CarriedResult], retired: bool) -> tuple[BumpAction
         return BumpAction.DROPPED, "; ".join(reasons)
     if RebaseState.REBASED not in states:
         return BumpAction.LIMITED, "only some of the bases need it"
+    return BumpAction.REBASED, _how_rebased(verdicts)
+
+
+def _how_rebased(verdicts: Sequence[RebaseResult]) -> str:
+    """Say what it took to rebase a patch, on the base where that was most."""
     if any(verdict.is_corrected for verdict in verdicts):
-        return BumpAction.REBASED, "with your correction"
+        return "with your correction"
     if any(verdict.resolved_in for verdict in verdicts):
-        return BumpAction.REBASED, "with your resolution of the conflict"
+        return "with your resolution of the conflict"
     if any(verdict.is_refitted for verdict in verdicts):
-        return BumpAction.REBASED, "it needed fuzz, and is now exact"
-    return BumpAction.REBASED, "by a three-way merge"
+        return "it needed fuzz, and is now exact"
+    return "by a three-way merge"
 
 
 def _is_unfit(carried: CarriedResult) -> bool:

@@ -116,32 +116,39 @@ def plan_pins(documents: Iterable[DeploymentFile], choose: Choose) -> list[FileE
     """
     planned, problems = [], []
     for document in documents:
-        splices: dict[int, Splice] = {}
-        edits = []
-        for use in document.uses:
-            place = document.place(use)
-            try:
-                if (new := choose(use, place)) is None:
-                    continue
-                if is_output(document, use):
-                    raise UnsafeError("the command writes to this name", "Leave this file out")
-                own = _changing(document, use.rewrite(new))
-                if any(splices.setdefault(splice.start, splice) != splice for splice in own):
-                    raise UnsafeError("an alias shares it with another image", "Write each out")
-            except UnsafeError as error:
-                remedy = f"{error.remedy}, {OR_LEAVE_IT}"
-                problems.append(Problem(f"cannot pin {use.written}: {error.reason}", remedy, place))
-                continue
-            edits.append(UseEdit(use, new, own))
-        if edits:
-            planned.append(FileEdit(document, tuple(edits)))
-            digests = {edit.new.digest for edit in edits if edit.splices}
-            if digests and not digests <= document.digests_with(planned[-1].text):
-                message = "the file would not read back as pinned"
-                problems.append(Problem(message, "Pin it by hand.", Place(document.file)))
+        edits, unsafe = _use_edits(document, choose)
+        problems += unsafe
+        if not edits:
+            continue
+        planned.append(FileEdit(document, tuple(edits)))
+        digests = {edit.new.digest for edit in edits if edit.splices}
+        if digests and not digests <= document.digests_with(planned[-1].text):
+            message = "the file would not read back as pinned"
+            problems.append(Problem(message, "Pin it by hand.", Place(document.file)))
     if problems:
         raise CheckError.of(problems)
     return planned
+
+
+def _use_edits(document: DeploymentFile, choose: Choose) -> tuple[list[UseEdit], list[Problem]]:
+    """The edit of each chosen reference in one file, and a problem for each that is unsafe."""
+    splices: dict[int, Splice] = {}
+    edits, problems = [], []
+    for use in document.uses:
+        place = document.place(use)
+        try:
+            if (new := choose(use, place)) is None:
+                continue
+            if is_output(document, use):
+                raise UnsafeError("the command writes to this name", "Leave this file out")
+            own = _changing(document, use.rewrite(new))
+            if any(splices.setdefault(splice.start, splice) != splice for splice in own):
+                raise UnsafeError("an alias shares it with another image", "Write each out")
+            edits.append(UseEdit(use, new, own))
+        except UnsafeError as error:
+            remedy = f"{error.remedy}, {OR_LEAVE_IT}"
+            problems.append(Problem(f"cannot pin {use.written}: {error.reason}", remedy, place))
+    return edits, problems
 
 
 def _changing(document: DeploymentFile, splices: Iterable[Splice]) -> tuple[Splice, ...]:

@@ -54,9 +54,7 @@ def helm_releases(
         own = chart_of(file)
         if own and file == own / _VALUES:
             inherited[file] = _inherited(layers_of(own), own_values=False)
-        if own and (
-            (file.parent == own and file.name in (_CHART, _VALUES)) or is_chart_part(file, own)
-        ):
+        if own and _belongs_to(file, own):
             stacks[_outermost(own), None] = None
         elif (root := own or chart) and file in values:
             stacks[root, None] = None
@@ -65,18 +63,30 @@ def helm_releases(
             inherited[file] = _inherited(layers_of(root))
     releases = []
     for root, further in stacks:
-        stack = [*values, *([further] if further else [])]
         for index, file in enumerate(values):
             inherited.setdefault(file, _inherited(layers_of(root), values[:index]))
-        # Validating would fetch each remote `$ref` of the chart's schema.
-        arguments: list[str | Path] = [root, "--skip-schema-validation"]
-        arguments += [part for file in stack for part in ("--values", file)]
-        inputs = tuple(dict.fromkeys([*contents_of(root), *stack]))
-        releases.append(Deployment(HELM, shown(further or root), inputs, tuple(arguments)))
+        releases.append(_release(root, contents_of(root), values, further))
     # A chart that is only named with its values files is not deployed without them.
     if chart and not values and any(root == chart and further for root, further in stacks):
         del releases[0]
     return releases, inherited
+
+
+def _release(
+    chart: Path, contents: Sequence[Path], values: Sequence[Path], further: Path | None
+) -> Deployment:
+    """The release of a chart with the common `values`, and then any further values file."""
+    stack = [*values, *([further] if further else [])]
+    # Validating would fetch each remote `$ref` of the chart's schema.
+    arguments: list[str | Path] = [chart, "--skip-schema-validation"]
+    arguments += [part for file in stack for part in ("--values", file)]
+    inputs = tuple(dict.fromkeys([*contents, *stack]))
+    return Deployment(HELM, shown(further or chart), inputs, tuple(arguments))
+
+
+def _belongs_to(file: Path, chart: Path) -> bool:
+    """Whether a file below a chart is the chart's own, unlike a further values file."""
+    return file in (chart / _CHART, chart / _VALUES) or is_chart_part(file, chart)
 
 
 def sibling_values(files: Iterable[Path]) -> Iterator[Path]:

@@ -2,8 +2,9 @@
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from topstitch.edits.diff.shipping import is_repository_only
 from topstitch.edits.diff_model import FileDiff
@@ -42,23 +43,11 @@ def find_roots(
     shipped = [change for change in changes if not is_repository_only(change.path)]
     # Asking for something absent reads every layer, so the search goes one layer at a time.
     for top_view in files.top_views():
-        roots = _packages(shipped, top_view, locate)
-        if not roots and _absolute(shipped, top_view):
-            # /vllm may be a stray copy of a package that a lower layer installs.
-            unusual = [c for c in shipped if c.path.partition("/")[0] not in _SYSTEM_FOLDERS]
-            roots = _packages(unusual, files, locate) or [Root("", "/")]
+        roots = _first_roots(shipped, top_view, files, locate)
         if not roots:
             continue
         settled = [change for change in shipped if _under(roots, change)]
-        rivals = [
-            rival
-            # A rival must hold every file, so one file is enough to look for.
-            for rival in _inside_packages(settled[:1], top_view, locate)
-            if not rival.prefix and _fit(rival, settled, top_view, locate) == len(settled)
-        ]
-        if any(_has_another_copy(change, roots, top_view, locate) for change in settled):
-            rivals.append(Root("", "/"))
-        if rivals:
+        if rivals := _rivals(roots, settled, top_view, locate):
             return _ambiguous([roots[0], *rivals])
         others = [change for change in shipped if not _under(roots, change)]
         if not any(map(_is_edit, settled)) and any(map(_is_edit, others)):
@@ -69,6 +58,33 @@ def find_roots(
             return roots + [Root(path, f"/{path}") for change in others for path in change.paths]
         return roots + _named(others, locate)
     return _guessed_root(changes, files, locate)
+
+
+def _first_roots(
+    changes: Sequence[FileDiff], top_view: FileView, files: FileView, locate: Locate
+) -> list[Root]:
+    """The roots that the top layers show: installed packages, or else / if a path exists there."""
+    roots = _packages(changes, top_view, locate)
+    if roots or not _absolute(changes, top_view):
+        return roots
+    # /vllm may be a stray copy of a package that a lower layer installs.
+    unusual = [each for each in changes if each.path.partition("/")[0] not in _SYSTEM_FOLDERS]
+    return _packages(unusual, files, locate) or [Root("", "/")]
+
+
+def _rivals(
+    roots: Sequence[Root], changes: Sequence[FileDiff], top_view: FileView, locate: Locate
+) -> list[Root]:
+    """The other roots under which the changes would fit too."""
+    rivals = [
+        rival
+        # A rival must hold every file, so one file is enough to look for.
+        for rival in _inside_packages(changes[:1], top_view, locate)
+        if not rival.prefix and _fit(rival, changes, top_view, locate) == len(changes)
+    ]
+    if any(_has_another_copy(change, roots, top_view, locate) for change in changes):
+        rivals.append(Root("", "/"))
+    return rivals
 
 
 def _is_edit(change: FileDiff) -> bool:
@@ -127,37 +143,46 @@ def _is_top_package(path: str, top_view: FileView) -> bool:
     return is_importable and not top_view.entry(posixpath.join(folder, "__init__.py"))
 
 
+def _is_live_package(folder: str, files: FileView, locate: Locate) -> bool:
+    """Whether a folder is the copy of a top-level package that Python imports."""
+    live = locate(posixpath.basename(folder)) if _is_top_package(folder, files) else None
+    return live is not None and real_path(files, live) == folder
+
+
 def _packages(changes: Sequence[FileDiff], top_view: FileView, locate: Locate) -> list[Root]:
     """Find a root for each installed Python package that the diff's paths pass through."""
+
+    @cache
+    def is_installed(top: str) -> bool:
+        is_seen = any(_is_top_package(path, top_view) for path in top_view.find(top))
+        return is_seen and locate(top) is not None
+
     roots: list[Root] = []
-    tops: dict[str, bool] = {}
     for change in changes:
-        parts = change.path.split("/")
-        outer = None
-        for depth, top in enumerate(parts):
-            if _under(roots, change):
-                break
-            is_usual = "/".join(parts[:depth]) in _SOURCE_FOLDERS
-            is_module = depth == len(parts) - 1
-            if is_module and not (is_usual and top.endswith(".py")):
-                continue
-            if outer not in (None, top):
-                continue  # A copy that one package vendors is not the installed one.
-            if top not in tops:
-                is_seen = any(_is_top_package(path, top_view) for path in top_view.find(top))
-                tops[top] = is_seen and locate(top) is not None
-            if tops[top] and is_usual and top not in (*_SOURCE_FOLDERS, *_SYSTEM_FOLDERS):
-                outer = top
-            root = Root("/".join(parts[: depth + 1]), top)
-            is_plain_addition = is_usual and not _is_edit(change)
-            can_tell = is_usual or _is_edit(change)
-            if (
-                tops[top]
-                and can_tell
-                and (is_plain_addition or _fit(root, [change], top_view, locate))
-            ):
+        if _under(roots, change):
+            continue
+        for root, is_usual in _installed_along(change.path, is_installed):
+            # A new file proves nothing by its absence, so only its usual place counts.
+            if _fit(root, [change], top_view, locate) if _is_edit(change) else is_usual:
                 roots.append(root)
+                break
     return roots
+
+
+def _installed_along(path: str, is_installed: Callable[[str], bool]) -> Iterator[tuple[Root, bool]]:
+    """Yield a root for each part of a path that names an installed package or module.
+
+    With it comes whether the part lies where repositories usually keep their packages.
+    """
+    parts, outer = path.split("/"), None
+    for depth, top in enumerate(parts):
+        is_usual = "/".join(parts[:depth]) in _SOURCE_FOLDERS
+        is_importable = depth < len(parts) - 1 or (is_usual and top.endswith(".py"))
+        # A copy that one package vendors is not the installed one.
+        if is_importable and outer in (None, top) and is_installed(top):
+            yield Root("/".join(parts[: depth + 1]), top), is_usual
+            if is_usual and top not in (*_SOURCE_FOLDERS, *_SYSTEM_FOLDERS):
+                outer = top
 
 
 def _named(changes: Sequence[FileDiff], locate: Locate) -> list[Root]:
@@ -191,10 +216,9 @@ def _inside_packages(changes: Sequence[FileDiff], files: FileView, locate: Locat
         for found in files.find(name):
             for folder in ancestors(found):
                 fitting = prefixes.get(found[len(folder) + 1 :]) if folder != "/" else None
-                if fitting and _is_top_package(folder, files):
+                if fitting and _is_live_package(folder, files, locate):
                     package = posixpath.basename(folder)
-                    if (live := locate(package)) and real_path(files, live) == folder:
-                        roots |= dict.fromkeys(Root(prefix, package) for prefix in fitting)
+                    roots |= dict.fromkeys(Root(prefix, package) for prefix in fitting)
     return list(roots)
 
 

@@ -60,21 +60,31 @@ def unexamined_launchers(
     servers = [each.values for each in text.commands() if each.role is Role.SERVER]
     scripted = [mount for mount in kept if _holds_script(mount)]
     for words in servers or [text.words]:
-        at = program_position(words)
-        for position, word in enumerate(words[at:]):
-            file = text.service.local_file(posixpath.join(text.workdir, word))
-            is_program = position == 0 or (position < 3 and word.endswith(".py"))
-            if file and (word.endswith(".sh") or (is_program and _may_prepare(file))):
-                yield Omission(word, _NOT_TRIED)
-        is_shell = posixpath.basename("".join(words[at : at + 1])) in (*SHELLS, "source", ".")
-        script = "".join(words[at + is_shell :][:1])
-        if UNKNOWN in script and (is_shell or script.endswith(".sh")):
+        command = words[program_position(words) :]
+        yield from (Omission(word, _NOT_TRIED) for word in _mounted_launchers(command, text))
+        if _runs_unknown_script(command):
             yield from (Omission(f"the mount on {each.target}", _MAY_RUN) for each in scripted)
     own = (read_file(files, word) for word in text.words[:2] if re.fullmatch(r"/\S+\.sh", word))
     entrypoint = b"".join(filter(None, own)).decode(errors="replace")
     for mount in scripted if not text.service.local_file("".join(text.words[:1])) else ():
         if is_named_in(mount, entrypoint):
             yield Omission(f"the mount on {mount.target}", _MAY_RUN)
+
+
+def _mounted_launchers(command: Sequence[str], text: StartupText) -> Iterator[str]:
+    """Yield each word that names a mounted shell script, or a program that may prepare files."""
+    for position, word in enumerate(command):
+        file = text.service.local_file(posixpath.join(text.workdir, word))
+        is_program = position == 0 or (position < 3 and word.endswith(".py"))
+        if file and (word.endswith(".sh") or (is_program and _may_prepare(file))):
+            yield word
+
+
+def _runs_unknown_script(command: Sequence[str]) -> bool:
+    """Whether a command runs a shell script whose path only the running shell knows."""
+    is_shell = posixpath.basename("".join(command[:1])) in (*SHELLS, "source", ".")
+    script = "".join(command[1:2] if is_shell else command[:1])
+    return UNKNOWN in script and (is_shell or script.endswith(".sh"))
 
 
 def _may_prepare(launcher: Path) -> bool:

@@ -50,25 +50,16 @@ class Starter:
         that it was made with, so that the caller can try a new Job.
         """
         began = unhindered = time.monotonic()
-        has_pod = has_queued = has_warned = False
-        pause = pauses()
+        has_queued = has_warned = False
+        pod, pause = None, pauses()
         while True:
-            pod, now = job.pod(), time.monotonic()
-            if pod:
-                pod.raise_if_taken_away()
-                pod.raise_if_start_failed()
-                if pod.node:
-                    self._placed[job.name] = threading.get_ident()
-                if pod.starts >= starts:
-                    return pod
-            elif has_pod:
-                raise CannotRunError("the cluster removed the pod before it started")
-            has_pod = pod is not None
+            pod, now = self._living_pod(job, had_pod=pod is not None), time.monotonic()
+            if pod and pod.starts >= starts:
+                return pod
             obstacle = pod.obstacle() if pod else obstacle_in(job.events(job.name))
-            if obstacle and obstacle.is_refusal:
-                has_lasted = now - unhindered >= obstacle.patience
-                if self._learn(obstacle, has_lasted and not self._another_holds_a_node()) != rules:
-                    return None
+            waited = now - unhindered
+            if obstacle and obstacle.is_refusal and self._learn(obstacle, waited) != rules:
+                return None
             if obstacle is None:
                 unhindered = now
             elif obstacle.is_shortage and self._another_holds_a_node():
@@ -76,17 +67,31 @@ class Starter:
             elif has_queued and obstacle.is_shortage:
                 # A controller that was refused tries again only after a while.
                 unhindered = now
-            elif now - unhindered >= obstacle.patience:
+            elif waited >= obstacle.patience:
                 raise CannotRunError(f"the pod did not start: {obstacle.reason}", obstacle.remedy)
-            elif now - unhindered > _QUIET_SECONDS and not has_warned:
+            elif waited > _QUIET_SECONDS and not has_warned:
                 has_warned = True
                 self._progress.step(f"Waiting for the cluster: {obstacle.reason}")
             if now - began > self._timeout:
                 raise self._timed_out(obstacle or obstacle_in(job.events((pod or job).name)))
             time.sleep(next(pause))
 
-    def _learn(self, refusal: Obstacle, is_last_try: bool) -> NamespaceRules:
-        """Update the namespace's rules from a refusal, and return them."""
+    def _living_pod(self, job: Job, *, had_pod: bool) -> PodStatus | None:
+        """The Job's pod, or None if it has none yet. Raises if the pod failed or was removed."""
+        pod = job.pod()
+        if pod is None:
+            if had_pod:
+                raise CannotRunError("the cluster removed the pod before it started")
+            return None
+        pod.raise_if_taken_away()
+        pod.raise_if_start_failed()
+        if pod.node:
+            self._placed[job.name] = threading.get_ident()
+        return pod
+
+    def _learn(self, refusal: Obstacle, waited: float) -> NamespaceRules:
+        """Update the namespace's rules from a refusal that lasted `waited` s, and return them."""
+        is_last_try = waited >= refusal.patience and not self._another_holds_a_node()
         with self._learning:
             self.rules = self.rules.after(refusal.reason, is_last_try=is_last_try)
             return self.rules

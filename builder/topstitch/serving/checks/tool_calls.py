@@ -59,6 +59,11 @@ def calls_fault(answer: Answer) -> Fault | None:
         if fault := answer_fault(answer):
             return replace(fault, message=f"{fault.message}, and no tool call")
         return wrong("the answer holds no tool call")
+    return _made_calls_fault(answer)
+
+
+def _made_calls_fault(answer: Answer) -> Fault | None:
+    """Return what is wrong with the calls that an answer holds, or with the text beside them."""
     calls = answer.calls.values()
     if len(calls) >= _LOOPING_CALLS:
         return Fault(FaultKind.LOOP, f"{FaultKind.LOOP}: {len(calls)} calls")

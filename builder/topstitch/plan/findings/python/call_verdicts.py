@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from topstitch.plan.findings.python.analyser import Diagnostic
@@ -47,17 +48,23 @@ def call_severity(side: Side, said: Diagnostic) -> Severity | None:
             return Severity.WARNING
         if receiver and _subclass_takes(side, receiver, named[3], Arguments.of(call)):
             return _unless_conditional(side, said)
-    is_certain = _is_sure_signature(side, said, candidates, is_named=bool(named or target))
+    is_sure = _is_sure_signature(side, said, candidates, is_named=bool(named or target))
+    is_certain = is_sure and not _is_replaced_at_run_time(side, name, named, candidates)
+    return Severity.ERROR if is_certain else Severity.WARNING
+
+
+def _is_replaced_at_run_time(
+    side: Side, name: str, named: re.Match[str] | None, candidates: Sequence[Definition]
+) -> bool:
+    """Whether other code assigns to what is called as `name`. `named` is ty's name for it."""
     sources = side.definitions.sources
-    if is_certain and named and named[2]:
+    if named and named[2]:
         # A constructor also changes when its whole class is replaced.
         is_class_replaced = named[3] != name and sources.is_set_from_outside(name)
-        is_certain = not (is_class_replaced or sources.is_method_replaced(named[2], named[3]))
-    elif is_certain:
-        is_class = any(each.is_class for each in candidates)
-        has_new_constructor = is_class and sources.is_method_replaced(name, "__init__")
-        is_certain = not (has_new_constructor or sources.is_set_from_outside(name))
-    return Severity.ERROR if is_certain else Severity.WARNING
+        return is_class_replaced or sources.is_method_replaced(named[2], named[3])
+    is_class = any(each.is_class for each in candidates)
+    has_new_constructor = is_class and sources.is_method_replaced(name, "__init__")
+    return has_new_constructor or sources.is_set_from_outside(name)
 
 
 def _unless_conditional(side: Side, said: Diagnostic) -> Severity | None:

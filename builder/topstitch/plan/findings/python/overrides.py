@@ -67,20 +67,24 @@ def _refused_new_calls(
             continue
         for receiver in receivers:
             method = side.definitions.method(receiver, name)
-            signature = method.signature if method else None
-            if method is None or signature is None or signature.refusal(arguments):
-                continue
-            if (
-                not own
-                and name not in widened
-                and signature.keywords.isdisjoint(arguments.keywords)
-            ):
+            if not (method and _accepts(method, arguments, is_known=bool(own) or name in widened)):
                 continue
             for override in side.definitions.overrides(receiver, name):
                 is_reached = not (own and at.functions) or side.definitions.runs_on(override, at)
                 if is_reached and (refusal := _refusal(override, arguments)):
                     message = f"`{override}` in {override.module.name} {refusal}, unlike `{method}`"
                     yield _finding(Severity.WARNING, new.module, call.lineno, message)
+
+
+def _accepts(method: Definition, arguments: Arguments, *, is_known: bool) -> bool:
+    """Whether a method takes a call's arguments.
+
+    Unless the call `is_known` to be of this method, it must also name one of its parameters.
+    """
+    signature = method.signature
+    if signature is None or signature.refusal(arguments):
+        return False
+    return is_known or not signature.keywords.isdisjoint(arguments.keywords)
 
 
 def _refused_old_calls(
@@ -94,28 +98,38 @@ def _refused_old_calls(
         return
     if now.signature.takes_all_of(inherited):
         return
-    relatives = {each.name for each in definitions.lineage(owner) if each}
-    tops = dict.fromkeys([*definitions.sources.tops, base.module.top])
-    names = [name for top in tops for name, _ in definitions.sources.holding(top, f".{now.name}")]
-    texts = definitions.sources.package(base.module.top).values()
-    is_common = sum(f"def {now.name}(".encode() in text for text in texts) > _MOST_DEFINERS
-    for user in definitions.sources.found(names):
-        if not has_word(user.source, base.owner):
+    for user, call in _calls_that_reach(definitions, now, owner, base):
+        arguments = Arguments.of(call)
+        if inherited.refusal(arguments) or (was and _refusal(was, arguments)):
             continue
-        sections = [each for each in user.outline.sections if f".{now.name}(" in each.text]
+        if refusal := _refusal(now, arguments):
+            caller = f"{user.name}:{call.lineno}"
+            message = f"`{now}` {refusal}, so the call of `{base}` at {caller} fails on it"
+            yield _finding(Severity.WARNING, now.module, now.node.lineno, message)
+            return
+
+
+def _calls_that_reach(
+    definitions: Definitions, override: Definition, owner: Definition, base: Definition
+) -> Iterator[tuple[Module, ast.Call]]:
+    """Yield the calls of the method `base` that may run its `override` in the class `owner`."""
+    name, sources = override.name, definitions.sources
+    relatives = {each.name for each in definitions.lineage(owner) if each}
+    tops = dict.fromkeys([*sources.tops, base.module.top])
+    users = [user for top in tops for user, _ in sources.holding(top, f".{name}")]
+    texts = sources.package(base.module.top).values()
+    is_common = sum(f"def {name}(".encode() in text for text in texts) > _MOST_DEFINERS
+
+    def may_reach(at: Position, receiver: ast.expr) -> bool:
+        if chain_of(receiver) == "self":
+            return at.owner in relatives and definitions.runs_on(override, at)
+        return not is_common
+
+    for user in (each for each in sources.found(users) if has_word(each.source, base.owner)):
+        sections = [each for each in user.outline.sections if f".{name}(" in each.text]
         for at, call, callee in _method_calls(Subject(user, sections).positions):
-            arguments, is_own = Arguments.of(call), chain_of(callee.value) == "self"
-            if callee.attr != now.name or not at.functions or (is_common and not is_own):
-                continue
-            if is_own and not (at.owner in relatives and definitions.runs_on(now, at)):
-                continue
-            if inherited.refusal(arguments) or (was and _refusal(was, arguments)):
-                continue
-            if refusal := _refusal(now, arguments):
-                caller = f"{user.name}:{call.lineno}"
-                message = f"`{now}` {refusal}, so the call of `{base}` at {caller} fails on it"
-                yield _finding(Severity.WARNING, now.module, now.node.lineno, message)
-                return
+            if callee.attr == name and at.functions and may_reach(at, callee.value):
+                yield user, call
 
 
 def _left_abstract(
@@ -134,21 +148,24 @@ def _left_abstract(
         if not (declared or has_lost or is_rebased):
             continue
         for each in (patched, *(after.subclasses(patched) if was and declared else ())):
-            missing = _unimplemented(after, each)
-            # An indented class is one of several, for different versions or platforms.
-            if not missing or each.section.indent or _abstract_in(each) or after.subclasses(each):
-                continue
-            module = before.modules.find(each.module.name)
-            earlier = defined_in(module, "", each.name) if module else None
-            if earlier and _unimplemented(before, earlier) != []:
-                continue
-            # A new class may be meant as a base.
-            is_certain = earlier and not after.sources.is_set_from_outside(missing[0].name)
-            message = f"`{each}` cannot be instantiated: it lacks the abstract `{missing[0]}`"
-            line = each.section.lines.start + each.section.decorators.count("\n")
-            yield _finding(
-                Severity.ERROR if is_certain else Severity.WARNING, each.module, line, message
-            )
+            yield from filter(None, [_newly_abstract(before, after, each)])
+
+
+def _newly_abstract(before: Definitions, after: Definitions, leaf: Definition) -> Finding | None:
+    """The finding for a class without subclasses that now lacks an abstract method, if it does."""
+    missing = _unimplemented(after, leaf)
+    # An indented class is one of several, for different versions or platforms.
+    if not missing or leaf.section.indent or _abstract_in(leaf) or after.subclasses(leaf):
+        return None
+    module = before.modules.find(leaf.module.name)
+    earlier = defined_in(module, "", leaf.name) if module else None
+    if earlier and _unimplemented(before, earlier) != []:
+        return None
+    # A new class may be meant as a base.
+    is_certain = earlier and not after.sources.is_set_from_outside(missing[0].name)
+    message = f"`{leaf}` cannot be instantiated: it lacks the abstract `{missing[0]}`"
+    line = leaf.section.lines.start + leaf.section.decorators.count("\n")
+    return _finding(Severity.ERROR if is_certain else Severity.WARNING, leaf.module, line, message)
 
 
 def _unimplemented(definitions: Definitions, start: Definition) -> list[Definition] | None:
