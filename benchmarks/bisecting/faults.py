@@ -94,31 +94,31 @@ def one_commit(count: int, has_broken: bool, project: Project, rng: random.Rando
     files[path] = _with_function(NEW, path, 1)
     write_base(project, "1.0", NEW, {f"{SITE}/{path}": files[path]})
     broken = range(count // 2 - 2, count // 2 + 2) if has_broken else range(0)
-    guilty = rng.choice([it for it in range(1, count + 1) if not {it, it - 1} & {*broken}])
+    blamed = rng.choice([it for it in range(1, count + 1) if not {it, it - 1} & {*broken}])
     commits = [("Start", dict(files), "old")]
     for number in range(1, count + 1):
         other = rng.choice(others)
         files[other] += b"# %d\n" % number
-        files[path] = _with_function(NEW, path, 1 + (number >= guilty)) + b"(" * (number in broken)
+        files[path] = _with_function(NEW, path, 1 + (number >= blamed)) + b"(" * (number in broken)
         commits.append((f"Change {number}", {it: files[it] for it in (other, path)}, None))
     hashes = write_history(repository := project.folder / "vllm.git", commits)
     write_base(project, "2.0", NEW, {f"{SITE}/{name}": data for name, data in files.items()})
     project.recipe(smoke=smoke(calling(path, "planted", "assert planted() == 1")))
     options = {"repository": repository, "good_commit": "old", "bad_commit": "main"}
-    return Planted(("commit", {hashes[guilty]}), count, options)
+    return Planted(("commit", {hashes[blamed]}), count, options)
 
 
 def own_patch(count: int, project: Project, rng: random.Random) -> Planted:
     """One of the patches to vLLM uses a dependency in a way that its new version breaks."""
     _libraries(project, 4, {}, {"lib001": _BROKEN}, {f"{SITE}/vllm/planted.py": _steps(count)})
-    guilty, patches = rng.randrange(count), []
+    blamed, patches = rng.randrange(count), []
     for number in range(count):
-        value = "lib001.VALUE - 1" if number == guilty else "1 - 1"
+        value = "lib001.VALUE - 1" if number == blamed else "1 - 1"
         edit = {"replace": f"step_{number} = 0", "with": f"step_{number} = {value}"}
         patches.append(project.patch(f"fix-{number}", {"file": "vllm/planted.py", **edit}))
     test = calling("vllm/planted.py", "planted", "assert not planted()")
     project.recipe(*patches, smoke=smoke(test))
-    return Planted(("patch", {f"fix-{guilty}"}), count)
+    return Planted(("patch", {f"fix-{blamed}"}), count)
 
 
 def _steps(count: int) -> str:

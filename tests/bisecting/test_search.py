@@ -29,24 +29,24 @@ def searched(effect, needs=()):
 
 
 @pytest.mark.parametrize("guilty", [{"p000"}, {"p100"}, {"p255"}, {"p007", "p200"}])
-def test_steps_grow_with_the_logarithm(guilty):
-    found, tried = searched(lambda moved: guilty <= moved)
-    assert found == guilty
-    assert len(tried) <= 10 * len(guilty)
+def test_steps_grow_with_the_logarithm(blamed):
+    found, tried = searched(lambda moved: blamed <= moved)
+    assert found == blamed
+    assert len(tried) <= 10 * len(blamed)
 
 
 @pytest.mark.parametrize(("guilty", "expected"), [("p100", {"p100"}), ("p020", {"p020", "p230"})])
-def test_parts_that_run_only_together_are_not_blamed_for_that(guilty, expected):
+def test_parts_that_run_only_together_are_not_blamed_for_that(blamed, expected):
     found, tried = searched(
-        lambda moved: None if len(moved & {"p020", "p230"}) == 1 else guilty in moved
+        lambda moved: None if len(moved & {"p020", "p230"}) == 1 else blamed in moved
     )
     assert found == expected
     assert len(tried) < 40
 
 
 @pytest.mark.parametrize(("guilty", "expected"), [("p200", {"p200"}), ("p010", None)])
-def test_a_part_that_never_runs_hides_nothing_and_is_not_blamed(guilty, expected):
-    assert searched(lambda moved: None if "p010" in moved else guilty in moved)[0] == expected
+def test_a_part_that_never_runs_hides_nothing_and_is_not_blamed(blamed, expected):
+    assert searched(lambda moved: None if "p010" in moved else blamed in moved)[0] == expected
 
 
 def test_known_needs_are_never_broken():
@@ -92,7 +92,7 @@ def is_blamed(observe, suspect, is_speed):
         try:
             return bool(judge.confirm("it", image(suspect), image("bad")))
         except NoCulpritError:
-            judge.distrust()
+            judge.assume_flaky()
             return bool(judge.confirm("it", image(suspect), image("bad")))
     except NoCulpritError:
         return False

@@ -15,7 +15,7 @@ from topstitch.demo_kit import host_python
 from topstitch.files.changes import Overlay
 from topstitch.layers.view import LayeredView
 from topstitch.layers.writer import write_layer
-from topstitch.python_env.bookkeeping import record_hash
+from topstitch.python_env.records import record_hash
 
 SITE = host_python.SITE_PACKAGES
 PYTHON_ENV = [f"{name}={value}" for name, value in host_python.ENV.items()]
@@ -96,7 +96,7 @@ def distribution(name, files, version="1.0", site=SITE, metadata=""):
     contents = {
         path: data.encode() if isinstance(data, str) else data for path, data in files.items()
     }
-    rows = [f"{path},{record_hash(data)},{len(data)}\n" for path, data in contents.items()]
+    rows = [f"{path},{record_hash([data])},{len(data)}\n" for path, data in contents.items()]
     contents[f"{info}/RECORD"] = "".join([*rows, f"{info}/RECORD,,\n"]).encode()
     return {f"{site}/{path}": data for path, data in contents.items()}
 

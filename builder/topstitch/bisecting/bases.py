@@ -1,4 +1,4 @@
-"""The stages that change no vendor's file: the recipe's own patches, and the releases between."""
+"""The stages of a search that change no vendor's file: the recipe's patches, then releases."""
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -34,7 +34,7 @@ from topstitch.tracking.releases import later_releases
 
 
 def base_named(recipe: Recipe, text: str) -> ImageReference:
-    """An image's name, or a tag in the repository of the recipe's first base."""
+    """Parse `--good` or `--bad`: an image's name, or a tag of the recipe's first base."""
     text, first = text.strip(), recipe.bases[0]
     if recipe.has_base(text):
         return recipe.bases[recipe.base_index(text)]
@@ -49,7 +49,7 @@ def base_named(recipe: Recipe, text: str) -> ImageReference:
 
 
 class PlannedBase:
-    """A recipe on one base, for the platform that the runner runs, with any of its patches."""
+    """A recipe planned on one base, from which images with any subset of its patches are made."""
 
     def __init__(
         self,
@@ -74,14 +74,16 @@ class PlannedBase:
         self.with_patches = cache(self._with_patches)
 
     def needs(self) -> Iterator[tuple[str, str]]:
-        """Each patch with each earlier one that it builds on."""
+        """Yield a pair of names for each patch and each earlier patch that it builds on."""
         for name in self.patches:
             yield from ((name, each.name) for each in self.plan.needed_by(name) or ())
 
     def mixture(self, patches: Collection[str]) -> MixedImage:
+        """Return an image to try: this base with only these patches."""
         return unmixed(self.with_patches(frozenset(patches)))
 
     def _with_patches(self, names: Names) -> ImageContents:
+        """Return the base's contents with those of the named patches that apply together."""
         plan, recipe = self.plan, self.plan.recipe
         chosen = plan.with_patches([each for each in plan.patches if each.name in names])
         while not all(each.state.is_fine for each in chosen.result.patches):
@@ -96,7 +98,7 @@ class PlannedBase:
 
 
 def needed_patches(good: PlannedBase, tester: Tester) -> Names:
-    """The patches without which the test fails even on the good base."""
+    """Find the patches without which the test fails even on the good base."""
     if tester.is_good(good.mixture(())):
         return frozenset()
     parts = Parts(sorted(good.patches), good.needs())
@@ -115,19 +117,19 @@ def find_culprit_patch(bad: PlannedBase, needed: Names, good: str, tester: Teste
     )
     if (isolated := isolate(change, tester)) is None:
         raise NoCulpritError("the recipe's patches break the test, but none could be singled out")
-    guilty = [each for each in bad.plan.result.patches if each.name in isolated.guilty]
-    notes = isolated.notes + tuple(f"{each.name} must go too" for each in guilty[1:])
-    files = tuple(file for each in guilty for file in each.files)
+    blamed = [each for each in bad.plan.result.patches if each.name in isolated.blamed]
+    notes = isolated.notes + tuple(f"{each.name} must go too" for each in blamed[1:])
+    files = tuple(file for each in blamed for file in each.files)
     runs = confirm(change, isolated, tester)
     return FoundCulprit(
-        Culprit(CulpritKind.PATCH, guilty[0].name, good, bad.name, files, notes=notes, runs=runs)
+        Culprit(CulpritKind.PATCH, blamed[0].name, good, bad.name, files, notes=notes, runs=runs)
     )
 
 
 def lost_patch(
     good: PlannedBase, bad: PlannedBase, needed: Names, tester: Tester
 ) -> FoundCulprit | None:
-    """Find a patch that the bad base lacks, and without which the good base fails alike."""
+    """Blame a patch that does not apply to the bad base, if the good one fails without it too."""
 
     def without(names: Names) -> MixedImage:
         return good.mixture(good.patches - names)
@@ -137,12 +139,12 @@ def lost_patch(
         return None
     named = listed(lost, "patches")
     runs = tester.confirm(f"the loss of {named}", without(frozenset()), without(lost))
-    guilty = [each for each in good.plan.result.patches if each.name in lost]
-    files = tuple(file for each in guilty for file in each.files)
+    blamed = [each for each in good.plan.result.patches if each.name in lost]
+    files = tuple(file for each in blamed for file in each.files)
     notes = (f"{bad.name} does not get {named}, without which {good.name} fails in the same way",)
     return FoundCulprit(
         Culprit(
-            CulpritKind.PATCH, guilty[0].name, good.name, bad.name, files, notes=notes, runs=runs
+            CulpritKind.PATCH, blamed[0].name, good.name, bad.name, files, notes=notes, runs=runs
         )
     )
 
@@ -155,7 +157,7 @@ def adjacent_releases(
     tester: Tester,
     progress: Progress,
 ) -> tuple[PlannedBase, PlannedBase]:
-    """The last good release and the first bad one, as far as the repository has any between."""
+    """Bisect the releases between two bases, and return the last good and the first bad one."""
     recipe, reader = good.plan.recipe, good.plan.reader
     releases = [good.plan.named, *_releases_between(good.plan, bad.plan.named, progress)]
     planned = {0: good, len(releases): bad}
@@ -176,6 +178,7 @@ def adjacent_releases(
 
 
 def _releases_between(good: Plan, bad: ImageReference, progress: Progress) -> list[ImageReference]:
+    """List the releases after the good base and before the bad one, if they share a repository."""
     if _repository(good.named) == _repository(bad):
         with suppress(InputError):  # Its tags hold no versions.
             later = later_releases(good.recipe, good.named, good.reader)
@@ -185,4 +188,5 @@ def _releases_between(good: Plan, bad: ImageReference, progress: Progress) -> li
 
 
 def _repository(base: ImageReference) -> Path | str:
+    """Return a base's repository name, or the folder of its layout."""
     return base.folder.resolve() if isinstance(base, LayoutReference) else base.name

@@ -1,4 +1,4 @@
-"""The stage that finds the guilty commit of the server's package, each commit as a thin layer."""
+"""The stage that finds the culprit commit of the server's package, each commit as a thin layer."""
 
 from dataclasses import replace
 from functools import cache, partial
@@ -25,15 +25,22 @@ _MOST_SKIPPED = 12
 def find_culprit_commit(
     differences: PackageDifferences, history: History, tester: Tester
 ) -> FoundCulprit | None:
-    """None if the package's sources, as they were before all the commits, are not good."""
+    """Bisect the commits of the server's package, and confirm the first bad one.
+
+    Return None if the package's sources from before all the commits do not pass on the bad base.
+    """
     commits = [it for it in history.commits if any(map(history.is_in_package, it.paths))]
     hashes, bad = [history.start, *(each.hash for each in commits)], differences.bad
 
     @cache
     def state(position: int) -> tuple[Overlay, MixedImage]:
+        """Return the bad image's files as of one commit, and the image to try with them."""
         changed, conflicts = _at_commit(differences, history, hashes[position])
 
         def objection(files: Overlay) -> str | None:
+            """Say why the image at this commit cannot work, if that is known without starting
+            it.
+            """
             if conflicts:
                 return f"the image's own changes to {conflicts[0]} do not merge into this commit"
             return files_objection(differences, files)
@@ -48,16 +55,16 @@ def find_culprit_commit(
     if not commits or is_bad(0, len(commits).bit_length()) is not False:
         return None
     low, high = narrow(0, len(commits), is_bad, _MOST_SKIPPED)
-    (before, without), (after, with_it), guilty = state(low), state(high), commits[low:high]
-    name = guilty[0].hash if len(guilty) == 1 else f"{hashes[low]}..{hashes[high]}"
-    runs = tester.confirm(f"commit {guilty[-1].hash[:12]}", without, with_it)
-    touched = {path for each in guilty for path in each.paths if history.is_in_package(path)}
+    (before, without), (after, with_it), blamed = state(low), state(high), commits[low:high]
+    name = blamed[0].hash if len(blamed) == 1 else f"{hashes[low]}..{hashes[high]}"
+    runs = tester.confirm(f"commit {blamed[-1].hash[:12]}", without, with_it)
+    touched = {path for each in blamed for path in each.paths if history.is_in_package(path)}
     in_image = map(partial(_image_path, differences, history), sorted(touched))
     paths = [path for path in in_image if before.entry(path) or after.entry(path)]
-    notes = [f"one of these {len(guilty)} commits; the images between them do not run"] * (
-        len(guilty) > 1
+    notes = [f"one of these {len(blamed)} commits; the images between them do not run"] * (
+        len(blamed) > 1
     )
-    if any(each.changes_compiled_code for each in guilty):
+    if any(each.changes_compiled_code for each in blamed):
         notes.append("compiled code changed too; every step ran with the bad base's")
     culprit = Culprit(
         CulpritKind.COMMIT,
@@ -66,7 +73,7 @@ def find_culprit_commit(
         hashes[high],
         tuple(paths),
         (differences.change(differences.server),),
-        tuple(map(str, guilty)),
+        tuple(map(str, blamed)),
         tuple(notes),
         short_diff(before, after, paths),
         runs,
@@ -76,7 +83,7 @@ def find_culprit_commit(
 
 
 def compiled_range(found: FoundCulprit, history: History) -> FoundCulprit:
-    """Guilty compiled files as the range of the commits that can have changed them."""
+    """Turn culprit compiled files into the range of commits that can have changed them."""
     commits: list[Commit] = [it for it in history.commits if it.changes_compiled_code]
     commits = commits or history.commits
     if not commits:
@@ -97,13 +104,14 @@ def compiled_range(found: FoundCulprit, history: History) -> FoundCulprit:
 
 
 def _image_path(differences: PackageDifferences, history: History, path: str) -> str:
+    """Convert a path in the repository to its path in the bad image."""
     return differences.server_folders[1] + path.removeprefix(history.folder)
 
 
 def _at_commit(
     differences: PackageDifferences, history: History, commit: str
 ) -> tuple[Overlay, tuple[str, ...]]:
-    """The bad image's files with the later commits undone, and the files where that conflicts.
+    """Undo the later commits in the bad image's files. Return those, and the paths that conflict.
 
     It is a merge, so that the vendor's edits and the patches that the test needs stay.
     """

@@ -17,7 +17,7 @@ from topstitch.results.build import PackageChange
 
 
 class ImageContents:
-    """One platform's image, read through the cache and the layer index."""
+    """The files and distributions of one platform's image, read through the cache and the index."""
 
     def __init__(self, name: str, image: Image, reader: BaseReader, python: str | None = None):
         self.name, self.image, self.files = name, image, reader.files(image)
@@ -26,6 +26,7 @@ class ImageContents:
 
     @property
     def prepared(self) -> PreparedImage:
+        """This image in the form that the static checks take."""
         return PreparedImage(self.image, self.files, self.python, self.files)
 
     @cached_property
@@ -35,7 +36,7 @@ class ImageContents:
 
     @cached_property
     def recorded(self) -> dict[str, tuple[Distribution, str]]:
-        """For each path in a RECORD, its distribution and the hash that is recorded."""
+        """Map each path in a RECORD to its distribution and its recorded hash."""
         return {
             path: (distribution, hashed)
             for distribution in self.distributions.values()
@@ -43,6 +44,7 @@ class ImageContents:
         }
 
     def version(self, name: str) -> str | None:
+        """Return a distribution's installed version, or None if it is absent."""
         return found.version if (found := self.distributions.get(name)) else None
 
     def trusted_hash(self, path: str) -> str:
@@ -59,14 +61,14 @@ class ImageContents:
 
 
 def version_changes(old: ImageContents, new: ImageContents) -> list[PackageChange]:
-    """The Python distributions that came, went or have another version."""
+    """List the Python distributions that were added, removed or changed in version."""
     names = sorted({*old.distributions, *new.distributions})
     changes = (PackageChange(name, old.version(name), new.version(name)) for name in names)
     return [each for each in changes if each.old != each.new]
 
 
 def system_changes(old: ImageContents, new: ImageContents) -> list[PackageChange]:
-    """The Debian packages that came, went or have another version."""
+    """List the Debian packages that were added, removed or changed in version."""
     before, after = debian_versions(old.files), debian_versions(new.files)
     names = sorted({name for name, _ in before.items() ^ after.items()})
     return [PackageChange(name, before.get(name), after.get(name)) for name in names]
@@ -86,7 +88,7 @@ class TreeComparison:
     def below(
         self, old_path: str, new_path: str, left_out: Collection[str] = ()
     ) -> Iterator[tuple[str, str]]:
-        """Each file or link that differs, by its path in the old image and in the new one."""
+        """Yield each file or link below a path that differs, as its old and its new path."""
         if new_path in left_out or posixpath.basename(new_path) == "__pycache__":
             return
         if old_path == new_path != "/" and not any(
@@ -105,6 +107,7 @@ class TreeComparison:
                 yield from self.below(*inner, left_out)
 
     def _is_same(self, old_path: str, new_path: str) -> bool:
+        """Whether a file is the same in both images. Its content is read only as a last resort."""
         was, now = self._old.files.lookup(old_path), self._new.files.lookup(new_path)
         if was is None or now is None:
             return False

@@ -19,7 +19,7 @@ _FAILURES_TO_SKIP = 3
 
 
 class FailureCriterion:
-    """A run is bad if it fails as the bad end does."""
+    """The rule for a pass-or-fail test: a run is bad if it fails as the bad base does."""
 
     def __init__(self, good: Runs, bad: Runs):
         failures = [each.failure for each in bad if each.failure]
@@ -37,6 +37,7 @@ class FailureCriterion:
         return str(self.failure)
 
     def of_run(self, run: Observation) -> StepOutcome:
+        """Classify one run: good if it passed, bad if it failed in the known way, else skipped."""
         if (seen := run.failure) is None:
             return StepOutcome.GOOD
         known = self.failure
@@ -46,7 +47,10 @@ class FailureCriterion:
         return StepOutcome.BAD if is_alike else StepOutcome.SKIPPED
 
     def of_step(self, runs: Runs, is_flaky: bool) -> StepOutcome | None:
-        """None until there are enough runs. For a flaky test this is Wald's sequential test."""
+        """Classify an image by its runs, or return None if more runs are needed.
+
+        For a flaky test this is Wald's sequential test.
+        """
         counts = Counter(map(self.of_run, runs))
         if runs and not is_flaky:
             return self.of_run(runs[0])
@@ -63,11 +67,12 @@ class FailureCriterion:
         return True  # Counting the failures is all that there is to do.
 
     def reason(self, runs: Runs) -> str:
+        """Describe the first failure among the runs."""
         return next((str(each.failure) for each in runs if each.failure), "")
 
 
 class SpeedCriterion:
-    """A run is bad if its figure lies nearer to the bad end's than to the good end's."""
+    """The rule for a speed test: a run is bad if its figure is nearer to the bad base's."""
 
     def __init__(self, figure: str, good: Runs, bad: Runs):
         self._figure = figure
@@ -78,11 +83,15 @@ class SpeedCriterion:
         return f"the figure for {self._figure} goes from {good:.4g} to {bad:.4g}"
 
     def of_run(self, run: Observation) -> StepOutcome:
+        """Classify one run by the base that its figure is nearer to. Without one it is skipped."""
         value = run.figures.get(self._figure)
         return StepOutcome.SKIPPED if value is None else self._nearer(value)
 
     def of_step(self, runs: Runs, is_flaky: bool) -> StepOutcome | None:
-        """None until the step differs from one end by more than noise, as `compare` judges it."""
+        """Classify an image by the median of its runs, or return None if more runs are needed.
+
+        It is settled once it differs from the other base by more than noise, as in `compare`.
+        """
         values = _values(runs, self._figure)
         if len(runs) - len(values) > len(values):
             return StepOutcome.SKIPPED
@@ -94,15 +103,18 @@ class SpeedCriterion:
         return outcome if is_settled or len(values) >= _MOST_STARTS else None
 
     def is_beyond_noise(self, good: Runs, bad: Runs) -> bool:
+        """Whether the figure differs between two sets of runs by more than their noise."""
         old, new = _values(good, self._figure), _values(bad, self._figure)
         return bool(old and new) and noise_of(old, new).verdict == "beyond noise"
 
     def reason(self, runs: Runs) -> str:
+        """Describe the runs by their median figure, or else by their first failure."""
         if values := _values(runs, self._figure):
             return f"the figure for {self._figure} is {median(values):.4g}"
         return next((str(each.failure) for each in runs if each.failure), "")
 
     def _nearer(self, value: float) -> StepOutcome:
+        """Return good or bad, for the base whose median is nearer to `value` by ratio."""
         good, bad = (abs(math.log(value / median(end))) for end in (self._good, self._bad))
         return StepOutcome.GOOD if good < bad else StepOutcome.BAD
 
@@ -111,7 +123,10 @@ Criterion = FailureCriterion | SpeedCriterion
 
 
 def criterion_of(good: Runs, bad: Runs, limits: Mapping[str, float]) -> Criterion | None:
-    """What sets the bad end apart. None if it never fails, and misses no threshold."""
+    """Choose the rule that tells bad runs from good: a missed threshold, or else a failure.
+
+    Return None if the bad base never fails and misses no threshold.
+    """
     missed = {}
     for figure in {name for run in bad for name in run.figures}:
         old, new, name = _values(good, figure), _values(bad, figure), figure.partition(" ")[0]
@@ -123,10 +138,12 @@ def criterion_of(good: Runs, bad: Runs, limits: Mapping[str, float]) -> Criterio
 
 
 def _is_newly_missed(name: str, limit: float, old: float, new: float) -> bool:
+    """Whether the new figure misses a threshold that the old figure meets."""
     if name == "min_change_percent":
         return 100 * (new / old - 1) < min(limit, 0)
     return new < limit <= old if name.startswith("min_") else old <= limit < new
 
 
 def _values(runs: Runs, figure: str) -> list[float]:
+    """Return a figure's value from each run that has it."""
     return [run.figures[figure] for run in runs if figure in run.figures]

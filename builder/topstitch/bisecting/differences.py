@@ -28,7 +28,7 @@ class ValueDifference:
 def file_difference(
     before: FileView, after: FileView, path: str, old_path: str | None = None
 ) -> FileDifference:
-    """How one file or link differs. `old_path` is for one that lay elsewhere before."""
+    """Describe how one file or link differs, with a unified diff. `old_path` is for a moved one."""
     old_path = old_path or path
     old, new = before.entry(old_path), after.entry(path)
     word = "changed" if old and new else "added" if new else "removed"
@@ -61,6 +61,7 @@ def _lines(files: FileView, path: str, entry: Entry | None) -> list[str] | None:
 
 
 def config_differences(old: Config, new: Config) -> Iterator[ValueDifference]:
+    """Yield each variable, label or start-up setting that differs between two image configs."""
     before, after = _settings(old), _settings(new)
     for name in dict.fromkeys([*after, *before]):
         if before.get(name) != after.get(name):
@@ -68,6 +69,7 @@ def config_differences(old: Config, new: Config) -> Iterator[ValueDifference]:
 
 
 def _settings(config: Config) -> dict[str, object]:
+    """Flatten a config's variables, labels and start-up settings into one mapping."""
     keys = {"entrypoint": "Entrypoint", "cmd": "Cmd", "user": "User", "workdir": "WorkingDir"}
     return {
         **{f"env.{name}": value for name, value in config.env.items()},

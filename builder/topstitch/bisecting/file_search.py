@@ -1,4 +1,4 @@
-"""The stage that finds the guilty files of the server's own package, and their guilty hunks."""
+"""The stage that finds the culprit files of the server's own package, and their culprit hunks."""
 
 import posixpath
 import re
@@ -26,10 +26,10 @@ _MOST_FILES_SHOWN, _MOST_LINES_SHOWN = 5, 80
 
 
 class ServerFiles:
-    """The files in which the server's distribution differs, by their names from its package."""
+    """The files of the server's distribution that differ, named as in vllm/envs.py."""
 
     def __init__(self, differences: PackageDifferences, others: Names = frozenset()):
-        """`others` are distributions that go back whenever one of its files does."""
+        """`others` are distributions to revert whenever one of the server's files is reverted."""
         self.differences, self._good, self._bad = differences, differences.good, differences.bad
         self._others = [pair for name in others for pair in differences.paths[name]]
         above = posixpath.dirname(differences.server_folders[1]).rstrip("/")
@@ -42,14 +42,16 @@ class ServerFiles:
         self.reverted, self.applied = cache(self._reverted), cache(self._applied)
 
     def paths(self, names: Names) -> list[str]:
+        """Return the paths in the bad image that these names stand for."""
         return sorted(path for name in names for _, path in self.pairs[name])
 
     def overlay(self, names: Names) -> Overlay:
-        """The bad image's files, with these from the good one."""
+        """Return the bad image's files, with the named ones taken from the good image."""
         pairs = [*self._others, *(pair for name in names for pair in self.pairs[name])]
         return with_files_from(self._bad.files, self._good.files, pairs if names else ())
 
     def _reverted(self, names: Names) -> MixedImage:
+        """Return an image to try: the bad one with the named files of the good one."""
         label = (
             f"{self._bad.name} with {listed(names, 'files')} of {self._good.name}" if names else ""
         )
@@ -57,17 +59,19 @@ class ServerFiles:
         return mixed(label, self._bad, self.overlay(names), objection)
 
     def _applied(self, names: Names) -> MixedImage:
+        """Return an image to try: the good one with the named files of the bad one."""
         pairs = (pair[::-1] for name in names for pair in self.pairs[name])
         label = f"{self._good.name} with {listed(names, 'files')} of {self._bad.name}"
         return mixed(label, self._good, with_files_from(self._good.files, self._bad.files, pairs))
 
     def _is_compiled(self, name: str) -> bool:
+        """Whether a file is compiled code, by its extension, or is too large to be text."""
         good, bad = self.pairs[name][0]
         entries = filter(None, (self._good.files.entry(good), self._bad.files.entry(bad)))
         return bool(_COMPILED.fullmatch(name)) or any(it.size > LARGEST_TEXT for it in entries)
 
     def sufficient(self, tester: Tester) -> Names | None:
-        """Files that alone decide the test, both ways. None if the server's do not.
+        """Find server files whose exchange makes the bad image good and the good one bad, or None.
 
         The small files are tried first, since compiled code makes a layer of hundreds of megabytes.
         """
@@ -81,7 +85,10 @@ class ServerFiles:
 def find_culprit_files(
     files: ServerFiles, names: Names, tester: Tester, *, in_hunks: bool
 ) -> FoundCulprit:
-    """Search among `names`. With `in_hunks`, also find the least of the files to revert."""
+    """Find and confirm the fewest of the named files that break the test.
+
+    With `in_hunks`, also find the fewest hunks of them to revert.
+    """
     differences = files.differences
     needs = import_needs(differences, {name: files.pairs[name][0] for name in names})
     parts = Parts(sorted(names), needs, files.compiled | {_METADATA})
@@ -91,11 +98,11 @@ def find_culprit_files(
             f"{differences.server} is guilty, but too few mixtures of its files run"
         )
     runs, bad, notes = confirm(change, isolated, tester), differences.bad.files, isolated.notes
-    whole, guilty = files.overlay(isolated.moved), files.paths(isolated.guilty)
+    whole, blamed = files.overlay(isolated.moved), files.paths(isolated.blamed)
     reverts = [Revert(bad, whole, list(whole.changes))]
-    if in_hunks and (least := _fewest_hunks(differences, whole, guilty, tester)):
+    if in_hunks and (least := _fewest_hunks(differences, whole, blamed, tester)):
         reverts.insert(0, Revert(bad, least, list(least.changes)))
-    if compiled := isolated.guilty & files.compiled:
+    if compiled := isolated.blamed & files.compiled:
         notes += (f"the cause is in compiled code: {listed(compiled, 'files')}",)
     package = differences.change(differences.server)
     culprit = Culprit(
@@ -103,17 +110,17 @@ def find_culprit_files(
         package.name,
         package.old,
         package.new,
-        tuple(files.paths(isolated.guilty | isolated.partners)),
+        tuple(files.paths(isolated.blamed | isolated.partners)),
         (package,),
         notes=notes,
-        diff=short_diff(reverts[0].after, bad, guilty),
+        diff=short_diff(reverts[0].after, bad, blamed),
         runs=runs,
     )
     return FoundCulprit(culprit, reverts)
 
 
 def short_diff(good: FileView, bad: FileView, paths: Sequence[str]) -> str:
-    """The change of these files, or nothing if it is too long for a report."""
+    """Return the unified diff of these files, or "" if it is too long for a report."""
     if len(paths) > _MOST_FILES_SHOWN:
         return ""
     text = "".join(file_difference(good, bad, path).diff for path in paths)
@@ -123,7 +130,7 @@ def short_diff(good: FileView, bad: FileView, paths: Sequence[str]) -> str:
 def _fewest_hunks(
     differences: PackageDifferences, whole: Overlay, paths: Sequence[str], tester: Tester
 ) -> Overlay | None:
-    """`whole`, with only those hunks of these files reverted that the test needs."""
+    """Narrow the revert `whole` to the fewest hunks that make the test pass, or return None."""
     bad = differences.bad
     texts = {path: _pieces(bad.files, whole, path) for path in paths}
     hunks = {
@@ -135,6 +142,7 @@ def _fewest_hunks(
         return None
 
     def overlay(names: Names) -> Overlay:
+        """Return the bad image's files with only the named hunks reverted."""
         changed, chosen = Overlay(bad.files), {hunks[name] for name in names}
         changed.merge({path: it for path, it in whole.changes.items() if not texts.get(path)})
         for path in {path for path, _ in chosen}:
@@ -155,7 +163,7 @@ def _fewest_hunks(
 
 
 def _pieces(bad: FileView, good: FileView, path: str) -> list[tuple[bytes, bytes]]:
-    """A text on both sides, cut before each hunk. Empty for a file that is not text on both."""
+    """Cut a file before each hunk, into pairs of bad and good text. Empty unless both are text."""
     entries = [files.entry(path) for files in (bad, good)]
     if not all(it and it.kind is Kind.FILE and it.size <= LARGEST_TEXT for it in entries):
         return []

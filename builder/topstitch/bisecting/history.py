@@ -39,7 +39,7 @@ class Commit:
 
 
 class History:
-    """The first-parent line up to the bad build, from where the good build left it."""
+    """The first-parent commits from where the good build branched off, up to the bad build."""
 
     def __init__(self, clone: Clone, differences: PackageDifferences, ends: tuple[str, str]):
         """`ends` are commits that the user names; an empty one is worked out from its image."""
@@ -82,7 +82,10 @@ class History:
         return found
 
     def _closest_commit(self, newest: str, differences: PackageDifferences, side: int) -> str:
-        """The first commit that has the most of the files in which this image differs."""
+        """Find the commit that an image was built from, as the first that has most of its files.
+
+        `side` is 0 for the good image and 1 for the bad one.
+        """
         image, folder = (differences.good, differences.bad)[side], differences.server_folders[side]
         wanted = {}
         for path in (pair[side] for pair in differences.paths[differences.server]):
@@ -107,6 +110,7 @@ class History:
         return max(scores, key=scores.__getitem__)
 
     def _commits(self) -> list[Commit]:
+        """List the commits after the start up to the bad one, oldest first, with their paths."""
         log = self._clone.git(
             *("log", "--first-parent", "-m", "--reverse", "--no-renames", "--name-only", "-z"),
             *("--format=%x01%H%x02%s%x02", f"{self.start}..{self.bad}"),
@@ -119,7 +123,7 @@ class History:
 
 
 def _package_folder(clone: Clone, commit: str, package: str) -> str:
-    """Where a repository keeps a package, such as python/sglang."""
+    """Find the folder in which a repository keeps a package, such as python/sglang."""
     paths = set(clone.git("ls-tree", "-r", "-z", "--name-only", commit).split("\0"))
     pattern = re.compile(rf"(.*?/)??{re.escape(package)}(?=/.*\.py$)")
     if not (folders := {found[0] for found in map(pattern.match, paths) if found}):
@@ -128,14 +132,14 @@ def _package_folder(clone: Clone, commit: str, package: str) -> str:
 
 
 def _blob(data: bytes | None) -> str:
-    """Git's name for a file's content, which is all zeros for a file that is absent."""
+    """Return Git's blob hash for a file's content, or all zeros for an absent file."""
     if data is None:
         return "0" * 40
     return hashlib.sha1(b"blob %d\0%b" % (len(data), data), usedforsecurity=False).hexdigest()
 
 
 def _stated_commit(clone: Clone, image: ImageContents, name: str, folder: str) -> str:
-    """The commit that a build states, or else the tag of its version. Empty without either."""
+    """Find the commit that a build names in its metadata, version or labels. "" if none."""
     version, stated = image.version(name) or "", []
     if distribution := image.distributions.get(name):
         with suppress(ValueError, KeyError, TypeError):

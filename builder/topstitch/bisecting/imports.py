@@ -1,4 +1,4 @@
-"""What Python's imports say about a mixture: which files go together, and whether it can load."""
+"""What Python's imports say about a mixed image: which files go together, and if it can load."""
 
 import posixpath
 import re
@@ -28,7 +28,7 @@ _MOST_FILES_JUDGED = 30
 def import_needs(
     differences: PackageDifferences, files: Mapping[str, PathPair]
 ) -> Iterator[tuple[str, str]]:
-    """Pairs of the server's files of which the first can go back only if the second does.
+    """Yield pairs of files where, by their imports, reverting the first needs the second too.
 
     `files` are by their names from the package, such as vllm/envs.py.
     """
@@ -41,6 +41,7 @@ def import_needs(
         return None if data is None else data.decode(errors="replace")
 
     def has(name: str, member: str | None, side: int) -> bool:
+        """Whether a file exists in the good (0) or bad (1) image, and mentions `member`."""
         text = source(name, side)
         return text is not None and (member in (None, "*") or has_word(text, str(member)))
 
@@ -54,7 +55,7 @@ def import_needs(
 
 
 def files_objection(differences: PackageDifferences, changed: Overlay) -> str | None:
-    """The finding that would keep the server from loading with these files of its own."""
+    """Return an error that would stop the server loading with these changed files, or None."""
     paths = [path for path in changed.changes if path.endswith(".py")]
     if not (paths and len(paths) <= _MOST_FILES_JUDGED and differences.server_package):
         return None
@@ -72,7 +73,7 @@ def files_objection(differences: PackageDifferences, changed: Overlay) -> str | 
 
 
 def packages_objection(differences: PackageDifferences, changed: Overlay) -> str | None:
-    """The finding that would keep the server from loading with these other packages."""
+    """Return an error that would stop the server loading with these changed packages, or None."""
     image = replace(differences.bad.prepared, files=changed)
     if differences.server_package and (tops := changed_packages(image, changed.base, changed)):
         with suppress(AnalyserError):
@@ -81,7 +82,7 @@ def packages_objection(differences: PackageDifferences, changed: Overlay) -> str
 
 
 def _fatal(findings: list[Finding], differences: PackageDifferences, files: Overlay) -> str | None:
-    """The first error that stops an import on the server's way up.
+    """Return the first finding that would stop an import during the server's start, or None.
 
     Other errors lie in code that the test may never run, and must not hide the culprit.
     """
@@ -126,7 +127,7 @@ def _loaded_at_start(differences: PackageDifferences, files: FileView) -> set[st
 
 
 def _imports_at_load(source: str, package: str) -> Iterator[ImportSource]:
-    """The imports that are under no function, condition or `try`."""
+    """Yield a module's top-level imports that are under no function, condition or `try`."""
     outline = outline_of(source, package)
     for section in outline.sections:
         if section.text.startswith(("from ", "import ")):

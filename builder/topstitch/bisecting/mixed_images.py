@@ -15,7 +15,7 @@ from topstitch.python_env.removal import remove_bytecode, remove_empty_folders
 
 @dataclass(frozen=True)
 class MixedImage:
-    """An image that is built when it is first needed."""
+    """An image for the search to try, which is built when it is first needed."""
 
     label: str
     build: Callable[[], Image]
@@ -28,6 +28,7 @@ class MixedImage:
 
 
 def unmixed(contents: ImageContents) -> MixedImage:
+    """Wrap an image, unchanged, as an image to try."""
     return MixedImage(contents.name, lambda: contents.image)
 
 
@@ -37,7 +38,7 @@ def mixed(
     changed: Overlay,
     objection: Callable[[Overlay], str | None] = lambda _: None,
 ) -> MixedImage:
-    """The base with the changes as one more layer."""
+    """Return an image to try: the base with the changed files as one more layer."""
     if not changed.changes:
         return unmixed(base)
 
@@ -49,7 +50,10 @@ def mixed(
 
 
 def with_files_from(onto: FileView, source: FileView, pairs: Iterable[tuple[str, str]]) -> Overlay:
-    """`onto` with files as `source` has them. Each pair is a path there, and the path here."""
+    """Return `onto` with files copied from `source`, or removed where `source` lacks them.
+
+    Each pair is a path in `source` and its path in `onto`.
+    """
     changed, emptied = Overlay(onto), set[str]()
     for origin, path in sorted(pairs, key=lambda pair: pair[1]):
         entry = source.entry(origin)
@@ -70,7 +74,7 @@ def _content(files: FileView, path: str) -> list[bytes]:
 
 
 def listed(names: Iterable[str], noun: str) -> str:
-    """A few names in full, and many as their number with the first and the last."""
+    """Join names for a message: a few in full, and many as a count with the first and the last."""
     first, *others = sorted(names)
     if len(others) < 3:
         return ", ".join([first, *others])

@@ -27,7 +27,7 @@ class Failure:
 
     @property
     def wording(self) -> str:
-        """The message without what changes from run to run."""
+        """The message with its numbers and hashes replaced, since they change from run to run."""
         return _NUMBER.sub("0", self.message)
 
     def __str__(self) -> str:
@@ -35,7 +35,7 @@ class Failure:
 
 
 def failure_of(reason: str, log: str) -> Failure:
-    """Read the way of failing from a test's reason and its log."""
+    """Extract how a test failed from its reason and its log: ending, exception and message."""
     if checks := _FAILED_CHECK.findall(reason):
         # What a server answers differs from run to run, and so do the faults in a sample.
         said = "; ".join(summary for name, summary in checks if name != "degeneration")
@@ -48,11 +48,14 @@ def failure_of(reason: str, log: str) -> Failure:
 
 
 def _short(message: str) -> str:
+    """Mask a message's secrets, and cut it to a readable length."""
     return masked(message, ()).strip()[:_LONGEST_MESSAGE]
 
 
 @dataclass(frozen=True)
 class Observation:
+    """One run of the test: its failure or its figures, and how long it took."""
+
     failure: Failure | None = None
     figures: Mapping[str, float] = field(default_factory=dict)  # By threshold and concurrency.
     seconds: float = 0.0
@@ -62,7 +65,7 @@ _STORED = TypeAdapter(dict[str, list[Observation]])
 
 
 class ObservationLog:
-    """The runs so far, by image and purpose. A search that reads them back takes the same path."""
+    """The file of all runs so far, by image and purpose, from which a search can resume."""
 
     def __init__(self, file: Path):
         self._file = file
@@ -74,13 +77,16 @@ class ObservationLog:
         return sum(map(len, self._runs.values()))
 
     def get(self, key: str, number: int) -> Observation | None:
+        """Return the stored run with this index under a key, or None."""
         runs = self._runs.get(key, [])
         return runs[number] if number < len(runs) else None
 
     def add(self, key: str, observation: Observation) -> None:
+        """Append a run under a key, and save the file."""
         self._runs.setdefault(key, []).append(observation)
         write_atomically(self._file, [_STORED.dump_json(self._runs)])
 
     def delete(self) -> None:
+        """Forget all runs, and remove the file."""
         self._runs = {}
         self._file.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""The stage that finds the guilty distribution, or says that the cause is in none."""
+"""The stage that finds the culprit distribution, or says that the cause is in none."""
 
 import json
 from functools import cache, partial
@@ -17,8 +17,8 @@ from topstitch.importing.changes.secret_values import is_secret_setting
 from topstitch.secrets import masked
 
 
-def package_change(differences: PackageDifferences) -> Suspects:
-    """The differing distributions. The server comes last, so that a dependency is blamed first."""
+def package_suspects(differences: PackageDifferences) -> Suspects:
+    """Return the differing distributions as suspects, with the server last to be blamed."""
     good, bad = differences.good, differences.bad
 
     def named(names: Names) -> str:
@@ -26,6 +26,7 @@ def package_change(differences: PackageDifferences) -> Suspects:
 
     @cache
     def reverted(names: Names) -> MixedImage:
+        """Return an image to try: the bad one with the named distributions of the good one."""
         pairs = (pair for name in names for pair in differences.paths[name])
         changed = with_files_from(bad.files, good.files, pairs)
         label = f"{bad.name} with {named(names)} of {good.name}" if names else ""
@@ -35,6 +36,7 @@ def package_change(differences: PackageDifferences) -> Suspects:
 
     @cache
     def applied(names: Names) -> MixedImage:
+        """Return an image to try: the good one with the named distributions of the bad one."""
         pairs = (pair[::-1] for name in names for pair in differences.paths[name])
         label = f"{good.name} with {named(names)} of {bad.name}"
         return mixed(label, good, with_files_from(good.files, bad.files, pairs))
@@ -46,17 +48,20 @@ def package_change(differences: PackageDifferences) -> Suspects:
 def find_culprit_package(
     differences: PackageDifferences, change: Suspects, isolated: Isolation, tester: Tester
 ) -> FoundCulprit:
+    """Confirm the isolated distributions, and describe them as the culprit."""
+
     # Of several, name a dependency that was there before, and that the others come with.
     def rank(name: str) -> tuple[bool, bool, bool, str]:
-        is_required = any(name in differences.required_by(each) for each in isolated.guilty)
+        """Sort key for the distribution to name first."""
+        is_required = any(name in differences.required_by(each) for each in isolated.blamed)
         return name == differences.server, differences.good.version(name) is None, is_required, name
 
-    guilty = sorted(isolated.guilty, key=rank)
-    names = dict.fromkeys([*guilty, *sorted(isolated.partners), *sorted(isolated.moved)])
+    blamed = sorted(isolated.blamed, key=rank)
+    names = dict.fromkeys([*blamed, *sorted(isolated.partners), *sorted(isolated.moved)])
     first, *others = map(differences.change, names)
     notes = isolated.notes
-    if guilty[1:]:
-        notes += (f"it goes back together with {listed(guilty[1:], 'packages')}",)
+    if blamed[1:]:
+        notes += (f"it goes back together with {listed(blamed[1:], 'packages')}",)
     if first.old == first.new:
         notes += ("the version is the same, and the files are not",)
     culprit = Culprit(
@@ -114,7 +119,7 @@ def outside_packages(
 
 
 def _shown(name: str, value: object) -> str:
-    """A setting's value, for a report that may be made public."""
+    """Format a setting's value with secrets masked, since the report may be made public."""
     if isinstance(value, str) and is_secret_setting(name.removeprefix("env."), value):
         return "(secret)"
     return masked(json.dumps(value, ensure_ascii=False), ())

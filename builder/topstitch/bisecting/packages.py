@@ -24,7 +24,10 @@ PathPair = tuple[str, str]
 
 
 class PackageDifferences:
-    """Files are compared as they are, so a vendor's edit after the installation counts."""
+    """The files in which two images differ, grouped by Python distribution.
+
+    Files are compared as they are, so a vendor's edit after the installation counts.
+    """
 
     def __init__(self, good: ImageContents, bad: ImageContents, started: Config | None = None):
         """`started` is the bad image's config with the command that starts its server."""
@@ -44,7 +47,9 @@ class PackageDifferences:
 
     @cached_property
     def roots(self) -> list[PathPair]:
-        """The site folders, and the server's own folder, which an editable install has apart."""
+        """The folders to compare, as pairs of good and bad: the server's own, and the site
+        folders.
+        """
         good, bad = (
             [site for site, _ in Counter(d.site for d in each.distributions.values()).most_common()]
             for each in (self.good, self.bad)
@@ -57,7 +62,9 @@ class PackageDifferences:
 
     @cached_property
     def paths(self) -> dict[str, list[PathPair]]:
-        """The differing files of each distribution. Those of none are under the empty name."""
+        """The differing files of each distribution. Files that none owns are under the empty
+        name.
+        """
         trees = TreeComparison(self.good, self.bad)
         found = defaultdict[str, list[PathPair]](list)
         for number, root in enumerate(self.roots):
@@ -78,19 +85,21 @@ class PackageDifferences:
 
     @property
     def names(self) -> list[str]:
+        """The names of the distributions that differ, sorted."""
         return sorted(filter(None, self.paths))
 
     def change(self, name: str) -> PackageChange:
+        """Return a distribution's versions in the good and the bad image."""
         return PackageChange(name, self.good.version(name), self.bad.version(name))
 
     def required_by(self, name: str) -> set[str]:
-        """The names that a distribution of the bad image requires, unless it is the server."""
+        """Return what a distribution of the bad image requires. Empty for the server's own."""
         found = self.bad.distributions.get(name) if name != self.server else None
         texts = found.requires if found else ()
         return {canonicalize_name(re.split(r"[^\w.-]", text)[0]) for text in texts}
 
     def requirements(self) -> Iterator[tuple[str, str]]:
-        """Pairs of distributions of which the first can go back only if the second does.
+        """Yield pairs of distributions where reverting the first needs the second reverted too.
 
         The server's bounds on versions do not count. It pins what it was released with, and
         holding one of those back is the usual workaround.
@@ -114,10 +123,13 @@ class PackageDifferences:
 
     @property
     def _has_one_layout(self) -> bool:
+        """Whether both images keep their packages in the same folders."""
         return all(good == bad for good, bad in self.roots)
 
     def _owner(self, pair: PathPair, root: PathPair) -> str:
-        """The distribution that lists a file, or else the nearest package around it."""
+        """Name the distribution that lists a file, or else the one that lists a package around
+        it.
+        """
         for image, path, site in ((self.bad, pair[1], root[1]), (self.good, pair[0], root[0])):
             if found := image.recorded.get(path):
                 return found[0].name
@@ -132,6 +144,6 @@ class PackageDifferences:
 
 
 def _folder(image: ImageContents, package: str) -> str:
-    """Where a top-level package or module lies; empty if the image lacks it."""
+    """Return the real path of a top-level package or module, or "" if the image lacks it."""
     path = package and (image.python.locate(package) or image.python.locate(f"{package}.py"))
     return real_path(image.files, path) if path else ""

@@ -29,16 +29,20 @@ _REQUEST_SECONDS = 600
 
 @dataclass(frozen=True)
 class PassFailTest:
+    """A smoke test or a reproducer, as the test of a search."""
+
     name: str
     keys: ContainerTest
     recipe: Recipe
 
     @property
     def profile(self) -> Profile | None:
+        """The profile that the test serves, if any."""
         return profile_named(self.keys.serve, self.recipe) if self.keys.serve else None
 
     @property
     def command(self) -> str:
+        """What the test runs, as text for the report, with secrets masked."""
         match self.keys.run:
             case ["sh", "-ec", script]:
                 return masked(script, ()).strip()
@@ -53,16 +57,17 @@ class PassFailTest:
 
     @property
     def definition(self) -> str:
-        """All that its result depends on, beside the image."""
+        """A text of all that the result depends on besides the image, to key stored runs."""
         return repr((self.keys, self.profile, self._script))
 
     @property
     def _script(self) -> bytes:
+        """The content of the reproducer's script, or nothing."""
         script = self.keys.script if isinstance(self.keys, Reproducer) else None
         return script.read_bytes() if script else b""
 
     def observe(self, staged: StagedImage, good: StagedImage) -> Observation:
-        """Run it once. `fidelity` compares the answers with those of the good image."""
+        """Run the test once on an image. `fidelity` compares its answers with the good image's."""
         result = run_test(self.name, self.keys, staged, self.recipe, lambda: good)
         if result.outcome is TestOutcome.SKIPPED:
             raise CannotRunError(f"{self.name} could not run: {result.reason}")
@@ -73,6 +78,8 @@ class PassFailTest:
 
 @dataclass(frozen=True)
 class SpeedTest:
+    """A profile's thresholds under a load, as the test of a search."""
+
     name: str
     profile: Profile
     limits: dict[str, float]  # By the names of `thresholds`.
@@ -81,6 +88,7 @@ class SpeedTest:
 
     @property
     def command(self) -> str:
+        """The server's command and the load, as text for the report."""
         load = self.workload
         return (
             f"{_server_command(self.profile)}\n# load: {load.input_tokens} tokens in and "
@@ -89,6 +97,7 @@ class SpeedTest:
 
     @property
     def definition(self) -> str:
+        """A text of all that the result depends on besides the image, to key stored runs."""
         return repr((self.profile, self.limits, self.workload))
 
     def observe(self, staged: StagedImage, good: StagedImage) -> Observation:
@@ -129,7 +138,7 @@ RecipeTest = PassFailTest | SpeedTest
 
 
 def tests_named(recipe: Recipe, name: str, workload: Workload) -> list[RecipeTest]:
-    """The tests that a name stands for, to try in turn until one tells the two ends apart."""
+    """Resolve `--test` to the tests to try in turn, until one tells the two bases apart."""
     limits = recipe.keys.thresholds.model_dump(exclude_none=True, exclude={"max_fault_rate"})
     profiles = recipe.keys.profiles
     tests: dict[str, ContainerTest] = {}
@@ -162,4 +171,5 @@ def tests_named(recipe: Recipe, name: str, workload: Workload) -> list[RecipeTes
 
 
 def _server_command(profile: Profile) -> str:
+    """Return a profile's command line, with secrets masked."""
     return masked(shlex.join([*(profile.entrypoint or ["ENTRYPOINT"]), *profile.args]), ())

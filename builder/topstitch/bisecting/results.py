@@ -43,7 +43,7 @@ class Culprit:
     packages: tuple[PackageChange, ...] = ()  # All that take part, the named one first.
     commits: tuple[str, ...] = ()  # Each with its subject.
     notes: tuple[str, ...] = ()
-    diff: str = ""  # The guilty change, if it is short text.
+    diff: str = ""  # The blamed change, if it is short text.
     runs: int = 0  # How often the test ran with it, and as often without it, to confirm it.
 
 
@@ -64,7 +64,9 @@ class BisectResult:
 
     @property
     def has_failed_capture(self) -> bool:
-        """Whether a workaround was tried in vain. For some kinds there is none to try."""
+        """Whether a workaround was asked for and failed, for a kind of culprit that can have
+        one.
+        """
         has_none = (CulpritKind.PATCH, CulpritKind.OUTSIDE)
         return bool(self.not_captured and self.culprit and self.culprit.kind not in has_none)
 
@@ -78,4 +80,4 @@ class NoCulpritError(Exception):
 
 
 class UnconfirmedError(NoCulpritError):
-    """Fresh runs did not bear out a suspect, so a step on the way may have misled."""
+    """Fresh runs did not confirm a suspect, so an earlier step may have been wrong."""

@@ -19,7 +19,9 @@ class Parts:
     def __init__(
         self, names: Iterable[str], needs: Iterable[tuple[str, str]] = (), last: Iterable[str] = ()
     ):
-        """Moving the first of a pair in `needs` moves the second. `last` are tried late."""
+        """Moving the first of a pair in `needs` moves the second. Those in `last` are tried
+        last.
+        """
         self.names, self._last = list(names), frozenset(last)
         self._needs: dict[str, set[str]] = {name: set() for name in self.names}
         for name, needed in needs:
@@ -27,12 +29,14 @@ class Parts:
                 self._needs[name].add(needed)
 
     def reversed(self) -> "Parts":
-        """The same parts, for moving them the other way."""
+        """Return the same parts with each dependency turned round, for moving them the other
+        way.
+        """
         pairs = ((needed, name) for name, needs in self._needs.items() for needed in needs)
         return Parts(self.names, pairs, self._last)
 
     def closure(self, names: Iterable[str]) -> Names:
-        """These parts with all that must move with them."""
+        """Return these parts together with all that they need, directly or not."""
         found, pending = set[str](), list(names)
         while pending:
             if (name := pending.pop()) not in found:
@@ -41,7 +45,7 @@ class Parts:
         return frozenset(found)
 
     def groups(self) -> list[Names]:
-        """The parts that need each other, ordered so that no group needs a later one."""
+        """Group the parts that need each other, ordered so that no group needs a later one."""
         by_closure: dict[Names, set[str]] = {}
         for name in self.names:
             by_closure.setdefault(self.closure([name]), set()).add(name)
@@ -50,12 +54,13 @@ class Parts:
 
 
 def fewest_parts(parts: Parts, effect: Effect, moved: Names = frozenset()) -> Names | None:
-    """The fewest parts that have the effect when they move too. None if none were found.
+    """Bisect for the fewest parts that have the effect, on top of those in `moved`, or None.
 
     Parts that merely come along with them, as `Parts.closure` says, are not among them.
     """
 
     def with_groups(groups: Iterable[Names], left: int = 0) -> bool | None:
+        """Whether moving these groups, and all that they need, has the effect."""
         return effect(parts.closure(moved.union(*groups)), left)
 
     single = [group for group in parts.groups() if not group <= moved]
@@ -65,6 +70,7 @@ def fewest_parts(parts: Parts, effect: Effect, moved: Names = frozenset()) -> Na
     while groups:
 
         def up_to(count: int, left: int) -> bool | None:
+            """Whether the groups found so far and the first `count` others have the effect."""
             has_effect = with_groups([*found, *groups[:count]], left)  # noqa: B023
             # Parts that cannot run alone fail until the part that they need moves too.
             return bool(has_effect) if is_broken else has_effect  # noqa: B023
@@ -78,7 +84,7 @@ def fewest_parts(parts: Parts, effect: Effect, moved: Names = frozenset()) -> Na
         found += [group for group in single if group <= groups[low]]
         groups, start = groups[:low], 0
         if has_effect := with_groups(found):
-            return _thinned_out(found, with_groups)
+            return _without_unneeded(found, with_groups)
         is_broken = has_effect is None
     return None
 
@@ -86,9 +92,12 @@ def fewest_parts(parts: Parts, effect: Effect, moved: Names = frozenset()) -> Na
 def _usable(
     groups: list[Names], parts: Parts, with_groups: Callable[[list[Names], int], bool | None]
 ) -> list[Names]:
-    """Groups that together have the effect, without any that can never run. Empty if none do."""
+    """Return groups that together have the effect, less any that can never run. Empty if none
+    do.
+    """
 
     def is_past(groups: list[Names], count: int, left: int) -> bool:
+        """Whether the first `count` groups have the effect, or cannot run."""
         return with_groups(groups[:count], left) is not False
 
     while groups and (has_effect := with_groups(groups, len(groups).bit_length())) is not False:
@@ -102,7 +111,10 @@ def _usable(
     return []
 
 
-def _thinned_out(found: list[Names], with_groups: Callable[[list[Names]], bool | None]) -> Names:
+def _without_unneeded(
+    found: list[Names], with_groups: Callable[[list[Names]], bool | None]
+) -> Names:
+    """Drop each found group without which the others still have the effect."""
     for group in list(found) if len(found) <= _MOST_TO_THIN_OUT else ():
         others = [each for each in found if each != group]
         if others and with_groups(others):

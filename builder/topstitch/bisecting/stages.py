@@ -16,7 +16,7 @@ from topstitch.bisecting.mixed_images import unmixed, with_files_from
 from topstitch.bisecting.package_search import (
     find_culprit_package,
     outside_packages,
-    package_change,
+    package_suspects,
 )
 from topstitch.bisecting.packages import PackageDifferences
 from topstitch.bisecting.results import NoCulpritError, UnconfirmedError
@@ -32,6 +32,8 @@ from topstitch.tracking.clone import Clone
 
 @dataclass(frozen=True)
 class Stages:
+    """Runs the stages of a search between two bases, each narrower than the last."""
+
     good: PlannedBase
     bad: PlannedBase
     tester: Tester
@@ -42,7 +44,7 @@ class Stages:
     wants_workaround: bool = False
 
     def search(self) -> FoundCulprit:
-        """Raises NoCulpritError. If the test turns out to be flaky, it searches once more."""
+        """Find the culprit, or raise NoCulpritError. If the test proves flaky, search once more."""
         try:
             found = self._search()
             if self.tester.is_flaky or not self.tester.saw_flakiness:
@@ -51,10 +53,11 @@ class Stages:
             if self.tester.is_flaky:
                 raise
         self.progress.warn("runs on one image disagree, so each step is now repeated")
-        self.tester.distrust()
+        self.tester.assume_flaky()
         return self._search()
 
     def _search(self) -> FoundCulprit:
+        """Search once: in the recipe's patches, then between releases, then in the packages."""
         tester, good, bad = self.tester, self.good, self.bad
         patches = needed_patches(good, tester)
         if (is_good := tester.is_good(bad.mixture(patches))) is None:
@@ -67,7 +70,7 @@ class Stages:
             good, bad = adjacent_releases(good, bad, patches, self.runner, tester, self.progress)
         self.progress.step(f"Comparing the packages of {good.name} and {bad.name}")
         differences = self._differences(good, bad, patches)
-        tester.bench.keep(unmixed(differences.good), unmixed(differences.bad))
+        tester.trials.keep(unmixed(differences.good), unmixed(differences.bad))
         is_narrowed = (good, bad) != (self.good, self.bad)
         releases = f"the last good release is {good.name}, and the first bad one {bad.name}"
         try:
@@ -82,30 +85,35 @@ class Stages:
             pairs = (pair for name in found.held_back for pair in latest.paths.get(name, ()))
             changed = with_files_from(latest.bad.files, latest.good.files, pairs)
             found = replace(found, reverts=[Revert(changed.base, changed, list(changed.changes))])
-        return _noting(found, releases) if is_narrowed else found
+        return _with_note(found, releases) if is_narrowed else found
 
     def _differences(
         self, good: PlannedBase, bad: PlannedBase, patches: Names
     ) -> PackageDifferences:
+        """Compare the packages of two bases, each with these patches."""
         old, new = good.with_patches(patches), bad.with_patches(patches)
         profile = self.tester.test.profile
         changes = ConfigChanges(entrypoint=profile.entrypoint if profile else None)
         return PackageDifferences(old, new, with_config(new.image, changes).config)
 
     def _in_packages(self, differences: PackageDifferences) -> FoundCulprit:
+        """Find the culprit in the server's files, or in another distribution, or outside all."""
         files = ServerFiles(differences)
         if names := files.sufficient(self.tester):
             return self._in_server(files, names)
-        change = package_change(differences)
+        change = package_suspects(differences)
         if (isolated := isolate(change, self.tester)) is None:
             return outside_packages(differences, change, self.tester)
-        if isolated.guilty != {differences.server}:
+        if isolated.blamed != {differences.server}:
             return find_culprit_package(differences, change, isolated, self.tester)
         if not self.tester.is_good(files.reverted(frozenset(files.pairs))):
-            files = ServerFiles(differences, isolated.moved - isolated.guilty)
+            files = ServerFiles(differences, isolated.moved - isolated.blamed)
         return self._in_server(files, frozenset(files.pairs))
 
     def _in_server(self, files: ServerFiles, names: Names) -> FoundCulprit:
+        """Find the culprit in the server's package: a commit if there is a history, or else
+        files.
+        """
         differences, history, note = files.differences, None, ""
         if self.clone:
             try:
@@ -127,8 +135,9 @@ class Stages:
                 f"no commit is named, since the sources of {history.start[:12]} do not pass on the "
                 "bad base: the cause lies in the build, or in a change that is not in the history"
             )
-        return _noting(found, note) if note else found
+        return _with_note(found, note) if note else found
 
 
-def _noting(found: FoundCulprit, note: str) -> FoundCulprit:
+def _with_note(found: FoundCulprit, note: str) -> FoundCulprit:
+    """Return the culprit with one more note."""
     return replace(found, culprit=replace(found.culprit, notes=(*found.culprit.notes, note)))

@@ -18,6 +18,8 @@ _LABEL = "topstitch.bisect"
 
 @dataclass
 class TriedImage:
+    """The runs, outcome and time of one image that the search tried."""
+
     label: str
     outcome: StepOutcome = StepOutcome.SKIPPED
     reason: str = ""
@@ -27,6 +29,7 @@ class TriedImage:
 
     @property
     def step(self) -> BisectStep:
+        """This image's entry in the result of `bisect`."""
         runs = [run for each in self.runs.values() for run in each]
         tested = sum(run.seconds for run in runs)
         seconds = round(tested + self.own_seconds, 3), round(tested, 3)
@@ -34,7 +37,10 @@ class TriedImage:
 
 
 class TrialRunner:
-    """Its images carry a label of their own, so that it removes nobody else's."""
+    """Stages images on a runner, runs the test on them, and records the runs.
+
+    Its images carry a label of their own, so that it removes nobody else's.
+    """
 
     def __init__(self, runner: Runner, recipe: Recipe, log: ObservationLog, key: str):
         self._runner, self._recipe, self._log, self._key = runner, recipe, log, key
@@ -45,17 +51,18 @@ class TrialRunner:
 
     @property
     def steps(self) -> tuple[BisectStep, ...]:
+        """One entry for each image that was tried so far."""
         return tuple(each.step for each in self._tried.values())
 
     def tried(self, mixture: MixedImage) -> TriedImage:
-        """An image's record, to which all the time since the last call or test is added."""
+        """Return an image's record, and charge it the time since the last call or test."""
         tried = self._tried.setdefault(mixture.image.manifest.digest, TriedImage(mixture.label))
         since, self._counted_until = self._counted_until, time.monotonic()
         tried.own_seconds += self._counted_until - since
         return tried
 
     def run(self, test: RecipeTest, mixture: MixedImage, purpose: str, good: MixedImage) -> None:
-        """Add one run, which comes from the log if an earlier search got this far."""
+        """Run the test once more on an image, or reuse the run that an earlier search logged."""
         runs = self.tried(mixture).runs[purpose]
         key = f"{mixture.image.manifest.digest} {purpose}"
         if (observation := self._log.get(key, len(runs))) is None:
@@ -67,11 +74,11 @@ class TrialRunner:
         runs.append(observation)
 
     def keep(self, *mixtures: MixedImage) -> None:
-        """Leave these staged until the end, so that later images find their layers."""
+        """Keep these images staged until the end, so that later images find their layers."""
         self._kept.update(each.image.manifest.digest for each in mixtures)
 
     def make_room(self, *needed: MixedImage) -> None:
-        """Remove the staged images but these and the kept ones."""
+        """Remove all staged images except the needed and the kept ones."""
         wanted = self._kept | {each.image.manifest.digest for each in needed}
         if self._staged.keys() - wanted:
             self._staged = {key: it for key, it in self._staged.items() if key in wanted}
@@ -83,10 +90,12 @@ class TrialRunner:
         self._remove()
 
     def _remove(self) -> None:
+        """Remove this search's images from the runner, except those still listed as staged."""
         kept = [each.image_id for each in self._staged.values()]
         self._runner.remove_staged(f"{_LABEL}={self._key}", kept)
 
     def _stage(self, mixture: MixedImage) -> StagedImage:
+        """Stage an image on the runner with this search's label, unless it is there already."""
         if (digest := mixture.image.manifest.digest) not in self._staged:
             image = with_config(mixture.image, ConfigChanges(labels={_LABEL: self._key}))
             self._staged[digest] = stage(self._runner, image, self._recipe)

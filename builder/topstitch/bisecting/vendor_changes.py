@@ -26,6 +26,8 @@ from topstitch.results.build import PackageChange
 
 @dataclass(frozen=True)
 class VendorChanges:
+    """The result of `diff --from --to`: the packages, files and config that differ."""
+
     old: str
     new: str
     platform: str
@@ -36,7 +38,10 @@ class VendorChanges:
 
 
 def vendor_changes(old: ImageContents, new: ImageContents, names: Sequence[str]) -> VendorChanges:
-    """`names` are absolute paths, paths that start with a package, or distributions."""
+    """Compare two images' packages and config, and the files that `names` stand for.
+
+    A name is an absolute path, a path that starts with a package, or a distribution.
+    """
     pairs = {pair for name in names for pair in _differing(old, new, name)}
     packages = [*version_changes(old, new), *_rebuilt(old, new), *_python(old, new)]
     return VendorChanges(
@@ -51,6 +56,7 @@ def vendor_changes(old: ImageContents, new: ImageContents, names: Sequence[str])
 
 
 def _python(old: ImageContents, new: ImageContents) -> list[PackageChange]:
+    """Return the change of Python's own version, as a list that is empty if it is the same."""
     was, now = (it.version if (it := each.python.interpreter) else None for each in (old, new))
     return [PackageChange("python", was, now)] if was != now else []
 
@@ -72,6 +78,7 @@ def _rebuilt(old: ImageContents, new: ImageContents) -> Iterator[PackageChange]:
 
 
 def _differing(old: ImageContents, new: ImageContents, name: str) -> list[tuple[str, str]]:
+    """List the differing files of a path or distribution, as pairs of old and new path."""
     was, now = _path_of(old, name), _path_of(new, name)
     if (was and old.files.entry(was)) or (now and new.files.entry(now)):
         return list(TreeComparison(old, new).below(was or now, now or was))

@@ -41,14 +41,17 @@ _LARGEST_PATCH = 100 << 20
 
 
 def check_patch_name(recipe: Recipe, name: str) -> None:
-    """Refuse a name that the workaround cannot have, before the search."""
+    """Raise before the search if the workaround's name is taken or invalid."""
     if any(patch.name == name for patch in recipe.patches):
         raise InputError(f"{recipe.file} has a patch {name} already", "Choose another name.")
     new_patch_folder(recipe, name)
 
 
 def capture_workaround(name: str, found: FoundCulprit, stages: Stages) -> WrittenPatch:
-    """Try each way to revert the culprit. Raises the first one's error if none works."""
+    """Write the first revert of the culprit that makes the test pass into the recipe.
+
+    If none does, raise the error of the first.
+    """
     culprit, searched = found.culprit, stages.bad.plan
     if culprit.kind is CulpritKind.PATCH:
         raise CheckError(
@@ -79,6 +82,7 @@ def capture_workaround(name: str, found: FoundCulprit, stages: Stages) -> Writte
 
 
 def _is_too_large(revert: Revert) -> bool:
+    """Whether the reverted files are too large to keep in a patch."""
     entries = filter(None, map(revert.after.entry, revert.paths))
     return sum(entry.size for entry in entries) > _LARGEST_PATCH
 
@@ -86,6 +90,7 @@ def _is_too_large(revert: Revert) -> bool:
 def _write_patch(
     changes: Transaction, name: str, found: FoundCulprit, revert: Revert, plan: Plan, stages: Stages
 ) -> WrittenPatch:
+    """Write a revert as a new patch, with the test as its reproducer, and list it in the recipe."""
     if _is_too_large(revert):
         raise CheckError(f"the files to revert are larger than {_LARGEST_PATCH >> 20} MiB")
     recipe, live = plan.recipe, live_files(plan, plan.patches)
@@ -100,7 +105,7 @@ def _write_patch(
     reproducer = _reproducer(stages, folder, changes.write)
     edits.write(changes, folder, {"summary": _summary(found.culprit), "reproducer": reproducer})
     list_patch_last(changes, recipe, folder)
-    _spare_other_bases(changes, plan, folder, found.culprit, stages.bad)
+    _limit_to_bad_version(changes, plan, folder, found.culprit, stages.bad)
     written, _ = proven_patch(plan, name, plan.reader, SILENT)
     notes = () if reproducer else ("it has no reproducer, which cannot hold speed or fidelity",)
     return replace(written, notes=(*written.notes, *notes))
@@ -126,7 +131,7 @@ def _write_install(
 
 
 def _reverted(revert: Revert, live: LiveFiles) -> Overlay:
-    """The recipe's files with the revert. Those that changed since it was found are merged."""
+    """Apply a revert to the recipe's files, merging any that have changed since it was found."""
     paths = [path for path in revert.paths if "/__pycache__" not in path]
     paths = [p for p in paths if not ((it := revert.after.entry(p)) and it.kind is Kind.FOLDER)]
     before, after = (LiveFiles(files, live.locate) for files in (revert.before, revert.after))
@@ -143,6 +148,7 @@ def _reverted(revert: Revert, live: LiveFiles) -> Overlay:
 
 
 def _is_same(path: str, one: LiveFiles, other: LiveFiles) -> bool:
+    """Whether a path has the same kind in both views, and as a file the same content."""
     old, new = one.files.entry(path), other.files.entry(path)
     if not (old and new and old.kind is new.kind is Kind.FILE):
         return (old and old.kind) == (new and new.kind)
@@ -150,6 +156,7 @@ def _is_same(path: str, one: LiveFiles, other: LiveFiles) -> bool:
 
 
 def _summary(culprit: Culprit) -> str:
+    """Write the one-line summary of the workaround's patch."""
     if culprit.kind is CulpritKind.PACKAGE:
         if culprit.good is None:
             return f"Remove {culprit.name} {culprit.bad}"
@@ -163,7 +170,7 @@ def _summary(culprit: Culprit) -> str:
 def _reproducer(
     stages: Stages, folder: Path, write: Callable[[Path, bytes], None]
 ) -> dict[str, Any] | None:
-    """The test as the keys of a reproducer in this folder. None if it cannot be one."""
+    """Convert the test to the keys of a reproducer in this folder. None if it cannot be one."""
     test, criterion = stages.tester.test, stages.tester.criterion
     if not (isinstance(test, PassFailTest) and isinstance(criterion, FailureCriterion)):
         return None
@@ -184,7 +191,7 @@ def _reproducer(
     return {key: value for key, value in keys.items() if value not in ("", [], None)}
 
 
-def _spare_other_bases(
+def _limit_to_bad_version(
     changes: Transaction, plan: Plan, folder: Path, culprit: Culprit, bad: PlannedBase
 ) -> None:
     """Limit the new patch to the bad version, if it does not fit another base of the recipe."""
@@ -204,7 +211,7 @@ def _spare_other_bases(
 
 
 def _prove(before: Plan, stages: Stages) -> None:
-    """Read the recipe back. It must gain no error, and the test must pass on its image."""
+    """Reload the recipe, and raise if it has a new error or the test fails on its image."""
     recipe = load_recipe(before.recipe.file)
     now = PlannedBase(recipe, before.named, before.reader, stages.runner, SILENT)
     known = {each.message for each in before.judged.all_findings}
@@ -213,5 +220,5 @@ def _prove(before: Plan, stages: Stages) -> None:
             raise CheckError(f"with the workaround, `build` would stop at {finding}")
     mixture = replace(now.mixture(now.patches), label=f"{now.name} with the workaround")
     if not stages.tester.is_good(mixture):
-        reason = stages.tester.bench.tried(mixture).reason
+        reason = stages.tester.trials.tried(mixture).reason
         raise CheckError(f"the test fails on {now.name} with the workaround too: {reason}")

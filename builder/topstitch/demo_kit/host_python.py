@@ -27,7 +27,7 @@ _NOT_NEEDED = re.compile(
 
 
 def add_python(files: Overlay) -> None:
-    """The interpreter, its standard library, a shell, their shared libraries and an empty venv."""
+    """Add this machine's Python, a shell, their shared libraries and an empty venv to `files`."""
     programs = {INTERPRETER: Path(sys.executable).resolve(), "/bin/sh": Path("/bin/sh").resolve()}
     stdlib = Path(sysconfig.get_path("stdlib"))
     copied = programs | {
@@ -48,12 +48,14 @@ def add_python(files: Overlay) -> None:
 
 
 def _needed_files(folder: Path) -> Iterator[Path]:
+    """Yield the standard library's files, without tests, GUI modules and caches."""
     for path in sorted(folder.iterdir()):
         if not _NOT_NEEDED.fullmatch(path.name):
             yield from _needed_files(path) if path.is_dir() else filter(Path.is_file, [path])
 
 
 def _shared_libraries(binaries: list[Path]) -> dict[str, Path]:
+    """Find with `ldd` the libraries that binaries load, as a map from image path to host file."""
     if sys.platform != "linux" or not shutil.which("ldd"):
         raise OutsideError(
             "the demo makes its base from this machine's Python, which needs Linux and `ldd`",

@@ -27,13 +27,16 @@ _LAUNCHER = f"#!{host_python.VENV}/bin/python3\nfrom toyserve.main import serve\
 
 
 def write_project(folder: Path) -> None:
-    """Files that are there already stay, since the user may have changed them."""
+    """Copy the demo's project into a folder. Existing files stay, since they may be edited."""
     for name, content in _resources(package_files("topstitch.demo_kit") / "project"):
         if not (folder / name).exists():
             write_atomically(folder / name, [content])
 
 
 def vendor_image() -> ImageSet:
+    """Build the demo's base image: this machine's Python in one layer, the toy server in
+    another.
+    """
     python, server = Overlay(LayeredView([])), Overlay(LayeredView([]))
     host_python.add_python(python)
     package = f"{host_python.SITE_PACKAGES}/toyserve"
@@ -50,6 +53,7 @@ def vendor_image() -> ImageSet:
 
 
 def _empty_image() -> Image:
+    """Return an image with no layers, for this machine's architecture."""
     architecture = Platform.parse(f"linux/{machine()}").architecture
     config = Config(to_json({"os": "linux", "architecture": architecture}))
     descriptor = Descriptor.of(OCI_CONFIG, config.raw).to_json()
@@ -58,6 +62,7 @@ def _empty_image() -> Image:
 
 
 def _resources(folder: Traversable, prefix: str = "") -> Iterator[tuple[str, bytes]]:
+    """Yield the relative path and content of each packaged file below a folder."""
     for item in folder.iterdir():
         if item.is_file():
             yield prefix + item.name, item.read_bytes()

@@ -23,7 +23,10 @@ _SERVER_ADDRESS = "127.0.0.2"
 
 
 class Multiplexer:
-    """One end's connections. Its owner feeds it the stream, and sends what is in `outgoing`."""
+    """The connections at one end of the stream.
+
+    Its owner feeds it what arrives on the stream, and sends what is in `outgoing`.
+    """
 
     def __init__(self, connect: Callable[[], socket.socket] | None = None):
         """With `connect`, a frame with a new number opens a connection."""
@@ -38,6 +41,7 @@ class Multiplexer:
         self._seen: set[int] = {0}
 
     def add(self, connection: socket.socket, number: int) -> None:
+        """Start carrying a socket's traffic under this connection number."""
         connection.setblocking(False)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._sockets[number], self._unsent[number] = connection, bytearray()
@@ -47,6 +51,7 @@ class Multiplexer:
         )
 
     def feed(self, data: bytes) -> None:
+        """Take bytes from the stream, and queue each complete frame for its connection."""
         self._incoming += data
         while len(self._incoming) >= FRAME.size:
             number, size = FRAME.unpack_from(self._incoming)
@@ -63,16 +68,18 @@ class Multiplexer:
                 self._watch(self._sockets[number], selectors.EVENT_READ | selectors.EVENT_WRITE)
 
     def step(self) -> None:
-        """Wait for events, and handle them."""
+        """Wait for socket events, and handle them."""
         for key, events in self.selector.select():
             key.data(events)
 
     def close(self) -> None:
+        """Close all connections and the selector."""
         for connection in self._sockets.values():
             connection.close()
         self.selector.close()
 
     def _serve(self, number: int, events: int) -> None:
+        """Handle a socket's events: frame what it has sent, and write what is queued for it."""
         connection, unsent = self._sockets[number], self._unsent[number]
         try:
             if events & selectors.EVENT_READ:
@@ -93,9 +100,11 @@ class Multiplexer:
             self._drop(number)
 
     def _watch(self, connection: socket.socket, events: int) -> None:
+        """Change the events for which a socket is watched."""
         self.selector.modify(connection, events, self.selector.get_key(connection).data)
 
     def _drop(self, number: int) -> None:
+        """Close a connection, and tell the other end with an empty frame."""
         connection = self._sockets.pop(number)
         del self._unsent[number]
         self._closing.discard(number)
@@ -105,15 +114,18 @@ class Multiplexer:
 
 
 def _serve_standard_streams(port: int) -> None:
+    """Run the far end: relay between stdin and stdout and connections to the server's port."""
     import resource
 
     def connect() -> socket.socket:
+        """Begin a non-blocking connection to the server's port."""
         connection = socket.socket()
         connection.setblocking(False)
         connection.connect_ex((_SERVER_ADDRESS, port))
         return connection
 
     def read(events: int) -> None:
+        """Feed what has come on stdin to the multiplexer, and exit when stdin ends."""
         data = os.read(0, CHUNK)
         if not data:
             sys.exit()

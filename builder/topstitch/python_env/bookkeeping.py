@@ -33,10 +33,6 @@ def keep_install_consistent(changed: Overlay) -> None:
             _update_record(changed, record, paths)
 
 
-def record_hash(data: bytes) -> str:
-    return records.record_hash([data])
-
-
 class Owners:
     """Finds the RECORD that lists a path, without reading below the layer that installed it."""
 

@@ -42,9 +42,11 @@ def refuse_to_serve() -> None:
     own = os.getpid(), threading.get_ident()
 
     def guard(owner: type, name: str) -> None:
+        """Replace a method with one that raises StartsServing in this thread."""
         method = getattr(owner, name)
 
         def guarded(*arguments: object, **options: object) -> object:
+            """Raise in the importing thread, and call the real method in any other."""
             if own == (os.getpid(), threading.get_ident()):
                 raise StartsServing("it starts a server when it is imported")
             return method(*arguments, **options)
@@ -65,6 +67,7 @@ def module_to_run(name: str) -> str:
 
 
 def load_module(name: str) -> None:
+    """Load the module that `python -m` would run, without starting its server."""
     spec: Any = importlib.util.find_spec(name)
     source = spec.loader.get_source(name)
     if source is not None:
@@ -72,11 +75,13 @@ def load_module(name: str) -> None:
 
 
 def load_script(path: str) -> None:
+    """Load the script that Python would run, without starting its server."""
     with open(path, "rb") as file:
         load_source(importlib.util.decode_source(file.read()), path)
 
 
 def load_source(source: str, path: str, spec: Any = None) -> None:
+    """Run an entry's source up to where it may start serving, and then only its imports."""
     # The name under which multiprocessing loads the entry in a server's child processes.
     module = sys.modules["__mp_main__"] = types.ModuleType("__mp_main__")
     vars(module).update(__file__=path, __spec__=spec, __package__=spec and spec.parent)
@@ -135,10 +140,14 @@ class _Statements:
         self._namespace, self._path, self._flags = namespace, path, flags
 
     def run(self, statement: ast.stmt) -> None:
+        """Execute one statement in the namespace."""
         exec(compile(ast.Module([statement], []), self._path, "exec", self._flags), self._namespace)
 
     def run_imports(self, body: "list[ast.stmt]") -> None:
-        """Only an import raises. Other statements may lack what a skipped one would define."""
+        """Run the imports in `body`, and the harmless statements that may prepare them.
+
+        Only an import raises. Other statements may lack what a skipped one would define.
+        """
         for statement in body:
             if isinstance(statement, _IMPORTS):
                 self.run(statement)
@@ -151,6 +160,9 @@ class _Statements:
                     self.run(statement)
 
     def _branch(self, statement: ast.If) -> "list[ast.stmt]":
+        """Return the branch that an `if` takes, or nothing if its test cannot safely be
+        evaluated.
+        """
         with contextlib.suppress(Exception):
             if _is_harmless(statement.test):
                 test = compile(ast.Expression(statement.test), self._path, "eval")
@@ -159,12 +171,15 @@ class _Statements:
 
 
 def _is_main_guard(statement: ast.stmt) -> bool:
+    """Whether a statement is `if __name__ == "__main__":`."""
     test = ast.dump(statement.test) if isinstance(statement, ast.If) else ""
     return "'__name__'" in test and "'__main__'" in test and "NotEq" not in test
 
 
 def _harmless_start(body: "list[ast.stmt]") -> int:
-    """How many of the first statements neither could serve nor read how the server was started."""
+    """Count the first statements that neither can start a server nor read argv or the
+    environment.
+    """
     for at, statement in enumerate(body):
         is_safe = isinstance(statement, _DEFINITIONS) or _is_harmless(statement)
         reads = (getattr(node, "attr", "") for node in _own_nodes(statement))
@@ -174,6 +189,7 @@ def _harmless_start(body: "list[ast.stmt]") -> int:
 
 
 def _is_harmless(node: ast.AST) -> bool:
+    """Whether code cannot start a server: it has no `while`, and only calls known to be safe."""
     return not any(
         isinstance(each, ast.While)
         or (isinstance(each, ast.Call) and not _HARMLESS_CALL.fullmatch(_dotted(each.func)))
@@ -182,24 +198,26 @@ def _is_harmless(node: ast.AST) -> bool:
 
 
 def _catches_imports(statement: ast.Try) -> bool:
+    """Whether a `try` has a handler that would catch an ImportError."""
     caught = (ast.dump(each.type) if each.type else "Exception" for each in statement.handlers)
     return any(re.search("Exception|ImportError|ModuleNotFoundError", each) for each in caught)
 
 
 def _certain_calls(body: "list[ast.stmt]") -> "list[ast.Call]":
-    """The calls that these statements make whatever their conditions are."""
+    """Return the calls in these statements that are under no condition, loop or other block."""
     plain = (each for each in body if isinstance(each, (ast.Expr, ast.Assign, ast.Raise)))
     return [node for each in plain for node in _own_nodes(each) if isinstance(node, ast.Call)]
 
 
 def _own_nodes(node: ast.AST) -> "list[ast.AST]":
-    """The nodes that run with this one, so none of a function's body."""
+    """Return a syntax node and all below it, except the bodies of functions."""
     if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)):
         return [node]
     return [node, *(each for child in ast.iter_child_nodes(node) for each in _own_nodes(child))]
 
 
 def _dotted(node: ast.AST) -> str:
+    """Return the dotted name of an expression, without its calls and subscripts."""
     if isinstance(node, ast.Attribute):
         return f"{_dotted(node.value)}.{node.attr}"
     if isinstance(node, ast.Call):
@@ -208,7 +226,10 @@ def _dotted(node: ast.AST) -> str:
 
 
 def load_plugin(load: "Callable[[], object]", host: str) -> None:
-    """A wheel may bring plugins for servers that the image lacks, which then never load them."""
+    """Load a plugin's entry point and its imports. A missing `host` package is no error.
+
+    A wheel may bring plugins for servers that the image lacks, which then never load them.
+    """
     try:
         load_function(load())
     except ModuleNotFoundError as error:

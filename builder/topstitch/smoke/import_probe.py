@@ -1,4 +1,4 @@
-"""Runs inside the image, on Python 3.8 or later: is what it would import what was built?
+"""Runs inside the image, on Python 3.8 or later: check that Python finds the patched files.
 
 That is judged without importing anything, so it needs no GPU. The imports come after.
 """
@@ -23,7 +23,10 @@ _HANDED_OVER = "TOPSTITCH_HANDED_OVER"
 
 
 def python_of(program: str) -> "str | None":
-    """The Python that a program names in its first line. Installers hide a long one below it."""
+    """Return the Python that a program's `#!` line names, or None if it names none.
+
+    Installers put a long path on the second line.
+    """
     if not os.access(program, os.R_OK):
         return None
     with open(program, "rb") as file:
@@ -38,7 +41,7 @@ def python_of(program: str) -> "str | None":
 
 
 def first_folder(kind: str, target: str) -> "list[str]":
-    """What the server's command would put at the head of sys.path."""
+    """Return the folder that the server's command would put first in sys.path, if any."""
     if sys.flags.isolated or getattr(sys.flags, "safe_path", False) or not kind:
         return []
     is_file = kind in ("script", "program")
@@ -46,6 +49,7 @@ def first_folder(kind: str, target: str) -> "list[str]":
 
 
 def live_path(name: str) -> "str | None":
+    """Find the file that Python would use for a name such as vllm/envs.py, importing nothing."""
     parts = name.split("/")
     found = None
     for depth, part in enumerate(parts, 1):
@@ -70,13 +74,14 @@ def live_path(name: str) -> "str | None":
 
 
 def hidden_by(path: str) -> "str | None":
-    """A compiled module or a package beside a source file takes its place."""
+    """Return the compiled module or package that Python imports in place of a source file."""
     stem = path[:-3]
-    rivals = [stem + suffix for suffix in importlib.machinery.EXTENSION_SUFFIXES]
-    return next(filter(os.path.isfile, [stem + "/__init__.py", *rivals]), None)
+    compiled = [stem + suffix for suffix in importlib.machinery.EXTENSION_SUFFIXES]
+    return next(filter(os.path.isfile, [stem + "/__init__.py", *compiled]), None)
 
 
 def runs_stale_bytecode(path: str, source: bytes, is_changed: bool) -> bool:
+    """Whether Python would accept a cached .pyc that was not compiled from this source."""
     try:
         with open(importlib.util.cache_from_source(path), "rb") as file:
             header = file.read(16)
@@ -89,6 +94,7 @@ def runs_stale_bytecode(path: str, source: bytes, is_changed: bool) -> bool:
 
 
 def file_hash(path: str) -> str:
+    """Return a file's SHA-256, in hex."""
     hashed = hashlib.sha256()
     with open(path, "rb") as file:
         for chunk in iter(lambda: file.read(1 << 20), b""):
@@ -97,6 +103,7 @@ def file_hash(path: str) -> str:
 
 
 def file_fault(name: str, expected: "str | None", is_changed: bool) -> "str | None":
+    """Say why Python would not use the patched file with the expected hash, or return None."""
     path = live_path(name)
     if path is None:
         return None if expected is None else f"{sys.executable} finds no {name}"
@@ -114,6 +121,7 @@ def file_fault(name: str, expected: "str | None", is_changed: bool) -> "str | No
 
 
 def version_fault(name: str, expected: "str | None") -> "str | None":
+    """Say how a distribution's version differs from the expected one, or return None."""
     from importlib import metadata
 
     try:
@@ -127,7 +135,10 @@ def version_fault(name: str, expected: "str | None") -> "str | None":
 
 
 def second_copy_fault(name: str, expected: "str | None", patched: "list[str]") -> "str | None":
-    """A child that the server starts with `python -m` looks in the working folder first."""
+    """Report an unpatched copy of a file in the working folder, or return None.
+
+    A child that the server starts with `python -m` looks in that folder first.
+    """
     top, folder = name.partition("/")[0], os.getcwd()
     path, live = os.path.join(folder, name), live_path(name)
     is_copy = os.path.isfile(top if top.endswith(".py") else os.path.join(top, "__init__.py"))
@@ -144,6 +155,7 @@ def second_copy_fault(name: str, expected: "str | None", patched: "list[str]") -
 
 
 def find_faults(request: "dict[str, Any]") -> "list[str]":
+    """Check the requested files and versions, and return a message for each that is wrong."""
     files = [file for file in request["files"] if request["must_find"] or live_path(file[0])]
     faults = [file_fault(*file) for file in files]
     faults += [version_fault(*item) for item in request["versions"].items()]
@@ -154,7 +166,10 @@ def find_faults(request: "dict[str, Any]") -> "list[str]":
 
 
 def main(request_file: str, kind: str = "", target: str = "") -> None:
-    """`kind` and `target` name the server's entry, as the entrypoint would have started it."""
+    """Check the files, run the imports if they are right, and print the report as JSON.
+
+    `kind` and `target` name the server's entry, as the entrypoint would have started it.
+    """
     own_folder = os.path.dirname(__file__)
     if os.path.exists(os.path.join(own_folder, FINISHED)):
         return

@@ -38,7 +38,10 @@ _undefined: dict[str, tuple[str, str]] = {}  # Why each name could not be define
 
 
 def note_undefined(names: list[str]) -> None:
-    """Called by the handlers that `_tolerant` writes."""
+    """Record that the current exception left these names undefined.
+
+    The handlers that `_tolerant` writes call it.
+    """
     error = sys.exc_info()[1]
     assert error
     outcome, reason = _verdict(error)
@@ -47,7 +50,7 @@ def note_undefined(names: list[str]) -> None:
 
 
 def _tolerant(body: list[ast.stmt]) -> list[ast.stmt]:
-    """The statements, each of which may fail alone: one newer import must not stop every test."""
+    """Wrap each statement in a `try`, so that one import which fails does not stop every test."""
     guarded: list[ast.stmt] = []
     for node in body:
         parts = [node]
@@ -67,6 +70,7 @@ def _tolerant(body: list[ast.stmt]) -> list[ast.stmt]:
 
 
 def _bound(node: ast.stmt) -> list[str]:
+    """Return the names that a statement defines."""
     if isinstance(node, (ast.Import, ast.ImportFrom)):
         return [each.asname or each.name.partition(".")[0] for each in node.names]
     if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
@@ -76,7 +80,7 @@ def _bound(node: ast.stmt) -> list[str]:
 
 
 def _verdict(error: BaseException) -> tuple[str, str]:
-    """Whether an error says something about the fix, or only about what the test needs."""
+    """Classify a test's exception as failed, skipped or lacking code, and give the reason."""
     reason = f"{type(error).__name__}: {error}".strip().partition("\n")[0][:300]
     name = re.search(r"name '(\w+)' is not defined", reason)
     frames = [each.filename for each in traceback.extract_tb(error.__traceback__)]
@@ -100,18 +104,23 @@ def _verdict(error: BaseException) -> tuple[str, str]:
 
 
 class _Plugin:
+    """A pytest plugin that runs only the wanted tests, and records an outcome for each."""
+
     def __init__(self, wanted: list[str]):
         self.wanted, self.outcomes = wanted, dict[str, tuple[str, str]]()
 
     def pytest_collection_modifyitems(self, items: list[Any]) -> None:
+        """Keep only the wanted tests."""
         wanted = set(self.wanted)
         items[:] = [it for it in items if {it.nodeid, it.nodeid.partition("[")[0]} & wanted]
 
     def pytest_runtest_logstart(self) -> None:
+        """Start the time limit of a test."""
         signal.signal(signal.SIGALRM, _time_out)
         signal.alarm(_SECONDS)
 
     def pytest_runtest_makereport(self, item: Any, call: Any) -> None:
+        """Record the outcome of a test that raised."""
         error = call.excinfo and call.excinfo.value
         if error is not None and call.when != "teardown":
             outcome, reason = _verdict(error)
@@ -119,6 +128,7 @@ class _Plugin:
             self.outcomes[item.nodeid] = (BROKEN if is_broken else outcome, reason)
 
     def pytest_runtest_logreport(self, report: Any) -> None:
+        """Record the outcome of a test that was skipped or ran to its end."""
         if report.skipped:
             why = report.longrepr[2] if isinstance(report.longrepr, tuple) else "it may fail"
             self.outcomes[report.nodeid] = (SKIPPED, why)
@@ -126,6 +136,7 @@ class _Plugin:
             self.outcomes.setdefault(report.nodeid, (PASSED if report.passed else FAILED, ""))
 
     def all_outcomes(self) -> dict[str, tuple[str, str]]:
+        """Return each test's outcome and reason, those that pytest did not collect included."""
         seen = {*self.outcomes, *(name.partition("[")[0] for name in self.outcomes)}
         for name in (each for each in self.wanted if each not in seen):
             causes = (_undefined.get(part) for part in name.partition("[")[0].split("::"))
@@ -134,10 +145,12 @@ class _Plugin:
 
 
 def _time_out(*_: object) -> None:
+    """Raise TimeoutError in the running test. It handles SIGALRM."""
     raise TimeoutError(f"the test took more than {_SECONDS} s")
 
 
 def main(layer: str, work: str, selection: str) -> int:
+    """Run the selected tests on a copy of their files, print the outcomes, return the exit code."""
     sys.path[0] = f"{work}/files"
     sys.path.append(f"{layer}/tools")  # Last, so that the image's own packages are what is tested.
     shutil.copytree(f"{layer}/files", f"{work}/files")

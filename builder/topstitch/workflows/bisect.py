@@ -71,9 +71,9 @@ def bisect(
             log.delete()
         elif len(log):
             progress.step(f"Going on after {len(log)} earlier runs; --restart forgets them")
-        bench = TrialRunner(started, loaded, log, key)
-        bench.clear()  # A killed search may have left a server that still holds the GPU.
-        stack.callback(bench.clear)
+        trials = TrialRunner(started, loaded, log, key)
+        trials.clear()  # A killed search may have left a server that still holds the GPU.
+        stack.callback(trials.clear)
         notes = tuple(
             f"{name} does not apply to {each.name}, and was left out there"
             for each in (old, new)
@@ -81,7 +81,7 @@ def bisect(
         )
         result = BisectResult(str(loaded.file), test, bases[0], bases[1], None, (), notes=notes)
         try:
-            tester = _tester(bench, tests, old, new, progress)
+            tester = _tester(trials, tests, old, new, progress)
             stages = Stages(
                 old, new, tester, started, progress, clone, commits, capture is not None
             )
@@ -90,7 +90,7 @@ def bisect(
             result = replace(result, reason=str(error))
         if not result.has_failed_capture:  # Else the next try needs no new search.
             log.delete()
-        return replace(result, steps=bench.steps)
+        return replace(result, steps=trials.steps)
 
 
 def _history(
@@ -113,7 +113,7 @@ def _history(
 
 
 def _tester(
-    bench: TrialRunner,
+    trials: TrialRunner,
     tests: Sequence[RecipeTest],
     old: PlannedBase,
     new: PlannedBase,
@@ -126,7 +126,7 @@ def _tester(
     reasons = []
     for test in tests:
         try:
-            return Tester(bench, test, good, bad, progress)
+            return Tester(trials, test, good, bad, progress)
         except NoCulpritError as error:
             reasons.append(str(error))
     raise NoCulpritError("; ".join(reasons))
