@@ -30,7 +30,7 @@ def in_old_form(
         if old in kept:
             pieces += [_encoded(prose), old.text]
             continue
-        moved = (p for p in unused if p not in old_paths and _name(p) == _name(old.path))
+        moved = (p for p in unused if p not in old_paths and _file_name(p) == _file_name(old.path))
         part = unused.pop(old.path if old.path in unused else next(moved, ""), None)
         is_same_file = part is not None and part.path == old.path
         pieces.append(_encoded(prose if is_same_file else _ABOVE_A_FILE.sub("", prose)))
@@ -74,10 +74,11 @@ def _split(part: FileDiff) -> tuple[list[bytes], list[list[bytes]]]:
 
 
 def _sides(hunk: Hunk) -> tuple[bytes, bytes]:
+    """Return a hunk's old and new text."""
     return b"".join(hunk.old), b"".join(hunk.new)
 
 
-def _name(path: str) -> str:
+def _file_name(path: str) -> str:
     return posixpath.basename(path)
 
 

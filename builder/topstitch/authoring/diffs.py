@@ -46,6 +46,7 @@ class NewDiff:
 
     @cached_property
     def edit(self) -> Diff:
+        """This diff, parsed as an edit that can be applied."""
         return Diff(parse_diff(self.text, Path("the new diff")), self.root, self.exclude)
 
 
@@ -100,6 +101,7 @@ def diffs_between(
 
 
 def _top(name: str) -> str:
+    """Return the first component of a path."""
     return name.partition("/")[0]
 
 

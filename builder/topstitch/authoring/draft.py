@@ -45,6 +45,7 @@ class Draft:
 
     @property
     def changed(self) -> list[str]:
+        """The names of the files that were edited in the work tree."""
         return changed_names(self.start, self.saved)
 
     def refuse_markers(self) -> None:
@@ -56,6 +57,7 @@ class Draft:
 
 
 def draft_tree(recipe: Path) -> WorkTree:
+    """Return the work tree that `topstitch edit` uses for a recipe."""
     return WorkTree(work_folder(recipe) / "edit")
 
 

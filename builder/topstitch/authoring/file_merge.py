@@ -57,6 +57,7 @@ class MergedFile:
 
     @property
     def overlaps(self) -> list[Overlap]:
+        """The parts of the file that did not merge."""
         return [part for part in self.parts if isinstance(part, Overlap)]
 
     @property
@@ -75,6 +76,7 @@ class MergedFile:
         return self._joined(lambda overlap: overlap.onto)
 
     def _joined(self, text_of: Callable[[Overlap], bytes]) -> File:
+        """Join the parts into one file, with `text_of` supplying the text of each overlap."""
         texts = (text_of(part) if isinstance(part, Overlap) else part for part in self.parts)
         return File(b"".join(texts), self.executable)
 
@@ -105,6 +107,7 @@ def unmerged(file: File) -> MergedFile:
 
 @lru_cache(maxsize=128)  # A backport tries the same merge in several stacks.
 def _merge_lines(before: bytes, after: bytes, onto: bytes) -> tuple[bytes | Overlap, ...]:
+    """Merge three versions with `git merge-file`, into runs of merged text and overlaps."""
     sides = {"onto": onto, "before": before, "after": after}
     with scratch_git() as git:
         for name, data in sides.items():

@@ -48,5 +48,6 @@ class OpenConflicts:
         self._files.update(dict.fromkeys(names, File(placeholder)))
 
     def _patch_of(self, text: bytes) -> str | None:
+        """Name the patch whose open conflict has a placeholder in this text, if any."""
         found = PLACEHOLDER.search(text)
         return self._patches.get(found[0]) if found else None

@@ -195,6 +195,7 @@ def keep_old_text(
 
 
 def _place_aside(recipe: Recipe, path: Path) -> Path:
+    """Return an unused path in the recipe's work folder at which to keep a dropped file."""
     folder = make_work_folder(recipe.file) / "dropped"
     return next(folder / name for name in numbered(path.name) if not (folder / name).exists())
 
@@ -252,6 +253,7 @@ def _own_file(folder: Path, items: Sequence[Mapping[str, str]], index: int, key:
 
 
 def _options(edit: Edit) -> object:
+    """Return a diff's `root` and `exclude`, or None for another kind of edit."""
     return (edit.root, edit.exclude) if isinstance(edit, Diff) else None
 
 

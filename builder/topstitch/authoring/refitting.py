@@ -90,6 +90,7 @@ def _keeps_its_scope(hunk: Hunk, trimmed: Hunk, there: list[bytes]) -> bool:
 
 
 def _indent(line: bytes) -> int:
+    """Return the width of a line's indentation."""
     return len(line) - len(line.lstrip())
 
 

@@ -117,6 +117,7 @@ def _reused(earlier: _Resolution, merged: MergeResult, is_first: bool) -> tuple[
 
 
 def _overlaps(file: MergedFile | None) -> set[Overlap]:
+    """Return a merged file's overlaps as a set, which is empty for no file."""
     return set(file.overlaps if file else ())
 
 

@@ -25,6 +25,7 @@ def gained_markers(file: File, original: File | None) -> int | None:
 
 
 def _without_editor_changes(file: File, original: File | None) -> File:
+    """Give a saved text file its original's line ends, and drop a new byte order mark."""
     if file == original or not file.is_text:
         return file
     old, data = original.data if original else b"", file.data

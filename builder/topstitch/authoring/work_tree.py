@@ -26,6 +26,7 @@ _PLAIN = "* -export-ignore -export-subst !merge !diff\n"
 
 
 def work_folder(recipe: Path) -> Path:
+    """Return the folder for a recipe's work trees: `.topstitch/NAME` beside the recipe."""
     return recipe.parent / ".topstitch" / recipe.stem
 
 
@@ -36,6 +37,7 @@ def make_work_folder(recipe: Path) -> Path:
 
 
 def hide_work_folder(folder: Path) -> None:
+    """Create a work folder, with a .gitignore that keeps it out of the project's Git."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder.parent / ".gitignore").write_text("*\n")
 
@@ -59,6 +61,7 @@ class WorkTree:
         return (self.folder / ".git").is_dir()
 
     def create(self) -> None:
+        """Create the work tree's Git repository, unless it exists."""
         if self.exists:
             return
         init_git(self.folder)
@@ -70,6 +73,7 @@ class WorkTree:
         shutil.rmtree(self.folder)
 
     def git(self, *arguments: str, given: bytes = b"", check: bool = True) -> bytes:
+        """Run Git in the work tree, with `given` as its input, and return its output."""
         return ScratchGit(self.folder.resolve()).run(*arguments, stdin=given, check=check).stdout
 
     def commit(self, ref: str, files: Snapshot, message: str, parent: str | None = None) -> None:
@@ -110,6 +114,7 @@ class WorkTree:
         }
 
     def write(self, name: str, file: File | None) -> None:
+        """Write a file into the work tree, or delete it if `file` is None."""
         path = self.folder / tree_path(name)
         path.unlink(missing_ok=True)
         if file:
@@ -124,6 +129,7 @@ class WorkTree:
 
 @contextmanager
 def scratch_tree() -> Iterator[WorkTree]:
+    """Provide an empty work tree in a temporary folder, and remove it afterwards."""
     with TemporaryDirectory(prefix="topstitch-") as folder:
         tree = WorkTree(Path(folder))
         tree.create()
@@ -131,10 +137,12 @@ def scratch_tree() -> Iterator[WorkTree]:
 
 
 def _data(content: bytes) -> bytes:
+    """Encode content as a `data` command of `git fast-import`."""
     return b"data %d\n%b\n" % (len(content), content)
 
 
 def _read(path: Path) -> File:
+    """Read a file of the work tree. Raise unless it is a regular file within the size limit."""
     status = path.lstat()
     if not stat.S_ISREG(status.st_mode):
         raise InputError(

@@ -37,6 +37,7 @@ class YamlText:
 
     @classmethod
     def read(cls, file: Path) -> Self:
+        """Read a YAML file, remembering its encoding and byte order mark."""
         raw = file.read_bytes()
         encoding = Reader(raw).encoding or "utf-8"
         text = codecs.decode(raw, encoding)
@@ -47,6 +48,7 @@ class YamlText:
         return (self.mark + self.text).encode(self.encoding)
 
     def items(self, key: str) -> list[Any]:
+        """Return the values under a top-level key, as a list even if there is one or none."""
         value = _data(_root(self.text)).get(key)
         return [] if value is None else as_list(value)
 
@@ -151,6 +153,7 @@ class YamlText:
         return self._spliced(start, end, f"[{self.text[start:end]}, {written}]")
 
     def _inserted_in_flow(self, previous: yaml.Node, written: str) -> str:
+        """Return the text with an item inserted after `previous` in a `[a, b]` list."""
         start, end = self._span(previous)
         margin = self.text[self._line_start(start) : start]
         rest = re.match(r"[ \t]*(,?)[ \t]*(?:#[^\r\n]*)?[\r\n]", self.text[end:])
@@ -161,6 +164,7 @@ class YamlText:
         return replace(self, text=self._spliced(end, end, ","))._below(end, margin + written)
 
     def _removed(self, key: str, index: int) -> str:
+        """Return the text without one item of the list under a key."""
         pair, nodes = _pair(_root(self.text), key), self._nodes(key)
         assert pair is not None
         name, value = pair
@@ -176,6 +180,7 @@ class YamlText:
         return text if len(nodes) > 1 else spliced(text, [Splice(colon, colon, " []")])
 
     def _removed_from_flow(self, nodes: Sequence[yaml.Node], index: int) -> str:
+        """Return the text without one item of a `[a, b]` list, and without its comma."""
         start, end = self._span(nodes[index])
         comma = re.compile(r"\s*,[ \t]*").match(self.text, end)
         end = comma.end() if comma else end
@@ -237,15 +242,18 @@ class YamlText:
         return self._spliced(end, end, "".join(newline + line for line in lines))
 
     def _line_start(self, index: int) -> int:
+        """Return the offset at which the line that holds `index` starts."""
         return max(self.text.rfind(end, 0, index) for end in "\r\n") + 1
 
     def _next_line(self, index: int) -> int:
+        """Return the offset at which the line after `index` starts."""
         return found.end() if (found := _NEWLINE.search(self.text, index)) else len(self.text)
 
     def _column(self, index: int) -> int:
         return index - self._line_start(index)
 
     def _spliced(self, start: int, end: int, text: str) -> str:
+        """Return the text with the characters from `start` up to `end` replaced."""
         return spliced(self.text, [Splice(start, end, text)])
 
     def _checked(self, text: str, key: str, items: list[Any]) -> Self:
@@ -260,6 +268,7 @@ class YamlText:
         raise self._cannot_rewrite(key)
 
     def _cannot_rewrite(self, key: str) -> InputError:
+        """Make the error for a key that cannot be changed without changing something else."""
         pair = _pair(_root(self.text), key)
         return InputError(
             f"`{key}` cannot be changed without changing something else",
@@ -270,11 +279,13 @@ class YamlText:
 
 @lru_cache(maxsize=2)
 def _root(text: str) -> yaml.MappingNode:
+    """Parse YAML text, and return its first document that is a mapping."""
     nodes = yaml.compose_all(text, yaml.SafeLoader)
     return next(node for node in nodes if isinstance(node, yaml.MappingNode))
 
 
 def _pair(mapping: yaml.MappingNode, key: str) -> tuple[yaml.Node, yaml.Node] | None:
+    """Return the key node and the value node for a key of a mapping, or None."""
     return next((pair for pair in mapping.value if pair[0].value == key), None)
 
 

@@ -41,6 +41,7 @@ class DaemonCopy:
 
     @cached_property
     def _held(self) -> "HeldImage | None":
+        """The daemon's copy of the image, or None if it has none or may not be used."""
         if self._use == "never" or not may_hold(self._ids):
             return None
         from topstitch.engine.held_layers import HeldImage
@@ -53,6 +54,7 @@ class DaemonCopy:
             self._list_by_saving(layer)
 
     def _list_by_saving(self, layer: Layer) -> None:
+        """List all unlisted layers from one `docker save`, if the daemon has them and it pays."""
         held = self._held
         if self._was_saved or not held:
             return
@@ -82,6 +84,7 @@ def listing_name(diff_id: str) -> str:
 
 
 def _observed(chunks: Iterable[bytes], observe: Callable[[bytes], None]) -> Iterator[bytes]:
+    """Yield the chunks, passing each to `observe` first."""
     for chunk in chunks:
         observe(chunk)
         yield chunk

@@ -36,6 +36,9 @@ class DaemonSource:
         self._scratch = tempfile.TemporaryDirectory(prefix="topstitch-")
 
     def manifest(self, tag_or_digest: str | None) -> Manifest:
+        """Return the manifest that is generated for the daemon's image, from the cache if
+        possible.
+        """
         if tag_or_digest and DIGEST.fullmatch(tag_or_digest):
             # Looked up by its digest, an image is still found after its tag has moved.
             self._record = self._remembered(tag_or_digest)
@@ -45,6 +48,7 @@ class DaemonSource:
         return Manifest(self._record["manifest"].encode())
 
     def blob(self, descriptor: Descriptor) -> Iterable[bytes]:
+        """Return the chunks of the image's config, or of a layer from the saved archive."""
         manifest = Manifest(self._record["manifest"].encode())
         digests = [layer["digest"] for layer in manifest.fields["layers"]]
         if descriptor.digest not in digests:

@@ -27,6 +27,7 @@ def agrees(published: Listing, own: Listing, packed_block: Callable[[Block], byt
 
 
 def _same_content(theirs: bytes | None, ours: bytes) -> bool:
+    """Whether two zstd blocks decompress to the same bytes."""
     try:
         return zstandard.decompress(theirs or b"") == zstandard.decompress(ours)
     except zstandard.ZstdError:

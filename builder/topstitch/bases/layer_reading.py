@@ -71,6 +71,7 @@ class CachedLayer:
 
     @property
     def listing(self) -> Listing:
+        """The layer's file listing: from the cache or the published index, or else by a scan."""
         if self._listing is None:
             with self._lock:
                 self._listing = self._listing or self._published_listing() or self.own_listing()
@@ -159,6 +160,7 @@ class CachedLayer:
             raise
 
     def _published_listing(self) -> Listing | None:
+        """Fetch the layer's listing from the published index, unless this machine has its own."""
         if self._index and not self.is_listed:
             self._before_listing(False)
             self._published = self._index.listing(self.layer)
@@ -180,9 +182,11 @@ class CachedLayer:
         return block[row.start : row.start + row.size]
 
     def _block(self, source: Listing, number: int) -> bytes | None:
+        """Return one decompressed block of a listing's stored content, through a cache."""
         return _block(self, source, number)
 
     def _read_block(self, source: Listing, number: int) -> bytes | None:
+        """Read and decompress one block of stored content, from the index or the local listing."""
         if self._index and source is self._published:
             block = self._blocks[number]
             page = [each for each in self._blocks if each.page == block.page]
@@ -254,10 +258,12 @@ class CachedLayer:
         return found
 
     def _scan(self, file: Path) -> None:
+        """Announce that the layer must be read whole, and write its listing to `file`."""
         self._before_listing(True)
         self._scan_blob(file)
 
     def _scan_blob(self, file: Path) -> None:
+        """Read the layer's blob once, and write its listing and spans to `file`."""
         with SpanCutter(file.parent) as cutter:
             entries = members(self.layer, self._progress, cutter.decompressed)
             scan(entries, file, self.layer.blob.descriptor.digest, cutter.spans())

@@ -47,6 +47,7 @@ class PublishedCopies:
                     yield from locations(self.lock_file.parent, lock, each)
 
     def _locks(self) -> Iterator[Lock]:
+        """Yield the recipe's lock, and then each readable lock in the same folder."""
         yield self.lock
         for file in sorted({*self.lock_file.parent.glob("*.lock")} - {self.lock_file}):
             with suppress(InputError, OSError):  # Other tools have files of this name too.
@@ -54,6 +55,7 @@ class PublishedCopies:
 
 
 def published_copies(recipe: Recipe, lock: Lock, base: ImageReference) -> PublishedCopies:
+    """Return the finder of published images that hold this base's layers."""
     return PublishedCopies(base, lock, recipe.lock_file, tuple(recipe.keys.config.labels))
 
 

@@ -68,6 +68,7 @@ def is_package_layer(made_by: str) -> bool:
 
 
 def _without_own_layers(image: Image, own_labels: Collection[str]) -> Image:
+    """Rebuild a base's image from a patched one, by taking off Topstitch's layers and labels."""
     own = own_layers(image)
     kept = len(image.layers) - len(own)
     patch_names = {name for made_by in own for name in made_by.split(", ")}

@@ -13,6 +13,7 @@ from topstitch.store.layout import Layout
 def open_store(
     reference: Reference | LayoutReference, progress: Progress, hosts: Hosts | None = None
 ) -> Repository | Layout:
+    """Open the registry repository or the OCI layout that a reference names, for reading."""
     if isinstance(reference, Reference):
         return Repository(reference, progress, hosts)
     return Layout(reference.folder, progress)
@@ -21,12 +22,14 @@ def open_store(
 def open_destination(
     reference: Reference | LayoutReference, hosts: Hosts, progress: Progress
 ) -> Repository | Layout:
+    """Open the registry repository or the OCI layout that a reference names, for pushing."""
     if isinstance(reference, Reference):
         return Repository(reference, progress, hosts, pushing=True)
     return Layout(reference.folder, progress)
 
 
 def open_source(reference: ImageReference, cache: Cache, progress: Progress) -> ImageSource:
+    """Open whatever holds an image: a registry, a layout, an archive or the Docker daemon."""
     if isinstance(reference, Reference | LayoutReference):
         return open_store(reference, progress)
     if isinstance(reference, ArchiveReference):

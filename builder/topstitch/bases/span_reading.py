@@ -46,6 +46,7 @@ class SpanReader:
         return range(bisect_right(self._starts, start) - 1, bisect_right(self._starts, stop - 1))
 
     def read(self, start: int, stop: int) -> bytes:
+        """Return a byte range of the uncompressed tar, inflating only the spans that hold it."""
         parts = []
         for number in self.numbers(start, stop):
             with self._locks[number]:
@@ -54,10 +55,12 @@ class SpanReader:
         return b"".join(parts)
 
     def missing(self, numbers: Iterable[int]) -> list[int]:
+        """Return those of the span numbers whose spans are not in the cache."""
         known = (number for number in numbers if 0 <= number < len(self.spans))
         return [n for n in known if not self._cache.has(_SPANS, hex_of(self.spans[n][0].digest))]
 
     def fetch(self, number: int) -> None:
+        """Download one span, and the window that inflating it needs, into the cache."""
         with self._locks[number]:
             if self.missing([number]):
                 self._stored(number)

@@ -16,6 +16,7 @@ _DETAIL = logging.Formatter("%(asctime)s.%(msecs)03d %(message)s", "%H:%M:%S")
 
 class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
+        """Write a log record to stderr, with secrets masked."""
         try:
             text = record.getMessage() if record.levelno > logging.DEBUG else _DETAIL.format(record)
             # Looked up each time, since progress bars replace stderr while they are shown.
@@ -30,6 +31,7 @@ _HANDLER = _StderrHandler()
 
 @contextmanager
 def logging_to_stderr() -> Iterator[None]:
+    """Print the library's notices on stderr for the length of the block."""
     level = _LOGGER.level
     _LOGGER.setLevel(logging.INFO)
     _LOGGER.addHandler(_HANDLER)

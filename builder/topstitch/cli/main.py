@@ -30,6 +30,7 @@ class _Commands(click.Group):
         return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        """Import a command's module, and return the command with `--verbose` added."""
         if cmd_name not in self.list_commands(ctx):
             return None
         command: click.Command = importlib.import_module(f"{commands.__name__}.{cmd_name}").command
@@ -39,6 +40,7 @@ class _Commands(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
+        """Find the command that was typed, or fail and suggest the nearest name."""
         names = self.list_commands(ctx)
         is_unknown = args[0] not in names and not ctx.resilient_parsing
         if is_unknown and (nearest := get_close_matches(args[0], names, n=1)):
@@ -46,6 +48,7 @@ class _Commands(click.Group):
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """List the commands in the help, grouped by task, with whole summaries."""
         width = max(map(len, self.list_commands(ctx)))
         for task, names in COMMANDS_BY_TASK.items():
             rows = [
@@ -76,6 +79,7 @@ add_verbose_option(topstitch)
 
 
 def main() -> NoReturn:
+    """Run the command line as a program: treat SIGTERM as Ctrl-C, and exit with its code."""
     # Treated like Ctrl-C, so that a cancelled CI job removes its containers too.
     for name in ("SIGTERM", "SIGHUP"):
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
@@ -113,6 +117,7 @@ def run(arguments: list[str]) -> int:
 
 
 def _report(error: TopstitchError, arguments: list[str]) -> None:
+    """Print an error on stderr, and as JSON on stdout too if `--json` was given."""
     click.echo(error_text(error), err=True)
     if _wants_json(arguments):
         print_json({"results": [], "errors": error_json(error)})

@@ -28,6 +28,7 @@ locked_option = click.option(
 def _checked_junit(
     context: click.Context, option: click.Parameter, file: Path | None
 ) -> Path | None:
+    """Refuse a `--junit` path that holds anything but an earlier report."""
     if file:
         from topstitch.report.junit_file import require_replaceable
 

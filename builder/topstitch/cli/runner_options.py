@@ -49,6 +49,7 @@ def runner_options(command: Callable[..., int]) -> Callable[..., int]:
         jobs: int | None,
         **others: Any,
     ) -> int:
+        """Call the command with the runner's flags gathered into one RunnerSettings."""
         settings = RunnerSettings(
             name=runner,
             context=context,

@@ -50,6 +50,7 @@ class CompileBreaks:
 
     @property
     def found(self) -> tuple[CompileBreak, ...]:
+        """All compile breaks so far, those whose logging calls were removed first."""
         return tuple(dict.fromkeys([*self._removed, *self._others]))
 
     @property
@@ -86,6 +87,7 @@ class CompileBreaks:
         return files
 
     def _remove(self, stop: CompileStop, frame: Frame) -> None:
+        """Remove the logging calls at a stop from the files, and record the break as removed."""
         captured, self._edited = remove_logging_calls([*self.logging_stops, stop], self._original)
         self.logging_stops.append(stop)
         self._removal_notes = captured.notes

@@ -34,6 +34,7 @@ class SampledFunction(NamedTuple):
 
     @property
     def own_name(self) -> str:
+        """The function's name without its class."""
         return self.name.rpartition(".")[2]
 
 
@@ -56,6 +57,7 @@ class StackCounts:
 
     @property
     def caveats(self) -> list[str]:
+        """Warnings that the shares are inexact, because py-spy fell behind or could not read."""
         caveats = []
         if self.is_late:
             caveats.append("py-spy fell behind, so the shares are rough; give the host a free core")

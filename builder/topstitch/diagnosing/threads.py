@@ -48,6 +48,7 @@ class ThreadProfile:
 
     @property
     def label(self) -> str:
+        """The thread's name with its process and PID, for a report."""
         threads = self.name if self.count == 1 else f"{self.count} threads {self.name}"
         return f"{threads} of {self.process} (pid {self.pid})"
 
@@ -81,14 +82,17 @@ def _pool_of(stack: CallStack) -> tuple[object, ...]:
 
 
 def _is_waiting(stack: CallStack) -> bool:
+    """Whether a stack is inside a function that is known only to wait."""
     return _is_among(stack.functions, _WAITS)
 
 
 def _is_among(functions: Iterable[SampledFunction], known: Mapping[str, re.Pattern[str]]) -> bool:
+    """Whether any function has a name in `known`, and a file that matches its pattern there."""
     return any(f.own_name in known and known[f.own_name].search(f.file) for f in functions)
 
 
 def _profile(counts: Counter[CallStack], ticks: int, python_time: float) -> ThreadProfile:
+    """Sum up the sampled stacks of a thread or pool: how busy it was, and in which functions."""
     total, (first, _) = counts.total(), counts.most_common(1)[0]
     own: Counter[SampledFunction] = Counter()
     stacks: Counter[tuple[SampledFunction, ...]] = Counter()

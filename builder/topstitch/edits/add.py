@@ -28,6 +28,7 @@ class LocalFile:
     link: str = ""
 
     def chunks(self) -> Iterator[bytes]:
+        """Yield the file's content. Raise if it cannot be read, or its size has changed."""
         read = 0
         try:
             with self.path.open("rb") as stream:
@@ -57,6 +58,7 @@ class Add:
     replaces: tuple[str, ...] = ()  # The SHA-256 of each content that may be overwritten.
 
     def apply(self, files: FileView, locate: Locate) -> Outcome:
+        """Put the local files into the image, except those that it holds already."""
         targets = self._targets(files, locate)
         if isinstance(targets, Outcome):
             return targets
@@ -77,6 +79,7 @@ class Add:
         return Outcome(State.APPLIED, (), targets, changed.changes)
 
     def undo(self, files: FileView, locate: Locate) -> Outcome | None:
+        """If all the files are there with this content, return the outcome that removes them."""
         targets = self._targets(files, locate)
         if isinstance(targets, Outcome):
             return None
@@ -88,9 +91,11 @@ class Add:
         return replace(self._present(targets), changes=without.changes)
 
     def _present(self, targets: tuple[Target, ...]) -> Outcome:
+        """Return the outcome for files that the image holds already."""
         return Outcome(State.PRESENT, (f"{self.file}: the same content is there",), targets)
 
     def _targets(self, files: FileView, locate: Locate) -> tuple[Target, ...] | Outcome:
+        """Find each source's path in the image, or return the outcome that says why not."""
         targets = []
         for source in self.sources:
             name = posixpath.join(self.file, source.name) if source.name else self.file

@@ -46,7 +46,10 @@ class _AttributeEdit:
 @dataclass(frozen=True)
 class MakeFolder(_AttributeEdit):
     def apply(self, files: FileView, locate: Locate) -> Outcome:
+        """Create each named folder that is absent."""
+
         def make(changed: Overlay, path: str) -> Outcome | None:
+            """Create one folder, or return a conflict if a file is in the way."""
             if problem := obstacle(changed, f"{path}/child"):
                 return conflict(problem)
             if changed.entry(path) is None:
@@ -63,6 +66,8 @@ class SetOwner(_AttributeEdit):
     is_recursive: bool = False
 
     def apply(self, files: FileView, locate: Locate) -> Outcome:
+        """Set the owner of each named path, and of all below it if the edit is recursive."""
+
         def set_owner(changed: Overlay, path: str) -> None:
             below = [inner for inner, _ in walk(files, path)] if self.is_recursive else []
             _update(changed, [path, *below], lambda old: replace(old, uid=self.uid, gid=self.gid))
@@ -75,6 +80,8 @@ class SetMode(_AttributeEdit):
     mode: int
 
     def apply(self, files: FileView, locate: Locate) -> Outcome:
+        """Set the mode of each named path."""
+
         def set_mode(changed: Overlay, path: str) -> None:
             _update(changed, [path], lambda old: replace(old, mode=self.mode))
 

@@ -14,6 +14,9 @@ class Delete:
     file: str
 
     def apply(self, files: FileView, locate: Locate) -> Outcome:
+        """Delete the path. If it is absent from a folder that exists, the edit is already
+        present.
+        """
         target = find_target(self.file, files, locate, follow=False)
         if isinstance(target, Outcome):
             return target
@@ -27,5 +30,6 @@ class Delete:
         return Outcome(State.APPLIED, (), (target,), changed.changes)
 
     def undo(self, files: FileView, locate: Locate) -> Outcome | None:
+        """Return the outcome `present` if the path is absent already, or else None."""
         outcome = self.apply(files, locate)
         return outcome if outcome.state is State.PRESENT else None

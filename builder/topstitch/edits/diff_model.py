@@ -23,17 +23,21 @@ class Hunk:
 
     @cached_property
     def old(self) -> list[bytes]:
+        """The lines before the change: context and removed lines."""
         return [line[1:] for line in self.body if not line.startswith(b"+")]
 
     @cached_property
     def new(self) -> list[bytes]:
+        """The lines after the change: context and added lines."""
         return [line[1:] for line in self.body if not line.startswith(b"-")]
 
     def reversed(self) -> "Hunk":
+        """Return the hunk that undoes this one."""
         body = tuple(_OPPOSITE[line[:1]] + line[1:] for line in self.body)
         return replace(self, old_start=self.new_start, new_start=self.old_start, body=body)
 
     def with_lines(self, change: Callable[[bytes], bytes]) -> "Hunk":
+        """Return the hunk with a function applied to each line of its body."""
         return replace(self, body=tuple(map(change, self.body)))
 
 
@@ -56,10 +60,12 @@ class FileDiff:
 
     @property
     def path(self) -> str:
+        """The file's new path, or its old one if it is deleted."""
         return self.new_path or self.old_path or ""
 
     @property
     def paths(self) -> list[str]:
+        """The file's old and new path, without a repeat."""
         return list(dict.fromkeys(filter(None, (self.old_path, self.new_path))))
 
 

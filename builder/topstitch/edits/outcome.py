@@ -22,6 +22,7 @@ class State(StrEnum):
 
     @property
     def is_fine(self) -> bool:
+        """Whether the edit applied, or was already present."""
         return self in (State.APPLIED, State.PRESENT)
 
 
@@ -57,13 +58,15 @@ class Outcome:
 
 
 class Edit(Protocol):
-    def apply(self, files: FileView, locate: Locate) -> Outcome: ...
+    def apply(self, files: FileView, locate: Locate) -> Outcome:
+        """Work out what the edit does to these files, without changing them."""
 
     def undo(self, files: FileView, locate: Locate) -> Outcome | None:
         """The changes that revert the edit, as far as possible. None if it is not present."""
 
 
 def conflict(note: str) -> Outcome:
+    """Return the outcome `conflict`, with a note that says why."""
     return Outcome(State.CONFLICT, (note,))
 
 

@@ -27,6 +27,7 @@ def check_rewrite(path: str, pattern: str, template: str) -> None:
 
 
 def _is_named(variable: re.Match[str]) -> bool:
+    """Whether a pattern's variable captures: it has a name that does not start with `_`."""
     return not (variable[1] or "_").startswith("_")
 
 
@@ -46,6 +47,7 @@ def find_matches(region: SgNode, pattern: str, language: str) -> list[SgNode]:
     numbers = itertools.count()
 
     def named(found: re.Match[str]) -> str:
+        """Give an anonymous variable a name of its own, so that its match is captured."""
         sigil = "$$$" if found[0].startswith("$$$") else "$"
         return found[0] if _is_named(found) else f"{sigil}UNNAMED{next(numbers)}"
 

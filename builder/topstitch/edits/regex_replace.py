@@ -36,6 +36,7 @@ class RegexReplace(TextEdit):
     count: int = 1
 
     def change(self, text: str) -> str | Outcome:
+        """Return the text with the matches replaced, or the outcome that says why not."""
         # Line ends are matched as \n, so that `$` and `.` mean the same in a CRLF file.
         is_crlf = uses_crlf(text) and r"\r" not in self.pattern
         plain = text.replace("\r\n", "\n") if is_crlf else text

@@ -26,6 +26,7 @@ class RemoveCall(TextEdit):
     count: int = 1
 
     def change(self, text: str) -> str | Outcome:
+        """Return the text without the named calls, or the outcome that says why not."""
         if "." in self.file.rpartition("/")[2] and not is_python(self.file):
             return conflict("`remove_call` reads Python only; use `rewrite` or `replace`")
         regions = regions_named(parse(text), self.within)
@@ -87,6 +88,7 @@ def _is_near_miss(name: str, wanted: str) -> bool:
 
 
 def callee_of(call: SgNode) -> str:
+    """Return the dotted name that a call node calls, without spaces and comments."""
     function = call.field("function")
     # In `[*f()]` the grammar takes the star as a part of the name.
     return re.sub(r"#.*|[\s\\*]", "", function.text()) if function else ""

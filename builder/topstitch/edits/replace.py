@@ -21,6 +21,7 @@ class Replace(TextEdit):
     count: int = 1
 
     def change(self, text: str) -> str | Outcome:
+        """Return the text with `old` replaced by `new`, or the outcome that says why not."""
         old, new = with_line_ends_of(text, self.old, self.new)
         source = SourceText(self.file, text)
         done = source.find(new, old)
@@ -49,6 +50,7 @@ class Replace(TextEdit):
         return conflict(f"the text to replace is not there{near}")
 
     def change_back(self, text: str) -> str:
+        """Put `old` back in place of `new`, if that occurs the expected number of times."""
         old, new = with_line_ends_of(text, self.old, self.new)
         done = SourceText(self.file, text).find(new, old)
         return spliced(text, (Splice(*at, old) for at in done)) if len(done) == self.count else text

@@ -31,6 +31,9 @@ class Rewrite(TextEdit):
         return language_of(self.file) or "python"
 
     def change(self, text: str) -> str | Outcome:
+        """Return the text with the pattern's matches rewritten, or the outcome that says why
+        not.
+        """
         root = parse(text, self._language)
         regions = regions_named(root, self.within)
         if isinstance(regions, Outcome):
@@ -119,6 +122,9 @@ class Rewrite(TextEdit):
         known = {found[0] for found in VARIABLE.finditer(self.pattern)}
 
         def fill(found: re.Match[str]) -> str:
+            """Return the matched code that stands for one variable of the template, indented to
+            fit.
+            """
             variable = found["variable"]
             if variable and variable not in known:
                 return found[0]
@@ -140,6 +146,7 @@ class Rewrite(TextEdit):
 
 
 def _indent_at(text: str, offset: int) -> str:
+    """Return the indentation of the line that holds an offset."""
     line = text[text.rfind("\n", 0, offset) + 1 : offset]
     return line[: len(line) - len(line.lstrip(" \t"))]
 
@@ -155,6 +162,7 @@ def _shifted(code: str, tree: SgNode, offset: int, old: str, new: str) -> str:
             pending += node.children()
 
     def shift(found: re.Match[str]) -> str:
+        """Give one line the new indentation, unless it lies inside a string."""
         is_text = any(start <= offset + found.start() < end for start, end in strings)
         return found[0] if is_text else f"\n{new}"
 

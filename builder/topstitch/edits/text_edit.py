@@ -25,6 +25,7 @@ class TextEdit(ABC):
         return text
 
     def apply(self, files: FileView, locate: Locate) -> Outcome:
+        """Run `change` on the file's text. No change, or newly broken syntax, is a conflict."""
         opened = self._open(files, locate)
         if isinstance(opened, Outcome):
             return opened
@@ -39,6 +40,7 @@ class TextEdit(ABC):
         return Outcome(State.APPLIED, (), (target,), _written(files, target, result))
 
     def undo(self, files: FileView, locate: Locate) -> Outcome | None:
+        """If the edit is already present, return the outcome that reverses it, or else None."""
         opened = self._open(files, locate)
         if isinstance(opened, Outcome):
             return None
@@ -50,6 +52,7 @@ class TextEdit(ABC):
         return replace(self._about(target, result), changes=changes)
 
     def _open(self, files: FileView, locate: Locate) -> tuple[Target, str] | Outcome:
+        """Find and read the edit's file, or return the outcome that says why not."""
         target = find_target(self.file, files, locate)
         if isinstance(target, Outcome):
             return target
@@ -71,6 +74,7 @@ def miscounted(count: int, what: str, found: int, lines: Iterable[int]) -> Outco
 
 
 def uses_crlf(text: str) -> bool:
+    """Whether most of a text's lines end in CRLF."""
     return 2 * text.count("\r\n") > text.count("\n")
 
 
@@ -86,6 +90,7 @@ def _encoded(text: str) -> bytes:
 
 
 def _written(files: FileView, target: Target, text: str) -> Changes:
+    """Return the changes that write this text to the target."""
     changed = Overlay(files)
     changed.write(target.path, _encoded(text))
     return changed.changes

@@ -149,6 +149,7 @@ class ContainerFiles:
 
 
 def _entry(member: tarfile.TarInfo) -> Entry:
+    """Convert a tar member's kind, mode, owner and extended attributes to an Entry."""
     kinds = {Kind.FILE: member.isreg(), Kind.FOLDER: member.isdir(), Kind.SYMLINK: member.issym()}
     kind = next((kind for kind, is_it in kinds.items() if is_it), Kind.SPECIAL)
     xattrs = (

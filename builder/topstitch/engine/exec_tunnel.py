@@ -67,9 +67,11 @@ class ExecTunnel:
                 self.failure = self._errors.decode(errors="replace").strip() or str(error)
 
     def _stop(self, events: int) -> None:
+        """Make the tunnel's loop end."""
         self._is_stopped = True
 
     def _accept(self, events: int) -> None:
+        """Accept a local connection, and start carrying it through the tunnel."""
         self._connections.add(self._listener.accept()[0], next(self._numbers))
 
     def _exchange(self, events: int) -> None:

@@ -10,6 +10,7 @@ from topstitch.engine.ports import LOOPBACK, is_on_tcp
 
 
 def host_config(engine: Engine, spec: ContainerSpec) -> Any:
+    """Translate a spec's ports, devices, mounts and limits to Docker's HostConfig."""
     published: dict[int | str, Any] = {}
     if spec.port and not is_on_tcp(engine):
         published[spec.port] = (LOOPBACK, spec.host_port)
@@ -40,6 +41,7 @@ def host_config(engine: Engine, spec: ContainerSpec) -> Any:
 
 
 def _gpu_request(gpus: str) -> DeviceRequest:
+    """Translate a `--gpus` value (all, a count, or device=IDS) to Docker's device request."""
     if gpus.startswith("device="):
         devices = gpus.removeprefix("device=").split(",")
         return DeviceRequest(device_ids=devices, capabilities=[["gpu"]])

@@ -21,6 +21,7 @@ _UNLIMITED = (1 << 64) - 1
 def create_container(
     engine: Engine, name: str, spec: ContainerSpec, labels: Mapping[str, str]
 ) -> None:
+    """Create a container through Podman's own API, rather than its Docker-compatible one."""
     fields = {"name": name, "labels": labels, **_fields(spec), **_security(spec.security_opt)}
     if spec.port and not is_on_tcp(engine):
         mapping = {"container_port": spec.port, "host_ip": LOOPBACK, "host_port": spec.host_port}

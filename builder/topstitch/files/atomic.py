@@ -41,6 +41,7 @@ def replacing(path: Path, as_read: Checksums | None = None) -> Iterator[Path]:
 
 
 def _create_private(partial: Path, replaced: os.stat_result) -> None:
+    """Create a file that only its owner can read, owned like the one that it will replace."""
     # The file may hold secrets, as a `.env` does, so it gets its mode only once it is written.
     partial.touch(0o600)
     if hasattr(os, "chown"):

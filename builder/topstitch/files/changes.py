@@ -23,6 +23,7 @@ class Write:
 
     @property
     def data(self) -> bytes:
+        """The whole content of the written file."""
         return b"".join(self.chunks())
 
 
@@ -48,6 +49,7 @@ class Overlay:
 
     @property
     def changes(self) -> Changes:
+        """The writes and removals so far, by path."""
         return self._changes
 
     def write(self, path: str, data: bytes, mode: int | None = None) -> None:
@@ -83,6 +85,7 @@ class Overlay:
             self._children[posixpath.dirname(child)].add(posixpath.basename(child))
 
     def merge(self, changes: Changes) -> None:
+        """Apply another overlay's changes on top of this one's."""
         for path in sorted(changes):
             change = changes[path]
             if isinstance(change, Write) and change.opaque:
@@ -90,11 +93,13 @@ class Overlay:
             self.put(path, change)
 
     def entry(self, path: str) -> Entry | None:
+        """Return a path's kind and attributes after the changes, or None if it is absent."""
         if change := self._changes.get(path):
             return change.entry if isinstance(change, Write) else None
         return None if self._hidden(path) else self.base.entry(path)
 
     def names(self, folder: str) -> list[str]:
+        """List the names in a folder after the changes, sorted."""
         hidden = self._hidden(folder) or _hides_lower(self._changes.get(folder))
         names = set() if hidden else set(self.base.names(folder))
         for name in self._children.get(folder, ()):
@@ -110,6 +115,7 @@ class Overlay:
         return change.data if isinstance(change, Write) else self.base.read(path)
 
     def find(self, name: str) -> list[str]:
+        """List the paths of all files and folders with this base name, after the changes."""
         own = (path for path in self._changes if posixpath.basename(path) == name)
         return sorted(filter(self.entry, {*own, *self.base.find(name)}))
 

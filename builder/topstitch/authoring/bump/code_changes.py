@@ -32,7 +32,7 @@ def code_changes(old: Plan, new: Plan) -> dict[str, str]:
     for patch, olds in _texts(old):
         news, parts = dict(new_texts.get(patch, {})), []
         for name, before in olds.items():
-            moved = (n for n in news if n not in olds and _base(n) == _base(name))
+            moved = (n for n in news if n not in olds and _file_name(n) == _file_name(name))
             now = name if name in news else next(moved, name)
             file = None if now in news else new_files.snapshot([now]).get(now)
             after = news.pop(now, None) or _text(file.data if file else b"")
@@ -45,6 +45,7 @@ def code_changes(old: Plan, new: Plan) -> dict[str, str]:
 
 
 def _live(plan: Plan) -> LiveFiles:
+    """Return the patched files of a plan's first platform."""
     return LiveFiles(plan.platforms[0].files, plan.platforms[0].prepared.python.locate)
 
 
@@ -116,5 +117,5 @@ def _near_the_patch(name: str, text: _Text) -> set[int]:
     return near | {at for at, owner in enumerate(owners) if owner in functions}
 
 
-def _base(name: str) -> str:
+def _file_name(name: str) -> str:
     return posixpath.basename(name)

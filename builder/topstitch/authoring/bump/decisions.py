@@ -62,6 +62,7 @@ class Decision:
 
     @property
     def carried(self) -> list[CarriedResult]:
+        """The results of carrying the patch to each new base, over all recipes."""
         return [each for listing in self.listings for each in listing.carried]
 
 

@@ -67,6 +67,7 @@ class StacksOn:
 
 
 def _stacks_of(plan: Plan) -> list[OldStack]:
+    """Return an old base's patch stacks: for each platform, with and without skipped patches."""
     used = {patch.name: patch for patch in plan.patches}
     listed = [used.get(entry.patch.name, entry.patch) for entry in plan.recipe.listed]
     unused = {patch.name for patch in listed} - used.keys()

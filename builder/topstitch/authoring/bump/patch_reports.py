@@ -122,6 +122,7 @@ def _is_unfit(carried: CarriedResult) -> bool:
 
 
 def _bases_of(carried: Iterable[CarriedResult]) -> str:
+    """Join the names of the bases in these results, for a message."""
     return ", ".join(dict.fromkeys(each.move.named.tag or each.move.written for each in carried))
 
 

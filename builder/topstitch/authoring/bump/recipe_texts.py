@@ -47,9 +47,11 @@ class RecipeTexts:
 
     @property
     def changed(self) -> list[YamlText]:
+        """The texts that differ from their files on disk."""
         return [text for text in self._texts.values() if text != YamlText.read(text.file)]
 
     def _move_bases(self, moved: Sequence[MovedRecipe]) -> None:
+        """Write each recipe's new bases into the file that names the old ones."""
         by_item: defaultdict[_Where, dict[Path, str]] = defaultdict(dict)
         for each in moved:
             for index, move in enumerate(each.moves):
@@ -185,11 +187,13 @@ class RecipeTexts:
             self._texts[file] = text
 
     def _append(self, file: Path, key: str, item: Item) -> None:
+        """Add an item to the end of a list in a file's text, unless it is listed already."""
         text = self._text(file)
         if item not in (items := text.items(key)):
             self._texts[file] = text.with_inserted(key, len(items), item)
 
     def _text(self, file: Path) -> YamlText:
+        """Return a file's text with the edits made so far."""
         return self._texts.get(file) or YamlText.read(file)
 
 
@@ -234,6 +238,7 @@ def _holds_a_recipe(decision: Decision) -> bool:
 
 
 def _inherited_error(child: Path, recipe: Recipe, patch: str) -> InputError:
+    """Make the error for a patch that would also change in a recipe which extends this one."""
     return InputError(
         f"{child} extends this recipe with another base, and {patch} would change there too",
         "Move what the two share into a file of its own, which both extend.",

@@ -81,6 +81,7 @@ class Reproducers:
             return False
 
     def _run(self, patch: Patch, plan: Plan) -> Reproduction:
+        """Run a patch's reproducer on a plan's base, or reuse its result on that base."""
         key = (plan.base.images.digest, patch.name)
         if key not in self._runs:
             self._runs[key] = reproduce_bugs(plan, self._runner, self._progress, [patch])[

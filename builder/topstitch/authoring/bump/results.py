@@ -80,10 +80,12 @@ class BumpResult:
 
     @property
     def exit_code(self) -> int:
+        """0 if every patch is settled and no finding is an error; else that of a failed check."""
         has_error = any(finding.is_error for finding in self.findings)
         is_settled = all(patch.is_settled for patch in self.patches)
         return 0 if is_settled and not has_error else CheckError.exit_code
 
     def without_work_trees(self) -> Self:
+        """Return this result without the paths of its conflict work trees."""
         patches = (replace(each, work_tree=None, further_work_trees=()) for each in self.patches)
         return replace(self, patches=tuple(patches))

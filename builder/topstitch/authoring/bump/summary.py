@@ -16,6 +16,7 @@ from topstitch.progress import Progress
 
 
 def bumped_recipes(moved: Sequence[MovedRecipe]) -> tuple[BumpedRecipe, ...]:
+    """Return each moved recipe's file and findings, for the result of `bump`."""
     return tuple(BumpedRecipe(str(each.recipe.file), each.findings) for each in moved)
 
 

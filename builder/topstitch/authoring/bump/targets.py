@@ -34,6 +34,7 @@ class BaseMove:
 
     @property
     def new(self) -> ImageReference:
+        """The new base's reference, pinned to its digest."""
         return self.named.at(self.digest)
 
 
@@ -145,6 +146,7 @@ def _newest(recipe: Recipe, chosen: int | None, reader: BaseReader) -> dict[int,
 
 
 def _later(recipe: Recipe, named: ImageReference, reader: BaseReader) -> list[ImageReference]:
+    """List the releases after a base. Raise if it has a digest and no tag to follow."""
     if named.digest and not named.tag:
         raise InputError(
             f"{named} has no tag to follow",
@@ -174,10 +176,12 @@ def _index_to_move(recipe: Recipe, to: str) -> int:
 
 
 def _tag(to: str) -> str | None:
+    """Return the tag in `--to`, which is a bare tag or a whole reference."""
     return to if TAG.fullmatch(to) else parse_argument(to).tag
 
 
 def _repository(recipe: Recipe, to: str) -> str | None:
+    """Return the repository that `--to` names, or None if it is a bare tag."""
     return None if TAG.fullmatch(to) else _seen_from(recipe, parse_argument(to)).name
 
 
@@ -218,4 +222,5 @@ def _seen_from(recipe: Recipe, target: ImageReference) -> ImageReference:
 
 
 def _place_of(local: LayoutReference | ArchiveReference) -> Path:
+    """Return the absolute path of a layout's folder or an archive's file."""
     return (local.folder if isinstance(local, LayoutReference) else local.file).resolve()

@@ -22,6 +22,7 @@ from topstitch.recipe.recipe import Recipe, load_recipe
 def changes_anything(
     moved: Sequence[MovedRecipe], decisions: Sequence[Decision], texts: RecipeTexts
 ) -> bool:
+    """Whether the bump would change any patch, recipe or lock."""
     changes_patches = texts.unlisted or any(decision.rewrites for decision in decisions)
     return bool(changes_patches or texts.changed or any(map(_changes_lock, moved)))
 
@@ -54,6 +55,7 @@ def write_bump(
 
 
 def _write_patch(changes: Transaction, decision: Decision, progress: Progress) -> None:
+    """Write a patch's rebased edits, in place or into a copy for each variant."""
     patch, recipe = decision.patch, decision.listings[0].recipe
     # Copies first, since they start from the patch as it was.
     for path, rewrite in reversed(decision.rewrites):
@@ -83,6 +85,7 @@ def _prove(
 
 
 def _lock_text_of(plan: Plan) -> bytes:
+    """Return the content of a plan's updated lock file."""
     return plan.updated_lock().to_bytes()
 
 
@@ -96,6 +99,7 @@ def _new_lock_text(moved: MovedRecipe) -> bytes:
 
 
 def _new_lock(lock: Lock, moved: MovedRecipe) -> Lock:
+    """Return the lock with an entry for each of the recipe's new bases."""
     current = [move.named for move in moved.moves]
     for move, plan in zip(moved.moves, moved.plans, strict=True):
         entry = plan.locked_base.model_copy(update={"base": str(move.named)})

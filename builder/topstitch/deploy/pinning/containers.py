@@ -44,6 +44,7 @@ class PinnedContainer:
 def pinned_containers(
     verified: VerifiedEdits, documents: Sequence[DeploymentFile]
 ) -> list[PinnedContainer]:
+    """List the rendered containers that would run one of the newly pinned digests."""
     digests = {str(each.new.digest) for edit in verified.edits for each in edit.edits}
     return [
         PinnedContainer(container, digest, files)

@@ -59,6 +59,7 @@ class DeploymentFile:
 
     @cached_property
     def real(self) -> Path:
+        """The file's path with links resolved."""
         return self.file.resolve()
 
     @cached_property
@@ -68,9 +69,11 @@ class DeploymentFile:
 
     @cached_property
     def line_starts(self) -> list[int]:
+        """The offset at which each line starts."""
         return [0, *(match.end() for match in re.finditer("\n", self.lined))]
 
     def line_at(self, offset: int) -> int:
+        """Return the number, from 1, of the line that holds an offset."""
         return bisect_right(self.line_starts, offset)
 
     def is_marked(self, offset: int) -> bool:
@@ -79,9 +82,11 @@ class DeploymentFile:
 
     @cached_property
     def _marked(self) -> set[int]:
+        """The numbers of the lines that a comment marks to be left alone."""
         return marked_lines(self.lined)
 
     def place(self, use: ImageUse) -> Place:
+        """Return the file and line of an image reference, for a message."""
         return Place(self.file, self.line_at(use.offset))
 
     def digests_with(self, text: str) -> set[str | None]:
@@ -149,6 +154,7 @@ def with_uses(document: DeploymentFile) -> DeploymentFile:
 
 
 def _uses(document: DeploymentFile) -> list[ImageUse]:
+    """Find a file's image references, with the reader for its format."""
     file, text = document.file, document.text
     finder = finder_for(file) or (list_uses if file.suffix == ".txt" else script_uses)
     code = without_template_comments(text)

@@ -140,6 +140,7 @@ def _beside_registry(fields: Fields, registry_key: str, name_key: str) -> SplitI
     name, tag, digest = split_reference(with_defaults(f"{registry}/{path}"))
 
     def rewrite(new: Reference) -> list[Splice]:
+        """Return the text changes that write a new reference into the name and registry fields."""
         version = f":{new.tag}@{new.digest}"
         if is_same_repository(name, new):
             return fields.set({name_key: split_reference(path)[0] + version})

@@ -36,6 +36,7 @@ class Leftovers:
     unpatched: list[Place] = field(default_factory=list)  # Places that name or deploy the base.
 
     def add(self, place: Place, message: str, remedy: str, *, is_base: bool = False) -> None:
+        """Record a problem, and its place among the unpatched ones if it names the base."""
         self.problems.append(Problem(message, f"{remedy}, {OR_LEAVE_IT}", place))
         self.unpatched += [place] if is_base else []
 
@@ -68,6 +69,7 @@ class LeftoverSearch:
         edits: Sequence[FileEdit],
         progress: Progress,
     ) -> Leftovers:
+        """Check each reference that the edits do not pin, and return the problems."""
         pinned = {id(each.use) for edit in edits for each in edit.edits}
         # Where a Kustomize entry replaces a name, rendering tells what runs.
         replaced = {use.overrides for document in documents for use in document.uses}

@@ -51,6 +51,7 @@ def enclosing_blocks(text: str, offset: int) -> Iterator[tuple[int, int]]:
     yield lines[first].span()
 
     def lies_inside(number: int, indent: int) -> bool:
+        """Whether a line exists, is no document marker, and is indented at least this far."""
         if not 0 <= number < len(lines) or lines[number][0].startswith("---"):
             return False
         return _depth(lines[number][0]) >= indent

@@ -59,6 +59,7 @@ class Pinning:
 
     @property
     def changed(self) -> bool:
+        """Whether any pin differs from what its file had."""
         return any(pin.changed for pin in self.pins)
 
 
@@ -80,6 +81,7 @@ class FileEdit:
 
     @cached_property
     def splices(self) -> list[Splice]:
+        """The file's text changes, without repeats and in order of position."""
         unique = {splice for edit in self.edits for splice in edit.splices}
         return sorted(unique, key=lambda splice: (splice.start, splice.end))
 
@@ -90,6 +92,7 @@ class FileEdit:
 
     @property
     def pins(self) -> Iterator[Pin]:
+        """Yield each edited reference as a Pin, with its line and its old and new text."""
         for edit in self.edits:
             line = self.document.line_at(edit.use.offset)
             yield Pin(self.document.file, line, edit.use.written, str(edit.new), bool(edit.splices))

@@ -33,6 +33,7 @@ def is_in_a_record(document: DeploymentFile, use: ImageUse) -> bool:
 
 @lru_cache(1)
 def _records(document: DeploymentFile) -> list[_Span]:
+    """Return the ranges of a YAML or JSON file that record a measurement."""
     if finder_for(document.file) is not yaml_uses:
         return []
     return list(_record_spans(re.sub("[\t\ufeff]", " ", document.lined)))
@@ -63,6 +64,7 @@ def _record_spans(text: str) -> Iterator[_Span]:
 
 
 def _is_a_measurement(fields: Iterable[tuple[str, str]]) -> bool:
+    """Whether a mapping's fields hold both a date and a measured figure."""
     values = {_snake_case(key): value.strip() for key, value in fields}
     is_dated = any(_WHEN.fullmatch(key) and _DATE.fullmatch(each) for key, each in values.items())
     figures = (

@@ -165,12 +165,14 @@ def _base_for(publication: Publication, bases: list[str]) -> str | None:
 
 
 def _has_digest(track: ReleaseTrack, use: ImageUse) -> bool:
+    """Whether a reference has the digest of one of the track's publications, or of its base."""
     return any(
         use.digest in (each.digest, split_reference(each.base)[2]) for each in track.publications
     )
 
 
 def _is_base(track: ReleaseTrack, use: ImageUse) -> bool:
+    """Whether a reference names, by repository and tag, one of the track's bases."""
     names = [track.base, *(each.base for each in track.publications)]
     return use.repository is not None and any(
         tag == use.tag and is_same_repository(name, use.repository)
@@ -179,6 +181,7 @@ def _is_base(track: ReleaseTrack, use: ImageUse) -> bool:
 
 
 def _has_tag(track: ReleaseTrack, use: ImageUse) -> bool:
+    """Whether a reference has a tag of one of the track's publications."""
     return any(use.tag in each.tags for each in track.publications)
 
 

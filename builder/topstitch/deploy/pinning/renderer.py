@@ -84,6 +84,7 @@ class Renderer:
         rendered = [rendered_use(image) for image in sorted(self.images_from(document), key=len)]
 
         def completed(use: ImageUse) -> ImageUse:
+            """Fill in an empty tag, from what the chart rendered or else from its appVersion."""
             if use.tag != "" or not use.app_version:
                 return use
             tags = (

@@ -56,6 +56,7 @@ class Resolver:
         return Expectation(resolved={(each.name, each.tag) for each in found})
 
     def _digest_of(self, reference: Reference, place: Place) -> str:
+        """Ask the registry, once, for a tag's digest. Raise if it has no such tag."""
         if reference not in self._digests:
             self._progress.step(f"Resolving {reference}")
             store = open_store(reference, self._progress)

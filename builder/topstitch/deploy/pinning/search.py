@@ -71,10 +71,12 @@ def last_parts(repositories: Collection[str]) -> set[str]:
 
 
 def _is_rewritten(searched: SearchedFile) -> bool:
+    """Whether `pin` may write to a found file: its format is known, and it is not set aside."""
     return not searched.is_aside and finder_for(searched.file) is not None
 
 
 def _named_files(scope: SearchScope) -> list[Path]:
+    """List the files that the command line names directly, except the excluded ones."""
     for file in (*scope.values, *scope.env_files):
         if not file.is_file():
             raise InputError("there is no such file", "Check the path.", Place(file))

@@ -93,11 +93,15 @@ class SearchScope:
         """Yield a folder's files, except excluded ones, docs, backups, caches and environments."""
 
         def fail(error: OSError) -> None:
+            """Raise the error, which `os.walk` would otherwise ignore."""
             raise error
 
         root, followed = folder.resolve(), set[Path]()
 
         def is_entered(inner: Path) -> bool:
+            """Whether to search a folder: not if it is excluded, foreign, or a link to a
+            searched one.
+            """
             if _FOREIGN_FOLDERS.fullmatch(inner.name) or self.excludes(inner):
                 return False
             if any(os.path.exists(inner / mark) for mark in _FOREIGN_FOLDER_MARKS):

@@ -50,6 +50,7 @@ class PinnedServers:
     def _findings(
         self, containers: Sequence[PinnedContainer], edits: Sequence[FileEdit]
     ) -> Iterator[tuple[PinnedContainer, Finding]]:
+        """Check each pinned container's flags and variables against its publication's server."""
         before = " ".join(pin.before for edit in edits for pin in edit.pins)
         for publication in {each.digest: each for each in self._lock.published}.values():
             own = (each for each in containers if each.digest == publication.digest)
@@ -79,6 +80,7 @@ class PinnedServers:
                 yield self._open(each)
 
     def _open(self, publication: Publication) -> ServerImage:
+        """Open a published image, with its files and its Python environment."""
         index = self._repository.at(publication.layer_index) if publication.layer_index else None
         index = index if self._recipe.keys.layer_index else None
         opened = self._reader.open(self._repository.at(publication.digest), (), index)
@@ -89,6 +91,7 @@ class PinnedServers:
 
 
 def _settings(pinned: PinnedContainer) -> ContainerSettings:
+    """Return a pinned container's command, variables and mounts, for the check of settings."""
     each = pinned.container
     return ContainerSettings(each.name, each.entrypoint, each.args, dict(each.env), each.mounts)
 

@@ -34,6 +34,7 @@ def kustomize_image(fields: Fields) -> SplitImage | None:
     name = fields.get("newName") or selected
 
     def rewrite(new: Reference) -> list[Splice]:
+        """Return the text changes that set the entry's `newName`, `newTag` and `digest`."""
         if fields.get("tagSuffix"):
             raise UnsafeError("`tagSuffix` would change the tag", "Remove it")
         values = {} if is_same_repository(with_defaults(name), new) else {"newName": new.name}
@@ -54,4 +55,5 @@ def kustomize_image(fields: Fields) -> SplitImage | None:
 
 
 def joined_reference(name: str, tag: str, digest: str) -> str:
+    """Join a name with its optional tag and digest, as NAME:TAG@DIGEST."""
     return name + (f":{tag}" if tag else "") + (f"@{digest}" if digest else "")

@@ -36,6 +36,9 @@ def _expanded(text: str, code: str) -> str:
     """Fill in each variable that the file sets exactly once."""
 
     def value(variable: re.Match[str]) -> str:
+        """Return a variable's value if the file assigns it just one, or else leave it as
+        written.
+        """
         name = variable[1] or variable[2]
         values = set(re.findall(rf"""(?<![\w$-]){name}=["']?([^\s"']*)""", code))
         return values.pop() if len(values) == 1 else variable[0]

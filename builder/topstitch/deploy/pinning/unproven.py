@@ -52,6 +52,7 @@ def without_compose(
     digests = {str(each.new.digest) for one in edits for each in one.edits}
 
     def is_pinned(image: str) -> bool:
+        """Whether an image holds one of the pinned digests."""
         return any(digest in image for digest in digests)
 
     own = {str(each.new.digest) for each in edit.edits}
@@ -79,6 +80,7 @@ def _expanded(text: str, variables: Mapping[str, str]) -> str:
     """The text with the value, or else the default, in place of each variable."""
 
     def value(found: re.Match[str]) -> str:
+        """Return a variable's value, or else its default."""
         return variables.get(found[1] or found[3], "").replace("$", "") or found[2] or ""
 
     while (expanded := _INNERMOST_VARIABLE.sub(value, text)) != text:
@@ -87,5 +89,6 @@ def _expanded(text: str, variables: Mapping[str, str]) -> str:
 
 
 def _problem(edit: FileEdit, reason: str, remedy: str) -> Problem:
+    """Make the problem for a file where nothing shows that its pin takes effect."""
     message = f"nothing shows that the pin takes effect: {reason}"
     return Problem(message, f"{remedy}, or pass --unverified.", Place(edit.document.file))

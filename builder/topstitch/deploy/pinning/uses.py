@@ -74,6 +74,7 @@ def refusal(reason: str, *remedy: str) -> Rewrite:
     """A rewrite function that always raises UnsafeError with this reason."""
 
     def refuse(_: Reference) -> list[Splice]:
+        """Raise UnsafeError, whatever the new reference is."""
         raise UnsafeError(reason, *remedy)
 
     return refuse

@@ -56,6 +56,7 @@ class _PinnedValue:
 
     @property
     def name_key(self) -> str:
+        """The key that holds the image's name in the chart's values."""
         return self.fields[0] if self.fields else self.path[-1]
 
     @property
@@ -97,6 +98,7 @@ def value_overrides(found: FoundFiles, verified: VerifiedEdits) -> list[Problem]
 
 
 def _values_files(deployment: Deployment) -> Iterator[Path]:
+    """Yield the values files of a Helm release: those passed to it, and the charts' own."""
     if deployment.tool == HELM:
         yield from (each.resolve() for each in deployment.arguments if isinstance(each, Path))
         yield from (real for real in deployment.real_inputs if real.name == "values.yaml")
@@ -132,6 +134,7 @@ def _overrides_in(
     values: Mapping[KeyPath, Mapping[Path, _PinnedValue]],
     pinned_offsets: Sequence[int],
 ) -> Iterator[Problem]:
+    """Find the settings in a file that would override a pinned value of a chart."""
     code = without_prose(document.lined)
     pinned_lines = set(map(document.line_at, pinned_offsets))
     for setting in (*_dotted_settings(code), *_nested_settings(document, code, pinned_lines)):
@@ -223,6 +226,7 @@ def _may_be(named: Iterable[str], names: Collection[str], *, by_variable: bool) 
 
 
 def _problem(value: _PinnedValue, path: KeyPath, place: Place) -> Problem:
+    """Make the problem for a place that overrides a pinned value."""
     pinned_at = Place(value.document.file, value.document.line_at(value.offset))
     chart = f"--chart {shown(value.chart)}" if value.chart else "--chart"
     return Problem(

@@ -117,6 +117,7 @@ class Verifier:
         return VerifiedEdits(list(edits.values()), files, workloads, unpatched, self._unproven)
 
     def _faults(self, deployment: Deployment, edits: Sequence[FileEdit]) -> list[RenderFault]:
+        """Render a deployment with the edits, and return what is wrong with its images."""
         before, after = self._renderer.before(deployment), self._renderer.after(deployment, edits)
         found = faults_in(deployment, before, after, edits, self._pinned, self._expectation)
         return [
@@ -133,6 +134,7 @@ class Verifier:
         """
 
         def cost(candidate: list[FileEdit]) -> float:
+            """Score a set of edits by the faults that it renders. A failure to render is worst."""
             broken = self._renderer.after(deployment, candidate).failure
             return float("inf") if broken else len(self._faults(deployment, candidate))
 
@@ -241,6 +243,7 @@ class Verifier:
 
 
 def _values_files(deployment: Deployment) -> set[Path]:
+    """Return the values files that are passed to a Helm release. Other tools have none."""
     paths = (each for each in deployment.arguments[1:] if isinstance(each, Path))
     return {path.resolve() for path in paths} if deployment.tool == HELM else set()
 

@@ -60,6 +60,7 @@ def with_defaults(text: str) -> str:
     """Replace each variable or template with its default, or with UNKNOWN if it has none."""
 
     def value(placeholder: re.Match[str]) -> str:
+        """Return a placeholder's default, or UNKNOWN if it has none."""
         default = _DEFAULT.fullmatch(placeholder[0])
         return with_defaults(default[1]) if default else UNKNOWN
 
@@ -157,6 +158,9 @@ def _rewriter(word: str, start: int) -> Rewrite:
         return partial(_require_pinned_by_hand, plain)
 
     def rewrite(new: Reference) -> list[Splice]:
+        """Return the text changes that write a new reference, or raise if a variable is in the
+        way.
+        """
         masked = _PLACEHOLDER.sub(lambda match: UNKNOWN * len(match[0]), word)
         masked_name = split_reference(masked)[0]
         name, expanded = word[: len(masked_name)], with_defaults(word[: len(masked_name)])

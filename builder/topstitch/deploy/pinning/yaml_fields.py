@@ -50,6 +50,9 @@ class Fields:
         return splices + ([self._add(added)] if added else [])
 
     def _replace(self, key: str, value: str) -> Splice:
+        """Return the text change that sets a field. Raise if it is a template or a block of
+        text.
+        """
         node = self.nodes[key]
         if has_placeholder(self.get(key)):
             raise UnsafeError(f"a variable or template supplies `{key}`", "Write its value out")
@@ -92,5 +95,6 @@ class Fields:
 
 
 def scalar_fields(text: str, mapping: MappingNode) -> Fields:
+    """Return those fields of a YAML mapping whose values are scalars."""
     fields = fields_of(mapping).items()
     return Fields(text, mapping, {k: v for k, v in fields if isinstance(v, ScalarNode)})

@@ -101,7 +101,10 @@ def _deploys(root: Node) -> bool:
 
 
 def _chart_registries(text: str, root: Node) -> ChartRegistries:
+    """Read the registries that a chart's `global` values set."""
+
     def value(*path: str) -> str:
+        """Return the scalar at a path of keys, or "" if there is none."""
         node: Node | None = root
         for key in path[:-1]:
             node = fields_of(node).get(key) if isinstance(node, MappingNode) else None
@@ -127,6 +130,9 @@ class _Document:
         self._visit(root, "", ())
 
     def uses(self) -> Iterator[ImageUse]:
+        """Yield the document's image references: those split over fields, then those in one
+        string.
+        """
         for image, fields in self._split.values():
             yield self._guarded(image, fields)
         for node, keys in self._keys.items():
@@ -181,6 +187,9 @@ class _Document:
         """The image's Use, made to refuse any rewrite of a field that a YAML alias shares."""
 
         def guarded(rewrite: Rewrite, new: Reference) -> list[Splice]:
+            """Rewrite the image, but raise if a YAML alias shares a changed field with something
+            else.
+            """
             splices = rewrite(new)
             for key in image.keys:
                 node = fields.nodes[key]

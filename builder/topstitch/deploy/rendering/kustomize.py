@@ -29,6 +29,7 @@ def kustomizations(files: Iterable[Path]) -> list[Deployment]:
 
 
 def _kustomization_in(folder: Path) -> Path | None:
+    """Return a folder's kustomization file, or None."""
     return next((folder / name for name in _NAMES if (folder / name).is_file()), None)
 
 

@@ -41,6 +41,7 @@ class ComposeProject:
         return self._ask(["ps", "--all", "--quiet"], "list the containers", OutsideError).split()
 
     def pull(self, services: Sequence[str]) -> None:
+        """Pull the images of these services."""
         self._ask(["pull", "--quiet", *services], "pull the image", OutsideError)
 
     def recreate(self, service: str, image: str | None = None) -> None:

@@ -75,7 +75,9 @@ class RolloutJournal:
         return entry
 
     def write(self, entry: JournalEntry) -> None:
+        """Replace the journal's entry, atomically."""
         write_atomically(self.file, [entry.model_dump_json(indent=2).encode(), b"\n"])
 
     def clear(self) -> None:
+        """Delete the journal's file."""
         self.file.unlink(missing_ok=True)

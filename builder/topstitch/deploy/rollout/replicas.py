@@ -70,6 +70,7 @@ class Replicas:
         )
 
     def recreate(self, service: str, image: str | None = None) -> Replica:
+        """Recreate a service's container on an image, and return the new replica."""
         self._ids = None
         self._compose.recreate(service, image)
         return self.get(service)
@@ -94,6 +95,9 @@ class Replicas:
         """
 
         def died() -> str | None:
+            """Say how the replica's container ended or restarted, or return None if it still
+            runs.
+            """
             details = self._engine.inspect_container(replica.container)
             if details is None:
                 return "its container was removed"
@@ -149,6 +153,7 @@ class Replicas:
 
 
 def _label(details: dict[str, Any], name: str) -> str:
+    """Return one of Compose's labels from a container's details, or ""."""
     return str(details["Config"]["Labels"].get(_LABEL + name, ""))
 
 

@@ -212,6 +212,7 @@ class RolloutRunner:
         )
 
     def _begin_downtime(self, service: str) -> None:
+        """Note and announce the start of downtime, unless it has begun already."""
         if self._down_since is None:
             self._progress.step(f"{service}: no other replica serves its model; downtime begins")
             self._down_since = time.time()
@@ -294,9 +295,11 @@ class RolloutRunner:
         self._set(replica.service, state)
 
     def _is_healthy(self, replica: Replica) -> bool:
+        """Whether a replica answers with the name of its model."""
         return self._replicas.model_of(replica) is not None
 
     def _runs_target(self, replica: Replica) -> bool:
+        """Whether a replica is up, on the image that it is to be switched to."""
         target_id = self._replicas.image_id(self._targets[replica.service])
         return replica.endpoint is not None and replica.image_id == target_id
 
@@ -316,10 +319,12 @@ class RolloutRunner:
         self._journal.write(entry)
 
     def _set(self, service: str, state: State) -> None:
+        """Set the state of one service in the rollout's result."""
         self._results[service] = replace(self._results[service], state=state)
 
 
 def _state_of(entry: JournalEntry) -> State:
+    """Name the state in which an earlier run left a replica: drained or interrupted."""
     return "drained" if entry.needs_undrain else "interrupted"
 
 

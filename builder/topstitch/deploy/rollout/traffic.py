@@ -28,9 +28,11 @@ class Traffic:
     allow_downtime: bool = False
 
     def drain(self, replica: Replica) -> None:
+        """Run the user's command that takes a replica out of the load balancer."""
         self._run("drain", self.drain_command, replica)
 
     def undrain(self, replica: Replica) -> None:
+        """Run the user's command that puts a replica back into the load balancer."""
         self._run("undrain", self.undrain_command, replica)
 
     def wait_until_idle(self, endpoint: Endpoint) -> None:

@@ -34,6 +34,7 @@ def read_header(prose: str) -> Header:
 
 
 def _summary(fields: dict[str, str], prose: str) -> str:
+    """Take a patch's summary from its Subject, its Description or its first line of prose."""
     if subject := " ".join(fields.get("subject", "").split()):
         with suppress(HeaderParseError, LookupError, UnicodeError):
             subject = str(make_header(decode_header(subject)))

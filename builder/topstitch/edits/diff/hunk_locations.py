@@ -84,4 +84,5 @@ def _hunk_id(diff: FileDiff, hunk: Hunk) -> str:
 
 
 def _described(function: str) -> str:
+    """Name a function for a message, or the module's top level if the name is empty."""
     return f"`{function}`" if function else "the module's top level"

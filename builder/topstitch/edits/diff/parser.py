@@ -30,6 +30,7 @@ _MAKE_AGAIN = "Make the diff again with `git diff` or `diff -u`."
 
 
 def read_diff(file: Path) -> ParsedDiff:
+    """Read and parse a diff file. Raise if it is unreadable or too large."""
     try:
         with file.open("rb") as stream:
             data = stream.read(LARGEST_READ + 1)
@@ -71,6 +72,7 @@ class _Parser:
         self._other_trees: dict[str, str] = {}
 
     def parse(self) -> ParsedDiff:
+        """Read all lines into the changes of each commit, and the prose around them."""
         commits: list[list[FileDiff]] = [[]]
         left_out = []
         between: list[list[bytes]] = [[]]
@@ -113,10 +115,12 @@ class _Parser:
         return replace(change, old_path=old, new_path=new)
 
     def _peek(self, ahead: int = 0) -> bytes:
+        """Return the current line, or a later one, without its line end and without moving on."""
         at = self._at + ahead
         return self._lines[at].rstrip(b"\r\n") if at < len(self._lines) else b""
 
     def _error(self, message: str, remedy: str, line: int | None = None) -> InputError:
+        """Make an InputError at a line of the diff, by default the current one."""
         return InputError(message, remedy, Place(self._file, line or self._at + 1))
 
     def _at_names(self) -> bool:
@@ -140,6 +144,7 @@ class _Parser:
         return None
 
     def _plain_file(self) -> FileDiff:
+        """Read one file's change that begins with `---` and `+++`, with no Git header."""
         line, old_text, new_text = self._at + 1, self._peek()[4:], self._peek(1)[4:]
         old, new = diff_paths.header_name(old_text), diff_paths.header_name(new_text)
         name = diff_paths.one_name(old, new, self._tops)
@@ -151,6 +156,7 @@ class _Parser:
         return FileDiff(line, None if is_new else name, None if is_gone else name, hunks)
 
     def _git_file(self) -> FileDiff:
+        """Read one file's change that begins with `diff --git`."""
         line = self._at + 1
         old, new = diff_paths.git_names(self._peek().removeprefix(b"diff --git ").strip())
         self._at += 1
@@ -213,6 +219,7 @@ class _Parser:
         return tuple(blocks)
 
     def _hunks(self) -> tuple[Hunk, ...]:
+        """Read all hunks of one file, after its `---` and `+++` lines."""
         self._at += 2
         hunks = []
         while header := _HUNK.match(self._peek()):
@@ -227,6 +234,7 @@ class _Parser:
         return tuple(hunks)
 
     def _hunk(self, header: re.Match[bytes]) -> Hunk:
+        """Read one hunk's body, with as many lines as its header states."""
         line = self._at + 1
         old_line, old_left, new_line, new_left = map(int, header.groups(b"1")[:4])
         starts = max(0, old_line - bool(old_left)), max(0, new_line - bool(new_left))
@@ -257,6 +265,7 @@ class _Parser:
         return hunk
 
     def _miscounted(self, line: int, detail: str) -> InputError:
+        """Make the error for a hunk whose lengths differ from those in its header."""
         return self._error(
             f"the hunk does not have the lengths that its header states: {detail}",
             "Correct the two lengths after the commas, or make the diff again.",

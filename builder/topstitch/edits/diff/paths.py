@@ -17,6 +17,7 @@ _GIT_PREFIX = re.compile(r"[abciwo12]/")
 
 
 def decode_name(written: bytes) -> str:
+    """Decode a file name from a diff, undoing Git's quoting."""
     if re.fullmatch(_QUOTED, written):
         written = codecs.decode(written[1:-1], "unicode_escape").encode("latin-1")
     return written.decode(errors="surrogateescape")

@@ -93,6 +93,7 @@ def _is_edit(change: FileDiff) -> bool:
 
 
 def _under(roots: Iterable[Root], change: FileDiff) -> bool:
+    """Whether a change's path lies below one of these roots."""
     return any(root.name_for(change.path) for root in roots)
 
 
@@ -127,6 +128,7 @@ def _fit(root: Root, changes: Iterable[FileDiff], files: FileView, locate: Locat
     """Count the changes whose file or folder exists in the image under this root."""
 
     def exists(path: str) -> bool:
+        """Whether the image has a file for one of the diff's paths, under this root."""
         name = root.name_for(path)
         place = name if name is None or name.startswith("/") else locate(name)
         return place is not None and kind_at(files, place) is not None
@@ -282,5 +284,6 @@ def _chosen_root(
 
 
 def _ambiguous(roots: Sequence[Root]) -> Outcome:
+    """Return the conflict for a diff whose paths fit several roots, with the choices."""
     choices = " or ".join(f"`root: {root.onto}`" for root in roots)
     return conflict(f"the diff's paths fit more than one place; set {choices} in a patch.yaml")
