@@ -89,3 +89,9 @@ def os_errors_as_outside() -> Iterator[None]:
         yield
     except OSError as failure:
         raise OutsideError.from_os(failure) from failure
+
+
+def abridged(names: Sequence[str], most: int = 3) -> str:
+    """Join the first few names with commas, and count the rest: "a, b, c and 2 more"."""
+    more = len(names) - most
+    return ", ".join(names[:most]) + (f" and {more} more" if more > 0 else "")

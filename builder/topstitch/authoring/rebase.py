@@ -164,14 +164,7 @@ class Rebase:
             elif old.changes_only_files(was):
                 wanted = self._merge_for(edit, old.names_in(was), old, old_after)
                 step = self._merge_edit(patch.name, wanted, edit, old)
-                if step.conflict and wanted.review:
-                    step = replace(step, notes=(*outcome.notes, *step.notes, _REVIEW))
-                elif step.conflict:
-                    step = replace(step, notes=(*step.notes, *_gone_files(step.conflict)))
-                elif step.diffs and (fitting != edit or step.is_refitted):
-                    texts = (diff.text.decode(errors="replace").rstrip("\n") for diff in step.diffs)
-                    step = replace(step, notes=(*step.notes, *texts), is_refitted=True)
-                steps[index] = step
+                steps[index] = _with_notes(step, wanted, outcome, is_refitted=fitting != edit)
             else:
                 self._open.add_whole_files(patch.name, old.names_in(was))
                 steps[index] = MergedEdit(notes=(_NOT_FILES, *outcome.notes), is_mergeable=False)
@@ -206,6 +199,20 @@ class Rebase:
             self._open.add(name, Merge(wanted.onto, files, wanted.onto))
         self._files.merge(self._live.changes_to(changed_names(wanted.onto, files), files))
         return step
+
+
+def _with_notes(
+    step: MergedEdit, wanted: Merge, outcome: Outcome, *, is_refitted: bool
+) -> MergedEdit:
+    """Add what a person must know of a merged edit: why it conflicts, or its diff after fuzz."""
+    if step.conflict and wanted.review:
+        return replace(step, notes=(*outcome.notes, *step.notes, _REVIEW))
+    if step.conflict:
+        return replace(step, notes=(*step.notes, *_gone_files(step.conflict)))
+    if step.diffs and (is_refitted or step.is_refitted):
+        texts = (diff.text.decode(errors="replace").rstrip("\n") for diff in step.diffs)
+        return replace(step, notes=(*step.notes, *texts), is_refitted=True)
+    return step
 
 
 def _gone_files(conflict: Conflict) -> Iterable[str]:

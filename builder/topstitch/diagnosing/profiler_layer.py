@@ -1,14 +1,13 @@
 """A throwaway layer that brings py-spy into an image."""
 
 import platform
-import shutil
 import struct
 import sys
 import zipfile
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import distribution
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from topstitch.container import FILES_FOLDER
 from topstitch.files.changes import Overlay, Write
@@ -17,7 +16,7 @@ from topstitch.layers.writer import file_time, write_layer
 from topstitch.oci.derive import with_layer
 from topstitch.oci.image import Image
 from topstitch.oci.platform import Platform
-from topstitch.python_env.download import download_wheel
+from topstitch.python_env.download import save_wheel
 from topstitch.python_env.wheel_target import MACHINES, WheelTarget
 from topstitch.store.cache import Cache
 
@@ -33,13 +32,9 @@ def py_spy_for(image_platform: Platform, cache: Cache, settings_from: Path) -> b
     if (sys.platform, platform.machine()) == ("linux", machine):
         return next(file for file in installed.files or () if file.name == "py-spy").read_binary()
 
-    def download(to: Path) -> None:
-        # Its wheels hold no Python code, so any version of Python finds them.
-        target = WheelTarget("3.12.0", "cp312", machine, glibc=17)
-        with TemporaryDirectory(prefix="topstitch-") as folder:
-            wanted = f"py-spy=={installed.version}"
-            shutil.move(download_wheel(wanted, None, target, settings_from, Path(folder)), to)
-
+    # Its wheels hold no Python code, so any version of Python finds them.
+    target = WheelTarget("3.12.0", "cp312", machine, glibc=17)
+    download = partial(save_wheel, f"py-spy=={installed.version}", target, settings_from)
     cached = cache.file("wheels", f"py-spy-{installed.version}-{machine}.whl", download)
     with zipfile.ZipFile(cached) as wheel:
         return wheel.read(next(name for name in wheel.namelist() if name.endswith("/py-spy")))

@@ -8,8 +8,11 @@ from functools import cache
 from topstitch.syntax.tree import language_of
 
 _HASH_COMMENTS = (".bash", ".cfg", ".conf", ".env", ".ini", ".sh", ".toml", ".yaml", ".yml", "")
-_ONE_LINE_STRING = r""""(?:[^"\\\n]|\\[\s\S])*+"|'(?:[^'\\\n]|\\[\s\S])*+'"""
-_LONG_STRING = "|".join(rf"{q * 3}(?:[^{q}\\]|\\[\s\S]|{q}(?!{q * 2}))*+{q * 3}" for q in "\"'")
+SHORT_STRING = "|".join(rf"{q}(?:[^{q}\\\n]++|\\[\s\S])*+{q}" for q in "\"'")
+_LONG_STRING = "|".join(rf"{q * 3}(?:[^{q}\\]++|\\[\s\S]|{q}(?!{q * 2}))*+{q * 3}" for q in "\"'")
+PYTHON_COMMENT_OR_STRING = re.compile(f"#.*|{_LONG_STRING}|{SHORT_STRING}")
+# How each bracket changes the depth of nesting.
+BRACKET_DEPTH = {**dict.fromkeys("([{", 1), **dict.fromkeys(")]}", -1)}
 # A number with its fraction, exponent and suffix; or a version, such as 1.2.3.
 _WORD = r"(?:(?<![\w.)\]])\.)?\d(?:(?<=\d)[eE][-+]\d|\.(?=\d)|\w)*+(?:\.(?![\w.])%s)?|\w+"
 _OPERATOR = r"\*\*=?|//=?|<<=?|>>=?|[-+*/%&|^@<>=!:]=|->|\.\.\."
@@ -18,9 +21,9 @@ _OPERATOR = r"\*\*=?|//=?|<<=?|>>=?|[-+*/%&|^@<>=!:]=|->|\.\.\."
 class Dialect(Enum):
     """A family of file types, with its patterns for comments, strings and operators."""
 
-    PYTHON = (r"#.*", f"{_LONG_STRING}|{_ONE_LINE_STRING}", f"{_OPERATOR}|")
-    C_LIKE = (r"//.*|/\*[\s\S]*?(?:\*/|\Z)", _ONE_LINE_STRING, rf"&&|\|\||::|{_OPERATOR}|")
-    SETTINGS = (r"(?<!\S)#(?!!).*", _ONE_LINE_STRING, "")  # Shell scripts too.
+    PYTHON = (r"#.*", f"{_LONG_STRING}|{SHORT_STRING}", f"{_OPERATOR}|")
+    C_LIKE = (r"//.*|/\*[\s\S]*?(?:\*/|\Z)", SHORT_STRING, rf"&&|\|\||::|{_OPERATOR}|")
+    SETTINGS = (r"(?<!\S)#(?!!).*", SHORT_STRING, "")  # Shell scripts too.
     TEXT = ("(?!)", "(?!)", "")
 
     @property
@@ -50,11 +53,17 @@ def token_pattern(dialect: Dialect) -> re.Pattern[str]:
     )
 
 
+@cache
+def coarse_token_pattern(dialect: Dialect) -> re.Pattern[str]:
+    """Like `token_pattern`, but each mark is one character, and a word may start with `$`."""
+    comment, string, _ = dialect.value
+    return re.compile(rf"(?P<comment>{comment})|{string}|\$*\w+|[^\s\\]")
+
+
 def bare_python(text: str) -> list[str]:
     """The lines of Python source, without comments and without the content of strings."""
 
     def blank(found: re.Match[str]) -> str:
         return "" if found[0][0] == "#" else "(" + "\n" * found[0].count("\n") + ")"
 
-    comment, string, _ = Dialect.PYTHON.value
-    return re.sub(f"{comment}|{string}", blank, text.removeprefix("\ufeff")).split("\n")
+    return PYTHON_COMMENT_OR_STRING.sub(blank, text.removeprefix("\ufeff")).split("\n")

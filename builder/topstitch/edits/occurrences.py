@@ -6,7 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-from topstitch.edits.lexer import Dialect, dialect_of, token_pattern
+from topstitch.edits.lexer import BRACKET_DEPTH, Dialect, dialect_of, token_pattern
 
 Span = tuple[int, int]
 
@@ -16,7 +16,6 @@ _LEVELS = (
     "|", "^", "&", "<< >>", "+ -", "* / // % @", "**", ". [ :: ->",
 )  # fmt: skip
 _BINDING = {operator: at for at, level in enumerate(_LEVELS, 1) for operator in level.split()}
-_DEPTH = {**dict.fromkeys("([{", 1), **dict.fromkeys(")]}", -1)}
 _VALUES = ("True", "False", "None")
 _ASSIGNMENT = re.compile(r"[\w.]+\s*(?::[^=\n]+)?=(?!=)")
 _LONGER = "is only a part of a longer expression"
@@ -83,7 +82,7 @@ class SourceText:
     def _depths(self) -> list[int]:
         """How many brackets are open after each token."""
         depth = 0
-        return [depth := depth + _DEPTH.get(token[0], 0) for token in self._tokens]
+        return [depth := depth + BRACKET_DEPTH.get(token[0], 0) for token in self._tokens]
 
     def _cut_token(self, edge: int) -> str | None:
         """The kind of token that the offset `edge` splits: name, number or operator. Else None."""
@@ -154,8 +153,8 @@ class SourceText:
             token = self._tokens[at]
             if depth == 0 and at != inward[0] and self._neighbour(at, -way) is None:
                 return token if way < 0 else None  # It belongs to another statement.
-            depth += way * _DEPTH.get(token[0], 0)
-            is_between = depth == 0 and token[0] not in _DEPTH and not _is_operand(token)
+            depth += way * BRACKET_DEPTH.get(token[0], 0)
+            is_between = depth == 0 and token[0] not in BRACKET_DEPTH and not _is_operand(token)
             if depth < 0 or (is_between and _BINDING.get(token[0], 0) < binding):
                 return token
             # `c - a - b` subtracts a from c first.
@@ -200,4 +199,4 @@ def _is_operand(token: re.Match[str]) -> bool:
     """Whether an operand can start or end with this token."""
     if token["word"]:
         return token[0] in _VALUES or not keyword.iskeyword(token[0])
-    return bool(token["string"]) or token[0] in _DEPTH
+    return bool(token["string"]) or token[0] in BRACKET_DEPTH

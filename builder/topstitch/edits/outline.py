@@ -6,7 +6,7 @@ Indentation tells, so that this is quick and works for any version of Python.
 import re
 from functools import lru_cache
 
-from topstitch.edits.lexer import bare_python
+from topstitch.edits.lexer import BRACKET_DEPTH, bare_python
 
 _DEFINITION = re.compile(r"\s*(?:class|def|async\s+def)\s+(\w+)")
 _FOR_TYPE_CHECKERS = re.compile(r"\s*if\s+(?:\w+\.)?TYPE_CHECKING\s*:")
@@ -67,7 +67,7 @@ def _lines(text: str) -> list[tuple[str, bool]]:
     lines, depth, is_joined = [], 0, False
     for line in bare_python(text):
         lines.append((line, depth > 0 or is_joined))
-        depth += sum(1 if mark in "([{" else -1 for mark in re.findall(r"[][(){}]", line))
+        depth += sum(BRACKET_DEPTH[mark] for mark in re.findall(r"[][(){}]", line))
         is_joined = line.rstrip().endswith("\\")
     return lines
 

@@ -3,13 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from topstitch.edits.lexer import BRACKET_DEPTH, Dialect, coarse_token_pattern
 from topstitch.edits.patterns import VARIABLE
-
-_TOKEN = (
-    r'(?P<comment>%s)|"""[\s\S]*?"""|' + r"'''[\s\S]*?'''"
-    r"""|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|\$*\w+|[^\s\\]"""
-)
-_DEPTH = {**dict.fromkeys("([{", 1), **dict.fromkeys(")]}", -1)}
 
 Tokens = list[re.Match[str]]
 
@@ -31,9 +26,9 @@ def find_code(template: str, text: str, language: str) -> Iterator[tuple[int, in
 
 def _tokens(text: str, language: str) -> Tokens:
     """Split code into tokens, dropping comments and commas before a closing bracket."""
-    comment = "#.*" if language == "python" else r"//.*|/\*[\s\S]*?\*/"
-    code = [token for token in re.finditer(_TOKEN % comment, text) if not token["comment"]]
-    closers = {at for at, token in enumerate(code) if _DEPTH.get(token[0]) == -1}
+    pattern = coarse_token_pattern(Dialect.PYTHON if language == "python" else Dialect.C_LIKE)
+    code = [token for token in pattern.finditer(text) if not token["comment"]]
+    closers = {at for at, token in enumerate(code) if BRACKET_DEPTH.get(token[0]) == -1}
     return [token for at, token in enumerate(code) if token[0] != "," or at + 1 not in closers]
 
 
@@ -41,7 +36,7 @@ def _end(wanted: list[str], tokens: Tokens, start: int) -> int | None:
     """Match `wanted` against the tokens from `start`. Return the index after it, or None."""
     for offset, word in enumerate(wanted):
         at, rest = start + offset, wanted[offset + 1 :]
-        is_closing = at < len(tokens) and _DEPTH.get(tokens[at][0]) == -1
+        is_closing = at < len(tokens) and BRACKET_DEPTH.get(tokens[at][0]) == -1
         if word == "," and is_closing and rest and rest[0].startswith("$$$"):
             return _end(rest[1:], tokens, at)
         if not VARIABLE.fullmatch(word):
@@ -67,7 +62,7 @@ def _stops(tokens: Tokens, start: int, is_list: bool) -> Iterator[int]:
         breaks_line = at > start and "\n" in token.string[tokens[at - 1].end() : token.start()]
         if depth == 0 and not is_list and (token[0] == "," or breaks_line):
             return
-        depth += _DEPTH.get(token[0], 0)
+        depth += BRACKET_DEPTH.get(token[0], 0)
         if depth < 0:
             return
         if depth == 0:

@@ -20,8 +20,12 @@ def checksum(data: bytes) -> str:
 
 
 def file_checksum(file: Path) -> str | None:
-    if not file.is_file():
-        return None
+    """A file's SHA-256 in hex, or None if there is no such file."""
+    return file_sha256(file) if file.is_file() else None
+
+
+def file_sha256(file: Path) -> str:
+    """A file's SHA-256 in hex, read in pieces."""
     with file.open("rb") as content:
         return hashlib.file_digest(content, "sha256").hexdigest()
 

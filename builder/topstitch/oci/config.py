@@ -9,6 +9,9 @@ from topstitch.oci.manifest import Json, from_json
 from topstitch.oci.platform import Platform
 from topstitch.oci.shape import CONFIG
 
+# What engines give a container whose image sets no PATH.
+DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
 
 @dataclass(frozen=True)
 class Config:

@@ -1,6 +1,5 @@
 """Build a recipe's `run` steps as layers, which are cached until their inputs change."""
 
-import hashlib
 import json
 import shutil
 import tempfile
@@ -10,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from topstitch.errors import TopstitchError
+from topstitch.files.guard import file_sha256
 from topstitch.layers.writer import file_time, write_layer
 from topstitch.oci.compression import CHUNK
 from topstitch.oci.derive import with_layer
@@ -117,9 +117,7 @@ def _build(image: Image, commands: Sequence[StepCommand], file: Path, progress: 
 
 
 def _describe(blob: Path) -> Descriptor:
-    with blob.open("rb") as content:
-        digest = hashlib.file_digest(content, "sha256").hexdigest()
-    return Descriptor(OCI_LAYER, f"sha256:{digest}", blob.stat().st_size)
+    return Descriptor(OCI_LAYER, f"sha256:{file_sha256(blob)}", blob.stat().st_size)
 
 
 def _read(file: Path, start: int, descriptor: Descriptor) -> Iterator[bytes]:

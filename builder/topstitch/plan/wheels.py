@@ -1,6 +1,5 @@
 """Fetch the wheel for an entry of `install`: the locked one, if the lock has it."""
 
-import hashlib
 import re
 import shutil
 from collections.abc import Sequence
@@ -11,6 +10,7 @@ from tempfile import TemporaryDirectory
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from topstitch.errors import InputError, Place
+from topstitch.files.guard import file_sha256
 from topstitch.progress import Progress
 from topstitch.python_env.download import download_wheel
 from topstitch.python_env.install_entry import InstallEntry
@@ -100,10 +100,5 @@ class WheelFetcher:
             platform=self.platform,
             requirement=wanted.label,
             filename=file.name,
-            sha256=_sha256(file),
+            sha256=file_sha256(file),
         )
-
-
-def _sha256(file: Path) -> str:
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -2,9 +2,11 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from topstitch.errors import InputError, OutsideError, TopstitchError
 from topstitch.python_env.indexes import index_attempts
@@ -39,6 +41,12 @@ def download_wheel(
         if not (_UNKNOWN_THERE.search(log) and "versions: none" in log) or _outages(log):
             break
     raise _failure(masked(requirement, ()), sha256, target, masked(done.stderr, ()), log)
+
+
+def save_wheel(requirement: str, target: WheelTarget, settings_from: Path, to: Path) -> None:
+    """Download the wheel for a requirement, and keep it as the file `to`."""
+    with TemporaryDirectory(prefix="topstitch-") as folder:
+        shutil.move(download_wheel(requirement, None, target, settings_from, Path(folder)), to)
 
 
 def _outages(log: str) -> list[str]:

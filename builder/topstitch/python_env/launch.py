@@ -5,12 +5,11 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from topstitch.oci.config import Config
+from topstitch.oci.config import DEFAULT_PATH, Config
 from topstitch.syntax.shell import parse_repaired_shell, simple_statements
 from topstitch.syntax.shell_words import SHELLS, UNKNOWN, Variables, shell_text_positions
 
 PYTHON_NAME = re.compile(r"python(3(\.\d+t?)?)?")
-_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # Commands that are never the server, even where they come last.
 _NOT_SERVERS = ("echo", "exit", "sleep", "tail", "tee", "trap", "wait")
 # Programs that go on to run their arguments, as entrypoint scripts do by custom.
@@ -35,7 +34,7 @@ class Launch:
     @property
     def search_path(self) -> list[str]:
         """The folders of PATH, made absolute."""
-        folders = self.env.get("PATH", _DEFAULT_PATH).split(":")
+        folders = self.env.get("PATH", DEFAULT_PATH).split(":")
         return [self.absolute(folder) for folder in folders if folder]
 
     @property

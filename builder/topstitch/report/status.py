@@ -1,9 +1,10 @@
 """The results of `status` for a terminal, and as Markdown that changes only when the facts do."""
 
-from textwrap import indent
-
 from topstitch.report.status_by_patch import markdown_blocks, text_blocks
 from topstitch.report.status_words import (
+    advice_block,
+    advice_markdown,
+    advice_text,
     age_text,
     link_markdown,
     link_state,
@@ -52,8 +53,7 @@ def _recipe_text(result: RecipeStatus) -> list[str]:
     rows = [["patch", "upstream", *_base_headers(result), "age", "advice"]]
     for patch in result.patches:
         states, age = upstream_states(patch), age_text(patch)
-        advice = f"{patch.advice}{', review' if patch.review_due else ''}"
-        rows.append([patch.name, states, *map(presence, on_bases(patch)), age, advice])
+        rows.append([patch.name, states, *map(presence, on_bases(patch)), age, advice_text(patch)])
     return [title, "\n".join(text_table(rows)), *map(_patch_text, result.patches)]
 
 
@@ -61,8 +61,7 @@ def _patch_text(patch: PatchStatus) -> str:
     details = [f"{link.url}: {link_state(link)}" for link in patch.upstream]
     details += remarks(patch)
     details += [f"on {each.tag}: {each.bug_reason}" for each in on_bases(patch) if each.bug_reason]
-    heading = f"  {patch.name}: {patch.advice} ({patch.reason})"
-    return "\n".join([heading, *(indent(detail, "    ") for detail in details)])
+    return advice_block(patch, details)
 
 
 def _recipe_markdown(result: RecipeStatus) -> list[str]:
@@ -78,15 +77,13 @@ def _recipe_markdown(result: RecipeStatus) -> list[str]:
     headers = map(markdown_text, _base_headers(result))
     rows = [["Patch", "Upstream", *headers, "Carried since", "Advice"]]
     for patch in result.patches:
-        reason = markdown_text(patch.reason.replace("`", ""))
-        advice = [f"**{patch.advice}**: {reason}", *map(markdown_text, remarks(patch))]
         rows.append(
             [
                 markdown_text(patch.name),
                 "<br>".join(map(link_markdown, patch.upstream)) or "none",
                 *map(presence, on_bases(patch)),
                 str(patch.added or "-"),
-                "<br>".join(advice),
+                advice_markdown(patch, remarks(patch)),
             ]
         )
     return [*blocks, "\n".join(markdown_table(rows))]

@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from textwrap import indent
 
 from topstitch.report.status_words import (
+    advice_block,
+    advice_markdown,
+    advice_text,
     age_text,
     link_markdown,
     link_state,
@@ -22,10 +24,15 @@ def text_blocks(status: Status) -> list[str]:
     bases = [f"{base}\n  {newest}\n  For {used}." for base, newest, used in _bases(status)]
     rows = [["patch", "upstream", "recipes", "age", "advice"]]
     for patch in status.patches:
-        advice = f"{patch.advice}{', review' if patch.review_due else ''}"
         count = f"{len(patch.recipes)} of {len(status.recipes)}"
         rows.append(
-            [patch.name, upstream_states(patch.first), count, age_text(patch.first), advice]
+            [
+                patch.name,
+                upstream_states(patch.first),
+                count,
+                age_text(patch.first),
+                advice_text(patch),
+            ]
         )
     table = "\n".join(text_table(rows)) if status.patches else "There are no patches."
     details = (_patch_text(patch, status) for patch in status.patches if _has_news(patch))
@@ -41,15 +48,13 @@ def markdown_blocks(status: Status) -> list[str]:
         blocks.append("Some facts could not be found; the job's log says why.")
     rows = [["Patch", "Upstream", "On the bases", "Carried since", "Advice"]]
     for patch in status.patches:
-        reason = markdown_text(patch.reason.replace("`", ""))
-        advice = [f"**{patch.advice}**: {reason}", *map(markdown_text, _remarks(patch))]
         rows.append(
             [
                 markdown_text(patch.name),
                 "<br>".join(map(link_markdown, patch.first.upstream)) or "none",
                 "<br>".join(map(markdown_text, _states(patch, status))),
                 str(patch.first.added or "-"),
-                "<br>".join(advice),
+                advice_markdown(patch, _remarks(patch)),
             ]
         )
     return [*blocks, "\n".join(markdown_table(rows)) if status.patches else "There are no patches."]
@@ -72,8 +77,7 @@ def _has_news(patch: PatchSummary) -> bool:
 def _patch_text(patch: PatchSummary, status: Status) -> str:
     details = [f"{link.url}: {link_state(link)}" for link in patch.first.upstream]
     details += [*_states(patch, status), *_remarks(patch), *_bug_reasons(patch)]
-    heading = f"  {patch.name}: {patch.advice} ({patch.reason})"
-    return "\n".join([heading, *(indent(detail, "    ") for detail in details)])
+    return advice_block(patch, details)
 
 
 def _states(patch: PatchSummary, status: Status) -> list[str]:

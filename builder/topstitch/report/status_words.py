@@ -1,11 +1,13 @@
 """The phrases that the reports of `status` are made of."""
 
+from collections.abc import Iterable
+from textwrap import indent
 from urllib.parse import quote
 
 from topstitch.report.results import finding_text
 from topstitch.report.tables import markdown_text
 from topstitch.smoke.reproducers import BugState
-from topstitch.tracking.results import PatchOnBase, PatchStatus, RecipeStatus
+from topstitch.tracking.results import PatchOnBase, PatchStatus, PatchSummary, RecipeStatus
 from topstitch.tracking.tracker import UpstreamStatus
 
 _BUG = {
@@ -72,3 +74,20 @@ def upstream_states(patch: PatchStatus) -> str:
 
 def age_text(patch: PatchStatus) -> str:
     return "-" if patch.age_days is None else f"{patch.age_days} d"
+
+
+def advice_text(patch: PatchStatus | PatchSummary) -> str:
+    """The advice in a word, and whether a review is due."""
+    return f"{patch.advice}{', review' if patch.review_due else ''}"
+
+
+def advice_markdown(patch: PatchStatus | PatchSummary, notes: Iterable[str]) -> str:
+    """A table cell with the advice, its reason and any notes."""
+    reason = markdown_text(patch.reason.replace("`", ""))
+    return "<br>".join([f"**{patch.advice}**: {reason}", *map(markdown_text, notes)])
+
+
+def advice_block(patch: PatchStatus | PatchSummary, details: Iterable[str]) -> str:
+    """The advice and its reason as a heading, with the details indented below it."""
+    heading = f"  {patch.name}: {patch.advice} ({patch.reason})"
+    return "\n".join([heading, *(indent(detail, "    ") for detail in details)])

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from topstitch.container import Placement
 from topstitch.edits.outcome import Target
-from topstitch.errors import InputError
+from topstitch.errors import InputError, abridged
 from topstitch.files.changes import Overlay, Write
 from topstitch.files.view import FileView, Kind
 from topstitch.oci.derive import with_config
@@ -20,7 +20,7 @@ from topstitch.python_env.startup import StandIn
 from topstitch.results.tests import TestOutcome, TestResult
 from topstitch.smoke.commands import timed
 from topstitch.smoke.images import Images
-from topstitch.smoke.imports import ImportFailure, ImportVerdict, listed, module_name
+from topstitch.smoke.imports import ImportFailure, ImportVerdict, module_name
 from topstitch.smoke.probing import Request
 from topstitch.smoke.start_test import StartTest
 from topstitch.smoke.starts import PROBE_ARGUMENTS, ImageFiles, plain_start, server_starts
@@ -96,7 +96,7 @@ class BuiltInTest:
             return TestResult(self.name, TestOutcome.FAILED, reason, log)
         changed = [name for name in verdict.imported if name in self._modules]
         server = [name for name in verdict.imported if name not in self._modules]
-        lines = [f"imported {listed(names)}" for names in (changed, server) if names]
+        lines = [f"imported {abridged(names)}" for names in (changed, server) if names]
         if self._modules and not changed:
             lines.insert(0, "no patched module could be imported, so only the files were compared")
         reason = "\n".join([*lines, *notes, *verdict.not_judged_lines])

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from topstitch.errors import abridged
+
 # The test's container has no accelerator, so these say nothing about a patch.
 _NO_DRIVER = re.compile(
     r"lib(cuda|nvidia-ml|ze_loader|amdhip64|hsa-runtime64)\.so|NVMLError|no NVIDIA driver"
@@ -13,7 +15,6 @@ _NO_DRIVER = re.compile(
 # The real Triton says this wherever a kernel's decorator asks for a GPU.
 _NO_TRITON_DRIVER = re.compile(r"\b0 active drivers")
 _DIFFERS_BY_RUN = re.compile(r"0x[0-9a-f]+|/tmp/\S+")
-_MOST_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -125,10 +126,4 @@ def _by_reason(reasons: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
     grouped: dict[str, list[str]] = {}
     for module, reason in reasons:
         grouped.setdefault(reason, []).append(module)
-    return [(listed(modules), reason) for reason, modules in grouped.items()]
-
-
-def listed(names: Sequence[str]) -> str:
-    """Join the first few names with commas, and count the rest: "a, b, c and 2 more"."""
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+    return [(abridged(modules), reason) for reason, modules in grouped.items()]

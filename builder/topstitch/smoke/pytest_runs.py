@@ -2,14 +2,13 @@
 
 import hashlib
 import json
-import shutil
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from email import message_from_bytes
+from functools import partial
 from importlib.resources import files as package_files
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -20,7 +19,7 @@ from topstitch.files.changes import Overlay
 from topstitch.layers.view import LayeredView
 from topstitch.layers.writer import file_time, write_layer
 from topstitch.oci.derive import with_layer
-from topstitch.python_env.download import download_wheel
+from topstitch.python_env.download import save_wheel
 from topstitch.python_env.requirements import applies
 from topstitch.python_env.wheel_target import WheelTarget
 from topstitch.recipe.recipe import Recipe
@@ -103,10 +102,7 @@ def _wheels(wanted: Sequence[str], target: WheelTarget, settings_from: Path) -> 
 
 
 def _cached_wheel(requirement: str, target: WheelTarget, settings_from: Path) -> Path:
-    def download(to: Path) -> None:
-        with TemporaryDirectory(prefix="topstitch-") as folder:
-            shutil.move(download_wheel(requirement, None, target, settings_from, Path(folder)), to)
-
+    download = partial(save_wheel, requirement, target, settings_from)
     key = hashlib.sha256(f"{requirement} for {target}".encode()).hexdigest()
     return Cache.default().file("wheels", f"{key}.whl", download)
 

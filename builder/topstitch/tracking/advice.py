@@ -37,13 +37,8 @@ def advise(
         return Advice.DROP, proof
     if newest and (proof := _proof_of_fix(newest, pinned.bug is BugState.SHOWS)):
         return Advice.DROP, f"{proof}; `topstitch bump` moves there"
-    for found in bases:
-        if found.state is State.CONFLICT:
-            return Advice.REBASE, f"it conflicts with {found.tag}"
-        if found.state is State.MISSING:
-            return Advice.REBASE, f"its target is missing from {found.tag}"
-        if any(finding.is_error for finding in found.findings):
-            return Advice.REBASE, f"it applies to {found.tag}, but would not work there"
+    if reason := next(filter(None, map(_why_it_does_not_fit, bases)), None):
+        return Advice.REBASE, reason
     if bases[-1].state is State.PRESENT:
         return Advice.REPORT, f"{bases[-1].tag} holds the change, yet the bug still shows there"
     if later := [each for link in upstream for each in link.follow_ups]:
@@ -52,6 +47,17 @@ def advise(
     if is_ours_alone and advice is Advice.REPORT:
         return Advice.KEEP, "it is not meant for upstream"
     return advice, reason
+
+
+def _why_it_does_not_fit(found: PatchOnBase) -> str | None:
+    """Why a patch must be rebased for a base, or None if it works there."""
+    if found.state is State.CONFLICT:
+        return f"it conflicts with {found.tag}"
+    if found.state is State.MISSING:
+        return f"its target is missing from {found.tag}"
+    if any(finding.is_error for finding in found.findings):
+        return f"it applies to {found.tag}, but would not work there"
+    return None
 
 
 def _what_to_do(later: FollowUp) -> str:

@@ -16,6 +16,7 @@ from topstitch.edits.diff.shipping import (
 from topstitch.edits.diff_model import SYMLINK_MODE, FileDiff, HunkLocations, ParsedDiff
 from topstitch.edits.outcome import Locate, Outcome, State, Target, combined
 from topstitch.edits.targets import find_target
+from topstitch.errors import abridged
 from topstitch.files.changes import Overlay
 from topstitch.files.view import FileView, ancestors
 
@@ -212,8 +213,7 @@ def _named(change: FileChange, outcome: Outcome) -> Outcome:
 
 def _listed(changes: Sequence[FileDiff]) -> str:
     paths = list(dict.fromkeys(change.path for change in changes))
-    more = len(paths) - _MOST_PATHS_LISTED
-    return ", ".join(paths[:_MOST_PATHS_LISTED]) + (f" and {more} more" if more > 0 else "")
+    return abridged(paths, _MOST_PATHS_LISTED)
 
 
 def _is_leftover(change: FileDiff) -> bool:

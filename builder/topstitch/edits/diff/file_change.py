@@ -121,22 +121,28 @@ class FileChange:
         result = self._later(before, placed)
         if isinstance(result, Outcome):
             return result
-        after = result.expected
-        changed = Overlay(files)
-        if source and source != target and not diff.is_copy:
-            changed.remove(source.path)
-        if target is None and after:
-            return conflict("the file holds more than the diff deletes")
-        if target:
-            is_code = diff.new_mode != SYMLINK_MODE and after != before
-            if is_code and (problem := broken_syntax(target.path, before, after)):
-                return conflict(problem)
-            like = files.entry((source or target).path)
-            self._write(changed, target, after, like, diff.new_mode if self._changes_mode else None)
+        changed = self._written(files, before, result.expected)
+        if isinstance(changed, Outcome):
+            return changed
         applications = (result,) if result.hunks else ()
         has_functions = source and target and placed and is_python(diff.path)
         locations = tuple(hunk_locations(diff, placed, before)) if has_functions else ()
         return Outcome(State.APPLIED, (), (), changed.changes, applications, locations)
+
+    def _written(self, files: FileView, before: bytes, after: bytes) -> Overlay | Outcome:
+        """The files with the new content in place, or the conflict that this content would be."""
+        diff, source, target = self.diff, self.source, self.target
+        changed = Overlay(files)
+        if source and source != target and not diff.is_copy:
+            changed.remove(source.path)
+        if target is None:
+            return conflict("the file holds more than the diff deletes") if after else changed
+        is_code = diff.new_mode != SYMLINK_MODE and after != before
+        if is_code and (problem := broken_syntax(target.path, before, after)):
+            return conflict(problem)
+        like = files.entry((source or target).path)
+        self._write(changed, target, after, like, diff.new_mode if self._changes_mode else None)
+        return changed
 
     def _occupied(self, files: FileView, target: Target, has_source: bool) -> Outcome:
         """Build the conflict for a new, copied or renamed file whose path is already taken."""

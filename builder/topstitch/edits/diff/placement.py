@@ -139,25 +139,34 @@ def _narrowed(placed: list[PlacedHunk], length: int, headings: "_Headings") -> l
     """Choose among a hunk's places by its distance from its neighbours, then by its heading."""
     placed = list(placed)
     for at in [*range(len(placed)), *reversed(range(len(placed)))]:
-        each = placed[at]
-        if len(each.spots) < 2:
-            continue
-        above = placed[at - 1] if at else None
-        below = placed[at + 1] if at + 1 < len(placed) else None
-        floor = above.spot.end if above and above.spot else 0
-        ceiling = below.spot.start if below and below.spot else length
-        spots = [spot for spot in each.spots if floor <= spot.start and spot.end <= ceiling]
-        in_step = [
-            spot
-            for spot in spots
-            if (spot.start - floor == _gap(above, each) and (not above or above.spot))
-            or (below and below.spot and ceiling - spot.end == _gap(each, below))
-        ]
-        headed = [spot for spot in spots if headings.agree(each.hunk, spot)]
-        # Where line and heading point to different places, neither is trusted.
-        chosen = [spot for spot in in_step if spot in headed] or in_step + headed or spots
-        placed[at] = replace(each, spots=tuple(chosen or each.spots))
+        if len(placed[at].spots) > 1:
+            above = placed[at - 1] if at else None
+            below = placed[at + 1] if at + 1 < len(placed) else None
+            placed[at] = _between(above, placed[at], below, length, headings)
     return placed
+
+
+def _between(
+    above: PlacedHunk | None,
+    each: PlacedHunk,
+    below: PlacedHunk | None,
+    length: int,
+    headings: "_Headings",
+) -> PlacedHunk:
+    """A hunk with only those of its places that agree with its neighbours and its heading."""
+    floor = above.spot.end if above and above.spot else 0
+    ceiling = below.spot.start if below and below.spot else length
+    spots = [spot for spot in each.spots if floor <= spot.start and spot.end <= ceiling]
+    in_step = [
+        spot
+        for spot in spots
+        if (spot.start - floor == _gap(above, each) and (not above or above.spot))
+        or (below and below.spot and ceiling - spot.end == _gap(each, below))
+    ]
+    headed = [spot for spot in spots if headings.agree(each.hunk, spot)]
+    # Where line and heading point to different places, neither is trusted.
+    chosen = [spot for spot in in_step if spot in headed] or in_step + headed or spots
+    return replace(each, spots=tuple(chosen or each.spots))
 
 
 def _gap(above: PlacedHunk | None, below: PlacedHunk) -> int:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -126,20 +126,14 @@ def _function_at(frame: Frame, live: LiveFiles) -> _Function | None:
     text = source_text(live, path)
     module, lines = parse(text), text.split("\n")
     matches: list[tuple[bool, _Function]] = []
-    for name, node in scopes(module):
-        if node.kind() != "function_definition" or name.rpartition(".")[2] != frame.function:
-            continue
-        for call in node.find_all(kind="call"):
-            callee, source = callee_of(call), lines[line_of(call) - 1].strip()
-            if ".".join(scope_of(call)) != name:
-                continue
-            is_there = line_of(call) == frame.line
-            is_quoted = any(each.endswith(source) for each in frame.quoted)
-            is_logging = callee in _PRINTING or _is_logging(callee, module)
-            if is_logging and (is_quoted or (is_there and not frame.quoted)):
-                blamed = frozenset([callee])
-                function = _Function(patch_name(live, path), name, node, module, blamed)
-                matches.append((is_there, function))
+    for name, node, call in _calls_in(module, frame.function):
+        callee, source = callee_of(call), lines[line_of(call) - 1].strip()
+        is_there = line_of(call) == frame.line
+        is_quoted = any(each.endswith(source) for each in frame.quoted)
+        is_logging = callee in _PRINTING or _is_logging(callee, module)
+        if is_logging and (is_quoted or (is_there and not frame.quoted)):
+            function = _Function(patch_name(live, path), name, node, module, frozenset([callee]))
+            matches.append((is_there, function))
     exact = [function for is_there, function in matches if is_there]
     candidates = {span(each.node): each for each in exact or [each for _, each in matches]}
     if len(candidates) > 1:
@@ -150,6 +144,14 @@ def _function_at(frame: Frame, live: LiveFiles) -> _Function | None:
             "Nothing was written. Take the log from the image that the recipe builds.",
         )
     return next(iter(candidates.values()), None)
+
+
+def _calls_in(module: SgNode, function: str) -> Iterator[tuple[str, SgNode, SgNode]]:
+    """Yield the dotted name and node of each function of this name, with each of its own calls."""
+    for name, node in scopes(module):
+        if node.kind() == "function_definition" and name.rpartition(".")[2] == function:
+            calls = node.find_all(kind="call")
+            yield from ((name, node, call) for call in calls if ".".join(scope_of(call)) == name)
 
 
 def source_text(live: LiveFiles, path: str) -> str:

@@ -23,6 +23,7 @@ from topstitch.importing.compose.service import ComposeService
 from topstitch.syntax.shell import OWN_PATH, parse_shell, word_nodes
 from topstitch.syntax.shell_words import SHELLS, UNKNOWN, shebang_words, shell_operand
 from topstitch.syntax.tree import span
+from topstitch.yaml_source import Splice, spliced
 
 # Linux passes no longer argument.
 _LARGEST_SCRIPT = 100_000
@@ -34,7 +35,6 @@ _SIMPLE = ("command", "pipeline", "redirected_statement", "subshell", "ERROR")
 
 # Gives the text that takes a command's place.
 Replacer = Callable[[Command], str]
-_Edit = tuple[int, int, str]
 # A marker for a removed command. What follows it runs as if that command had succeeded.
 REMOVED = "topstitch_removed_command"
 
@@ -128,11 +128,9 @@ class _Rewriting:
         root = parse_shell(text)
         definitions = root.find_all(kind="function_definition")
         self.functions |= {name.text() for each in definitions if (name := each.field("name"))}
-        for start, end, new in reversed(list(self._edits(root, True, False))):
-            text = text[:start] + new + text[end:]
-        return without_removed(text)
+        return without_removed(spliced(text, self._edits(root, True, False)))
 
-    def _edits(self, node: SgNode, is_last: bool, is_condition: bool) -> Iterator[_Edit]:
+    def _edits(self, node: SgNode, is_last: bool, is_condition: bool) -> Iterator[Splice]:
         """Yield the replacements for the commands in a statement.
 
         `is_last` says that only harmless statements follow it, so it may be the server.
@@ -143,29 +141,39 @@ class _Rewriting:
         elif kind in _BLOCKS:
             yield from self._block(parts, is_last)
         elif kind in _BRANCHING:
-            then = next(span(each)[0] for each in node.children() if each.kind() == "then")
-            branches = [each for each in parts if each.kind() in ("elif_clause", "else_clause")]
-            own = [each for each in parts[: len(parts) - len(branches)] if span(each)[0] > then]
-            for condition in (each for each in parts if span(each)[0] < then):
-                yield from self._edits(condition, False, True)
-            yield from self._block(own, is_last)
-            for branch in branches:
-                yield from self._edits(branch, is_last, False)
+            yield from self._branches(node, parts, is_last)
         elif kind in _WRAPPING:
             for part in (each for each in parts if each.kind() in ("do_group", "case_item")):
                 yield from self._edits(part, is_last, False)
         elif kind == "list":
-            left, right = parts[0], parts[-1]
-            is_idle = is_harmless(right, may_wait=False)
-            is_test = not is_idle and any(each.kind() == "||" for each in node.children())
-            yield from self._edits(left, is_last and is_idle, is_condition or is_test)
-            yield from self._edits(right, is_last, is_condition)
+            yield from self._list(node, parts, is_last, is_condition)
         elif kind == "function_definition":
             yield from self._edits(parts[-1], _is_called_last(node), False)
         elif kind in ("negated_command", "redirected_statement", "pipeline"):
             yield from self._edits(parts[0], is_last, is_condition)
 
-    def _block(self, statements: Sequence[SgNode], is_last: bool) -> Iterator[_Edit]:
+    def _branches(self, node: SgNode, parts: Sequence[SgNode], is_last: bool) -> Iterator[Splice]:
+        """Yield the replacements in an `if` or `elif`: its condition, its body, then the others."""
+        then = next(span(each)[0] for each in node.children() if each.kind() == "then")
+        branches = [each for each in parts if each.kind() in ("elif_clause", "else_clause")]
+        own = [each for each in parts[: len(parts) - len(branches)] if span(each)[0] > then]
+        for condition in (each for each in parts if span(each)[0] < then):
+            yield from self._edits(condition, False, True)
+        yield from self._block(own, is_last)
+        for branch in branches:
+            yield from self._edits(branch, is_last, False)
+
+    def _list(
+        self, node: SgNode, parts: Sequence[SgNode], is_last: bool, is_condition: bool
+    ) -> Iterator[Splice]:
+        """Yield the replacements on both sides of `&&` or `||`."""
+        left, right = parts[0], parts[-1]
+        is_idle = is_harmless(right, may_wait=False)
+        is_test = not is_idle and any(each.kind() == "||" for each in node.children())
+        yield from self._edits(left, is_last and is_idle, is_condition or is_test)
+        yield from self._edits(right, is_last, is_condition)
+
+    def _block(self, statements: Sequence[SgNode], is_last: bool) -> Iterator[Splice]:
         """Yield the replacements in a block. Background jobs are skipped, except the server."""
         busy = [at for at, each in enumerate(statements) if not is_harmless(each, may_wait=False)]
         for at, statement in enumerate(statements):
@@ -173,7 +181,7 @@ class _Rewriting:
             if not (following and following.kind() == "&") or _starts_server(statement):
                 yield from self._edits(statement, is_last and [at] == busy[-1:], False)
 
-    def _simple(self, node: SgNode, is_last: bool, is_condition: bool) -> Iterator[_Edit]:
+    def _simple(self, node: SgNode, is_last: bool, is_condition: bool) -> Iterator[Splice]:
         """Record a simple command and yield its replacement, unless it needs no watching."""
         first = node.find(kind="command")
         words = words_of(first) if first else []
@@ -198,9 +206,9 @@ class _Rewriting:
         self.commands.append(
             Command(len(self.commands), node.text(), role, again, words, is_condition)
         )
-        yield *span(node), self.replace(self.commands[-1])
+        yield Splice(*span(node), self.replace(self.commands[-1]))
 
-    def _wrapped(self, command: SgNode) -> Iterator[_Edit]:
+    def _wrapped(self, command: SgNode) -> Iterator[Splice]:
         """Yield the replacement for the shell text or mounted script that a command runs.
 
         It is for the command that stands in the server's place.
@@ -210,7 +218,7 @@ class _Rewriting:
         for at, before, text, after in list(self._shell_texts(words))[:1]:
             if UNKNOWN not in text:
                 self.depth += 1
-                yield *span(nodes[at]), shlex.join([*before, self._text(text), *after])
+                yield Splice(*span(nodes[at]), shlex.join([*before, self._text(text), *after]))
                 self.depth -= 1
 
     def _may_be_mounted(self, words: Sequence[str]) -> bool:

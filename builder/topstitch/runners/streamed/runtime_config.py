@@ -5,7 +5,7 @@ import resource
 from pathlib import Path
 
 from topstitch.container import CannotRunError, CannotStartError, ContainerSpec
-from topstitch.oci.config import Config
+from topstitch.oci.config import DEFAULT_PATH, Config
 from topstitch.oci.manifest import Json
 from topstitch.runners.streamed.host_access import bind, device_rules, host_mounts
 from topstitch.runners.streamed.seccomp import seccomp_profile
@@ -14,7 +14,6 @@ from topstitch.runners.streamed.users import ContainerUser
 ROOT = "root"
 NETWORK_NAMESPACE = "net"
 NETWORK_FILES = ("hostname", "hosts", "resolv.conf")
-_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _CAPABILITIES = (
     *("AUDIT_WRITE", "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "MKNOD"),
     *("NET_BIND_SERVICE", "NET_RAW", "SETFCAP", "SETGID", "SETPCAP", "SETUID", "SYS_CHROOT"),
@@ -81,7 +80,7 @@ def _process(spec: ContainerSpec, image: Config, user: ContainerUser, hostname: 
     if other := [each for each in options if each not in known]:
         name = other[0].partition("=")[0]
         raise CannotRunError(f"the streamed runner cannot set the option {name}; {USE_DOCKER}")
-    env = {"PATH": _PATH, "HOSTNAME": hostname, **image.env, **spec.env, **spec.secrets}
+    env = {"PATH": DEFAULT_PATH, "HOSTNAME": hostname, **image.env, **spec.env, **spec.secrets}
     capabilities = [f"CAP_{name}" for name in dict.fromkeys([*_CAPABILITIES, *spec.cap_add])]
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     limits = {"nofile": (most_files, most_files), **spec.ulimits}

@@ -10,9 +10,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
-_SHORT_STRING = r""""(?:[^"\\\n]++|\\.)*+"|'(?:[^'\\\n]++|\\.)*+'"""
-_LONG_STRING = "|".join(rf"{q}{q}{q}(?:[^{q}\\]++|\\.|{q}(?!{q}{q}))*+{q}{q}{q}" for q in "\"'")
-_COMMENT_OR_STRING = re.compile(rf"#[^\n]*|{_LONG_STRING}|{_SHORT_STRING}", re.DOTALL)
+from topstitch.edits.lexer import BRACKET_DEPTH, PYTHON_COMMENT_OR_STRING, SHORT_STRING
+
 _SECTION_START = re.compile(r"\n(?=[^\W\d]|@|(?: {1,4}|\t)(?:@|(?:async +)?def |class ))")
 _HEADING = re.compile(r"^([ \t]*)(?:async +)?(def|class) +(\w+)", re.MULTILINE)
 _ASSIGNMENT = re.compile(r"^([ \t]*)(self\.)?(\w+(?:, *\w+)*) *(?::|=(?!=))(.*)", re.MULTILINE)
@@ -21,7 +20,7 @@ _PARAMETER = re.compile(r"(\w+) *: *([^,=\n]+)")
 _IMPORT = re.compile(r"import\b(?=(\s*\([^)]*\)|.+))")
 _BEFORE_IMPORT = re.compile(r"(?:\bfrom +([\w.]+) +|(?:^|[:;])[ \t]*)\Z", re.MULTILINE)
 _CHAIN = re.compile(r"(?<![\w.])[^\W\d]\w*(?:\.[^\W\d]\w*)*")
-_BRACKET_OR_COLON = re.compile(rf"[()\[\]{{}}:]|{_SHORT_STRING}")
+_BRACKET_OR_COLON = re.compile(rf"[()\[\]{{}}:]|{SHORT_STRING}")
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ class SourceSection:
         for mark in _BRACKET_OR_COLON.finditer(self.text, self.start):
             if mark[0] == ":" and not depth:
                 return self.text[self.start : mark.end()].strip()
-            depth += (mark[0] in ("(", "[", "{")) - (mark[0] in (")", "]", "}"))
+            depth += BRACKET_DEPTH.get(mark[0], 0)
         return self.text[self.start :].strip()
 
     def assignments(self) -> Iterator[tuple[str, str]]:
@@ -70,7 +69,7 @@ class ModuleOutline:
 
     def __init__(self, source: str, package: str):
         """Relative imports start from `package`."""
-        self._text = _COMMENT_OR_STRING.sub(_without_prose, source)
+        self._text = PYTHON_COMMENT_OR_STRING.sub(_without_prose, source)
         self._package = package
 
     @cached_property
