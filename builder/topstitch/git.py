@@ -1,5 +1,6 @@
 """Run Git, either with the user's settings or isolated from them."""
 
+import hashlib
 import os
 import shutil
 import subprocess
@@ -109,3 +110,13 @@ def init_git(folder: Path) -> ScratchGit:
 def scratch_git() -> Iterator[ScratchGit]:
     with tempfile.TemporaryDirectory(prefix="topstitch-") as folder:
         yield init_git(Path(folder))
+
+
+def repository_root(folder: Path) -> Path | None:
+    """The top of the Git work tree that holds a folder, found without running Git."""
+    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
+
+
+def blob_id(data: bytes) -> str:
+    """Git's name for a file's content."""
+    return hashlib.sha1(b"blob %d\0%b" % (len(data), data), usedforsecurity=False).hexdigest()

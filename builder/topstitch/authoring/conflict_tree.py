@@ -1,6 +1,5 @@
 """The Git work tree in which a person finishes a merge."""
 
-import hashlib
 import json
 import os
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ from topstitch.authoring.saved_text import gained_markers, without_editor_change
 from topstitch.authoring.snapshot import File, changed_names
 from topstitch.authoring.work_tree import WorkTree, hide_work_folder, image_name, tree_path
 from topstitch.errors import InputError, Place
+from topstitch.git import blob_id
 
 _ANCESTOR, _BASE, _PATCH = "refs/heads/ancestor", "refs/heads/main", "refs/heads/patch"
 # This file is written last. It holds the fingerprint of the files as the person first saw them.
@@ -173,5 +173,4 @@ def leave_conflict(conflict: Conflict) -> None:
 
 
 def _index_entry(file: File) -> str:
-    blob = hashlib.sha1(b"blob %d\0%b" % (len(file.data), file.data), usedforsecurity=False)
-    return f"{100755 if file.executable else 100644} {blob.hexdigest()}"
+    return f"{100755 if file.executable else 100644} {blob_id(file.data)}"

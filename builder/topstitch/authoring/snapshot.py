@@ -8,9 +8,9 @@ from topstitch.edits.outcome import Edit, Locate, Outcome
 from topstitch.edits.stack import apply_patch, apply_stack
 from topstitch.files.changes import Changes, Overlay
 from topstitch.files.view import FileView, Kind, read_file, real_path, walk
+from topstitch.python_env.locate import SITE_FOLDER_NAMES
 
 LARGEST_TEXT = 4 << 20
-_SITE_FOLDERS = ("site-packages", "dist-packages")
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class LiveFiles:
         The name within a package stays valid when Python's version changes.
         """
         path = self.path_of(name) or name
-        for folder in _SITE_FOLDERS:
+        for folder in SITE_FOLDER_NAMES:
             relative = path.rpartition(f"/{folder}/")[2]
             if relative != path and self.path_of(relative) == path:
                 return relative

@@ -3,12 +3,11 @@
 import posixpath
 from collections.abc import Collection, Iterator
 from functools import cached_property
-from itertools import takewhile
 
 from topstitch.bases.reader import BaseReader
 from topstitch.files.view import Kind
 from topstitch.importing.changes.system_packages import debian_versions
-from topstitch.oci.image import Image
+from topstitch.oci.image import Image, shared_layers
 from topstitch.plan.patching import PreparedImage
 from topstitch.python_env.distributions import Distribution
 from topstitch.python_env.installed import installed_distributions
@@ -82,8 +81,7 @@ class TreeComparison:
 
     def __init__(self, old: ImageContents, new: ImageContents, *, by_time: bool = False):
         self._old, self._new, self._by_time = old, new, by_time
-        pairs = zip(old.image.config.diff_ids, new.image.config.diff_ids, strict=False)
-        self._shared = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+        self._shared = shared_layers(old.image, new.image)
 
     def below(
         self, old_path: str, new_path: str, left_out: Collection[str] = ()

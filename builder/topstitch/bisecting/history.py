@@ -1,6 +1,5 @@
 """The commits between two builds of the server's package, and their files."""
 
-import hashlib
 import io
 import json
 import os
@@ -15,6 +14,7 @@ from topstitch.bisecting.contents import ImageContents
 from topstitch.bisecting.packages import PackageDifferences
 from topstitch.errors import NotFoundError, OutsideError
 from topstitch.files.view import read_file
+from topstitch.git import blob_id
 from topstitch.tracking.clone import Clone
 
 # Sources of compiled code, and the files that say how it is built.
@@ -133,9 +133,7 @@ def _package_folder(clone: Clone, commit: str, package: str) -> str:
 
 def _blob(data: bytes | None) -> str:
     """Return Git's blob hash for a file's content, or all zeros for an absent file."""
-    if data is None:
-        return "0" * 40
-    return hashlib.sha1(b"blob %d\0%b" % (len(data), data), usedforsecurity=False).hexdigest()
+    return "0" * 40 if data is None else blob_id(data)
 
 
 def _stated_commit(clone: Clone, image: ImageContents, name: str, folder: str) -> str:

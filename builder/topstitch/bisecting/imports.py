@@ -12,6 +12,7 @@ from topstitch.edits.outcome import Outcome, State, Target
 from topstitch.files.changes import Overlay
 from topstitch.files.view import FileView, read_file
 from topstitch.plan.findings.python.analyser import AnalyserError
+from topstitch.plan.findings.python.modules import dotted_name
 from topstitch.plan.findings.python.outline import ImportSource, has_word, outline_of
 from topstitch.plan.findings.python.packages import changed_packages, package_findings
 from topstitch.plan.findings.python.patches import python_fit
@@ -32,7 +33,7 @@ def import_needs(
 
     `files` are by their names from the package, such as vllm/envs.py.
     """
-    modules = {_module_name(name): name for name in files if name.endswith(".py")}
+    modules = {dotted_name(f"/{name}", "/"): name for name in files if name.endswith(".py")}
     views = differences.good.files, differences.bad.files
 
     @cache
@@ -141,7 +142,3 @@ def _needed_at_load(source: str, package: str) -> Iterator[tuple[str, str | None
     for each in _imports_at_load(source, package):
         yield each.module, each.member
         yield f"{each.module}.{each.member}", None
-
-
-def _module_name(name: str) -> str:
-    return name.removesuffix(".py").removesuffix("/__init__").replace("/", ".")

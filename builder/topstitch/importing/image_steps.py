@@ -4,7 +4,6 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import takewhile
 
 from topstitch.bases.reader import BaseReader
 from topstitch.files.view import FileView, Kind, walk
@@ -14,7 +13,7 @@ from topstitch.importing.changes.secret_values import without_secrets
 from topstitch.importing.steps import ImportStep, command_name, shortened
 from topstitch.layers.listing import OPAQUE, Listing
 from topstitch.oci.config import Config
-from topstitch.oci.image import Image
+from topstitch.oci.image import Image, shared_layers
 from topstitch.oci.manifest import Json
 
 # As BuildKit and the classic builder record an instruction. `|2 A=1 B=2` are build arguments.
@@ -25,12 +24,6 @@ _INSTRUCTION = re.compile(
 )
 _IS_INSTRUCTION = re.compile(r"[A-Z]{3,} |\|\d+ |\S*sh -")
 _SET_UP = re.compile(r"(?:(?:set|cd|export|\.|source) [^&;\n]*(?:&&|;|\n)\s*)*")
-
-
-def shared_layers(base: Image, image: Image) -> int:
-    """The number of bottom layers that two images have in common."""
-    pairs = zip(base.config.diff_ids, image.config.diff_ids, strict=False)
-    return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
 
 def build_arguments(config: Config) -> dict[str, str]:

@@ -11,11 +11,11 @@ from topstitch.files.view import FileView, Kind
 from topstitch.importing.changes.noise import CACHE, NoiseFilter
 from topstitch.importing.changes.omissions import Omission, Omissions
 from topstitch.importing.changes.secret_filter import SecretFilter
-from topstitch.importing.image_steps import build_arguments, layer_steps, shared_layers, whole_step
+from topstitch.importing.image_steps import build_arguments, layer_steps, whole_step
 from topstitch.importing.steps import ImportStep
 from topstitch.oci import labels
 from topstitch.oci.config import Config
-from topstitch.oci.image import Image
+from topstitch.oci.image import Image, shared_layers
 from topstitch.oci.platform import Platform
 from topstitch.oci.reference import ImageReference
 from topstitch.progress import Progress

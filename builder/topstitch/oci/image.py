@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import takewhile
 from typing import Protocol, Self, runtime_checkable
 
 from topstitch.errors import InputError, OutsideError
@@ -212,3 +213,9 @@ def _read_image(
         for descriptor, diff_id in zip(descriptors, config.diff_ids, strict=True)
     )
     return Image(manifest, config, layers, index_entry)
+
+
+def shared_layers(base: Image, image: Image) -> int:
+    """The number of bottom layers that two images have in common."""
+    pairs = zip(base.config.diff_ids, image.config.diff_ids, strict=False)
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))

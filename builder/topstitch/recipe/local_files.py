@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, ValidationInfo
 
 from topstitch.edits.add import LocalFile
 from topstitch.errors import InputError, Place
+from topstitch.git import repository_root
 from topstitch.recipe.fields import LocalPath
 
 # Files to skip: they vary from machine to machine, and would change the image's digest.
@@ -21,8 +22,7 @@ _LITTER = ("__pycache__", ".git", ".DS_Store", "Thumbs.db", "*.swp", "*~")
 def _project_around(patch_folder: Path) -> Path:
     """Find a patch's project folder: the Git work tree, or else the parent of `patches/`."""
     folder = patch_folder.resolve()
-    tree = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
-    if tree:
+    if tree := repository_root(folder):
         return tree
     return folder.parent.parent if folder.parent.name == "patches" else folder.parent
 

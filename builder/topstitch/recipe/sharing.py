@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from topstitch.errors import InputError
+from topstitch.git import repository_root
 from topstitch.recipe.entries import glob_covers, is_glob
 from topstitch.recipe.extending import parents_of
 from topstitch.recipe.fields import as_list
@@ -138,13 +139,15 @@ class Neighbours:
         return all(any(each.keys.get(key) for each in chain) for key in ("base", "image"))
 
     def _project(self, path: Path) -> Path:
-        return _repository_of(path) or Path(os.path.commonpath([path.parent, self._recipe.parent]))
+        return repository_root(path.parent) or Path(
+            os.path.commonpath([path.parent, self._recipe.parent])
+        )
 
     def _outside(self, path: Path) -> Path | None:
         """The repository or folder of a path that is outside the recipe's project, or None."""
-        repository, project = _repository_of(path), self._project(path)
+        repository, project = repository_root(path.parent), self._project(path)
         if repository:
-            return repository if repository != _repository_of(self._recipe) else None
+            return repository if repository != repository_root(self._recipe.parent) else None
         return path.parent if project == project.parent else None
 
     def _others(self, near: Path) -> list[_YamlFile]:
@@ -203,10 +206,6 @@ def users_of(
     """Map each patch to the files that use it, other than `recipe` and those in `apart_from`."""
     neighbours = Neighbours(recipe, apart_from)
     return {patch: neighbours.users_of(patch) for patch in patches}
-
-
-def _repository_of(path: Path) -> Path | None:
-    return next((folder for folder in path.parents if (folder / ".git").exists()), None)
 
 
 def _yaml_files(project: Path) -> Iterator[Path]:

@@ -81,15 +81,12 @@ def pin(
         nothing = f"found no reference to {target.name} in {_counted(documents)}"
         raise CheckError.of(left.problems or [Problem(nothing, remedy)])
 
-    patched: dict[str, set[str]] = {}
-    for digest, publication in chooser.chosen.items():
-        published.require_tested(loaded, publication, untested)
-        if offline:
-            published.warn_if_not_promoted(releases.lock, publication, target, progress)
-            patched[digest] = published.recorded_files(loaded, releases, publication)
-        else:
-            patched[digest] = published.confirm(loaded, publication, target, progress)
-
+    patched = {
+        digest: published.checked_files(
+            loaded, releases, publication, target, progress, untested=untested, offline=offline
+        )
+        for digest, publication in chooser.chosen.items()
+    }
     verified = Verifier(edits, renderer, expectation, progress).verify()
     left.add_rendered(verified)
     containers = pinned_containers(verified, documents)
@@ -105,9 +102,8 @@ def pin(
     if problems and write:
         raise CheckError.of(problems)
     pinning = verified.finish(loaded.file.parent, write=write)
-    for publication in chooser.chosen.values() if write and (previous or to) else ():
-        if advice := published.floating_tag_advice(loaded, releases, publication, target):
-            progress.warn(advice)
+    if write and (previous or to):
+        published.warn_of_floating_tags(loaded, releases, chooser.chosen.values(), target, progress)
     return replace(pinning, unpatched=tuple(left.unpatched), problems=problems)
 
 

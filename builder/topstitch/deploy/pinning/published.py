@@ -1,7 +1,7 @@
 """The published image that gets pinned: its name, its test record, and its patched files."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from topstitch.bases.sources import open_store
 from topstitch.deploy.pinning.releases import Releases
@@ -35,6 +35,37 @@ def deployed_name(recipe: Recipe, repository: str | None) -> Reference:
     return reference
 
 
+def checked_files(
+    recipe: Recipe,
+    releases: Releases,
+    publication: Publication,
+    repository: Reference,
+    progress: Progress,
+    *,
+    untested: bool,
+    offline: bool,
+) -> set[str]:
+    """Check that a publication may be pinned in a repository, and return its patched files."""
+    require_tested(recipe, publication, untested)
+    if not offline:
+        return _confirm(recipe, publication, repository, progress)
+    _warn_if_not_promoted(releases.lock, publication, repository, progress)
+    return _recorded_files(recipe, releases, publication)
+
+
+def warn_of_floating_tags(
+    recipe: Recipe,
+    releases: Releases,
+    pinned: Iterable[Publication],
+    repository: Reference,
+    progress: Progress,
+) -> None:
+    """After a rollback, warn of each floating tag that still names a later digest."""
+    for publication in pinned:
+        if advice := _floating_tag_advice(recipe, releases, publication, repository):
+            progress.warn(advice)
+
+
 def require_tested(recipe: Recipe, publication: Publication, untested: bool) -> None:
     if not publication.tested and not untested:
         raise CheckError(
@@ -44,7 +75,7 @@ def require_tested(recipe: Recipe, publication: Publication, untested: bool) -> 
         )
 
 
-def confirm(
+def _confirm(
     recipe: Recipe, publication: Publication, repository: Reference, progress: Progress
 ) -> set[str]:
     """Check that the repository holds the digest. Return the files that it lists as patched."""
@@ -67,7 +98,7 @@ def confirm(
     return patched_files(image.config.labels for image in read_images(store, root).images)
 
 
-def warn_if_not_promoted(
+def _warn_if_not_promoted(
     lock: Lock, publication: Publication, repository: Reference, progress: Progress
 ) -> None:
     """Warn if the lock records promotions to the repository, but none of this digest.
@@ -80,7 +111,7 @@ def warn_if_not_promoted(
         progress.warn(f"the lock records promotions to {repository.name}, but none of {tag}")
 
 
-def floating_tag_advice(
+def _floating_tag_advice(
     recipe: Recipe, releases: Releases, pinned: Publication, repository: Reference
 ) -> str | None:
     """Advice on moving the floating tags back after a rollback.
@@ -108,7 +139,7 @@ def _promotion(recipe: Recipe, publication: Publication, repository: str) -> str
     return shlex.join(command if publication.tested else [*command, "--untested"])
 
 
-def recorded_files(recipe: Recipe, releases: Releases, publication: Publication) -> set[str]:
+def _recorded_files(recipe: Recipe, releases: Releases, publication: Publication) -> set[str]:
     """The patched files as the lock records them, for a run that cannot read the image's label.
 
     Where it has no record, the paths in the recipe's patches stand in for the newest publication.

@@ -1,7 +1,7 @@
 """Add findings to the result of a plan."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from topstitch.edits.outcome import State
@@ -57,30 +57,22 @@ def _add_patch_findings(
     patched: PatchedImage, patches: Sequence[Patch], found: list[_OfPatch]
 ) -> None:
     """Run every check on one platform's changed files, and add the findings to `found`."""
-    blame, before, after = Blame(patched), patched.prepared.files, patched.files
+    blame = Blame(patched)
     written, removed = _changed_files(patched)
     readable = [path for path, size in written.items() if size <= LARGEST_SOURCE]
     sources = [path for path in readable if _is_python(patched, path)]
     sources += [path for path in removed if path.endswith(".py")]
 
-    def skip(path: str, what: str) -> None:
-        for number in blame.writers(path):
-            found[number].not_judged.append(what)
-
     findings = [*kernel_findings(patched, [path for path in written if is_kernel_source(path)])]
-    for path in written.keys() - set(sources):
-        form = form_of(path, after.read(path) if path in readable else b"")
-        if path not in readable and (form or path.endswith(".py")):
-            skip(path, f"{path}, which is larger than {LARGEST_SOURCE >> 20} MiB")
-        elif form and not can_parse(form):
-            skip(path, f"{path}, because this machine has no bash to parse it")
-        elif form:
-            findings += filter(None, [data_file_finding(before, after, path)])
+    data_findings, not_judged = _check_data_files(patched, written.keys() - set(sources), readable)
+    findings += data_findings
     if sources:
         fit = python_fit(patched, sources)
         findings += fit.findings
-        for path, what in fit.not_judged:
-            skip(path, what)
+        not_judged += fit.not_judged
+    for path, what in not_judged:
+        for number in blame.writers(path):
+            found[number].not_judged.append(what)
 
     for finding in findings:
         own = found[blame.of(finding, sources)]
@@ -88,14 +80,41 @@ def _add_patch_findings(
             own.not_judged.append(f"{finding.message}, but {unapplied} does not apply")
         else:
             own.findings.append(finding)
-    for outcome, own in zip(patched.outcomes, found, strict=True):
+    for number, idle in _idle_edits(patched, blame, written.keys(), sources):
+        found[number].findings += filter(None, [idle])
+
+
+def _check_data_files(
+    patched: PatchedImage, paths: Iterable[str], readable: Collection[str]
+) -> tuple[list[Finding], list[tuple[str, str]]]:
+    """Check the syntax of the changed files that are not Python sources.
+
+    Returns the findings, and each path that could not be checked, with the reason.
+    """
+    findings: list[Finding] = []
+    not_judged = []
+    for path in paths:
+        form = form_of(path, patched.files.read(path) if path in readable else b"")
+        if path not in readable and (form or path.endswith(".py")):
+            not_judged.append((path, f"{path}, which is larger than {LARGEST_SOURCE >> 20} MiB"))
+        elif form and not can_parse(form):
+            not_judged.append((path, f"{path}, because this machine has no bash to parse it"))
+        elif form and (finding := data_file_finding(patched.prepared.files, patched.files, path)):
+            findings.append(finding)
+    return findings, not_judged
+
+
+def _idle_edits(
+    patched: PatchedImage, blame: Blame, written: Collection[str], sources: Sequence[str]
+) -> Iterator[tuple[int, Finding | None]]:
+    """Check for edits to code that never runs. Yields a patch's number and any finding."""
+    for number, outcome in enumerate(patched.outcomes):
         for target in outcome.targets if outcome.state is State.APPLIED else ():
             if target.path in written:
-                own.findings += filter(None, [shadowing_finding(patched, target)])
-    for revision in (each for path in sources for each in blame.revisions(path)):
-        is_alone = len(patched.outcomes[revision.patch].targets) == 1
-        stub = type_checking_finding(revision.path, revision.before, revision.after, is_alone)
-        found[revision.patch].findings += filter(None, [stub])
+                yield number, shadowing_finding(patched, target)
+    for each in (revision for path in sources for revision in blame.revisions(path)):
+        is_alone = len(patched.outcomes[each.patch].targets) == 1
+        yield each.patch, type_checking_finding(each.path, each.before, each.after, is_alone)
 
 
 def _changed_files(patched: PatchedImage) -> tuple[dict[str, int], list[str]]:

@@ -35,10 +35,6 @@ class GitState:
         return GitSource(self.commit, changed or uncommitted or not self.commit, path, self.remote)
 
 
-def repository_root(file: Path) -> Path | None:
-    return next((folder for folder in file.resolve().parents if (folder / ".git").exists()), None)
-
-
 def read_git_state(root: Path) -> GitState:
     # Each option overrides a setting of the user's that would hide a change.
     status = _git(

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from topstitch.errors import OutsideError
+from topstitch.git import repository_root
 from topstitch.oci.reference import LayoutReference
 from topstitch.progress import Progress
-from topstitch.publishing.attest.git_state import GitState, read_git_state, repository_root
+from topstitch.publishing.attest.git_state import GitState, read_git_state
 from topstitch.publishing.attest.release import GitSource, HashedFile
 from topstitch.recipe.local_files import list_files
 from topstitch.recipe.patch import Patch
@@ -28,7 +29,7 @@ class Inputs:
 
 def read_inputs(recipes: list[Recipe], progress: Progress) -> dict[Path, Inputs]:
     """Read each recipe's inputs, keyed by its file. Each Git repository is read once."""
-    roots = {recipe.file: repository_root(recipe.file) for recipe in recipes}
+    roots = {recipe.file: repository_root(recipe.file.resolve().parent) for recipe in recipes}
     states = {root: _git_state(root, progress) for root in set(roots.values())}
     outputs = [path for recipe in recipes for path in _outputs(recipe)]
     return {recipe.file: _inputs(recipe, states[roots[recipe.file]], outputs) for recipe in recipes}
