@@ -24,6 +24,7 @@ class Problem:
 
     @property
     def line(self) -> int:
+        """The problem's line number, or 0 if it has none."""
         return (self.place.line or 0) if self.place else 0
 
     def __str__(self) -> str:
@@ -70,6 +71,7 @@ class OutsideError(TopstitchError):
 
     @classmethod
     def from_os(cls, failure: OSError) -> Self:
+        """Turn an OSError into an OutsideError that names the path and a remedy."""
         where = f"{failure.filename}: " if failure.filename else ""
         remedy = "Check the path, its permissions and free space."
         return cls(f"{where}{failure.strerror or failure}", remedy)

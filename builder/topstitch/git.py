@@ -33,6 +33,7 @@ class GitResult:
 
     @property
     def text(self) -> str:
+        """Git's standard output as text, without trailing line breaks."""
         return self.stdout.decode(errors="replace").rstrip("\n")
 
     @property
@@ -69,6 +70,7 @@ class ScratchGit:
     folder: Path  # The work tree.
 
     def run(self, *arguments: str, stdin: bytes = b"", check: bool = True) -> GitResult:
+        """Run Git in this repository, with none of the user's settings or variables."""
         # Not through GitPython: it passes on every inherited variable, such as GIT_INDEX_FILE,
         # and its import fails on a broken ~/.gitconfig. Without HOME, Git reads no such file.
         environment = {
@@ -108,6 +110,7 @@ def init_git(folder: Path) -> ScratchGit:
 
 @contextmanager
 def scratch_git() -> Iterator[ScratchGit]:
+    """Provide an empty Git repository in a temporary folder, and remove it afterwards."""
     with tempfile.TemporaryDirectory(prefix="topstitch-") as folder:
         yield init_git(Path(folder))
 

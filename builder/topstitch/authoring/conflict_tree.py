@@ -48,6 +48,7 @@ class ConflictTree(WorkTree):
 
     @property
     def made_at(self) -> int:
+        """When the work tree was made, in nanoseconds since the epoch."""
         return (self.folder / _START).stat().st_mtime_ns
 
     @property
@@ -64,6 +65,7 @@ class ConflictTree(WorkTree):
 
     @property
     def fingerprint(self) -> str:
+        """A hash of the files that are checked out, which shows whether they were edited."""
         return Merge(self.checked_out(), {}, {}).key
 
     @property
@@ -82,6 +84,7 @@ class ConflictTree(WorkTree):
         return found
 
     def stored_merge(self) -> Merge:
+        """Read the three sides of the merge back from the repository's commits."""
         return Merge(self.committed(_ANCESTOR), self.committed(_PATCH), self.committed(_BASE))
 
     def holds(self, wanted: Merge) -> bool:
@@ -153,6 +156,7 @@ class ConflictTree(WorkTree):
         self.git("update-index", "-z", "--index-info", given=os.fsencode("".join(entries)))
 
     def _facts(self) -> dict[str, Any]:
+        """The notes that are stored beside the merge, or nothing if they cannot be read."""
         try:
             return dict(json.loads((self.folder / _FACTS).read_bytes()))
         except (FileNotFoundError, ValueError):
@@ -173,4 +177,5 @@ def leave_conflict(conflict: Conflict) -> None:
 
 
 def _index_entry(file: File) -> str:
+    """Return a file's mode and blob hash, as Git's index lists them."""
     return f"{100755 if file.executable else 100644} {blob_id(file.data)}"

@@ -91,6 +91,7 @@ class Rebase:
         return results
 
     def _start_patch(self) -> None:
+        """Begin a fresh overlay for the next patch, on the files with those carried so far."""
         self._files = Overlay(self._carried)  # With the current patch, as far as it has got.
         self._live = LiveFiles(self._files, self._below.locate)
 

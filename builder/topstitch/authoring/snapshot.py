@@ -53,6 +53,7 @@ class LiveFiles:
         return LiveFiles(changed, self.locate, changed.base)
 
     def with_files(self, wanted: Snapshot) -> "LiveFiles":
+        """Return these files with some written over or added."""
         changed = Overlay(self.files)
         for name, file in wanted.items():
             put_file(changed, self.path_of(name) or name, file)
@@ -135,6 +136,7 @@ def put_file(files: Overlay, path: str, file: File) -> None:
 
 
 def changed_names(before: Snapshot, after: Snapshot) -> list[str]:
+    """List the files that were added, removed or changed between two snapshots."""
     return sorted(name for name in {*before, *after} if before.get(name) != after.get(name))
 
 

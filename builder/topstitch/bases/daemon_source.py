@@ -62,6 +62,7 @@ class DaemonSource:
         """
 
         def make(path: Path) -> None:
+            """Write the image's record to the cache. Raise if the tag now names another image."""
             record = self._tagged()
             if digest_of(record["manifest"].encode()) != digest:
                 raise NotFoundError(f"in Docker, {self._image} now names another image")
@@ -79,6 +80,7 @@ class DaemonSource:
             )
 
         def make(path: Path) -> None:
+            """Save the image, and write its ID, manifest and config to the cache."""
             archive = self._archive(found["Id"])
             manifest = archive.manifest(None)
             config = b"".join(archive.blob(Descriptor.from_json(manifest.fields["config"])))

@@ -129,6 +129,7 @@ class CachedLayer:
         reader = self._span_reader(rescan=False)
 
         def fetch(reader: SpanReader, number: int) -> None:
+            """Download one span ahead of time. A failure is left for the real read to report."""
             # The read that needs the span will meet the failure too, and report it.
             with suppress(NoSpansError, OutsideError):
                 reader.fetch(number)
@@ -241,9 +242,11 @@ class CachedLayer:
                 return self._unpacked.read(start, stop)
 
         def make(file: Path) -> None:
+            """Download the layer, and store its tar in a form that can be read at any offset."""
             write_unpacked(tar_of(self.layer, self._progress), file)
 
         def read(file: Path) -> tuple[UnpackedTar, bytes]:
+            """Open the stored tar, and read the wanted range from it."""
             return (unpacked := UnpackedTar(file)), unpacked.read(start, stop)
 
         name = f"{hex_of(self.layer.diff_id)}.v1"

@@ -28,10 +28,12 @@ class Dialect(Enum):
 
     @property
     def is_code(self) -> bool:
+        """Whether this is a programming language, rather than settings or plain text."""
         return self in (Dialect.PYTHON, Dialect.C_LIKE)
 
 
 def dialect_of(path: str, text: str) -> Dialect:
+    """Choose how to split a file into tokens, by its extension or its `#!` line."""
     extension = posixpath.splitext(path)[1]
     if not extension and re.match(r"#!.*python", text):
         return Dialect.PYTHON
@@ -64,6 +66,7 @@ def bare_python(text: str) -> list[str]:
     """The lines of Python source, without comments and without the content of strings."""
 
     def blank(found: re.Match[str]) -> str:
+        """Drop a comment, or replace a string by brackets with as many line breaks."""
         return "" if found[0][0] == "#" else "(" + "\n" * found[0].count("\n") + ")"
 
     return PYTHON_COMMENT_OR_STRING.sub(blank, text.removeprefix("\ufeff")).split("\n")

@@ -76,6 +76,7 @@ class SourceText:
 
     @cached_property
     def _starts(self) -> list[int]:
+        """The offset of each token."""
         return [token.start() for token in self._tokens]
 
     @cached_property

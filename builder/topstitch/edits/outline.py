@@ -40,6 +40,7 @@ class Outline:
 
 @lru_cache(maxsize=4)
 def outline_of(source: bytes) -> Outline:
+    """Return the outline of the classes and functions in Python source."""
     return Outline(source)
 
 
@@ -79,4 +80,5 @@ def _around(opened: _Open, line: str) -> _Open:
 
 
 def _indent(line: str) -> int:
+    """Return the width of a line's indentation."""
     return len(line) - len(line.lstrip())

@@ -120,6 +120,7 @@ class Overlay:
         return sorted(filter(self.entry, {*own, *self.base.find(name)}))
 
     def top_views(self) -> Iterator[FileView]:
+        """Yield views of ever more of the base's layers, from the top, each with these changes."""
         for top_view in self.base.top_views():
             partial = Overlay(top_view)
             partial._changes, partial._children = self._changes, self._children
@@ -133,6 +134,7 @@ class Overlay:
         return False
 
     def _make_folder(self, path: str) -> None:
+        """Create a folder if it is absent. Raise if something else has its path."""
         entry = self.entry(path)
         if entry is None:
             self.put(path, Write(self.new_entry(path, Kind.FOLDER, 0o755)))
@@ -140,6 +142,7 @@ class Overlay:
             raise InputError(f"{path} is not a folder in the image", "Correct the path.")
 
     def _forget_below(self, folder: str) -> None:
+        """Drop all recorded changes below a folder."""
         for name in self._children.pop(folder, ()):
             path = posixpath.join(folder, name)
             self._changes.pop(path, None)

@@ -16,11 +16,12 @@ class FileChangedError(InputError):
 
 
 def checksum(data: bytes) -> str:
+    """Return the SHA-256 of some bytes, in hex."""
     return hashlib.sha256(data).hexdigest()
 
 
 def file_checksum(file: Path) -> str | None:
-    """A file's SHA-256 in hex, or None if there is no such file."""
+    """Return a file's SHA-256 in hex, or None if there is no such file."""
     return file_sha256(file) if file.is_file() else None
 
 

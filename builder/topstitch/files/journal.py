@@ -52,9 +52,11 @@ class Journal:
         self._append(_Step("file", self._relative(file), copy, sha256))
 
     def making_folder(self, folder: Path) -> None:
+        """Record that a folder is about to be created."""
         self._append(_Step("folder", self._relative(folder)))
 
     def moving(self, source: Path, to: Path) -> None:
+        """Record that a path is about to be moved."""
         self._append(_Step("move", self._relative(source), self._relative(to)))
 
     def commit(self) -> None:
@@ -84,12 +86,16 @@ class Journal:
         return (self._folder / ".gitignore").stat().st_mtime_ns
 
     def _append(self, step: _Step) -> None:
+        """Add a step to the journal's file, and sync it to disk."""
         with self._steps.open("a") as steps:
             steps.write(json.dumps([self._stamp, asdict(step)]) + "\n")
             steps.flush()
             os.fsync(steps.fileno())
 
     def _parsed(self, lines: list[bytes]) -> list[_Step]:
+        """Parse the journal's lines into steps. Raise if they are damaged, or another
+        checkout's.
+        """
         with suppress(ValueError, TypeError, RecursionError, FileNotFoundError):
             records = [json.loads(line) for line in lines]
             if all(stamp == self._stamp for stamp, _ in records):
@@ -101,12 +107,15 @@ class Journal:
         )
 
     def _relative(self, path: Path) -> str:
+        """Convert a path to one relative to the journal's folder."""
         return os.path.relpath(path.parent.resolve() / path.name, self._folder)
 
     def _absolute(self, path: str) -> Path:
+        """Convert a path that is relative to the journal's folder back to an absolute one."""
         return Path(os.path.normpath(self._folder / path))
 
     def _undo(self, step: _Step) -> None:
+        """Reverse one recorded step: remove a new folder, restore a file, or move a path back."""
         path = self._absolute(step.path)
         other = self._absolute(step.other) if step.other else None
         if step.kind == "folder":
@@ -162,6 +171,7 @@ def undo_interrupted(folder: Path) -> None:
 
 
 def _undo_unless_in_use(journal_folder: Path) -> None:
+    """Undo and delete the journal of an interrupted command, unless a process still locks it."""
     from filelock import FileLock, Timeout
 
     with suppress(Timeout), FileLock(journal_folder / "lock", blocking=False):

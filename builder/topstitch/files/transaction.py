@@ -31,6 +31,7 @@ class Transaction:
         self._known = dict(as_read)
 
     def write(self, path: Path, data: bytes) -> None:
+        """Write one file, in a way that can be undone."""
         self.write_all({path: data})
 
     def write_all(self, contents: Mapping[Path, bytes]) -> None:
@@ -62,6 +63,7 @@ class Transaction:
         self.write(path, new_content())
 
     def remove(self, file: Path) -> None:
+        """Delete a file in a way that can be undone. Raise if it changed since it was read."""
         require_unchanged(file, self._known)
         self._journal.changing(file, None)
         file.unlink()
@@ -88,6 +90,7 @@ class Transaction:
         self._known = {file: sha for file, sha in self._known.items() if os.path.lexists(file)}
 
     def _require_unchanged_below(self, path: Path) -> None:
+        """Raise if any file at or below a path has changed since it was read."""
         real = path.resolve()
         for file in self._known:
             if file.is_relative_to(real):
@@ -103,6 +106,7 @@ class Transaction:
         return True
 
     def _make_folder(self, folder: Path) -> None:
+        """Create a folder and its missing parents, recording each in the journal."""
         if not folder.is_dir():
             self._make_folder(folder.parent)
             self._journal.making_folder(folder)

@@ -37,7 +37,8 @@ DEFAULT_FOLDER = Entry(Kind.FOLDER, 0o755)
 class FileView(Protocol):
     """Read-only access to an image's files. No method follows links: use `real_path` first."""
 
-    def entry(self, path: str) -> Entry | None: ...
+    def entry(self, path: str) -> Entry | None:
+        """Return a path's kind and attributes, or None if it is absent."""
 
     def names(self, folder: str) -> list[str]:
         """The folder's children, sorted; none if it is not a folder."""

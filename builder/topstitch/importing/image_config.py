@@ -41,6 +41,7 @@ def config_section(
 
 
 def _env(base: Config, image: Config, secrets: SecretFilter, omitted: Omissions) -> dict[str, str]:
+    """Return the variables that the image adds or changes, recording secret and unset ones."""
     for name in base.env:
         if name not in image.env:
             # Without PATH, an engine gives a container the usual one.
@@ -62,6 +63,7 @@ def _env(base: Config, image: Config, secrets: SecretFilter, omitted: Omissions)
 def _labels(
     base: Config, image: Config, secrets: SecretFilter, omitted: Omissions
 ) -> dict[str, str]:
+    """Return the labels that the image adds or changes, recording secret and unset ones."""
     unset = (name for name in base.labels if name not in image.labels)
     omitted.not_expressed += (Omission(f"LABEL {name}", _UNSET) for name in unset)
     labels = {}

@@ -61,10 +61,12 @@ def whole_step(base: Image, image: Image, source: str, reader: BaseReader) -> Im
 
 
 def _history(config: Config) -> Sequence[Json]:
+    """Return the `history` entries of an image's config."""
     return config.fields.get("history") or []
 
 
 def _created_by(entry: Json) -> str:
+    """Return the command that a history entry records, or ""."""
     return str(entry.get("created_by") or "")
 
 

@@ -82,6 +82,7 @@ def _result(
     plans: Sequence[Plan],
     omissions: Omissions,
 ) -> ImportResult:
+    """Gather the written recipes, their patches and all omissions into the import's result."""
     for draft in drafts:
         omissions.extend(draft.omissions)
     keys = [plan.recipe.keys for plan in plans]
@@ -121,4 +122,5 @@ def _result(
 
 
 def _distinct(groups: Iterable[Iterable[T]]) -> tuple[T, ...]:
+    """Flatten groups into one tuple without repeats, in order."""
     return tuple(dict.fromkeys(item for group in groups for item in group))

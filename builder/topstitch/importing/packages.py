@@ -74,6 +74,7 @@ def repacked_wheel(distribution: Distribution, files: FileView, secrets: SecretF
     with zipfile.ZipFile(archive, "w") as wheel:
 
         def add(name: str, data: bytes, mode: int = 0o644) -> None:
+            """Write one file into the wheel, and note its line for RECORD."""
             member = zipfile.ZipInfo(name)
             member.external_attr = (0o100000 | mode) << 16
             wheel.writestr(member, data, zipfile.ZIP_DEFLATED)
@@ -146,6 +147,7 @@ def _offered(
 
 
 def _wheel_name(distribution: Distribution, files: FileView) -> str:
+    """Work out the file name of an installed distribution's wheel, from its WHEEL tags."""
     text = (read_file(files, f"{distribution.info}/WHEEL") or b"").decode(errors="replace")
     tags = re.findall(r"(?m)^Tag: *(\w+)-(\w+)-([\w.]+)", text) or [("py3", "none", "any")]
     tag = "-".join(".".join(dict.fromkeys(parts)) for parts in zip(*tags, strict=True))

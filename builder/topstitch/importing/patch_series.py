@@ -117,6 +117,7 @@ def _with_paths(files: FileView, changed: FileChanges, paths: Sequence[str]) -> 
 
 
 def _refuse_too_many(changed: FileChanges, base: str) -> None:
+    """Raise if more files differ from the base than an import may write as patches."""
     if len(changed.written) > MOST_FILES:
         raise InputError(
             f"{len(changed.written):,} files differ from {base}; the limit is {MOST_FILES:,}",
@@ -125,6 +126,7 @@ def _refuse_too_many(changed: FileChanges, base: str) -> None:
 
 
 def _free_folder(recipe: Recipe, stem: str) -> Path:
+    """Return a folder for a new patch, numbering its name if that is taken."""
     names = numbered(plain_name(stem))
     while True:
         with suppress(InputError):

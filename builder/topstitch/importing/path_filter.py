@@ -33,6 +33,7 @@ class ImportFilter:
         backups = {each.name: each for each in self.backups}
 
         def why_left_out(path: str) -> Omission | None:
+            """Return why a changed path belongs in no patch, or None if it does belong."""
             if path in self.packages.launchers:
                 return Omission(path, "a console script, which `install` writes")
             if self.system.step and _APTS_OWN.match(path):
@@ -51,6 +52,9 @@ class ImportFilter:
         usual = self.between(before, step.files, is_built=step.is_layer)
 
         def why_left_out(path: str) -> Omission | None:
+            """Leave out a path that a later step undoes or installs; otherwise ask the usual
+            filter.
+            """
             is_undone = (step.files.entry(path) is None) != (self.target.files.entry(path) is None)
             if is_undone or self.installed_by.get(path, 0) > number:
                 return Omission(path, LATER)

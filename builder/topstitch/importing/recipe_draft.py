@@ -145,10 +145,12 @@ class RecipeDraft:
         return any(_LIBRARY.match(path) and self._is_file(path) for path in own)
 
     def _is_file(self, path: str) -> bool:
+        """Whether the imported image has a file at this path that is neither empty nor noise."""
         entry = self.target.files.entry(path)
         return bool(entry and entry.size) and not self.target.noise.of_new(path)
 
     def _changed_packages(self) -> PackageEntries:
+        """Work out the recipe's `install` and `uninstall` from the distributions that changed."""
         target, platform = self.target, self.target.base_image.platform
         python = PythonEnvironment(target.base_files, target.config, None)
         changed = [

@@ -21,9 +21,11 @@ _COMMENTS = {
 
 class _Dumper(yaml.SafeDumper):
     def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
+        """Indent a list under its key, which PyYAML does not do by default."""
         super().increase_indent(flow, indentless=False)
 
     def ignore_aliases(self, data: object) -> bool:
+        """Write repeated values out, never as YAML anchors."""
         return True
 
 

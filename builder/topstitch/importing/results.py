@@ -44,4 +44,5 @@ class ImportResult:
 
     @property
     def exit_code(self) -> int:
+        """1 if the recipe builds something else than its source or fails `check`, or else 0."""
         return 1 if self.differences or self.passes_check is False else 0

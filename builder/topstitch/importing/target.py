@@ -52,6 +52,7 @@ class ImportTarget:
 
     @property
     def files(self) -> FileView:
+        """The files after the last step, which the recipe has to reproduce."""
         return self.steps[-1].files if self.steps else self.base_files
 
     @cached_property
@@ -127,6 +128,7 @@ def _import_hooks(steps: Sequence[ImportStep]) -> list[str]:
 
 
 def is_import_hook(files: FileView, path: str) -> bool:
+    """Whether a path is a `.pth`, `.egg-link` or editable finder file in a site folder."""
     is_named = re.search(r"-packages/(?:[^/]+\.(?:pth|egg-link)|__editable__[^/]+\.py)$", path)
     entry = files.entry(path) if is_named else None
     return entry is not None and entry.kind is Kind.FILE and entry.size < 1 << 20
@@ -148,6 +150,7 @@ def _needed_caches(target: ImportTarget) -> Iterator[Omission]:
 
 
 def _platform(text: str) -> Platform:
+    """Parse `--platform`, or raise InputError."""
     try:
         return Platform.parse(text)
     except ValueError as error:
@@ -155,6 +158,7 @@ def _platform(text: str) -> Platform:
 
 
 def _for_platform(opened: Base, platform: Platform | None) -> Image:
+    """Choose the image for a platform: by default the usual one, or else the first."""
     images = opened.images.images
     wanted = platform or Platform.parse(_USUAL_PLATFORM)
     found = next((each for each in images if wanted.selects(each.platform)), None)

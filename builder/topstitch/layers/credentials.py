@@ -55,10 +55,12 @@ def is_named_like_a_credential(path: str) -> bool:
 
 
 def is_installed_code(path: str) -> bool:
+    """Whether a path looks like a package's code, by its extension or its folder."""
     return path.endswith(_CODE_SUFFIXES) or any(folder in path for folder in _CODE_FOLDERS)
 
 
 def holds_a_credential(path: str, text: bytes) -> bool:
+    """Whether a file's content matches a pattern for keys, tokens or passwords."""
     if any(pattern.search(text) for pattern in _ANYWHERE):
         return True
     if is_installed_code(path):

@@ -44,6 +44,7 @@ class _Stream(ctypes.Structure):
 
 @cache
 def _library() -> Any:
+    """Load zlib-ng's shared library through ctypes."""
     from zlib_ng import zlib_ng
 
     return ctypes.CDLL(zlib_ng.__file__)
@@ -78,10 +79,12 @@ class Inflater:
         self._check(self._zlib.zng_inflateSetDictionary(self._pointer, window, len(window)))
 
     def feed(self, data: bytes) -> None:
+        """Set the next compressed bytes to inflate."""
         self._input, self.position = data, 0
 
     @property
     def needs_input(self) -> bool:
+        """Whether all fed bytes are used up, and no more output is waiting."""
         return self.position == len(self._input) and not self._is_full
 
     def inflate(self, *, stop_at_block: bool = False) -> bytes:
@@ -130,5 +133,6 @@ class Inflater:
         return True
 
     def _check(self, code: int) -> None:
+        """Raise InflateError with zlib's message unless its return code is OK."""
         if code != _OK:
             raise InflateError((self._stream.msg or b"zlib error %d" % code).decode())

@@ -25,6 +25,7 @@ class Spool:
         self._starts: dict[int, int] = {}
 
     def holds(self, row: Row) -> bool:
+        """Whether the spool has a copy of this file."""
         return row.member in self._starts
 
     def fill(self, members: Iterable[Member], listing: Listing, wanted: Row) -> None:

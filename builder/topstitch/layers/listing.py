@@ -75,6 +75,7 @@ class Row:
 
     @property
     def entry(self) -> Entry:
+        """This row's kind and attributes, as a file view gives them."""
         xattrs = tuple(sorted(json.loads(self.xattrs).items())) if self.xattrs else ()
         link = decode(self.link)
         return Entry(Kind(self.kind), self.mode, self.uid, self.gid, self.size, link, xattrs)
@@ -104,10 +105,12 @@ class Window:
 
 
 def encode(name: str) -> bytes:
+    """Encode a file name for the database, keeping bytes that are not UTF-8."""
     return name.encode(errors="surrogateescape")
 
 
 def decode(name: bytes) -> str:
+    """Decode a file name from the database, keeping bytes that are not UTF-8."""
     return name.decode(errors="surrogateescape")
 
 
@@ -117,6 +120,7 @@ def key(path: str) -> tuple[bytes, bytes]:
 
 
 def select_row(database: sqlite3.Connection, path: str) -> Row | None:
+    """Look up one path in a listing's database, or return None."""
     query = "SELECT * FROM entries WHERE folder = ? AND name = ?"
     found = database.execute(query, key(path)).fetchone()
     return Row(*found[2:]) if found else None
@@ -170,6 +174,7 @@ class Listing:
             database.close()
 
     def query(self, statement: str, values: Sequence[object] = ()) -> list[Any]:
+        """Run an SQL statement under the listing's lock, and return all rows."""
         with self._lock:
             return self._database.execute(statement, values).fetchall()
 
@@ -187,6 +192,7 @@ class Listing:
         return None
 
     def _optional_table(self, name: str) -> list[Any]:
+        """Return all rows of a table, or none if this listing lacks the table."""
         exists = self.query("SELECT 1 FROM sqlite_master WHERE name = ?", [name])
         return self.query(f"SELECT * FROM {name}") if exists else []
 
@@ -196,10 +202,12 @@ class Listing:
         return [decode(posixpath.join(folder, name)) for folder, name in rows]
 
     def names(self, folder: str) -> list[str]:
+        """List the names that this layer has in a folder."""
         rows = self.query("SELECT name FROM entries WHERE folder = ?", [encode(folder)])
         return [decode(name) for (name,) in rows]
 
     def find(self, name: str) -> list[str]:
+        """List this layer's paths that have this base name."""
         rows = self.query("SELECT folder FROM entries WHERE name = ?", [encode(name)])
         return [posixpath.join(decode(folder), name) for (folder,) in rows]
 
@@ -214,6 +222,7 @@ class Listing:
         return Row(*self.query(query, [row.member])[0][2:])
 
     def spans(self) -> list[tuple[Span, Window]]:
+        """List the layer's spans in order, each with the window that inflating it needs."""
         rows = self.query("SELECT * FROM spans ORDER BY id")
         return [(Span(*row[1:8]), Window(*row[8:])) for row in rows]
 
@@ -222,9 +231,11 @@ class Listing:
         return bool(self.query("SELECT 1 FROM spans LIMIT 1"))
 
     def blocks(self) -> list[Block]:
+        """List the compressed blocks of stored content, in order."""
         return [Block(*row) for row in self.query("SELECT * FROM blocks ORDER BY id")]
 
     def packed_block(self, number: int) -> bytes:
+        """Return the compressed bytes of one block of stored content."""
         return bytes(self.query("SELECT data FROM block_data WHERE id = ?", [number])[0][0])
 
     def copy_tables(self, tables: Sequence[str], file: Path) -> None:
@@ -252,9 +263,11 @@ class Listing:
         return replaced or OPAQUE in self.whiteouts(folder) or self.hides(folder)
 
     def _row(self, path: str) -> Row | None:
+        """Look up one path in this layer, or return None."""
         with self._lock:
             return select_row(self._database, path)
 
     def _whiteouts(self, folder: str) -> frozenset[str]:
+        """Return the names in a folder that this layer deletes from the layers below."""
         query = "SELECT name FROM whiteouts WHERE folder = ?"
         return frozenset(decode(name) for (name,) in self.query(query, [encode(folder)]))

@@ -18,6 +18,7 @@ def read_ahead(chunks: Generator[bytes, None, None]) -> Generator[bytes, None, N
     abandoned = threading.Event()
 
     def produce() -> None:
+        """In the background thread, queue each chunk, and then None or the error."""
         try:
             with closing(chunks):
                 for chunk in chunks:

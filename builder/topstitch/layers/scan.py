@@ -87,6 +87,7 @@ class _ListingWriter:
     def add(
         self, position: int, member: tarfile.TarInfo, content: Callable[[], Iterable[bytes]]
     ) -> None:
+        """Record one tar member in the listing: a whiteout, a hard link or an ordinary entry."""
         self._note_repeat(posixpath.normpath(member.name))
         folder, name = posixpath.split(image_path(member.name))
         if not name:
@@ -110,6 +111,7 @@ class _ListingWriter:
             self._put(path, kind, *owned, size, link, _xattrs(member), *place, _mtime(member))
 
     def finish(self, blob_digest: str | None, spans: Iterable[tuple[Span, bytes]]) -> None:
+        """Store the last blocks, the spans and the blob's digest, which completes the listing."""
         self._blocks.end_page()
         for number, (span, window) in enumerate(spans):
             # A window is the tar's own bytes. One that is left out is inflated again when needed.
@@ -126,6 +128,7 @@ class _ListingWriter:
         )
 
     def _note_repeat(self, name: str) -> None:
+        """Record the first name that occurs twice in the tar."""
         if name in self._names and not self._has_repeat:
             self._has_repeat = True
             self._database.execute("INSERT INTO repeats VALUES (?)", [encode(image_path(name))])
@@ -137,6 +140,9 @@ class _ListingWriter:
         return earlier > 0 and self._held_back[earlier - 1][1] > start
 
     def _add_hard_link(self, path: str, target: str) -> None:
+        """Record a hard link as a copy of its target's row, or as a link if the layer lacks
+        that.
+        """
         folder, name = posixpath.split(target)
         real_target = posixpath.join(self._real_folder(folder, create=False), name)
         if row := listing.select_row(self._database, real_target):
@@ -145,6 +151,7 @@ class _ListingWriter:
             self._put(path, listing.HARDLINK, 0, 0, 0, 0, encode(target), "", 0, None, 0, None, 0)
 
     def _put(self, path: str, kind: str, *columns: object) -> None:
+        """Insert or replace a path's row. If a folder gives way, its contents go too."""
         if kind in (Kind.FOLDER, listing.IMPLIED):
             self._folders.add(path)
         elif path in self._folders:
@@ -155,6 +162,7 @@ class _ListingWriter:
         )
 
     def _drop_folder(self, path: str) -> None:
+        """Delete the rows of everything below a folder."""
         self._folders.discard(path)
         query = "SELECT name FROM entries WHERE folder = ?"
         for (name,) in self._database.execute(query, [encode(path)]).fetchall():
@@ -217,6 +225,7 @@ class _BlockWriter:
 
     @property
     def digest(self) -> str:
+        """The digest of all compressed blocks written so far."""
         return f"sha256:{self._hasher.hexdigest()}"
 
     def add(self, data: bytes) -> tuple[int, int]:
@@ -227,11 +236,13 @@ class _BlockWriter:
         return self._number, len(self._open) - len(data)
 
     def end_page(self) -> None:
+        """Flush the open block, so that the next one starts a new page."""
         if self._open:
             self._flush()
         self._page_start = self.size
 
     def _flush(self) -> None:
+        """Compress the open block, and store it with its offsets and digest."""
         packed = self._compressor.compress(self._open)
         self._hasher.update(packed)
         if self.size - self._page_start >= _PAGE:
@@ -251,6 +262,7 @@ def _mtime(member: tarfile.TarInfo) -> int:
 
 
 def _kind(member: tarfile.TarInfo) -> Kind:
+    """Classify a tar member as a file, a folder, a symlink or a special file."""
     if member.isreg():
         return Kind.FILE
     if member.isdir():
@@ -259,6 +271,7 @@ def _kind(member: tarfile.TarInfo) -> Kind:
 
 
 def _xattrs(member: tarfile.TarInfo) -> str:
+    """Return a tar member's extended attributes as JSON, or "" if it has none."""
     xattrs = {
         name.removeprefix(XATTR_PREFIX): value
         for name, value in member.pax_headers.items()

@@ -69,6 +69,7 @@ class SpanCutter:
         self._windows.close()
 
     def decompressed(self, chunks: Iterable[bytes], what: str) -> Iterator[bytes]:
+        """Yield a layer's tar from its stored chunks, recording spans if its compression allows."""
         compression, whole = sniffed(chunks)
         if compression is Compression.NONE:
             yield from self._plain(whole)
@@ -94,12 +95,14 @@ class SpanCutter:
                 yield span, self._windows.read(size)
 
     def _plain(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """Pass an uncompressed layer through, cutting a span after each piece."""
         for piece in resized(chunks, _STORED_BYTES):
             self._advance(memoryview(piece), len(piece))
             self._cut(None)
             yield piece
 
     def _gzip(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """Inflate a gzip layer, cutting a span at a deflate block's end whenever one is due."""
         stream = Inflater()
         self._open = replace(self._open, bits=0)
         # Pieces of one size, so that how the bytes arrived does not move a span.
@@ -123,6 +126,7 @@ class SpanCutter:
         return stored >= _STORED_BYTES or tar >= _TAR_BYTES
 
     def _advance(self, stored: memoryview, tar_bytes: int) -> None:
+        """Count more stored and inflated bytes, and hash the stored ones for the open span."""
         self._hasher.update(stored)
         self._stored += len(stored)
         self._tar += tar_bytes

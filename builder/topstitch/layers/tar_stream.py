@@ -42,9 +42,11 @@ def tar_of(
     what = f"layer {short(descriptor.digest)}"
 
     def stored() -> Generator[bytes, None, None]:
+        """Yield the layer's compressed chunks, and report progress."""
         yield from metered(layer.blob.chunks(), progress, f"Reading {what}", descriptor.size)
 
     def inflated() -> Generator[bytes, None, None]:
+        """Yield the layer's tar, while another thread reads the compressed chunks ahead."""
         with closing(read_ahead(stored())) as packed:
             yield from filter(None, decompress(packed, what))
 
@@ -65,6 +67,7 @@ def tar_members(chunks: Iterable[bytes], what: str) -> Iterator[Member]:
 
 
 def _entries(chunks: Iterable[bytes], what: str) -> Iterator[Member]:
+    """Yield each member of a tar stream with a function that reads its content."""
     stream = _ForwardFile(chunks)
     try:
         with tarfile.TarFile(
@@ -81,6 +84,7 @@ def _entries(chunks: Iterable[bytes], what: str) -> Iterator[Member]:
 def _content(
     tar: tarfile.TarFile, member: tarfile.TarInfo, stream: "_ForwardFile", what: str
 ) -> Iterator[bytes]:
+    """Yield one tar member's content in chunks. Raise if the archive ends early."""
     # An ordinary file follows its header, and needs none of `extractfile`'s buffering.
     source = cast(IO[bytes], tar.extractfile(member)) if member.issparse() else stream
     try:
@@ -94,6 +98,7 @@ def _content(
 
 
 def _broken(stream: "_ForwardFile", what: str, error: Exception) -> OutsideError:
+    """Read the stream to its end, and return the error for a damaged tar."""
     stream.drain()  # A digest mismatch is the better explanation.
     return OutsideError(
         f"{what} is not a whole tar archive: {error}", "The image is damaged; push it anew."
@@ -110,6 +115,7 @@ class _StrictTarInfo(tarfile.TarInfo):
 
     @classmethod
     def fromtarfile(cls, tar: tarfile.TarFile) -> Self:
+        """Read the next header, and raise ReadError if it is damaged or cut short."""
         try:
             return super().fromtarfile(tar)
         except tarfile.EmptyHeaderError:  # type: ignore[attr-defined]
@@ -118,6 +124,7 @@ class _StrictTarInfo(tarfile.TarInfo):
             raise tarfile.ReadError(str(error)) from error
 
     def _proc_member(self, tar: tarfile.TarFile) -> Self:
+        """Refuse an extended header of an absurd size before `tarfile` reads it into memory."""
         if self.type in _HEADER_TYPES and not 0 <= self.size <= _LARGEST_HEADER:
             raise tarfile.ReadError(f"an extended header claims {self.size} bytes")
         return cast(Self, super()._proc_member(tar))  # type: ignore[misc]
@@ -142,6 +149,7 @@ class _ForwardFile:
         return True
 
     def seek(self, position: int) -> None:
+        """Skip forward to a position. Going back raises."""
         if position < self._position:
             raise tarfile.ReadError("an entry overlaps the one before it")
         self._position = position
@@ -168,5 +176,6 @@ class _ForwardFile:
         return b"".join(parts)
 
     def drain(self) -> None:
+        """Consume the remaining chunks."""
         for _ in self._chunks:
             pass

@@ -41,12 +41,14 @@ class UnpackedTar:
         self._frame = lru_cache(16)(self._read_frame)
 
     def read(self, start: int, stop: int) -> bytes:
+        """Return a byte range of the tar, decompressing only the frames that hold it."""
         return b"".join(
             self._frame(first // _FRAME)[max(start - first, 0) : stop - first]
             for first in range(start - start % _FRAME, stop, _FRAME)
         )
 
     def _read_frame(self, number: int) -> bytes:
+        """Decompress one frame of the file, or raise ValueError if it is damaged."""
         start, stop = self._offsets[number : number + 2]
         try:
             if 0 < stop - start < 2 * _FRAME:

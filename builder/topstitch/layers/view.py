@@ -13,7 +13,8 @@ class LazyLayer(Protocol):
     def listing(self) -> Listing:
         """The layer's listing. The first use may download the layer."""
 
-    def read(self, row: Row) -> bytes: ...
+    def read(self, row: Row) -> bytes:
+        """Return the content of the file that a row of the listing describes."""
 
 
 AnyLayer = TypeVar("AnyLayer", bound=LazyLayer)
@@ -26,6 +27,7 @@ class LayeredView(Generic[AnyLayer]):
         self._layers = layers
 
     def entry(self, path: str) -> Entry | None:
+        """Return a path's kind and attributes from the top layer that has it, or None."""
         found = self.lookup(path) if path != "/" else None
         if found is None:
             return DEFAULT_FOLDER if path == "/" else None
@@ -33,6 +35,7 @@ class LayeredView(Generic[AnyLayer]):
         return DEFAULT_FOLDER if row.kind == listing.IMPLIED else row.entry
 
     def names(self, folder: str) -> list[str]:
+        """List the names in a folder over all layers, without deleted ones."""
         names: set[str] = set()
         hidden: set[str] = set()
         for layer in self._layers:
@@ -50,10 +53,12 @@ class LayeredView(Generic[AnyLayer]):
         return layer.read(row)
 
     def find(self, name: str) -> list[str]:
+        """List the paths that have this base name, without deleted ones."""
         paths = {path for layer in self._layers for path in layer.listing.find(name)}
         return sorted(filter(self.entry, paths))
 
     def top_views(self) -> Iterator[FileView]:
+        """Yield views of the top layer, the top two, and so on up to all of them."""
         for depth in range(1, len(self._layers)):
             yield LayeredView(self._layers[:depth])
         yield self

@@ -30,6 +30,7 @@ def write_layer(changed: Overlay, mtime: int) -> Layer:
     tar_hash, blob_hash, size = hashlib.sha256(), hashlib.sha256(), 0
 
     def hashed_tar() -> Iterator[bytes]:
+        """Yield the layer's tar, and hash it on the way for the diff ID."""
         for chunk in _tar(entries, mtime):
             tar_hash.update(chunk)
             yield chunk
@@ -40,6 +41,7 @@ def write_layer(changed: Overlay, mtime: int) -> Layer:
     digest = f"sha256:{blob_hash.hexdigest()}"
 
     def chunks() -> Iterable[bytes]:
+        """Write the compressed layer again, and check that it has the same digest."""
         return verified(stored_gzip(_tar(entries, mtime)), digest, "the new layer")
 
     return Layer(
@@ -66,10 +68,12 @@ def _entries(changed: Overlay) -> list[tuple[str, Write]]:
 
 
 def _whiteouts_first(path: str) -> list[tuple[bool, str]]:
+    """Sort key for paths that puts a folder's whiteouts before its other entries."""
     return [(not part.startswith(WHITEOUT_PREFIX), part) for part in path.split("/")]
 
 
 def _tar(entries: Iterable[tuple[str, Write]], mtime: int) -> Iterator[bytes]:
+    """Yield a tar archive of these entries, all with one modification time."""
     for path, write in entries:
         entry = write.entry
         header = tarfile.TarInfo(path.lstrip("/"))

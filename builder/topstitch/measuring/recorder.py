@@ -28,4 +28,5 @@ class MeasurementRecorder:
         self.note(runs=(*self.measurement.runs, run))
 
     def add_refused(self, fields: Iterable[str]) -> None:
+        """Record optional request fields that the server refused."""
         self.note(refused_fields=tuple(sorted({*self.measurement.refused_fields, *fields})))

@@ -26,6 +26,7 @@ class RunningServers:
     def measure(
         self, procedure: Procedure, progress: Progress, recorder: MeasurementRecorder
     ) -> None:
+        """Check these endpoints and offer them load, recording the results."""
         measure_endpoints(self.endpoints, procedure, progress, recorder)
 
 
@@ -42,6 +43,7 @@ class StartedProfile:
     def measure(
         self, procedure: Procedure, progress: Progress, recorder: MeasurementRecorder
     ) -> None:
+        """Start the profile's server, check it and offer it load, recording the results."""
         server = self.image, self.profile, self.recipe
         measure_profile(*server, procedure, progress, recorder, starts_twice=self.starts_twice)
 
@@ -65,6 +67,7 @@ class MeasuredSeries:
 def measure_in_turn(
     servers: Sequence[RunningServers | StartedProfile], procedure: Procedure, progress: Progress
 ) -> MeasuredSeries:
+    """Measure the servers one after another. After an error or Ctrl-C, keep what there is."""
     notebooks = [MeasurementRecorder(server.name) for server in servers]
     ended_by = None
     for server, recorder in zip(servers, notebooks, strict=True):

@@ -74,19 +74,23 @@ class RecipeImages:
 
     @cached_property
     def patched(self) -> RunnableImage:
+        """The patched image, built and staged on the runner."""
         return self._loaded(self._built.images)
 
     @cached_property
     def base(self) -> RunnableImage:
+        """The unpatched base, staged on the runner."""
         return self._loaded(self._built.plan.base.images)
 
     def _loaded(self, images: ImageSet) -> RunnableImage:
+        """Stage the image for the runner's platform, and return it with its default command."""
         image = native_image(images, self._runner.get())
         staged = stage(self._runner.get(), image, self.recipe)
         return RunnableImage(staged, images.digest, tuple(image.config.runtime.get("Cmd") or ()))
 
     @cached_property
     def _built(self) -> BuiltImages:
+        """The recipe's images. Raises if a patch fails or a finding is an error."""
         plan = make_plan(self.recipe, self._named, self._reader, self._progress, building=True)
         return assemble(plan.sound())
 
@@ -163,6 +167,7 @@ def _check_and_load(
     """Run the checks on the first endpoint, then load all endpoints, and note the results."""
 
     def with_refused_fields(endpoint: Endpoint) -> Endpoint:
+        """Return the endpoint with the fields known to be refused, so that they are not sent."""
         return replace(endpoint, refused_fields=recorder.measurement.refused_fields)
 
     first = endpoints[0]
@@ -202,6 +207,7 @@ def _common_model(endpoints: Sequence[Endpoint]) -> str:
 
 
 def _has_faults(measured: Measurement) -> bool:
+    """Whether any check, recorded answer or trait of a measurement shows a fault."""
     traces = measured.recording.traces if measured.recording else ()
     return (
         any(check.faulty for check in measured.checks)

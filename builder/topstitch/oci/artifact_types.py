@@ -41,10 +41,12 @@ def with_real_types(manifest: Manifest) -> Json:
 
 
 def _with_common_type(fields: Json, key: str, common: str) -> Json:
+    """Replace a media type with a common one, and keep the real one in an annotation."""
     notes = {_REAL_TYPE: fields[key], **(fields.get("annotations") or {})}
     return {**fields, key: common, "annotations": notes}
 
 
 def _restored(fields: Json, key: str) -> Json:
+    """Put back the real media type that `_with_common_type` kept in an annotation."""
     notes = dict(fields.get("annotations") or {})
     return {**fields, key: notes.pop(_REAL_TYPE, fields.get(key)), "annotations": notes}

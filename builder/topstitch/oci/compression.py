@@ -31,6 +31,7 @@ class ChunkReader(io.RawIOBase):
         return True
 
     def readinto(self, buffer: "WriteableBuffer") -> int:
+        """Fill a buffer from the current chunk, and return the number of bytes."""
         self._rest = self._rest or memoryview(next(self._chunks, b""))
         target = memoryview(buffer)
         count = min(len(target), len(self._rest))

@@ -23,6 +23,7 @@ class Config:
 
     @cached_property
     def fields(self) -> Json:
+        """The config's JSON, parsed and checked for types."""
         return from_json(self.raw, f"image config {self.digest}", CONFIG)
 
     @property
@@ -36,6 +37,7 @@ class Config:
 
     @property
     def diff_ids(self) -> list[str]:
+        """The digests of the uncompressed layers, lowest first."""
         return (self.fields.get("rootfs") or {}).get("diff_ids") or []
 
     @property
@@ -49,6 +51,7 @@ class Config:
 
     @property
     def command(self) -> list[str]:
+        """The entrypoint followed by the default arguments."""
         return (self.runtime.get("Entrypoint") or []) + (self.runtime.get("Cmd") or [])
 
     @property

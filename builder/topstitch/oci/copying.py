@@ -23,6 +23,7 @@ def put_blobs(blobs: Sequence[Blob], destination: ImageDestination) -> None:
     stopped = threading.Event()
 
     def work() -> None:
+        """In a worker thread, push pending blobs until none is left, and report how that ended."""
         try:
             while not stopped.is_set() and (blob := next(pending, None)):
                 destination.put_blob(replace(blob, chunks=partial(_chunks_until, stopped, blob)))

@@ -35,6 +35,7 @@ def with_layer(image: Image, layer: Layer, created_by: str) -> Image:
 
 
 def with_config(image: Image, changes: ConfigChanges) -> Image:
+    """Return the image with changed variables, labels, command, user or working folder."""
     config = copy.deepcopy(image.config.fields)
     runtime = config["config"] = config.get("config") or {}
     if changes.env:
@@ -74,6 +75,7 @@ def with_images(
 
 
 def _annotated(manifest: Manifest, annotations: Mapping[str, str]) -> Json:
+    """Return a manifest's fields with more annotations, unless it is in Docker's format."""
     fields = {**manifest.fields, "mediaType": manifest.media_type}
     if manifest.is_oci:  # Docker's format has no annotations.
         fields["annotations"] = {**(fields.get("annotations") or {}), **annotations}
@@ -81,6 +83,7 @@ def _annotated(manifest: Manifest, annotations: Mapping[str, str]) -> Json:
 
 
 def _rebuilt(image: Image, config_fields: Json, manifest_fields: Json) -> Image:
+    """Return the image with a new config, and a manifest that points to it."""
     config = Config(to_json(config_fields))
     descriptor = {
         **_without_content(image.manifest.fields["config"]),

@@ -23,6 +23,7 @@ def hex_of(digest: str) -> str:
 
 
 def short(digest: str) -> str:
+    """Return the first 12 hex digits of a digest."""
     return hex_of(digest)[:12]
 
 

@@ -44,6 +44,7 @@ class Blob:
 
     @classmethod
     def of(cls, media_type: str, data: bytes) -> Self:
+        """Make a blob from bytes in memory."""
         return cls(Descriptor.of(media_type, data), lambda: [data])
 
 
@@ -71,11 +72,13 @@ class Image:
 
     @property
     def platform(self) -> Platform:
+        """The platform that the index lists for the image, or else the one in its config."""
         listed = self.index_entry.get("platform")
         return Platform.from_json(listed) if listed else self.config.platform
 
     @property
     def blobs(self) -> list[Blob]:
+        """The image's layers, and then its config."""
         config = Blob.of(self.manifest.fields["config"].get("mediaType", ""), self.config.raw)
         return [*(layer.blob for layer in self.layers), config]
 
@@ -89,6 +92,7 @@ class ImageSet:
 
     @property
     def digest(self) -> str:
+        """The digest of the index, or of the only manifest."""
         return self.root.digest
 
 
@@ -145,6 +149,7 @@ def read_images(
             entries.append(entry)
 
     def read(entry: Json) -> Image:
+        """Fetch the image that one entry of the index points to."""
         return _read_image(
             source, configs, source.manifest(Descriptor.from_json(entry).digest), entry
         )
@@ -159,10 +164,12 @@ def read_images(
 
 
 def _wanted(platform: Platform, platforms: Sequence[Platform]) -> bool:
+    """Whether a platform is among those asked for. With none asked for, all are."""
     return not platforms or any(wanted.selects(platform) for wanted in platforms)
 
 
 def _require_platforms(platforms: Sequence[Platform], offered: Sequence[Platform]) -> None:
+    """Raise if the base lacks an image for any of the platforms asked for."""
     for wanted in platforms:
         if not any(map(wanted.selects, offered)):
             raise InputError(
@@ -188,6 +195,7 @@ def _runnable_entries(source: ImageSource, index: Manifest, depth: int) -> Itera
 def _read_image(
     source: ImageSource, configs: ReadBlob, manifest: Manifest, index_entry: Json
 ) -> Image:
+    """Fetch a manifest's config, and return the image, whose layers are read on demand."""
     if not isinstance(manifest.fields.get("config"), dict):
         raise OutsideError(
             f"manifest {manifest.digest} is not an OCI or Docker schema 2 image",

@@ -25,15 +25,18 @@ class PatchLabel:
 
 
 def base_labels(name: str, digest: str) -> dict[str, str]:
+    """Return the labels that record a base's name and digest."""
     return {BASE_NAME: name, BASE_DIGEST: digest}
 
 
 def patch_labels(patches: Sequence[PatchLabel]) -> dict[str, str]:
+    """Return the labels that record an image's patches, and the format of that record."""
     listed = to_json([asdict(patch) for patch in patches]).decode()
     return {FORMAT: _FORMAT_VERSION, PATCHES: listed}
 
 
 def labelled_patches(labels: Mapping[str, str]) -> list[PatchLabel]:
+    """Read the list of patches back from an image's labels."""
     try:
         return [
             PatchLabel(item["name"], item["state"], tuple(item["upstream"]), tuple(item["files"]))

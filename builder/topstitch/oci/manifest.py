@@ -32,6 +32,7 @@ def to_json(document: object) -> bytes:
 
 
 def from_json(raw: bytes, what: str, shape: Shape | None = None) -> Json:
+    """Parse a JSON object and check the types of its fields, or raise OutsideError."""
     try:
         document = json.loads(raw)
     except (ValueError, RecursionError):
@@ -51,6 +52,7 @@ class Descriptor:
 
     @classmethod
     def of(cls, media_type: str, data: bytes) -> Self:
+        """Make the descriptor of these bytes."""
         return cls(media_type, digest_of(data), len(data))
 
     @classmethod
@@ -76,6 +78,7 @@ class Manifest:
 
     @classmethod
     def of(cls, document: Json) -> Self:
+        """Make a manifest by serialising a JSON document."""
         return cls(to_json(document))
 
     @cached_property
@@ -84,6 +87,7 @@ class Manifest:
 
     @cached_property
     def fields(self) -> Json:
+        """The manifest's JSON, parsed and checked for types."""
         return from_json(self.raw, f"manifest {self.digest}", MANIFEST)
 
     @property
@@ -97,6 +101,7 @@ class Manifest:
 
     @property
     def is_oci(self) -> bool:
+        """Whether the manifest has an OCI media type, rather than Docker's."""
         return self.media_type in (OCI_MANIFEST, OCI_INDEX)
 
     @property

@@ -16,9 +16,11 @@ R = TypeVar("R")
 
 
 def in_background(work: Callable[[], R]) -> "Future[R]":
+    """Start a function in a daemon thread, and return a future for its result."""
     future: Future[R] = Future()
 
     def run() -> None:
+        """Call the function, and set its result or its error on the future."""
         try:
             future.set_result(work())
         except BaseException as error:
@@ -51,6 +53,7 @@ def in_parallel(work: Callable[[T], R], items: Iterable[T], most: int = MOST_REQ
     failures: list[BaseException] = []
 
     def run() -> None:
+        """In a worker thread, process pending items until none is left or one has failed."""
         while True:
             with changed:
                 if failures or not pending:

@@ -16,6 +16,7 @@ class Platform:
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Parse text such as linux/amd64, or raise ValueError."""
         if not re.fullmatch(r"\w+/\w+(/[\w.]+)?", text):
             raise ValueError(f"{text!r} is not a platform; write it like linux/amd64")
         os, architecture, *variant = text.split("/")

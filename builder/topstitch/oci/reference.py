@@ -52,9 +52,11 @@ class Reference:
 
     @property
     def name(self) -> str:
+        """The registry and the repository, without tag or digest."""
         return f"{self.registry}/{self.repository}"
 
     def at(self, digest: str | None) -> Self:
+        """Return this reference with another digest, or with none."""
         return replace(self, digest=digest)
 
     def __str__(self) -> str:
@@ -75,6 +77,7 @@ class LayoutReference:
         return f"oci:{self.written}"
 
     def at(self, digest: str | None) -> Self:
+        """Return this reference with another digest, or with none."""
         return replace(self, digest=digest)
 
     def __str__(self) -> str:
@@ -99,6 +102,7 @@ class ArchiveReference:
         return self.image.tag if self.image else None
 
     def at(self, digest: str | None) -> Self:
+        """Return this reference with another digest, or with none."""
         return replace(self, digest=digest)
 
     def __str__(self) -> str:
@@ -121,6 +125,7 @@ class DaemonReference:
         return self.image.tag
 
     def at(self, digest: str | None) -> Self:
+        """Return this reference with another digest, or with none."""
         return replace(self, digest=digest)
 
     def __str__(self) -> str:
@@ -149,6 +154,7 @@ def parse_reference(text: str, relative_to: Path) -> ImageReference:
 
 
 def check_tag(tag: str) -> str:
+    """Return a tag if it is valid, or raise ValueError."""
     if not TAG.fullmatch(tag):
         raise ValueError(
             f"{tag!r} is not a valid tag: use up to 128 letters, digits and . _ - "
@@ -172,6 +178,7 @@ def _split_tag(text: str) -> tuple[str, str | None]:
 
 
 def _joined(name: str, tag: str | None, digest: str | None) -> str:
+    """Join a name with its optional tag and digest, as NAME:TAG@DIGEST."""
     return name + (f":{tag}" if tag else "") + (f"@{digest}" if digest else "")
 
 

@@ -140,6 +140,7 @@ def _find_release(tag: str) -> re.Match[str] | None:
 
 
 def _has_suffix(clause: Specifier) -> bool:
+    """Whether a version clause names a pre-release or a post-release."""
     try:
         version = Version(clause.version.removesuffix(".*"))
     except InvalidVersion:  # `===` takes any text.
@@ -148,4 +149,5 @@ def _has_suffix(clause: Specifier) -> bool:
 
 
 def _numbers(text: str) -> Numbers:
+    """Return the plain numbers in a text, in order."""
     return tuple(map(int, _PLAIN.findall(text)))

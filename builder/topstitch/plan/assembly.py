@@ -56,6 +56,7 @@ def assemble(plan: Plan) -> BuiltImages:
 
 
 def config_changes(recipe: Recipe, new_labels: Mapping[str, str]) -> ConfigChanges:
+    """Return the changes that a recipe's `config` makes to an image, with these labels."""
     keys = recipe.keys.config
     return ConfigChanges(keys.env, new_labels, keys.entrypoint, keys.cmd, keys.user, keys.workdir)
 

@@ -27,9 +27,11 @@ class Candidate:
     published: Publication | None = None  # The lock's record of publishing this digest.
 
     def with_result(self, result: Result) -> Self:
+        """Return the candidate with a new result. If that is a failure, the image is dropped."""
         return replace(self, result=result, built=None if result.exit_code else self.built)
 
     def with_error(self, error: TopstitchError | OSError) -> Self:
+        """Return the candidate as failed with this error."""
         return self.with_result(self.result.with_error(error))
 
 

@@ -24,6 +24,7 @@ def with_locked_hunks(
         return tuple(patches)
 
     def bound(edit: Edit) -> Edit:
+        """Give a diff the locked locations of its hunks. Any other edit stays as it is."""
         return replace(edit, locations=locations) if isinstance(edit, Diff) else edit
 
     return tuple(replace(patch, edits=tuple(map(bound, patch.edits))) for patch in patches)

@@ -59,6 +59,7 @@ class PatchedImage:
 
     @property
     def targets(self) -> list[Target]:
+        """The files that the patches touch, without repeats."""
         return list(dict.fromkeys(target for each in self.outcomes for target in each.targets))
 
     @property
@@ -107,6 +108,7 @@ def _packages_found(edit: Edit, prepared: PreparedImage) -> set[str]:
     found = set()
 
     def locate(name: str) -> str | None:
+        """Locate a name in the image, and note its top-level package if it is found."""
         if path := prepared.python.locate(name):
             found.add(name.partition("/")[0])
         return path

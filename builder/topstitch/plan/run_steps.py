@@ -53,6 +53,7 @@ class StepBuilder:
             inputs.append(layer.diff_id)
 
         def make(file: Path) -> None:
+            """Build the steps' layer into the cache's file, or raise if building is not allowed."""
             if not self.may_build:
                 raise _NotBuiltError("the `run` steps have not been built here")
             _build(start, commands, file, self.progress)
@@ -117,6 +118,7 @@ def _build(image: Image, commands: Sequence[StepCommand], file: Path, progress: 
 
 
 def _describe(blob: Path) -> Descriptor:
+    """Hash a layer's file, and return its descriptor."""
     return Descriptor(OCI_LAYER, f"sha256:{file_sha256(blob)}", blob.stat().st_size)
 
 

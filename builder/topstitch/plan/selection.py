@@ -52,6 +52,7 @@ def _refuse_mistyped_skip(recipe: Recipe, name: str) -> None:
 
 
 def _letters(text: str) -> str:
+    """Reduce a name to its letters in lower case, for a loose comparison."""
     return re.sub(r"[^a-z]", "", text.lower())
 
 

@@ -54,6 +54,7 @@ class WheelFetcher:
         """The file of a locked wheel in the cache, downloaded first if need be."""
 
         def download(to: Path) -> None:
+            """Download the locked wheel into the cache's file."""
             self.progress.step(f"Downloading {locked.filename}")
             with TemporaryDirectory(prefix="topstitch-") as folder:
                 shutil.move(self._download(wanted, locked, Path(folder)), to)
@@ -61,6 +62,7 @@ class WheelFetcher:
         return self.cache.file("wheels", f"{locked.sha256}.whl", download)
 
     def _download(self, wanted: InstallEntry, locked: LockedWheel | None, into: Path) -> Path:
+        """Download a wheel into a folder, at the locked version and hash if there is a lock."""
         # Drop the marker, which pip would evaluate for this machine instead of the image.
         requirement = wanted.requirement.url or f"{wanted.name}{wanted.requirement.specifier}"
         if locked and not wanted.requirement.url:

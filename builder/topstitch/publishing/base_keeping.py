@@ -76,6 +76,7 @@ def _removed_credentials(built: BuiltImages) -> Iterator[str]:
 
 
 def _warn(cause: object, progress: Progress) -> None:
+    """Warn that the base record was not published, and what follows from that."""
     progress.warn(
         "the base record was not published, so no new image can be built on this base once its "
         f"vendor deletes it: {cause}"
@@ -83,6 +84,7 @@ def _warn(cause: object, progress: Progress) -> None:
 
 
 def _copy_signatures(base: ImageReference, destination: Repository, progress: Progress) -> None:
+    """Copy the base's signatures from its own repository to the destination."""
     if not isinstance(base, Reference) or base.name == destination.origin.name:
         return
     found = find_attachments(Repository(base, progress), [str(base.digest)], progress)

@@ -98,11 +98,13 @@ class Owners:
         )
 
     def _read_sizes(self, record: str) -> dict[str, str]:
+        """Map each path in a RECORD to its recorded size."""
         rows = record_rows(read_file(self._files, record) or b"", _site_of(record))
         return {path: fields[2] for path, fields, _ in rows}
 
 
 def _site_of(record: str) -> str:
+    """Return the site folder that holds a RECORD's dist-info."""
     return posixpath.dirname(posixpath.dirname(record))
 
 
@@ -146,6 +148,7 @@ def _update_record(changed: Overlay, record: str, paths: list[str]) -> None:
     emptied = tuple(f"{path}/" for path in removed & pending)
 
     def line_for(listed: str, path: str) -> bytes:
+        """Return a changed path's new line for RECORD. A removed path or a folder has none."""
         change = changed.changes[path]
         if isinstance(change, Removal) or change.entry.kind is Kind.FOLDER:
             return b""

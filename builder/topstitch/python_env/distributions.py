@@ -24,9 +24,11 @@ class Distribution:
 
     @property
     def site(self) -> str:
+        """The site folder in which the distribution is installed."""
         return posixpath.dirname(self.info)
 
     def satisfies(self, requirement: Requirement) -> bool:
+        """Whether the installed version is in a requirement's range. Pre-releases count."""
         try:
             return requirement.specifier.contains(Version(self.version), prereleases=True)
         except InvalidVersion:
@@ -63,6 +65,7 @@ def live_by_name(distributions: Iterable[Distribution]) -> dict[str, Distributio
 
 
 def _read(files: FileView, info: str) -> Distribution | None:
+    """Read a distribution from its dist-info, egg-info or egg-link, or return None."""
     if info.endswith(".egg-link"):
         name = posixpath.basename(info).removesuffix(".egg-link")
         return Distribution(canonicalize_name(name), "(in development)", info)

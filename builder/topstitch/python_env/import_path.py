@@ -87,14 +87,17 @@ class ImportPath:
         return None
 
     def _found(self, place: str, rest: Sequence[str], is_regular: bool) -> ImportLocation:
+        """Make the location for a path below a found package, with links resolved."""
         return ImportLocation(posixpath.join(real_path(self.files, place), *rest), is_regular)
 
 
 def is_package(files: FileView, folder: str) -> bool:
+    """Whether a folder has an `__init__.py` or `__init__.pyc`."""
     return any(kind_at(files, f"{folder}/__init__{end}") is Kind.FILE for end in (".py", ".pyc"))
 
 
 def import_path(files: FileView, launch: Launch, interpreter: Interpreter) -> ImportPath:
+    """Work out an interpreter's sys.path and import hooks for this launch."""
     leading = [*launch.leading_folders, *interpreter.stdlib]
     return ImportPath.of(files, leading, site_folders(files, launch, interpreter))
 

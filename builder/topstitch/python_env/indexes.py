@@ -67,6 +67,7 @@ def _uv_files(folder: Path) -> list[Settings]:
 
 
 def _read(file: Path) -> Settings:
+    """Read uv's settings from a uv.toml or pyproject.toml. An absent file has none."""
     if not file.is_file():
         return {}
     try:

@@ -27,10 +27,12 @@ class InstallEntry:
 
     @property
     def name(self) -> str:
+        """The distribution's name, normalised."""
         return canonicalize_name(self.requirement.name)
 
     @property
     def is_exact_file(self) -> bool:
+        """Whether the entry names one wheel, by path or URL, rather than a requirement."""
         return bool(self.file or self.requirement.url)
 
     @property
@@ -42,6 +44,7 @@ class InstallEntry:
 
 
 def parse_name(text: str) -> str:
+    """Normalise a distribution's name, or raise ValueError if it is none."""
     try:
         return canonicalize_name(text.strip(), validate=True)
     except InvalidName:
@@ -93,6 +96,7 @@ def _addressed(text: str) -> Requirement:
 
 
 def _wheel_name(filename: str) -> str:
+    """Return the distribution's name in a wheel's file name, or raise ValueError."""
     try:
         return parse_wheel_filename(filename)[0]
     except InvalidWheelFilename:

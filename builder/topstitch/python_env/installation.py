@@ -66,6 +66,7 @@ class Installation:
                 self._remove(old)
 
     def install(self, name: str, file: Path, filename: str) -> None:
+        """Unpack a wheel into the site folder, and check what it overwrites and what it holds."""
         written = unpack_wheel(self.changed, file, filename, self._interpreter, self._site)
         for other, recorded in self._installed.items():
             if other.name != name:

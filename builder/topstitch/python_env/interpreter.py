@@ -28,6 +28,7 @@ class Interpreter:
 
     @property
     def stdlib(self) -> list[str]:
+        """The folders in which its standard library may lie."""
         return [f"{self.home}/{lib}/python{self.version}" for lib in ("lib", "lib64")]
 
 
@@ -82,6 +83,7 @@ def prefix_of(program: str) -> str:
 
 
 def prefix_sites(prefix: str, version: str) -> tuple[str, ...]:
+    """Return the site-packages folders below a prefix, for lib64 and lib."""
     return tuple(f"{prefix}/{lib}/python{version}/site-packages" for lib in ("lib64", "lib"))
 
 
@@ -109,6 +111,7 @@ def versions_under(files: FileView, prefix: str) -> list[str]:
 
 
 def _venv_settings(files: FileView, prefix: str) -> dict[str, str] | None:
+    """Parse the pyvenv.cfg in a prefix, or return None if it is no venv."""
     text = read_file(files, f"{prefix}/pyvenv.cfg")
     if text is None:
         return None

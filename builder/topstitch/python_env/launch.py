@@ -56,10 +56,12 @@ class Launch:
 
     @property
     def allows_user_site(self) -> bool:
+        """Whether Python would use the user's site folder: no PYTHONNOUSERSITE, -I or -s."""
         return not (self.setting("PYTHONNOUSERSITE") or {"I", "s"} & set(self.flags))
 
     @property
     def is_root(self) -> bool:
+        """Whether the server runs as root."""
         return self.user in ("", "0", "root")
 
     def setting(self, name: str) -> str:
@@ -67,6 +69,7 @@ class Launch:
         return "" if {"E", "I"} & set(self.flags) else self.env.get(name, "")
 
     def absolute(self, path: str) -> str:
+        """Resolve a path against the server's working folder."""
         return posixpath.normpath("/" + posixpath.join(self.workdir, path).lstrip("/"))
 
     def places_of(self, command: str) -> list[str]:

@@ -101,10 +101,12 @@ class PythonEnvironment:
         )
 
     def _command(self, files: FileView) -> str:
+        """Return the Python command that starts the server, or else `python3`."""
         return self.launch.python or script_interpreter(files, self.launch) or "python3"
 
     @cached_property
     def _import_paths(self) -> list[tuple[Interpreter, ImportPath]]:
+        """The server's interpreter and any inactive venv, each with its sys.path."""
         pythons = dict.fromkeys(filter(None, [self.interpreter, self.inactive_venv]))
         return [(python, import_path(self._files, self.launch, python)) for python in pythons]
 
@@ -173,6 +175,7 @@ def _copies(files: FileView, top: str) -> list[str]:
     """The real paths of all packages or modules of this name, anywhere in the files."""
 
     def is_copy(path: str) -> bool:
+        """Whether a path is a copy of the top-level module or package."""
         return kind_at(files, path) is Kind.FILE if top.endswith(".py") else is_package(files, path)
 
     return sorted({real_path(files, path) for path in files.find(top) if is_copy(path)})

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 
 def record_hash(chunks: Iterable[bytes]) -> str:
+    """Hash a file's content in the form of a wheel's RECORD: `sha256=` and base64."""
     hashed = hashlib.sha256()
     for chunk in chunks:
         hashed.update(chunk)
@@ -29,6 +30,7 @@ def record_rows(record: bytes, site: str) -> Iterator[tuple[str, list[str], byte
 
 
 def record_line(fields: Sequence[object], newline: str = "\n") -> bytes:
+    """Format one CSV line of a RECORD file."""
     line = io.StringIO()
     csv.writer(line, lineterminator=newline).writerow(fields)
     return line.getvalue().encode(errors="surrogateescape")

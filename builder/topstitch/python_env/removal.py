@@ -39,6 +39,7 @@ def remove_empty_folders(changed: Overlay, folders: Iterable[str]) -> None:
 
 
 def remove_bytecode(changed: Overlay, source: str) -> None:
+    """Remove the `.pyc` files of a source file."""
     if not source.endswith(".py"):
         return
     folder, stem = posixpath.split(source.removesuffix(".py"))

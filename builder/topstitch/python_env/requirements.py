@@ -26,6 +26,7 @@ class UnmetRequirement:
         return self.text(quote="")
 
     def text(self, quote: str) -> str:
+        """Say who requires what and what the image has, with `quote` around the names."""
         has = "lacks it" if self.found is None else f"has {self.found}"
         return (
             f"{quote}{self.user}{quote} {self.user_version} requires "
@@ -69,6 +70,7 @@ def applies(
 def _requirements(
     distribution: Distribution, markers: Mapping[str, str], extra: str
 ) -> Iterator[Requirement]:
+    """Yield a distribution's requirements whose markers hold for this image and extra."""
     for text in distribution.requires:
         with suppress(InvalidRequirement, UndefinedComparison, UndefinedEnvironmentName):
             if applies(needed := Requirement(text), markers, [extra]):

@@ -22,6 +22,7 @@ class SiteHooks:
 
 
 def read_hooks(files: FileView, site: str, editable_only: bool = False) -> SiteHooks:
+    """Read the `.pth` files of a site folder, for the folders and finders that they add."""
     hooks = SiteHooks()
     for name in files.names(real_path(files, site)):
         if not name.endswith(".pth") or name.startswith("."):

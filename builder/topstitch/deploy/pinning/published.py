@@ -67,6 +67,7 @@ def warn_of_floating_tags(
 
 
 def require_tested(recipe: Recipe, publication: Publication, untested: bool) -> None:
+    """Raise if a publication was not tested, unless `--untested` was given."""
     if not publication.tested and not untested:
         raise CheckError(
             f"{publication.image}:{publication.tags[0]} was published untested",
@@ -152,6 +153,7 @@ def _recorded_files(recipe: Recipe, releases: Releases, publication: Publication
 
 
 def _patch_targets(recipe: Recipe) -> Iterator[str]:
+    """Yield the name of each file that the recipe's patches edit."""
     for edit in (edit for patch in recipe.patches for edit in patch.edits):
         if isinstance(edit, Diff):
             yield from (change.path for change in edit.parsed.files)

@@ -83,6 +83,7 @@ class Diff:
         )
 
     def apply(self, files: FileView, locate: Locate) -> Outcome:
+        """Apply each file's part of the diff, and combine the outcomes."""
         resolved = self.resolve(files, locate)
         if isinstance(resolved, Outcome):
             return resolved
@@ -106,6 +107,7 @@ class Diff:
         return replace(outcome, notes=outcome.notes + self._remarks(resolved))
 
     def undo(self, files: FileView, locate: Locate) -> Outcome | None:
+        """If the whole diff is present, return the outcome that reverses it, or else None."""
         resolved = self.resolve(files, locate)
         if isinstance(resolved, Outcome) or resolved.native or not resolved.changes:
             return None
@@ -150,6 +152,7 @@ def _resolved(
     is_in_place = diff.old_path == diff.new_path and diff.new_mode != SYMLINK_MODE
 
     def target(path: str | None) -> Target | None:
+        """Map one of the diff's paths to its file in the image, or None."""
         name = path and next(filter(None, (root.name_for(path) for root in roots)), None)
         found = find_target(name, files, locate, follow=is_in_place) if name else None
         return found if isinstance(found, Target) else None
@@ -212,9 +215,11 @@ def _named(change: FileChange, outcome: Outcome) -> Outcome:
 
 
 def _listed(changes: Sequence[FileDiff]) -> str:
+    """Join the first few paths of these changes for a message, and count the rest."""
     paths = list(dict.fromkeys(change.path for change in changes))
     return abridged(paths, _MOST_PATHS_LISTED)
 
 
 def _is_leftover(change: FileDiff) -> bool:
+    """Whether a change concerns only `.orig` or `.rej` files."""
     return all(map(is_leftover, change.paths))

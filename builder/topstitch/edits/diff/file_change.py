@@ -34,10 +34,12 @@ class FileChange:
 
     @property
     def targets(self) -> tuple[Target, ...]:
+        """The image's files that the change writes or removes."""
         ends = (self.target,) if self.diff.is_copy else (self.source, self.target)
         return tuple(dict.fromkeys(filter(None, ends)))
 
     def apply(self, files: FileView) -> Outcome:
+        """Apply this file's change, and return its outcome with the path in each note."""
         outcome = self._apply(files)
         if outcome.state is State.MISSING:
             return outcome
@@ -61,9 +63,11 @@ class FileChange:
 
     @property
     def _changes_mode(self) -> bool:
+        """Whether the diff gives the file a new mode, or creates or deletes it."""
         return self.diff.old_mode != self.diff.new_mode or not (self.source and self.target)
 
     def _is_present(self, files: FileView) -> bool:
+        """Whether the files already hold the result of this change."""
         diff, source, target = self.diff, self.source, self.target
         if source and source != target and not diff.is_copy and files.entry(source.path):
             return False
@@ -102,6 +106,7 @@ class FileChange:
         return kept_in_locked_functions(self.diff, placed, content, self.locations)
 
     def _apply(self, files: FileView) -> Outcome:
+        """Work out the change's outcome: present, applied, in conflict, or missing its file."""
         diff, source, target = self.diff, self.source, self.target
         if SUBMODULE_MODE in (diff.old_mode, diff.new_mode):
             return conflict("a submodule cannot be patched; list it under `exclude`")
@@ -216,6 +221,7 @@ def _content(files: FileView, target: Target | None) -> bytes | None:
 
 
 def _text(line: bytes) -> str:
+    """Decode a line for a message, without its line end."""
     return line.decode(errors="replace").removesuffix("\n").removesuffix("\r")
 
 

@@ -32,6 +32,7 @@ class PlacedHunk:
 
     @property
     def spot(self) -> LineRange | None:
+        """The hunk's place if it has exactly one, or else None."""
         return self.spots[0] if len(self.spots) == 1 else None
 
 
@@ -89,6 +90,7 @@ def _with_crlf(line: bytes) -> bytes:
 def _matched(
     hunk: Hunk, lines: list[bytes], index: dict[bytes, list[int]], is_original: bool
 ) -> PlacedHunk:
+    """Find every place in a file's lines that a hunk matches."""
     matches = _spots(hunk, lines, index, False)
     spots = _spots(hunk, lines, index, True) if is_original else matches
     return PlacedHunk(hunk, spots, matches=matches)
@@ -188,6 +190,7 @@ class _Headings:
         self._changed = set(map(_definition, changed))
 
     def above(self, spot: LineRange) -> bytes:
+        """Return the nearest heading line above a place, or nothing."""
         count = bisect_left(self._at, spot.start)
         return self._texts[count - 1] if count else b""
 

@@ -87,6 +87,9 @@ class ContainerCapture:
         packages = package_changes(before, after, read.changes, self.python)
 
         def compared(changes: Mapping[str, Change]) -> FileChanges:
+            """Compare the image's files with these changes of the container, leaving out the
+            noise.
+            """
             return compare_files(
                 before,
                 with_changes(before, changes),
@@ -133,6 +136,7 @@ class ContainerCapture:
         return compared(merged)
 
     def _files_of(self, container: str) -> ContainerFiles:
+        """Return a reader that copies a container's files into the spool folder."""
         return ContainerFiles(self.engine, container, Path(self._spool.name), LARGEST_FILE)
 
     @contextmanager
@@ -174,6 +178,7 @@ def _require_edits(conversion: Conversion, source: str, not_expressed: Sequence[
 
 
 def _within_limit(changed: FileChanges) -> FileChanges:
+    """Return the changes, or raise if they write more files than a patch may hold."""
     if len(changed.written) > MOST_FILES:
         raise InputError(
             f"{len(changed.written):,} files were written, such as {changed.written[0]}; "
@@ -221,6 +226,7 @@ def _merged(
 
 
 def _file(files: FileView, path: str) -> File | None:
+    """Read a regular file within the size limit, or return None."""
     entry = files.entry(path)
     if entry is None or entry.kind is not Kind.FILE or entry.size > LARGEST_FILE:
         return None

@@ -155,6 +155,7 @@ def _calls_in(module: SgNode, function: str) -> Iterator[tuple[str, SgNode, SgNo
 
 
 def source_text(live: LiveFiles, path: str) -> str:
+    """Return the text of a file in the image, or "" if it is absent."""
     return (read_file(live.files, path) or b"").decode(errors="surrogateescape")
 
 
@@ -170,6 +171,7 @@ def _is_logging(callee: str, module: SgNode) -> bool:
 
 
 def _logging_calls(node: SgNode, module: SgNode, blamed: frozenset[str]) -> Counter[str]:
+    """Count, by callee, the calls below a node that log or are named in `blamed`."""
     callees = map(callee_of, node.find_all(kind="call"))
     return Counter(each for each in callees if each in blamed or _is_logging(each, module))
 

@@ -32,6 +32,7 @@ class PackageChanges:
 def package_changes(
     before: FileView, after: FileView, paths: Collection[str], python: PythonEnvironment
 ) -> PackageChanges:
+    """Find the Python and Debian packages that changed, with the paths that they own."""
     changes = changed_distributions(before, after, paths, python)
     owned = dict(pair for change in changes for pair in _owned(change, before, after))
     return PackageChanges(changed_system_packages(before, after, paths), owned)

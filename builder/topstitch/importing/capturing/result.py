@@ -27,4 +27,5 @@ class CapturedPatch(WrittenPatch):
 
     @property
     def exit_code(self) -> int:
+        """1 if any change was held back from the patch, or else 0."""
         return 1 if self.held_back else 0

@@ -55,6 +55,7 @@ class Script:
 
 
 def read_script(file: Path, arguments: Sequence[str], has_network: bool) -> Script:
+    """Read the script of `capture --script`. Raise unless it is text within the size limit."""
     if not file.is_file():
         raise InputError("there is no such script", "Name a Python or shell file.", Place(file))
     if file.stat().st_size > LARGEST_TEXT:
@@ -121,6 +122,7 @@ def _folder_archive(script: Script) -> tuple[bytes, Path | None]:
     with tarfile.open(fileobj=archive, mode="w") as tar:
 
         def add(path: Path, data: bytes, is_executable: bool) -> None:
+            """Add one file of the script's folder to the tar."""
             member = tarfile.TarInfo(f"{_FOLDER[1:]}/{path.relative_to(top).as_posix()}")
             member.size, member.mode = len(data), 0o755 if is_executable else 0o644
             tar.addfile(member, io.BytesIO(data))

@@ -34,6 +34,7 @@ class ScriptSource:
     def captured(
         self, plan: Plan, secrets: SecretFilter, progress: Progress
     ) -> Iterator[CapturedEdits]:
+        """Run the script in a container of the image, and provide its changes as edits."""
         secrets = secrets.with_arguments(self.script.arguments)
         with ContainerCapture(plan, self.exclude, secrets, progress) as capture:
             yield capture_script(self.script, capture, progress)
@@ -49,6 +50,7 @@ class ContainerSource:
     def captured(
         self, plan: Plan, secrets: SecretFilter, progress: Progress
     ) -> Iterator[CapturedEdits]:
+        """Provide the changes of an existing container as edits."""
         with ContainerCapture(plan, self.exclude, secrets, progress) as capture:
             yield capture.capture(self.container, f"the container {self.container}")
 
@@ -63,6 +65,7 @@ class LogSource:
     def captured(
         self, plan: Plan, secrets: SecretFilter, progress: Progress
     ) -> Iterator[CapturedEdits]:
+        """Provide edits that remove the logging calls at which the log says compiling stopped."""
         yield capture_logging_calls(self.stops, live_files(plan, plan.patches), self.file)
 
 

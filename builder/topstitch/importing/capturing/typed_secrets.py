@@ -11,6 +11,7 @@ from topstitch.secrets import without_credentials
 
 
 def refuse_secret_description(summary: str | None, upstream: Sequence[str]) -> None:
+    """Raise if `--summary` or an `--upstream` link holds a secret."""
     if found := find_secrets(summary or "", is_code=True):
         raise InputError(f"--summary holds {found[0].kind}", "Take it out.")
     if any(without_credentials(link) != link or find_secrets(link) for link in upstream):

@@ -38,6 +38,7 @@ def attribute_sections(
             modes[new.mode].append(path)
 
     def section(group: list[str], **keys: object) -> Iterator[Section]:
+        """Yield one edit with these keys for a group of paths, or nothing if it is empty."""
         if names := list(map(name_of, group)):
             yield {"file": names if len(names) > 1 else names[0], **keys}
 
@@ -51,6 +52,7 @@ def attribute_sections(
 
 
 def _owner(entry: Entry) -> tuple[int, int]:
+    """Return an entry's user and group IDs."""
     return entry.uid, entry.gid
 
 

@@ -38,10 +38,12 @@ class FileChanges:
 
     @property
     def paths(self) -> list[str]:
+        """Every path that changed in any way, sorted."""
         return sorted({*self.written, *self.removed, *self.new_folders, *self.new_attributes})
 
     @property
     def content_paths(self) -> list[str]:
+        """The paths that were written or removed, sorted."""
         return sorted({*self.written, *self.removed})
 
 
@@ -113,6 +115,7 @@ def _worth_comparing(after: FileView, paths: Iterable[str], why_left_out: PathFi
 
 
 def _is_ordinary_folder(path: str, entry: Entry | None) -> bool:
+    """Whether an entry is a folder that root owns, with the usual mode for its path."""
     usual = (Kind.FOLDER, 0, 0, _USUAL_MODES.get(path, 0o755))
     return entry is not None and (entry.kind, entry.uid, entry.gid, entry.mode) == usual
 
@@ -128,6 +131,7 @@ def _derived(path: str, before: FileView, after: FileView) -> Omission | None:
 
 
 def _has_other_content(path: str, old: Entry, new: Entry, changes: FileChanges) -> bool:
+    """Whether a file's content has changed. One too large to read counts as changed."""
     if old.size != new.size or new.size > LARGEST_FILE:
         return True
     return changes.before.read(path) != changes.after.read(path)

@@ -45,6 +45,7 @@ def read_container_changes(
 
 
 def with_changes(before: FileView, changes: Mapping[str, Change]) -> Overlay:
+    """Return a view of the files with the changes laid over them."""
     after = Overlay(before)
     after.merge(changes)
     return after

@@ -40,6 +40,7 @@ class NewEdits:
         return bool(self.sections or self.diffs or self.attributes)
 
     def write(self, changes: Transaction, folder: Path, keys: Mapping[str, object]) -> None:
+        """Write these edits as a patch folder: copied files, diffs, and patch.yaml with `keys`."""
         for local, path in self.copies.items():
             changes.write(folder / local, self.source.read(path))
         fields = {**keys, "edits": self.sections}
@@ -114,10 +115,12 @@ class Conversion:
         return secrets.in_file(path, data, before)
 
     def _old(self, path: str) -> Entry | None:
+        """Return a path's entry before the changes, or None if it is absent or is removed first."""
         is_removed = not self._removed.isdisjoint([path, *ancestors(path)])
         return None if is_removed else self._live.files.entry(path)
 
     def _new(self, path: str) -> Entry:
+        """Return a path's entry after the changes, or a default folder's if it has none."""
         return self._after.entry(path) or DEFAULT_FOLDER
 
     def _objection(self, path: str) -> str | None:
@@ -135,6 +138,7 @@ class Conversion:
         return None
 
     def _is_edited_text(self, path: str) -> bool:
+        """Whether a file is text before and after the change, and small enough for a diff."""
         old, new = self._old(path), self._new(path)
         if old is None or max(old.size, new.size) > LARGEST_TEXT:
             return False

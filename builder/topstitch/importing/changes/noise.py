@@ -68,6 +68,7 @@ def noise(path: str) -> Omission | None:
 
 
 def is_driver_file(path: str) -> bool:
+    """Whether a path is one that a GPU's driver puts into a container."""
     return _DRIVER.match(path) is not None
 
 

@@ -28,5 +28,6 @@ class Omissions:
         (self.differences if changes_code else self.not_expressed).append(self.held_back[-1])
 
     def extend(self, other: "Omissions") -> None:
+        """Add another set's omissions and notes to these, without repeats."""
         for kind, items in vars(self).items():
             items[:] = dict.fromkeys([*items, *getattr(other, kind)])

@@ -79,6 +79,7 @@ class SecretFilter:
         return holds_one and not self.lets_in(name)
 
     def in_command(self, words: Iterable[str]) -> list[Secret]:
+        """Find the secrets in the words of a command."""
         return find_secrets(" ".join(words), self.known)
 
     def in_file(self, path: str, data: bytes, before: bytes = b"") -> str | None:

@@ -115,6 +115,7 @@ def variable_name(name: str) -> str:
 
 
 def is_secret_name(name: str) -> bool:
+    """Whether a variable's or flag's name says that its value is a secret."""
     name = variable_name(name)
     return bool(_SECRET_WORD.search(name)) and not _ABOUT.search(name)
 
@@ -189,6 +190,7 @@ def _named(text: str, is_code: bool) -> Iterator[Secret]:
 
 
 def _is_credentials_name(name: str) -> bool:
+    """Whether a name leaves no doubt that it holds a credential, as one ending in TOKEN does."""
     variable = variable_name(name)
     return variable.endswith("TOKEN") or _UNAMBIGUOUS.search(variable) is not None
 

@@ -31,6 +31,7 @@ class SystemPackages:
 def changed_system_packages(
     before: FileView, after: FileView, paths: Collection[str]
 ) -> SystemPackages:
+    """Compare dpkg's status before and after, and return the step that repeats the change."""
     if _STATUS not in paths:
         return SystemPackages()
     old, new = debian_versions(before), debian_versions(after)
@@ -67,6 +68,7 @@ def debian_versions(files: FileView) -> dict[str, str]:
 
 
 def _paragraphs(files: FileView, path: str) -> list[dict[str, str]]:
+    """Parse a Debian control file of the image into one mapping for each paragraph."""
     text = (read_file(files, path) or b"").decode(errors="replace")
     return [dict(re.findall(r"(?m)^([\w-]+): (.*)", each)) for each in text.split("\n\n")]
 

@@ -89,6 +89,7 @@ def checkpoints(
 
 
 def _resume(engine: Engine, container: DockerContainer, serial: int) -> None:
+    """Let a container go on from a checkpoint, by creating the file that it waits for."""
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as tar:
         tar.addfile(tarfile.TarInfo(f"go-{serial}"))

@@ -53,6 +53,7 @@ class CommandSecrets:
             at = end
 
     def _holds_secret(self, word: str, flag: str, value: str) -> bool:
+        """Whether a word of a command is a secret, by its flag's name or by its own form."""
         is_named = re.fullmatch(r"--[a-z][\w.-]*|[A-Z_][A-Z0-9_]*", flag)
         if self.secrets.lets_in(flag if is_named else "command"):
             return False

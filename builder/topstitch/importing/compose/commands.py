@@ -73,6 +73,7 @@ def program_words(words: Sequence[str]) -> list[str]:
 
 
 def is_known_server(words: Sequence[str]) -> bool:
+    """Whether a command's words start an LLM server that Topstitch knows."""
     program = program_words(words)
     is_searching = program[:1] in (["pgrep"], ["pkill"], ["sed"]) or _is_among(program, _HARMLESS)
     return not is_searching and bool(_KNOWN_SERVER.search(" ".join(words[:8])))
@@ -92,6 +93,7 @@ def is_harmless(statement: SgNode, *, may_wait: bool = True) -> bool:
 
 
 def writes_file(redirect: SgNode) -> bool:
+    """Whether a shell redirection writes to a file outside /dev and /proc."""
     return bool(re.match(r"(?:\d*|&)>[>|]?(?![>|&])\s*+(?!/dev/|/proc/)", redirect.text()))
 
 
@@ -109,6 +111,7 @@ def role_of(words: Sequence[str]) -> Role:
 
 
 def _is_among(program: Sequence[str], names: frozenset[str]) -> bool:
+    """Whether a command's program is one of these names."""
     return bool(program) and program[0] in names
 
 

@@ -43,6 +43,7 @@ class Fleet:
         compose = ComposeProgram()
 
         def services_of(project: Deployment) -> list[ComposeService] | InputError:
+            """Return a project's services, or the error if Compose cannot read it."""
             try:
                 return compose.services(project)
             except InputError as error:
@@ -118,6 +119,7 @@ def _is_on(service: ComposeService, base: ImageReference) -> bool:
 
 
 def _repository(image: ImageReference) -> object:
+    """Return an image's repository name, or the path of its layout or archive."""
     if isinstance(image, LayoutReference):
         return image.folder.resolve()
     return image.file.resolve() if isinstance(image, ArchiveReference) else image.name

@@ -93,6 +93,7 @@ def _may_prepare(launcher: Path) -> bool:
 
 
 def _holds_script(mount: ServiceMount) -> bool:
+    """Whether a bind mount is a `.sh` file, or a folder with one in it."""
     source = Path(mount.source)
     return mount.kind == "bind" and (source.suffix == ".sh" or any(source.glob("*.sh")))
 
@@ -106,6 +107,7 @@ def linked_mounts(
 
 
 def is_named_in(mount: ServiceMount, text: str) -> bool:
+    """Whether a text mentions the mount's target path."""
     return re.search(rf"(?<![\w/.-]){re.escape(mount.target)}(?![\w.-])", text) is not None
 
 
@@ -118,6 +120,7 @@ def _pointer(files: FileView, path: str) -> str:
 
 
 def _is_over_code(live: LiveFiles, target: str) -> bool:
+    """Whether a mount's target lies in a site folder or in an importable package."""
     path = real_path(live.files, target)
     return is_in_site_folder(f"{path}/x") or not patch_name(live, path).startswith("/")
 

@@ -68,6 +68,7 @@ def with_overlays(live: LiveFiles, service: ComposeService, loaded: Sequence[str
 
 
 def is_weights(name: str) -> bool:
+    """Whether a file's name is that of a model's weights."""
     return _WEIGHTS.fullmatch(name) is not None
 
 
@@ -177,6 +178,7 @@ def put_file(files: Overlay, source: Path, path: str) -> None:
 
 
 def _original(files: FileView, path: str) -> dict[str, File]:
+    """Return the image's own file at a path as a snapshot, which is empty unless it is small."""
     old = files.entry(path)
     is_small = old and old.kind is Kind.FILE and old.size <= LARGEST_TEXT
     return {path: File(files.read(path))} if is_small else {}

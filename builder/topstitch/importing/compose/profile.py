@@ -145,6 +145,9 @@ class ProfileDraft:
         return devices, gpus
 
     def _mounts(self, mounts: Sequence[ServiceMount]) -> Iterator[str]:
+        """Yield a service's mounts as SOURCE:TARGET, and record those that a profile cannot
+        hold.
+        """
         for mount in mounts:
             if mount.kind not in ("bind", "volume") or not mount.source:
                 reason = "a profile mounts only paths and named volumes"
@@ -172,6 +175,7 @@ def _size(written: object) -> str | None:
 
 
 def _device(written: object) -> str:
+    """Convert a Compose device to the shortest form of `--device`."""
     if isinstance(written, dict):
         parts = [written.get("source"), written.get("target"), written.get("permissions")]
         written = ":".join(map(str, filter(None, parts)))

@@ -41,6 +41,7 @@ def project_of(files: Sequence[Path], env_file: Path | None) -> Deployment:
 
 
 def projects_below(folder: Path, env_file: Path | None) -> list[Deployment]:
+    """Find every Compose project below a folder. Raise if there is none."""
     env_files = [absolute(env_file)] if env_file else []
     found = compose_projects(_yaml_files(folder.resolve()), env_files)
     if not found:
@@ -49,6 +50,7 @@ def projects_below(folder: Path, env_file: Path | None) -> list[Deployment]:
 
 
 def chosen_service(services: Sequence[ComposeService], name: str | None) -> ComposeService:
+    """Return the named service, or the only one. Otherwise raise, with the choices."""
     names = [each.name for each in services]
     if name in names or (name is None and len(names) == 1):
         return services[names.index(name or names[0])]
@@ -115,6 +117,7 @@ class ComposeProgram:
     def _run(
         self, command: Sequence[str], env: Mapping[str, str]
     ) -> "subprocess.CompletedProcess[str]":
+        """Run a Compose command with extra variables and a time limit, capturing its output."""
         try:
             return subprocess.run(
                 command,
@@ -131,6 +134,7 @@ class ComposeProgram:
 
 
 def _yaml_files(top: Path) -> Iterator[Path]:
+    """Yield the YAML files below a folder, except in hidden folders, venvs and node_modules."""
     for folder, subfolders, names in os.walk(top):
         is_installed = "pyvenv.cfg" in names
         subfolders[:] = sorted(

@@ -78,6 +78,7 @@ def read_service(
 
 
 def _mount(written: str | Mapping[str, Any], document: Mapping[str, Any]) -> ServiceMount:
+    """Parse one of a service's `volumes`, in its short or its long form."""
     if isinstance(written, str):
         parts = written.split(":")
         source, target, options = ["", parts[0], ""] if len(parts) == 1 else [*parts, ""][:3]
@@ -97,6 +98,7 @@ def _mount(written: str | Mapping[str, Any], document: Mapping[str, Any]) -> Ser
 def _config_mounts(
     used: Sequence[str | Mapping[str, Any]], declared: Mapping[str, Any]
 ) -> Iterator[ServiceMount]:
+    """Yield a read-only mount for each of a service's `configs`."""
     for each in used:
         entry: Mapping[str, Any] = {"source": each} if isinstance(each, str) else each
         file = (declared.get(entry["source"]) or {}).get("file")

@@ -44,6 +44,7 @@ _SETS_CODE_PATH = re.compile(r"\b(?:PYTHONPATH|LD_LIBRARY_PATH|LD_PRELOAD|PATH)=
 
 
 def service_image(service: ComposeService) -> ImageReference:
+    """Parse the image that a service names. Raise if it names none, or an invalid one."""
     written = str(service.keys.get("image") or "").strip()
     unset = "".join(f" ${name} is not set." for name in service.unset)
     if not written:
@@ -155,6 +156,7 @@ class ServiceImporter:
 
     @cached_property
     def _images(self) -> TrialImages | None:
+        """The loader of trial images, or None if Docker does not answer."""
         try:
             images = TrialImages(self._progress)
         except NoDockerError:
@@ -164,6 +166,7 @@ class ServiceImporter:
 
     @cached_property
     def _spool(self) -> Path:
+        """A temporary folder for files that are copied out of containers."""
         return Path(self._cleanup.enter_context(TemporaryDirectory(prefix="topstitch-")))
 
 
@@ -176,6 +179,7 @@ def _command(service: ComposeService, config: Config) -> tuple[list[str], list[s
 
 
 def _words(service: ComposeService, key: str) -> list[str] | None:
+    """Return a service's `command` or `entrypoint` as words, splitting it if it is a string."""
     written = service.keys.get(key)
     try:
         return shlex.split(written) if isinstance(written, str) else written
@@ -185,10 +189,12 @@ def _words(service: ComposeService, key: str) -> list[str] | None:
 
 
 def _joined(groups: Sequence[Sequence[str]]) -> list[str]:
+    """Flatten groups of words into one list."""
     return [word for group in groups for word in group]
 
 
 def _is_python(word: str) -> bool:
+    """Whether an argument is the absolute path of a `.py` file, alone or as a flag's value."""
     return re.fullmatch(r"(?:--[\w-]+=)?/\S+\.py", word) is not None
 
 
@@ -207,5 +213,6 @@ def _clean_up_note(mounts: Sequence[ServiceMount], startup: StartupResult) -> li
 
 
 def _masked(omission: Omission, image: ImportTarget) -> Omission:
+    """Return an omission with known secrets hidden, and its name shortened."""
     name, reason = (without_secrets(text, image.secrets.known) for text in astuple(omission))
     return Omission(shortened(name), reason)

@@ -78,6 +78,7 @@ def _clean_runs(trial: StartupTrial) -> tuple[list[CommandRun], dict[int, Comman
 
 
 def _failure(run: CommandRun) -> Omission:
+    """Describe a start-up command that failed or hung in the trial, as an omission."""
     if run.checkpoint.status is None:
         what = f"still ran after {LONGEST_SECONDS} s"
     else:
@@ -124,11 +125,13 @@ def _side_effects(run: CommandRun) -> Iterator[str]:
 
 
 def _name_of(run: CommandRun) -> str:
+    """Name a start-up command for a message, on one line."""
     is_script = run.command.role in (Role.SCRIPT, Role.SOURCED)
     return _shown(shlex.join(run.checkpoint.words) if is_script else run.command.text)
 
 
 def _shown(text: str) -> str:
+    """Put text on one line, with single spaces."""
     return " ".join(text.split())
 
 

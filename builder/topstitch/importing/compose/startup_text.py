@@ -51,6 +51,7 @@ class StartupText:
     service: ComposeService
 
     def commands(self) -> list[Command]:
+        """The server and the statements that may change files, in the order in which they stand."""
         rewriting = _Rewriting(self.service, self.workdir, lambda command: command.text)
         rewriting.words(self.words)
         return rewriting.commands
@@ -87,6 +88,7 @@ class _Rewriting:
     passes_on: bool = False
 
     def words(self, words: Sequence[str]) -> list[list[str]]:
+        """Rewrite the shell text among start-up words. Return the new words for each old one."""
         groups = [[word] for word in words]
         found = list(self._shell_texts(words))
         for at, before, text, after in found:
@@ -222,6 +224,7 @@ class _Rewriting:
                 self.depth -= 1
 
     def _may_be_mounted(self, words: Sequence[str]) -> bool:
+        """Whether any word may be the path of a file that the service mounts."""
         paths = (posixpath.normpath(posixpath.join(self.workdir, word)) for word in words)
         return any(UNKNOWN in path or self.service.local_file(path) for path in paths)
 
@@ -245,6 +248,7 @@ def _holds_statements(node: SgNode, is_last: bool) -> bool:
 
 
 def _starts_server(statement: SgNode) -> bool:
+    """Whether a statement runs a known server, or `exec`s any program."""
     commands = map(words_of, statement.find_all(kind="command"))
     return any(is_known_server(each) or (each[:1] == ["exec"] and each[1:]) for each in commands)
 

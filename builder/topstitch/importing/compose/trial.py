@@ -39,6 +39,7 @@ class CommandRun:
 
     @property
     def has_failed(self) -> bool:
+        """Whether the command failed or hung. A plain condition that was false has not failed."""
         is_expected = self.command.is_condition and self.command.role is Role.OTHER
         return self.checkpoint.status != 0 and not (is_expected and self.checkpoint.is_paused)
 
@@ -98,6 +99,7 @@ class StartupTrial:
             self.ending = "hung" if code is None else f"ended with code {code}{said}"
 
     def _in_mount(self, path: str) -> Omission | None:
+        """Return an omission for the mount that holds a path, or None if none does."""
         targets = (real_path(self.files, mount.target) for mount in self.mounts)
         holder = next((each for each in targets if f"{path}/".startswith(f"{each}/")), None)
         return Omission(holder, _MOUNT) if holder else None
@@ -125,5 +127,6 @@ class StartupTrial:
 
 
 def _last_line(output: str) -> str:
+    """Return the last line of some output in brackets, for a message, or ""."""
     lines = output.strip().splitlines()
     return f" ({lines[-1].strip()})" if lines else ""

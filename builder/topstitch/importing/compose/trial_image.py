@@ -50,6 +50,7 @@ class TrialImages:
         return self._loaded[key]
 
     def close(self) -> None:
+        """Remove the loaded images from Docker, and close the connection."""
         for image_id in self._loaded.values():
             with suppress(OutsideError), docker_errors("remove an image"):
                 self.engine.api.remove_image(image_id, force=True, noprune=True)
@@ -94,6 +95,7 @@ def _size(file: Path) -> float:
 
 
 def _put_copy(files: Overlay, source: Path, path: str) -> None:
+    """Copy a host file into the image's files, keeping it executable if it was."""
     put_file(files, source, path)
     written = files.changes[path]
     if isinstance(written, Write) and os.access(source, os.X_OK):

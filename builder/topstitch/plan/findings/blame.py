@@ -62,6 +62,7 @@ class Blame:
         names = [name.rpartition(".")[2] for name in re.findall("`(.+?)`", finding.message)]
 
         def mentions(revision: Revision) -> int:
+            """Count the names that occur in the text which one patch changed."""
             text = self._changed_text(revision)
             return sum(has_word(text, name) for name in names)
 

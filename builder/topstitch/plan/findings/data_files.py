@@ -54,6 +54,7 @@ def _complaint(form: str, data: bytes) -> _Complaint | None:
 
 
 def _json(data: bytes) -> _Complaint | None:
+    """Return the line and message of a syntax error in JSON, or None."""
     try:
         # As text, the way that `json.load(open(...))` reads it: a byte order mark is refused.
         json.loads(data.decode(), parse_int=str)
@@ -63,6 +64,7 @@ def _json(data: bytes) -> _Complaint | None:
 
 
 def _yaml(data: bytes) -> _Complaint | None:
+    """Return the line and message of a syntax error in YAML, or None."""
     try:
         list(yaml.compose_all(data, yaml.SafeLoader))
     except yaml.MarkedYAMLError as error:
@@ -73,6 +75,7 @@ def _yaml(data: bytes) -> _Complaint | None:
 
 
 def _toml(data: bytes) -> _Complaint | None:
+    """Return the line and message of a syntax error in TOML, or None."""
     try:
         tomllib.loads(data.decode())
     except tomllib.TOMLDecodeError as error:
@@ -84,6 +87,7 @@ def _toml(data: bytes) -> _Complaint | None:
 
 
 def _shell(data: bytes) -> _Complaint | None:
+    """Return the line and message of a syntax error that `bash -n` finds, or None."""
     # -n reads and runs nothing, so a script cannot turn on extended patterns by itself.
     command = [shutil.which("bash") or "bash", "--norc", "-n", "-O", "extglob"]
     done = subprocess.run(command, input=data, env={}, capture_output=True)
@@ -94,6 +98,7 @@ def _shell(data: bytes) -> _Complaint | None:
 
 
 def _jinja(data: bytes) -> _Complaint | None:
+    """Return the line and message of a syntax error in a Jinja template, or None."""
     import jinja2
 
     # Transformers adds this tag for chat templates.

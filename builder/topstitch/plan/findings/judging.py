@@ -137,6 +137,7 @@ def _changed_files(patched: PatchedImage) -> tuple[dict[str, int], list[str]]:
 
 
 def _is_python(patched: PatchedImage, path: str) -> bool:
+    """Whether a file is Python, by its extension or its `#!` line."""
     return path.endswith(".py") or bool(_PYTHON_SCRIPT.match(patched.files.read(path)))
 
 
@@ -157,6 +158,7 @@ def _may_be_mended_by(
 
 
 def _too_many_layers(patched: PatchedImage) -> Iterator[Finding]:
+    """Yield an error if the image would have more layers than Docker can store."""
     count = len(patched.prepared.image.layers) + bool(patched.files.changes)
     if count > _MOST_LAYERS:
         message = (
@@ -167,6 +169,7 @@ def _too_many_layers(patched: PatchedImage) -> Iterator[Finding]:
 
 
 def _in_order(findings: list[Finding]) -> list[Finding]:
+    """Sort findings by severity, file and line, without repeats."""
     return sorted(set(findings), key=lambda it: (it.severity, it.file or "", it.line or 0, str(it)))
 
 

@@ -113,6 +113,7 @@ def _compiled_from(source: str, compiled: list[str]) -> str | None:
 
 
 def _stem(path: str) -> str:
+    """Return a file's name up to its first dot."""
     return posixpath.basename(path).partition(".")[0]
 
 

@@ -47,6 +47,7 @@ def _shadowings(patched: PatchedImage, target: Target) -> Iterator[tuple[Severit
 
 
 def _is_in_site(path: str) -> bool:
+    """Whether a path lies in a site-packages or dist-packages folder."""
     return any(folder in SITE_FOLDER_NAMES for folder in path.split("/"))
 
 
@@ -117,4 +118,5 @@ def _above(path: str) -> list[str]:
 
 
 def _is_site(folder: str) -> bool:
+    """Whether a folder is named site-packages or dist-packages."""
     return posixpath.basename(folder) in SITE_FOLDER_NAMES

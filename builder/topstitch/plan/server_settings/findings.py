@@ -76,6 +76,7 @@ class SettingsCheck:
         self._earlier = cache(lambda: list(earlier()))
 
     def findings(self, settings: ContainerSettings) -> list[Finding]:
+        """Return findings for the flags and variables that the server does not know."""
         findings: list[Finding] = []
         # This is raised where it is unclear which copy of the server Python imports.
         with suppress(InputError):
@@ -163,6 +164,7 @@ class SettingsCheck:
 
 
 def _sources(kind: ServerKind, image: ServerImage) -> ServerSources:
+    """Return a reader of one kind of server's sources in an image."""
     return ServerSources(kind, image.files, image.python)
 
 

@@ -193,6 +193,7 @@ def _option(names: list[str], is_negated: bool) -> Option:
 
 
 def _flag_literals(node: ast.AST) -> list[str]:
+    """List the string constants below a node that look like command-line flags."""
     texts = (each.value for each in ast.walk(node) if isinstance(each, ast.Constant))
     return [text for text in texts if isinstance(text, str) and _is_flag(text)]
 

@@ -109,6 +109,7 @@ class ServerSources:
             yield from self.below([top, f"{top}.py"])
 
     def _read(self, path: str) -> bytes | None:
+        """Read a source file, or return None if it is absent or too large."""
         entry = self._files.entry(real_path(self._files, path))
         return read_file(self._files, path) if entry and entry.size <= _LARGEST_SOURCE else None
 

@@ -35,6 +35,7 @@ class Attestation:
 
 
 def fingerprint(facts: object) -> str:
+    """Hash an attestation's facts, so that the same one is not attached twice."""
     return digest_of(to_json(facts))
 
 

@@ -20,6 +20,7 @@ def differences(published: ImageSet, rebuilt: ImageSet) -> list[str]:
 
 
 def _image_differences(published: Image, rebuilt: Image) -> Iterator[str]:
+    """Yield a phrase for each way in which two images differ: patches, layers and config."""
     before, after = published.config, rebuilt.config
     yield from _changes("patch", _patches(published), _patches(rebuilt))
     if before.diff_ids != after.diff_ids:
@@ -32,10 +33,12 @@ def _image_differences(published: Image, rebuilt: Image) -> Iterator[str]:
 
 
 def _patches(image: Image) -> dict[str, labels.PatchLabel]:
+    """Return the patches in an image's labels, by name."""
     return {patch.name: patch for patch in labels.labelled_patches(image.config.labels)}
 
 
 def _stored_layers(image: Image) -> list[str]:
+    """Return the digests of an image's compressed layers."""
     return [layer.blob.descriptor.digest for layer in image.layers]
 
 

@@ -68,10 +68,12 @@ def _remote(root: Path, preferred: str) -> str | None:
 
 
 def _lies_in(path: Path, places: Iterable[Path]) -> bool:
+    """Whether a path is at or below any of these places."""
     return any(map(path.is_relative_to, places))
 
 
 def _git(root: Path, *arguments: str) -> list[str]:
+    """Run Git in a repository, and return its NUL-separated records. Raise if it fails."""
     try:
         result = run_git(root, "--no-optional-locks", *arguments)
     except GitMissingError:

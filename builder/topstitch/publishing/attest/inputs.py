@@ -36,6 +36,7 @@ def read_inputs(recipes: list[Recipe], progress: Progress) -> dict[Path, Inputs]
 
 
 def _inputs(recipe: Recipe, git: GitState | None, outputs: list[Path]) -> Inputs:
+    """Hash the files of a recipe, its patches and its steps, and note its place in Git."""
     roles = dict.fromkeys((each.file for each in recipe.documents[:-1]), "recipe-file")
     for path in (path for step in recipe.keys.steps for path in step.files):
         roles |= {file.path: "run-file" for file in list_files(path) if not file.link}
@@ -55,6 +56,7 @@ def _files(patch: Patch) -> list[Path]:
 
 
 def _hashed_sources(patch: Patch) -> tuple[HashedFile, ...]:
+    """Hash each file of a patch, named relative to the patch's folder."""
     return tuple(_hashed(file, patch.sources[0].parent) for file in _files(patch))
 
 
@@ -70,6 +72,7 @@ def _outputs(recipe: Recipe) -> list[Path]:
 
 
 def _git_state(root: Path | None, progress: Progress) -> GitState | None:
+    """Read a repository's state. Return None without one, or with a warning if Git fails."""
     try:
         return read_git_state(root) if root else None
     except OutsideError as error:

@@ -15,6 +15,7 @@ _SERIAL_NAMESPACE = UUID("5b0f1c0e-6f0d-4c57-9a53-7c1d2b8e4a10")
 
 
 def write_pedigree(release: Release) -> Attestation:
+    """Build the CycloneDX attestation that names a release's base and its applied patches."""
     pedigree: Json = {
         "ancestors": [_container(release.base, release.base_digest)],
         "patches": [_patch(patch) for patch in release.patches if patch.state == State.APPLIED],

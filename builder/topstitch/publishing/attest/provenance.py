@@ -90,6 +90,7 @@ def write_provenance(
 
 
 def read_provenance(document: Json) -> Provenance:
+    """Extract from a SLSA provenance document the facts that `inspect` shows."""
     definition = document["predicate"]["buildDefinition"]
     patches, wheels = (
         [each for each in definition["resolvedDependencies"] if each["annotations"]["role"] == role]

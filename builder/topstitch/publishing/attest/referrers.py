@@ -73,6 +73,7 @@ class Referrers:
         return manifests
 
     def attach(self, manifests: Sequence[Manifest]) -> None:
+        """Push these attestation manifests as referrers of the image."""
         if manifests:
             self._store.put_referrers(manifests)
 
@@ -110,6 +111,7 @@ class Referrers:
             return {}
 
     def _manifest(self, attestation: Attestation, blob: Blob, time: str) -> Manifest:
+        """Build the OCI artifact manifest that attaches one attestation to the image."""
         kind, document = attestation.kind, attestation.document
         notes = {_KIND: kind, _FINGERPRINT: attestation.fingerprint, _CREATED: time}
         if "predicateType" in document:

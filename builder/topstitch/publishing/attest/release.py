@@ -14,6 +14,7 @@ class HashedFile:
 
     @classmethod
     def of(cls, name: str, content: bytes) -> Self:
+        """Pair a file's name with the SHA-256 of its content."""
         return cls(name, hex_of(digest_of(content)))
 
     def to_json(self) -> Json:

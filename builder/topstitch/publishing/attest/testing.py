@@ -43,6 +43,7 @@ def write_tests(release: Release, tests: Sequence[PassedTest]) -> Attestation:
 
 
 def _described(test: PassedTest) -> Json:
+    """Convert a passed test to JSON, leaving out its empty fields."""
     return {key: value for key, value in asdict(test).items() if value or key == "how"}
 
 

@@ -41,6 +41,7 @@ def is_bundle_source(file: Path) -> bool:
 
 
 def parse_destination(text: str) -> Destination:
+    """Parse the DESTINATION of `promote`: a repository, a bundle's file or the daemon."""
     if text.startswith(_DAEMON):
         if "://" in (name := text.removeprefix(_DAEMON)):
             raise InputError(f"{text} names a host", f"Set DOCKER_HOST={name}, and write {_DAEMON}")
@@ -64,6 +65,7 @@ def parse_base_repository(text: str) -> Reference:
 
 
 def _repository(text: str) -> Reference:
+    """Parse a repository's name. Raise if it is invalid, or has a tag or a digest."""
     try:
         reference = Reference.parse(text.strip())
     except ValueError as error:

@@ -38,10 +38,12 @@ class PublishedImage:
 
     @property
     def base(self) -> str:
+        """The name and digest of the image's base, from its labels."""
         own = self.images.images[0].config.labels
         return f"{own.get(labels.BASE_NAME)}@{own.get(labels.BASE_DIGEST)}"
 
     def layer_blobs(self) -> dict[str, Blob]:
+        """The layers of all its platforms, by digest."""
         layers = (layer for image in self.images.images for layer in image.layers)
         return {layer.blob.descriptor.digest: layer.blob for layer in layers}
 
@@ -71,6 +73,7 @@ class PublishedImage:
         held = {blob.descriptor.digest for blob, yes in zip(blobs, is_held, strict=True) if yes}
 
         def moved(blob: Blob) -> Blob:
+            """Return the blob as read from the other repository, if that holds it."""
             if blob.descriptor.digest not in held:
                 return blob
             chunks = partial(repository.blob, blob.descriptor)

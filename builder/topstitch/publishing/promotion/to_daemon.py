@@ -30,6 +30,7 @@ def copy_to_daemon(
 def _load(
     image: PublishedImage, engine: Engine, name: Reference, force: bool, progress: Progress
 ) -> None:
+    """Load the image for the daemon's platform into it. Raise if there is no such image."""
     images = image.images
     native = next((each for each in images.images if engine.runs(each.platform)), None)
     if native is None:

@@ -68,6 +68,7 @@ class Diagnostic:
 
     @property
     def kind(self) -> FindingKind:
+        """The kind of finding that this diagnostic's rule leads to."""
         return RULES.get(self.rule) or FindingKind(self.rule)
 
     @property

@@ -35,6 +35,7 @@ class Definition:
 
     @property
     def node(self) -> FunctionNode | None:
+        """The function's syntax node, or None if this is no function."""
         return self.module.tree.functions.get((self.owner, self.name))
 
     @property
@@ -151,6 +152,7 @@ class Definitions:
         return True
 
     def _bases(self, start: Definition) -> list[Definition | None]:
+        """Resolve a class's direct base classes, with None for each that cannot be found."""
         found: list[Definition | None] = []
         for base in base_nodes(start):
             if last_name(base) not in _EMPTY_BASES:
@@ -159,6 +161,7 @@ class Definitions:
         return found
 
     def _direct_subclasses(self, start: Definition) -> list[Definition]:
+        """Search the sources for the classes that derive directly from this one."""
         name = re.escape(start.name)
         derives = rf"{name} as |class \w+(?:\[.*\])?\([^)]*\b{name}\b"
         return [
@@ -170,6 +173,7 @@ class Definitions:
 
 
 def classes_of(module: Module) -> Iterator[Definition]:
+    """Yield the top-level classes of a module."""
     for section in module.outline.sections:
         if section.keyword == "class" and not section.owner:
             yield Definition(module, "", section.name, section)

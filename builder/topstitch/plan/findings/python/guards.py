@@ -23,6 +23,7 @@ class Guards:
 
     @cached_property
     def _root(self) -> SgNode:
+        """The root of the module's syntax tree."""
         return parse(self._source)
 
     @cached_property
@@ -50,6 +51,7 @@ class Guards:
 
     @cached_property
     def type_checking_lines(self) -> set[int]:
+        """The numbers of the lines that only type checkers read, since they never run."""
         return _first_branches(self._for_checkers) | _other_branches(self._for_python)
 
     @cached_property
@@ -128,6 +130,7 @@ class Surroundings:
 
     @property
     def is_conditional(self) -> bool:
+        """Whether the place is under a condition, or after a possible early exit."""
         return bool(self.conditions or self.early_exits)
 
     @property
@@ -191,16 +194,19 @@ class Surroundings:
 
 
 def lines_of(node: SgNode) -> range:
+    """Return the numbers of the lines that a node covers, counted from 1."""
     extent = node.range()
     return range(extent.start.line + 1, extent.end.line + 2)
 
 
 def _first_branches(blocks: list[SgNode]) -> set[int]:
+    """Return the lines in the bodies of these `if` statements."""
     bodies = filter(None, (each.field("consequence") for each in blocks))
     return {line for body in bodies for line in lines_of(body)}
 
 
 def _other_branches(blocks: list[SgNode]) -> set[int]:
+    """Return the lines in the `elif` and `else` branches of these `if` statements."""
     others = (branch for each in blocks for branch in each.field_children("alternative"))
     return {line for branch in others for line in lines_of(branch)}
 
@@ -210,11 +216,13 @@ def _ends_in_raise(handler: SgNode) -> bool:
 
 
 def _holds(node: SgNode, place: tuple[int, int]) -> bool:
+    """Whether a node covers a line and column."""
     extent = node.range()
     return (extent.start.line, extent.start.column) <= place < (extent.end.line, extent.end.column)
 
 
 def _text(node: SgNode, field: str) -> str:
+    """Return the text of a node's field, or "" if it has none."""
     return child.text() if (child := node.field(field)) else ""
 
 

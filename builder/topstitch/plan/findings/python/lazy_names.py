@@ -20,6 +20,7 @@ class LazyNames:
 
 
 def has_getattr(module: Module) -> bool:
+    """Whether a module defines `__getattr__` at its top level."""
     return "\ndef __getattr__(" in f"\n{module.source}"
 
 
@@ -46,6 +47,7 @@ def as_it_runs(module: Module) -> str:
 
 @lru_cache(1 << 4)
 def _lazy_names(source: str) -> LazyNames | None:
+    """Read from source which names a module's `__getattr__` provides. None if it cannot tell."""
     tree = tree_of(source)
     function = tree.functions.get(("", "__getattr__"))
     if function is None or len(function.args.args) != 1:

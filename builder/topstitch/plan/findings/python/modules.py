@@ -58,10 +58,12 @@ class Module:
 
     @property
     def top(self) -> str:
+        """The name of the module's top-level package."""
         return top_of(self.name)
 
     @property
     def package(self) -> str:
+        """The package against which the module's relative imports resolve."""
         return self.name if self.folders else self.name.rpartition(".")[0]
 
     @cached_property
@@ -92,12 +94,14 @@ class Modules:
             return False
 
     def _find(self, name: str) -> Module | None:
+        """Find a module. If the top layers do not settle it, ask for all layers to be read."""
         module = self._search(name)
         if not (module and module.path) and top_of(name) not in (self._whole or ()):
             self.require_all_layers()
         return module
 
     def _search(self, name: str) -> Module | None:
+        """Look for a module in its parent's folders, or on sys.path, as Python's import does."""
         parent_name, _, last = name.rpartition(".")
         if not last.isidentifier() or is_standard(name):
             return None
@@ -136,14 +140,17 @@ class Modules:
 
 
 def top_of(name: str) -> str:
+    """Return the first part of a dotted name."""
     return name.partition(".")[0]
 
 
 def is_standard(name: str) -> bool:
+    """Whether a module belongs to Python's standard library."""
     return top_of(name) in sys.stdlib_module_names
 
 
 def dotted_name(path: str, root: str) -> str:
+    """Convert a file's path below a root folder to its module's name."""
     relative = posixpath.relpath(path, root).removesuffix(".py").removesuffix("/__init__")
     return relative.replace("/", ".")
 

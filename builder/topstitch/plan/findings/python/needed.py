@@ -45,14 +45,17 @@ class _ModuleSearch:
         self._found: dict[str, Module] = {}
 
     def add(self, module: Module, texts: Iterable[str], steps: int) -> None:
+        """Queue each dotted name in these texts, unless it is too many steps from the start."""
         for text in texts if steps <= _MOST_STEPS else ():
             for chain in chains(text):
                 self._add(module, chain, steps)
 
     def add_stars(self, module: Module) -> None:
+        """Queue the modules from which a module imports `*`."""
         self._add(module, "*", 0)
 
     def run(self) -> dict[str, Module]:
+        """Follow all queued names, and return the modules that were reached, by name."""
         while self._pending:
             module, chain, steps = self._pending.popleft()
             self._found[module.name] = module
@@ -60,6 +63,7 @@ class _ModuleSearch:
         return self._found
 
     def _add(self, module: Module, chain: str, steps: int) -> None:
+        """Queue a dotted name in a module, unless it was reached before in as few steps."""
         # `from .x import x` in a package would otherwise lengthen a chain without end.
         if chain.count(".") < 8 and steps < self._steps.get((module.name, chain), _MOST_STEPS + 1):
             self._steps[module.name, chain] = steps
@@ -95,5 +99,6 @@ class _ModuleSearch:
                     self._add(module, member, steps)
 
     def _enter(self, name: str, chain: str, steps: int) -> None:
+        """Queue a dotted name in the module of this name, if that module exists."""
         if chain and (module := self._modules.find(name)):
             self._add(module, chain, steps)

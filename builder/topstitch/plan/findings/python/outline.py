@@ -74,6 +74,7 @@ class ModuleOutline:
 
     @cached_property
     def sections(self) -> list[SourceSection]:
+        """The module cut into functions, methods, class heads and top-level statements."""
         sections: list[SourceSection] = []
         decorators, owner, first, end = "", "", 1, 1
         for chunk in _SECTION_START.split(self._text):

@@ -206,4 +206,5 @@ def _refusal(method: Definition, arguments: Arguments) -> str | None:
 
 
 def _finding(severity: Severity, module: Module, line: int, message: str) -> Finding:
+    """Make a `bad-call` finding at a line of a module."""
     return Finding(severity, FindingKind.BAD_CALL, module.path, line, message)

@@ -39,6 +39,7 @@ def changed_packages(image: PreparedImage, before: FileView, after: FileView) ->
     touched |= set(was.all_tops) - set(now.all_tops)
 
     def is_changed(top: str) -> bool:
+        """Whether a top-level package has other files, or other content, than before."""
         old, new = dict(was.files_of(top)), dict(now.files_of(top))
         rewritten = (path for path in new.values() if written.entry(path))
         return old != new or any(read_file(before, it) != after.read(it) for it in rewritten)
@@ -56,6 +57,7 @@ def package_findings(image: PreparedImage, changed: set[str]) -> list[Finding]:
 
     @cache
     def differs(chain: str) -> bool:
+        """Whether a dotted name in a changed package means something else than before."""
         return top_of(chain) in changed and _meaning(was, chain) != _meaning(now, chain)
 
     using = ((user, _sections_using(user, differs)) for user in _importers(was, now, changed))
@@ -134,11 +136,13 @@ def _sections_using(user: Module, differs: Callable[[str], bool]) -> list[Source
     imports = user.outline.imports
 
     def spellings(chain: str) -> list[str]:
+        """Expand a dotted name through the module's imports, to each full name that it may be."""
         name, _, rest = chain.partition(".")
         origins = ([each.module, each.member, rest] for each in imports.get(name, ()))
         return [".".join(filter(None, parts)) for parts in origins]
 
     def names(section: SourceSection) -> Iterator[str]:
+        """Yield the full dotted names that a section uses, and the modules that it imports from."""
         yield from (each for chain in chains(section.text) for each in spellings(chain))
         yield from re.findall(r"\bfrom +(\w[\w.]*) +import", section.text)
 

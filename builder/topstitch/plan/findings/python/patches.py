@@ -94,12 +94,14 @@ def _pair(
     name, folders = (name, found[0].folders) if found else (f"_script_{at}", ())
 
     def module_in(files: FileView) -> Module:
+        """Return the module as these files have it, with no path if it is absent."""
         return Module(name, files, path if files.entry(path) else None, folders)
 
     return module_in(scope.before), module_in(scope.after)
 
 
 def _changes(old: Module, new: Module) -> ChangedNames:
+    """Return the names that a patch removes or alters in a module. A new module has none."""
     if old.path is None or old.name.startswith("_script_"):
         return ChangedNames()
     return changed_names(old, new) if new.path else ChangedNames(frozenset([""]))

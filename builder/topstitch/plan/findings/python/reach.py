@@ -26,10 +26,12 @@ def asks_for_a_version(module: Module, conditions: list[str]) -> bool:
 
 
 def is_under_version_test(module: Module, around: Surroundings) -> bool:
+    """Whether a place runs only if some test of a version holds."""
     return asks_for_a_version(module, [*around.conditions, *around.early_exits])
 
 
 def expects_import_error(_: Module, around: Surroundings) -> bool:
+    """Whether a place is inside a `try` that catches ImportError."""
     return around.is_caught("ImportError")
 
 
@@ -74,6 +76,7 @@ class Reachability:
             yield from ((user, each) for each in strings if named.fullmatch(str(each.value)))
 
     def _calls(self, function: str) -> Iterator[tuple[Module, ast.expr | ast.stmt]]:
+        """Yield each call of a function of this name in the sources, with its module."""
         called = rf"{function}(?<!\w{function})(?<!def {function})\("
         for user in () if function.startswith("__") else self._sources.matching(function, called):
             yield from ((user, call) for call in user.tree.calls if last_name(call) == function)

@@ -26,6 +26,7 @@ class _Unpacking:
 
     @property
     def is_on_self(self) -> bool:
+        """Whether the unpacked call is a method call on `self`."""
         callee = self.call.func
         is_own = isinstance(callee, ast.Attribute) and chain_of(callee.value) == "self"
         return is_own and bool(self.at.functions)
@@ -39,6 +40,7 @@ class _Unpacking:
         return None if fits else shape
 
     def diagnostic(self, function: Definition, is_certain: bool) -> Diagnostic:
+        """Report that a function returns another number of values than are unpacked here."""
         shape = self.mismatch(function)
         severity = Severity.ERROR if is_certain and shape and shape.is_certain else Severity.WARNING
         message = f"`{function}` returns {shape} values, but {len(self.targets)} are unpacked here"
@@ -110,6 +112,7 @@ def _check_unpacking_by_name(side: Side, unpacking: _Unpacking, name: str) -> It
 
 
 def _unpackings(subject: Subject) -> Iterator[_Unpacking]:
+    """Yield each assignment in the checked sections that unpacks the result of a call."""
     for at in subject.positions:
         match at.node:
             case ast.Assign([ast.Tuple(targets) | ast.List(targets)], value):

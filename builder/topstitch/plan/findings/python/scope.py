@@ -84,6 +84,7 @@ class AnalysisScope:
         return cls(before, after, roots, hooks, version, None, bool(python), image.lacks_run_steps)
 
     def modules(self, files: FileView) -> Modules:
+        """Return a finder of modules in these files, with this scope's sys.path."""
         return Modules(files, self.hooks, self.whole)
 
     @property

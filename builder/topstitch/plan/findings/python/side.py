@@ -22,22 +22,25 @@ _REVEALED = re.compile(r"tuple\[Literal\[(\d+)\], (.*)\]")
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    """A module to judge, or an excerpt of one, with the sections that the change bears on."""
+    """A module to check, or an excerpt of one, with the sections that the change bears on."""
 
     module: Module
     sections: Sequence[SourceSection]
 
     @property
     def file(self) -> str:
+        """The module's file name as ty is given it."""
         return file_of(self.module)
 
     @cached_property
     def positions(self) -> list[Position]:
+        """The syntax nodes in the checked sections, each with its functions and class."""
         lines = {line for section in self.sections for line in section.lines}
         return list(self.module.tree.positions(lines)) if lines else []
 
     @cached_property
     def guards(self) -> Guards:
+        """The finder of conditions and `try` blocks in this module."""
         return Guards(self.module.source)
 
     @cached_property
@@ -53,6 +56,7 @@ class Subject:
     def diagnostic(
         self, node: ast.expr | ast.stmt, severity: Severity, kind: FindingKind, message: str
     ) -> Diagnostic:
+        """Make a diagnostic of our own at a syntax node of this module."""
         return Diagnostic(self.file, node.lineno, self.column_of(node), kind, message, "", severity)
 
 
@@ -142,6 +146,7 @@ class Side:
         return next((defined_in(module, "", each.owner) for each in holders if each.owner), None)
 
     def around(self, said: Diagnostic) -> Surroundings:
+        """Return the conditions, `try` blocks and function around a diagnostic's place."""
         return self.subjects[said.file].guards.around(said.line, said.column)
 
     def text_at(self, said: Diagnostic) -> str:
@@ -150,6 +155,7 @@ class Side:
 
     @cached_property
     def _texts(self) -> dict[str, str]:
+        """The source that ty is given for each module, by file name."""
         return {file_of(each): as_it_runs(each) for each in self.given.values() if each.path}
 
 

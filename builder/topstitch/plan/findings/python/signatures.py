@@ -25,6 +25,7 @@ class Arguments:
 
     @classmethod
     def of(cls, call: ast.Call) -> Self:
+        """Read a call's shape: its positional count, its keywords, and if it has `*` or `**`."""
         stars = [at for at, each in enumerate(call.args) if isinstance(each, ast.Starred)]
         keywords = tuple(each.arg for each in call.keywords if each.arg)
         is_open = bool(stars) or len(keywords) < len(call.keywords)
@@ -137,6 +138,7 @@ def return_shape(function: FunctionNode) -> ReturnShape | None:
 
 
 def decorators_of(function: FunctionNode) -> set[str]:
+    """Return the last names of a function's decorators."""
     return set(map(last_name, function.decorator_list))
 
 

@@ -46,6 +46,7 @@ class Sources:
         return {name: text for top in self.tops for name, text in self.package(top).items()}
 
     def mentioning(self, text: str) -> list[Module]:
+        """Return the modules whose source contains this text."""
         return self.found(self.holders(text))
 
     def matching(self, text: str, pattern: str, also: str | None = None) -> list[Module]:
@@ -104,6 +105,7 @@ class Sources:
 
     @property
     def _other_tops(self) -> list[str]:
+        """The searched top-level packages that the change does not touch."""
         return [top for top in self.all_tops if top not in self._changed]
 
     def _dependants(self) -> Iterator[str]:
@@ -122,6 +124,7 @@ class Sources:
         return (t for t in self._other_tops if {t, t.lower()} & requiring or named_after.match(t))
 
     def _read(self, folder: str, name: str) -> bytes:
+        """Return a file's content, or nothing if it is absent."""
         return read_file(self._files, f"{folder}/{name}") or b""
 
     def files_of(self, top: str) -> Iterator[tuple[str, str]]:

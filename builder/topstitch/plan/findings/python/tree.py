@@ -92,6 +92,7 @@ tree_of = lru_cache(1 << 7)(SyntaxTree)
 
 
 def lines_of(node: ast.stmt) -> range:
+    """Return the numbers of the lines that a node covers, with its decorators."""
     first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
     return range(first, (node.end_lineno or first) + 1)
 

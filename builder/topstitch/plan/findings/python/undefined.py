@@ -103,6 +103,7 @@ def _is_known(
     )
 
     def shows_it(module: str, text: str) -> bool:
+        """Whether a module's text defines the name, or used it before the change."""
         was = old[module].source if module in old else text
         is_used = not is_removed and has_word(was, f".{name}")
         return is_used or (name in text and bool(defines.search(text)))
@@ -140,5 +141,6 @@ def _packages_in_use(side: Side, user: Module) -> Iterable[str]:
 
 
 def _imported_by(module: Module) -> list[str]:
+    """List the top-level packages that a module imports."""
     origins = (origin for each in module.outline.imports.values() for origin in each)
     return list(dict.fromkeys(top_of(origin.module) for origin in origins if origin.module))

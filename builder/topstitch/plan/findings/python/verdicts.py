@@ -229,6 +229,7 @@ class Verdicts:
         )
 
     def _is_installed(self, top: str) -> bool:
+        """Whether a folder on sys.path holds a package or module of this name."""
         places = (posixpath.join(folder, top) for folder in self._modules.hooks.folders)
         return any(self._scope.after.entry(p + end) for p in places for end in ("", ".py"))
 
@@ -237,6 +238,7 @@ class Verdicts:
         used = f"{module.name.rpartition('.')[2]}.{member}"
 
         def is_used(users: Iterable[Module]) -> bool:
+            """Whether any of these modules had this use already before the change."""
             earlier = (self._before.find(each.name) for each in users if used in each.source)
             return any(each and has_word(each.source, used) for each in earlier)
 
