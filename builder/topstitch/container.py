@@ -142,5 +142,11 @@ class Container(Protocol):
     def execute(self, command: Sequence[str]) -> ExecResult:
         """Run another program in the running container, as its user, and wait until it ends."""
 
+    def written(self, name: str, most: int) -> bytes:
+        """Return a file that the ended container left in one of its spec's scratch folders.
+
+        It is empty if there is none of at most `most` bytes, or the runner cannot fetch it.
+        """
+
     def reach(self) -> AbstractContextManager[str | None]:
         """Provide a URL from this machine to the spec's port, or None if the container stopped."""

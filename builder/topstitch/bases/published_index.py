@@ -10,7 +10,13 @@ from io import BufferedReader
 from topstitch.bases.daemon_copy import LISTINGS
 from topstitch.bases.index_comparison import agrees
 from topstitch.errors import OutsideError, TopstitchError
-from topstitch.layers.index_format import IndexEntry, LayerKey, read_index, unpack_table
+from topstitch.layers.index_format import (
+    IndexEntry,
+    LayerKey,
+    read_bytecode,
+    read_index,
+    unpack_table,
+)
 from topstitch.layers.listing import Block, Listing
 from topstitch.oci.compression import ChunkReader
 from topstitch.oci.digest import digest_of, hex_of, short
@@ -27,6 +33,7 @@ from topstitch.store.cache import Cache
 # project whose lock does not pin them never finds them.
 _TABLES = "index-tables"
 _BLOCKS = "index-blocks"
+_BYTECODE = "index-bytecode"
 
 
 def key_of(layer: Layer) -> LayerKey:
@@ -68,6 +75,8 @@ class PublishedIndex:
         self._progress = progress
         self._lock = threading.RLock()
         self._entries: dict[LayerKey, IndexEntry] | None = None
+        self._bytecode: dict[str, Descriptor] = {}
+        self._bytecode_lock = threading.Lock()
         self._tables: dict[LayerKey, Future[Listing]] = {}
         self._page_locks: dict[tuple[str, int], threading.Lock] = {}
         self._opened_pages: set[tuple[str, int]] = set()
@@ -79,7 +88,8 @@ class PublishedIndex:
             if self._entries is None:
                 self._entries, self._is_unread = {}, False
                 try:
-                    self._entries = read_index(self._repository.manifest(self._reference.digest))
+                    manifest = self._repository.manifest(self._reference.digest)
+                    self._entries, self._bytecode = read_index(manifest), read_bytecode(manifest)
                 except TopstitchError as error:
                     self._is_unread = True
                     self._warn(error)
@@ -94,6 +104,28 @@ class PublishedIndex:
             if self._is_unread:
                 self._entries = None
             return self.entries()
+
+    def bytecode_blob(self, config: str) -> Descriptor | None:
+        """Return the blob of bytecode for the image with this config, unless it has failed."""
+        self.entries()
+        return self._bytecode.get(config)
+
+    def bytecode(self, config: str) -> bytes:
+        """Return that blob's content from the cache or the registry. Empty if it cannot be had."""
+        with self._bytecode_lock:
+            if (blob := self.bytecode_blob(config)) is None:
+                return b""
+            if found := self._cache.kept(_BYTECODE, blob.digest):
+                return found
+            try:
+                data = b"".join(self._repository.blob(blob))
+            except OutsideError as error:
+                self._bytecode.pop(config, None)
+                self._warn(error)
+                return b""
+            with suppress(OutsideError):
+                self._cache.keep(_BYTECODE, data)
+            return data
 
     def read_ahead(self, layers: Iterable[Layer]) -> None:
         """Begin to fetch these layers' tables, which are small."""

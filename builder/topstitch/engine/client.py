@@ -84,6 +84,11 @@ class Engine:
             return dict(self.api.info())
 
     @property
+    def is_local(self) -> bool:
+        """Whether the daemon is reached through a socket or pipe of this machine."""
+        return self.api.base_url in ("http+docker://localhost", "http+docker://localnpipe")
+
+    @property
     def uses_containerd_store(self) -> bool:
         status = self.info.get("DriverStatus") or []
         return ["driver-type", "io.containerd.snapshotter.v1"] in status

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import logging
+import math
 import re
 import secrets
 import shlex
@@ -176,20 +177,33 @@ class DockerContainer:
             code = self._api.exec_inspect(process)["ExitCode"]
         return ExecResult(code or 0, streams[0] or b"", streams[1] or b"")
 
+    def written(self, name: str, most: int) -> bytes:
+        with suppress(OutsideError):
+            return self._file(f"{FILES_FOLDER}/{name}", most)[1] or b""
+        return b""
+
     def file_hash(self, path: str) -> str | None:
         """The SHA-256 of a file in the container, read without running any program there.
 
         None if the path is absent, and empty if it is not a regular file.
         """
+        exists, content = self._file(path, math.inf)
+        if content is None:
+            return "" if exists else None
+        return hashlib.sha256(content).hexdigest()
+
+    def _file(self, path: str, most: float) -> tuple[bool, bytes | None]:
+        """Whether a path exists, and its content if it is a regular file of at most that size."""
         with docker_errors(f"read {path} from a container"):
             try:
                 chunks, _ = self._api.get_archive(self.name, path)
             except docker.errors.NotFound:
-                return None
+                return False, None
             with tarfile.open(fileobj=io.BufferedReader(ChunkReader(chunks)), mode="r|") as tar:
                 member = tar.next()
-                content = tar.extractfile(member) if member and member.isreg() else None
-                return hashlib.sha256(content.read()).hexdigest() if content else ""
+                fits = member and member.isreg() and member.size <= most
+                content = tar.extractfile(member) if member and fits else None
+                return True, content.read() if content else None
 
 
 def _create_container(

@@ -18,7 +18,6 @@ from topstitch.oci.compression import CHUNK, ChunkReader, decompressed
 from topstitch.oci.digest import hex_of
 from topstitch.oci.image import Image, Layer
 
-_LOCAL_URLS = ("http+docker://localhost", "http+docker://localnpipe")
 # The classic store copies a whole image to its own disk before it sends any of it.
 _ALWAYS_SAVED_BYTES = 2e9
 _SAVED_PER_DOWNLOADED_BYTE = 10
@@ -38,7 +37,7 @@ class HeldImage:
         """Find the image in a local daemon under one of `image_ids`. None if it is not there."""
         try:
             engine = Engine(CONNECT_SECONDS)
-            if engine.api.base_url not in _LOCAL_URLS:
+            if not engine.is_local:
                 return None
             patient, engine.api.timeout = engine.api.timeout, CONNECT_SECONDS
             for name in image_ids:

@@ -26,6 +26,8 @@ from topstitch.oci.manifest import OCI_MANIFEST, Descriptor, Json, Manifest
 ARTIFACT_TYPE = "application/vnd.topstitch.layer-index.v1"
 _TABLE = f"application/vnd.topstitch.layer-table.v{listing.FORMAT}.sqlite+zstd"
 _PACK = f"application/vnd.topstitch.layer-pack.v{listing.FORMAT}"
+BYTECODE = "application/vnd.topstitch.bytecode.v1"
+_CONFIG = "topstitch.config"
 _LAYER, _DIFF_ID, _SPANS = "topstitch.layer", "topstitch.diff-id", "topstitch.spans"
 _SCREENED = "topstitch.screened"
 _READ_SPANS, _READ_BLOCKS = "topstitch.read-spans", "topstitch.read-blocks"
@@ -70,7 +72,8 @@ def index_tag(digest: str) -> str:
     return f"sha256-{hex_of(digest)}.layers"
 
 
-def write_index(entries: dict[LayerKey, IndexEntry]) -> Manifest:
+def write_index(entries: dict[LayerKey, IndexEntry], bytecode: dict[str, Descriptor]) -> Manifest:
+    """Make an index's manifest. `bytecode` has a blob for each image, by its config's digest."""
     layers: list[Json] = []
     for (digest, diff_id), entry in sorted(entries.items()):
         notes = {_LAYER: digest, _DIFF_ID: diff_id, _SPANS: str(entry.has_spans).lower()}
@@ -81,6 +84,8 @@ def write_index(entries: dict[LayerKey, IndexEntry]) -> Manifest:
         notes |= {_SCREENED: "true"} if entry.is_screened else {}
         layers.append({**entry.table.to_json(), "annotations": notes | hints})
         layers += [{**entry.pack.to_json(), "annotations": notes}] if entry.pack else []
+    for config, blob in sorted(bytecode.items()):
+        layers.append({**blob.to_json(), "annotations": {_CONFIG: config}})
     manifest = {
         "schemaVersion": 2,
         "mediaType": OCI_MANIFEST,
@@ -115,6 +120,15 @@ def read_index(manifest: Manifest) -> dict[LayerKey, IndexEntry]:
         )
         for (key, kind), table in blobs.items()
         if kind == _TABLE
+    }
+
+
+def read_bytecode(manifest: Manifest) -> dict[str, Descriptor]:
+    """An index's blobs of bytecode, by the digest of their image's config."""
+    return {
+        str(fields["annotations"].get(_CONFIG)): Descriptor.from_json(fields)
+        for fields in with_real_types(manifest)["layers"]
+        if fields["mediaType"] == BYTECODE
     }
 
 

@@ -8,6 +8,7 @@ from topstitch.bases.reader import BaseReader
 from topstitch.errors import TopstitchError
 from topstitch.layers.credentials import is_named_like_a_credential
 from topstitch.layers.index_format import (
+    BYTECODE,
     IndexEntry,
     LayerKey,
     ReadHints,
@@ -23,6 +24,7 @@ from topstitch.oci.manifest import Manifest
 from topstitch.oci.reference import Reference
 from topstitch.plan.plan import Plan
 from topstitch.progress import Progress
+from topstitch.publishing.index_bytecode import bytecode_to_publish
 from topstitch.publishing.pushing import digests_of
 from topstitch.recipe.lock import Publication
 
@@ -36,10 +38,17 @@ class IndexPush:
     """
 
     def __init__(
-        self, plan: Plan, reader: BaseReader, progress: Progress, frozen: Publication | None
+        self,
+        plan: Plan,
+        reader: BaseReader,
+        progress: Progress,
+        frozen: Publication | None,
+        *,
+        tested: bool,
     ):
         """`frozen` is a lock entry that must not change, so only its own index may be pushed."""
         self._plan, self._reader, self._progress, self._frozen = plan, reader, progress, frozen
+        self._tested = tested
         pinned = plan.base.index.digest if plan.base.index else None
         self._pinned = frozen.layer_index if frozen else pinned
 
@@ -52,9 +61,12 @@ class IndexPush:
         try:
             entries, blobs = self._contents()
             with_reads = self._with_reads(entries)
-            manifest = write_index(with_reads or entries)
-            if (common := with_common_types(manifest)).digest == self._pinned:
-                manifest = common
+            bytecode = self._new_bytecode(entries) if self._tested else {}
+            manifest = self._manifest(with_reads or entries, bytecode)
+            if self._frozen and manifest.digest != self._pinned:
+                # A lost index that had no bytecode can still be restored.
+                manifest, bytecode = self._manifest(with_reads or entries, {}), {}
+            blobs += bytecode.values()
             if not (blobs or with_reads) or (self._frozen and manifest.digest != self._pinned):
                 return None
             put_blobs([*dict.fromkeys(blobs), EMPTY_BLOB], destination)
@@ -100,6 +112,25 @@ class IndexPush:
                 )
                 blobs += [table, pack] if pack else [table]
         return entries, blobs
+
+    def _new_bytecode(self, entries: dict[LayerKey, IndexEntry]) -> dict[str, Blob]:
+        """A blob for each platform whose tests compiled enough, by the digest of its config."""
+        base, reader, blobs = self._plan.base, self._reader, {}
+        for image in base.images.images:
+            known = [reader.layer(layer) for layer in image.layers if key_of(layer) in entries]
+            if data := bytecode_to_publish(image, base.index, known, reader):
+                blobs[image.config.digest] = Blob.of(BYTECODE, data)
+        return blobs
+
+    def _manifest(self, entries: dict[LayerKey, IndexEntry], new: dict[str, Blob]) -> Manifest:
+        """The index's manifest, with the pinned bytecode of each platform that has no `new` one."""
+        base, bytecode = self._plan.base, {}
+        for config in (image.config.digest for image in base.images.images):
+            old = self._reader.index(base.index).bytecode_blob(config) if base.index else None
+            if blob := new[config].descriptor if config in new else old:
+                bytecode[config] = blob
+        common = with_common_types(manifest := write_index(entries, bytecode))
+        return common if common.digest == self._pinned else manifest
 
     def _is_worth_keeping(self, old: IndexEntry, layer: Layer, index: PublishedIndex) -> bool:
         """Whether a layer's entry in the pinned index can be reused.

@@ -16,6 +16,10 @@ class Runner(Protocol):
     @property
     def name(self) -> str: ...
 
+    @property
+    def is_local(self) -> bool:
+        """Whether its containers run on this machine, so that large files reach them quickly."""
+
     def stage(
         self,
         image: Image,

@@ -13,6 +13,7 @@ from topstitch.plan.candidate import Candidate
 from topstitch.progress import Progress
 from topstitch.results.build import Result
 from topstitch.results.tests import TestOutcome, TestResult
+from topstitch.smoke.bytecode import KeptBytecode
 from topstitch.smoke.images import Images
 from topstitch.smoke.pool import TestPool
 from topstitch.smoke.runners import LazyRunner
@@ -70,9 +71,11 @@ def _start(
 
 def _images(built: BuiltImages, platform: int, staged: StagedImage) -> Images:
     plan, prepared = built.plan, built.plan.platforms[platform].prepared
-    unpatched = stage_on_demand(staged.runner, prepared.image, plan.recipe)
-    vendors = stage_on_demand(staged.runner, plan.base.images.images[platform], plan.recipe)
-    return Images(staged, unpatched, vendors)
+    runner, base = staged.runner, plan.base.images.images[platform]
+    bytecode = KeptBytecode(base, plan.base.index, plan.reader) if runner.is_local else None
+    unpatched = stage_on_demand(runner, prepared.image, plan.recipe, bytecode)
+    vendors = stage_on_demand(runner, base, plan.recipe, bytecode)
+    return Images(replace(staged, bytecode=bytecode), unpatched, vendors)
 
 
 def _run(test: PlannedTest, suffix: str, images: Images, progress: Progress) -> TestRun:

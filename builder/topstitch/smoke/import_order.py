@@ -11,7 +11,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import import_entry  # type: ignore[import-not-found]  # These lie beside this file.
+import import_bytecode  # type: ignore[import-not-found]  # These lie beside this file.
+import import_entry  # type: ignore[import-not-found]
 import import_worker  # type: ignore[import-not-found]
 
 
@@ -104,6 +105,7 @@ def import_all(request: "dict[str, Any]", kind: str, target: str) -> "dict[str, 
     importer.plugins = plugins_of([*servers, *([package] if package else tops)])
     own = [*filter(None, [importer.entry]), *optional, *importer.plugins]
     names = list(dict.fromkeys([*own, *tops, *changed]))
+    import_bytecode.reuse(request["paths"])
     answers = import_worker.load_all(names, importer.load, *request["seconds"])
     absent = [name for name in optional if answers.get(name) and not answers[name]["through"]]
     return {"server": [name for name in own if name not in absent], "imports": answers}

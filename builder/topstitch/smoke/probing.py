@@ -7,6 +7,8 @@ from importlib.resources import files as package_files
 from posixpath import dirname
 
 from topstitch.container import CannotStartError, Placement
+from topstitch.smoke.bytecode import LARGEST
+from topstitch.smoke.import_bytecode import ADDED, KEPT
 from topstitch.smoke.import_probe import FINISHED, REPORT, STARTED
 from topstitch.smoke.imports import ImportFailure, Imports
 from topstitch.smoke.staging import StagedImage
@@ -18,10 +20,8 @@ MODULE_SECONDS = 180.0
 SETUP_SECONDS = 120.0  # For what the entrypoint does before it starts Python.
 _ALL_MODULES_SECONDS = 600
 _HASHING_SECONDS = 120
-_PROGRAMS = {
-    "probe.py": "import_probe.py",
-    **{name: name for name in ("import_order.py", "import_entry.py", "import_worker.py")},
-}
+_MODULES = ("import_order.py", "import_entry.py", "import_worker.py", "import_bytecode.py")
+_PROGRAMS = {"probe.py": "import_probe.py", **{name: name for name in _MODULES}}
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,8 @@ def probe(staged: StagedImage, command: ProbeCommand, request: Request) -> Repor
     programs = package_files("topstitch.smoke")
     files = {name: programs.joinpath(source).read_bytes() for name, source in _PROGRAMS.items()}
     files["request.json"] = json.dumps(asdict(request) | settings).encode()
+    if bytecode := staged.bytecode if request.modules is not None else None:
+        files[KEPT] = bytecode.for_test()
     spec = replace(
         staged.spec,
         entrypoint=command.words,
@@ -87,6 +89,8 @@ def probe(staged: StagedImage, command: ProbeCommand, request: Request) -> Repor
             seconds += _HASHING_SECONDS + _ALL_MODULES_SECONDS + MODULE_SECONDS
             code = running.wait(seconds - SETUP_SECONDS)
         ending = f"timed out after {seconds:g} s" if code is None else running.end_reason()
+        if bytecode and code is not None:
+            bytecode.add(running.written(ADDED, LARGEST))
         return _read(running.output(), ending, code, running.placement())
 
 

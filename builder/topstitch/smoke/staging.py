@@ -14,6 +14,7 @@ from topstitch.python_env.interpreter import python_command
 from topstitch.recipe.pod_placing import pod_placing
 from topstitch.recipe.recipe import Recipe
 from topstitch.runners.runner import Runner
+from topstitch.smoke.bytecode import KeptBytecode
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class StagedImage:
     # How the image's server starts Python; the container resolves it through its own PATH.
     python: str
     image: Image
+    bytecode: KeptBytecode | None = None  # For the built-in test's imports.
 
     @property
     def config(self) -> Config:
@@ -42,16 +44,20 @@ class StagedImage:
         return ContainerSpec(self.image_id, platform=self.platform)
 
 
-def stage(runner: Runner, image: Image, recipe: Recipe) -> StagedImage:
+def stage(
+    runner: Runner, image: Image, recipe: Recipe, bytecode: KeptBytecode | None = None
+) -> StagedImage:
     """Make an image available to a runner, for example by loading it into Docker."""
     python = python_command(image.config, recipe.keys.python)
     image_id = runner.stage(image, recipe.destination, pod_placing(recipe.keys.profiles.values()))
-    return StagedImage(runner, image_id, image.platform, python, image)
+    return StagedImage(runner, image_id, image.platform, python, image, bytecode)
 
 
-def stage_on_demand(runner: Runner, image: Image, recipe: Recipe) -> Callable[[], StagedImage]:
+def stage_on_demand(
+    runner: Runner, image: Image, recipe: Recipe, bytecode: KeptBytecode | None = None
+) -> Callable[[], StagedImage]:
     """A thread-safe function that stages the image on its first call, and then reuses it."""
-    lock, staged = threading.Lock(), cache(partial(stage, runner, image, recipe))
+    lock, staged = threading.Lock(), cache(partial(stage, runner, image, recipe, bytecode))
 
     def get() -> StagedImage:
         with lock:

@@ -71,7 +71,8 @@ def publish(
             return _unpublished(candidate.result)
         file, result = built.plan.recipe.file, candidate.result
         try:
-            index = IndexPush(built.plan, reader, progress, candidate.published if locked else None)
+            frozen = candidate.published if locked else None
+            index = IndexPush(built.plan, reader, progress, frozen, tested=not untested)
             store = open_destination(built.plan.recipe.destination, reader.hosts, progress)
             _release(built, result, store, policy, inputs.get(file), signers[file], index, progress)
         except (TopstitchError, OSError) as error:

@@ -21,6 +21,7 @@ class DockerRunner:
     name = "docker"
 
     def __init__(self, engine: Engine, progress: Progress):
+        self.is_local = engine.is_local
         self._engine = engine
         self._progress = progress
         self._loading = threading.Lock()

@@ -161,6 +161,9 @@ class JobContainer:
     def execute(self, command: Sequence[str]) -> ExecResult:
         return execute(self._cluster, self._look().name, command)
 
+    def written(self, name: str, most: int) -> bytes:
+        return b""  # A pod's files go when it ends.
+
     @contextmanager
     def reach(self) -> Iterator[str | None]:
         pod, port = self._look(), self._spec.port

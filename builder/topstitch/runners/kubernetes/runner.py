@@ -36,6 +36,7 @@ class KubernetesRunner:
     """The Runner that pushes images by digest, and runs each container as a Job."""
 
     name = "kubernetes"
+    is_local = False
 
     def __init__(self, settings: RunnerSettings, progress: Progress):
         self._cluster = Cluster(settings.context, settings.namespace)

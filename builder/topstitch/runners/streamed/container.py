@@ -177,6 +177,15 @@ class StreamedContainer:
             stdout, stderr = runc.communicate()
         return ExecResult(runc.returncode, stdout, stderr)
 
+    def written(self, name: str, most: int) -> bytes:
+        file = self._bundle.resolve() / _TOP / FILES_FOLDER.lstrip("/") / name
+        with suppress(OSError):
+            # A link that the container made would lead to a file of this machine.
+            is_plain = os.path.realpath(file) == str(file) and file.is_file()
+            if is_plain and file.stat().st_size <= most:
+                return file.read_bytes()
+        return b""
+
     @contextmanager
     def reach(self) -> Iterator[str | None]:
         if not self._spec.port or self._ends_within(0):

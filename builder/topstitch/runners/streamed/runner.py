@@ -26,6 +26,7 @@ class StreamedRunner:
     """The Runner that mounts images through FUSE and runs them with runc, with no pull."""
 
     name = "streamed"
+    is_local = True
 
     def __init__(self, open_layers: OpenLayers, folder: Path, progress: Progress):
         """What containers write is kept below `folder`. Raises NoRunnerError."""
