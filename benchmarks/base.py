@@ -1,4 +1,4 @@
-"""A base of 30 layers, as vendors' images have: Debian, CUDA, PyTorch, vLLM and later additions."""
+"""The tests' base with real vLLM, in a registry and in 30 layers, as vendors' images have."""
 
 import csv
 import shutil
@@ -10,18 +10,18 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tests.support.registry import Registry, running_registry
-from tests.support.tools import cached, run, tool
+from tests.support.tools import cached, run
+from tests.support.vllm_base import CONFIG, SITE, VERSION, debian_command, install, tar_command
 
-TORCH = "torch==2.14.1"
-VLLM = "vllm==0.25.1"
-NAME = "vendor/vllm:0.25.1"
-SITE = "/opt/venv/lib/python3.11/site-packages"
+NAME = f"vendor/vllm:{VERSION}"
 LAYERS = 30
-# From the bottom up, after CUDA's libraries. Each list is one `pip install` of a Dockerfile.
+_CUDA = "cublas cuda_cupti cuda_nvrtc cufft curand cusolver cusparse nccl_cu13 nvjitlink"
+# From the bottom up. Each list is one `pip install` of a Dockerfile.
 _INSTALLS = [
+    *([f"nvidia_{name}"] for name in _CUDA.split()),
     ["torch"],
     ["numpy"],
-    None,  # The small packages that the others need.
+    None,  # All other dependencies.
     ["vllm"],
     ["triton"],
     ["transformers", "tokenizers"],
@@ -31,7 +31,7 @@ _INSTALLS = [
 
 def stored_base() -> Path:
     """A registry's folder, which is built once and kept."""
-    return cached(f"benchmark-{LAYERS}-layers-{TORCH}-{VLLM}", _build)
+    return cached(f"benchmark-{LAYERS}-layers-vllm-{VERSION}", _build)
 
 
 @contextmanager
@@ -53,19 +53,18 @@ def _build(folder: Path) -> None:
     print(f"Building a base of {LAYERS} layers; this takes minutes, once.", file=sys.stderr)
     with running_registry(folder) as registry, tempfile.TemporaryDirectory(dir=folder) as name:
         image, root = f"{registry.host}/{NAME}", Path(name)
-        debian = [tool("mmdebstrap"), "--quiet", "--variant=minbase"]
-        venv = '--customize-hook=chroot "$1" python3 -m venv --without-pip /opt/venv'
-        _append([*debian, "--include=python3,python3-venv", venv, "bookworm"], image)
-        for each in ([TORCH, "numpy", "transformers"], [VLLM, "--no-deps"]):
-            uv = [sys.executable, "-m", "uv", "pip", "install", "--quiet"]
-            target = ["--python-version=3.11", f"--target={root}{SITE}"]
-            subprocess.run([*uv, *target, *each], check=True)
+        _append(debian_command(), image)
+        install(root, root)
         for files in _layers(root):
             (root / "list").write_text("".join(f"{file}\n" for file in _with_folders(root, files)))
-            tar = ["tar", "--create", "--no-recursion", "--hard-dereference", "-C", name]
-            _append([*tar, "--verbatim-files-from", "-T", f"{name}/list"], image, "--base", image)
-        settings = ["--env", "PATH=/opt/venv/bin:/usr/bin:/bin", "--env", "VIRTUAL_ENV=/opt/venv"]
-        run("crane", "mutate", image, *settings, "--cmd=python3", "--set-platform=linux/amd64")
+            listed = ["--no-recursion", "-C", name, "--verbatim-files-from", "-T", f"{name}/list"]
+            _append([*tar_command(), *listed], image, "--base", image)
+        settings = [
+            *(f"--env={variable}" for variable in CONFIG["Env"]),
+            f"--workdir={CONFIG['WorkingDir']}",
+            f"--entrypoint={','.join(CONFIG['Entrypoint'])}",
+        ]
+        run("crane", "mutate", image, *settings, "--set-platform=linux/amd64")
 
 
 def _append(write_tar: list[str], image: str, *options: str) -> None:
@@ -78,12 +77,9 @@ def _append(write_tar: list[str], image: str, *options: str) -> None:
 def _layers(root: Path) -> list[list[Path]]:
     """The files of each layer above Debian's."""
     packages = dict(_packages(root))
-    named = {name for install in _INSTALLS for name in install or []}
-    cuda = sorted(name for name in packages if name.startswith("nvidia") and name not in named)
-    others = sorted(packages.keys() - named - {*cuda})
-    installs = [*([name] for name in cuda), *(install or others for install in _INSTALLS)]
-    layers = [[file for name in each for file in packages.get(name, [])] for each in installs]
-    layers = [files for files in layers if files]
+    packages["vllm"] += [root / "opt/venv/bin/vllm", root / CONFIG["WorkingDir"][1:]]
+    others = sorted(packages.keys() - {name for names in _INSTALLS for name in names or []})
+    layers = [[file for name in names or others for file in packages[name]] for names in _INSTALLS]
     # Vendors end with scripts and settings, a layer for each.
     (root / "opt/vendor").mkdir()
     while len(layers) < LAYERS - 1:

@@ -2,41 +2,39 @@
 
 import shutil
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import median
 
-from benchmarks.base import SITE
-from benchmarks.contenders import TOPSTITCH, Contenders, Edit, light_edit, vllm_edit
+from benchmarks.contenders import TOPSTITCH, Contenders, Edit, vllm_edit
 from benchmarks.promotion import Promotions
 from benchmarks.relay import ROUND_TRIP, Relay
 from benchmarks.timing import Figures, Sample, timed
 from tests.support.engines import PrivateEngine
 from tests.support.images import TestLayout
 from tests.support.project import image_files
+from tests.support.vllm_base import SITE
 from topstitch.files.view import walk
 
+LIMIT = "The limit: the imports alone, in a running container, with bytecode"
+FRESH = "Topstitch, streamed, fresh machine, index published"
+UNINDEXED = "Topstitch, streamed, fresh machine, no index yet"
+BUILDKIT_FRESH = "BuildKit, tested, fresh machine"
+PRESENT = "Topstitch, tested in Docker, base present"
+FIRST_IN_DOCKER = "Topstitch, tested in Docker, base present, no bytecode yet"
+BUILDKIT_PRESENT = "BuildKit, tested, base present"
 FIRST_SIGHT = "Topstitch, untested, first sight of the base"
 CRANE = "crane export, tar, sed, crane append"
 INDEXED = "Topstitch, untested, fresh machine, index published"
-UNINDEXED = "Topstitch, streamed, light module, no index yet"
-LIGHT = "Topstitch, streamed, light module, fresh machine"
-TORCH = "Topstitch, streamed, importing PyTorch, fresh machine"
-BUILDKIT_LIGHT = "BuildKit, light module, fresh machine"
-BUILDKIT_TORCH = "BuildKit, importing PyTorch, fresh machine"
-PRESENT = "Topstitch, tested in Docker, base present"
-BUILDKIT_PRESENT = "BuildKit, light module, base present"
 WARM = "Topstitch, untested, base seen before"
 LINK = "BuildKit, untested, base present, `COPY --link`"
 HELP = "topstitch --help"
 ENTRIES = {count: f"Topstitch, local layer of {count:,} files" for count in (20_000, 200_000)}
 PATCHES = {count: f"Topstitch, base seen before, {count} patches" for count in (20, 200)}
 
-_IMPORT_LIGHT, _IMPORT_TORCH = (
-    'python3 -B -c "import jinja2.defaults"',
-    'python3 -B -c "import torch"',
-)
 _UNTESTED, _STREAMED = "--untested", "--runner=streamed"
 _LONG_ROUND_TRIP = 1.0
 
@@ -58,59 +56,53 @@ class Cases:
         self._warm = tools.recipe([vllm_edit()]).parent
         tools.topstitch(self._warm / "vllm.yaml", self._warm_cache, _UNTESTED)
 
+    def buildkit(self) -> None:
+        for _ in self._slow_repeats:
+            self._engine.docker("system", "prune", "--all", "--force")
+            self._measure(
+                BUILDKIT_FRESH, self._tested_build, self._engine.namespaces.folder / "data"
+            )
+
+    def streamed(self) -> None:
+        for _ in self._slow_repeats:
+            self._fresh(UNINDEXED, recipe := self._tools.recipe([vllm_edit()]), _STREAMED)
+        with self._container_with_bytecode() as container:
+            for _ in self._repeats:
+                self._fresh(FRESH, self._tools.recipe([vllm_edit()], recipe.parent), _STREAMED)
+                self.figures.add(LIMIT, self._tools.imports_alone(container))
+
+    def present(self) -> None:
+        self._engine.docker("pull", self._tools.base)
+        self._measure(FIRST_IN_DOCKER, self._warm_publish)
+        # BuildKit gets to know the base, which no timed run should pay for.
+        self._tools.buildkit(vllm_edit(), tested=False)
+        for _ in self._repeats:
+            self._measure(PRESENT, self._warm_publish)
+            self._measure(BUILDKIT_PRESENT, self._tested_build)
+
+    def warm(self) -> None:
+        self._engine.docker("pull", self._tools.base)
+        self._tools.buildkit(vllm_edit(), tested=False)
+        for _ in self._repeats:
+            self._measure(WARM, lambda: self._warm_publish(_UNTESTED))
+            self._measure(LINK, lambda: self._tools.buildkit(vllm_edit(), tested=False))
+        # Each round trip in a row adds its own delay once.
+        delays = []
+        for _ in self._slow_repeats:
+            short = self._warm_publish(_UNTESTED).seconds
+            self._relay.round_trip = _LONG_ROUND_TRIP
+            delays.append(self._warm_publish(_UNTESTED).seconds - short)
+            self._relay.round_trip = ROUND_TRIP
+        self.figures.amounts["round trips"] = round(
+            median(delays) / (_LONG_ROUND_TRIP - ROUND_TRIP)
+        )
+
     def untested(self) -> None:
         for _ in self._slow_repeats:
             self._fresh(FIRST_SIGHT, self._tools.recipe([vllm_edit()]), _UNTESTED)
             self._measure(CRANE, lambda: self._tools.crane(vllm_edit()))
         for _ in self._repeats:
             self._fresh(INDEXED, self._tools.recipe([vllm_edit()], self._warm), _UNTESTED)
-        # Each round trip in a row adds its own delay once.
-        delays = []
-        for _ in self._slow_repeats:
-            short = self._warm_publish().seconds
-            self._relay.round_trip = _LONG_ROUND_TRIP
-            delays.append(self._warm_publish().seconds - short)
-            self._relay.round_trip = ROUND_TRIP
-        self.figures.amounts["round trips"] = round(
-            median(delays) / (_LONG_ROUND_TRIP - ROUND_TRIP)
-        )
-
-    def streamed(self) -> None:
-        for _ in self._slow_repeats:
-            self._fresh(UNINDEXED, recipe := self._tools.recipe([light_edit()]), _STREAMED)
-        for _ in self._repeats:
-            self._fresh(LIGHT, self._tools.recipe([light_edit()], recipe.parent), _STREAMED)
-        for number in (-1, *self._repeats):
-            recipe = self._tools.recipe([light_edit()], recipe.parent, smoke={"run": _IMPORT_TORCH})
-            self._fresh(
-                TORCH if number >= 0 else f"{TORCH}, the test's first run", recipe, _STREAMED
-            )
-
-    def buildkit(self) -> None:
-        for _ in self._slow_repeats:
-            for name, test in ((BUILDKIT_LIGHT, _IMPORT_LIGHT), (BUILDKIT_TORCH, _IMPORT_TORCH)):
-                self._engine.docker("system", "prune", "--all", "--force")
-                data = self._engine.namespaces.folder / "data"
-                self._measure(
-                    name, lambda test=test: self._tools.buildkit(light_edit(), test), data
-                )
-
-    def present(self) -> None:
-        self._engine.docker("pull", self._tools.base)
-
-        def publish() -> Sample:
-            recipe = self._tools.recipe([light_edit()], self._warm)
-            return self._tools.topstitch(recipe, self._warm_cache)
-
-        publish()
-        self._tools.buildkit(light_edit(), _IMPORT_LIGHT)
-        for _ in self._repeats:
-            self._measure(PRESENT, publish)
-            self._measure(
-                BUILDKIT_PRESENT, lambda: self._tools.buildkit(light_edit(), _IMPORT_LIGHT)
-            )
-            self._measure(WARM, self._warm_publish)
-            self._measure(LINK, lambda: self._tools.buildkit(vllm_edit(), None))
 
     def promote(self) -> None:
         promotions = Promotions(self._tools, self._warm, self._warm_cache, self.figures)
@@ -141,13 +133,29 @@ class Cases:
         for _ in self._repeats:
             self.figures.add(HELP, timed([*TOPSTITCH, "--help"]))
 
-    def _warm_publish(self) -> Sample:
+    def _warm_publish(self, *flags: str) -> Sample:
         recipe = self._tools.recipe([vllm_edit()], self._warm)
-        return self._tools.topstitch(recipe, self._warm_cache, _UNTESTED)
+        return self._tools.topstitch(recipe, self._warm_cache, *flags)
+
+    def _tested_build(self) -> Sample:
+        return self._tools.buildkit(vllm_edit(), tested=True)
+
+    @contextmanager
+    def _container_with_bytecode(self) -> Iterator[str]:
+        """A running container of the base, in which the imports have been done once."""
+        options = ("--detach", "--network=none", "--entrypoint=sleep")
+        container = self._engine.docker("run", *options, self._tools.base, "infinity").strip()
+        try:
+            self._tools.imports_alone(container)
+            yield container
+        finally:
+            self._engine.docker("rm", "--force", container)
 
     def _fresh(self, name: str, recipe: Path, flag: str) -> None:
         cache = self._tools.new_folder()
-        self._measure(name, lambda: self._tools.topstitch(recipe, cache, flag), cache)
+        self._measure(
+            name, partial(self._tools.topstitch, recipe, cache, flag, is_fresh=True), cache
+        )
         shutil.rmtree(cache)
 
     def _measure(self, name: str, work: Callable[[], Sample], folder: Path | None = None) -> None:

@@ -8,12 +8,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.base import NAME, SITE
+from benchmarks.base import NAME
 from benchmarks.timing import Sample, timed
 from tests.support.project import image_files
 from tests.support.tools import tool
+from tests.support.vllm_base import SITE
+from topstitch.python_env.server_entry import SERVER_MODULES
 
 TOPSTITCH = [Path(sys.executable).with_name("topstitch")]
+# What the built-in test imports for a patch to vLLM: the entry, the imports of its `main`, the
+# server's modules and its plugins.
+_COMMANDS = ["main", "benchmark.main", "collect_env", "launch", "openai", "run_batch", "serve"]
+_MODULES = [
+    *(f"vllm.entrypoints.cli.{command}" for command in _COMMANDS),
+    *(name for name in SERVER_MODULES["vllm"] if ".launchers." not in name),  # Of later releases.
+    *(f"vllm.plugins.lora_resolvers.{name}_resolver" for name in ("filesystem", "hf_hub")),
+]
+# As in that test, vLLM keeps the real Triton, and Python does not tidy up at its end.
+_PYTHON = ["env", "CUDA_VISIBLE_DEVICES=", "HIP_VISIBLE_DEVICES=", "python3"]
+_IMPORTS = f"import os, {', '.join(_MODULES)}; os._exit(0)"
 
 
 @dataclass(frozen=True)
@@ -31,11 +44,6 @@ def vllm_edit() -> Edit:
     """Never the same twice, so that no tool can reuse an earlier result."""
     old = "HANDSHAKE_TIMEOUT_MINS = 5"
     return Edit("vllm/v1/engine/core.py", old, f"{old}0  # {secrets.token_hex(4)}")
-
-
-def light_edit() -> Edit:
-    old = "TRIM_BLOCKS = False"
-    return Edit("jinja2/defaults.py", old, f"{old}  # {secrets.token_hex(4)}")
 
 
 class Contenders:
@@ -65,24 +73,32 @@ class Contenders:
         (folder / "vllm.yaml").write_text(json.dumps(recipe))
         return folder / "vllm.yaml"
 
-    def topstitch(self, recipe: Path, cache: Path, *flags: str) -> Sample:
+    def topstitch(self, recipe: Path, cache: Path, *flags: str, is_fresh: bool = False) -> Sample:
         command = [*TOPSTITCH, "publish", recipe, *flags, "--json"]
-        sample = timed(command, {"TOPSTITCH_CACHE_DIR": cache})
-        if {patch["state"] for patch in result_of(sample)["patches"]} != {"applied"}:
+        # A fresh machine's Docker does not hold the base.
+        from_docker = {"TOPSTITCH_READ_FROM_DOCKER": "never"} if is_fresh else {}
+        sample = timed(command, {"TOPSTITCH_CACHE_DIR": cache, **from_docker})
+        result = result_of(sample)
+        if {patch["state"] for patch in result["patches"]} != {"applied"}:
             raise SystemExit(f"a patch was not applied:\n{sample.output}")
+        if any("not judged" in test["reason"] for test in result["tests"]):
+            raise SystemExit(f"an import was not judged:\n{sample.output}")
         return sample
 
-    def buildkit(self, edit: Edit, test: str | None) -> Sample:
+    def buildkit(self, edit: Edit, *, tested: bool) -> Sample:
         """The edited file is handed over ready."""
         folder, path = self.new_folder(), f"{SITE}/{edit.file}"
         original = image_files(self.base).read(path).decode()
         (folder / "edited.py").write_text(original.replace(edit.old, edit.new))
-        steps = (
-            [f"COPY edited.py {path}", f"RUN {test}"] if test else [f"COPY --link edited.py {path}"]
-        )
+        test = f"RUN {json.dumps([*_PYTHON, '-B', '-c', _IMPORTS])}"
+        steps = [f"COPY edited.py {path}", test] if tested else [f"COPY --link edited.py {path}"]
         (folder / "Dockerfile").write_text("\n".join([f"FROM {self.base}", *steps]))
         output = f"type=image,name={self.registry}/patched/{folder.name}:1,push=true,unpack=false"
         return timed(["docker", "buildx", "build", "--quiet", "--output", output, folder])
+
+    def imports_alone(self, container: str) -> Sample:
+        """The limit: only the imports, in a running container that keeps their bytecode."""
+        return timed(["docker", "exec", container, *_PYTHON, "-c", _IMPORTS])
 
     def crane(self, edit: Edit) -> Sample:
         folder, crane, path = self.new_folder(), tool("crane"), f"{SITE[1:]}/{edit.file}"

@@ -19,13 +19,13 @@ from tests.support.docker28 import running_docker28
 from tests.support.tools import CACHE, run
 from topstitch.engine.client import Engine
 
-GROUPS = ["start", "untested", "streamed", "scale", "buildkit", "present", "promote"]
+GROUPS = ["buildkit", "streamed", "present", "warm", "untested", "scale", "start", "promote"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=7, help="for cases that take seconds")
-    parser.add_argument("--slow-repeats", type=int, default=3, help="for those of gigabytes")
+    parser.add_argument("--repeats", type=int, default=5, help="for cases that take seconds")
+    parser.add_argument("--slow-repeats", type=int, default=1, help="for those of gigabytes")
     parser.add_argument("--only", nargs="+", choices=GROUPS, default=GROUPS)
     options = parser.parse_args()
     if min(options.repeats, options.slow_repeats) < 1:
@@ -88,18 +88,19 @@ def _targets(figures: Figures) -> Iterator[str]:
     ours = [each for name, each in figures.samples.items() if name.startswith("Topstitch")]
     peak = max((sample.peak_bytes for samples in ours for sample in samples), default=math.nan)
     fetched = figures.median(cases.INDEXED, "fetched_bytes") / figures.amounts["base"]
-    disk = ratio(cases.TORCH, cases.BUILDKIT_TORCH, "disk_bytes")
-    light, torch = cases.BUILDKIT_LIGHT, cases.BUILDKIT_TORCH
+    disk = ratio(cases.FRESH, cases.BUILDKIT_FRESH, "disk_bytes")
+    fresh = cases.BUILDKIT_FRESH
     rows = [
+        ("Fresh machine: our time over the limit", ratio(cases.FRESH, cases.LIMIT), "≤", 1.6),
+        ("Fresh machine: BuildKit's time over ours", ratio(fresh, cases.FRESH), "≥", 5),
+        ("Fresh machine: % of BuildKit's disk", 100 * disk, "≤", 15),
+        ("No index yet: BuildKit's time over ours", ratio(fresh, cases.UNINDEXED), "≥", 3),
+        ("Present: ours over BuildKit's", ratio(cases.PRESENT, cases.BUILDKIT_PRESENT), "≤", 0.7),
+        ("Warm, untested: ours over BuildKit's", ratio(cases.WARM, cases.LINK), "≤", 0.8),
+        ("Warm: round trips in a row", figures.amounts.get("round trips", math.nan), "≤", 11),
         ("First sight: our time over crane's", ratio(cases.FIRST_SIGHT, cases.CRANE), "≤", 0.5),
-        ("Index, untested: BuildKit's time over ours", ratio(light, cases.INDEXED), "≥", 50),
+        ("Index, untested: BuildKit's time over ours", ratio(fresh, cases.INDEXED), "≥", 50),
         ("Index, untested: % of the base's bytes", 100 * fetched, "≤", 5),
-        ("Streamed, light: BuildKit's time over ours", ratio(light, cases.LIGHT), "≥", 20),
-        ("Streamed, PyTorch: BuildKit's time over ours", ratio(torch, cases.TORCH), "≥", 5),
-        ("Streamed, PyTorch: % of BuildKit's disk", 100 * disk, "≤", 15),
-        ("Streamed, no index: BuildKit's time over ours", ratio(light, cases.UNINDEXED), "≥", 3),
-        ("Present: ours over BuildKit's", ratio(cases.PRESENT, cases.BUILDKIT_PRESENT), "≤", 1.25),
-        ("Warm: round trips in a row", figures.amounts.get("round trips", math.nan), "≤", 15),
         ("Promotion: our time over oras's", ratio(promotion.TO_REGISTRY, promotion.ORAS), "≤", 1),
         (
             "Promotion: the time of `docker save` and `load` over ours",

@@ -17,10 +17,6 @@ CONFIG = {
     "Entrypoint": ["vllm", "serve"],
 }
 
-_DEBIAN = [
-    *("--quiet", "--variant=essential", "--include=python3,python3-venv,libstdc++6"),
-    '--customize-hook=chroot "$1" python3 -m venv --without-pip /opt/venv',
-]
 _SCRIPT = """\
 #!/opt/venv/bin/python3
 import sys
@@ -49,13 +45,11 @@ def _write_layout(folder):
     layout = TestLayout(folder)
     with tempfile.TemporaryDirectory(dir=folder) as name:
         lower, upper = Path(name, "lower"), Path(name, "upper")
-        _install(lower, upper)
-        tar = [tool("tar"), "--create", "--hard-dereference", "--sort=name", "--owner=0"]
-        tar += ["--group=0", *(f"--exclude={each}" for each in _LEFT_OUT)]
+        install(lower, upper)
         layers = [
-            _stored(layout, [tool("mmdebstrap"), *_DEBIAN, "bookworm", "-"]),
-            _stored(layout, [*tar, "-C", lower, "opt"]),
-            _stored(layout, [*tar, "-C", upper, "opt", "vllm-workspace"]),
+            _stored(layout, debian_command()),
+            _stored(layout, [*tar_command(), "-C", lower, "opt"]),
+            _stored(layout, [*tar_command(), "-C", upper, "opt", "vllm-workspace"]),
         ]
     config = {
         "architecture": "amd64",
@@ -72,11 +66,24 @@ def _write_layout(folder):
     layout.tag(layout.put(OCI["manifest"], manifest), VERSION)
 
 
-def _install(lower, upper):
-    """Put vLLM's dependencies under one root, and vLLM itself under the other."""
+def debian_command():
+    """A command that prints the lowest layer: Debian, with an empty virtual environment."""
+    packages = ["--variant=essential", "--include=python3,python3-venv,libstdc++6"]
+    venv = '--customize-hook=chroot "$1" python3 -m venv --without-pip /opt/venv'
+    return [tool("mmdebstrap"), "--quiet", *packages, venv, "bookworm", "-"]
+
+
+def tar_command():
+    """The start of a command that prints installed files as a layer."""
+    tar = [tool("tar"), "--create", "--hard-dereference", "--sort=name", "--owner=0", "--group=0"]
+    return [*tar, *(f"--exclude={each}" for each in _LEFT_OUT)]
+
+
+def install(lower, upper):
+    """Put vLLM's dependencies under one root, and vLLM under another, which may be the same."""
     uv = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python-version=3.11"]
     subprocess.run([*uv, f"--target={lower}{SITE}", f"vllm=={VERSION}"], check=True)
-    (upper / SITE[1:]).mkdir(parents=True)
+    (upper / SITE[1:]).mkdir(parents=True, exist_ok=True)
     for name in ("vllm", f"vllm-{VERSION}.dist-info"):
         (lower / SITE[1:] / name).rename(upper / SITE[1:] / name)
     (upper / "vllm-workspace").mkdir()
