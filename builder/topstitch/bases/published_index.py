@@ -37,6 +37,7 @@ _BYTECODE = "index-bytecode"
 
 
 def key_of(layer: Layer) -> LayerKey:
+    """Return the key of a layer in the index: its blob digest and its diff ID."""
     return layer.blob.descriptor.digest, layer.diff_id
 
 
@@ -160,6 +161,7 @@ class PublishedIndex:
         return True
 
     def holds(self, block: Block) -> bool:
+        """Whether a block is in the local cache already."""
         return self._cache.has(_BLOCKS, hex_of(block.digest))
 
     def packed_block(self, layer: Layer, block: Block, page: list[Block]) -> bytes | None:
@@ -217,6 +219,7 @@ class PublishedIndex:
         return found
 
     def _table(self, table: Descriptor) -> Listing:
+        """Open a layer's published listing, downloading it into the cache if needed."""
         name = f"{hex_of(table.digest)}.sqlite"
         try:
             return self._cache.load(
@@ -235,6 +238,7 @@ class PublishedIndex:
             self._warn(error)
 
     def _warn(self, error: TopstitchError) -> None:
+        """Warn, only once, that the layer index is not used because of this error."""
         if not self._has_warned:
             self._has_warned = True
             self._progress.warn(f"passing over the layer index: {error.problems[0].message}")

@@ -43,6 +43,7 @@ class _Api(docker.APIClient):
     def merge_environment_settings(
         self, url: Any, proxies: Any, stream: Any, verify: Any, cert: Any
     ) -> Any:
+        """Make each request verify TLS with the daemon's CA, whatever the environment says."""
         # Unless it is named for each request, REQUESTS_CA_BUNDLE displaces the daemon's own CA.
         return super().merge_environment_settings(url, proxies, stream, self.verify, cert)
 
@@ -53,6 +54,7 @@ class _Client(docker.DockerClient):
 
 
 def _unreachable(error: Exception) -> NoDockerError:
+    """Turn a failure to connect into a NoDockerError, with a remedy for TLS or for no daemon."""
     cause = error.__cause__ or error
     if isinstance(cause, requests.exceptions.SSLError | docker.errors.TLSParameterError):
         return NoDockerError(
@@ -80,6 +82,7 @@ class Engine:
 
     @cached_property
     def info(self) -> dict[str, Any]:
+        """What `docker info` says about the daemon."""
         with docker_errors("describe itself"):
             return dict(self.api.info())
 
@@ -119,6 +122,7 @@ class Engine:
         return Platform.parse(own).selects(platform)
 
     def inspect_image(self, name: str) -> dict[str, Any] | None:
+        """Return an image's details from the daemon, or None if it has no such image."""
         with docker_errors(f"inspect {name}"):
             try:
                 return dict(self.api.inspect_image(name))
@@ -126,6 +130,7 @@ class Engine:
                 return None
 
     def inspect_container(self, name: str) -> dict[str, Any] | None:
+        """Return a container's details from the daemon, or None if it is gone."""
         with docker_errors("inspect a container"), suppress(docker.errors.NotFound):
             return dict(self.api.inspect_container(name))
         return None
@@ -137,6 +142,7 @@ class Engine:
         return ""
 
     def tag(self, image_id: str, repository: str, tag: str) -> None:
+        """Give an image a tag in the daemon, moving the tag if it exists."""
         with docker_errors(f"tag {repository}:{tag}"):
             self.api.tag(image_id, repository, tag, force=True)
 

@@ -62,6 +62,7 @@ class DockerContainer:
         self._since = time.monotonic()
 
     def create(self) -> None:
+        """Create the container from its spec, and copy in its files, without starting it."""
         spec = self._spec
         command = shlex.join([*(spec.entrypoint or ["ENTRYPOINT"]), *(spec.args or ())])
         _log.debug("%s of %s: %s", self.name, spec.image, masked(command, spec.secrets.values()))
@@ -77,6 +78,9 @@ class DockerContainer:
         _log.debug("%s removed after %.3f s", self.name, time.monotonic() - self._since)
 
     def start(self) -> None:
+        """Start the container. The error for a failure says if the image or the host is at
+        fault.
+        """
         with docker_errors("start a container"):
             try:
                 with _host_shortcomings():
@@ -92,6 +96,7 @@ class DockerContainer:
 
     @contextmanager
     def reach(self) -> Iterator[str | None]:
+        """Provide a URL for the container's port for the block, tunnelled if needed, or None."""
         port = self._spec.port
         if port and is_on_tcp(self._engine):
             with self._tunnelled(port) as url:
@@ -129,20 +134,24 @@ class DockerContainer:
                     raise CannotRunError(message, "Check the connection to the Docker host.")
 
     def relay(self) -> str | None:
+        """Name the tunnel through which the port is reached, or None if there is none."""
         if is_on_tcp(self._engine):
             return "a tunnel through Docker's API"
         return "an SSH tunnel" if daemon_address(self._engine).scheme == "ssh" else None
 
     def placement(self) -> Placement:
+        """Return the host that the container runs on, with its devices and GPUs."""
         spec = self._spec
         gpus = [f"GPUs ({spec.gpus})"] if spec.gpus else []
         return Placement(self._engine.info.get("Name"), (*spec.devices, *gpus))
 
     def end_reason(self) -> str | None:
+        """Say that the container ran out of memory, if that ended it, or else return None."""
         state = self._state()
         return OUT_OF_MEMORY if state.get("OOMKilled") and state["ExitCode"] else None
 
     def _state(self) -> dict[str, Any]:
+        """Return the container's current `State` from the daemon."""
         with docker_errors("inspect a container"):
             return dict(self._api.inspect_container(self.name)["State"])
 
@@ -152,6 +161,7 @@ class DockerContainer:
         return None if state["Running"] else int(state["ExitCode"])
 
     def wait(self, seconds: float) -> int | None:
+        """Wait up to `seconds` for the container to exit, and return its exit code or None."""
         deadline, pause = time.monotonic() + seconds, 0.02
         while (code := self.exit_code()) is None and time.monotonic() < deadline:
             time.sleep(pause)
@@ -159,6 +169,7 @@ class DockerContainer:
         return code
 
     def output(self, stderr: bool = True) -> str:
+        """Return the end of the container's log so far, with or without stderr."""
         kept = bytearray()
         with docker_errors("read a container's log"):
             for chunk in self._api.logs(self.name, stderr=stderr, stream=True, follow=False):
@@ -167,10 +178,12 @@ class DockerContainer:
         return kept.decode(errors="replace")
 
     def follow(self, stderr: bool) -> Iterator[bytes]:
+        """Yield the container's stdout, or its stderr, as it is written."""
         with docker_errors("read a container's log"):
             yield from self._api.logs(self.name, not stderr, stderr, stream=True, follow=True)
 
     def execute(self, command: Sequence[str]) -> ExecResult:
+        """Run a command in the running container, and return its exit code and output."""
         with docker_errors("run a program in a container"):
             process = self._api.exec_create(self.name, list(command), workdir="/")["Id"]
             streams: Any = self._api.exec_start(process, demux=True)

@@ -77,5 +77,6 @@ class HeldImage:
 
 
 def _saved_chunks(content: IO[bytes]) -> Iterator[bytes]:
+    """Yield the output of `docker save` in chunks, with Docker's errors translated."""
     with docker_errors("save the base"):
         yield from iter(partial(content.read, CHUNK), b"")

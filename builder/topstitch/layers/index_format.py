@@ -73,7 +73,7 @@ def index_tag(digest: str) -> str:
 
 
 def write_index(entries: dict[LayerKey, IndexEntry], bytecode: dict[str, Descriptor]) -> Manifest:
-    """Make an index's manifest. `bytecode` has a blob for each image, by its config's digest."""
+    """Build the manifest of a layer index from its entries."""
     layers: list[Json] = []
     for (digest, diff_id), entry in sorted(entries.items()):
         notes = {_LAYER: digest, _DIFF_ID: diff_id, _SPANS: str(entry.has_spans).lower()}
@@ -133,6 +133,7 @@ def read_bytecode(manifest: Manifest) -> dict[str, Descriptor]:
 
 
 def _numbers(text: object) -> frozenset[int]:
+    """Parse the whole numbers in an annotation into a set."""
     return frozenset(map(int, re.findall(r"[0-9]{1,9}", str(text))))
 
 
@@ -149,6 +150,7 @@ def blobs_of(source: Listing, diff_id: str, scratch: Path) -> tuple[Blob, Blob |
             packed = b"".join(zstandard.ZstdCompressor(level=3).read_to_iter(opened))
 
     def pack() -> Iterator[bytes]:
+        """Yield the listing's compressed blocks in order, which together are its pack."""
         return (source.packed_block(block.number) for block in source.blocks())
 
     descriptor = Descriptor(_PACK, source.pack_digest, source.pack_size)
@@ -156,6 +158,7 @@ def blobs_of(source: Listing, diff_id: str, scratch: Path) -> tuple[Blob, Blob |
 
 
 def unpack_table(chunks: Iterable[bytes], file: Path) -> None:
+    """Decompress a published listing into a file. Raise if it grows past the limit."""
     with file.open("wb") as written:
         for chunk in decompressed(chunks, "a table of the layer index"):
             written.write(chunk)

@@ -163,6 +163,7 @@ class IndexPush:
         return updated if change > known * _SMALL_CHANGE else None
 
     def _warn(self, error: Exception) -> None:
+        """Warn that the layer index was not published, and say how to stop the attempts."""
         cause = error.problems[0].message if isinstance(error, TopstitchError) else error
         self._progress.warn(
             f"the layer index was not published, so other machines will read the base again: "
@@ -176,6 +177,7 @@ def _has_spans(own: Listing, layer: Layer) -> bool:
 
 
 def _put_tagged(manifest: Manifest, destination: ImageDestination) -> str:
+    """Push the index's manifest under its tag unless it is there, and return its digest."""
     tag = index_tag(manifest.digest)
     # A registry with immutable tags refuses to write one twice.
     if digests_of([tag], destination)[tag] != manifest.digest:

@@ -122,6 +122,7 @@ class _Tracer:
         return len(words)
 
     def _is_program(self, word: Word) -> bool:
+        """Whether a word names a shell, a Python, a known server, or a program in the image."""
         is_known = word.name in (*SHELLS, *SERVER_MODULES) or PYTHON_NAME.fullmatch(word.name)
         return bool(is_known or self._find(word.value))
 

@@ -87,12 +87,14 @@ class _ImageDestination(WheelDestination):
         }
 
     def write_script(self, name: str, module: str, attr: str, section: str) -> RecordEntry:
+        """Write a console script that calls an entry point."""
         code = _CONSOLE_SCRIPT.format(module=module, first=attr.partition(".")[0], attribute=attr)
         return self._put("scripts", name, lambda: [self._first_line, code.encode()], True)
 
     def write_file(
         self, scheme: Scheme, path: object, stream: BinaryIO, is_executable: bool
     ) -> RecordEntry:
+        """Write one file of the wheel into the image's files."""
         is_script = scheme == "scripts"
         if isinstance(stream, zipfile.ZipExtFile):
             chunks = partial(self._member, stream.name, is_script)
@@ -103,6 +105,7 @@ class _ImageDestination(WheelDestination):
     def finalize_installation(
         self, scheme: Scheme, record_file_path: str, records: Iterable[tuple[Scheme, RecordEntry]]
     ) -> None:
+        """Write the installed distribution's RECORD."""
         rows = {entry.path: entry.to_row() for _, entry in records}
         record = b"".join(map(record_line, sorted(rows.values())))
         self._put(scheme, record_file_path, lambda: [record], False)
@@ -126,6 +129,7 @@ class _ImageDestination(WheelDestination):
         size = 0
 
         def counted() -> Iterator[bytes]:
+            """Yield the file's chunks, and add up their size."""
             nonlocal size
             for chunk in chunks():
                 size += len(chunk)

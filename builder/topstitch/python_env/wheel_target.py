@@ -39,6 +39,7 @@ class WheelTarget:
 
     @property
     def markers(self) -> dict[str, str]:
+        """The values of PEP 508's environment markers for the image's Python."""
         return {
             "implementation_name": "cpython",
             "implementation_version": self.python,
@@ -54,10 +55,12 @@ class WheelTarget:
         }
 
     def accepts(self, filename: str) -> bool:
+        """Whether a wheel's file name has a tag that fits this target."""
         return not self._tags.isdisjoint(parse_wheel_filename(filename)[3])
 
     @cached_property
     def _tags(self) -> set[Tag]:
+        """All wheel tags that this target can install."""
         version = tuple(map(int, self.python.split(".")[:2]))
         return {
             *cpython_tags(version, [self.abi], self.platforms),
@@ -70,6 +73,7 @@ class WheelTarget:
 
 
 def wheel_target(files: FileView, interpreter: Interpreter, platform: Platform) -> WheelTarget:
+    """Work out which wheels fit an image's interpreter: version, ABI, processor and glibc."""
     if "." not in interpreter.version:
         raise InputError(
             f"cannot tell which version of Python {interpreter.path} is",

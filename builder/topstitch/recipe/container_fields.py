@@ -14,6 +14,7 @@ _ULIMITS = (
 
 
 def _capability(text: str) -> str:
+    """Validate a Linux capability's name, and return it in upper case without `CAP_`."""
     name = text.strip().upper().removeprefix("CAP_")
     if not re.fullmatch(r"[A-Z_]+", name):
         raise ValueError(f"{text!r} is not a capability; write one like SYS_PTRACE")
@@ -31,12 +32,14 @@ def _security_option(text: str) -> str:
 
 
 def _gpu_resource(text: str) -> str:
+    """Validate the name of a Kubernetes resource, such as amd.com/gpu."""
     if not re.fullmatch(r"[a-z0-9.-]+\.[a-z0-9-]+/[\w.-]+", text):
         raise ValueError("write a resource's name, such as gpu.intel.com/xe or amd.com/gpu")
     return text
 
 
 def _ulimits(value: object) -> object:
+    """Parse `ulimits`, written as a mapping or as NAME=LIMIT items."""
     if not isinstance(value, dict):
         pairs = (str(item).partition("=") for item in as_list(value))
         value = {name.strip(): limit for name, _, limit in pairs}

@@ -70,6 +70,7 @@ class StepCommand:
     folder: str | None = None
 
     def words(self, shell: Sequence[str]) -> list[str]:
+        """Return the command line that runs the script with this shell, in the step's folder."""
         around = ["/bin/sh", "-c", _IN_FOLDER, self.folder] if self.folder else []
         return [*around, *shell, self.script]
 
@@ -129,6 +130,7 @@ def _array(words: Sequence[str], one_to_a_line: bool = False) -> str:
 
 
 def _quoted(text: str) -> str:
+    """Quote a value for a Dockerfile. Raise if it holds a line break."""
     if re.search(r"[\r\n]", text):
         raise InputError(
             f"a Dockerfile cannot hold the line break in {text[:60]!r}",

@@ -29,6 +29,7 @@ class ListedPatch:
 
     @property
     def versions(self) -> Versions | None:
+        """The range of versions to which the entry limits its patch, or None."""
         return None if self.keys.versions is None else Versions.parse(self.keys.versions)
 
 
@@ -95,6 +96,7 @@ def _unchecked(document: Document) -> Iterator[tuple[int, PatchEntry]]:
 
 
 def _paths(folder: Path, written: str, keys: PatchEntry, place: Place) -> list[Path]:
+    """Return the patches that an entry names: one path, or all that its glob matches."""
     if not is_glob(folder, written):
         if not os.path.exists(folder / written):
             hint = missing_path_hint(folder / written)
@@ -112,6 +114,7 @@ def _paths(folder: Path, written: str, keys: PatchEntry, place: Place) -> list[P
 
 
 def _is_patch(path: Path) -> bool:
+    """Whether a path is a folder with a patch.yaml, or a `.patch` or `.diff` file."""
     has_definition = any(os.path.isfile(path / name) for name in PATCH_FILE_NAMES)
     return has_definition or (path.suffix in (".patch", ".diff") and not path.is_dir())
 
@@ -144,6 +147,7 @@ def _replaced(listed: Sequence[ListedPatch], document: Document) -> list[ListedP
 
 
 def _repeated_names(listed: Sequence[ListedPatch]) -> Iterator[Problem]:
+    """Yield a problem for each patch whose name an earlier one has."""
     seen: dict[str, Place] = {}
     for each in listed:
         name = each.patch.name

@@ -51,6 +51,9 @@ def read_with_parents(file: Path) -> list[Document]:
     found: dict[Path, Document] = {}
 
     def visit(document: Document, trail: list[Path]) -> None:
+        """Read the files that a document extends, recursively. Raise on a missing file or a
+        cycle.
+        """
         for location, parent in parents_of(document):
             place = document.place(location)
             if not os.path.isfile(parent):
@@ -111,6 +114,7 @@ def moved_reference(text: str, start: Path, to: Path) -> str:
 
 
 def _read_parent(file: Path) -> Document:
+    """Read a file that is extended. Raise unless it is a mapping."""
     document = read_document(file)
     if not isinstance(document.data, dict):
         message = "a file that is extended must be a mapping of `key: value`"
@@ -148,6 +152,7 @@ def _read(document: Document, location: Location, data: object, to: Path) -> _Va
     """Wrap data in `_Value`s, making its paths relative to the folder `to`."""
 
     def inner(part: str | int, item: object) -> _Value:
+        """Read one item or key of the current value."""
         return _read(document, (*location, part), item, to)
 
     if _is_among(location, _PAIRS) and isinstance(location[-1], str):

@@ -30,6 +30,7 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _drop_empty_keys(cls, data: object) -> object:
+        """Remove the known keys that have no value, so that their defaults apply."""
         if not isinstance(data, dict):
             return data
         known = cls.keys()
@@ -37,6 +38,7 @@ class Section(BaseModel):
 
     @classmethod
     def keys(cls) -> list[str]:
+        """List the section's keys as they are written in YAML."""
         return [field.alias or name for name, field in cls.model_fields.items()]
 
 
@@ -56,16 +58,19 @@ class _OneOrMany:
 
 
 def as_list(value: object) -> list[object]:
+    """Return a list or tuple as a list, and any other value as a list of one."""
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def _no_nul(text: str) -> str:
+    """Refuse text that holds a NUL character."""
     if "\0" in text:
         raise ValueError("text cannot hold a NUL character")
     return text
 
 
 def _env_name(name: str) -> str:
+    """Validate the name of an environment variable."""
     if not re.fullmatch(r"[^=\s\0]+", name):
         raise ValueError(f"{name!r} is not a variable's name")
     return name
@@ -86,6 +91,7 @@ def _pairs(value: object) -> object:
 
 
 def _regex(pattern: str) -> str:
+    """Validate that a text is a regular expression."""
     try:
         re.compile(pattern)
     except (re.error, RecursionError, OverflowError) as error:
@@ -94,12 +100,14 @@ def _regex(pattern: str) -> str:
 
 
 def _command(value: object) -> object:
+    """Turn a command that is written as one string into `sh -ec TEXT`."""
     if not isinstance(value, str) or not value.strip():
         return value
     return ["sh", "-ec", value]
 
 
 def _image_path(path: str) -> str:
+    """Validate and normalise a path in the image. It may hold no `..` or backslash."""
     if "\\" in path:
         raise ValueError(f"paths in an image use /; write {path.replace(chr(92), '/')}")
     if ".." in path.split("/"):
@@ -111,6 +119,7 @@ def _image_path(path: str) -> str:
 
 
 def _local_path(path: Path, info: ValidationInfo) -> Path:
+    """Resolve a path against the folder of the file that names it. It must exist."""
     folder: Path = (info.context or {})["folder"]
     if not (folder / path).exists():
         raise ValueError(f"there is no {path} in {folder}")

@@ -9,6 +9,7 @@ from topstitch.recipe.templates import render, template_names
 
 
 def floating_tags(recipe: Recipe, publication: Publication) -> tuple[str, ...]:
+    """Return those of a publication's tags that the recipe's `floating_tags` give."""
     rendered = set()
     for template in recipe.keys.floating_tags:
         with suppress(ValueError):

@@ -42,10 +42,12 @@ def _inside_project(path: Path, info: ValidationInfo) -> Path:
 
 
 def written_path(text: str) -> str:
+    """Tidy a path from YAML: strip it, and turn backslashes into slashes."""
     return text.strip().replace("\\", "/")
 
 
 def missing_path_hint(path: Path) -> str:
+    """Suggest a similar name beside a missing path, or else say what paths are relative to."""
     siblings = os.listdir(path.parent) if os.path.isdir(path.parent) else []
     close = difflib.get_close_matches(path.name, siblings, 1)
     if close:
@@ -54,6 +56,7 @@ def missing_path_hint(path: Path) -> str:
 
 
 def _forward_slashes(value: object) -> object:
+    """Turn a path's backslashes into slashes before it is validated."""
     return written_path(value) if isinstance(value, str) else value
 
 
@@ -74,6 +77,7 @@ def list_files(path: Path) -> tuple[LocalFile, ...]:
 
 
 def _below(folder: Path, prefix: str) -> Iterator[LocalFile]:
+    """Yield the files and links below a local folder, without caches and the like."""
     for path in sorted(folder.iterdir()):
         if any(fnmatchcase(path.name, pattern) for pattern in _LITTER):
             continue
@@ -87,6 +91,7 @@ def _below(folder: Path, prefix: str) -> Iterator[LocalFile]:
 
 
 def _described(path: Path, name: str, status: os.stat_result) -> LocalFile:
+    """Describe a local file for `add`. Raise for a special file or a Git LFS pointer."""
     if not stat.S_ISREG(status.st_mode):
         raise InputError("only files, folders and links can be added", "Remove it.", Place(path))
     if status.st_size < 1024 and path.read_bytes().startswith(b"version https://git-lfs"):

@@ -47,6 +47,7 @@ def pod_placing(profiles: Collection[Profile]) -> dict[str, object]:
 
 
 def _gpu_resources(profile: Profile) -> Iterator[str]:
+    """Yield the Kubernetes resources, such as nvidia.com/gpu, that a profile asks for."""
     if profile.gpus or profile.gpu_resource:
         yield profile.gpu_resource or "nvidia.com/gpu"
     for container in _own_containers(profile.kubernetes):

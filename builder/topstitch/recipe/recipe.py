@@ -43,6 +43,7 @@ class Recipe:
 
     @property
     def name(self) -> str:
+        """The recipe's file name without its extension."""
         return self.file.stem
 
     @property
@@ -55,6 +56,7 @@ class Recipe:
 
     @property
     def destination(self) -> Reference | LayoutReference:
+        """The repository or layout that the recipe publishes to."""
         return parse_destination(self.keys.image, self.file.parent)
 
     @property
@@ -69,9 +71,11 @@ class Recipe:
         return [Platform.parse(platform) for platform in self.keys.platforms]
 
     def has_base(self, text: str) -> bool:
+        """Whether a tag or a reference names one of the recipe's bases."""
         return bool(self._bases_named(text))
 
     def _bases_named(self, text: str) -> list[int]:
+        """Return the indexes of the bases that a tag or a reference names."""
         return [
             index
             for index, named in enumerate(self.bases)
@@ -146,6 +150,7 @@ def load_recipes(paths: StrPath | Iterable[StrPath]) -> list[Recipe]:
 
 
 def load_recipe(path: StrPath) -> Recipe:
+    """Read and validate a recipe with the files that it extends, and load its patches."""
     undo_interrupted(Path(path).parent)
     documents = read_with_parents(Path(path))
     document = merged(documents)
@@ -176,6 +181,7 @@ def load_recipes_to_change(paths: StrPath | Iterable[StrPath]) -> list[Recipe]:
 
 
 def _read_again_with_checksums(listed: Recipe) -> Recipe:
+    """Checksum the recipe's files and then load it again, so that later edits show."""
     # The first load only lists the files. Checksums must be taken before the text is read.
     files = [document.file for document in listed.documents]
     checksums = checksums_now([*files, *(f for patch in listed.patches for f in patch.sources)])
@@ -183,10 +189,12 @@ def _read_again_with_checksums(listed: Recipe) -> Recipe:
 
 
 def _file_and_line(problem: Problem) -> tuple[str, int]:
+    """Sort key that orders problems by file and line."""
     return str(problem.place and problem.place.file), problem.line
 
 
 def _recipe_files_in(folder: Path) -> list[Path]:
+    """List a folder's recipes: its YAML files, but not Compose files, patches or mere parts."""
     not_recipes = re.compile(r"\.|(docker-)?compose\.")
     undo_interrupted(folder)
     files = sorted(

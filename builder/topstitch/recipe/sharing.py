@@ -41,10 +41,12 @@ class _YamlFile:
 
     @cached_property
     def skipped(self) -> set[str]:
+        """The names of the patches under the file's `skip`."""
         return set(_texts(self.keys.get("skip")))
 
     @cached_property
     def replaced(self) -> set[str]:
+        """The names of the patches that the file's entries replace."""
         entries = (each for each in as_list(self.keys.get("patches")) if isinstance(each, dict))
         return set(_texts([each.get("replaces") for each in entries]))
 
@@ -94,6 +96,7 @@ class Neighbours:
         return any(each.covers(patch) for user in others for each in self._chain(user.file))
 
     def is_globbed_by_recipe(self, patch: Path) -> bool:
+        """Whether a glob of the recipe, or of a file that it extends, covers this patch."""
         return any(user.covers(patch) for file in self._own for user in self._chain(file))
 
     def extending_files(self, file: Path, patch: str = "") -> list[Path]:
@@ -132,13 +135,18 @@ class Neighbours:
         return is_listed and not self._skips_or_replaces(user, name)
 
     def _skips_or_replaces(self, user: _YamlFile, name: str) -> bool:
+        """Whether a file, or one that it extends, skips or replaces the named patch."""
         return any(name in each.skipped or name in each.replaced for each in self._chain(user.file))
 
     def _is_recipe(self, file: Path) -> bool:
+        """Whether a file has both `base` and `image`, itself or through `extends`."""
         chain = self._chain(file)
         return all(any(each.keys.get(key) for each in chain) for key in ("base", "image"))
 
     def _project(self, path: Path) -> Path:
+        """Return the folder to search: a path's Git repository, or what it shares with the
+        recipe.
+        """
         return repository_root(path.parent) or Path(
             os.path.commonpath([path.parent, self._recipe.parent])
         )
@@ -151,9 +159,11 @@ class Neighbours:
         return path.parent if project == project.parent else None
 
     def _others(self, near: Path) -> list[_YamlFile]:
+        """List the project's YAML files, except the recipe's own."""
         return [user for user in self._all(near) if user.file not in self._own]
 
     def _all(self, near: Path) -> list[_YamlFile]:
+        """List and read all YAML files of the project around a path. None if that is outside it."""
         if self._outside(near):
             return []
         project = self._project(near)
@@ -173,6 +183,7 @@ class Neighbours:
         return self._extending_cache[file]
 
     def _user(self, file: Path) -> _YamlFile:
+        """Read a YAML file, once."""
         if file not in self._users:
             self._users[file] = _read(file)
         return self._users[file]
@@ -209,6 +220,7 @@ def users_of(
 
 
 def _yaml_files(project: Path) -> Iterator[Path]:
+    """Yield the YAML files below a folder, except in .git, .topstitch and venvs."""
     for folder, subfolders, names in os.walk(project):
         subfolders[:] = sorted(name for name in subfolders if name not in (".git", ".topstitch"))
         if "pyvenv.cfg" in names:
@@ -218,6 +230,7 @@ def _yaml_files(project: Path) -> Iterator[Path]:
 
 
 def _read(file: Path) -> _YamlFile:
+    """Read the keys of a file that may be a recipe or a patch. Other files come back empty."""
     if not (os.path.isfile(file) and os.access(file, os.R_OK)):
         return _YamlFile(file)
     if file.stat().st_size > LARGEST_FILE:

@@ -84,6 +84,9 @@ class _Rewriter:
         self._descriptors = list(unused)[:2]
 
     def text(self) -> str:
+        """Return the script with all insertions, after the helper that checks pipelines if
+        needed.
+        """
         pieces, done = [_CHECK_STAGES if self._has_pipes else ""], 0
         for position, new in self._insertions:
             pieces += [self._script[done:position], new]
@@ -230,9 +233,11 @@ def _name(pipeline: _Pipeline) -> str:
 
 
 def _program(node: SgNode) -> str:
+    """Return the base name of the program that a shell command runs."""
     name = node.field("name") if node.kind() == "command" else None
     return (name or node).text().split()[0].rpartition("/")[2]
 
 
 def _starts_by_reading_status(statement: SgNode) -> bool:
+    """Whether a statement's first line reads the previous command's exit status."""
     return bool(_READS_STATUS.search(statement.text().partition("\n")[0]))

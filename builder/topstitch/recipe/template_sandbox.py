@@ -97,6 +97,7 @@ def _answer_request() -> None:
 
 @cache
 def _environment() -> SandboxedEnvironment:
+    """Make the Jinja sandbox for templates: no globals, no `random`, and no `*` or `**`."""
     environment = SandboxedEnvironment(undefined=StrictUndefined, keep_trailing_newline=True)
     environment.globals.clear()  # `lipsum` is random and `range` invites long loops.
     del environment.filters["random"]

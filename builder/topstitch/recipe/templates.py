@@ -28,10 +28,12 @@ def render(template: str, names: Mapping[str, object]) -> str:
 
 
 def checked_template(template: str) -> str:
+    """Return a template if it renders with example values, and raise if not."""
     render(template, _EXAMPLE)
     return template
 
 
 def checked_tag_template(template: str) -> str:
+    """Return a template if it renders to a valid tag with example values, and raise if not."""
     check_tag(render(template, _EXAMPLE))
     return template

@@ -50,6 +50,7 @@ def validate(document: Document, model: type[S]) -> S | None:
 
 
 def _problem(document: Document, model: type[Section], error: ErrorDetails) -> Problem:
+    """Turn one of pydantic's errors into a problem with its line and a remedy."""
     location, kind = error["loc"], error["type"]
     place = document.place(location)
     names = [part for part in location if isinstance(part, str) and not part.startswith("[")]
@@ -74,6 +75,7 @@ def _problem(document: Document, model: type[Section], error: ErrorDetails) -> P
 
 
 def _shown(value: object) -> str:
+    """Describe a wrong value briefly, for a message."""
     kinds = {dict: "a mapping", list: "a list", type(None): "empty"}
     return kinds.get(type(value)) or repr(value)[:60]
 
@@ -102,6 +104,7 @@ def _keys_at(model: type[Section], location: Sequence[str | int]) -> list[str]:
 
 
 def _sections_in(annotation: object) -> Iterator[type[Section]]:
+    """Yield the Section classes that a type annotation mentions, at any depth."""
     if isinstance(annotation, type) and issubclass(annotation, Section):
         yield annotation
     for argument in get_args(annotation):

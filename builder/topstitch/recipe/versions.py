@@ -17,6 +17,7 @@ class Versions:
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Parse a range such as ">=0.25,<0.27" or "vllm>=0.26", or raise ValueError."""
         name, rest = _NAMED.findall(text)[0]
         try:
             clauses = SpecifierSet(rest)
@@ -44,4 +45,5 @@ class Versions:
 
 
 def _has_suffix(clause: Specifier) -> bool:
+    """Whether a clause's version has more than numbers, such as `rc1`."""
     return not re.fullmatch(r"v?[\d.!*]+", clause.version)

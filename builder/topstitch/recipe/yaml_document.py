@@ -56,6 +56,7 @@ class _EscapeError(yaml.MarkedYAMLError):
 
 class _Loader(yaml.SafeLoader):
     def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
+        """Compose the next node, but refuse a `!tag`, which YAML would drop from the value."""
         # YAML would drop the tag, and so turn the test `! grep x` into its opposite.
         event = self.peek_event()  # type: ignore[no-untyped-call]
         if (tag := getattr(event, "tag", None) or "").startswith("!"):
@@ -63,6 +64,7 @@ class _Loader(yaml.SafeLoader):
         return super().compose_node(parent, index)
 
     def scan_flow_scalar(self, style: str) -> yaml.ScalarToken:
+        """Scan a quoted string, joining escaped surrogate pairs and refusing half of one."""
         # JSON escapes an emoji as two halves, which PyYAML leaves apart.
         token: yaml.ScalarToken = super().scan_flow_scalar(style)
         try:
@@ -73,6 +75,7 @@ class _Loader(yaml.SafeLoader):
 
 
 def read_document(file: Path) -> Document:
+    """Read a YAML file into its data and the line of each value. Raise if that fails."""
     try:
         with file.open("rb") as stream:
             raw = stream.read(LARGEST_FILE + 1)
@@ -107,6 +110,7 @@ def read_document(file: Path) -> Document:
 
 
 def _syntax_error(file: Path, error: yaml.MarkedYAMLError) -> InputError:
+    """Turn PyYAML's error into an InputError with a line and a remedy."""
     mark = error.problem_mark or error.context_mark
     problem = error.problem or "cannot be parsed"
     place = Place(file, mark.line + 1 if mark else None)
@@ -161,12 +165,14 @@ def _value(document: Document, node: yaml.Node, location: Location, budget: list
 def _mapping(
     document: Document, node: yaml.MappingNode, location: Location, budget: list[int]
 ) -> dict[str, object]:
+    """Convert a YAML mapping node to a dict, noting each key's line and any duplicates."""
     seen: set[str] = set()
 
     def place(key: yaml.Node) -> Place:
         return Place(document.file, key.start_mark.line + 1)
 
     def read_pair(key: yaml.Node, value: yaml.Node) -> dict[str, object]:
+        """Convert one key and its value. A duplicate key is recorded as a problem."""
         if not isinstance(key, yaml.ScalarNode):
             remedy = 'Quote text that starts with "{{".'
             raise InputError("a key must be plain text", remedy, place(key))
@@ -180,6 +186,7 @@ def _mapping(
         return {key.value: _value(document, value, inner, budget)}
 
     def read_merged(key: yaml.Node, source: yaml.Node) -> dict[str, object]:
+        """Convert the mapping that a `<<` key merges in."""
         fields = _value(document, source, location, budget)
         if not isinstance(fields, dict):
             raise InputError("only a mapping can be merged", "Correct the alias.", place(key))

@@ -49,6 +49,7 @@ class Connections:
 
     @property
     def is_insecure(self) -> bool:
+        """Whether the user has listed this registry as one to use without trusted TLS."""
         return self._registry in self._insecure
 
     def conceal(self, *secrets: str) -> None:
@@ -58,6 +59,9 @@ class Connections:
     def send(
         self, method: str, url: str, headers: Mapping[str, str], body: Body | None = None
     ) -> Reply:
+        """Send one HTTP request on a pooled connection, and turn network failures into our
+        errors.
+        """
         self._require_safe_scheme(url)
         commit = int(headers.get("Content-Length", 0)) / _SLOWEST_COMMIT_BYTES_PER_SECOND
         # urllib3 applies its connect timeout to sending the body too.
@@ -88,9 +92,13 @@ class Connections:
         _log.debug("%s %s -> %s in %.3f s", method, self._masked(url), outcome, seconds)
 
     def _masked(self, text: str) -> str:
+        """Hide the registered secrets in a text."""
         return masked(text, self._secrets)
 
     def _require_safe_scheme(self, url: str) -> None:
+        """Raise for a plain HTTP URL, unless it is on loopback or its host is listed as
+        insecure.
+        """
         scheme, host = url.partition("://")[0].lower(), host_of(url)
         local = is_loopback(host) and is_loopback(self._registry)
         allowed = local or self.is_insecure or host in self._insecure
@@ -102,6 +110,7 @@ class Connections:
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
+        """The TLS context for this registry, which verifies unless it is listed as insecure."""
         if self.is_insecure:
             # The user marked this registry insecure, so a warning per request is noise.
             name = re.escape(urlsplit(f"//{self._registry}").hostname or "")
@@ -109,6 +118,7 @@ class Connections:
         return tls_context(self._registry, verify=not self.is_insecure)
 
     def _pool(self, url: str) -> urllib3.PoolManager:
+        """Return the connection pool for a URL's scheme and proxy, creating it on first use."""
         key = scheme, proxy = urlsplit(url).scheme, _proxy_for(url)
         if key not in self._pools:
             options: dict[str, Any] = {"maxsize": 2 * MOST_REQUESTS}
@@ -119,6 +129,7 @@ class Connections:
         return self._pools[key]
 
     def _proxy_pool(self, proxy: str, options: dict[str, Any]) -> urllib3.PoolManager:
+        """Create a connection pool that goes through a proxy, with the login in its URL."""
         try:
             address = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
             login = unquote(address.auth) if address.auth else None
@@ -157,6 +168,7 @@ class Connections:
         return lost_connection(url, error)
 
     def _tls_failure(self, host: str, error: exceptions.SSLError) -> OutsideError:
+        """Turn a TLS error into one of ours, with a remedy for the kind of failure."""
         cause = error.args[0]
         folder = certificate_folders(self._registry)[0]
         if isinstance(cause, ssl.SSLCertVerificationError):

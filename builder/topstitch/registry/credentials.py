@@ -38,10 +38,12 @@ class Credential:
 
     @property
     def basic_header(self) -> str:
+        """The value of an Authorization header for HTTP Basic authentication."""
         return "Basic " + base64.b64encode(f"{self.username}:{self.secret}".encode()).decode()
 
 
 def find_credential(repository: Reference) -> Credential | None:
+    """Look up a repository's login in the credential files, and the helpers that they name."""
     for file in filter(os.path.isfile, _files()):
         try:
             config = json.loads(file.read_bytes().strip() or b"{}")
@@ -106,6 +108,7 @@ def _namespace(key: str) -> str:
 
 
 def _from_helper(config: Json, repository: Reference) -> Credential | None:
+    """Ask the `docker-credential-*` helper that a config names for the registry's login."""
     helpers = {_namespace(key): name for key, name in (config.get("credHelpers") or {}).items()}
     helper = helpers.get(repository.registry, config.get("credsStore"))
     if not helper:

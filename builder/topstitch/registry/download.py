@@ -75,6 +75,9 @@ class Download:
         """
 
         def fetch(start: int) -> bytes | None:
+            """Download the range that starts here, reusing the first response for the first
+            range.
+            """
             if start == 0 and isinstance(first, bytes):
                 return first
             opened = first if start == 0 and isinstance(first, Reply) else None
@@ -94,6 +97,7 @@ class Download:
         return delivered
 
     def _starts_at(self, reply: Reply, start: int) -> bool:
+        """Whether a reply is a partial one that begins at this offset of a blob of our size."""
         sent, _, total = reply.header("Content-Range").partition("/")
         is_there = reply.status == 206 and sent.startswith(f"bytes {start}-")
         return is_there and total in ("*", str(self.size))
@@ -134,5 +138,6 @@ class Download:
 
 
 def _range(start: int, stop: int) -> dict[str, str]:
+    """Return the Range header for the bytes from `start` up to `stop`."""
     # Closed, because some servers reject open-ended ranges.
     return {"Range": f"bytes={start}-{stop - 1}"}

@@ -29,7 +29,10 @@ class MirroredRepository:
         self.origin = self._own.origin
 
     def manifest(self, tag_or_digest: str | None) -> Manifest:
+        """Fetch a manifest from the first mirror that gives a valid one, or else the registry."""
+
         def parsed(source: Repository) -> Manifest:
+            """Fetch and parse the manifest from one source, so that a malformed one raises now."""
             # A mirror may answer with a login page, and status 200.
             manifest = source.manifest(tag_or_digest)
             _ = manifest.fields
@@ -38,16 +41,21 @@ class MirroredRepository:
         return self._first(parsed)
 
     def blob(self, descriptor: Descriptor) -> Iterator[bytes]:
+        """Yield a blob's chunks from the first source that starts to send it."""
+
         def start(source: Repository) -> Iterator[bytes]:
+            """Begin the download from one source, and read a chunk so that a failure raises now."""
             chunks = source.blob(descriptor)
             return chain([next(chunks, b"")], chunks)
 
         yield from filter(None, self._first(start))
 
     def part(self, descriptor: Descriptor, start: int, stop: int) -> bytes | None:
+        """Read a byte range of a blob from the first source that has it."""
         return self._first(lambda source: source.part(descriptor, start, stop))
 
     def read_ahead(self, descriptor: Descriptor) -> None:
+        """Begin to fetch a blob from the first source, in the background."""
         [*self._mirrors, self._own][0].read_ahead(descriptor)
 
     def _first(self, read: Callable[[Repository], T]) -> T:

@@ -37,6 +37,7 @@ def is_well_formed(url: str) -> bool:
 
 
 def lost_connection(url: str, error: Exception) -> TransientError:
+    """Make the error, worth a retry, for a connection that stalled or broke."""
     if any(isinstance(each, TimeoutError) for each in (error.__cause__, error.__context__)):
         return TransientError(
             f"{host_of(url)} stalled", f"Check the network, or raise {TIMEOUT} (seconds)."
@@ -74,6 +75,7 @@ class Reply:
         )
 
     def chunks(self) -> Iterator[bytes]:
+        """Yield the response's body as it arrives, and then close the connection."""
         try:
             yield from self.response.stream(CHUNK, decode_content=False)
         except urllib3.exceptions.HTTPError as error:
@@ -87,6 +89,7 @@ class Reply:
 
     @cached_property
     def body(self) -> bytes:
+        """The whole body of the response. Raises if it is too large for a document."""
         body = bytearray()
         for chunk in self.chunks():
             body += chunk

@@ -34,6 +34,7 @@ class Backoff:
         self._failures = 0
 
     def reset(self) -> None:
+        """Forget the failures so far, so that the next pause is short again."""
         self._failures = 0
 
     def wait_after(self, error: TransientError) -> None:
@@ -52,6 +53,7 @@ class Backoff:
 
 
 def retrying(attempt: Callable[[], T], progress: Progress) -> T:
+    """Call `attempt` until it returns, waiting after each TransientError until the limit."""
     backoff = Backoff(progress)
     while True:
         try:

@@ -9,6 +9,7 @@ from topstitch.registry.settings import docker_config_folder, user_config_folder
 
 
 def certificate_folders(registry: str) -> list[Path]:
+    """List the `certs.d` folders of Docker and Podman for one registry."""
     parents = [
         docker_config_folder(),
         user_config_folder() / "docker",
@@ -20,6 +21,7 @@ def certificate_folders(registry: str) -> list[Path]:
 
 
 def tls_context(registry: str, verify: bool) -> ssl.SSLContext:
+    """Make a TLS context with a registry's private CAs and client certificates."""
     context = ssl.create_default_context()
     # Python 3.13 turned this on, and refuses home-made CAs that Docker and Podman accept.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT

@@ -11,6 +11,7 @@ from topstitch.report.terminal import printable
 
 
 def added_text(patch: AddedPatch) -> str:
+    """Format the result of `add`: findings, prerequisites, tests and upstream's follow-ups."""
     lines = [f"  {finding_text(each)}" for each in patch.findings]
     for each in patch.prerequisites:
         lines.append(f"Added {each.path} below it: {each.title} ({each.size}; {each.step})")
@@ -28,10 +29,12 @@ def added_text(patch: AddedPatch) -> str:
 
 
 def added_json(patch: AddedPatch) -> dict[str, object]:
+    """Convert the result of `add` to JSON."""
     return {**asdict(patch), "findings": findings_json(patch.findings)}
 
 
 def _test_lines(tests: tuple[TestEvidence, ...]) -> list[str]:
+    """List which of the fix's tests prove it, and which were not judged."""
     if not tests:
         return ["The fix adds or changes no test, so the patch gets no reproducer."]
     headings = {

@@ -11,6 +11,7 @@ _MOST_LISTED = 10
 
 
 def bisect_text(result: BisectResult) -> str:
+    """Format the result of `bisect` for the terminal, with the culprit first."""
     culprit, steps = result.culprit, result.steps
     lines = [f"Culprit: {_headline(culprit)}" if culprit else f"No culprit: {result.reason}"]
     if result.not_captured:
@@ -55,6 +56,7 @@ def upstream_report(result: BisectResult) -> str | None:
 
 
 def _headline(culprit: Culprit) -> str:
+    """Name a culprit in one phrase, according to its kind."""
     versions = f"{culprit.good or '(none)'} -> {culprit.bad or '(none)'}"
     match culprit.kind:
         case CulpritKind.PATCH:
@@ -76,9 +78,11 @@ def _fence(text: str, shortest: int) -> str:
 
 
 def _code(text: str) -> str:
+    """Format text as inline code in Markdown, even if it holds backticks."""
     fence, space = _fence(text, 1), " " * ("`" in text)
     return f"{fence}{space}{text}{space}{fence}"
 
 
 def _block(text: str, language: str) -> str:
+    """Format text as a fenced code block in Markdown."""
     return f"{_fence(text, 3)}{language}\n{text.rstrip()}\n{_fence(text, 3)}"

@@ -66,6 +66,7 @@ def in_order_of_need(patches: Sequence[BumpedPatch]) -> list[BumpedPatch]:
 
 
 def patch_notes(patch: BumpedPatch) -> list[str]:
+    """Return a bumped patch's findings and notes, as lines."""
     return [*findings_lines(patch.findings), *patch.notes]
 
 
@@ -90,6 +91,7 @@ def conclusion(result: BumpResult) -> str:
 
 
 def _base_lines(base: BumpedBase, result: BumpResult, with_changes: bool) -> list[str]:
+    """Return the lines that show a base's move, its recipes and, if asked, what changed in it."""
     if base.old == base.new:
         lines = [f"  {'stays on':<10}{base.new}"]
     else:
@@ -127,6 +129,7 @@ def _deserves_a_line(patch: BumpedPatch, alike: int, result: BumpResult) -> bool
 
 
 def _patch_lines(patch: BumpedPatch, result: BumpResult, details: bool) -> list[str]:
+    """Return the lines that show what the bump did with a patch, and its notes."""
     count = changed_lines(patch)
     differs = f"; {count} {'line differs' if count == 1 else 'lines differ'} in the patched code"
     lines = [f"  {patch.action:<10}{patch.name}: {patch.reason}{differs if count else ''}"]
@@ -159,12 +162,14 @@ def _brief_findings(findings: Sequence[Finding]) -> list[str]:
 
 
 def _folded(lines: Sequence[str], what: str) -> list[str]:
+    """Keep the first lines of a long list, and count the rest."""
     if len(lines) <= _MOST_LINES + 1:
         return list(lines)
     return [*lines[:_MOST_LINES], f"and {len(lines) - _MOST_LINES} more {what}"]
 
 
 def _next_steps(result: BumpResult, details: bool) -> list[str]:
+    """Return the closing lines of a bump: its conclusion, and what to run next."""
     if not result.exit_code:
         lines = [conclusion(result)]
         if not details and any(patch.code_change for patch in result.patches):

@@ -66,6 +66,7 @@ def _code_changes(patches: list[BumpedPatch], room: int) -> list[str]:
 
 
 def _base_item(base: BumpedBase, result: BumpResult) -> str:
+    """Format a base's move and its changes as an item of a Markdown list."""
     is_for_all = len(base.recipes) == len(result.recipes)
     recipes = "" if is_for_all else f"\n  for {', '.join(map(_code, base.recipes))}"
     if base.old == base.new:
@@ -75,6 +76,7 @@ def _base_item(base: BumpedBase, result: BumpResult) -> str:
 
 
 def _patch_row(patch: BumpedPatch, result: BumpResult) -> list[str]:
+    """Return a patch's row of the table: name, action, reason, links and recipes."""
     notes = (note for note in patch_notes(patch) if patch.is_settled and "\n" not in note)
     links = (
         f"<{link}>" if re.fullmatch(r"https?://[^\s<>|]+", link) else markdown_text(link)
@@ -91,4 +93,5 @@ def _patch_row(patch: BumpedPatch, result: BumpResult) -> list[str]:
 
 
 def _code(text: str) -> str:
+    """Format text as inline code in Markdown, or escape it if it cannot be that."""
     return markdown_text(text) if re.search(r"[`\n]", text) else f"`{text}`"

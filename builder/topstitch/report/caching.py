@@ -7,6 +7,7 @@ from topstitch.workflows.cache import CacheUsage
 
 
 def usage_text(usage: CacheUsage, pruned: bool) -> str:
+    """Format the cache's size by section, and what pruning freed."""
     lines = [f"Freed {megabytes(usage.freed)}"] if pruned else []
     lines.append(f"{usage.folder}: {megabytes(usage.size)} of {megabytes(usage.limit)}")
     for section in usage.sections:

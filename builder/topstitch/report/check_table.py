@@ -63,10 +63,12 @@ def _summary(recipe: str, results: Sequence[Result]) -> str:
 
 
 def _cut(line: str) -> str:
+    """Shorten a line to the screen's width, with `...` at its end."""
     return line if len(line) <= _SCREEN_WIDTH else f"{line[: _SCREEN_WIDTH - 3]}..."
 
 
 def _needs_a_look(patch: PatchResult) -> bool:
+    """Whether a patch does not apply, or has findings."""
     return not patch.state.is_fine or bool(patch.findings)
 
 
@@ -82,12 +84,14 @@ def _gist(patch: PatchResult) -> str:
 
 
 def _cell(patch: PatchResult) -> str:
+    """Return the one word that stands for a patch's result in the table."""
     if patch.waits_on:
         return "waiting"
     return "unfit" if patch.errors else str(patch.state) if patch.judged else "unknown"
 
 
 def check_markdown(results: Sequence[Result]) -> str:
+    """Format the results of `check` as one Markdown table for each recipe."""
     blocks = []
     for recipe, on_bases in _by_recipe(results):
         repository, rows = _table(on_bases)
@@ -97,6 +101,7 @@ def check_markdown(results: Sequence[Result]) -> str:
 
 
 def _by_recipe(results: Sequence[Result]) -> Iterator[tuple[str, list[Result]]]:
+    """Yield each recipe with its results on all bases."""
     for recipe, on_bases in groupby(results, lambda result: result.recipe):
         yield recipe, list(on_bases)
 

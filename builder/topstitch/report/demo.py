@@ -14,6 +14,7 @@ imports the patched file, and not the smoke test. The lock records this digest a
 
 
 def demo_text(demo: Demo, program: str) -> str:
+    """Format the demo's outcome in sections: the bug, the patch, the result and so on."""
     reproducers = [test for test in demo.result.tests if test.name.startswith("reproducer")]
     sections = {
         "The bug, on the vendor's image": "\n".join(

@@ -10,6 +10,7 @@ from topstitch.workflows.diff import ImageDifference
 
 
 def difference_text(difference: ImageDifference) -> str:
+    """Format what a recipe changes in a base: steps, packages, files and config."""
     lines = [f"{difference.base} ({difference.platform})"]
     lines += [f"  run       {json.dumps(step, ensure_ascii=False)}" for step in difference.run]
     lines += [f"  package   {package}" for package in difference.packages]
@@ -23,6 +24,7 @@ def difference_text(difference: ImageDifference) -> str:
 
 
 def vendor_changes_text(changes: VendorChanges) -> str:
+    """Format what differs between two images, for `diff --from --to`."""
     lines = [
         *map(_config_line, changes.config),
         *(f"  package   {it}{' (other files)' * (it.old == it.new)}" for it in changes.packages),
@@ -35,5 +37,6 @@ def vendor_changes_text(changes: VendorChanges) -> str:
 
 
 def _config_line(setting: ValueDifference) -> str:
+    """Format one changed setting as `config NAME: OLD -> NEW`."""
     old, new = (json.dumps(value, ensure_ascii=False) for value in (setting.old, setting.new))
     return f"  config    {setting.name}: {old} -> {new}"

@@ -10,7 +10,10 @@ from topstitch.report.terminal import printable
 
 
 def import_text(result: ImportResult) -> str:
+    """Format the result of `import`: what was written, and what was left out."""
+
     def others(omissions: Sequence[Omission]) -> list[Omission]:
+        """Return the omissions that are not listed as held back."""
         return [each for each in omissions if each not in result.held_back]
 
     lines = [f"Wrote {result.recipe}, from {result.source}", f"base: {result.base}"]
@@ -29,6 +32,7 @@ def import_text(result: ImportResult) -> str:
 
 
 def _recipe_lines(result: ImportResult) -> Iterator[str]:
+    """Yield lines for the written recipes' patches and profiles."""
     for recipe in result.recipes:
         if recipe.path != result.recipe:
             yield f"recipe: {recipe.path}, with {', '.join(recipe.patches) or 'no patch'}"

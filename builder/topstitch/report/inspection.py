@@ -11,6 +11,7 @@ _DETAIL = " " * 12
 
 
 def inspection_text(inspection: Inspection) -> str:
+    """Format the result of `inspect`: the image's base, recipe, patches and tests."""
     rows = [("base", inspection.base), ("platforms", ", ".join(inspection.platforms))]
     if inspection.published:
         rows.append(("published", inspection.published[:19].replace("T", " ") + " UTC"))
@@ -42,6 +43,7 @@ def inspection_json(inspection: Inspection) -> dict[str, object]:
 
 
 def _test_text(test: PassedTest) -> str:
+    """Describe a passed test: its name, how and where it ran, and what it accepted."""
     where = [
         test.runner and f"by {test.runner}",
         test.node and f"on {test.node}",
@@ -53,6 +55,7 @@ def _test_text(test: PassedTest) -> str:
 
 
 def _source_text(source: GitSource) -> str:
+    """Say where a recipe was in Git: its path, repository and commit."""
     where = f" in {source.repository}" if source.repository else ""
     commit = f" at {source.commit[:12]}" if source.commit else ""
     return f"{source.path}{where}{commit}{', with uncommitted changes' if source.dirty else ''}"

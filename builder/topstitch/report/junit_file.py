@@ -29,6 +29,7 @@ def require_replaceable(file: Path) -> None:
 
 
 def write_junit(file: Path, report: bytes) -> None:
+    """Write a JUnit report. Raise if that would replace a file which is no such report."""
     if file.exists() and not file.is_file():
         file.write_bytes(report)  # A pipe or a device, such as /dev/stdout, must stay one.
         return

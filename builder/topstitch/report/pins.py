@@ -12,6 +12,7 @@ _MOST_LISTED = 8
 
 
 def pinning_text(pinning: Pinning) -> str:
+    """Format the result of `pin`: what was or would be pinned, and what verified it."""
     changed = [pin for pin in pinning.pins if pin.changed]
     lines = _done("pinned", changed) if pinning.written else [*map(_drift, changed)]
     lines += _done("already", [pin for pin in pinning.pins if not pin.changed])
@@ -25,6 +26,7 @@ def pinning_text(pinning: Pinning) -> str:
 
 
 def pinning_error(pinning: Pinning) -> CheckError | None:
+    """Return the problems of a `pin` as one error, or None if it has none."""
     return CheckError.of(pinning.problems) if pinning.problems else None
 
 

@@ -8,6 +8,7 @@ from topstitch.workflows.promote import PromotedImage
 
 
 def promotions_text(promoted: Sequence[PromotedImage]) -> str:
+    """Format each promoted image with its digest, base and tags."""
     lines = []
     for each in promoted:
         where = "" if each.kind == "registry" else f" to {each.destination}"

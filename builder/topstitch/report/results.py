@@ -16,6 +16,7 @@ _PLACES_SHOWN = 3
 
 
 def result_text(result: Result) -> str:
+    """Format the result of one recipe on one base for the terminal."""
     lines = [f"{result.recipe} on {result.base}"]
     lines += [f"  package   {package}" for package in result.packages]
     for patch in result.patches:
@@ -61,6 +62,7 @@ def findings_json(findings: Sequence[Finding]) -> list[dict[str, object]]:
 
 
 def _details(patch: PatchResult) -> list[str]:
+    """Return the lines below a patch: its notes, its findings and what was not judged."""
     if patch.waits_on:
         return [f"it waits on {patch.waits_on}"]
     not_judged = [f"not judged: {what}" for what in patch.not_judged]
@@ -118,6 +120,7 @@ def _result_json(result: Result) -> dict[str, object]:
 
 
 def results_junit(results: Sequence[Result]) -> bytes:
+    """Convert results to JUnit XML, with one suite for each recipe and base."""
     suites = ElementTree.Element("testsuites")
     suites.extend(map(_junit_suite, results))
     ElementTree.indent(suites)
@@ -153,6 +156,7 @@ def _add_case(
     text: str,
     seconds: float = 0.0,
 ) -> None:
+    """Add a test case to a JUnit suite, with a `failure` or `skipped` element if given."""
     attributes = {"name": printable(name), "classname": "topstitch", "time": f"{seconds:.3f}"}
     case = ElementTree.SubElement(suite, "testcase", attributes)
     if verdict:

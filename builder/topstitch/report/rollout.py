@@ -16,6 +16,7 @@ _WORDING = {
 
 
 def rollout_text(rollout: Rollout) -> str:
+    """Format a rollout's result, with one line for each replica."""
     lines = [
         f"{each.service}: "
         + _WORDING[each.state].format(previous=each.previous, target=each.target)
@@ -26,6 +27,7 @@ def rollout_text(rollout: Rollout) -> str:
 
 
 def _downtime(replica: ReplicaResult) -> str:
+    """Return the clause that says how long a service was down, or ""."""
     if replica.downtime is None:
         return ""
     verb = "has been" if replica.state == "drained" else "was"

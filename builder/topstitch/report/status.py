@@ -22,6 +22,7 @@ _UNUSED = "Patches that no recipe uses"
 
 
 def status_text(status: Status) -> str:
+    """Format the result of `status`, by patch if there are several recipes."""
     if len(status.recipes) > 1:
         blocks = text_blocks(status)
     else:
@@ -47,6 +48,7 @@ def status_markdown(status: Status) -> str:
 
 
 def _recipe_text(result: RecipeStatus) -> list[str]:
+    """Format one recipe's status on a base as blocks of text, with a table of its patches."""
     title = f"{result.recipe} on {result.base}\n  {newest_text(result)}"
     if not result.patches:
         return [f"{title}\n  It has no patches."]
@@ -58,6 +60,7 @@ def _recipe_text(result: RecipeStatus) -> list[str]:
 
 
 def _patch_text(patch: PatchStatus) -> str:
+    """Format a patch's advice, with its upstream links and remarks below it."""
     details = [f"{link.url}: {link_state(link)}" for link in patch.upstream]
     details += remarks(patch)
     details += [f"on {each.tag}: {each.bug_reason}" for each in on_bases(patch) if each.bug_reason]
@@ -65,6 +68,7 @@ def _patch_text(patch: PatchStatus) -> str:
 
 
 def _recipe_markdown(result: RecipeStatus) -> list[str]:
+    """Format one recipe's status on a base as blocks of Markdown."""
     base = result.base.partition("@sha256:")[0]
     blocks = [
         f"### {markdown_text(f'{result.recipe} on {base}')}",
@@ -90,4 +94,5 @@ def _recipe_markdown(result: RecipeStatus) -> list[str]:
 
 
 def _base_headers(result: RecipeStatus) -> list[str]:
+    """Return the table's column headings for the bases that were tried."""
     return [f"on {found.tag}" for found in on_bases(result.patches[0])]

@@ -21,6 +21,7 @@ from topstitch.tracking.results import Advice, PatchSummary, Status
 
 
 def text_blocks(status: Status) -> list[str]:
+    """Format the status of several recipes as text, with one row for each patch."""
     bases = [f"{base}\n  {newest}\n  For {used}." for base, newest, used in _bases(status)]
     rows = [["patch", "upstream", "recipes", "age", "advice"]]
     for patch in status.patches:
@@ -40,6 +41,7 @@ def text_blocks(status: Status) -> list[str]:
 
 
 def markdown_blocks(status: Status) -> list[str]:
+    """Format the status of several recipes as Markdown, with one row for each patch."""
     bases = (
         markdown_text(f"{base}, for {used}. {newest}") for base, newest, used in _bases(status)
     )
@@ -75,6 +77,7 @@ def _has_news(patch: PatchSummary) -> bool:
 
 
 def _patch_text(patch: PatchSummary, status: Status) -> str:
+    """Format a patch's advice, with its links, its states and remarks below it."""
     details = [f"{link.url}: {link_state(link)}" for link in patch.first.upstream]
     details += [*_states(patch, status), *_remarks(patch), *_bug_reasons(patch)]
     return advice_block(patch, details)
@@ -89,10 +92,12 @@ def _states(patch: PatchSummary, status: Status) -> list[str]:
 
 
 def _remarks(patch: PatchSummary) -> list[str]:
+    """Gather the remarks on a patch from all its recipes, without repeats."""
     return list(dict.fromkeys(remark for _, use in patch.uses for remark in remarks(use)))
 
 
 def _bug_reasons(patch: PatchSummary) -> list[str]:
+    """Gather what a patch's reproducer said on each base, without repeats."""
     found = (on for _, use in patch.uses for on in on_bases(use) if on.bug_reason)
     return list(dict.fromkeys(f"on {on.tag}: {on.bug_reason}" for on in found))
 

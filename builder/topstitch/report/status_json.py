@@ -34,6 +34,7 @@ def status_json(status: Status) -> dict[str, object]:
 
 
 def _patch(patch: PatchStatus) -> dict[str, object]:
+    """Convert the status of one patch to JSON."""
     search = patch.first_fixed
     return {
         "name": patch.name,
@@ -53,6 +54,7 @@ def _patch(patch: PatchStatus) -> dict[str, object]:
 
 
 def _on_base(found: PatchOnBase) -> dict[str, object]:
+    """Convert a patch's state, findings and reproducer's result on one base to JSON."""
     return {
         "state": found.state or ("unknown" if found.is_used else "not used"),
         "findings": findings_json(found.findings),
@@ -62,6 +64,7 @@ def _on_base(found: PatchOnBase) -> dict[str, object]:
 
 
 def _link(link: UpstreamStatus) -> dict[str, object]:
+    """Convert the state of an upstream link to JSON."""
     return {
         "url": link.url,
         "state": link.state,

@@ -19,6 +19,7 @@ _BUG = {
 
 
 def link_markdown(link: UpstreamStatus) -> str:
+    """Format an upstream link and its state as Markdown."""
     label = markdown_text(link.label)
     if link.url.startswith(("https://", "http://")):
         label = f"[{label}]({quote(link.url, safe=':/?#=&%+,@', errors='replace')})"
@@ -26,6 +27,7 @@ def link_markdown(link: UpstreamStatus) -> str:
 
 
 def newest_text(result: RecipeStatus) -> str:
+    """Say which base is the newest, or that there is no newer one, or that it is unknown."""
     if result.newest:
         return f"The newest base is {result.newest.partition('@sha256:')[0]}."
     return "There is no newer base." if result.newest_is_known else "The newest base is unknown."
@@ -45,6 +47,7 @@ def presence(found: PatchOnBase) -> str:
 
 
 def link_state(link: UpstreamStatus) -> str:
+    """Describe an upstream link's state, with its release, revert and corrections."""
     parts = [
         link.state,
         link.release and f"first released in {link.release}",
@@ -69,10 +72,12 @@ def remarks(patch: PatchStatus) -> list[str]:
 
 
 def upstream_states(patch: PatchStatus) -> str:
+    """Join the distinct states of a patch's upstream links, or return "none"."""
     return ", ".join(dict.fromkeys(link.state for link in patch.upstream)) or "none"
 
 
 def age_text(patch: PatchStatus) -> str:
+    """Format a patch's age in days, or "-" if it is unknown."""
     return "-" if patch.age_days is None else f"{patch.age_days} d"
 
 

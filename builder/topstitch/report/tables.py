@@ -9,6 +9,7 @@ Rows = Sequence[Sequence[str]]
 
 
 def text_table(rows: Rows) -> list[str]:
+    """Lay rows out as indented lines with aligned columns."""
     cells = [[" ".join(cell.split()) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

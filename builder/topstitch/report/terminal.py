@@ -24,6 +24,7 @@ def printable(text: str) -> str:
 
 
 def megabytes(size: int) -> str:
+    """Format a number of bytes as megabytes, like 1,234.5 MB."""
     return f"{size / 1e6:,.1f} MB"
 
 
@@ -31,6 +32,7 @@ class LineProgress(Progress):
     """Reports progress as plain lines on stderr."""
 
     def step(self, text: str) -> None:
+        """Print one line of progress on stderr."""
         # In one write, or the lines of two threads run together.
         print(f"{printable(text)}\n", end="", file=sys.stderr, flush=True)
 
@@ -39,6 +41,7 @@ class LineProgress(Progress):
 
     @contextmanager
     def transfer(self, label: str, total: int) -> Iterator[Callable[[int], None]]:
+        """Announce a large transfer on one line, and ignore its progress."""
         if total >= _NOTABLE_BYTES:
             self.step(f"{label} ({megabytes(total)})")
         yield lambda count: None
@@ -53,6 +56,9 @@ class BarProgress(LineProgress):
 
     @contextmanager
     def transfer(self, label: str, total: int) -> Iterator[Callable[[int], None]]:
+        """Show a bar for a large transfer during the block, and provide the function to advance
+        it.
+        """
         if total < _NOTABLE_BYTES:
             yield lambda count: None
             return
@@ -70,10 +76,12 @@ class BarProgress(LineProgress):
 
 
 def stderr_progress() -> Progress:
+    """Return a progress reporter for stderr: with bars on a terminal, and else plain lines."""
     return BarProgress() if sys.stderr.isatty() else LineProgress()
 
 
 def _start_bars() -> "rich.progress.Progress":
+    """Start Rich's display of transfer bars on stderr."""
     from rich import console, progress
 
     bars = progress.Progress(

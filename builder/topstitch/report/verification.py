@@ -10,6 +10,7 @@ from topstitch.workflows.verify import Verdict, Verification
 
 
 def verification_text(verification: Verification) -> str:
+    """Format the result of `verify`: the published and the rebuilt digest, and the verdict."""
     rebuild, published = verification.rebuild, verification.published_digest
     lines = [result_text(replace(rebuild, digest=None))]
     if published:

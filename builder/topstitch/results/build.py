@@ -78,6 +78,7 @@ class Result:
     left_out: tuple[LeftOut, ...] = ()
 
     def with_error(self, error: TopstitchError | OSError) -> Self:
+        """Return the result with this error, turning an OSError into an OutsideError."""
         if isinstance(error, OSError):
             return replace(self, error=OutsideError.from_os(error))
         return replace(self, error=error)
@@ -105,6 +106,7 @@ class Result:
 
     @property
     def exit_code(self) -> int:
+        """The exit code for a failure, an error or a skipped test, in that order, or else 0."""
         if self.has_failure:
             return CheckError.exit_code
         if self.error:

@@ -40,6 +40,7 @@ class LiveContainers:
                 self._held.discard(held)
 
     def close(self) -> None:
+        """Remove all containers that are still held, and accept no new ones."""
         with self._lock, ExitStack() as removals:
             self._closed = True
             for held in self._held:
@@ -55,6 +56,7 @@ class _Held:
         self._remove = remove
 
     def remove(self) -> None:
+        """Remove the container, unless that has been done."""
         with self.lock:
             if not self.is_removed:
                 self._remove()

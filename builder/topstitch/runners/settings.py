@@ -28,6 +28,9 @@ class RunnerSettings:
 
     @property
     def most_jobs(self) -> int:
+        """How many tests may run at once: `jobs`, or else several in a cluster and one
+        elsewhere.
+        """
         return self.jobs or (_CLUSTER_JOBS if self.name == "kubernetes" else 1)
 
 

@@ -56,12 +56,14 @@ class Sweep:
 
     @cached_property
     def recommended(self) -> Recommendation | None:
+        """The best profile and concurrency within the latency target, or None."""
         if not all(each.is_complete for each in self.measurements):
             return None
         return _recommend(self.measurements, self.target)
 
     @property
     def problems(self) -> list[str]:
+        """The servers' failures, or else that no point meets the latency target."""
         problems = [problem for each in self.measurements for problem in each.problems]
         return problems or ([] if self.recommended else ["no point meets the latency target"])
 
@@ -129,4 +131,5 @@ def _why_no_more(chosen: Point, points: Sequence[Point]) -> str:
 
 
 def _rate(point: Point) -> float:
+    """Return a point's output tokens per second."""
     return point.figures.output_tokens_per_s

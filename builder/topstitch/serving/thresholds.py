@@ -37,7 +37,10 @@ def threshold_figures(name: str, side: Measurement) -> dict[str, float]:
 
 
 def _breach(name: str, limit: float, figure: _Figure) -> str | None:
+    """Say how a figure misses its threshold or could not be measured, or return None."""
+
     def misses(value: float) -> bool:
+        """Whether a value is on the wrong side of the limit."""
         return value < limit if name.startswith("min_") else value > limit
 
     if figure.value is None:
@@ -77,6 +80,7 @@ def _figures(name: str, side: Measurement, speed: Sequence[Speed]) -> list[_Figu
 
 
 def _change(speed: Speed) -> _Figure:
+    """Return the change in throughput at one concurrency, as a figure for a threshold."""
     if (change := speed.throughput) is None:
         return _Figure(None, _at(speed.candidate))
     spread = () if change.noise.is_unknown else (change.noise.low, change.noise.high)
@@ -84,4 +88,5 @@ def _change(speed: Speed) -> _Figure:
 
 
 def _at(point: Point) -> str:
+    """Return the phrase " at concurrency N" for a point."""
     return f" at concurrency {point.concurrency}"

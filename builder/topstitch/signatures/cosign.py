@@ -99,6 +99,7 @@ def require_signature(image: Reference, wanted: BaseSignature, place: Place) -> 
 
 
 def _signer_arguments(wanted: BaseSignature, place: Place) -> list[str]:
+    """Return cosign's flags for the expected signer: a key, or an issuer and an identity."""
     if wanted.key:
         return [f"--key={_key_argument(wanted.key, place)}"]
     issuer = f"--certificate-oidc-issuer={wanted.issuer}"
@@ -128,6 +129,7 @@ def _naming(image: Reference) -> list[str]:
 def _cosign(
     arguments: Sequence[str], variables: Mapping[str, str] | None = None
 ) -> subprocess.CompletedProcess[str]:
+    """Run cosign and capture its output. Raise if it is not installed."""
     try:
         # cosign times itself out. With no input it cannot wait at a prompt that nobody sees.
         return subprocess.run(

@@ -67,9 +67,11 @@ class BuiltInTest:
         self.name = "patched files are live" if self._compared else "a container can be created"
 
     def run(self, images: Images) -> TestResult:
+        """Run the built-in test on the patched image, and return its timed result."""
         return timed(self.name, images.patched, lambda: self._run(images))
 
     def _run(self, images: Images) -> TestResult:
+        """Check the plain files' hashes, and probe each way of starting the server."""
         staged = images.patched
         if self._plain or not self._starts:
             found = staged.runner.file_hashes(staged.image_id, list(self._plain))
@@ -220,6 +222,7 @@ def _import_path(target: Target, python: PythonEnvironment) -> str | None:
 
 
 def _count(modules: int) -> str:
+    """Return "1 module" or "N modules"."""
     return "1 module" if modules == 1 else f"{modules} modules"
 
 

@@ -44,6 +44,7 @@ def run_test(
 
 
 def _run_pytest(name: str, test: Reproducer, staged: StagedImage, recipe: Recipe) -> TestResult:
+    """Run a reproducer's pytest tests in a container, with their files and tools added."""
     # Imported here because the packaging libraries are slow to load, and few tests need them.
     from topstitch.smoke.pytest_runs import pytest_spec, with_pytest
 
@@ -79,6 +80,7 @@ def _command_spec(test: ContainerTest, staged: StagedImage) -> ContainerSpec:
 def run_command(
     name: str, spec: ContainerSpec, staged: StagedImage, timeout: float, stdout: str | None = None
 ) -> TestResult:
+    """Run a container as a test, and return its timed result."""
     return timed(name, staged, partial(_run, name, spec, staged, timeout, stdout))
 
 
@@ -121,6 +123,7 @@ def _run(
 
 
 def describe_test(test: ContainerTest, recipe: Recipe) -> str:
+    """Describe how a test was run, for the attestation. It names no command or variable."""
     script = test.script if isinstance(test, Reproducer) else None
     action = f"ran {script.name if script else 'a command'}"
     if isinstance(test, Reproducer) and test.pytest:

@@ -70,6 +70,7 @@ def _start(
 
 
 def _images(built: BuiltImages, platform: int, staged: StagedImage) -> Images:
+    """Bundle a staged image with functions that stage its unpatched and vendor's forms."""
     plan, prepared = built.plan, built.plan.platforms[platform].prepared
     runner, base = staged.runner, plan.base.images.images[platform]
     bytecode = KeptBytecode(base, plan.base.index, plan.reader) if runner.is_local else None
@@ -79,6 +80,7 @@ def _images(built: BuiltImages, platform: int, staged: StagedImage) -> Images:
 
 
 def _run(test: PlannedTest, suffix: str, images: Images, progress: Progress) -> TestRun:
+    """Announce and run one test, and add the suffix to the name in its result."""
     progress.step(f"Testing: {test.name}{suffix}")
     run = test.run(images)
     return replace(run, result=replace(run.result, name=test.name + suffix))

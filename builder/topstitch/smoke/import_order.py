@@ -26,7 +26,7 @@ class Importer:
         self._known: dict[str, Any] = {}  # Modules that must not be run again, with their failure.
 
     def load(self, name: str) -> Any:
-        """The failure, or None."""
+        """Load a module, a plugin or the entry by name, and return its failure or None."""
         if name == self.entry:
             return self._load_entry()
         if name in self.plugins:
@@ -34,7 +34,7 @@ class Importer:
         return self._import(name)
 
     def _import(self, module: str) -> Any:
-        """A package that has failed is not tried again for each of its modules."""
+        """Import a module after its parents, and return the first failure. None is tried twice."""
         parts = module.split(".")
         for name in (".".join(parts[:depth]) for depth in range(1, len(parts) + 1)):
             if name not in self._known:
@@ -44,10 +44,12 @@ class Importer:
         return None
 
     def _load_entry(self) -> Any:
+        """Load the server's entry without letting it serve, and return its failure or None."""
         import_entry.refuse_to_serve()
         modules: list[str] = []
 
         def load() -> None:
+            """Load the entry in the way that its kind needs."""
             if self._kind == "module":
                 modules.append(import_entry.module_to_run(self._target))
                 import_entry.load_module(modules[0])
@@ -65,6 +67,7 @@ class Importer:
         return failure
 
     def _failure(self, name: str, load: "Callable[[], object]") -> Any:
+        """Call `load`, and return a description of what it raised, or None."""
         try:
             load()
         except BaseException as error:
@@ -73,7 +76,7 @@ class Importer:
 
 
 def plugins_of(hosts: "list[str]") -> "dict[str, Callable[[], object]]":
-    """The entry points in these packages' groups, such as vllm.general_plugins."""
+    """Map a name to a loader for each entry point in groups such as vllm.general_plugins."""
     from importlib import metadata
 
     chosen = os.environ.get("VLLM_PLUGINS")
@@ -112,6 +115,6 @@ def import_all(request: "dict[str, Any]", kind: str, target: str) -> "dict[str, 
 
 
 def _is_installed(package: str) -> bool:
-    """A plain folder of that name, such as a checkout in the working folder, does not count."""
+    """Whether a package can be imported. A plain folder of that name does not count."""
     spec = None if package in sys.modules else importlib.util.find_spec(package)
     return package in sys.modules or bool(spec and spec.origin)

@@ -27,12 +27,14 @@ class _Heartbeat:
         self._seen: set[str] = set()
 
     def find_spec(self, name: str, *_: object, **__: object) -> None:
+        """Write a byte to the parent for each new module that is looked up."""
         if name not in self._seen and os.getpid() == self._process:
             self._seen.add(name)
             os.write(self._pipe, b" ")
 
 
 def describe(name: str, error: BaseException) -> "dict[str, Any]":
+    """Describe a failed import: its error, the modules that were loading, and its traceback."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     loading = [f.f_globals.get("__spec__") for f in frames if f.f_code.co_name == "<module>"]
     through = [spec.name for spec in loading if spec]
@@ -47,6 +49,7 @@ def describe(name: str, error: BaseException) -> "dict[str, Any]":
 
 
 def work(names: "list[str]", load: "Callable[[str], object]", pipe: int) -> None:
+    """In the child process, load each name and write its failure as a JSON line to the pipe."""
     silence = os.open(os.devnull, os.O_RDWR)
     for stream in range(3):
         os.dup2(silence, stream)
@@ -60,7 +63,10 @@ def work(names: "list[str]", load: "Callable[[str], object]", pipe: int) -> None
 def attempt(
     names: "list[str]", load: "Callable[[str], object]", seconds: float, deadline: float
 ) -> "list[Any]":
-    """The answers of one process. If it ended early, the last one says how."""
+    """Load the names in one child process, and return the failure or None for each it reached.
+
+    If the child crashed or hung, the last answer says how.
+    """
     reading, writing = os.pipe()
     child = os.fork()
     if child == 0:
@@ -90,6 +96,7 @@ def attempt(
 
 
 def ending(status: int) -> str:
+    """Describe how a child process ended, from its wait status."""
     if os.WIFSIGNALED(status):
         return f"Python was killed by signal {os.WTERMSIG(status)}"
     return f"Python exited with code {os.WEXITSTATUS(status)}"
@@ -98,7 +105,7 @@ def ending(status: int) -> str:
 def load_all(
     names: "list[str]", load: "Callable[[str], object]", seconds: float, total_seconds: float
 ) -> "dict[str, Any]":
-    """Each name's failure, or None. Those that time did not reach are left out.
+    """Load all names, and map each to its failure or None. Any past the time limit are left out.
 
     `load` runs in a child process, and returns the failure.
     """

@@ -33,6 +33,7 @@ class ImportFailure:
 
     @property
     def lacks_driver(self) -> bool:
+        """Whether the import failed for want of a GPU's driver."""
         return _NO_DRIVER.search(self.error) is not None
 
     def is_same(self, other: "ImportFailure | None") -> bool:
@@ -62,11 +63,13 @@ class ImportVerdict:
 
     @property
     def failure_lines(self) -> list[str]:
+        """One line for each error, with the modules that it keeps from importing."""
         errors = ((module, failure.error) for module, failure in self.broken)
         return [f"cannot import {names}: {error}" for names, error in _by_reason(errors)]
 
     @property
     def not_judged_lines(self) -> list[str]:
+        """One line for each reason, with the modules that were not judged for it."""
         grouped = _by_reason(self.not_judged)
         return [f"the import of {names} was not judged: {why}" for names, why in grouped]
 

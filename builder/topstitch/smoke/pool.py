@@ -32,6 +32,7 @@ class TestPool:
         future: Future[Value] = Future()
 
         def run(slots: threading.Semaphore) -> None:
+            """Wait for a free slot, run the test unless the pool has closed, and set its future."""
             with slots:
                 try:
                     if self._is_open:

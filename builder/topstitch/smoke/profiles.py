@@ -7,6 +7,7 @@ from topstitch.recipe.smoke_model import profile_hint
 
 
 def profile_named(name: str, recipe: Recipe) -> Profile:
+    """Return a recipe's profile by name, or raise with a suggestion."""
     profiles = recipe.keys.profiles
     if name not in profiles:
         hint = profile_hint(name, profiles)

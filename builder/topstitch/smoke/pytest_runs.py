@@ -102,12 +102,14 @@ def _wheels(wanted: Sequence[str], target: WheelTarget, settings_from: Path) -> 
 
 
 def _cached_wheel(requirement: str, target: WheelTarget, settings_from: Path) -> Path:
+    """Return the cached wheel of a test tool for this target, downloading it if needed."""
     download = partial(save_wheel, requirement, target, settings_from)
     key = hashlib.sha256(f"{requirement} for {target}".encode()).hexdigest()
     return Cache.default().file("wheels", f"{key}.whl", download)
 
 
 def _requirement(text: str) -> Requirement:
+    """Parse a test tool's requirement. Raise if it is invalid or has a URL."""
     try:
         requirement = Requirement(text)
     except InvalidRequirement:

@@ -41,6 +41,7 @@ class LazyRunner:
         return [bases] if self.settings.most_jobs > 1 else [[base] for base in bases]
 
     def _connect(self) -> Runner:
+        """Create the runner that the settings name: Kubernetes, streamed or Docker."""
         if self.settings.name == "kubernetes":
             from topstitch.runners.kubernetes.runner import KubernetesRunner
 

@@ -79,6 +79,7 @@ class Server:
         return f"the server exited with code {code}" + (f" ({reason})" if reason else "")
 
     def placement(self) -> Placement:
+        """Return where the server's container runs."""
         return self._container.placement()
 
     def relay(self) -> str | None:
@@ -90,6 +91,7 @@ class Server:
         return self._container.execute(command)
 
     def log(self) -> str:
+        """Return the server's output so far, with secrets masked."""
         return self.without_secrets(self._container.output())
 
     def without_secrets(self, text: str) -> str:
@@ -164,6 +166,7 @@ def secrets_of(profile: Profile) -> dict[str, str]:
 
 
 def _volume(mount: Mount, folder: Path) -> Volume:
+    """Convert a profile's mount to a volume, resolving a host path against `folder`."""
     if mount.is_volume:
         return Volume(mount.source, mount.target, mount.read_only, is_named=True)
     source = os.path.expanduser(mount.source)

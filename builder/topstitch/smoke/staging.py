@@ -60,6 +60,7 @@ def stage_on_demand(
     lock, staged = threading.Lock(), cache(partial(stage, runner, image, recipe, bytecode))
 
     def get() -> StagedImage:
+        """Stage the image, or return the one that an earlier call staged."""
         with lock:
             return staged()
 

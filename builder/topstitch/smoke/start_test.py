@@ -90,6 +90,7 @@ def _starts(images: Images, command: ProbeCommand) -> bool:
 
 
 def _on_the_base(base: StagedImage, command: ProbeCommand, request: Request) -> Report:
+    """Run the probe on the base, and say so in the error if it cannot run."""
     try:
         return probe(base, command, request)
     except CannotRunError as error:

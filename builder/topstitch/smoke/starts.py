@@ -176,6 +176,7 @@ def _under(profile: Profile, image: Image) -> Config:
 
 
 def _mounted_folders(profile: Profile) -> tuple[str, ...]:
+    """Return the targets of a profile's mounts, each ending in a slash."""
     return tuple(f"{Mount.parse(mount).target.rstrip('/')}/" for mount in profile.mounts)
 
 

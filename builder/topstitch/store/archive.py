@@ -40,22 +40,26 @@ class DockerArchive:
         self._progress = progress
 
     def manifest(self, tag_or_digest: str | None) -> Manifest:
+        """Return the generated manifest. Raise if a digest is asked for that it does not have."""
         if DIGEST.fullmatch(tag_or_digest or "") and tag_or_digest != self._manifest.digest:
             raise NotFoundError(f"{self._file} now holds another image")
         return self._manifest
 
     def blob(self, descriptor: Descriptor) -> Iterable[bytes]:
+        """Return the chunks of the image's config, or of one of its layers."""
         if descriptor.digest == self._config.digest:
             return [self._config.raw]
         digests = [layer["digest"] for layer in self._manifest.fields["layers"]]
         return self.layer(digests.index(descriptor.digest), descriptor)
 
     def layer(self, position: int, descriptor: Descriptor) -> Iterable[bytes]:
+        """Return the gzipped layer at this position, checked against its digest."""
         member = self._entry["Layers"][position]
         return verified(self._gzipped(member), descriptor.digest, f"{member} in {self._file}")
 
     @cached_property
     def _manifest(self) -> Manifest:
+        """A Docker manifest generated from the archive's config and layers."""
         members = zip(self._entry["Layers"], self._config.diff_ids, strict=False)
         return Manifest.of(
             {
@@ -72,6 +76,7 @@ class DockerArchive:
 
     @cached_property
     def _entry(self) -> Json:
+        """The entry of the archive's manifest.json for the wanted image."""
         with self._reading():
             entries = [
                 {
@@ -95,6 +100,7 @@ class DockerArchive:
         )
 
     def _describe(self, member: str, diff_id: str) -> Descriptor:
+        """Hash a layer as it is when gzipped, and return its descriptor."""
         hasher, size = hashlib.sha256(), 0
         for chunk in self._gzipped(member, f"Hashing layer {short(diff_id)}"):
             hasher.update(chunk)
@@ -108,6 +114,7 @@ class DockerArchive:
         return stored_gzip(decompressed(self._read(member, label), f"{member} in {self._file}"))
 
     def _read(self, member: str, label: str | None = None) -> Iterator[bytes]:
+        """Yield the content of one member of the archive, with progress if it has a label."""
         with self._reading(), tarfile.open(self._file) as tar:
             found = {posixpath.normpath(each.name): each for each in tar}[
                 posixpath.normpath(member)
@@ -120,6 +127,7 @@ class DockerArchive:
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
+        """Turn a missing or damaged archive within the block into an error with a remedy."""
         try:
             yield
         except FileNotFoundError:

@@ -43,6 +43,7 @@ class CacheEntry:
 
 
 def parse_size(text: str, what: str) -> int:
+    """Parse a size such as 500MB or 2GiB into bytes, or raise InputError."""
     match = _SIZE.fullmatch(text.strip())
     if not match:
         raise InputError(f"{what} is {text!r}, which is not a size", "Write, say, 500MB or 2GiB.")
@@ -58,6 +59,7 @@ class Cache:
 
     @classmethod
     def default(cls) -> Self:
+        """Return the user's cache, with its folder and size limit from the environment."""
         chosen = os.environ.get("TOPSTITCH_CACHE_DIR")
         root = Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("topstitch")
         return cls(root, parse_size(os.environ.get(LIMIT) or _DEFAULT_LIMIT, LIMIT))
@@ -171,6 +173,7 @@ class Cache:
         return removed
 
     def _remove_abandoned(self) -> None:
+        """Delete the partial entries that no running process locks."""
         from filelock import FileLock, Timeout
 
         for section in self._sections():
@@ -179,9 +182,11 @@ class Cache:
                     _delete(partial)
 
     def _sections(self) -> list[Path]:
+        """List the cache's section folders, which a marker file identifies."""
         return [marker.parent for marker in self.root.glob(f"*/{_MARKER}")]
 
     def _section(self, name: str) -> Path:
+        """Return a section's folder, creating and marking it if it is new."""
         folder = self.root / name
         folder.mkdir(parents=True, exist_ok=True)
         if not (folder / _MARKER).exists() and not any(folder.iterdir()):
@@ -209,6 +214,7 @@ class Cache:
 
 
 def _log_use(outcome: str, path: Path, started: float) -> None:
+    """Log a use of the cache and how long it took, for `--verbose`."""
     seconds = time.monotonic() - started
     _log.debug("cache %s %s/%s in %.3f s", outcome, path.parent.name, path.name, seconds)
 
@@ -222,10 +228,12 @@ def _touched(path: Path, lease: int) -> Path:
 
 
 def _checksum_file(path: Path) -> Path:
+    """Return the path of the hidden file that holds an entry's CRC-32."""
     return path.with_name(f".{path.name}.crc32")
 
 
 def _checksum(path: Path) -> bytes:
+    """Return a file's CRC-32, in hex."""
     checksum = 0
     with path.open("rb") as file:
         while chunk := file.read(1 << 20):
@@ -234,6 +242,7 @@ def _checksum(path: Path) -> bytes:
 
 
 def _is_whole(path: Path) -> bool:
+    """Whether an entry matches its stored checksum."""
     try:
         return _checksum_file(path).read_bytes() == _checksum(path)
     except OSError:
@@ -241,6 +250,7 @@ def _is_whole(path: Path) -> bool:
 
 
 def _size_of(path: Path) -> int:
+    """Return the size in bytes of a file, or of all files below a folder."""
     size = 0 if path.is_dir() else path.lstat().st_size
     for folder, _, names in os.walk(path):
         for name in names:
@@ -258,6 +268,7 @@ def _remove(path: Path) -> None:
 
 
 def _delete(path: Path) -> None:
+    """Delete a file or a whole folder, if it exists."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path, ignore_errors=True)
     else:

@@ -43,6 +43,7 @@ class Layout:
         return Layout(self.folder / "attestations")
 
     def manifest(self, tag_or_digest: str | None) -> Manifest:
+        """Read a manifest by tag or digest, or the only one if neither is given."""
         if not (self.folder / "index.json").is_file():
             raise NotFoundError(
                 f"{self.folder} is not an OCI layout: it has no index.json",
@@ -62,9 +63,11 @@ class Layout:
         return Manifest(b"".join(self._read(digest)))
 
     def blob(self, descriptor: Descriptor) -> Iterator[bytes]:
+        """Yield a blob's chunks, and check its digest at the end."""
         return self._read(descriptor.digest)
 
     def part(self, descriptor: Descriptor, start: int, stop: int) -> bytes:
+        """Read a byte range of a blob."""
         with self._existing(descriptor.digest).open("rb") as file:
             file.seek(start)
             return file.read(stop - start)
@@ -76,12 +79,14 @@ class Layout:
         return sorted(filter(None, map(_tag_of, self._index()["manifests"])))
 
     def digest_of(self, tag_or_digest: str) -> str | None:
+        """Return the digest of a tag or manifest, or None if the layout lacks it."""
         if DIGEST.fullmatch(tag_or_digest):
             return tag_or_digest if self._path(tag_or_digest).is_file() else None
         tagged = [entry for entry in self._index()["manifests"] if _tag_of(entry) == tag_or_digest]
         return Descriptor.from_json(tagged[-1]).digest if tagged else None
 
     def put_blob(self, blob: Blob) -> None:
+        """Write a blob into the layout, unless one of its digest and size is there."""
         digest, size = blob.descriptor.digest, blob.descriptor.size
         path = self._path(digest)
         if not (path.is_file() and path.stat().st_size == size):
@@ -89,6 +94,7 @@ class Layout:
             write_atomically(path, metered(blob.chunks(), self._progress, label, size))
 
     def put_manifest(self, manifest: Manifest, tag: str | None = None) -> None:
+        """Write a manifest into the layout, and point a tag at it if one is given."""
         write_atomically(self._path(manifest.digest), [manifest.raw])
         if tag is None:
             return
@@ -116,6 +122,7 @@ class Layout:
         )
 
     def _index(self) -> Json:
+        """Read the layout's index.json, or return an empty index if there is none."""
         path = self.folder / "index.json"
         if not path.exists():
             return {"schemaVersion": 2, "mediaType": OCI_INDEX, "manifests": []}
@@ -125,9 +132,11 @@ class Layout:
         return {**index, "manifests": index["manifests"] or []}
 
     def _path(self, digest: str) -> Path:
+        """Return the path at which a blob is stored."""
         return self.folder / "blobs" / "sha256" / hex_of(digest)
 
     def _existing(self, digest: str) -> Path:
+        """Return a blob's path, or raise NotFoundError if the layout lacks it."""
         path = self._path(digest)
         if not path.is_file():
             raise NotFoundError(
@@ -137,10 +146,12 @@ class Layout:
         return path
 
     def _read(self, digest: str) -> Iterator[bytes]:
+        """Yield a blob's chunks, and check its digest at the end."""
         with (path := self._existing(digest)).open("rb") as file:
             yield from verified(iter(lambda: file.read(CHUNK), b""), digest, str(path))
 
 
 def _tag_of(entry: Json) -> str | None:
+    """Return the tag in an index entry's annotations, or None."""
     tag: str | None = (entry.get("annotations") or {}).get(REF_NAME)
     return tag

@@ -19,6 +19,7 @@ _BLOB_PATH = re.compile(_BLOBS + "[0-9a-f]{64}")
 
 
 def blob_path(digest: str) -> str:
+    """Return the name of a blob inside a layout's tar."""
     return _BLOBS + hex_of(digest)
 
 
@@ -46,6 +47,7 @@ class LayoutTar:
             raise ValueError(f"it is not a whole tar file ({error})") from error
 
     def document(self, name: str) -> bytes:
+        """Read a small file such as index.json whole. Raise if it is too large."""
         if self._member(name).size > LARGEST_DOCUMENT:
             raise ValueError(f"{name} is past the limit of {LARGEST_DOCUMENT >> 20} MiB")
         return b"".join(self._read(name))
@@ -57,16 +59,19 @@ class LayoutTar:
         return Manifest(b"".join(verified([raw], digest, f"a manifest in {self._file}")))
 
     def blob(self, descriptor: Descriptor) -> Iterator[bytes]:
+        """Yield a blob's chunks, and check its digest at the end."""
         digest = descriptor.digest
         return verified(self._read(blob_path(digest)), digest, f"a blob in {self._file}")
 
     def part(self, descriptor: Descriptor, start: int, stop: int) -> bytes:
+        """Read a byte range of a blob."""
         return b"".join(self._read(blob_path(descriptor.digest), start, stop))
 
     def read_ahead(self, descriptor: Descriptor) -> None:
         """Do nothing: a local file needs no prefetching."""
 
     def size_of(self, digest: str) -> int | None:
+        """Return a blob's size, or None if the tar lacks it."""
         member = self._members.get(blob_path(digest))
         return member.size if member else None
 
@@ -81,11 +86,13 @@ class LayoutTar:
                     advance(len(chunk))
 
     def _member(self, name: str) -> tarfile.TarInfo:
+        """Return the tar's member of this name, or raise NotFoundError."""
         if name not in self._members:
             raise NotFoundError(f"{self._file.name} lacks {name}")
         return self._members[name]
 
     def _read(self, name: str, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
+        """Yield a range of a member's content, straight from the tar file."""
         member = self._member(name)
         stop = member.size if stop is None else min(stop, member.size)
         with self._file.open("rb") as file:

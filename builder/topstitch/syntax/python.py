@@ -15,6 +15,7 @@ _COMPLAINTS: dict[bytes, str | None] = {}  # Compile errors, by the hash of the 
 
 
 def is_python(path: str) -> bool:
+    """Whether a path ends in `.py` or `.pyi`."""
     return path.endswith((".py", ".pyi"))
 
 
@@ -52,6 +53,7 @@ def scopes(root: SgNode) -> Iterator[tuple[str, SgNode]]:
 
 
 def statements(block: SgNode) -> list[SgNode]:
+    """Return a block's statements, without its comments."""
     ignored = ("comment", "line_continuation")
     return [child for child in block.children() if child.is_named() and child.kind() not in ignored]
 
@@ -83,6 +85,7 @@ def _host_complaint(source: bytes) -> str | None:
 
 
 def _compile_error(source: bytes) -> str | None:
+    """Return the error that this Python raises on compiling the source, or None."""
     try:
         with warnings.catch_warnings(action="ignore"):
             compile(source, "<image>", "exec", dont_inherit=True)

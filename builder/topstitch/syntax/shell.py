@@ -42,6 +42,7 @@ def simple_statements(root: SgNode) -> Iterator[SgNode]:
     """
 
     def below(node: SgNode) -> Iterator[SgNode]:
+        """Yield the commands and assignments below a node, except inside substitutions."""
         if node.kind() in ("command", "declaration_command", "variable_assignment"):
             yield node
         elif node.kind() not in SUBSTITUTIONS:

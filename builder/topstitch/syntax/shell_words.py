@@ -25,10 +25,12 @@ class Word:
 
     @classmethod
     def literal(cls, value: str) -> Self:
+        """Make a word with this value, quoted as the shell would need it."""
         return cls(value, shlex.quote(value))
 
     @property
     def name(self) -> str:
+        """The last path component of the word's value, as for a program's name."""
         return posixpath.basename(self.value)
 
 
@@ -71,6 +73,7 @@ class Variables:
         return [word for node in written for word in self.words(node)]
 
     def _assign(self, assignment: SgNode) -> None:
+        """Record a shell assignment, of an array or with `+=` too, in the variables."""
         name, operator, *right = assignment.children()
         old = self.values.get(name.text(), []) if operator.text() == "+=" else []
         if right and right[0].kind() == "array":

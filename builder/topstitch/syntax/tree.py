@@ -35,10 +35,12 @@ def span(node: SgNode) -> tuple[int, int]:
 
 
 def line_of(node: SgNode) -> int:
+    """Return the number, from 1, of the line on which a node starts."""
     return node.range().start.line + 1
 
 
 def descendants(root: SgNode) -> Iterator[SgNode]:
+    """Yield a syntax node and every node below it."""
     pending = [root]
     while pending:
         yield (node := pending.pop())

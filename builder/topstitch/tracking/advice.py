@@ -61,6 +61,7 @@ def _why_it_does_not_fit(found: PatchOnBase) -> str | None:
 
 
 def _what_to_do(later: FollowUp) -> str:
+    """Advise what to do about a later upstream commit that reverts or corrects a fix."""
     if later.reverts:
         return f"upstream reverted it in {later}: read why, then drop the patch or take the new fix"
     return f"upstream corrected it in {later}: take that with `topstitch add RECIPE {later.source}`"
@@ -106,6 +107,7 @@ def _by_upstream(upstream: Sequence[UpstreamStatus], latest: PatchOnBase) -> tup
 
 
 def _why_still_needed(latest: PatchOnBase) -> str:
+    """Explain why a patch cannot be dropped yet, from its state on the latest base."""
     if latest.bug is BugState.SHOWS:
         return f"the bug still shows on {latest.tag}"
     if latest.bug is BugState.GONE:

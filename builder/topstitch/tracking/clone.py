@@ -92,6 +92,7 @@ class Clone:
         return self._checked(*arguments).stdout
 
     def _checked(self, *arguments: str) -> GitResult:
+        """Run Git in the clone, and raise an error with its reason if it fails."""
         result = self._run(*arguments)
         if result.status == 0:
             return result
@@ -116,6 +117,7 @@ class Clone:
         return self._commit(name) or self._refuse(name)
 
     def _refuse(self, name: str) -> str:
+        """Raise NotFoundError for a commit that the repository lacks."""
         raise NotFoundError(f"{self.url} has no commit {name}", "Give the commit's whole hash.")
 
     def _commit(self, name: str) -> str | None:
@@ -145,6 +147,7 @@ class Clone:
         self._fetched.add(arguments)
 
     def _run(self, *arguments: str) -> GitResult:
+        """Run Git in the clone, never prompting, and with GITHUB_TOKEN for GitHub if it is set."""
         settings = list(_SETTINGS)
         if os.environ.get("GITHUB_TOKEN"):
             settings.append(f"credential.{github_server()}.helper={_TOKEN_HELPER}")

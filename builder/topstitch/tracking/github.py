@@ -116,6 +116,7 @@ class GitHub:
         raise OutsideError("GitHub redirects in a loop")
 
     def _send(self, api: Api, url: str, etag: str | None) -> _Response:
+        """Make one conditional request to GitHub's API, unless that API has been given up on."""
         if api in self._given_up:
             raise self._given_up[api]
         if not re.match(r"https?://", url):
@@ -193,7 +194,8 @@ class GitHub:
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
     def redirect_request(self, *arguments: object, **named: object) -> None:
-        return None
+        """Follow no redirect, so that the caller decides where a request goes next."""
+        return
 
 
 def _redirected(url: str, response: _Response) -> str:
@@ -218,5 +220,6 @@ def _seconds_until_allowed(response: _Response) -> int | None:
 
 
 def _cache_file(cache: Cache, url: str) -> Path:
+    """Return the cache's file for the response of a URL."""
     name = hashlib.sha256(os.fsencode(url)).hexdigest()
     return cache.path("github", f"{name}.v{_CACHE_FORMAT}.json")

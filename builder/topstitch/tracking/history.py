@@ -70,6 +70,7 @@ def _tags_holding(clone: Clone, commits: Sequence[str]) -> list[str]:
 
 
 def _is_on_default_branch(clone: Clone, commits: Sequence[str]) -> bool:
+    """Whether any of these commits is in the history of the repository's HEAD."""
     head = clone.fetch("HEAD")
     return any(not clone.git("rev-list", "-1", f"{head}..{commit}") for commit in commits)
 

@@ -73,6 +73,7 @@ class PatchSummary:
 
     @property
     def review_due(self) -> bool:
+        """Whether the patch's date for review has come."""
         return self.first.review_due
 
 
@@ -108,4 +109,5 @@ class Status:
 
     @property
     def exit_code(self) -> int:
+        """The exit code of the first error in any recipe, or 0."""
         return next((error.exit_code for each in self.results for error in each.errors), 0)

@@ -100,6 +100,7 @@ class PatchSurvey:
         return f"the new {base.tag or 'latest'}" if has_moved else name
 
     def _uses(self, patch: Patch, base: ImageReference) -> bool:
+        """Whether the recipe applies this patch on this base. If that is unknown, it does."""
         if plan := self._plan(base):
             return any(used.name == patch.name for used in plan.patches)
         try:
@@ -121,6 +122,7 @@ class PatchSurvey:
         return self._plans[base]
 
     def _bug(self, patch: Patch, base: ImageReference) -> tuple[BugState, str]:
+        """Run a patch's reproducer on a base, once, and return what it shows."""
         if (base, patch.name) not in self._bugs:
             self._bugs[base, patch.name] = self._reproduce(patch, base)
         return self._bugs[base, patch.name]

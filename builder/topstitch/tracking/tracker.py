@@ -80,6 +80,7 @@ class Tracker:
         return tuple(dict.fromkeys(statuses))
 
     def _link(self, text: str) -> UpstreamStatus:
+        """Return the upstream state of one link, looking it up only once."""
         link = parse_link(text)
         if link is None:
             shown = text.strip()
@@ -89,6 +90,9 @@ class Tracker:
         return self._known[link.url]
 
     def _look_up(self, link: Link) -> UpstreamStatus:
+        """Find a link's state: in Git for a commit, and from GitHub for an issue or pull
+        request.
+        """
         if link.kind is LinkKind.COMMIT:
             status = UpstreamStatus(link.url, f"{link.project}@{link.id[:_SHORT_HASH]}")
             return self._commit(status, link.clone_url, link.id)
@@ -107,6 +111,7 @@ class Tracker:
             return replace(status, note=error.problems[0].message)
 
     def _ask_github(self, status: UpstreamStatus, link: Link) -> UpstreamStatus:
+        """Fill in the state of an issue or pull request from GitHub's API."""
         is_pull = link.kind is LinkKind.PULL
         answer = self._github.get(link, f"{'pulls' if is_pull else 'issues'}/{link.id}")
         found = answer.body
@@ -160,6 +165,7 @@ class Tracker:
         )
 
     def _follow_ups(self, repository: str, commit: str, label: str) -> tuple[FollowUp, ...]:
+        """Find later commits that correct or revert a commit. On an error, warn and give none."""
         try:
             return follow_ups(self._clones[repository], commit, label.partition("#")[2] or None)
         except OutsideError as error:

@@ -33,6 +33,7 @@ def patch_file(path: Path) -> Path:
 
 
 def _used_by(recipe: Recipe) -> set[Path]:
+    """Return the paths of the patches that a recipe applies on any of its bases."""
     try:
         patches = [patch for base in recipe.bases for patch in recipe.patches_for(base)]
     except InputError:
@@ -55,6 +56,7 @@ def _patch_folders(recipe: Recipe) -> set[Path]:
 
 
 def _patches_in(folder: Path) -> Iterator[Path]:
+    """Yield the patches in a folder, and in the subfolders of one named `patches`."""
     for path in folder.iterdir():
         if path.name.startswith("."):
             continue

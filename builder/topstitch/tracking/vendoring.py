@@ -37,6 +37,7 @@ class ChangeSource:
 
     @property
     def ref(self) -> str:
+        """The change as Git names it: one ref, or FIRST..LAST for a range."""
         return f"{self.first}..{self.last}" if self.first else self.last
 
 
@@ -65,6 +66,7 @@ class UpstreamChange:
 
     @property
     def name(self) -> str:
+        """The default name for its patch: `pr-NUMBER` or `commit-HASH`."""
         return f"pr-{self.source.pull}" if self.source.pull else f"commit-{self.end[:10]}"
 
     @property
@@ -75,11 +77,13 @@ class UpstreamChange:
 
     @property
     def paths(self) -> list[str]:
+        """The paths in the repository that the change touches."""
         listed = self.clone.git("diff-tree", "-r", "-z", "--name-only", self.start, self.end)
         return list(filter(None, listed.split("\0")))
 
     @cached_property
     def size(self) -> Size:
+        """The number of files, and of added and removed lines."""
         listed = self.clone.git("diff-tree", "-r", "-M", "--numstat", self.start, self.end)
         rows = [line.replace("-", "0").split("\t") for line in listed.splitlines()]
         return Size(len(rows), sum(int(row[0]) for row in rows), sum(int(row[1]) for row in rows))
@@ -90,15 +94,18 @@ class UpstreamChange:
         return [entry.partition("\t")[2] for entry in listed if entry.startswith("100")]
 
     def diff(self) -> bytes:
+        """The change as a Git diff, with renames and binary files."""
         options = ("-p", "-M", "--binary", "--full-index", "--no-ext-diff", "--no-textconv")
         return self.clone.git_bytes("diff-tree", *options, self.start, self.end)
 
     def read(self, commit: str, path: str) -> bytes:
+        """Return a file's content at a commit of the clone."""
         return _read(self.clone, commit, path)
 
 
 @lru_cache(maxsize=512)
 def _read(clone: Clone, commit: str, path: str) -> bytes:
+    """Return a file's content at a commit of a clone."""
     return clone.git_bytes("cat-file", "blob", f"{commit}:{path}")
 
 
@@ -144,6 +151,7 @@ def _linked(link: Link, is_short: bool) -> ChangeSource:
 
 
 def fetch_change(source: ChangeSource, cache: Cache, progress: Progress) -> UpstreamChange:
+    """Fetch a pull request, commit or range, and find the commits that it lies between."""
     clone = Clone(source.repository, progress, cache)
     end, title = clone.fetch(source.last), None
     if source.pull:
@@ -233,6 +241,7 @@ def _before_merging(clone: Clone, branch: str, head: str) -> str:
 
 
 def _fork_point(clone: Clone, one: str, other: str) -> str:
+    """Return the merge base of two commits, or raise if they have none."""
     try:
         return clone.git("merge-base", one, other)
     except OutsideError:

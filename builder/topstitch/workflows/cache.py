@@ -47,6 +47,7 @@ def prune_cache(*, to: int | None = None) -> CacheUsage:
 
 
 def _usage(cache: Cache, removed: Sequence[CacheEntry]) -> CacheUsage:
+    """Sum up the cache's entries by section, and the size of those that were removed."""
     counts: Counter[str] = Counter()
     sizes: Counter[str] = Counter()
     for entry in cache.entries():

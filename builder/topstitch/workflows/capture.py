@@ -160,5 +160,6 @@ def _is_plain_diff(edit: Edit) -> bool:
 
 
 def _refuse_empty(diffs: Sequence[NewDiff], reason: str) -> None:
+    """Raise with this reason if there are no diffs to write."""
     if not diffs:
         raise CheckError(reason, "Nothing was changed.")

@@ -100,6 +100,7 @@ def diff_images(
 
 
 def _file_differences(changed: Overlay) -> Iterator[FileDifference]:
+    """Yield a difference for each file that an overlay adds, changes or removes."""
     for path, change in sorted(changed.changes.items()):
         if isinstance(change, Removal) and change.precaution:
             continue

@@ -132,6 +132,7 @@ def _removal(changed: Overlay, config: Config) -> list[str]:
 
 
 def _has_rm(files: FileView, config: Config) -> bool:
+    """Whether the image has the `rm` program on its PATH."""
     return any(
         kind_at(files, f"{folder}/rm") is Kind.FILE for folder in read_launch(config).search_path
     )

@@ -71,6 +71,7 @@ def import_compose(
     reader = BaseReader(Cache.default(), progress)
 
     def image_of(found: ComposeService, base: str | None = None) -> ImportTarget:
+        """Return the import target for a service's image, on the base that was named for it."""
         wanted = parse_argument(image) if image else service_image(found)
         named = parse_argument(base) if base else wanted
         chosen = platform or found.keys.get("platform")
@@ -106,6 +107,7 @@ def _fleet(
 
 
 def _recipe_file(output: StrPath | None, name: str) -> Path:
+    """Choose the file for the new recipe. Raise if it is not YAML, or is taken."""
     file = Path(output or f"recipes/{plain_name(name)}.yaml")
     if file.suffix not in (".yaml", ".yml"):
         raise InputError(f"{file} cannot name a recipe", "Name a file that ends in .yaml.")
@@ -114,6 +116,7 @@ def _recipe_file(output: StrPath | None, name: str) -> Path:
 
 
 def _recipes_folder(output: StrPath | None, image: str | None) -> Path:
+    """Choose the folder for the new recipes. Raise if the arguments suit only one recipe."""
     folder = Path(output or "recipes")
     if image:
         raise InputError("a folder's services name their own images", "Leave out IMAGE.")

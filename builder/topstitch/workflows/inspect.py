@@ -56,6 +56,7 @@ class Inspection:
 
     @property
     def exit_code(self) -> int:
+        """That of a failed check if a later layer replaced a patched file, or else 0."""
         return CheckError.exit_code if any(each.state == _REPLACED for each in self.patches) else 0
 
 
@@ -111,6 +112,7 @@ def inspect(image: str, *, progress: Progress = SILENT) -> Inspection:
 
 
 def _packages(images: ImageSet) -> tuple[str, ...]:
+    """List the package changes that Topstitch's own layers record in their history."""
     layers = (each for image in images.images for each in own_layers(image))
     changes = (each for layer in filter(is_package_layer, layers) for each in layer.split(", "))
     return tuple(dict.fromkeys(changes))
@@ -157,6 +159,7 @@ def _newest(
 
 
 def _state(found: Sequence[labels.PatchLabel], replaced: set[str]) -> str:
+    """Combine a patch's states on all platforms, or say that its files were replaced."""
     if any(replaced.intersection(each.files) for each in found):
         return _REPLACED
     return "applied" if any(each.state == "applied" for each in found) else found[0].state

@@ -140,4 +140,5 @@ def resolve(
 
 
 def _counted(documents: list[DeploymentFile]) -> str:
+    """Name the one file, or else count the files, for a message."""
     return str(documents[0].file) if len(documents) == 1 else f"{len(documents)} files"

@@ -55,6 +55,7 @@ def publish(
     signers: dict[Path, Signer | None] = {}
 
     def prepare(recipe: Recipe, named: ImageReference) -> Candidate:
+        """Make the candidate for a recipe on a base, claim its tags and open its signer."""
         candidate = make_candidate(recipe, named, reader, progress, locked=locked)
         try:
             if candidate.built:
@@ -67,6 +68,7 @@ def publish(
         return candidate
 
     def release(candidate: Candidate) -> Result:
+        """Publish a candidate that passed, and return its result with any error in it."""
         if (built := candidate.built) is None:
             return _unpublished(candidate.result)
         file, result = built.plan.recipe.file, candidate.result
@@ -143,11 +145,13 @@ def _unpublished(result: Result) -> Result:
 
 
 def _signer(recipe: Recipe) -> Signer | None:
+    """Return the signer for a recipe's `sign`, or None if it has none."""
     signing = recipe.keys.sign
     return open_signer(signing, recipe.document.place(["sign"])) if signing else None
 
 
 def _sign(built: BuiltImages, signer: Signer, tested: bool, progress: Progress) -> None:
+    """Sign each platform's manifest and the index in the registry. A layout is not signed."""
     target = built.plan.recipe.destination
     if not isinstance(target, Reference):
         return
@@ -159,6 +163,7 @@ def _sign(built: BuiltImages, signer: Signer, tested: bool, progress: Progress) 
 
 
 def _new_lock(built: BuiltImages, result: Result, layer_index: str | None) -> Lock:
+    """Return the recipe's lock with the record of this publication added."""
     lock, image = built.plan.updated_lock(), built.plan.recipe.destination.name
     files = patched_files(each.config.labels for each in built.images.images)
     # Under --locked, an entry that lacks the files stays as it is.

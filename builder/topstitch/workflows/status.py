@@ -62,6 +62,7 @@ def status(
 def _patch_status(
     patch: Patch, survey: PatchSurvey, tracker: Tracker, today: date, reproduce: bool, bisect: bool
 ) -> PatchStatus:
+    """Gather a patch's upstream state and its results on the bases, and advise on it."""
     carried = carried_by(survey.patches())
     upstream = tuple(
         replace(
@@ -94,6 +95,7 @@ def _patch_status(
 
 
 def _recipe_status(recipe: Recipe, survey: PatchSurvey, patches: list[PatchStatus]) -> RecipeStatus:
+    """Gather a recipe's patch statuses with its pinned and newest base and any errors."""
     return RecipeStatus(
         recipe=str(recipe.file),
         base=survey.resolved(survey.pinned),
@@ -114,6 +116,7 @@ def _warn_of_other_bases(results: Sequence[RecipeStatus]) -> list[RecipeStatus]:
     }
 
     def warned(patch: PatchStatus) -> PatchStatus:
+        """Add a warning to the advice to drop a patch, if another base still needs it."""
         if patch.advice is not Advice.DROP or patch.name not in needed:
             return patch
         return replace(patch, reason=f"{patch.reason}; another base needs it, so use `versions`")

@@ -67,6 +67,7 @@ def sweep(
 
 
 def _replicas(urls: Sequence[str], procedure: Procedure) -> RunningServers:
+    """Parse the endpoints' URLs into one set of running servers. Raise if one is repeated."""
     endpoints = [
         Endpoint.parse(url, model=procedure.model, timeout=procedure.timeout) for url in urls
     ]

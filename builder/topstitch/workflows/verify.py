@@ -46,6 +46,7 @@ class Verification:
 
     @property
     def exit_code(self) -> int:
+        """The rebuild's exit code, or that of a failed check unless the digest is verified."""
         unproven = 0 if self.verdict is Verdict.VERIFIED else CheckError.exit_code
         return self.rebuild.exit_code or unproven
 
@@ -65,6 +66,7 @@ def verify(
 def _verify(
     recipe: Recipe, named: ImageReference, reader: BaseReader, progress: Progress
 ) -> Verification:
+    """Rebuild a recipe on one base from its lock, and compare the digest with the published one."""
     # Ignore the layer index: whoever pushed a false image could have pushed one to match it.
     recipe = replace(recipe, keys=recipe.keys.model_copy(update={"layer_index": False}))
     lock = read_lock(recipe.lock_file)
@@ -85,6 +87,7 @@ def _verify(
 
 
 def _locked_base(named: ImageReference, lock: Lock) -> str:
+    """Return a base's name with its locked digest, if the lock has one."""
     locked = lock.base(named)
     return str(named.at(locked.digest) if locked else named)
 

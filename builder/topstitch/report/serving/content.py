@@ -60,6 +60,7 @@ _COSTS: dict[str, Callable[[Measurement], float | None]] = {
 
 
 def sweep_page(sweep: Sweep) -> Page:
+    """Build the report of a sweep: its headline, charts and a table for each server."""
     sections = [
         *(
             PageSection(each.name, [*_load_table(each.points), *_log(each)])
@@ -80,6 +81,7 @@ def sweep_page(sweep: Sweep) -> Page:
 
 
 def comparison_page(comparison: Comparison) -> Page:
+    """Build the report of a comparison: its headline, checks, speed and samples."""
     sides = comparison.measurements
     header = ["Check", "Baseline", "Candidate", "Same text", "Verdict"]
     checks = Table(header, [_quality_row(each) for each in comparison.quality])
@@ -109,6 +111,7 @@ def comparison_page(comparison: Comparison) -> Page:
 
 
 def _load_table(points: Sequence[Point]) -> list[Table]:
+    """Return the table of figures by concurrency, or nothing if there are no points."""
     header = ["Offered", "Running", "Waiting", *_SWEEP_COLUMNS.values(), "Failed", "Short", "Limit"]
     rows = [
         [
@@ -123,10 +126,12 @@ def _load_table(points: Sequence[Point]) -> list[Table]:
 
 
 def _figure(point: Point, name: str) -> str:
+    """Format one figure of a point, or say that the point is invalid."""
     return number(getattr(point.figures, name)) if point.is_valid else "invalid"
 
 
 def _speed_sections(comparison: Comparison) -> Iterator[PageSection]:
+    """Yield a section for each concurrency that compares the two sides' figures."""
     header = ["Figure", "Baseline", "Candidate", "Change", "Over repeats", "Noise"]
     for speed in comparison.speed:
         points = speed.baseline, speed.candidate
@@ -148,6 +153,7 @@ def _speed_sections(comparison: Comparison) -> Iterator[PageSection]:
 
 
 def _change(change: FigureChange | None) -> list[str]:
+    """Return the cells for a figure's change: its percentage, its spread and the noise verdict."""
     if change is None:
         return [UNKNOWN] * 3
     noise = change.noise
@@ -156,6 +162,7 @@ def _change(change: FigureChange | None) -> list[str]:
 
 
 def _fidelity_blocks(result: FidelityResult | None) -> list[str | Table | Quote]:
+    """Return the report's text, table and quotes about the fidelity check."""
     if result is None or result.passed is None:
         return [f"Not judged: {result.summary}."] if result else []
     rows = [[each.where, number(each.tokens), f"{each.mean:.2%}"] for each in result.drifts]
@@ -187,7 +194,10 @@ def _behaviour_blocks(changes: Sequence[TraitChange]) -> list[str | Table]:
 
 
 def _quality_row(quality: Quality) -> list[str]:
+    """Return one check's row in the table that compares baseline and candidate."""
+
     def sound(check: CheckResult) -> str:
+        """Say how many of a check's answers had no fault, or that it was not judged."""
         if not check.is_judged:
             return "not judged"
         return f"{len(check.cases) - len(check.faulty):,} of {len(check.cases):,} sound"
@@ -220,10 +230,12 @@ def _flagged(side: Measurement) -> Iterator[Quote | str]:
 
 
 def _log(side: Measurement) -> list[Quote]:
+    """Quote the end of a server's log, if one was kept."""
     return [Quote(f"The log of {side.name} ends:", side.log)] if side.log else []
 
 
 def _cost_table(baseline: Measurement, candidate: Measurement) -> list[Table]:
+    """Return the table that compares the two sides' costs, or nothing if none is known."""
     rows = []
     for label, figure in _COSTS.items():
         old, new = figure(baseline), figure(candidate)
@@ -260,10 +272,12 @@ def _setup(workload: Workload, sides: Sequence[Measurement]) -> PageSection:
 
 
 def _facts(side: Measurement) -> list[tuple[str, str]]:
+    """List the known facts about a server's set-up, as labels with values."""
     return [(label, value) for label, fact in _FACTS.items() if (value := fact(side))]
 
 
 def _charts(sides: Sequence[Measurement]) -> list[Chart]:
+    """Return a chart of each main figure against concurrency, with a line for each server."""
     charts = [
         Chart(_FIGURES[name], [Series(side.name, list(_values(side, name))) for side in sides])
         for name in _CHARTED

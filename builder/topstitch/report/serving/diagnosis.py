@@ -15,6 +15,7 @@ _MOST_FUNCTIONS = 8
 
 
 def diagnosis_page(diagnosis: Diagnosis) -> Page:
+    """Build the report of a diagnosis: its verdict, problems, notes and sections."""
     verdict, sections = diagnosis.verdict.text, list(_sections(diagnosis))
     return Page("Diagnosis", verdict, diagnosis.problems, diagnosis.notes, (), sections)
 
@@ -66,11 +67,13 @@ def speedscope_json(diagnosis: Diagnosis) -> dict[str, object]:
 
 
 def _thread_json(thread: ThreadProfile) -> dict[str, object]:
+    """Convert a thread's profile to JSON, without its raw stacks."""
     fields = {name: value for name, value in vars(thread).items() if name != "stacks"}
     return fields | {"functions": [asdict(each) for each in thread.functions]}
 
 
 def _sections(diagnosis: Diagnosis) -> Iterator[PageSection]:
+    """Yield the sections of a diagnosis, beginning with its compile breaks."""
     if breaks := diagnosis.compile_breaks:
         lines = [
             f"Removed the logging calls of {each}"
@@ -93,6 +96,7 @@ def _sections(diagnosis: Diagnosis) -> Iterator[PageSection]:
 
 
 def _thread_section(thread: ThreadProfile) -> PageSection:
+    """Build the section for one thread: how busy it was, and its top functions."""
     shares = f"Busy {thread.busy:.0%} of the time. Of that, {thread.python_share:.0%} is Python"
     if thread.waiting_share >= 0.01:
         shares += f", and {thread.waiting_share:.0%} a wait for the device or another process"

@@ -78,6 +78,7 @@ def comparison_json(comparison: Comparison) -> Json:
 
 
 def samples_json(workload: Workload, sides: Sequence[Measurement]) -> Json:
+    """Build the document of raw data: the workload, and each server's checks and runs."""
     return {
         "version": SAMPLES_VERSION,
         "written": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -96,6 +97,7 @@ def samples_json(workload: Workload, sides: Sequence[Measurement]) -> Json:
 
 
 def _verdict(measured: Sweep | Comparison) -> Json:
+    """Return the JSON keys for the workload, whether it passed, the problems and the notes."""
     return {
         "workload": asdict(measured.workload),
         "passed": not measured.problems,
@@ -105,6 +107,7 @@ def _verdict(measured: Sweep | Comparison) -> Json:
 
 
 def _server(side: Measurement) -> Json:
+    """Convert the facts about a measured server to JSON: image, model, start-up and failure."""
     return {
         "name": side.name,
         "endpoints": side.endpoints,
@@ -124,6 +127,7 @@ def _server(side: Measurement) -> Json:
 
 
 def _side(side: Measurement) -> Json:
+    """Convert one side of a comparison to JSON: its server, checks and points."""
     return {
         **_server(side),
         "checks": [_check(check) for check in side.checks],
@@ -132,6 +136,7 @@ def _side(side: Measurement) -> Json:
 
 
 def _check(check: CheckResult) -> Json:
+    """Convert a check's result to JSON, with its flagged answers."""
     return {
         "name": check.name,
         "judged": check.is_judged,
@@ -144,6 +149,7 @@ def _check(check: CheckResult) -> Json:
 
 
 def _fidelity(result: FidelityResult) -> Json:
+    """Convert the result of the fidelity check to JSON."""
     return {
         "judged": result.passed is not None,
         "passed": result.passed,
@@ -156,6 +162,7 @@ def _fidelity(result: FidelityResult) -> Json:
 
 
 def _recording(recording: Recording) -> Json:
+    """Convert a server's recorded answers to JSON."""
     return {
         "options": recording.options.model_dump(),
         "alone": [asdict(trace) for trace in recording.alone],
@@ -164,10 +171,12 @@ def _recording(recording: Recording) -> Json:
 
 
 def _named_point(side: Measurement, point: Point) -> Json:
+    """Convert a point to JSON, with the name of its profile."""
     return {"profile": side.name if side.image_digest else None, **_point(point)}
 
 
 def _point(point: Point) -> Json:
+    """Convert the figures at one concurrency to JSON."""
     return {
         "concurrency": point.concurrency,
         "requests": point.requests,

@@ -13,6 +13,7 @@ _ONE_REPEAT = "With one repeat, the noise is unknown."
 
 
 def comparison_headline(comparison: Comparison) -> str:
+    """Sum up a comparison in a few sentences: whether the candidate passes, and its speed."""
     if not all(side.is_complete for side in comparison.measurements):
         return _INCOMPLETE
     if comparison.baseline.problems:
@@ -48,6 +49,7 @@ def _has_evidence(comparison: Comparison) -> bool:
 
 
 def sweep_headline(sweep: Sweep) -> str:
+    """Sum up a sweep: the recommended concurrency and its figures, or that there is none."""
     if not all(each.is_complete for each in sweep.measurements):
         return _INCOMPLETE
     sentences = ["No operating point can be recommended."]

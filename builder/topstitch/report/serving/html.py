@@ -22,15 +22,18 @@ class _Axes:
     steps: int
 
     def x(self, load: int) -> float:
+        """Convert a concurrency to its horizontal position in the chart."""
         span = math.log(self.loads[-1] / self.loads[0])
         share = math.log(load / self.loads[0]) / span if span else 0.5
         return round(_LEFT + 14 + share * (_RIGHT - _LEFT - 28), 1)
 
     def y(self, value: float) -> float:
+        """Convert a figure's value to its vertical position in the chart."""
         return round(_BOTTOM - value / (self.step * self.steps) * (_BOTTOM - _TOP), 1)
 
     @property
     def labelled_loads(self) -> list[int]:
+        """The concurrencies that get a label, leaving out those too close to the last one."""
         labelled = self.loads[:1]
         for load in self.loads:
             if self.x(load) - self.x(labelled[-1]) >= _CLOSEST_LABELS:
@@ -45,6 +48,7 @@ class _Axes:
 
 
 def page_html(page: Page) -> str:
+    """Render a report's page as one HTML document."""
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
     frame = {"left": _LEFT, "right": _RIGHT, "bottom": _BOTTOM}
@@ -52,6 +56,7 @@ def page_html(page: Page) -> str:
 
 
 def _axes(chart: Chart) -> _Axes:
+    """Choose a chart's axes: its concurrencies, and a round step for about five levels."""
     values = [value for series in chart.series for value in series.values]
     highest = max(high for *_, high in values) or 1
     magnitude = 10.0 ** math.floor(math.log10(highest / 5))

@@ -36,6 +36,7 @@ def page_markdown(page: Page) -> str:
 
 
 def _block_text(block: str | Table | Quote) -> str:
+    """Format a paragraph, a quote or a table as plain text."""
     if isinstance(block, Quote):
         return f"{' '.join(block.caption.split())}\n{indent(block.text, '| ', lambda line: True)}"
     if isinstance(block, str):
@@ -52,6 +53,7 @@ def _block_text(block: str | Table | Quote) -> str:
 
 
 def _block_markdown(block: str | Table | Quote) -> str:
+    """Format a paragraph, a quote or a table as Markdown."""
     if isinstance(block, Quote):
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", block.text))])
         return f"{markdown_text(block.caption)}\n\n{fence}text\n{block.text}\n{fence}"

@@ -33,6 +33,7 @@ class DockerRunner:
         destination: Reference | LayoutReference,
         kubernetes: Mapping[str, object] | None = None,
     ) -> str:
+        """Load an image into the daemon, and return its ID there."""
         # One at a time, so that the second image of a base finds its layers there.
         with self._loading:
             return load(self._engine, image, self._progress)
@@ -43,23 +44,28 @@ class DockerRunner:
             self._progress.step(f"Tagged {repository}:{tag} in Docker")
 
     def remove_staged(self, label: str, kept: Sequence[str]) -> None:
+        """Remove the daemon's images and containers with this label, except the kept images."""
         self._engine.remove_labelled(label, kept)
 
     def is_foreign(self, platform: Platform) -> bool:
+        """Whether the daemon could run this platform only under emulation."""
         return not self._engine.runs(platform)
 
     @contextmanager
     def create(self, spec: ContainerSpec) -> Iterator[DockerContainer]:
+        """Create a container for the block, and remove it afterwards."""
         container = DockerContainer(self._engine, spec)
         with self._live.holding(container.create, container.remove):
             yield container
 
     def file_hashes(self, image: str, paths: Sequence[str]) -> dict[str, str | None]:
+        """Hash these files of an image, from a container that is never started."""
         # Never started, so the image needs neither a shell nor Python.
         with self.create(ContainerSpec(image, ["none"])) as container:
             return {path: container.file_hash(path) for path in paths}
 
     def close(self) -> None:
+        """Remove the remaining containers, and close the connection to the daemon."""
         try:
             self._live.close()
         finally:

@@ -77,9 +77,11 @@ class Cluster:
         return f"{url}?{urlencode(query, doseq=True)}" if query else url
 
     def get(self, path: str, **query: str | int) -> Json:
+        """Fetch a resource of the namespace as JSON."""
         return self._json("GET", self.url(path, **query))
 
     def read(self, path: str, **query: str | int) -> bytes:
+        """Fetch a path of the namespace, such as a pod's log, as bytes."""
         return self._request("GET", self.url(path, **query))
 
     def stream(self, path: str, **query: str | int) -> Iterator[bytes]:
@@ -90,9 +92,11 @@ class Cluster:
                 yield from reply.stream()
 
     def create(self, path: str, body: Json) -> Json:
+        """Create a resource in the namespace, and return it as the server has it."""
         return self._json("POST", self.url(path, fieldValidation="Strict"), body)
 
     def patch(self, path: str, body: Json) -> None:
+        """Change a resource with a strategic merge patch."""
         self._request("PATCH", self.url(path), body)
 
     def delete(self, path: str) -> None:
@@ -113,6 +117,7 @@ class Cluster:
         return {"ssl": self._tls, "server_hostname": name, "proxy": self._proxy}
 
     def _json(self, method: str, url: str, body: Json | None = None) -> Json:
+        """Send a request, and parse its answer as a JSON object."""
         try:
             return dict(json.loads(self._request(method, url, body)))
         except (TypeError, ValueError):
@@ -120,6 +125,7 @@ class Cluster:
             raise ClusterError(message, "Check `server` in the kubeconfig.", 0) from None
 
     def _request(self, method: str, url: str, body: Mapping[str, object] | None = None) -> bytes:
+        """Send a request to the API server, and return the body of its answer."""
         with self._reaching():
             return self._send(method, url, body, _SECONDS).read()
 
@@ -130,6 +136,7 @@ class Cluster:
         body: Mapping[str, object] | None,
         seconds: tuple[int, int | None],
     ) -> urllib3.BaseHTTPResponse:
+        """Send a request with the kubeconfig's login, and return the open response."""
         kind = "strategic-merge-patch+json" if method == "PATCH" else "json"
         headers = {**self.login(), "Content-Type": f"application/{kind}", "User-Agent": "topstitch"}
         reply = self._pool.request(
@@ -162,6 +169,7 @@ class Cluster:
 
     @property
     def _host(self) -> str:
+        """The API server's address, with secrets masked, for messages."""
         return masked(self._settings.host, ())
 
 
@@ -176,6 +184,7 @@ def refusal(status: int, said: str) -> ClusterError:
 
 
 def _message(data: bytes) -> str:
+    """Extract the message from an error's body, or else return the start of the body."""
     try:
         return str(json.loads(data)["message"])
     except (KeyError, TypeError, ValueError):

@@ -61,12 +61,14 @@ class JobContainer:
         secret_data(self._spec)
 
     def remove(self) -> None:
+        """Delete the container's Job."""
         with self._changing_jobs:
             self._is_removed = True
             self._job.remove()
         self._starter.forget(self._job)
 
     def start(self) -> None:
+        """Start the pod, or start it again, and check that it runs as it was asked to."""
         try:
             self._pod = self._start_again(self._pod) if self._pod else self._start_first()
         except CannotStartError as error:
@@ -113,6 +115,7 @@ class JobContainer:
         """Do nothing, since the pod would end with its container. `start` replaces it."""
 
     def wait(self, seconds: float) -> int | None:
+        """Wait up to `seconds` for the container to exit, and return its exit code or None."""
         failure = self._forwarder and self._forwarder.failure
         # Forwarding also fails when the server has just died, which is the image's fault.
         deadline = time.monotonic() + (_STATUS_SECONDS if failure else seconds)
@@ -130,16 +133,20 @@ class JobContainer:
         return int(ending["exitCode"]) if ending else None
 
     def end_reason(self) -> str | None:
+        """Say that the container ran out of memory, if that ended it, or else return None."""
         ending = (self._pod and self._pod.ending) or {}
         return OUT_OF_MEMORY if ending.get("reason") == "OOMKilled" and ending["exitCode"] else None
 
     def placement(self) -> Placement:
+        """Return the node that the pod runs on, with its devices."""
         return self._pod.placement if self._pod else Placement()
 
     def relay(self) -> str | None:
+        """Name what carries requests to the container's port."""
         return "Kubernetes port forwarding"
 
     def output(self, stderr: bool = True) -> str:
+        """Return the end of the pod's log, with or without stderr."""
         if self._pod is None:
             return ""
         path = f"pods/{self._pod.name}/log"
@@ -154,11 +161,13 @@ class JobContainer:
         return streams.without_marks(log)
 
     def follow(self, stderr: bool) -> Iterator[bytes]:
+        """Yield the pod's log as it is written. A cluster has no separate stderr."""
         if self._pod and not stderr:
             path = f"pods/{self._pod.name}/log"
             yield from self._cluster.stream(path, container=CONTAINER, follow="true")
 
     def execute(self, command: Sequence[str]) -> ExecResult:
+        """Run a command in the running pod, and return its exit code and output."""
         return execute(self._cluster, self._look().name, command)
 
     def written(self, name: str, most: int) -> bytes:
@@ -166,6 +175,7 @@ class JobContainer:
 
     @contextmanager
     def reach(self) -> Iterator[str | None]:
+        """Forward the pod's port for the block, and provide its local URL, or None."""
         pod, port = self._look(), self._spec.port
         if pod.ending or not port:
             yield None

@@ -19,6 +19,7 @@ _REMEDY = "Check that `kubectl exec` works."
 
 
 def execute(cluster: Cluster, pod: str, command: Sequence[str]) -> ExecResult:
+    """Run a command in a pod through `pods/exec`, and return its exit code and output."""
     url = cluster.url(
         f"pods/{pod}/exec", container=CONTAINER, command=command, stdout="true", stderr="true"
     )
@@ -52,6 +53,7 @@ async def _read_channels(cluster: Cluster, url: str) -> dict[int, bytes]:
 
 
 def _exit_code(raw_status: bytes) -> int:
+    """Read a command's exit code from the status that `pods/exec` sends at its end."""
     if not raw_status:
         raise _failure("the connection broke", "Run it again.")
     status = json.loads(raw_status)
@@ -64,4 +66,5 @@ def _exit_code(raw_status: bytes) -> int:
 
 
 def _failure(reason: str, remedy: str) -> CannotRunError:
+    """Make the error for a program that the cluster did not run."""
     return CannotRunError(f"the cluster did not run a program (pods/exec): {reason}", remedy)

@@ -57,12 +57,14 @@ class Forwarder:
                 thread.join()
 
     async def _serve(self, listener: socket.socket, stop: Future[None]) -> None:
+        """Accept local connections and relay each to the pod, until told to stop."""
         connector = aiohttp.TCPConnector(limit=0)
         timeout = aiohttp.ClientTimeout(total=_CONNECT_SECONDS)
         relays: set[asyncio.Task[None]] = set()
         async with aiohttp.ClientSession(connector=connector, timeout=timeout) as session:
 
             def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+                """Start a task that relays one new connection."""
                 relays.add(relay := asyncio.create_task(self._relay(session, reader, writer)))
                 relay.add_done_callback(relays.discard)
 
@@ -91,6 +93,7 @@ class Forwarder:
             writer.close()
 
     async def _connect(self, session: aiohttp.ClientSession) -> aiohttp.ClientWebSocketResponse:
+        """Open a port-forwarding WebSocket to the pod, trying a few times."""
         for attempt in range(_ATTEMPTS):
             await asyncio.sleep(attempt / 2)
             try:
@@ -123,11 +126,13 @@ async def _copy_both_ways(
     """
 
     async def send() -> None:
+        """Copy the local client's bytes into the tunnel."""
         with suppress(aiohttp.ClientError, OSError):
             while data := await reader.read(1 << 16):
                 await tunnel.send_bytes(_DATA + data)
 
     async def receive() -> None:
+        """Copy the tunnel's data to the local client, and raise if the tunnel breaks."""
         start = 3  # A channel's first message also holds the port's number.
         with suppress(aiohttp.ClientError, OSError):
             while (message := await tunnel.receive()).type is aiohttp.WSMsgType.BINARY:

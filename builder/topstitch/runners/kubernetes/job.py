@@ -63,6 +63,7 @@ class Job:
             self._cluster.create("secrets", {"metadata": owned, "data": secret_data})
 
     def pod(self) -> PodStatus | None:
+        """Fetch the current status of the Job's pod, or None if it has none yet."""
         pods = self._cluster.get("pods", labelSelector=f"{_INSTANCE}={self.name}")["items"]
         return PodStatus(pods[0]) if pods else None
 

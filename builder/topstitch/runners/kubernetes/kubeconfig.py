@@ -56,6 +56,7 @@ def load_credentials(settings: Configuration, context: str | None) -> str | None
 
 
 def _load_pod_credentials(settings: Configuration, context: str | None, paths: str) -> str:
+    """Use this pod's service account in place of a kubeconfig, and return its namespace."""
     if context or "KUBERNETES_SERVICE_HOST" not in os.environ:
         raise NoRunnerError(f"there is no kubeconfig at {paths}", "Point KUBECONFIG at one.")
     load_incluster_config(settings)
@@ -64,6 +65,7 @@ def _load_pod_credentials(settings: Configuration, context: str | None, paths: s
 
 
 def tls_context(settings: Configuration) -> ssl.SSLContext:
+    """Make a TLS context from the kubeconfig's CA and client certificate."""
     try:
         context = ssl.create_default_context(cafile=settings.ssl_ca_cert)
         if settings.cert_file:
@@ -84,6 +86,7 @@ def tls_context(settings: Configuration) -> ssl.SSLContext:
 def connection_pool(
     settings: Configuration, tls: ssl.SSLContext, proxy: str | None
 ) -> urllib3.PoolManager:
+    """Make the connection pool for the API server, through a proxy if there is one."""
     options: dict[str, Any] = {"maxsize": _MOST_CONNECTIONS}
     if settings.host.startswith("https:"):
         options |= {"ssl_context": tls, "cert_reqs": tls.verify_mode}

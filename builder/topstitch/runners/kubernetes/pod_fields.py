@@ -105,6 +105,7 @@ def _typed(value: object, kind: str, where: str) -> Any:
 
 
 def _scalar(value: object, kind: str, where: str) -> object:
+    """Convert a value from YAML to the type that a pod's field takes, or raise."""
     if isinstance(value, dict | list):
         raise _wrong(where, "one value", value)
     text = str(value)
@@ -122,6 +123,7 @@ def _scalar(value: object, kind: str, where: str) -> object:
 
 
 def _wrong(where: str, wanted: str, value: object) -> InputError:
+    """Make the error for a pod's field whose value has the wrong type."""
     kinds: dict[type, str] = {dict: "a mapping", list: "a list"}
     found = kinds.get(type(value), repr(value))
     return InputError(f"`{where}` takes {wanted}, not {found}", "See `kubectl explain pod.spec`.")

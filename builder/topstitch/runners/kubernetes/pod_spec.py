@@ -101,6 +101,7 @@ def _gpus_taken(spec: ContainerSpec) -> int:
 
 
 def _container(spec: ContainerSpec, secret: str) -> Json:
+    """Translate a spec to the `containers` entry of a pod."""
     env: list[Json] = [
         {"name": name, "value": _literal(value)}
         for name, value in spec.env.items()
@@ -135,6 +136,7 @@ def _literal(text: str) -> str:
 
 
 def _security_context(spec: ContainerSpec) -> Json:
+    """Translate a spec's user and privileges to a securityContext, refusing what has none."""
     if spec.ulimits:
         _refuse("ulimits", "Remove it, and set the limits in the nodes' container runtime.")
     context: Json = {"privileged": True} if spec.privileged else {}
@@ -153,6 +155,7 @@ def _security_context(spec: ContainerSpec) -> Json:
 
 
 def _group(group: str) -> int:
+    """Parse a group's number. A cluster cannot take a group's name."""
     if not group.isdecimal():
         _refuse(f"groups: {group}", "Give the group's number.")
     return int(group)
@@ -165,6 +168,7 @@ def _volumes(spec: ContainerSpec, replaced: Sequence[str]) -> Iterator[tuple[Jso
     """
 
     def comes_with_gpu(path: str) -> bool:
+        """Whether a device is one that the requested GPU brings into the pod anyway."""
         return bool(spec.gpu_resource or spec.gpus) and path.startswith(_GPU_DEVICES)
 
     for name in spec.scratch:
@@ -210,4 +214,5 @@ def _node_selector(spec: ContainerSpec, theirs: Json) -> Json:
 
 
 def _refuse(what: str, remedy: str) -> NoReturn:
+    """Raise for a setting that has no meaning in a cluster."""
     raise InputError(f"`{what}` has no meaning in a cluster", remedy)

@@ -48,6 +48,7 @@ class PodStatus:
 
     @property
     def node(self) -> str | None:
+        """The name of the node that the pod is scheduled on, or None."""
         return self.pod["spec"].get("nodeName") or None
 
     @property
@@ -56,6 +57,7 @@ class PodStatus:
 
     @property
     def limits(self) -> dict[str, str]:
+        """The resource limits of the test's container."""
         return self._own(self.pod["spec"]["containers"]).get("resources", {}).get("limits") or {}
 
     @property
@@ -75,6 +77,7 @@ class PodStatus:
 
     @property
     def is_listening(self) -> bool:
+        """Whether the cluster reports the test's container as ready."""
         return bool(self._container.get("ready"))
 
     @property
@@ -150,9 +153,11 @@ class PodStatus:
 
     @property
     def _container(self) -> Json:
+        """The status of the test's container."""
         return self._own(self.pod["status"].get("containerStatuses", []))
 
     def _condition(self, kind: str) -> Json:
+        """Return the pod's condition of this type, or an empty mapping."""
         conditions = self.pod["status"].get("conditions", [])
         return next((each for each in conditions if each["type"] == kind), {})
 

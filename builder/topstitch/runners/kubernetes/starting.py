@@ -104,6 +104,7 @@ class Starter:
         return bool(set(self._placed.copy().values()) - {threading.get_ident()})
 
     def _timed_out(self, obstacle: Obstacle | None) -> CannotRunError:
+        """Make the error for a pod that did not start in time, with the cluster's reason."""
         said = f": {obstacle.reason}" if obstacle else ""
         remedy = obstacle and obstacle.remedy
         return CannotRunError(

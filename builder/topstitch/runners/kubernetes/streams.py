@@ -21,8 +21,10 @@ def marking_stdout(command: Sequence[str]) -> list[str]:
 
 
 def only_stdout(log: str) -> str:
+    """Extract the lines that are marked as standard output from a pod's log."""
     return "".join(re.findall(f"{_MARK}(.*\n?)", log))
 
 
 def without_marks(log: str) -> str:
+    """Remove the marks of standard output from a pod's log."""
     return log.replace(_MARK, "")

@@ -61,6 +61,7 @@ class StreamedContainer:
         self._earlier_failures = len(image.server.failures)
 
     def create(self) -> None:
+        """Prepare the container's runc bundle: its folders, network files and root."""
         spec, bundle = self._spec, self._bundle
         # A server with its model at hand needs only its port.
         if spec.network and not self._is_online and not spec.port:
@@ -82,11 +83,13 @@ class StreamedContainer:
             self._held.enter_context(connected(self._namespace, bundle))
 
     def remove(self) -> None:
+        """Kill the container, and release its mounts and its bundle."""
         # What cannot be removed now goes with the namespaces and the workspace.
         with suppress(CannotRunError), self._held:
             self._kill()
 
     def start(self) -> None:
+        """Write the runtime config, and start the container with runc."""
         bundle, rootless = self._bundle, self._namespace.is_rootless
         arguments = (self._spec, self._image.config, self._user(), bundle)
         config = runtime_config(*arguments, online=self._is_online, rootless=rootless)
@@ -123,6 +126,7 @@ class StreamedContainer:
             raise CannotRunError(f"{said}; {USE_DOCKER}")
 
     def stop(self, seconds: int) -> None:
+        """Send the image's stop signal, and kill the container if it outlasts `seconds`."""
         self._signal(self._image.config.runtime.get("StopSignal") or "SIGTERM")
         if not self._ends_within(seconds):
             self._kill()
@@ -150,21 +154,27 @@ class StreamedContainer:
         return code
 
     def end_reason(self) -> str | None:
+        """Say that the container lacked a network, if that seems to have ended it."""
         return "it had no network; see the key `network`" if self._missed_the_network() else None
 
     def placement(self) -> Placement:
+        """Return this host's name, with the container's devices."""
         return Placement(socket.gethostname(), tuple(self._spec.devices))
 
     def relay(self) -> str | None:
+        """Name what carries requests to the container's port."""
         return "the streamed runner's port relay"
 
     def output(self, stderr: bool = True) -> str:
+        """Return the end of the container's output so far, with or without stderr."""
         return self._output.text(stderr)
 
     def follow(self, stderr: bool) -> Iterator[bytes]:
+        """Yield the container's stdout, or its stderr, as it is written."""
         return self._output.follow(stderr)
 
     def execute(self, command: Sequence[str]) -> ExecResult:
+        """Run a command in the container with `runc exec`, and return its exit code and output."""
         # runc would read the container's config.json, which is gone since it held the secrets.
         spec = replace(self._spec, entrypoint=command, args=None, secrets={})
         arguments = (spec, self._image.config, self._user(), self._bundle)
@@ -188,6 +198,7 @@ class StreamedContainer:
 
     @contextmanager
     def reach(self) -> Iterator[str | None]:
+        """Relay the container's port for the block, and provide its local URL, or None."""
         if not self._spec.port or self._ends_within(0):
             yield None
             return
@@ -244,6 +255,7 @@ class StreamedContainer:
         return not self._is_online and _WANTED_NETWORK.search(self.output()) is not None
 
     def _ends_within(self, seconds: float) -> bool:
+        """Wait up to `seconds` for runc to exit, and return whether it did."""
         deadline = time.monotonic() + seconds
         while self._runc and self._runc.poll() is None:
             if time.monotonic() >= deadline:
@@ -278,5 +290,6 @@ def _make_folder(path: Path, mode: int) -> None:
 
 
 def _last_error(log: Path) -> str | None:
+    """Return the last error message in runc's log, or None."""
     entries = [json.loads(line) for line in log.read_text(errors="replace").splitlines()]
     return next((each["msg"] for each in entries[::-1] if each["level"] == "error"), None)

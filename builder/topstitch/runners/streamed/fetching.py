@@ -57,10 +57,12 @@ class ReadAhead:
             self._submit(fetch)
 
     def close(self) -> None:
+        """Drop the fetches that have not started."""
         with self._lock:
             self._waiting.clear()
 
     def _submit(self, fetch: Callable[[], None]) -> None:
+        """Queue a fetch, and start another thread for the queue if there are too few."""
         with self._lock:
             self._waiting.append(fetch)
             if self._threads < _FETCHES_AT_ONCE:
@@ -68,6 +70,7 @@ class ReadAhead:
                 threading.Thread(target=self._work, daemon=True).start()
 
     def _work(self) -> None:
+        """Run queued fetches in this thread until none is left."""
         while True:
             with self._lock:
                 if not self._waiting:

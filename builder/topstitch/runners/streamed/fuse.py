@@ -74,6 +74,7 @@ class FuseServer:
                 self._reply(request, errno.EIO)
 
     def _serve(self) -> None:
+        """Answer the kernel's FUSE requests until the connection ends."""
         while message := self._receive():
             _, opcode, request, number = _REQUEST.unpack_from(message)
             body = message[_REQUEST.size :]
@@ -91,12 +92,14 @@ class FuseServer:
                 os.close(self._connection)
 
     def _receive(self) -> bytes | None:
+        """Read the kernel's next request, or return None once the mount is gone."""
         try:
             return os.read(self._connection, _LARGEST_REQUEST)
         except OSError:  # It was unmounted.
             return None
 
     def _reply(self, request: int, answer: bytes | int) -> None:
+        """Send the answer to a request: its bytes, or an errno."""
         error, body = (answer, b"") if isinstance(answer, int) else (0, answer)
         header = _REPLY.pack(_REPLY.size + len(body), -error, request)
         with suppress(OSError):  # Nobody waits for it any more.
@@ -113,24 +116,30 @@ class FuseServer:
             return errno.EIO
 
     def _begin_read(self, request: int) -> None:
+        """Note that a read is in progress, and start timing the wait if it is the only one."""
         with self._lock:
             if not self._reading:
                 self._waiting_since = time.monotonic()
             self._reading.add(request)
 
     def _end_read(self, request: int) -> None:
+        """Note that a read has ended, and add to the time waited if it was the last one."""
         with self._lock:
             self._reading.remove(request)
             if not self._reading:
                 self._waited += time.monotonic() - self._waiting_since
 
     def _lookup(self, folder: Node, body: bytes) -> bytes:
+        """Answer LOOKUP with the node and attributes of a name in a folder, or that it is
+        absent.
+        """
         node = self._tree.child(folder, body.rstrip(b"\0"))
         # Node 0 means that the name does not exist, and lets the kernel cache that.
         entry = struct.pack("=Q8x2Q8x", node.number if node else 0, _FOREVER, _FOREVER)
         return entry + (_attributes(node) if node else bytes(_ATTRIBUTES.size))
 
     def _readdir(self, folder: Node, body: bytes) -> bytes:
+        """Answer READDIR with as many of a folder's entries as fit, from the given offset."""
         offset, size = _RANGE.unpack_from(body)
         names, reply = self._tree.names(folder), bytearray()
         for position in range(offset, len(names)):
@@ -160,11 +169,13 @@ def _attributes(node: Node) -> bytes:
 
 
 def _xattr(node: Node, body: bytes) -> bytes | int:
+    """Answer GETXATTR with one extended attribute's value, or ENODATA."""
     value = node.xattrs.get(body[8:].rstrip(b"\0"))
     return errno.ENODATA if value is None else _sized(value, body)
 
 
 def _xattr_names(node: Node, body: bytes) -> bytes | int:
+    """Answer LISTXATTR with the names of a node's extended attributes."""
     return _sized(b"".join(name + b"\0" for name in node.xattrs), body)
 
 

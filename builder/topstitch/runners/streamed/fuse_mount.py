@@ -15,6 +15,7 @@ _READ_ONLY, _NO_DEVICES = 1, 4
 
 
 def _mount(device: str, folder: str) -> int:
+    """Mount a read-only FUSE file system on a folder, and return the connection's descriptor."""
     connection = os.open(device, os.O_RDWR)
     options = (
         f"fd={connection},rootmode={stat.S_IFDIR:o},user_id=0,group_id=0,"

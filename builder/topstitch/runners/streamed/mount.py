@@ -25,6 +25,7 @@ class ImageMount:
         self.server = FuseServer(namespace.mount_fuse(folder), tree)
 
     def close(self) -> None:
+        """Stop fetching ahead, and abandon the reads that are in progress."""
         self.tree.close()
         self.server.abandon_reads()
 
@@ -39,6 +40,7 @@ class StagedMount:
         self._lock = threading.Lock()
 
     def get(self) -> ImageMount:
+        """Return the image's mount, mounting it on the first call."""
         with self._lock:
             if self.mounted is None:
                 layers = self._open_layers(self._image)

@@ -39,6 +39,7 @@ _log = logging.getLogger(__name__)
 
 
 def find_program(name: str) -> str | None:
+    """Find a program on PATH, or else in the sbin folders."""
     # Debian keeps runc in a folder that only root has on PATH.
     return shutil.which(name) or shutil.which(name, path="/usr/local/sbin:/usr/sbin")
 
@@ -70,6 +71,7 @@ class Namespace:
 
     @property
     def is_alive(self) -> bool:
+        """Whether the process that holds the namespaces still runs."""
         return self._holder.poll() is None
 
     def has_id(self, number: int, kind: str) -> bool:
@@ -115,6 +117,7 @@ class Namespace:
         return connection
 
     def close(self) -> None:
+        """End the process that holds the namespaces, by force if it is slow."""
         try:
             self._holder.communicate(timeout=_CLOSE_SECONDS)
         except subprocess.TimeoutExpired:
@@ -122,6 +125,7 @@ class Namespace:
 
 
 def _require_tools(programs: dict[str, str]) -> None:
+    """Raise, with what to install, if a needed program is missing or FUSE cannot be opened."""
     if missing := [name for name in programs if not find_program(name)]:
         packages = " ".join(dict.fromkeys(programs[name] for name in missing))
         raise NoRunnerError(

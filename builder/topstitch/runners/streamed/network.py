@@ -34,6 +34,7 @@ def write_network_files(bundle: Path, *, online: bool) -> None:
 
 
 def _search_domains() -> str:
+    """Return the `search`, `domain` and `options` lines of the host's resolv.conf."""
     with suppress(OSError), open("/etc/resolv.conf", errors="replace") as lines:
         return "".join(line for line in lines if line.startswith(("search", "domain", "options")))
     return ""

@@ -17,6 +17,7 @@ class _Tail:
     total: int = 0
 
     def add(self, chunk: bytes) -> None:
+        """Append a chunk, dropping the oldest bytes past the limit."""
         self.data += chunk
         self.total += len(chunk)
         del self.data[:-_KEPT]
@@ -60,6 +61,9 @@ class Output:
             yield chunk
 
     def _read(self, pipe: IO[bytes], tail: _Tail) -> None:
+        """Copy a pipe into its own tail and the combined one until it closes, waking any
+        readers.
+        """
         with pipe:
             while chunk := os.read(pipe.fileno(), 1 << 16):
                 with self._changed:

@@ -13,6 +13,7 @@ _ADDRESS = "127.0.0.2"
 
 
 def _copy(source: socket.socket, target: socket.socket) -> None:
+    """Copy one socket's bytes to another until they end, and then shut that direction down."""
     with suppress(OSError):
         while data := source.recv(1 << 16):
             target.sendall(data)
@@ -21,6 +22,7 @@ def _copy(source: socket.socket, target: socket.socket) -> None:
 
 
 def _relay(client: socket.socket, port: int) -> None:
+    """Connect a client to the local port, and copy both ways until both are done."""
     with suppress(OSError), client, socket.create_connection((_ADDRESS, port)) as server:
         for each in (client, server):
             each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

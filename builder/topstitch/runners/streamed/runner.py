@@ -46,6 +46,7 @@ class StreamedRunner:
         destination: Reference | LayoutReference,
         kubernetes: Mapping[str, object] | None = None,
     ) -> str:
+        """Register an image to be mounted when it is first needed, and return its digest."""
         digest = image.manifest.digest
         folder = self._workspace.folder / hex_of(digest)
         staged = StagedMount(image, self._open_layers, folder, self._namespace)
@@ -53,22 +54,26 @@ class StreamedRunner:
         return digest
 
     def tag(self, image: str, repository: str, tags: Sequence[str]) -> None:
+        """Only say that nothing is tagged, since this runner keeps no images."""
         self._progress.step("The streamed runner keeps no images, so none is tagged locally")
 
     def remove_staged(self, label: str, kept: Sequence[str]) -> None:
         """Do nothing, since this runner has no image store. `close` removes its mounts."""
 
     def is_foreign(self, platform: Platform) -> bool:
+        """Whether a platform differs from this machine's."""
         return not Platform.parse(f"linux/{host.machine()}").selects(platform)
 
     @contextmanager
     def create(self, spec: ContainerSpec) -> Iterator[StreamedContainer]:
+        """Mount the image, create a container on it for the block, and remove that afterwards."""
         image = self._staged[spec.image].get()
         container = StreamedContainer(spec, image, self._namespace, self._workspace)
         with self._live.holding(container.create, container.remove):
             yield container
 
     def file_hashes(self, image: str, paths: Sequence[str]) -> dict[str, str | None]:
+        """Hash these files of an image, from its mounted layers."""
         with self.create(ContainerSpec(image, network=False)):
             files = self._staged[image].get().tree.view
             try:
@@ -77,6 +82,7 @@ class StreamedRunner:
                 raise read_failure(error) from error
 
     def close(self) -> None:
+        """Remove the remaining containers, the mounts, the workspace and the namespaces."""
         mounts = [each.mounted for each in list(self._staged.values()) if each.mounted]
         with ExitStack() as steps:
             steps.callback(self._namespace.close)
@@ -87,6 +93,7 @@ class StreamedRunner:
 
 
 def _file_hash(files: FileView, path: str) -> str | None:
+    """Return a file's SHA-256, "" if the path is no regular file, or None if it is absent."""
     folder, name = posixpath.split(path)
     path = posixpath.join(real_path(files, folder), name)
     if (entry := files.entry(path)) is None:

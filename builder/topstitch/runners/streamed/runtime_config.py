@@ -99,10 +99,12 @@ def _process(spec: ContainerSpec, image: Config, user: ContainerUser, hostname: 
 
 
 def _security_options(spec: ContainerSpec) -> list[str]:
+    """Return a spec's `security_opt` entries in the form NAME=VALUE."""
     return [option.replace(":", "=", 1) for option in spec.security_opt]
 
 
 def _command(spec: ContainerSpec, image: Config) -> list[str]:
+    """Combine a spec's and an image's entrypoint and arguments, as Docker does."""
     if spec.entrypoint is None:
         arguments = spec.args or image.runtime.get("Cmd") or []
         command = [*(image.runtime.get("Entrypoint") or []), *arguments]
@@ -114,7 +116,10 @@ def _command(spec: ContainerSpec, image: Config) -> list[str]:
 
 
 def _system_mounts(spec: ContainerSpec) -> list[Json]:
+    """Return the runtime config's mounts for /proc, /dev and the like."""
+
     def mount(kind: str, target: str, options: str) -> Json:
+        """Return one entry of the runtime config's `mounts`."""
         return {"type": kind, "source": kind, "destination": target, "options": options.split()}
 
     inert, size = "nosuid noexec nodev", spec.shm or "64m"

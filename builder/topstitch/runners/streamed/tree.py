@@ -39,15 +39,18 @@ class Node:
 
     @property
     def mode(self) -> int:
+        """The node's file type and permissions, as `stat` gives them."""
         permissions = 0o777 if self.row.kind == Kind.SYMLINK else self.row.mode
         return _TYPES[Kind(self.row.kind)] | permissions
 
     @property
     def size(self) -> int:
+        """The length of the file's content, or of a link's target."""
         return len(self.row.link) or self.row.size
 
     @cached_property
     def xattrs(self) -> dict[bytes, bytes]:
+        """The node's extended attributes, without those of overlayfs."""
         return {
             encode(name): encode(value)
             for name, value in self.row.entry.xattrs
@@ -91,14 +94,17 @@ class FileTree:
         return self._numbered((layer, row.member), Node(0, path, row, [layer], links))
 
     def read(self, node: Node, offset: int, size: int) -> bytes:
+        """Read a range of a file, and fetch ahead if the reads are sequential."""
         (layer,) = node.layers
         self._read_ahead.note(layer, node.row, offset, size)
         return layer.read_at(node.row, offset, size)
 
     def close(self) -> None:
+        """Stop fetching ahead."""
         self._read_ahead.close()
 
     def _names(self, folder: Node) -> list[bytes]:
+        """List a folder's names over all its layers, with `.` and `..` first."""
         return [b".", b"..", *map(encode, LayeredView(folder.layers).names(folder.path))]
 
     def _numbered(self, identity: object, node: Node) -> Node:

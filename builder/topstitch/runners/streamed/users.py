@@ -28,6 +28,7 @@ def resolve_user(files: FileView, user: str, more_groups: Sequence[str]) -> Cont
         raise CannotStartError(f"unable to find user {name} in the image's /etc/passwd")
 
     def gid_of(text: str) -> int:
+        """Resolve a group's name or number by the image's /etc/group, or raise."""
         found = next((row[2] for row in groups if row[0] == text), text)
         if not found.isdecimal():
             raise CannotStartError(f"unable to find group {text} in the image's /etc/group")

@@ -37,6 +37,7 @@ class Workspace:
         return ["runc", f"--root={(folder or self.folder) / _STATE}", f"--rootless={rootless}"]
 
     def delete(self, folder: Path) -> None:
+        """Remove a folder from inside the namespace, where its files' owners are mapped."""
         # From inside, since a container's files belong to users that only exist there.
         self._namespace.run(folder.parent, "rm", "-rf", "--one-file-system", "--", folder.name)
 

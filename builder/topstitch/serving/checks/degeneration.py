@@ -16,6 +16,7 @@ from topstitch.serving.load.generator import allow_connections
 
 
 async def check_degeneration(client: Client, options: Degeneration) -> CheckResult:
+    """Send many different prompts at once, and check each answer for garbled text and loops."""
     prompts = prompts_for(options)
     requests = [
         {"messages": messages, "max_tokens": options.max_tokens, **NO_THINKING}
@@ -54,6 +55,7 @@ def _case(messages: Messages, answer: Answer, own: str, given: Collection[str]) 
 
 
 def _summary(cases: list[Case], streams: int, bound: float) -> str:
+    """Sum up how many answers were faulty, of which kinds, or what rate could be missed."""
     faulty = [case for case in cases if case.fault]
     sample = f"{len(faulty):,} of {len(cases):,} answers faulty, {streams} at a time"
     if not faulty:

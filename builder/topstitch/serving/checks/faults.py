@@ -148,6 +148,7 @@ def _without_rules(text: str) -> Iterator[tuple[str, bool]]:
 
 
 def _shortened(stroke: re.Match[str]) -> str:
+    """Reduce a drawn line, such as `-----`, to one character unless it is too long for one."""
     return stroke[0][0] if len(stroke[0]) <= _LONGEST_RULE else stroke[0]
 
 

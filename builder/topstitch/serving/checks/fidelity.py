@@ -48,12 +48,14 @@ class FidelityResult:
 
     @property
     def details(self) -> str:
+        """The summary with the first flagged answers, or why fidelity was not judged."""
         if self.passed is None:
             return f"fidelity was not judged: {self.summary}"
         return self.check.details
 
     @property
     def check(self) -> CheckResult:
+        """This result in the form that the other checks have."""
         return CheckResult("fidelity", bool(self.passed), self.summary, self.cases)
 
 
@@ -131,6 +133,7 @@ def _verdict(
     has_strayed = strays > 2 * _MARGIN * own_strays
 
     def breakage(pair: _Pair) -> Fault | None:
+        """Return the fault that the candidate's answer has and the baseline's lacks, if any."""
         return pair.breakage or (pair.new.fault if loops_more else None)
 
     broken = list(filter(None, map(breakage, pairs)))
@@ -139,6 +142,7 @@ def _verdict(
         return FidelityResult("the candidate gives log probabilities for too few tokens")
 
     def fault(pair: _Pair) -> Fault | None:
+        """Return the fault to report for a pair of answers: broken, strayed or drifted."""
         if breakage(pair) or (has_strayed and pair.stray):
             return breakage(pair) or pair.stray
         if has_drifted and pair.moved and (mean := fmean(pair.moved)) > limit:
@@ -162,10 +166,12 @@ def _has_answered(recording: Recording) -> bool:
 
 
 def _is_sound(trace: Trace) -> bool:
+    """Whether an answer has no fault, and has log probabilities for every token."""
     return not trace.fault and all(token.top is not None for token in trace.tokens)
 
 
 def _loops(trace: Trace) -> bool:
+    """Whether an answer's fault is that it repeats itself."""
     return trace.fault is not None and trace.fault.kind is FaultKind.LOOP
 
 
@@ -176,6 +182,7 @@ def _loops_more(baseline: Recording, candidate: Recording) -> bool:
     """
 
     def looping(side: Recording) -> set[int]:
+        """Return the indexes of the prompts whose answer loops, alone or in a batch."""
         both = enumerate(zip(side.alone, side.batched, strict=True))
         return {prompt for prompt, traces in both if any(map(_loops, traces))}
 
@@ -185,6 +192,7 @@ def _loops_more(baseline: Recording, candidate: Recording) -> bool:
 
 
 def _drift(where: str, pairs: Sequence[_Pair]) -> Drift:
+    """Return the mean share of probability that moved, over the tokens of these pairs."""
     moved = [each for pair in pairs for each in pair.moved]
     return Drift(where, len(moved), fmean(moved) if moved else 0)
 

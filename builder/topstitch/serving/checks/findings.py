@@ -22,6 +22,7 @@ class Case:
 
     @classmethod
     def of(cls, prompt: str, answer: str, fault: Fault | None) -> Self:
+        """Make a case from a prompt, its answer and the answer's fault, if it has one."""
         return cls(prompt, answer, fault.message, fault.kind) if fault else cls(prompt, answer)
 
     @property
@@ -30,6 +31,7 @@ class Case:
 
     @property
     def excerpt(self) -> str:
+        """The answer, or only its start and end if it is long."""
         half = _EXCERPT // 2
         is_short = len(self.answer) <= _EXCERPT
         return self.answer if is_short else f"{self.answer[:half]} [...] {self.answer[-half:]}"
@@ -49,6 +51,7 @@ class CheckResult:
 
     @property
     def faulty(self) -> list[Case]:
+        """The cases whose answer has a fault."""
         return [case for case in self.cases if case.fault]
 
     @property

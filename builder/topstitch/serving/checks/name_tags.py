@@ -23,6 +23,7 @@ def name_tags(seed: int) -> Iterator[str]:
 
 
 def names_in(text: str) -> list[str]:
+    """List the made-up names that occur in a text, capitalised."""
     return [name.capitalize() for name in _NAME.findall(text)]
 
 

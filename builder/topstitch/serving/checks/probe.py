@@ -31,6 +31,7 @@ def wait_until_ready(
     """Poll until the server is ready. `died` ends the wait by returning a reason."""
 
     async def wait(client: Client) -> None:
+        """Poll the server until it is ready. Raise if it dies or the time runs out."""
         deadline, pause = time.monotonic() + seconds, 0.02
         while obstacle := await _obstacle(client, path, min(seconds, 5)):
             if reason := died():
@@ -59,6 +60,7 @@ def run_checks(
     """
 
     async def run(client: Client) -> list[CheckResult]:
+        """Choose the model, and run each check in turn."""
         await client.choose_model()
         results = []
         for check in checks:
@@ -74,6 +76,7 @@ def record_answers(endpoint: Endpoint, options: Fidelity, progress: Progress = S
     """Record a server's answers and log probabilities for the `fidelity` check."""
 
     async def run(client: Client) -> Recording:
+        """Choose the model, and record its answers for the fidelity check."""
         await client.choose_model()
         progress.step("Checking: fidelity")
         return await record(client, options)
@@ -84,7 +87,10 @@ def record_answers(endpoint: Endpoint, options: Fidelity, progress: Progress = S
 def observe_behaviour(
     endpoint: Endpoint, groups: Collection[str], progress: Progress = SILENT
 ) -> Behaviour:
+    """Send the probing requests to an endpoint, and return the traits of its API."""
+
     async def run(client: Client) -> Behaviour:
+        """Choose the model, and observe the traits."""
         await client.choose_model()
         progress.step("Checking: behaviour")
         return await observe(client, groups)
@@ -93,7 +99,10 @@ def observe_behaviour(
 
 
 def served_model(endpoint: Endpoint) -> str:
+    """Ask an endpoint for the name of the model that requests will use."""
+
     async def ask(client: Client) -> str:
+        """Choose the model, and return its name."""
         await client.choose_model()
         return str(client.model)
 
@@ -101,6 +110,7 @@ def served_model(endpoint: Endpoint) -> str:
 
 
 def read_engine_state(endpoint: Endpoint) -> EngineState:
+    """Fetch and parse an endpoint's /metrics."""
     return with_client(endpoint, engine_state)
 
 

@@ -128,6 +128,7 @@ def generated_prompts(count: int, seed: int) -> list[Messages]:
 
 
 def shares_prefix(messages: Messages) -> bool:
+    """Whether a prompt begins with the long opening that is meant to hit the prefix cache."""
     return str(messages[-1].get("content")).startswith(SHARED_PREFIX)
 
 
@@ -155,6 +156,7 @@ def read_prompts(file: Path) -> list[Messages]:
 
 
 def _parsed(line: str, place: Place) -> Messages:
+    """Parse one line of a prompt file into chat messages, or raise."""
     try:
         entry = json.loads(line.strip())
     except (ValueError, RecursionError):
@@ -170,4 +172,5 @@ def _parsed(line: str, place: Place) -> Messages:
 
 
 def _from_user(text: str) -> Messages:
+    """Wrap a text as a chat of one user message."""
     return [{"role": "user", "content": text}]

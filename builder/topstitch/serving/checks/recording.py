@@ -38,6 +38,7 @@ class Recording:
 
     @property
     def traces(self) -> tuple[Trace, ...]:
+        """All recorded answers: those sent alone, and then those sent in a batch."""
         return (*self.alone, *self.batched)
 
 
@@ -48,6 +49,7 @@ async def record(client: Client, options: Fidelity) -> Recording:
     requests = [{"messages": messages, **fixed} for messages in prompts]
 
     def traces(answers: list[Answer]) -> tuple[Trace, ...]:
+        """Pair each prompt with its answer's text, tokens and fault."""
         return tuple(
             Trace(
                 question_of(messages),

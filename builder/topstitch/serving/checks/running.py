@@ -36,6 +36,7 @@ async def run_check(client: Client, check: Check) -> CheckResult:
 
 
 async def _result(client: Client, check: Check) -> CheckResult:
+    """Run the kind of check that the options name, and return its result."""
     match check.options:
         case Needle() as needle:
             return await check_needle(client, needle)

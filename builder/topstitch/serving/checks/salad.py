@@ -39,6 +39,7 @@ class _ScriptChange(NamedTuple):
 
 
 def is_token_salad(text: str) -> bool:
+    """Whether any stretch of a text mixes scripts at random, as garbled output does."""
     if text.isascii():
         return False
     starts = range(0, max(1, len(text) - _WINDOW // 2), _WINDOW // 2)
@@ -46,6 +47,7 @@ def is_token_salad(text: str) -> bool:
 
 
 def _is_salad(text: str) -> bool:
+    """Whether one window of text jumps between too many scripts to be a language."""
     changes = list(_changes(unicodedata.normalize("NFKC", text)))
     scripts = {script for change in changes for script in change[:2]}
     # Whole words with spaces between them are a list of translations.

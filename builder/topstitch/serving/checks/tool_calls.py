@@ -29,11 +29,13 @@ _WEATHER_TOOL = {
 
 
 def weather_request(choice: str, max_tokens: int) -> dict[str, Any]:
+    """Build the chat request that should make a model call the `get_weather` tool."""
     tools = {"tools": [_WEATHER_TOOL], "tool_choice": choice}
     return asking(_WEATHER_QUESTION, max_tokens) | NO_THINKING | tools
 
 
 async def check_tool_call(client: Client, options: ToolCall) -> CheckResult:
+    """Ask for the weather, and check that the server answers with a correct tool call."""
     request = weather_request(options.choice, options.max_tokens)
     answer = await client.chat(request, stream=options.stream)
     calls = " ".join(f"{call.name}({call.arguments})" for call in answer.calls.values())
@@ -81,6 +83,7 @@ def _made_calls_fault(answer: Answer) -> Fault | None:
 
 
 def _call_fault(call: FunctionCall) -> Fault | None:
+    """Say what is wrong with a call that should be `get_weather` for Paris, or return None."""
     if call.name != "get_weather":
         return wrong(f"it called {call.name!r}, not get_weather")
     try:

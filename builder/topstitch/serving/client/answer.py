@@ -81,6 +81,7 @@ class Answer:
             self.error = self.error or f"not a chat completion: {error_message(payload)}"
 
     def _take_choice(self, choice: dict[str, Any], now: float) -> None:
+        """Add a response's or a stream chunk's text, reasoning and tool calls to the answer."""
         part = choice.get("delta") or choice.get("message") or {}
         text = part.get("content") or ""
         reasoning = part.get("reasoning") or part.get("reasoning_content") or ""
@@ -115,6 +116,7 @@ def error_message(body: bytes) -> str:
 
 
 def _token(entry: dict[str, Any]) -> Token:
+    """Parse one entry of `logprobs` into a token with its likeliest alternatives."""
     chosen = entry.get("logprob")
     if not (isinstance(chosen, int | float) and math.isfinite(chosen)):
         return Token(_token_text(entry), None)
@@ -137,4 +139,5 @@ def _token_text(entry: dict[str, Any]) -> str:
 
 
 def _count(value: object) -> int | None:
+    """Return a value if it is a whole number from 0, or else None."""
     return value if isinstance(value, int) and value >= 0 else None

@@ -42,9 +42,11 @@ class Client:
 
     @property
     def refused_fields(self) -> tuple[str, ...]:
+        """The optional request fields that the server has refused so far, sorted."""
         return tuple(sorted(self._optional.refused))
 
     async def get(self, path: str, seconds: float = _STATUS_SECONDS) -> tuple[int, bytes]:
+        """GET a path of the server, and return its status and body. Raise if it does not answer."""
         url, limit = self.endpoint.url + path, aiohttp.ClientTimeout(seconds)
         try:
             async with self._session.get(url, timeout=limit) as response:
@@ -101,6 +103,7 @@ class Client:
         return answer
 
     async def _post(self, body: Request, stream: bool) -> Answer:
+        """Send one chat request, and return its answer with any failure recorded in it."""
         url = f"{self.endpoint.url}/v1/chat/completions"
         answer = Answer(time.perf_counter())
         try:
@@ -137,6 +140,9 @@ class Client:
         is_hung = False
 
         async def work(waiting: Iterator[int]) -> None:
+            """Send waiting requests one after another. After a time-out, mark the rest as not
+            sent.
+            """
             nonlocal is_hung
             for index in waiting:
                 if is_hung:
@@ -154,6 +160,7 @@ class Client:
 
 @asynccontextmanager
 async def connected(endpoint: Endpoint) -> AsyncIterator[Client]:
+    """Open an HTTP session to an endpoint, and provide its client for the block."""
     async with aiohttp.ClientSession(
         # No keep-alive: reusing a connection that the server is just closing would count as a
         # faulty answer.
@@ -168,6 +175,7 @@ def with_client(endpoint: Endpoint, job: Callable[[Client], Awaitable[T]]) -> T:
     """Run an async job with a client for the endpoint, and block until it returns."""
 
     async def run() -> T:
+        """Connect, and run the job with the client."""
         async with connected(endpoint) as client:
             return await job(client)
 
@@ -180,6 +188,7 @@ def asking(prompt: str, max_tokens: int) -> dict[str, Any]:
 
 
 async def _chunks(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    """Yield a response's body as it arrives. Raise if it grows past the limit."""
     size = 0
     async for chunk in response.content.iter_any():
         size += len(chunk)
@@ -189,10 +198,12 @@ async def _chunks(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
 
 
 async def _body(response: aiohttp.ClientResponse) -> bytes:
+    """Read a response's whole body, within the size limit."""
     return b"".join([chunk async for chunk in _chunks(response)])
 
 
 async def _read_stream(response: aiohttp.ClientResponse, answer: Answer) -> None:
+    """Feed each line of a streamed response to the answer, with the time that it came."""
     rest = b""
     async for chunk in _chunks(response):
         *lines, rest = (rest + chunk).split(b"\n")

@@ -41,11 +41,13 @@ def parse_metrics(text: str) -> EngineState:
 
 
 def kv_cache_tokens_in_log(log: str) -> int | None:
+    """Read the KV cache's size in tokens from a vLLM log, or return None."""
     sizes = re.findall(r"KV cache size: (\d[\d,]*) tokens", log)
     return int(sizes[-1].replace(",", "")) if sizes else None
 
 
 async def engine_state(client: Client) -> EngineState:
+    """Fetch and parse the server's /metrics. The state is empty if that fails."""
     try:
         status, body = await client.get("/metrics")
     except OutsideError:
@@ -70,4 +72,5 @@ def _values(text: str, names: tuple[str, ...]) -> list[float]:
 
 
 def _total(values: list[float]) -> int | None:
+    """Return the rounded sum of some values, or None if there are none."""
     return round(sum(values)) if values else None

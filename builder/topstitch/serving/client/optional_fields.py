@@ -39,9 +39,11 @@ class OptionalFields:
 
 
 def without(body: Mapping[str, Any], fields: Collection[str]) -> dict[str, Any]:
+    """Return a request's body without these fields. `top_logprobs` goes with `logprobs`."""
     # `top_logprobs` is an error without `logprobs`.
     return {name: value for name, value in body.items() if name.removeprefix("top_") not in fields}
 
 
 def refusal_note(field: str) -> str:
+    """Say that the server refused an optional field, and what follows from that."""
     return f"the server refuses `{field}` and was asked again without it, so {_OPTIONAL[field]}"

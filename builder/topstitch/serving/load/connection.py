@@ -52,6 +52,7 @@ class Sender:
         self._addresses = [str(each[4][0]) for each in found] or [self._host]
 
     async def send(self, body: bytes) -> Answer:
+        """Send one chat request on a new connection, and return its answer with its timings."""
         answer = Answer(time.perf_counter())
         response = _Exchange(
             b"%b%d\r\n\r\n%b" % (self._head, len(body), body), answer, self._stream
@@ -101,10 +102,12 @@ class _Exchange(asyncio.Protocol):
         self._has_length = False
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        """Write the request as soon as the connection is open."""
         self._transport = transport
         transport.write(self._request)
 
     def data_received(self, data: bytes) -> None:
+        """Feed received bytes to the HTTP parser, and read the body so far when enough has come."""
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
@@ -114,6 +117,7 @@ class _Exchange(asyncio.Protocol):
             self._read_batch()
 
     def connection_lost(self, error: Exception | None) -> None:
+        """End the answer, as a failure unless closing is how this response ends."""
         if error or self._has_length or self._answer.status is None:
             self._end(f"the connection failed: {error or 'it closed before the response ended'}")
         else:
@@ -122,17 +126,21 @@ class _Exchange(asyncio.Protocol):
         del self._parser
 
     def on_header(self, name: bytes, value: bytes) -> None:
+        """Note whether the response says how its end will be known."""
         self._has_length |= name.lower() in (b"content-length", b"transfer-encoding")
 
     def on_headers_complete(self) -> None:
+        """Record the response's status, unless it is only an interim one."""
         if (status := self._parser.get_status_code()) >= 200:
             self._answer.status = status
 
     def on_message_complete(self) -> None:
+        """End the answer once the final response is complete."""
         if self._answer.status:
             self._end()
 
     def close(self) -> None:
+        """Abort the connection, and stop waiting for the response."""
         self.ended.cancel()
         if self._transport:
             self._transport.abort()

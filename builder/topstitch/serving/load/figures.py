@@ -57,6 +57,7 @@ class Point:
 
     @property
     def is_valid(self) -> bool:
+        """Whether no request at this point failed or ended short."""
         return not (self.failed or self.short)
 
     @property
@@ -75,6 +76,7 @@ class Point:
 
     @property
     def why_invalid(self) -> str:
+        """A sentence that counts this point's failed and short requests."""
         causes = [f"{count} failed ({error})" for error, count in self.errors]
         short = [f"{self.short} short (does the server honour ignore_eos?)"] if self.short else []
         return (
@@ -100,11 +102,13 @@ def throughput(samples: Sequence[Sample]) -> float:
 
 
 def points_of(runs: Sequence[Run]) -> tuple[Point, ...]:
+    """Group runs by concurrency into points, from the lowest up."""
     loads = sorted({run.concurrency for run in runs})
     return tuple(_point([run for run in runs if run.concurrency == load]) for load in loads)
 
 
 def _point(runs: list[Run]) -> Point:
+    """Combine the repeats at one concurrency into a point."""
     samples = [sample for run in runs for sample in run.samples]
     readings = [reading for run in runs for reading in run.readings]
     repeats = tuple(_figures(run.samples, throughput(run.samples)) for run in runs)
@@ -128,6 +132,7 @@ def _point(runs: list[Run]) -> Point:
 
 
 def _figures(samples: Sequence[Sample], total: float) -> Figures:
+    """Compute latency percentiles and token rates from the good requests."""
     good = [each for each in samples if each.is_good and each.finished > each.started]
     latencies = [each.finished - each.started for each in good]
     waits = [(each.first_token - each.started, each) for each in good if each.first_token]

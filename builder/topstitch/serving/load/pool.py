@@ -36,6 +36,7 @@ class WorkerPool:
             await _receive(process)
 
     async def run(self, shares: Sequence[WorkerShare]) -> list[ShareResult]:
+        """Send each share to a worker process, and wait for all their results."""
         workers = self._processes[: len(shares)]
         for process, share in zip(workers, shares, strict=True):
             assert process.stdin
@@ -43,6 +44,7 @@ class WorkerPool:
         return [await _receive(process) for process in workers]
 
     async def close(self) -> None:
+        """Kill the worker processes, and wait for them."""
         for process in self._processes:
             with suppress(ProcessLookupError):
                 process.kill()
@@ -66,6 +68,7 @@ def divide(whole: WorkerShare, workers: int) -> list[WorkerShare]:
 
 
 async def _receive(process: asyncio.subprocess.Process) -> Any:
+    """Read one pickled message from a worker. Raise if the worker has ended."""
     assert process.stdout
     try:
         size = int(await process.stdout.readuntil())

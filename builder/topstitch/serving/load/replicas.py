@@ -55,4 +55,5 @@ def _lags(own: Sequence[Point], everyone: Sequence[Sequence[Point]]) -> dict[int
 
 
 def _rates(point: Point) -> list[float]:
+    """Return a point's output tokens per second in each repeat."""
     return [each.output_tokens_per_s for each in point.repeats]

@@ -19,6 +19,7 @@ class Sample:
 
     @property
     def is_good(self) -> bool:
+        """Whether the request succeeded, with all the tokens that were asked for."""
         return self.error is None and not self.short
 
 

@@ -29,10 +29,12 @@ class Speed:
 
     @property
     def throughput(self) -> FigureChange | None:
+        """The change in output tokens per second, or None if a point is invalid."""
         return self.changes.get("output_tokens_per_s")
 
 
 def speed_of(baseline: Point, candidate: Point) -> Speed:
+    """Compare the figures of two points, as percentages with their noise."""
     changes = {}
     for name in (field.name for field in fields(Figures)):
         old, new = (
