@@ -118,6 +118,11 @@ def test_lock_holds_the_base_until_the_recipe_names_another(project):
     assert ([each["digest"] for each in lock["bases"]], len(lock["published"])) == ([second], 2)
 
 
+def lock_with(**fields):
+    entry = {"image": "a", "digest": "sha256:" + "1" * 64, "tags": ["v1"], "base": "b:1"}
+    return json.dumps({"published": [{**entry, "tested": True, **fields}]})
+
+
 @pytest.mark.parametrize(
     ("text", "said"),
     [
@@ -125,6 +130,8 @@ def test_lock_holds_the_base_until_the_recipe_names_another(project):
         ('{"version": 2}', "newer Topstitch"),
         ('{"version": "1"}', "damaged at version"),
         ('{"bases": [{}]}', "damaged"),
+        (lock_with(tags=[]), "damaged at published.0.tags"),
+        (lock_with(base="Not an image"), "damaged at published.0.base"),
     ],
 )
 def test_bad_lock_is_named_and_left_alone(project, text, said):

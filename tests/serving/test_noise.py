@@ -154,3 +154,11 @@ def test_reports_replace_only_reports_that_nobody_edited(tmp_path):
     with pytest.raises(InputError, match="not an earlier report"):
         write_reports(comparison, tmp_path)
     assert markdown.read_text() == "My notes"
+
+
+def test_samples_with_damaged_checksums_are_named(tmp_path):
+    samples = '{"version": 1, "workload": {}, "servers": [], "reports": ["report.md"]}'
+    (tmp_path / "samples.json").write_text(samples)
+
+    with pytest.raises(InputError, match="`reports` are damaged"):
+        write_reports(compared((100, 150), (151, 200)), tmp_path)

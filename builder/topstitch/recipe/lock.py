@@ -7,15 +7,20 @@ from operator import not_
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from topstitch.errors import InputError, Place
 from topstitch.files.atomic import replacing
 from topstitch.files.guard import FileChangedError, checksums_now
 from topstitch.oci.digest import DIGEST
-from topstitch.oci.reference import ImageReference
+from topstitch.oci.reference import ImageReference, parse_reference
 
 Digest = Annotated[str, Field(pattern=f"^{DIGEST.pattern}$")]
+
+
+def _image_name(text: str) -> str:
+    parse_reference(text, Path())
+    return text
 
 
 class _Record(BaseModel):
@@ -52,8 +57,8 @@ class Publication(_Record):
 
     image: str
     digest: Digest
-    tags: tuple[str, ...]
-    base: str  # name:tag@digest
+    tags: Annotated[tuple[str, ...], Field(min_length=1)]
+    base: Annotated[str, AfterValidator(_image_name)]  # name:tag@digest
     tested: bool
     # The digest of the index of the base's layers, which is stored in the repository `image`.
     layer_index: Annotated[Digest | None, Field(exclude_if=not_)] = None

@@ -44,7 +44,9 @@ def require_replaceable(folder: Path) -> None:
     for name in (name for name in _NAMES if (folder / name).exists()):
         if not (isinstance(samples, dict) and samples.keys() >= {"version", "workload", "servers"}):
             raise InputError("it is not an earlier report", _REMEDY, Place(folder / name))
-        recorded = dict(samples.get("reports") or {}).get(name)
+        if not isinstance(checksums := samples.get("reports", {}), dict):
+            raise InputError("its `reports` are damaged", _REMEDY, Place(folder / _SAMPLES))
+        recorded = checksums.get(name)
         if name == _STACKS and not recorded:
             raise InputError("it is not an earlier report", _REMEDY, Place(folder / name))
         if recorded and recorded != file_checksum(folder / name):

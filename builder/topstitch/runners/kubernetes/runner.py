@@ -17,6 +17,7 @@ from topstitch.runners.kubernetes.client import Cluster
 from topstitch.runners.kubernetes.containers import JobContainer
 from topstitch.runners.kubernetes.hashing import hash_files
 from topstitch.runners.kubernetes.pod_fields import pod_fields
+from topstitch.runners.kubernetes.pod_spec import gpu_request
 from topstitch.runners.kubernetes.starting import Starter
 from topstitch.runners.live import LiveContainers
 from topstitch.runners.settings import RunnerSettings
@@ -101,7 +102,8 @@ class KubernetesRunner:
             kubernetes=spec.kubernetes or pushed.placing,
         )
         if spec.gpus == "all":
-            self._progress.warn("in a cluster, `gpus: all` asks for one GPU; give a count for more")
+            (count,) = gpu_request(spec).values()
+            self._starter.warn_once(f"in a cluster, `gpus: all` asks for only {count}")
         container = JobContainer(self._cluster, self._starter, spec, pushed.user, self._progress)
         with self._live.holding(container.check, container.remove):
             yield container
