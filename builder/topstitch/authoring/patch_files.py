@@ -153,24 +153,33 @@ def rewrite_patch(
     text = YamlText.read(definition_of(at))
     items = text.items("edits")
     for index in sorted(rewrite, reverse=True):
-        is_new = index == len(items)
-        old_file = None if is_new else _own_file(at, items, index, "diff")
-        if not is_new and (copy := _own_file(at, items, index, "add")):
+        if index == len(items):
+            text = _with_diffs_inserted(changes, text, at, index, rewrite[index])
+            continue
+        old_file = _own_file(at, items, index, "diff")
+        if copy := _own_file(at, items, index, "add"):
             discard(at / copy)
-        for number, diff in enumerate(rewrite[index]):
-            reused = old_file if number == 0 else None
-            item = _write_diff(
-                changes, at, diff, reused, _header(patch, index, diff) if reused else b""
-            )
-            if is_new or number:
-                text = text.with_inserted("edits", index + number, item)
-            elif not reused or _options(diff.edit) != _options(patch.edits[index]):
-                text = text.with_item("edits", index, item)
-        if not rewrite[index] and not is_new:
+        if not rewrite[index]:
             text = text.without("edits", index)
             if old_file:
                 discard(at / old_file)
+            continue
+        first, *rest = rewrite[index]
+        header = _header(patch, index, first) if old_file else b""
+        item = _write_diff(changes, at, first, old_file, header)
+        if not old_file or _options(first.edit) != _options(patch.edits[index]):
+            text = text.with_item("edits", index, item)
+        text = _with_diffs_inserted(changes, text, at, index + 1, rest)
     changes.write(text.file, text.to_bytes())
+
+
+def _with_diffs_inserted(
+    changes: Transaction, text: YamlText, folder: Path, index: int, diffs: Sequence[NewDiff]
+) -> YamlText:
+    """Write diffs as new files of a patch, and list them under `edits` from `index` on."""
+    for position, diff in enumerate(diffs, index):
+        text = text.with_inserted("edits", position, _write_diff(changes, folder, diff, None))
+    return text
 
 
 def put_aside(changes: Transaction, recipe: Recipe, progress: Progress, path: Path) -> None:

@@ -4,8 +4,10 @@ import ipaddress
 import math
 import os
 import tomllib
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 from topstitch.errors import InputError, Place
@@ -47,14 +49,8 @@ def read_settings() -> RegistrySettings:
         try:
             for table in tomllib.loads(file.read_text("utf-8-sig")).get("registry", []):
                 prefix = table.get("prefix") or table["location"]
-                for each in [table, *table.get("mirror", [])]:
-                    if each.get("insecure") is True:
-                        insecure.add((each.get("location") or prefix).partition("/")[0])
-                for each in table.get("mirror", []):
-                    digests_only = table.get("mirror-by-digest-only") or (
-                        each.get("pull-from-mirror") == "digest-only"
-                    )
-                    mirrors.append(_checked_mirror(prefix, each["location"], not digests_only))
+                insecure.update(_insecure_hosts(table, prefix))
+                mirrors += _mirrors_in(table, prefix)
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             cause = f"a table has no {error}" if isinstance(error, KeyError) else error
             raise InputError(
@@ -63,6 +59,21 @@ def read_settings() -> RegistrySettings:
                 Place(file),
             ) from None
     return RegistrySettings(frozenset(insecure), tuple(mirrors))
+
+
+def _insecure_hosts(table: Mapping[str, Any], prefix: str) -> Iterator[str]:
+    """Yield the hosts that a `[[registry]]` table of registries.conf marks as insecure."""
+    for each in [table, *table.get("mirror", [])]:
+        if each.get("insecure") is True:
+            yield (each.get("location") or prefix).partition("/")[0]
+
+
+def _mirrors_in(table: Mapping[str, Any], prefix: str) -> Iterator[_Mirror]:
+    """Yield the mirrors that a `[[registry]]` table of registries.conf lists."""
+    is_by_digest = table.get("mirror-by-digest-only")
+    for each in table.get("mirror", []):
+        digests_only = is_by_digest or each.get("pull-from-mirror") == "digest-only"
+        yield _checked_mirror(prefix, each["location"], not digests_only)
 
 
 def silence_limit() -> float:

@@ -10,6 +10,7 @@ from typing import TextIO
 
 from topstitch.container import ContainerSpec
 from topstitch.errors import InputError
+from topstitch.oci.config import Config
 from topstitch.progress import Progress
 from topstitch.recipe.profile_model import Profile
 from topstitch.runners.runner import Runner
@@ -41,16 +42,24 @@ def foreground_spec(
     entrypoint = None if spec.entrypoint is None else tuple(spec.entrypoint)
     started = Profile(entrypoint=entrypoint, args=tuple(spec.args or ()))
     refuse_dropped_arguments(started, staged.config)
-    port = Profile(args=tuple(command)).argument("--port") or ""
-    if not port and profile is None:
-        exposed = (each.removesuffix("/tcp") for each in runtime.get("ExposedPorts") or ())
-        port = Profile(args=tuple(runtime.get("Cmd") or ())).argument("--port") or next(exposed, "")
+    port = _port_argument(command) or (_image_port(staged.config) if profile is None else "")
     if port.isdecimal() and 0 < int(port) < 1 << 16:
         spec = replace(spec, port=int(port))
     if host_port and not _is_free(host_port):
         raise InputError(f"port {host_port} is in use on this machine", "Give another --port.")
     usual = spec.port if spec.port and _is_free(spec.port) else None
     return replace(spec, host_port=host_port or usual)
+
+
+def _port_argument(words: Sequence[str]) -> str:
+    """The value of `--port` among a server's arguments, or ""."""
+    return Profile(args=tuple(words)).argument("--port") or ""
+
+
+def _image_port(config: Config) -> str:
+    """The port in an image's own command, or else the first that it exposes, or ""."""
+    exposed = (each.removesuffix("/tcp") for each in config.runtime.get("ExposedPorts") or ())
+    return _port_argument(config.runtime.get("Cmd") or ()) or next(exposed, "")
 
 
 def run_in_foreground(

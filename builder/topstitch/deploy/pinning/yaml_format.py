@@ -162,15 +162,7 @@ class _Document:
         if not image and IMAGE_KEY.search(key) and "/" not in fields.get("repository"):
             image = helm_image(fields, True, self._chart, "name")
         if image:
-            use = replace(image.use, app_version=self._inherited.app_version(path), path=path)
-            image = replace(image, use=use)
-            self._split[node, image.use.written] = (image, fields)
-            # `name` beside `repository` may be the image's last part, or only a label.
-            if IMAGE_KEY.search(key) and (other := helm_image(fields, True, self._chart, "name")):
-                other = replace(other, use=replace(other.use, certain=False, path=path))
-                self._split.setdefault((node, other.use.written), (other, fields))
-            for own in image.keys:
-                self._owners[fields.nodes[own]].add(image.use.written)
+            self._record_split(node, image, fields, key, path)
         elif "build" in children and "image" in children:
             self._built.add(children["image"])
         tag_keys = TagKeys(fields.nodes)
@@ -182,6 +174,19 @@ class _Document:
         for name, child in [*written, *children.items()]:
             if not (image and name in image.keys):
                 self._visit(child, *((key, path) if name == "<<" else (name, (*path, name))))
+
+    def _record_split(
+        self, node: MappingNode, image: SplitImage, fields: Fields, key: str, path: KeyPath
+    ) -> None:
+        """Record an image that is split over a mapping's fields, and which fields are its own."""
+        use = replace(image.use, app_version=self._inherited.app_version(path), path=path)
+        self._split[node, use.written] = (replace(image, use=use), fields)
+        # `name` beside `repository` may be the image's last part, or only a label.
+        if IMAGE_KEY.search(key) and (other := helm_image(fields, True, self._chart, "name")):
+            other = replace(other, use=replace(other.use, certain=False, path=path))
+            self._split.setdefault((node, other.use.written), (other, fields))
+        for own in image.keys:
+            self._owners[fields.nodes[own]].add(use.written)
 
     def _guarded(self, image: SplitImage, fields: Fields) -> ImageUse:
         """The image's Use, made to refuse any rewrite of a field that a YAML alias shares."""
@@ -228,10 +233,14 @@ class _Document:
         is_loose = not certain and (node.style == "|" or " " not in node.value or "=" in node.value)
         find = find_loose_words if is_loose else partial(find_words, certain=certain)
         for use in find(written, start):
-            if node in self._built or self._keys[node].intersection(_OUTPUT_KEYS):
-                built = refusal("it names what `build` makes", "Remove `build`")
-                use = replace(use, rewrite=built, certain=False)
-            elif node in self._tag_keys and use.tag is None and use.digest is None:
-                apart = refusal(f"`{self._tag_keys[node]}` may add its tag elsewhere")
-                use = replace(use, rewrite=apart, tag=UNKNOWN)
-            yield replace(use, path=self._paths[node])
+            yield replace(self._in_context(use, node), path=self._paths[node])
+
+    def _in_context(self, use: ImageUse, node: ScalarNode) -> ImageUse:
+        """Make a reference refuse its rewrite if the keys around it show that to be unsafe."""
+        if node in self._built or self._keys[node].intersection(_OUTPUT_KEYS):
+            built = refusal("it names what `build` makes", "Remove `build`")
+            return replace(use, rewrite=built, certain=False)
+        if node in self._tag_keys and use.tag is None and use.digest is None:
+            apart = refusal(f"`{self._tag_keys[node]}` may add its tag elsewhere")
+            return replace(use, rewrite=apart, tag=UNKNOWN)
+        return use

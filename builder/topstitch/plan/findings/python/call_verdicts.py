@@ -12,7 +12,10 @@ from topstitch.plan.findings.python.signatures import Arguments, keeps_its_signa
 from topstitch.plan.findings.python.tree import Position, chain_of, last_name
 from topstitch.results.findings import Severity
 
-_NAMED = re.compile(r"(?:(bound method|function|class)|to|of) `(?:(\w+)\.)?(\w+)`(?::|$)")
+# The callee, as ty's message names it.
+_NAMED = re.compile(
+    r"(?:bound method|function|class|to|of) `(?:(?P<owner>\w+)\.)?(?P<name>\w+)`(?::|$)"
+)
 _PLAIN_DECORATORS = ("dataclass", "final", "total_ordering")
 
 
@@ -35,22 +38,30 @@ def call_severity(side: Side, said: Diagnostic) -> Severity | None:
     candidates = [target] if target else [] if is_variable else side.named(name)
     if not named and not candidates:
         return None  # A `Callable[...]` annotation, which Python does not enforce.
-    if named and not target and any("jit" in it.section.decorators for it in side.named(named[3])):
+    if named and not target and _is_kernel(side, named["name"]):
         return None  # A variable that holds `kernel[grid]`, which also takes Triton's options.
-
-    # Of several functions that the callee can be, it may be that only one lacks the parameter.
-    union = re.search(r"Attempted to call union type `(.*)`", said.notes)
-    if union and len(re.findall(r"\b(?:def|bound method|class) ", union[1])) != 1:
-        return _unless_conditional(side, said)
-    if named and named[2] and not _is_exact(callee, named[2], target):
-        receiver = side.class_named(named[2], module)
+    if _has_several_callees(said):
+        return _unless_conditional(side, said)  # Perhaps only one of them lacks the parameter.
+    if named and named["owner"] and not _is_exact(callee, named["owner"], target):
+        receiver = side.class_named(named["owner"], module)
         if receiver and "Protocol" in map(last_name, base_nodes(receiver)):
             return Severity.WARNING
-        if receiver and _subclass_takes(side, receiver, named[3], Arguments.of(call)):
+        if receiver and _subclass_takes(side, receiver, named["name"], Arguments.of(call)):
             return _unless_conditional(side, said)
     is_sure = _is_sure_signature(side, said, candidates, is_named=bool(named or target))
     is_certain = is_sure and not _is_replaced_at_run_time(side, name, named, candidates)
     return Severity.ERROR if is_certain else Severity.WARNING
+
+
+def _is_kernel(side: Side, name: str) -> bool:
+    """Whether some function of this name is a Triton kernel."""
+    return any("jit" in each.section.decorators for each in side.named(name))
+
+
+def _has_several_callees(said: Diagnostic) -> bool:
+    """Whether ty takes the callee for a union that does not hold exactly one function."""
+    union = re.search(r"Attempted to call union type `(.*)`", said.notes)
+    return union is not None and len(re.findall(r"\b(?:def|bound method|class) ", union[1])) != 1
 
 
 def _is_replaced_at_run_time(
@@ -58,10 +69,10 @@ def _is_replaced_at_run_time(
 ) -> bool:
     """Whether other code assigns to what is called as `name`. `named` is ty's name for it."""
     sources = side.definitions.sources
-    if named and named[2]:
+    if named and named["owner"]:
         # A constructor also changes when its whole class is replaced.
-        is_class_replaced = named[3] != name and sources.is_set_from_outside(name)
-        return is_class_replaced or sources.is_method_replaced(named[2], named[3])
+        is_class_replaced = named["name"] != name and sources.is_set_from_outside(name)
+        return is_class_replaced or sources.is_method_replaced(named["owner"], named["name"])
     is_class = any(each.is_class for each in candidates)
     has_new_constructor = is_class and sources.is_method_replaced(name, "__init__")
     return has_new_constructor or sources.is_set_from_outside(name)
