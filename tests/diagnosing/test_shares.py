@@ -68,6 +68,21 @@ def test_verdict(running, holding_gil, is_limit):
     assert host_verdict(profiles(running, holding_gil), ()).is_limit is is_limit
 
 
+@pytest.mark.parametrize(
+    ("flag", "is_eager"),
+    [
+        ("--enforce-eager", True),
+        ("--disable-cuda-graph", True),
+        ("--no-enforce-eager", False),
+        ("--disable-cuda-graph-padding", False),
+    ],
+)
+def test_graph_mode_is_advised_only_where_it_is_off(flag, is_eager):
+    verdict = host_verdict(profiles({stack(STEP): 196}, {stack(STEP): 70}), ["/model", flag])
+
+    assert ("Try graph mode" in verdict.text) is is_eager
+
+
 def test_dynamos_reason_is_read_past_a_workers_prefix():
     lines = [
         "torch._dynamo.exc.Unsupported: Data-dependent branching",

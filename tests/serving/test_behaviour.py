@@ -1,11 +1,13 @@
 """What a baseline accepts, keeps apart or gets consistent, a candidate must too."""
 
+import math
 import random
 
 import pytest
 
 from tests.support.scripted_server import WORDS, call, scripted_server
 from topstitch import Workload, compare
+from topstitch.errors import InputError
 from topstitch.report.serving.files import summary_json, summary_text
 from topstitch.serving.checks.stream_agreement import RepeatedAnswers, stream_agreement
 from topstitch.serving.client.answer import Answer
@@ -26,6 +28,12 @@ def replying(reply, when=lambda request: True):
     }
 
 
+def thinking_unless_asked(question, reply):
+    return {
+        "reply": lambda r: None if "min_tokens" in r else reply if question in str(r) else THINKS
+    }
+
+
 def damaging_streams(damage):
     return {"stream_damage": damage}
 
@@ -37,6 +45,12 @@ LOSSES = {
         {"refuses": ["logprobs"], "refusal": NAN},
         "not JSON compliant",
     ),
+    "NaN in an answer": ({"certainty": 0.8}, {"certainty": math.nan}, "gives log probabilities"),
+    "streams that fail on some text": (
+        {},
+        {"fault": lambda r: "status" if r.get("stream") and "茶" in str(r["messages"]) else None},
+        "only the baseline gives streams",
+    ),
     "a refused option": ({}, {"refuses": ["min_tokens"]}, "refuses `min_tokens`"),
     "a refused field": ({}, {"refuses": ["seed"]}, "only the baseline accepts `seed`"),
     "refused tools": ({}, {"refuses": ["tools"]}, "only the baseline accepts tools"),
@@ -45,6 +59,11 @@ LOSSES = {
     "thoughts in content": (
         replying(THINKS),
         replying(f"Let me see.</think>{WORDS}"),
+        "`content` holds </think>",
+    ),
+    "thoughts in content for one question": (
+        replying(THINKS),
+        thinking_unless_asked("17 times", f"Let me see.</think>{WORDS}"),
         "`content` holds </think>",
     ),
     "thoughts in streamed content": (
@@ -75,12 +94,41 @@ LOSSES = {
 
 @pytest.mark.parametrize(("baseline", "candidate", "said"), LOSSES.values(), ids=LOSSES)
 def test_a_candidate_that_loses_a_trait_fails(baseline, candidate, said):
-    checks = None if "certainty" in baseline else "behaviour"
-
-    comparison = compared(baseline, candidate, checks, prompts=None if checks else 2)
+    comparison = compared(baseline, candidate)
 
     assert comparison.exit_code == 1
     assert said in "\n".join(comparison.problems)
+
+
+def test_nan_logits_fail_fidelity_too():
+    baseline, candidate, said = LOSSES["NaN logits"]
+
+    (problem,) = compared(baseline, candidate, "fidelity").problems
+
+    assert "fails fidelity" in problem
+    assert said in problem
+
+
+def test_a_model_that_skips_its_thoughts_once_is_noted_and_not_failed():
+    comparison = compared(replying(THINKS), thinking_unless_asked("17 times", WORDS))
+
+    assert comparison.problems == []
+    assert "unclear whether the candidate keeps thoughts" in "\n".join(comparison.notes)
+
+
+def test_a_request_that_fails_once_is_chance():
+    faults = iter(["status"])
+
+    comparison = compared({}, {"fault": lambda request: next(faults, None)})
+
+    assert [each for each in comparison.behaviour if each.baseline != each.candidate] == []
+
+
+def test_a_misspelt_behaviour_is_corrected():
+    with pytest.raises(InputError) as raised:
+        compared({}, {}, "behavior")
+
+    assert raised.value.problems[0].remedy == "Did you mean behaviour?"
 
 
 def test_a_trait_that_the_baseline_lacks_is_not_required():

@@ -11,7 +11,7 @@ from topstitch.diagnosing.threads import ThreadProfile
 _PYTHON_IS_THE_LIMIT = 0.5
 _NEARLY_ALWAYS = 0.8
 _ONE_FUNCTION_STANDS_OUT = 0.2
-_EAGER_FLAG = re.compile(r"--enforce[-_]eager|--disable-cuda-graph")
+_EAGER_FLAG = re.compile(r"--(?:enforce[-_]eager|disable-cuda-graph)(?![\w-])")
 
 
 @dataclass(frozen=True)

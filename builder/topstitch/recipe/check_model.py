@@ -122,13 +122,16 @@ class Check(Section):
         return options
 
 
-def checks_named(names: Iterable[str]) -> tuple[Check, ...]:
-    """Build the named checks with their default options. Raise InputError for an unknown name."""
-    checks = []
+def checks_named(names: Iterable[str], *, others: Iterable[str] = ()) -> tuple[Check, ...]:
+    """Build the named checks with their default options. Raise InputError for an unknown name.
+
+    The error also offers `others`, which are names that the caller handles itself.
+    """
+    checks, offered = [], [*Check.keys(), *others]
     for name in names:
         if name not in Check.model_fields:
-            close = get_close_matches(name, Check.keys(), 1)
-            known = f"The checks are: {', '.join(Check.keys())}."
+            close = get_close_matches(name, offered, 1)
+            known = f"The checks are: {', '.join(offered)}."
             raise InputError(
                 f"there is no check {name!r}", f"Did you mean {close[0]}?" if close else known
             )

@@ -107,6 +107,12 @@ class Comparison:
             for each in self.quality
             if not (each.candidate.is_judged or each.is_worse)
         )
+        failing += (
+            f"it is unclear whether the candidate {each.candidate.name}, as the baseline does."
+            f" In some answers, {each.candidate.evidence}"
+            for each in self.behaviour
+            if each.is_in_doubt
+        )
         if self.fidelity and self.fidelity.passed is None:
             failing.append(self.fidelity.details)
         return [*failing, *self.baseline.notes, *self.candidate.notes]

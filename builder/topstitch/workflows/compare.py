@@ -171,7 +171,8 @@ def _checks(recipe: Recipe | None, profile: str, names: Sequence[str] | None) ->
         check
         for name in dict.fromkeys(names)
         if name != "behaviour"
-        for check in [each for each in own if each.name == name] or checks_named([name])
+        for check in [each for each in own if each.name == name]
+        or checks_named([name], others=["behaviour"])
     )
 
 

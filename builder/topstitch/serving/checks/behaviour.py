@@ -5,7 +5,8 @@ A trait is required only where the baseline has it, and none depends on how well
 
 import json
 import re
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Collection
+from functools import partial
 from typing import Any
 
 from topstitch.serving.checks.faults import FaultKind
@@ -93,31 +94,25 @@ async def _ask(client: Client, request: Request, *, stream: bool = False) -> Ans
     answer = await client.chat(request, stream=stream)
     if answer.error and not answer.timed_out:
         answer = await client.chat(request, stream=stream)
-    _stop_if_hung([answer])
+    if answer.timed_out:
+        raise _HungError(f"a request {answer.error}")
     return answer
-
-
-def _stop_if_hung(answers: Sequence[Answer]) -> None:
-    if hung := next((answer for answer in answers if answer.timed_out), None):
-        raise _HungError(f"a request {hung.error}")
 
 
 async def _plain_answers(client: Client) -> AsyncIterator[Trait]:
     """Yield the traits of ordinary answers, whole and streamed: usage, length and content."""
-    asked = []
-    for prompt in _PROMPTS:
-        asked.append(await ask_repeatedly(client, asking(prompt, _SHORT) | NO_THINKING))
-        _stop_if_hung(asked[-1].answers)
+    requests = (asking(prompt, _SHORT) | NO_THINKING for prompt in _PROMPTS)
+    asked = [await ask_repeatedly(partial(_ask, client, request)) for request in requests]
     yield stream_agreement(asked)
     for form, answers in (
         ("whole answers", [each.wholes[0] for each in asked]),
         ("streams", [each.streams[0] for each in asked]),
     ):
-        yield Trait.of(f"gives {form}", [answer.error for answer in answers])
+        yield Trait.strict(f"gives {form}", [answer.error for answer in answers])
         good = [answer for answer in answers if not answer.error]
         cut = [answer for answer in good if (answer.output_tokens or 0) >= _SHORT]
-        yield Trait.of(f"counts the tokens of {form}", [*map(_lacks_usage, good)])
-        yield Trait.of(f"ends {form} at `max_tokens`", [*map(_overruns, good)])
+        yield Trait.strict(f"counts the tokens of {form}", [*map(_lacks_usage, good)])
+        yield Trait.strict(f"ends {form} at `max_tokens`", [*map(_overruns, good)])
         yield Trait.of(f"says when {form} were cut off", [*map(_hides_the_cut, cut)])
         yield Trait.of(f"fills `content` of {form} with thinking off", [*map(_lacks_content, good)])
         yield Trait.of(f"keeps think tags out of {form}", [*map(_shows_thoughts, good)])
@@ -129,7 +124,13 @@ async def _thoughts(client: Client) -> AsyncIterator[Trait]:
         requests = (asking(riddle, 96) | _THINKING for riddle in _RIDDLES)
         answers = [await _ask(client, request, stream=stream) for request in requests]
         faults = [each.error or _shows_thoughts(each) or _lacks_reasoning(each) for each in answers]
-        yield Trait.of(f"keeps thoughts in `reasoning` of {form}", faults)
+        # A model may skip its thoughts or repeat a tag, but a tag with no `reasoning` is unparsed.
+        unparsed = [
+            each.error or (_lacks_reasoning(each) and _shows_thoughts(each)) for each in answers
+        ]
+        yield Trait.of(
+            f"keeps thoughts in `reasoning` of {form}", [*filter(None, unparsed)] or faults
+        )
 
 
 async def _request_fields(client: Client) -> AsyncIterator[Trait]:
@@ -137,6 +138,8 @@ async def _request_fields(client: Client) -> AsyncIterator[Trait]:
     for name, addition in _ADDITIONS.items():
         answer = await _ask(client, _PLAIN | {"max_tokens": 4} | addition)
         yield Trait.of(f"accepts {name}", [answer.error])
+    answer = await _ask(client, _PLAIN | {"max_tokens": 4, "logprobs": True, "top_logprobs": 1})
+    yield Trait.of("gives log probabilities", [answer.error or _lacks_probabilities(answer)])
     # Without a stop string in the plain answer, a server that ignores `stop` would seem to obey.
     can_tell = "e" in (await _ask(client, _PLAIN)).text
     for form, stream in (("whole answers", False), ("streams", True)):
@@ -160,6 +163,11 @@ async def _tools(client: Client) -> AsyncIterator[Trait]:
 
 def _lacks_usage(answer: Answer) -> str | None:
     return None if answer.prompt_tokens and answer.output_tokens else "`usage` is absent or zero"
+
+
+def _lacks_probabilities(answer: Answer) -> str | None:
+    are_numbers = answer.tokens and all(token.top is not None for token in answer.tokens)
+    return None if are_numbers else "`logprobs` are absent, or are not numbers"
 
 
 def _overruns(answer: Answer) -> str | None:

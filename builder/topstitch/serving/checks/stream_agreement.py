@@ -5,13 +5,12 @@ So a stream is held only to what the whole answers before and after it have in c
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
 from topstitch.serving.checks.traits import Trait
 from topstitch.serving.client.answer import Answer
-from topstitch.serving.client.chat import Client, Request
 
 _NAME = "streams the same text as it gives whole"
 # By chance, both streams differ on at most one prompt in 14, so on four of six once in 3,000.
@@ -63,8 +62,8 @@ class RepeatedAnswers:
         )
 
 
-async def ask_repeatedly(client: Client, request: Request) -> RepeatedAnswers:
-    """Send a request non-streamed, streamed and non-streamed again.
+async def ask_repeatedly(ask: Callable[..., Awaitable[Answer]]) -> RepeatedAnswers:
+    """Send a request non-streamed, streamed and non-streamed again, by `ask(stream=...)`.
 
     If the stream differs from the other answers, send it once more in each form.
     """
@@ -73,10 +72,7 @@ async def ask_repeatedly(client: Client, request: Request) -> RepeatedAnswers:
     # between two replicas does not send both to the same one.
     for turns in ((False, True, False), (False, True)):
         for stream in turns:
-            answer = await client.chat(request, stream=stream)
-            (asked.streams if stream else asked.wholes).append(answer)
-            if answer.timed_out:
-                return asked
+            (asked.streams if stream else asked.wholes).append(await ask(stream=stream))
         if not asked.streams_stand_apart:
             break
     return asked

@@ -25,6 +25,11 @@ class Trait:
             return cls(name, True if faults else None)
         return cls(name, False if 2 * len(found) > len(faults) else None, found[0])
 
+    @classmethod
+    def strict(cls, name: str, faults: Sequence[str | None]) -> Self:
+        """Make a trait that one fault refutes, for faults that only the server can cause."""
+        return cls.of(name, [fault for fault in faults if fault] or faults)
+
 
 @dataclass(frozen=True)
 class Behaviour:
@@ -44,6 +49,12 @@ class TraitChange:
     @property
     def is_lost(self) -> bool:
         return self.baseline.holds is True and self.candidate.holds is False
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether the baseline has the trait, and a few of the candidate's answers lack it."""
+        candidate = self.candidate
+        return self.baseline.holds is True and candidate.holds is None and bool(candidate.evidence)
 
 
 def changes_of(baseline: Sequence[Trait], candidate: Sequence[Trait]) -> list[TraitChange]:
