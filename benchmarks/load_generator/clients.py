@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from benchmarks.load_generator.timed_server import timed_servers
+from benchmarks.load_generator.timed_server import Pace, timed_servers
 from benchmarks.serving_vllm.environment import QUIET
 from tests.support.tools import CACHE
 
@@ -31,11 +31,22 @@ class Cost:
 
 @dataclass(frozen=True)
 class Measured:
+    pace: Pace
+    streams: int  # Over all endpoints.
     tokens_per_s: float
     ttft_error: float | None  # The client's median, less the server's own.
     cost: Cost
     warns: bool = False
     workers: int = 1
+
+    @property
+    def true_tokens_per_s(self):
+        """The throughput of streams that never wait between requests."""
+        return self.streams * self.pace.tokens / self.pace.seconds
+
+    @property
+    def error(self):
+        return self.tokens_per_s / self.true_tokens_per_s - 1
 
 
 async def with_topstitch(pace, streams, waves, *options, endpoints=1):
@@ -52,7 +63,8 @@ async def with_topstitch(pace, streams, waves, *options, endpoints=1):
             (server,) = json.loads(Path(folder, "samples.json").read_text())["servers"]
     error = point["ttft_p50"] and point["ttft_p50"] - median(pace.waits[-streams * waves :])
     warns = point["limit"] == "load generator"
-    return Measured(point["output_tokens_per_s"], error, cost, warns, server["runs"][0]["workers"])
+    rate, workers = point["output_tokens_per_s"], server["runs"][0]["workers"]
+    return Measured(pace, streams * endpoints, rate, error, cost, warns, workers)
 
 
 async def with_vllm(environment, pace, streams, waves):
@@ -82,7 +94,7 @@ async def with_vllm(environment, pace, streams, waves):
             result = json.loads(Path(folder, "result.json").read_text())
     assert result["total_output_tokens"] == streams * waves * pace.tokens, result
     error = result["median_ttft_ms"] / 1000 - median(pace.waits[-streams * waves :])
-    return Measured(result["output_throughput"], error, cost)
+    return Measured(pace, streams, result["output_throughput"], error, cost)
 
 
 def _write_tokenizer(folder):
