@@ -145,9 +145,10 @@ def main() -> None:
     # A collection pauses every stream, and the load leaves few cycles to collect.
     gc.set_threshold(100_000)
     result = None  # The first message says that the worker is ready.
-    with suppress(EOFError, BrokenPipeError):
+    # Not `sys.stdout`: under PYTHONUNBUFFERED, a signal cuts a long write to it short.
+    with suppress(EOFError, BrokenPipeError), open(sys.stdout.fileno(), "wb") as results:
         while True:
             message = pickle.dumps(result)
-            sys.stdout.buffer.write(b"%d\n%b" % (len(message), message))
-            sys.stdout.buffer.flush()
+            results.write(b"%d\n%b" % (len(message), message))
+            results.flush()
             result = run(_run(pickle.load(sys.stdin.buffer)))
