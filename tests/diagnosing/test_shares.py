@@ -1,14 +1,19 @@
 """From stacks to shares, and from shares to the verdict."""
 
+import re
 from collections import Counter
 
 import pytest
 
+from topstitch.diagnosing.result import Diagnosis
 from topstitch.diagnosing.sampling import CallStack, SampledFunction, StackCounts
 from topstitch.diagnosing.threads import thread_profiles
 from topstitch.diagnosing.verdict import host_verdict
 from topstitch.importing.capturing.compile_log import stops_in
 from topstitch.report.serving.flame_graph import flames
+from topstitch.serving.load.samples import Run, Sample
+from topstitch.serving.load.workload import Workload
+from topstitch.serving.measurement import Measurement
 
 MAIN, STEP, SCHEDULE = (
     SampledFunction(name, "/app.py", 1) for name in ("main", "step", "schedule")
@@ -81,6 +86,15 @@ def test_graph_mode_is_advised_only_where_it_is_off(flag, is_eager):
     verdict = host_verdict(profiles({stack(STEP): 196}, {stack(STEP): 70}), ["/model", flag])
 
     assert ("Try graph mode" in verdict.text) is is_eager
+
+
+def test_a_load_that_was_the_limit_is_noted_with_an_option_that_diagnose_has():
+    run = Run(1, 1, (Sample(0, 0, 0.5, 1, 9, 9),), generator_busy=0.99)
+
+    (note,) = Diagnosis(workload=Workload(), server=Measurement(name="p", runs=(run,))).notes
+
+    assert note.startswith("the load generator was itself the limit")
+    assert re.findall(r"--[\w-]+", note) == ["--output-tokens"]
 
 
 def test_dynamos_reason_is_read_past_a_workers_prefix():

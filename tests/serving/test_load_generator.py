@@ -2,7 +2,12 @@
 
 import asyncio
 import json
+import os
+import pickle
+import signal
 import ssl
+import subprocess
+import sys
 
 import pytest
 import trustme
@@ -10,8 +15,9 @@ import trustme
 from tests.support.registry import free_port
 from tests.support.scripted_server import scripted_server
 from topstitch import Workload, sweep
+from topstitch.progress import SILENT
 from topstitch.serving.client.endpoint import Endpoint
-from topstitch.serving.load import generator
+from topstitch.serving.load import generator, worker
 from topstitch.serving.load.connection import Sender
 from topstitch.serving.load.pool import divide
 from topstitch.serving.load.worker import EndpointShare, WorkerShare
@@ -56,6 +62,36 @@ def test_busy_workers_are_doubled_and_a_run_that_they_limited_is_made_again(monk
         (run,) = measured(server).runs
 
     assert (run.workers, len(server.state.requests)) == (3, 3 + 7 + 7)
+
+
+def test_a_worker_that_is_paused_while_it_reports_loses_nothing():
+    # Images often set PYTHONUNBUFFERED, and an unbuffered write to a full pipe ends at a signal.
+    command, pipe = (
+        [sys.executable, "-u", "-c", f"import {worker.__name__} as w; w.main()"],
+        subprocess.PIPE,
+    )
+    endpoint = Endpoint(f"http://127.0.0.1:{free_port()}")
+    share = WorkerShare((EndpointShare(0, endpoint, b"", 1, 1000),), True, 1, 0)
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, bufsize=0) as process:
+        process.stdout.read(int(process.stdout.readline()))
+        process.stdin.write(pickle.dumps(share))
+        process.stdin.close()
+        size = int(process.stdout.readline())
+        process.send_signal(signal.SIGSTOP)
+        os.waitpid(process.pid, os.WUNTRACED)
+        process.send_signal(signal.SIGCONT)
+
+        assert len(process.stdout.readall()) == size > 1 << 16
+
+
+def test_metrics_are_read_only_in_the_repeats_that_are_watched():
+    runs, workload = [], Workload(**SMALL | {"repeats": 2})
+    with scripted_server(seconds_to_first_token=0.1) as server:
+        generator.offer_load(
+            [Endpoint(server.url)], workload, runs.append, SILENT, watched_repeats=1
+        )
+
+    assert [bool(run.readings) for run in runs] == [True, False]
 
 
 def test_without_streaming_there_is_throughput_and_no_first_token():

@@ -59,5 +59,6 @@ def sample_under_load(
         runs.append(run)
 
     repeated = replace(workload, repeats=MOST_REPEATS)
-    offer_load([endpoint], repeated, keep, SILENT, until=recorded.done)
+    # Answering /metrics is work in Python, which would show in the samples as the server's own.
+    offer_load([endpoint], repeated, keep, SILENT, until=recorded.done, watched_repeats=1)
     return tuple(runs), recorded

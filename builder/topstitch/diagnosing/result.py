@@ -50,7 +50,13 @@ class Diagnosis:
 
     @property
     def notes(self) -> list[str]:
-        return [*self.remarks, *self.server.notes]
+        notes = [*self.remarks, *self.server.server_notes]
+        if any(point.limit == "load generator" for point in self.server.points):
+            notes.append(
+                "the load generator was itself the limit, so the server may be busier under real"
+                " load. Give Topstitch a free core, or raise --output-tokens."
+            )
+        return notes
 
     @property
     def exit_code(self) -> int:

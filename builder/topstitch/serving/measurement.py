@@ -60,6 +60,11 @@ class Measurement:
     @property
     def notes(self) -> list[str]:
         """What the server refused, and the bottlenecks that limited the figures."""
+        return [*self.server_notes, *self._generator_notes]
+
+    @property
+    def server_notes(self) -> list[str]:
+        """The notes on the server, and on the way to it."""
         notes = [f"{self.name}: {refusal_note(field)}" for field in self.refused_fields]
         notes += (_lag_note(replica) for replica in self.replicas if replica.lags)
         for name, points in self._servers:
@@ -70,16 +75,21 @@ class Measurement:
                 " add latency, so the server may be faster than shown. To avoid that, measure its"
                 " URL from a machine beside it."
             )
+        if loads := self._loads(lambda point: point.is_held_back):
+            notes.append(
+                f"{self.name}: the engine saw much less than the offered load at concurrency"
+                f" {loads}. A proxy, a tunnel or the server's front end may hold requests back."
+            )
+        return notes
+
+    @property
+    def _generator_notes(self) -> list[str]:
+        notes = []
         if loads := self._loads(lambda point: point.limit == "load generator"):
             notes.append(
                 f"{self.name}: the load generator was itself the limit at concurrency"
                 f" {loads}, so the server may be faster than shown."
                 " Give it more free cores and --workers, or make the run longer with --requests."
-            )
-        if loads := self._loads(lambda point: point.is_held_back):
-            notes.append(
-                f"{self.name}: the engine saw much less than the offered load at concurrency"
-                f" {loads}. A proxy, a tunnel or the server's front end may hold requests back."
             )
         if loads := self._loads(lambda point: point.has_idle_streams):
             notes.append(

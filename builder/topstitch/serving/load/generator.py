@@ -19,6 +19,7 @@ from topstitch.serving.client.endpoint import Endpoint
 from topstitch.serving.client.metrics import engine_state
 from topstitch.serving.client.optional_fields import may_be_refusal
 from topstitch.serving.load.figures import BUSY_GENERATOR, percentile
+from topstitch.serving.load.noise import MOST_REPEATS
 from topstitch.serving.load.pool import WorkerPool, divide
 from topstitch.serving.load.samples import Reading, Run
 from topstitch.serving.load.worker import PREFIX, EndpointShare, WorkerShare
@@ -40,10 +41,12 @@ def offer_load(
     progress: Progress,
     *,
     until: Callable[[], bool] = lambda: False,
+    watched_repeats: int = MOST_REPEATS,
 ) -> set[str]:
     """Run the workload, passing each run to `record` as it ends. Return the refused fields.
 
-    No further repeat starts once `until` returns true.
+    No further repeat starts once `until` returns true. The engines' metrics are read only during
+    the first `watched_repeats`.
     """
 
     async def run() -> set[str]:
@@ -51,7 +54,7 @@ def offer_load(
             clients = [await stack.enter_async_context(connected(each)) for each in endpoints]
             for client in clients:
                 await client.choose_model()
-            generator = _Generator(clients, workload, progress)
+            generator = _Generator(clients, workload, progress, watched_repeats)
             stack.push_async_callback(generator.pool.close)
             await generator.run_all(record, until)
         return {field for client in clients for field in client.refused_fields}
@@ -80,8 +83,15 @@ def allow_connections(count: int) -> None:
 class _Generator:
     """Runs a workload on a pool of worker processes, and grows the pool as needed."""
 
-    def __init__(self, clients: Sequence[Client], workload: Workload, progress: Progress):
+    def __init__(
+        self,
+        clients: Sequence[Client],
+        workload: Workload,
+        progress: Progress,
+        watched_repeats: int,
+    ):
         self._clients, self._workload, self._progress = clients, workload, progress
+        self._watched_repeats = watched_repeats
         streams = len(clients) * max(workload.concurrency)
         self._workers = workload.workers or math.ceil(streams / _MOST_STREAMS_FOR_A_WORKER)
         # Before any worker starts, since they inherit the limit.
@@ -160,7 +170,7 @@ class _Generator:
             WorkerShare(parts, workload.stream, workload.output_tokens, origin), workers
         )
         readings: list[Reading] = []
-        watched = clients if repeat else []
+        watched = clients if 0 < repeat <= self._watched_repeats else []
         watchers = [asyncio.create_task(_watch_engine(*each, origin, readings)) for each in watched]
         try:
             results = await self.pool.run(shares)
