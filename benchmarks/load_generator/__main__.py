@@ -60,18 +60,18 @@ async def ceiling(options):
     pace = Pace(0.1, 64, 256)
     fast = await with_topstitch(pace, 1000, 2, "--workers=1")
     print_row("Topstitch", fast)
-    # A server that is late sends several chunks at once, which are cheaper to read.
-    together = pace.answered * pace.tokens / pace.writes
     beyond = await with_topstitch(Pace(0.01, 1000, 32), 1000, 16, "--workers=1")
     print_row("Topstitch, overloaded", beyond)
-    on_a_core = 1 / fast.cost.cpu_per_token
+    # A late server writes several chunks at once, which are cheaper to read. They count as one.
+    together = pace.answered * pace.tokens / pace.writes
+    on_a_core = 1 / (fast.cost.cpu_per_token * together)
     streamed = (
         f"One worker streams {fast.tokens_per_s:,.0f} chunks a second, {together:.2f} in a write,"
         f" within {_TOLERANCE:.0%} and with no warning"
     )
     return {
         streamed: fast.tokens_per_s >= _CHUNKS_ON_A_CORE and _is_right(fast),
-        f"That is {on_a_core:,.0f} chunks a second on each core": on_a_core >= _CHUNKS_ON_A_CORE,
+        f"By its CPU time, a core takes {on_a_core:,.0f} a second": on_a_core >= _CHUNKS_ON_A_CORE,
         "Overloaded, it says that it is the limit": beyond.warns,
         **_memory("Streamed", fast, beyond),
     }
