@@ -1,14 +1,15 @@
 """Read the layer index that a lock pins. A missing, damaged or mismatched table is skipped."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from io import BufferedReader
 
+import zstandard
+
 from topstitch.bases.daemon_copy import LISTINGS
-from topstitch.bases.index_comparison import agrees
 from topstitch.errors import OutsideError, TopstitchError
 from topstitch.layers.index_format import (
     IndexEntry,
@@ -34,6 +35,7 @@ from topstitch.store.cache import Cache
 _TABLES = "index-tables"
 _BLOCKS = "index-blocks"
 _BYTECODE = "index-bytecode"
+_ROWS = ("SELECT * FROM entries", "SELECT * FROM whiteouts", "SELECT * FROM repeats")
 
 
 def key_of(layer: Layer) -> LayerKey:
@@ -154,7 +156,8 @@ class PublishedIndex:
             return True
         table = self.listing(layer)
         if not (
-            table and agrees(table, own, lambda block: self.packed_block(layer, block, [block]))
+            table
+            and _listings_agree(table, own, lambda block: self.packed_block(layer, block, [block]))
         ):
             return False
         confirm(layer, entry.table, self._cache)
@@ -242,3 +245,30 @@ class PublishedIndex:
         if not self._has_warned:
             self._has_warned = True
             self._progress.warn(f"passing over the layer index: {error.problems[0].message}")
+
+
+def _listings_agree(
+    published: Listing, own: Listing, packed_block: Callable[[Block], bytes | None]
+) -> bool:
+    """Whether a published listing and this machine's own describe the same files.
+
+    `packed_block` fetches a block of the published one.
+    """
+    if any(published.query(rows) != own.query(rows) for rows in _ROWS):
+        return False
+    if own.blob_digest == published.blob_digest and own.spans() != published.spans():
+        return False
+    # Another version of zstd packs the same text into other bytes.
+    return all(
+        ours.digest == theirs.digest
+        or _same_content(packed_block(theirs), own.packed_block(ours.number))
+        for ours, theirs in zip(own.blocks(), published.blocks(), strict=False)
+    )
+
+
+def _same_content(theirs: bytes | None, ours: bytes) -> bool:
+    """Whether two zstd blocks decompress to the same bytes."""
+    try:
+        return zstandard.decompress(theirs or b"") == zstandard.decompress(ours)
+    except zstandard.ZstdError:
+        return False

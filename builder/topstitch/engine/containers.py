@@ -66,7 +66,7 @@ class DockerContainer:
         spec = self._spec
         command = shlex.join([*(spec.entrypoint or ["ENTRYPOINT"]), *(spec.args or ())])
         _log.debug("%s of %s: %s", self.name, spec.image, masked(command, spec.secrets.values()))
-        with docker_errors("create a container"), _host_shortcomings():
+        with docker_errors("create a container"), _host_errors():
             create = podman.create_container if self._engine.is_podman else _create_container
             create(self._engine, self.name, spec, {LABEL: "1"})
             if spec.files or spec.scratch:
@@ -83,7 +83,7 @@ class DockerContainer:
         """
         with docker_errors("start a container"):
             try:
-                with _host_shortcomings():
+                with _host_errors():
                     self._api.start(self.name)
             except docker.errors.APIError as error:
                 if is_image_at_fault(said := str(error.explanation)):
@@ -250,7 +250,7 @@ def created(engine: Engine, spec: ContainerSpec) -> Iterator[DockerContainer]:
 
 
 @contextmanager
-def _host_shortcomings() -> Iterator[None]:
+def _host_errors() -> Iterator[None]:
     """Turn daemon errors about a missing device, driver or mount into CannotRunError."""
     try:
         yield

@@ -68,9 +68,9 @@ def measure_in_turn(
     servers: Sequence[RunningServers | StartedProfile], procedure: Procedure, progress: Progress
 ) -> MeasuredSeries:
     """Measure the servers one after another. After an error or Ctrl-C, keep what there is."""
-    notebooks = [MeasurementRecorder(server.name) for server in servers]
+    recorders = [MeasurementRecorder(server.name) for server in servers]
     ended_by = None
-    for server, recorder in zip(servers, notebooks, strict=True):
+    for server, recorder in zip(servers, recorders, strict=True):
         if ended_by:
             recorder.note(failure="the run ended before its turn", is_complete=False)
             continue
@@ -79,4 +79,4 @@ def measure_in_turn(
         except (KeyboardInterrupt, TopstitchError, OSError) as error:
             recorder.note(failure="the run ended while it was being measured", is_complete=False)
             ended_by = error
-    return MeasuredSeries(tuple(recorder.measurement for recorder in notebooks), ended_by)
+    return MeasuredSeries(tuple(recorder.measurement for recorder in recorders), ended_by)

@@ -54,7 +54,7 @@ def with_failures_checked(script: str) -> str:
 
 
 @dataclass
-class _Stage:
+class _PipelineStage:
     """One command of a pipeline, with its redirections."""
 
     node: SgNode
@@ -69,7 +69,7 @@ class _Stage:
 class _Pipeline:
     operator: str = ""  # The `&&` or `||` before it.
     is_negated: bool = False
-    stages: list[_Stage] = field(default_factory=list)
+    stages: list[_PipelineStage] = field(default_factory=list)
 
 
 class _Rewriter:
@@ -127,7 +127,7 @@ class _Rewriter:
             # Unlike `|| exit`, this does nothing in a function that is called as a condition.
             self._insertions.append((chain[-1].stages[-1].end, "; (exit $?)"))
 
-    def _check_stages(self, stages: Sequence[_Stage]) -> None:
+    def _check_stages(self, stages: Sequence[_PipelineStage]) -> None:
         """Wrap a pipeline so that it fails when any stage does, not only the last."""
         output, reports = self._descriptors
         self._has_pipes = True
@@ -144,7 +144,7 @@ class _Rewriter:
         ending = f" ) {reports}>&1 | topstitch_stages; }} {output}>&1"
         self._insertions.append((stages[-1].end, ending))
 
-    def _highest_fine_status(self, stage: _Stage, later: Sequence[_Stage]) -> int:
+    def _highest_fine_status(self, stage: _PipelineStage, later: Sequence[_PipelineStage]) -> int:
         """The highest exit status of a pipeline stage that does not count as a failure.
 
         A `grep` that feeds a filter may match nothing. A command whose errors are piped to `grep`
@@ -190,7 +190,7 @@ def _chain(statement: SgNode) -> list[_Pipeline]:
         elif kind == "!":
             chain[-1].is_negated = True
         elif is_new_stage:
-            chain[-1].stages.append(_Stage(part, end))
+            chain[-1].stages.append(_PipelineStage(part, end))
         elif kind not in ("|", "|&"):
             chain[-1].stages[-1].end = end
         is_new_stage = kind in ("&&", "||", "!", "|", "|&")

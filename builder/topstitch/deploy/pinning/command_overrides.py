@@ -32,7 +32,7 @@ def command_overrides(
     for document in found.deploying({*holders, *selectors, "set image"}):
         if document.real in rendered:
             continue
-        code = without_prose(document.lined)
+        code = without_prose(document.text_with_line_feeds)
         hits = [*_set_image_commands(code, containers), *_kustomize_images(code, selectors)]
         for variable, files in holders.items():
             hits += _assignments(document, code, variable, files, variable in shared)

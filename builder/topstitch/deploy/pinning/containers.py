@@ -72,9 +72,9 @@ def _containers(
             yield from ((each, [file]) for each in workloads_in(load_documents(edit.text)))
     for document in documents:
         # Quadlet's `Image=` may name another unit.
-        unit = re.search(r"^Image=(\S+\.image)\s*$", document.lined, re.MULTILINE)
+        unit = re.search(r"^Image=(\S+\.image)\s*$", document.text_with_line_feeds, re.MULTILINE)
         if unit and unit[1] in images:
-            yield _unit(document.file, document.lined, images[unit[1]])
+            yield _unit(document.file, document.text_with_line_feeds, images[unit[1]])
 
 
 def _unit(file: Path, text: str, image: str) -> tuple[DeployedContainer, Sequence[Path]]:

@@ -63,14 +63,14 @@ class DeploymentFile:
         return self.file.resolve()
 
     @cached_property
-    def lined(self) -> str:
+    def text_with_line_feeds(self) -> str:
         """The text with lone carriage returns turned into line feeds, at unchanged offsets."""
         return with_line_feeds(self.text)
 
     @cached_property
     def line_starts(self) -> list[int]:
         """The offset at which each line starts."""
-        return [0, *(match.end() for match in re.finditer("\n", self.lined))]
+        return [0, *(match.end() for match in re.finditer("\n", self.text_with_line_feeds))]
 
     def line_at(self, offset: int) -> int:
         """Return the number, from 1, of the line that holds an offset."""
@@ -83,7 +83,7 @@ class DeploymentFile:
     @cached_property
     def _marked(self) -> set[int]:
         """The numbers of the lines that a comment marks to be left alone."""
-        return marked_lines(self.lined)
+        return marked_lines(self.text_with_line_feeds)
 
     def place(self, use: ImageUse) -> Place:
         """Return the file and line of an image reference, for a message."""

@@ -9,12 +9,13 @@ from topstitch.deploy.pinning.documents import DeploymentFile, with_uses
 from topstitch.deploy.pinning.expectation import Expectation, is_version_of
 from topstitch.deploy.pinning.line_formats import script_uses
 from topstitch.deploy.pinning.pins import OR_LEAVE_IT, FileEdit, command_before, is_output
+from topstitch.deploy.pinning.prose import without_prose
 from topstitch.deploy.pinning.records import is_in_a_record
 from topstitch.deploy.pinning.renderer import Renderer
 from topstitch.deploy.pinning.search import FoundFiles, last_parts
-from topstitch.deploy.pinning.tag_variables import possible_tags
-from topstitch.deploy.pinning.uses import UNKNOWN, ImageUse, rendered_use
+from topstitch.deploy.pinning.uses import UNKNOWN, ImageUse, rendered_use, split_reference
 from topstitch.deploy.pinning.verification import VerifiedEdits
+from topstitch.deploy.pinning.words import with_defaults
 from topstitch.errors import InputError, Place, Problem
 from topstitch.oci.reference import Reference
 from topstitch.progress import Progress
@@ -26,6 +27,8 @@ _LOOKS_AT_AN_IMAGE = re.compile(
 _EXPORT_HEADER = "# Written by `topstitch export`"
 _NAME_THE_FILE = "Name this file on the command line to pin it"
 _MOST_LISTED = 5
+_VARIABLE = re.compile(r"\$\{(\w+)\}|\$(\w+)")
+_ASSIGNED_TO = re.compile(r"""(\w+)\s*[:?]?=\s*["']?(?:\$\{\w+:?[-=])?$""")
 
 
 @dataclass
@@ -100,7 +103,11 @@ class LeftoverSearch:
             try:
                 uses: Sequence[ImageUse] = with_uses(file).uses
             except InputError:
-                uses = [use for use in script_uses(file.lined) if not file.is_marked(use.offset)]
+                uses = [
+                    use
+                    for use in script_uses(file.text_with_line_feeds)
+                    if not file.is_marked(use.offset)
+                ]
             for use in uses:
                 is_looked_at = _LOOKS_AT_AN_IMAGE.search(command_before(file, use.offset))
                 if not is_looked_at and not is_output(file, use):
@@ -186,3 +193,39 @@ def _folded(reason: str, left: Sequence[tuple[Place, str]]) -> str:
     places = ", ".join(str(each) for each, _ in rest) if len(rest) < _MOST_LISTED else ""
     more = f". So it is with {places or f'{len(rest)} more references'}" if rest else ""
     return f"{place}: left {written}: {reason}{more}"
+
+
+def possible_tags(document: DeploymentFile, use: ImageUse, wanted: str) -> list[str]:
+    """The tags of a reference whose tag is not written out. They may hold UNKNOWN.
+
+    A bare name can get the `wanted` tag if that stands anywhere else in the file.
+    """
+    if use.tag and UNKNOWN not in use.tag:
+        return []
+    code = without_prose(document.text_with_line_feeds)
+    if use.tag:
+        written = split_reference(use.written)[1]
+        expanded = _expanded(written, code) if written and "$" in written else None
+        return [expanded if expanded and ":" not in expanded else use.tag]
+    tags = []
+    if variable := _ASSIGNED_TO.search(command_before(document, use.offset)):
+        added = re.findall(rf"""\$\{{?{variable[1]}\}}?"?:"?([^\s"']+)""", code)
+        tags = [_expanded(each, code) for each in added]
+    is_written = re.search(rf"(?<![\w.:-]){re.escape(wanted)}(?![\w.-])", code)
+    return [*tags, wanted] if is_written else tags
+
+
+def _expanded(text: str, code: str) -> str:
+    """Fill in each variable that the file sets exactly once."""
+
+    def value(variable: re.Match[str]) -> str:
+        """Return a variable's value if the file assigns it just one, or else leave it as
+        written.
+        """
+        name = variable[1] or variable[2]
+        values = set(re.findall(rf"""(?<![\w$-]){name}=["']?([^\s"']*)""", code))
+        return values.pop() if len(values) == 1 else variable[0]
+
+    filled = with_defaults(_VARIABLE.sub(value, text))
+    # What is left of `$(command)` or a backquote is unknown too.
+    return re.sub(r"[$`].*", UNKNOWN, filled)

@@ -98,7 +98,7 @@ class FileEdit:
             yield Pin(self.document.file, line, edit.use.written, str(edit.new), bool(edit.splices))
 
     def with_alternative(self, number: int, only: ImageUse | None = None) -> "FileEdit":
-        """A copy that writes digests with `Use.alternatives[number]`, in `only` or in all uses."""
+        """Return a copy that writes digests in their alternative `number`, in `only` or all."""
         edits = list(self.edits)
         for index, edit in enumerate(edits):
             if edit.use.alternatives[number:] and (only is None or only is edit.use):
@@ -161,7 +161,7 @@ def _changing(document: DeploymentFile, splices: Iterable[Splice]) -> tuple[Spli
 
 def command_before(document: DeploymentFile, offset: int) -> str:
     """The text from the start of a line up to an offset, with the lines that it continues."""
-    before = document.lined[max(0, offset - _LONGEST_COMMAND) : offset]
+    before = document.text_with_line_feeds[max(0, offset - _LONGEST_COMMAND) : offset]
     return re.sub(r"\\\r?\n|\t", " ", before).rpartition("\n")[2]
 
 

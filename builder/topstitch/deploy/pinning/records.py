@@ -36,7 +36,7 @@ def _records(document: DeploymentFile) -> list[_Span]:
     """Return the ranges of a YAML or JSON file that record a measurement."""
     if finder_for(document.file) is not yaml_uses:
         return []
-    return list(_record_spans(re.sub("[\t\ufeff]", " ", document.lined)))
+    return list(_record_spans(re.sub("[\t\ufeff]", " ", document.text_with_line_feeds)))
 
 
 def _record_spans(text: str) -> Iterator[_Span]:

@@ -66,7 +66,7 @@ class ImageUse:
 
 
 def rendered_use(image: str) -> ImageUse:
-    """Wrap an image that a tool rendered as a Use, which cannot be rewritten."""
+    """Wrap an image that a tool rendered as an ImageUse, which cannot be rewritten."""
     return ImageUse(0, image, *split_reference(image), refusal("it is in no file"))
 
 

@@ -135,7 +135,7 @@ def _overrides_in(
     pinned_offsets: Sequence[int],
 ) -> Iterator[Problem]:
     """Find the settings in a file that would override a pinned value of a chart."""
-    code = without_prose(document.lined)
+    code = without_prose(document.text_with_line_feeds)
     pinned_lines = set(map(document.line_at, pinned_offsets))
     for setting in (*_dotted_settings(code), *_nested_settings(document, code, pinned_lines)):
         line = document.line_at(setting.offset)

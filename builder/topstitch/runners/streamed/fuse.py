@@ -35,7 +35,7 @@ _THREADS = 16
 
 
 class FuseServer:
-    """Serves a Tree on a FUSE connection until it is unmounted, and then closes the connection."""
+    """Serves a FileTree on a FUSE connection until it is unmounted, and then closes that."""
 
     def __init__(self, connection: int, tree: FileTree):
         # The errors for which requests were answered with EIO.
