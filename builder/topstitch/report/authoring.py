@@ -6,6 +6,7 @@ from textwrap import indent
 
 from topstitch.authoring.steps import WrittenPatch
 from topstitch.importing.capturing.result import CapturedPatch
+from topstitch.importing.changes.noise import BYTECODE
 from topstitch.importing.changes.omissions import Omission
 from topstitch.report.terminal import printable
 from topstitch.workflows.edit import EditResult
@@ -33,11 +34,13 @@ def written_text(patch: WrittenPatch) -> str:
 
 
 def omission_lines(heading: str, omissions: Sequence[Omission]) -> list[str]:
-    """List omissions under a heading, grouped by their reason."""
+    """List omissions under a heading, grouped by their reason. Bytecode is only counted."""
     lines = [f"{heading}:"] if omissions else []
     for reason in dict.fromkeys(each.reason for each in omissions):
         names = [each.name for each in omissions if each.reason == reason]
-        if len(names) == 1:
+        if reason == BYTECODE and len(names) > 1:
+            lines.append(f"  {reason}: {len(names)} paths, which --json lists")
+        elif len(names) == 1:
             lines.append(f"  {names[0]}: {reason}")
         else:
             lines.append(f"  {reason}:")
