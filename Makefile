@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo quick test test-slow lint tools schemas
+.PHONY: demo quick test test-slow lint tools reference
 
 demo: .venv/.installed
 	$(BIN)/topstitch demo
@@ -30,9 +30,8 @@ lint: .venv/.installed-dev
 tools: .venv/.installed-dev
 	$(BIN)/python -m tests.support.tools
 
-schemas: .venv/.installed
-	$(BIN)/topstitch schema recipe > docs/schema/recipe.json
-	$(BIN)/topstitch schema patch > docs/schema/patch.json
+reference: .venv/.installed
+	$(BIN)/python -m docs.write_reference
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

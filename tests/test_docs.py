@@ -11,10 +11,10 @@ import pytest
 import yaml
 
 import topstitch
+from docs.write_reference import generated_files
 from topstitch.cli.main import topstitch as command_group
 from topstitch.recipe.model import RecipeFile
 from topstitch.recipe.recipe import load_recipes
-from topstitch.recipe.schema import json_schema
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
@@ -25,9 +25,8 @@ COMMANDS = command_group.list_commands(None)
 @pytest.mark.parametrize(
     ("kind", "files"), [("recipe", "recipes/*.yaml"), ("patch", "patches/*/patch.yaml")]
 )
-def test_schema_is_current_and_accepts_what_is_shipped(kind, files):
+def test_schema_accepts_what_is_shipped(kind, files):
     schema = json.loads((ROOT / f"docs/schema/{kind}.json").read_text())
-    assert schema == json_schema(kind), "run `make schemas`"
     for file in ROOT.glob(files):
         document = yaml.safe_load(file.read_text())
         jsonschema.validate(document, schema)
@@ -54,10 +53,25 @@ def test_documented_recipes_are_valid():
         RecipeFile.model_validate({"image": "example.com/a", **example}, context={"folder": ROOT})
 
 
+def test_generated_files_are_current():
+    for path, text in generated_files().items():
+        assert (ROOT / "docs" / path).read_text() == text, "run `make reference`"
+
+
 def test_every_key_and_command_is_documented():
-    recipes, commands = ((ROOT / f"docs/{page}.md").read_text() for page in ("recipes", "commands"))
-    assert [key for key in json_schema("recipe")["properties"] if f"`{key}`" not in recipes] == []
-    assert [name for name in COMMANDS if not re.search(rf"`{name}[ `]", commands)] == []
+    keys, commands = ((ROOT / f"docs/{page}.md").read_text() for page in ("keys", "commands"))
+    names = [field.alias or name for name, field in RecipeFile.model_fields.items()]
+    assert [name for name in names if f"\n| `{name}` |" not in keys] == []
+    assert [name for name in COMMANDS if f"\n## `{name}`\n" not in commands] == []
+
+
+def test_written_pages_keep_to_the_word_limits():
+    """Words are counted as `wc -w` counts them, with code and the bars of tables."""
+    not_counted = {ROOT / "CHANGELOG.md", *(ROOT / "docs" / path for path in generated_files())}
+    pages = {*PAGES, *ROOT.glob("docs/**/*.md")} - not_counted
+    words = {page.name: len(page.read_text().split()) for page in pages}
+    assert {name: count for name, count in words.items() if count > 2_000} == {}
+    assert sum(words.values()) <= 28_600
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,4 +1,4 @@
-"""The walkthrough does what it says: its commands and changes are run as they stand."""
+"""The tutorial and the two cases do what they say: their commands and changes are run."""
 
 import json
 import re
@@ -37,6 +37,18 @@ def run_commands(block):
 def follow(page):
     for kind, file, block in re.findall(r"(?ms)^```(\w+) ?(\S*)\n(.*?)^```", page):
         run_commands(block) if kind == "console" else make_change(Path(file), block)
+
+
+def test_the_tutorial(docker, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    follow(PAGE.with_name("tutorial.md").read_text())
+
+    (published,) = json.loads(Path("recipes/toy.lock").read_text())["published"]
+    tagged = f"localhost/toy:{published['tags'][0]}"
+    docker.api.remove_image(tagged, noprune=True)
+    assert published["tested"]
+    assert f"image: {tagged}@{published['digest']}\n" in Path("compose.yaml").read_text()
 
 
 def test_from_a_bug_found_to_its_patch_dropped(project, registry, docker, name, monkeypatch):

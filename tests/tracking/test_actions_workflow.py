@@ -1,4 +1,4 @@
-"""The workflow in docs/github-actions.md: linted, and its shell steps run."""
+"""The workflow of docs/github-actions.md: linted, and its shell steps run."""
 
 import json
 import os
@@ -15,8 +15,9 @@ from tests.support.images import python_layer
 from tests.support.tools import run
 from tests.tracking.releases import BUGGY, FIX, REWRITTEN, release
 
-PAGE = (Path(__file__).parents[2] / "docs/github-actions.md").read_text()
-(WORKFLOW,) = re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL)
+DOCS = Path(__file__).parents[2] / "docs"
+PAGE = (DOCS / "github-actions.md").read_text()
+WORKFLOW = (DOCS / "github-workflow.yml").read_text()
 STEPS = {
     step["name"]: step["run"]
     for job in yaml.safe_load(WORKFLOW)["jobs"].values()

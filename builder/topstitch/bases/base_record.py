@@ -2,7 +2,7 @@
 
 The image holds the base's layers, so the two together are the whole base. Each document is kept
 byte for byte, and is checked against the digest in the lock. This is a stored format, which
-docs/registries.md describes.
+docs/formats.md describes.
 """
 
 from collections.abc import Iterable

@@ -47,14 +47,15 @@ def workload_options(command: F) -> F:
             default="1,2,4,8",
             callback=_loads,
             metavar="N,...",
-            help="Keep this many requests open on each endpoint, trying each number in turn.",
+            help="Keep this many requests open on each endpoint, up to 10,000, trying each number "
+            "in turn.",
         ),
         click.option(
             "--requests",
             type=int,
             metavar="N",
             help="Send this many requests in each run to each endpoint; by default 4 for each "
-            "stream.",
+            "stream, and never fewer than the streams.",
         ),
         _count("--input-tokens", 128, "Make each prompt about this long."),
         _count("--output-tokens", 128, "Force each answer to this length."),
@@ -62,7 +63,8 @@ def workload_options(command: F) -> F:
         click.option(
             "--stream/--no-stream",
             default=True,
-            help="Stream the answers, or ask for whole ones as batch work does.",
+            help="Stream the answers, or ask for whole ones as batch work does, with no time to "
+            "the first token.",
         ),
         click.option(
             "--workers",
@@ -97,7 +99,7 @@ def load_options(command: F) -> F:
             type=seconds,
             default=600,
             metavar="SECONDS",
-            help="Give up on a request after this long.",
+            help="Give up on a request after this long, and skip that load and higher ones.",
         ),
         click.option(
             "--output",

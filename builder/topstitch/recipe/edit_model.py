@@ -90,7 +90,9 @@ class DiffSection(Section):
     root: Root | None = None
     """Where the diff's paths start: a package's name or an absolute folder. Usually detected."""
     exclude: Many[Text] = ()
-    """Globs for paths of the diff that are left out."""
+    """Globs for the diff's own paths that are left out. `*` also matches `/`, and a folder covers
+    all that is in it.
+    """
 
     def edit(self) -> Edit:
         return Diff(read_diff(self.diff), self.root, self.exclude)
@@ -100,10 +102,15 @@ class ReplaceSection(Section):
     replace: Annotated[Text, Field(min_length=1)]
     """The exact text to replace."""
     file: ImagePath
+    """The file to change: an absolute path, or one that starts with a Python package."""
     with_: Text = Field(alias="with")
+    """The new text."""
     count: Count = 1
+    """The exact number of matches."""
     regex: bool = False
-    """Read `replace` as a Python regular expression; `with` can then name its groups."""
+    """Read `replace` as a Python regular expression, in which `^` and `$` match at each line.
+    `with` can then name its groups.
+    """
 
     @model_validator(mode="before")
     @classmethod
@@ -132,9 +139,11 @@ class RemoveCallSection(Section):
     remove_call: DottedName
     """The function whose calls are removed, as it is written in the source."""
     file: ImagePath
+    """The file to change: an absolute path, or one that starts with a Python package."""
     within: DottedName | None = None
     """Only in this class or function, such as `Class.method`."""
     count: Count = 1
+    """The exact number of matches."""
 
     def edit(self) -> Edit:
         return RemoveCall(self.file, self.remove_call, self.within, self.count)
@@ -142,12 +151,17 @@ class RemoveCallSection(Section):
 
 class RewriteSection(Section):
     rewrite: Code
-    """A syntax pattern: code in which $NAME is one node and $$$NAME any number of them."""
+    """A syntax pattern: code in which `$NAME` is one node and `$$$NAME` any number of them."""
     file: ImagePath
+    """The file to change. Its extension chooses the language: Python, C, C++, CUDA, Go, JavaScript,
+    TypeScript or Rust.
+    """
     with_: Code = Field(alias="with")
+    """The new code, which is indented to fit. Brackets for precedence are yours to write."""
     within: DottedName | None = None
     """Only in this class or function, such as `Class.method`."""
     count: Count = 1
+    """The exact number of matches."""
 
     @model_validator(mode="after")
     def _is_sound(self) -> Self:
@@ -164,12 +178,19 @@ class RewriteSection(Section):
 
 class AddSection(Section):
     add: ProjectPath
-    """A file or folder of the project."""
+    """A file or folder of the project. A folder is merged into the image's. Its links stay links,
+    and `__pycache__`, `.git`, empty folders and editors' leftovers are left out.
+    """
     file: ImagePath
+    """Where it goes in the image. A new file belongs to the owner of its folder, and an overwritten
+    one keeps its owner.
+    """
     mode: Mode | None = None
     """The mode in octal. By default an overwritten file's own, else 644 (755 if executable)."""
     replaces_sha256: Many[Sha256] = ()
-    """The hash of each file in the image that may be overwritten."""
+    """The hash of each file in the image that may be overwritten, so that a copy from one version
+    is never laid over the next. The conflict prints the hash.
+    """
 
     def edit(self) -> Edit:
         return Add(self.file, list_files(self.add), self.mode, self.replaces_sha256)
@@ -177,8 +198,9 @@ class AddSection(Section):
 
 class DeleteSection(Section):
     delete: Annotated[bool, AfterValidator(_true)]
-    """Delete `file`, which may be a folder."""
+    """Delete `file`, which may be a folder, or a link itself."""
     file: ImagePath
+    """The path in the image."""
 
     def edit(self) -> Edit:
         return Delete(self.file)
@@ -188,6 +210,7 @@ class MkdirSection(Section):
     mkdir: Annotated[bool, AfterValidator(_true)]
     """Make the folder `file`, and those above it."""
     file: ImagePaths
+    """One path in the image, or several."""
 
     def edit(self) -> Edit:
         return MakeFolder(self.file)
@@ -197,6 +220,7 @@ class ChownSection(Section):
     chown: Annotated[Text, AfterValidator(_owner)]
     """The new owner of `file`, as UID:GID."""
     file: ImagePaths
+    """One path in the image, or several."""
     recursive: bool = False
     """Also change all that is in a folder."""
 
@@ -209,6 +233,7 @@ class ChmodSection(Section):
     chmod: Mode
     """The new mode of `file`, in octal."""
     file: ImagePaths
+    """One path in the image, or several."""
 
     def edit(self) -> Edit:
         return SetMode(self.file, self.chmod)

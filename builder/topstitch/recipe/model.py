@@ -50,21 +50,33 @@ def _patch_name(text: str) -> str:
 
 class ConfigSection(Section):
     env: Pairs = Field(default_factory=dict)
+    """Variables to set, as a mapping or a list of NAME=VALUE. Values are literal, so one such as
+    `/opt/bin:$PATH` is refused.
+    """
     labels: Annotated[Pairs, AfterValidator(_label_templates)] = Field(default_factory=dict)
+    """Labels to set. Their values are templates, as for `tags`."""
     entrypoint: Arguments | None = None
     """The image's new entrypoint. It also clears the base's `cmd`, as in a Dockerfile."""
     cmd: Arguments | None = None
+    """The image's new command: a list, or text that is split as a shell would split it."""
     user: Text | None = None
+    """The user that the image runs as."""
     workdir: Annotated[Text, AfterValidator(absolute_folder)] | None = None
+    """The image's working folder, as an absolute path."""
 
 
 class PatchEntry(Section):
     patch: Text
-    """A folder with a patch.yaml, a diff, or a glob of them."""
+    """A folder with a patch.yaml, a diff, or a glob of them. A glob lists its matches in name
+    order; matching nothing is an error, as is `**`. One that ends in `*` takes only `.patch` and
+    `.diff` files and patch folders.
+    """
     name: Annotated[Text, AfterValidator(_patch_name)] | None = None
-    """The patch's name, in place of the name of its folder or file."""
+    """The patch's name, in place of the name of its folder or file. It must be unique."""
     versions: Annotated[Text, AfterValidator(_versions)] | None = None
-    """A range for the version in the base's tag, or for a distribution: `vllm>=0.26`."""
+    """The bases that get the patch: a range for the version in the base's tag, or for a
+    distribution, as in `vllm>=0.26`.
+    """
     allow: Allow = ()
     """Findings to accept, besides those of its patch.yaml."""
     replaces: Text | None = None
@@ -79,11 +91,16 @@ class RecipeFile(SmokeKeys, PackageKeys, ReleaseKeys):
     extends: Many[Text] = ()
     """Files to start from. Lists are appended, mappings merged, and other values replaced."""
     base: Annotated[Many[Annotated[Text, AfterValidator(_base)]], Field(min_length=1)]
-    """One image or several. Also oci:DIR[:TAG], docker-archive:FILE, docker-daemon:REF."""
+    """The image to patch, or a list of them, each of which gives an image. It is in a registry, or
+    is `oci:DIR[:TAG]`, `docker-archive:FILE[:REPOSITORY:TAG]` (plain, gzip, bzip2 or xz) or
+    `docker-daemon:REPOSITORY[:TAG]`.
+    """
     platforms: Many[Annotated[Text, AfterValidator(_platform)]] = ()
-    """The platforms to build. By default, every platform of the base."""
+    """The platforms to build, such as linux/amd64. By default, every platform of the base."""
     newer_tags: Regex | None = None
-    """A regular expression for the base's tags that count as releases of the same family."""
+    """A regular expression that matches the whole of each tag that counts as a release of the base.
+    Tags are ordered by its group named `version`, or else by their first dotted number.
+    """
     steps: RunSteps = Field((), alias="run", title="Run")
     """Shell commands that Docker runs as root, by default before all else. Not reproducible."""
     patches: Many[
@@ -91,10 +108,13 @@ class RecipeFile(SmokeKeys, PackageKeys, ReleaseKeys):
             PatchEntry, BeforeValidator(_patch_entry, json_schema_input_type=str | PatchEntry)
         ]
     ] = ()
-    """The patches, applied in order."""
+    """The patches, applied in order. Each is a path, or a mapping with options."""
     skip: Many[Text] = ()
-    """The names of patches, from a glob or `extends`, that this recipe leaves out."""
+    """The names of patches, from a glob or `extends`, that this recipe leaves out. A name that
+    nearly matches one is an error.
+    """
     config: ConfigSection = Field(default_factory=ConfigSection)
+    """Changes to the image's settings. All that is not named is carried over from the base."""
     allow: Allow = ()
     """Findings to accept, such as `unmet-requirement xformers`. Some belong to no patch."""
 

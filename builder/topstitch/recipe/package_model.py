@@ -24,6 +24,8 @@ class PackageKeys(Section):
     python: Text | None = None
     """The Python interpreter that the server runs, for images where that is ambiguous."""
     uninstall: Many[Annotated[Text, AfterValidator(_name)]] = ()
-    """Distributions to remove, before any is installed."""
+    """Distributions to remove, before any is installed. A name that is not installed gives a
+    warning, or an error if it looks mistyped.
+    """
     install: Many[Annotated[Text, AfterValidator(_requirement)]] = ()
     """Requirements, or wheels by path or address. Their dependencies are not installed."""

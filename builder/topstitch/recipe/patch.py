@@ -47,24 +47,30 @@ class Origin(Section):
     """Where a vendored change came from."""
 
     repository: Text
+    """The Git repository that the change was taken from."""
     commit: Text
+    """The commit that was taken."""
     ref: Text | None = None
+    """The Git ref that it was taken from, such as a pull request's."""
 
 
 class PatchFile(Section):
     summary: Text = ""
     """What the patch does, in one line."""
     upstream: Many[Text] = ()
-    """Links to the bug and to its fix."""
+    """Links to the bug and to its fix: an issue, a pull request, a commit or `owner/name#12`."""
     forwarded: Literal["not-needed"] | None = None
-    """Marks the patch as not meant for upstream, so `status` does not ask you to report it."""
+    """Marks the patch as yours alone, so `status` does not ask you to report it. In a diff's
+    header, write `Forwarded: not-needed`.
+    """
     edits: Annotated[Many[EditSection], Field(min_length=1)]
     """The patch's edits. All of them apply, or none."""
     reproducer: Reproducer | None = None
     """A test that must fail on the base and pass on the patched image."""
     review_by: Annotated[date, BeforeValidator(_day)] | None = None
-    """The day from which `status` asks for a review."""
+    """The day from which `status` asks for a review, such as 2027-03-01."""
     origin: Origin | None = None
+    """Where a vendored change came from. `add` writes it."""
     captured_from: Many[Text] = ()
     """The script that `capture` made it from, and whatever else was captured into it."""
     allow: Allow = ()

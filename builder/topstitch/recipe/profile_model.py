@@ -104,12 +104,17 @@ class Profile(Section):
     entrypoint: Arguments | None = None
     """The command to start, in place of the image's entrypoint and `cmd`."""
     args: Arguments = ()
-    """Arguments for the entrypoint, in place of the image's `cmd`."""
+    """Arguments for the entrypoint, in place of the image's `cmd`: a list, or text that is split as
+    a shell would split it. They are refused if the entrypoint would drop them.
+    """
     env: Pairs = Field(default_factory=dict)
+    """Variables for the server."""
     secrets: Many[Variable] = ()
-    """Names of variables to pass on from Topstitch's own environment."""
+    """Names of variables to pass on from your environment. Their values are masked in logs, errors
+    and reports.
+    """
     api_key: Variable | None = None
-    """The name of the secret that requests must carry."""
+    """The name of the secret that requests must carry, such as VLLM_API_KEY."""
     devices: Many[Text] = ()
     """Paths such as /dev/dri, and CDI names such as nvidia.com/gpu=all."""
     gpus: Annotated[Text, AfterValidator(_gpus)] | None = None
@@ -117,35 +122,53 @@ class Profile(Section):
     gpu_resource: GpuResource | None = None
     """A cluster's name for one GPU, such as gpu.intel.com/xe. By default nvidia.com/gpu."""
     user: Annotated[Text, AfterValidator(_user)] | None = None
-    """USER[:GROUP], in place of the image's."""
+    """USER[:GROUP], in place of the image's. A cluster needs the user as a number."""
     workdir: Annotated[Text, AfterValidator(absolute_folder)] | None = None
     """The working folder, in place of the image's."""
     groups: Many[Text] = ()
     """Further groups for the server's user, such as the one that owns /dev/dri."""
     mounts: Many[Annotated[Text, AfterValidator(_mount)]] = ()
-    """SOURCE:/TARGET[:ro], from a path on the Docker host or a named volume."""
+    """Each is SOURCE:/TARGET[:ro]. The source is a volume's name or a path on the Docker host; `./`
+    and `~` are expanded on your machine.
+    """
     shm: Annotated[Text, AfterValidator(_size)] | None = None
+    """The size of shared memory, such as 16g."""
     ipc: Literal["host", "private", "shareable"] | None = None
+    """The IPC namespace, as for `docker run --ipc`."""
     cap_add: Many[Capability] = ()
+    """Capabilities to add, as for `docker run --cap-add`."""
     security_opt: Many[SecurityOption] = ()
     """As for `docker run --security-opt`, such as seccomp=unconfined."""
     ulimits: Ulimits = Field(default_factory=dict)
     """Each a number, SOFT:HARD, or `soft` and `hard`; -1 is unlimited."""
     privileged: bool = False
+    """Run the container privileged, which gives it root on the host."""
     kubernetes: dict[str, Any] = Field(default_factory=dict)
-    """Fields to merge into the pod's spec, with `--runner kubernetes`."""
+    """Fields to merge into the pod's spec, with `--runner kubernetes`. An item of `containers`
+    without an `image` is the test's own. `metadata` gives the Job and its pod `labels` and
+    `annotations`, such as a queue's name.
+    """
     port: Annotated[int, Field(ge=1, le=65535)] = 8000
+    """The server's port. It must listen on 0.0.0.0 inside its container."""
     ready_timeout: Seconds = 600
+    """The seconds to wait for the server to become ready."""
     ready_path: Annotated[Text, AfterValidator(_url_path)] | None = None
     """The path polled for readiness. By default /health, or /v1/models if that is absent."""
     model: Text | None = None
     """The model to request. By default, the first that the server lists."""
     keep_compile_cache: bool = False
-    """Use the compile caches that the image or a mount holds, in place of empty ones."""
+    """Use the compile caches that the image or a mount holds. They can replay kernels from before a
+    patch, so by default these name empty folders: VLLM_CACHE_ROOT, SGLANG_CACHE_DIR,
+    TORCHINDUCTOR_CACHE_DIR, TRITON_CACHE_DIR, FLASHINFER_WORKSPACE_BASE, DG_JIT_CACHE_DIR,
+    TILELANG_CACHE_DIR, TORCH_EXTENSIONS_DIR, and a `cache_dir` in `--compilation-config`.
+    """
     grid: Annotated[
         dict[Text, Annotated[Many[Text], Field(min_length=1)]], AfterValidator(_grid)
     ] = Field(default_factory=dict)
-    """Server arguments and the values that `sweep` tries for each."""
+    """Server arguments and the values that `sweep` tries for each, up to 64 combinations. They add
+    to `args`, or else to the image's `cmd`. `true` adds a flag that takes no value and `false`
+    leaves it out, so for one that is on by default, name its `--no-` form.
+    """
 
     def argument(self, flag: str) -> str | None:
         """The last value that `args` gives to a flag, or None."""
@@ -190,11 +213,14 @@ class Thresholds(Section):
     min_change_percent: float | None = None
     """The lowest change in total throughput, at every concurrency; -5 allows a loss of 5%."""
     max_ttft_p95: Seconds | None = None
-    """The limit on p95 time to first token, at every concurrency. Also the target of `sweep`."""
+    """The most seconds to the first token at p95, at every concurrency. `sweep` uses it too."""
     max_latency_p95: Seconds | None = None
-    """The limit on p95 request latency, at every concurrency. Also the target of `sweep`."""
+    """The most seconds for a request at p95, at every concurrency. `sweep` uses it too."""
     max_fault_rate: Fraction | None = None
-    """The largest share of faulty answers allowed in the degeneration check."""
+    """The largest share of faulty answers allowed in the degeneration check. 0 also fails on faults
+    too rare to be significant.
+    """
     max_startup_seconds: Seconds | None = None
     """The longest start-up allowed, with an empty compile cache."""
     min_kv_cache_tokens: Count | None = None
+    """The smallest KV-cache capacity allowed, in tokens."""

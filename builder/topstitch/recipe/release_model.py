@@ -51,7 +51,9 @@ KeyName = Annotated[Text, AfterValidator(_key_name)]
 
 class Signing(Section):
     key: KeyName
-    """A cosign private key: a file, env://VARIABLE or a KMS URI."""
+    """A cosign private key: a file, `env://VARIABLE` or a KMS URI. Its password is read from
+    COSIGN_PASSWORD.
+    """
     transparency_log: bool = False
     """Also enter the signature in Sigstore's public log, which is permanent."""
 
@@ -80,15 +82,21 @@ class BaseSignature(Section):
 
 class ReleaseKeys(Section):
     image: Annotated[Text, AfterValidator(_destination)]
-    """Where to publish: a repository, or oci:DIR."""
+    """Where to publish: a repository, or `oci:DIR`."""
     tags: Annotated[Many[TagTemplate], Field(min_length=1)] = ("{{ base.tag }}-{{ inputs }}",)
-    """Templates; `inputs` is a short hash of all that shapes the image."""
+    """The tags to publish, which never move. Each is a sandboxed Jinja2 template with `base.name`,
+    `base.tag` (`latest` if it has none), `base.digest`, `recipe` (the file's name without its
+    suffix) and `inputs` (twelve hex digits that change whenever the image does).
+    """
     floating_tags: Many[TagTemplate] = ()
-    """More tags, which may move from one digest to the next. No other tag does."""
+    """More tags, such as `stable`, which follow each publication. They are templates too."""
     attestations: bool = True
-    """Attach provenance, test results and a CycloneDX document to what is published."""
+    """Attach provenance, test results and a CycloneDX document to what is published. Turn it off
+    for a registry that takes no OCI artifacts.
+    """
     layer_index: bool = True
-    """Publish an index of the base's layers beside the image, so that no one reads them again."""
+    """Publish an index of the base's layers beside the image, and read it in place of the layers.
+    """
     sign: (
         Annotated[Signing, BeforeValidator(_key_alone, json_schema_input_type=str | Signing)] | None
     ) = None

@@ -44,4 +44,4 @@ def _docstrings(model: type[BaseModel]) -> Iterator[tuple[str, str]]:
         for pair in pairwise(definition.body):
             match pair:
                 case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
-                    yield name, inspect.cleandoc(text)
+                    yield name, " ".join(text.split())

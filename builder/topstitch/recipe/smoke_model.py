@@ -17,17 +17,19 @@ class ContainerTest(Section):
     """Something that runs in a container, and passes or fails."""
 
     run: Command | None = None
-    """A string for `sh -c`, or a list to execute directly. It replaces the entrypoint."""
+    """Text for `sh`, or a list to execute directly. It replaces the entrypoint and must exit 0."""
     serve: Text | None = None
     """The profile to start the image's own entrypoint under."""
     checks: Checks = ()
     """The checks to run against the server; by default `completion`."""
     stdout: Regex | None = None
-    """A regular expression that the output must contain."""
+    """A regular expression that the command's output, or the server's log, must contain."""
     timeout: Seconds = 300
     """The time limit in seconds for the command, or for each request to a server."""
     env: Pairs = Field(default_factory=dict)
+    """Variables for the container. With `serve`, they add to the profile's."""
     devices: Many[Text] = ()
+    """Devices for the container. With `serve`, they add to the profile's."""
     network: bool | None = None
     """Whether a command can reach the network. By default it can, unless the runner is streamed."""
 
@@ -42,6 +44,7 @@ class ContainerTest(Section):
 
 class SmokeTest(ContainerTest):
     name: Text | None = None
+    """The test's name in reports, and for `bisect --test`."""
 
     @model_validator(mode="after")
     def _has_one_action(self) -> Self:
@@ -54,13 +57,15 @@ class Reproducer(ContainerTest):
     script: LocalPath | None = None
     """A file beside patch.yaml; the image's Python runs a .py file, and `sh` any other."""
     pytest: Many[Text] = ()
-    """Tests to run, such as tests/test_core.py::test_empty; by default with no network."""
+    """Tests to run, such as `test_core.py::test_empty`; by default with no network."""
     files: ProjectPath | None = None
     """For `pytest`, the folder beside patch.yaml in which their paths start."""
     install: Many[Text] = ()
     """For `pytest`, further packages that the tests need. They never reach the published image."""
     fails_with: Annotated[Text, Field(min_length=1)] | None = None
-    """Text that the failure on the unpatched base must print."""
+    """Text that the failure on the unpatched base must print. With `serve`, it is looked for in the
+    checks' results and in the log.
+    """
 
     @property
     def local_files(self) -> list[Path]:
@@ -93,6 +98,7 @@ class SmokeKeys(Section):
     smoke: Many[SmokeTest] = ()
     """Tests that must pass before the image is published."""
     thresholds: Thresholds = Field(default_factory=Thresholds)
+    """The figures that `compare` demands of the candidate."""
 
     @field_validator("profiles", mode="before")
     @classmethod

@@ -17,7 +17,9 @@ class RunStep(Section):
     files: Many[ProjectPath] = ()
     """Project files and folders to put in the command's working folder, not in the image."""
     after: Literal["patches"] | None = None
-    """Run on the patched image, for instance to rebuild a kernel."""
+    """Run on the patched image, for instance to rebuild a kernel. A diff may then change the C++ or
+    CUDA sources that the image holds.
+    """
 
     @field_validator("files")
     @classmethod

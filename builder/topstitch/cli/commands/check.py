@@ -19,7 +19,11 @@ from topstitch.report.terminal import stderr_progress
     help="Check on this image in place of the recipe's bases; repeatable.",
 )
 @click.option("--newer", is_flag=True, help="Also check the later releases of each base.")
-@click.option("--details", is_flag=True, help="Show all, even if it fills more than a screen.")
+@click.option(
+    "--details",
+    is_flag=True,
+    help="Print every reason; by default, those that would fill more than a screen are folded.",
+)
 @click.option("--markdown", is_flag=True, help="Print the table as Markdown.")
 @output.json_option
 def command(
@@ -32,7 +36,8 @@ def command(
 ) -> int:
     """Show the state of every patch on each base.
 
-    Needs no Docker and writes nothing.
+    It needs no Docker and writes only to the cache. The exit code is 1 if a patch does not apply or
+    would not work on any of the bases.
     """
     from topstitch.report.check_table import check_markdown, check_text
     from topstitch.workflows.check import check

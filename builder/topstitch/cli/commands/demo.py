@@ -9,11 +9,15 @@ from topstitch.cli.help import epilog
 from topstitch.report.terminal import stderr_progress
 
 
-@click.command("demo", epilog=epilog("walkthrough", "topstitch demo"))
+@click.command("demo", epilog=epilog("tutorial", "topstitch demo"))
 @click.argument("folder", metavar="[DIR]", type=output.PATH, default="topstitch-demo")
 @output.json_option
 def command(folder: Path, as_json: bool) -> int:
-    """Run the whole job on a small base that needs no registry."""
+    """Run the whole job on a small base that needs no registry.
+
+    It makes the base from this machine's Python, and leaves the project in DIR, by default
+    topstitch-demo. Without Docker, it skips the tests.
+    """
     from topstitch.report.demo import demo_text
     from topstitch.report.problems import error_text
     from topstitch.workflows.demo import demo

@@ -13,7 +13,11 @@ from topstitch.report.terminal import stderr_progress
 @click.argument("paths", metavar="PATH...", nargs=-1)
 @click.option("--patch", metavar="NAME", help="Take this patch's files, without later patches.")
 @click.option("--base", metavar="TAG", help="Use this base of the recipe; by default its first.")
-@click.option("--discard", is_flag=True, help="Give up the changes in the work tree first.")
+@click.option(
+    "--discard",
+    is_flag=True,
+    help="Give up the changes in the work tree first; by default they stay.",
+)
 @output.json_option
 def command(
     recipe: Path,
@@ -25,7 +29,8 @@ def command(
 ) -> int:
     """Put files of the image, as patched so far, into a Git work tree.
 
-    A PATH is a file or a folder, and starts at / or at a Python package.
+    A PATH is a file or a folder, and starts at / or at a Python package. A folder gives its text
+    files of up to 4 MiB. Files outside packages appear below image-root/.
     """
     from topstitch.report.authoring import edit_text
     from topstitch.workflows.edit import edit

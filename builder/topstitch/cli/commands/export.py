@@ -8,7 +8,7 @@ from topstitch.report.terminal import stderr_progress
 
 
 @click.command(
-    "export", epilog=epilog("commands", "topstitch export recipes/app.yaml --output context")
+    "export", epilog=epilog("scripting", "topstitch export recipes/app.yaml --output context")
 )
 @output.recipe_argument
 @click.option(
@@ -20,7 +20,12 @@ from topstitch.report.terminal import stderr_progress
 )
 @click.option("--base", metavar="REF", help="Use this base, if the recipe has several.")
 @click.option("--platform", metavar="OS/ARCH", help="Use this platform, if the base has several.")
-@click.option("--force", is_flag=True, help="Replace files that were edited or are not an export.")
+@click.option(
+    "--force",
+    is_flag=True,
+    help="Replace an export that was edited, or files that are not an export. An unedited "
+    "export is always replaced.",
+)
 @output.json_option
 def command(
     recipe: Path,
@@ -30,7 +35,12 @@ def command(
     force: bool,
     as_json: bool,
 ) -> None:
-    """Write a Dockerfile and context that give the same files."""
+    """Write a Dockerfile and context that give the same files.
+
+    The Dockerfile starts from the pinned base and adds archives of whole files, so it is right for
+    that base only. `docker build DIR` gives the same files and config, under another digest and
+    without Topstitch's labels. Removing files needs `rm` in the image.
+    """
     from topstitch.workflows.export import export
 
     context = export(

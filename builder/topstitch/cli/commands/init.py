@@ -17,7 +17,10 @@ from topstitch.cli.help import epilog
 )
 @output.json_option
 def command(base: str, file: Path | None, as_json: bool) -> None:
-    """Write a commented starter recipe for a base image."""
+    """Write a commented starter recipe for a base image.
+
+    BASE is an image in a registry, oci:DIR[:TAG], docker-archive:FILE or docker-daemon:NAME.
+    """
     from topstitch.workflows.init import init
 
     recipe = init(base, output=file)

@@ -17,13 +17,28 @@ from topstitch.report.terminal import printable, stderr_progress
     ),
 )
 @click.argument("paths", metavar="RECIPE FILE...", nargs=-1, required=True, type=output.PATH)
-@click.option("--check", is_flag=True, help="Change nothing; exit 1 if a file would change.")
-@click.option("--dry-run", is_flag=True, help="Change nothing; show the diff.")
-@click.option("--replace-base", is_flag=True, help="Also move references to the unpatched base.")
+@click.option(
+    "--check",
+    is_flag=True,
+    help="Change nothing; exit 1 if a file would change, or if a run that writes would stop.",
+)
+@click.option(
+    "--dry-run",
+    is_flag=True,
+    help="Change nothing; show the diff. It has no context lines and shows other settings "
+    "as ***, since they may be secrets.",
+)
+@click.option(
+    "--replace-base",
+    is_flag=True,
+    help="Also move references to a base that the recipe patches or once patched. Other "
+    "versions of that repository stay, with a warning.",
+)
 @click.option(
     "--previous",
     is_flag=True,
-    help="Go back to the digest that the repository had before the last.",
+    help="Go back to what the repository had before its last promotion, or else to the "
+    "publication before the newest. A second run goes no further back.",
 )
 @click.option(
     "--to",
@@ -35,19 +50,25 @@ from topstitch.report.terminal import printable, stderr_progress
     "--as",
     "repository",
     metavar="REPOSITORY",
-    help="Write this repository's name; by default the recipe's image.",
+    help="Write this repository, such as production's, which must hold the digest; by "
+    "default the recipe's image. References to the recipe's image move to it too.",
 )
 @click.option("--untested", is_flag=True, help="Accept a digest that was published untested.")
 @click.option("--unverified", is_flag=True, help="Pin a deployment that cannot be rendered here.")
 @click.option(
     "--offline", is_flag=True, help="Trust the lock, and ask no registry to confirm the digest."
 )
-@click.option("--resolve", is_flag=True, help="Take no recipe; give every other image its digest.")
+@click.option(
+    "--resolve",
+    is_flag=True,
+    help="Take no recipe; give each image without a digest the one that its tag has now in "
+    "the registry.",
+)
 @click.option(
     "--exclude",
     multiple=True,
     metavar="PATTERN",
-    help="Leave out these files or folders; repeatable.",
+    help="Leave out files or folders whose path is this or ends with it; repeatable.",
 )
 @click.option(
     "-f",

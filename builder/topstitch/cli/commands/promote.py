@@ -21,8 +21,9 @@ from topstitch.report.terminal import stderr_progress
 @click.option(
     "--to",
     metavar="NAME",
-    help="Promote this published tag or digest, or the newest image on this base. "
-    "By default, the newest on each base.",
+    help="Promote this published tag or digest, or the newest image on this base. By "
+    "default, the newest on each base. An earlier digest moves the floating tags "
+    "back.",
 )
 @click.option("--untested", is_flag=True, help="Accept a digest that was published untested.")
 @click.option(
@@ -31,7 +32,8 @@ from topstitch.report.terminal import stderr_progress
 @click.option(
     "--base-from",
     metavar="REPOSITORY",
-    help="Take the base's layers from this repository, where the destination's site holds them.",
+    help="Take the base's layers from this repository. They must have the vendor's "
+    "digests, which `crane copy` keeps and `docker save` may not.",
 )
 @click.option(
     "--force",

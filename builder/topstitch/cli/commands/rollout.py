@@ -52,15 +52,20 @@ def _urls(context: click.Context, option: click.Parameter, pairs: tuple[str, ...
     default="",
     show_default=False,
     metavar="COMMAND",
-    help="Run this shell command to let requests in again.",
+    help="Run this shell command to send requests to a replica again.",
 )
-@click.option("--allow-downtime", is_flag=True, help="Also switch a model's only replica.")
+@click.option(
+    "--allow-downtime",
+    is_flag=True,
+    help="Also switch a model's only replica, which interrupts its service.",
+)
 @click.option(
     "--service",
     "services",
     multiple=True,
     metavar="NAME",
-    help="Treat this service as a replica; repeatable. By default, all that use the image.",
+    help="Treat this service as a replica; repeatable. By default, all that use the image. "
+    "Only replicas count as carrying the traffic.",
 )
 @click.option(
     "-p",
@@ -81,7 +86,8 @@ def _urls(context: click.Context, option: click.Parameter, pairs: tuple[str, ...
     "--port",
     type=click.IntRange(1, 65535),
     default=8000,
-    help="Reach the server at this port of its container.",
+    help="Reach the server at this port of its container: through the published port, or "
+    "else at the container's address.",
 )
 @click.option(
     "--url",
@@ -89,7 +95,8 @@ def _urls(context: click.Context, option: click.Parameter, pairs: tuple[str, ...
     multiple=True,
     metavar="SERVICE=URL",
     callback=_urls,
-    help="Reach a replica at this address; repeatable. By default, at its published port.",
+    help="Reach a replica at this address, as host networking and a remote Docker need; "
+    "repeatable. By default, at its published port.",
 )
 @click.option(
     "--check",
@@ -99,7 +106,12 @@ def _urls(context: click.Context, option: click.Parameter, pairs: tuple[str, ...
     help="Run this serving check; repeatable. By default, completion and stream.",
 )
 @click.option("--checks-of", metavar="TEST", help="Run the checks of this test in the recipe.")
-@_seconds("--drain-delay", None, "Wait this long after a drain; by default /metrics is watched.")
+@_seconds(
+    "--drain-delay",
+    None,
+    "Wait this long after a drain, for a server that does not count its requests in "
+    "/metrics. By default, /metrics is watched.",
+)
 @_seconds("--drain-timeout", 600, "Wait this long for each command, and for requests to end.")
 @_seconds("--ready-timeout", 900, "Wait this long for a new container to become ready.")
 @_seconds("--settle", 10, "Wait this long between an undrain and the next drain.")
@@ -107,7 +119,8 @@ def _urls(context: click.Context, option: click.Parameter, pairs: tuple[str, ...
     "--journal",
     type=output.PATH,
     metavar="FILE",
-    help="Keep the progress in this file; by default in .topstitch/ beside the first Compose file.",
+    help="Keep the progress in this file; by default in .topstitch/NAME.rollout beside the "
+    "first Compose file, NAME.",
 )
 @click.option("--untested", is_flag=True, help="Accept a digest that was published untested.")
 @click.option("--dry-run", is_flag=True, help="Show the replicas in their order; change nothing.")
@@ -115,11 +128,12 @@ def _urls(context: click.Context, option: click.Parameter, pairs: tuple[str, ...
 def command(recipe: Path, files: tuple[Path, ...], as_json: bool, **settings: Any) -> int:
     """Switch a Compose project's replicas to the pinned digest.
 
-    One at a time: drain, wait for its requests, recreate, check, undrain. A replica that fails
-    goes back to its previous image and the rollout stops. Run it again to resume.
+    It takes one replica at a time: drain, wait for its requests, recreate, check, undrain. A
+    replica that fails goes back to its previous image and the rollout stops. Run it again to
+    resume.
 
-    The commands find the replica's name in $TOPSTITCH_SERVICE. They are required, unless you
-    pass --allow-downtime.
+    --drain and --undrain are required, unless you pass --allow-downtime. Both commands get the
+    replica's name in $TOPSTITCH_SERVICE. A server's key is read from TOPSTITCH_API_KEY.
     """
     from topstitch.report.rollout import rollout_json, rollout_text
     from topstitch.workflows.rollout import rollout

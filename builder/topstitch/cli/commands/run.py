@@ -21,7 +21,7 @@ from topstitch.runners.settings import RunnerSettings
 )
 @output.recipe_argument
 @click.argument("words", metavar="[-- COMMAND]", nargs=-1)
-@click.option("--profile", metavar="NAME", help="Start it as this profile says.")
+@click.option("--profile", metavar="NAME", help="Start the server with this profile.")
 @click.option(
     "--base", metavar="TAG", help="Use this base; by default the work tree's, or the first."
 )
@@ -29,7 +29,7 @@ from topstitch.runners.settings import RunnerSettings
     "--port",
     type=int,
     metavar="N",
-    help="Publish the server on this loopback port; by default on its own number.",
+    help="Publish the server on this loopback port; by default on its own number, if that is free.",
 )
 @runner_options
 @output.json_option
@@ -44,8 +44,9 @@ def command(
 ) -> int:
     """Start the image with the work tree's changes on top.
 
-    It runs COMMAND, or the profile's server, or else the image's own command. A COMMAND that
-    starts with a flag is added to the server's arguments. The exit code is the container's.
+    It runs COMMAND, or the profile's server, or else the image's own command. A COMMAND that starts
+    with a flag is added to the server's arguments. The log is streamed, Ctrl-C removes the
+    container, and the exit code is the container's.
     """
     from topstitch.workflows.run import run
 

@@ -16,9 +16,23 @@ _DEFAULT_FOLDER = Path("recipes")
 @click.command("status", epilog=epilog("tracking", "topstitch status --reproduce"))
 @click.argument("recipes", metavar="[RECIPE]...", nargs=-1, type=output.PATH)
 @click.option("--reproduce", is_flag=True, help="Run the reproducers on the unpatched bases.")
-@click.option("--first-fixed", is_flag=True, help="Also bisect the later releases for each bug.")
-@click.option("--strict", is_flag=True, help="Exit with 1 if any patch needs attention.")
-@click.option("--markdown", is_flag=True, help="Print Markdown that changes only with the facts.")
+@click.option(
+    "--first-fixed",
+    is_flag=True,
+    help="Also find the release that fixed each bug, assuming that a fix stays. Each "
+    "release that is tried stays in Docker.",
+)
+@click.option(
+    "--strict",
+    is_flag=True,
+    help="Exit with 1 if some advice is not `keep`, a review is due, or a patch is unused.",
+)
+@click.option(
+    "--markdown",
+    is_flag=True,
+    help="Print Markdown with no time, age, digest, issue title or log, so that it changes "
+    "only when a fact does or a review falls due.",
+)
 @output.json_option
 @runner_options
 def command(
@@ -32,7 +46,8 @@ def command(
 ) -> int:
     """Say which patches to keep, drop, rebase or report upstream.
 
-    Without RECIPE, reads the folder `recipes`. Only --reproduce and --first-fixed use Docker.
+    Without RECIPE, it reads the folder `recipes`. Only --reproduce and --first-fixed run
+    containers. The exit code is 0 whatever the advice, unless you pass --strict.
     """
     from topstitch.report.status import status_markdown, status_text
     from topstitch.report.status_json import status_json

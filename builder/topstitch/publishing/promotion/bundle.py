@@ -1,6 +1,6 @@
 """Bundles: a published image with its attachments, as an OCI layout in one tar file.
 
-This is a stored format, which docs/promoting.md describes. A change that an earlier release would
+This is a stored format, which docs/formats.md describes. A change that an earlier release would
 misread needs a new version, and every version stays readable.
 """
 
