@@ -65,15 +65,26 @@ def _refused_new_calls(
         earlier = (each for each in old.tree.calls if last_name(each) == name)
         if arguments in map(Arguments.of, earlier):
             continue
+        caller, is_known = at if own and at.functions else None, bool(own) or name in widened
         for receiver in receivers:
             method = side.definitions.method(receiver, name)
-            if not (method and _accepts(method, arguments, is_known=bool(own) or name in widened)):
-                continue
-            for override in side.definitions.overrides(receiver, name):
-                is_reached = not (own and at.functions) or side.definitions.runs_on(override, at)
-                if is_reached and (refusal := _refusal(override, arguments)):
-                    message = f"`{override}` in {override.module.name} {refusal}, unlike `{method}`"
+            if method and _accepts(method, arguments, is_known=is_known):
+                for said in _refusing_overrides(side.definitions, receiver, name, call, caller):
+                    message = f"{said}, unlike `{method}`"
                     yield _finding(Severity.WARNING, new.module, call.lineno, message)
+
+
+def _refusing_overrides(
+    definitions: Definitions, owner: Definition, name: str, call: ast.Call, caller: Position | None
+) -> Iterator[str]:
+    """Describe each override of a class's method that refuses a call's arguments.
+
+    With `caller`, only those count that can be reached from there.
+    """
+    for override in definitions.overrides(owner, name):
+        is_reached = caller is None or definitions.runs_on(override, caller)
+        if is_reached and (refusal := _refusal(override, Arguments.of(call))):
+            yield f"`{override}` in {override.module.name} {refusal}"
 
 
 def _accepts(method: Definition, arguments: Arguments, *, is_known: bool) -> bool:

@@ -120,17 +120,23 @@ class Verdicts:
         above = (self._modules.find(".".join(parts[:end])) for end in range(1, len(parts)))
         parents = list(filter(None, above))
         if top not in self._tops and not any(parent.path for parent in parents):
-            if self._scope.lacks_run_steps:
-                return Undecided(f"`{top}`, which a `run` step may install")
-            if not self._scope.knows_sys_path or "sys.path" in importer.source:
-                return Undecided(f"`{top}`, since `sys.path` is not known in full")
-            if self._side.around(said).is_conditional or self._base_imports(top):
-                return Undecided(f"`{top}`, not in the image but seemingly optional")
+            if doubt := self._why_package_may_exist(top, said, importer):
+                return Undecided(f"`{top}`, {doubt}")
         elif parents and (parents[-1].is_compiled or _FINDS_MODULES.search(parents[-1].source)):
             return Undecided(f"`{name}`, which {parents[-1].name} may provide as it runs")
         elif self._sources.matching(name, rf"""modules\[["']{re.escape(name)}["']\] *="""):
             return Undecided(f"`{name}`, which is put into `sys.modules` at run time")
         return Confirmed(Severity.ERROR, lacks)
+
+    def _why_package_may_exist(self, top: str, said: Diagnostic, importer: Module) -> str | None:
+        """Why the import of a package that the image lacks may still be sound, or None."""
+        if self._scope.lacks_run_steps:
+            return "which a `run` step may install"
+        if not self._scope.knows_sys_path or "sys.path" in importer.source:
+            return "since `sys.path` is not known in full"
+        if self._side.around(said).is_conditional or self._base_imports(top):
+            return "not in the image but seemingly optional"
+        return None
 
     def _missing_member(self, name: str, member: str) -> Verdict:
         """The verdict on a name that ty could not find in the module `name`."""
