@@ -34,6 +34,8 @@ class CannotStartError(OutsideError):
 
 @dataclass(frozen=True)
 class Volume:
+    """A host path or a named volume that is mounted into a container."""
+
     source: str  # An absolute path on the host, or the name of a volume.
     target: str
     read_only: bool = False
@@ -73,6 +75,8 @@ def is_image_at_fault(said: str) -> bool:
 
 @dataclass(frozen=True)
 class ContainerSpec:
+    """All that a runner needs to start a container, in terms that belong to no runner."""
+
     image: str  # As `Runner.stage` returned it.
     entrypoint: Sequence[str] | None = None  # None keeps the image's; any other drops its cmd.
     args: Sequence[str] | None = None

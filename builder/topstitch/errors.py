@@ -9,6 +9,8 @@ from typing import ClassVar, Self
 
 @dataclass(frozen=True)
 class Place:
+    """A file of the user's, and a line in it if one is known."""
+
     file: Path
     line: int | None = None
 
@@ -18,6 +20,8 @@ class Place:
 
 @dataclass(frozen=True)
 class Problem:
+    """One thing that is wrong, with its remedy and its place."""
+
     message: str
     remedy: str | None = None
     place: Place | None = None

@@ -27,6 +27,8 @@ class GitMissingError(OutsideError):
 
 @dataclass(frozen=True)
 class GitResult:
+    """The exit status and output of one Git command."""
+
     status: int
     stdout: bytes
     stderr: str

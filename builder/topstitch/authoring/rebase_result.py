@@ -16,6 +16,8 @@ Rewrite = Mapping[int, tuple[NewDiff, ...]]
 
 
 class RebaseState(Enum):
+    """What became of a patch on a new base."""
+
     APPLIES = auto()
     PRESENT = auto()
     ABSORBED = auto()  # It no longer fits, and merging it changes nothing.
@@ -28,6 +30,8 @@ class RebaseState(Enum):
 
 @dataclass(frozen=True)
 class RebaseResult:
+    """The result of carrying one patch to a new base: its state, new diffs and conflicts."""
+
     state: RebaseState
     notes: tuple[str, ...] = ()
     rewrite: Rewrite | None = None  # Only if rebased.

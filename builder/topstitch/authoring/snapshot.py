@@ -15,6 +15,8 @@ LARGEST_TEXT = 4 << 20
 
 @dataclass(frozen=True)
 class File:
+    """A file's content, and whether it is executable."""
+
     data: bytes
     executable: bool = False
 

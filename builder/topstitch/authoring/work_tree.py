@@ -53,6 +53,8 @@ def image_name(path: str) -> str:
 
 
 class WorkTree:
+    """A folder with a Git repository of our own, which holds some of an image's files."""
+
     def __init__(self, folder: Path):
         self.folder = folder
 

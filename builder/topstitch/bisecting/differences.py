@@ -13,6 +13,8 @@ _OWN_LABELS = (labels.BASE_NAME, labels.BASE_DIGEST, labels.FORMAT, labels.PATCH
 
 @dataclass(frozen=True)
 class FileDifference:
+    """One file that differs between two images, with its diff."""
+
     path: str
     change: str  # added, changed or removed
     diff: str  # Unified; empty for bytecode and for a removed folder's files.
@@ -20,6 +22,8 @@ class FileDifference:
 
 @dataclass(frozen=True)
 class ValueDifference:
+    """One setting that differs between two image configs."""
+
     name: str
     old: object  # None where there was, or is, none.
     new: object

@@ -26,6 +26,8 @@ _PATHS_AT_ONCE = 500
 
 @dataclass(frozen=True)
 class Commit:
+    """A commit's hash and subject, with the paths that it changes."""
+
     hash: str
     subject: str
     paths: tuple[str, ...]  # Those that it changes.

@@ -35,6 +35,8 @@ class BisectStep:
 
 @dataclass(frozen=True)
 class Culprit:
+    """What broke the test, with the evidence for it."""
+
     kind: CulpritKind
     name: str  # A patch, a package, a commit, or a range of commits as `GOOD..BAD`.
     good: str | None  # Versions of the package, or commits, or else bases.
@@ -49,6 +51,8 @@ class Culprit:
 
 @dataclass(frozen=True)
 class BisectResult:
+    """The result of `bisect`: the culprit or why there is none, and the steps."""
+
     recipe: str
     test: str
     good: str

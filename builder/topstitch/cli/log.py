@@ -15,6 +15,8 @@ _DETAIL = logging.Formatter("%(asctime)s.%(msecs)03d %(message)s", "%H:%M:%S")
 
 
 class _StderrHandler(logging.Handler):
+    """A logging handler that writes to the current stderr, with secrets masked."""
+
     def emit(self, record: logging.LogRecord) -> None:
         """Write a log record to stderr, with secrets masked."""
         try:

@@ -45,6 +45,7 @@ def sample_under_load(
     recorded: Future[tuple[StackCounts, StackCounts]] = Future()
 
     def sample() -> None:
+        """Record the server's stacks, then those that hold the GIL, and set them as the result."""
         try:
             running = record_stacks(server, seconds, only_gil=False)
             recorded.set_result((running, record_stacks(server, seconds / 2, only_gil=True)))
@@ -52,6 +53,7 @@ def sample_under_load(
             recorded.set_exception(error)
 
     def keep(run: Run) -> None:
+        """Store a finished round of load. The first one starts the sampling."""
         # Start sampling after the first round, since the server idles while the workers start.
         if not runs:
             # Not an executor's thread, for which Ctrl-C would have to wait.

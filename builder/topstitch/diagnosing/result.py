@@ -32,6 +32,7 @@ class Diagnosis:
 
     @cached_property
     def verdict(self) -> HostVerdict:
+        """Whether the host looks like the limit, or why that could not be judged."""
         if self.server.failure:
             return HostVerdict(None, self._why_no_server())
         if failure := self.sampling_failure:
@@ -43,6 +44,7 @@ class Diagnosis:
 
     @property
     def problems(self) -> list[str]:
+        """What makes the command fail: a server that did not start, failed requests or capture."""
         # Short answers are no problem here: they spoil a throughput figure, but still load the
         # server.
         failed = [point.why_invalid for point in self.server.points if point.failed]
@@ -63,6 +65,7 @@ class Diagnosis:
         return 1 if self.problems else 0
 
     def _why_no_server(self) -> str:
+        """Explain a server that did not start, naming the compile break that remains if any."""
         other = next((each for each in self.compile_breaks if not each.removed), None)
         if other is None:
             return f"The host was not judged: {self.server.failure}. See the server's log."

@@ -28,6 +28,8 @@ _TOTALS = re.compile(r"Samples: (\d+) Errors: (\d+)")
 
 
 class SampledFunction(NamedTuple):
+    """A Python function as py-spy names it, with its file and line."""
+
     name: str  # With its class, where py-spy knows that.
     file: str
     line: int  # The function's first line.
@@ -39,6 +41,8 @@ class SampledFunction(NamedTuple):
 
 
 class CallStack(NamedTuple):
+    """One sampled stack, with the process and thread that it was seen in."""
+
     pid: int
     process: str
     thread_id: str

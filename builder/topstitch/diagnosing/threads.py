@@ -25,6 +25,8 @@ _SLEEPS = {
 
 @dataclass(frozen=True)
 class FunctionShare:
+    """A function's own share of one thread's samples."""
+
     name: str
     qualified_name: str
     file: str

@@ -80,6 +80,7 @@ class ProfilingTrial:
 
     @contextmanager
     def _server(self) -> Iterator[Server]:
+        """Stage the image with its throwaway layers, and provide its server for the block."""
         profile = self._profile
         if self._may_trace and _TRACING not in profile.cap_add:
             profile = profile.model_copy(update={"cap_add": (*profile.cap_add, _TRACING)})
@@ -88,6 +89,7 @@ class ProfilingTrial:
             yield server
 
     def _throwaway_image(self) -> Image:
+        """Return the image with py-spy added, and without the logging calls found so far."""
         image = self._image
         if self._obstacle is None:
             image = with_py_spy(image, self._files, self._py_spy, may_trace=self._may_trace)
@@ -138,6 +140,9 @@ class ProfilingTrial:
     def _sampled(
         self, diagnosis: Diagnosis, server: Server, endpoint: Endpoint, seconds: float
     ) -> Diagnosis:
+        """Put the server under load while py-spy samples it, and add the results to the
+        diagnosis.
+        """
         workload = diagnosis.workload
         self._progress.step(f"Load: {workload.concurrency[0]} at a time")
         if self._obstacle:

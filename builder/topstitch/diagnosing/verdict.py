@@ -16,6 +16,8 @@ _EAGER_FLAG = re.compile(r"--(?:enforce[-_]eager|disable-cuda-graph)(?![\w-])")
 
 @dataclass(frozen=True)
 class HostVerdict:
+    """Whether the host is the limit, or None if that is unknown, with the explanation."""
+
     is_limit: bool | None  # None where the samples cannot tell.
     text: str
 
@@ -54,6 +56,7 @@ def host_verdict(threads: Sequence[ThreadProfile], args: Sequence[str]) -> HostV
 
 
 def _advice(thread: ThreadProfile, graphs: str | None) -> str:
+    """Suggest what to try for the busiest thread, naming its top function if one stands out."""
     top = thread.functions[0]
     if top.share < _ONE_FUNCTION_STANDS_OUT:
         return graphs or "No one function stands out; try larger batches, or more replicas."

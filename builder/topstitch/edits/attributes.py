@@ -45,6 +45,8 @@ class _AttributeEdit:
 
 @dataclass(frozen=True)
 class MakeFolder(_AttributeEdit):
+    """The edit that creates folders."""
+
     def apply(self, files: FileView, locate: Locate) -> Outcome:
         """Create each named folder that is absent."""
 
@@ -61,6 +63,8 @@ class MakeFolder(_AttributeEdit):
 
 @dataclass(frozen=True)
 class SetOwner(_AttributeEdit):
+    """The edit that sets the owner of paths."""
+
     uid: int
     gid: int
     is_recursive: bool = False
@@ -77,6 +81,8 @@ class SetOwner(_AttributeEdit):
 
 @dataclass(frozen=True)
 class SetMode(_AttributeEdit):
+    """The edit that sets the mode of paths."""
+
     mode: int
 
     def apply(self, files: FileView, locate: Locate) -> Outcome:

@@ -11,6 +11,8 @@ from topstitch.files.view import FileView
 
 @dataclass(frozen=True)
 class Delete:
+    """The edit that deletes a file, link or folder."""
+
     file: str
 
     def apply(self, files: FileView, locate: Locate) -> Outcome:

@@ -14,6 +14,8 @@ _OPPOSITE = {b"+": b"-", b"-": b"+", b" ": b" "}
 
 @dataclass(frozen=True)
 class Hunk:
+    """One `@@` block of a diff: where it starts on both sides, and its lines."""
+
     line: int  # The line number of its header in the diff.
     old_start: int  # The number of lines above the hunk in the old file.
     new_start: int
@@ -71,6 +73,8 @@ class FileDiff:
 
 @dataclass(frozen=True)
 class ParsedDiff:
+    """A whole diff: the change of each file, and the prose around them."""
+
     file: Path
     files: tuple[FileDiff, ...]  # In the order in which they apply.
     prose: str = ""  # The text above the first file.

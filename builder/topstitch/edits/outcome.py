@@ -15,6 +15,8 @@ Locate = Callable[[str], str | None]
 
 
 class State(StrEnum):
+    """How an edit fares on an image's files."""
+
     APPLIED = "applied"
     PRESENT = "present"
     CONFLICT = "conflict"
@@ -58,6 +60,8 @@ class Outcome:
 
 
 class Edit(Protocol):
+    """One change to an image's files, as a pure function of a file view."""
+
     def apply(self, files: FileView, locate: Locate) -> Outcome:
         """Work out what the edit does to these files, without changing them."""
 

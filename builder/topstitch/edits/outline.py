@@ -16,6 +16,8 @@ _Open = tuple[tuple[int, str], ...]
 
 
 class Outline:
+    """The classes and functions of a Python file, to tell which one holds a line."""
+
     def __init__(self, source: bytes):
         self.names = {""}  # The module itself has the empty name.
         self._above: list[tuple[_Open, bool]] = []

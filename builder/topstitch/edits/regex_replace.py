@@ -31,6 +31,8 @@ print(json.dumps([[*match.span(), match.expand(template)] for match in matches])
 
 @dataclass(frozen=True)
 class RegexReplace(TextEdit):
+    """The edit that replaces the matches of a regular expression."""
+
     pattern: str
     template: str
     count: int = 1

@@ -21,6 +21,8 @@ _REST_OF_LINE = re.compile(rf"{_GAP};?{_GAP}(?:#[^\r\n]*)?(?:\r?\n|\Z)")
 
 @dataclass(frozen=True)
 class RemoveCall(TextEdit):
+    """The edit that removes the calls of one function from Python code."""
+
     callee: str
     within: str | None = None
     count: int = 1

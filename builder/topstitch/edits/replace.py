@@ -16,6 +16,8 @@ _WIDEST_QUOTE = 200
 
 @dataclass(frozen=True)
 class Replace(TextEdit):
+    """The edit that replaces an exact text."""
+
     old: str
     new: str
     count: int = 1

@@ -21,6 +21,8 @@ from topstitch.yaml_source import Splice, spliced
 
 @dataclass(frozen=True)
 class Rewrite(TextEdit):
+    """The edit that rewrites the code which matches a syntax pattern."""
+
     pattern: str
     template: str
     within: str | None = None

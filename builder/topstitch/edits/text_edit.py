@@ -14,6 +14,8 @@ from topstitch.syntax.python import broken_syntax
 
 @dataclass(frozen=True)
 class TextEdit(ABC):
+    """The base class of edits that change one file's text. A subclass writes `change`."""
+
     file: str
 
     @abstractmethod

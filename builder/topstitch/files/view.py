@@ -22,6 +22,8 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True)
 class Entry:
+    """A path's kind and attributes, without its content."""
+
     kind: Kind
     mode: int
     uid: int = 0

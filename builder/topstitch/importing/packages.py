@@ -29,6 +29,8 @@ from topstitch.secrets import masked
 
 @dataclass
 class PackageEntries:
+    """The `install` and `uninstall` entries of an imported recipe, and how they came about."""
+
     changes: Sequence[DistributionChange] = ()
     uninstall: list[str] = field(default_factory=list)
     install: list[str] = field(default_factory=list)

@@ -20,6 +20,8 @@ _COMMENTS = {
 
 
 class _Dumper(yaml.SafeDumper):
+    """A YAML dumper that indents lists and writes no anchors."""
+
     def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
         """Indent a list under its key, which PyYAML does not do by default."""
         super().increase_indent(flow, indentless=False)

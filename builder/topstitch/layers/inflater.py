@@ -24,6 +24,8 @@ class InflateError(ValueError):
 
 
 class _Stream(ctypes.Structure):
+    """The `z_stream` structure of zlib-ng."""
+
     _fields_ = [
         ("next_in", c_void_p),
         ("avail_in", c_uint32),

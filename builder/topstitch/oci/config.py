@@ -15,6 +15,8 @@ DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 @dataclass(frozen=True)
 class Config:
+    """An image's config as its exact bytes, with accessors for its fields."""
+
     raw: bytes
 
     @cached_property

@@ -11,6 +11,8 @@ from topstitch.oci.manifest import DOCKER_LAYER, OCI_LAYER, Json, Manifest, to_j
 
 @dataclass(frozen=True)
 class ConfigChanges:
+    """Settings to change in an image's config. Those left out stay as they are."""
+
     env: Mapping[str, str] = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
     entrypoint: Sequence[str] | None = None

@@ -54,6 +54,8 @@ EMPTY_BLOB = Blob.of("application/vnd.oci.empty.v1+json", b"{}")
 
 @dataclass(frozen=True)
 class Layer:
+    """A layer's blob, with the digest of its uncompressed tar."""
+
     blob: Blob
     diff_id: str
     # The published layer index that may describe this layer, by the digest that a lock pins.
@@ -97,6 +99,8 @@ class ImageSet:
 
 
 class ImageSource(Protocol):
+    """A store from which manifests and blobs can be read."""
+
     @property
     def origin(self) -> Reference | None:
         """The repository that holds these blobs, if they are in a registry."""
@@ -113,6 +117,8 @@ class HeldBackError(OutsideError):
 
 
 class ImageDestination(Protocol):
+    """A store to which blobs and manifests can be written."""
+
     blobs_at_once: int
 
     def put_blob(self, blob: Blob) -> None:

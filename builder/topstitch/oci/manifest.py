@@ -46,6 +46,8 @@ def from_json(raw: bytes, what: str, shape: Shape | None = None) -> Json:
 
 @dataclass(frozen=True)
 class Descriptor:
+    """The media type, digest and size by which a manifest points to content."""
+
     media_type: str
     digest: str
     size: int

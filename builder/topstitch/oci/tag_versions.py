@@ -22,6 +22,8 @@ _STAGE = re.compile(
 
 
 class Stage(IntEnum):
+    """How far along a release is, from a development build to a post-release."""
+
     DEV = 0
     ALPHA = 1
     BETA = 2

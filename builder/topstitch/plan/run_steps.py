@@ -24,11 +24,15 @@ from topstitch.store.cache import Cache
 
 
 class _NotBuiltError(TopstitchError):
-    pass  # The steps are not in the cache, and building them is not allowed.
+    """The layer of some `run` steps is not in the cache, and may not be built now."""
+
+    # The steps are not in the cache, and building them is not allowed.
 
 
 @dataclass(frozen=True)
 class BuiltSteps:
+    """An image with the layers of its `run` steps, and the steps that changed no file."""
+
     image: Image
     empty_steps: tuple[RunStep, ...]  # Those that changed no file.
 

@@ -15,6 +15,8 @@ from topstitch.python_env.distributions import Distribution
 
 @dataclass(frozen=True)
 class UnmetRequirement:
+    """A requirement of an installed distribution that the image does not meet."""
+
     user: str  # The distribution that requires it.
     user_version: str
     name: str  # Normalised.

@@ -36,6 +36,8 @@ _MOVES_THE_SEARCH = ("--app-dir", "--chdir", "--pythonpath", "--working-dir")
 
 
 class EntryKind(StrEnum):
+    """How Python is told what to run as the server."""
+
     MODULE = "module"  # python -m
     SCRIPT = "script"  # python FILE
     CODE = "code"  # python -c

@@ -15,6 +15,7 @@ LONGEST_PROMPT = 10_000_000
 
 
 def _without_separators(value: object) -> object:
+    """Remove the commas from a number that is written like 32,000."""
     return value.replace(",", "") if isinstance(value, str) else value
 
 
@@ -55,6 +56,7 @@ class Reasoning(Section):
 
     @model_validator(mode="after")
     def _has_both_or_neither(self) -> Self:
+        """Refuse `question` without `answer`, and the reverse."""
         if len(self.model_fields_set & {"question", "answer"}) == 1:
             raise ValueError("give `question` and `answer` together")
         return self
@@ -106,6 +108,7 @@ class Check(Section):
 
     @model_validator(mode="after")
     def _is_one_check(self) -> Self:
+        """Refuse a list item that does not name exactly one check."""
         if len(self.model_fields_set) != 1:
             raise ValueError(
                 "give each check its own list item, with its options indented under it"
@@ -114,10 +117,12 @@ class Check(Section):
 
     @property
     def name(self) -> str:
+        """The name of the one check that is set."""
         return next(iter(self.model_fields_set))
 
     @property
     def options(self) -> CheckOptions:
+        """The options of the one check that is set."""
         options: CheckOptions = getattr(self, self.name)
         return options
 

@@ -81,9 +81,11 @@ class Lock(_Record):
     promoted: Annotated[tuple[Promotion, ...], Field(exclude_if=not_)] = ()  # Newest first.
 
     def base(self, reference: ImageReference) -> LockedBase | None:
+        """Return the locked entry of a base, or None."""
         return next((entry for entry in self.bases if entry.base == str(reference)), None)
 
     def publication(self, image: str, digest: str) -> Publication | None:
+        """Return the record of a digest that was published as this image, or None."""
         return next(
             (old for old in self.published if (old.image, old.digest) == (image, digest)), None
         )
@@ -141,6 +143,7 @@ class Lock(_Record):
 
 
 def read_lock(file: Path) -> Lock:
+    """Read a lock file, or return an empty lock if there is none. Raise if it is invalid."""
     if not file.exists():
         return Lock()
     remedy = "Restore it from Git, or delete it to resolve the base afresh."

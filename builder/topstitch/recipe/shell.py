@@ -67,6 +67,8 @@ class _PipelineStage:
 
 @dataclass
 class _Pipeline:
+    """The commands of one shell pipeline, with the operator that leads to it."""
+
     operator: str = ""  # The `&&` or `||` before it.
     is_negated: bool = False
     stages: list[_PipelineStage] = field(default_factory=list)

@@ -12,6 +12,8 @@ _NAMED = re.compile(r"\s*([A-Za-z][\w.-]*)?(.*)", re.DOTALL)
 
 @dataclass(frozen=True)
 class Versions:
+    """A range of versions, of a named distribution or else of the base's tag."""
+
     distribution: str | None  # None for the version in the base's tag.
     range: str
 

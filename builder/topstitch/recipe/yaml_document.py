@@ -47,14 +47,16 @@ class Document:
 
 
 class _TagError(yaml.MarkedYAMLError):
-    pass
+    """A value starts with `!`, which YAML reads as a tag."""
 
 
 class _EscapeError(yaml.MarkedYAMLError):
-    pass
+    """A quoted string escapes only half of a surrogate pair."""
 
 
 class _Loader(yaml.SafeLoader):
+    """A YAML loader that refuses tags and broken escapes."""
+
     def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
         """Compose the next node, but refuse a `!tag`, which YAML would drop from the value."""
         # YAML would drop the tag, and so turn the test `! grep x` into its opposite.

@@ -26,6 +26,8 @@ class DeniedError(OutsideError):
 
 @dataclass(frozen=True)
 class _Grant:
+    """An Authorization header, and the time until which it can be used."""
+
     header: str = field(repr=False)
     usable_until: float
 

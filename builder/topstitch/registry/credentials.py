@@ -28,6 +28,8 @@ _HELPER_SECONDS = 60
 
 @dataclass(frozen=True)
 class Credential:
+    """A registry login, and where it was found."""
+
     username: str
     secret: str = field(repr=False)
     source: str = ""  # The file or the helper that it came from.

@@ -49,6 +49,8 @@ def lost_connection(url: str, error: Exception) -> TransientError:
 
 @dataclass
 class Reply:
+    """An HTTP response from a registry, whose body is read on demand."""
+
     url: str
     response: urllib3.BaseHTTPResponse
     mask: Callable[[str], str]

@@ -21,6 +21,8 @@ _DEFAULT_TIMEOUT = 60
 
 @dataclass(frozen=True)
 class _Mirror:
+    """A place from which the repositories under a prefix can be read."""
+
     prefix: str  # A host, or a host and the start of a repository's name.
     location: str
     serves_tags: bool = True
@@ -28,6 +30,8 @@ class _Mirror:
 
 @dataclass(frozen=True)
 class RegistrySettings:
+    """The user's insecure hosts and mirrors."""
+
     insecure: frozenset[str]
     mirrors: tuple[_Mirror, ...]
 
@@ -43,6 +47,7 @@ class RegistrySettings:
 
 
 def read_settings() -> RegistrySettings:
+    """Read the mirrors and the insecure hosts, from the environment and Podman's files."""
     insecure = {without_scheme(host) for host in _words(INSECURE)}
     mirrors = [_mirror_from_environment(word) for word in _words(MIRRORS)]
     for file in _podman_files():
@@ -97,6 +102,7 @@ def is_loopback(host: str) -> bool:
 
 
 def is_within(name: str, prefix: str) -> bool:
+    """Whether a repository's name is `prefix`, or lies below it."""
     return name == prefix or name.startswith(f"{prefix}/")
 
 
@@ -113,10 +119,12 @@ def docker_config_folder() -> Path:
 
 
 def _words(variable: str) -> list[str]:
+    """Split an environment variable's value at commas and spaces."""
     return os.environ.get(variable, "").replace(",", " ").split()
 
 
 def _mirror_from_environment(word: str) -> _Mirror:
+    """Parse one REGISTRY=MIRROR entry of the mirrors' variable."""
     prefix, _, location = word.partition("=")
     try:
         return _checked_mirror(_full_prefix(without_scheme(prefix)), without_scheme(location))
@@ -138,12 +146,14 @@ def _full_prefix(prefix: str) -> str:
 
 
 def _checked_mirror(prefix: str, location: str, serves_tags: bool = True) -> _Mirror:
+    """Make a mirror, or raise ValueError if its location does not start with a host."""
     if Reference.parse(f"{location}/a/b").registry != location.partition("/")[0]:
         raise ValueError(f"the mirror {location!r} does not start with a host")
     return _Mirror(prefix, location, serves_tags)
 
 
 def _podman_files() -> list[Path]:
+    """List Podman's registries.conf and its drop-in files."""
     own = user_config_folder() / "containers/registries.conf"
     if chosen := os.environ.get("CONTAINERS_REGISTRIES_CONF"):
         main = Path(chosen)

@@ -20,6 +20,8 @@ class TestOutcome(StrEnum):
 
 @dataclass(frozen=True)
 class TestResult:
+    """The outcome of one test, with its reason, its log and where it ran."""
+
     __test__ = False
 
     name: str

@@ -43,10 +43,12 @@ class Comparison:
 
     @cached_property
     def quality(self) -> list[Quality]:
+        """Each check's results on the two sides, compared."""
         return list(map(_quality, self.baseline.checks, self.candidate.checks))
 
     @cached_property
     def speed(self) -> list[Speed]:
+        """The two sides' figures at each concurrency, compared."""
         return list(map(speed_of, self.baseline.points, self.candidate.points))
 
     @cached_property
@@ -57,6 +59,7 @@ class Comparison:
 
     @cached_property
     def behaviour(self) -> list[TraitChange]:
+        """The traits of the two sides' APIs, compared."""
         return changes_of(self.baseline.traits, self.candidate.traits)
 
     @property
@@ -68,6 +71,7 @@ class Comparison:
 
     @cached_property
     def quality_problems(self) -> list[str]:
+        """The ways in which the candidate's answers or API are worse than the baseline's."""
         problems = list(filter(None, map(_quality_problem, self.quality)))
         if self.fidelity and self.fidelity.passed is False:
             problems.append(f"the candidate fails fidelity: {self.fidelity.summary}")
@@ -85,6 +89,7 @@ class Comparison:
 
     @cached_property
     def problems(self) -> list[str]:
+        """All that fails the comparison: either side's failures, quality and missed thresholds."""
         missed = breaches(self.thresholds, self.candidate, self.speed)
         return [
             *self.baseline.problems,
@@ -95,6 +100,7 @@ class Comparison:
 
     @property
     def notes(self) -> list[str]:
+        """Remarks that do not fail the comparison, such as a check that fails on both sides."""
         failing = [
             f"{each.candidate.name} fails on the candidate, "
             + ("too rarely to tell from chance" if each.baseline.passed else "as on the baseline")

@@ -41,14 +41,17 @@ class Measurement:
 
     @cached_property
     def points(self) -> tuple[Point, ...]:
+        """The figures at each concurrency."""
         return points_of(self.runs)
 
     @cached_property
     def replicas(self) -> tuple[ReplicaFigures, ...]:
+        """The figures of each replica alone."""
         return replicas_of(self.endpoints, self.runs)
 
     @property
     def problems(self) -> list[str]:
+        """The server's failure and its invalid points, as messages."""
         failure = [f"{self.name}: {self.failure}"] if self.failure else []
         return failure + [
             f"{name}: {point.why_invalid}"
@@ -100,6 +103,7 @@ class Measurement:
 
     @property
     def _servers(self) -> list[tuple[str, tuple[Point, ...]]]:
+        """Each replica's URL with its points, or the one server's name with its own."""
         return [(each.url, each.points) for each in self.replicas] or [(self.name, self.points)]
 
     def _loads(self, is_meant: Callable[[Point], bool]) -> str:
@@ -108,6 +112,7 @@ class Measurement:
 
 
 def _lag_note(replica: ReplicaFigures) -> str:
+    """Say that a replica is slow, with its share of the fastest one's throughput."""
     shares = ", ".join(f"{share:.0%} at {load}" for load, share in replica.lags.items())
     return (
         f"{replica.url} is slow, and lowers the total."

@@ -15,6 +15,8 @@ _AS_GOOD = 0.95
 
 @dataclass(frozen=True)
 class LatencyTarget:
+    """The limits on p95 latency and time to first token that a point must meet."""
+
     max_latency_p95: float | None = None
     max_ttft_p95: float | None = None
 
@@ -40,6 +42,8 @@ class ThroughputLead:
 
 @dataclass(frozen=True)
 class Recommendation:
+    """The recommended server and concurrency, with the reason."""
+
     measurement: Measurement
     point: Point
     reason: str

@@ -11,6 +11,8 @@ from topstitch.serving.measurement import Measurement
 
 @dataclass(frozen=True)
 class _Figure:
+    """A measured value to hold against a threshold, with its spread over the repeats."""
+
     value: float | None
     where: str = ""
     spread: Sequence[float] = ()  # What the repeats gave.

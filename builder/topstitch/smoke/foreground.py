@@ -102,6 +102,7 @@ def _copy(chunks: Iterable[bytes], stream: TextIO, secrets: Iterable[str]) -> No
 
 
 def _is_free(port: int) -> bool:
+    """Whether nothing listens on a loopback port. One that we may not bind counts as free."""
     try:
         socket.create_server(("127.0.0.1", port)).close()
     except PermissionError:  # The daemon may bind a low port that we may not.

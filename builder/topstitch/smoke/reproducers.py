@@ -21,6 +21,8 @@ class BugState(StrEnum):
 
 @dataclass(frozen=True)
 class Reproduction:
+    """What a reproducer showed about its bug, and the run that showed it."""
+
     bug: BugState
     run: TestResult
 

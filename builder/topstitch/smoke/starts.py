@@ -60,6 +60,8 @@ class Start:
 
 @dataclass(frozen=True)
 class ImageFiles:
+    """An image with a view of its files."""
+
     image: Image
     files: FileView
 

@@ -25,6 +25,8 @@ from topstitch.smoke.staging import StagedImage
 
 @dataclass(frozen=True)
 class TestRun:
+    """A test's result, and the patch that it shows to be obsolete, if any."""
+
     __test__ = False
 
     result: TestResult
@@ -33,6 +35,8 @@ class TestRun:
 
 @dataclass(frozen=True)
 class PlannedTest:
+    """A test's name, and the function that runs it."""
+
     name: str
     run: Callable[[Images], TestRun]  # Reads none of the base's files, so any thread may call it.
 

@@ -52,6 +52,8 @@ def parse_size(text: str, what: str) -> int:
 
 
 class Cache:
+    """A folder of files in sections, which processes share and which is pruned to a size."""
+
     def __init__(self, root: Path, limit: int | None = None):
         self.root = root
         self.limit = parse_size(_DEFAULT_LIMIT, LIMIT) if limit is None else limit

@@ -26,6 +26,8 @@ LAYOUT_MARKER = to_json({"imageLayoutVersion": "1.0.0"})
 
 
 class Layout:
+    """An OCI layout folder, as a source and a destination of images."""
+
     origin = None
     blobs_at_once = 4
 

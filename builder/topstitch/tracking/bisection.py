@@ -8,6 +8,8 @@ from itertools import pairwise
 
 @dataclass(frozen=True)
 class FirstFixed:
+    """The first release on which a patch's bug is gone, as far as a search could tell."""
+
     tag: str | None  # None if no release is known to be fixed.
     undecided: tuple[str, ...] = ()  # Releases that gave no verdict, and might be the first.
 

@@ -27,6 +27,8 @@ class LinkKind(StrEnum):
 
 @dataclass(frozen=True)
 class Link:
+    """An upstream issue, pull request or commit, parsed from its URL."""
+
     server: str  # https://github.com
     project: str  # owner/name
     kind: LinkKind

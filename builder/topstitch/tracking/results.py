@@ -13,6 +13,8 @@ from topstitch.tracking.tracker import UpstreamStatus
 
 
 class Advice(StrEnum):
+    """What `status` advises to do with a patch."""
+
     KEEP = "keep"
     DROP = "drop"
     REBASE = "rebase"
@@ -91,6 +93,8 @@ class RecipeStatus:
 
 @dataclass(frozen=True)
 class Status:
+    """The result of `status`: each recipe on each base, and the advice by patch."""
+
     results: tuple[RecipeStatus, ...]
     unused: tuple[str, ...]  # Patches that no recipe uses.
     patches: tuple[PatchSummary, ...] = ()

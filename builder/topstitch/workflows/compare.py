@@ -34,6 +34,8 @@ _UNPATCHED = "base:"
 
 @dataclass(frozen=True)
 class _ProfileSide:
+    """One side of a comparison: a profile, on the patched image or on the base."""
+
     images: RecipeImages
     profile: str
     is_patched: bool

@@ -18,6 +18,8 @@ from topstitch.workflows.publish import publish
 
 @dataclass(frozen=True)
 class Demo:
+    """The result of `demo`."""
+
     folder: Path
     difference: ImageDifference
     result: Result

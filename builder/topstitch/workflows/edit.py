@@ -21,6 +21,8 @@ from topstitch.store.cache import Cache
 
 @dataclass(frozen=True)
 class EditResult:
+    """The result of `edit`: the work tree, and the files in it."""
+
     recipe: str
     base: str
     work_tree: str

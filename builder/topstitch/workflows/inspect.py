@@ -41,6 +41,8 @@ class InspectedPatch:
 
 @dataclass(frozen=True)
 class Inspection:
+    """The result of `inspect`: what an image's labels and attestations say about it."""
+
     image: str  # name:tag@digest, as is the base.
     digest: str
     base: str

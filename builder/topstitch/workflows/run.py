@@ -25,6 +25,8 @@ from topstitch.store.cache import Cache
 
 @dataclass(frozen=True)
 class RunResult:
+    """The result of `run`."""
+
     recipe: str
     base: str
     uncaptured: tuple[str, ...]  # The work tree's files that were put on top.

@@ -26,6 +26,8 @@ _RECOVERED = (
 
 
 class Verdict(StrEnum):
+    """How a rebuild compares with the published image."""
+
     VERIFIED = "verified"
     DIFFERS = "differs"  # The recipe builds another image than the published one.
     RETAGGED = "retagged"  # The digests match, but a fixed tag no longer names that digest.

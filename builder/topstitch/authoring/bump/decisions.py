@@ -121,7 +121,9 @@ def _with_variants(decision: Decision, neighbours: Neighbours) -> Decision:
 def _listings(
     decision: Decision, texts: Sequence[tuple[Path, Rewrite]], neighbours: Neighbours
 ) -> list[PatchListing] | None:
-    """Each recipe's new entries. None if `versions` cannot tell its bases apart."""
+    """Work out each recipe's new entries for a patch. None if `versions` cannot tell bases
+    apart.
+    """
     by_item: defaultdict[tuple[Path, int], list[PatchListing]] = defaultdict(list)
     for listing in decision.listings:
         by_item[listing.item].append(listing)

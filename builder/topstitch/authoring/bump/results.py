@@ -9,6 +9,8 @@ from topstitch.results.findings import Finding
 
 
 class BumpAction(StrEnum):
+    """What a bump did with a patch, or what keeps it from doing so."""
+
     KEPT = "kept"
     DROPPED = "dropped"
     REBASED = "rebased"
@@ -21,6 +23,8 @@ class BumpAction(StrEnum):
 
 @dataclass(frozen=True)
 class BumpedPatch:
+    """One patch in the result of `bump`: the action, its reason, and any conflicts."""
+
     name: str
     action: BumpAction
     reason: str
@@ -42,6 +46,8 @@ class BumpedPatch:
 
 @dataclass(frozen=True)
 class BaseChange:
+    """One thing that differs between the old base and the new, with both values."""
+
     what: str  # Such as "CUDA", "entrypoint" or a distribution's name.
     old: str | None
     new: str | None
@@ -52,6 +58,8 @@ class BaseChange:
 
 @dataclass(frozen=True)
 class BumpedBase:
+    """A base's move in the result of `bump`, with what changed in it."""
+
     old: str  # name:tag@digest; without the digest if none was locked.
     new: str
     changes: tuple[BaseChange, ...] = ()
@@ -60,12 +68,16 @@ class BumpedBase:
 
 @dataclass(frozen=True)
 class BumpedRecipe:
+    """A recipe in the result of `bump`, with the findings that belong to no patch."""
+
     recipe: str
     findings: tuple[Finding, ...] = ()  # The findings that belong to no patch.
 
 
 @dataclass(frozen=True)
 class BumpResult:
+    """The result of `bump`."""
+
     recipe: str  # The recipes and folders, as they were given.
     bases: tuple[BumpedBase, ...]
     patches: tuple[BumpedPatch, ...]

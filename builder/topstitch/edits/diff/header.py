@@ -19,6 +19,8 @@ _NOT_PROSE = re.compile(r"[\w-]+: |diff |From \w{40}|commit \w{7}|Only in |```|\
 
 @dataclass(frozen=True)
 class Header:
+    """What the text above a diff says: a summary and upstream links."""
+
     summary: str
     upstream: tuple[str, ...]
     is_ours_alone: bool = False  # It is not meant for upstream.

@@ -64,6 +64,8 @@ def parse_diff(data: bytes, file: Path) -> ParsedDiff:
 
 
 class _Parser:
+    """Reads a unified diff line by line, in Git's format or the plain one."""
+
     def __init__(self, lines: list[bytes], file: Path):
         self._lines = lines
         self._file = file

@@ -19,6 +19,8 @@ _EDITED = "edited after its package was installed; install that, then use `topst
 
 @dataclass(frozen=True)
 class PackageChanges:
+    """The Debian and Python packages that changed in a container, by the paths they own."""
+
     system: SystemPackages
     python: dict[str, Omission]  # By path.
 

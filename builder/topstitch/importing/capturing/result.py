@@ -21,6 +21,8 @@ class CapturedEdits:
 
 @dataclass(frozen=True)
 class CapturedPatch(WrittenPatch):
+    """A patch that `capture` wrote, with the changes that it leaves out."""
+
     left_out: tuple[Omission, ...] = ()  # On purpose: bytecode, caches and the like.
     not_expressed: tuple[Omission, ...] = ()  # Changes that a patch cannot hold.
     held_back: tuple[Omission, ...] = ()  # Changed files that hold a secret.

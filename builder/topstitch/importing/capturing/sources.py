@@ -23,6 +23,8 @@ from topstitch.progress import Progress
 
 @dataclass(frozen=True)
 class ScriptSource:
+    """A script as the source of `capture`."""
+
     script: Script
     exclude: Sequence[str]
 
@@ -42,6 +44,8 @@ class ScriptSource:
 
 @dataclass(frozen=True)
 class ContainerSource:
+    """An existing container as the source of `capture`."""
+
     container: str
     exclude: Sequence[str]
     name = "a container"
@@ -57,6 +61,8 @@ class ContainerSource:
 
 @dataclass(frozen=True)
 class LogSource:
+    """A log of torch.compile's stops as the source of `capture`."""
+
     file: Path
     stops: Sequence[CompileStop]
     name = "a log"

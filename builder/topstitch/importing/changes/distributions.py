@@ -14,6 +14,8 @@ _INFO = re.compile(r".*-packages/[^/]+\.dist-info(?=/|$)")
 
 @dataclass(frozen=True)
 class DistributionChange:
+    """A Python distribution before and after a change. Either may be absent."""
+
     name: str
     old: Distribution | None
     new: Distribution | None

@@ -35,6 +35,8 @@ _EDITOR = re.compile(r"(?:sed|perl) (?:\S+ )*-(?:[a-zA-Z]*i|-in-place)|patch\b|g
 
 
 class Role(Enum):
+    """What a start-up command is for: the server, a script, an editor of files, or other."""
+
     SERVER = auto()
     SOURCED = auto()  # A script that the shell reads itself, often only to set variables.
     SCRIPT = auto()  # A file or a module that a program runs.

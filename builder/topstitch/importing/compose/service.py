@@ -12,6 +12,8 @@ from topstitch.errors import Place
 
 @dataclass(frozen=True)
 class ServiceMount:
+    """One volume, bind mount or config of a Compose service."""
+
     kind: str  # bind, volume or tmpfs, or config for one whose content is not a file.
     source: str  # An absolute path, or a volume's name.
     target: str
@@ -24,6 +26,8 @@ class ServiceMount:
 
 @dataclass(frozen=True)
 class ComposeService:
+    """One service as Compose resolves it, with its variables and mounts."""
+
     name: str
     place: Place
     keys: Mapping[str, Any]  # Its Compose keys, without those that the fields below hold.

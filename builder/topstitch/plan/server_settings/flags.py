@@ -14,6 +14,8 @@ Option = tuple[str, ...]  # The spellings of one argument, such as ("--quantizat
 
 @dataclass(frozen=True)
 class ParserFlags:
+    """The flags that a server's argument parser takes, and whether the list is complete."""
+
     options: Mapping[str, Option]  # By each spelling.
     is_complete: bool  # False if some flags are made in a way that could not be followed.
 

@@ -9,6 +9,8 @@ from topstitch.oci.manifest import Json
 
 @dataclass(frozen=True)
 class HashedFile:
+    """A file's name with the SHA-256 of its content."""
+
     name: str
     sha256: str
 

@@ -26,10 +26,12 @@ _REMEDY = "Choose another --output, or move the file away."
 
 
 def summary_text(measured: Measured) -> str:
+    """Format a sweep, a comparison or a diagnosis for the terminal."""
     return page_text(_page(measured), verdict_first=isinstance(measured, Diagnosis))
 
 
 def summary_json(measured: Measured) -> Json:
+    """Convert a sweep, a comparison or a diagnosis to JSON."""
     if isinstance(measured, Diagnosis):
         return diagnosis_json(measured)
     return sweep_json(measured) if isinstance(measured, Sweep) else comparison_json(measured)
@@ -76,6 +78,7 @@ def write_reports(measured: Measured, folder: Path) -> list[Path]:
 
 
 def _page(measured: Measured) -> Page:
+    """Build the report's page for a sweep, a comparison or a diagnosis."""
     if isinstance(measured, Diagnosis):
         return diagnosis_page(measured)
     return sweep_page(measured) if isinstance(measured, Sweep) else comparison_page(measured)

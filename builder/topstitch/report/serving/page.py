@@ -23,6 +23,8 @@ class Quote:
 
 @dataclass(frozen=True)
 class Series:
+    """One line of a chart."""
+
     name: str
     # Concurrency, the figure, and its lowest and highest repeat.
     values: Sequence[tuple[int, float, float, float]]
@@ -55,6 +57,8 @@ class PageSection:
 
 @dataclass(frozen=True)
 class Page:
+    """A report's content, apart from the format that it is written in."""
+
     title: str
     verdict: str
     problems: Sequence[str]

@@ -54,6 +54,7 @@ class KubernetesRunner:
         destination: Reference | LayoutReference,
         kubernetes: Mapping[str, object] | None = None,
     ) -> str:
+        """Push an image by digest to where the cluster can pull it, and return that name."""
         if not isinstance(destination, Reference):
             raise InputError(
                 f"a cluster cannot pull from {destination.name}",
@@ -95,6 +96,7 @@ class KubernetesRunner:
 
     @contextmanager
     def create(self, spec: ContainerSpec) -> Iterator[JobContainer]:
+        """Prepare a Job as a container for the block, and remove it afterwards."""
         pushed = self._pushed.get(spec.image, _Pushed())
         spec = replace(
             spec,
@@ -109,9 +111,11 @@ class KubernetesRunner:
             yield container
 
     def file_hashes(self, image: str, paths: Sequence[str]) -> dict[str, str | None]:
+        """Hash these files of an image, in a pod."""
         return hash_files(self.create, image, paths, self._pushed.get(image, _Pushed()).placing)
 
     def close(self) -> None:
+        """Remove the remaining Jobs, and close the connections to the cluster."""
         try:
             self._live.close()
         finally:

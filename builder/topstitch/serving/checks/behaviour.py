@@ -162,6 +162,7 @@ async def _tools(client: Client) -> AsyncIterator[Trait]:
 
 
 def _lacks_usage(answer: Answer) -> str | None:
+    """Say that an answer has no token counts, or return None if it has them."""
     return None if answer.prompt_tokens and answer.output_tokens else "`usage` is absent or zero"
 
 
@@ -171,6 +172,7 @@ def _lacks_probabilities(answer: Answer) -> str | None:
 
 
 def _overruns(answer: Answer) -> str | None:
+    """Say that an answer is longer than `max_tokens` allows, or return None."""
     is_long = (answer.output_tokens or 0) > _SHORT + _OVERSHOOT
     return f"{answer.output_tokens} tokens come for a limit of {_SHORT}" if is_long else None
 
@@ -182,15 +184,18 @@ def _hides_the_cut(answer: Answer) -> str | None:
 
 
 def _lacks_content(answer: Answer) -> str | None:
+    """Say that an answer's `content` is empty, or return None."""
     return None if answer.text.strip() else "`content` is empty"
 
 
 def _shows_thoughts(answer: Answer) -> str | None:
+    """Say that an answer's `content` holds a thinking tag, or return None."""
     tag = _THOUGHT_TAG.search(answer.text)
     return f"`content` holds {tag[0]}" if tag else None
 
 
 def _lacks_reasoning(answer: Answer) -> str | None:
+    """Say that an answer has no `reasoning`, or return None if it has."""
     is_absent = not answer.reasoning.strip()
     return f"there is no `reasoning`, and `content` is {answer.text[:80]!r}" if is_absent else None
 

@@ -66,6 +66,8 @@ _NOT_GARBLED = {FaultKind.REQUEST, FaultKind.WRONG, FaultKind.UNFAITHFUL, FaultK
 
 @dataclass(frozen=True)
 class Fault:
+    """What is wrong with one answer."""
+
     kind: FaultKind
     message: str
 

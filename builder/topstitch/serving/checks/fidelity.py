@@ -38,6 +38,8 @@ class Drift:
 
 @dataclass(frozen=True)
 class FidelityResult:
+    """Whether a candidate's token probabilities stay close to the baseline's, and by how much."""
+
     summary: str
     passed: bool | None = None  # None where it could not be judged.
     drifts: tuple[Drift, ...] = ()

@@ -39,6 +39,8 @@ class Case:
 
 @dataclass(frozen=True)
 class CheckResult:
+    """The result of one check of a server, with each question and answer."""
+
     name: str
     passed: bool
     summary: str

@@ -29,6 +29,7 @@ class RepeatedAnswers:
 
     @property
     def answers(self) -> list[Answer]:
+        """All answers: the whole ones, and then the streamed ones."""
         return [*self.wholes, *self.streams]
 
     @property
@@ -57,6 +58,7 @@ class RepeatedAnswers:
 
     @property
     def _wholes_agree(self) -> bool:
+        """Whether all unstreamed answers succeeded, with the same words."""
         return all(
             not each.error and _words(each) == _words(self.wholes[0]) for each in self.wholes
         )
@@ -91,6 +93,7 @@ def stream_agreement(prompts: Sequence[RepeatedAnswers]) -> Trait:
 
 
 def _text(answer: Answer) -> str:
+    """Return an answer's reasoning and content as one text."""
     return f"{answer.reasoning} {answer.text}".strip()
 
 

@@ -48,6 +48,7 @@ class TraitChange:
 
     @property
     def is_lost(self) -> bool:
+        """Whether the baseline has the trait and the candidate lacks it."""
         return self.baseline.holds is True and self.candidate.holds is False
 
     @property

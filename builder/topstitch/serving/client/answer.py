@@ -10,6 +10,8 @@ LARGEST_BODY = 64 << 20
 
 @dataclass
 class FunctionCall:
+    """A tool call in an answer."""
+
     name: str = ""
     arguments: str = ""
     id: str = ""

@@ -14,6 +14,8 @@ _LONGEST_ERROR = 450
 
 @dataclass(frozen=True)
 class Endpoint:
+    """A server's URL, with the model, key and time limit for requests to it."""
+
     url: str  # Without /v1.
     model: str | None = None  # None stands for the first that the server lists.
     api_key: str | None = field(default=None, repr=False)

@@ -50,6 +50,7 @@ def offer_load(
     """
 
     async def run() -> set[str]:
+        """Connect to each endpoint, run the whole workload, and return the refused fields."""
         async with AsyncExitStack() as stack:
             clients = [await stack.enter_async_context(connected(each)) for each in endpoints]
             for client in clients:
@@ -99,6 +100,7 @@ class _Generator:
         self.pool = WorkerPool()
 
     async def run_all(self, record: Callable[[Run], None], until: Callable[[], bool]) -> None:
+        """Run each concurrency once in each repeat, warming it up the first time."""
         loads, repeats = list(self._workload.concurrency), self._workload.repeats
         # Repeats are the outer loop, so that a slow minute shows as spread and not as a trend.
         for repeat in range(1, repeats + 1):
@@ -195,11 +197,13 @@ class _Generator:
         )
 
     def _body_for(self, client: Client) -> bytes:
+        """Encode the workload's request for one server, without the fields that it refuses."""
         request = self._workload.request(PREFIX)
         return json.dumps(client.body_for(request, stream=self._workload.stream)).encode()
 
 
 def _cores() -> int:
+    """Return the number of cores that this process may use."""
     with suppress(AttributeError):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1

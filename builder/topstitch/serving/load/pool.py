@@ -17,6 +17,8 @@ _COMMAND = (sys.executable, "-P", "-c", "from topstitch.serving.load.worker impo
 
 
 class WorkerPool:
+    """The processes that send the load."""
+
     def __init__(self) -> None:
         self._processes: list[asyncio.subprocess.Process] = []
 

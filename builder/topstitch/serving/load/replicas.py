@@ -12,6 +12,8 @@ _SLOW = 0.8
 
 @dataclass(frozen=True)
 class ReplicaFigures:
+    """One replica's own points, and the concurrencies at which it lags."""
+
     url: str
     points: tuple[Point, ...]
     # For each concurrency at which it lags: its throughput as a share of the fastest replica's.

@@ -50,6 +50,8 @@ class WorkerShare:
 
 @dataclass(frozen=True)
 class ShareResult:
+    """A worker's samples from one run, and how busy the worker itself was."""
+
     samples: list[Sample]
     seconds: float
     cpu_seconds: float
@@ -83,6 +85,7 @@ class _EndpointLoad:
 
 
 async def _run(share: WorkerShare) -> ShareResult:
+    """Send one worker's share of a run, and return the samples and the worker's own load."""
     loads = [_EndpointLoad(part, share) for part in share.parts]
     delays: list[float] = []
     watcher = asyncio.create_task(_watch_delays(delays))
@@ -119,6 +122,7 @@ def _stalled_seconds() -> float:
 
 
 def _sample(endpoint: int, answer: Answer, share: WorkerShare) -> Sample:
+    """Turn an answer into a sample with relative times, failing it if its length is wrong."""
     error, wanted, origin = answer.error, share.output_tokens, share.origin
     if error is None and answer.output_tokens is None:
         error = "the server gave no token usage"
@@ -138,6 +142,7 @@ def _sample(endpoint: int, answer: Answer, share: WorkerShare) -> Sample:
 
 
 def main() -> None:
+    """Run a worker process: read pickled shares on stdin, and write their results on stdout."""
     if sys.platform == "win32":
         from asyncio import run
     else:

@@ -51,7 +51,7 @@ _MODULE_GETATTR = re.compile(
 
 
 class AnalyserError(TopstitchError):
-    pass
+    """The type checker could not be run on the code."""
 
 
 @dataclass(frozen=True)
