@@ -1,15 +1,19 @@
 """How many of a repository's own fixes `add` takes to a release one to three back.
 
 Each base holds the package as the release has it, above the packages of the `--site` folders.
+With `--tests`, each result is judged twice: by `add --tests`, and by plain pytest.
 With one seed, samples that `--skip` each other are disjoint.
 """
 
 import argparse
+import gc
 import io
 import os
 import random
 import re
 import statistics
+import subprocess
+import sys
 import tarfile
 import tempfile
 import time
@@ -22,17 +26,19 @@ from pathlib import Path
 from packaging.version import Version
 
 import topstitch
+from benchmarks import fix_tests
 from benchmarks.dependencies import dependency_layer, python
 from benchmarks.history import git, vllm_layer, vllm_version
-from tests.support.images import TestLayout, distribution, layer, python_layer
+from tests.support.images import SITE, TestLayout, distribution, layer, python_layer
 from tests.support.project import Project
 from topstitch.authoring.backport.proof import Evidence
-from topstitch.authoring.backport.upstream_tests import upstream_tests
+from topstitch.authoring.steps import live_files, whole_plan
+from topstitch.bases.reader import BaseReader
 from topstitch.progress import SILENT
+from topstitch.recipe.recipe import load_recipe
 from topstitch.store.cache import Cache
-from topstitch.tracking.vendoring import fetch_change, parse_source
 
-HELD, WRONG = "the release holds it", "merged, but its tests fail"
+HELD, WRONG = "the release holds it", "its tests fail"
 ALONE, WITH_OTHERS = "no further commit", "with prerequisites"
 _REFUSALS = {
     "holds this change already": HELD,
@@ -42,6 +48,15 @@ _REFUSALS = {
     "conflicts in": "refused: conflict",
     "would not work": "refused: findings",
 }
+
+
+def served(repository: Path, folder: Path) -> Path:
+    """A copy that shares a repository's objects, and serves partial clones as GitHub does."""
+    if not folder.exists():
+        git(repository, "clone", "--quiet", "--bare", "--shared", ".", str(folder))
+        git(folder, "config", "uploadpack.allowFilter", "true")
+        git(folder, "config", "uploadpack.allowAnySHA1InWant", "true")
+    return folder
 
 
 def pairs(options: argparse.Namespace) -> Iterator[tuple[str, str]]:
@@ -59,99 +74,148 @@ def pairs(options: argparse.Namespace) -> Iterator[tuple[str, str]]:
             yield commit, random.Random(commit).choice(earlier[-3:])
 
 
-@cache
-def base(repository: Path, package: str, tag: str, layout: Path, lower: "Lower") -> str | None:
-    """None if the release has the package in another folder."""
-    if not git(repository, "ls-tree", tag, package):
-        return None
-    name, archive = Path(package).name, git(repository, "archive", f"{tag}:{package}")
+def files_at(repository: Path, commit: str, folder: str) -> dict[str, bytes]:
+    """A folder's files, by paths that start with its name."""
+    name, archive = Path(folder).name, git(repository, "archive", f"{commit}:{folder}")
     with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
-        files = {f"{name}/{it.name}": tar.extractfile(it).read() for it in tar if it.isfile()}
-    if operators := re.findall(rb"torch\.ops\.\w+\.(\w+)", b"".join(files.values())):
-        # A plug-in's build makes these two. The binary has the operators that the release calls.
-        files[f"{name}/{name}_C.so"] = b" ".join(operators)
-        files[f"{name}/_build_info.py"] = b"globals().update()"
-    top = layer(distribution(name, files, tag.removeprefix("v")), "plain")
-    TestLayout(layout).image([*lower.layers(tag), top], tag=tag)
-    return f"oci:{layout}:{tag}"
+        return {f"{name}/{it.name}": tar.extractfile(it).read() for it in tar if it.isfile()}
 
 
-class Lower:
-    """The layers below the package."""
+def installed(folder: Path, *requirements: str) -> Path:
+    if not folder.exists():
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--only-binary=:all:"]
+        subprocess.run([*pip, "--target", folder, *requirements], check=True)
+    return folder
+
+
+class Bases:
+    """Makes an image for each release."""
 
     def __init__(self, options: argparse.Namespace):
-        self._options = options
-        self._layers = [python_layer() if options.tests else layer(python())]
-        self._layers += [dependency_layer(options.site)] if options.site else []
+        self._options, self._name = options, Path(options.package).name
+        self._python = python_layer() if options.tests else layer(python())
+        self._site_layer, self.image = cache(self._site_layer), cache(self.image)
 
-    def layers(self, tag: str) -> list:
-        version = self._options.with_vllm and vllm_version(self._options.repository, tag)
-        return [*self._layers, *([vllm_layer(version)] if version else [])]
+    def sites(self, tag: str) -> list[Path]:
+        """The folders with a release's dependencies."""
+        release = f"{self._name}=={tag.removeprefix('v')}"
+        own = [installed(self._options.folder / release, release)] if self._options.install else []
+        return [*self._options.site, *own]
+
+    def image(self, tag: str) -> str | None:
+        """None if the release has the package in another folder."""
+        repository, name = self._options.repository, self._name
+        if not git(repository, "ls-tree", tag, self._options.package):
+            return None
+        files = files_at(repository, tag, self._options.package)
+        if operators := re.findall(rb"torch\.ops\.\w+\.(\w+)", b"".join(files.values())):
+            # A plug-in's build makes these two. The binary has the operators of the release.
+            files[f"{name}/{name}_C.so"] = b" ".join(operators)
+            files[f"{name}/_build_info.py"] = b"globals().update()"
+        layers = [self._python, *map(self._site_layer, self.sites(tag))]
+        if version := self._options.with_vllm and vllm_version(repository, tag):
+            layers.append(vllm_layer(version))
+        layers.append(layer(distribution(name, files, tag.removeprefix("v")), "plain"))
+        layout = self._options.folder / name
+        TestLayout(layout).image(layers, tag, {"Labels": {fix_tests.LABEL: "1"}})
+        return f"oci:{layout}:{tag}"
+
+    def _site_layer(self, site: Path):
+        if not self._options.tests:
+            return dependency_layer([site])
+        paths = (path.relative_to(site) for path in sorted(site.rglob("*")) if path.is_file())
+        others = (it for it in paths if it.parts[0].partition("-")[0].lower() != self._name)
+        kept = (it for it in others if it.suffix != ".pyc")
+        return layer({f"{SITE}/{it}": (site / it).read_bytes() for it in kept}, "zstd")
 
 
-def add(options: argparse.Namespace, commit: str, image: str, tests: bool):
+def add(options: argparse.Namespace, commit: str, recipe: Path, tests: bool):
     """The added patch, or the error."""
-    with tempfile.TemporaryDirectory() as folder:
-        recipe = Project(folder).recipe(base=image)
-        source, tools = f"{options.repository}@{commit}", options.test_tool if tests else ()
-        try:
-            return topstitch.add(
-                recipe, source, with_prerequisites=True, tests=tests, test_tools=tools
-            )
-        except topstitch.TopstitchError as error:
-            return error
+    source, tools = f"{options.repository}@{commit}", options.test_tool if tests else ()
+    try:
+        return topstitch.add(recipe, source, with_prerequisites=True, tests=tests, test_tools=tools)
+    except topstitch.TopstitchError as error:
+        return error
 
 
 def refusal(error: Exception) -> str:
     return next((kind for said, kind in _REFUSALS.items() if said in str(error)), "another error")
 
 
-def judged_by_tests(options: argparse.Namespace, commit: str, image: str) -> str:
-    change = fetch_change(parse_source(f"{options.repository}@{commit}"), Cache.default(), SILENT)
-    if not upstream_tests(change).ids:
-        return "changes no test"
-    patch = add(options, commit, image, tests=True)
+def judged_by_add(options: argparse.Namespace, commit: str, image: str) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        patch = add(options, commit, Project(folder).recipe(base=image), tests=True)
     if isinstance(patch, Exception):
         print(patch)
         return refusal(patch)
-    if any(each.evidence is Evidence.PROVES for each in patch.tests):
+    for reason in {each.reason for each in patch.tests if each.reason}:
+        print(reason)
+    kinds = {each.evidence for each in patch.tests}
+    if Evidence.PROVES in kinds:
         return "gets a reproducer"
-    print(*{each.reason for each in patch.tests if each.reason}, sep="\n")
-    is_judged = all(each.evidence is Evidence.PASSES_ANYWAY for each in patch.tests)
-    return "its tests pass without it too" if is_judged else "its tests cannot judge"
+    if not kinds:
+        return "changes no test's code"
+    return "its tests cannot judge" if Evidence.NOT_JUDGED in kinds else "passes without it too"
+
+
+def judged(options: argparse.Namespace, commit: str, tag: str, bases: Bases, recipe: Path) -> str:
+    """What `add --tests` and plain pytest say of the backport in a recipe."""
+    repository, package = options.repository, Path(options.package).name
+    listing = ("diff", "--name-only", "--diff-filter=d", f"{commit}~", commit)
+    changed = git(repository, *listing, "--", "tests/*test_*.py").decode().split()
+    if not changed:
+        return "changes no test file"
+    commits = {"fix": commit, "parent": f"{commit}~", "base": tag}
+    versions = {key: files_at(repository, it, options.package) for key, it in commits.items()}
+    loaded = load_recipe(recipe)
+    plan = whole_plan(loaded, loaded.bases[0], BaseReader(Cache.default(), SILENT), SILENT)
+    live = live_files(plan, plan.patches)
+    patched = live.snapshot(live.names_below(package))
+    versions["backport"] = {name: file.data for name, file in patched.items()}
+    metadata = distribution(package, {}, tag.removeprefix("v"), site=".")
+    tests = files_at(repository, commit, "tests") | metadata
+    tools = installed(options.folder / f"{package}-tools", "pytest", *options.test_tool)
+    plain = fix_tests.verdict(tests, changed, versions, [*bases.sites(tag), tools])
+    return f"{judged_by_add(options, commit, bases.image(tag))}; by plain pytest {plain}"
 
 
 def results(options: argparse.Namespace) -> Iterator[tuple[list[str], float]]:
     """For each pair whose release lacks the fix, what became of it, and the CPU seconds."""
-    lower, layout = Lower(options), (options.folder / Path(options.package).name).resolve()
+    bases = Bases(options)
     for commit, tag in pairs(options):
-        if image := base(options.repository, options.package, tag, layout, lower):
+        if not (image := bases.image(tag)):
+            continue
+        with tempfile.TemporaryDirectory() as folder:
+            recipe = Project(folder).recipe(base=image)
             started = sum(os.times()[:4]), time.monotonic()
-            patch = add(options, commit, image, tests=False)
+            patch = add(options, commit, recipe, tests=False)
             cpu, wall = sum(os.times()[:4]) - started[0], time.monotonic() - started[1]
             if isinstance(patch, Exception):
                 said = [refusal(patch)]
+                said += [f"{said[0]}, at the search's limit"] * ("its limit" in str(patch))
                 if options.verbose or said == ["another error"]:
                     print(patch)
             else:
                 kind = WITH_OTHERS if patch.prerequisites else ALONE
                 said = [kind, f"{kind}: {patch.step}"]
                 if options.tests:
-                    said.append(f"{kind}: {judged_by_tests(options, commit, image)}")
-            print(
-                f"{commit[:10]} on {tag}, {cpu:.1f} CPU s, {wall:.1f} s:",
-                *said[1:] or said,
-                flush=True,
-            )
-            if said != [HELD]:
-                yield said, cpu
+                    said.append(f"{kind}: {judged(options, commit, tag, bases, recipe)}")
+        what = " | ".join(said[1:] or said)
+        print(f"{commit[:10]} on {tag}, {cpu:.1f} CPU s, {wall:.1f} s: {what}", flush=True)
+        if said != [HELD]:
+            yield said, cpu
+
+
+def absolute(text: str) -> Path:
+    return Path(text).resolve()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("repository", type=lambda text: Path(text).resolve())
+    parser.add_argument("repository", type=absolute)
     parser.add_argument("package", help="its folder in the repository, such as src/click")
-    parser.add_argument("--site", type=Path, action="append", help="a folder of dependencies")
+    parser.add_argument("--site", type=absolute, action="append", default=[], help="dependencies")
+    parser.add_argument("--install", action="store_true", help="each release's own, with pip")
     parser.add_argument("--with-vllm", action="store_true", help="the one in the Dockerfile too")
     parser.add_argument("--since", default="2021-01-01", help="the oldest fix")
     parser.add_argument("--titles", default=r"fix|\bbug", help="what a fix's title matches")
@@ -161,10 +225,16 @@ def main() -> None:
     parser.add_argument("--tests", action="store_true", help="judge each result in Docker")
     parser.add_argument("--test-tool", action="append", default=[])
     parser.add_argument("--verbose", action="store_true", help="print each refusal")
-    parser.add_argument("--folder", type=Path, default=Path("topstitch-reports/fixes"))
+    parser.add_argument("--folder", type=absolute, default="topstitch-reports/fixes")
     options = parser.parse_args()
-    os.environ["TOPSTITCH_CACHE_DIR"] = str((options.folder / "cache").resolve())
+    os.environ["TOPSTITCH_CACHE_DIR"] = str(options.folder / "cache")
+    copy = options.folder / f"{Path(options.package).name}.git"
+    options.repository = served(options.repository, copy)
+    gc.set_threshold(50_000)  # As the command does.
     found = list(islice(results(options), options.count))
+    if options.tests:
+        ours = f"--filter=label={fix_tests.LABEL}"
+        subprocess.run(["docker", "image", "prune", "--force", ours], stdout=subprocess.DEVNULL)
     counts = Counter(each for said, _ in found for each in said)
     print(f"\n| Of {len(found)} pairs | Result |\n|--:|---|")
     print(*(f"| {count} | {said} |" for said, count in sorted(counts.items())), sep="\n")

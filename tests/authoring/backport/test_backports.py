@@ -135,3 +135,43 @@ def test_a_revert_is_named(project, start):
 
     assert named["reverts"]
     assert named["commit"][:10] in project.run("status").result["patches"][0]["reason"]
+
+
+def test_the_search_stops_at_its_limit_and_says_so(project, start):
+    upstream = start(core=module())
+    for value in range(1, 5):
+        docs = {f"docs/{number}.md": f"{value}\n" for number in range(59)}
+        upstream.commit(f"Step {value}", {CORE: module(c=value), **docs})
+    upstream.commit("Fix", {CORE: module(c=9)}, tag="v1.1")
+
+    said = project.run("add", MAIN, "--with-prerequisites", expect=1).stderr
+
+    assert said.count("Trying it after") == 2
+    assert "reached its limit" in said
+    assert "Release v1.1 holds the fix" in said
+
+
+def test_a_release_is_named_where_no_earlier_commit_helps(project, start):
+    upstream = start(core=module())
+    release(project, "1.0", module(c=5))
+    upstream.commit("Fix", {CORE: module(c=9)}, tag="v1.1")
+    said = project.run("add", MAIN, expect=1).stderr
+    assert "conflicts in app/core.py" in said
+    assert "Release v1.1 holds the fix" in said
+
+
+def test_a_base_with_the_fixed_code_under_another_comment_holds_the_fix(project, start):
+    upstream = start(core=FIXED.replace("    return", "    # Both ends.\n    return"))
+    upstream.commit("Break it", {CORE: CLAMP})
+    upstream.commit("Fix", {CORE: FIXED.replace("high)", "high)  # Again")})
+    said = project.run("add", MAIN, "--with-prerequisites", expect=1).stderr
+    assert "holds this change already" in said
+
+
+def test_taking_the_code_that_a_fix_changes_comes_with_a_warning(project, start):
+    upstream = start(core=OTHER)
+    upstream.commit("Add limits", {"src/app/limits.py": CLAMP})
+    upstream.commit("Fix", {"src/app/limits.py": FIXED})
+    said = project.run("add", MAIN, "--with-prerequisites").stderr
+    assert "the bug may come with them" in said
+    assert built(project, "app/limits.py") == FIXED

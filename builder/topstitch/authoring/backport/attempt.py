@@ -11,6 +11,7 @@ from topstitch.authoring.edit_merge import MergedEdit, merge_edit
 from topstitch.authoring.merge import Merge, merge, with_renames_followed
 from topstitch.authoring.new_places import with_new_places
 from topstitch.authoring.python_merge.imports import with_needed_imports
+from topstitch.authoring.python_merge.line_edits import code_in
 from topstitch.authoring.python_merge.moves import absent_definitions, find_moves
 from topstitch.authoring.python_merge.settling import settle
 from topstitch.authoring.python_merge.source import Source, changed_definitions, python_source
@@ -148,6 +149,8 @@ def _merged(name: str, upstream: UpstreamFiles, resolutions: Resolutions) -> Att
     ):
         wanted, trial = wanted.without(prose), rest
     followed = with_renames_followed(wanted)
+    if trial.unresolved and _has_its_code(followed):
+        return Attempt(name, upstream.change, is_held=True)
     result = _with_obstacles(Attempt(name, upstream.change), trial.unresolved, followed, upstream)
     if result.absent_files:
         return result  # A work tree would only offer to add a file that nothing imports.
@@ -188,6 +191,19 @@ def _with_obstacles(
     return replace(
         result, absent_files=tuple(files), absent_definitions=tuple(definitions), disputed=disputed
     )
+
+
+def _has_its_code(wanted: Merge) -> bool:
+    """Whether the image has all the code that a change writes, among other comments or lines."""
+    changes_code = False
+    for name in wanted.names:
+        before, after, onto = wanted.versions(name)
+        if after not in (before, onto):
+            old, new, base = (python_source(name, side) for side in (before, after, onto))
+            if not (old and new and base) or settle(old, new, base).data != base.data:
+                return False
+            changes_code |= code_in(old.lines) != code_in(new.lines)
+    return changes_code
 
 
 def _is_complete(wanted: Merge, patched: LiveFiles) -> bool:

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -26,14 +26,13 @@ class EarlierCommits:
         self._clone, self._start = upstream.change.clone, upstream.change.start
         self._folders = [root.prefix or "." for root in upstream.resolved.roots]
 
-    def behind_conflicts(self, failed: Attempt) -> list[str]:
+    def behind_conflicts(self, failed: Attempt) -> Iterator[str]:
         """The commits that added the absent files or changed the lines in conflict, best first."""
-        found, start = [], failed.change.start
+        start = failed.change.start
         for path in failed.absent_files:
-            found += self._log(start, path, "--diff-filter=A", "--", path)
+            yield from self._log(start, path, "--diff-filter=A", "--", path)
         for path, lines in failed.disputed.items():
-            found += self._changing(start, path, lines)
-        return found
+            yield from self._changing(start, path, lines)
 
     def behind_finding(self, finding: Finding) -> list[str]:
         """The commits that introduced the module, name or signature that a finding lacks."""

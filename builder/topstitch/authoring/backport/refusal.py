@@ -37,26 +37,40 @@ def working_stack(backport: Backport, with_prerequisites: bool, progress: Progre
         progress.warn(f"cannot look for earlier commits: {error.problems[0].message}")
         longer = alone
     if longer.works and with_prerequisites:
+        for text in _lacks(fix):
+            progress.warn(f"{text}. The earlier commits bring it, so the bug may come with them")
         return longer
     problems = [_obstacle(fix, alone.faults)]
     if longer.works:
         count = "1 earlier commit" if len(longer.commits) == 1 else "these earlier commits"
         remedy = "To take them too, each as a patch of its own, add --with-prerequisites."
         problems.append(Problem(_listed(f"it needs {count}:", longer.commits), remedy))
-    elif longer.commits:
-        heading = (
-            f"{MOST_PREREQUISITES} earlier commits are not enough; it builds on these and more:"
-            if len(longer.commits) == MOST_PREREQUISITES
-            else "it builds on earlier commits that do not make it work on this base, among them:"
-        )
+    else:
+        heading = _why_none_work(longer, backport.gave_up)
         problems.append(Problem(_listed(heading, longer.commits), _advice_to_bump(fix.change)))
     raise CheckError.of(problems)
 
 
+def _why_none_work(stack: Stack, gave_up: bool) -> str:
+    """The heading for the commits at which a search ended."""
+    if not stack.commits:
+        return "no earlier commit was found that makes it work"
+    if gave_up:
+        return "the search for earlier commits reached its limit; it builds on these and more:"
+    if len(stack.commits) == MOST_PREREQUISITES:
+        return f"{MOST_PREREQUISITES} earlier commits are not enough; it builds on these and more:"
+    return "it builds on earlier commits that do not make it work on this base, among them:"
+
+
+def _lacks(fix: Attempt) -> list[str]:
+    """A line that names the files and definitions that the base lacks, if there are any."""
+    absent = ", ".join((*fix.absent_files, *fix.absent_definitions))
+    return [f"the base does not have code that {fix.name} changes: {absent}"] if absent else []
+
+
 def _obstacle(fix: Attempt, faults: Sequence[Finding]) -> Problem:
     """Describe why a fix does not work alone: absent files, a conflict, or findings."""
-    absent = ", ".join((*fix.absent_files, *fix.absent_definitions))
-    lacks = [f"the base does not have code that {fix.name} changes: {absent}"] if absent else []
+    lacks = _lacks(fix)
     if fix.absent_files:
         return Problem(
             lacks[0],

@@ -11,6 +11,7 @@ from topstitch.authoring.backport.attempt import Attempt, UpstreamFiles, attempt
 from topstitch.authoring.backport.earlier_commits import EarlierCommits
 from topstitch.authoring.diffs import NewDiff
 from topstitch.authoring.resolutions import Resolutions
+from topstitch.authoring.snapshot import LiveFiles
 from topstitch.authoring.steps import conflicts_folder, live_files
 from topstitch.edits.diff.edit import ResolvedDiff
 from topstitch.plan.plan import Plan
@@ -22,6 +23,10 @@ from topstitch.tracking.vendoring import UpstreamChange, commit_change
 MOST_PREREQUISITES = 3
 _CHOICES = 3  # Commits that are tried for each place in the stack.
 _MOST_FILES = 60  # An earlier commit that changes more files is too large to backport.
+# Limits on one search. They count work and not time, so that every machine finds the same stack.
+_MOST_FILES_FITTED = 120  # In all the earlier commits that are tried. A repeat counts again.
+_MOST_SUSPECTS = 12  # Commits that are considered for each place in the stack.
+_MOST_FAULTS = 5  # Findings that are traced for each place in the stack.
 
 
 @dataclass(frozen=True)
@@ -65,7 +70,10 @@ class Backport:
         self._name, self._fix, self._diff, self._allow = name, fix, diff, tuple(allow)
         self._plan, self._below, self._live = plan, below, live_files(plan, below)
         self._resolutions = Resolutions(conflicts_folder(plan.recipe))
+        self._files_fitted = 0
+        self.gave_up = False  # The search reached its limit before it had tried all that it could.
         self._stack, self._attempt = cache(self._new_stack), cache(self._new_attempt)
+        self._files = cache(self._new_files)
         self._change = cache(partial(commit_change, fix.clone))
         # Counting ancestors orders commits: each has more than any of its own ancestors.
         self._age = cache(lambda commit: int(fix.clone.git("rev-list", "--count", commit)))
@@ -97,8 +105,11 @@ class Backport:
     def _longer_stacks(self, stack: Stack, progress: Progress) -> Iterator[Stack]:
         """The stack with one more commit, for each commit that may remove its obstacle."""
         seen = {each.end for each in stack.commits}
-        for commit in self._suspects(stack):
+        for commit in islice(self._suspects(stack), _MOST_SUSPECTS):
             if commit not in seen and (change := self._change(commit)):
+                if self._files_fitted >= _MOST_FILES_FITTED:
+                    self.gave_up = True
+                    return
                 seen.add(commit)
                 progress.step(f"Trying it after {commit[:10]} {change.title}")
                 commits = sorted([*stack.commits, change], key=lambda each: self._age(each.end))
@@ -121,15 +132,20 @@ class Backport:
 
     def _new_attempt(self, changes: tuple[UpstreamChange, ...]) -> Attempt:
         """Fit the last of these changes to the image, on top of the others."""
-        *earlier, change = changes
-        stack = (self._attempt(changes[: count + 1]).edits for count in range(len(earlier)))
-        live = self._live.after(stack) if earlier else self._live
+        change, live = changes[-1], self._files(changes[:-1])
         if change is self._fix:
             return attempt(self._name, change, self._diff, live, self._resolutions)
         if change.size.files > _MOST_FILES:
             return Attempt(change.name, change)
+        self._files_fitted += change.size.files
         diff = replace(self._diff, text=change.diff())
         return attempt(change.name, change, diff, live, self._resolutions)
+
+    def _new_files(self, changes: tuple[UpstreamChange, ...]) -> LiveFiles:
+        """The image's files with these changes, each of which fits."""
+        if not changes:
+            return self._live
+        return self._files(changes[:-1]).after([self._attempt(changes).edits])
 
     def _faults(self, plan: Plan) -> Iterator[Finding]:
         """The findings that stop a stack: new errors, and warnings that the history confirms."""
@@ -152,7 +168,7 @@ class Backport:
         """The upstream commits that may remove a stack's conflicts or findings."""
         if self._history:
             yield from self._history.behind_conflicts(stack.attempts[-1])
-            for finding in stack.faults:
+            for finding in stack.faults[:_MOST_FAULTS]:
                 yield from self._history.behind_finding(finding)
 
     @cached_property

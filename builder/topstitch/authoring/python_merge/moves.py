@@ -31,8 +31,8 @@ class Move:
 
 def absent_definitions(before: Source, after: Source, onto: Source | None) -> list[str]:
     """The definitions that the change edits, and that the base's file lacks."""
-    edited = (each for each in changed_definitions(before, after) if each in after.definitions)
-    return [each for each in edited if not (onto and each in onto.definitions)]
+    absent = after.definitions.keys() - (onto.definitions if onto else ())
+    return changed_definitions(before, after, absent)
 
 
 def find_moves(name: str, old: Source, new: Source, before: Snapshot, onto: Snapshot) -> list[Move]:

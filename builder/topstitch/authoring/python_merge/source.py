@@ -2,7 +2,7 @@
 
 import ast
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -138,10 +138,14 @@ def parse(data: bytes) -> Source | None:
         return None
 
 
-def changed_definitions(old: Source, new: Source) -> list[str]:
-    """The definitions of `old` whose code is different in `new`, or gone."""
-    theirs = {name: new.text(span) for name, span in new.definitions.items()}
-    retyped = (name for name, span in old.definitions.items() if old.text(span) != theirs.get(name))
+def changed_definitions(old: Source, new: Source, among: Container[str] | None = None) -> list[str]:
+    """The definitions of `old`, or those `among` them, whose code differs in `new` or is gone."""
+    names = (name for name in old.definitions if among is None or name in among)
+    retyped = (
+        name
+        for name in names
+        if old.text(old.definitions[name]) != new.text(new.definitions.get(name, range(0)))
+    )
     return [name for name in retyped if old.code_of(name) != new.code_of(name)]
 
 
