@@ -19,6 +19,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import nullcontext
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -43,6 +44,7 @@ ALONE, WITH_OTHERS = "no further commit", "with prerequisites"
 _REFUSALS = {
     "holds this change already": HELD,
     "tests still fail": WRONG,
+    "breaks tests that passed": "it breaks other tests",
     "does not fit the image": "refused: compiled sources, or no place in the image",
     "does not have code": "refused: the base lacks the code",
     "conflicts in": "refused: conflict",
@@ -158,7 +160,14 @@ def judged_by_add(options: argparse.Namespace, commit: str, image: str) -> str:
     return "its tests cannot judge" if Evidence.NOT_JUDGED in kinds else "passes without it too"
 
 
-def judged(options: argparse.Namespace, commit: str, tag: str, bases: Bases, recipe: Path) -> str:
+def judged(
+    options: argparse.Namespace,
+    commit: str,
+    tag: str,
+    bases: Bases,
+    recipe: Path,
+    box: fix_tests.Sandbox,
+) -> str:
     """What `add --tests` and plain pytest say of the backport in a recipe."""
     repository, package = options.repository, Path(options.package).name
     listing = ("diff", "--name-only", "--diff-filter=d", f"{commit}~", commit)
@@ -175,11 +184,13 @@ def judged(options: argparse.Namespace, commit: str, tag: str, bases: Bases, rec
     metadata = distribution(package, {}, tag.removeprefix("v"), site=".")
     tests = files_at(repository, commit, "tests") | metadata
     tools = installed(options.folder / f"{package}-tools", "pytest", *options.test_tool)
-    plain = fix_tests.verdict(tests, changed, versions, [*bases.sites(tag), tools])
+    plain = box.verdict(tests, changed, versions, [*bases.sites(tag), tools])
     return f"{judged_by_add(options, commit, bases.image(tag))}; by plain pytest {plain}"
 
 
-def results(options: argparse.Namespace) -> Iterator[tuple[list[str], float]]:
+def results(
+    options: argparse.Namespace, box: fix_tests.Sandbox | None
+) -> Iterator[tuple[list[str], float]]:
     """For each pair whose release lacks the fix, what became of it, and the CPU seconds."""
     bases = Bases(options)
     for commit, tag in pairs(options):
@@ -198,8 +209,8 @@ def results(options: argparse.Namespace) -> Iterator[tuple[list[str], float]]:
             else:
                 kind = WITH_OTHERS if patch.prerequisites else ALONE
                 said = [kind, f"{kind}: {patch.step}"]
-                if options.tests:
-                    said.append(f"{kind}: {judged(options, commit, tag, bases, recipe)}")
+                if box:
+                    said.append(f"{kind}: {judged(options, commit, tag, bases, recipe, box)}")
         what = " | ".join(said[1:] or said)
         print(f"{commit[:10]} on {tag}, {cpu:.1f} CPU s, {wall:.1f} s: {what}", flush=True)
         if said != [HELD]:
@@ -231,10 +242,8 @@ def main() -> None:
     copy = options.folder / f"{Path(options.package).name}.git"
     options.repository = served(options.repository, copy)
     gc.set_threshold(50_000)  # As the command does.
-    found = list(islice(results(options), options.count))
-    if options.tests:
-        ours = f"--filter=label={fix_tests.LABEL}"
-        subprocess.run(["docker", "image", "prune", "--force", ours], stdout=subprocess.DEVNULL)
+    with fix_tests.sandbox(options.folder, options.site) if options.tests else nullcontext() as box:
+        found = list(islice(results(options, box), options.count))
     counts = Counter(each for said, _ in found for each in said)
     print(f"\n| Of {len(found)} pairs | Result |\n|--:|---|")
     print(*(f"| {count} | {said} |" for said, count in sorted(counts.items())), sep="\n")

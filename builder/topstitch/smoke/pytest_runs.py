@@ -3,7 +3,7 @@
 import hashlib
 import json
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from email import message_from_bytes
 from functools import partial
@@ -19,6 +19,7 @@ from topstitch.files.changes import Overlay
 from topstitch.layers.view import LayeredView
 from topstitch.layers.writer import file_time, write_layer
 from topstitch.oci.derive import with_layer
+from topstitch.oci.image import Image
 from topstitch.python_env.download import save_wheel
 from topstitch.python_env.requirements import applies
 from topstitch.python_env.wheel_target import WheelTarget
@@ -39,6 +40,13 @@ def with_pytest(
     staged: StagedImage, recipe: Recipe, tests: Mapping[str, bytes], tools: Sequence[str]
 ) -> StagedImage:
     """The image with one more layer, which holds the tests, pytest and the other tools."""
+    return pytest_stager(staged, recipe, tests, tools)(staged.image)
+
+
+def pytest_stager(
+    staged: StagedImage, recipe: Recipe, tests: Mapping[str, bytes], tools: Sequence[str]
+) -> Callable[[Image], StagedImage]:
+    """A function that does as `with_pytest` for any image with the same Python as this one."""
     contents = {f"files/{path}": data for path, data in tests.items()}
     contents["probe.py"] = (package_files("topstitch.smoke") / "pytest_probe.py").read_bytes()
     for wheel in _wheels([*tools, _PYTEST], _target(staged), recipe.file.parent):
@@ -50,7 +58,9 @@ def with_pytest(
         if ".." not in path.split("/"):
             layer.write(f"{_LAYER}/{path}", data)
     written = write_layer(layer, file_time(staged.image))
-    return stage(staged.runner, with_layer(staged.image, written, "topstitch: tests"), recipe)
+    return lambda image: stage(
+        staged.runner, with_layer(image, written, "topstitch: tests"), recipe
+    )
 
 
 def pytest_spec(staged: StagedImage, names: Sequence[str]) -> ContainerSpec:

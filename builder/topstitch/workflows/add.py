@@ -90,7 +90,9 @@ def add(
     proof = Proof()
     if tests:
         with LazyRunner(runner, reader, progress) as lazy_runner:
-            proof = prove(stack.plan, upstream_tests(change), test_tools, lazy_runner, progress)
+            proof = prove(
+                stack.plan, position, upstream_tests(change), test_tools, lazy_runner, progress
+            )
     changes_taken = [each.change for each in stack.attempts]
     follow_ups = later_fixes(changes_taken, loaded.patches, progress)
 

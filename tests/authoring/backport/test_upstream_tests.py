@@ -7,8 +7,12 @@ from tests.support.authoring import release, users_files
 from tests.support.images import python_layer
 from tests.support.project import topstitch
 from tests.support.tools import wheel
+from topstitch.authoring.backport.upstream_tests import upstream_tests
+from topstitch.progress import SILENT
+from topstitch.store.cache import Cache
+from topstitch.tracking.vendoring import fetch_change, parse_source
 
-CORE, MAIN = "src/app/core.py", "acme/server@main"
+CORE, FILE, MAIN = "src/app/core.py", "tests/test_core.py", "acme/server@main"
 CLAMP = "HIGH = 9\n\n\ndef ready():\n    pass\n\n\ndef clamp(x):\n    return x\n"
 FIXED = CLAMP.replace("return x", "return min(x, HIGH)")
 TESTS = """\
@@ -25,6 +29,15 @@ def test_newer():
 def test_kernel():
     raise RuntimeError("No CUDA GPUs are available")
 """
+OLD_TESTS = """\
+from app.core import clamp
+
+def test_not_a_number():
+    assert clamp(None) is None
+
+def test_never_passed():
+    assert clamp(1) == 2
+"""
 CONFTEST = "import absent\nimport pytest\n\n@pytest.fixture\ndef high():\n    return {}\n"
 
 
@@ -39,16 +52,18 @@ def upstream(start, docker, monkeypatch):
 
 def test_failing_tests_stop_a_backport_and_those_that_flip_become_the_reproducer(project, upstream):
     upstream.git("checkout", "--quiet", "-b", "higher")
-    upstream.commit("Raise the limit", {CORE: CLAMP.replace("9", "15")})
-    tests = {"tests/test_core.py": TESTS, "tests/conftest.py": CONFTEST.format(15)}
+    upstream.commit("Raise the limit", {CORE: CLAMP.replace("9", "15"), FILE: OLD_TESTS})
+    tests = {FILE: OLD_TESTS + TESTS, "tests/conftest.py": CONFTEST.format(15)}
     upstream.commit("Fix", {CORE: FIXED.replace("9", "15"), **tests})
     before = users_files(project)
     refused = topstitch("add", project.file, "acme/server@higher", "--tests", expect=1)
     assert "test_limit[20]: AssertionError" in refused.stderr
+    assert f"breaks tests that passed:\n{FILE}::test_not_a_number: TypeError" in refused.stderr
+    assert "test_never_passed" not in refused.stderr
     assert users_files(project) == before
 
     upstream.git("checkout", "--quiet", "main")
-    tests = {"tests/test_core.py": TESTS, "tests/conftest.py": CONFTEST.format(9)}
+    tests = {FILE: TESTS, "tests/conftest.py": CONFTEST.format(9)}
     upstream.commit("Fix", {CORE: FIXED, **tests})
 
     run = project.run("add", MAIN, "--name", "fix", "--tests")
@@ -67,3 +82,14 @@ def test_failing_tests_stop_a_backport_and_those_that_flip_become_the_reproducer
     release(project, "1.1", CLAMP + "clamp = lambda x: min(x, 9)\n", below=[python_layer()])
     (patch,) = project.run("status", "--reproduce").result["patches"]
     assert (patch["bug"], patch["newest"]["bug"], patch["advice"]) == ("shows", "gone", "drop")
+
+
+def test_a_test_is_the_fixs_own_if_it_or_a_helper_that_it_names_changed(start):
+    upstream = start(core=CLAMP)
+    tests = "def test_uses():\n    Fake()\n\ndef test_other(name):\n    pass\n"
+    upstream.commit("Test", {FILE: f"class Fake:\n    name = 1\n\n{tests}"})
+    upstream.commit("Fix", {CORE: FIXED, FILE: f"class Fake:\n    name = 2\n\n{tests}"})
+
+    found = upstream_tests(fetch_change(parse_source(MAIN), Cache.default(), SILENT))
+
+    assert (found.ids, found.others) == ((f"{FILE}::test_uses",), (f"{FILE}::test_other",))

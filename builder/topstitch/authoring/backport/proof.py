@@ -11,7 +11,7 @@ from topstitch.progress import Progress
 from topstitch.results.tests import TestOutcome
 from topstitch.smoke.commands import run_command
 from topstitch.smoke.pytest_probe import BROKEN, FAILED, LACKS, PASSED, SHOWS, SKIPPED
-from topstitch.smoke.pytest_runs import pytest_outcomes, pytest_spec, with_pytest
+from topstitch.smoke.pytest_runs import pytest_outcomes, pytest_spec, pytest_stager
 from topstitch.smoke.runners import LazyRunner
 from topstitch.smoke.staging import stage
 
@@ -55,22 +55,76 @@ class Proof:
 
 
 def prove(
-    plan: Plan, tests: UpstreamTests, tools: Sequence[str], runner: LazyRunner, progress: Progress
+    plan: Plan,
+    own_patches: int,
+    tests: UpstreamTests,
+    tools: Sequence[str],
+    runner: LazyRunner,
+    progress: Progress,
 ) -> Proof:
-    """Run a fix's tests without and with it. The fix is the plan's last patch.
+    """Run a fix's tests without and with it.
 
-    Raises an error if a test fails with the fix, or if the tests cannot run.
+    The plan has the recipe's `own_patches`, then the fix's prerequisites, and then the fix. Raises
+    an error if one of its tests fails with it, if it breaks another test in their files, or if the
+    tests cannot run.
     """
     if not tests.ids:
         return Proof()
+    run, count = _Runs(plan, tests, tools, runner, progress).run, len(plan.patches)
+    try:
+        after = run(count, [*tests.ids, *tests.others])
+    except CheckError:
+        if not tests.others:
+            raise
+        progress.warn("the other tests in the fix's test files did not end, and are left out")
+        after = run(count, tests.ids)
+    own = {name: it for name, it in after.items() if name.partition("[")[0] in tests.ids}
+    suspects = [it for it in after if it not in own and after[it][0] not in (PASSED, SKIPPED)]
+    # A reproducer runs without any patch, and must not fail merely for want of an earlier one.
+    counts = sorted({0, count - 1, *([own_patches] if suspects else [])})
+    before = {it: run(it, [*tests.ids, *(suspects if it == own_patches else ())]) for it in counts}
+    found = tuple(
+        _evidence(name, [_outcome_of(name, each) for each in before.values()], outcome)
+        for name, outcome in own.items()
+    )
+    failing = [f"{it.name}: {it.reason}" for it in found if it.evidence is Evidence.FAILS]
+    broken = [it for it in suspects if _outcome_of(it, before[own_patches])[0] == PASSED]
+    lines = ["the fix's own tests still fail:", *failing] if failing else []
+    if broken:
+        lines += ["it breaks tests that passed:", *(f"{it}: {after[it][1]}" for it in broken)]
+    if lines:
+        raise CheckError(
+            f"with {plan.patches[-1].name}, " + "\n".join(lines),
+            "Nothing was added. The fix may need another commit; without --tests it is added "
+            "as it is.",
+        )
+    return Proof(found, tests.files, tuple(tools))
 
-    def run(count: int, where: str) -> dict[str, tuple[str, str]]:
-        progress.step(f"Running the fix's tests {where}")
-        part = plan.with_patches(plan.patches[:count])
-        image = part.finished[0].image if count else part.platforms[0].prepared.image
-        staged = stage(runner.get(), image, plan.recipe)
-        staged = with_pytest(staged, plan.recipe, tests.files, tools)
-        result = run_command("the fix's tests", pytest_spec(staged, tests.ids), staged, _TIMEOUT)
+
+class _Runs:
+    """Runs upstream's tests on a plan's base with its first so many patches."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        tests: UpstreamTests,
+        tools: Sequence[str],
+        runner: LazyRunner,
+        progress: Progress,
+    ):
+        self._plan, self._progress = plan, progress
+        self._base = plan.platforms[0].prepared.image
+        staged = stage(runner.get(), self._base, plan.recipe)
+        self._with_pytest = pytest_stager(staged, plan.recipe, tests.files, tools)
+
+    def run(self, count: int, names: Sequence[str]) -> dict[str, tuple[str, str]]:
+        """Each test's outcome and reason."""
+        patches = self._plan.patches[:count]
+        where = f"with the patches up to {patches[-1].name}" if patches else "on the base"
+        self._progress.step(f"Running the fix's tests {where}")
+        image = self._plan.with_patches(patches).finished[0].image if patches else self._base
+        staged = self._with_pytest(image)
+        result = run_command("the fix's tests", pytest_spec(staged, names), staged, _TIMEOUT)
         if result.outcome is TestOutcome.SKIPPED:
             raise OutsideError(f"the fix's tests cannot run: {result.reason}", "Nothing was added.")
         if (outcomes := pytest_outcomes(result.log)) is None:
@@ -79,23 +133,6 @@ def prove(
                 "Nothing was added. Without --tests, the fix is added untried.",
             )
         return outcomes
-
-    count = len(plan.patches)
-    # A reproducer runs without any patch, and must not fail merely for want of an earlier one.
-    before = [run(0, "on the base")]
-    before += [run(count - 1, "with the other patches")] if count > 1 else []
-    after = run(count, "with the fix")
-    found = tuple(
-        _evidence(name, [_outcome_of(name, each) for each in before], outcome)
-        for name, outcome in after.items()
-    )
-    if failing := [f"{it.name}: {it.reason}" for it in found if it.evidence is Evidence.FAILS]:
-        raise CheckError(
-            "\n".join([f"with {plan.patches[-1].name}, the fix's own tests still fail:", *failing]),
-            "Nothing was added. The fix may need an earlier commit; without --tests it is added "
-            "as it is.",
-        )
-    return Proof(found, tests.files, tuple(tools))
 
 
 def _outcome_of(name: str, outcomes: Mapping[str, tuple[str, str]]) -> tuple[str, str]:
@@ -116,5 +153,5 @@ def _evidence(name: str, before: Sequence[tuple[str, str]], after: tuple[str, st
     if outcome == PASSED:
         return TestEvidence(name, Evidence.PROVES)
     is_newly_broken = outcome == BROKEN and after != before[-1]
-    fails = outcome == FAILED or is_newly_broken or before[-1][0] == PASSED
+    fails = outcome == FAILED or is_newly_broken or PASSED in earlier
     return TestEvidence(name, Evidence.FAILS if fails else Evidence.NOT_JUDGED, reason)

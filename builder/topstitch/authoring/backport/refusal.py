@@ -43,7 +43,7 @@ def working_stack(backport: Backport, with_prerequisites: bool, progress: Progre
     problems = [_obstacle(fix, alone.faults)]
     if longer.works:
         count = "1 earlier commit" if len(longer.commits) == 1 else "these earlier commits"
-        remedy = "To take them too, each as a patch of its own, add --with-prerequisites."
+        remedy = "Add --with-prerequisites to take each as a patch of its own."
         problems.append(Problem(_listed(f"it needs {count}:", longer.commits), remedy))
     else:
         heading = _why_none_work(longer, backport.gave_up)

@@ -19,10 +19,12 @@ _LARGEST_DATA = 1 << 20
 class UpstreamTests:
     ids: tuple[str, ...]  # As pytest names them, without parameters.
     files: Mapping[str, bytes]  # By their path from the folder that holds the test folder.
+    others: tuple[str, ...]  # The tests in the same files that the change leaves as they are.
 
 
 def upstream_tests(change: UpstreamChange) -> UpstreamTests:
     ids: list[str] = []
+    others: list[str] = []
     files: dict[str, bytes] = {}
     for path in filter(_TEST_FILE.search, change.files(change.end, change.paths)):
         found = _TEST_FOLDER.match(path)
@@ -31,20 +33,27 @@ def upstream_tests(change: UpstreamChange) -> UpstreamTests:
         was_there = change.files(change.start, [path])
         old = parse(change.read(change.start, path) if was_there else b"")
         if new and old and (names := list(_changed_tests(old, new))):
-            ids += ["::".join([_below(top, path), *name.split(".")]) for name in names]
+            for name in (each for each in new.definitions if _is_test(each, new)):
+                test = "::".join([_below(top, path), *name.split(".")])
+                (ids if name in names else others).append(test)
             needed = _with_needed_files(change, path, change.files(change.end, [folder]), top)
             files |= {_below(top, each): data for each, data in needed.items()}
-    return UpstreamTests(tuple(ids), files)
+    return UpstreamTests(tuple(ids), files, tuple(others))
 
 
 def _changed_tests(old: Source, new: Source) -> Iterator[str]:
     """The tests whose code differs, or that name a helper, fixture or table whose code does."""
     changed = changed_definitions(new, old)
-    helpers = {name.rpartition(".")[2] for name in changed if not _is_test(name, new)}
-    for name in new.definitions:
-        words = re.findall(r"\w+", "\n".join(new.code_of(name)))
-        if _is_test(name, new) and (name in changed or not helpers.isdisjoint(words)):
-            yield name
+    tests = [name for name in new.definitions if _is_test(name, new)]
+    helpers = [name.rpartition(".") for name in changed if name not in tests]
+    for test in tests:
+        owner = test.rpartition(".")[0]
+        # A member of another class counts by that class: its own name may be any common word.
+        named = {last if its in ("", owner) else its.partition(".")[0] for its, _, last in helpers}
+        if test in changed or not named.isdisjoint(
+            re.findall(r"\w+", "\n".join(new.code_of(test)))
+        ):
+            yield test
 
 
 def _is_test(name: str, source: Source) -> bool:
