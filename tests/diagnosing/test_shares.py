@@ -10,7 +10,7 @@ from topstitch.diagnosing.sampling import CallStack, SampledFunction, StackCount
 from topstitch.diagnosing.threads import thread_profiles
 from topstitch.diagnosing.verdict import host_verdict
 from topstitch.importing.capturing.compile_log import stops_in
-from topstitch.report.serving.flame_graph import flames
+from topstitch.report.serving.diagnosis import flames
 from topstitch.serving.load.samples import Run, Sample
 from topstitch.serving.load.workload import Workload
 from topstitch.serving.measurement import Measurement

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from topstitch.serving.checks.findings import CheckResult
+from topstitch.serving.checks.results import CheckResult
 from topstitch.serving.load.samples import Run
 from topstitch.serving.measurement import Measurement
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from topstitch.recipe.profile_model import Thresholds
 from topstitch.serving.checks.faults import FaultKind
 from topstitch.serving.checks.fidelity import FidelityResult, judge_fidelity
-from topstitch.serving.checks.findings import CheckResult
+from topstitch.serving.checks.results import CheckResult
 from topstitch.serving.checks.significance import ALPHA, chance_of_so_much_worse
 from topstitch.serving.checks.traits import TraitChange, changes_of
 from topstitch.serving.load.speed import Speed, speed_of

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from topstitch.serving.checks.findings import CheckResult
 from topstitch.serving.checks.recording import Recording
+from topstitch.serving.checks.results import CheckResult
 from topstitch.serving.checks.traits import Trait
 from topstitch.serving.client.optional_fields import refusal_note
 from topstitch.serving.load.figures import Point, points_of

@@ -12,8 +12,8 @@ from topstitch.deploy.rollout.traffic import Traffic
 from topstitch.errors import CheckError, InputError, Problem, TopstitchError
 from topstitch.progress import Progress
 from topstitch.recipe.check_model import Check
-from topstitch.serving.checks.findings import CheckResult
 from topstitch.serving.checks.probe import requests_in_flight, run_checks
+from topstitch.serving.checks.results import CheckResult
 
 State = Literal[
     "current", "pending", "switched", "rolled back", "drained", "interrupted", "unhealthy"

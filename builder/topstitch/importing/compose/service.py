@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from topstitch.errors import Place
+from topstitch.git import repository_root
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class ComposeService:
     def is_in_project(self, source: Path) -> bool:
         """Whether a path belongs to the project, and so is there on a colleague's machine too."""
         folder = self.place.file.absolute().parent
-        repository = next((f for f in (folder, *folder.parents) if (f / ".git").exists()), folder)
+        repository = repository_root(folder) or folder
         roots = {Path.cwd(), repository} - {Path("/"), Path.home()}
         return any(map(source.is_relative_to, roots))
 

@@ -15,7 +15,7 @@ from topstitch.report.serving.page import (
     number,
 )
 from topstitch.serving.checks.fidelity import FidelityResult
-from topstitch.serving.checks.findings import CheckResult
+from topstitch.serving.checks.results import CheckResult
 from topstitch.serving.checks.traits import TraitChange
 from topstitch.serving.comparison import Comparison, Quality
 from topstitch.serving.load.figures import Point

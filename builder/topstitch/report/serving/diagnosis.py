@@ -1,5 +1,7 @@
 """The result of `diagnose` as a page, as JSON, and in speedscope's format."""
 
+import zlib
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict
 
@@ -7,11 +9,12 @@ from topstitch.diagnosing.result import Diagnosis
 from topstitch.diagnosing.sampling import RATE, SampledFunction
 from topstitch.diagnosing.threads import ThreadProfile
 from topstitch.report.authoring import written_text
-from topstitch.report.serving.flame_graph import flames
-from topstitch.report.serving.page import Page, PageSection, Quote, Table, number
+from topstitch.report.serving.page import Flame, Page, PageSection, Quote, Table, number
 
 _MOST_THREADS = 6
 _MOST_FUNCTIONS = 8
+# Narrower boxes could be neither read nor pointed at.
+_NARROWEST = 0.003
 
 
 def diagnosis_page(diagnosis: Diagnosis) -> Page:
@@ -107,3 +110,24 @@ def _thread_section(thread: ThreadProfile) -> PageSection:
     ]
     table = Table(("Own share", "Function", "Defined at"), rows)
     return PageSection(thread.label, [f"{shares}.", table], flames(thread.stacks))
+
+
+def flames(stacks: Counter[tuple[SampledFunction, ...]]) -> list[Flame]:
+    """Return the boxes of the stacks' flame graph. Functions of one file share a colour."""
+    boxes, total = [], stacks.total()
+    pending = [(0, 0, list(stacks))]
+    while pending:
+        depth, start, callers = pending.pop()
+        callees = defaultdict(list)
+        for stack in callers:
+            if len(stack) > depth:
+                callees[stack[depth]].append(stack)
+        for function, below in sorted(callees.items()):
+            count = sum(stacks[stack] for stack in below)
+            if count >= _NARROWEST * total:
+                place = f"{function.file}:{function.line}"
+                hue = zlib.crc32(function.file.encode()) % 50
+                boxes.append(Flame(function.name, place, depth, start / total, count / total, hue))
+                pending.append((depth + 1, start, below))
+            start += count
+    return boxes

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 
 from topstitch.report.serving.headlines import comparison_headline, sweep_headline
 from topstitch.serving.checks.fidelity import FidelityResult
-from topstitch.serving.checks.findings import CheckResult
 from topstitch.serving.checks.recording import Recording
+from topstitch.serving.checks.results import CheckResult
 from topstitch.serving.comparison import Comparison
 from topstitch.serving.load.figures import Point
 from topstitch.serving.load.workload import Workload

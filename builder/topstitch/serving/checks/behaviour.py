@@ -115,18 +115,21 @@ async def _plain_answers(client: Client) -> AsyncIterator[Trait]:
         yield Trait.strict(f"ends {form} at `max_tokens`", [*map(_overruns, good)])
         yield Trait.of(f"says when {form} were cut off", [*map(_hides_the_cut, cut)])
         yield Trait.of(f"fills `content` of {form} with thinking off", [*map(_lacks_content, good)])
-        yield Trait.of(f"keeps think tags out of {form}", [*map(_shows_thoughts, good)])
+        yield Trait.of(f"keeps think tags out of {form}", [*map(_reasoning_in_content, good)])
 
 
-async def _thoughts(client: Client) -> AsyncIterator[Trait]:
+async def _reasoning_traits(client: Client) -> AsyncIterator[Trait]:
     """Yield whether the server puts the model's thinking in `reasoning`, not in `content`."""
     for form, stream in (("whole answers", False), ("streams", True)):
         requests = (asking(riddle, 96) | _THINKING for riddle in _RIDDLES)
         answers = [await _ask(client, request, stream=stream) for request in requests]
-        faults = [each.error or _shows_thoughts(each) or _lacks_reasoning(each) for each in answers]
+        faults = [
+            each.error or _reasoning_in_content(each) or _lacks_reasoning(each) for each in answers
+        ]
         # A model may skip its thoughts or repeat a tag, but a tag with no `reasoning` is unparsed.
         unparsed = [
-            each.error or (_lacks_reasoning(each) and _shows_thoughts(each)) for each in answers
+            each.error or (_lacks_reasoning(each) and _reasoning_in_content(each))
+            for each in answers
         ]
         yield Trait.of(
             f"keeps thoughts in `reasoning` of {form}", [*filter(None, unparsed)] or faults
@@ -188,7 +191,7 @@ def _lacks_content(answer: Answer) -> str | None:
     return None if answer.text.strip() else "`content` is empty"
 
 
-def _shows_thoughts(answer: Answer) -> str | None:
+def _reasoning_in_content(answer: Answer) -> str | None:
     """Say that an answer's `content` holds a thinking tag, or return None."""
     tag = _THOUGHT_TAG.search(answer.text)
     return f"`content` holds {tag[0]}" if tag else None
@@ -242,7 +245,7 @@ def _is_json(text: str) -> bool:
 
 _GROUPS = {
     "stream": _plain_answers,
-    "reasoning": _thoughts,
+    "reasoning": _reasoning_traits,
     "tools": _tools,
     "fields": _request_fields,
 }

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from topstitch.recipe.check_model import Degeneration
 from topstitch.serving.checks.faults import Fault, FaultKind, answer_fault
-from topstitch.serving.checks.findings import Case, CheckResult
 from topstitch.serving.checks.name_tags import foreign_name, names_in
 from topstitch.serving.checks.prompts import Messages, prompts_for, question_of, shares_prefix
+from topstitch.serving.checks.results import Case, CheckResult
 from topstitch.serving.checks.significance import fault_rate_bound
 from topstitch.serving.client.answer import Answer
 from topstitch.serving.client.chat import NO_THINKING, Client

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from topstitch.serving.checks.faults import Fault, FaultKind
-from topstitch.serving.checks.findings import Case, CheckResult
 from topstitch.serving.checks.recording import TOP, Recording, Trace
+from topstitch.serving.checks.results import Case, CheckResult
 from topstitch.serving.checks.significance import ALPHA, chance_of_so_much_worse
 from topstitch.serving.client.answer import Token
 

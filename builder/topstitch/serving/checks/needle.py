@@ -6,7 +6,7 @@ from itertools import cycle, islice
 
 from topstitch.recipe.check_model import Needle
 from topstitch.serving.checks.faults import Fault, FaultKind, answer_fault, wrong
-from topstitch.serving.checks.findings import Case, CheckResult
+from topstitch.serving.checks.results import Case, CheckResult
 from topstitch.serving.client.answer import Answer
 from topstitch.serving.client.chat import NO_THINKING, Client, asking
 

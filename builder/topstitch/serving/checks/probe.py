@@ -8,8 +8,8 @@ from topstitch.errors import CheckError, OutsideError
 from topstitch.progress import SILENT, Progress
 from topstitch.recipe.check_model import Check, Fidelity
 from topstitch.serving.checks.behaviour import observe
-from topstitch.serving.checks.findings import CheckResult
 from topstitch.serving.checks.recording import Recording, record
+from topstitch.serving.checks.results import CheckResult
 from topstitch.serving.checks.running import run_check
 from topstitch.serving.checks.traits import Behaviour
 from topstitch.serving.client.chat import Client, with_client

@@ -15,8 +15,8 @@ from topstitch.recipe.check_model import (
 )
 from topstitch.serving.checks.degeneration import check_degeneration
 from topstitch.serving.checks.faults import answer_fault, wrong
-from topstitch.serving.checks.findings import Case, CheckResult
 from topstitch.serving.checks.needle import check_needle
+from topstitch.serving.checks.results import Case, CheckResult
 from topstitch.serving.checks.tool_calls import check_tool_call
 from topstitch.serving.client.chat import NO_THINKING, Client, asking
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from topstitch.recipe.check_model import ToolCall
 from topstitch.serving.checks.faults import Fault, FaultKind, answer_fault, text_fault, wrong
-from topstitch.serving.checks.findings import Case, CheckResult
 from topstitch.serving.checks.leaks import has_tool_markup
+from topstitch.serving.checks.results import Case, CheckResult
 from topstitch.serving.client.answer import Answer, FunctionCall
 from topstitch.serving.client.chat import NO_THINKING, Client, asking
 
