@@ -65,6 +65,15 @@ def test_every_key_and_command_is_documented():
     assert [name for name in COMMANDS if f"\n## `{name}`\n" not in commands] == []
 
 
+@pytest.mark.parametrize("kind", ["recipe", "patch"])
+def test_every_key_has_a_description(kind):
+    schema = json.loads((ROOT / f"docs/schema/{kind}.json").read_text())
+    for mapping in (schema, *schema["$defs"].values()):
+        assert [
+            name for name, key in mapping["properties"].items() if "description" not in key
+        ] == []
+
+
 def test_written_pages_keep_to_the_word_limits():
     """Words are counted as `wc -w` counts them, with code and the bars of tables."""
     not_counted = {ROOT / "CHANGELOG.md", *(ROOT / "docs" / path for path in generated_files())}

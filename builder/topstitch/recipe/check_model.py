@@ -28,9 +28,11 @@ PromptLength = Annotated[
 
 class Completion(Section):
     prompt: Text = "Say in one sentence what a lighthouse is for."
+    """The prompt to send."""
     expect: Regex | None = None
     """A regular expression that the answer must contain."""
     max_tokens: Count = 64
+    """The longest answer to ask for."""
 
 
 class Stream(Completion):
@@ -39,9 +41,11 @@ class Stream(Completion):
 
 class ToolCall(Section):
     choice: Literal["required", "auto"] = "required"
-    """`auto` also tests the server's tool-call parser."""
+    """The request's `tool_choice`. `auto` also tests the server's tool-call parser."""
     stream: bool = False
+    """Ask for the call as a stream."""
     max_tokens: Count = 512
+    """The longest answer to ask for."""
     optional: bool = False
     """Fail only on a call with no `id` or with its markup in the content, not on a missing call."""
 
@@ -51,8 +55,11 @@ class Reasoning(Section):
         "A depot has 17 shelves with 23 boxes on each. Then 48 boxes are shipped. "
         "How many boxes are left?"
     )
+    """The question to ask. Give `answer` with it."""
     answer: Annotated[Text, Field(min_length=1)] = "343"
+    """The text that the reply must hold."""
     max_tokens: Count = 4096
+    """The longest answer to ask for."""
 
     @model_validator(mode="after")
     def _has_both_or_neither(self) -> Self:
@@ -64,21 +71,28 @@ class Reasoning(Section):
 
 class Needle(Section):
     tokens: Annotated[Many[PromptLength], Field(min_length=1)] = (1000,)
-    """Prompt lengths, as the server counts them."""
+    """Prompt lengths, sized by the server's own counts to within 2%. A server that cuts long
+    prompts therefore fails.
+    """
     depths: Annotated[Many[Fraction], Field(min_length=1)] = (0.1, 0.5, 0.9)
     """Where the fact is hidden: 0 is the start of the prompt and 1 its end."""
     max_tokens: Count = 256
+    """The longest answer to ask for."""
 
 
 class Degeneration(Section):
     prompts: Annotated[Count, Field(le=MOST_PROMPTS)] | None = None
     """How many prompts to send. By default 450, or all of `file`."""
     file: LocalPath | None = None
-    """A JSON Lines file of prompts, each with `prompt` or `messages`."""
+    """A JSON Lines file in UTF-8, each line with a `prompt` or `messages`."""
     seed: int = 0
+    """The seed of the generated prompts."""
     concurrency: Annotated[Count, Field(le=MOST_CONCURRENCY)] = 16
+    """How many requests to keep open."""
     max_tokens: Count = 256
+    """The longest answer to ask for."""
     max_fault_rate: Fraction = 0
+    """The largest share of faulty answers allowed."""
 
 
 class Fidelity(Section):
@@ -87,7 +101,9 @@ class Fidelity(Section):
     seed: int = 1
     """The seed of the prompts. Keep it unlike that of `degeneration`, to avoid cache hits."""
     concurrency: Annotated[Count, Field(le=MOST_CONCURRENCY)] = 16
+    """How many requests to keep open."""
     max_tokens: Count = 32
+    """The longest answer to ask for."""
     tolerance: Fraction = 0.03
     """The mean share of probability that may move, however steady the baseline is."""
 
@@ -99,12 +115,21 @@ class Check(Section):
     """One check: its name alone, or its name with options under it."""
 
     completion: Completion | None = None
+    """Passes if one answer has none of the faults that `degeneration` looks for."""
     stream: Stream | None = None
+    """Passes if a streamed answer is sound, with no error inside and no early end."""
     tool_call: ToolCall | None = None
+    """Passes if the server calls the right function, with an `id`, valid JSON and the right
+    arguments, and with no markup in the content.
+    """
     reasoning: Reasoning | None = None
+    """Passes if the known answer is in the reply, outside the model's thoughts."""
     needle: Needle | None = None
+    """Passes if the server finds a code hidden at each depth of each prompt length."""
     degeneration: Degeneration | None = None
+    """Passes if no answer to many different prompts, sent concurrently, is faulty."""
     fidelity: Fidelity | None = None
+    """Passes if the log probabilities are those of the unpatched base."""
 
     @model_validator(mode="after")
     def _is_one_check(self) -> Self:
