@@ -28,14 +28,14 @@ def searched(effect, needs=()):
     return fewest_parts(Parts(NAMES, needs), counting), tried
 
 
-@pytest.mark.parametrize("guilty", [{"p000"}, {"p100"}, {"p255"}, {"p007", "p200"}])
+@pytest.mark.parametrize("blamed", [{"p000"}, {"p100"}, {"p255"}, {"p007", "p200"}])
 def test_steps_grow_with_the_logarithm(blamed):
     found, tried = searched(lambda moved: blamed <= moved)
     assert found == blamed
     assert len(tried) <= 10 * len(blamed)
 
 
-@pytest.mark.parametrize(("guilty", "expected"), [("p100", {"p100"}), ("p020", {"p020", "p230"})])
+@pytest.mark.parametrize(("blamed", "expected"), [("p100", {"p100"}), ("p020", {"p020", "p230"})])
 def test_parts_that_run_only_together_are_not_blamed_for_that(blamed, expected):
     found, tried = searched(
         lambda moved: None if len(moved & {"p020", "p230"}) == 1 else blamed in moved
@@ -44,7 +44,7 @@ def test_parts_that_run_only_together_are_not_blamed_for_that(blamed, expected):
     assert len(tried) < 40
 
 
-@pytest.mark.parametrize(("guilty", "expected"), [("p200", {"p200"}), ("p010", None)])
+@pytest.mark.parametrize(("blamed", "expected"), [("p200", {"p200"}), ("p010", None)])
 def test_a_part_that_never_runs_hides_nothing_and_is_not_blamed(blamed, expected):
     assert searched(lambda moved: None if "p010" in moved else blamed in moved)[0] == expected
 

@@ -11,7 +11,7 @@ from tests.support.python_images import built_python, venv
 from tests.support.regressions import ENTRYPOINT, library, server, smoke, write_history
 from tests.support.wheels import running_index
 from topstitch.bases.reader import BaseReader
-from topstitch.bisecting import trials, workaround
+from topstitch.bisecting import trial_runner, workaround
 from topstitch.bisecting.observations import Failure, Observation
 from topstitch.bisecting.recipe_tests import PassFailTest
 from topstitch.demo_kit.host_python import VERSION
@@ -31,7 +31,7 @@ def bisect(project, monkeypatch):
     runner = SimpleNamespace(is_foreign=lambda _: False, remove_staged=lambda *_: None)
     monkeypatch.setattr(LazyRunner, "get", lambda _: runner)
     monkeypatch.setattr(
-        trials,
+        trial_runner,
         "stage",
         lambda _, image, __: SimpleNamespace(image_id="", files=reader.files(image)),
     )
