@@ -46,11 +46,14 @@ def test_documented_recipes_are_valid():
         for block in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S)
     )
     examples = [
-        yaml.load(block, yaml.BaseLoader) for block in blocks if re.search(r"(?m)^base:", block)
+        yaml.load(block, yaml.BaseLoader)
+        for block in blocks
+        if re.search(r"(?m)^(base|profiles|smoke|tags|sign):", block)
     ]
-    assert len(examples) >= 3
+    assert len(examples) >= 8
+    omitted = {"base": "example.com/b:1", "image": "example.com/a", "profiles": {"default": {}}}
     for example in examples:
-        RecipeFile.model_validate({"image": "example.com/a", **example}, context={"folder": ROOT})
+        RecipeFile.model_validate(omitted | example, context={"folder": ROOT})
 
 
 def test_generated_files_are_current():

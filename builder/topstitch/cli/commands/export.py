@@ -23,8 +23,7 @@ from topstitch.report.terminal import stderr_progress
 @click.option(
     "--force",
     is_flag=True,
-    help="Replace an export that was edited, or files that are not an export. An unedited "
-    "export is always replaced.",
+    help="Replace an export that was edited, or files that are not an export.",
 )
 @output.json_option
 def command(
