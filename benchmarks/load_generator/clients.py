@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.load_generator.timed_server import Pace, timed_servers
-from benchmarks.serving_vllm.environment import QUIET
+from benchmarks.serving_vllm.environment import QUIET, WRITE_BYTECODE
 from tests.support.tools import CACHE
 
 # What `vllm bench serve` calls, without loading the other commands.
@@ -115,7 +115,7 @@ async def _run(command, pace, folder):
     """Run a client. Its processor time counts under load, not while it starts or reports."""
     with (folder / "stdout").open("w") as stdout, (folder / "stderr").open("w") as stderr:
         process = await asyncio.create_subprocess_exec(
-            *command, stdout=stdout, stderr=stderr, env=os.environ | QUIET
+            *command, stdout=stdout, stderr=stderr, env=os.environ | QUIET | WRITE_BYTECODE
         )
     seconds, peaks, before, after, answered = {}, {}, 0, 0, 0
     while process.returncode is None:

@@ -49,6 +49,7 @@ _LOADED_AT_START = [
     "vllm.v1.worker.cpu_worker",
 ]
 QUIET = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "HF_HUB_OFFLINE": "1"}
+WRITE_BYTECODE = {"PYTHONDONTWRITEBYTECODE": ""}
 
 
 def vllm_environment():
@@ -116,4 +117,4 @@ def _install(prefix, source, kernels):
     metadata.write_text(metadata.read_text().replace(f"{named}\n", f"{named}+cpu\n"))
     # Leaves bytecode behind, which every container would otherwise compile again.
     imports = f"import {', '.join(_LOADED_AT_START)}"
-    subprocess.run([python, "-c", imports], env=os.environ | QUIET, check=True)
+    subprocess.run([python, "-c", imports], env=os.environ | QUIET | WRITE_BYTECODE, check=True)
