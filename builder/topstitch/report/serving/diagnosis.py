@@ -104,7 +104,7 @@ def _thread_section(thread: ThreadProfile) -> PageSection:
     if thread.waiting_share >= 0.01:
         shares += f", and {thread.waiting_share:.0%} a wait for the device or another process"
     rows = [
-        (f"{each.share:.0%}", each.qualified_name, f"{each.file}:{each.line}")
+        (f"{each.share:.0%}", each.qualified_name, each.file and f"{each.file}:{each.line}")
         for each in thread.functions[:_MOST_FUNCTIONS]
         if each.share >= 0.01
     ]
