@@ -27,12 +27,15 @@ class Merge:
 
     @property
     def names(self) -> list[str]:
+        """The names of the files on any of the three sides, sorted."""
         return sorted({*self.before, *self.after, *self.onto})
 
     def versions(self, name: str) -> tuple[File | None, File | None, File | None]:
+        """Return one file as it is in `before`, `after` and `onto`, or None where it is absent."""
         return self.before.get(name), self.after.get(name), self.onto.get(name)
 
     def without(self, names: Iterable[str]) -> "Merge":
+        """Return this merge without the named files."""
         kept = set(self.names).difference(names)
         before, after, onto = (only(side, kept) for side in (self.before, self.after, self.onto))
         return replace(self, before=before, after=after, onto=onto)
@@ -66,6 +69,7 @@ class MergeResult:
 
     @property
     def unresolved(self) -> tuple[str, ...]:
+        """The names of the files that still have overlaps, or whose merge was not accepted."""
         overlapping = (name for name, file in self.by_name.items() if file.overlaps)
         return tuple(sorted({*overlapping, *self.unaccepted}))
 
@@ -138,6 +142,7 @@ def renames(old: Snapshot, new: Snapshot) -> dict[str, str]:
 
 
 def _similarity(one: Counter[bytes], other: Counter[bytes]) -> float:
+    """Return the share of the larger text that two texts have in common, from 0 to 1."""
     shared, *sizes = (
         sum((len(line) + 1) * count for line, count in lines.items())
         for lines in (one & other, one, other)

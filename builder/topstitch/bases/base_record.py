@@ -60,11 +60,13 @@ class RecordedBase:
         }
 
     def manifest(self, tag_or_digest: str | None) -> Manifest:
+        """Return a manifest from the base's record, or raise NotFoundError."""
         if tag_or_digest is None or tag_or_digest not in self._documents:
             raise NotFoundError(f"the base record lacks the manifest {tag_or_digest}")
         return Manifest(b"".join(self._documents[tag_or_digest]()))
 
     def blob(self, descriptor: Descriptor) -> Iterable[bytes]:
+        """Return a blob's chunks: from the record if it has them, else from the published image."""
         document = self._documents.get(descriptor.digest)
         return document() if document else self._store.blob(descriptor)
 

@@ -20,22 +20,26 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def seconds(value: str | float) -> float:
+    """Parse an option's value as a finite number of seconds above zero."""
     if not 0 < float(value) < math.inf:
         raise ValueError("write a number of seconds above zero")
     return float(value)
 
 
 def listed(text: str) -> list[str]:
+    """Split an option's value at commas and spaces."""
     return re.findall(r"[^,\s]+", text)
 
 
 def _loads(context: click.Context, option: click.Parameter, text: str) -> list[int]:
+    """Parse an option's list of concurrencies, which are whole numbers from 1."""
     if not all(re.fullmatch(r"[1-9]\d{0,8}", word) for word in listed(text)):
         raise click.BadParameter("write whole numbers from 1, like 1,2,4,1000")
     return [int(word) for word in listed(text)]
 
 
 def _count(name: str, default: int, text: str) -> Callable[[F], F]:
+    """Make a Click option that takes a whole number."""
     return click.option(name, default=default, metavar="N", help=text)
 
 
@@ -129,11 +133,15 @@ def report_folder(chosen: Path | None, command: str) -> Path:
 
 
 def _new_name(prefix: str) -> str:
+    """Return a name for a report's folder, from a prefix, the time and the process ID."""
     return f"{prefix}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
 
 
 def save_measured(folder: Path, measured: "Measured") -> list[Path]:
-    """A failure is only a warning here: it must hide neither the figures nor an earlier error."""
+    """Write a measurement's report files, and return their paths.
+
+    A failure is only a warning here: it must hide neither the figures nor an earlier error.
+    """
     from topstitch.report.serving.files import write_reports
     from topstitch.report.terminal import stderr_progress
 
@@ -153,6 +161,7 @@ def save_measured(folder: Path, measured: "Measured") -> list[Path]:
 
 
 def print_measured(measured: "Measured", folder: Path, as_json: bool) -> int:
+    """Print a measurement's summary as text or JSON, save its reports, and return the exit code."""
     from topstitch.report.serving.files import summary_json, summary_text
     from topstitch.report.terminal import stderr_progress
 

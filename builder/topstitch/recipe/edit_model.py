@@ -35,6 +35,7 @@ from topstitch.syntax.tree import language_of
 
 
 def _dotted_name(text: str) -> str:
+    """Validate a dotted name such as logger.info, dropping a final `()`."""
     name = text.strip().removesuffix("()")
     if not re.fullmatch(r"[\w.()]+", name):
         raise ValueError(f"{text!r} is not a dotted name, such as logger.info")
@@ -42,18 +43,21 @@ def _dotted_name(text: str) -> str:
 
 
 def _code(text: str) -> str:
+    """Validate that a piece of code is not empty, and strip its common indentation."""
     if not text.strip():
         raise ValueError("it is empty; to take a statement away, write `pass` or use `remove_call`")
     return textwrap.dedent(text).strip()
 
 
 def _mode(value: object) -> int:
+    """Parse a file mode that is written in octal."""
     if not isinstance(value, str) or not re.fullmatch(r"(0o?)?[0-7]{3,4}", value.strip()):
         raise ValueError("write it in octal, such as 755")
     return int(value, 8)
 
 
 def _sha256(text: str) -> str:
+    """Validate a SHA-256, and return its 64 hex digits in lower case."""
     digits = text.strip().lower().removeprefix("sha256:")
     if not re.fullmatch(r"[0-9a-f]{64}", digits):
         raise ValueError("write all 64 hexadecimal digits, as `sha256sum` prints them")
@@ -61,18 +65,21 @@ def _sha256(text: str) -> str:
 
 
 def _true(value: bool, info: ValidationInfo) -> bool:
+    """Refuse `false` for a key such as `delete`, which makes sense only as `true`."""
     if not value:
         raise ValueError(f"write `{info.field_name}: true`, or remove the edit")
     return value
 
 
 def _owner(text: str) -> str:
+    """Validate an owner that is written as UID:GID."""
     if not re.fullmatch(r"\d{1,9}:\d{1,9}", text.strip()):
         raise ValueError("write the numbers of a user and a group, such as 1000:1000")
     return text.strip()
 
 
 def _root(value: object, as_image_path: ValidatorFunctionWrapHandler) -> object:
+    """Validate `root` as a path in the image, where `/` is allowed too."""
     return value if value == "/" else as_image_path(value)
 
 
@@ -95,6 +102,7 @@ class DiffSection(Section):
     """
 
     def edit(self) -> Edit:
+        """Read the diff's file, and return the edit that applies it."""
         return Diff(read_diff(self.diff), self.root, self.exclude)
 
 
@@ -114,13 +122,15 @@ class ReplaceSection(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _says_what_takes_its_place(cls, data: object) -> object:
+    def _has_a_replacement(cls, data: object) -> object:
+        """Refuse a `with:` that has nothing after it."""
         if isinstance(data, dict) and data.get("with", "") is None:
             raise ValueError('nothing follows `with:`; to delete the text, write `with: ""`')
         return data
 
     @model_validator(mode="after")
     def _can_change_something(self) -> Self:
+        """Refuse an invalid regular expression, or a replacement that is the same text."""
         if self.regex:
             try:
                 re.sub(self.replace, self.with_, "")
@@ -131,6 +141,7 @@ class ReplaceSection(Section):
         return self
 
     def edit(self) -> Edit:
+        """Return the edit that replaces the text, or the regular expression's matches."""
         kind = RegexReplace if self.regex else Replace
         return kind(self.file, self.replace, self.with_, self.count)
 
@@ -146,6 +157,7 @@ class RemoveCallSection(Section):
     """The exact number of matches."""
 
     def edit(self) -> Edit:
+        """Return the edit that removes the calls."""
         return RemoveCall(self.file, self.remove_call, self.within, self.count)
 
 
@@ -164,7 +176,8 @@ class RewriteSection(Section):
     """The exact number of matches."""
 
     @model_validator(mode="after")
-    def _is_sound(self) -> Self:
+    def _is_valid_rewrite(self) -> Self:
+        """Refuse a bad pattern, a rewrite to the same code, or `within` outside Python."""
         check_rewrite(self.file, self.rewrite, self.with_)
         if self.rewrite == self.with_:
             raise ValueError("`rewrite` and `with` are the same code")
@@ -173,6 +186,7 @@ class RewriteSection(Section):
         return self
 
     def edit(self) -> Edit:
+        """Return the edit that rewrites the pattern's matches."""
         return Rewrite(self.file, self.rewrite, self.with_, self.within, self.count)
 
 
@@ -193,6 +207,7 @@ class AddSection(Section):
     """
 
     def edit(self) -> Edit:
+        """List the local files, and return the edit that adds them."""
         return Add(self.file, list_files(self.add), self.mode, self.replaces_sha256)
 
 
@@ -203,6 +218,7 @@ class DeleteSection(Section):
     """The path in the image."""
 
     def edit(self) -> Edit:
+        """Return the edit that deletes the path."""
         return Delete(self.file)
 
 
@@ -213,6 +229,7 @@ class MkdirSection(Section):
     """One path in the image, or several."""
 
     def edit(self) -> Edit:
+        """Return the edit that creates the folders."""
         return MakeFolder(self.file)
 
 
@@ -225,6 +242,7 @@ class ChownSection(Section):
     """Also change all that is in a folder."""
 
     def edit(self) -> Edit:
+        """Return the edit that sets the owner."""
         uid, gid = map(int, self.chown.split(":"))
         return SetOwner(self.file, uid, gid, self.recursive)
 
@@ -236,6 +254,7 @@ class ChmodSection(Section):
     """One path in the image, or several."""
 
     def edit(self) -> Edit:
+        """Return the edit that sets the mode."""
         return SetMode(self.file, self.chmod)
 
 

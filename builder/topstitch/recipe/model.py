@@ -22,15 +22,18 @@ PATCH_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 
 
 def _base(text: str) -> str:
+    """Validate that a text is an image reference."""
     parse_reference(text.strip(), Path())
     return text.strip()
 
 
 def _platform(text: str) -> str:
+    """Validate a platform, and return its usual spelling."""
     return str(Platform.parse(text))
 
 
 def _label_templates(labels: dict[str, str]) -> dict[str, str]:
+    """Validate the labels' templates, and refuse the labels that Topstitch writes itself."""
     for name, template in labels.items():
         if name.startswith(("topstitch.", "org.opencontainers.image.base.")):
             raise ValueError(f"Topstitch writes {name} itself; remove it")
@@ -39,10 +42,12 @@ def _label_templates(labels: dict[str, str]) -> dict[str, str]:
 
 
 def _versions(text: str) -> str:
+    """Validate a range of versions, and return its normal form."""
     return str(Versions.parse(text))
 
 
 def _patch_name(text: str) -> str:
+    """Validate the characters and the length of a patch's name."""
     if not PATCH_NAME.fullmatch(text):
         raise ValueError("use up to 100 letters, digits and . _ - between them")
     return text
@@ -84,6 +89,7 @@ class PatchEntry(Section):
 
 
 def _patch_entry(value: object) -> object:
+    """Expand an item of `patches` that is just a path into a mapping."""
     return {"patch": value} if isinstance(value, str) else value
 
 
@@ -120,10 +126,12 @@ class RecipeFile(SmokeKeys, PackageKeys, ReleaseKeys):
 
     @property
     def early_steps(self) -> tuple[RunStep, ...]:
+        """The `run` steps that come before the patches."""
         return tuple(step for step in self.steps if not step.after)
 
     @property
     def late_steps(self) -> tuple[RunStep, ...]:
+        """The `run` steps that come after the patches."""
         return tuple(step for step in self.steps if step.after)
 
     @property

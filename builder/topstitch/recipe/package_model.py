@@ -8,6 +8,7 @@ from topstitch.recipe.fields import Many, Section, Text
 
 
 def _requirement(text: str, info: ValidationInfo) -> str:
+    """Validate an entry of `install`: a requirement, or a wheel's path or URL."""
     # Imported here because the packaging libraries are slow to load, and few recipes need them.
     from topstitch.python_env.install_entry import parse_wanted
 
@@ -15,6 +16,7 @@ def _requirement(text: str, info: ValidationInfo) -> str:
 
 
 def _name(text: str) -> str:
+    """Validate and normalise a distribution's name."""
     from topstitch.python_env.install_entry import parse_name
 
     return parse_name(text)

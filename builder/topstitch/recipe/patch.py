@@ -25,6 +25,7 @@ PATCH_FILE_NAMES = ("patch.yaml", "patch.yml")
 
 
 def _day(value: object) -> date:
+    """Parse a date that is written like 2027-03-01."""
     try:
         return date.fromisoformat(str(value).strip())
     except ValueError:
@@ -79,6 +80,8 @@ class PatchFile(Section):
 
 @dataclass(frozen=True)
 class Patch:
+    """A loaded patch: its edits, and what its file says about it."""
+
     name: str
     path: Path  # Its folder, or the file of a bare diff.
     edits: tuple[Edit, ...]
@@ -95,6 +98,7 @@ class Patch:
 
 
 def load_patch(path: Path) -> Patch:
+    """Load a patch from a folder with a patch.yaml, or from a diff file."""
     if not path.is_dir() and path.name not in PATCH_FILE_NAMES:
         return _bare_diff(path)
     folder = path if path.is_dir() else path.parent
@@ -133,6 +137,7 @@ def load_patch(path: Path) -> Patch:
 
 
 def _bare_diff(path: Path) -> Patch:
+    """Load a diff file as a patch, with the summary and links from its header."""
     if path.suffix in (".yaml", ".yml"):
         remedy = f"Move it to {path.stem}/patch.yaml, and list the folder."
         raise InputError("a patch is a folder with a patch.yaml, or a diff", remedy, Place(path))

@@ -24,12 +24,15 @@ MOST_VARIANTS = 64
 
 @dataclass(frozen=True)
 class Mount:
+    """One of a profile's `mounts`, parsed."""
+
     source: str
     target: str
     read_only: bool
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Parse SOURCE:/TARGET with an optional `:ro` or `:rw`, or raise ValueError."""
         parts = re.fullmatch(r"((?:[A-Za-z]:\\)?[^:]+):(/[^:]*)(?::(ro|rw))?", text.strip())
         if not parts:
             raise ValueError(f"write {text!r} as SOURCE:/TARGET or SOURCE:/TARGET:ro")
@@ -37,15 +40,18 @@ class Mount:
 
     @property
     def is_volume(self) -> bool:
+        """Whether the source is a named volume, rather than a path on the host."""
         return re.fullmatch(r"\w[\w.-]*", self.source) is not None
 
 
 def _mount(text: str) -> str:
+    """Validate that a text is a mount, as SOURCE:/TARGET."""
     Mount.parse(text)
     return text
 
 
 def _variable(name: str) -> str:
+    """Validate that a text is only a variable's name, such as HF_TOKEN."""
     # The message leaves the text out, since it may be the secret itself.
     if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
         raise ValueError("give only the name of an environment variable, such as HF_TOKEN")
@@ -53,18 +59,21 @@ def _variable(name: str) -> str:
 
 
 def _user(text: str) -> str:
+    """Validate a user that is written as USER or USER:GROUP."""
     if not re.fullmatch(r"[\w.$-]+(:[\w.$-]+)?", text):
         raise ValueError("write a user, or USER:GROUP, such as 1000:1000")
     return text
 
 
 def absolute_folder(path: str) -> str:
+    """Refuse a path that does not start with `/`."""
     if not path.startswith("/"):
         raise ValueError(f"{path!r} is not absolute; write the whole path, from /")
     return path
 
 
 def _size(text: str) -> str:
+    """Normalise a size such as 16g or 512MiB to Docker's form."""
     parts = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmg])i?)?b?", text.strip().lower())
     if not parts:
         raise ValueError(f"{text!r} is not a size; write it like 16g or 512m")
@@ -72,18 +81,21 @@ def _size(text: str) -> str:
 
 
 def _gpus(text: str) -> str:
+    """Validate `gpus`: `all`, a count, or `device=0,1`."""
     if not re.fullmatch(r"all|[1-9]\d*|device=[\w:-]+(,[\w:-]+)*", text):
         raise ValueError("write `all`, a count, or `device=0,1`")
     return text
 
 
 def _url_path(text: str) -> str:
+    """Validate the path part of a URL, such as /health."""
     if not re.fullmatch(r"/\S*", text):
         raise ValueError("write a path such as /health")
     return text
 
 
 def _grid(grid: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+    """Validate a grid: its keys are flags, and it has not too many combinations."""
     for flag in grid:
         if not flag.startswith("-"):
             raise ValueError(f"name the server's argument in full, as --{flag}")

@@ -20,6 +20,7 @@ TagTemplate = Annotated[Text, AfterValidator(checked_tag_template)]
 
 
 def parse_destination(text: str, relative_to: Path) -> Reference | LayoutReference:
+    """Parse `image` as a repository or a layout, with no tag or digest."""
     reference = parse_reference(text, relative_to)
     if not isinstance(reference, Reference | LayoutReference):
         raise ValueError("images are published to a registry or to oci:DIR")
@@ -29,11 +30,13 @@ def parse_destination(text: str, relative_to: Path) -> Reference | LayoutReferen
 
 
 def _destination(text: str) -> str:
+    """Validate that a text is a place to which images can be published."""
     parse_destination(text.strip(), Path())
     return text.strip()
 
 
 def _key_name(text: str) -> str:
+    """Validate that a signing key is named by a file or a URI, and is not pasted in."""
     if "-----BEGIN" in text:
         raise ValueError("name the key's file, or env://VARIABLE; do not paste the key itself")
     if not text.strip():
@@ -42,6 +45,7 @@ def _key_name(text: str) -> str:
 
 
 def _key_alone(value: object) -> object:
+    """Expand a bare string into a mapping with that `key`."""
     return {"key": value} if isinstance(value, str) else value
 
 
@@ -72,6 +76,7 @@ class BaseSignature(Section):
 
     @model_validator(mode="after")
     def _names_one_signer(self) -> Self:
+        """Require either `key` alone, or `issuer` with one kind of identity."""
         signers = list(filter(None, (self.key, self.identity, self.identity_regex)))
         if len(signers) != 1 or bool(self.issuer) == bool(self.key):
             raise ValueError(
@@ -112,6 +117,7 @@ class ReleaseKeys(Section):
     @field_validator("sign")
     @classmethod
     def _signs_in_a_registry(cls, sign: Signing | None, info: ValidationInfo) -> Signing | None:
+        """Refuse `sign` when the image is published to a layout."""
         if sign and info.data.get("image", "").startswith("oci:"):
             raise ValueError(
                 "cosign signs images in a registry only; change `image` or drop `sign`"

@@ -16,6 +16,7 @@ from topstitch.recipe.patch import PatchFile
 
 
 def json_schema(kind: Literal["recipe", "patch"]) -> dict[str, Any]:
+    """Generate the JSON Schema of a recipe, or of a patch.yaml."""
     model = RecipeFile if kind == "recipe" else PatchFile
     schema = model.model_json_schema(schema_generator=_DescribingGenerator)
     dialect = "https://json-schema.org/draft/2020-12/schema"
@@ -29,6 +30,7 @@ class _DescribingGenerator(GenerateJsonSchema):
     """
 
     def model_schema(self, schema: ModelSchema) -> JsonSchemaValue:
+        """Generate a model's schema, with each field's docstring as its description."""
         described, model = super().model_schema(schema), schema["cls"]
         for name, text in _docstrings(model):
             key = model.model_fields[name].alias or name

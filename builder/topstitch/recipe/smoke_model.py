@@ -35,6 +35,7 @@ class ContainerTest(Section):
 
     @model_validator(mode="after")
     def _checks_have_a_server(self) -> Self:
+        """Refuse `checks` without `serve`, and `serve` without a network."""
         if self.checks and self.serve is None:
             raise ValueError("`checks` need `serve`, with the name of a profile")
         if self.network is False and self.serve is not None:
@@ -48,6 +49,7 @@ class SmokeTest(ContainerTest):
 
     @model_validator(mode="after")
     def _has_one_action(self) -> Self:
+        """Require exactly one of `run` and `serve`."""
         if (self.run is None) == (self.serve is None):
             raise ValueError("a test needs exactly one of `run` and `serve`")
         return self
@@ -76,6 +78,7 @@ class Reproducer(ContainerTest):
 
     @model_validator(mode="after")
     def _has_one_action(self) -> Self:
+        """Require exactly one of `script`, `run`, `serve` and `pytest`, with the keys it needs."""
         actions = (self.script, self.run, self.serve, self.pytest or None)
         if sum(action is not None for action in actions) != 1:
             raise ValueError(
@@ -103,6 +106,7 @@ class SmokeKeys(Section):
     @field_validator("profiles", mode="before")
     @classmethod
     def _allow_bare_names(cls, profiles: object) -> object:
+        """Treat a profile with nothing under its name as an empty one."""
         if not isinstance(profiles, dict):
             return profiles
         return {name: {} if keys is None else keys for name, keys in profiles.items()}
@@ -112,6 +116,7 @@ class SmokeKeys(Section):
     def _profiles_exist(
         cls, tests: tuple[SmokeTest, ...], info: ValidationInfo
     ) -> tuple[SmokeTest, ...]:
+        """Refuse a test that serves a profile which the recipe lacks."""
         # Profiles with mistakes of their own are absent here, and are reported by themselves.
         profiles = info.data.get("profiles")
         for test in tests:
@@ -122,6 +127,7 @@ class SmokeKeys(Section):
 
 
 def profile_hint(name: str, profiles: Collection[str]) -> str:
+    """Suggest the profile that a wrong name may mean, or else list them all."""
     if close := get_close_matches(name, list(profiles), 1):
         return f"Did you mean {close[0]}?"
     return f"The profiles are: {', '.join(profiles)}." if profiles else "Add it under `profiles`."

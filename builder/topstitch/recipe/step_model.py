@@ -24,6 +24,7 @@ class RunStep(Section):
     @field_validator("files")
     @classmethod
     def _have_own_names(cls, files: tuple[Path, ...]) -> tuple[Path, ...]:
+        """Refuse two of a step's files that would get the same name."""
         names = [working_name(file) for file in files]
         if twice := next((name for name in names if names.count(name) > 1), None):
             raise ValueError(f"two of them are named {twice}; list their folders instead")
@@ -31,6 +32,7 @@ class RunStep(Section):
 
     @property
     def script(self) -> str:
+        """The step's command, rewritten so that a failure within it fails the step."""
         return with_failures_checked(self.command)
 
 

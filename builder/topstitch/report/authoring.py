@@ -16,6 +16,7 @@ _MOST_FOR_A_REASON = 10
 
 
 def edit_text(result: EditResult, patch: str | None) -> str:
+    """Format the result of `edit`: the work tree, its files and the command to run next."""
     lines = [f"{result.work_tree} holds these files of {result.base}"]
     lines += listed_files(result.files)
     command = shlex.join(["topstitch", "capture", result.recipe, patch or "NAME"])
@@ -23,6 +24,7 @@ def edit_text(result: EditResult, patch: str | None) -> str:
 
 
 def written_text(patch: WrittenPatch) -> str:
+    """Format a patch that was written: where it is, its files, notes and omissions."""
     verb = "Added" if patch.created else "Refreshed"
     lines = [f"{verb} {patch.path} in {patch.recipe}. It applies to {patch.base}"]
     lines += [*listed_files(patch.files), *(indent(note, "  ") for note in patch.notes)]
@@ -49,5 +51,6 @@ def omission_lines(heading: str, omissions: Sequence[Omission]) -> list[str]:
 
 
 def listed_files(files: Sequence[str], most: int = _MOST_FILES_LISTED) -> list[str]:
+    """Return indented lines for the first few files, and a count of the rest."""
     more = [f"  and {len(files) - most} more, which --json lists"] if len(files) > most else []
     return [f"  {file}" for file in files[:most]] + more

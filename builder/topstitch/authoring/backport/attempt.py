@@ -254,4 +254,5 @@ def _can_merge(resolved: ResolvedDiff) -> bool:
 
 
 def _can_run(mode: int | None) -> bool:
+    """Whether a file mode has the owner's execute bit."""
     return bool((mode or 0) & 0o100)

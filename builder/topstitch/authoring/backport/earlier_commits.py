@@ -94,6 +94,7 @@ class EarlierCommits:
         return []
 
     def _module_paths(self, module: str) -> list[str]:
+        """Return upstream's files for a dotted module name, at the image's version."""
         stem = self._upstream.path_of(module.replace(".", "/"))
         paths = [f"{stem}.py", f"{stem}/__init__.py"]
         return self._upstream.change.files(self._start, paths) if stem else []

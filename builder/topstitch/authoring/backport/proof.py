@@ -30,6 +30,8 @@ class Evidence(StrEnum):
 
 @dataclass(frozen=True)
 class TestEvidence:
+    """What one of a fix's tests shows about the fix, and why."""
+
     __test__ = False
 
     name: str

@@ -88,10 +88,12 @@ def _obstacle(fix: Attempt, faults: Sequence[Finding]) -> Problem:
 
 
 def _listed(heading: str, commits: Sequence[UpstreamChange]) -> str:
+    """Format a heading, and below it each commit's hash, title and size."""
     return "\n".join([heading, *(f"  {it.end[:10]} {it.title} ({it.size})" for it in commits)])
 
 
 def _advice_to_bump(fix: UpstreamChange) -> str:
+    """Advise `topstitch bump`, naming the first release that holds the fix if there is one."""
     with suppress(OutsideError):
         if release := first_release(fix.clone, fix.end, fix.source.pull):
             return f"Release {release} holds the fix: move to a base with it, by `topstitch bump`."

@@ -40,6 +40,7 @@ class Stack:
 
     @property
     def works(self) -> bool:
+        """Whether the stack could be planned on the image, and has no faults."""
         return self.plan is not None and not self.faults
 
     @property
@@ -173,11 +174,13 @@ class Backport:
 
     @cached_property
     def _old_findings(self) -> set[Finding]:
+        """The findings that the image has without the fix, less their line numbers."""
         findings = self._plan.with_patches(self._below).judged.all_findings
         return {replace(each, line=None) for each in findings}
 
     @cached_property
     def _history(self) -> EarlierCommits | None:
+        """The search for earlier commits, or None if the fix's paths fit no place in the image."""
         resolved = self._diff.edit.resolve(self._live.files, self._live.locate)
         if not isinstance(resolved, ResolvedDiff) or not resolved.roots:
             return None

@@ -17,12 +17,15 @@ _LARGEST_DATA = 1 << 20
 
 @dataclass(frozen=True)
 class UpstreamTests:
+    """The pytest IDs of a fix's own tests, with the files that they need."""
+
     ids: tuple[str, ...]  # As pytest names them, without parameters.
     files: Mapping[str, bytes]  # By their path from the folder that holds the test folder.
     others: tuple[str, ...]  # The tests in the same files that the change leaves as they are.
 
 
 def upstream_tests(change: UpstreamChange) -> UpstreamTests:
+    """Find the tests that a change adds or edits, with the files needed to run them."""
     ids: list[str] = []
     others: list[str] = []
     files: dict[str, bytes] = {}
@@ -57,6 +60,7 @@ def _changed_tests(old: Source, new: Source) -> Iterator[str]:
 
 
 def _is_test(name: str, source: Source) -> bool:
+    """Whether a definition is a pytest test function, and no fixture."""
     last, code = name.rpartition(".")[2], "\n".join(source.code_of(name))
     return last.startswith("test") and f"def {last}" in code and ".fixture" not in code
 

@@ -63,6 +63,7 @@ def made_earlier(
     """
 
     def is_it(patch: Patch) -> bool:
+        """Whether a patch came from this change's repository, with its name, ref or commit."""
         origin = patch.origin
         if origin is None or origin.repository != change.clone.url:
             return False
@@ -148,4 +149,5 @@ def _used(allow: Sequence[str], attempt: Attempt, stack: Stack) -> list[str]:
 
 
 def _write_tests(changes: Transaction, folder: Path, proof: Proof) -> None:
+    """Write the files of a fix's tests into the patch's folder."""
     changes.write_all({folder / FOLDER / path: data for path, data in proof.files.items()})

@@ -31,6 +31,7 @@ class PythonMerge:
         self._origins: dict[str, list[str]] = {}  # The files whose definitions a file received.
 
     def run(self) -> None:
+        """Settle conflicts, follow moved definitions and add imports, updating `files`."""
         for name in self._in_conflict():
             sides = (side.get(name) for side in (self._before, self._after, self._onto))
             self.files[name], notes = _settled(name, self.files[name], *sides)
@@ -45,6 +46,7 @@ class PythonMerge:
                 self._bring_imports(name)
 
     def _in_conflict(self) -> list[str]:
+        """List the names of the files that still have overlaps."""
         return [name for name, file in self.files.items() if file.overlaps]
 
     def _follow_moves(self, name: str, old: Source, new: Source) -> None:
@@ -120,10 +122,12 @@ def _settled(name: str, merged: MergedFile, *sides: File | None) -> tuple[Merged
 
 
 def _is_reordered(one: Source, other: Source) -> bool:
+    """Whether the definitions that two sources share stand in a different order."""
     shared = one.definitions.keys() & other.definitions.keys()
     ours, theirs = ([name for name in it.definitions if name in shared] for it in (one, other))
     return ours != theirs
 
 
 def _code(source: Source) -> list[str]:
+    """Return a source's lines of code, without imports, comments and blank lines."""
     return [line.code for line in source.lines if line.code and not line.is_import]

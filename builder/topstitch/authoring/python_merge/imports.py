@@ -12,6 +12,8 @@ from topstitch.authoring.python_merge.source import Source, parse, span_of
 
 @dataclass(frozen=True)
 class ImportedName:
+    """One name of an import statement, with its module and alias."""
+
     module: str | None  # With its leading dots. None for a plain `import`.
     name: str
     alias: str | None
@@ -93,10 +95,12 @@ def unbound_names(source: Source) -> set[str]:
 
 
 def _imports(source: Source) -> dict[ImportedName, ast.stmt]:
+    """Map each name that a module imports at its top level to the statement that does so."""
     return {each: node for node in source.tree.body for each in _names_in(node)}
 
 
 def _names_in(node: ast.stmt) -> Iterator[ImportedName]:
+    """Yield the names that a statement imports, if it is an import."""
     if isinstance(node, ast.Import | ast.ImportFrom):
         module = None if isinstance(node, ast.Import) else "." * node.level + (node.module or "")
         yield from (ImportedName(module, each.name, each.asname) for each in node.names)

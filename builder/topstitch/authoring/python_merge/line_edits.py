@@ -21,6 +21,7 @@ class LineEdit:
 
     @property
     def stop(self) -> int:
+        """The index just past the last replaced line."""
         return self.start + len(self.old)
 
     @property
@@ -29,6 +30,7 @@ class LineEdit:
 
     @property
     def is_imports(self) -> bool:
+        """Whether the edit changes imports, and no other code."""
         return self.changes_code and all(map(_is_import_or_comment, (*self.old, *self.new)))
 
     @property
@@ -37,15 +39,18 @@ class LineEdit:
         return not self.old and first.startswith(("def ", "async def ", "class ", "@"))
 
     def overlaps(self, other: "LineEdit") -> bool:
+        """Whether two edits replace a common line, or insert at the same place."""
         if not self.old and not other.old:
             return self.start == other.start
         return self.start < other.stop and other.start < self.stop
 
     def touches(self, other: "LineEdit") -> bool:
+        """Whether two edits overlap or are directly adjacent."""
         return self.start <= other.stop and other.start <= self.stop
 
 
 def code_in(lines: Sequence[Line]) -> list[str]:
+    """Return the code of these lines, without comments and blank lines."""
     return [line.code for line in lines if line.code]
 
 

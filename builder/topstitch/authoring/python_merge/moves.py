@@ -116,14 +116,17 @@ def as_change_to(
 
 
 def _owner(name: str) -> str:
+    """Return the class part of a dotted definition name, or "" at the top level."""
     return name.rpartition(".")[0]
 
 
 def _text(source: Source, definition: str) -> bytes:
+    """Return a definition's source text, ending in a line break."""
     return source.text(source.definitions[definition]).removesuffix(b"\n") + b"\n"
 
 
 def _replaced(source: Source, texts: Sequence[tuple[range, bytes]]) -> bytes:
+    """Return a source's text with some ranges of lines replaced."""
     parts, at = [], 0
     for span, text in sorted(texts, key=lambda each: (each[0].start, each[0].stop)):
         parts += [*source.texts[at : span.start], text]

@@ -116,4 +116,5 @@ def _checked(lines: Sequence[Sequence[Line]]) -> Source | None:
 
 
 def _defines(line: Line) -> bool:
+    """Whether a line begins a function or a class."""
     return not line.in_string and line.code.lstrip().startswith(("def ", "async def ", "class "))

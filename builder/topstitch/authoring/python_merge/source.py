@@ -35,10 +35,12 @@ class Source:
         self.data, self.tree, self.texts = data, tree, split_lines(data)
 
     def text(self, span: range) -> bytes:
+        """Return the text of a range of lines."""
         return b"".join(self.texts[span.start : span.stop])
 
     @cached_property
     def lines(self) -> list[Line]:
+        """Each line of the file, with its code apart from comments, and the blocks around it."""
         codes, in_string = self._without_comments()
         blocks: list[tuple[str, ...]] = [()] * len(self.texts)
         imports: set[int] = set()
@@ -96,6 +98,7 @@ class Source:
 
     @cached_property
     def _statements(self) -> list[tuple[ast.stmt, tuple[str, ...]]]:
+        """Every statement of the file, with the blocks around it."""
         return list(_statements(self.tree, ()))
 
     def _stands_alone(self, node: ast.stmt) -> bool:
@@ -175,6 +178,7 @@ def _statements(
 
 
 def _definitions(body: Sequence[ast.stmt], owner: str) -> Iterator[tuple[str, ast.stmt]]:
+    """Yield the dotted name and node of each function, method and assigned name."""
     for node in body:
         match node:
             case ast.ClassDef(name=name):
@@ -194,6 +198,7 @@ def _is_docstring(node: ast.stmt) -> bool:
 
 
 def _dump(value: object) -> str:
+    """Serialise syntax nodes without their positions, so that they can be compared."""
     if isinstance(value, list):
         return repr([_dump(each) for each in value])
     return ast.dump(value) if isinstance(value, ast.AST) else repr(value)

@@ -16,7 +16,10 @@ _Command = Callable[..., Any]
 
 
 def _seconds(name: str, default: float | None, text: str) -> Callable[[_Command], _Command]:
+    """Make a Click option that takes a number of seconds, up to a day."""
+
     def a_number(context: click.Context, option: click.Parameter, value: float | None) -> Any:
+        """Refuse NaN, which Click's range lets through."""
         if value is not None and math.isnan(value):
             raise click.BadParameter("give a number of seconds.")
         return value
@@ -27,6 +30,7 @@ def _seconds(name: str, default: float | None, text: str) -> Callable[[_Command]
 
 
 def _urls(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> Any:
+    """Parse the SERVICE=URL values of an option into a mapping."""
     if not all("=" in pair for pair in pairs):
         raise click.BadParameter("write SERVICE=URL.")
     return dict(pair.split("=", 1) for pair in pairs)

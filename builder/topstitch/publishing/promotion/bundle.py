@@ -91,6 +91,7 @@ def _index(image: PublishedImage) -> Manifest:
     """A bundle's index.json: the image's tags and attachments, and annotations about it."""
 
     def entry(manifest: Manifest, tag: str | None) -> Json:
+        """Return a manifest's entry for index.json, with its tag if it has one."""
         return manifest.descriptor.to_json() | ({"annotations": {REF_NAME: tag}} if tag else {})
 
     notes = {
@@ -140,6 +141,7 @@ def _described(index: Manifest, tar: LayoutTar) -> PublishedImage:
 
 
 def _require_known_version(index: Manifest, file: Path) -> None:
+    """Raise unless an archive's index marks it as a bundle of the version that is read here."""
     version = (index.fields.get("annotations") or {}).get(_BUNDLE)
     if version is None:
         raise InputError(
