@@ -58,7 +58,7 @@ async def beside_vllm(options):
 async def ceiling(options):
     """One worker at over 60,000 chunks a second, and then at more than it can take."""
     pace = Pace(0.1, 64, 256)
-    fast = await with_topstitch(pace, 1000, 2, "--workers=1")
+    fast = await with_topstitch(pace, 1000, 4, "--workers=1")
     print_row("Topstitch", fast)
     beyond = await with_topstitch(Pace(0.01, 1000, 32), 1000, 16, "--workers=1")
     print_row("Topstitch, overloaded", beyond)
