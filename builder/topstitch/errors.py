@@ -1,8 +1,9 @@
 """Errors that carry their place, their remedy and the exit code."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -101,3 +102,9 @@ def abridged(names: Sequence[str], most: int = 3) -> str:
     """Join the first few names with commas, and count the rest: "a, b, c and 2 more"."""
     more = len(names) - most
     return ", ".join(names[:most]) + (f" and {more} more" if more > 0 else "")
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str | None:
+    """The remedy that suggests the known name closest to a mistyped one, if any is close."""
+    close = get_close_matches(name, list(known), 1)
+    return f"Did you mean {close[0]}?" if close else None

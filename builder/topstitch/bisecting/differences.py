@@ -4,7 +4,8 @@ import difflib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from topstitch.files.view import LARGEST_READ, Entry, FileView, Kind
+from topstitch.files.changes import Overlay, Removal
+from topstitch.files.view import LARGEST_READ, Entry, FileView, Kind, walk
 from topstitch.oci import labels
 from topstitch.oci.config import Config
 
@@ -52,6 +53,23 @@ def file_difference(
         for line in difflib.unified_diff(was, now, *names)
     )
     return FileDifference(path, word, header + "".join(lines))
+
+
+def overlay_differences(changed: Overlay) -> Iterator[FileDifference]:
+    """Yield a difference for each file that an overlay adds, changes or removes."""
+    for path, change in sorted(changed.changes.items()):
+        if isinstance(change, Removal) and change.precaution:
+            continue
+        old, new = changed.base.entry(path), changed.entry(path)
+        if old and old.kind is Kind.FOLDER:
+            gone = (
+                below for below, entry in walk(changed.base, path) if entry.kind is not Kind.FOLDER
+            )
+            yield from (
+                FileDifference(each, "removed", "") for each in gone if not changed.entry(each)
+            )
+        elif (old or new) and not (new and new.kind is Kind.FOLDER):
+            yield file_difference(changed.base, changed, path)
 
 
 def _lines(files: FileView, path: str, entry: Entry | None) -> list[str] | None:

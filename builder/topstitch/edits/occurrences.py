@@ -6,7 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-from topstitch.edits.lexer import BRACKET_DEPTH, Dialect, dialect_of, token_pattern
+from topstitch.syntax.lexer import BRACKET_DEPTH, Dialect, dialect_of, token_pattern
 
 Span = tuple[int, int]
 

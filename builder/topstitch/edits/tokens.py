@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from topstitch.edits.lexer import BRACKET_DEPTH, Dialect, coarse_token_pattern
 from topstitch.edits.patterns import VARIABLE
+from topstitch.syntax.lexer import BRACKET_DEPTH, Dialect, coarse_token_pattern
 
 Tokens = list[re.Match[str]]
 

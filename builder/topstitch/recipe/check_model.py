@@ -1,12 +1,11 @@
 """The models of the checks that a test can run against a server."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from topstitch.errors import InputError
+from topstitch.errors import InputError, did_you_mean
 from topstitch.recipe.fields import Count, LocalPath, Many, Regex, Section, Text
 
 MOST_PROMPTS = 100_000
@@ -160,11 +159,8 @@ def checks_named(names: Iterable[str], *, others: Iterable[str] = ()) -> tuple[C
     checks, offered = [], [*Check.keys(), *others]
     for name in names:
         if name not in Check.model_fields:
-            close = get_close_matches(name, offered, 1)
             known = f"The checks are: {', '.join(offered)}."
-            raise InputError(
-                f"there is no check {name!r}", f"Did you mean {close[0]}?" if close else known
-            )
+            raise InputError(f"there is no check {name!r}", did_you_mean(name, offered) or known)
         checks.append(Check.model_validate({name: {}}))
     return tuple(checks)
 

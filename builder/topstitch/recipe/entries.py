@@ -1,6 +1,5 @@
 """Load a recipe's `patches`, expanding globs and applying `replaces`."""
 
-import difflib
 import glob
 import os
 from collections.abc import Iterator, Sequence
@@ -8,7 +7,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from topstitch.errors import InputError, Place, Problem
+from topstitch.errors import InputError, Place, Problem, did_you_mean
 from topstitch.recipe.fields import as_list
 from topstitch.recipe.local_files import missing_path_hint, written_path
 from topstitch.recipe.model import PatchEntry
@@ -139,8 +138,7 @@ def _replaced(listed: Sequence[ListedPatch], document: Document) -> list[ListedP
         elif wanted in names:
             result[names.index(wanted)] = each
         else:
-            close = difflib.get_close_matches(wanted, names, 1)
-            remedy = f"Did you mean {close[0]}?" if close else "Remove `replaces`."
+            remedy = did_you_mean(wanted, names) or "Remove `replaces`."
             message = f"no earlier patch is named {wanted}"
             document.problems.append(Problem(message, remedy, each.place))
     return result

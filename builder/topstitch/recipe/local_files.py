@@ -1,6 +1,5 @@
 """Files of the project that a patch puts into an image or reads."""
 
-import difflib
 import os
 import stat
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator, ValidationInfo
 
 from topstitch.edits.add import LocalFile
-from topstitch.errors import InputError, Place
+from topstitch.errors import InputError, Place, did_you_mean
 from topstitch.git import repository_root
 from topstitch.recipe.fields import LocalPath
 
@@ -49,10 +48,7 @@ def written_path(text: str) -> str:
 def missing_path_hint(path: Path) -> str:
     """Suggest a similar name beside a missing path, or else say what paths are relative to."""
     siblings = os.listdir(path.parent) if os.path.isdir(path.parent) else []
-    close = difflib.get_close_matches(path.name, siblings, 1)
-    if close:
-        return f"Did you mean {close[0]}?"
-    return "Paths are relative to the file that names them."
+    return did_you_mean(path.name, siblings) or "Paths are relative to the file that names them."
 
 
 def _forward_slashes(value: object) -> object:

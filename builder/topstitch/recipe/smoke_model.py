@@ -1,12 +1,12 @@
 """Smoke tests and reproducers, as recipes and patches describe them."""
 
 from collections.abc import Collection
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
+from topstitch.errors import did_you_mean
 from topstitch.recipe.check_model import Checks
 from topstitch.recipe.fields import Command, LocalPath, Many, Pairs, Regex, Seconds, Section, Text
 from topstitch.recipe.local_files import ProjectPath
@@ -128,6 +128,6 @@ class SmokeKeys(Section):
 
 def profile_hint(name: str, profiles: Collection[str]) -> str:
     """Suggest the profile that a wrong name may mean, or else list them all."""
-    if close := get_close_matches(name, list(profiles), 1):
-        return f"Did you mean {close[0]}?"
+    if suggestion := did_you_mean(name, profiles):
+        return suggestion
     return f"The profiles are: {', '.join(profiles)}." if profiles else "Add it under `profiles`."

@@ -134,3 +134,10 @@ def _fault_lines(source: bytes) -> list[int]:
             column = leading[0].column if leading and node.kind() == "block" else 0
             faults += [at.line + 1 for at in leading if at.column != column]
     return sorted(faults)
+
+
+def statement_lines(node: ast.stmt) -> range:
+    """The numbers of a statement's lines, with its decorators."""
+    """Return the numbers of the lines that a node covers, with its decorators."""
+    first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+    return range(first, (node.end_lineno or first) + 1)

@@ -2,21 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from topstitch.arguments import StrPath, as_strings
 from topstitch.bases.reader import BaseReader
 from topstitch.errors import InputError, os_errors_as_outside
+from topstitch.measuring.check_choice import checks_to_compare
 from topstitch.measuring.sequence import RunningServers, StartedProfile, measure_in_turn
 from topstitch.measuring.servers import Procedure, RecipeImages
 from topstitch.progress import SILENT, Progress
-from topstitch.recipe.check_model import MOST_PROMPTS, Check, ToolCall, checks_named
 from topstitch.recipe.profile_model import Thresholds
 from topstitch.recipe.recipe import Recipe, load_recipe
 from topstitch.runners.settings import RunnerChoice
 from topstitch.serving.checks.behaviour import groups_for
 from topstitch.serving.checks.probe import served_model
-from topstitch.serving.checks.prompts import check_prompt_files
 from topstitch.serving.client.endpoint import Endpoint
 from topstitch.serving.comparison import Comparison
 from topstitch.serving.load.workload import Workload
@@ -25,10 +23,6 @@ from topstitch.smoke.runners import LazyRunner
 from topstitch.smoke.servers import secrets_of
 from topstitch.store.cache import Cache
 
-_DEFAULT_CHECKS = (
-    *checks_named(["completion", "stream", "degeneration"]),
-    Check(tool_call=ToolCall(optional=True)),
-)
 _UNPATCHED = "base:"
 
 
@@ -77,19 +71,8 @@ def compare(
         RecipeImages(loaded, reader, lazy_runner, progress, base) if loaded and has_image else None
     )
     sides = [_side(name, images, model, timeout) for name in (baseline, candidate)]
-    chosen = _checks(loaded, candidate.removeprefix(_UNPATCHED), checks)
-    if prompts is not None or prompts_file is not None:
-        if checks is None and not any(check.degeneration for check in chosen):
-            chosen += checks_named(["degeneration"])
-        chosen = _sized(chosen, prompts, prompts_file)
-        if not any(check.degeneration for check in chosen):
-            raise InputError(
-                "the prompts are not sent, since --checks leaves out degeneration",
-                "Add degeneration to --checks, or leave out --prompts and --prompts-file.",
-            )
-    check_prompt_files(chosen)
-    workload = workload or Workload()
-    chosen = tuple(_under_load(check, max(workload.concurrency)) for check in chosen)
+    workload, profile = workload or Workload(), candidate.removeprefix(_UNPATCHED)
+    chosen = checks_to_compare(loaded, profile, checks, prompts, prompts_file, workload)
     procedure = Procedure(workload, chosen, model, model_revision, timeout, groups_for(checks))
     # A wrong URL should show now, not after the other side has been measured.
     for side in sides:
@@ -156,49 +139,3 @@ def _side(
     profile = name.removeprefix(_UNPATCHED)
     profile_named(profile, images.recipe)
     return _ProfileSide(images, profile, is_patched=profile == name)
-
-
-def _checks(recipe: Recipe | None, profile: str, names: Sequence[str] | None) -> tuple[Check, ...]:
-    """Return the checks to run, with the options of the recipe's tests for the profile.
-
-    Without `names`, these are the tests' own checks or else the defaults, and `fidelity`.
-    """
-    tests = [test for test in (recipe.keys.smoke if recipe else ()) if test.serve == profile]
-    own = tuple(dict.fromkeys(check for test in tests for check in test.checks))
-    if names is None:
-        checks = own or _DEFAULT_CHECKS
-        has_fidelity = any(check.fidelity for check in checks)
-        return checks if has_fidelity else checks + checks_named(["fidelity"])
-    return tuple(
-        check
-        for name in dict.fromkeys(names)
-        if name != "behaviour"
-        for check in [each for each in own if each.name == name]
-        or checks_named([name], others=["behaviour"])
-    )
-
-
-def _under_load(check: Check, streams: int) -> Check:
-    """Raise a degeneration check's concurrency to that of the load, unless it sets its own.
-
-    Some servers break only under load, so answers are checked where speed is measured.
-    """
-    options = check.degeneration
-    if not options or "concurrency" in options.model_fields_set or streams <= options.concurrency:
-        return check
-    return Check(degeneration=options.model_copy(update={"concurrency": streams}))
-
-
-def _sized(
-    checks: tuple[Check, ...], prompts: int | None, file: StrPath | None
-) -> tuple[Check, ...]:
-    """Apply --prompts and --prompts-file to the degeneration checks."""
-    if prompts is not None and not 1 <= prompts <= MOST_PROMPTS:
-        raise InputError(f"prompts cannot be {prompts}", f"Choose from 1 to {MOST_PROMPTS:,}.")
-    update = {"prompts": prompts, **({"file": Path(file)} if file else {})}
-    return tuple(
-        Check(degeneration=check.degeneration.model_copy(update=update))
-        if check.degeneration
-        else check
-        for check in checks
-    )

@@ -1,6 +1,6 @@
 """`topstitch diff`: show what a recipe changes, or how two images differ."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -11,12 +11,10 @@ from topstitch.bisecting.differences import (
     FileDifference,
     ValueDifference,
     config_differences,
-    file_difference,
+    overlay_differences,
 )
 from topstitch.bisecting.vendor_changes import VendorChanges, vendor_changes
 from topstitch.errors import InputError, os_errors_as_outside
-from topstitch.files.changes import Overlay, Removal
-from topstitch.files.view import Kind, walk
 from topstitch.oci.platform import Platform
 from topstitch.oci.reference import parse_argument
 from topstitch.plan.assembly import assemble
@@ -62,7 +60,7 @@ def diff(recipe: StrPath, *, progress: Progress = SILENT) -> list[ImageDifferenc
                     str(base.platform),
                     loaded.keys.run,
                     finished.packages,
-                    tuple(_file_differences(patched.files)),
+                    tuple(overlay_differences(patched.files)),
                     tuple(config_differences(base.config, image.config)),
                     plan.judged.all_findings,
                 )
@@ -97,20 +95,3 @@ def diff_images(
                 as_strings(paths),
             )
     raise InputError("the two images have no platform in common", "Name images of one platform.")
-
-
-def _file_differences(changed: Overlay) -> Iterator[FileDifference]:
-    """Yield a difference for each file that an overlay adds, changes or removes."""
-    for path, change in sorted(changed.changes.items()):
-        if isinstance(change, Removal) and change.precaution:
-            continue
-        old, new = changed.base.entry(path), changed.entry(path)
-        if old and old.kind is Kind.FOLDER:
-            gone = (
-                below for below, entry in walk(changed.base, path) if entry.kind is not Kind.FOLDER
-            )
-            yield from (
-                FileDifference(each, "removed", "") for each in gone if not changed.entry(each)
-            )
-        elif (old or new) and not (new and new.kind is Kind.FOLDER):
-            yield file_difference(changed.base, changed, path)

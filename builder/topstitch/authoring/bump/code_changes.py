@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 
 from topstitch.authoring.snapshot import LARGEST_TEXT, LiveFiles
-from topstitch.edits.outline import outline_of
 from topstitch.files.changes import Overlay
 from topstitch.plan.plan import Plan
+from topstitch.syntax.outline import outline_of
 
 _CONTEXT = 3
 

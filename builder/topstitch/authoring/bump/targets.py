@@ -1,13 +1,12 @@
 """Decide which base of a recipe moves where."""
 
-import difflib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from topstitch.bases.reader import BaseReader
-from topstitch.errors import InputError
+from topstitch.errors import InputError, did_you_mean
 from topstitch.oci.reference import (
     TAG,
     ArchiveReference,
@@ -42,10 +41,7 @@ def require_patches(recipes: Sequence[Recipe], names: Sequence[str]) -> None:
     """Raise an error unless each of these names is a patch of some recipe."""
     known = sorted({patch.name for recipe in recipes for patch in recipe.patches})
     for name in (name for name in names if name not in known):
-        close = difflib.get_close_matches(name, known, 1)
-        remedy = (
-            f"Did you mean {close[0]}?" if close else f"There are: {', '.join(known) or 'none'}."
-        )
+        remedy = did_you_mean(name, known) or f"There are: {', '.join(known) or 'none'}."
         raise InputError(f"there is no patch {name} to drop", remedy)
 
 

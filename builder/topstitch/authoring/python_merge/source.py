@@ -1,14 +1,14 @@
 """A Python file as a merge sees it: the code on each line, its blocks and its definitions."""
 
 import ast
-import warnings
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from topstitch.authoring.snapshot import File
 from topstitch.edits.diff_model import split_lines
-from topstitch.edits.lexer import Dialect, token_pattern
+from topstitch.syntax.lexer import Dialect, token_pattern
+from topstitch.syntax.python import exact_python_tree, statement_lines
 
 _MOST_LINES = 20_000  # Aligning two files takes quadratic time at worst.
 _BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")
@@ -134,11 +134,8 @@ def parse(data: bytes) -> Source | None:
     """Parse Python source. None if it is invalid, too long, or has a bare carriage return."""
     if data.count(b"\n") > _MOST_LINES or data.count(b"\r") != data.count(b"\r\n"):
         return None
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return Source(data, ast.parse(data))
-    except (SyntaxError, ValueError, RecursionError):
-        return None
+    tree = exact_python_tree(data)
+    return Source(data, tree) if tree else None
 
 
 def changed_definitions(old: Source, new: Source, among: Container[str] | None = None) -> list[str]:
@@ -154,8 +151,8 @@ def changed_definitions(old: Source, new: Source, among: Container[str] | None =
 
 def span_of(node: ast.stmt) -> range:
     """The indexes of a statement's lines, with its decorators."""
-    first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
-    return range(first - 1, node.end_lineno or first)
+    lines = statement_lines(node)
+    return range(lines.start - 1, lines.stop - 1)
 
 
 def _statements(

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from topstitch.edits.diff.placement import LineRange, PlacedHunk
 from topstitch.edits.diff_model import FileDiff, Hunk, HunkLocation, HunkLocations
-from topstitch.edits.outline import Outline, outline_of
+from topstitch.syntax.outline import Outline, outline_of
 
 
 def hunk_locations(

@@ -1,6 +1,5 @@
 """Find Compose projects, and ask Compose what their services are."""
 
-import difflib
 import json
 import os
 import re
@@ -17,7 +16,7 @@ from topstitch.deploy.programs import last_lines
 from topstitch.deploy.rendering.compose import compose_project, compose_projects
 from topstitch.deploy.rendering.deployment import COMPOSE, Deployment, absolute, program_for
 from topstitch.deploy.rendering.manifests import text_of
-from topstitch.errors import InputError, OutsideError, Place
+from topstitch.errors import InputError, OutsideError, Place, did_you_mean
 from topstitch.importing.changes.secret_values import is_secret_name
 from topstitch.importing.compose.service import ComposeService, read_service
 
@@ -54,10 +53,9 @@ def chosen_service(services: Sequence[ComposeService], name: str | None) -> Comp
     names = [each.name for each in services]
     if name in names or (name is None and len(names) == 1):
         return services[names.index(name or names[0])]
-    close = difflib.get_close_matches(name or "", names, 1)
     raise InputError(
         f"there is no service {name!r}" if name else "the file has several services",
-        f"Did you mean {close[0]}?" if close else f"Choose with --service: {', '.join(names)}.",
+        did_you_mean(name or "", names) or f"Choose with --service: {', '.join(names)}.",
         services[0].place,
     )
 

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from topstitch.edits.outcome import State
-from topstitch.edits.outline import differs_only_for_type_checkers
 from topstitch.files.changes import Removal
 from topstitch.files.view import Kind, walk
 from topstitch.plan.findings.blame import Blame
@@ -19,6 +18,7 @@ from topstitch.plan.patching import PatchedImage
 from topstitch.recipe.patch import Patch
 from topstitch.results.build import Result
 from topstitch.results.findings import Finding, FindingKind, Severity
+from topstitch.syntax.outline import differs_only_for_type_checkers
 
 # Docker's overlay2 store refuses a deeper image with "max depth exceeded".
 _MOST_LAYERS = 125

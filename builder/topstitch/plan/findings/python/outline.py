@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
-from topstitch.edits.lexer import BRACKET_DEPTH, PYTHON_COMMENT_OR_STRING, SHORT_STRING
+from topstitch.syntax.lexer import BRACKET_DEPTH, PYTHON_COMMENT_OR_STRING, SHORT_STRING
 
 _SECTION_START = re.compile(r"\n(?=[^\W\d]|@|(?: {1,4}|\t)(?:@|(?:async +)?def |class ))")
 _HEADING = re.compile(r"^([ \t]*)(?:async +)?(def|class) +(\w+)", re.MULTILINE)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from topstitch.syntax.python import python_tree
+from topstitch.syntax.python import python_tree, statement_lines
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -71,7 +71,7 @@ class SyntaxTree:
             if (
                 lines is not None
                 and isinstance(node, ast.stmt)
-                and lines.isdisjoint(lines_of(node))
+                and lines.isdisjoint(statement_lines(node))
             ):
                 continue
             yield at
@@ -89,12 +89,6 @@ class SyntaxTree:
 
 _LEAVES = (ast.Name, ast.Constant, ast.expr_context, ast.operator, ast.cmpop)
 tree_of = lru_cache(1 << 7)(SyntaxTree)
-
-
-def lines_of(node: ast.stmt) -> range:
-    """Return the numbers of the lines that a node covers, with its decorators."""
-    first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
-    return range(first, (node.end_lineno or first) + 1)
 
 
 def chain_of(node: ast.AST) -> str:

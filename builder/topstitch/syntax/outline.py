@@ -6,7 +6,7 @@ Indentation tells, so that this is quick and works for any version of Python.
 import re
 from functools import lru_cache
 
-from topstitch.edits.lexer import BRACKET_DEPTH, bare_python
+from topstitch.syntax.lexer import BRACKET_DEPTH, bare_python
 
 _DEFINITION = re.compile(r"\s*(?:class|def|async\s+def)\s+(\w+)")
 _FOR_TYPE_CHECKERS = re.compile(r"\s*if\s+(?:\w+\.)?TYPE_CHECKING\s*:")
