@@ -11,6 +11,7 @@ from topstitch.authoring.backport.upstream_tests import upstream_tests
 from topstitch.authoring.backport.writing import (
     AddedPatch,
     Prerequisite,
+    added_patch,
     made_earlier,
     update_patch,
     write_stack,
@@ -63,13 +64,7 @@ def add(
     source, unless that would lose changes made to it since; `discard` gives those up.
     """
     exclude, allow, test_tools = as_strings(exclude), as_strings(allow), as_strings(test_tools)
-    if discard and not update:
-        raise InputError("--discard goes with --update", "Add --update, or leave it out.")
-    if test_tools and not tests:
-        raise InputError("--test-tool goes with --tests", "Add --tests, or leave it out.")
-    if with_prerequisites and update:
-        remedy = "Take the patch out of the recipe, and add it anew with --with-prerequisites."
-        raise InputError("--update cannot put other patches below this one", remedy)
+    _refuse_option_clashes(update, discard, with_prerequisites, tests, bool(test_tools))
     loaded, reader = load_recipe_to_change(recipe), BaseReader(Cache.default(), progress)
     named = loaded.bases[loaded.base_index(base) if base else 0]
     change = fetch_change(parse_source(source), reader.cache, progress)
@@ -105,14 +100,19 @@ def add(
             prerequisites = write_stack(changes, loaded, stack, allow, proof)
         written, _ = proven_patch(plan, name, reader, progress, is_judged=not old)
     clear_conflicts(loaded, used)
-    fix, results = stack.attempts[-1], stack.plan.judged.patches[position:]
-    commits = "1 commit" if change.commits == 1 else f"{change.commits} commits"
-    notes = (f"{change.title} ({commits})", *fix.notes, *written.notes)
-    return AddedPatch(
-        **vars(replace(written, notes=notes)),
-        step=fix.step,
-        findings=tuple(finding for each in results for finding in each.findings),
-        prerequisites=prerequisites,
-        tests=proof.tests if tests else None,
-        follow_ups=follow_ups,
-    )
+    added = added_patch(written, stack, position)
+    evidence = proof.tests if tests else None
+    return replace(added, prerequisites=prerequisites, tests=evidence, follow_ups=follow_ups)
+
+
+def _refuse_option_clashes(
+    update: bool, discard: bool, with_prerequisites: bool, tests: bool, test_tools: bool
+) -> None:
+    """Raise if an option lacks the one that it goes with, or two exclude each other."""
+    if discard and not update:
+        raise InputError("--discard goes with --update", "Add --update, or leave it out.")
+    if test_tools and not tests:
+        raise InputError("--test-tool goes with --tests", "Add --tests, or leave it out.")
+    if with_prerequisites and update:
+        remedy = "Take the patch out of the recipe, and add it anew with --with-prerequisites."
+        raise InputError("--update cannot put other patches below this one", remedy)

@@ -1,7 +1,7 @@
 """Write a backport into the project: its patches, with their origins and the reproducer."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from topstitch.authoring.backport.attempt import Attempt, Step
@@ -51,6 +51,16 @@ class AddedPatch(WrittenPatch):
     prerequisites: tuple[Prerequisite, ...] = ()
     tests: tuple[TestEvidence, ...] | None = None  # None if they were not asked for.
     follow_ups: tuple[FollowUp, ...] = ()
+
+
+def added_patch(written: WrittenPatch, stack: Stack, position: int) -> AddedPatch:
+    """Describe the patch made of a stack's last change, with the findings from `position` up."""
+    assert stack.plan
+    fix, results = stack.attempts[-1], stack.plan.judged.patches[position:]
+    commits = "1 commit" if fix.change.commits == 1 else f"{fix.change.commits} commits"
+    notes = (f"{fix.change.title} ({commits})", *fix.notes, *written.notes)
+    findings = tuple(finding for each in results for finding in each.findings)
+    return AddedPatch(**vars(replace(written, notes=notes)), step=fix.step, findings=findings)
 
 
 def made_earlier(
