@@ -78,7 +78,7 @@ def find_culprit_commit(
         short_diff(before, after, paths),
         runs,
     )
-    # Where later commits built on it, its files go back whole.
+    # If reverting the commit alone conflicts with later ones, its files are reverted whole.
     return FoundCulprit(culprit, [Revert(after, before, paths), Revert(bad.files, before, paths)])
 
 

@@ -101,7 +101,7 @@ class SpeedTest:
         return repr((self.profile, self.limits, self.workload))
 
     def observe(self, staged: StagedImage, good: StagedImage) -> Observation:
-        """Start the server and measure it. One start is one repeat, since starts differ."""
+        """Start the server and measure it once. Each start counts as a repeat: starts differ."""
         started, procedure = (
             time.monotonic(),
             Procedure(self.workload, (), None, None, _REQUEST_SECONDS),

@@ -191,6 +191,7 @@ class DockerContainer:
         return ExecResult(code or 0, streams[0] or b"", streams[1] or b"")
 
     def written(self, name: str, most: int) -> bytes:
+        """Fetch a file that the container left in a scratch folder, or nothing if that fails."""
         with suppress(OutsideError):
             return self._file(f"{FILES_FOLDER}/{name}", most)[1] or b""
         return b""

@@ -32,9 +32,11 @@ class KeptBytecode:
         self._name = f"{hex_of(self._base)}.v1"
 
     def published(self) -> Records:
+        """Return the bytecode records that the pinned layer index holds for this base."""
         return dict(records(self._index.bytecode(self._base) if self._index else b""))
 
     def own(self) -> Records:
+        """Return the bytecode records that this machine has cached for this base."""
         with suppress(OSError, OutsideError):
             if self._cache.has(_SECTION, self._name):
                 data = self._cache.load(_SECTION, self._name, Path.touch, Path.read_bytes)
@@ -42,6 +44,7 @@ class KeptBytecode:
         return {}
 
     def for_test(self) -> bytes:
+        """Return the published and this machine's own records, packed for a test's container."""
         return packed(self.published() | self.own())
 
     def add(self, data: bytes) -> None:
@@ -55,6 +58,7 @@ class KeptBytecode:
 
 
 def packed(kept: Records) -> bytes:
+    """Serialise bytecode records into one byte string, in the order of their keys."""
     return b"".join(record(key, kept[key]) for key in sorted(kept))
 
 

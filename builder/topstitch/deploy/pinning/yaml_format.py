@@ -189,7 +189,7 @@ class _Document:
             self._owners[fields.nodes[own]].add(use.written)
 
     def _guarded(self, image: SplitImage, fields: Fields) -> ImageUse:
-        """The image's Use, made to refuse any rewrite of a field that a YAML alias shares."""
+        """The image's ImageUse, made to refuse any rewrite of a field that a YAML alias shares."""
 
         def guarded(rewrite: Rewrite, new: Reference) -> list[Splice]:
             """Rewrite the image, but raise if a YAML alias shares a changed field with something

@@ -171,6 +171,7 @@ class JobContainer:
         return execute(self._cluster, self._look().name, command)
 
     def written(self, name: str, most: int) -> bytes:
+        """Return nothing, since files cannot be fetched from a pod that has ended."""
         return b""  # A pod's files go when it ends.
 
     @contextmanager

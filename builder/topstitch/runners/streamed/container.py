@@ -188,6 +188,7 @@ class StreamedContainer:
         return ExecResult(runc.returncode, stdout, stderr)
 
     def written(self, name: str, most: int) -> bytes:
+        """Read a file that the container left in a scratch folder, or nothing if that fails."""
         file = self._bundle.resolve() / _TOP / FILES_FOLDER.lstrip("/") / name
         with suppress(OSError):
             # A link that the container made would lead to a file of this machine.
