@@ -134,5 +134,6 @@ def test_copy_at_the_root_of_a_newer_layer_makes_the_diff_ask_for_root(project):
     project.write("patches/a.diff", unified({"app/core.py": OLD}, {"app/core.py": NEW}))
     project.recipe("../patches/a.diff")
     assert project.run("check", expect=1).states == {"a": "conflict"}
-    project.recipe(project.patch("p", {"diff": "../a.diff", "root": "app"}))
+    patch = project.patch("p", {"diff": "../a.diff", "root": "app"})
+    project.recipe(patch, config={"workdir": "/srv"})  # From the root, /app would be imported.
     assert project.run("check").result["patches"][0]["files"] == [f"{SITE}/app/core.py"]
