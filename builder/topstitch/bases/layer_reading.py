@@ -1,6 +1,7 @@
 """Read a layer's files from the cache, the published index, Docker, or the layer itself."""
 
 import threading
+import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
@@ -10,7 +11,7 @@ from pathlib import Path
 import zstandard
 
 from topstitch.bases.daemon_copy import LISTINGS, DaemonCopy, listing_name
-from topstitch.bases.published_index import PublishedIndex
+from topstitch.bases.published_index import PublishedIndex, key_of
 from topstitch.bases.span_reading import NoSpansError, SpanReader
 from topstitch.errors import OutsideError
 from topstitch.layers import inflater, listing
@@ -20,6 +21,7 @@ from topstitch.layers.scan import scan
 from topstitch.layers.spans import SpanCutter
 from topstitch.layers.tar_stream import members, tar_of
 from topstitch.layers.unpacked import UnpackedTar, write_unpacked
+from topstitch.layers.working_set import Piece, WorkingSet
 from topstitch.oci.digest import hex_of, short
 from topstitch.oci.image import Layer
 from topstitch.oci.parallel import in_parallel
@@ -50,6 +52,8 @@ class CachedLayer:
         # The numbers of the spans and blocks that were read, to fetch ahead another time.
         self.used_spans: set[int] = set()
         self.used_blocks: set[int] = set()
+        # What tests read that the working set lacks.
+        self.missed: list[tuple[Piece, Row]] = []
         self._daemon, self._index = daemon, index
         self._cache, self._progress = cache, progress
         self._before_listing = before_listing
@@ -115,6 +119,20 @@ class CachedLayer:
             start, stop = row.tar_start + offset, row.tar_start + stop
             data = self._from_spans(start, stop, rescan=True)
             return self._from_unpacked(start, stop) if data is None else data
+
+    def working_set(self) -> WorkingSet | None:
+        """Return what earlier tests read of this layer, if the pinned index has that."""
+        return self._index.working_set(key_of(self.layer)).result() if self._index else None
+
+    def read_again(self, path: str, row: Row, offset: int, size: int) -> bytes | None:
+        """Read a part of a file from the working set. If that lacks it, note it and return None."""
+        stop, working_set = min(offset + size, row.size), self.working_set()
+        if offset >= stop:
+            return b""
+        if working_set and (data := working_set.read(row.member, offset, stop)):
+            return data
+        self.missed.append((Piece(row.member, offset, stop - offset, path, time.time()), row))
+        return None
 
     def spans_of(self, row: Row, offset: int, size: int) -> range:
         """The spans that `read_at` would need; none for small text, and in a zstd layer."""

@@ -4,8 +4,10 @@ import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from io import BufferedReader
+from pathlib import Path
 
 import zstandard
 
@@ -19,6 +21,7 @@ from topstitch.layers.index_format import (
     unpack_table,
 )
 from topstitch.layers.listing import Block, Listing
+from topstitch.layers.working_set import WorkingSet
 from topstitch.oci.compression import ChunkReader
 from topstitch.oci.digest import digest_of, hex_of, short
 from topstitch.oci.image import Layer
@@ -35,6 +38,7 @@ from topstitch.store.cache import Cache
 _TABLES = "index-tables"
 _BLOCKS = "index-blocks"
 _BYTECODE = "index-bytecode"
+WORKING_SETS = "index-working-sets"
 _ROWS = ("SELECT * FROM entries", "SELECT * FROM whiteouts", "SELECT * FROM repeats")
 
 
@@ -47,6 +51,12 @@ def confirm(layer: Layer, table: Descriptor, cache: Cache) -> None:
     """Remember that a table agrees with this machine's own listing of the layer."""
     with suppress(OSError, OutsideError):  # A read-only cache only costs the comparison again.
         cache.path(LISTINGS, _confirmation(layer, table)).touch()
+
+
+def keep_bytecode(data: bytes, cache: Cache) -> None:
+    """Cache an index's blob of bytecode, so that it is not fetched again."""
+    with suppress(OutsideError):
+        cache.keep(_BYTECODE, data)
 
 
 def _confirmation(layer: Layer, table: Descriptor) -> str:
@@ -81,6 +91,7 @@ class PublishedIndex:
         self._bytecode: dict[str, Descriptor] = {}
         self._bytecode_lock = threading.Lock()
         self._tables: dict[LayerKey, Future[Listing]] = {}
+        self._working_sets: dict[LayerKey, Future[WorkingSet | None]] = {}
         self._page_locks: dict[tuple[str, int], threading.Lock] = {}
         self._opened_pages: set[tuple[str, int]] = set()
         self._is_unread = self._has_warned = False
@@ -126,9 +137,23 @@ class PublishedIndex:
                 self._bytecode.pop(config, None)
                 self._warn(error)
                 return b""
-            with suppress(OutsideError):
-                self._cache.keep(_BYTECODE, data)
+            keep_bytecode(data, self._cache)
             return data
+
+    def fetch_for_tests(self, *, streamed: bool) -> None:
+        """Fetch all bytecode into the cache, and for `streamed` tests begin on the working sets."""
+        for key in self.entries() if streamed else ():
+            self.working_set(key)
+        for config, blob in list(self._bytecode.items()):
+            if not self._cache.has(_BYTECODE, hex_of(blob.digest)):
+                self.bytecode(config)
+
+    def working_set(self, key: LayerKey) -> "Future[WorkingSet | None]":
+        """Begin to open a layer's working set. It is None if there is none that can be had."""
+        with self._lock:
+            if key not in self._working_sets:
+                self._working_sets[key] = in_background(partial(self._working_set, key))
+            return self._working_sets[key]
 
     def read_ahead(self, layers: Iterable[Layer]) -> None:
         """Begin to fetch these layers' tables, which are small."""
@@ -233,6 +258,28 @@ class PublishedIndex:
             )
         except ValueError:
             raise OutsideError(f"{table.digest} is not a layer's table") from None
+
+    def _working_set(self, key: LayerKey) -> WorkingSet | None:
+        """Open a layer's working set, downloading it into the cache if needed."""
+        entry = self.entries().get(key)
+        if entry is None or (blob := entry.working_set) is None:
+            return None
+
+        def download(file: Path) -> None:
+            with file.open("wb") as written:
+                written.writelines(self._repository.blob(blob))
+
+        try:
+            return self._cache.load(WORKING_SETS, hex_of(blob.digest), download, WorkingSet)
+        except ValueError:
+            failure = OutsideError(f"{blob.digest} is not a working set")
+        except OutsideError as error:
+            failure = error
+        with self._lock:
+            if self._entries and key in self._entries:
+                self._entries[key] = replace(entry, working_set=None)
+            self._warn(failure)
+        return None
 
     def _give_up(self, layer: Layer, error: OutsideError) -> None:
         """Stop using the index for this layer, and warn once."""

@@ -27,6 +27,7 @@ ARTIFACT_TYPE = "application/vnd.topstitch.layer-index.v1"
 _TABLE = f"application/vnd.topstitch.layer-table.v{listing.FORMAT}.sqlite+zstd"
 _PACK = f"application/vnd.topstitch.layer-pack.v{listing.FORMAT}"
 BYTECODE = "application/vnd.topstitch.bytecode.v1"
+WORKING_SET = "application/vnd.topstitch.working-set.v1"
 _CONFIG = "topstitch.config"
 _LAYER, _DIFF_ID, _SPANS = "topstitch.layer", "topstitch.diff-id", "topstitch.spans"
 _SCREENED = "topstitch.screened"
@@ -62,6 +63,7 @@ class IndexEntry:
     has_spans: bool
     reads: ReadHints = ReadHints()
     is_screened: bool = True  # False if it was made before credentials were kept out.
+    working_set: Descriptor | None = None
 
 
 def index_tag(digest: str) -> str:
@@ -83,7 +85,8 @@ def write_index(entries: dict[LayerKey, IndexEntry], bytecode: dict[str, Descrip
         }
         notes |= {_SCREENED: "true"} if entry.is_screened else {}
         layers.append({**entry.table.to_json(), "annotations": notes | hints})
-        layers += [{**entry.pack.to_json(), "annotations": notes}] if entry.pack else []
+        for blob in filter(None, [entry.pack, entry.working_set]):
+            layers.append({**blob.to_json(), "annotations": notes})
     for config, blob in sorted(bytecode.items()):
         layers.append({**blob.to_json(), "annotations": {_CONFIG: config}})
     manifest = {
@@ -116,7 +119,12 @@ def read_index(manifest: Manifest) -> dict[LayerKey, IndexEntry]:
             )
     return {
         key: IndexEntry(
-            table, blobs.get((key, _PACK)), key in with_spans, reads[key], key in screened
+            table,
+            blobs.get((key, _PACK)),
+            key in with_spans,
+            reads[key],
+            key in screened,
+            blobs.get((key, WORKING_SET)),
         )
         for (key, kind), table in blobs.items()
         if kind == _TABLE

@@ -226,11 +226,11 @@ def make_plan(
 
 def open_base(recipe: Recipe, lock: Lock, base: ImageReference, reader: BaseReader) -> Base:
     """Open a base with the lock's layer index, or from a published image if the base is gone."""
-    index, copies = _pinned_index(recipe, lock, base), published_copies(recipe, lock, base)
+    index, copies = pinned_index(recipe, lock, base), published_copies(recipe, lock, base)
     return reader.open(base, recipe.platforms, index, copies)
 
 
-def _pinned_index(recipe: Recipe, lock: Lock, base: ImageReference) -> Reference | None:
+def pinned_index(recipe: Recipe, lock: Lock, base: ImageReference) -> Reference | None:
     """The reference of the layer index that the lock records for this base, if any."""
     target = recipe.destination
     if recipe.keys.layer_index and isinstance(target, Reference) and isinstance(base, Reference):

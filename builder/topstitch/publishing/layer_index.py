@@ -2,8 +2,9 @@
 
 import sqlite3
 from dataclasses import replace
+from functools import partial
 
-from topstitch.bases.published_index import PublishedIndex, confirm, key_of
+from topstitch.bases.published_index import PublishedIndex, confirm, keep_bytecode, key_of
 from topstitch.bases.reader import BaseReader
 from topstitch.errors import TopstitchError
 from topstitch.layers.credentials import is_named_like_a_credential
@@ -21,14 +22,18 @@ from topstitch.oci.artifact_types import RefusedTypeError, with_common_types
 from topstitch.oci.copying import put_blobs
 from topstitch.oci.image import EMPTY_BLOB, Blob, ImageDestination, Layer
 from topstitch.oci.manifest import Manifest
+from topstitch.oci.parallel import in_parallel
 from topstitch.oci.reference import Reference
 from topstitch.plan.plan import Plan
 from topstitch.progress import Progress
 from topstitch.publishing.index_bytecode import bytecode_to_publish
+from topstitch.publishing.index_working_sets import is_worth_making, new_working_set
 from topstitch.publishing.pushing import digests_of
 from topstitch.recipe.lock import Publication
 
 _SMALL_CHANGE = 0.2
+# What working sets count as, in spans. Without it, any read that they lack would change the lock.
+_BESIDE_WORKING_SETS = 200
 
 
 class IndexPush:
@@ -61,6 +66,13 @@ class IndexPush:
         try:
             entries, blobs = self._contents()
             with_reads = self._with_reads(entries)
+            if not self._frozen and (made := self._new_working_sets(entries)):
+                with_reads = dict(with_reads or entries)
+                for key, (blob, reads) in made.items():
+                    with_reads[key] = replace(
+                        entries[key], working_set=blob.descriptor, reads=reads
+                    )
+                    blobs.append(blob)
             bytecode = self._new_bytecode(entries) if self._tested else {}
             manifest = self._manifest(with_reads or entries, bytecode)
             if self._frozen and manifest.digest != self._pinned:
@@ -113,12 +125,31 @@ class IndexPush:
                 blobs += [table, pack] if pack else [table]
         return entries, blobs
 
+    def _new_working_sets(
+        self, entries: dict[LayerKey, IndexEntry]
+    ) -> dict[LayerKey, tuple[Blob, ReadHints]]:
+        """A working set and new hints for each layer that tests read, if they read enough."""
+        layers = (layer for image in self._plan.base.images.images for layer in image.layers)
+        read = {
+            key: cached
+            for cached in map(self._reader.layer, layers)
+            if cached.missed and (key := key_of(cached.layer)) in entries
+            # An entry that was replaced as wrong must not get its old working set back.
+            if entries[key].is_screened and (entries[key].working_set or not cached.working_set())
+        }
+        if not is_worth_making(read.values()):
+            return {}
+        self._progress.step("Packing what the tests read, for other machines")
+        make = partial(new_working_set, cache=self._reader.cache)
+        return dict(zip(read, in_parallel(make, read.values(), 2), strict=True))
+
     def _new_bytecode(self, entries: dict[LayerKey, IndexEntry]) -> dict[str, Blob]:
         """A blob for each platform whose tests compiled enough, by the digest of its config."""
         base, reader, blobs = self._plan.base, self._reader, {}
         for image in base.images.images:
             known = [reader.layer(layer) for layer in image.layers if key_of(layer) in entries]
             if data := bytecode_to_publish(image, base.index, known, reader):
+                keep_bytecode(data, reader.cache)
                 blobs[image.config.digest] = Blob.of(BYTECODE, data)
         return blobs
 
@@ -160,6 +191,8 @@ class IndexPush:
                 updated[key_of(layer)] = replace(entry, reads=reads)
                 change += reads.distance(entry.reads)
                 known += entry.reads.distance(ReadHints())
+        if any(entry.working_set for entry in entries.values()):
+            known += _BESIDE_WORKING_SETS
         return updated if change > known * _SMALL_CHANGE else None
 
     def _warn(self, error: Exception) -> None:

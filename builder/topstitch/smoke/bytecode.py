@@ -33,7 +33,7 @@ class KeptBytecode:
 
     def published(self) -> Records:
         """Return the bytecode records that the pinned layer index holds for this base."""
-        return dict(records(self._index.bytecode(self._base) if self._index else b""))
+        return dict(records(self._published()))
 
     def own(self) -> Records:
         """Return the bytecode records that this machine has cached for this base."""
@@ -45,7 +45,14 @@ class KeptBytecode:
 
     def for_test(self) -> bytes:
         """Return the published and this machine's own records, packed for a test's container."""
-        return packed(self.published() | self.own())
+        published, own = self._published(), self.own()
+        for key, _ in records(published) if own else ():
+            own.pop(key, None)
+        return published + packed(own)
+
+    def _published(self) -> bytes:
+        """Return the pinned index's blob of records, fetching it if the cache lacks it."""
+        return self._index.bytecode(self._base) if self._index else b""
 
     def add(self, data: bytes) -> None:
         """Keep the records that a test made. If the cache takes none, that only costs time."""

@@ -1,10 +1,16 @@
 """The runner that a command uses."""
 
+from contextlib import suppress
+from functools import partial
 from typing import Self
 
 from topstitch.bases.reader import BaseReader
+from topstitch.errors import TopstitchError
+from topstitch.oci.parallel import in_background
 from topstitch.oci.reference import ImageReference
+from topstitch.plan.plan import pinned_index
 from topstitch.progress import Progress
+from topstitch.recipe.lock import read_lock
 from topstitch.recipe.recipe import Recipe
 from topstitch.runners.runner import Runner
 from topstitch.runners.settings import RunnerChoice, chosen_settings
@@ -34,6 +40,21 @@ class LazyRunner:
         if self._runner is None:
             self._runner = self._connect()
         return self._runner
+
+    def fetch_ahead(self, recipe: Recipe, named: ImageReference) -> None:
+        """Begin to fetch what the lock's layer index has for tests, while the image is planned.
+
+        A fault is left for the step that needs what failed.
+        """
+        with suppress(TopstitchError, OSError):
+            lock, name = read_lock(recipe.lock_file), self.settings.name
+            locked = lock.base(named)
+            base = named.at(locked.digest) if locked else named
+            # Until this base is published, the lock offers the index of another.
+            is_published = any(each.base == str(base) for each in lock.published)
+            if is_published and name != "kubernetes" and (pin := pinned_index(recipe, lock, base)):
+                fetch = self._reader.index(pin).fetch_for_tests
+                in_background(partial(fetch, streamed=name == "streamed"))
 
     def batches(self, recipe: Recipe) -> list[list[ImageReference]]:
         """The recipe's bases, in groups whose tests may run side by side."""

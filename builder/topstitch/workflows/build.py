@@ -41,6 +41,8 @@ def build(
     with LazyRunner(runner, reader, progress) as lazy_runner:
         for recipe in loaded:
             for bases in lazy_runner.batches(recipe):
+                for each in bases if smoke else ():
+                    lazy_runner.fetch_ahead(recipe, each)
                 made = (
                     make_candidate(recipe, each, reader, progress, locked=locked) for each in bases
                 )

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from topstitch.layers.listing import Row
 from topstitch.layers.view import LazyLayer
+from topstitch.layers.working_set import WorkingSet
 
 _FETCHES_AT_ONCE = 8
 # In spans, which are about a megabyte each.
@@ -20,6 +21,12 @@ class StreamedLayer(LazyLayer, Protocol):
 
     def read_at(self, row: Row, offset: int, size: int) -> bytes:
         """Read and verify a range of a file's bytes. Raises OutsideError."""
+
+    def working_set(self) -> WorkingSet | None:
+        """What earlier tests read of this layer, if that is known."""
+
+    def read_again(self, path: str, row: Row, offset: int, size: int) -> bytes | None:
+        """Read a range of a file from the working set, or return None if that lacks it."""
 
     def spans_of(self, row: Row, offset: int, size: int) -> range:
         """The numbers of the spans that hold this range of a file."""

@@ -37,14 +37,15 @@ _THREADS = 16
 class FuseServer:
     """Serves a FileTree on a FUSE connection until it is unmounted, and then closes that."""
 
-    def __init__(self, connection: int, tree: FileTree):
+    def __init__(self, connection: int, tree: FileTree, *, reads_ahead: bool):
+        """Without `reads_ahead`, the kernel asks for no more pages than a program needs."""
         # The errors for which requests were answered with EIO.
         self.failures: list[Exception] = []
         self._connection, self._tree = connection, tree
         self._lock = threading.Lock()
         self._reading: set[int] = set()
         self._waited, self._waiting_since = 0.0, 0.0
-        self._threads = _THREADS
+        self._threads, self._reads_ahead = _THREADS, reads_ahead
         # The kernel is told that the others, such as OPEN, do not exist, and then stops asking.
         self._answers: dict[int, Callable[[Node, bytes], bytes | int]] = {
             _LOOKUP: self._lookup,
@@ -57,6 +58,9 @@ class FuseServer:
             _READDIR: self._readdir,
             _IOCTL: lambda *_: errno.ENOTTY,
         }
+        if not tree.has_xattrs:
+            # The overlay would ask about each file that a program opens.
+            del self._answers[_GETXATTR]
         for _ in range(_THREADS):
             threading.Thread(target=self._serve, daemon=True).start()
 
@@ -79,7 +83,7 @@ class FuseServer:
             _, opcode, request, number = _REQUEST.unpack_from(message)
             body = message[_REQUEST.size :]
             if opcode == _INIT:
-                self._reply(request, _init(body))
+                self._reply(request, _init(body, self._reads_ahead))
             elif opcode == _READ:
                 self._begin_read(request)
                 self._reply(request, self._answer(opcode, number, body))
@@ -153,9 +157,10 @@ class FuseServer:
         return bytes(reply)
 
 
-def _init(body: bytes) -> bytes:
+def _init(body: bytes, reads_ahead: bool) -> bytes:
     """The reply to the kernel's INIT request: the protocol version, features and limits."""
     read_ahead, offered = struct.unpack_from("=8x2I", body)
+    read_ahead = read_ahead if reads_ahead else _PAGE
     limits = (_READS_AHEAD, _READS_AHEAD, _PAGE)
     return struct.pack("=4I2HI40x", *_VERSION, read_ahead, offered & _FEATURES, *limits)
 

@@ -1,12 +1,18 @@
 """An image that is mounted read-only, once for all of its containers."""
 
+import json
+import sys
 import threading
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from topstitch.container import CannotRunError
 from topstitch.errors import OutsideError, TopstitchError
+from topstitch.layers.working_set import Piece
 from topstitch.oci.image import Image
+from topstitch.oci.parallel import in_background
+from topstitch.runners.streamed import preload
 from topstitch.runners.streamed.fetching import StreamedLayer
 from topstitch.runners.streamed.fuse import FuseServer
 from topstitch.runners.streamed.namespace import Namespace
@@ -19,10 +25,18 @@ OpenLayers = Callable[[Image], Sequence[StreamedLayer]]
 class ImageMount:
     """An image mounted through FUSE. Its containers share the kernel's cache of its files."""
 
-    def __init__(self, image: Image, tree: FileTree, folder: Path, namespace: Namespace):
-        self.config, self.tree, self.folder = image.config, tree, folder
+    def __init__(
+        self, image: Image, layers: Sequence[StreamedLayer], folder: Path, namespace: Namespace
+    ):
+        self.config, self.tree, self.folder = image.config, FileTree(layers), folder
         folder.mkdir(exist_ok=True)
-        self.server = FuseServer(namespace.mount_fuse(folder), tree)
+        working_sets = filter(None, (layer.working_set() for layer in layers))
+        pieces = [piece for each in working_sets for piece in each.pieces]
+        # Pages that the kernel reads around a working set's would each cost a span.
+        self.server = FuseServer(namespace.mount_fuse(folder), self.tree, reads_ahead=not pieces)
+        if pieces:
+            # It ends with the namespaces at the latest, and its failure only costs time.
+            in_background(partial(_preload, pieces, folder, namespace))
 
     def close(self) -> None:
         """Stop fetching ahead, and abandon the reads that are in progress."""
@@ -45,9 +59,16 @@ class StagedMount:
             if self.mounted is None:
                 layers = self._open_layers(self._image)
                 _require_loadable(layers)
-                tree = FileTree(layers)
-                self.mounted = ImageMount(self._image, tree, self._folder, self._namespace)
+                self.mounted = ImageMount(self._image, layers, self._folder, self._namespace)
             return self.mounted
+
+
+def _preload(pieces: Sequence[Piece], folder: Path, namespace: Namespace) -> None:
+    """Read these pieces of a mounted image into the kernel's cache, in the order of the tests."""
+    reads = [(it.path, it.offset, it.size) for it in sorted(pieces, key=lambda it: it.time)]
+    (file := folder.with_suffix(".json")).write_text(json.dumps(reads))
+    program = (sys.executable, "-I", "-S", preload.__file__)
+    namespace.run(folder.parent, *program, file.name, folder.name)
 
 
 def _require_loadable(layers: Sequence[StreamedLayer]) -> None:

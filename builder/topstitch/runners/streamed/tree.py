@@ -23,6 +23,7 @@ _TYPES = {
 _PLAIN_FOLDER = Row(Kind.FOLDER, DEFAULT_FOLDER.mode, 0, 0, 0, b"", "", 0, None, 0, None, 0)
 # These are hidden, since the overlay mounted on top would act on them.
 _OVERLAY_XATTRS = ("trusted.overlay.", "user.overlay.")
+_ANY_XATTRS = "SELECT 1 FROM entries WHERE xattrs != '' LIMIT 1"
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +66,7 @@ class FileTree:
         self.view = LayeredView(layers)
         self.nodes = {1: Node(1, "/", _PLAIN_FOLDER, layers)}
         self.names = cache(self._names)
+        self.has_xattrs = any(layer.listing.query(_ANY_XATTRS) for layer in layers)
         self._numbers = itertools.count(2)
         self._known: dict[object, Node] = {}
         self._lock = threading.Lock()
@@ -96,6 +98,8 @@ class FileTree:
     def read(self, node: Node, offset: int, size: int) -> bytes:
         """Read a range of a file, and fetch ahead if the reads are sequential."""
         (layer,) = node.layers
+        if (data := layer.read_again(node.path, node.row, offset, size)) is not None:
+            return data
         self._read_ahead.note(layer, node.row, offset, size)
         return layer.read_at(node.row, offset, size)
 

@@ -1,0 +1,87 @@
+"""Make the working sets that are published with the layer index."""
+
+import hashlib
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+from topstitch.bases.layer_reading import CachedLayer
+from topstitch.bases.published_index import WORKING_SETS
+from topstitch.layers.credentials import is_named_like_a_credential
+from topstitch.layers.index_format import WORKING_SET, ReadHints
+from topstitch.layers.listing import Row
+from topstitch.layers.working_set import Piece, packed
+from topstitch.oci.compression import CHUNK
+from topstitch.oci.digest import hex_of
+from topstitch.oci.image import Blob
+from topstitch.oci.manifest import Descriptor
+from topstitch.store.cache import Cache
+
+# Below this, the hints for fetching spans ahead do as well.
+SMALLEST_GAIN = 64 << 20
+# Tests that read more are loading a model, whose copy would help nobody.
+_LARGEST = 2 << 30
+_BINARY_SIGN = 8192  # A NUL among so many first bytes marks a binary, as in a layer's scan.
+
+
+def is_worth_making(layers: Collection[CachedLayer]) -> bool:
+    """Whether this run's tests read enough that no working set holds, and not too much."""
+    missed = {
+        (layer, piece.member, piece.offset): piece.size
+        for layer in layers
+        for piece, _ in list(layer.missed)
+    }
+    working_sets = filter(None, (layer.working_set() for layer in layers))
+    held = sum(piece.size for each in working_sets for piece in each.pieces)
+    return SMALLEST_GAIN <= sum(missed.values()) <= _LARGEST - held
+
+
+def new_working_set(layer: CachedLayer, cache: Cache) -> tuple[Blob, ReadHints]:
+    """Add what the tests missed to a layer's working set. The hints are for what it leaves out."""
+    old = layer.working_set()
+    earlier = [(piece, layer.listing.row(piece.path)) for piece in old.pieces] if old else []
+    rows: dict[tuple[int, ...], tuple[Piece, Row]] = {}
+    for piece, row in [*earlier, *layer.missed]:
+        if row and row.member == piece.member:
+            rows.setdefault(piece[:3], (piece, row))
+    # In the tar's order, so that each span is inflated once.
+    pieces = sorted(rows.values(), key=lambda each: each[0])
+    left_out: set[int] = set()
+    hashed = hashlib.sha256()
+    with cache.scratch(WORKING_SETS) as scratch:
+        with scratch.open("wb") as written:
+            for chunk in packed(_contents(layer, pieces, left_out)):
+                hashed.update(chunk)
+                written.write(chunk)
+        blob = Descriptor(WORKING_SET, f"sha256:{hashed.hexdigest()}", scratch.stat().st_size)
+        cache.adopt(scratch, hex_of(blob.digest))
+    file = cache.path(WORKING_SETS, hex_of(blob.digest))
+    return Blob(blob, partial(_chunks, file)), ReadHints(frozenset(left_out))
+
+
+def _contents(
+    layer: CachedLayer, pieces: Sequence[tuple[Piece, Row]], left_out: set[int]
+) -> Iterator[tuple[Piece, bytes]]:
+    """Yield the pieces that may be published, with their bytes. The others' spans are noted."""
+    old, verdicts = layer.working_set(), {}
+    for piece, row in pieces:
+        held = old and old.read(piece.member, piece.offset, piece.offset + piece.size)
+        if not held and piece.member not in verdicts:
+            verdicts[piece.member] = _is_free_of_credentials(layer, piece.path, row)
+        if held or verdicts[piece.member]:
+            yield piece, held or layer.read_at(row, piece.offset, piece.size)
+        else:
+            left_out.update(layer.spans_of(row, piece.offset, piece.size))
+
+
+def _is_free_of_credentials(layer: CachedLayer, path: str, row: Row) -> bool:
+    """Whether a file is text that the index holds already, or a binary with a harmless name."""
+    if row.block is not None:
+        return True
+    return not is_named_like_a_credential(path) and b"\0" in layer.read_at(row, 0, _BINARY_SIGN)
+
+
+def _chunks(file: Path) -> Iterator[bytes]:
+    """Yield a file's content in chunks."""
+    with file.open("rb") as opened:
+        yield from iter(partial(opened.read, CHUNK), b"")

@@ -1,0 +1,35 @@
+"""A program: `preload.py LIST FOLDER` reads parts of a mounted image into the kernel's cache.
+
+It runs on another core ahead of the test, which then need not wait for each answer of FUSE. The
+list is JSON, with a path, an offset and a size for each read.
+"""
+
+import contextlib
+import json
+import os
+import sys
+
+
+def _preload(reads: list[tuple[str, int, int]]) -> None:
+    """Do each read, and list the folder of each file, as Python does before an import."""
+    listed = set()
+    for path, offset, size in reads:
+        with contextlib.suppress(OSError):
+            if (folder := os.path.dirname(path)) not in listed:
+                listed.add(folder)
+                os.listdir(folder)
+            file = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+            try:
+                # Or the kernel would read ahead, beyond what is at hand.
+                os.posix_fadvise(file, 0, 0, os.POSIX_FADV_RANDOM)
+                os.pread(file, size, offset)
+            finally:
+                os.close(file)
+
+
+if __name__ == "__main__":
+    with open(sys.argv[1]) as listing:
+        wanted = json.load(listing)
+    os.chroot(sys.argv[2])  # So that no link leads out of the image.
+    os.chdir("/")
+    _preload(wanted)
