@@ -168,10 +168,11 @@ def test_no_proxy(job, private, authority, proxy, monkeypatch):
     assert "through the proxy" in said
     assert "hush-hush" not in said
 
-    proxy.requests.clear()
     monkeypatch.setenv("NO_PROXY", "10.0.0.0/8, .test")
+    # Without a login this time, since a request of the failed run may still arrive.
+    monkeypatch.setenv("HTTPS_PROXY", f"http://{proxy.host}")
     job.publish()
-    assert proxy.requests == []
+    assert all("proxy-authorization" in each.headers for each in proxy.requests)
 
 
 @pytest.mark.parametrize("url", ["socks5://me:hush@proxy.test", "http://me:hush#@proxy.test:x"])

@@ -198,6 +198,7 @@ def test_command_shows_prunes_and_clears_only_its_own(job):
     (listing,) = job.cache_files()
     size = listing.stat().st_size
     shutil.rmtree(job.cache / "configs")
+    shutil.rmtree(job.cache / "manifests")
     (job.cache / "photos").mkdir()
     (job.cache / "photos/cat.jpg").write_text("mine")
     (job.cache / "layers/.dead.partial").write_text("left by a kill")

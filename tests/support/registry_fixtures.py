@@ -111,8 +111,9 @@ class Job:
         return self.last.stderr
 
     def cache_files(self):
-        """Apart from configs, which are whole before any layer is asked for."""
-        files = (file for file in self.cache.glob("*/*") if file.parent.name != "configs")
+        """Apart from configs and manifests, which are whole before any layer is asked for."""
+        documents = ("configs", "manifests")
+        files = (file for file in self.cache.glob("*/*") if file.parent.name not in documents)
         return [file for file in files if file.stat().st_size]
 
     def healthy_digest(self):

@@ -15,7 +15,7 @@ from topstitch.errors import NotFoundError, OutsideError
 from topstitch.layers.index_format import ReadHints
 from topstitch.layers.view import LayeredView
 from topstitch.oci.image import Image, ImageSet, ImageSource, Layer, read_images
-from topstitch.oci.manifest import Descriptor
+from topstitch.oci.manifest import Descriptor, Manifest
 from topstitch.oci.parallel import in_background, in_parallel
 from topstitch.oci.platform import Platform
 from topstitch.oci.reference import ImageReference, LayoutReference, Reference
@@ -29,6 +29,7 @@ from topstitch.store.cache import Cache
 _PASSES_AT_ONCE = 2
 # The most ranges to fetch ahead from lower layers, which may not be needed.
 _RANGES_AHEAD = 3
+_MANIFESTS = "manifests"
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,14 @@ class BaseReader:
             for image in base.images.images
         )
         return replace(base, images=replace(base.images, images=images), index=index)
+
+    def known_layers(self, digest: str) -> list[Descriptor]:
+        """The layers of the base with this digest, if it was opened before. No request is made."""
+        raw = self.cache.kept(_MANIFESTS, digest)
+        fields = Manifest(raw).fields if raw else {}
+        platforms = map(Descriptor.from_json, fields.get("manifests") or [])
+        below = [layer for each in platforms for layer in self.known_layers(each.digest)]
+        return [*map(Descriptor.from_json, fields.get("layers") or []), *below]
 
     def tags(self, base: Reference | LayoutReference) -> list[str]:
         """All tags of a base's repository."""
@@ -205,6 +214,8 @@ class BaseReader:
             images = read_images(source, root, platforms, configs)
             self._bases[key] = Base(reference.at(root.digest), images)
             self._look_in_daemon(self._bases[key])
+            if isinstance(reference, Reference):
+                self._keep_manifests(images)
         return self._bases[key]
 
     def _open_copy(
@@ -239,10 +250,17 @@ class BaseReader:
             copy = DaemonCopy(image, base.images.digest, self.cache, self._progress)
             self._in_daemon.update((layer.diff_id, copy) for layer in image.layers)
 
+    def _keep_manifests(self, images: ImageSet) -> None:
+        """Cache a base's manifests, for `known_layers`."""
+        for manifest in {images.root, *(image.manifest for image in images.images)}:
+            if self.cache.kept(_MANIFESTS, manifest.digest) is None:
+                with suppress(OutsideError):
+                    self.cache.keep(_MANIFESTS, manifest.raw)
+
     def _config(self, source: ImageSource, descriptor: Descriptor) -> list[bytes]:
         """Return an image's config, cached to save a round trip.
 
-        The manifest is not cached, since fetching it shows that the base still exists.
+        The manifest is always fetched, since that shows that the base still exists.
         """
         if (data := self.cache.kept("configs", descriptor.digest)) is None:
             data = b"".join(source.blob(descriptor))

@@ -109,6 +109,9 @@ class AttachmentPush:
         destination = self._destination
         subjects = [*{each.subject for each in self._attachments if each.subject}]
         listings = in_background(lambda: in_parallel(destination.referrers, subjects))
+        # A new image's referrers are nearly always absent, so their blobs will be asked about.
+        referred = (blob for each in self._attachments if each.subject for blob in each.blobs)
+        destination.look_ahead(blobs=[blob.descriptor for blob in referred])
         names = [each.tag or each.manifest.digest for each in self._attachments]
         stored = digests_of(names, destination)
         absent = []

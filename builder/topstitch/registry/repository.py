@@ -2,9 +2,10 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 
 from topstitch.errors import NotFoundError, OutsideError
 from topstitch.oci.artifact_types import RefusedTypeError, is_attestation, with_common_types
@@ -17,6 +18,7 @@ from topstitch.progress import SILENT, Progress
 from topstitch.registry import referrers
 from topstitch.registry.auth import DeniedError
 from topstitch.registry.download import Download
+from topstitch.registry.look_ahead import LookAhead
 from topstitch.registry.reply import Reply
 from topstitch.registry.retry import TransientError, retrying
 from topstitch.registry.transport import Hosts, Transport
@@ -25,6 +27,8 @@ from topstitch.registry.upload import Uploader, has_blob
 _ACCEPT = {"Accept": ", ".join(MANIFEST_TYPES)}
 _NEXT_PAGE = re.compile(r'<([^>]*)>[^,]*rel="?next')
 _REFUSED_TYPE = re.compile(rb"MANIFEST_INVALID|UNSUPPORTED|(?i:(?:media|artifact) ?type)")
+# How old an early answer about a tag may be, since another job can take the tag.
+_FRESH_SECONDS = 5
 
 
 class Repository:
@@ -60,6 +64,26 @@ class Repository:
         )
         self._heads: dict[str, Future[bytes | None]] = {}
         self._links: dict[str, str] = {}
+        self._early_digests = LookAhead[str | None](_FRESH_SECONDS)
+        self._early_referrers = LookAhead[list[Json]](_FRESH_SECONDS)
+
+    def look_ahead(
+        self,
+        *,
+        blobs: Iterable[Descriptor] = (),
+        names: Iterable[str] = (),
+        subjects: Iterable[str] = (),
+    ) -> None:
+        """Begin the reads that a push is about to make. It waits for none, and writes nothing.
+
+        The next `put_blob` of each blob, `digest_of` of each name and `referrers` of each subject
+        then use those answers.
+        """
+        for name in names:
+            self._early_digests.start(name, partial(self._digest_of, name))
+        for subject in subjects:
+            self._early_referrers.start(subject, partial(self._referrers, subject))
+        self._uploader.look_for(blobs)
 
     def manifest(self, tag_or_digest: str | None) -> Manifest:
         name = tag_or_digest or "latest"
@@ -88,34 +112,11 @@ class Repository:
         ]
 
     def digest_of(self, tag_or_digest: str) -> str | None:
-        # Docker Hub counts a GET against the quota of pulls, but not a HEAD.
-        reply = self._fetch("HEAD", f"manifests/{tag_or_digest}", self._pull, _ACCEPT)
-        if reply.status in (401, 403) and not self._is_pushing:
-            # Some registries report a missing repository only to a client with push scope.
-            with suppress(DeniedError):
-                reply = self._fetch("HEAD", f"manifests/{tag_or_digest}", self._push, _ACCEPT)
-        if reply.ok and DIGEST.fullmatch(digest := reply.header("Docker-Content-Digest")):
-            return digest
-        if reply.status in (403, 412) and tag_or_digest in self._confirmed:
-            return self._confirmed[tag_or_digest]
-        manifest = None if reply.status == 404 else self._manifest_or_none(tag_or_digest)
-        return manifest.digest if manifest else None
+        return self._early_digests.take(tag_or_digest, partial(self._digest_of, tag_or_digest))
 
     def referrers(self, subject: str, artifact_type: str | None = None) -> list[Json]:
         """The descriptors of the manifests whose subject is this digest."""
-
-        def ask() -> Reply:
-            reply = self._transport.request("GET", f"referrers/{subject}", self._pull).finished()
-            # GHCR lacks the referrers API, and has redirected this request to a 429.
-            return reply if reply.redirected and reply.status == 429 else reply.unless_transient()
-
-        reply = retrying(ask, self._progress)
-        if reply.ok and reply.header("Content-Type").startswith(OCI_INDEX):
-            pages = self._pages(reply, "list the referrers")
-            found = [entry for page in pages for entry in referrers.entries(Manifest.of(page))]
-        else:
-            self._lacks_referrers_api = True
-            found = self._fallback.entries(subject)
+        found = self._early_referrers.take(subject, partial(self._referrers, subject))
         return [entry for entry in found if artifact_type in (None, entry.get("artifactType"))]
 
     def put_blob(self, blob: Blob) -> None:
@@ -140,6 +141,36 @@ class Repository:
             parts = in_background(lambda: self._fallback.parts(referrers.subject_of(manifests[0])))
         if unlisted := list(filter(None, in_parallel(self._write_referrer, manifests))):
             self._fallback.add(unlisted, parts.result() if parts else None)
+
+    def _digest_of(self, tag_or_digest: str) -> str | None:
+        # Docker Hub counts a GET against the quota of pulls, but not a HEAD.
+        reply = self._fetch("HEAD", f"manifests/{tag_or_digest}", self._pull, _ACCEPT)
+        if reply.status in (401, 403) and not self._is_pushing:
+            # Some registries report a missing repository only to a client with push scope.
+            with suppress(DeniedError):
+                reply = self._fetch("HEAD", f"manifests/{tag_or_digest}", self._push, _ACCEPT)
+        if reply.ok and DIGEST.fullmatch(digest := reply.header("Docker-Content-Digest")):
+            return digest
+        if reply.status in (403, 412) and tag_or_digest in self._confirmed:
+            return self._confirmed[tag_or_digest]
+        manifest = None if reply.status == 404 else self._manifest_or_none(tag_or_digest)
+        return manifest.digest if manifest else None
+
+    def _referrers(self, subject: str) -> list[Json]:
+        def ask() -> Reply:
+            reply = self._transport.request("GET", f"referrers/{subject}", self._pull).finished()
+            # GHCR lacks the referrers API, and has redirected this request to a 429.
+            return reply if reply.redirected and reply.status == 429 else reply.unless_transient()
+
+        # The API is asked again, since a registry that has it may refuse it for one subject.
+        tagged = partial(self._fallback.entries, subject)
+        listed = in_background(tagged).result if self._lacks_referrers_api else tagged
+        reply = retrying(ask, self._progress)
+        if reply.ok and reply.header("Content-Type").startswith(OCI_INDEX):
+            pages = self._pages(reply, "list the referrers")
+            return [entry for page in pages for entry in referrers.entries(Manifest.of(page))]
+        self._lacks_referrers_api = True
+        return listed()
 
     def _manifest_in(self, reply: Reply, name: str) -> Manifest:
         raw = self._transport.expect(reply, f"read the manifest {name}").body
@@ -186,6 +217,7 @@ class Repository:
         """Push a manifest. True if it has a subject that the registry did not index."""
         name = tag or manifest.digest
         headers = {"Content-Type": manifest.media_type}
+        self._early_digests.forget(name)
 
         def attempt() -> Reply:
             reply = self._fetch("PUT", f"manifests/{name}", self._push, headers, manifest.raw)

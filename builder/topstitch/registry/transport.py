@@ -2,13 +2,15 @@
 
 import threading
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from functools import partial
 from urllib.parse import urljoin, urlsplit
 
 from topstitch.errors import NotFoundError, OutsideError
 from topstitch.oci.image import HeldBackError
+from topstitch.oci.parallel import in_background
 from topstitch.oci.reference import DOCKER_HUB, Reference
-from topstitch.registry.auth import Authorizer
+from topstitch.registry.auth import Authorizer, DeniedError
 from topstitch.registry.connections import Body, Connections
 from topstitch.registry.credentials import find_credential
 from topstitch.registry.reply import Reply, host_of
@@ -24,25 +26,47 @@ class Host:
     def __init__(self, registry: str):
         self.name = "registry-1.docker.io" if registry == DOCKER_HUB else registry
         self.connections = Connections(registry)
-        self._root = ""
+        self._search: Future[str] | None = None
         self._lock = threading.Lock()
 
     @property
     def root(self) -> str:
+        """The registry's base URL."""
+        return self._root().result()
+
+    def read_meanwhile(self, method: str, path: str, headers: Mapping[str, str]) -> Reply | None:
+        """Send an anonymous read by the likelier scheme, while the probe for the scheme is out.
+
+        None if the scheme is known already, or turns out to be the other one.
+        """
+        roots, search = self._roots(), self._root()
+        if len(roots) == 1 or search.done():
+            return None
+        sent = in_background(partial(self.connections.send, method, roots[0] + path, headers))
+        if search.result() == roots[0]:
+            return sent.result()
+        sent.add_done_callback(lambda done: done.exception() or done.result().close())
+        return None
+
+    def _root(self) -> "Future[str]":
+        """The search for the base URL, which all who wait share. One that failed is begun anew."""
         with self._lock:
-            self._root = self._root or self._find_root()
-        return self._root
+            if self._search is None or (self._search.done() and self._search.exception()):
+                self._search = in_background(self._find_root)
+            return self._search
+
+    def _roots(self) -> list[str]:
+        """The possible base URLs, the likelier first. Only loopback and insecure hosts get HTTP."""
+        secure, plain = f"https://{self.name}", f"http://{self.name}"
+        if is_loopback(self.name):
+            return [plain, secure]
+        return [secure, plain] if self.connections.is_insecure else [secure]
 
     def _find_root(self) -> str:
-        """Find the registry's base URL. Only loopback and insecure hosts are probed for HTTP."""
-        if is_loopback(self.name):
-            schemes = ["http", "https"]
-        elif self.connections.is_insecure:
-            schemes = ["https", "http"]
-        else:
-            return f"https://{self.name}"
+        if len(roots := self._roots()) == 1:
+            return roots[0]
         failures = []
-        for root in (f"{scheme}://{self.name}" for scheme in schemes):
+        for root in roots:
             try:
                 probe = self.connections.send("GET", f"{root}/v2/", {})
             except TransientError as error:
@@ -72,6 +96,7 @@ class Transport:
             registry, self._connections, partial(find_credential, repository)
         )
         self._redirect_authorizers: dict[str, Authorizer] = {}
+        self._is_admitted = False  # Whether the registry has accepted this client's credentials.
 
     def request(
         self,
@@ -80,21 +105,33 @@ class Transport:
         scopes: Sequence[str],
         headers: Mapping[str, str] | None = None,
         body: Body | None = None,
+        *,
+        may_log_in: bool = True,
     ) -> Reply:
         """Send a request, and return the final reply with its body unread.
 
-        `target` is a URL, or a path relative to the repository.
+        `target` is a URL, or a path relative to the repository. Without `may_log_in`, it raises
+        DeniedError rather than send credentials that the registry has not accepted yet.
         """
+        early, is_anonymous = None, not (may_log_in or self._is_admitted)
+        if method in ("GET", "HEAD") and "://" not in target:
+            early = self._host.read_meanwhile(method, urljoin(self._path, target), headers or {})
         url = first = urljoin(self._host.root + self._path, target)
         renewed = set()
         for _ in range(_MOST_HOPS):
             authorizer = self.authorizer if self.is_own(url) else self._redirect_authorizer(url)
-            sent = authorizer.header(scopes if self.is_own(url) else [])
+            own_scopes = scopes if self.is_own(url) else []
+            sent = None if early or is_anonymous else authorizer.header(own_scopes)
             authorization = {"Authorization": sent} if sent else {}
-            reply = self._connections.send(method, url, {**(headers or {}), **authorization}, body)
+            all_headers = {**(headers or {}), **authorization}
+            reply, early = early or self._connections.send(method, url, all_headers, body), None
             reply.redirected = url != first
+            if sent and authorizer is self.authorizer and reply.status not in (401, 403):
+                self._is_admitted = True
             if location := reply.response.get_redirect_location():
                 url = reply.resolve(location)
+            elif reply.status == 401 and is_anonymous:
+                raise DeniedError(f"{self._host.name} asks for a login: {reply.complaint}")
             elif reply.status == 401 and (authorizer, bool(sent)) not in renewed:
                 renewed.add((authorizer, bool(sent)))
                 authorizer.refused(sent, reply.header("WWW-Authenticate"))

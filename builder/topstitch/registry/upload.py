@@ -1,32 +1,46 @@
 """Put a blob into a repository: skip it if present, mount it from another, or upload it."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing, nullcontext
+from dataclasses import replace
+from functools import partial
 from urllib.parse import urlencode
 
 from topstitch.oci.digest import short
 from topstitch.oci.image import Blob
 from topstitch.oci.manifest import Descriptor
+from topstitch.oci.parallel import MOST_REQUESTS, in_background
 from topstitch.progress import Progress, metered
 from topstitch.registry.auth import DeniedError
 from topstitch.registry.download import RANGE_BYTES
+from topstitch.registry.look_ahead import LookAhead
 from topstitch.registry.reply import Reply
 from topstitch.registry.retry import TransientError, retrying
 from topstitch.registry.transport import Transport
 
 _LARGE_UPLOADS_AT_ONCE = 4
+_LARGEST_READ_AHEAD = 256 << 10
+# A test may run for an hour between the question and the push, and a clean-up with it.
+_HELD_SECONDS = 30
 
 
-def has_blob(transport: Transport, scopes: Sequence[str], descriptor: Descriptor) -> bool:
+def has_blob(
+    transport: Transport, scopes: Sequence[str], descriptor: Descriptor, *, may_log_in: bool = True
+) -> bool:
     """Whether the repository holds a blob. Some registries answer 403 for one that they lack."""
     target = f"blobs/{descriptor.digest}"
-    reply = transport.request("HEAD", target, scopes).finished().unless_transient()
+    reply = transport.request("HEAD", target, scopes, may_log_in=may_log_in)
+    reply = reply.finished().unless_transient()
     if reply.redirected and reply.status in (403, 405):
         # A signed URL may be good for GET alone.
         with closing(transport.request("GET", target, scopes, {"Range": "bytes=0-0"})) as reply:
             return reply.ok
     return reply.ok
+
+
+def _whole(blob: Blob) -> list[bytes]:
+    return list(blob.chunks())
 
 
 class Uploader:
@@ -37,10 +51,26 @@ class Uploader:
         self._origin = transport.repository
         self._large_uploads = threading.Semaphore(_LARGE_UPLOADS_AT_ONCE)
         self._blob_locks: dict[str, threading.Lock] = {}
+        self._held = LookAhead[bool](_HELD_SECONDS)
+        self._early_requests = threading.Semaphore(MOST_REQUESTS)
+        self._has_looked = False
+
+    def look_for(self, blobs: Iterable[Descriptor]) -> None:
+        """Begin to ask which of these blobs the repository holds."""
+
+        def ask(blob: Descriptor, may_log_in: bool) -> bool:
+            with self._early_requests:
+                return has_blob(self._transport, self._push, blob, may_log_in=may_log_in)
+
+        for blob in blobs:
+            # Only the first may try a password, since many wrong ones can lock an account.
+            self._held.start(blob.digest, partial(ask, blob, not self._has_looked))
+            self._has_looked = True
 
     def put(self, blob: Blob) -> None:
         def attempt() -> None:
-            if blob.is_new or not has_blob(self._transport, self._push, blob.descriptor):
+            ask = partial(has_blob, self._transport, self._push, blob.descriptor)
+            if blob.is_new or not self._held.take(blob.descriptor.digest, ask):
                 self._upload(blob)
 
         # While Distribution takes a blob a second time, it refuses manifests that name it.
@@ -52,6 +82,9 @@ class Uploader:
         opened = self._mount(blob)
         if opened and opened.status == 201:
             return
+        if blob.origin and blob.descriptor.size <= _LARGEST_READ_AHEAD:
+            # It is fetched while the upload is opened.
+            blob = replace(blob, chunks=in_background(partial(_whole, blob)).result)
         if not (opened and opened.status == 202):
             opened = self._transport.request("POST", "blobs/uploads/", self._push).finished()
             self._transport.expect(opened.unless_transient(), "start an upload", writing=True)

@@ -16,7 +16,6 @@ from topstitch.progress import SILENT, Progress
 from topstitch.publishing.promotion.bundle import read_bundle, write_bundle
 from topstitch.publishing.promotion.destinations import (
     Daemon,
-    Destination,
     is_bundle_source,
     parse_base_repository,
     parse_destination,
@@ -67,13 +66,18 @@ def promote(
         raise InputError("--without-base is for writing a bundle", remedy)
     hosts: Hosts = {}
     site = Repository(parse_base_repository(base_from), progress, hosts) if base_from else None
+    opened = (
+        Repository(target, progress, hosts, pushing=True)
+        if isinstance(target, Reference)
+        else target
+    )
 
     def copy(image: PublishedImage) -> PromotedImage:
         if site:
             image = image.with_layers_from(site)
         if without_base:
             image = image.without_base()
-        kind, place, name = _copy(image, target, force, hosts, progress)
+        kind, place, name = _copy(image, opened, force, progress)
         digest = image.images.digest
         return PromotedImage(
             str(file), place, kind, name.name, digest, image.tags, image.base, image.tested
@@ -100,7 +104,13 @@ def promote(
         in_background(partial(import_module, "topstitch.engine.client"))
     for each in publications:
         image = read_publication(
-            recipe, releases.lock, each, hosts, progress, with_attachments=not is_daemon
+            recipe,
+            releases.lock,
+            each,
+            hosts,
+            progress,
+            with_attachments=not is_daemon,
+            destination=opened if isinstance(opened, Repository) else None,
         )
         results.append(done := copy(image))
         if done.destination != each.image:
@@ -109,13 +119,13 @@ def promote(
 
 
 def _copy(
-    image: PublishedImage, target: Destination, force: bool, hosts: Hosts, progress: Progress
+    image: PublishedImage, target: Repository | Daemon | Path, force: bool, progress: Progress
 ) -> tuple[PromotionKind, str, Reference]:
     """Copy the image, and return the destination's kind, its name, and the image's name in it."""
-    if isinstance(target, Reference):
-        progress.step(f"Promoting {image.tags[0]} to {target.name}")
-        copy_to_registry(image, Repository(target, progress, hosts, pushing=True), force=force)
-        return "registry", target.name, target
+    if isinstance(target, Repository):
+        progress.step(f"Promoting {image.tags[0]} to {target.origin.name}")
+        copy_to_registry(image, target, force=force)
+        return "registry", target.origin.name, target.origin
     if isinstance(target, Path):
         progress.step(f"Writing {image.tags[0]} to {target}")
         write_bundle(image, target, progress, force=force)

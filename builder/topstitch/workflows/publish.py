@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterable
-from contextlib import nullcontext
+from concurrent.futures import Future, wait
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from topstitch.arguments import StrPath
 from topstitch.bases.reader import BaseReader
@@ -22,13 +24,12 @@ from topstitch.publishing.base_keeping import keep_base, require_exact_base
 from topstitch.publishing.layer_index import IndexPush
 from topstitch.publishing.pushing import move_tags, push_content
 from topstitch.publishing.tag_policy import TagPolicy
-from topstitch.recipe.lock import Lock, Publication, pending_lock
+from topstitch.recipe.lock import Lock, Publication, pending_lock, read_lock
 from topstitch.recipe.recipe import Recipe, load_recipes
 from topstitch.registry.repository import Repository
 from topstitch.results.build import Result
 from topstitch.runners.settings import RunnerChoice
 from topstitch.signatures.cosign import Signer, open_signer
-from topstitch.smoke.gate import run_gate
 from topstitch.smoke.runners import LazyRunner
 from topstitch.store.cache import Cache
 from topstitch.store.layout import Layout
@@ -54,7 +55,11 @@ def publish(
     reader, policy = BaseReader(Cache.default(), progress), TagPolicy(force=force)
     signers: dict[Path, Signer | None] = {}
 
+    opened: dict[tuple[Path, ImageReference], Repository] = {}
+
     def prepare(recipe: Recipe, named: ImageReference) -> Candidate:
+        if repository := _ask_about_base(recipe, named, reader, progress):
+            opened[recipe.file, named] = repository
         """Make the candidate for a recipe on a base, claim its tags and open its signer."""
         candidate = make_candidate(recipe, named, reader, progress, locked=locked)
         try:
@@ -75,7 +80,9 @@ def publish(
         try:
             frozen = candidate.published if locked else None
             index = IndexPush(built.plan, reader, progress, frozen, tested=not untested)
-            store = open_destination(built.plan.recipe.destination, reader.hosts, progress)
+            store = opened.get((file, built.plan.named)) or open_destination(
+                built.plan.recipe.destination, reader.hosts, progress
+            )
             _release(built, result, store, policy, inputs.get(file), signers[file], index, progress)
         except (TopstitchError, OSError) as error:
             return result.with_error(error)
@@ -87,9 +94,29 @@ def publish(
             for bases in lazy_runner.batches(recipe):
                 candidates = [prepare(recipe, named) for named in bases]
                 if not untested:
+                    # Imported here, since the tests' code is slow to load.
+                    from topstitch.smoke.gate import run_gate
+
                     candidates = run_gate(candidates, lazy_runner, progress)
                 results += map(release, candidates)
     return results
+
+
+def _ask_about_base(
+    recipe: Recipe, named: ImageReference, reader: BaseReader, progress: Progress
+) -> Repository | None:
+    """Open a recipe's repository, and begin to ask it for the layers of a base seen before.
+
+    The answers, the connections and a token are then there when the image is built. None if there
+    is nothing to ask; a fault is left for the step that needs what failed.
+    """
+    with suppress(TopstitchError, OSError):
+        locked, target = read_lock(recipe.lock_file).base(named), recipe.destination
+        if locked and isinstance(target, Reference):
+            repository = Repository(target, progress, reader.hosts, pushing=True)
+            repository.look_ahead(blobs=reader.known_layers(locked.digest))
+            return repository
+    return None
 
 
 def _release(
@@ -109,16 +136,24 @@ def _release(
     """
     recipe = built.plan.recipe
     progress.step(f"Publishing to {recipe.destination.name}")
+    if isinstance(destination, Repository):
+        destination.look_ahead(
+            blobs=[blob.descriptor for image in built.images.images for blob in image.blobs[::-1]],
+            subjects=[built.images.digest] if inputs else [],
+        )
     moving = policy.tags_to_move(built, destination)
     with attesting(built, result, inputs, destination, progress) if inputs else nullcontext():
         uploaded = in_background(lambda: index.upload(destination))
         push_content(built.images, destination)
         kept = in_background(lambda: keep_base(built, destination, progress))
         pinned = in_background(lambda: index.tag(uploaded.result(), destination))
+        early = () if signer else moving
+        asking = in_background(lambda: _ask_about_tags(early, destination, [kept, pinned]))
     if signer:
         _sign(built, signer, bool(result.tests), progress)
     layer_index = pinned.result()
     kept.result()
+    asking.result()
     if moving:
         # Asked again, since a push can take long enough for another job to take a tag.
         moving = policy.tags_to_move(built, destination)
@@ -127,6 +162,15 @@ def _release(
     # No tag moves unless the disk has room for the lock that records it.
     with pending_lock(recipe.lock_file, lambda: _new_lock(built, result, layer_index)):
         move_tags(built.images, moving, destination)
+
+
+def _ask_about_tags(
+    tags: Iterable[str], destination: Repository | Layout, after: Iterable["Future[Any]"]
+) -> None:
+    """Begin the last look at the tags once the uploads end, while attestations are attached."""
+    wait(after)
+    if isinstance(destination, Repository):
+        destination.look_ahead(names=tags)
 
 
 def _unpublished(result: Result) -> Result:

@@ -4,7 +4,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 
-from topstitch.bases.published_copy import Location, locations
+from topstitch.bases.published_copy import locations
 from topstitch.bases.sources import open_store
 from topstitch.errors import NotFoundError, Place
 from topstitch.layers.index_format import index_tag
@@ -16,6 +16,7 @@ from topstitch.progress import Progress
 from topstitch.publishing.attachments import (
     Attachment,
     AttachmentSource,
+    blobs_of,
     find_attachments,
     read_attachment,
 )
@@ -24,6 +25,7 @@ from topstitch.publishing.promotion.published_image import PublishedImage
 from topstitch.recipe.floating_tags import floating_tags
 from topstitch.recipe.lock import Lock, Publication
 from topstitch.recipe.recipe import Recipe
+from topstitch.registry.repository import Repository
 from topstitch.registry.transport import Hosts
 from topstitch.store.layout import Layout
 
@@ -36,11 +38,18 @@ def read_publication(
     progress: Progress,
     *,
     with_attachments: bool,
+    destination: Repository | None = None,
 ) -> PublishedImage:
-    """Read a published image from its repository or, if deleted there, a promoted copy."""
+    """Read a published image from its repository or, if deleted there, a promoted copy.
+
+    Meanwhile a `destination` is asked what it has of the image.
+    """
+    if destination:
+        destination.look_ahead(names=publication.tags)
     for location in locations(recipe.file.parent, lock, publication):
         with suppress(NotFoundError):
-            return _read(recipe, publication, location, with_attachments, hosts, progress)
+            store = open_store(location, progress, hosts)
+            return _read(recipe, publication, store, with_attachments, destination, progress)
     raise NotFoundError(
         f"{publication.image} no longer holds {publication.digest}",
         f"Publish it again with `topstitch publish {recipe.file}`.",
@@ -51,17 +60,18 @@ def read_publication(
 def _read(
     recipe: Recipe,
     publication: Publication,
-    location: Location,
+    store: Repository | Layout,
     with_attachments: bool,
-    hosts: Hosts,
+    destination: Repository | None,
     progress: Progress,
 ) -> PublishedImage:
-    store = open_store(location, progress, hosts)
     root = in_background(partial(store.manifest, publication.digest))
     beside = LayoutReferrers(store.folder, root.result()) if isinstance(store, Layout) else store
     search = partial(_attachments, recipe, publication, root, beside, progress)
     # The search takes several round trips, so it runs while the image is read and copied.
     attachments = in_background(search).result if with_attachments else list
+    if destination:
+        destination.look_ahead(blobs=[each.descriptor for each in blobs_of(root.result(), store)])
     return PublishedImage(
         name=Reference.parse(recipe.local_repository),
         images=read_images(store, root.result()),
