@@ -4,7 +4,7 @@ import json
 import posixpath
 import sqlite3
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -50,6 +50,8 @@ OPAQUE = ""
 # SQLite has no checksums; ours lies in the field of its header that is left to applications.
 _SEAL = slice(60, 64)
 _REMEMBERED = 1 << 15
+# A path is split for each layer that it is looked up in.
+_split: Callable[[str], tuple[str, str]] = lru_cache(1 << 8)(posixpath.split)
 
 
 @dataclass(frozen=True)
@@ -166,6 +168,7 @@ class Listing:
         self.pack_size: int
         ((self.blob_digest, self.pack_digest, self.pack_size),) = self.query("SELECT * FROM layer")
         self.row = lru_cache(_REMEMBERED)(self._row)
+        self._holds_any_in = lru_cache(_REMEMBERED)(self._has_children)
         self.whiteouts = lru_cache(_REMEMBERED)(self._whiteouts)
         self.cuts_off = lru_cache(_REMEMBERED)(self._cuts_off)
 
@@ -253,7 +256,7 @@ class Listing:
 
     def hides(self, path: str) -> bool:
         """Whether lower layers' entries at this path are hidden."""
-        folder, name = posixpath.split(path)
+        folder, name = _split(path)
         return path != "/" and (name in self.whiteouts(folder) or self.cuts_off(folder))
 
     def _cuts_off(self, folder: str) -> bool:
@@ -262,7 +265,13 @@ class Listing:
         replaced = row is not None and not row.is_folder
         return replaced or OPAQUE in self.whiteouts(folder) or self.hides(folder)
 
+    def _has_children(self, folder: str) -> bool:
+        return bool(self.query("SELECT 1 FROM entries WHERE folder = ? LIMIT 1", [encode(folder)]))
+
     def _row(self, path: str) -> Row | None:
+        # Most layers have nothing in most folders, which one query for the folder shows.
+        if not self._holds_any_in(_split(path)[0]):
+            return None
         """Look up one path in this layer, or return None."""
         with self._lock:
             return select_row(self._database, path)

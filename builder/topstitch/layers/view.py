@@ -1,6 +1,8 @@
 """The merged files of a stack of layers, read newest first and only as deep as needed."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
 from typing import Generic, Protocol, TypeVar
 
 from topstitch.files.view import DEFAULT_FOLDER, Entry, FileView
@@ -18,6 +20,7 @@ class LazyLayer(Protocol):
 
 
 AnyLayer = TypeVar("AnyLayer", bound=LazyLayer)
+_REMEMBERED = 1 << 13
 
 
 class LayeredView(Generic[AnyLayer]):
@@ -25,6 +28,8 @@ class LayeredView(Generic[AnyLayer]):
 
     def __init__(self, layers: Sequence[AnyLayer]):
         self._layers = layers
+        # Resolving links asks for the same few folders thousands of times, each in every layer.
+        self._found: dict[str, tuple[AnyLayer, Row] | None] = {}
 
     def entry(self, path: str) -> Entry | None:
         """Return a path's kind and attributes from the top layer that has it, or None."""
@@ -59,12 +64,23 @@ class LayeredView(Generic[AnyLayer]):
 
     def top_views(self) -> Iterator[FileView]:
         """Yield views of the top layer, the top two, and so on up to all of them."""
-        for depth in range(1, len(self._layers)):
-            yield LayeredView(self._layers[:depth])
+        yield from self._top_views
         yield self
+
+    @cached_property
+    def _top_views(self) -> list[FileView]:
+        return [LayeredView(self._layers[:depth]) for depth in range(1, len(self._layers))]
 
     def lookup(self, path: str) -> tuple[AnyLayer, Row] | None:
         """The layer that provides a path, and its row there. Hard links are followed."""
+        with suppress(KeyError):
+            return self._found[path]
+        if len(self._found) >= _REMEMBERED:
+            self._found.clear()
+        found = self._found[path] = self._search(path)
+        return found
+
+    def _search(self, path: str) -> tuple[AnyLayer, Row] | None:
         # A folder that a layer only implies keeps the attributes of the one below it.
         implied = None
         for depth, layer in enumerate(self._layers, 1):

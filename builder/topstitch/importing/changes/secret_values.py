@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 
 @dataclass(frozen=True, order=True)
@@ -114,6 +115,7 @@ def variable_name(name: str) -> str:
     return re.sub(r"[\W_]+", "_", words).strip("_").upper()
 
 
+@lru_cache(1 << 14)
 def is_secret_name(name: str) -> bool:
     """Whether a variable's or flag's name says that its value is a secret."""
     name = variable_name(name)
