@@ -2,6 +2,7 @@ import pytest
 
 from tests.support.images import distribution
 from topstitch.recipe import templates
+from topstitch.recipe.template_sandbox import render_in_sandbox
 
 LOOP = "{% for a in base.digest %}"
 
@@ -34,3 +35,19 @@ def test_a_tag_that_asks_for_too_much_is_refused_at_its_line(project, template, 
 )
 def test_modest_templates_render(template, expected):
     assert templates.render(template, {"recipe": "app", "inputs": "0123"}) == expected
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{{ base.tag }}-{{inputs}}",
+        "{{  recipe }} }} {{ base.name }}@{{ base.digest }}\n",
+        "{# {{ recipe }} #}{{ inputs }}",
+        "{% raw %}{{ recipe }}{% endraw %}",
+        "{{ recipe }}\r\n {{- inputs }}",
+    ],
+)
+def test_bare_variables_render_as_jinja_renders_them(template):
+    base = {"name": r"a\1", "tag": "{{ recipe }}", "digest": None}
+    names = {"base": base, "inputs": "01", "recipe": "app"}
+    assert templates.render(template, names) == render_in_sandbox(template, names)

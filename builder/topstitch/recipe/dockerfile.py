@@ -5,8 +5,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from jinja2 import Environment, StrictUndefined
-
 from topstitch.errors import InputError
 from topstitch.oci.config import Config
 from topstitch.oci.derive import ConfigChanges
@@ -104,6 +102,9 @@ def render_dockerfile(
 
     Commands run as root; afterwards the image has its own user again.
     """
+    # Imported here because Jinja is slow to load, and most recipes have no `run` step.
+    from jinja2 import Environment, StrictUndefined
+
     environment = Environment(undefined=StrictUndefined, trim_blocks=True)
     environment.filters.update(array=_array, quoted=_quoted)
     config = config or ConfigChanges()

@@ -1,6 +1,10 @@
 """The templates in tags and labels."""
 
+import re
 from collections.abc import Mapping
+from functools import reduce
+from operator import getitem
+from typing import Any
 
 from topstitch.oci.reference import ImageReference, check_tag
 
@@ -9,6 +13,7 @@ _EXAMPLE = {
     "inputs": "0" * 12,
     "recipe": "example",
 }
+_VARIABLE = re.compile(r"\{\{ *(base\.(?:name|tag|digest)|inputs|recipe) *\}\}")
 
 
 def template_names(recipe: str, base: ImageReference, inputs: str) -> dict[str, object]:
@@ -17,11 +22,11 @@ def template_names(recipe: str, base: ImageReference, inputs: str) -> dict[str, 
     return {"base": described, "inputs": inputs, "recipe": recipe}
 
 
-def render(template: str, names: Mapping[str, object]) -> str:
+def render(template: str, names: Mapping[str, Any]) -> str:
     """Render a tag or label template. Raise ValueError with the reason if that fails."""
-    # Jinja is slow to load, and in plain text it changes only line ends.
-    if "{" not in template and "\r" not in template:
-        return template
+    # Jinja is slow to load. In plain text it changes only line ends, and bare variables need none.
+    if not re.search("[{\r]", _VARIABLE.sub("", template)):
+        return _VARIABLE.sub(lambda it: str(reduce(getitem, it[1].split("."), names)), template)
     from topstitch.recipe.template_sandbox import render_in_sandbox
 
     return render_in_sandbox(template, names)
