@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from topstitch.plan.findings.python.analyser import Diagnostic
 from topstitch.plan.findings.python.launches import bad_launches
+from topstitch.plan.findings.python.modules import is_standard
 from topstitch.plan.findings.python.outline import absolute
 from topstitch.plan.findings.python.reach import (
     Reachability,
@@ -49,6 +50,8 @@ def compare(
 
     `also_new` has the diagnostics of checks that look only at new code, and need no comparison.
     """
+    if _will_compare_all(before, after):
+        before.start(sorted(before.subjects))
     now = _diagnostics(after, after.subjects, changed_methods)
     # The other side is analysed only where there is something to compare with.
     files = {each.file for each in now}
@@ -79,6 +82,22 @@ def compare(
             finding = Finding(verdict.severity, said.kind, path, said.line, verdict.message)
             fit.findings.append(finding)
     return fit
+
+
+def _will_compare_all(before: Side, after: Side) -> bool:
+    """Whether all of the earlier side will be analysed, so that both runs of ty can overlap.
+
+    It will if it has only patched modules, and one imports what the layers in view lack.
+    """
+    imported = (
+        origin.module
+        for subject in after.subjects.values()
+        for origins in subject.module.outline.imports.values()
+        for origin in origins
+    )
+    has = after.definitions.modules.has
+    is_all_patched = all(each.module.excerpt is None for each in before.subjects.values())
+    return is_all_patched and not all(is_standard(name) or has(name) for name in imported)
 
 
 def _diagnostics(side: Side, files: Collection[str], changed: Collection[str]) -> list[Diagnostic]:

@@ -2,10 +2,12 @@
 
 import ast
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
+from topstitch.oci.parallel import in_background
 from topstitch.plan.findings.python.analyser import Diagnostic, analyse, revealed_types
 from topstitch.plan.findings.python.definitions import Definition, Definitions, defined_in
 from topstitch.plan.findings.python.guards import Guards, Surroundings
@@ -75,19 +77,16 @@ class Side:
         self.subjects = {each.file: each for each in subjects if each.module.path}
         whole = (each.module for each in self.subjects.values() if each.module.excerpt is None)
         self.given = {**given, **{module.name: module for module in whole}}
+        self._started: dict[frozenset[str], Future[list[Diagnostic]]] = {}
+
+    def start(self, files: Collection[str]) -> None:
+        """Start ty on these files, for a later call of `diagnostics` with the same ones."""
+        self._started[frozenset(files)] = in_background(self._analysis(files))
 
     def diagnostics(self, files: Collection[str]) -> list[Diagnostic]:
         """Run ty on these subjects' files, both as written and as Python would run them."""
-        # ty follows TYPE_CHECKING blocks, so a second copy shows what Python will lack.
-        copies = {
-            file.removesuffix(".py") + _RUN_TIME: self.subjects[file]
-            for file in files
-            if self.subjects[file].module.excerpt is None
-            and self.subjects[file].guards.differs_at_run_time
-        }
-        texts = {file: self.subjects[file].module.source for file in files} | self._texts
-        texts |= {copy: subject.guards.at_run_time() for copy, subject in copies.items()}
-        found = analyse(texts, [*files, *copies], self.version)
+        copies, started = self._copies(files), self._started.pop(frozenset(files), None)
+        found = started.result() if started else self._analysis(files)()
         said = [each for each in found if each.file not in copies]
         places = {(each.file, each.line, each.column) for each in said}
         for each in found:
@@ -127,8 +126,8 @@ class Side:
         """The classes, functions and methods of this name, in the modules that ty is given."""
         return [
             Definition(module, section.owner, name, section)
-            for module in self.given.values()
-            for section in module.outline.definitions.get(name, ())
+            for module in self._definers.get(name, ())
+            for section in module.outline.definitions[name]
         ]
 
     def class_named(self, name: str, user: Module) -> Definition | None:
@@ -152,6 +151,34 @@ class Side:
     def text_at(self, said: Diagnostic) -> str:
         """The source line of a diagnostic, stripped."""
         return "".join(self.subjects[said.file].lines[said.line - 1 : said.line]).strip()
+
+    def _copies(self, files: Collection[str]) -> dict[str, Subject]:
+        """The subjects that need a second copy, by its file name.
+
+        ty follows TYPE_CHECKING blocks, so a copy without them shows what Python will lack.
+        """
+        return {
+            file.removesuffix(".py") + _RUN_TIME: self.subjects[file]
+            for file in files
+            if self.subjects[file].module.excerpt is None
+            and self.subjects[file].guards.differs_at_run_time
+        }
+
+    def _analysis(self, files: Collection[str]) -> Callable[[], list[Diagnostic]]:
+        """The run of ty on these files. It holds only texts, so any thread may call it."""
+        copies = self._copies(files)
+        texts = {file: self.subjects[file].module.source for file in files} | self._texts
+        texts |= {copy: subject.guards.at_run_time() for copy, subject in copies.items()}
+        return partial(analyse, texts, [*files, *copies], self.version)
+
+    @cached_property
+    def _definers(self) -> dict[str, list[Module]]:
+        """For each name, the given modules that have a class, function or method of that name."""
+        definers: dict[str, list[Module]] = {}
+        for module in self.given.values():
+            for name in module.outline.definitions:
+                definers.setdefault(name, []).append(module)
+        return definers
 
     @cached_property
     def _texts(self) -> dict[str, str]:

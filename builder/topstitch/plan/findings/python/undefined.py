@@ -11,6 +11,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cache, cached_property
 
 from topstitch.plan.findings.python.analyser import Diagnostic
 from topstitch.plan.findings.python.modules import Module, is_standard, top_of
@@ -39,11 +40,12 @@ def undefined_members(
     """
     suspects: list[tuple[Subject, ast.Attribute]] = []
     known: dict[tuple[str, str], bool] = {}
+    members = cache(lambda name: _Member(side, name, old, name in removed))
     for subject in side.subjects.values():
         for node in _members_used(subject, subject.module.name in old, removed):
             key = subject.module.name, node.attr
             if key not in known:
-                known[key] = _is_known(side, subject, node.attr, old, node.attr in removed)
+                known[key] = members(node.attr).is_known_to(subject)
             suspects += [] if known[key] else [(subject, node)]
     for (subject, node), kind in zip(suspects, side.types_of(suspects), strict=True):
         if _UNTYPED.fullmatch(kind):
@@ -89,33 +91,46 @@ def _members_used(
                     yield node
 
 
-def _is_known(
-    side: Side, subject: Subject, name: str, old: Mapping[str, Module], is_removed: bool
-) -> bool:
-    """Whether a package in use seems to define a member.
+class _Member:
+    """The search for one member's definition, which all the modules that use it share."""
 
-    It also counts if the base already used the member, since compiled code may define it.
-    """
-    word = re.escape(name)
-    defines = re.compile(
-        rf"""(?:def|class) {word}\b|["']{word}["']|\b{word}\b(?:, *[\w.]+)* *(?:=(?!=)|: *\w)"""
-        rf"|import .*\b{word}\b"
-    )
+    def __init__(self, side: Side, name: str, old: Mapping[str, Module], is_removed: bool):
+        self._side, self._name, self._old, self._is_removed = side, name, old, is_removed
+        self._is_in_package = cache(self._search_package)
 
-    def shows_it(module: str, text: str) -> bool:
+    def is_known_to(self, subject: Subject) -> bool:
+        """Whether a package that this module uses seems to define the member.
+
+        It also counts if the base already used the member, since compiled code may define it.
+        """
+        user = self._side.definitions.whole(subject.module)
+        if self._is_shown_by(user.name, user.source) or self._is_in_given:
+            return True
+        if not self._is_removed and _has_unresolved_imports(self._side, user, subject):
+            return True
+        return any(map(self._is_in_package, _packages_in_use(self._side, user)))
+
+    @cached_property
+    def _is_in_given(self) -> bool:
+        return any(self._is_shown_by(it.name, it.source) for it in self._side.given.values())
+
+    def _search_package(self, top: str) -> bool:
+        holders = self._side.definitions.sources.holding(top, self._name)
+        return any(self._is_shown_by(*found) for found in holders)
+
+    def _is_shown_by(self, module: str, text: str) -> bool:
         """Whether a module's text defines the name, or used it before the change."""
-        was = old[module].source if module in old else text
-        is_used = not is_removed and has_word(was, f".{name}")
-        return is_used or (name in text and bool(defines.search(text)))
+        was = self._old[module].source if module in self._old else text
+        is_used = not self._is_removed and has_word(was, f".{self._name}")
+        return is_used or (self._name in text and bool(self._definition.search(text)))
 
-    user = side.definitions.whole(subject.module)
-    if any(shows_it(each.name, each.source) for each in (user, *side.given.values())):
-        return True
-    if not is_removed and _has_unresolved_imports(side, user, subject):
-        return True
-    sources = side.definitions.sources
-    tops = _packages_in_use(side, user)
-    return any(shows_it(*found) for top in tops for found in sources.holding(top, name))
+    @cached_property
+    def _definition(self) -> re.Pattern[str]:
+        word = re.escape(self._name)
+        return re.compile(
+            rf"""(?:def|class) {word}\b|["']{word}["']|\b{word}\b(?:, *[\w.]+)* *(?:=(?!=)|: *\w)"""
+            rf"|import .*\b{word}\b"
+        )
 
 
 def _has_unresolved_imports(side: Side, user: Module, subject: Subject) -> bool:
