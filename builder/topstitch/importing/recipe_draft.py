@@ -30,7 +30,7 @@ from topstitch.recipe.lock import Lock, LockedBase
 from topstitch.recipe.recipe import load_recipe
 
 # The most files to check for findings. Findings are only notes here, and for a whole release they
-# would take most of the time.
+# take minutes and gigabytes. The result then says that its patches were not judged.
 _MOST_JUDGED = 200
 _LIBRARY = re.compile(r"/etc/ld\.so\.conf|(?!.*-packages/).*\.so(?:\.\d+)*$")
 
