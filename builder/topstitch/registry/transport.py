@@ -45,7 +45,7 @@ class Host:
         sent = in_background(partial(self.connections.send, method, roots[0] + path, headers))
         if search.result() == roots[0]:
             return sent.result()
-        sent.add_done_callback(lambda done: done.exception() or done.result().close())
+        sent.add_done_callback(_discard)
         return None
 
     def _root(self) -> "Future[str]":
@@ -183,6 +183,11 @@ class Transport:
         return self._redirect_authorizers.setdefault(
             host, Authorizer(host, self._connections, lambda: None)
         )
+
+
+def _discard(sent: "Future[Reply]") -> None:
+    if not sent.exception():
+        sent.result().close()
 
 
 def _origin(url: str) -> tuple[str, str]:
