@@ -34,6 +34,8 @@ _MANIFESTS = "manifests"
 
 @dataclass(frozen=True)
 class Base:
+    """An opened base: its pinned reference, its images, and where they are read from."""
+
     reference: ImageReference  # With its digest.
     images: ImageSet
     index: Reference | None = None  # The layer index that the lock pins.
@@ -117,6 +119,7 @@ class BaseReader:
         return LayeredView([self.layer(layer) for layer in top_down])
 
     def layer(self, layer: Layer) -> CachedLayer:
+        """Return the one cached reader for a layer, creating it on first use."""
         # The key includes the origin: a layer that one repository has lost may still be in another.
         if layer not in self._layers:
             daemon = self._in_daemon.get(layer.diff_id)
@@ -127,6 +130,7 @@ class BaseReader:
         return self._layers[layer]
 
     def index(self, reference: Reference) -> PublishedIndex:
+        """Return the one client for a published layer index, creating it on first use."""
         if reference not in self._indexes:
             index = PublishedIndex(reference, self.hosts, self.cache, self._progress)
             self._indexes.setdefault(reference, index)
@@ -192,11 +196,13 @@ class BaseReader:
             lower.blob.ranges.read_ahead(lower.blob.descriptor)
 
     def _read_tables(self, layers: Iterable[Layer]) -> None:
+        """Start fetching the published listings of the layers that have none in the cache."""
         for layer in layers:
             if layer.index and not self.layer(layer).is_listed:
                 self.index(layer.index).read_ahead([layer])
 
     def _open(self, reference: ImageReference, platforms: Sequence[Platform]) -> Base:
+        """Resolve a reference to its images for these platforms, once for each reference."""
         key = (reference, tuple(platforms))
         if key not in self._bases:
             self._progress.step(f"Resolving {reference}")
@@ -269,6 +275,7 @@ class BaseReader:
         return [data]
 
     def _source(self, reference: ImageReference) -> ImageSource:
+        """Return the store to read a base from: a registry with its mirrors, or a local one."""
         if isinstance(reference, Reference):
             return MirroredRepository(reference, self._progress, self.hosts)
         return open_source(reference, self.cache, self._progress)

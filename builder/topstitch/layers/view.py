@@ -11,6 +11,8 @@ from topstitch.layers.listing import Listing, Row
 
 
 class LazyLayer(Protocol):
+    """A layer whose listing and files are read on demand."""
+
     @property
     def listing(self) -> Listing:
         """The layer's listing. The first use may download the layer."""

@@ -28,7 +28,8 @@ class AttachmentSource(ImageSource, Protocol):
     def referrers(self, subject: str, /) -> list[Json]:
         """The descriptors of the manifests whose subject is this digest."""
 
-    def digest_of(self, tag_or_digest: str) -> str | None: ...
+    def digest_of(self, tag_or_digest: str) -> str | None:
+        """Return the digest of a manifest, or None if the store lacks it."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ def find_attachments(
     """Everything attached to these digests or to their attachments, each after its subject."""
 
     def read_referrer(digest: str) -> list[Attachment]:
+        """Read an attachment and those attached to it in turn. Warn if it has been deleted."""
         further = in_background(partial(referrers_of, digest))
         try:
             return [*read_attachment(source, digest), *further.result()]
@@ -84,10 +86,12 @@ def find_attachments(
             return []
 
     def referrers_of(subject: str) -> list[Attachment]:
+        """Read all attachments of one subject, in parallel."""
         digests = dict.fromkeys(Descriptor.from_json(e).digest for e in source.referrers(subject))
         return [each for found in in_parallel(read_referrer, digests) for each in found]
 
     def read_tagged(tag: str) -> list[Attachment]:
+        """Read the attachment under a tag, or nothing if there is no such tag."""
         return read_attachment(source, tag, tag) if source.digest_of(tag) else []
 
     searches = []

@@ -83,6 +83,7 @@ def _passed_tests(result: Result) -> list[PassedTest]:
 
 
 def _release(built: BuiltImages, result: Result, inputs: Inputs) -> Release:
+    """Describe a built image, its base and its patches as attestations need them."""
     plan = built.plan
     target = plan.recipe.destination
     # Only the layout's own name is published, not this machine's path to it.

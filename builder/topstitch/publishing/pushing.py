@@ -24,6 +24,7 @@ def digests_of(names: Sequence[str], destination: ImageDestination) -> dict[str,
     """Look up tags or digests in parallel. Each gives a digest, None if absent, or HELD_BACK."""
 
     def ask(name: str) -> str | None:
+        """Return a tag's digest at the destination: None if absent, HELD_BACK if it is hidden."""
         try:
             return destination.digest_of(name)
         except HeldBackError:

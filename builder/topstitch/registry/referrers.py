@@ -38,6 +38,7 @@ class FallbackIndex:
         return found
 
     def entries(self, subject: str) -> list[Json]:
+        """List the descriptors of a subject's referrers, from all its tagged indexes."""
         return [entry for part in self.parts(subject) for entry in entries(part)]
 
     def add(self, manifests: Sequence[Manifest], parts: list[Manifest] | None = None) -> None:
@@ -61,6 +62,7 @@ class FallbackIndex:
         )
 
     def _extend(self, subject: str, parts: Sequence[Manifest], new: Sequence[Manifest]) -> None:
+        """Rewrite a subject's tagged index with new referrers, dropping those that are gone."""
         tag, index = fallback_tag(subject), parts[0] if parts else None
         if index and not index.is_index:
             raise OutsideError(
@@ -85,6 +87,7 @@ class FallbackIndex:
 
 
 def subject_of(referrer: Manifest) -> str:
+    """Return the digest of the image that a referrer is attached to."""
     return Descriptor.from_json(referrer.fields["subject"]).digest
 
 
@@ -97,11 +100,13 @@ def fallback_tag(subject: str, part: int = 0) -> str:
 
 
 def entries(index: Manifest | None) -> list[Json]:
+    """Return the descriptors that an index lists, or none if there is no index."""
     listed = index.fields.get("manifests") if index else None
     return [entry for entry in listed or [] if isinstance(entry, dict)]
 
 
 def lists(index: Manifest | None, referrer: Manifest) -> bool:
+    """Whether an index lists this referrer."""
     return any(entry.get("digest") == referrer.digest for entry in entries(index))
 
 
@@ -113,6 +118,7 @@ def with_referrers(index: Manifest | None, kept: list[Json], new: Sequence[Manif
 
 
 def _entry(referrer: Manifest) -> Json:
+    """Return a referrer's entry for an index: its descriptor, artifact type and annotations."""
     fields = referrer.fields
     kind = fields.get("artifactType") or (fields.get("config") or {}).get("mediaType")
     described = {"artifactType": kind, "annotations": fields.get("annotations")}

@@ -86,32 +86,39 @@ class Repository:
         self._uploader.look_for(blobs)
 
     def manifest(self, tag_or_digest: str | None) -> Manifest:
+        """Fetch a manifest by tag or digest, by default that of `latest`."""
         name = tag_or_digest or "latest"
         reply = self._fetch("GET", f"manifests/{name}", self._pull, _ACCEPT)
         return self._manifest_in(reply, name)
 
     def blob(self, descriptor: Descriptor) -> Iterator[bytes]:
+        """Download a blob as chunks, and check its digest at the end."""
         download = self._download(descriptor, self._progress)
         head = self._heads.pop(descriptor.digest, None)
         return verified(download.whole(head), descriptor.digest, download.what)
 
     def part(self, descriptor: Descriptor, start: int, stop: int) -> bytes | None:
+        """Download a byte range of a blob."""
         return self._download(descriptor, self._progress).part(start, stop)
 
     def read_ahead(self, descriptor: Descriptor) -> None:
+        """Begin to download the start of a blob in the background, for a later `blob`."""
         if descriptor.digest not in self._heads:
             self._heads[descriptor.digest] = in_background(self._download(descriptor, SILENT).head)
 
     def holds(self, descriptor: Descriptor) -> bool:
+        """Whether the repository has a blob."""
         return retrying(lambda: has_blob(self._transport, self._pull, descriptor), self._progress)
 
     def tags(self) -> list[str]:
+        """List all tags of the repository, over all pages."""
         first = self._fetch("GET", "tags/list?n=1000", self._pull)
         return [
             tag for page in self._pages(first, "list the tags") for tag in page.get("tags") or []
         ]
 
     def digest_of(self, tag_or_digest: str) -> str | None:
+        """Return the digest of a tag or manifest, or None if the repository lacks it."""
         return self._early_digests.take(tag_or_digest, partial(self._digest_of, tag_or_digest))
 
     def referrers(self, subject: str, artifact_type: str | None = None) -> list[Json]:
@@ -120,6 +127,7 @@ class Repository:
         return [entry for entry in found if artifact_type in (None, entry.get("artifactType"))]
 
     def put_blob(self, blob: Blob) -> None:
+        """Upload a blob, unless the repository has it or can mount it."""
         self._uploader.put(blob)
 
     def put_manifest(self, manifest: Manifest, tag: str | None = None) -> None:
@@ -173,6 +181,7 @@ class Repository:
         return listed()
 
     def _manifest_in(self, reply: Reply, name: str) -> Manifest:
+        """Read the manifest from a reply, and check it against its digest."""
         raw = self._transport.expect(reply, f"read the manifest {name}").body
         if DIGEST.fullmatch(name):
             raw = b"".join(verified([raw], name, f"the manifest from {self.origin}"))
@@ -186,9 +195,11 @@ class Repository:
         return Manifest(raw)
 
     def _download(self, descriptor: Descriptor, progress: Progress) -> Download:
+        """Prepare the download of a blob, which reuses a redirect's address for ranges."""
         digest = descriptor.digest
 
         def get(headers: Mapping[str, str]) -> Reply:
+            """Request the blob, from the address of an earlier redirect if that still works."""
             # A redirect's target serves further ranges, until its signature expires.
             if "Range" in headers and (link := self._links.get(digest)):
                 with suppress(OutsideError):
@@ -220,6 +231,7 @@ class Repository:
         self._early_digests.forget(name)
 
         def attempt() -> Reply:
+            """Put the manifest once. An unknown blob counts as a failure that is worth a retry."""
             reply = self._fetch("PUT", f"manifests/{name}", self._push, headers, manifest.raw)
             # Distribution hides a blob for a moment while another job uploads it again.
             if reply.status == 400 and b"BLOB_UNKNOWN" in reply.body:
@@ -260,6 +272,7 @@ class Repository:
             return True
 
     def _manifest_or_none(self, name: str) -> Manifest | None:
+        """Fetch a manifest, or return None if the repository lacks it."""
         reply = self._fetch("GET", f"manifests/{name}", self._pull, _ACCEPT)
         if reply.status == 404 or (reply.status in (403, 412) and self._is_missing(name, reply)):
             return None
@@ -280,6 +293,7 @@ class Repository:
         return self._is_pushing and refusal.status == 403
 
     def _pages(self, reply: Reply, action: str) -> Iterator[Json]:
+        """Yield each page of a JSON listing, following its Link headers."""
         seen = set()
         while True:
             yield from_json(
@@ -309,6 +323,7 @@ class Repository:
         body = (lambda: [data]) if data else None
 
         def attempt() -> Reply:
+            """Send the request once, and raise if its answer is worth a retry."""
             reply = self._transport.request(method, target, scopes, sized, body).finished()
             return (
                 reply.unless_transient()

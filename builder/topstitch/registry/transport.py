@@ -191,5 +191,6 @@ def _discard(sent: "Future[Reply]") -> None:
 
 
 def _origin(url: str) -> tuple[str, str]:
+    """Return a URL's scheme and host, in lower case and without a default port."""
     scheme = urlsplit(url).scheme
     return scheme, host_of(url).lower().removesuffix(":443" if scheme == "https" else ":80")

@@ -68,7 +68,10 @@ class Uploader:
             self._has_looked = True
 
     def put(self, blob: Blob) -> None:
+        """Upload a blob unless the repository has it, with retries, one thread at a time."""
+
         def attempt() -> None:
+            """Upload the blob once, unless the repository has it already."""
             ask = partial(has_blob, self._transport, self._push, blob.descriptor)
             if blob.is_new or not self._held.take(blob.descriptor.digest, ask):
                 self._upload(blob)
@@ -79,6 +82,7 @@ class Uploader:
             retrying(attempt, self._progress)
 
     def _upload(self, blob: Blob) -> None:
+        """Mount a blob from another repository if possible, or else start an upload and send it."""
         opened = self._mount(blob)
         if opened and opened.status == 201:
             return
@@ -92,6 +96,7 @@ class Uploader:
             self._send(blob, opened.resolve(opened.header("Location")))
 
     def _send(self, blob: Blob, location: str) -> None:
+        """Send a blob's whole content to an upload's location, in one PUT."""
         digest, size = blob.descriptor.digest, blob.descriptor.size
         # One PUT for the whole blob is the only form that every registry takes.
         reply = self._transport.request(

@@ -33,6 +33,8 @@ PromotionKind = Literal["registry", "bundle", "daemon"]
 
 @dataclass(frozen=True)
 class PromotedImage:
+    """One image in the result of `promote`."""
+
     source: str
     destination: str  # A repository, a bundle's path, or `docker-daemon:` and a remote host.
     kind: PromotionKind
@@ -73,6 +75,7 @@ def promote(
     )
 
     def copy(image: PublishedImage) -> PromotedImage:
+        """Copy one published image to the destination, and describe what was promoted."""
         if site:
             image = image.with_layers_from(site)
         if without_base:
@@ -138,6 +141,7 @@ def _copy(
 
 
 def _require_tested(is_accepted: bool, what: str, file: Path) -> None:
+    """Raise that an image was published untested, unless that is accepted."""
     if not is_accepted:
         remedy = "Publish it with its tests, or pass --untested."
         raise CheckError(f"{what} was published untested", remedy, Place(file))

@@ -8,6 +8,8 @@ from functools import lru_cache
 
 @dataclass(frozen=True, order=True)
 class Secret:
+    """A secret that was found in a text: its place, value and kind."""
+
     start: int
     end: int
     value: str = field(repr=False)

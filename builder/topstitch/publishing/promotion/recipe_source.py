@@ -65,6 +65,7 @@ def _read(
     destination: Repository | None,
     progress: Progress,
 ) -> PublishedImage:
+    """Open a recipe's publication where it was pushed, and start the search for attachments."""
     root = in_background(partial(store.manifest, publication.digest))
     beside = LayoutReferrers(store.folder, root.result()) if isinstance(store, Layout) else store
     search = partial(_attachments, recipe, publication, root, beside, progress)
@@ -96,6 +97,7 @@ def _attachments(
     """
 
     def of_others() -> list[Attachment]:
+        """Find the attachments of the platforms' images and the base, and the layer index."""
         platforms = map(Descriptor.from_json, root.result().fields.get("manifests") or [])
         subjects = [each.digest for each in platforms]
         if recipe.keys.verify_base:
@@ -114,4 +116,5 @@ def _attachments(
 
 
 def _read_index(digest: str | None, source: AttachmentSource) -> list[Attachment]:
+    """Read the layer index as an attachment, or nothing if the publication has none."""
     return read_attachment(source, digest, index_tag(digest)) if digest else []

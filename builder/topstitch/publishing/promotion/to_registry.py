@@ -19,6 +19,7 @@ def copy_to_registry(image: PublishedImage, destination: Repository, *, force: b
     image.require_layers(needed, destination.origin.name)
 
     def upload_attachments() -> AttachmentPush:
+        """Upload the attachments' blobs, and return the push that attaches them later."""
         push = AttachmentPush(image.attachments(), destination)
         push.upload()
         return push
