@@ -165,7 +165,7 @@ class DockerContainer:
         deadline, pause = time.monotonic() + seconds, 0.02
         while (code := self.exit_code()) is None and time.monotonic() < deadline:
             time.sleep(pause)
-            pause = min(pause * 1.3, 0.5)
+            pause = min(pause * 1.3, 0.1 if self._engine.is_local else 0.5)
         return code
 
     def output(self, stderr: bool = True) -> str:

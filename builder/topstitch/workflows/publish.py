@@ -58,9 +58,9 @@ def publish(
     opened: dict[tuple[Path, ImageReference], Repository] = {}
 
     def prepare(recipe: Recipe, named: ImageReference) -> Candidate:
+        """Make the candidate for a recipe on a base, claim its tags and open its signer."""
         if repository := _ask_about_base(recipe, named, reader, progress):
             opened[recipe.file, named] = repository
-        """Make the candidate for a recipe on a base, claim its tags and open its signer."""
         candidate = make_candidate(recipe, named, reader, progress, locked=locked)
         try:
             if candidate.built:
@@ -92,6 +92,8 @@ def publish(
     with LazyRunner(runner, reader, progress) as lazy_runner:
         for recipe in loaded:
             for bases in lazy_runner.batches(recipe):
+                for named in () if untested else bases:
+                    lazy_runner.fetch_ahead(recipe, named)
                 candidates = [prepare(recipe, named) for named in bases]
                 if not untested:
                     # Imported here, since the tests' code is slow to load.
