@@ -254,6 +254,8 @@ def test_a_parent_may_rely_on_its_subclass_under_a_test_of_its_mode(project):
     [
         ("if host_version > 2:\n    import shop.later", 0),
         ("IS_OLD = host_version < 3\nif not IS_OLD:\n    from shop import later", 0),
+        ("NEW = True\nif host_version < 3:\n    NEW = False\nif NEW:\n    import shop.later", 0),
+        ("NEW = True\nif id(1) < 3:\n    NEW = False\nif NEW:\n    import shop.later", 1),
         ("def f():\n    if host_version < 3:\n        return\n    from .later import Cart", 0),
         ("def f():\n    import shop.later\nif host_version > 2:\n    f()", 0),
         ("if host_version > 2:\n    print('shop.later:Cart')", 0),

@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Callable, Iterator
+from itertools import chain
 
 from topstitch.plan.findings.python.guards import Surroundings, guards_of
 from topstitch.plan.findings.python.modules import Module
@@ -20,9 +21,17 @@ Test = Callable[[Module, Surroundings], bool]
 def asks_for_a_version(module: Module, conditions: list[str]) -> bool:
     """Whether a condition tests a version, itself or through a variable of the module."""
     values = module.outline.values if conditions else {}
-    names = (chain.rpartition(".")[2] for each in conditions for chain in chains(each))
+    names = {dotted.rpartition(".")[2] for each in conditions for dotted in chains(each)}
     texts = [*conditions, *(value for name in names for value in values.get(name, ()))]
-    return any(map(_ASKS_FOR_A_VERSION.search, texts))
+    return any(map(_ASKS_FOR_A_VERSION.search, chain(texts, _tests_that_set(module, names))))
+
+
+def _tests_that_set(module: Module, flags: set[str]) -> Iterator[str]:
+    """The conditions under which the module sets one of these variables to True or False."""
+    for flag in flags:
+        for found in re.finditer(rf"\b{flag}(?:: bool)? = (?:True|False)$", module.source, re.M):
+            before = module.source[: found.start()].split("\n")
+            yield from guards_of(module.source).around(len(before), len(before[-1]) + 1).conditions
 
 
 def is_under_version_test(module: Module, around: Surroundings) -> bool:
