@@ -73,7 +73,7 @@ def _commands() -> Iterator[str]:
         for task, names in COMMANDS_BY_TASK.items()
     ]
     yield _table(("Task", "Commands"), rows)
-    root = click.Context(topstitch, info_name="topstitch", show_default=True)
+    root = click.Context(topstitch, info_name="topstitch", **topstitch.context_settings)
     for names in COMMANDS_BY_TASK.values():
         for name in names:
             command = topstitch.get_command(root, name)
