@@ -1,6 +1,7 @@
 """`topstitch promote`: copy a published image to a registry, a bundle or Docker."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
@@ -16,6 +17,7 @@ from topstitch.progress import SILENT, Progress
 from topstitch.publishing.promotion.bundle import read_bundle, write_bundle
 from topstitch.publishing.promotion.destinations import (
     Daemon,
+    Destination,
     is_bundle_source,
     parse_base_repository,
     parse_destination,
@@ -23,7 +25,7 @@ from topstitch.publishing.promotion.destinations import (
 from topstitch.publishing.promotion.published_image import PublishedImage
 from topstitch.publishing.promotion.recipe_source import read_publication
 from topstitch.publishing.promotion.to_registry import copy_to_registry
-from topstitch.recipe.lock import Promotion, read_lock, update_lock
+from topstitch.recipe.lock import Promotion, Publication, read_lock, update_lock
 from topstitch.recipe.recipe import load_recipe
 from topstitch.registry.repository import Repository
 from topstitch.registry.transport import Hosts
@@ -95,12 +97,7 @@ def promote(
 
     recipe = load_recipe(file)
     releases = Releases(recipe, to=to, previous=False)
-    publications = releases.newest()
-    if len(publications) > 1 and isinstance(target, Path):
-        bases = ", ".join(each.base.partition("@")[0] for each in publications)
-        raise InputError("a bundle holds one image", f"Name one of these bases with --to: {bases}.")
-    for each in publications:
-        _require_tested(each.tested or untested, f"{each.image}:{each.tags[0]}", recipe.lock_file)
+    publications = _publications(releases, target, untested, recipe.lock_file)
     is_daemon, results = isinstance(target, Daemon), []
     if is_daemon:
         # Docker's client is slow to load, so it loads while the registry answers.
@@ -119,6 +116,19 @@ def promote(
         if done.destination != each.image:
             _record(done, releases.series(each), recipe.lock_file)
     return results
+
+
+def _publications(
+    releases: Releases, target: Destination, untested: bool, lock_file: Path
+) -> Sequence[Publication]:
+    """The publications to copy. Raises if one is untested, or if a bundle would get several."""
+    publications = releases.newest()
+    if len(publications) > 1 and isinstance(target, Path):
+        bases = ", ".join(each.base.partition("@")[0] for each in publications)
+        raise InputError("a bundle holds one image", f"Name one of these bases with --to: {bases}.")
+    for each in publications:
+        _require_tested(each.tested or untested, f"{each.image}:{each.tags[0]}", lock_file)
+    return publications
 
 
 def _copy(

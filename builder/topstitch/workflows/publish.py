@@ -1,10 +1,10 @@
 """`topstitch publish`: build and test a recipe's images, and push those that pass."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, wait
 from contextlib import nullcontext, suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -52,56 +52,76 @@ def publish(
     loaded = load_recipes(recipes)
     # Read now: the files may be edited, or the lock written, while tests run.
     inputs = read_inputs([recipe for recipe in loaded if recipe.keys.attestations], progress)
-    reader, policy = BaseReader(Cache.default(), progress), TagPolicy(force=force)
-    signers: dict[Path, Signer | None] = {}
-
-    opened: dict[tuple[Path, ImageReference], Repository] = {}
-
-    def prepare(recipe: Recipe, named: ImageReference) -> Candidate:
-        """Make the candidate for a recipe on a base, claim its tags and open its signer."""
-        if repository := _ask_about_base(recipe, named, reader, progress):
-            opened[recipe.file, named] = repository
-        candidate = make_candidate(recipe, named, reader, progress, locked=locked)
-        try:
-            if candidate.built:
-                # Mistakes in these should show before tests that take minutes.
-                require_exact_base(candidate.built)
-                policy.claim(candidate.built)
-                signers[recipe.file] = _signer(recipe)
-        except (TopstitchError, OSError) as error:
-            return candidate.with_error(error)
-        return candidate
-
-    def release(candidate: Candidate) -> Result:
-        """Publish a candidate that passed, and return its result with any error in it."""
-        if (built := candidate.built) is None:
-            return _unpublished(candidate.result)
-        file, result = built.plan.recipe.file, candidate.result
-        try:
-            frozen = candidate.published if locked else None
-            index = IndexPush(built.plan, reader, progress, frozen, tested=not untested)
-            store = opened.get((file, built.plan.named)) or open_destination(
-                built.plan.recipe.destination, reader.hosts, progress
-            )
-            _release(built, result, store, policy, inputs.get(file), signers[file], index, progress)
-        except (TopstitchError, OSError) as error:
-            return result.with_error(error)
-        return replace(result, published=True)
-
+    reader = BaseReader(Cache.default(), progress)
+    publisher = _Publisher(reader, TagPolicy(force=force), inputs, locked, not untested, progress)
     results: list[Result] = []
     with LazyRunner(runner, reader, progress) as lazy_runner:
         for recipe in loaded:
             for bases in lazy_runner.batches(recipe):
                 for named in () if untested else bases:
                     lazy_runner.fetch_ahead(recipe, named)
-                candidates = [prepare(recipe, named) for named in bases]
+                candidates = [publisher.prepare(recipe, named) for named in bases]
                 if not untested:
                     # Imported here, since the tests' code is slow to load.
                     from topstitch.smoke.gate import run_gate
 
                     candidates = run_gate(candidates, lazy_runner, progress)
-                results += map(release, candidates)
+                results += map(publisher.release, candidates)
     return results
+
+
+@dataclass
+class _Publisher:
+    """The steps of `publish` before and after an image's tests, and what the first one opens."""
+
+    reader: BaseReader
+    policy: TagPolicy
+    inputs: Mapping[Path, Inputs]  # By the recipe's file, as are the signers.
+    locked: bool
+    is_tested: bool
+    progress: Progress
+    _signers: dict[Path, Signer | None] = field(default_factory=dict)
+    _opened: dict[tuple[Path, ImageReference], Repository] = field(default_factory=dict)
+
+    def prepare(self, recipe: Recipe, named: ImageReference) -> Candidate:
+        """Make the candidate for a recipe on a base, claim its tags and open its signer."""
+        if repository := _ask_about_base(recipe, named, self.reader, self.progress):
+            self._opened[recipe.file, named] = repository
+        candidate = make_candidate(recipe, named, self.reader, self.progress, locked=self.locked)
+        try:
+            if candidate.built:
+                # Mistakes in these should show before tests that take minutes.
+                require_exact_base(candidate.built)
+                self.policy.claim(candidate.built)
+                self._signers[recipe.file] = _signer(recipe)
+        except (TopstitchError, OSError) as error:
+            return candidate.with_error(error)
+        return candidate
+
+    def release(self, candidate: Candidate) -> Result:
+        """Publish a candidate that passed, and return its result with any error in it."""
+        if (built := candidate.built) is None:
+            return _unpublished(candidate.result)
+        file, result = built.plan.recipe.file, candidate.result
+        try:
+            frozen = candidate.published if self.locked else None
+            index = IndexPush(built.plan, self.reader, self.progress, frozen, tested=self.is_tested)
+            store = self._opened.get((file, built.plan.named)) or open_destination(
+                built.plan.recipe.destination, self.reader.hosts, self.progress
+            )
+            _release(
+                built,
+                result,
+                store,
+                self.policy,
+                self.inputs.get(file),
+                self._signers[file],
+                index,
+                self.progress,
+            )
+        except (TopstitchError, OSError) as error:
+            return result.with_error(error)
+        return replace(result, published=True)
 
 
 def _ask_about_base(
