@@ -125,7 +125,7 @@ class WorkTree:
             path.chmod(0o755 if file.executable else 0o644)
 
     def paths(self, *arguments: str) -> list[str]:
-        """The records that a Git command prints with `-z`."""
+        """Run a Git command whose arguments include `-z`, and return the paths that it prints."""
         return ScratchGit(self.folder.resolve()).run(*arguments).records
 
 

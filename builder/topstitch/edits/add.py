@@ -91,7 +91,7 @@ class Add:
         return replace(self._present(targets), changes=without.changes)
 
     def _present(self, targets: tuple[Target, ...]) -> Outcome:
-        """Return the outcome for files that the image holds already."""
+        """Return the outcome `present`, once the content is known to be the same."""
         return Outcome(State.PRESENT, (f"{self.file}: the same content is there",), targets)
 
     def _targets(self, files: FileView, locate: Locate) -> tuple[Target, ...] | Outcome:

@@ -30,7 +30,7 @@ def chance_of_so_uneven(old_faults: int, old_runs: int, new_faults: int, new_run
 
 
 def _at_most(count: int, total: int, rate: float) -> float:
-    """The binomial distribution function, in logarithms so that large samples do not overflow."""
+    """The chance of at most `count` successes. Logarithms keep large samples from overflowing."""
     return sum(
         math.exp(
             math.lgamma(total + 1)
