@@ -4,7 +4,7 @@ import keyword
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from topstitch.syntax.lexer import BRACKET_DEPTH, Dialect, dialect_of, token_pattern
 
@@ -72,7 +72,7 @@ class SourceText:
 
     @cached_property
     def _tokens(self) -> list[re.Match[str]]:
-        return list(token_pattern(self._dialect).finditer(self.text))
+        return _tokens_of(self._dialect, self.text)
 
     @cached_property
     def _starts(self) -> list[int]:
@@ -194,6 +194,12 @@ class SourceText:
         is_open = self._dialect is Dialect.PYTHON and self._depths[left] > 0
         ends = re.search(r"(?<![\\\r])\r?\n", gap) and self._dialect is not Dialect.C_LIKE
         return None if ends and not is_open else self._tokens[other]
+
+
+@lru_cache(2)
+def _tokens_of(dialect: Dialect, text: str) -> list[re.Match[str]]:
+    """Split a text into tokens. Applying an edit and undoing it read the same two texts."""
+    return list(token_pattern(dialect).finditer(text))
 
 
 def _is_operand(token: re.Match[str]) -> bool:
