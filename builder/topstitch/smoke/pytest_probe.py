@@ -166,8 +166,11 @@ def main(layer: str, work: str, selection: str) -> int:
     plugin = _Plugin(json.loads(Path(selection).read_bytes()))
     files = sorted({name.partition("::")[0] for name in plugin.wanted})
     options = ["-q", "--tb=short", "--continue-on-collection-errors", "--disable-warnings"]
-    __import__("pytest").main([*options, f"--basetemp={work}/temp", *files], [plugin])
+    pytest = __import__("pytest")
+    status = pytest.main([*options, f"--basetemp={work}/temp", *files], [plugin])
     signal.alarm(0)
+    if status in (pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR):
+        return 1  # Without a report, the caller shows pytest's own message.
     outcomes = plugin.all_outcomes()
     kinds = {outcome for outcome, _ in outcomes.values()}
     print(f"\n{REPORT}{json.dumps(outcomes)}")

@@ -1,5 +1,8 @@
 """`add --tests`: the fix's own tests run in containers, and become its reproducer."""
 
+import subprocess
+import sys
+
 import pytest
 import yaml
 
@@ -9,6 +12,8 @@ from tests.support.project import topstitch
 from tests.support.tools import wheel
 from topstitch.authoring.backport.upstream_tests import upstream_tests
 from topstitch.progress import SILENT
+from topstitch.smoke import pytest_probe
+from topstitch.smoke.pytest_runs import pytest_outcomes
 from topstitch.store.cache import Cache
 from topstitch.tracking.vendoring import fetch_change, parse_source
 
@@ -93,3 +98,16 @@ def test_a_test_is_the_fixs_own_if_it_or_a_helper_that_it_names_changed(start):
     found = upstream_tests(fetch_change(parse_source(MAIN), Cache.default(), SILENT))
 
     assert (found.ids, found.others) == ((f"{FILE}::test_uses",), (f"{FILE}::test_other",))
+
+
+def test_a_pytest_that_cannot_start_gives_its_error_and_no_outcomes(tmp_path):
+    (tmp_path / "files").mkdir()
+    (tmp_path / "files/conftest.py").write_text("def pytest_configure():\n    raise OSError(7)\n")
+    (tmp_path / "files/test_a.py").write_text("def test_a():\n    pass\n")
+    (tmp_path / "tests.json").write_text('["test_a.py::test_a"]')
+    probe = [sys.executable, "-P", pytest_probe.__file__, tmp_path, tmp_path / "work"]
+
+    run = subprocess.run([*probe, tmp_path / "tests.json"], capture_output=True, text=True)
+
+    assert (run.returncode, pytest_outcomes(run.stdout)) == (1, None)
+    assert "OSError: 7" in run.stdout + run.stderr
