@@ -5,6 +5,7 @@ Every test in the files that the fix changes is run, in Docker and with no netwo
 
 import re
 import subprocess
+import sysconfig
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,6 +15,11 @@ from pathlib import Path
 from tests.support.images import PYTHON_ENV, python_layer
 
 LABEL = "topstitch-benchmark-fixes"
+# Wheels link to these, and the test image's Python does not.
+LIBRARIES = [
+    Path("/lib", sysconfig.get_config_var("MULTIARCH"), name)
+    for name in ("libpthread.so.0", "libdl.so.2", "librt.so.1", "libgcc_s.so.1")
+]
 Files = Mapping[str, bytes]
 
 
@@ -70,7 +76,7 @@ def sandbox(folder: Path, sites: Sequence[Path]) -> Iterator[Sandbox]:
     image = _docker("import", f"--change=LABEL {LABEL}=1", "-", stdin=python_layer().blob)
     container = _docker(
         *("run", "--detach", "--network=none"),
-        *(f"--volume={each}:{each}:ro" for each in (folder, *sites)),
+        *(f"--volume={each}:{each}:ro" for each in (folder, *sites, *LIBRARIES)),
         *(f"--env={each}" for each in (*PYTHON_ENV, "PYTHONPYCACHEPREFIX=/tmp/bytecode")),
         *(image, "sleep", "86400"),
     )

@@ -86,7 +86,7 @@ def files_at(repository: Path, commit: str, folder: str) -> dict[str, bytes]:
 def installed(folder: Path, *requirements: str) -> Path:
     if not folder.exists():
         pip = [sys.executable, "-m", "pip", "install", "--quiet", "--only-binary=:all:"]
-        subprocess.run([*pip, "--target", folder, *requirements], check=True)
+        subprocess.run([*pip, "--no-compile", "--target", folder, *requirements], check=True)
     return folder
 
 
@@ -95,7 +95,10 @@ class Bases:
 
     def __init__(self, options: argparse.Namespace):
         self._options, self._name = options, Path(options.package).name
-        self._python = python_layer() if options.tests else layer(python())
+        self._lowest = [layer(python())]
+        if options.tests:
+            libraries = {str(each): each.read_bytes() for each in fix_tests.LIBRARIES}
+            self._lowest = [python_layer(), layer(libraries)]
         self._site_layer, self.image = cache(self._site_layer), cache(self.image)
 
     def sites(self, tag: str) -> list[Path]:
@@ -114,7 +117,7 @@ class Bases:
             # A plug-in's build makes these two. The binary has the operators of the release.
             files[f"{name}/{name}_C.so"] = b" ".join(operators)
             files[f"{name}/_build_info.py"] = b"globals().update()"
-        layers = [self._python, *map(self._site_layer, self.sites(tag))]
+        layers = [*self._lowest, *map(self._site_layer, self.sites(tag))]
         if version := self._options.with_vllm and vllm_version(repository, tag):
             layers.append(vllm_layer(version))
         layers.append(layer(distribution(name, files, tag.removeprefix("v")), "plain"))
@@ -185,6 +188,8 @@ def judged(
     tests = files_at(repository, commit, "tests") | metadata
     tools = installed(options.folder / f"{package}-tools", "pytest", *options.test_tool)
     plain = box.verdict(tests, changed, versions, [*bases.sites(tag), tools])
+    if options.plain and plain != "wrong":
+        return f"by plain pytest {plain}"
     return f"{judged_by_add(options, commit, bases.image(tag))}; by plain pytest {plain}"
 
 
@@ -234,6 +239,7 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--skip", type=int, default=0, help="fixes of the drawing to pass over")
     parser.add_argument("--tests", action="store_true", help="judge each result in Docker")
+    parser.add_argument("--plain", action="store_true", help="`add --tests` only on wrong ones")
     parser.add_argument("--test-tool", action="append", default=[])
     parser.add_argument("--verbose", action="store_true", help="print each refusal")
     parser.add_argument("--folder", type=absolute, default="topstitch-reports/fixes")
