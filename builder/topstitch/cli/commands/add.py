@@ -22,9 +22,20 @@ from topstitch.runners.settings import RunnerSettings
     metavar="PATH",
     help="Start the diff's paths at this package or folder; by default it is detected.",
 )
-@click.option("--exclude", multiple=True, metavar="GLOB", help="Leave out these paths; repeatable.")
+@click.option(
+    "--exclude",
+    multiple=True,
+    metavar="GLOB",
+    help="Leave out paths such as compiled sources; repeatable. Tests and docs are skipped anyway.",
+)
 @click.option("--base", metavar="TAG", help="Use this base of the recipe; by default its first.")
-@click.option("--update", is_flag=True, help="Replace the patch made from this source earlier.")
+@click.option(
+    "--update",
+    is_flag=True,
+    help="After new pushes, replace the edits of the patch made from this source, unless it holds "
+    "changes of your own. With --name, the source may be another in the same repository. "
+    "It takes no prerequisites.",
+)
 @click.option(
     "--discard", is_flag=True, help="With --update, give up your own changes to the patch."
 )
@@ -34,7 +45,10 @@ from topstitch.runners.settings import RunnerSettings
     help="Also take up to three earlier commits that the fix needs; by default they are named.",
 )
 @click.option(
-    "--allow", multiple=True, metavar="FINDING", help="Add it in spite of this finding; repeatable."
+    "--allow",
+    multiple=True,
+    metavar="FINDING",
+    help="Add it in spite of this finding, which goes into the patch's `allow`; repeatable.",
 )
 @click.option(
     "--tests", is_flag=True, help="Run the fix's own tests, and make them the patch's reproducer."
@@ -44,7 +58,8 @@ from topstitch.runners.settings import RunnerSettings
     "test_tools",
     multiple=True,
     metavar="REQUIREMENT",
-    help="With --tests, install this package besides pytest; repeatable.",
+    help="With --tests, install this package besides pytest; repeatable. Both are downloaded as "
+    "wheels with your pip settings, and the image's own packages come first.",
 )
 @runner_options
 @output.json_option
@@ -66,8 +81,15 @@ def command(
 ) -> int:
     """Backport a pull request, a commit or a range as a patch.
 
-    SOURCE is the link to one, or REPOSITORY#NUMBER, REPOSITORY@COMMIT or REPOSITORY@FIRST..LAST,
-    where REPOSITORY is a Git URL or a folder.
+    SOURCE is the link to one on GitHub, GitLab or Gitea; or REPOSITORY#NUMBER for a pull request's
+    own commits, open or merged; REPOSITORY@COMMIT for one commit, against its first parent; or
+    REPOSITORY@FIRST..LAST for what LAST changed since it left FIRST.
+
+    REPOSITORY is a Git URL, a folder, or owner/name on GitHub. Credentials are Git's, or
+    GITHUB_TOKEN.
+
+    A pull request's branch comes from GitHub's API, or the host's trial merge, or is the default
+    branch. If the number of commits is wrong, name a range: REPOSITORY@stable..refs/pull/7/head.
     """
     from topstitch.report.backport import added_json, added_text
     from topstitch.workflows.add import add
