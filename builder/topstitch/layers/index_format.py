@@ -1,7 +1,7 @@
 """The published layer index: an OCI artifact with a table and a pack for each layer.
 
 The table is the layer's listing without its blocks' data, compressed with zstd. The pack is that
-data. docs/registries.md describes the format.
+data. docs/formats.md describes the format.
 """
 
 import re
