@@ -97,7 +97,7 @@ def promote(
 
     recipe = load_recipe(file)
     releases = Releases(recipe, to=to, previous=False)
-    publications = _publications(releases, target, untested, recipe.lock_file)
+    publications = _publications(releases, target, untested, recipe.lock_file, progress)
     is_daemon, results = isinstance(target, Daemon), []
     if is_daemon:
         # Docker's client is slow to load, so it loads while the registry answers.
@@ -119,7 +119,7 @@ def promote(
 
 
 def _publications(
-    releases: Releases, target: Destination, untested: bool, lock_file: Path
+    releases: Releases, target: Destination, untested: bool, lock_file: Path, progress: Progress
 ) -> Sequence[Publication]:
     """The publications to copy. Raises if one is untested, or if a bundle would get several."""
     publications = releases.newest()
@@ -128,6 +128,8 @@ def _publications(
         raise InputError("a bundle holds one image", f"Name one of these bases with --to: {bases}.")
     for each in publications:
         _require_tested(each.tested or untested, f"{each.image}:{each.tags[0]}", lock_file)
+        if base := releases.moved_to(each):
+            progress.warn(f"the recipe is now on {base}, but nothing is published on that yet")
     return publications
 
 

@@ -129,6 +129,19 @@ def test_each_base_goes_unless_one_is_named(project, production, name):
     assert "--to" in promote(project.file, project.folder / "a.tar", expect=2).stderr
 
 
+def test_it_says_when_the_newest_publication_is_on_an_earlier_base(project, production, name):
+    for tag in ("1.0", "2.0"):
+        project.base.image([{"/etc/app.conf": f"broken {tag}"}], tag)
+    write_recipe(project, base="oci:../base:1.0")
+    project.run("publish", "--untested")
+    target = f"{production.host}/{name}"
+    assert "is now on" not in promote(project.file, target).stderr
+
+    write_recipe(project, base="oci:../base:2.0")
+
+    assert "is now on oci:../base:2.0" in promote(project.file, target).stderr
+
+
 def test_a_digest_that_staging_deleted_is_read_from_production(project, registry, production, name):
     staged(project, registry, name)
     digest, target = publish(project)["digest"], f"{production.host}/{name}"

@@ -78,6 +78,14 @@ class Releases:
             self._place,
         )
 
+    def moved_to(self, publication: Publication) -> str | None:
+        """The base that the recipe has moved to since this publication, if it has.
+
+        None too for a publication that `to` names, since the user knows its age.
+        """
+        now = _base_for(publication, [track.base for track in self._tracks])
+        return None if self._chosen or now == _without_digest(publication.base) else now
+
     def series(self, publication: Publication) -> set[str]:
         """The digests of all publications on the same track as this one, including its own."""
         own = next((each for each in self._tracks if publication in each.publications), None)
