@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from topstitch.diagnosing.load import whole_rounds
 from topstitch.diagnosing.result import Diagnosis
 from topstitch.diagnosing.sampling import CallStack, SampledFunction, StackCounts
 from topstitch.diagnosing.threads import thread_profiles
@@ -95,6 +96,11 @@ def test_a_load_that_was_the_limit_is_noted_with_an_option_that_diagnose_has():
 
     assert note.startswith("the load generator was itself the limit")
     assert re.findall(r"--[\w-]+", note) == ["--output-tokens"]
+
+
+@pytest.mark.parametrize(("length", "sampled"), [(38, 38), (4, 12), (2, 10)])
+def test_sampling_lasts_for_whole_rounds_of_the_load(length, sampled):
+    assert whole_rounds(10, Run(1, 1, (Sample(0, 0, 1, length, 9, 9),))) == sampled
 
 
 def test_dynamos_reason_is_read_past_a_workers_prefix():

@@ -1,5 +1,6 @@
 """Keep a server under load for as long as py-spy samples it."""
 
+import math
 import threading
 from concurrent.futures import Future
 from dataclasses import replace
@@ -34,6 +35,15 @@ def lasting(workload: Workload, wave: Run) -> Workload:
     return replace(workload, requests=wave.concurrency * max(1, min(waves, most)))
 
 
+def whole_rounds(seconds: float, run: Run) -> float:
+    """Round the seconds up to whole rounds like this run.
+
+    A round reads its prompts first and then writes, so a part of one has other shares.
+    """
+    length = max(each.finished for each in run.samples)
+    return math.ceil(seconds / length) * length
+
+
 def sample_under_load(
     server: Server, endpoint: Endpoint, workload: Workload, seconds: float
 ) -> tuple[tuple[Run, ...], Future[tuple[StackCounts, StackCounts]]]:
@@ -44,11 +54,12 @@ def sample_under_load(
     runs: list[Run] = []
     recorded: Future[tuple[StackCounts, StackCounts]] = Future()
 
-    def sample() -> None:
+    def sample(first: Run) -> None:
+        long, short = whole_rounds(seconds, first), whole_rounds(seconds / 2, first)
         """Record the server's stacks, then those that hold the GIL, and set them as the result."""
         try:
-            running = record_stacks(server, seconds, only_gil=False)
-            recorded.set_result((running, record_stacks(server, seconds / 2, only_gil=True)))
+            running = record_stacks(server, long, only_gil=False)
+            recorded.set_result((running, record_stacks(server, short, only_gil=True)))
         except Exception as error:
             recorded.set_exception(error)
 
@@ -57,7 +68,7 @@ def sample_under_load(
         # Start sampling after the first round, since the server idles while the workers start.
         if not runs:
             # Not an executor's thread, for which Ctrl-C would have to wait.
-            threading.Thread(target=sample, daemon=True).start()
+            threading.Thread(target=sample, args=[run], daemon=True).start()
         runs.append(run)
 
     repeated = replace(workload, repeats=MOST_REPEATS)
