@@ -1,3 +1,4 @@
+import gc
 import secrets
 
 import pytest
@@ -8,6 +9,9 @@ from tests.support.runners import DockerHost, StreamedHost, require_streaming
 from tests.support.tools import unavailable
 from tests.support.watched_registry import watching
 from topstitch.engine.client import Engine, NoDockerError
+
+# As `topstitch` does at its start, which commands that tests run in this process skip.
+gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)
