@@ -422,3 +422,37 @@ def test_a_monkey_patch_may_give_a_dataclass_another_constructor(project):
     after = {"shop/till.py": "from shop.output import Output\nOutput([], drafts=[])\n"}
 
     assert places(checked(project, base, after)) == ["warning bad-call shop/till.py:2"]
+
+
+@pytest.mark.parametrize(
+    ("new", "severity"),
+    [("def __new__(cls, *args, **kwargs): ...", "warning"), ("size = 0", "error")],
+)
+def test_a_class_may_make_a_subclass_that_takes_the_call(project, new, severity):
+    base = {
+        "shop/layers.py": f"class Layer:\n    {new}\n    def __init__(self, size): ...\n",
+        "shop/fast.py": "from shop.layers import Layer\nclass Fast(Layer):\n"
+        "    def __init__(self, *args, **kwargs): ...\n",
+    }
+    after = {"shop/till.py": "from shop.layers import Layer\nLayer(1, fused=True)\n"}
+
+    assert places(checked(project, base, after)) == [f"{severity} bad-call shop/till.py:2"]
+
+
+@pytest.mark.parametrize(
+    ("importer", "count"),
+    [
+        ("def has():\n    return find_spec('turbo')\nif has():\n    print('shop.fast.Fast')", 0),
+        ("def has():\n    return find_spec('turbo')\nimport shop.fast", 1),
+        ("def has():\n    return find_spec('other')\nif has():\n    import shop.fast", 1),
+    ],
+)
+def test_a_backend_for_an_optional_package_is_not_judged(project, importer, count):
+    after = {
+        "shop/fast.py": "from turbo import run",
+        "shop/till.py": f"from importlib.util import find_spec\n{importer}",
+    }
+
+    patch = checked(project, {"shop/till.py": ""}, after)
+
+    assert (len(patch["findings"]), len(patch["not_judged"])) == (count, 1 - count)

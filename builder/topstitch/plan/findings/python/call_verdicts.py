@@ -49,8 +49,18 @@ def call_severity(side: Side, said: Diagnostic) -> Severity | None:
         if receiver and _subclass_takes(side, receiver, named["name"], Arguments.of(call)):
             return _unless_conditional(side, said)
     is_sure = _is_sure_signature(side, said, candidates, is_named=bool(named or target))
-    is_certain = is_sure and not _is_replaced_at_run_time(side, name, named, candidates)
+    is_certain = is_sure and not (
+        _is_replaced_at_run_time(side, name, named, candidates)
+        or (target and _may_make_a_subclass(side, target, call))
+    )
     return Severity.ERROR if is_certain else Severity.WARNING
+
+
+def _may_make_a_subclass(side: Side, target: Definition, call: ast.Call) -> bool:
+    """Whether a class's `__new__` may pick a subclass that takes the call, as vLLM's layers do."""
+    ancestors = filter(None, side.definitions.lineage(target)) if target.is_class else ()
+    has_new = any("__new__" in each.members for each in ancestors)
+    return has_new and _subclass_takes(side, target, "__init__", Arguments.of(call))
 
 
 def _is_kernel(side: Side, name: str) -> bool:

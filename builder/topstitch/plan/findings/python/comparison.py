@@ -13,6 +13,7 @@ from topstitch.plan.findings.python.reach import (
     Reachability,
     asks_for_a_version,
     expects_import_error,
+    is_under_condition,
     is_under_version_test,
 )
 from topstitch.plan.findings.python.returns import bad_unpackings
@@ -69,7 +70,9 @@ def compare(
         path = after.subjects[said.file].module.path or ""
         verdict = None if _is_unused_fallback(after, said, now, verdicts) else verdicts.on(said)
         reaches = [versioned, caught] if said.kind is FindingKind.UNRESOLVED_IMPORT else [versioned]
-        if isinstance(verdict, Confirmed) and _may_never_run(after, said, verdict, reaches):
+        if isinstance(verdict, Confirmed) and (
+            _may_never_run(after, said, verdict, reaches) or _is_optional_import(after, said)
+        ):
             verdict = Undecided(f"line {said.line}, which may not run here: {verdict.message}")
         # ty and a check of our own may both report one name.
         place = path, said.line, said.kind, *said.names[-1:]
@@ -190,3 +193,15 @@ def _may_never_run(
     is_own = re.search(rf"`{module.top}[.`]|%0A +{module.top}/", f"{fault.message}%0A{said.notes}")
     whole = side.definitions.whole(module)
     return not is_own and any(each.is_behind_test(whole, around) for each in reaches)
+
+
+def _is_optional_import(side: Side, said: Diagnostic) -> bool:
+    """Whether a missing package is looked for with `find_spec`, and loaded under a condition."""
+    if said.rule != "import-not-found" or not (said.names and said.names[0].isidentifier()):
+        return False
+    package, sources = said.names[0], side.definitions.sources
+    if not sources.matching(package, rf"""find_spec\(["']{package}["']"""):
+        return False
+    conditional = Reachability(sources, is_under_condition, covers_functions=False)
+    module = side.definitions.whole(side.subjects[said.file].module)
+    return conditional.is_behind_test(module, side.around(said))

@@ -39,6 +39,11 @@ def is_under_version_test(module: Module, around: Surroundings) -> bool:
     return asks_for_a_version(module, [*around.conditions, *around.early_exits])
 
 
+def is_under_condition(_: Module, around: Surroundings) -> bool:
+    """Whether a place is in a branch of an `if` or a conditional expression."""
+    return bool(around.conditions)
+
+
 def expects_import_error(_: Module, around: Surroundings) -> bool:
     """Whether a place is inside a `try` that catches ImportError."""
     return around.is_caught("ImportError")
