@@ -1,4 +1,4 @@
-"""The result of `import` as text. What needs a person comes last, where it is seen."""
+"""The result of `import` as text. What needs a person comes first."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,12 @@ def import_text(result: ImportResult) -> str:
         """Return the omissions that are not listed as held back."""
         return [each for each in omissions if each not in result.held_back]
 
-    lines = [f"Wrote {result.recipe}, from {result.source}", f"base: {result.base}"]
+    lines = [
+        *omission_lines("Not taken", others(result.differences)),
+        *omission_lines("Held back", result.held_back),
+        f"Wrote {result.recipe}, from {result.source}",
+        f"base: {result.base}",
+    ]
     for key in ("run", "uninstall", "install", "config"):
         if entries := getattr(result, key):
             lines.append(f"{key}: {', '.join(entries)}")
@@ -26,8 +31,6 @@ def import_text(result: ImportResult) -> str:
     lines += omission_lines("Left out", others(result.left_out))
     lines += omission_lines("Not expressed", others(result.not_expressed))
     lines += (f"note: {note}" for note in result.notes)
-    lines += omission_lines("Held back", result.held_back)
-    lines += omission_lines("Not taken", others(result.differences))
     return printable("\n".join([*lines, *_verdict(result)]))
 
 
