@@ -456,3 +456,13 @@ def test_a_backend_for_an_optional_package_is_not_judged(project, importer, coun
     patch = checked(project, {"shop/till.py": ""}, after)
 
     assert (len(patch["findings"]), len(patch["not_judged"])) == (count, 1 - count)
+
+
+def test_a_replaced_class_is_known_under_another_name(project):
+    base = {
+        "shop/spec.py": "from dataclasses import dataclass\n@dataclass\nclass Spec:\n    a: int\n",
+        "shop/hooks.py": "import shop.spec\nshop.spec.Spec = dict\n",
+    }
+    after = {"shop/till.py": "from shop.spec import Spec as Ours\nOurs(a=1, sparse=True)\n"}
+
+    assert places(checked(project, base, after)) == ["warning bad-call shop/till.py:2"]

@@ -49,8 +49,9 @@ def call_severity(side: Side, said: Diagnostic) -> Severity | None:
         if receiver and _subclass_takes(side, receiver, named["name"], Arguments.of(call)):
             return _unless_conditional(side, said)
     is_sure = _is_sure_signature(side, said, candidates, is_named=bool(named or target))
+    names = {name, target.name} if target else {name}  # They differ after `import ... as`.
     is_certain = is_sure and not (
-        _is_replaced_at_run_time(side, name, named, candidates)
+        any(_is_replaced_at_run_time(side, each, named, candidates) for each in names)
         or (target and _may_make_a_subclass(side, target, call))
     )
     return Severity.ERROR if is_certain else Severity.WARNING
