@@ -1,5 +1,6 @@
 """The connection to a Docker daemon, chosen by DOCKER_HOST or the current context."""
 
+import tarfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -34,6 +35,11 @@ def docker_errors(action: str) -> Iterator[None]:
     except (docker.errors.DockerException, requests.RequestException, HTTPError) as error:
         raise OutsideError(
             f"Docker could not {action}: {error}", "Check that `docker info` works."
+        ) from error
+    except tarfile.ReadError as error:
+        # Podman sends an empty archive while it unmounts a container that has just ended.
+        raise OutsideError(
+            f"Docker could not {action}: its archive is broken ({error})", "Try again."
         ) from error
 
 
