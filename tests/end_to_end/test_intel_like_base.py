@@ -16,7 +16,9 @@ def test_shipped_patch_lets_the_server_compile(project, registry, docker, name):
     project.base.image(torch_base.intel_like_layers(), config=torch_base.CONFIG)
     base = registry.push(project.base, f"{name}/base")
     keys = {"base": base, "image": f"{registry.host}/{name}/app"}
-    project.recipe(str(torch_base.SHIPPED_PATCH), **keys)
+    project.recipe(
+        str(torch_base.SHIPPED_PATCH), **keys, config={"workdir": torch_base.SOURCE_TREE}
+    )
     assert "holds a second copy" in project.run("check", expect=1).stdout
     project.recipe(str(torch_base.SHIPPED_PATCH), **keys, config={"workdir": "/"})
 
