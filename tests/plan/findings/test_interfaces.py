@@ -466,3 +466,27 @@ def test_a_replaced_class_is_known_under_another_name(project):
     after = {"shop/till.py": "from shop.spec import Spec as Ours\nOurs(a=1, sparse=True)\n"}
 
     assert places(checked(project, base, after)) == ["warning bad-call shop/till.py:2"]
+
+
+@pytest.mark.parametrize(("extra", "severity"), [("ignore", "warning"), ("forbid", "error")])
+def test_a_pydantic_model_may_ignore_an_unknown_field(project, extra, severity):
+    model = "from typing import dataclass_transform\n@dataclass_transform()\nclass BaseModel: ...\n"
+    reply = f"class Reply(BaseModel):\n    model_config = dict(extra='{extra}')\n    text: str\n"
+    base = {"shop/protocol.py": f"from pydantic import BaseModel\n{reply}"}
+    after = {"shop/till.py": "from shop.protocol import Reply\nReply(text='', cost=1)\n"}
+
+    patch = checked(project, base, after, installed("pydantic", {"pydantic/__init__.py": model}))
+
+    assert places(patch) == [f"{severity} bad-call shop/till.py:2"]
+
+
+@pytest.mark.parametrize(("receiver", "count"), [("language", 0), ("other", 1)])
+def test_a_dependency_may_give_its_own_module_a_name(project, receiver, count):
+    files = {"kit/language.py": "", "kit/vendor/extras.py": f"{receiver}.cut = len\n"}
+    # So many that the image is too large to be searched whole.
+    files |= {f"kit/unrelated{number}.py": "" for number in range(600)}
+    after = {"shop/till.py": "import kit.language as kl\nkl.cut('')\n"}
+
+    patch = checked(project, {"shop/till.py": ""}, after, installed("kit", files))
+
+    assert len(patch["findings"]) == count

@@ -53,8 +53,18 @@ def call_severity(side: Side, said: Diagnostic) -> Severity | None:
     is_certain = is_sure and not (
         any(_is_replaced_at_run_time(side, each, named, candidates) for each in names)
         or (target and _may_make_a_subclass(side, target, call))
+        or (target and said.rule == "unknown-argument" and _ignores_extra_fields(side, target))
     )
     return Severity.ERROR if is_certain else Severity.WARNING
+
+
+def _ignores_extra_fields(side: Side, target: Definition) -> bool:
+    """Whether a class is a pydantic model that drops unknown keywords, as they do by default."""
+    ancestors = filter(None, side.definitions.lineage(target)) if target.is_class else ()
+    own = [each for each in ancestors if each.module.top != "pydantic"]
+    # By name, since pydantic exports the class lazily and it may not be among the ancestors.
+    is_model = any("BaseModel" in map(last_name, base_nodes(each)) for each in own)
+    return is_model and not any("forbid" in each.module.source for each in own)
 
 
 def _may_make_a_subclass(side: Side, target: Definition, call: ast.Call) -> bool:

@@ -162,7 +162,7 @@ class Verdicts:
         is_open = self._is_open(module) or (not lazy and self._is_filled_from_outside(module))
         if is_open and module.top not in self._tops and self._base_uses(module, member):
             return None
-        if is_open or is_added or self._is_assigned(member):
+        if is_open or is_added or self._is_assigned(member) or self._is_given(module, member):
             return Undecided(f"`{name}.{member}`, which may be defined at run time")
         if has_getattr(module) and not lazy:
             return Confirmed(Severity.WARNING, f"{lacks}, unless its `__getattr__` makes one up")
@@ -226,6 +226,11 @@ class Verdicts:
             fillers = self._sources.found(name for name, text in texts if fills.search(text))
             self._filled[module.name] = any(may_import(each, module.name) for each in fillers)
         return self._filled[module.name]
+
+    def _is_given(self, module: Module, member: str) -> bool:
+        """Whether another module of its package sets this name on it, as forks of Triton do."""
+        sets = re.compile(rf"\b{module.name.rpartition('.')[2]}\.{re.escape(member)} *=(?!=)")
+        return any(sets.search(text) for _, text in self._sources.holding(module.top, member))
 
     def _is_assigned(self, member: str) -> bool:
         """Whether some code sets the attribute from outside."""
