@@ -79,10 +79,11 @@ def checked(
     archive = io.BytesIO(git(repository, "archive", f"{commit}~", package))
     with tarfile.open(fileobj=archive) as tar:
         files = {each.name: tar.extractfile(each).read() for each in tar if each.isfile()}
-    # The build makes these two. The binary has the operators that the parent calls.
+    # The build makes these three. The binary has the operators that the parent calls.
     operators = re.findall(rb"torch\.ops\.\w+\.(\w+)", b"".join(files.values()))
     files[f"{package}/{package}_C.so"] = b" ".join(operators)
     files[f"{package}/_build_info.py"] = b"globals().update()"
+    files[f"{package}/_version.py"] = b"globals().update()"
     top = layer(distribution(package, files, metadata="Requires-Dist: vllm\n"), "plain")
     _Layout(base := options.folder.absolute() / "base").image([*lower, top], commit)
     with tempfile.TemporaryDirectory() as folder:
@@ -116,6 +117,8 @@ def main() -> None:
         print(f"{number}: {commit[:10]} is {patch.state}", file=sys.stderr)
         counts["commits"] += 1
         counts["commits that do not apply"] += not patch.state.is_fine
+        # A run of ty that timed out finds nothing, which must not pass for a sound commit.
+        counts["commits that ty failed on"] += any("because ty" in it for it in patch.not_judged)
         counts["commits with an error"] += bool(patch.errors)
         counts["commits with only warnings"] += bool(patch.findings and not patch.errors)
         for each in patch.findings:

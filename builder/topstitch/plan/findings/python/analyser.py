@@ -65,6 +65,7 @@ class Diagnostic:
     message: str
     notes: str = ""
     severity: Severity | None = None  # Our checks state it; for ty's, a verdict decides.
+    package: str = ""  # For our checks: the top-level package whose interface is misused.
 
     @property
     def kind(self) -> FindingKind:

@@ -2,76 +2,151 @@
 
 import ast
 import re
-from collections.abc import Sequence
 from typing import Any
 
 from topstitch.plan.findings.python.analyser import Diagnostic
+from topstitch.plan.findings.python.callees import is_replaced, other_callees
+from topstitch.plan.findings.python.constructors import is_certain_constructor
 from topstitch.plan.findings.python.definitions import Definition, base_nodes
+from topstitch.plan.findings.python.monkey_patches import is_method_replaced
 from topstitch.plan.findings.python.side import Side
 from topstitch.plan.findings.python.signatures import Arguments, keeps_its_signature
-from topstitch.plan.findings.python.tree import Position, chain_of, last_name
+from topstitch.plan.findings.python.tree import FunctionNode, Position, chain_of, last_name
 from topstitch.results.findings import Severity
 
 # The callee, as ty's message names it.
 _NAMED = re.compile(
     r"(?:bound method|function|class|to|of) `(?:(?P<owner>\w+)\.)?(?P<name>\w+)`(?::|$)"
 )
-_PLAIN_DECORATORS = ("dataclass", "final", "total_ordering")
 
 
-def call_severity(side: Side, said: Diagnostic) -> Severity | None:
-    """The severity of a call that ty reports as bad, or None if the call may well be sound."""
+def call_verdict(side: Side, said: Diagnostic) -> tuple[Severity | None, str]:
+    """The severity of a call that ty reports as bad, and the package that is called, if known.
+
+    The severity is None if the call may well be sound.
+    """
     found = _call_at(side, said)
     if found is None:
-        return Severity.WARNING
-    at, call = found
-    is_partial = last_name(call) == "partial" and bool(call.args)
-    callee = call.args[0] if is_partial else call.func
-    # A generic class is called with its type arguments, and a kernel with its grid.
-    named_callee = callee.value if isinstance(callee, ast.Subscript) else callee
-    module, name = side.subjects[said.file].module, last_name(named_callee)
-    target = side.definitions.target(module, at, named_callee)
-    if isinstance(callee, ast.Subscript) and not (target and target.is_class):
-        return None
-    named = None if is_partial else _NAMED.search(said.message)
-    is_variable = isinstance(callee, ast.Name) and at.is_local(callee.id)
-    candidates = [target] if target else [] if is_variable else side.named(name)
-    if not named and not candidates:
-        return None  # A `Callable[...]` annotation, which Python does not enforce.
-    if named and not target and _is_kernel(side, named["name"]):
-        return None  # A variable that holds `kernel[grid]`, which also takes Triton's options.
-    if _has_several_callees(said):
-        return _unless_conditional(side, said)  # Perhaps only one of them lacks the parameter.
-    if named and named["owner"] and not _is_exact(callee, named["owner"], target):
-        receiver = side.class_named(named["owner"], module)
-        if receiver and "Protocol" in map(last_name, base_nodes(receiver)):
-            return Severity.WARNING
-        if receiver and _subclass_takes(side, receiver, named["name"], Arguments.of(call)):
-            return _unless_conditional(side, said)
-    is_sure = _is_sure_signature(side, said, candidates, is_named=bool(named or target))
-    names = {name, target.name} if target else {name}  # They differ after `import ... as`.
-    is_certain = is_sure and not (
-        any(_is_replaced_at_run_time(side, each, named, candidates) for each in names)
-        or (target and _may_make_a_subclass(side, target, call))
-        or (target and said.rule == "unknown-argument" and _ignores_extra_fields(side, target))
-    )
-    return Severity.ERROR if is_certain else Severity.WARNING
+        return Severity.WARNING, ""
+    call = _BadCall(side, said, *found)
+    return call.severity(), call.package
 
 
-def _ignores_extra_fields(side: Side, target: Definition) -> bool:
-    """Whether a class is a pydantic model that drops unknown keywords, as they do by default."""
-    ancestors = filter(None, side.definitions.lineage(target)) if target.is_class else ()
-    own = [each for each in ancestors if each.module.top != "pydantic"]
-    # By name, since pydantic exports the class lazily and it may not be among the ancestors.
-    is_model = any("BaseModel" in map(last_name, base_nodes(each)) for each in own)
-    return is_model and not any("forbid" in each.module.source for each in own)
+class _BadCall:
+    """A call that ty reports, with what its names and ty's message say about the callee."""
+
+    def __init__(self, side: Side, said: Diagnostic, at: Position, call: ast.Call):
+        self._side, self._said, self._at = side, said, at
+        self._definitions, self._module = side.definitions, side.subjects[said.file].module
+        self._is_partial = last_name(call) == "partial" and bool(call.args)
+        callee = call.args[0] if self._is_partial else call.func
+        # A generic class is called with its type arguments, and a kernel with its grid.
+        self._is_subscript = isinstance(callee, ast.Subscript)
+        self._callee = callee.value if isinstance(callee, ast.Subscript) else callee
+        placed = Arguments.of(call)
+        self._arguments = (
+            Arguments(placed.count - 1, placed.keywords, True) if self._is_partial else placed
+        )
+        self._named = None if self._is_partial else _NAMED.search(said.message)
+        self._target = self._definitions.target(self._module, at, self._callee)
+        self._declaration = side.declaration(said)
+
+    @property
+    def package(self) -> str:
+        """The top-level package that defines the callee, or "" if it is not known."""
+        if self._declaration:
+            return self._declaration[0].top
+        return self._target.module.top if self._target else ""
+
+    def severity(self) -> Severity | None:
+        """An error if the call is certain to fail, a warning if it is likely to, or else None."""
+        if self._is_beyond_ty():
+            return None
+        if _has_several_callees(self._said) or self._fits_a_subclass():
+            return _unless_conditional(self._side, self._said)
+        return Severity.ERROR if self._is_certain() else Severity.WARNING
+
+    def _is_beyond_ty(self) -> bool:
+        """Whether this is a kernel's launch, or a call of a mere `Callable[...]`."""
+        if self._target:
+            return self._is_subscript and not self._target.is_class
+        if self._is_subscript or (self._named and _is_kernel(self._side, self._named["name"])):
+            return True
+        is_variable = isinstance(self._callee, ast.Name) and self._at.is_local(self._callee.id)
+        return not self._named and (is_variable or not self._side.named(last_name(self._callee)))
+
+    def _fits_a_subclass(self) -> bool:
+        """Whether the object may be of a subclass whose override takes the call."""
+        named, receiver = self._named, getattr(self._callee, "value", None)
+        is_super = isinstance(receiver, ast.Call) and last_name(receiver) == "super"
+        is_by_name = self._target and chain_of(self._callee).split(".")[0] not in ("self", "cls")
+        if not (named and named["owner"]) or is_super or is_by_name:
+            return False
+        owner = self._side.class_named(named["owner"], self._module)
+        if owner is None or _is_protocol(owner):
+            return False
+        overrides = self._definitions.overrides(owner, named["name"])
+        return any(each.takes(self._arguments) for each in overrides)
+
+    def _is_certain(self) -> bool:
+        """Whether the function that ty sees is the one that runs, as it is written."""
+        if self._target and self._target.is_class:
+            return self._is_certain_class(self._target)
+        name = last_name(self._callee)
+        # Otherwise a variable or an attribute holds the callee, and any code may set those.
+        if not (self._target or (self._named and self._named["name"] == name)):
+            return False
+        if "stdlib/" in self._said.notes:
+            origins = self._module.outline.imports.get(chain_of(self._callee).split(".")[0])
+            is_by_name = origins or isinstance(self._callee, ast.Name)
+            return bool(is_by_name) and not self._definitions.sources.is_set_from_outside(name)
+        node, function = self._function()
+        if node is None or not keeps_its_signature(node):
+            return False
+        if function is None:  # It is defined inside another function.
+            return isinstance(self._callee, ast.Name)
+        owner = self._side.class_named(function.owner, function.module) if function.owner else None
+        if owner and (_is_protocol(owner) or (name == "__init__" and not self._constructs(owner))):
+            return False
+        place = self._definitions, self._module, self._at, self._callee
+        others = other_callees(*place, function.module.top)
+        return not (
+            any(each.takes(self._arguments) for each in others) or is_replaced(*place, function)
+        )
+
+    def _is_certain_class(self, called: Definition) -> bool:
+        """Whether calling a class by its name, or as `cls`, runs the constructor that ty sees."""
+        definitions = self._definitions
+        written = definitions.method(called, "__init__")
+        place = definitions, self._module, self._at, self._callee
+        if chain_of(self._callee) == "cls":  # A subclass may add fields.
+            if not written and definitions.subclasses(called):
+                return False
+        elif is_replaced(*place, called):
+            return False
+        if written and is_replaced(*place, written):
+            return False
+        has_other = is_method_replaced(definitions.sources, [called.name], "__init__")
+        return not has_other and self._constructs(called)
+
+    def _constructs(self, called: Definition) -> bool:
+        return is_certain_constructor(self._definitions, called, self._said, self._arguments)
+
+    def _function(self) -> tuple[FunctionNode | None, Definition | None]:
+        """The syntax node of the called function, and its definition unless it is a nested one."""
+        if self._declaration is None:
+            return (self._target.node, self._target) if self._target else (None, None)
+        module, line = self._declaration
+        nodes = (at.node for at in module.tree.positions({line}))
+        node = [None, *(each for each in nodes if isinstance(each, FunctionNode))][-1]
+        sections = module.outline.definitions.get(node.name, ()) if node else ()
+        section = next((each for each in sections if line in each.lines), None)
+        return node, Definition(module, section.owner, section.name, section) if section else None
 
 
-def _may_make_a_subclass(side: Side, target: Definition, call: ast.Call) -> bool:
-    """Whether a class's `__new__` may pick a subclass that takes the call, as vLLM's layers do."""
-    ancestors = filter(None, side.definitions.lineage(target)) if target.is_class else ()
-    has_new = any("__new__" in each.members for each in ancestors)
-    return has_new and _subclass_takes(side, target, "__init__", Arguments.of(call))
+def _is_protocol(owner: Definition) -> bool:
+    """Whether a class only describes other classes, whose methods may take more."""
+    return "Protocol" in map(last_name, base_nodes(owner))
 
 
 def _is_kernel(side: Side, name: str) -> bool:
@@ -83,20 +158,6 @@ def _has_several_callees(said: Diagnostic) -> bool:
     """Whether ty takes the callee for a union that does not hold exactly one function."""
     union = re.search(r"Attempted to call union type `(.*)`", said.notes)
     return union is not None and len(re.findall(r"\b(?:def|bound method|class) ", union[1])) != 1
-
-
-def _is_replaced_at_run_time(
-    side: Side, name: str, named: re.Match[str] | None, candidates: Sequence[Definition]
-) -> bool:
-    """Whether other code assigns to what is called as `name`. `named` is ty's name for it."""
-    sources = side.definitions.sources
-    if named and named["owner"]:
-        # A constructor also changes when its whole class is replaced.
-        is_class_replaced = named["name"] != name and sources.is_set_from_outside(name)
-        return is_class_replaced or sources.is_method_replaced(named["owner"], named["name"])
-    is_class = any(each.is_class for each in candidates)
-    has_new_constructor = is_class and sources.is_method_replaced(name, "__init__")
-    return has_new_constructor or sources.is_set_from_outside(name)
 
 
 def _unless_conditional(side: Side, said: Diagnostic) -> Severity | None:
@@ -114,47 +175,6 @@ def _call_at(side: Side, said: Diagnostic) -> tuple[Position, ast.Call] | None:
             here = (each for each in marks if each.lineno == said.line)
             if any(subject.column_of(each) == said.column for each in here):
                 found.append((at, call))
-    # In `a.b().c()`, both calls start at one place.
+    # In `a.b().c()`, both calls start at one place. A class under an alias is the inner one.
     named = (each for each in found if re.search(rf"[`.]{last_name(each[1])}[`.]", said.message))
-    return next(named, None) or next(iter(found), None)
-
-
-def _is_exact(callee: ast.expr, owner: str, target: Definition | None) -> bool:
-    """Whether the call goes to this class's own method, and never to a subclass's."""
-    if isinstance(callee, ast.Attribute) and isinstance(callee.value, ast.Call):
-        return last_name(callee.value) in ("super", owner)
-    return target is not None and chain_of(callee).partition(".")[0] not in ("self", "cls")
-
-
-def _subclass_takes(side: Side, receiver: Definition, name: str, arguments: Arguments) -> bool:
-    """Whether some subclass overrides the method with one that accepts these arguments."""
-    signatures = (each.signature for each in side.definitions.overrides(receiver, name))
-    return any(each and not each.refusal(arguments) for each in signatures)
-
-
-def _is_sure_signature(
-    side: Side, said: Diagnostic, candidates: list[Definition], is_named: bool
-) -> bool:
-    """Whether the signature that ty sees is the one that runs."""
-    if "__init__" in said.message and "`object." not in said.message:
-        return True
-    classes = [each for each in candidates if each.is_class]
-    if "`object." in said.message:  # A decorator or a base may write the constructor.
-        bare = (not (each.section.decorators or "(" in each.section.heading) for each in classes)
-        return bool(classes) and all(bare)
-    if not classes:
-        plain = [not each.node or keeps_its_signature(each.node) for each in candidates]
-        return is_named and (not plain or any(plain))
-    # An unknown base may add fields to a dataclass.
-    has_unknown_base = any(None in side.definitions.lineage(each) for each in classes)
-    decorators = [it for each in classes for it in re.findall(r"@[\w.]+", each.section.decorators)]
-    if decorators and has_unknown_base and said.rule != "missing-argument":
-        return False
-    return all(_is_understood(side, name[1:].rpartition(".")[2]) for name in decorators)
-
-
-def _is_understood(side: Side, decorator: str) -> bool:
-    """Whether ty knows what a class decorator does to the constructor."""
-    return decorator in _PLAIN_DECORATORS or any(
-        "dataclass_transform" in each.section.decorators for each in side.named(decorator)
-    )
+    return next(named, None) or next(reversed(found), None)

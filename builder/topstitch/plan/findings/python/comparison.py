@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from topstitch.plan.findings.python.analyser import Diagnostic
+from topstitch.plan.findings.python.decorated_calls import bad_decorated_calls
+from topstitch.plan.findings.python.doubts import ANY_EXCEPTION, may_be_expected
 from topstitch.plan.findings.python.launches import bad_launches
 from topstitch.plan.findings.python.modules import is_standard
 from topstitch.plan.findings.python.outline import absolute
@@ -22,10 +24,9 @@ from topstitch.plan.findings.python.undefined import undefined_lazy_imports
 from topstitch.plan.findings.python.verdicts import Confirmed, Undecided, Verdicts, is_about_a_name
 from topstitch.results.findings import Finding, FindingKind
 
-_ANY_EXCEPTION = ("", "Exception", "BaseException")
 _EXPECTED = {
-    "import-not-found": ("ModuleNotFoundError", "ImportError", *_ANY_EXCEPTION),
-    FindingKind.UNRESOLVED_IMPORT: ("ImportError", *_ANY_EXCEPTION),
+    "import-not-found": ("ModuleNotFoundError", "ImportError", *ANY_EXCEPTION),
+    FindingKind.UNRESOLVED_IMPORT: ("ImportError", *ANY_EXCEPTION),
     FindingKind.UNRESOLVED_NAME: ("NameError",),
     FindingKind.MISSING_ATTRIBUTE: ("AttributeError",),
     FindingKind.BAD_CALL: ("TypeError",),
@@ -83,7 +84,9 @@ def compare(
         else:
             reported.add(place)
             finding = Finding(verdict.severity, said.kind, path, said.line, verdict.message)
-            fit.findings.append(finding)
+            is_own = verdict.package == after.subjects[said.file].module.top
+            is_doubtful = finding.is_error and may_be_expected(after, said, is_own)
+            fit.findings.append(finding.as_warning() if is_doubtful else finding)
     return fit
 
 
@@ -108,7 +111,8 @@ def _diagnostics(side: Side, files: Collection[str], changed: Collection[str]) -
     subjects = [side.subjects[file] for file in files]
     own = [*bad_unpackings(side, subjects, changed)]
     for subject in subjects:
-        own += [*bad_launches(side, subject), *undefined_lazy_imports(side, subject)]
+        for check in (bad_launches, bad_decorated_calls, undefined_lazy_imports):
+            own += check(side, subject)
     said = (each for each in side.diagnostics(files) if is_about_a_name(each))
     return [*(each for each in said if not _is_only_withheld(side, each)), *own]
 
@@ -190,7 +194,7 @@ def _may_never_run(
     if asks_for_a_version(module, around.conditions):
         return True
     # A distant test or `except` says nothing about a misfit within the module's own package.
-    is_own = re.search(rf"`{module.top}[.`]|%0A +{module.top}/", f"{fault.message}%0A{said.notes}")
+    is_own = fault.package == module.top
     whole = side.definitions.whole(module)
     return not is_own and any(each.is_behind_test(whole, around) for each in reaches)
 

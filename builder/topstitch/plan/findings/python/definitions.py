@@ -4,13 +4,14 @@ import ast
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 
 from topstitch.plan.findings.python.modules import Module, Modules
 from topstitch.plan.findings.python.outline import SourceSection
-from topstitch.plan.findings.python.signatures import Signature
+from topstitch.plan.findings.python.signatures import Arguments, Signature
 from topstitch.plan.findings.python.sources import Sources
-from topstitch.plan.findings.python.tree import FunctionNode, Position, chain_of, last_name, tree_of
+from topstitch.plan.findings.python.tree import FunctionNode, Position, chain_of, last_name
+from topstitch.syntax.python import python_tree
 
 _MOST_IMPORTS = 8
 # Bases that give a class no member worth a finding.
@@ -40,7 +41,15 @@ class Definition:
 
     @property
     def signature(self) -> Signature | None:
-        return Signature.of(self.node, bool(self.owner)) if self.node else None
+        """The function's parameters, read from its heading alone. None if this is no function."""
+        heading = _parsed(self.section.heading)
+        is_bound = bool(self.owner) and "staticmethod" not in self.section.decorators
+        return Signature.of(heading, is_bound) if isinstance(heading, FunctionNode) else None
+
+    def takes(self, arguments: Arguments) -> bool:
+        """Whether this is a function to which these arguments bind."""
+        signature = self.signature
+        return signature is not None and not signature.refusal(arguments)
 
     @property
     def members(self) -> set[str]:
@@ -140,6 +149,12 @@ class Definitions:
         methods = (self.method(each, name) for each in self.subclasses(start))
         return [each for each in dict.fromkeys(methods) if each and each != own]
 
+    def methods_named(self, name: str, package: str) -> Iterator[Definition]:
+        """Yield every method of this name, in the searched packages and in `package`."""
+        for module in self.sources.matching(f"def {name}", rf"def {name}[(\[]", package):
+            sections = module.outline.definitions.get(name, ())
+            yield from (Definition(module, it.owner, name, it) for it in sections if it.owner)
+
     def runs_on(self, override: Definition, at: Position) -> bool:
         """Whether the method around a node runs on objects of the class that has this override."""
         subclass, name = defined_in(override.module, "", override.owner), at.functions[0].name
@@ -163,7 +178,8 @@ class Definitions:
     def _direct_subclasses(self, start: Definition) -> list[Definition]:
         """Search the sources for the classes that derive directly from this one."""
         name = re.escape(start.name)
-        derives = rf"{name} as |class \w+(?:\[.*\])?\([^)]*\b{name}\b"
+        # It starts with the name, which is searched for many times faster than `class`.
+        derives = rf"{name}(?: as |\b(?:[\w\s.,=\[\]\"'|]|#.*\n)*\)\s*:)"
         return [
             each
             for module in self.sources.matching(start.name, derives, start.module.top)
@@ -181,9 +197,16 @@ def classes_of(module: Module) -> Iterator[Definition]:
 
 def base_nodes(start: Definition) -> list[ast.expr]:
     """The bases in a class's heading, without their type arguments."""
-    heading = tree_of(f"{start.section.heading} ...").root.body
-    bases = heading[0].bases if heading and isinstance(heading[0], ast.ClassDef) else []
+    heading = _parsed(start.section.heading)
+    bases = heading.bases if isinstance(heading, ast.ClassDef) else []
     return [each.value if isinstance(each, ast.Subscript) else each for each in bases]
+
+
+@lru_cache(1 << 10)
+def _parsed(heading: str) -> ast.stmt | None:
+    """The syntax node of a class's or function's heading, with an empty body."""
+    tree = python_tree(f"{heading} ...")
+    return tree.body[0] if tree and tree.body else None
 
 
 def _may_derive(child: Definition, name: str) -> bool:

@@ -1,6 +1,7 @@
 """What surrounds a place in Python source: code that expects a failure, or that never runs."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 
@@ -20,6 +21,7 @@ class Guards:
 
     def __init__(self, source: str):
         self._source = source
+        self._known: dict[tuple[int, int], Surroundings] = {}
 
     @cached_property
     def _root(self) -> SgNode:
@@ -77,10 +79,15 @@ class Guards:
     def around(self, line: int, column: int) -> "Surroundings":
         """What surrounds a place. Its line and column count from 1."""
         place, path = (line - 1, column - 1), [self._root]
-        while inner := next((each for each in path[-1].children() if _holds(each, place)), None):
-            path.append(inner)
-        is_postponed = re.search(r"^from __future__ import .*annotations", self._source, re.M)
-        return Surroundings(path[::-1], bool(is_postponed))
+        if place not in self._known:
+            while inner := _child_at(path[-1], place):
+                path.append(inner)
+            self._known[place] = Surroundings(path[::-1], self._postpones_annotations)
+        return self._known[place]
+
+    @cached_property
+    def _postpones_annotations(self) -> bool:
+        return bool(re.search(r"^from __future__ import .*annotations", self._source, re.M))
 
 
 guards_of = lru_cache(1 << 6)(Guards)
@@ -213,6 +220,18 @@ def _other_branches(blocks: list[SgNode]) -> set[int]:
 
 def _ends_in_raise(handler: SgNode) -> bool:
     return statements(handler.children()[-1])[-1].kind() == "raise_statement"
+
+
+def _child_at(node: SgNode, place: tuple[int, int]) -> SgNode | None:
+    """The child of a node that covers a line and column."""
+    children = node.children()
+    after = bisect_right(children, place, key=_start_of)
+    return children[after - 1] if after and _holds(children[after - 1], place) else None
+
+
+def _start_of(node: SgNode) -> tuple[int, int]:
+    start = node.range().start
+    return start.line, start.column
 
 
 def _holds(node: SgNode, place: tuple[int, int]) -> bool:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from topstitch.plan.findings.python.analyser import Diagnostic
+from topstitch.plan.findings.python.callees import is_replaced
 from topstitch.plan.findings.python.definitions import Definition, Definitions
 from topstitch.plan.findings.python.modules import Modules
 from topstitch.plan.findings.python.side import Side, Subject
@@ -31,10 +32,11 @@ def bad_launches(side: Side, subject: Subject) -> Iterator[Diagnostic]:
                 arguments = Arguments.spelled_out(call, at)
                 if kernel and (fault := _fault(kernel, arguments, side.definitions)):
                     severity, refusal = fault
-                    if side.definitions.sources.is_set_from_outside(kernel.name):
+                    if is_replaced(side.definitions, subject.module, at, launched, kernel):
                         severity = Severity.WARNING
                     message = f"the kernel `{kernel}` {refusal}"
-                    yield subject.diagnostic(call, severity, FindingKind.BAD_CALL, message)
+                    kind = FindingKind.BAD_CALL
+                    yield subject.diagnostic(call, severity, kind, message, kernel.module.top)
 
 
 def _fault(

@@ -66,6 +66,12 @@ class Module:
         """The package against which the module's relative imports resolve."""
         return self.name if self.folders else self.name.rpartition(".")[0]
 
+    @property
+    def imported_packages(self) -> list[str]:
+        """The top-level packages that the module imports."""
+        origins = (origin for each in self.outline.imports.values() for origin in each)
+        return list(dict.fromkeys(top_of(origin.module) for origin in origins if origin.module))
+
     @cached_property
     def makes_names(self) -> bool:
         """Whether it fills its own namespace as it runs, which no analyser can follow."""

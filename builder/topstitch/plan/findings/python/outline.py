@@ -198,6 +198,14 @@ def has_word(text: str, word: str) -> bool:
     return bool(re.search(rf"{literal}{start}\b", text))
 
 
+def lines_with(text: str, word: str) -> Iterator[str]:
+    """Yield each line of a text that contains `word`."""
+    end = 0
+    while (found := text.find(word, end)) >= 0:
+        end = text.find("\n", found) + 1 or len(text)
+        yield text[text.rfind("\n", 0, found) + 1 : end]
+
+
 def absolute(module: str, package: str) -> str:
     """Resolve a relative module name, such as `..utils`, from within `package`."""
     name = module.lstrip(".")

@@ -12,7 +12,7 @@ from topstitch.plan.findings.python.definitions import (
     defined_in,
 )
 from topstitch.plan.findings.python.modules import Module
-from topstitch.plan.findings.python.outline import has_word
+from topstitch.plan.findings.python.monkey_patches import is_lent
 from topstitch.plan.findings.python.side import Side, Subject
 from topstitch.plan.findings.python.signatures import Arguments, keeps_its_signature
 from topstitch.plan.findings.python.tree import Position, chain_of, last_name
@@ -127,16 +127,16 @@ def _calls_that_reach(
     name, sources = override.name, definitions.sources
     relatives = {each.name for each in definitions.lineage(owner) if each}
     tops = dict.fromkeys([*sources.tops, base.module.top])
-    users = [user for top in tops for user, _ in sources.holding(top, f".{name}")]
-    texts = sources.package(base.module.top).values()
-    is_common = sum(f"def {name}(".encode() in text for text in texts) > _MOST_DEFINERS
+    callers = {user for top in tops for user in sources.holders_in(top, f".{name}")}
+    users = callers & {user for top in tops for user in sources.holders_in(top, base.owner)}
+    is_common = len(sources.holders_in(base.module.top, f"def {name}(")) > _MOST_DEFINERS
 
     def may_reach(at: Position, receiver: ast.expr) -> bool:
         if chain_of(receiver) == "self":
             return at.owner in relatives and definitions.runs_on(override, at)
         return not is_common
 
-    for user in (each for each in sources.found(users) if has_word(each.source, base.owner)):
+    for user in sources.found(users):
         sections = [each for each in user.outline.sections if f".{name}(" in each.text]
         for at, call, callee in _method_calls(Subject(user, sections).positions):
             if callee.attr == name and at.functions and may_reach(at, callee.value):
@@ -172,8 +172,14 @@ def _newly_abstract(before: Definitions, after: Definitions, leaf: Definition) -
     earlier = defined_in(module, "", leaf.name) if module else None
     if earlier and _unimplemented(before, earlier) != []:
         return None
-    # A new class may be meant as a base.
-    is_certain = earlier and not after.sources.is_set_from_outside(missing[0].name)
+    # A new class may be meant as a base, and one of static methods needs no instance.
+    needs_instance = not re.search("staticmethod|classmethod", missing[0].section.decorators)
+    is_certain = (
+        earlier
+        and needs_instance
+        and not after.sources.is_set_from_outside(missing[0].name)
+        and not any(is_lent(after.sources, leaf.name, each) for each in leaf.members)
+    )
     message = f"`{leaf}` cannot be instantiated: it lacks the abstract `{missing[0]}`"
     line = leaf.section.lines.start + leaf.section.decorators.count("\n")
     return _finding(Severity.ERROR if is_certain else Severity.WARNING, leaf.module, line, message)

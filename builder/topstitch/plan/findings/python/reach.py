@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from itertools import chain
 
 from topstitch.plan.findings.python.guards import Surroundings, guards_of
-from topstitch.plan.findings.python.modules import Module
+from topstitch.plan.findings.python.modules import Module, Modules
 from topstitch.plan.findings.python.outline import absolute, chains
 from topstitch.plan.findings.python.sources import Sources
 from topstitch.plan.findings.python.tree import last_name
@@ -72,7 +72,7 @@ class Reachability:
         key = module.name, function
         if key not in self._known:
             self._known[key] = False  # A cycle shows nothing.
-            ways = self._calls(function) if function else self._loads(module)
+            ways = self._calls(function) if function else loads_of(module, self._sources)
             found = False
             for user, node in ways:
                 around = guards_of(user.source).around(node.lineno, node.col_offset + 1)
@@ -81,14 +81,6 @@ class Reachability:
             self._known[key] = found
         return self._known[key]
 
-    def _loads(self, module: Module) -> Iterator[tuple[Module, ast.expr | ast.stmt]]:
-        """The imports of a module, and the strings that register it, as in `"package.x:Class"`."""
-        yield from imports_of(module, self._sources)
-        named = re.compile(rf"{re.escape(module.name)}(?:[.:]\w+)?")
-        for user in self._sources.matching(module.name, rf"""["']{named.pattern}["']"""):
-            strings = (each for each in ast.walk(user.tree.root) if isinstance(each, ast.Constant))
-            yield from ((user, each) for each in strings if named.fullmatch(str(each.value)))
-
     def _calls(self, function: str) -> Iterator[tuple[Module, ast.expr | ast.stmt]]:
         """Yield each call of a function of this name in the sources, with its module."""
         called = rf"{function}(?<!\w{function})(?<!def {function})\("
@@ -96,20 +88,51 @@ class Reachability:
             yield from ((user, call) for call in user.tree.calls if last_name(call) == function)
 
 
+def loads_of(module: Module, sources: Sources) -> Iterator[tuple[Module, ast.expr | ast.stmt]]:
+    """The imports of a module, and the strings that register it, as in `"package.x:Class"`."""
+    yield from imports_of(module, sources)
+    named = re.compile(rf"{re.escape(module.name)}(?:[.:]\w+)?")
+    for user in sources.matching(module.name, rf"""["']{named.pattern}["']"""):
+        strings = (each for each in ast.walk(user.tree.root) if isinstance(each, ast.Constant))
+        yield from ((user, each) for each in strings if named.fullmatch(str(each.value)))
+
+
+def is_loaded_on_demand(module: Module, sources: Sources, before: Modules, steps: int = 0) -> bool:
+    """Whether a new module is loaded only by a registry, in a function or under a condition.
+
+    A module that the base had too is never taken to be: its users load it already.
+    """
+    if steps > _MOST_STEPS or before.find(module.name):
+        return False
+    loads = list(loads_of(module, sources))
+    for user, node in loads:
+        around = guards_of(user.source).around(node.lineno, node.col_offset + 1)
+        is_on_demand = isinstance(node, ast.Constant) or around.function or around.conditions
+        if not (is_on_demand or is_loaded_on_demand(user, sources, before, steps + 1)):
+            return False
+    return bool(loads)
+
+
 def imports_of(module: Module, sources: Sources) -> Iterator[tuple[Module, ast.expr | ast.stmt]]:
     """The statements that import a module or package from outside it, except for type checkers."""
     last, inside = module.name.rpartition(".")[2], f"{module.name}."
     for user in sources.matching(last, rf"^[ \t]*(?:from|import) .*\b{last}\b|^ +{last},$"):
-        if f"{user.name}.".startswith(inside):
+        if f"{user.name}.".startswith(inside) or not _may_import_from(user, module):
             continue
-        for node in ast.walk(user.tree.root):
+        for node in user.tree.imports:
             if isinstance(node, ast.ImportFrom):
                 origin = absolute("." * node.level + (node.module or ""), user.package)
                 names = [f"{origin}.{each.name}." for each in node.names]
-            elif isinstance(node, ast.Import):
-                names = [f"{each.name}." for each in node.names]
             else:
-                continue
+                names = [f"{each.name}." for each in node.names]
             is_ours = any(name.startswith(inside) for name in names)
             if is_ours and node.lineno not in guards_of(user.source).type_checking_lines:
                 yield user, node
+
+
+def _may_import_from(user: Module, module: Module) -> bool:
+    """Whether a module's outline may show an import of another: a filter that spares a parse."""
+    origins = (origin for each in user.outline.imports.values() for origin in each)
+    return module.name in user.source or any(
+        f"{each.module}.{each.member}.".startswith(f"{module.name}.") for each in origins
+    )

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from topstitch.plan.findings.python.analyser import Diagnostic
+from topstitch.plan.findings.python.callees import is_replaced, other_callees
 from topstitch.plan.findings.python.definitions import Definition, defined_in
 from topstitch.plan.findings.python.side import Side, Subject
 from topstitch.plan.findings.python.signatures import ReturnShape, return_shape
@@ -44,7 +45,8 @@ class _Unpacking:
         shape = self.mismatch(function)
         severity = Severity.ERROR if is_certain and shape and shape.is_certain else Severity.WARNING
         message = f"`{function}` returns {shape} values, but {len(self.targets)} are unpacked here"
-        return self.subject.diagnostic(self.call, severity, FindingKind.BAD_CALL, message)
+        kind = FindingKind.BAD_CALL
+        return self.subject.diagnostic(self.call, severity, kind, message, function.module.top)
 
 
 def bad_unpackings(
@@ -88,13 +90,18 @@ def _check_unpacking(
     Overrides count only with a `receiver`, since the object may then be of any subclass of it.
     """
     definitions, mismatch = side.definitions, unpacking.mismatch(function)
-    is_in_doubt = mismatch or function.name in changed
+    is_in_doubt = not mismatch and function.name in changed
     overrides = definitions.overrides(receiver, function.name) if receiver and is_in_doubt else []
     if overrides and unpacking.is_on_self:
         overrides = [each for each in overrides if definitions.runs_on(each, unpacking.at)]
     if mismatch:
-        is_replaced = definitions.sources.is_set_from_outside(function.name)
-        is_certain = not is_replaced and all(map(unpacking.mismatch, overrides))
+        place = unpacking.subject.module, unpacking.at, unpacking.call.func
+        others = other_callees(definitions, *place, function.module.top)
+        if unpacking.is_on_self:
+            others = (it for it in others if definitions.runs_on(it, unpacking.at))
+        is_certain = all(map(unpacking.mismatch, others)) and not is_replaced(
+            definitions, *place, function
+        )
         yield unpacking.diagnostic(function, is_certain)
     else:
         yield from (unpacking.diagnostic(it, False) for it in overrides if unpacking.mismatch(it))

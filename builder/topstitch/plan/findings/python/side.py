@@ -5,20 +5,22 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 from topstitch.oci.parallel import in_background
 from topstitch.plan.findings.python.analyser import Diagnostic, analyse, revealed_types
 from topstitch.plan.findings.python.definitions import Definition, Definitions, defined_in
 from topstitch.plan.findings.python.guards import Guards, Surroundings
 from topstitch.plan.findings.python.lazy_names import as_it_runs
-from topstitch.plan.findings.python.modules import Module
+from topstitch.plan.findings.python.modules import Module, dotted_name
 from topstitch.plan.findings.python.outline import SourceSection
 from topstitch.plan.findings.python.tree import Position
+from topstitch.plan.findings.python.word_search import WordSearch
 from topstitch.results.findings import FindingKind, Severity
 
 ONLY_FOR_TYPE_CHECKERS = "defined only under `TYPE_CHECKING`, which never runs"
 _RUN_TIME = "__at_run_time.py"
+_DECLARED_AT = re.compile(r"([\w/]+\.py):(\d+):\d+: info: (?:Parameter declared|\w+ signature)")
 _REVEALED = re.compile(r"tuple\[Literal\[(\d+)\], (.*)\]")
 
 
@@ -56,10 +58,16 @@ class Subject:
         )
 
     def diagnostic(
-        self, node: ast.expr | ast.stmt, severity: Severity, kind: FindingKind, message: str
+        self,
+        node: ast.expr | ast.stmt,
+        severity: Severity,
+        kind: FindingKind,
+        message: str,
+        package: str = "",
     ) -> Diagnostic:
         """Make a diagnostic of our own at a syntax node of this module."""
-        return Diagnostic(self.file, node.lineno, self.column_of(node), kind, message, "", severity)
+        place = self.file, node.lineno, self.column_of(node)
+        return Diagnostic(*place, kind, message, "", severity, package)
 
 
 class Side:
@@ -77,6 +85,7 @@ class Side:
         self.subjects = {each.file: each for each in subjects if each.module.path}
         whole = (each.module for each in self.subjects.values() if each.module.excerpt is None)
         self.given = {**given, **{module.name: module for module in whole}}
+        self.named = cache(self._named)
         self._started: dict[frozenset[str], Future[list[Diagnostic]]] = {}
 
     def start(self, files: Collection[str]) -> None:
@@ -122,13 +131,26 @@ class Side:
         types = {int(it[1]): it[2] for it in map(_REVEALED.fullmatch, revealed) if it}
         return [types.get(number, "Unknown") for number in range(len(asked))]
 
-    def named(self, name: str) -> list[Definition]:
+    def _named(self, name: str) -> list[Definition]:
         """The classes, functions and methods of this name, in the modules that ty is given."""
         return [
             Definition(module, section.owner, name, section)
             for module in self._definers.get(name, ())
             for section in module.outline.definitions[name]
         ]
+
+    def given_with(self, word: str) -> list[Module]:
+        """The modules that ty is given whose source has this word."""
+        return [self.given[name] for name in self._given_words.holders(word)]
+
+    def declaration(self, said: Diagnostic) -> tuple[Module, int] | None:
+        """The module and line of the function that a bad call is held against, if ty tells."""
+        found = _DECLARED_AT.search(said.notes)
+        file = found[1].replace(_RUN_TIME, ".py") if found else ""
+        if found and file in self.subjects:
+            return self.definitions.whole(self.subjects[file].module), int(found[2])
+        module = self.given.get(dotted_name(f"/{file}", "/"))
+        return (module, int(found[2])) if found and module else None
 
     def class_named(self, name: str, user: Module) -> Definition | None:
         """The class that ty means by a bare name."""
@@ -179,6 +201,10 @@ class Side:
             for name in module.outline.definitions:
                 definers.setdefault(name, []).append(module)
         return definers
+
+    @cached_property
+    def _given_words(self) -> WordSearch:
+        return WordSearch({name: each.source.encode() for name, each in self.given.items()})
 
     @cached_property
     def _texts(self) -> dict[str, str]:

@@ -8,7 +8,7 @@ from itertools import islice
 
 from topstitch.files.view import FileView, Kind, read_file
 from topstitch.plan.findings.python.modules import LARGEST_SOURCE, Module, Modules
-from topstitch.plan.findings.python.outline import has_word
+from topstitch.plan.findings.python.word_search import WordSearch
 
 _MOST_NEIGHBOURS = 500
 
@@ -25,7 +25,7 @@ class Sources:
         self._changed, self._also = sorted(changed), sorted(also)
         self.package = cache(self._package)
         self.holders = cache(self._holders)
-        self.is_method_replaced = cache(self._is_method_replaced)
+        self._search = cache(lambda top: WordSearch(self.package(top)))
         self.is_set_from_outside = cache(self._is_set_from_outside)
 
     @cached_property
@@ -46,49 +46,42 @@ class Sources:
         return {name: text for top in self.tops for name, text in self.package(top).items()}
 
     def mentioning(self, text: str) -> list[Module]:
-        """Return the modules whose source contains this text."""
+        """Return the modules whose source has this text, as whole words."""
         return self.found(self.holders(text))
 
-    def matching(self, text: str, pattern: str, also: str | None = None) -> list[Module]:
-        """The modules that hold the text and match the pattern. `also` is a further package."""
-        wanted = re.compile(pattern.encode(), re.MULTILINE)
+    def matching(self, text: str, pattern: str, *also: str) -> list[Module]:
+        """The modules that hold the text and match the pattern. `also` has further packages."""
         texts = {name: self.texts[name] for name in self.holders(text)}
-        if also and also not in self.tops:
-            texts |= {name: it for name, it in self.package(also).items() if text.encode() in it}
-        return self.found(name for name, data in texts.items() if wanted.search(data))
+        for top in set(also) - set(self.tops):
+            texts |= {name: self.package(top)[name] for name in self.holders_in(top, text)}
+        wanted = re.compile(pattern.encode(), re.MULTILINE) if texts else None
+        return self.found(name for name, data in texts.items() if wanted and wanted.search(data))
+
+    def with_plugins(self, top: str) -> list[str]:
+        """A top-level package, and those named after it, such as `torch_npu` for `torch`."""
+        return [top, *(each for each in self.all_tops if each.startswith(f"{top}_"))]
 
     def found(self, names: Iterable[str]) -> list[Module]:
         """The modules of these names that exist and have a source file, sorted by name."""
         return [each for each in map(self._modules.find, sorted(names)) if each and each.path]
 
+    def holders_in(self, top: str, text: str) -> list[str]:
+        """The names of the modules in the package `top` that have a text, as whole words."""
+        return self._search(top).holders(text)
+
     def holding(self, top: str, word: str) -> Iterator[tuple[str, str]]:
         """The name and text of each module in the package `top` that has this word."""
-        wanted = word.encode()
-        for name, data in self.package(top).items():
-            if wanted in data and has_word(text := data.decode(errors="replace"), word):
-                yield name, text
+        for name in self.holders_in(top, word):
+            yield name, self.package(top)[name].decode(errors="replace")
 
     def _is_set_from_outside(self, attribute: str) -> bool:
         """Whether some code sets this attribute on a module, a class or another's object."""
         texts = (self.texts[name] for name in self.holders(attribute))
         return any(sets_from_outside(text, attribute) for text in texts)
 
-    def _is_method_replaced(self, owner: str, name: str) -> bool:
-        """Whether some code sets this method, and not plainly on another class."""
-        if not self.is_set_from_outside(name):
-            return False
-        on_others = re.compile(rf"\b(?!{owner}\.)[A-Z]\w*\.{name} *=".encode())
-        texts = (self.texts[each] for each in self.holders(owner if "__" in name else name))
-        return any(
-            sets_from_outside(on_others.sub(b"", text), name)
-            for text in texts
-            if sets_from_outside(text, name)
-        )
-
     def _holders(self, text: str) -> frozenset[str]:
-        """The names of the modules whose source contains a text."""
-        wanted = text.encode()
-        return frozenset(name for name, data in self.texts.items() if wanted in data)
+        """The names of the modules whose source has a text, as whole words."""
+        return frozenset(name for top in self.tops for name in self.holders_in(top, text))
 
     def _package(self, top: str) -> dict[str, bytes]:
         """The source of each module in a top-level package, by module name."""

@@ -83,6 +83,14 @@ class SyntaxTree:
             pending += [Position(each, functions, owner) for each in reversed(inner)]
 
     @cached_property
+    def imports(self) -> list[ast.Import | ast.ImportFrom]:
+        """Every import statement. No expression holds one, so those are not entered."""
+        nodes: list[ast.AST] = [self.root]
+        for node in nodes:
+            nodes += (it for it in ast.iter_child_nodes(node) if not isinstance(it, ast.expr))
+        return [each for each in nodes if isinstance(each, ast.Import | ast.ImportFrom)]
+
+    @cached_property
     def calls(self) -> list[ast.Call]:
         return [node for node in ast.walk(self.root) if isinstance(node, ast.Call)]
 

@@ -16,7 +16,7 @@ from functools import cache, cached_property
 from topstitch.plan.findings.python.analyser import Diagnostic
 from topstitch.plan.findings.python.modules import Module, is_standard, top_of
 from topstitch.plan.findings.python.needed import follows_stars
-from topstitch.plan.findings.python.outline import chains, has_word
+from topstitch.plan.findings.python.outline import chains, has_word, lines_with
 from topstitch.plan.findings.python.side import Side, Subject
 from topstitch.plan.findings.python.tree import chain_of
 from topstitch.results.findings import FindingKind, Severity
@@ -112,7 +112,8 @@ class _Member:
 
     @cached_property
     def _is_in_given(self) -> bool:
-        return any(self._is_shown_by(it.name, it.source) for it in self._side.given.values())
+        holders = self._side.given_with(self._name)
+        return any(self._is_shown_by(it.name, it.source) for it in holders)
 
     def _search_package(self, top: str) -> bool:
         holders = self._side.definitions.sources.holding(top, self._name)
@@ -122,7 +123,8 @@ class _Member:
         """Whether a module's text defines the name, or used it before the change."""
         was = self._old[module].source if module in self._old else text
         is_used = not self._is_removed and has_word(was, f".{self._name}")
-        return is_used or (self._name in text and bool(self._definition.search(text)))
+        # The pattern has no literal start, so it is tried only on the lines that have the name.
+        return is_used or any(map(self._definition.search, lines_with(text, self._name)))
 
     @cached_property
     def _definition(self) -> re.Pattern[str]:
@@ -149,13 +151,7 @@ def _packages_in_use(side: Side, user: Module) -> Iterable[str]:
     They are the searched packages, its own imports, and those that its package imports most.
     """
     sources = side.definitions.sources
-    yield from dict.fromkeys([user.top, *sources.tops, *_imported_by(user)])
+    yield from dict.fromkeys([user.top, *sources.tops, *user.imported_packages])
     texts = sources.package(user.top).values()
     counts = Counter(top.decode() for text in texts for top in _IMPORTED_TOP.findall(text))
     yield from [top for top, _ in counts.most_common() if not is_standard(top)][:_MOST_IMPORTED]
-
-
-def _imported_by(module: Module) -> list[str]:
-    """List the top-level packages that a module imports."""
-    origins = (origin for each in module.outline.imports.values() for origin in each)
-    return list(dict.fromkeys(top_of(origin.module) for origin in origins if origin.module))

@@ -9,13 +9,21 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from topstitch.plan.findings.python.analyser import Diagnostic
-from topstitch.plan.findings.python.call_verdicts import call_severity
+from topstitch.plan.findings.python.call_verdicts import call_verdict
 from topstitch.plan.findings.python.definitions import Definition, base_nodes
+from topstitch.plan.findings.python.guards import guards_of
 from topstitch.plan.findings.python.interface import ChangedNames
 from topstitch.plan.findings.python.lazy_names import changes_table, has_getattr, lazy_names
 from topstitch.plan.findings.python.modules import Module, is_standard, top_of
+from topstitch.plan.findings.python.monkey_patches import (
+    has_stand_in,
+    is_lent,
+    is_set_on,
+    sets_own_names,
+)
 from topstitch.plan.findings.python.needed import follows_stars
 from topstitch.plan.findings.python.outline import absolute, has_word
+from topstitch.plan.findings.python.reach import is_loaded_on_demand
 from topstitch.plan.findings.python.scope import AnalysisScope
 from topstitch.plan.findings.python.side import ONLY_FOR_TYPE_CHECKERS, Side
 from topstitch.plan.findings.python.sources import sets_from_outside
@@ -24,6 +32,7 @@ from topstitch.plan.findings.python.users import may_import
 from topstitch.results.findings import FindingKind, Severity
 
 _FINDS_MODULES = re.compile(r"__path__|sys\.modules\b|meta_path")
+_EXTENDS_ALL = re.compile(r"  __all__(?:\.append|\.extend| *\+=)")
 _ON_MODULE = re.compile(
     r"Module `([\w.]+)` has no member `(\w+)`"
     r"|Attribute `(\w+)` is not defined on `<module '([\w.]+)'>` in union `Unknown \| [^|]*`$"
@@ -41,6 +50,7 @@ class Confirmed:
 
     severity: Severity
     message: str
+    package: str = ""  # The top-level package whose interface is misused, if it is known.
 
 
 @dataclass(frozen=True)
@@ -58,6 +68,14 @@ def is_about_a_name(said: Diagnostic) -> bool:
     found = _ON_MODULE.match(said.message) or _ON_CLASS.match(said.message)
     is_attribute = said.kind is FindingKind.MISSING_ATTRIBUTE and said.severity is None
     return not is_attribute or bool(found and "None" not in found.groups())
+
+
+def _binds_only_at_run_time(module: Module, name: str) -> bool:
+    """Whether a module has a name in a branch that type checkers pass over."""
+    if "TYPE_CHECKING" not in module.source or not has_word(module.source, name):
+        return False
+    lines, hidden = module.source.split("\n"), guards_of(module.source).run_time_lines
+    return any(has_word("".join(lines[line - 1 : line]), name) for line in hidden)
 
 
 class Verdicts:
@@ -81,18 +99,18 @@ class Verdicts:
         module = self._definitions.whole(self._side.subjects[said.file].module)
         message = said.message[:1].lower() + said.message[1:]
         if said.severity:
-            return Confirmed(said.severity, said.message)
+            return Confirmed(said.severity, said.message, said.package)
         if said.rule == "import-not-found":
             is_loose = "`." in said.message and not module.package
             return None if is_loose else self._missing_module(said, module)
         if said.kind is FindingKind.UNRESOLVED_NAME:
-            if self._is_open(module):
+            if self._is_open(module) or self._is_injected(module, said.names[0]):
                 return Undecided(f"`{said.names[0]}`, which may be defined at run time")
             how = said.notes if said.notes == ONLY_FOR_TYPE_CHECKERS else "not defined"
             return Confirmed(Severity.ERROR, f"`{said.names[0]}` is {how}")
         if said.kind is FindingKind.BAD_CALL:
-            severity = call_severity(self._side, said)
-            return Confirmed(severity, message) if severity else None
+            severity, package = call_verdict(self._side, said)
+            return Confirmed(severity, message, package) if severity else None
         if said.kind is FindingKind.SYNTAX:
             return Confirmed(Severity.ERROR, message)
         if found := _ON_MODULE.match(said.message):
@@ -119,14 +137,21 @@ class Verdicts:
         parts = name.split(".")
         above = (self._modules.find(".".join(parts[:end])) for end in range(1, len(parts)))
         parents = list(filter(None, above))
-        if top not in self._tops and not any(parent.path for parent in parents):
-            if doubt := self._why_package_may_exist(top, said, importer):
-                return Undecided(f"`{top}`, {doubt}")
-        elif parents and (parents[-1].is_compiled or _FINDS_MODULES.search(parents[-1].source)):
+        is_absent = top not in self._tops and not any(parent.path for parent in parents)
+        if is_absent and (doubt := self._why_package_may_exist(top, said, importer)):
+            return Undecided(f"`{top}`, {doubt}")
+        if parents and (parents[-1].is_compiled or _FINDS_MODULES.search(parents[-1].source)):
             return Undecided(f"`{name}`, which {parents[-1].name} may provide as it runs")
-        elif self._sources.matching(name, rf"""modules\[["']{re.escape(name)}["']\] *="""):
+        lacking = (".".join(parts[:end]) for end in range(len(parents) + 1, len(parts) + 1))
+        providers = importer.imported_packages if is_absent else [top]
+        if any(has_stand_in(self._sources, each, providers) for each in lacking):
             return Undecided(f"`{name}`, which is put into `sys.modules` at run time")
-        return Confirmed(Severity.ERROR, lacks)
+        # That is how Python code depends on an optional package.
+        is_optional = is_absent and (
+            self._side.around(said).function
+            or is_loaded_on_demand(importer, self._sources, self._before)
+        )
+        return Confirmed(Severity.WARNING if is_optional else Severity.ERROR, lacks, top)
 
     def _why_package_may_exist(self, top: str, said: Diagnostic, importer: Module) -> str | None:
         """Why the import of a package that the image lacks may still be sound, or None."""
@@ -148,6 +173,8 @@ class Verdicts:
         module = self._side.given.get(name)
         if module is None or self._modules.find(f"{name}.{member}") or member.startswith("__"):
             return None
+        if _binds_only_at_run_time(module, member):
+            return None
         lazy = lazy_names(module)
         if (
             member in lazy.names
@@ -164,9 +191,12 @@ class Verdicts:
             return None
         if is_open or is_added or self._is_assigned(member) or self._is_given(module, member):
             return Undecided(f"`{name}.{member}`, which may be defined at run time")
+        if has_stand_in(self._sources, name):
+            return Undecided(f"`{name}`, which is put into `sys.modules` at run time")
         if has_getattr(module) and not lazy:
-            return Confirmed(Severity.WARNING, f"{lacks}, unless its `__getattr__` makes one up")
-        return Confirmed(Severity.ERROR, lacks)
+            message = f"{lacks}, unless its `__getattr__` makes one up"
+            return Confirmed(Severity.WARNING, message, module.top)
+        return Confirmed(Severity.ERROR, lacks, module.top)
 
     def _missing_attribute(self, said: Diagnostic, kind: str, member: str, user: Module) -> Verdict:
         """The verdict on an attribute that ty could not find on a class or its instance.
@@ -181,16 +211,37 @@ class Verdicts:
         is_removed = any(self._has_lost(each, member) for each in lineage)
         is_elsewhere = self._is_assigned(member) or self._subclass_has(owner, member, kind)
         if is_removed:
-            severity = Severity.WARNING if is_elsewhere else Severity.ERROR
-            return Confirmed(severity, f"`{member}` is used here, but its class no longer has it")
+            is_likely = is_elsewhere or self._may_have(said, lineage, member, is_own)
+            message = f"`{member}` is used here, but its class no longer has it"
+            severity = Severity.WARNING if is_likely else Severity.ERROR
+            return Confirmed(severity, message, owner.module.top)
         # An object that fits a protocol usually has more than the protocol lists.
         if not is_own and "Protocol" in map(last_name, base_nodes(owner)):
-            defines = rf"(?:self\.|def |^    ){member} *[(:=]"
-            is_elsewhere |= bool(self._sources.matching(member, defines, owner.module.top))
+            is_elsewhere |= self._some_class_has(member, owner.module.top)
         if is_elsewhere or re.search(rf"""["']{member}["']""", user.source):
             return None
         what = f"the bases of `{owner}` have" if kind == "<super" else f"`{owner}` has"
-        return Confirmed(Severity.WARNING, f"{what} no attribute `{member}`")
+        return Confirmed(Severity.WARNING, f"{what} no attribute `{member}`", owner.module.top)
+
+    def _may_have(
+        self, said: Diagnostic, lineage: list[Definition], member: str, is_own: bool
+    ) -> bool:
+        """Whether an object may have a member that its class lacks.
+
+        Its class may set computed names, or it may be of another class than ty infers.
+        """
+        owner = lineage[0]
+        if any(sets_own_names(each) for each in lineage if each.module.top in self._tops):
+            return True
+        method = self._side.around(said).function or ""
+        is_inferred = not is_own or is_lent(self._sources, owner.name, method)
+        return is_inferred and self._some_class_has(member, owner.module.top)
+
+    def _some_class_has(self, member: str, package: str) -> bool:
+        """Whether any class in the searched packages, or in `package`, defines this member."""
+        modules = self._sources.matching(member, rf"{member} *[(:=,]", package)
+        classes = (it for module in modules for it in module.outline.members.items())
+        return any(owner and member in members for owner, members in classes)
 
     def _has_lost(self, owner: Definition, member: str) -> bool:
         """Whether the patches removed this member from the class."""
@@ -211,7 +262,9 @@ class Verdicts:
         for star in module.outline.imports.get("*", ()):
             if star.module not in seen and not is_standard(star.module):
                 origin = self._side.given.get(star.module)
-                if origin is None or self._is_open(origin, seen | {star.module}):
+                if origin is None or _EXTENDS_ALL.search(origin.source):
+                    return True
+                if self._is_open(origin, seen | {star.module}):
                     return True
         return False
 
@@ -228,13 +281,18 @@ class Verdicts:
         return self._filled[module.name]
 
     def _is_given(self, module: Module, member: str) -> bool:
-        """Whether another module of its package sets this name on it, as forks of Triton do."""
-        sets = re.compile(rf"\b{module.name.rpartition('.')[2]}\.{re.escape(member)} *=(?!=)")
-        return any(sets.search(text) for _, text in self._sources.holding(module.top, member))
+        """Whether another module sets this name on it, as forks of Triton do."""
+        return is_set_on(self._sources, module.name, member, module.top)
+
+    def _is_injected(self, module: Module, name: str) -> bool:
+        """Whether other code gives a module this global name, or makes it a built-in one."""
+        return any(
+            is_set_on(self._sources, it, name, module.top) for it in (module.name, "builtins")
+        )
 
     def _is_assigned(self, member: str) -> bool:
         """Whether some code sets the attribute from outside."""
-        near = (each.source for each in self._side.given.values() if member in each.source)
+        near = (each.source for each in self._side.given_with(member))
         return any(sets_from_outside(text.encode(), member) for text in near) or (
             self._sources.is_set_from_outside(member)
         )
@@ -253,7 +311,7 @@ class Verdicts:
             earlier = (self._before.find(each.name) for each in users if used in each.source)
             return any(each and has_word(each.source, used) for each in earlier)
 
-        return is_used(self._side.given.values()) or is_used(self._sources.mentioning(used))
+        return is_used(self._side.given_with(used)) or is_used(self._sources.mentioning(used))
 
     def _base_imports(self, top: str) -> bool:
         """Whether the base imports this package too, and so does without it."""
