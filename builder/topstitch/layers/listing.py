@@ -269,10 +269,10 @@ class Listing:
         return bool(self.query("SELECT 1 FROM entries WHERE folder = ? LIMIT 1", [encode(folder)]))
 
     def _row(self, path: str) -> Row | None:
+        """Look up one path in this layer, or return None."""
         # Most layers have nothing in most folders, which one query for the folder shows.
         if not self._holds_any_in(_split(path)[0]):
             return None
-        """Look up one path in this layer, or return None."""
         with self._lock:
             return select_row(self._database, path)
 
