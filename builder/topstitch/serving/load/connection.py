@@ -1,4 +1,4 @@
-"""Send one request of the load on its own connection, at the least cost for each chunk.
+"""Send one request of the load, at the least cost for each chunk.
 
 The figures need only the time of the first token, the end and the token counts. So after the first
 token, chunks are kept unread and searched in batches, and few of them are ever parsed as JSON.
@@ -17,14 +17,20 @@ from topstitch.serving.client.answer import LARGEST_BODY, Answer, error_message
 from topstitch.serving.client.endpoint import Endpoint
 
 _BATCH_BYTES = 4096
+# A close that a server made after its last answer has arrived by then.
+_CLOSE_SECONDS = 1.0
 _FINISH_REASON = re.compile(rb'finish_reason"\s*:\s*"')
 
 
 class Sender:
-    """Sends chat requests to one endpoint."""
+    """Sends chat requests to one endpoint.
 
-    def __init__(self, endpoint: Endpoint, stream: bool):
-        self._endpoint, self._stream = endpoint, stream
+    With `keep_alive`, the next request takes over the connection of the one that just ended.
+    """
+
+    def __init__(self, endpoint: Endpoint, stream: bool, *, keep_alive: bool = False):
+        self._endpoint, self._stream, self._keeps_alive = endpoint, stream, keep_alive
+        self._idle: list[asyncio.Transport] = []
         url = urlsplit(endpoint.url)
         self._host = url.hostname or ""
         self._port = url.port or (443 if url.scheme == "https" else 80)
@@ -37,7 +43,7 @@ class Sender:
             "User-Agent: topstitch",
             "Accept: */*",
             "Accept-Encoding: identity",
-            "Connection: close",
+            f"Connection: {'keep-alive' if keep_alive else 'close'}",
             "Content-Type: application/json",
             "Content-Length: ",
         ]
@@ -52,14 +58,18 @@ class Sender:
         self._addresses = [str(each[4][0]) for each in found] or [self._host]
 
     async def send(self, body: bytes) -> Answer:
-        """Send one chat request on a new connection, and return its answer with its timings."""
+        """Send one chat request, and return its answer with its timings."""
         answer = Answer(time.perf_counter())
-        response = _Exchange(
-            b"%b%d\r\n\r\n%b" % (self._head, len(body), body), answer, self._stream
-        )
+        request = b"%b%d\r\n\r\n%b" % (self._head, len(body), body)
+        response = _Exchange(request, answer, self._stream)
+        kept = self._idle.pop() if self._idle else None
         try:
             async with asyncio.timeout(self._endpoint.timeout) as limit:
-                await self._connect(response)
+                if kept:
+                    kept.set_protocol(response)
+                    response.connection_made(kept)
+                else:
+                    await self._connect(response)
                 await response.ended
         except OSError as error:
             answer.finished, answer.timed_out = time.perf_counter(), limit.expired()
@@ -67,10 +77,21 @@ class Sender:
             if answer.timed_out:
                 answer.error = f"timed out after {self._endpoint.timeout:g} s"
         finally:
-            response.close()
+            if transport := response.close(keep_alive=self._keeps_alive):
+                self._idle.append(transport)
+        if kept and response.was_closed_at_once:
+            # Some servers close after an answer without saying so. Keeping no more connections
+            # lets one that really drops requests show it.
+            self._keeps_alive = False
+            return await self.send(body)
         if answer.error:
             answer.error = self._endpoint.safe_error(answer.error)
         return answer
+
+    def close_idle(self) -> None:
+        """Close the connections that no request has taken over."""
+        while self._idle:
+            self._idle.pop().abort()
 
     async def _connect(self, response: "_Exchange") -> None:
         """Try the host's addresses in order. One that fails goes to the back for later requests."""
@@ -99,7 +120,8 @@ class _Exchange(asyncio.Protocol):
         self._parser = httptools.HttpResponseParser(self)
         self._transport: asyncio.Transport | None = None
         self._size = self._read_at = 0
-        self._has_length = False
+        self._has_length = self._stays_open = False
+        self.was_closed_at_once = False  # Before any byte of a response.
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         """Write the request as soon as the connection is open."""
@@ -118,12 +140,12 @@ class _Exchange(asyncio.Protocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         """End the answer, as a failure unless closing is how this response ends."""
+        if not (self._size or self.ended.done()):
+            self.was_closed_at_once = time.perf_counter() - self._answer.started < _CLOSE_SECONDS
         if error or self._has_length or self._answer.status is None:
             self._end(f"the connection failed: {error or 'it closed before the response ended'}")
         else:
             self._end()
-        # The parser refers to this object, and without that cycle both are freed at once.
-        del self._parser
 
     def on_header(self, name: bytes, value: bytes) -> None:
         """Note whether the response says how its end will be known."""
@@ -137,13 +159,20 @@ class _Exchange(asyncio.Protocol):
     def on_message_complete(self) -> None:
         """End the answer once the final response is complete."""
         if self._answer.status:
+            self._stays_open = self._parser.should_keep_alive()
             self._end()
 
-    def close(self) -> None:
-        """Abort the connection, and stop waiting for the response."""
+    def close(self, *, keep_alive: bool) -> asyncio.Transport | None:
+        """Stop waiting for the response. Return the connection if it is kept, or else abort it."""
         self.ended.cancel()
-        if self._transport:
-            self._transport.abort()
+        # The parser refers to this object, and without that cycle both are freed at once.
+        del self._parser
+        if self._transport is None or self._transport.is_closing():
+            return None
+        if keep_alive and self._stays_open and not self._answer.error:
+            return self._transport
+        self._transport.abort()
+        return None
 
     def _read_batch(self) -> None:
         """Scan the stream's complete lines, and decide after how many bytes to scan again."""

@@ -25,6 +25,9 @@ PREFIX = "0" * 16
 _TICK = 0.02
 # Speculative decoding can end a few tokens late.
 _OVERSHOOT = 8
+# From this many streams, connecting costs enough to show in the figures. Fewer connect anew, since
+# on a server with a thread for each connection, kept ones would shut the other streams out.
+_STREAMS_TO_KEEP_ALIVE = 256
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,8 @@ class _EndpointLoad:
     def __init__(self, part: EndpointShare, share: WorkerShare):
         self.part, self._share = part, share
         self.samples: list[Sample] = []
-        self._sender = Sender(part.endpoint, share.stream)
+        keep_alive = sum(each.streams for each in share.parts) >= _STREAMS_TO_KEEP_ALIVE
+        self._sender = Sender(part.endpoint, share.stream, keep_alive=keep_alive)
         self._sender.resolve()
         self._waiting: Iterator[int] = iter(range(part.requests))
         self._is_hung = False
@@ -82,6 +86,7 @@ class _EndpointLoad:
                 answer = await self._sender.send(body)
                 self._is_hung |= answer.timed_out
             self.samples.append(_sample(self.part.index, answer, self._share))
+        self._sender.close_idle()
 
 
 async def _run(share: WorkerShare) -> ShareResult:
