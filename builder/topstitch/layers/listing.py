@@ -209,6 +209,11 @@ class Listing:
         rows = self.query("SELECT name FROM entries WHERE folder = ?", [encode(folder)])
         return [decode(name) for (name,) in rows]
 
+    def rows_in(self, folder: str) -> dict[str, Row]:
+        """This layer's entries in a folder, by their names."""
+        rows = self.query("SELECT * FROM entries WHERE folder = ?", [encode(folder)])
+        return {decode(row[1]): Row(*row[2:]) for row in rows}
+
     def find(self, name: str) -> list[str]:
         """List this layer's paths that have this base name."""
         rows = self.query("SELECT folder FROM entries WHERE name = ?", [encode(name)])

@@ -7,6 +7,7 @@ as JSON, and then that frame's size.
 
 import json
 import os
+import threading
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -44,6 +45,7 @@ class WorkingSet:
     def __init__(self, file: Path):
         """Open the file. Raise ValueError if its table is damaged."""
         self._file = os.open(file, os.O_RDONLY)
+        self._decompressor, self._lock = zstandard.ZstdDecompressor(), threading.Lock()
         self._frames: dict[Piece, tuple[int, int]] = {}
         self._of_member: defaultdict[int, list[Piece]] = defaultdict(list)
         try:
@@ -81,4 +83,5 @@ class WorkingSet:
 
     def _frame(self, start: int, size: int) -> bytes:
         """Decompress the frame at this place in the file."""
-        return zstandard.decompress(os.pread(self._file, size, start))
+        with self._lock:
+            return self._decompressor.decompress(os.pread(self._file, size, start))

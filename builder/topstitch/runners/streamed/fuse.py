@@ -11,9 +11,12 @@ import struct
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import wait
 from contextlib import suppress
+from queue import SimpleQueue
 
 from topstitch.errors import OutsideError
+from topstitch.oci.parallel import in_background
 from topstitch.runners.streamed.tree import FileTree, Node
 
 _REQUEST = struct.Struct("=IIQQ16x")  # Length, opcode, request ID, node.
@@ -21,21 +24,28 @@ _REPLY = struct.Struct("=IiQ")  # Length, error, request ID.
 _ATTRIBUTES = struct.Struct("=6Q12x4I4xI4x")
 _RANGE = struct.Struct("=8xQI")
 _LOOKUP, _GETATTR, _READLINK, _READ, _STATFS = 1, 3, 5, 15, 17
-_GETXATTR, _LISTXATTR, _INIT, _READDIR, _IOCTL = 22, 23, 26, 28, 39
+_GETXATTR, _LISTXATTR, _INIT, _IOCTL, _READDIRPLUS = 22, 23, 26, 39, 44
 _UNANSWERED = (2, 36, 42)  # FORGET, INTERRUPT and BATCH_FORGET.
 _VERSION = (7, 31)
-# ASYNC_READ, PARALLEL_DIROPS and CACHE_SYMLINKS.
-_FEATURES = 1 << 0 | 1 << 18 | 1 << 23
+# ASYNC_READ, DO_READDIRPLUS, PARALLEL_DIROPS and CACHE_SYMLINKS.
+_FEATURES = 1 << 0 | 1 << 13 | 1 << 18 | 1 << 23
 # The seconds for which the kernel may keep an answer.
 _FOREVER = 1 << 30
 _PAGE = 4096
 _LARGEST_REQUEST = 16 << 10
 _READS_AHEAD = 8
-_THREADS = 16
+_FETCHING_THREADS = 16
+
+# Gives a reply's body, an errno, or None for a read whose content must be fetched.
+_Handler = Callable[[Node, bytes], bytes | int | None]
 
 
 class FuseServer:
-    """Serves a FileTree on a FUSE connection until it is unmounted, and then closes that."""
+    """Serves a FileTree on a FUSE connection until it is unmounted, and then closes that.
+
+    One thread answers all that is at hand, since several would spend their time handing Python's
+    lock to each other. Reads that may wait for the network go to other threads.
+    """
 
     def __init__(self, connection: int, tree: FileTree, *, reads_ahead: bool):
         """Without `reads_ahead`, the kernel asks for no more pages than a program needs."""
@@ -45,24 +55,25 @@ class FuseServer:
         self._lock = threading.Lock()
         self._reading: set[int] = set()
         self._waited, self._waiting_since = 0.0, 0.0
-        self._threads, self._reads_ahead = _THREADS, reads_ahead
+        self._reads_ahead = reads_ahead
+        # Reads, as their request ID, node and body. None ends a thread.
+        self._to_fetch = SimpleQueue[tuple[int, int, bytes] | None]()
         # The kernel is told that the others, such as OPEN, do not exist, and then stops asking.
-        self._answers: dict[int, Callable[[Node, bytes], bytes | int]] = {
-            _LOOKUP: self._lookup,
+        self._answers: dict[int, _Handler] = {
+            _LOOKUP: lambda folder, body: _entry(tree.child(folder, body.rstrip(b"\0"))),
             _GETATTR: lambda node, _: struct.pack("=Q8x", _FOREVER) + _attributes(node),
             _READLINK: lambda node, _: node.row.link,
-            _READ: lambda node, body: tree.read(node, *_RANGE.unpack_from(body)),
+            _READ: lambda node, body: tree.read_again(node, *_RANGE.unpack_from(body)),
             _STATFS: lambda *_: struct.pack("=40x3I28x", _PAGE, 255, _PAGE),
             _GETXATTR: _xattr,
             _LISTXATTR: _xattr_names,
-            _READDIR: self._readdir,
+            _READDIRPLUS: self._list,
             _IOCTL: lambda *_: errno.ENOTTY,
         }
         if not tree.has_xattrs:
             # The overlay would ask about each file that a program opens.
             del self._answers[_GETXATTR]
-        for _ in range(_THREADS):
-            threading.Thread(target=self._serve, daemon=True).start()
+        in_background(self._serve)
 
     def waited(self) -> float:
         """The seconds so far in which some program was waiting for a file's content."""
@@ -79,21 +90,32 @@ class FuseServer:
 
     def _serve(self) -> None:
         """Answer the kernel's FUSE requests until the connection ends."""
+        fetching = [in_background(self._fetch) for _ in range(_FETCHING_THREADS)]
         while message := self._receive():
             _, opcode, request, number = _REQUEST.unpack_from(message)
             body = message[_REQUEST.size :]
             if opcode == _INIT:
                 self._reply(request, _init(body, self._reads_ahead))
-            elif opcode == _READ:
+            elif opcode in _UNANSWERED:
+                continue
+            elif (answer := self._answer(self._answers.get(opcode), number, body)) is not None:
+                self._reply(request, answer)
+            else:
                 self._begin_read(request)
-                self._reply(request, self._answer(opcode, number, body))
-                self._end_read(request)
-            elif opcode not in _UNANSWERED:
-                self._reply(request, self._answer(opcode, number, body))
-        with self._lock:
-            self._threads -= 1
-            if not self._threads:
-                os.close(self._connection)
+                self._to_fetch.put((request, number, body))
+        for _ in fetching:
+            self._to_fetch.put(None)
+        wait(fetching)
+        os.close(self._connection)
+
+    def _fetch(self) -> None:
+        """Answer the reads whose content is not at hand, until the connection ends."""
+        for request, number, body in iter(self._to_fetch.get, None):
+            self._reply(request, self._answer(self._read, number, body) or b"")
+            self._end_read(request)
+
+    def _read(self, node: Node, body: bytes) -> bytes:
+        return self._tree.read(node, *_RANGE.unpack_from(body))
 
     def _receive(self) -> bytes | None:
         """Read the kernel's next request, or return None once the mount is gone."""
@@ -109,12 +131,12 @@ class FuseServer:
         with suppress(OSError):  # Nobody waits for it any more.
             os.writev(self._connection, [header, body])
 
-    def _answer(self, opcode: int, number: int, body: bytes) -> bytes | int:
-        """Handle one request, and return the reply's body or an errno."""
-        if opcode not in self._answers:
+    def _answer(self, handle: _Handler | None, number: int, body: bytes) -> bytes | int | None:
+        """Handle one request, and turn a failure into an errno."""
+        if handle is None:
             return errno.ENOSYS
         try:
-            return self._answers[opcode](self._tree.nodes[number], body)
+            return handle(self._tree.nodes[number], body)
         except Exception as error:
             self.failures.append(error)
             return errno.EIO
@@ -133,27 +155,21 @@ class FuseServer:
             if not self._reading:
                 self._waited += time.monotonic() - self._waiting_since
 
-    def _lookup(self, folder: Node, body: bytes) -> bytes:
-        """Answer LOOKUP with the node and attributes of a name in a folder, or that it is
-        absent.
-        """
-        node = self._tree.child(folder, body.rstrip(b"\0"))
-        # Node 0 means that the name does not exist, and lets the kernel cache that.
-        entry = struct.pack("=Q8x2Q8x", node.number if node else 0, _FOREVER, _FOREVER)
-        return entry + (_attributes(node) if node else bytes(_ATTRIBUTES.size))
+    def _list(self, folder: Node, body: bytes) -> bytes:
+        """Answer READDIRPLUS with as many of a folder's entries as fit, from the given offset.
 
-    def _readdir(self, folder: Node, body: bytes) -> bytes:
-        """Answer READDIR with as many of a folder's entries as fit, from the given offset."""
+        Each comes with its attributes, which spares a LOOKUP for each file that is then opened.
+        """
         offset, size = _RANGE.unpack_from(body)
-        names, reply = self._tree.names(folder), bytearray()
-        for position in range(offset, len(names)):
-            if node := self._tree.child(folder, name := names[position]):
-                kind = stat.S_IFMT(node.mode) >> 12
-                entry = struct.pack("=2Q2I", node.number, position + 1, len(name), kind)
-                entry += name + bytes(-len(name) % 8)
-                if len(reply) + len(entry) > size:
-                    break
-                reply += entry
+        entries, reply = self._tree.entries(folder), bytearray()
+        for position in range(offset, len(entries)):
+            name, node = entries[position]
+            kind = stat.S_IFMT(node.mode) >> 12
+            place = struct.pack("=2Q2I", node.number, position + 1, len(name), kind)
+            entry = _entry(node) + place + name + bytes(-len(name) % 8)
+            if len(reply) + len(entry) > size:
+                break
+            reply += entry
         return bytes(reply)
 
 
@@ -163,6 +179,13 @@ def _init(body: bytes, reads_ahead: bool) -> bytes:
     read_ahead = read_ahead if reads_ahead else _PAGE
     limits = (_READS_AHEAD, _READS_AHEAD, _PAGE)
     return struct.pack("=4I2HI40x", *_VERSION, read_ahead, offered & _FEATURES, *limits)
+
+
+def _entry(node: Node | None) -> bytes:
+    """Pack a node, or that a name is absent, as a `fuse_entry_out` structure."""
+    # Node 0 means that the name does not exist, and lets the kernel cache that.
+    entry = struct.pack("=Q8x2Q8x", node.number if node else 0, _FOREVER, _FOREVER)
+    return entry + (_attributes(node) if node else bytes(_ATTRIBUTES.size))
 
 
 def _attributes(node: Node) -> bytes:

@@ -20,9 +20,8 @@ def _preload(reads: list[tuple[str, int, int]]) -> None:
                 os.listdir(folder)
             file = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
             try:
-                # Or the kernel would read ahead, beyond what is at hand.
-                os.posix_fadvise(file, 0, 0, os.POSIX_FADV_RANDOM)
-                os.pread(file, size, offset)
+                # This reads just that range, and neither copies it nor waits for it.
+                os.posix_fadvise(file, offset, size, os.POSIX_FADV_WILLNEED)
             finally:
                 os.close(file)
 

@@ -3,7 +3,6 @@
 import itertools
 import posixpath
 import stat
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -26,7 +25,7 @@ _OVERLAY_XATTRS = ("trusted.overlay.", "user.overlay.")
 _ANY_XATTRS = "SELECT 1 FROM entries WHERE xattrs != '' LIMIT 1"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Node:
     """A file, folder or link in the mounted image, with its FUSE node number."""
 
@@ -60,16 +59,16 @@ class Node:
 
 
 class FileTree:
-    """An image's merged files, from layers given newest first. Several threads may use it."""
+    """An image's merged files, from layers given newest first. Only `read` is thread-safe."""
 
     def __init__(self, layers: Sequence[StreamedLayer]):
         self.view = LayeredView(layers)
         self.nodes = {1: Node(1, "/", _PLAIN_FOLDER, layers)}
-        self.names = cache(self._names)
+        self.entries = cache(self._entries)
+        self._names: dict[Node, set[bytes]] = {}  # Of the folders that were listed.
         self.has_xattrs = any(layer.listing.query(_ANY_XATTRS) for layer in layers)
         self._numbers = itertools.count(2)
         self._known: dict[object, Node] = {}
-        self._lock = threading.Lock()
         self._link_counts = cache(_link_counts)
         self._read_ahead = ReadAhead()
 
@@ -77,6 +76,41 @@ class FileTree:
         """Look up a name in a folder. None if it does not exist."""
         if name in (b".", b".."):
             return folder if name == b"." else folder.parent or folder
+        is_absent = folder in self._names and name not in self._names[folder]
+        return None if is_absent else self._search(folder, name)
+
+    def read_again(self, node: Node, offset: int, size: int) -> bytes | None:
+        """Read a range of a file from its layer's working set. None if that lacks it."""
+        (layer,) = node.layers
+        return layer.read_again(node.path, node.row, offset, size)
+
+    def read(self, node: Node, offset: int, size: int) -> bytes:
+        """Read a range of a file, and fetch ahead if the reads are sequential."""
+        (layer,) = node.layers
+        self._read_ahead.note(layer, node.row, offset, size)
+        return layer.read_at(node.row, offset, size)
+
+    def close(self) -> None:
+        """Stop fetching ahead."""
+        self._read_ahead.close()
+
+    def _entries(self, folder: Node) -> list[tuple[bytes, Node]]:
+        """List a folder's names and nodes over all its layers, with `.` and `..` first."""
+        rows = {layer: layer.listing.rows_in(folder.path) for layer in folder.layers}
+        found = [(b".", folder), (b"..", folder.parent or folder)]
+        for name in LayeredView(folder.layers).names(folder.path):
+            layer, row = next((it, own[name]) for it, own in rows.items() if name in own)
+            # The top entry settles a plain file, as most are, with no query of its own.
+            if row.kind == Kind.FILE:
+                path = posixpath.join(folder.path, name)
+                found.append((encode(name), self._file(path, layer, row)))
+            elif node := self._search(folder, encode(name)):
+                found.append((encode(name), node))
+        self._names[folder] = {name for name, _ in found}
+        return found
+
+    def _search(self, folder: Node, name: bytes) -> Node | None:
+        """Find a name in a folder's layers, following whiteouts and hard links."""
         path = posixpath.join(folder.path, decode(name))
         # Most folders lie in one or two of an image's dozens of layers.
         layers = [
@@ -92,32 +126,19 @@ class FileTree:
             top = next(filter(None, (each.listing.row(path) for each in layers)))
             row = replace(_PLAIN_FOLDER, mtime=row.mtime) if top.kind == IMPLIED else row
             return self._numbered(path, Node(0, path, row, layers, parent=folder))
+        return self._file(path, layer, row)
+
+    def _file(self, path: str, layer: StreamedLayer, row: Row) -> Node:
+        """The node of an entry that is no folder."""
         links = self._link_counts(layer).get(row.member, 1)
         return self._numbered((layer, row.member), Node(0, path, row, [layer], links))
 
-    def read(self, node: Node, offset: int, size: int) -> bytes:
-        """Read a range of a file, and fetch ahead if the reads are sequential."""
-        (layer,) = node.layers
-        if (data := layer.read_again(node.path, node.row, offset, size)) is not None:
-            return data
-        self._read_ahead.note(layer, node.row, offset, size)
-        return layer.read_at(node.row, offset, size)
-
-    def close(self) -> None:
-        """Stop fetching ahead."""
-        self._read_ahead.close()
-
-    def _names(self, folder: Node) -> list[bytes]:
-        """List a folder's names over all its layers, with `.` and `..` first."""
-        return [b".", b"..", *map(encode, LayeredView(folder.layers).names(folder.path))]
-
     def _numbered(self, identity: object, node: Node) -> Node:
         """The node with this identity, which gets a number on first use. Hard links share one."""
-        with self._lock:
-            if identity not in self._known:
-                node = replace(node, number=next(self._numbers))
-                self._known[identity] = self.nodes[node.number] = node
-            return self._known[identity]
+        if identity not in self._known:
+            node.number = next(self._numbers)
+            self._known[identity] = self.nodes[node.number] = node
+        return self._known[identity]
 
 
 def _link_counts(layer: StreamedLayer) -> dict[int, int]:
