@@ -55,8 +55,8 @@ def sample_under_load(
     recorded: Future[tuple[StackCounts, StackCounts]] = Future()
 
     def sample(first: Run) -> None:
-        long, short = whole_rounds(seconds, first), whole_rounds(seconds / 2, first)
         """Record the server's stacks, then those that hold the GIL, and set them as the result."""
+        long, short = whole_rounds(seconds, first), whole_rounds(seconds / 2, first)
         try:
             running = record_stacks(server, long, only_gil=False)
             recorded.set_result((running, record_stacks(server, short, only_gil=True)))

@@ -138,6 +138,5 @@ def _fault_lines(source: bytes) -> list[int]:
 
 def statement_lines(node: ast.stmt) -> range:
     """The numbers of a statement's lines, with its decorators."""
-    """Return the numbers of the lines that a node covers, with its decorators."""
     first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
     return range(first, (node.end_lineno or first) + 1)
