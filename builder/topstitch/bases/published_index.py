@@ -27,8 +27,10 @@ from topstitch.oci.digest import digest_of, hex_of, short
 from topstitch.oci.image import Layer
 from topstitch.oci.manifest import Descriptor
 from topstitch.oci.parallel import in_background
-from topstitch.oci.reference import Reference
+from topstitch.oci.reference import ImageReference, Reference
 from topstitch.progress import Progress
+from topstitch.recipe.lock import Lock
+from topstitch.recipe.recipe import Recipe
 from topstitch.registry.repository import Repository
 from topstitch.registry.transport import Hosts
 from topstitch.store.cache import Cache
@@ -40,6 +42,14 @@ _BLOCKS = "index-blocks"
 _BYTECODE = "index-bytecode"
 WORKING_SETS = "index-working-sets"
 _ROWS = ("SELECT * FROM entries", "SELECT * FROM whiteouts", "SELECT * FROM repeats")
+
+
+def pinned_index(recipe: Recipe, lock: Lock, base: ImageReference) -> Reference | None:
+    """The reference of the layer index that the lock records for this base, if any."""
+    target = recipe.destination
+    if recipe.keys.layer_index and isinstance(target, Reference) and isinstance(base, Reference):
+        return target.at(digest) if (digest := lock.layer_index(target.name, str(base))) else None
+    return None
 
 
 def key_of(layer: Layer) -> LayerKey:

@@ -1,6 +1,7 @@
 """Resolve bases and read their files."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -61,6 +62,7 @@ class BaseReader:
         self.hosts: Hosts = {}
         self._bases: dict[tuple[ImageReference, tuple[Platform, ...]], Base] = {}
         self._copies: dict[tuple[ImageReference, tuple[Platform, ...], PublishedCopies], Base] = {}
+        self._early: dict[ImageReference, tuple[ImageSource, Future[Manifest]]] = {}
         self._tags: dict[Reference | LayoutReference, list[str]] = {}
         self._layers: dict[Layer, CachedLayer] = {}
         self._in_daemon: dict[str, DaemonCopy] = {}
@@ -95,6 +97,14 @@ class BaseReader:
             for image in base.images.images
         )
         return replace(base, images=replace(base.images, images=images), index=index)
+
+    def look_ahead(self, reference: ImageReference) -> None:
+        """Begin to fetch the manifest of a base in a registry, for a later `open`."""
+        is_asked = reference in self._early or any(reference == it for it, _ in self._bases)
+        if isinstance(reference, Reference) and not is_asked:
+            source = self._source(reference)
+            fetch = partial(source.manifest, reference.digest or reference.tag)
+            self._early[reference] = source, in_background(fetch)
 
     def known_layers(self, digest: str) -> list[Descriptor]:
         """The layers of the base with this digest, if it was opened before. No request is made."""
@@ -206,9 +216,11 @@ class BaseReader:
         key = (reference, tuple(platforms))
         if key not in self._bases:
             self._progress.step(f"Resolving {reference}")
-            source = self._source(reference)
+            source, early = self._early.pop(reference, None) or (self._source(reference), None)
             try:
-                root = source.manifest(reference.digest or reference.tag)
+                root = (
+                    early.result() if early else source.manifest(reference.digest or reference.tag)
+                )
             except NotFoundError as error:
                 if reference.digest is None:
                     raise

@@ -85,7 +85,7 @@ def main() -> NoReturn:
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
             signal.signal(getattr(signal, name), signal.default_int_handler)
     # Garbage collection took a sixth of a short run, most of it at exit.
-    gc.set_threshold(50_000)
+    gc.set_threshold(250_000)
     # glibc gives each download thread a heap of its own, which nearly doubled the peak memory.
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_ARENA_MAX, 1)

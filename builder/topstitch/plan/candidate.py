@@ -1,5 +1,6 @@
 """An image on its way to being tested and published, or the reason why there is none."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -8,7 +9,7 @@ from topstitch.edits.outcome import State
 from topstitch.errors import TopstitchError
 from topstitch.oci.reference import ImageReference
 from topstitch.plan.assembly import BuiltImages, assemble
-from topstitch.plan.plan import make_plan
+from topstitch.plan.plan import Plan, make_plan
 from topstitch.progress import Progress
 from topstitch.recipe.lock import Publication
 from topstitch.recipe.recipe import Recipe
@@ -36,12 +37,23 @@ class Candidate:
 
 
 def make_candidate(
-    recipe: Recipe, named: ImageReference, reader: BaseReader, progress: Progress, *, locked: bool
+    recipe: Recipe,
+    named: ImageReference,
+    reader: BaseReader,
+    progress: Progress,
+    *,
+    locked: bool,
+    planned: Callable[[Plan], None] | None = None,
 ) -> Candidate:
-    """Plan the image, and assemble it unless a patch or a finding fails the check."""
+    """Plan the image, and assemble it unless a patch or a finding fails the check.
+
+    `planned` is given the plan before that is judged, to begin what need not wait for the verdict.
+    """
     result = Result(str(recipe.file), str(named))
     try:
         plan = make_plan(recipe, named, reader, progress, locked=locked, building=True)
+        if planned:
+            planned(plan)
         if (result := plan.judged).exit_code:
             return Candidate(result)
         for patch in result.patches:

@@ -7,11 +7,12 @@ from functools import cached_property
 from typing import Self
 
 from topstitch.bases.published_copy import published_copies
+from topstitch.bases.published_index import pinned_index
 from topstitch.bases.reader import Base, BaseReader
 from topstitch.edits.diff.edit import Diff
 from topstitch.edits.stack import needed_by_last
 from topstitch.errors import CheckError, InputError, Place, Problem, TopstitchError
-from topstitch.oci.reference import ImageReference, Reference, parse_reference
+from topstitch.oci.reference import ImageReference, parse_reference
 from topstitch.plan.findings.judging import with_findings
 from topstitch.plan.findings.package_users import with_package_users
 from topstitch.plan.findings.second_copy import with_second_copies
@@ -228,14 +229,6 @@ def open_base(recipe: Recipe, lock: Lock, base: ImageReference, reader: BaseRead
     """Open a base with the lock's layer index, or from a published image if the base is gone."""
     index, copies = pinned_index(recipe, lock, base), published_copies(recipe, lock, base)
     return reader.open(base, recipe.platforms, index, copies)
-
-
-def pinned_index(recipe: Recipe, lock: Lock, base: ImageReference) -> Reference | None:
-    """The reference of the layer index that the lock records for this base, if any."""
-    target = recipe.destination
-    if recipe.keys.layer_index and isinstance(target, Reference) and isinstance(base, Reference):
-        return target.at(digest) if (digest := lock.layer_index(target.name, str(base))) else None
-    return None
 
 
 def _held_to_locked_bases(plan: Plan, reader: BaseReader) -> Plan:

@@ -4,11 +4,11 @@ from contextlib import suppress
 from functools import partial
 from typing import Self
 
+from topstitch.bases.published_index import pinned_index
 from topstitch.bases.reader import BaseReader
 from topstitch.errors import TopstitchError
 from topstitch.oci.parallel import in_background
 from topstitch.oci.reference import ImageReference
-from topstitch.plan.plan import pinned_index
 from topstitch.progress import Progress
 from topstitch.recipe.lock import read_lock
 from topstitch.recipe.recipe import Recipe

@@ -1,38 +1,17 @@
 """`topstitch publish`: build and test a recipe's images, and push those that pass."""
 
-import re
-from collections.abc import Iterable, Mapping
-from concurrent.futures import Future, wait
-from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable
 
 from topstitch.arguments import StrPath
 from topstitch.bases.reader import BaseReader
-from topstitch.bases.sources import open_destination
-from topstitch.errors import OutsideError, TopstitchError, os_errors_as_outside
-from topstitch.oci.labels import patched_files
-from topstitch.oci.parallel import in_background
-from topstitch.oci.reference import ImageReference, Reference
-from topstitch.plan.assembly import BuiltImages
-from topstitch.plan.candidate import Candidate, make_candidate
+from topstitch.errors import os_errors_as_outside
 from topstitch.progress import SILENT, Progress
-from topstitch.publishing.attest.inputs import Inputs, read_inputs
-from topstitch.publishing.attesting import attesting
-from topstitch.publishing.base_keeping import keep_base, require_exact_base
-from topstitch.publishing.layer_index import IndexPush
-from topstitch.publishing.pushing import move_tags, push_content
-from topstitch.publishing.tag_policy import TagPolicy
-from topstitch.recipe.lock import Lock, Publication, pending_lock, read_lock
-from topstitch.recipe.recipe import Recipe, load_recipes
-from topstitch.registry.repository import Repository
+from topstitch.publishing.destinations import Destinations
+from topstitch.recipe.recipe import load_recipes
 from topstitch.results.build import Result
 from topstitch.runners.settings import RunnerChoice
-from topstitch.signatures.cosign import Signer, open_signer
 from topstitch.smoke.runners import LazyRunner
 from topstitch.store.cache import Cache
-from topstitch.store.layout import Layout
 
 
 @os_errors_as_outside()
@@ -50,12 +29,17 @@ def publish(
     With `force`, a tag that names another digest moves even if it is not a floating one.
     """
     loaded = load_recipes(recipes)
-    # Read now: the files may be edited, or the lock written, while tests run.
-    inputs = read_inputs([recipe for recipe in loaded if recipe.keys.attestations], progress)
     reader = BaseReader(Cache.default(), progress)
-    publisher = _Publisher(reader, TagPolicy(force=force), inputs, locked, not untested, progress)
-    results: list[Result] = []
+    destinations, results = Destinations(reader, progress), list[Result]()
     with LazyRunner(runner, reader, progress) as lazy_runner:
+        for recipe in loaded[:1]:
+            destinations.ask_about_base(recipe, recipe.bases[0])
+        # Imported while those first requests are out, since it takes as long as they do.
+        from topstitch.publishing.publisher import Publisher
+
+        publisher = Publisher(
+            loaded, reader, destinations, progress, force=force, locked=locked, tested=not untested
+        )
         for recipe in loaded:
             for bases in lazy_runner.batches(recipe):
                 for named in () if untested else bases:
@@ -68,179 +52,3 @@ def publish(
                     candidates = run_gate(candidates, lazy_runner, progress)
                 results += map(publisher.release, candidates)
     return results
-
-
-@dataclass
-class _Publisher:
-    """The steps of `publish` before and after an image's tests, and what the first one opens."""
-
-    reader: BaseReader
-    policy: TagPolicy
-    inputs: Mapping[Path, Inputs]  # By the recipe's file, as are the signers.
-    locked: bool
-    is_tested: bool
-    progress: Progress
-    _signers: dict[Path, Signer | None] = field(default_factory=dict)
-    _opened: dict[tuple[Path, ImageReference], Repository] = field(default_factory=dict)
-
-    def prepare(self, recipe: Recipe, named: ImageReference) -> Candidate:
-        """Make the candidate for a recipe on a base, claim its tags and open its signer."""
-        if repository := _ask_about_base(recipe, named, self.reader, self.progress):
-            self._opened[recipe.file, named] = repository
-        candidate = make_candidate(recipe, named, self.reader, self.progress, locked=self.locked)
-        try:
-            if candidate.built:
-                # Mistakes in these should show before tests that take minutes.
-                require_exact_base(candidate.built)
-                self.policy.claim(candidate.built)
-                self._signers[recipe.file] = _signer(recipe)
-        except (TopstitchError, OSError) as error:
-            return candidate.with_error(error)
-        return candidate
-
-    def release(self, candidate: Candidate) -> Result:
-        """Publish a candidate that passed, and return its result with any error in it."""
-        if (built := candidate.built) is None:
-            return _unpublished(candidate.result)
-        file, result = built.plan.recipe.file, candidate.result
-        try:
-            frozen = candidate.published if self.locked else None
-            index = IndexPush(built.plan, self.reader, self.progress, frozen, tested=self.is_tested)
-            store = self._opened.get((file, built.plan.named)) or open_destination(
-                built.plan.recipe.destination, self.reader.hosts, self.progress
-            )
-            _release(
-                built,
-                result,
-                store,
-                self.policy,
-                self.inputs.get(file),
-                self._signers[file],
-                index,
-                self.progress,
-            )
-        except (TopstitchError, OSError) as error:
-            return result.with_error(error)
-        return replace(result, published=True)
-
-
-def _ask_about_base(
-    recipe: Recipe, named: ImageReference, reader: BaseReader, progress: Progress
-) -> Repository | None:
-    """Open a recipe's repository, and begin to ask it for the layers of a base seen before.
-
-    The answers, the connections and a token are then there when the image is built. None if there
-    is nothing to ask; a fault is left for the step that needs what failed.
-    """
-    with suppress(TopstitchError, OSError):
-        locked, target = read_lock(recipe.lock_file).base(named), recipe.destination
-        if locked and isinstance(target, Reference):
-            repository = Repository(target, progress, reader.hosts, pushing=True)
-            repository.look_ahead(blobs=reader.known_layers(locked.digest))
-            return repository
-    return None
-
-
-def _release(
-    built: BuiltImages,
-    result: Result,
-    destination: Repository | Layout,
-    policy: TagPolicy,
-    inputs: Inputs | None,
-    signer: Signer | None,
-    index: IndexPush,
-    progress: Progress,
-) -> None:
-    """Push, attest, sign and tag an image, and record it in the lock.
-
-    Tags move after the rest is pushed, so that a tagged image always has its attestations and
-    signatures.
-    """
-    recipe = built.plan.recipe
-    progress.step(f"Publishing to {recipe.destination.name}")
-    if isinstance(destination, Repository):
-        destination.look_ahead(
-            blobs=[blob.descriptor for image in built.images.images for blob in image.blobs[::-1]],
-            subjects=[built.images.digest] if inputs else [],
-        )
-    moving = policy.tags_to_move(built, destination)
-    with attesting(built, result, inputs, destination, progress) if inputs else nullcontext():
-        uploaded = in_background(lambda: index.upload(destination))
-        push_content(built.images, destination)
-        kept = in_background(lambda: keep_base(built, destination, progress))
-        pinned = in_background(lambda: index.tag(uploaded.result(), destination))
-        early = () if signer else moving
-        asking = in_background(lambda: _ask_about_tags(early, destination, [kept, pinned]))
-    if signer:
-        _sign(built, signer, bool(result.tests), progress)
-    layer_index = pinned.result()
-    kept.result()
-    asking.result()
-    if moving:
-        # Asked again, since a push can take long enough for another job to take a tag.
-        moving = policy.tags_to_move(built, destination)
-    else:
-        progress.step("Every tag names this digest already")
-    # No tag moves unless the disk has room for the lock that records it.
-    with pending_lock(recipe.lock_file, lambda: _new_lock(built, result, layer_index)):
-        move_tags(built.images, moving, destination)
-
-
-def _ask_about_tags(
-    tags: Iterable[str], destination: Repository | Layout, after: Iterable["Future[Any]"]
-) -> None:
-    """Begin the last look at the tags once the uploads end, while attestations are attached."""
-    wait(after)
-    if isinstance(destination, Repository):
-        destination.look_ahead(names=tags)
-
-
-def _unpublished(result: Result) -> Result:
-    """Add an error to a result that was not published only because a test could not run."""
-    if result.has_failure or not result.tests:
-        return result
-    remedy = (
-        "Mend the cause that the test gives, change --runner or DOCKER_HOST, or pass --untested."
-    )
-    # Where there are several platforms, each test's name ends in its own.
-    if any(re.search(r" \[\w+/[\w./]+\]$", test.name) for test in result.tests):
-        remedy = f"List under `platforms` only those that you can test. {remedy}"
-    error = OutsideError("not published, because a test could not run", remedy)
-    earlier = result.error.problems if result.error else ()
-    return result.with_error(OutsideError.of([*earlier, *error.problems]))
-
-
-def _signer(recipe: Recipe) -> Signer | None:
-    """Return the signer for a recipe's `sign`, or None if it has none."""
-    signing = recipe.keys.sign
-    return open_signer(signing, recipe.document.place(["sign"])) if signing else None
-
-
-def _sign(built: BuiltImages, signer: Signer, tested: bool, progress: Progress) -> None:
-    """Sign each platform's manifest and the index in the registry. A layout is not signed."""
-    target = built.plan.recipe.destination
-    if not isinstance(target, Reference):
-        return
-    # A node that pulls one platform's image by its digest must find a signature too.
-    manifests = [*(image.manifest for image in built.images.images), built.images.root]
-    for digest in dict.fromkeys(manifest.digest for manifest in manifests):
-        progress.step(f"Signing {target.at(digest)}")
-        signer.sign(target.at(digest), tested=tested)
-
-
-def _new_lock(built: BuiltImages, result: Result, layer_index: str | None) -> Lock:
-    """Return the recipe's lock with the record of this publication added."""
-    lock, image = built.plan.updated_lock(), built.plan.recipe.destination.name
-    files = patched_files(each.config.labels for each in built.images.images)
-    # Under --locked, an entry that lacks the files stays as it is.
-    frozen = lock.publication(image, built.images.digest) if built.plan.frozen_entry else None
-    publication = Publication(
-        image=image,
-        digest=built.images.digest,
-        tags=built.tags,
-        base=result.base,
-        tested=bool(result.tests),
-        layer_index=layer_index,
-        patched_files=frozen.patched_files if frozen else tuple(sorted(files)),
-    )
-    return lock.with_publication(publication)
