@@ -39,7 +39,7 @@ from topstitch.store.cache import Cache
 # project whose lock does not pin them never finds them.
 _TABLES = "index-tables"
 _BLOCKS = "index-blocks"
-_BYTECODE = "index-bytecode"
+BYTECODE_BLOBS = "index-bytecode"
 WORKING_SETS = "index-working-sets"
 _ROWS = ("SELECT * FROM entries", "SELECT * FROM whiteouts", "SELECT * FROM repeats")
 
@@ -61,12 +61,6 @@ def confirm(layer: Layer, table: Descriptor, cache: Cache) -> None:
     """Remember that a table agrees with this machine's own listing of the layer."""
     with suppress(OSError, OutsideError):  # A read-only cache only costs the comparison again.
         cache.path(LISTINGS, _confirmation(layer, table)).touch()
-
-
-def keep_bytecode(data: bytes, cache: Cache) -> None:
-    """Cache an index's blob of bytecode, so that it is not fetched again."""
-    with suppress(OutsideError):
-        cache.keep(_BYTECODE, data)
 
 
 def _confirmation(layer: Layer, table: Descriptor) -> str:
@@ -139,7 +133,7 @@ class PublishedIndex:
         with self._bytecode_lock:
             if (blob := self.bytecode_blob(config)) is None:
                 return b""
-            if found := self._cache.kept(_BYTECODE, blob.digest):
+            if found := self._cache.kept(BYTECODE_BLOBS, blob.digest):
                 return found
             try:
                 data = b"".join(self._repository.blob(blob))
@@ -147,7 +141,8 @@ class PublishedIndex:
                 self._bytecode.pop(config, None)
                 self._warn(error)
                 return b""
-            keep_bytecode(data, self._cache)
+            with suppress(OutsideError):
+                self._cache.keep(BYTECODE_BLOBS, data)
             return data
 
     def fetch_for_tests(self, *, streamed: bool) -> None:
@@ -155,7 +150,7 @@ class PublishedIndex:
         for key in self.entries() if streamed else ():
             self.working_set(key)
         for config, blob in list(self._bytecode.items()):
-            if not self._cache.has(_BYTECODE, hex_of(blob.digest)):
+            if not self._cache.has(BYTECODE_BLOBS, hex_of(blob.digest)):
                 self.bytecode(config)
 
     def working_set(self, key: LayerKey) -> "Future[WorkingSet | None]":

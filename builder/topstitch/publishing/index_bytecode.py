@@ -5,13 +5,16 @@ from contextlib import suppress
 from itertools import takewhile
 
 from topstitch.bases.layer_reading import CachedLayer
+from topstitch.bases.published_index import BYTECODE_BLOBS
 from topstitch.bases.reader import BaseReader
 from topstitch.errors import InputError
 from topstitch.files.view import real_path
+from topstitch.layers.index_format import BYTECODE
 from topstitch.layers.listing import decode
 from topstitch.layers.view import LayeredView
-from topstitch.oci.image import Image
+from topstitch.oci.image import Blob, Image
 from topstitch.oci.reference import Reference
+from topstitch.publishing.cached_blob import cached_blob
 from topstitch.smoke.bytecode import KeptBytecode, packed, size_of
 from topstitch.smoke.import_bytecode import Key
 
@@ -21,7 +24,7 @@ SMALLEST_GAIN = 1 << 20
 
 def bytecode_to_publish(
     base: Image, index: Reference | None, known: list[CachedLayer], reader: BaseReader
-) -> bytes | None:
+) -> Blob | None:
     """The pinned index's records for a base, with this machine's. None if those add too little.
 
     `known` are the layers that the index lists. No other is read.
@@ -33,7 +36,9 @@ def bytecode_to_publish(
     layers = map(reader.layer, reversed(base.layers))
     files = LayeredView(list(takewhile(known.__contains__, layers)))
     added = {key: own[key] for key in own.keys() - published.keys() if _is_indexed(key, files)}
-    return packed(published | added) if size_of(added) >= SMALLEST_GAIN else None
+    if size_of(added) < SMALLEST_GAIN:
+        return None
+    return cached_blob(BYTECODE, packed(published | added), reader.cache, BYTECODE_BLOBS)
 
 
 def _is_indexed(key: Key, files: LayeredView[CachedLayer]) -> bool:

@@ -1,9 +1,6 @@
 """Make the working sets that are published with the layer index."""
 
-import hashlib
 from collections.abc import Collection, Iterator, Sequence
-from functools import partial
-from pathlib import Path
 
 from topstitch.bases.layer_reading import CachedLayer
 from topstitch.bases.published_index import WORKING_SETS
@@ -11,10 +8,8 @@ from topstitch.layers.credentials import is_named_like_a_credential
 from topstitch.layers.index_format import WORKING_SET, ReadHints
 from topstitch.layers.listing import Row
 from topstitch.layers.working_set import Piece, packed
-from topstitch.oci.compression import CHUNK
-from topstitch.oci.digest import hex_of
 from topstitch.oci.image import Blob
-from topstitch.oci.manifest import Descriptor
+from topstitch.publishing.cached_blob import cached_blob
 from topstitch.store.cache import Cache
 
 # Below this, the hints for fetching spans ahead do as well.
@@ -47,16 +42,8 @@ def new_working_set(layer: CachedLayer, cache: Cache) -> tuple[Blob, ReadHints]:
     # In the tar's order, so that each span is inflated once.
     pieces = sorted(rows.values(), key=lambda each: each[0])
     left_out: set[int] = set()
-    hashed = hashlib.sha256()
-    with cache.scratch(WORKING_SETS) as scratch:
-        with scratch.open("wb") as written:
-            for chunk in packed(_contents(layer, pieces, left_out)):
-                hashed.update(chunk)
-                written.write(chunk)
-        blob = Descriptor(WORKING_SET, f"sha256:{hashed.hexdigest()}", scratch.stat().st_size)
-        cache.adopt(scratch, hex_of(blob.digest))
-    file = cache.path(WORKING_SETS, hex_of(blob.digest))
-    return Blob(blob, partial(_chunks, file)), ReadHints(frozenset(left_out))
+    blob = cached_blob(WORKING_SET, packed(_contents(layer, pieces, left_out)), cache, WORKING_SETS)
+    return blob, ReadHints(frozenset(left_out))
 
 
 def _contents(
@@ -79,9 +66,3 @@ def _is_free_of_credentials(layer: CachedLayer, path: str, row: Row) -> bool:
     if row.block is not None:
         return True
     return not is_named_like_a_credential(path) and b"\0" in layer.read_at(row, 0, _BINARY_SIGN)
-
-
-def _chunks(file: Path) -> Iterator[bytes]:
-    """Yield a file's content in chunks."""
-    with file.open("rb") as opened:
-        yield from iter(partial(opened.read, CHUNK), b"")

@@ -4,12 +4,11 @@ import sqlite3
 from dataclasses import replace
 from functools import partial
 
-from topstitch.bases.published_index import PublishedIndex, confirm, keep_bytecode, key_of
+from topstitch.bases.published_index import PublishedIndex, confirm, key_of
 from topstitch.bases.reader import BaseReader
 from topstitch.errors import TopstitchError
 from topstitch.layers.credentials import is_named_like_a_credential
 from topstitch.layers.index_format import (
-    BYTECODE,
     IndexEntry,
     LayerKey,
     ReadHints,
@@ -148,9 +147,8 @@ class IndexPush:
         base, reader, blobs = self._plan.base, self._reader, {}
         for image in base.images.images:
             known = [reader.layer(layer) for layer in image.layers if key_of(layer) in entries]
-            if data := bytecode_to_publish(image, base.index, known, reader):
-                keep_bytecode(data, reader.cache)
-                blobs[image.config.digest] = Blob.of(BYTECODE, data)
+            if blob := bytecode_to_publish(image, base.index, known, reader):
+                blobs[image.config.digest] = blob
         return blobs
 
     def _manifest(self, entries: dict[LayerKey, IndexEntry], new: dict[str, Blob]) -> Manifest:

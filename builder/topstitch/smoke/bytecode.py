@@ -1,6 +1,7 @@
 """The bytecode that the built-in test keeps for a base, so that its modules are compiled once."""
 
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -48,7 +49,7 @@ class KeptBytecode:
         published, own = self._published(), self.own()
         for key, _ in records(published) if own else ():
             own.pop(key, None)
-        return published + packed(own)
+        return b"".join([published, *packed(own)]) if own else published
 
     def _published(self) -> bytes:
         """Return the pinned index's blob of records, fetching it if the cache lacks it."""
@@ -60,13 +61,14 @@ class KeptBytecode:
             return
         with _adding, suppress(OSError, OutsideError), self._cache.scratch(_SECTION) as file:
             merged = self.own() | added
-            file.write_bytes(packed(merged if size_of(merged) <= LARGEST else added))
+            with file.open("wb") as written:
+                written.writelines(packed(merged if size_of(merged) <= LARGEST else added))
             self._cache.adopt(file, self._name)
 
 
-def packed(kept: Records) -> bytes:
-    """Serialise bytecode records into one byte string, in the order of their keys."""
-    return b"".join(record(key, kept[key]) for key in sorted(kept))
+def packed(kept: Records) -> Iterator[bytes]:
+    """Serialise bytecode records one by one, in the order of their keys."""
+    return (record(key, kept[key]) for key in sorted(kept))
 
 
 def size_of(kept: Records) -> int:
