@@ -186,6 +186,30 @@ CASES = {
         {"shop/hooks.py": "import builtins\nbuiltins.translate = str\n"},
         "builtins.translate = str",
     ),
+    "a function's code runs among other globals": (
+        """
+        import host
+        def faster(values):
+            return Table()
+        host.reduce.__code__ = faster.__code__; faster = host.reduce
+        faster([])
+        """,
+        {},
+        "host.reduce.__code__ = faster.__code__; faster = host.reduce",
+    ),
+    "a field is there only with another host": (
+        """
+        import dataclasses, os
+        @dataclasses.dataclass
+        class Output:
+            ids: list
+            if os.sep != "/":
+                drafts: list
+        Output([])
+        """,
+        {},
+        'if os.sep != "/":\n                ',
+    ),
     "a switch guards an import for a later host": (
         """
         from shop.settings import is_parallel
@@ -247,6 +271,23 @@ def test_an_error_means_that_the_code_fails(project, tmp_path, code, others, sav
 
     assert runs(tmp_path / "real", files) == is_sound
     assert any(each.startswith("error") for each in found) != is_sound, found
+
+
+@pytest.mark.parametrize(
+    ("code", "severity"),
+    [
+        ("from urllib.parse import splitquery", "warning"),
+        ("from select import kqueue", "warning"),
+        ("from asyncio import coroutine", "error"),
+    ],
+    ids=["left out of the stubs", "of another system", "of another version"],
+)
+def test_a_standard_name_is_certain_to_be_missing_if_another_version_has_it(
+    project, code, severity
+):
+    patch = checked(project, {"shop/till.py": ""}, {"shop/till.py": code})
+
+    assert [each["severity"] for each in patch["findings"]] == [severity]
 
 
 def test_an_absent_package_that_a_function_imports_gets_a_warning(project):

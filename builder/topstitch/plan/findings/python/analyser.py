@@ -5,6 +5,7 @@ import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from ty import find_ty_bin
@@ -84,6 +85,13 @@ def analyse(sources: Mapping[str, str], checked: Sequence[str], version: str) ->
     `sources` has the text of every file that ty may read. Paths are relative to one import root.
     """
     return [each for each in _run(sources, checked, version) if each.rule in RULES]
+
+
+@lru_cache(1 << 6)
+def some_python_has(module: str, name: str) -> bool:
+    """Whether a standard module has this name in the oldest or the newest Python, on Linux."""
+    sources = {"asking.py": f"from {module} import {name}\n"}
+    return any(not analyse(sources, [*sources], each) for each in (VERSIONS[-1], VERSIONS[0]))
 
 
 def revealed_types(sources: Mapping[str, str], checked: Sequence[str], version: str) -> list[str]:

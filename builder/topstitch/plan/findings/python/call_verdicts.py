@@ -9,6 +9,7 @@ from topstitch.plan.findings.python.callees import is_replaced, other_callees
 from topstitch.plan.findings.python.constructors import is_certain_constructor
 from topstitch.plan.findings.python.definitions import Definition, base_nodes
 from topstitch.plan.findings.python.monkey_patches import is_method_replaced
+from topstitch.plan.findings.python.outcomes import Confirmed, Verdict
 from topstitch.plan.findings.python.side import Side
 from topstitch.plan.findings.python.signatures import Arguments, keeps_its_signature
 from topstitch.plan.findings.python.tree import FunctionNode, Position, chain_of, last_name
@@ -20,16 +21,14 @@ _NAMED = re.compile(
 )
 
 
-def call_verdict(side: Side, said: Diagnostic) -> tuple[Severity | None, str]:
-    """The severity of a call that ty reports as bad, and the package that is called, if known.
-
-    The severity is None if the call may well be sound.
-    """
+def call_verdict(side: Side, said: Diagnostic, message: str) -> Verdict:
+    """The verdict on a call that ty reports as bad: None if the call may well be sound."""
     found = _call_at(side, said)
     if found is None:
-        return Severity.WARNING, ""
+        return Confirmed(Severity.WARNING, message)
     call = _BadCall(side, said, *found)
-    return call.severity(), call.package
+    severity = call.severity()
+    return Confirmed(severity, message, call.package) if severity else None
 
 
 class _BadCall:
@@ -90,9 +89,11 @@ class _BadCall:
 
     def _is_certain(self) -> bool:
         """Whether the function that ty sees is the one that runs, as it is written."""
+        if re.search(r"union type `(?:.* \| )?(?:Unknown|Any)(?: \||`)", self._said.notes):
+            return False
         if self._target and self._target.is_class:
             return self._is_certain_class(self._target)
-        name = last_name(self._callee)
+        definitions, said, name = self._definitions, self._said, last_name(self._callee)
         # Otherwise a variable or an attribute holds the callee, and any code may set those.
         if not (self._target or (self._named and self._named["name"] == name)):
             return False
@@ -101,12 +102,17 @@ class _BadCall:
             is_by_name = origins or isinstance(self._callee, ast.Name)
             return bool(is_by_name) and not self._definitions.sources.is_set_from_outside(name)
         node, function = self._function()
-        if node is None or not keeps_its_signature(node):
+        # Under another name, ty has seen the annotations of a decorator's wrapper.
+        wanted = self._target.name if self._target else name
+        if node is None or node.name != wanted or not keeps_its_signature(node):
             return False
         if function is None:  # It is defined inside another function.
             return isinstance(self._callee, ast.Name)
         owner = self._side.class_named(function.owner, function.module) if function.owner else None
-        if owner and (_is_protocol(owner) or (name == "__init__" and not self._constructs(owner))):
+        if owner and _is_protocol(owner):
+            return False
+        is_constructor = name == "__init__"
+        if owner and is_constructor and not is_certain_constructor(definitions, owner, said, None):
             return False
         place = self._definitions, self._module, self._at, self._callee
         others = other_callees(*place, function.module.top)
@@ -127,10 +133,9 @@ class _BadCall:
         if written and is_replaced(*place, written):
             return False
         has_other = is_method_replaced(definitions.sources, [called.name], "__init__")
-        return not has_other and self._constructs(called)
-
-    def _constructs(self, called: Definition) -> bool:
-        return is_certain_constructor(self._definitions, called, self._said, self._arguments)
+        return not has_other and is_certain_constructor(
+            definitions, called, self._said, self._arguments
+        )
 
     def _function(self) -> tuple[FunctionNode | None, Definition | None]:
         """The syntax node of the called function, and its definition unless it is a nested one."""

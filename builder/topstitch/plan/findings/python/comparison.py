@@ -10,6 +10,7 @@ from topstitch.plan.findings.python.decorated_calls import bad_decorated_calls
 from topstitch.plan.findings.python.doubts import ANY_EXCEPTION, may_be_expected
 from topstitch.plan.findings.python.launches import bad_launches
 from topstitch.plan.findings.python.modules import is_standard
+from topstitch.plan.findings.python.outcomes import Confirmed, Undecided
 from topstitch.plan.findings.python.outline import absolute
 from topstitch.plan.findings.python.reach import (
     Reachability,
@@ -21,7 +22,7 @@ from topstitch.plan.findings.python.reach import (
 from topstitch.plan.findings.python.returns import bad_unpackings
 from topstitch.plan.findings.python.side import Side
 from topstitch.plan.findings.python.undefined import undefined_lazy_imports
-from topstitch.plan.findings.python.verdicts import Confirmed, Undecided, Verdicts, is_about_a_name
+from topstitch.plan.findings.python.verdicts import Verdicts, is_about_a_name
 from topstitch.results.findings import Finding, FindingKind
 
 _EXPECTED = {

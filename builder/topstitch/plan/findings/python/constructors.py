@@ -9,20 +9,25 @@ from topstitch.plan.findings.python.signatures import Arguments
 from topstitch.plan.findings.python.tree import last_name
 
 _WRITES_CONSTRUCTOR = re.compile(r"""__(?:init|new)__(?: *=(?!=)|["'])|dataclass\(""")
+# Fields under an `if` in a class's body may not all be there.
+_HAS_A_BRANCH = re.compile(r"^ +if .*:\n +\w+ *:", re.MULTILINE)
 # With these, pydantic takes other keywords than a model's fields.
 _RENAMES_FIELDS = re.compile(r"alias|(?:model|root)_validator\([^)]*(?:before|wrap|pre)")
 
 
 def is_certain_constructor(
-    definitions: Definitions, called: Definition, said: Diagnostic, arguments: Arguments
+    definitions: Definitions, called: Definition, said: Diagnostic, arguments: Arguments | None
 ) -> bool:
-    """Whether calling a class runs the constructor that ty holds the call against."""
+    """Whether calling a class runs the constructor that ty holds the call against.
+
+    `arguments` is None for a call of `__init__` itself, in which `__new__` has no part.
+    """
     lineage = definitions.lineage(called)
     ancestors = [each for each in lineage if each]
     if any(_has_hook(definitions, each) for each in ancestors):
         return False
     # vLLM's layers pick a subclass in `__new__`.
-    if any("__new__" in each.members for each in ancestors):
+    if arguments and any("__new__" in each.members for each in ancestors):
         overrides = definitions.overrides(called, "__init__")
         if any(each.takes(arguments) for each in overrides):
             return False
@@ -34,12 +39,22 @@ def is_certain_constructor(
             return False
         if is_written and "__init__" in each.members:
             break
-    if is_written:
-        return True
+    return is_written or _are_fields_certain(definitions, lineage, said)
+
+
+def _are_fields_certain(
+    definitions: Definitions, lineage: list[Definition | None], said: Diagnostic
+) -> bool:
+    """Whether a constructor that is made from a class's fields takes just those that ty sees."""
+    ancestors = [each for each in lineage if each]
+    if any(_HAS_A_BRANCH.search(each.section.text) for each in ancestors):
+        return False
     if any(_is_pydantic(definitions, each) for each in ancestors):
         return _pydantic_refuses(definitions, ancestors, said)
     # An unknown base may add fields to a dataclass.
-    return not (called.section.decorators and None in lineage and said.rule != "missing-argument")
+    return not (
+        ancestors[0].section.decorators and None in lineage and said.rule != "missing-argument"
+    )
 
 
 def _has_hook(definitions: Definitions, ancestor: Definition) -> bool:

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator
+from functools import cache
 
 from topstitch.plan.findings.python.analyser import Diagnostic
 from topstitch.plan.findings.python.callees import other_callees
@@ -17,10 +18,17 @@ _PASS_ARGUMENTS_ON = frozenset({"jit", "njit", "kernel", "dsl_user_op", "script"
 def bad_decorated_calls(side: Side, subject: Subject) -> Iterator[Diagnostic]:
     """Warn of each call that a compiled function refuses. Its compiler may take more arguments."""
     definitions, module = side.definitions, subject.module
+
+    @cache
+    def is_compiled(name: str) -> bool:
+        """Whether some function of this name may have such a decorator: a cheap first filter."""
+        decorators = {each.section.decorators for each in side.named(name)}
+        return any(word in each for each in decorators for word in _PASS_ARGUMENTS_ON)
+
     for at in subject.positions:
         if not isinstance(call := at.node, ast.Call):
             continue
-        if not any(each.section.decorators for each in side.named(last_name(call))):
+        if not is_compiled(last_name(call)):
             continue
         function = definitions.target(module, at, call.func)
         signature = function.signature if function else None

@@ -14,6 +14,7 @@ from topstitch.plan.findings.python.guards import Guards, Surroundings
 from topstitch.plan.findings.python.lazy_names import as_it_runs
 from topstitch.plan.findings.python.modules import Module, dotted_name
 from topstitch.plan.findings.python.outline import SourceSection
+from topstitch.plan.findings.python.sources import sets_from_outside
 from topstitch.plan.findings.python.tree import Position
 from topstitch.plan.findings.python.word_search import WordSearch
 from topstitch.results.findings import FindingKind, Severity
@@ -142,6 +143,12 @@ class Side:
     def given_with(self, word: str) -> list[Module]:
         """The modules that ty is given whose source has this word."""
         return [self.given[name] for name in self._given_words.holders(word)]
+
+    def is_assigned(self, member: str) -> bool:
+        """Whether some code sets an attribute of this name from outside its object."""
+        near = (each.source.encode() for each in self.given_with(member))
+        is_near = any(sets_from_outside(text, member) for text in near)
+        return is_near or self.definitions.sources.is_set_from_outside(member)
 
     def declaration(self, said: Diagnostic) -> tuple[Module, int] | None:
         """The module and line of the function that a bad call is held against, if ty tells."""

@@ -24,7 +24,7 @@ class Sources:
         self._modules, self._files = modules, modules.files
         self._changed, self._also = sorted(changed), sorted(also)
         self.package = cache(self._package)
-        self.holders = cache(self._holders)
+        self.holders, self.matching = cache(self._holders), cache(self._matching)
         self._search = cache(lambda top: WordSearch(self.package(top)))
         self.is_set_from_outside = cache(self._is_set_from_outside)
 
@@ -49,7 +49,7 @@ class Sources:
         """Return the modules whose source has this text, as whole words."""
         return self.found(self.holders(text))
 
-    def matching(self, text: str, pattern: str, *also: str) -> list[Module]:
+    def _matching(self, text: str, pattern: str, *also: str) -> list[Module]:
         """The modules that hold the text and match the pattern. `also` has further packages."""
         texts = {name: self.texts[name] for name in self.holders(text)}
         for top in set(also) - set(self.tops):

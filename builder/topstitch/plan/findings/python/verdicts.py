@@ -6,28 +6,24 @@ ty saw only some modules, so what it calls missing is looked for in the image it
 import posixpath
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 
-from topstitch.plan.findings.python.analyser import Diagnostic
+from topstitch.plan.findings.python.analyser import Diagnostic, some_python_has
+from topstitch.plan.findings.python.attribute_verdicts import AttributeVerdicts
 from topstitch.plan.findings.python.call_verdicts import call_verdict
-from topstitch.plan.findings.python.definitions import Definition, base_nodes
 from topstitch.plan.findings.python.guards import guards_of
 from topstitch.plan.findings.python.interface import ChangedNames
 from topstitch.plan.findings.python.lazy_names import changes_table, has_getattr, lazy_names
 from topstitch.plan.findings.python.modules import Module, is_standard, top_of
 from topstitch.plan.findings.python.monkey_patches import (
     has_stand_in,
-    is_lent,
     is_set_on,
-    sets_own_names,
 )
 from topstitch.plan.findings.python.needed import follows_stars
+from topstitch.plan.findings.python.outcomes import Confirmed, Undecided, Verdict
 from topstitch.plan.findings.python.outline import absolute, has_word
 from topstitch.plan.findings.python.reach import is_loaded_on_demand
 from topstitch.plan.findings.python.scope import AnalysisScope
 from topstitch.plan.findings.python.side import ONLY_FOR_TYPE_CHECKERS, Side
-from topstitch.plan.findings.python.sources import sets_from_outside
-from topstitch.plan.findings.python.tree import last_name
 from topstitch.plan.findings.python.users import may_import
 from topstitch.results.findings import FindingKind, Severity
 
@@ -42,25 +38,6 @@ _ON_CLASS = re.compile(
     r"|Attribute `(\w+)` is not defined on `(\w+)`(?:, `None`)? in union "
     r"`(?:(?:Unknown|None|\4)(?: \| )?)+`$"
 )
-
-
-@dataclass(frozen=True)
-class Confirmed:
-    """The verdict that a diagnostic is a real problem, to be reported as a finding."""
-
-    severity: Severity
-    message: str
-    package: str = ""  # The top-level package whose interface is misused, if it is known.
-
-
-@dataclass(frozen=True)
-class Undecided:
-    """The verdict that a diagnostic cannot be decided. `what` is listed as not judged."""
-
-    what: str
-
-
-Verdict = Confirmed | Undecided | None
 
 
 def is_about_a_name(said: Diagnostic) -> bool:
@@ -89,7 +66,8 @@ class Verdicts:
         tops: frozenset[str],
     ):
         """`changes` has an entry for each patched module, and `tops` the changed packages."""
-        self._scope, self._side, self._changes, self._tops = scope, side, changes, tops
+        self._scope, self._side, self._tops = scope, side, tops
+        self._attributes = AttributeVerdicts(side, changes, tops)
         self._definitions, self._filled = side.definitions, dict[str, bool]()
         self._before = scope.modules(scope.before)
         self._modules, self._sources = side.definitions.modules, side.definitions.sources
@@ -104,13 +82,12 @@ class Verdicts:
             is_loose = "`." in said.message and not module.package
             return None if is_loose else self._missing_module(said, module)
         if said.kind is FindingKind.UNRESOLVED_NAME:
-            if self._is_open(module) or self._is_injected(module, said.names[0]):
+            if self._is_open(module) or self._is_injected(module, said):
                 return Undecided(f"`{said.names[0]}`, which may be defined at run time")
             how = said.notes if said.notes == ONLY_FOR_TYPE_CHECKERS else "not defined"
             return Confirmed(Severity.ERROR, f"`{said.names[0]}` is {how}")
         if said.kind is FindingKind.BAD_CALL:
-            severity, package = call_verdict(self._side, said)
-            return Confirmed(severity, message, package) if severity else None
+            return call_verdict(self._side, said, message)
         if said.kind is FindingKind.SYNTAX:
             return Confirmed(Severity.ERROR, message)
         if found := _ON_MODULE.match(said.message):
@@ -118,7 +95,7 @@ class Verdicts:
         # With that comment, its authors say that the object has more than its declared class.
         is_declared = "type: ignore[attr-defined]" in self._side.text_at(said)
         if (found := _ON_CLASS.match(said.message)) and not is_declared:
-            return self._missing_attribute(said, found[1] or found[4], found[2] or found[3], module)
+            return self._attributes.on(said, found[1] or found[4], found[2] or found[3], module)
         return None
 
     def _missing_module(self, said: Diagnostic, importer: Module) -> Verdict:
@@ -159,6 +136,8 @@ class Verdicts:
             return "which a `run` step may install"
         if not self._scope.knows_sys_path or "sys.path" in importer.source:
             return "since `sys.path` is not known in full"
+        if "__main__" in importer.source and self._modules.has(f"{importer.package}.{top}"):
+            return "which lies beside a script"
         if self._side.around(said).is_conditional or self._base_imports(top):
             return "not in the image but seemingly optional"
         return None
@@ -167,9 +146,11 @@ class Verdicts:
         """The verdict on a name that ty could not find in the module `name`."""
         lacks = f"`{name}` has no `{member}`"
         if is_standard(name):
-            if member.startswith("_"):  # ty's stubs leave private names out.
+            # ty's stubs leave out private names, some others, and those of other systems.
+            if member.startswith("_") or is_set_on(self._sources, name, member, top_of(name)):
                 return None
-            return Confirmed(Severity.ERROR, f"{lacks} in Python {self._scope.version}")
+            severity = Severity.ERROR if some_python_has(name, member) else Severity.WARNING
+            return Confirmed(severity, f"{lacks} in Python {self._scope.version}")
         module = self._side.given.get(name)
         if module is None or self._modules.find(f"{name}.{member}") or member.startswith("__"):
             return None
@@ -189,7 +170,7 @@ class Verdicts:
         is_open = self._is_open(module) or (not lazy and self._is_filled_from_outside(module))
         if is_open and module.top not in self._tops and self._base_uses(module, member):
             return None
-        if is_open or is_added or self._is_assigned(member) or self._is_given(module, member):
+        if is_open or is_added or self._side.is_assigned(member) or self._is_given(module, member):
             return Undecided(f"`{name}.{member}`, which may be defined at run time")
         if has_stand_in(self._sources, name):
             return Undecided(f"`{name}`, which is put into `sys.modules` at run time")
@@ -197,63 +178,6 @@ class Verdicts:
             message = f"{lacks}, unless its `__getattr__` makes one up"
             return Confirmed(Severity.WARNING, message, module.top)
         return Confirmed(Severity.ERROR, lacks, module.top)
-
-    def _missing_attribute(self, said: Diagnostic, kind: str, member: str, user: Module) -> Verdict:
-        """The verdict on an attribute that ty could not find on a class or its instance.
-
-        Any code may give an object an attribute, so only one that a patch removed is an error.
-        """
-        is_own = kind in ("Self@", "<super")
-        owner = self._side.class_around(said) if is_own else self._side.class_named(kind, user)
-        if owner is None:
-            return None
-        lineage = [each for each in self._definitions.lineage(owner) if each]
-        is_removed = any(self._has_lost(each, member) for each in lineage)
-        is_elsewhere = self._is_assigned(member) or self._subclass_has(owner, member, kind)
-        if is_removed:
-            is_likely = is_elsewhere or self._may_have(said, lineage, member, is_own)
-            message = f"`{member}` is used here, but its class no longer has it"
-            severity = Severity.WARNING if is_likely else Severity.ERROR
-            return Confirmed(severity, message, owner.module.top)
-        # An object that fits a protocol usually has more than the protocol lists.
-        if not is_own and "Protocol" in map(last_name, base_nodes(owner)):
-            is_elsewhere |= self._some_class_has(member, owner.module.top)
-        if is_elsewhere or re.search(rf"""["']{member}["']""", user.source):
-            return None
-        what = f"the bases of `{owner}` have" if kind == "<super" else f"`{owner}` has"
-        return Confirmed(Severity.WARNING, f"{what} no attribute `{member}`", owner.module.top)
-
-    def _may_have(
-        self, said: Diagnostic, lineage: list[Definition], member: str, is_own: bool
-    ) -> bool:
-        """Whether an object may have a member that its class lacks.
-
-        Its class may set computed names, or it may be of another class than ty infers.
-        """
-        owner = lineage[0]
-        if any(sets_own_names(each) for each in lineage if each.module.top in self._tops):
-            return True
-        method = self._side.around(said).function or ""
-        is_inferred = not is_own or is_lent(self._sources, owner.name, method)
-        return is_inferred and self._some_class_has(member, owner.module.top)
-
-    def _some_class_has(self, member: str, package: str) -> bool:
-        """Whether any class in the searched packages, or in `package`, defines this member."""
-        modules = self._sources.matching(member, rf"{member} *[(:=,]", package)
-        classes = (it for module in modules for it in module.outline.members.items())
-        return any(owner and member in members for owner, members in classes)
-
-    def _has_lost(self, owner: Definition, member: str) -> bool:
-        """Whether the patches removed this member from the class."""
-        return (owner.name, member) in self._changes.get(owner.module.name, ChangedNames()).removed
-
-    def _subclass_has(self, owner: Definition, member: str, kind: str) -> bool:
-        """Whether a subclass defines the member, or takes it from another base."""
-        subclasses = self._definitions.subclasses(owner)
-        relatives = {each for it in subclasses for each in self._definitions.lineage(it)}
-        if kind == "<super":
-            relatives -= {owner, *subclasses}
-        return any(each is None or member in each.members for each in relatives)
 
     def _is_open(self, module: Module, seen: frozenset[str] = frozenset()) -> bool:
         """Whether a module may have names that ty could not see."""
@@ -284,18 +208,12 @@ class Verdicts:
         """Whether another module sets this name on it, as forks of Triton do."""
         return is_set_on(self._sources, module.name, member, module.top)
 
-    def _is_injected(self, module: Module, name: str) -> bool:
-        """Whether other code gives a module this global name, or makes it a built-in one."""
-        return any(
-            is_set_on(self._sources, it, name, module.top) for it in (module.name, "builtins")
-        )
-
-    def _is_assigned(self, member: str) -> bool:
-        """Whether some code sets the attribute from outside."""
-        near = (each.source for each in self._side.given_with(member))
-        return any(sets_from_outside(text.encode(), member) for text in near) or (
-            self._sources.is_set_from_outside(member)
-        )
+    def _is_injected(self, module: Module, said: Diagnostic) -> bool:
+        """Whether other code sets a missing name, or runs the function among other globals."""
+        function, owners = self._side.around(said).function, (module.name, "builtins")
+        if function and self._sources.mentioning(f"{function}.__code__"):
+            return True
+        return any(is_set_on(self._sources, it, said.names[0], module.top) for it in owners)
 
     def _is_installed(self, top: str) -> bool:
         """Whether a folder on sys.path holds a package or module of this name."""
