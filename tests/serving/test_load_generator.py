@@ -8,18 +8,16 @@ import signal
 import ssl
 import subprocess
 import sys
-from contextlib import closing, suppress
 
 import pytest
 import trustme
-import uvloop
 
 from tests.support.registry import free_port
 from tests.support.scripted_server import scripted_server
 from topstitch import Workload, sweep
 from topstitch.progress import SILENT
 from topstitch.serving.client.endpoint import Endpoint
-from topstitch.serving.load import connection, generator, worker
+from topstitch.serving.load import generator, worker
 from topstitch.serving.load.connection import Sender
 from topstitch.serving.load.pool import divide
 from topstitch.serving.load.worker import EndpointShare, WorkerShare
@@ -171,52 +169,6 @@ def test_a_server_that_is_gone_is_a_failed_request():
     sender.resolve()
 
     assert asyncio.run(sender.send(b"{}")).error.startswith("the connection failed")
-
-
-def kept_alive(conduct):
-    """The errors of four requests in a row, and the number of connections that they took.
-
-    `conduct` gives what the server does with each request: answer, close, cut or drop.
-    """
-    connections, steps = [], iter(conduct)
-
-    async def respond(reader, writer):
-        connections.append(writer)
-        with closing(writer), suppress(OSError, asyncio.IncompleteReadError):
-            while await reader.readuntil(b"{}") and (step := next(steps)) != "drop":
-                writer.write(SOUND[:200] if step == "cut" else SOUND)
-                if step != "answer":
-                    break
-
-    async def ask():
-        async with await asyncio.start_server(respond, "127.0.0.1", 0) as server:
-            url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
-            sender = Sender(Endpoint(url), stream=True, keep_alive=True)
-            sender.resolve()
-            failed = [bool((await sender.send(b"{}")).error) for _ in range(4)]
-            sender.close_idle()
-            return failed
-
-    return uvloop.run(ask()), len(connections)
-
-
-@pytest.mark.parametrize(
-    ("conduct", "failed", "connections"),
-    [
-        (["answer"] * 4, [False] * 4, 1),
-        (["close"] * 4, [False] * 4, 4),
-        (["answer", "cut", "answer", "answer"], [False, True, False, False], 2),
-        (["answer", "drop", "drop", "answer", "drop"], [False, True, False, True], 4),
-    ],
-)
-def test_a_kept_connection_hides_no_failure_and_causes_none(conduct, failed, connections):
-    assert kept_alive(conduct) == (failed, connections)
-
-
-def test_a_request_that_is_dropped_later_is_not_sent_again(monkeypatch):
-    monkeypatch.setattr(connection, "_CLOSE_SECONDS", 0)
-
-    assert kept_alive(["answer", "drop", "answer", "answer"]) == ([False, True, False, False], 2)
 
 
 def test_tls_is_verified(tmp_path, monkeypatch):

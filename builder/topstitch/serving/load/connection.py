@@ -16,9 +16,10 @@ import httptools
 from topstitch.serving.client.answer import LARGEST_BODY, Answer, error_message
 from topstitch.serving.client.endpoint import Endpoint
 
-_BATCH_BYTES = 4096
+CLOSED_AT_ONCE = "the connection failed: it was kept from the last request, and closed at once"
 # A close that a server made after its last answer has arrived by then.
 _CLOSE_SECONDS = 1.0
+_BATCH_BYTES = 4096
 _FINISH_REASON = re.compile(rb'finish_reason"\s*:\s*"')
 
 
@@ -26,6 +27,7 @@ class Sender:
     """Sends chat requests to one endpoint.
 
     With `keep_alive`, the next request takes over the connection of the one that just ended.
+    No request is sent twice, since that would hide a server that drops them.
     """
 
     def __init__(self, endpoint: Endpoint, stream: bool, *, keep_alive: bool = False):
@@ -80,11 +82,8 @@ class Sender:
             if transport := response.close(keep_alive=self._keeps_alive):
                 self._idle.append(transport)
         if kept and response.was_closed_at_once:
-            # Some servers close after an answer without saying so. Keeping no more connections
-            # lets one that really drops requests show it.
-            self._keeps_alive = False
-            return await self.send(body)
-        if answer.error:
+            answer.error = CLOSED_AT_ONCE
+        elif answer.error:
             answer.error = self._endpoint.safe_error(answer.error)
         return answer
 

@@ -18,6 +18,7 @@ from topstitch.serving.client.chat import Client, connected
 from topstitch.serving.client.endpoint import Endpoint
 from topstitch.serving.client.metrics import engine_state
 from topstitch.serving.client.optional_fields import may_be_refusal
+from topstitch.serving.load import keep_alive
 from topstitch.serving.load.figures import BUSY_GENERATOR, percentile
 from topstitch.serving.load.noise import MOST_REPEATS
 from topstitch.serving.load.pool import WorkerPool, divide
@@ -98,6 +99,7 @@ class _Generator:
         # Before any worker starts, since they inherit the limit.
         allow_connections(math.ceil(streams / self._workers) + len(clients))
         self.pool = WorkerPool()
+        self._kept_alive: set[int] = set()  # The concurrencies that keep their connections.
 
     async def run_all(self, record: Callable[[Run], None], until: Callable[[], bool]) -> None:
         """Run each concurrency once in each repeat, warming it up the first time."""
@@ -128,6 +130,10 @@ class _Generator:
             url = self._clients[index].endpoint.url
             self._progress.warn(f"a warm-up request to {url} failed: {error}")
         self._add_workers_if_needed(run)
+        if trial_seconds := keep_alive.trial_seconds(run):
+            trial = await self._run(streams, streams, repeat=0, trial_seconds=trial_seconds)
+            if all(sample.is_good for sample in trial.samples):
+                self._kept_alive.add(streams)
 
     async def _learns_refused_fields(self, run: Run) -> bool:
         """Find which optional fields made servers refuse requests. Return whether there are any."""
@@ -138,12 +144,21 @@ class _Generator:
         return known != [client.refused_fields for client in self._clients]
 
     async def _measure(self, streams: int, repeat: int) -> Run:
-        """Make one run. If too few workers were its limit, make it again with more."""
+        """Make one run. Make it again if kept connections spoilt it, or too few workers did."""
         while True:
             run = await self._run(streams, self._workload.requests_at(streams), repeat)
-            if not (self._add_workers_if_needed(run) and run.generator_busy > BUSY_GENERATOR):
+            if keep_alive.failed_by_rare_closes(run):
+                self._kept_alive.remove(streams)
+                self._progress.warn(
+                    f"a kept connection closed unanswered, so {streams} at a time is run again"
+                    " with a new connection for each request"
+                )
+            elif self._add_workers_if_needed(run) and run.generator_busy > BUSY_GENERATOR:
+                self._progress.step(
+                    f"Load: {streams} at a time again, with {self._workers} workers"
+                )
+            else:
                 return run
-            self._progress.step(f"Load: {streams} at a time again, with {self._workers} workers")
 
     def _add_workers_if_needed(self, run: Run) -> bool:
         """Double the workers after a run that kept them busy, if the machine has the cores."""
@@ -158,8 +173,13 @@ class _Generator:
         self._workers = min(2 * self._workers, most)
         return True
 
-    async def _run(self, streams: int, requests: int, repeat: int) -> Run:
-        """Send `requests` to each endpoint over `streams` streams. Repeat 0 is the warm-up."""
+    async def _run(
+        self, streams: int, requests: int, repeat: int, trial_seconds: float | None = None
+    ) -> Run:
+        """Send `requests` to each endpoint over `streams` streams. Repeat 0 is the warm-up.
+
+        With `trial_seconds`, the streams instead send on kept connections for that long.
+        """
         workload, clients = self._workload, list(enumerate(self._clients))
         workers = min(self._workers, len(clients) * streams)
         await self.pool.grow_to(workers)
@@ -167,10 +187,12 @@ class _Generator:
             EndpointShare(index, client.endpoint, self._body_for(client), streams, requests)
             for index, client in clients
         )
+        is_kept = trial_seconds is not None or streams in self._kept_alive
         origin = time.perf_counter()
-        shares = divide(
-            WorkerShare(parts, workload.stream, workload.output_tokens, origin), workers
+        whole = WorkerShare(
+            parts, workload.stream, workload.output_tokens, origin, is_kept, trial_seconds
         )
+        shares = divide(whole, workers)
         readings: list[Reading] = []
         watched = clients if 0 < repeat <= self._watched_repeats else []
         watchers = [asyncio.create_task(_watch_engine(*each, origin, readings)) for each in watched]

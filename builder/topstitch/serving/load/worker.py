@@ -12,7 +12,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from topstitch.serving.client.answer import Answer
@@ -25,9 +25,6 @@ PREFIX = "0" * 16
 _TICK = 0.02
 # Speculative decoding can end a few tokens late.
 _OVERSHOOT = 8
-# From this many streams, connecting costs enough to show in the figures. Fewer connect anew, since
-# on a server with a thread for each connection, kept ones would shut the other streams out.
-_STREAMS_TO_KEEP_ALIVE = 256
 
 
 @dataclass(frozen=True)
@@ -49,6 +46,8 @@ class WorkerShare:
     stream: bool
     output_tokens: int
     origin: float  # The start of the run, from which every worker counts.
+    keep_alive: bool = False
+    trial_seconds: float | None = None  # A trial of keep-alive counts time, not requests.
 
 
 @dataclass(frozen=True)
@@ -68,25 +67,40 @@ class _EndpointLoad:
     def __init__(self, part: EndpointShare, share: WorkerShare):
         self.part, self._share = part, share
         self.samples: list[Sample] = []
-        keep_alive = sum(each.streams for each in share.parts) >= _STREAMS_TO_KEEP_ALIVE
-        self._sender = Sender(part.endpoint, share.stream, keep_alive=keep_alive)
+        self._sender = Sender(part.endpoint, share.stream, keep_alive=share.keep_alive)
         self._sender.resolve()
         self._waiting: Iterator[int] = iter(range(part.requests))
+        self._before, _, self._after = part.body.rpartition(PREFIX.encode())
         self._is_hung = False
 
     async def run_stream(self) -> None:
-        """Send requests one after another. A timeout skips the rest, to cost only one wait."""
-        before, _, after = self.part.body.rpartition(PREFIX.encode())
-        for _request in self._waiting:
-            if self._is_hung:
-                now = time.perf_counter()
-                answer = Answer(now, finished=now, error="not sent after a timeout")
-            else:
-                body = b"%b%016d%b" % (before, secrets.randbelow(10**16), after)
-                answer = await self._sender.send(body)
-                self._is_hung |= answer.timed_out
-            self.samples.append(_sample(self.part.index, answer, self._share))
+        """Send one stream's requests, one after another."""
+        if self._share.trial_seconds is None:
+            for _request in self._waiting:
+                self.samples.append(await self._send())
+        else:
+            await self._send_until(self._share.trial_seconds)
         self._sender.close_idle()
+
+    async def _send_until(self, seconds: float) -> None:
+        """Send until that time in the run, or a failure. A first answer after it is a failure."""
+        sample = await self._send()
+        if sample.finished >= seconds:
+            sample = replace(sample, error="no answer while the other streams kept connections")
+        self.samples.append(sample)
+        while sample.is_good and sample.finished < seconds:
+            self.samples.append(sample := await self._send())
+
+    async def _send(self) -> Sample:
+        """Send one request. After a timeout the rest are skipped, to cost only one wait."""
+        if self._is_hung:
+            now = time.perf_counter()
+            answer = Answer(now, finished=now, error="not sent after a timeout")
+        else:
+            body = b"%b%016d%b" % (self._before, secrets.randbelow(10**16), self._after)
+            answer = await self._sender.send(body)
+            self._is_hung |= answer.timed_out
+        return _sample(self.part.index, answer, self._share)
 
 
 async def _run(share: WorkerShare) -> ShareResult:
