@@ -46,14 +46,15 @@ def run_test(
 def _run_pytest(name: str, test: Reproducer, staged: StagedImage, recipe: Recipe) -> TestResult:
     """Run a reproducer's pytest tests in a container, with their files and tools added."""
     # Imported here because the packaging libraries are slow to load, and few tests need them.
-    from topstitch.smoke.pytest_runs import pytest_spec, with_pytest
+    from topstitch.smoke.pytest_runs import pytest_spec, pytest_stager
 
     assert test.files
     files = {it.relative_to(test.files).as_posix(): it.read_bytes() for it in test.local_files}
-    staged = with_pytest(staged, recipe, files, test.install)
-    spec = pytest_spec(staged, test.pytest)
-    spec = replace(spec, env=test.env, devices=test.devices, network=bool(test.network))
-    return _run(name, spec, staged, test.timeout, test.stdout)
+    with pytest_stager(staged, recipe, files, test.install) as with_pytest:
+        staged = with_pytest(staged.image)
+        spec = pytest_spec(staged, test.pytest)
+        spec = replace(spec, env=test.env, devices=test.devices, network=bool(test.network))
+        return _run(name, spec, staged, test.timeout, test.stdout)
 
 
 def _command_spec(test: ContainerTest, staged: StagedImage) -> ContainerSpec:

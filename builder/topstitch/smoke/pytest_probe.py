@@ -103,11 +103,29 @@ def _verdict(error: BaseException) -> tuple[str, str]:
     return FAILED, reason
 
 
+def _watch_programs(absent: list[str]) -> None:
+    """From now on, list in `absent` each program that is looked for or started in vain."""
+    which = shutil.which
+
+    def noting(program: Any, *more: Any, **options: Any) -> Any:
+        found = which(program, *more, **options)
+        absent.extend(() if found else [os.fsdecode(program)])
+        return found
+
+    def audit(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "subprocess.Popen":
+            noting(arguments[0])
+
+    shutil.which = noting
+    sys.addaudithook(audit)
+
+
 class _Plugin:
     """A pytest plugin that runs only the wanted tests, and records an outcome for each."""
 
     def __init__(self, wanted: list[str]):
         self.wanted, self.outcomes = wanted, dict[str, tuple[str, str]]()
+        self.absent_programs: list[str] = []  # Of the running test.
 
     def pytest_collection_modifyitems(self, items: list[Any]) -> None:
         """Keep only the wanted tests."""
@@ -116,6 +134,7 @@ class _Plugin:
 
     def pytest_runtest_logstart(self) -> None:
         """Start the time limit of a test."""
+        self.absent_programs.clear()
         signal.signal(signal.SIGALRM, _time_out)
         signal.alarm(_SECONDS)
 
@@ -124,8 +143,18 @@ class _Plugin:
         error = call.excinfo and call.excinfo.value
         if error is not None and call.when != "teardown":
             outcome, reason = _verdict(error)
+            if outcome == FAILED and (program := self._needed_program(item)):
+                outcome, reason = SKIPPED, f"it needs a program that the image lacks: {program}"
             is_broken = outcome == FAILED and call.when == "setup"
             self.outcomes[item.nodeid] = (BROKEN if is_broken else outcome, reason)
+
+    def _needed_program(self, item: Any) -> str | None:
+        """A program that the test's file names, and that was not on PATH when the test ran.
+
+        Libraries look for optional programs, such as `nvcc`, and go on without them.
+        """
+        words = re.findall(r"['\"] *([\w.+-]+)", item.path.read_text("utf-8"))
+        return next((each for each in self.absent_programs if each in words), None)
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         """Record the outcome of a test that was skipped or ran to its end."""
@@ -164,6 +193,7 @@ def main(layer: str, work: str, selection: str) -> int:
         file.write_text(ast.unparse(ast.fix_missing_locations(tree)), "utf-8")
     Path("pytest.ini").write_text("[pytest]\nasyncio_mode = auto\n")
     plugin = _Plugin(json.loads(Path(selection).read_bytes()))
+    _watch_programs(plugin.absent_programs)
     files = sorted({name.partition("::")[0] for name in plugin.wanted})
     options = ["-q", "--tb=short", "--continue-on-collection-errors", "--disable-warnings"]
     pytest = __import__("pytest")

@@ -4,21 +4,23 @@ import hashlib
 import json
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from email import message_from_bytes
 from functools import partial
 from importlib.resources import files as package_files
 from pathlib import Path
+from uuid import uuid4
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from topstitch.container import FILES_FOLDER, CannotRunError, ContainerSpec
-from topstitch.errors import InputError
+from topstitch.errors import InputError, OutsideError
 from topstitch.files.changes import Overlay
 from topstitch.layers.view import LayeredView
 from topstitch.layers.writer import file_time, write_layer
-from topstitch.oci.derive import with_layer
+from topstitch.oci.derive import ConfigChanges, with_config, with_layer
 from topstitch.oci.image import Image
 from topstitch.python_env.download import save_wheel
 from topstitch.python_env.requirements import applies
@@ -29,6 +31,7 @@ from topstitch.smoke.staging import StagedImage, stage
 from topstitch.store.cache import Cache
 
 _LAYER = "/.topstitch-tests"
+_LABEL = "topstitch.tests"
 _PYTEST = "pytest>=8,<10"
 _ASK_FOR_TARGET = (
     "import os, platform; print('target', platform.python_version(), platform.machine(), "
@@ -36,17 +39,14 @@ _ASK_FOR_TARGET = (
 )
 
 
-def with_pytest(
-    staged: StagedImage, recipe: Recipe, tests: Mapping[str, bytes], tools: Sequence[str]
-) -> StagedImage:
-    """The image with one more layer, which holds the tests, pytest and the other tools."""
-    return pytest_stager(staged, recipe, tests, tools)(staged.image)
-
-
+@contextmanager
 def pytest_stager(
     staged: StagedImage, recipe: Recipe, tests: Mapping[str, bytes], tools: Sequence[str]
-) -> Callable[[Image], StagedImage]:
-    """A function that does as `with_pytest` for any image with the same Python as this one."""
+) -> Iterator[Callable[[Image], StagedImage]]:
+    """Provide a function that stages an image with a layer of the tests, pytest and the tools.
+
+    The image must have the same Python as `staged`. The runner loses these images afterwards.
+    """
     contents = {f"files/{path}": data for path, data in tests.items()}
     contents["probe.py"] = (package_files("topstitch.smoke") / "pytest_probe.py").read_bytes()
     for wheel in _wheels([*tools, _PYTEST], _target(staged), recipe.file.parent):
@@ -58,13 +58,22 @@ def pytest_stager(
         if ".." not in path.split("/"):
             layer.write(f"{_LAYER}/{path}", data)
     written = write_layer(layer, file_time(staged.image))
-    return lambda image: stage(
-        staged.runner, with_layer(image, written, "topstitch: tests"), recipe
-    )
+    key = uuid4().hex  # Runs side by side must not remove each other's images.
+
+    def with_pytest(image: Image) -> StagedImage:
+        """Stage an image with the layer and the label."""
+        labelled = with_config(image, ConfigChanges(labels={_LABEL: key}))
+        return stage(staged.runner, with_layer(labelled, written, "topstitch: tests"), recipe)
+
+    try:
+        yield with_pytest
+    finally:
+        with suppress(OutsideError):  # An image that stays must not cost the tests' result.
+            staged.runner.remove_staged(f"{_LABEL}={key}", ())
 
 
 def pytest_spec(staged: StagedImage, names: Sequence[str]) -> ContainerSpec:
-    """A container with no network that runs these tests, in an image from `with_pytest`."""
+    """A container with no network that runs these tests, in an image from `pytest_stager`."""
     arguments = [_LAYER, f"{FILES_FOLDER}/work", f"{FILES_FOLDER}/tests.json"]
     return replace(
         staged.spec,

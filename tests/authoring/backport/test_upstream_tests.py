@@ -1,5 +1,6 @@
 """`add --tests`: the fix's own tests run in containers, and become its reproducer."""
 
+import json
 import subprocess
 import sys
 
@@ -12,6 +13,7 @@ from tests.support.project import topstitch
 from tests.support.tools import wheel
 from topstitch.authoring.backport.upstream_tests import upstream_tests
 from topstitch.progress import SILENT
+from topstitch.runners.docker.runner import DockerRunner
 from topstitch.smoke import pytest_probe
 from topstitch.smoke.pytest_runs import pytest_outcomes
 from topstitch.store.cache import Cache
@@ -55,7 +57,13 @@ def upstream(start, docker, monkeypatch):
     return start([python_layer()], core=CLAMP)
 
 
-def test_failing_tests_stop_a_backport_and_those_that_flip_become_the_reproducer(project, upstream):
+def test_failing_tests_stop_a_backport_and_those_that_flip_become_the_reproducer(
+    project, upstream, docker, monkeypatch
+):
+    started, create = [], DockerRunner.create
+    monkeypatch.setattr(
+        DockerRunner, "create", lambda self, spec: started.append(spec) or create(self, spec)
+    )
     upstream.git("checkout", "--quiet", "-b", "higher")
     upstream.commit("Raise the limit", {CORE: CLAMP.replace("9", "15"), FILE: OLD_TESTS})
     tests = {FILE: OLD_TESTS + TESTS, "tests/conftest.py": CONFTEST.format(15)}
@@ -87,6 +95,9 @@ def test_failing_tests_stop_a_backport_and_those_that_flip_become_the_reproducer
     release(project, "1.1", CLAMP + "clamp = lambda x: min(x, 9)\n", below=[python_layer()])
     (patch,) = project.run("status", "--reproduce").result["patches"]
     assert (patch["bug"], patch["newest"]["bug"], patch["advice"]) == ("shows", "gone", "drop")
+    with_pytest = {each.image for each in started if "tests.json" in each.files}
+    assert with_pytest
+    assert not any(map(docker.inspect_image, with_pytest))
 
 
 def test_a_test_is_the_fixs_own_if_it_or_a_helper_that_it_names_changed(start):
@@ -111,3 +122,25 @@ def test_a_pytest_that_cannot_start_gives_its_error_and_no_outcomes(tmp_path):
 
     assert (run.returncode, pytest_outcomes(run.stdout)) == (1, None)
     assert "OSError: 7" in run.stdout + run.stderr
+
+
+def test_a_test_that_fails_for_want_of_a_program_is_skipped(tmp_path):
+    (tmp_path / "files").mkdir()
+    (tmp_path / "files/library.py").write_text(
+        "import shutil\nprobe = lambda: shutil.which('no-b')"
+    )
+    (tmp_path / "files/test_a.py").write_text(
+        "import library, shutil, subprocess\n"
+        "def test_starts():\n    subprocess.run(['no-a'])\n"
+        "def test_looks():\n    assert shutil.which('no-a')\n"
+        "def test_fails():\n    assert library.probe()\n"
+    )
+    names = [f"test_a.py::test_{each}" for each in ("starts", "looks", "fails")]
+    (tmp_path / "tests.json").write_text(json.dumps(names))
+    probe = [sys.executable, "-P", pytest_probe.__file__, tmp_path, tmp_path / "work"]
+
+    run = subprocess.run([*probe, tmp_path / "tests.json"], capture_output=True, text=True)
+
+    skipped = ("skipped", "it needs a program that the image lacks: no-a")
+    starts, looks, fails = map(pytest_outcomes(run.stdout).get, names)
+    assert (starts, looks, fails[0]) == (skipped, skipped, "failed")

@@ -1,11 +1,13 @@
 """Run a fix's own tests with and without it, and keep those that tell the two apart."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import partial
 
 from topstitch.authoring.backport.upstream_tests import UpstreamTests
 from topstitch.errors import CheckError, OutsideError
+from topstitch.oci.image import Image
 from topstitch.plan.plan import Plan
 from topstitch.progress import Progress
 from topstitch.results.tests import TestOutcome
@@ -13,10 +15,11 @@ from topstitch.smoke.commands import run_command
 from topstitch.smoke.pytest_probe import BROKEN, FAILED, LACKS, PASSED, SHOWS, SKIPPED
 from topstitch.smoke.pytest_runs import pytest_outcomes, pytest_spec, pytest_stager
 from topstitch.smoke.runners import LazyRunner
-from topstitch.smoke.staging import stage
+from topstitch.smoke.staging import StagedImage, stage
 
 FOLDER = "upstream-tests"
 _TIMEOUT = 900
+_Outcomes = Mapping[str, tuple[str, str]]  # Each test's outcome and reason.
 
 
 class Evidence(StrEnum):
@@ -72,7 +75,21 @@ def prove(
     """
     if not tests.ids:
         return Proof()
-    run, count = _Runs(plan, tests, tools, runner, progress).run, len(plan.patches)
+    base = stage(runner.get(), plan.platforms[0].prepared.image, plan.recipe)
+    with pytest_stager(base, plan.recipe, tests.files, tools) as with_pytest:
+        run = partial(_outcomes, plan, with_pytest, progress)
+        return Proof(_judged(plan, own_patches, tests, run, progress), tests.files, tuple(tools))
+
+
+def _judged(
+    plan: Plan,
+    own_patches: int,
+    tests: UpstreamTests,
+    run: Callable[[int, Sequence[str]], _Outcomes],
+    progress: Progress,
+) -> tuple[TestEvidence, ...]:
+    """What each of the fix's own tests shows. `run` runs tests with the first so many patches."""
+    count = len(plan.patches)
     try:
         after = run(count, [*tests.ids, *tests.others])
     except CheckError:
@@ -100,44 +117,33 @@ def prove(
             "Nothing was added. The fix may need another commit; without --tests it is added "
             "as it is.",
         )
-    return Proof(found, tests.files, tuple(tools))
+    return found
 
 
-class _Runs:
-    """Runs upstream's tests on a plan's base with its first so many patches."""
-
-    def __init__(
-        self,
-        plan: Plan,
-        tests: UpstreamTests,
-        tools: Sequence[str],
-        runner: LazyRunner,
-        progress: Progress,
-    ):
-        self._plan, self._progress = plan, progress
-        self._base = plan.platforms[0].prepared.image
-        staged = stage(runner.get(), self._base, plan.recipe)
-        self._with_pytest = pytest_stager(staged, plan.recipe, tests.files, tools)
-
-    def run(self, count: int, names: Sequence[str]) -> dict[str, tuple[str, str]]:
-        """Each test's outcome and reason."""
-        patches = self._plan.patches[:count]
-        where = f"with the patches up to {patches[-1].name}" if patches else "on the base"
-        self._progress.step(f"Running the fix's tests {where}")
-        image = self._plan.with_patches(patches).finished[0].image if patches else self._base
-        staged = self._with_pytest(image)
-        result = run_command("the fix's tests", pytest_spec(staged, names), staged, _TIMEOUT)
-        if result.outcome is TestOutcome.SKIPPED:
-            raise OutsideError(f"the fix's tests cannot run: {result.reason}", "Nothing was added.")
-        if (outcomes := pytest_outcomes(result.log)) is None:
-            raise CheckError(
-                f"pytest gave no result {where}: {result.reason}\n{result.log_tail}",
-                "Nothing was added. Without --tests, the fix is added untried.",
-            )
-        return outcomes
+def _outcomes(
+    plan: Plan,
+    with_pytest: Callable[[Image], StagedImage],
+    progress: Progress,
+    count: int,
+    names: Sequence[str],
+) -> _Outcomes:
+    """Run tests on a plan's base with its first `count` patches."""
+    patches, base = plan.patches[:count], plan.platforms[0].prepared.image
+    where = f"with the patches up to {patches[-1].name}" if patches else "on the base"
+    progress.step(f"Running the fix's tests {where}")
+    staged = with_pytest(plan.with_patches(patches).finished[0].image if patches else base)
+    result = run_command("the fix's tests", pytest_spec(staged, names), staged, _TIMEOUT)
+    if result.outcome is TestOutcome.SKIPPED:
+        raise OutsideError(f"the fix's tests cannot run: {result.reason}", "Nothing was added.")
+    if (outcomes := pytest_outcomes(result.log)) is None:
+        raise CheckError(
+            f"pytest gave no result {where}: {result.reason}\n{result.log_tail}",
+            "Nothing was added. Without --tests, the fix is added untried.",
+        )
+    return outcomes
 
 
-def _outcome_of(name: str, outcomes: Mapping[str, tuple[str, str]]) -> tuple[str, str]:
+def _outcome_of(name: str, outcomes: _Outcomes) -> tuple[str, str]:
     """Look up a test's outcome.
 
     A test that could not be defined has one outcome, for all of its parameters.
