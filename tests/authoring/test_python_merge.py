@@ -22,6 +22,8 @@ def function(*lines, name="f"):
     return f"def {name}(x):\n" + "".join(f"    {line}\n" for line in lines)
 
 
+LOAD, SAFE = "weights = load(path, device)", "weights = load(path, device, safe=True)"
+NOTE = 'note = """a\n     b"""'
 SETTLED = {
     "a comment": (
         function("return x  # New words"),
@@ -65,6 +67,37 @@ SETTLED = {
         function("pass"),
         f"{function('pass')}\n{function('pass', name='h')}",
     ),
+    "a new function with the decorator of one that the base has there": (
+        function("pass"),
+        f"{function('pass')}@contextmanager\n{function('yield', name='h')}",
+        f"{function('pass')}@contextmanager\n{function('yield', name='g')}",
+        f"{function('pass')}@contextmanager\n{function('yield', name='g')}"
+        f"@contextmanager\n{function('yield', name='h')}",
+    ),
+    "a statement that upstream put into a block": (
+        function("with lock:", f"    {LOAD}", "return x"),
+        function("with lock:", "    # Why", f"    {NOTE}", f"    {SAFE}", "return x"),
+        function(LOAD, "return x"),
+        function("# Why", NOTE, SAFE, "return x"),
+    ),
+    "a statement under another condition": (
+        function("if is_big(x):", f"    {LOAD}"),
+        function("if is_big(x):", "    check()", f"    {SAFE}"),
+        function("if _is_big(x):", f"    {LOAD}"),
+        function("if _is_big(x):", "    check()", f"    {SAFE}"),
+    ),
+    "a condition at another depth": (
+        function("with lock:", "    if x.is_ready and x.is_large:", "        a()"),
+        function("with lock:", "    if x.is_ready or x.is_large:", "        a()"),
+        function("if x.is_ready and x.is_large:", "    b()"),
+        function("if x.is_ready or x.is_large:", "    b()"),
+    ),
+    "a statement that the fix only wraps anew": (
+        function("g(x, 2)", "a()", "b()", "return x"),
+        function("g(x,", "  2)", "a()", "b()", "return x + 1"),
+        function("g(x, 1)", "a()", "b()", "return x"),
+        function("g(x, 1)", "a()", "b()", "return x + 1"),
+    ),
 }
 
 
@@ -94,6 +127,36 @@ LEFT = {
         function("a()") + function("b()", name="g"),
         function("a()") + function("b()", "c()", name="g"),
         function("a()"),
+    ),
+    "a statement that upstream has twice": (
+        function("if x:", f"    {LOAD}", "    a()", "else:", f"    {LOAD}"),
+        function("if x:", f"    {SAFE}", "    a()", "else:", f"    {LOAD}"),
+        function(LOAD),
+    ),
+    "a statement that the base has twice": (
+        function("with lock:", f"    {LOAD}"),
+        function("with lock:", f"    {SAFE}"),
+        function(LOAD, "a()", LOAD),
+    ),
+    "a statement in the other branch": (
+        function("with lock:", "    if x:", f"        {LOAD}"),
+        function("with lock:", "    if x:", f"        {SAFE}"),
+        function("if x:", "    a()", "else:", f"    {LOAD}"),
+    ),
+    "a jump for a loop that the base lacks": (
+        function("for path in x:", f"    {LOAD}"),
+        function("for path in x:", "    if not path:", "        return", f"    {SAFE}"),
+        function(LOAD),
+    ),
+    "a statement that the base has added itself": (
+        function("with lock:", f"    {LOAD}"),
+        function("with lock:", f"    {LOAD}", "    check(weights)"),
+        function(LOAD, "a()", "check(weights)"),
+    ),
+    "a step that the base lacks, in the midst of a rewrite": (
+        function(LOAD, "strip(weights)", "return sum(weights) / len(weights)"),
+        function(SAFE, "strip(weights)", "return mean(weights)"),
+        function(LOAD, "return sum(weights) / len(weights)"),
     ),
     "one name from two modules": (
         "import a\n",
@@ -139,3 +202,15 @@ def test_a_conflict_in_a_moved_function_is_marked_where_the_base_has_it():
 def test_a_function_that_was_copied_is_not_taken_for_moved():
     old = {"old": OTHER + CLAMP}
     assert merged({"new": CLAMP, **old}, {"new": FIXED, **old}, old).unresolved == ("app/new.py",)
+
+
+def test_a_function_that_was_extracted_is_fixed_where_the_base_has_its_statements():
+    caller = function("a()", "helper(x)", "b()")
+    before, after = (caller + function("open_it()", it, name="helper") for it in (LOAD, SAFE))
+    unlike = function("a()", LOAD, "b()", "c()")
+
+    result = merged(before, after, function("a()", "if x:", "    open_it()", f"    {LOAD}", "b()"))
+
+    assert texts(result) == {"a": function("a()", "if x:", "    open_it()", f"    {SAFE}", "b()")}
+    assert "`helper` of app/a.py in `f`" in result.moved[0]
+    assert merged(before, after, unlike).unresolved

@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from topstitch.authoring.file_merge import MergedFile, merge_file
 from topstitch.authoring.python_merge.imports import with_needed_imports
 from topstitch.authoring.python_merge.moves import (
+    absent_definitions,
     as_change_to,
     companions,
     find_moves,
     without_moved,
 )
+from topstitch.authoring.python_merge.placing import place
 from topstitch.authoring.python_merge.settling import settle
 from topstitch.authoring.python_merge.source import Source, parse, python_source
 from topstitch.authoring.snapshot import File, Snapshot
@@ -40,6 +42,8 @@ class PythonMerge:
             old, new = (python_source(name, side.get(name)) for side in (self._before, self._after))
             if old and new:
                 self._follow_moves(name, old, new)
+        for name in self._in_conflict():
+            self._follow_extractions(name)
         for name, file in self.files.items():
             is_mixed = file.with_markers not in (self._onto.get(name), self._after.get(name))
             if is_mixed and not file.overlaps:
@@ -87,6 +91,19 @@ class PythonMerge:
         if not away:
             self.moved.append(f"{name} was merged one definition at a time")
 
+    def _follow_extractions(self, name: str) -> None:
+        """Merge the edits to functions that upstream made out of parts of the base's functions."""
+        sides = (self._before, self._after, self._onto)
+        old, new, own = (python_source(name, side.get(name)) for side in sides)
+        if name in self._origins or not (old and new and own and absent_definitions(old, new, own)):
+            return
+        if placed := place(old, new, own, anywhere=True):
+            self.files[name] = MergedFile((placed.data,), self.files[name].executable)
+            self.moved += [
+                f"the base has the edited statements of `{function}` of {name} in `{home}`"
+                for function, home in placed.homes
+            ]
+
     def _bring_imports(self, name: str) -> None:
         """Add to a merged file the imports that its new code needs."""
         file = self.files[name]
@@ -114,11 +131,18 @@ def _settled(name: str, merged: MergedFile, *sides: File | None) -> tuple[Merged
     sources = [
         source for side in sides if merged.overlaps and (source := python_source(name, side))
     ]
-    settlement = settle(*sources) if len(sources) == len(sides) else None
-    if settlement is None or settlement.data is None:
+    if len(sources) != len(sides):
         return merged, []
-    note = f"{name}: settled conflicts in {', '.join(settlement.reasons)}"
-    return MergedFile((settlement.data,), merged.executable), [note]
+    before, after, onto = sources
+    if (settlement := settle(before, after, onto)).data is not None:
+        data, note = settlement.data, f"settled conflicts in {', '.join(settlement.reasons)}"
+    elif placed := place(before, after, onto, anywhere=False):
+        homes = ", ".join(f"`{home}`" for _, home in placed.homes)
+        data, note = placed.data, "settled conflicts in formatting"
+        note = f"edited the same statements among other code, in {homes}" if homes else note
+    else:
+        return merged, []
+    return MergedFile((data,), merged.executable), [f"{name}: {note}"]
 
 
 def _is_reordered(one: Source, other: Source) -> bool:

@@ -92,7 +92,7 @@ def without_moved(
     """`new` without the part of the change that is made in other places."""
     texts = {new.definitions[it.definition]: _text(old, it.definition) for it in moves}
     gone = [(new.definitions[each], b"") for names in added.values() for each in names]
-    return parse(_replaced(new, [*texts.items(), *gone]))
+    return parse(new.replaced([*texts.items(), *gone]))
 
 
 def as_change_to(
@@ -112,7 +112,7 @@ def as_change_to(
             news.append((range(at, at), _text(new, name) + gap))
         olds.append((span, _text(old, move.definition)))
         news.append((span, _text(new, move.definition)))
-    return _replaced(target, olds), _replaced(target, news)
+    return target.replaced(olds), target.replaced(news)
 
 
 def _owner(name: str) -> str:
@@ -123,12 +123,3 @@ def _owner(name: str) -> str:
 def _text(source: Source, definition: str) -> bytes:
     """Return a definition's source text, ending in a line break."""
     return source.text(source.definitions[definition]).removesuffix(b"\n") + b"\n"
-
-
-def _replaced(source: Source, texts: Sequence[tuple[range, bytes]]) -> bytes:
-    """Return a source's text with some ranges of lines replaced."""
-    parts, at = [], 0
-    for span, text in sorted(texts, key=lambda each: (each[0].start, each[0].stop)):
-        parts += [*source.texts[at : span.start], text]
-        at = span.stop
-    return b"".join([*parts, *source.texts[at:]])

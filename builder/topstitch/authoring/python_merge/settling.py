@@ -18,6 +18,7 @@ class Settlement:
     data: bytes | None = None  # None if a conflict is left.
     reasons: tuple[str, ...] = ()  # What the conflicts were about.
     disputed: tuple[range, ...] = ()  # The lines of `before` that are still in conflict.
+    is_rewrite: bool = False  # The patch rewrites the code all around a difference of the base.
 
 
 @lru_cache(maxsize=16)
@@ -41,8 +42,10 @@ def settle(before: Source, after: Source, onto: Source) -> Settlement:
             disputed.append(_shared_lines(it, other, old))
         else:
             dropped.add(other)
-    if disputed:
-        return Settlement(disputed=tuple(disputed))
+    edited = [it for it in patch if it.changes_code and it not in dropped]
+    enclosed = [_shared_lines(it, it, old) for it in base if _is_enclosed(it, edited, old)]
+    if disputed or enclosed:
+        return Settlement(disputed=(*disputed, *enclosed), is_rewrite=bool(enclosed))
     edits = [each for each in (*base, *patch) if each not in dropped]
     result = _checked(list(_merged(old, edits, (in_after, in_onto))))
     if result and "imports" in reasons:
@@ -66,7 +69,8 @@ def _yields(patch: LineEdit, base: LineEdit) -> bool:
 def _can_stand_together(patch: LineEdit, base: LineEdit) -> bool:
     """Whether two edits that touch can both be made."""
     added, theirs = ({code.strip() for code in code_in(each.new)} for each in (patch, base))
-    if any(len(code) >= _TELLING_LENGTH for code in added & theirs) and base.changes_code:
+    shared = (code for code in added & theirs if not code.startswith("@"))
+    if any(len(code) >= _TELLING_LENGTH for code in shared) and base.changes_code:
         return False  # The base may have the same change, a line further on.
     if not patch.overlaps(base):
         return True
@@ -74,6 +78,19 @@ def _can_stand_together(patch: LineEdit, base: LineEdit) -> bool:
         are_definitions = patch.adds_definitions and base.adds_definitions
         return are_definitions or not (added and theirs)
     return patch.adds_definitions or not (patch.old or added)
+
+
+def _is_enclosed(base: LineEdit, patch: Sequence[LineEdit], old: Sequence[Line]) -> bool:
+    """Whether the patch edits the code just above and just below an edit within a function.
+
+    The patch's code was then written to work with the lines in between, as upstream has them.
+    """
+    lines = [line for line in (*base.old, *base.new) if line.code]
+    if not base.changes_code or any(not line.blocks or _defines(line) for line in lines):
+        return False
+    above = {it for it in patch if it.stop <= base.start and not code_in(old[it.stop : base.start])}
+    below = {it for it in patch if it.start >= base.stop and not code_in(old[base.stop : it.start])}
+    return bool(above - below and below - above)
 
 
 def _shared_lines(patch: LineEdit, base: LineEdit, old: Sequence[Line]) -> range:

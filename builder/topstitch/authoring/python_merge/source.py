@@ -11,7 +11,7 @@ from topstitch.syntax.lexer import Dialect, token_pattern
 from topstitch.syntax.python import exact_python_tree, statement_lines
 
 _MOST_LINES = 20_000  # Aligning two files takes quadratic time at worst.
-_BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")
+BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")
 _HEADERS = ("test", "iter", "items", "type", "pattern")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
@@ -38,6 +38,14 @@ class Source:
         """Return the text of a range of lines."""
         return b"".join(self.texts[span.start : span.stop])
 
+    def replaced(self, texts: Sequence[tuple[range, bytes]]) -> bytes:
+        """Return the file's text with some ranges of lines replaced."""
+        parts, at = [], 0
+        for span, text in sorted(texts, key=lambda each: (each[0].start, each[0].stop)):
+            parts += [*self.texts[at : span.start], text]
+            at = span.stop
+        return b"".join([*parts, *self.texts[at:]])
+
     @cached_property
     def lines(self) -> list[Line]:
         """Each line of the file, with its code apart from comments, and the blocks around it."""
@@ -47,10 +55,10 @@ class Source:
         for node, around in self._statements:
             span = span_of(node)
             blocks[span.start : span.stop] = [around] * len(span)
-            if _is_docstring(node) and self._stands_alone(node):
+            if _is_docstring(node) and self.stands_alone(node):
                 codes[span.start : span.stop] = [""] * len(span)
             elif isinstance(node, ast.Import | ast.ImportFrom) and not around:
-                imports.update(span if self._stands_alone(node) else ())
+                imports.update(span if self.stands_alone(node) else ())
         return [
             Line(text, at, codes[at], blocks[at], at in in_string, at in imports)
             for at, text in enumerate(self.texts)
@@ -71,6 +79,15 @@ class Source:
             spans[name], last = range(spans.get(name, span).start, span.stop), name
         return {name: span for name, span in spans.items() if name not in scattered}
 
+    @cached_property
+    def functions(self) -> dict[str, ast.stmt]:
+        """The node of each of the `definitions` that is a single function or method."""
+        return {
+            name: node
+            for name, node in _definitions(self.tree.body, "")
+            if isinstance(node, _FUNCTIONS) and span_of(node) == self.definitions.get(name)
+        }
+
     def code_of(self, name: str) -> list[str]:
         """A definition's lines of code; none if the file lacks it."""
         return [self.lines[at].code for at in self.definitions.get(name, ()) if self.lines[at].code]
@@ -85,13 +102,13 @@ class Source:
             while stop > start and not self.lines[stop - 1].code:
                 stop -= 1
             is_whole = stop > start and not isinstance(node, ast.Match)
-            if is_whole and (inner or self._stands_alone(node)):
+            if is_whole and (inner or self.stands_alone(node)):
                 found.append((range(start, stop), node))
         return found
 
     def meaning(self, node: ast.stmt) -> str:
         """A key for a statement in `forms` that ignores how it is wrapped and quoted."""
-        fields = ((name, value) for name, value in ast.iter_fields(node) if name not in _BLOCKS)
+        fields = ((name, value) for name, value in ast.iter_fields(node) if name not in BLOCKS)
         parts = [_dump(value) for name, value in fields if name != "decorator_list"]
         is_elif = self.texts[node.lineno - 1].lstrip().startswith(b"elif")  # The same node as `if`.
         return repr((node.col_offset, type(node).__name__, is_elif, parts))
@@ -101,7 +118,7 @@ class Source:
         """Every statement of the file, with the blocks around it."""
         return list(_statements(self.tree, ()))
 
-    def _stands_alone(self, node: ast.stmt) -> bool:
+    def stands_alone(self, node: ast.stmt) -> bool:
         """Whether a statement shares its lines with no other code."""
         head = self.texts[node.lineno - 1][: node.col_offset]
         tail = self.texts[span_of(node).stop - 1][node.end_col_offset :].strip()
@@ -149,6 +166,12 @@ def changed_definitions(old: Source, new: Source, among: Container[str] | None =
     return [name for name in retyped if old.code_of(name) != new.code_of(name)]
 
 
+def header_of(node: ast.AST) -> str:
+    """A key for a statement or clause without its blocks, which ignores its formatting."""
+    fields = (value for name, value in ast.iter_fields(node) if name not in BLOCKS)
+    return type(node).__name__ + _dump(list(fields))
+
+
 def span_of(node: ast.stmt) -> range:
     """The indexes of a statement's lines, with its decorators."""
     lines = statement_lines(node)
@@ -164,7 +187,7 @@ def _statements(
     """
     is_scope = isinstance(parent, (ast.Module, ast.ClassDef, *_FUNCTIONS))
     header = _dump([getattr(parent, each) for each in _HEADERS if each in parent._fields])
-    for block in (each for each in _BLOCKS if each in parent._fields):
+    for block in (each for each in BLOCKS if each in parent._fields):
         inside = around if is_scope else (*around, f"{type(parent).__name__}.{block}{header}")
         for node in getattr(parent, block, ()):
             own = (*inside, node.name) if isinstance(node, (ast.ClassDef, *_FUNCTIONS)) else inside
