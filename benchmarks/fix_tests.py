@@ -1,6 +1,7 @@
 """Judge a backport by plain pytest, as a check on `add --tests` that shares no code with it.
 
-Every test in the files that the fix changes is run, in Docker and with no network.
+Every test in the files that the fix changes is run, in Docker and with no network. Each has
+five seconds, and those marked `stress` are left out.
 """
 
 import re
@@ -15,6 +16,7 @@ from pathlib import Path
 from tests.support.images import PYTHON_ENV, python_layer
 
 LABEL = "topstitch-benchmark-fixes"
+TOOLS = ("pytest", "pytest-timeout")
 # Wheels link to these, and the test image's Python does not.
 LIBRARIES = [
     Path("/lib", sysconfig.get_config_var("MULTIARCH"), name)
@@ -63,7 +65,8 @@ class Sandbox:
             command = [
                 *("docker", "exec", f"--workdir={folder}", f"--env=PYTHONPATH={search}"),
                 *(self.container, "busybox", "timeout", "300", "python3", "-m", "pytest", "-v"),
-                *("--tb=no", "-pno:cacheprovider", "--continue-on-collection-errors", *paths),
+                *("--tb=no", "-pno:cacheprovider", "--continue-on-collection-errors"),
+                *("--timeout=5", "-m", "not stress", *paths),
             ]
             log = subprocess.run(command, capture_output=True, text=True, errors="replace").stdout
         found = re.findall(r"(?m)^(\S+::.*?) (PASSED|FAILED|ERROR)\b", log)

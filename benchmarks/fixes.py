@@ -17,11 +17,13 @@ import sys
 import tarfile
 import tempfile
 import time
+import zipfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import cache
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 
 from packaging.version import Version
@@ -29,8 +31,8 @@ from packaging.version import Version
 import topstitch
 from benchmarks import fix_tests
 from benchmarks.dependencies import dependency_layer, python
-from benchmarks.history import git, vllm_layer, vllm_version
-from tests.support.images import SITE, TestLayout, distribution, layer, python_layer
+from benchmarks.history import git
+from tests.support.images import SITE, StoredLayer, TestLayout, distribution, layer, python_layer
 from tests.support.project import Project
 from topstitch.authoring.backport.proof import Evidence
 from topstitch.authoring.steps import live_files, whole_plan
@@ -41,12 +43,14 @@ from topstitch.store.cache import Cache
 
 HELD, WRONG = "the release holds it", "its tests fail"
 ALONE, WITH_OTHERS = "no further commit", "with prerequisites"
+LACKS = "refused: the base lacks the code"
+_OTHER_WORDS = re.compile(r"(pre|suf|post|in|af)fix|fixture", re.IGNORECASE)
 _REFUSALS = {
     "holds this change already": HELD,
     "tests still fail": WRONG,
     "breaks tests that passed": "it breaks other tests",
     "does not fit the image": "refused: compiled sources, or no place in the image",
-    "does not have code": "refused: the base lacks the code",
+    "does not have code": LACKS,
     "conflicts in": "refused: conflict",
     "would not work": "refused: findings",
 }
@@ -61,19 +65,29 @@ def served(repository: Path, folder: Path) -> Path:
     return folder
 
 
-def pairs(options: argparse.Namespace) -> Iterator[tuple[str, str]]:
+@dataclass(frozen=True)
+class Pair:
+    position: int  # In the drawing.
+    commit: str
+    tag: str
+    is_fix: bool  # False if the title matches only by a word such as "prefix".
+
+
+def pairs(options: argparse.Namespace) -> Iterator[Pair]:
     """Each commit whose title says that it fixes something, with an earlier release."""
     form = "--format=%(refname:strip=2) %(creatordate:unix)"
     listed = git(options.repository, "for-each-ref", form, "refs/tags").decode()
     dates = dict(re.findall(r"(?m)^(v?\d+(?:\.\d+)+(?:rc\d+)?) (\d+)$", listed))
     log = ["log", "--no-merges", "--format=%H %ct %s", f"--since={options.since}", "HEAD", "--"]
     commits = git(options.repository, *log, f"{options.package}/*.py").decode().splitlines()
-    fixes = [each.split()[:2] for each in commits if re.search(options.titles, each, re.IGNORECASE)]
+    says_fix = re.compile(options.titles, re.IGNORECASE).search
+    fixes = [each.split(maxsplit=2) for each in commits if says_fix(each)]
     random.Random(options.seed).shuffle(fixes)
-    for commit, date in fixes[options.skip :]:
+    for position, (commit, date, title) in islice(enumerate(fixes), options.skip, None):
         earlier = sorted((tag for tag in dates if int(dates[tag]) < int(date)), key=Version)
-        if earlier:
-            yield commit, random.Random(commit).choice(earlier[-3:])
+        if earlier and commit.startswith(tuple(options.only) or ""):
+            tag = random.Random(commit).choice(earlier[-3:])
+            yield Pair(position, commit, tag, bool(says_fix(_OTHER_WORDS.sub("", title))))
 
 
 def files_at(repository: Path, commit: str, folder: str) -> dict[str, bytes]:
@@ -88,6 +102,36 @@ def installed(folder: Path, *requirements: str) -> Path:
         pip = [sys.executable, "-m", "pip", "install", "--quiet", "--only-binary=:all:"]
         subprocess.run([*pip, "--no-compile", "--target", folder, *requirements], check=True)
     return folder
+
+
+def vllm_layer(repository: Path, tag: str, folder: Path) -> StoredLayer | None:
+    """The Python of the vLLM that a release's Dockerfile names. None if that has no wheel.
+
+    Only the layer is kept: the wheels of all releases take ten gigabytes.
+    """
+    dockerfile = git(repository, "show", f"{tag}:Dockerfile").decode()
+    version = re.findall(r"(?m)^ARG VLLM_TAG=v([\d.]+(?:post\d+)?)", dockerfile)[0]
+    if not (file := folder / f"vllm-{version}.layer").exists():
+        with tempfile.TemporaryDirectory(dir=folder) as wheels:
+            pip = [
+                sys.executable,
+                "-m",
+                "pip",
+                "download",
+                "--quiet",
+                "--no-deps",
+                "--no-cache-dir",
+            ]
+            if subprocess.call([*pip, "--only-binary=:all:", "-d", wheels, f"vllm=={version}"]):
+                print(f"{tag} gets no vLLM")
+                return None
+            with zipfile.ZipFile(next(Path(wheels).iterdir())) as wheel:
+                names = [it for it in wheel.namelist() if re.match(r"vllm/.*\.(py|so)$", it)]
+                files = {it: wheel.read(it) if it.endswith(".py") else b"" for it in names}
+        stored = layer(distribution("vllm", files, version), "zstd")
+        file.write_bytes(stored.diff_id.encode() + b"\n" + stored.blob)
+    diff_id, _, blob = file.read_bytes().partition(b"\n")
+    return StoredLayer(blob, diff_id.decode(), "zstd")
 
 
 class Bases:
@@ -118,9 +162,11 @@ class Bases:
             files[f"{name}/{name}_C.so"] = b" ".join(operators)
             files[f"{name}/_build_info.py"] = b"globals().update()"
         layers = [*self._lowest, *map(self._site_layer, self.sites(tag))]
-        if version := self._options.with_vllm and vllm_version(repository, tag):
-            layers.append(vllm_layer(version))
-        layers.append(layer(distribution(name, files, tag.removeprefix("v")), "plain"))
+        needs = "Requires-Dist: vllm\n" if self._options.with_vllm else ""
+        if needs and (vllm := vllm_layer(repository, tag, self._options.folder)):
+            layers.append(vllm)
+        package = distribution(name, files, tag.removeprefix("v"), metadata=needs)
+        layers.append(layer(package, "plain"))
         layout = self._options.folder / name
         TestLayout(layout).image(layers, tag, {"Labels": {fix_tests.LABEL: "1"}})
         return f"oci:{layout}:{tag}"
@@ -165,13 +211,17 @@ def judged_by_add(options: argparse.Namespace, commit: str, image: str) -> str:
 
 def judged(
     options: argparse.Namespace,
-    commit: str,
-    tag: str,
+    pair: Pair,
     bases: Bases,
     recipe: Path,
     box: fix_tests.Sandbox,
+    with_tests: Iterator[int],
 ) -> str:
-    """What `add --tests` and plain pytest say of the backport in a recipe."""
+    """What `add --tests` and plain pytest say of the backport in a recipe.
+
+    `with_tests` counts the results whose fix changes a test file.
+    """
+    commit, tag = pair.commit, pair.tag
     repository, package = options.repository, Path(options.package).name
     listing = ("diff", "--name-only", "--diff-filter=d", f"{commit}~", commit)
     changed = git(repository, *listing, "--", "tests/*test_*.py").decode().split()
@@ -186,9 +236,10 @@ def judged(
     versions["backport"] = {name: file.data for name, file in patched.items()}
     metadata = distribution(package, {}, tag.removeprefix("v"), site=".")
     tests = files_at(repository, commit, "tests") | metadata
-    tools = installed(options.folder / f"{package}-tools", "pytest", *options.test_tool)
+    wanted = (*fix_tests.TOOLS, *options.test_tool)
+    tools = installed(options.folder / "-".join(wanted), *wanted)
     plain = box.verdict(tests, changed, versions, [*bases.sites(tag), tools])
-    if options.plain and plain != "wrong":
+    if next(with_tests) >= options.plain and plain != "wrong":
         return f"by plain pytest {plain}"
     return f"{judged_by_add(options, commit, bases.image(tag))}; by plain pytest {plain}"
 
@@ -197,14 +248,14 @@ def results(
     options: argparse.Namespace, box: fix_tests.Sandbox | None
 ) -> Iterator[tuple[list[str], float]]:
     """For each pair whose release lacks the fix, what became of it, and the CPU seconds."""
-    bases = Bases(options)
-    for commit, tag in pairs(options):
-        if not (image := bases.image(tag)):
+    bases, with_tests = Bases(options), count()
+    for pair in pairs(options):
+        if not (image := bases.image(pair.tag)):
             continue
         with tempfile.TemporaryDirectory() as folder:
             recipe = Project(folder).recipe(base=image)
             started = sum(os.times()[:4]), time.monotonic()
-            patch = add(options, commit, recipe, tests=False)
+            patch = add(options, pair.commit, recipe, tests=False)
             cpu, wall = sum(os.times()[:4]) - started[0], time.monotonic() - started[1]
             if isinstance(patch, Exception):
                 said = [refusal(patch)]
@@ -214,11 +265,15 @@ def results(
             else:
                 kind = WITH_OTHERS if patch.prerequisites else ALONE
                 said = [kind, f"{kind}: {patch.step}"]
-                if box:
-                    said.append(f"{kind}: {judged(options, commit, tag, bases, recipe, box)}")
-        what = " | ".join(said[1:] or said)
-        print(f"{commit[:10]} on {tag}, {cpu:.1f} CPU s, {wall:.1f} s: {what}", flush=True)
-        if said != [HELD]:
+                for each in patch.prerequisites if options.verbose else ():
+                    print(f"It took {each.commit[:10]} {each.title} ({each.size})")
+                if box and pair.is_fix:
+                    verdict = judged(options, pair, bases, recipe, box, with_tests)
+                    said.append(f"{kind}: {verdict}")
+        what = " | ".join(said[1:] or said) + ("" if pair.is_fix else " | no fix, so not counted")
+        times = f"{cpu:.1f} CPU s, {wall:.1f} s"
+        print(f"{pair.position}: {pair.commit[:10]} on {pair.tag}, {times}: {what}", flush=True)
+        if said != [HELD] and pair.is_fix:
             yield said, cpu
 
 
@@ -239,7 +294,15 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--skip", type=int, default=0, help="fixes of the drawing to pass over")
     parser.add_argument("--tests", action="store_true", help="judge each result in Docker")
-    parser.add_argument("--plain", action="store_true", help="`add --tests` only on wrong ones")
+    parser.add_argument(
+        "--plain",
+        type=int,
+        nargs="?",
+        const=0,
+        default=sys.maxsize,
+        help="after so many results with tests, run `add --tests` only on wrong ones",
+    )
+    parser.add_argument("--only", nargs="+", default=[], help="these commits of the drawing")
     parser.add_argument("--test-tool", action="append", default=[])
     parser.add_argument("--verbose", action="store_true", help="print each refusal")
     parser.add_argument("--folder", type=absolute, default="topstitch-reports/fixes")
@@ -253,7 +316,10 @@ def main() -> None:
     counts = Counter(each for said, _ in found for each in said)
     print(f"\n| Of {len(found)} pairs | Result |\n|--:|---|")
     print(*(f"| {count} | {said} |" for said, count in sorted(counts.items())), sep="\n")
-    print(f"\nThe median `add` took {statistics.median(cpu for _, cpu in found):.1f} CPU seconds.")
+    with_code = len(found) - counts[LACKS]
+    print(f"\n{counts[ALONE]} merged with no further commit, and {counts[WITH_OTHERS]} more with")
+    print(f"prerequisites, of {len(found)}; of {with_code} without those refused for absent code.")
+    print(f"The median `add` took {statistics.median(cpu for _, cpu in found):.1f} CPU seconds.")
 
 
 if __name__ == "__main__":
