@@ -158,6 +158,11 @@ LEFT = {
         function(SAFE, "strip(weights)", "return mean(weights)"),
         function(LOAD, "return sum(weights) / len(weights)"),
     ),
+    "the removal of what a line that the base lacks has replaced": (
+        function("g(", "    old_buffers(),", "    new_buffers,", ")"),
+        function("g(", "    new_buffers,", ")"),
+        function("g(", "    old_buffers(),", ")"),
+    ),
     "one name from two modules": (
         "import a\n",
         "import a\nfrom b import f\n",

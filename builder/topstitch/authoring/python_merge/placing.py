@@ -27,7 +27,7 @@ def place(before: Source, after: Source, onto: Source, anywhere: bool) -> Placem
     They are looked for in the same function. With `anywhere`, those of a function that the base
     lacks are looked for in the whole file, since upstream may have extracted them.
     """
-    if (settlement := settle(before, after, onto)).is_rewrite:
+    if (settlement := settle(before, after, onto)).is_reliant:
         return None
     edits = list(_disputed_edits(before, after, settlement.disputed))
     if not edits or not all(old.has_own_lines and new.has_own_lines for _, old, new in edits):

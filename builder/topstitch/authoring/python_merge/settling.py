@@ -18,10 +18,10 @@ class Settlement:
     data: bytes | None = None  # None if a conflict is left.
     reasons: tuple[str, ...] = ()  # What the conflicts were about.
     disputed: tuple[range, ...] = ()  # The lines of `before` that are still in conflict.
-    is_rewrite: bool = False  # The patch rewrites the code all around a difference of the base.
+    is_reliant: bool = False  # The patch relies on code that the base has otherwise.
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=128)
 def settle(before: Source, after: Source, onto: Source) -> Settlement:
     """Make the change from `before` to `after` in `onto`, unless both change the same code."""
     old, new = in_format_of(onto, before, after)
@@ -43,9 +43,11 @@ def settle(before: Source, after: Source, onto: Source) -> Settlement:
         else:
             dropped.add(other)
     edited = [it for it in patch if it.changes_code and it not in dropped]
-    enclosed = [_shared_lines(it, it, old) for it in base if _is_enclosed(it, edited, old)]
-    if disputed or enclosed:
-        return Settlement(disputed=(*disputed, *enclosed), is_rewrite=bool(enclosed))
+    held = {other for it, other in touching if it.changes_code and _yields(it, other)}
+    own = (each for each in base if each not in held)
+    relied_on = [_shared_lines(it, it, old) for it in own if _is_relied_on(it, edited, old)]
+    if disputed or relied_on:
+        return Settlement(disputed=(*disputed, *relied_on), is_reliant=bool(relied_on))
     edits = [each for each in (*base, *patch) if each not in dropped]
     result = _checked(list(_merged(old, edits, (in_after, in_onto))))
     if result and "imports" in reasons:
@@ -80,17 +82,20 @@ def _can_stand_together(patch: LineEdit, base: LineEdit) -> bool:
     return patch.adds_definitions or not (patch.old or added)
 
 
-def _is_enclosed(base: LineEdit, patch: Sequence[LineEdit], old: Sequence[Line]) -> bool:
-    """Whether the patch edits the code just above and just below an edit within a function.
+def _is_relied_on(base: LineEdit, patch: Sequence[LineEdit], old: Sequence[Line]) -> bool:
+    """Whether the patch depends on lines of a function that the base lacks, or has in addition.
 
-    The patch's code was then written to work with the lines in between, as upstream has them.
+    It does if it edits the code both above and below them. It also does if it only removes code
+    beside lines that the base lacks, since those may be what took that code's place.
     """
     lines = [line for line in (*base.old, *base.new) if line.code]
-    if not base.changes_code or any(not line.blocks or _defines(line) for line in lines):
+    is_replaced = code_in(base.old) and code_in(base.new)
+    if not lines or is_replaced or any(not line.blocks or _defines(line) for line in lines):
         return False
     above = {it for it in patch if it.stop <= base.start and not code_in(old[it.stop : base.start])}
     below = {it for it in patch if it.start >= base.stop and not code_in(old[base.stop : it.start])}
-    return bool(above - below and below - above)
+    removes = not code_in(base.new) and any(not code_in(it.new) for it in above | below)
+    return removes or bool(above - below and below - above)
 
 
 def _shared_lines(patch: LineEdit, base: LineEdit, old: Sequence[Line]) -> range:

@@ -146,7 +146,7 @@ def python_source(name: str, file: File | None) -> Source | None:
     return parse(file.data) if file and name.endswith(".py") else None
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=256)
 def parse(data: bytes) -> Source | None:
     """Parse Python source. None if it is invalid, too long, or has a bare carriage return."""
     if data.count(b"\n") > _MOST_LINES or data.count(b"\r") != data.count(b"\r\n"):
