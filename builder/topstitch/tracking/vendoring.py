@@ -75,7 +75,7 @@ class UpstreamChange:
         link = self.source.link or _page(self.clone.url, f"commit/{self.end}")
         return link.url if link else None
 
-    @property
+    @cached_property
     def paths(self) -> list[str]:
         """The paths in the repository that the change touches."""
         listed = self.clone.git("diff-tree", "-r", "-z", "--name-only", self.start, self.end)

@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from tests.support.authoring import actions, built, captured, module, release, users_files
+from tests.support.images import distribution
 
 pytestmark = pytest.mark.usefixtures("no_docker")
 
@@ -140,8 +141,8 @@ def test_a_revert_is_named(project, start):
 def test_the_search_stops_at_its_limit_and_says_so(project, start):
     upstream = start(core=module())
     for value in range(1, 5):
-        docs = {f"docs/{number}.md": f"{value}\n" for number in range(59)}
-        upstream.commit(f"Step {value}", {CORE: module(c=value), **docs})
+        more = {f"src/app/m{value}_{number}.py": f"a = {number}\n" for number in range(59)}
+        upstream.commit(f"Step {value}", {CORE: module(c=value), **more})
     upstream.commit("Fix", {CORE: module(c=9)}, tag="v1.1")
 
     said = project.run("add", MAIN, "--with-prerequisites", expect=1).stderr
@@ -175,3 +176,67 @@ def test_taking_the_code_that_a_fix_changes_comes_with_a_warning(project, start)
     said = project.run("add", MAIN, "--with-prerequisites").stderr
     assert "the bug may come with them" in said
     assert built(project, "app/limits.py") == FIXED
+
+
+def test_tests_and_docs_do_not_make_an_earlier_commit_too_large(project, start):
+    upstream = start(core=module())
+    docs = {f"docs/{number}.md": "Words\n" for number in range(70)}
+    upstream.commit("Step", {CORE: module(c=1), **docs})
+    upstream.commit("Fix", {CORE: module(c=9)})
+    project.run("add", MAIN, "--with-prerequisites")
+    assert built(project) == module(c=9)
+
+
+def test_later_changes_to_an_absent_file_do_not_hide_the_commit_that_added_it(project, start):
+    upstream, limits = start(core=module()), "src/app/limits.py"
+    upstream.commit("Step", {CORE: module(c=1)})
+    upstream.commit("Add limits", {CORE: module(c=2), limits: OTHER + CLAMP})
+    for value in range(3):
+        upstream.commit("Unrelated", {limits: f"a = {value}\n{OTHER}{CLAMP}"})
+    upstream.commit("Fix", {limits: f"a = 2\n{OTHER}{FIXED}"})
+
+    taken = project.run("add", MAIN, "--with-prerequisites").json["prerequisites"]
+
+    assert [each["title"] for each in taken] == ["Step", "Add limits"]
+
+
+def test_a_commit_that_its_pull_request_went_on_to_correct_is_taken_with_all_of_it(project, start):
+    upstream = start(core=module())
+    upstream.git("checkout", "--quiet", "-b", "topic")
+    upstream.commit("Draft", {CORE: module(c=1)})
+    upstream.commit("After review", {CORE: module(c=1, j=1)})
+    upstream.git("checkout", "--quiet", "main")
+    upstream.git("merge", "--quiet", "--no-ff", "-m", "Topic (#5)", "topic")
+    upstream.commit("Fix", {CORE: module(c=9, j=1)})
+
+    (taken,) = project.run("add", MAIN, "--with-prerequisites").json["prerequisites"]
+
+    assert (taken["title"], built(project)) == ("Topic (#5)", module(c=9, j=1))
+
+
+def test_a_correction_that_the_fix_was_written_on_is_taken_too(project, start):
+    upstream = start(core=module())
+    upstream.commit("Step (#5)", {CORE: module(c=1)})
+    upstream.commit("Fix what #5 broke (#6)", {CORE: module(c=1, j=1)})
+    fix = upstream.commit("Fix", {CORE: module(c=9, j=1)})
+    later = upstream.commit("Fix more of #5 (#7)", {CORE: module(c=9, j=2)})
+
+    added = project.run("add", f"acme/server@{fix}", "--with-prerequisites").json
+
+    assert built(project) == module(c=9, j=1)
+    assert [each["commit"] for each in added["follow_ups"]] == [later]
+
+
+@pytest.mark.parametrize("owner", ["app.limits", "server"])
+def test_history_confirms_a_missing_attribute_only_on_upstreams_own_class(project, start, owner):
+    box, uses = "class Box:\n    low = 0\n", f"from {owner} import Box\n\ndef f(box: Box):\n"
+    own = box if owner != "server" else box.replace("Box", "Wider")
+    below = [distribution("server", {"server/__init__.py": box})]
+    upstream = start(below, core=f"{uses}    return box.low\n", limits=own)
+    upstream.commit("Add the limit", {"src/app/limits.py": f"{own}    high = 9\n"})
+    upstream.commit("Fix", {CORE: f"{uses}    return box.high\n"})
+
+    added = project.run("add", MAIN, "--with-prerequisites").json
+
+    assert len(added["prerequisites"]) == (owner != "server")
+    assert len(added["findings"]) == (owner == "server")

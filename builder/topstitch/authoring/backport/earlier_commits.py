@@ -4,7 +4,8 @@ import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import chain, zip_longest
 
 from topstitch.authoring.backport.attempt import Attempt, UpstreamFiles
 from topstitch.authoring.python_merge.source import parse
@@ -12,6 +13,7 @@ from topstitch.errors import OutsideError
 from topstitch.plan.patching import PreparedImage
 from topstitch.python_env.installed import installed_version
 from topstitch.results.findings import Finding, FindingKind
+from topstitch.tracking.follow_ups import follow_ups, pull_numbers
 
 _MOST_COMMITS = 6  # For one file.
 _MOST_DEFINERS = 5  # A name that is defined in more files than this is too common to trace.
@@ -25,14 +27,21 @@ class EarlierCommits:
         self._upstream, self._image = upstream, image
         self._clone, self._start = upstream.change.clone, upstream.change.start
         self._folders = [root.prefix or "." for root in upstream.resolved.roots]
+        self._log, self.finished = cache(self._new_log), cache(self._finished)
 
-    def behind_conflicts(self, failed: Attempt) -> Iterator[str]:
-        """The commits that added the absent files or changed the lines in conflict, best first."""
+    def behind_conflicts(self, failed: Attempt) -> Iterator[list[str]]:
+        """For each absent file and each conflict, the commits that made it so, newest first.
+
+        A later change to an absent file would not fit either, so none is named.
+        """
         start = failed.change.start
         for path in failed.absent_files:
-            yield from self._log(start, path, "--diff-filter=A", "--", path)
-        for path, lines in failed.disputed.items():
-            yield from self._changing(start, path, lines)
+            yield self._log(start, path, "--diff-filter=A", "--", path)
+        files = [it for it in failed.disputed.items() if it[0] not in failed.absent_files]
+        places = ([(path, [it]) for it in lines] or [(path, [])] for path, lines in files)
+        # One place of each file comes first: those are the least likely to share a commit.
+        for path, lines in filter(None, chain.from_iterable(zip_longest(*places))):
+            yield self._changing(start, path, lines)
 
     def behind_finding(self, finding: Finding) -> list[str]:
         """The commits that introduced the module, name or signature that a finding lacks."""
@@ -49,6 +58,32 @@ class EarlierCommits:
         if not found and own and dotted:  # Upstream may have removed this use before the fix.
             found += self._mentioning(dotted[-1].rpartition(".")[2], own)
         return found
+
+    def _finished(self, commit: str) -> str:
+        """The merge of a commit's pull request, if later commits of that one changed more code.
+
+        Such a commit is a draft, which its review corrected. Any other is returned as it is.
+        """
+        options = ("--ancestry-path", "--merges", "--topo-order", "--reverse", "--format=%H %s")
+        for line in self._clone.git("log", *options, f"{commit}..{self._start}").splitlines():
+            merge, _, title = line.partition(" ")
+            if self._clone.git("rev-list", "-1", f"{merge}^..{commit}"):
+                later = ("-1", "--no-merges", f"{merge}^2", f"^{merge}^", f"^{commit}")
+                goes_on = self._clone.git("rev-list", *later, "--", *self._folders)
+                return merge if pull_numbers(title) and goes_on else commit
+            if pull_numbers(title):
+                break  # Pull requests are merged on top of it, so it is on the main line.
+        return commit
+
+    def corrections(self, commit: str) -> list[str]:
+        """The commits before the fix that say that they correct an earlier one."""
+        found = (each.commit for each in follow_ups(self._clone, commit) if not each.reverts)
+        return [it for it in found if not self._clone.git("rev-list", "-1", f"{self._start}..{it}")]
+
+    def has(self, name: str) -> bool:
+        """Whether a class or module of this name is upstream's own."""
+        word = name.rpartition(".")[2]
+        return bool(self._defining(word, f"class {word}[(:[]") or self._module_paths(name))
 
     def introducing(self, name: str, user: str | None = None) -> list[str]:
         """The commits that brought a name into the files that define it, oldest first."""
@@ -99,7 +134,7 @@ class EarlierCommits:
         paths = [f"{stem}.py", f"{stem}/__init__.py"]
         return self._upstream.change.files(self._start, paths) if stem else []
 
-    def _log(self, start: str, path: str, *options: str) -> list[str]:
+    def _new_log(self, start: str, path: str, *options: str) -> list[str]:
         """Run `git log` from `start` back to the image's version, and return the newest hashes."""
         revisions = [start, *self._release, *self._last_with_the_images_file(start, path)]
         self._clone.prefetch(["--max-count=100", *revisions], [path])

@@ -46,18 +46,18 @@ def working_stack(backport: Backport, with_prerequisites: bool, progress: Progre
         remedy = "Add --with-prerequisites to take each as a patch of its own."
         problems.append(Problem(_listed(f"it needs {count}:", longer.commits), remedy))
     else:
-        heading = _why_none_work(longer, backport.gave_up)
+        heading = _why_none_work(longer, backport)
         problems.append(Problem(_listed(heading, longer.commits), _advice_to_bump(fix.change)))
     raise CheckError.of(problems)
 
 
-def _why_none_work(stack: Stack, gave_up: bool) -> str:
+def _why_none_work(stack: Stack, backport: Backport) -> str:
     """The heading for the commits at which a search ended."""
     if not stack.commits:
         return "no earlier commit was found that makes it work"
-    if gave_up:
+    if backport.gave_up:
         return "the search for earlier commits reached its limit; it builds on these and more:"
-    if len(stack.commits) == MOST_PREREQUISITES:
+    if len(stack.commits) == MOST_PREREQUISITES or backport.needs_more:
         return f"{MOST_PREREQUISITES} earlier commits are not enough; it builds on these and more:"
     return "it builds on earlier commits that do not make it work on this base, among them:"
 

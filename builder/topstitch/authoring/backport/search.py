@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
-from itertools import islice
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 
 from topstitch.authoring.backport.attempt import Attempt, UpstreamFiles, attempt
@@ -14,6 +14,7 @@ from topstitch.authoring.resolutions import Resolutions
 from topstitch.authoring.snapshot import LiveFiles
 from topstitch.authoring.steps import conflicts_folder, live_files
 from topstitch.edits.diff.edit import ResolvedDiff
+from topstitch.edits.diff.shipping import is_prose_or_test, is_repository_only
 from topstitch.plan.plan import Plan
 from topstitch.progress import Progress
 from topstitch.recipe.patch import Patch
@@ -22,10 +23,12 @@ from topstitch.tracking.vendoring import UpstreamChange, commit_change
 
 MOST_PREREQUISITES = 3
 _CHOICES = 3  # Commits that are tried for each place in the stack.
-_MOST_FILES = 60  # An earlier commit that changes more files is too large to backport.
+_MOST_FILES = 60  # An earlier commit that changes more is too large. Tests and docs aside.
 # Limits on one search. They count work and not time, so that every machine finds the same stack.
-_MOST_FILES_FITTED = 120  # In all the earlier commits that are tried. A repeat counts again.
+_MOST_FILES_FITTED = 90  # In all the earlier commits that are tried. A repeat counts again.
 _MOST_SUSPECTS = 12  # Commits that are considered for each place in the stack.
+_MOST_CONFLICTS = 12  # Conflicts that are traced for each place in the stack.
+_MOST_OBSTACLES = 20  # A stack with more conflicts and findings is not made longer.
 _MOST_FAULTS = 5  # Findings that are traced for each place in the stack.
 
 
@@ -44,16 +47,20 @@ class Stack:
         return self.plan is not None and not self.faults
 
     @property
-    def distance(self) -> tuple[bool, int, int]:
+    def is_dead_end(self) -> bool:
+        """Whether a commit of the stack cannot be taken, whatever goes below it."""
+        return not (self.attempts[-1].step or self.attempts[-1].disputed)
+
+    @property
+    def distance(self) -> tuple[int, int, int]:
         """A sort key for how far the stack is from working.
 
-        It holds whether the stack is a dead end, how many of its commits do not fit, and how many
-        conflicts and findings remain.
+        It counts the commits that do not fit, the absent files, and the conflicts and findings.
         """
         last = self.attempts[-1]
         conflicts = sum(len(lines) or 1 for lines in last.disputed.values())
         unmerged = len(self.commits) + 1 - sum(each.step is not None for each in self.attempts)
-        return not (last.step or conflicts), unmerged, conflicts + len(self.faults)
+        return unmerged, len(last.absent_files), conflicts + len(self.faults)
 
 
 class Backport:
@@ -73,6 +80,8 @@ class Backport:
         self._resolutions = Resolutions(conflicts_folder(plan.recipe))
         self._files_fitted = 0
         self.gave_up = False  # The search reached its limit before it had tried all that it could.
+        self.needs_more = False  # A stack had more obstacles than the room left could remove.
+        self._tried: set[frozenset[str]] = set()
         self._stack, self._attempt = cache(self._new_stack), cache(self._new_attempt)
         self._files = cache(self._new_files)
         self._change = cache(partial(commit_change, fix.clone))
@@ -86,37 +95,79 @@ class Backport:
     def with_prerequisites(self, progress: Progress) -> Stack:
         """Add earlier commits until the fix works, then remove those that it does not need.
 
-        If no stack works, return the one at which the search stopped.
+        If no stack works, return the one that seemed most promising.
         """
-        stack = self.alone()
-        while not stack.works and len(stack.commits) < MOST_PREREQUISITES:
-            tried = []
-            for longer in islice(self._longer_stacks(stack, progress), _CHOICES):
-                tried.append(longer)
-                if longer.works:
-                    break
-            if not tried:
-                return stack
-            stack = min(tried, key=lambda each: each.distance)
+        stack = self._completed(self.alone(), progress)
         for change in stack.commits if stack.works else ():
             shorter = self._stack(tuple(each for each in stack.commits if each is not change))
             stack = shorter if shorter.works else stack
+        return self._corrected(stack) if stack.works else stack
+
+    def _corrected(self, stack: Stack) -> Stack:
+        """Add the corrections that upstream made to a stack's commits before the fix.
+
+        One that does not fit, or for which there is no room, is left for `add` to name.
+        """
+        history, first = self._history, stack.commits
+        for commit in (it for each in first if history for it in history.corrections(each.end)):
+            taken = [each.end for each in stack.commits]
+            has_room = commit not in taken and len(taken) < MOST_PREREQUISITES
+            if has_room and (change := self._change(commit)):
+                longer = self._stack(self._in_order([*stack.commits, change]))
+                stack = longer if longer.works else stack
         return stack
 
-    def _longer_stacks(self, stack: Stack, progress: Progress) -> Iterator[Stack]:
+    def _in_order(self, changes: Sequence[UpstreamChange]) -> tuple[UpstreamChange, ...]:
+        """These commits, oldest first."""
+        return tuple(sorted(changes, key=lambda each: self._age(each.end)))
+
+    def _completed(self, stack: Stack, progress: Progress) -> Stack:
+        """Search depth first for commits that make a stack work. Failing that, the first end."""
+        room = MOST_PREREQUISITES - len(stack.commits)
+        if stack.works or stack.is_dead_end or not room:
+            return stack
+        suspects, is_enough = self._suspects(stack, room)
+        if not is_enough or (stack.commits and stack.distance[-1] > _MOST_OBSTACLES):
+            self.needs_more = True  # The suspects are only named.
+            more = filter(None, map(self._change, suspects[:room]))
+            return replace(stack, commits=self._in_order([*stack.commits, *more]))
+        ends = []
+        for longer in self._best_first(stack, self._longer_stacks(stack, suspects, progress)):
+            ends.append(self._completed(longer, progress))
+            if ends[-1].works:
+                return ends[-1]
+        return next(iter(ends), stack)
+
+    def _best_first(self, stack: Stack, longer_stacks: Iterator[Stack]) -> Iterator[Stack]:
+        """The longer stacks: at once each that is nearer to working, and then the others.
+
+        A commit that brings nothing nearer may need others below it. The newest on the lines in
+        conflict comes first, since the older ones cannot settle them alone.
+        """
+        others = []
+        for longer in islice(longer_stacks, _CHOICES):
+            if longer.distance < stack.distance and not longer.is_dead_end:
+                yield longer
+            else:
+                others.append(longer)
+        yield from others
+
+    def _longer_stacks(
+        self, stack: Stack, suspects: Sequence[str], progress: Progress
+    ) -> Iterator[Stack]:
         """The stack with one more commit, for each commit that may remove its obstacle."""
-        seen = {each.end for each in stack.commits}
-        for commit in islice(self._suspects(stack), _MOST_SUSPECTS):
-            if commit not in seen and (change := self._change(commit)):
-                if self._files_fitted >= _MOST_FILES_FITTED:
-                    self.gave_up = True
-                    return
-                seen.add(commit)
-                progress.step(f"Trying it after {commit[:10]} {change.title}")
-                commits = sorted([*stack.commits, change], key=lambda each: self._age(each.end))
-                longer = self._stack(tuple(commits))
-                if not longer.attempts[-1].is_held:
-                    yield longer
+        for commit in suspects[:_MOST_SUSPECTS]:
+            hashes = frozenset([commit, *(each.end for each in stack.commits)])
+            if hashes in self._tried or not (change := self._change(commit)):
+                continue
+            self._tried.add(hashes)
+            if self._files_fitted >= _MOST_FILES_FITTED:
+                self.gave_up = True
+                return
+            progress.step(f"Trying it after {commit[:10]} {change.title}")
+            longer = self._stack(self._in_order([*stack.commits, change]))
+            if not longer.attempts[-1].is_held:
+                yield longer
 
     def _new_stack(self, commits: tuple[UpstreamChange, ...]) -> Stack:
         """Fit these commits and then the fix, in order, and stop at the first that does not fit."""
@@ -136,9 +187,10 @@ class Backport:
         change, live = changes[-1], self._files(changes[:-1])
         if change is self._fix:
             return attempt(self._name, change, self._diff, live, self._resolutions)
-        if change.size.files > _MOST_FILES:
+        files = sum(not (is_repository_only(it) or is_prose_or_test(it)) for it in change.paths)
+        if files > _MOST_FILES:
             return Attempt(change.name, change)
-        self._files_fitted += change.size.files
+        self._files_fitted += files
         diff = replace(self._diff, text=change.diff())
         return attempt(change.name, change, diff, live, self._resolutions)
 
@@ -163,14 +215,34 @@ class Backport:
         names = re.findall(r"`([\w.]+)`", finding.message)
         if finding.kind is not FindingKind.MISSING_ATTRIBUTE or finding.allowed or not names:
             return False
-        return bool(self._history and self._history.introducing(names[-1]))
+        if not (history := self._history):
+            return False
+        # A plugin's history says nothing of the classes of the server that it extends.
+        is_own = len(names) == 1 or any(map(history.has, names[:-1]))
+        return is_own and bool(history.introducing(names[-1]))
 
-    def _suspects(self, stack: Stack) -> Iterator[str]:
-        """The upstream commits that may remove a stack's conflicts or findings."""
-        if self._history:
-            yield from self._history.behind_conflicts(stack.attempts[-1])
-            for finding in stack.faults[:_MOST_FAULTS]:
-                yield from self._history.behind_finding(finding)
+    def _suspects(self, stack: Stack, room: int) -> tuple[list[str], bool]:
+        """The commits that may remove a stack's obstacles, and whether `room` of them can.
+
+        Each conflict needs one of the commits that changed its lines. Asking Git for those is much
+        cheaper than trying them.
+        """
+        if not (history := self._history):
+            return [], True
+        taken = {each.end for each in stack.commits}
+        if stack.faults:
+            found = (
+                it for each in stack.faults[:_MOST_FAULTS] for it in history.behind_finding(each)
+            )
+            return [it for it in map(history.finished, found) if it not in taken], True
+        causes: list[list[str]] = []
+        for commits in islice(history.behind_conflicts(stack.attempts[-1]), _MOST_CONFLICTS):
+            if others := [it for it in map(history.finished, commits) if it not in taken]:
+                causes.append(others)
+            if not _can_cover(causes, room):
+                return list(dict.fromkeys(each[0] for each in causes)), False
+        ranked = dict.fromkeys(filter(None, chain.from_iterable(zip_longest(*causes))))
+        return [it for it in ranked if _can_cover(_without(causes, it), room - 1)], True
 
     @cached_property
     def _old_findings(self) -> set[Finding]:
@@ -186,3 +258,15 @@ class Backport:
             return None
         upstream = UpstreamFiles(self._fix, resolved, self._live)
         return EarlierCommits(upstream, self._plan.platforms[0].prepared)
+
+
+def _can_cover(causes: Sequence[Sequence[str]], room: int) -> bool:
+    """Whether `room` commits can include one from each list."""
+    if not causes or not room:
+        return not causes
+    return any(_can_cover(_without(causes, commit), room - 1) for commit in causes[0])
+
+
+def _without(causes: Sequence[Sequence[str]], commit: str) -> list[Sequence[str]]:
+    """The lists that do not have a commit."""
+    return [each for each in causes if commit not in each]
