@@ -116,7 +116,7 @@ def _watch_programs(absent: list[str]) -> None:
         if event == "subprocess.Popen":
             noting(arguments[0])
 
-    shutil.which = noting
+    shutil.which = noting  # type: ignore[assignment]
     sys.addaudithook(audit)
 
 

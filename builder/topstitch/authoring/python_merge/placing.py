@@ -37,7 +37,7 @@ def place(before: Source, after: Source, onto: Source, anywhere: bool) -> Placem
         return None
     rest = parse(after.replaced([(new.span, before.text(old.span)) for _, old, new in edits]))
     result = parse(data) if rest and (data := settle(before, rest, onto).data) else None
-    homes, texts = {}, []
+    homes, texts = dict[tuple[str, str], None](), []
     for name, old, new in real:
         if not result or not (target := _target(name, old, new, result, anywhere)):
             return None
