@@ -4,6 +4,7 @@ What the findings miss, and errors that no judge can confirm, are printed, to be
 """
 
 import argparse
+import gc
 import os
 import pickle
 import re
@@ -123,6 +124,7 @@ def main() -> None:
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
     os.environ["TOPSTITCH_CACHE_DIR"] = str(options.folder / "cache")
+    gc.set_threshold(1_000_000)  # Collecting among the kept syntax trees takes much of the time.
     results = {path: checked(options.folder, path) for path in changed_files()[:: options.every]}
     errors = {path: [each for each in found if each.is_error] for path, found in results.items()}
     claims = {claim for found in errors.values() for each in found if (claim := claim_of(each))}

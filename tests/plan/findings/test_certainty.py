@@ -375,3 +375,23 @@ def test_a_call_of_a_compiled_function_is_held_to_its_parameters(project):
     patch = checked(project, base, {"shop/kernels.py": kernels.replace(", causal", "")}, cute)
 
     assert listed(patch) == ["warning bad-call shop/till.py:3 `mask` takes no `causal`"]
+
+
+@pytest.mark.parametrize(("parameters", "count"), [("rows", 1), ("rows, scale", 0)])
+def test_a_call_must_fit_the_function_of_some_platform(project, parameters, count):
+    code = """
+        if id(1):
+            from shop.amd import attend
+        else:
+            from shop.common import attend
+        def run(rows):
+            if rows:
+                attend(rows, scale=1)
+    """
+    base = {"shop/amd.py": f"def attend({parameters}): ...", "shop/common.py": "def attend(a): ..."}
+
+    found = listed(checked(project, base, {"shop/till.py": code}))
+
+    assert [each.split()[:3] for each in found] == [
+        ["warning", "bad-call", "shop/till.py:7"]
+    ] * count

@@ -61,7 +61,13 @@ class _BadCall:
         """An error if the call is certain to fail, a warning if it is likely to, or else None."""
         if self._is_beyond_ty():
             return None
-        if _has_several_callees(self._said) or self._fits_a_subclass():
+        if _has_several_callees(self._said):
+            namesakes = self._side.named(last_name(self._callee))
+            may_fit = (it.is_class or it.takes(self._arguments) for it in namesakes)
+            if namesakes and not any(may_fit):
+                return Severity.WARNING
+            return _unless_conditional(self._side, self._said)
+        if self._fits_a_subclass():
             return _unless_conditional(self._side, self._said)
         return Severity.ERROR if self._is_certain() else Severity.WARNING
 
