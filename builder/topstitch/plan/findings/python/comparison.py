@@ -59,7 +59,7 @@ def compare(
     # The other side is analysed only where there is something to compare with.
     files = {each.file for each in now}
     files |= {file for file, it in before.subjects.items() if now and it.module.excerpt is None}
-    was = _diagnostics(before, sorted(files & before.subjects.keys()), changed_methods)
+    was = _diagnostics(before, sorted(files & before.subjects.keys()), changed_methods, now)
     new = [*_new(before, was, after, now), *(it for it in also_new if not _is_guarded(after, it))]
     if new:
         after.definitions.modules.require_all_layers()
@@ -107,9 +107,25 @@ def _will_compare_all(before: Side, after: Side) -> bool:
     return is_all_patched and not all(is_standard(name) or has(name) for name in imported)
 
 
-def _diagnostics(side: Side, files: Collection[str], changed: Collection[str]) -> list[Diagnostic]:
-    """Run ty and our own checks on these files, and drop what is plainly no fault."""
+def _diagnostics(
+    side: Side,
+    files: Collection[str],
+    changed: Collection[str],
+    later: list[Diagnostic] | None = None,
+) -> list[Diagnostic]:
+    """Run ty and our own checks on these files, and drop what is plainly no fault.
+
+    With `later`, our checks pass over the files that cannot have one of those diagnostics.
+    """
     subjects = [side.subjects[file] for file in files]
+    if later is not None:
+        names = {each.names[0].rpartition(".")[2] for each in later if each.severity}
+        places = {each.file for each in later if each.severity}
+        subjects = [
+            each
+            for each in subjects
+            if each.file in places or any(name in each.module.source for name in names)
+        ]
     own = [*bad_unpackings(side, subjects, changed)]
     for subject in subjects:
         for check in (bad_launches, bad_decorated_calls, undefined_lazy_imports):
@@ -136,8 +152,10 @@ def _new(
         for each in set(was) & set(now)
         if before.subjects[each.file] is after.subjects[each.file]
     }
-    was = [each for each in was if each not in same and not _is_guarded(before, each)]
     now = [each for each in now if each not in same and not _is_guarded(after, each)]
+    messages = {each.message for each in now}
+    was = [each for each in was if each.message in messages and each not in same]
+    was = [each for each in was if not _is_guarded(before, each)]
     earlier = Counter((each.file, each.message, before.text_at(each)) for each in was)
     moved = []
     for each in now:

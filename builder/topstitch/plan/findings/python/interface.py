@@ -73,7 +73,7 @@ def _serves_the_same(old: Module, was: SourceSection, new: Module, now: SourceSe
         fields = [[(n, "=" in value) for n, value in each.assignments()] for each in (was, now)]
         kept, added = fields[1][: len(fields[0])], fields[1][len(fields[0]) :]
         return was.heading == now.heading and kept == fields[0] and all(d for _, d in added)
-    first, second = (each.tree.functions.get((was.owner, was.name)) for each in (old, new))
+    first, second = (each.function(was.owner, was.name) for each in (old, new))
     if first is None or second is None:
         return was.heading == now.heading
     shapes = [each.counts if each else None for each in map(return_shape, (first, second))]

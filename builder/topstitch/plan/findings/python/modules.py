@@ -11,7 +11,7 @@ from functools import cache, cached_property
 
 from topstitch.files.view import FileView, Kind, kind_at, real_path
 from topstitch.plan.findings.python.outline import ModuleOutline, outline_of
-from topstitch.plan.findings.python.tree import SyntaxTree, tree_of
+from topstitch.plan.findings.python.tree import FunctionNode, SyntaxTree, function_at, tree_of
 from topstitch.python_env.site_hooks import SiteHooks
 
 # A listing keeps no larger file, so reading one would fetch its layer again.
@@ -55,6 +55,18 @@ class Module:
     @cached_property
     def tree(self) -> SyntaxTree:
         return tree_of(self.source)
+
+    def function(self, owner: str, name: str) -> FunctionNode | None:
+        """The last definition of a method, or with an empty `owner` of a top-level function.
+
+        Only its own lines are parsed if that works, since most modules are asked for one or two.
+        """
+        section = self.outline.section(owner, name)
+        if section is None or section.keyword != "def" or bool(section.indent) != bool(owner):
+            return None
+        lines = self.source.split("\n")[section.lines.start - 1 : section.lines.stop - 1]
+        alone = function_at("\n".join(lines), section.lines.start, is_method=bool(owner))
+        return alone or self.tree.functions.get((owner, name))
 
     @property
     def top(self) -> str:

@@ -62,7 +62,8 @@ def _refused_new_calls(
         receivers = [own] if own else [it for it in owners if it and it.module.top in tops]
         if not 0 < len(receivers) <= _MOST_NAMESAKES:
             continue
-        earlier = (each for each in old.tree.calls if last_name(each) == name)
+        calls = old.tree.calls if f".{name}(" in old.source else ()
+        earlier = (each for each in calls if last_name(each) == name)
         if arguments in map(Arguments.of, earlier):
             continue
         caller, is_known = at if own and at.functions else None, bool(own) or name in widened

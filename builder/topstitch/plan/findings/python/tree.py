@@ -99,6 +99,15 @@ _LEAVES = (ast.Name, ast.Constant, ast.expr_context, ast.operator, ast.cmpop)
 tree_of = lru_cache(1 << 7)(SyntaxTree)
 
 
+@lru_cache(1 << 10)
+def function_at(text: str, line: int, is_method: bool) -> FunctionNode | None:
+    """Parse a function that starts on this line of its module. None if the text is no function."""
+    before = "class _:" * is_method + "\n" * (line - 1)
+    body = (python_tree(before + text) or ast.Module([], [])).body
+    body = body[0].body if body and isinstance(body[0], ast.ClassDef) else body
+    return body[0] if body and isinstance(body[0], FunctionNode) else None
+
+
 def chain_of(node: ast.AST) -> str:
     """The dotted name that an expression is, such as `torch.ops._C`; empty for any other."""
     if isinstance(node, ast.Attribute):
