@@ -218,6 +218,20 @@ CASES = {
         {"shop/settings.py": "def is_parallel():\n    return False\n"},
         "if is_parallel(): ",
     ),
+    "only a later host leads to a call": (
+        """
+        from host import reduce
+        def pool():
+            reduce([], pooled=True)
+        def run(host_version, wants_pooling):
+            if host_version > 2:
+                reduce([], pooled=True)
+            if wants_pooling: pool()
+        run(2, False)
+        """,
+        {},
+        "if wants_pooling: ",
+    ),
     "a handler copes with any failure": (
         """
         import host

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from topstitch.plan.findings.python.analyser import Diagnostic
 from topstitch.plan.findings.python.decorated_calls import bad_decorated_calls
-from topstitch.plan.findings.python.doubts import ANY_EXCEPTION, may_be_expected
+from topstitch.plan.findings.python.doubts import ANY_EXCEPTION, is_known_to_differ, may_be_expected
 from topstitch.plan.findings.python.launches import bad_launches
 from topstitch.plan.findings.python.modules import is_standard
 from topstitch.plan.findings.python.outcomes import Confirmed, Undecided
@@ -86,7 +86,10 @@ def compare(
             reported.add(place)
             finding = Finding(verdict.severity, said.kind, path, said.line, verdict.message)
             is_own = verdict.package == after.subjects[said.file].module.top
-            is_doubtful = finding.is_error and may_be_expected(after, said, is_own)
+            is_doubtful = finding.is_error and (
+                may_be_expected(after, said, is_own)
+                or (not is_own and is_known_to_differ(after, said, now))
+            )
             fit.findings.append(finding.as_warning() if is_doubtful else finding)
     return fit
 

@@ -5,6 +5,11 @@ import re
 from topstitch.plan.findings.python.analyser import Diagnostic
 from topstitch.plan.findings.python.modules import top_of
 from topstitch.plan.findings.python.outline import chains
+from topstitch.plan.findings.python.reach import (
+    Reachability,
+    is_under_condition,
+    is_under_version_test,
+)
 from topstitch.plan.findings.python.side import Side
 from topstitch.results.findings import FindingKind
 
@@ -28,6 +33,19 @@ def may_be_expected(side: Side, said: Diagnostic, is_own: bool) -> bool:
     # A package's compiled and generated modules differ from one platform to the next.
     may_differ = not is_own or said.rule == "import-not-found"
     return _is_probed(side, said) or (may_differ and _depends_on_environment(side, said))
+
+
+def is_known_to_differ(side: Side, said: Diagnostic, others: list[Diagnostic]) -> bool:
+    """Whether a fault runs only under conditions, in a module that has it under a version test too.
+
+    Its authors know that versions differ here, so their conditions may rule this one out.
+    """
+    module = side.definitions.whole(side.subjects[said.file].module)
+    twins = (it for it in others if (it.file, it.message) == (said.file, said.message))
+    if not any(is_under_version_test(module, side.around(each)) for each in twins):
+        return False
+    conditional = Reachability(side.definitions.sources, is_under_condition, covers_functions=False)
+    return conditional.is_behind_test(module, side.around(said))
 
 
 def _is_probed(side: Side, said: Diagnostic) -> bool:
