@@ -128,8 +128,9 @@ class Backport:
             return stack
         suspects, is_enough = self._suspects(stack, room)
         if not is_enough or (stack.commits and stack.distance[-1] > _MOST_OBSTACLES):
-            self.needs_more = True  # The suspects are only named.
-            more = filter(None, map(self._change, suspects[:room]))
+            self.gave_up |= is_enough
+            self.needs_more |= not is_enough
+            more = filter(None, map(self._change, suspects[:room]))  # Named, and not tried.
             return replace(stack, commits=self._in_order([*stack.commits, *more]))
         ends = []
         for longer in self._best_first(stack, self._longer_stacks(stack, suspects, progress)):
