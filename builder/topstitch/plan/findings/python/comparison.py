@@ -120,6 +120,7 @@ def _diagnostics(
 
     With `later`, our checks pass over the files that cannot have one of those diagnostics.
     """
+    side.start(files)
     subjects = [side.subjects[file] for file in files]
     if later is not None:
         names = {each.names[0].rpartition(".")[2] for each in later if each.severity}

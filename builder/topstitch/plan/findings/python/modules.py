@@ -1,17 +1,25 @@
 """An image's modules by their dotted names. Each file is read only when it is asked for."""
 
+import ast
 import io
 import posixpath
 import re
 import sys
 import tokenize
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
 
 from topstitch.files.view import FileView, Kind, kind_at, real_path
-from topstitch.plan.findings.python.outline import ModuleOutline, outline_of
-from topstitch.plan.findings.python.tree import FunctionNode, SyntaxTree, function_at, tree_of
+from topstitch.plan.findings.python.outline import ModuleOutline, SourceSection, outline_of
+from topstitch.plan.findings.python.tree import (
+    FunctionNode,
+    Position,
+    SyntaxTree,
+    function_at,
+    last_name,
+    tree_of,
+)
 from topstitch.python_env.site_hooks import SiteHooks
 
 # A listing keeps no larger file, so reading one would fetch its layer again.
@@ -52,9 +60,31 @@ class Module:
     def outline(self) -> ModuleOutline:
         return outline_of(self.source, self.package)
 
-    @cached_property
+    @property
     def tree(self) -> SyntaxTree:
+        """The syntax tree. Only the last few are kept, since each is sixty times its source."""
         return tree_of(self.source)
+
+    def positions(self, sections: Collection[SourceSection]) -> Iterator[Position]:
+        """The syntax nodes in these sections. Other functions are not parsed, if that works."""
+        wanted = {line for section in sections for line in section.lines}
+        if not wanted:
+            return iter(())
+        lines = self.source.split("\n")
+        for other in self.outline.sections:
+            if other.keyword == "def" and other.lines.start not in wanted:
+                stand_in = f"{other.text[other.start :][: other.indent]}pass"
+                lines[other.lines.start - 1 : other.lines.stop - 1] = [stand_in] + [""] * (
+                    len(other.lines) - 1
+                )
+        tree = SyntaxTree("\n".join(lines))
+        return (tree if tree.root.body else self.tree).positions(wanted)
+
+    def calls_of(self, name: str) -> list[ast.Call]:
+        """The calls of any function or method of this name."""
+        holders = [each for each in self.outline.sections if f"{name}(" in each.text]
+        nodes = (at.node for at in self.positions(holders))
+        return [each for each in nodes if isinstance(each, ast.Call) and last_name(each) == name]
 
     def function(self, owner: str, name: str) -> FunctionNode | None:
         """The last definition of a method, or with an empty `owner` of a top-level function.

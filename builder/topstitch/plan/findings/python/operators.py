@@ -15,7 +15,7 @@ from topstitch.plan.findings.python.analyser import Diagnostic
 from topstitch.plan.findings.python.modules import Module, Modules
 from topstitch.plan.findings.python.side import Side, Subject
 from topstitch.plan.findings.python.signatures import Arguments, Signature
-from topstitch.plan.findings.python.tree import chain_of
+from topstitch.plan.findings.python.tree import chain_of, last_name
 from topstitch.results.findings import FindingKind, Severity
 
 _OPERATOR = re.compile(r"torch\.ops\.(\w+)\.(\w+)(?:\.default)?")
@@ -43,7 +43,8 @@ def missing_operators(side: Side, old: Mapping[str, Module]) -> Iterator[Diagnos
 def _is_new(call: ast.Call, old: Module) -> bool:
     """Whether the old module has no call of this operator with the same shape of arguments."""
     shape = chain_of(call.func), Arguments.of(call)
-    return all((chain_of(each.func), Arguments.of(each)) != shape for each in old.tree.calls)
+    earlier = old.calls_of(last_name(call))
+    return all((chain_of(each.func), Arguments.of(each)) != shape for each in earlier)
 
 
 def _check_operator_call(

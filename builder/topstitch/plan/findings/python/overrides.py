@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 from topstitch.plan.findings.python.definitions import (
     Definition,
@@ -53,6 +54,7 @@ def _refused_new_calls(
     side: Side, old: Module, new: Subject, tops: set[str], widened: set[str]
 ) -> Iterator[Finding]:
     """Warn of new calls that a class's method accepts, but a subclass's override does not."""
+    earlier = cache(old.calls_of)
     for at, call, callee in _method_calls(new.positions):
         arguments, name = Arguments.of(call), callee.attr
         if not (arguments.keywords or name in widened):
@@ -62,9 +64,7 @@ def _refused_new_calls(
         receivers = [own] if own else [it for it in owners if it and it.module.top in tops]
         if not 0 < len(receivers) <= _MOST_NAMESAKES:
             continue
-        calls = old.tree.calls if f".{name}(" in old.source else ()
-        earlier = (each for each in calls if last_name(each) == name)
-        if arguments in map(Arguments.of, earlier):
+        if f".{name}(" in old.source and arguments in map(Arguments.of, earlier(name)):
             continue
         caller, is_known = at if own and at.functions else None, bool(own) or name in widened
         for receiver in receivers:

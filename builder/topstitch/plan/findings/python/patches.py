@@ -63,6 +63,7 @@ def _fit(scope: AnalysisScope) -> PythonFit:
         now, [*untouched, *(new for _, new in patched)], given, scope.python_version_to_check
     )
 
+    after.start(after.subjects)
     old_by_name = {old.name: old for old, _ in pairs}
     removed = {name for names in changes.values() for _, name in names.removed}
     methods = {name for names in changes.values() for name in names.of_classes}

@@ -9,7 +9,6 @@ from topstitch.plan.findings.python.guards import Surroundings, guards_of
 from topstitch.plan.findings.python.modules import Module, Modules
 from topstitch.plan.findings.python.outline import absolute, chains
 from topstitch.plan.findings.python.sources import Sources
-from topstitch.plan.findings.python.tree import last_name
 
 # Not Python's own version, which ty follows.
 _ASKS_FOR_A_VERSION = re.compile(r"(?<![a-z])(?<!sys\.)version|is_torch_equal", re.IGNORECASE)
@@ -85,7 +84,7 @@ class Reachability:
         """Yield each call of a function of this name in the sources, with its module."""
         called = rf"{function}(?<!\w{function})(?<!def {function})\("
         for user in () if function.startswith("__") else self._sources.matching(function, called):
-            yield from ((user, call) for call in user.tree.calls if last_name(call) == function)
+            yield from ((user, call) for call in user.calls_of(function))
 
 
 def loads_of(module: Module, sources: Sources) -> Iterator[tuple[Module, ast.expr | ast.stmt]]:

@@ -10,7 +10,7 @@ from functools import cache, cached_property, partial
 from topstitch.oci.parallel import in_background
 from topstitch.plan.findings.python.analyser import Diagnostic, analyse, revealed_types
 from topstitch.plan.findings.python.definitions import Definition, Definitions, defined_in
-from topstitch.plan.findings.python.guards import Guards, Surroundings
+from topstitch.plan.findings.python.guards import Guards, Surroundings, guards_of
 from topstitch.plan.findings.python.lazy_names import as_it_runs
 from topstitch.plan.findings.python.modules import Module, dotted_name
 from topstitch.plan.findings.python.outline import SourceSection
@@ -22,6 +22,7 @@ from topstitch.results.findings import FindingKind, Severity
 ONLY_FOR_TYPE_CHECKERS = "defined only under `TYPE_CHECKING`, which never runs"
 _RUN_TIME = "__at_run_time.py"
 _DECLARED_AT = re.compile(r"([\w/]+\.py):(\d+):\d+: info: (?:Parameter declared|\w+ signature)")
+_CHECKED = (ast.Call, ast.Attribute, ast.Assign, ast.ImportFrom)
 _REVEALED = re.compile(r"tuple\[Literal\[(\d+)\], (.*)\]")
 
 
@@ -39,14 +40,20 @@ class Subject:
 
     @cached_property
     def positions(self) -> list[Position]:
-        """The syntax nodes in the checked sections, each with its functions and class."""
-        lines = {line for section in self.sections for line in section.lines}
-        return list(self.module.tree.positions(lines)) if lines else []
+        """The calls, attributes, assignments and `from` imports in the checked sections."""
+        found = self.module.positions(self.sections)
+        return [at for at in found if isinstance(at.node, _CHECKED)]
 
-    @cached_property
+    @property
     def guards(self) -> Guards:
         """The finder of conditions and `try` blocks in this module."""
-        return Guards(self.module.source)
+        return guards_of(self.module.source)
+
+    @cached_property
+    def run_time_copy(self) -> str | None:
+        """A whole module without what only type checkers see, if that differs."""
+        differs = self.module.excerpt is None and self.guards.differs_at_run_time
+        return self.guards.at_run_time() if differs else None
 
     @cached_property
     def lines(self) -> list[str]:
@@ -91,12 +98,13 @@ class Side:
 
     def start(self, files: Collection[str]) -> None:
         """Start ty on these files, for a later call of `diagnostics` with the same ones."""
-        self._started[frozenset(files)] = in_background(self._analysis(files))
+        if frozenset(files) not in self._started:
+            self._started[frozenset(files)] = in_background(self._analysis(files))
 
     def diagnostics(self, files: Collection[str]) -> list[Diagnostic]:
         """Run ty on these subjects' files, both as written and as Python would run them."""
-        copies, started = self._copies(files), self._started.pop(frozenset(files), None)
-        found = started.result() if started else self._analysis(files)()
+        self.start(files)
+        copies, found = self._copies(files), self._started.pop(frozenset(files)).result()
         said = [each for each in found if each.file not in copies]
         places = {(each.file, each.line, each.column) for each in said}
         for each in found:
@@ -189,15 +197,14 @@ class Side:
         return {
             file.removesuffix(".py") + _RUN_TIME: self.subjects[file]
             for file in files
-            if self.subjects[file].module.excerpt is None
-            and self.subjects[file].guards.differs_at_run_time
+            if self.subjects[file].run_time_copy
         }
 
     def _analysis(self, files: Collection[str]) -> Callable[[], list[Diagnostic]]:
         """The run of ty on these files. It holds only texts, so any thread may call it."""
         copies = self._copies(files)
         texts = {file: self.subjects[file].module.source for file in files} | self._texts
-        texts |= {copy: subject.guards.at_run_time() for copy, subject in copies.items()}
+        texts |= {copy: subject.run_time_copy or "" for copy, subject in copies.items()}
         return partial(analyse, texts, [*files, *copies], self.version)
 
     @cached_property

@@ -10,7 +10,7 @@ from topstitch.syntax.python import python_tree, statement_lines
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Position:
     """A node, with the functions around it and the top-level class that holds them."""
 
@@ -90,16 +90,12 @@ class SyntaxTree:
             nodes += (it for it in ast.iter_child_nodes(node) if not isinstance(it, ast.expr))
         return [each for each in nodes if isinstance(each, ast.Import | ast.ImportFrom)]
 
-    @cached_property
-    def calls(self) -> list[ast.Call]:
-        return [node for node in ast.walk(self.root) if isinstance(node, ast.Call)]
-
 
 _LEAVES = (ast.Name, ast.Constant, ast.expr_context, ast.operator, ast.cmpop)
-tree_of = lru_cache(1 << 7)(SyntaxTree)
+tree_of = lru_cache(1 << 4)(SyntaxTree)
 
 
-@lru_cache(1 << 10)
+@lru_cache(1 << 8)
 def function_at(text: str, line: int, is_method: bool) -> FunctionNode | None:
     """Parse a function that starts on this line of its module. None if the text is no function."""
     before = "class _:" * is_method + "\n" * (line - 1)

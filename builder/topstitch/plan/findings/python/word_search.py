@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 
 # Building the index costs about as much as this many passes, which a small patch never makes.
@@ -20,17 +20,16 @@ class WordSearch:
     def holders(self, phrase: str) -> list[str]:
         """The names of the texts that have this phrase, and not as a part of longer words."""
         if phrase not in self._known:
-            wanted = phrase.encode()
-            names = self._candidates(wanted)
-            self._known[phrase] = [each for each in names if _has(self._texts[each], wanted)]
+            self._known[phrase] = self._search(phrase.encode())
         return self._known[phrase]
 
-    def _candidates(self, phrase: bytes) -> Iterable[str]:
-        """The names of the texts that may have a phrase."""
+    def _search(self, phrase: bytes) -> list[str]:
+        """Search all texts, or only those in which the index has the phrase's rarest word."""
         words = phrase.translate(_ONLY_WORDS).split()
         if len(self._known) < _SEARCHES_WITHOUT_INDEX or not words:
-            return self._texts
-        return min((self._index.get(word, []) for word in words), key=len)
+            return [name for name, text in self._texts.items() if _has(text, phrase)]
+        names = min((self._index.get(word, []) for word in words), key=len)
+        return names if words == [phrase] else [it for it in names if _has(self._texts[it], phrase)]
 
     @cached_property
     def _index(self) -> dict[bytes, list[str]]:
