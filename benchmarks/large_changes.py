@@ -25,8 +25,6 @@ _SIGNATURE = {
     "replace": "def init_logger(name: str)",
     "with": "def init_logger(name: str, level: int)",
 }
-# `check` must fail, as it does when it finds the callers.
-_FAILING = ["sh", "-c", '"$@"; test $? = 1', "sh"]
 
 
 def main() -> None:
@@ -48,11 +46,11 @@ def _check(project: Project, repeats: range, figures: Figures) -> None:
     project.recipe(project.patch("level", _SIGNATURE), base=f"oci:{base()}:1.0")
     command = [*TOPSTITCH, "check", project.file]
     # This first run also reads the base.
-    (result,) = json.loads(timed([*_FAILING, *command, "--json"]).output)["results"]
+    (result,) = json.loads(timed([*command, "--json"], code=1).output)["results"]
     findings = result["patches"][0]["findings"]
     figures.amounts["callers"] = sum(each["kind"] == "bad-call" for each in findings)
     for _ in repeats:
-        output = figures.add(CHECK, timed([*_FAILING, *command])).output
+        output = figures.add(CHECK, timed(command, code=1)).output
     figures.amounts["lines"] = len(output.splitlines())
 
 
@@ -65,13 +63,14 @@ def _import(folder: Path, repeats: range, figures: Figures) -> None:
     recipe = folder / "project/recipes/vllm.yaml"
     for _ in repeats:
         command = [*TOPSTITCH, "import", image, "--base", f"oci:{base()}:1.0", "-o", recipe]
-        result = json.loads(figures.add(IMPORT, timed([*command, "--json"])).output)
+        # The release has true errors, such as an import that needs a later Transformers.
+        result = json.loads(figures.add(IMPORT, timed([*command, "--json"], code=1)).output)
         shutil.rmtree(folder / "project")
     files = {file for patch in result["patches"] for file in patch["files"]}
     if result["differences"] or len(files) != len(release):
         raise SystemExit(f"the import has {len(files)} of {len(release)} files: {result}")
     figures.amounts["files"] = len(files)
-    figures.amounts["judged"] = result["passes_check"] is not None
+    figures.amounts["errors"] = sum("will stop at" in note for note in result["notes"])
 
 
 def _base_with(folder: Path, files: dict[str, bytes]) -> str:
@@ -89,12 +88,11 @@ def _base_with(folder: Path, files: dict[str, bytes]) -> str:
 
 def _table(figures: Figures) -> Iterator[str]:
     amounts, peak = figures.amounts, max(each.peak_bytes for each in figures.samples[IMPORT])
-    judged = "with" if amounts["judged"] else "without"
     rows = [
         (f"{CHECK}, {amounts['callers']} bad calls: seconds", figures.median(CHECK), 6),
         ("Its lines of output", amounts["lines"], 24),
         (
-            f"{IMPORT}, {amounts['files']} files, {judged} findings: seconds",
+            f"{IMPORT}, {amounts['files']} files, {amounts['errors']} errors: seconds",
             figures.median(IMPORT),
             25,
         ),

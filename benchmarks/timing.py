@@ -25,8 +25,10 @@ class Sample:
     disk_bytes: int = 0
 
 
-def timed(command: Sequence[object], env: Mapping[str, object] | None = None) -> Sample:
-    """From the start of the process to its end. A command that fails ends the benchmark."""
+def timed(
+    command: Sequence[object], env: Mapping[str, object] | None = None, code: int = 0
+) -> Sample:
+    """From the start of the process to its end. Any exit code but `code` ends the benchmark."""
     environment = os.environ | {name: str(value) for name, value in (env or {}).items()}
     start, pipe = time.perf_counter(), subprocess.PIPE
     with (
@@ -38,8 +40,8 @@ def timed(command: Sequence[object], env: Mapping[str, object] | None = None) ->
         peak = pool.submit(_peak_bytes, process.pid)
         output, errors = process.communicate()
         seconds = time.perf_counter() - start
-    if process.returncode:
-        raise SystemExit(f"{command} failed:\n{output}\n{errors}")
+    if process.returncode != code:
+        raise SystemExit(f"{command} exited with {process.returncode}:\n{output}\n{errors}")
     return Sample(seconds, peak.result(), output)
 
 

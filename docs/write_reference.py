@@ -66,7 +66,7 @@ def _commands() -> Iterator[str]:
     yield "# Commands"
     yield (
         "This is what `topstitch COMMAND --help` prints. [Scripting](scripting.md) has the exit "
-        "codes, shell completion and the Python API."
+        "codes, shell completion and the Python API. A name that no doc shows may change."
     )
     rows = [
         (task, ", ".join(_link(f"`{name}`") for name in names))

@@ -8,7 +8,6 @@ from tests.support.images import PYTHON_ENV, SITE, Item, distribution, folder, s
 from tests.support.project import topstitch
 from tests.support.python_images import debian_python, venv
 from tests.support.wheels import running_index
-from topstitch.importing import recipe_draft
 
 PYTHON = debian_python(SITE.split("/python")[1].split("/")[0]) | venv("/opt/venv")
 WHEEL = "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
@@ -287,14 +286,10 @@ def test_shared_layers_below_the_changed_package_are_not_read(project, no_docker
     assert "exists already" in topstitch("import", "oci:base:mine", "--base", "x", expect=2).stderr
 
 
-def test_patches_too_large_to_judge_are_not_called_fine(project, imported, monkeypatch):
-    top = {f"{SITE}/app/core.py": "from app import gone\n", f"{SITE}/app/new.py": "new = 1\n"}
-    assert imported(top, expect=1)["passes_check"] is False
-    monkeypatch.setattr(recipe_draft, "_MOST_JUDGED", 1)
-    command = ["import", "oci:base:mine", "--base", "oci:base:1.0", "-o"]
+def test_hundreds_of_patched_files_are_judged_too(imported):
+    top = {f"{SITE}/app/new_{number}.py": f"new = {number}\n" for number in range(250)}
 
-    assert topstitch(*command, "recipes/json.yaml", "--json").json["passes_check"] is None
-    said = topstitch(*command, "recipes/text.yaml").stdout
-    assert "not judged. Run `topstitch check recipes/text.yaml`" in said
-    assert "Test it with" not in said
-    assert "`app` has no `gone`" in topstitch("check", "recipes/text.yaml", expect=1).stdout
+    result = imported(top | {f"{SITE}/app/core.py": "from app import gone\n"}, expect=1)
+
+    assert result["passes_check"] is False
+    assert any("`app` has no `gone`" in note for note in result["notes"])

@@ -100,7 +100,6 @@ def _result(
         for plan in plans
         for patch, result in zip(plan.patches, plan.result.patches, strict=True)
     )
-    checks = {draft.passes_check for draft in drafts}
     return ImportResult(
         recipe=str(output),
         source=source,
@@ -117,7 +116,7 @@ def _result(
         differences=tuple(omissions.differences),
         held_back=tuple(omissions.held_back),
         notes=tuple(omissions.notes),
-        passes_check=next(each for each in (False, None, True) if each in checks),
+        passes_check=all(draft.passes_check for draft in drafts),
     )
 
 

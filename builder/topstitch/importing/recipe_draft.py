@@ -29,9 +29,6 @@ from topstitch.python_env.wheel_target import wheel_target
 from topstitch.recipe.lock import Lock, LockedBase
 from topstitch.recipe.recipe import load_recipe
 
-# The most files to check for findings. Findings are only notes here, and for a whole release they
-# take minutes and gigabytes. The result then says that its patches were not judged.
-_MOST_JUDGED = 200
 _LIBRARY = re.compile(r"/etc/ld\.so\.conf|(?!.*-packages/).*\.so(?:\.\d+)*$")
 
 
@@ -52,7 +49,7 @@ class RecipeDraft:
     ):
         self.target, self.file = target, file
         self.omissions = Omissions()
-        self.passes_check: bool | None = None
+        self.passes_check = False
         self.omissions.extend(target.omissions)
         self._changes, self._reader, self._progress = changes, reader, progress
         self.system = changed_system_packages(target.base_files, target.files, target.paths)
@@ -187,9 +184,6 @@ class RecipeDraft:
                 f"{distribution.name} {distribution.version} could not be had from an index, so a "
                 "wheel was made of its files in the image"
             )
-        if len(plan.platforms[0].targets) > _MOST_JUDGED:
-            yield f"too many files to judge here; for findings, run `topstitch check {self.file}`"
-            return
         self.passes_check = not any(each.is_error for each in plan.judged.all_findings)
         for finding in plan.judged.all_findings:
             yield f"`topstitch build` will stop at {finding}" if finding.is_error else str(finding)

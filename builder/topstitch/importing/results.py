@@ -39,10 +39,9 @@ class ImportResult:
     differences: tuple[Omission, ...]  # Where the recipe would run other code than the source.
     held_back: tuple[Omission, ...]  # Secrets. They may be in the three lists above too.
     notes: tuple[str, ...]
-    # Whether the patches' findings hold no error. None if there were too many files to judge.
-    passes_check: bool | None = True
+    passes_check: bool = True  # Whether the patches' findings hold no error.
 
     @property
     def exit_code(self) -> int:
         """1 if the recipe builds something else than its source or fails `check`, or else 0."""
-        return 1 if self.differences or self.passes_check is False else 0
+        return 1 if self.differences or not self.passes_check else 0

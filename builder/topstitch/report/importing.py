@@ -55,9 +55,7 @@ def _verdict(result: ImportResult) -> Iterator[str]:
         but = ", but for what is listed above" if result.left_out or result.not_expressed else ""
         yield f"Built, {recipe} has the same files as the original{but}."
     check, build = (shlex.join(["topstitch", each, result.recipe]) for each in ("check", "build"))
-    if result.passes_check is None:
-        yield f"Its patches were not judged. Run `{check}`, then `{build}`."
-    elif result.passes_check:
+    if result.passes_check:
         yield f"Test it with `{build}`."
     else:
         yield f"It will not build until the errors that `{check}` shows are corrected."
