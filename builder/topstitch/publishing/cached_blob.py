@@ -21,7 +21,8 @@ def cached_blob(media_type: str, chunks: Iterable[bytes], cache: Cache, section:
                 hashed.update(chunk)
                 written.write(chunk)
         blob = Descriptor(media_type, f"sha256:{hashed.hexdigest()}", scratch.stat().st_size)
-        cache.adopt(scratch, hex_of(blob.digest))
+        # Leased first, or a full cache would prune it as it is adopted.
+        cache.adopt(cache.path(section, scratch.name), hex_of(blob.digest))
     return Blob(blob, partial(_chunks, cache.path(section, hex_of(blob.digest))))
 
 
