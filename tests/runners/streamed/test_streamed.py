@@ -111,6 +111,33 @@ print(oct(os.stat("same").st_mode), [name for _, name in socket.if_nameindex() i
     assert set(project.run("build").outcomes.values()) == {"passed"}
 
 
+def test_folders_are_listed_as_in_docker(project, runner, name):
+    many = {f"t/many/{number}{'x' * (number % 200)}": "" for number in range(1500)}
+    lower = {"t/gone": "", "t/opaque/old": "", "t/file/old": "", "t/folder": "", "t/over": "1"}
+    upper = {
+        "t/.wh.gone": "",
+        "t/opaque/.wh..wh..opq": "",
+        "t/opaque/new": "1",
+        "t/file": "12",
+        "t/folder/é \n": "123",
+        "t/over": "1234",
+        "t/same": hardlink("t/over"),
+    }
+    project.base.image([python_layer(), lower | many, upper], config={"Labels": {name: ""}})
+    show = """\
+import os
+paths = [f"{top}/{name}" for top, _, names in os.walk("/t") for name in names]
+sizes = {path: os.path.getsize(path) for path in paths}
+assert sum("/many/" in path for path in sizes) == 1500
+rest = {path[3:]: size for path, size in sizes.items() if "/many/" not in path}
+assert rest == {"opaque/new": 1, "file": 2, "folder/é \\n": 3, "over": 4, "same": 4}, rest
+assert os.path.samefile("/t/over", "/t/same") and not os.path.lexists("/t/gone")
+"""
+    project.recipe(config={"env": {"A": "1"}}, smoke={"run": ["python3", "-c", show]})
+
+    assert set(project.run("build").outcomes.values()) == {"passed"}
+
+
 def test_system_calls_are_filtered_as_in_docker(project, runner, name):
     project.base.image([python_layer()], config={"Labels": {name: ""}})
     threads = "import threading; threading.Thread(target=print, args=['ran']).start()"
