@@ -1,13 +1,16 @@
 """Questions that a push asks early must cost no login and give no stale answer."""
 
 import time
+from concurrent.futures import wait
 
 import pytest
 
 from tests.support.faulty_registry import Answer, TokenService, basic
 from topstitch.oci.image import EMPTY_BLOB, Blob
 from topstitch.oci.manifest import OCI_MANIFEST, Manifest
+from topstitch.oci.parallel import in_background
 from topstitch.oci.reference import Reference
+from topstitch.plan import plan
 from topstitch.registry import look_ahead
 from topstitch.registry.auth import DeniedError
 from topstitch.registry.repository import Repository
@@ -75,6 +78,42 @@ def test_thirty_early_questions_try_a_wrong_password_once(job, repository, front
         repository.put_blob(blobs[-1])
 
     assert len(front.seen("GET /token")) == 2
+
+
+@pytest.mark.parametrize("password", ["right", "wrong"])
+def test_tags_are_asked_for_during_the_findings_only_if_the_login_works(
+    job, far_front, monkeypatch, password
+):
+    job.configure(image=f"{far_front.host}/{job.name}", floating_tags=["a", "b", "c"])
+    job.log_in(auths={far_front.host: {"auth": basic("user", "right")}})
+    TokenService(far_front, basic("user", "right"))
+    job.publish()
+    job.log_in(auths={far_front.host: {"auth": basic("user", password)}})
+    far_front.requests.clear()
+    apply, judge, background, early = plan.apply_patches, plan.with_findings, [], []
+
+    def noted(work):
+        background.append(future := in_background(work))
+        return future
+
+    def apply_late(*arguments):
+        wait(background)  # The questions about the base.
+        return apply(*arguments)
+
+    def judge_late(*arguments):
+        wait(background)
+        early.extend(
+            len(far_front.seen(each)) for each in ("GET /token", "HEAD .*/manifests/[abc]$")
+        )
+        return judge(*arguments)
+
+    monkeypatch.setattr(look_ahead, "in_background", noted)
+    monkeypatch.setattr(plan, "apply_patches", apply_late)
+    monkeypatch.setattr(plan, "with_findings", judge_late)
+
+    job.project.run("publish", "--untested", expect=0 if password == "right" else 3)
+
+    assert early == [1, 3 if password == "right" else 0]
 
 
 def wait_for(front, requests):

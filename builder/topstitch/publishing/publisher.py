@@ -101,7 +101,9 @@ class Publisher:
         if plan.late_steps.steps or plan.result.has_failure:
             return
         with suppress(TopstitchError, OSError):
-            if isinstance(store := self._destinations.of(plan.recipe, plan.named), Repository):
+            store = self._destinations.of(plan.recipe, plan.named)
+            # Otherwise each question could try a wrong password, and many can lock an account.
+            if isinstance(store, Repository) and store.has_access:
                 built, is_attested = assemble(plan), plan.recipe.file in self._inputs
                 store.look_ahead(names=built.tags, subjects=[built.images.digest] * is_attested)
 

@@ -67,6 +67,11 @@ class Repository:
         self._early_digests = LookAhead[str | None](_FRESH_SECONDS)
         self._early_referrers = LookAhead[list[Json]](_FRESH_SECONDS)
 
+    @property
+    def has_access(self) -> bool:
+        """Whether the registry has served this client, so that its password is not a wrong one."""
+        return self._transport.has_access
+
     def look_ahead(
         self,
         *,

@@ -97,6 +97,7 @@ class Transport:
         )
         self._redirect_authorizers: dict[str, Authorizer] = {}
         self._is_admitted = False  # Whether the registry has accepted this client's credentials.
+        self.has_access = False  # Whether it has served a request, with credentials or without.
 
     def request(
         self,
@@ -128,6 +129,8 @@ class Transport:
             reply.redirected = url != first
             if sent and authorizer is self.authorizer and reply.status not in (401, 403):
                 self._is_admitted = True
+            if reply.ok or reply.status == 404:
+                self.has_access = True
             if location := reply.response.get_redirect_location():
                 url = reply.resolve(location)
             elif reply.status == 401 and is_anonymous:
