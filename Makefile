@@ -15,10 +15,10 @@ quick: .venv/.installed-dev
 	$(BIN)/pytest -q -n 2 $(QUICK)
 
 test: lint tools
-	$(BIN)/pytest -n 3 --dist loadfile
+	$(BIN)/pytest -n 3 --dist loadfile --durations 15
 
 test-slow: tools
-	$(BIN)/pytest -m slow -n 2 --dist loadgroup
+	$(BIN)/pytest -m slow -n 2 --dist loadgroup --durations 15
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

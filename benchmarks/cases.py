@@ -20,6 +20,7 @@ from tests.support.vllm_base import SITE
 from topstitch.files.view import walk
 
 LIMIT = "The limit: the imports alone, in a running container, with bytecode"
+TUNED_LIMIT = "The same, collecting garbage as seldom as the built-in test"
 FRESH = "Topstitch, streamed, fresh machine, index published"
 UNINDEXED = "Topstitch, streamed, fresh machine, no index yet"
 BUILDKIT_FRESH = "BuildKit, tested, fresh machine"
@@ -70,6 +71,7 @@ class Cases:
             for _ in self._repeats:
                 self._fresh(FRESH, self._tools.recipe([vllm_edit()], recipe.parent), _STREAMED)
                 self.figures.add(LIMIT, self._tools.imports_alone(container))
+                self.figures.add(TUNED_LIMIT, self._tools.imports_alone(container, tuned=True))
 
     def present(self) -> None:
         self._engine.docker("pull", self._tools.base)

@@ -14,6 +14,7 @@ from tests.support.project import image_files
 from tests.support.tools import tool
 from tests.support.vllm_base import SITE
 from topstitch.python_env.server_entry import SERVER_MODULES
+from topstitch.smoke.import_worker import OBJECTS_PER_COLLECTION
 
 TOPSTITCH = [Path(sys.executable).with_name("topstitch")]
 # What the built-in test imports for a patch to vLLM: the entry, the imports of its `main`, the
@@ -96,9 +97,13 @@ class Contenders:
         output = f"type=image,name={self.registry}/patched/{folder.name}:1,push=true,unpack=false"
         return timed(["docker", "buildx", "build", "--quiet", "--output", output, folder])
 
-    def imports_alone(self, container: str) -> Sample:
-        """The limit: only the imports, in a running container that keeps their bytecode."""
-        return timed(["docker", "exec", container, *_PYTHON, "-c", _IMPORTS])
+    def imports_alone(self, container: str, *, tuned: bool = False) -> Sample:
+        """The limit: only the imports, in a running container that keeps their bytecode.
+
+        If `tuned`, Python collects garbage as seldom as in the built-in test.
+        """
+        tuning = f"import gc; gc.set_threshold({OBJECTS_PER_COLLECTION}); " if tuned else ""
+        return timed(["docker", "exec", container, *_PYTHON, "-c", tuning + _IMPORTS])
 
     def crane(self, edit: Edit) -> Sample:
         folder, crane, path = self.new_folder(), tool("crane"), f"{SITE[1:]}/{edit.file}"

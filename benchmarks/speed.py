@@ -92,6 +92,7 @@ def _targets(figures: Figures) -> Iterator[str]:
     fresh = cases.BUILDKIT_FRESH
     rows = [
         ("Fresh machine: our time over the limit", ratio(cases.FRESH, cases.LIMIT), "≤", 1.6),
+        ("The same, over the tuned limit", ratio(cases.FRESH, cases.TUNED_LIMIT), "≤", 1.6),
         ("Fresh machine: BuildKit's time over ours", ratio(fresh, cases.FRESH), "≥", 5),
         ("Fresh machine: % of BuildKit's disk", 100 * disk, "≤", 15),
         ("No index yet: BuildKit's time over ours", ratio(fresh, cases.UNINDEXED), "≥", 3),

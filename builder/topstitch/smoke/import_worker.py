@@ -17,7 +17,7 @@ from collections.abc import Callable
 from typing import Any
 
 _KEPT_TRACEBACK = 3000
-_OBJECTS_PER_COLLECTION = 200_000
+OBJECTS_PER_COLLECTION = 200_000
 _OWN_FRAME = f'  File "{os.path.dirname(__file__)}/'
 
 
@@ -57,7 +57,7 @@ def work(names: "list[str]", load: "Callable[[str], object]", pipe: int) -> None
         os.dup2(silence, stream)
     sys.argv = [""]
     # Imports make few cycles, and looking for them takes much of a large import's time.
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    gc.set_threshold(OBJECTS_PER_COLLECTION)
     sys.meta_path.insert(0, _Heartbeat(pipe))
     with open(pipe, "w") as answers:
         for name in names:
