@@ -37,7 +37,10 @@ def test_kernel():
     raise RuntimeError("No CUDA GPUs are available")
 """
 OLD_TESTS = """\
-from app.core import clamp
+from app.core import clamp, ready
+
+def test_ready():
+    ready()
 
 def test_not_a_number():
     assert clamp(None) is None
@@ -67,11 +70,14 @@ def test_failing_tests_stop_a_backport_and_those_that_flip_become_the_reproducer
     upstream.git("checkout", "--quiet", "-b", "higher")
     upstream.commit("Raise the limit", {CORE: CLAMP.replace("9", "15"), FILE: OLD_TESTS})
     tests = {FILE: OLD_TESTS + TESTS, "tests/conftest.py": CONFTEST.format(15)}
-    upstream.commit("Fix", {CORE: FIXED.replace("9", "15"), **tests})
+    needy = FIXED.replace("9", "15").replace("pass", "exec('import absent')")
+    upstream.commit("Fix", {CORE: needy, **tests})
     before = users_files(project)
     refused = topstitch("add", project.file, "acme/server@higher", "--tests", expect=1)
     assert "test_limit[20]: AssertionError" in refused.stderr
-    assert f"breaks tests that passed:\n{FILE}::test_not_a_number: TypeError" in refused.stderr
+    broken = refused.stderr.partition("breaks tests that passed:\n")[2]
+    assert f"{FILE}::test_not_a_number: TypeError" in broken
+    assert f"{FILE}::test_ready: it needs a package" in broken
     assert "test_never_passed" not in refused.stderr
     assert users_files(project) == before
 

@@ -98,7 +98,8 @@ def _judged(
         progress.warn("the other tests in the fix's test files did not end, and are left out")
         after = run(count, tests.ids)
     own = {name: it for name, it in after.items() if name.partition("[")[0] in tests.ids}
-    suspects = [it for it in after if it not in own and after[it][0] not in (PASSED, SKIPPED)]
+    # Skipped ones too: the fix may be what makes them need a package that the image lacks.
+    suspects = [it for it in after if it not in own and after[it][0] != PASSED]
     # A reproducer runs without any patch, and must not fail merely for want of an earlier one.
     counts = sorted({0, count - 1, *([own_patches] if suspects else [])})
     before = {it: run(it, [*tests.ids, *(suspects if it == own_patches else ())]) for it in counts}
