@@ -23,6 +23,7 @@ def function(*lines, name="f"):
 
 
 LOAD, SAFE = "weights = load(path, device)", "weights = load(path, device, safe=True)"
+FP8 = "weights = load(path, device, dtype=FP8)"
 NOTE = 'note = """a\n     b"""'
 SETTLED = {
     "a comment": (
@@ -163,6 +164,76 @@ LEFT = {
         function("g(", "    new_buffers,", ")"),
         function("g(", "    old_buffers(),", ")"),
     ),
+    "a statement for a branch that the base lacks": (
+        function("if x.is_fp8:", f"    {LOAD}", "else:", "    stream()"),
+        function("if x.is_fp8:", f"    {FP8}", "else:", "    stream()"),
+        function(LOAD),
+    ),
+    "a statement under the opposite condition": (
+        function("if x.is_fp8:", f"    {LOAD}"),
+        function("if x.is_fp8:", f"    {FP8}"),
+        function("if not x.is_fp8:", f"    {LOAD}"),
+    ),
+    "a statement under a test for another value": (
+        function("if x == 'fp8':", f"    {LOAD}"),
+        function("if x == 'fp8':", f"    {FP8}"),
+        function("if x == 'int8':", f"    {LOAD}"),
+    ),
+    "a statement in a branch that upstream has besides": (
+        function("if x.is_fp8:", f"    {LOAD}", "if x.is_int8:", "    b()"),
+        function("if x.is_fp8:", f"    {FP8}", "if x.is_int8:", "    b()"),
+        function("if x.is_int8:", f"    {LOAD}"),
+    ),
+    "a step that would get into a loop": (
+        function(LOAD),
+        function(SAFE, "device.close()"),
+        function("for path in x:", f"    {LOAD}"),
+    ),
+    "an exception for a handler that the base lacks": (
+        function("try:", f"    {LOAD}", "except KeyError:", "    b()"),
+        function("try:", "    if x: raise KeyError", f"    {SAFE}", "except KeyError:", "    b()"),
+        function(LOAD),
+    ),
+    "an extracted function's parameter, which its caller has with another value": (
+        function("g(x.draft)", "b()") + function("open_it()", LOAD, name="g"),
+        function("g(x.draft)", "b()") + function("open_it()", "weights = load(x)", name="g"),
+        function("open_it()", LOAD, "b()"),
+    ),
+    "an extracted function's new variable, which its caller uses": (
+        function("n = 1", "g(x)", "b(n)") + function("open_it()", LOAD, name="g"),
+        function("n = 1", "g(x)", "b(n)") + function("open_it()", "n = 2", SAFE, name="g"),
+        function("n = 1", "open_it()", LOAD, "b(n)"),
+    ),
+    "a new function with the statements that an unrelated one had": (
+        function("open_it()", "stream()") + function("open_it()", LOAD, name="load_fp8"),
+        function("open_it()", "stream()") + function("open_it()", FP8, name="load_fp8"),
+        function("open_it()", LOAD),
+    ),
+    "decorators from both sides": (
+        function("pass"),
+        f"@property\n{function('pass')}",
+        f"@property\n@cache\n{function('pass')}",
+    ),
+    "an inner function and its call, amid code that the base has otherwise": (
+        function("a()", "b()"),
+        function("a()", "def g(y): pass", "x = g(x)", "b()"),
+        function("use(x)"),
+    ),
+    "a short step that the base has a line further on": (
+        function("a()", "b()"),
+        function("a()", "x += 1", "b()"),
+        function("a()", "b(1)", "x += 1"),
+    ),
+    "an import that must follow other code": (
+        "import a\nimport n\n\nsetup()\n",
+        "import a\nimport c\nimport n\n\nsetup()\nimport late\n",
+        "import a\nimport m\n\nsetup()\n",
+    ),
+    "an import that the fix moves below other code": (
+        "import cycle\nimport n\n\nX = 1\nsetup()\n",
+        "import n\n\nX = 2\nsetup()\nimport cycle\n",
+        "import cycle\nimport m\n\nX = 1\nsetup()\n",
+    ),
     "one name from two modules": (
         "import a\n",
         "import a\nfrom b import f\n",
@@ -202,6 +273,21 @@ def test_a_conflict_in_a_moved_function_is_marked_where_the_base_has_it():
     onto = {"old": OTHER + CLAMP.replace("low, x", "x, low")}
     result = merged({"new": CLAMP, "old": OTHER}, {"new": FIXED, "old": OTHER}, onto)
     assert (result.unresolved, list(result.files)) == (("app/old.py",), ["app/old.py"])
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "there"),
+    [
+        ("from app.fast import max\n", "from app.exact import max\n", "from app.fast import max\n"),
+        ("", "import math\n", "from triton import math\n"),
+        ("math = Exact()\n", "math = Exact()\n", "math = Fast()\n"),
+        ("", "import math\nimport plugin\n", ""),
+    ],
+)
+def test_a_moved_function_is_not_fixed_among_other_globals(before, after, there):
+    old = there + OTHER * 3
+    sides = {"new": before + CLAMP, "old": old}, {"new": after + FIXED, "old": old}
+    assert merged(*sides, {"old": old + CLAMP}).unresolved
 
 
 def test_a_function_that_was_copied_is_not_taken_for_moved():

@@ -61,6 +61,7 @@ class MergeResult:
     fell_back: frozenset[str] = frozenset()  # Files that are the merge's `fallbacks`.
     moved: tuple[str, ...] = ()  # A note for each definition that the base has elsewhere.
     settled: tuple[str, ...] = ()  # A note for each conflict that was settled, and each import.
+    new_homes: frozenset[str] = frozenset()  # Files with a change that was followed to its place.
 
     @property
     def files(self) -> dict[str, File]:
@@ -99,7 +100,12 @@ def merge(wanted: Merge, *, settling: bool = False) -> MergeResult:
     fell_back = frozenset(n for n in wanted.fallbacks if n in by_name and by_name[n].overlaps)
     by_name |= {name: unmerged(wanted.fallbacks[name]) for name in fell_back}
     merged = MergeResult(
-        by_name, frozenset(), fell_back, tuple(python.moved), tuple(python.settled)
+        by_name,
+        frozenset(),
+        fell_back,
+        tuple(python.moved),
+        tuple(python.settled),
+        frozenset(python.new_homes),
     )
     if wanted.review and not merged.unresolved:
         return replace(merged, unaccepted=frozenset(by_name or wanted.onto))

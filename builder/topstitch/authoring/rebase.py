@@ -22,6 +22,7 @@ from topstitch.authoring.rebase_result import (
 from topstitch.authoring.refitting import refitted_files
 from topstitch.authoring.resolutions import Resolutions
 from topstitch.authoring.snapshot import LiveFiles, changed_names
+from topstitch.authoring.strays import with_review_of_strays
 from topstitch.edits.diff.edit import Diff
 from topstitch.edits.outcome import Edit, Outcome, State
 from topstitch.files.changes import Overlay
@@ -165,7 +166,7 @@ class Rebase:
             elif old.changes_only_files(was):
                 wanted = self._merge_for(edit, old.names_in(was), old, old_after)
                 step = self._merge_edit(patch.name, wanted, edit, old)
-                steps[index] = _with_notes(step, wanted, outcome, is_refitted=fitting != edit)
+                steps[index] = _with_notes(step, edit, wanted, outcome, is_refitted=fitting != edit)
             else:
                 self._open.add_whole_files(patch.name, old.names_in(was))
                 steps[index] = MergedEdit(notes=(_NOT_FILES, *outcome.notes), is_mergeable=False)
@@ -177,7 +178,8 @@ class Rebase:
         wanted = Merge(old.snapshot(names), new.snapshot(names), self._live.snapshot(names))
         wanted = with_new_places(wanted, self._live, old.snapshot)
         if isinstance(edit, Diff):
-            return replace(wanted, fallbacks=refitted_files(edit, self._live))
+            wanted = replace(wanted, fallbacks=refitted_files(edit, self._live))
+            return with_review_of_strays(wanted, merge(wanted, settling=True), "the patch")
         # Other edits state an intent, such as "both calls", that a merge of lines cannot keep.
         return replace(wanted, review=f"{edit!r} on {self._base}")
 
@@ -203,11 +205,12 @@ class Rebase:
 
 
 def _with_notes(
-    step: MergedEdit, wanted: Merge, outcome: Outcome, *, is_refitted: bool
+    step: MergedEdit, edit: Edit, wanted: Merge, outcome: Outcome, *, is_refitted: bool
 ) -> MergedEdit:
     """Add what a person must know of a merged edit: why it conflicts, or its diff after fuzz."""
     if step.conflict and wanted.review:
-        return replace(step, notes=(*outcome.notes, *step.notes, _REVIEW))
+        why = wanted.review if isinstance(edit, Diff) else _REVIEW
+        return replace(step, notes=(*outcome.notes, *step.notes, why))
     if step.conflict:
         return replace(step, notes=(*step.notes, *_gone_files(step.conflict)))
     if step.diffs and (is_refitted or step.is_refitted):

@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from tests.support.authoring import actions, built, captured, module, release, users_files
+from tests.support.authoring import actions, built, captured, git, module, release, users_files
 from tests.support.images import distribution
 
 pytestmark = pytest.mark.usefixtures("no_docker")
@@ -65,6 +65,32 @@ def test_a_fix_does_not_land_in_another_function_with_the_same_lines(project, st
     upstream.commit("Add two", {CORE: f"{first}def two():\n{body}"})
     upstream.commit("Fix two", {CORE: f"{first}def two():\n{body.replace('e = 0', 'e = 1')}"})
     assert "`two` in src/app/core.py" in project.run("add", MAIN, expect=1).stderr
+
+
+def test_bump_leaves_a_patch_that_would_land_in_another_function_to_a_person(project, start):
+    start(core=f"def floor(x):\n    return 0\n{CLAMP}")
+    captured(project, "fix", ("max(low, x)", "min(max(low, x), high)"))
+    release(project, "1.1", CLAMP.replace("clamp", "floor"))
+
+    (patch,) = project.run("bump", expect=1).json["patches"]
+
+    assert patch["action"] == "conflict"
+    assert "the merge changes `floor`, which the patch does not" in patch["notes"][-1]
+    git(patch["work_tree"], "add", "-A")
+    assert actions(project.run("bump")) == {"fix": "rebased"}
+
+
+def test_a_moved_function_does_not_excuse_a_change_to_the_wrong_one(project, start):
+    other = CLAMP.replace("clamp", "bound")
+    upstream = start(core=OTHER + other, shapes=CLAMP.replace("clamp", "floor"))
+    floor, shapes, limits = (
+        "def floor(x):\n    return 0\n",
+        "src/app/shapes.py",
+        "src/app/limits.py",
+    )
+    upstream.commit("Move", {CORE: OTHER, limits: other, shapes: floor + CLAMP})
+    upstream.commit("Fix", {limits: FIXED.replace("clamp", "bound"), shapes: floor + FIXED})
+    assert "the merge changes `floor`" in project.run("add", MAIN, expect=1).stderr
 
 
 @pytest.fixture

@@ -14,15 +14,14 @@ from topstitch.authoring.python_merge.imports import with_needed_imports
 from topstitch.authoring.python_merge.line_edits import code_in
 from topstitch.authoring.python_merge.moves import absent_definitions, find_moves
 from topstitch.authoring.python_merge.settling import settle
-from topstitch.authoring.python_merge.source import Source, changed_definitions, python_source
+from topstitch.authoring.python_merge.source import python_source
 from topstitch.authoring.resolutions import Resolutions
 from topstitch.authoring.snapshot import File, LiveFiles, Snapshot, only
+from topstitch.authoring.strays import python_versions, strays, with_review_of_strays
 from topstitch.edits.diff.edit import ResolvedDiff
 from topstitch.edits.diff_model import SUBMODULE_MODE, SYMLINK_MODE, has_id
 from topstitch.edits.outcome import Edit, State
 from topstitch.tracking.vendoring import UpstreamChange
-
-_STRAYS = "the merge changes {}, which upstream's change does not; check where it belongs"
 
 
 class Step(StrEnum):
@@ -154,8 +153,7 @@ def _merged(name: str, upstream: UpstreamFiles, resolutions: Resolutions) -> Att
     result = _with_obstacles(Attempt(name, upstream.change), trial.unresolved, followed, upstream)
     if result.absent_files:
         return result  # A work tree would only offer to add a file that nothing imports.
-    if not (trial.unresolved or trial.moved) and (strays := _strays(followed, trial.files)):
-        wanted = replace(wanted, review=_STRAYS.format(", ".join(strays)))
+    wanted = with_review_of_strays(wanted, trial, "upstream's change")
     merged = merge_edit(name, wanted, live, resolutions)
     if merged.conflict:
         notes = tuple(filter(None, (*trial.moved, *merged.notes, wanted.review)))
@@ -211,36 +209,9 @@ def _is_complete(wanted: Merge, patched: LiveFiles) -> bool:
     files = patched.snapshot(wanted.names)
     lacks_imports = any(
         with_needed_imports(name, result, onto, [(name, after)])[1]
-        for name, (_, after, onto, result) in _python_versions(wanted, files).items()
+        for name, (_, after, onto, result) in python_versions(wanted, files).items()
     )
-    return not lacks_imports and not _strays(wanted, files)
-
-
-def _strays(wanted: Merge, files: Snapshot) -> list[str]:
-    """The definitions that the result changes although upstream's change does not.
-
-    This happens when another definition has the same lines as the intended one.
-    """
-    found = []
-    for before, after, onto, result in _python_versions(wanted, files).values():
-        meant = changed_definitions(before, after)
-        may_be_renamed = any(each not in onto.definitions for each in meant)
-        for each in changed_definitions(onto, result):
-            if each not in meant and (each in before.definitions or not may_be_renamed):
-                found.append(f"`{each}`")
-    return found
-
-
-def _python_versions(wanted: Merge, files: Snapshot) -> dict[str, list[Source]]:
-    """The three sides and the result, for each Python file that both sides changed."""
-    found = {}
-    for name, file in files.items():
-        if file in (wanted.after.get(name), wanted.onto.get(name)):
-            continue
-        sources = [python_source(name, side) for side in (*wanted.versions(name), file)]
-        if all(sources):
-            found[name] = [source for source in sources if source]
-    return found
+    return not lacks_imports and not strays(wanted, files)
 
 
 def _can_merge(resolved: ResolvedDiff) -> bool:

@@ -6,9 +6,11 @@ from topstitch.authoring.file_merge import MergedFile, merge_file
 from topstitch.authoring.python_merge.imports import with_needed_imports
 from topstitch.authoring.python_merge.moves import (
     absent_definitions,
+    adds_unused_import,
     as_change_to,
     companions,
     find_moves,
+    keeps_globals,
     without_moved,
 )
 from topstitch.authoring.python_merge.placing import place
@@ -30,6 +32,7 @@ class PythonMerge:
         self.files = dict(merged)
         self.moved: list[str] = []
         self.settled: list[str] = []
+        self.new_homes: set[str] = set()  # The files in which a change went to another definition.
         self._origins: dict[str, list[str]] = {}  # The files whose definitions a file received.
 
     def run(self) -> None:
@@ -65,7 +68,7 @@ class PythonMerge:
             return
         added = companions(name, old, new, own, moves)
         rest = without_moved(old, new, moves, added) if moves else None
-        if rest is None or (onto is None and _code(rest) != _code(old)):
+        if rest is None or (onto is None and _needs_its_file(name, old, new, rest)):
             return
         files = {each: file for each, file in self.files.items() if each != name}
         notes: list[str] = []
@@ -77,6 +80,11 @@ class PythonMerge:
             target = None if not current or current.overlaps else parse(current.with_markers.data)
             if not current or not target or {it.name_there for it in here} - {*target.definitions}:
                 return
+            earlier = python_source(file, self._before.get(file))
+            if file != name and not all(
+                keeps_globals(name, old, new, each, target, earlier) for each in here
+            ):
+                return
             change = as_change_to(target, old, new, here, added)
             files[file], more = _merged(file, *change, current.with_markers)
             notes += more
@@ -85,6 +93,7 @@ class PythonMerge:
         self.files = files
         self.settled += notes
         for move in away:
+            self.new_homes.add(move.file)
             self._origins.setdefault(move.file, []).append(name)
             there = "" if move.name_there == move.definition else f" as `{move.name_there}`"
             self.moved.append(f"the base has `{move.definition}` of {name} in {move.file}{there}")
@@ -99,6 +108,7 @@ class PythonMerge:
             return
         if placed := place(old, new, own, anywhere=True):
             self.files[name] = MergedFile((placed.data,), self.files[name].executable)
+            self.new_homes.add(name)
             self.moved += [
                 f"the base has the edited statements of `{function}` of {name} in `{home}`"
                 for function, home in placed.homes
@@ -150,6 +160,11 @@ def _is_reordered(one: Source, other: Source) -> bool:
     shared = one.definitions.keys() & other.definitions.keys()
     ours, theirs = ([name for name in it.definitions if name in shared] for it in (one, other))
     return ours != theirs
+
+
+def _needs_its_file(name: str, old: Source, new: Source, rest: Source) -> bool:
+    """Whether a part of a change would be lost if only its moved definitions were merged."""
+    return _code(rest) != _code(old) or adds_unused_import(name, old, new)
 
 
 def _code(source: Source) -> list[str]:

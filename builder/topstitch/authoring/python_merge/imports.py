@@ -52,6 +52,32 @@ def with_import_changes(before: Source, after: Source, onto: Source) -> Source |
     return result
 
 
+def misplaces_imports(before: Source, side: Source, result: Source) -> bool:
+    """Whether a merge left an import that one side added or moved on the wrong side of code."""
+    old = _imports(before)
+    placed = (it for it in _imports(side) if it not in old or _changes_sides(it, before, side))
+    return any(_changes_sides(each, side, result) for each in placed)
+
+
+def _changes_sides(imported: ImportedName, one: Source, other: Source) -> bool:
+    """Whether two files have an import on different sides of a statement that both have."""
+    sides = []
+    for source in (one, other):
+        if not (own := _imports(source).get(imported)):
+            return False
+        code = (it for it in source.tree.body if not isinstance(it, ast.Import | ast.ImportFrom))
+        sides.append({source.text(span_of(it)): it.lineno < own.lineno for it in code})
+    return any(sides[1].get(text, is_above) != is_above for text, is_above in sides[0].items())
+
+
+def imports_by_name(source: Source, name: str, seen_from: str) -> dict[str, set[ImportedName]]:
+    """The imports of the file `name` by the name that they bind, written for another file."""
+    found: dict[str, set[ImportedName]] = {}
+    for each in _imports(source):
+        found.setdefault(each.bound, set()).add(_as_seen_from(seen_from, each, name))
+    return found
+
+
 def with_needed_imports(
     name: str, merged: Source, onto: Source, origins: Sequence[tuple[str, Source]]
 ) -> tuple[Source, list[ImportedName]]:

@@ -35,8 +35,12 @@ class LineEdit:
 
     @property
     def adds_definitions(self) -> bool:
-        first = next(iter(code_in(self.new)), "").lstrip()
-        return not self.old and first.startswith(("def ", "async def ", "class ", "@"))
+        """Whether the edit only inserts functions or classes: no lone decorator, no other code."""
+        lines = [line for line in self.new if line.code]
+        if self.old or not any(line.defines for line in lines):
+            return False
+        starts = lines[0].defines or lines[0].code.lstrip().startswith("@")
+        return starts and all(len(line.blocks) >= len(lines[0].blocks) for line in lines)
 
     def overlaps(self, other: "LineEdit") -> bool:
         """Whether two edits replace a common line, or insert at the same place."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
+from topstitch.authoring.python_merge.imports import ImportedName, imports_by_name
 from topstitch.authoring.python_merge.source import (
     Source,
     changed_definitions,
@@ -67,6 +68,44 @@ def _places(definition: str, old: Source, before: Snapshot, onto: Snapshot) -> I
                 is_alike = SequenceMatcher(None, next(words), next(words), False).ratio() >= least
                 if is_alike and there.count(".") == definition.count("."):
                     yield Move(definition, file, there)
+
+
+def keeps_globals(
+    name: str, old: Source, new: Source, move: Move, target: Source, earlier: Source | None
+) -> bool:
+    """Whether the names that a change uses anew, or imports anew, mean the same in `target`.
+
+    `earlier` is the target's file in the version that the change was written for.
+    """
+    was, now = (imports_by_name(each, name, move.file) for each in (old, new))
+    theirs = imports_by_name(target, move.file, move.file)
+    known, used = (_words(each.code_of(move.definition)) for each in (old, new))
+    for word in used & now.keys() & theirs.keys():
+        if word in was and was[word] != now[word] and not now[word] <= theirs[word]:
+            return False
+        # Within one package, a name may have moved between the two versions.
+        ours, others = ({_package(it, move.file) for it in each[word]} for each in (now, theirs))
+        if word not in known and ours != others:
+            return False
+    namesakes = (it for it in used - known if earlier and it in earlier.definitions)
+    return all(new.code_of(it) in ([], target.code_of(it)) for it in namesakes)
+
+
+def adds_unused_import(name: str, old: Source, new: Source) -> bool:
+    """Whether a change imports a module only for its effect, or for other files to use."""
+    was, now = (imports_by_name(each, name, name) for each in (old, new))
+    used = _words([line.code for line in new.lines if not line.is_import])
+    return any(word not in used and now[word] != was.get(word) for word in now)
+
+
+def _package(imported: ImportedName, file: str) -> str:
+    """The top-level package that an import of a file reads from."""
+    return (imported.module or imported.name).partition(".")[0] or file.partition("/")[0]
+
+
+def _words(code: Sequence[str]) -> set[str]:
+    """The words in lines of code, without the names of attributes."""
+    return set(re.findall(r"(?<![\w.])\w+", "\n".join(code)))
 
 
 def companions(

@@ -8,9 +8,9 @@ from itertools import pairwise
 from topstitch.authoring.python_merge.settling import settle
 from topstitch.authoring.python_merge.source import Source, parse
 from topstitch.authoring.python_merge.statement_edits import Run, blocks_in, statement_edits
+from topstitch.authoring.python_merge.surroundings import keeps_meaning
 
 _TELLING_LENGTH = 25  # Shorter code, such as `return None`, recurs by chance.
-_JUMPS = (ast.Return, ast.Yield, ast.YieldFrom, ast.Break, ast.Continue)
 
 
 @dataclass(frozen=True)
@@ -89,10 +89,8 @@ def _target(name: str, old: Run, new: Run, onto: Source, anywhere: bool) -> tupl
     run = replace(match, start=start, stop=start + len(old.statements))
     if not run.has_own_lines or run.is_elif != old.is_elif or _is_added_already(old, new, run):
         return None
-    if (home, run.nesting) != (name, old.nesting) and _jumps(new):
-        return None  # In other blocks, a jump would skip other code.
     is_alike = _is_within(run.nesting, old.nesting) or _is_within(old.nesting, run.nesting)
-    return (home, run) if is_alike else None
+    return (home, run) if is_alike and keeps_meaning(old, new, match, name, home) else None
 
 
 def _matches(pattern: Run, source: Source, scope: str | None) -> Iterator[tuple[str, Run]]:
@@ -117,11 +115,6 @@ def _is_added_already(old: Run, new: Run, target: Run) -> bool:
     """Whether the base's block has a statement that the edit adds, and upstream's block lacked."""
     ours, theirs = ({ast.dump(each) for each in it.block} for it in (old, target))
     return not (theirs - ours).isdisjoint(new.keys)
-
-
-def _jumps(run: Run) -> bool:
-    nodes = () if run.is_header else (it for each in run.statements for it in ast.walk(each))
-    return any(isinstance(each, _JUMPS) for each in nodes)
 
 
 def _is_within(one: Sequence[str], other: Sequence[str]) -> bool:

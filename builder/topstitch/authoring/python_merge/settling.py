@@ -1,14 +1,16 @@
 """Settle the conflicts in a Python file where the two sides changed different code."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from topstitch.authoring.python_merge.imports import with_import_changes
+from topstitch.authoring.python_merge.imports import misplaces_imports, with_import_changes
 from topstitch.authoring.python_merge.line_edits import LineEdit, code_in, in_format_of, line_edits
 from topstitch.authoring.python_merge.source import Line, Source, parse
 
 _TELLING_LENGTH = 12  # Shorter lines, such as `else:`, recur by chance.
+_ACTS = re.compile(r"[-+*/|&^%]=|\w\(.*\)$")  # A line that must not run twice, however short.
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ def settle(before: Source, after: Source, onto: Source) -> Settlement:
     result = _checked(list(_merged(old, edits, (in_after, in_onto))))
     if result and "imports" in reasons:
         result = with_import_changes(before, after, result)
+        if result and any(misplaces_imports(before, side, result) for side in (after, onto)):
+            result = None
     if result is None:
         return Settlement(disputed=tuple(_shared_lines(*pair, old) for pair in touching))
     return Settlement(result.data, tuple(sorted(reasons)) or ("formatting",))
@@ -72,7 +76,7 @@ def _can_stand_together(patch: LineEdit, base: LineEdit) -> bool:
     """Whether two edits that touch can both be made."""
     added, theirs = ({code.strip() for code in code_in(each.new)} for each in (patch, base))
     shared = (code for code in added & theirs if not code.startswith("@"))
-    if any(len(code) >= _TELLING_LENGTH for code in shared) and base.changes_code:
+    if base.changes_code and any(len(it) >= _TELLING_LENGTH or _ACTS.search(it) for it in shared):
         return False  # The base may have the same change, a line further on.
     if not patch.overlaps(base):
         return True
@@ -90,7 +94,7 @@ def _is_relied_on(base: LineEdit, patch: Sequence[LineEdit], old: Sequence[Line]
     """
     lines = [line for line in (*base.old, *base.new) if line.code]
     is_replaced = code_in(base.old) and code_in(base.new)
-    if not lines or is_replaced or any(not line.blocks or _defines(line) for line in lines):
+    if not lines or is_replaced or any(not line.blocks or line.defines for line in lines):
         return False
     above = {it for it in patch if it.stop <= base.start and not code_in(old[it.stop : base.start])}
     below = {it for it in patch if it.start >= base.stop and not code_in(old[base.stop : it.start])}
@@ -131,12 +135,7 @@ def _checked(lines: Sequence[Sequence[Line]]) -> Source | None:
         same = (each for each in versions if each.code == line.code)
         if not any(each.blocks == line.blocks or not line.code for each in same):
             return None
-    defined = [line.blocks for line in result.lines if _defines(line)]
-    known = {line.blocks for versions in lines for line in versions[1:] if _defines(line)}
+    defined = [line.blocks for line in result.lines if line.defines]
+    known = {line.blocks for versions in lines for line in versions[1:] if line.defines}
     new = [blocks for blocks in defined if blocks not in known]
     return result if len(set(new)) == len(new) else None
-
-
-def _defines(line: Line) -> bool:
-    """Whether a line begins a function or a class."""
-    return not line.in_string and line.code.lstrip().startswith(("def ", "async def ", "class "))

@@ -27,6 +27,12 @@ class Line:
     in_string: bool = False  # It starts inside a string.
     is_import: bool = False  # Part of an import at the top level.
 
+    @property
+    def defines(self) -> bool:
+        """Whether the line begins a function or a class."""
+        starts = ("def ", "async def ", "class ")
+        return not self.in_string and self.code.lstrip().startswith(starts)
+
 
 class Source:
     """A parsed Python file, with its lines and definitions."""
