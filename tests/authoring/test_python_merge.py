@@ -112,6 +112,11 @@ def test_conflicts_that_change_different_code_are_settled(case):
 
 
 LEFT = {
+    "an argument that would take another's position": (
+        function("return load(", "    path,", "    device,", ")"),
+        function("return load(", "    path,", "    device,", "    dtype,", ")"),
+        function("return load(", "    path,", ")"),
+    ),
     "the same line": (function("return x + 2"), function("return x + 3"), function("return x")),
     "a string that is no docstring": (
         'T = """\n# two\n"""\n',

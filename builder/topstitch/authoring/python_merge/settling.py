@@ -38,7 +38,9 @@ def settle(before: Source, after: Source, onto: Source) -> Settlement:
     for it, other in touching:
         is_code = it.changes_code and other.changes_code
         reasons.add("neighbouring lines" if is_code else "comments or docstrings")
-        if it in dropped or _can_stand_together(it, other):
+        if it in dropped or (
+            _can_stand_together(it, other) and not _shifts_an_argument(it, other, before, after)
+        ):
             continue
         if other.changes_code:
             disputed.append(_shared_lines(it, other, old))
@@ -84,6 +86,20 @@ def _can_stand_together(patch: LineEdit, base: LineEdit) -> bool:
         are_definitions = patch.adds_definitions and base.adds_definitions
         return are_definitions or not (added and theirs)
     return patch.adds_definitions or not (patch.old or added)
+
+
+def _shifts_an_argument(patch: LineEdit, base: LineEdit, before: Source, after: Source) -> bool:
+    """Whether the patch passes a new positional argument below one that the base does not pass."""
+    if len(code_in(patch.new)) <= len(code_in(patch.old)) or base.start >= patch.start:
+        return False
+    if len(code_in(base.new)) >= len(code_in(base.old)):
+        return False
+    return _has_argument(before, base.old) and _has_argument(after, patch.new)
+
+
+def _has_argument(source: Source, lines: Sequence[Line]) -> bool:
+    """Whether one of these lines begins with a positional argument of a call."""
+    return not source.argument_lines.isdisjoint(line.index for line in lines)
 
 
 def _is_relied_on(base: LineEdit, patch: Sequence[LineEdit], old: Sequence[Line]) -> bool:

@@ -71,6 +71,12 @@ class Source:
         ]
 
     @cached_property
+    def argument_lines(self) -> set[int]:
+        """The indexes of the lines on which a positional argument starts, below its call's own."""
+        calls = (node for node in ast.walk(self.tree) if isinstance(node, ast.Call))
+        return {it.lineno - 1 for call in calls for it in call.args if it.lineno > call.lineno}
+
+    @cached_property
     def definitions(self) -> dict[str, range]:
         """The lines of each function, method and assignment outside functions, by dotted name.
 
