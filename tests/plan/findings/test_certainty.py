@@ -22,6 +22,17 @@ HOST = """
     def reduce(values): ...
 """
 
+RUNS_A_TABLE = """
+        from host import Table
+        from shop.small import SmallTable
+        class Runner:
+            def __init__(self):
+                self.table = Table()
+            def run(self):
+                self.table.fill(1, 2)
+"""
+SMALL_TABLE = {"shop/small.py": "class SmallTable:\n    def fill(self, *rows): ...\n"}
+
 # Each case is `shop/till.py`, other files, and a text whose removal makes the code fail.
 CASES = {
     "an attribute holds an unrelated class": (
@@ -254,6 +265,134 @@ CASES = {
         {},
         ' and hasattr(host, "gather")',
     ),
+    "a subclass holds another class": (
+        RUNS_A_TABLE
+        + """
+        class Small(Runner):
+            def __init__(self):
+                super().__init__(); self.table = SmallTable()
+        Small().run()
+        """,
+        SMALL_TABLE,
+        "; self.table = SmallTable()",
+    ),
+    "an attribute is set from outside": (
+        RUNS_A_TABLE
+        + """
+        runner = Runner(); runner.table = SmallTable()
+        runner.run()
+        """,
+        SMALL_TABLE,
+        "; runner.table = SmallTable()",
+    ),
+    "an attribute is set to a parameter": (
+        RUNS_A_TABLE
+        + """
+            def use(self, table):
+                pass; self.table = table
+                return self
+        Runner().use(SmallTable()).run()
+        """,
+        SMALL_TABLE,
+        "; self.table = table",
+    ),
+    "a function that is put into the class sets an attribute": (
+        RUNS_A_TABLE
+        + """
+        def prepare(self):
+            pass; self.table = SmallTable()
+        Runner.prepare = prepare
+        runner = Runner()
+        runner.prepare(), runner.run()
+        """,
+        SMALL_TABLE,
+        "; self.table = SmallTable()",
+    ),
+    "a constructor returns another class": (
+        """
+        from shop.small import SmallTable
+        class Table:
+            def __new__(cls): return SmallTable()
+            def fill(self, rows): ...
+        Table().fill(1, 2)
+        """,
+        SMALL_TABLE,
+        "def __new__(cls): return SmallTable()",
+    ),
+    "a cached function is replaced": (
+        """
+        from shop import sizes
+        sizes.size = max
+        sizes.size(1, 2)
+        """,
+        {"shop/sizes.py": "from functools import cache\n@cache\ndef size(rows): ...\n"},
+        "sizes.size = max",
+    ),
+    "a subclass has a method that looks like a typo": (
+        """
+        class Loader:
+            def load(self): ...
+            def run(self):
+                self.loads()
+        class Text(Loader):
+            pass
+            def loads(self): ...
+        Text().run()
+        """,
+        {},
+        "def loads(self): ...",
+    ),
+    "a variable names the exceptions": (
+        """
+        ERRORS = (ImportError, OSError)
+        try:
+            import extra
+        except ERRORS as error:
+            pass
+        """,
+        {},
+        "ImportError, ",
+    ),
+    "another module names the exceptions": (
+        """
+        from shop import errors
+        try:
+            import extra
+        except (OSError, errors.OPTIONAL):
+            pass
+        """,
+        {"shop/errors.py": "OPTIONAL = ImportError\n"},
+        " errors.OPTIONAL",
+    ),
+    "a variable holds a test of a version": (
+        """
+        from host import reduce
+        def run(release):
+            wanted_version = release.version > 2
+            if wanted_version:
+                reduce([], pooled=True)
+        run(type("Release", (), {"version": 2}))
+        """,
+        {},
+        ".version > 2",
+    ),
+    "a variable holds what getattr finds": (
+        """
+        import host
+        def run():
+            is_new = True and getattr(host, "gather", None)
+            if is_new:
+                host.gather()
+        run()
+        """,
+        {},
+        ' and getattr(host, "gather", None)',
+    ),
+    "only some platforms compile a module": (
+        "import os\nif os.sep != '/': import shop._rocm_C",
+        {},
+        "if os.sep != '/': ",
+    ),
     "a registry loads a backend for an optional package": (
         "BACKENDS = {'turbo': 'shop.fast:Fast'}\n# import shop.fast",
         {"shop/fast.py": "import turbo\n"},
@@ -262,12 +401,150 @@ CASES = {
 }
 
 
-def runs(folder, files):
-    """Whether Python imports `shop.till` from these files."""
+KINDS = """
+    class Basket:
+        def free(self, item): ...
+    class Shelf:
+        def free(self, item): ...
+    def cut(text): ...
+"""
+OWNER = """
+    from shop.kinds import Basket
+    class Till:
+        def __init__(self):
+            self.basket = Basket()
+        def run(self):
+            self.basket.free(1)
+    def f():
+        Till().run()
+"""
+RUNNER = """
+    import torch
+    import torch.distributed
+    class Runner:
+        @torch.inference_mode()
+        def warm_up(self, skip=False): ...
+"""
+# With the annotations of PyTorch's own decorator.
+TORCH = """
+    from typing import Any, Callable, TypeVar
+    F = TypeVar("F", bound=Callable[..., Any])
+    class inference_mode:
+        def __new__(cls, mode=True):
+            return super().__new__(cls) if isinstance(mode, bool) else cls()(mode)
+        def __call__(self, function: F) -> F:
+            return function
+"""
+TORCH_FILES = {"torch/__init__.py": TORCH, "torch/distributed.py": ""}
+BASE = {"shop/kinds.py": KINDS, "shop/envs.py": "OFF = False\n", "shop/till.py": "def f(): ...\n"}
+
+
+def till(*lines, head=""):
+    """A patch whose function `f` has these lines."""
+    body = "".join(f"    {line}\n" for line in lines)
+    return {"shop/till.py": f"{head}\ndef f(x=1):\n{body}"}
+
+
+CUT = "from shop.kinds import cut"
+# Each case is what the base has besides, and what the patch writes.
+FAULTS = {
+    "renamed keyword beside an unused import of a submodule": (
+        {
+            "shop/runner.py": RUNNER,
+            **till("Runner().warm_up(skip=True)", head="from shop.runner import Runner"),
+        },
+        {"shop/runner.py": RUNNER.replace("skip", "omit")},
+    ),
+    "mistyped name beside an unused import of a submodule": (
+        {},
+        till("torch.inference_mod()", head="import torch\nimport torch.distributed"),
+    ),
+    "keyword under lru_cache": (
+        {},
+        till("g(1, b=2)", head="import functools\n@functools.lru_cache\ndef g(a): ..."),
+    ),
+    "removed method with a namesake": (
+        {"shop/till.py": OWNER},
+        {"shop/kinds.py": KINDS.replace("free", "release", 1)},
+    ),
+    "new parameter of a method with a namesake": (
+        {"shop/till.py": OWNER},
+        {"shop/kinds.py": KINDS.replace("item", "item, force", 1)},
+    ),
+    "call on a new object": (
+        {"shop/other.py": "class Other:\n    def free(self, *more): ...\n"},
+        till("Basket().free(1, 2)", head="from shop.kinds import Basket"),
+    ),
+    "call that neither of two classes takes": (
+        {},
+        {
+            "shop/till.py": OWNER.replace("import Basket", "import Basket, Shelf")
+            .replace("Basket()", "Basket() if id(1) else Shelf()")
+            .replace("free(1)", "free(1, 2)")
+        },
+    ),
+    "call that neither of two classes takes, in a value of several lines": (
+        {},
+        {
+            "shop/till.py": OWNER.replace("import Basket", "import Basket, Shelf")
+            .replace("Basket()", "(\n                Basket() if id(1) else Shelf()\n            )")
+            .replace("free(1)", "free(1, 2)")
+        },
+    ),
+    "own module after an early exit": (
+        {},
+        till("if envs.OFF:", "    return", "import shop.kindz", head="from shop import envs"),
+    ),
+    "own module under an unrelated hasattr": (
+        {},
+        till("if hasattr(x, 'real'):", "    import shop.kindz"),
+    ),
+    "own function under an unrelated hasattr": (
+        {},
+        till("if hasattr(x, 'real'):", "    cut(1, bad=2)", head=CUT),
+    ),
+    "own function under a variable called version": (
+        {},
+        till("kv_version = x", "if kv_version:", "    cut(1, bad=2)", head=CUT),
+    ),
+    "own name under a count of what is available": (
+        {},
+        till("n_available = x", "if n_available > 0:", "    from shop.kinds import Nope"),
+    ),
+    "own module in a try that raises again": (
+        {},
+        till("try:", "    import shop.kindz", "except Exception:", "    raise"),
+    ),
+    "keyword whose value comes from getattr": (
+        {},
+        till("if not x:", "    return", "cut(1, bad=getattr(x, 'bad', 0))", head=CUT),
+    ),
+    "name in a module that is called like a variable": (
+        {
+            "shop/config.py": "class Config: ...\n",
+            "shop/load.py": "from shop.config import Config\n"
+            "def update(config, key):\n    setattr(config, key, 1)\n",
+        },
+        till("from shop.config import Confg"),
+    ),
+    "mistyped standard function": ({}, till("time.monotonc()", head="import time")),
+    "mistyped standard module": ({}, till("import jsno")),
+    "mistyped standard import": ({}, till("from functools import lru_cach")),
+    "mistyped standard module under a test": ({}, till("if id(1):", "    import colections")),
+    "mistyped own package": ({}, till("from shp.kinds import cut")),
+    "mistyped method of self": (
+        {},
+        {"shop/till.py": "class T:\n def go(self): ...\n def a(self): self.og()\nf = T().a\n"},
+    ),
+}
+
+
+def runs(folder, files, code="import shop.till"):
+    """Whether Python runs some code among these files."""
     for path, text in files.items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_text(dedent(text))
-    command = [sys.executable, "-B", "-c", "import shop.till"]
+    command = [sys.executable, "-B", "-c", code]
     return subprocess.run(command, cwd=folder, capture_output=True).returncode == 0
 
 
@@ -287,14 +564,26 @@ def test_an_error_means_that_the_code_fails(project, tmp_path, code, others, sav
     assert any(each.startswith("error") for each in found) != is_sound, found
 
 
+@pytest.mark.parametrize(("more", "after"), FAULTS.values(), ids=FAULTS)
+def test_a_certain_fault_that_no_import_meets_is_an_error(project, tmp_path, more, after):
+    files = TORCH_FILES | BASE | more | after
+
+    found = listed(checked(project, BASE | more, after, installed("torch", TORCH_FILES)))
+
+    assert runs(tmp_path / "real", files)
+    assert not runs(tmp_path / "real", files, "import shop.till; shop.till.f()")
+    assert any(each.startswith("error") for each in found), found
+
+
 @pytest.mark.parametrize(
     ("code", "severity"),
     [
         ("from urllib.parse import splitquery", "warning"),
         ("from select import kqueue", "warning"),
         ("from asyncio import coroutine", "error"),
+        ("from logging import warnings", "warning"),
     ],
-    ids=["left out of the stubs", "of another system", "of another version"],
+    ids=["left out of the stubs", "of another system", "of another version", "like a typo"],
 )
 def test_a_standard_name_is_certain_to_be_missing_if_another_version_has_it(
     project, code, severity
@@ -304,11 +593,12 @@ def test_a_standard_name_is_certain_to_be_missing_if_another_version_has_it(
     assert [each["severity"] for each in patch["findings"]] == [severity]
 
 
-def test_an_absent_package_that_a_function_imports_gets_a_warning(project):
-    after = {"shop/till.py": "def profile():\n    import turbo\n"}
+@pytest.mark.parametrize("package", ["turbo", "ujson", "cupy", "httpx", "tomli"])
+def test_an_absent_package_that_a_function_imports_gets_a_warning(project, package):
+    after = {"shop/till.py": f"def profile():\n    import {package}\n"}
 
     assert listed(checked(project, {"shop/till.py": ""}, after)) == [
-        "warning unresolved-import shop/till.py:2 there is no module `turbo`"
+        f"warning unresolved-import shop/till.py:2 there is no module `{package}`"
     ]
 
 
@@ -406,6 +696,4 @@ def test_a_call_must_fit_the_function_of_some_platform(project, parameters, coun
 
     found = listed(checked(project, base, {"shop/till.py": code}))
 
-    assert [each.split()[:3] for each in found] == [
-        ["warning", "bad-call", "shop/till.py:7"]
-    ] * count
+    assert [each.split()[:3] for each in found] == [["error", "bad-call", "shop/till.py:7"]] * count

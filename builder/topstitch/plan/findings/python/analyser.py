@@ -1,9 +1,10 @@
 """Run `ty` on a set of modules."""
 
+import keyword
 import re
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -94,6 +95,14 @@ def some_python_has(module: str, name: str) -> bool:
     return any(not analyse(sources, [*sources], each) for each in (VERSIONS[-1], VERSIONS[0]))
 
 
+def standard_names(module: str, names: Iterable[str], version: str) -> list[str]:
+    """Those of these names that a standard module has."""
+    asked = [name for name in names if not keyword.iskeyword(name)]
+    sources = {"asking.py": "".join(f"from {module} import {name}\n" for name in asked)}
+    missing = {each.line for each in analyse(sources, [*sources], version)}
+    return [name for line, name in enumerate(asked, 1) if line not in missing]
+
+
 def revealed_types(sources: Mapping[str, str], checked: Sequence[str], version: str) -> list[str]:
     """The types of the arguments of `reveal_type` in the `checked` files."""
     found = _run(sources, checked, version)
@@ -107,7 +116,8 @@ def _run(sources: Mapping[str, str], checked: Sequence[str], version: str) -> li
     with tempfile.TemporaryDirectory(prefix="topstitch-") as scratch:
         for name, source in sources.items():
             (file := Path(scratch, name)).parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(_without_suppressions(source), "utf-8", "replace")
+            text = source if name.endswith(".pyi") else _without_suppressions(source)
+            file.write_text(text, "utf-8", "replace")
         rules = "\n".join(f'{rule} = "error"' for rule in RULES if rule != "invalid-syntax")
         Path(scratch, "ty.toml").write_text(_SETTINGS.format(version=version, rules=rules))
         # An empty environment keeps this machine's Python and settings out of the result.

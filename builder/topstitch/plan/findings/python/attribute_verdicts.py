@@ -9,8 +9,10 @@ from topstitch.plan.findings.python.interface import ChangedNames
 from topstitch.plan.findings.python.modules import Module
 from topstitch.plan.findings.python.monkey_patches import is_lent, sets_own_names
 from topstitch.plan.findings.python.outcomes import Confirmed, Verdict
+from topstitch.plan.findings.python.receivers import constructed_classes
 from topstitch.plan.findings.python.side import Side
 from topstitch.plan.findings.python.tree import last_name
+from topstitch.plan.findings.python.typos import meant_method
 from topstitch.results.findings import Severity
 
 
@@ -25,7 +27,7 @@ class AttributeVerdicts:
     def on(self, said: Diagnostic, kind: str, member: str, user: Module) -> Verdict:
         """The verdict on an attribute that ty could not find on a class or its instance.
 
-        Any code may give an object an attribute, so only one that a patch removed is an error.
+        Any code may give an object an attribute, so only a removed one or a typo is an error.
         """
         is_own = kind in ("Self@", "<super")
         owner = self._side.class_around(said) if is_own else self._side.class_named(kind, user)
@@ -45,7 +47,33 @@ class AttributeVerdicts:
         if is_elsewhere or re.search(rf"""["']{member}["']""", user.source):
             return None
         what = f"the bases of `{owner}` have" if kind == "<super" else f"`{owner}` has"
-        return Confirmed(Severity.WARNING, f"{what} no attribute `{member}`", owner.module.top)
+        message = f"{what} no attribute `{member}`"
+        if meant := self._meant(said, lineage, member, is_own, user):
+            message += f"; did you mean `{meant}`?"
+        return Confirmed(Severity.ERROR if meant else Severity.WARNING, message, owner.module.top)
+
+    def _meant(
+        self, said: Diagnostic, lineage: list[Definition], member: str, is_own: bool, user: Module
+    ) -> str | None:
+        """The method for which a member is a typo, if the object's class is certain."""
+        sections = ((it.name, s) for it in lineage for s in it.module.outline.sections)
+        methods = {each.name for owner, each in sections if each.owner == owner}
+        packages = {each.module.top for each in lineage}
+        meant = meant_method(member, methods, user, self._sources, packages)
+        is_certain = (
+            meant
+            and None not in self._definitions.lineage(lineage[0])
+            and (is_own or self._constructed(said, member))
+            and not self._may_have(said, lineage, member, is_own)
+        )
+        return meant if is_certain else None
+
+    def _constructed(self, said: Diagnostic, member: str) -> list[Definition]:
+        """All classes of the object that lacks a member, or an empty list if they are unknown."""
+        found, module = self._side.attribute_at(said, member), self._side.subjects[said.file].module
+        if found is None:
+            return []
+        return constructed_classes(self._definitions, module, found[0], found[1].value)
 
     def _may_have(
         self, said: Diagnostic, lineage: list[Definition], member: str, is_own: bool
@@ -55,13 +83,14 @@ class AttributeVerdicts:
         A base may set it unseen by ty, its class may set computed names, or
         it may be of another class than ty infers.
         """
-        owner = lineage[0]
-        if any(member in each.members for each in lineage):
+        owner, made = lineage[0], [] if is_own else self._constructed(said, member)
+        lineage = [*lineage, *(it for each in made for it in self._definitions.lineage(each) if it)]
+        if any({member, "__getattr__"} & each.members for each in lineage):
             return True
         if any(sets_own_names(each) for each in lineage if each.module.top in self._tops):
             return True
         method = self._side.around(said).function or ""
-        is_inferred = not is_own or is_lent(self._sources, owner.name, method)
+        is_inferred = is_lent(self._sources, owner.name, method) if is_own else not made
         return is_inferred and self._some_class_has(member, owner.module.top)
 
     def _some_class_has(self, member: str, package: str) -> bool:

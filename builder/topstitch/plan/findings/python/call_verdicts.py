@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from topstitch.plan.findings.python.analyser import Diagnostic
-from topstitch.plan.findings.python.callees import is_replaced, other_callees
+from topstitch.plan.findings.python.callees import all_callees, is_replaced, other_callees
 from topstitch.plan.findings.python.constructors import is_certain_constructor
 from topstitch.plan.findings.python.definitions import Definition, base_nodes
 from topstitch.plan.findings.python.monkey_patches import is_method_replaced
@@ -62,12 +62,16 @@ class _BadCall:
         if self._is_beyond_ty():
             return None
         if _has_several_callees(self._said):
+            if self._fits_no_callee():
+                return Severity.ERROR
             namesakes = self._side.named(last_name(self._callee))
             may_fit = (it.is_class or it.takes(self._arguments) for it in namesakes)
             if namesakes and not any(may_fit):
                 return Severity.WARNING
             return _unless_conditional(self._side, self._said)
         if self._fits_a_subclass():
+            if self._fits_no_callee():
+                return Severity.ERROR
             return _unless_conditional(self._side, self._said)
         return Severity.ERROR if self._is_certain() else Severity.WARNING
 
@@ -79,6 +83,18 @@ class _BadCall:
             return True
         is_variable = isinstance(self._callee, ast.Name) and self._at.is_local(self._callee.id)
         return not self._named and (is_variable or not self._side.named(last_name(self._callee)))
+
+    def _fits_no_callee(self) -> bool:
+        """Whether all the functions that may run are known, and each refuses the call."""
+        place = self._definitions, self._module, self._at, self._callee
+        callees = all_callees(*place)
+        return bool(callees) and all(
+            each.node
+            and keeps_its_signature(each.node)
+            and not each.takes(self._arguments)
+            and not is_replaced(*place, each)
+            for each in callees
+        )
 
     def _fits_a_subclass(self) -> bool:
         """Whether the object may be of a subclass whose override takes the call."""

@@ -13,10 +13,10 @@ from topstitch.plan.findings.python.modules import Module
 from topstitch.plan.findings.python.monkey_patches import (
     is_class_replaced,
     is_function_replaced,
-    is_lent,
     is_method_replaced,
     is_set_on,
 )
+from topstitch.plan.findings.python.receivers import certain_class, constructed_classes
 from topstitch.plan.findings.python.tree import Position, last_name
 
 
@@ -39,18 +39,29 @@ def other_callees(
     elif own:
         yield from definitions.overrides(own, callee.attr)
     elif _is_inferred(definitions, module, at, callee):
-        yield from definitions.methods_named(callee.attr, package)
+        known = all_callees(definitions, module, at, callee)
+        yield from known or definitions.methods_named(callee.attr, package)
 
 
-def certain_class(
-    definitions: Definitions, module: Module, at: Position, receiver: ast.expr
-) -> Definition | None:
-    """The class of `self`, `cls` or `super()`, unless its method is given to another class."""
-    own = definitions.own_class(module, at, receiver)
-    is_foreign = (
-        own and at.functions and is_lent(definitions.sources, own.name, at.functions[0].name)
-    )
-    return None if is_foreign else own
+def all_callees(
+    definitions: Definitions, module: Module, at: Position, callee: ast.expr
+) -> list[Definition]:
+    """Each function that a call may run, or an empty list if some are not known.
+
+    They are known for an object that the code constructs, and for a name that each branch imports.
+    """
+    found: list[Definition | Module | None] = []
+    if isinstance(callee, ast.Attribute):
+        classes = constructed_classes(definitions, module, at, callee.value)
+        found += [definitions.method(each, callee.attr) for each in classes]
+    elif isinstance(callee, ast.Name) and not at.is_local(callee.id):
+        outline = definitions.whole(module).outline
+        is_bound_otherwise = callee.id in outline.values or callee.id in outline.definitions
+        for each in () if is_bound_otherwise else outline.imports.get(callee.id, ()):
+            origin = definitions.modules.find(each.module)
+            found.append(origin and definitions.resolve(origin, each.member or ""))
+    functions = [each for each in found if isinstance(each, Definition) and not each.is_class]
+    return functions if len(functions) == len(found) else []
 
 
 def is_replaced(

@@ -9,9 +9,9 @@ from topstitch.plan.findings.python.analyser import Diagnostic
 from topstitch.plan.findings.python.decorated_calls import bad_decorated_calls
 from topstitch.plan.findings.python.doubts import ANY_EXCEPTION, is_known_to_differ, may_be_expected
 from topstitch.plan.findings.python.launches import bad_launches
-from topstitch.plan.findings.python.modules import is_standard
+from topstitch.plan.findings.python.modules import is_standard, top_of
 from topstitch.plan.findings.python.outcomes import Confirmed, Undecided
-from topstitch.plan.findings.python.outline import absolute
+from topstitch.plan.findings.python.outline import absolute, has_word
 from topstitch.plan.findings.python.reach import (
     Reachability,
     asks_for_a_version,
@@ -25,6 +25,7 @@ from topstitch.plan.findings.python.undefined import undefined_lazy_imports
 from topstitch.plan.findings.python.verdicts import Verdicts, is_about_a_name
 from topstitch.results.findings import Finding, FindingKind
 
+_ASKS_FOR_PRESENCE = re.compile(r"_available\b(?! *[<>])")
 _EXPECTED = {
     "import-not-found": ("ModuleNotFoundError", "ImportError", *ANY_EXCEPTION),
     FindingKind.UNRESOLVED_IMPORT: ("ImportError", *ANY_EXCEPTION),
@@ -87,7 +88,7 @@ def compare(
             finding = Finding(verdict.severity, said.kind, path, said.line, verdict.message)
             is_own = verdict.package == after.subjects[said.file].module.top
             is_doubtful = finding.is_error and (
-                may_be_expected(after, said, is_own)
+                may_be_expected(after, said, verdict)
                 or (not is_own and is_known_to_differ(after, said, now))
             )
             fit.findings.append(finding.as_warning() if is_doubtful else finding)
@@ -187,10 +188,18 @@ def _is_guarded(side: Side, said: Diagnostic) -> bool:
         return True
     # An optional package that is missing is often reported by raising anew.
     expected = _EXPECTED.get(said.rule) or _EXPECTED[said.kind]
-    if around.is_caught(*expected, may_reraise=said.rule == "import-not-found"):
+    package = top_of(said.names[0]) if said.rule == "import-not-found" and said.names else ""
+    is_foreign = package not in ("", side.subjects[said.file].module.top)
+    if around.is_caught(*expected, may_reraise=is_foreign):
         return True
-    is_name = said.kind is FindingKind.UNRESOLVED_NAME
-    return not is_name and around.asks_what_is_there(said.names[-1:])
+    if said.kind is FindingKind.UNRESOLVED_NAME:
+        return False
+    # An object that has one attribute is taken to have those that go with it.
+    is_attribute = said.kind is FindingKind.MISSING_ATTRIBUTE
+    uses = (f"{it}.{name}" for it in around.probed for name in said.names if is_attribute)
+    if any(has_word(side.text_at(said), each) for each in uses):
+        return True
+    return around.asks_for([*said.names[-1:], *([package] if is_foreign else [])])
 
 
 def _is_unused_fallback(
@@ -211,13 +220,15 @@ def _may_never_run(
     if said.kind in (FindingKind.SYNTAX, FindingKind.UNRESOLVED_NAME):
         return False
     module, around = side.subjects[said.file].module, side.around(said)
-    asks_for_presence = any(re.search(r"_available\b", each) for each in around.conditions)
-    if said.kind is FindingKind.UNRESOLVED_IMPORT and asks_for_presence:
+    is_own = fault.package == module.top
+    asks_for_presence = any(map(_ASKS_FOR_PRESENCE.search, around.conditions))
+    # A package's own names are there or not, whatever else is.
+    may_be_absent = not (fault.is_universal or (is_own and said.rule != "import-not-found"))
+    if said.kind is FindingKind.UNRESOLVED_IMPORT and asks_for_presence and may_be_absent:
         return True
     if asks_for_a_version(module, around.conditions):
         return True
     # A distant test or `except` says nothing about a misfit within the module's own package.
-    is_own = fault.package == module.top
     whole = side.definitions.whole(module)
     return not is_own and any(each.is_behind_test(whole, around) for each in reaches)
 

@@ -42,6 +42,17 @@ def is_certain_constructor(
     return is_written or _are_fields_certain(definitions, lineage, said)
 
 
+def makes_own_instances(definitions: Definitions, called: Definition) -> bool:
+    """Whether calling a class gives an object of just that class, with the members it shows."""
+    return all(
+        each is not None
+        and "__new__" not in each.members
+        and not _has_hook(definitions, each)
+        and all(_is_understood(definitions, each, it) for it in _decorators(each))
+        for each in definitions.lineage(called)
+    )
+
+
 def _are_fields_certain(
     definitions: Definitions, lineage: list[Definition | None], said: Diagnostic
 ) -> bool:

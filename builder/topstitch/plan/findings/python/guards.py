@@ -5,14 +5,17 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 
-from ast_grep_py import Relation, SgNode
+from ast_grep_py import Relation, Rule, SgNode
 
 from topstitch.syntax.python import statements
 from topstitch.syntax.tree import parse
 
 _TYPE_CHECKING = re.compile(r"(?:\w+\.)?TYPE_CHECKING(?: and .*)?", re.DOTALL)
 _NOT_TYPE_CHECKING = re.compile(r"not +(?:\w+\.)?TYPE_CHECKING")
-_ASKS_WHAT_IS_THERE = re.compile(r"\b(?:hasattr|find_spec|signature)\(")
+_ASKS_WHAT_IS_THERE = re.compile(r"\b(?:hasattr|find_spec|signature)\(\s*[\"']?([\w.]*)")
+# Stands for the exceptions in a variable whose value is not in sight.
+UNKNOWN_EXCEPTIONS = "?"
+_LOWER_CASE_EXCEPTIONS = ("error", "gaierror", "timeout")
 _FUNCTIONS = ("function_definition", "lambda")
 
 
@@ -110,11 +113,11 @@ class Surroundings:
             if node.kind() == "try_statement" and inner.kind() == "block":
                 handlers = (each for each in node.children() if each.kind() == "except_clause")
                 coping = (each for each in handlers if may_reraise or not _ends_in_raise(each))
-                if any(_caught_by(each) & set(exceptions) for each in coping):
+                if any(self._caught_by(each) & set(exceptions) for each in coping):
                     return True
             elif node.kind() == "with_statement" and inner.kind() == "block":
                 listed = re.findall(r"suppress\(([^)]*)", node.text().partition(":\n")[0])
-                if set(re.findall(r"\w+", " ".join(listed))) & set(exceptions):
+                if self._exceptions_in(" ".join(listed)) & set(exceptions):
                     return True
         return False
 
@@ -126,14 +129,16 @@ class Surroundings:
                 return lines_of(body)
         return None
 
-    def asks_what_is_there(self, names: Sequence[str]) -> bool:
-        """Whether a test with `hasattr`, `find_spec` or `signature` guards this place.
-
-        An earlier `if` that may leave the block counts only if it mentions one of `names`.
-        """
+    def asks_for(self, names: Sequence[str]) -> bool:
+        """Whether a test with `hasattr`, `find_spec` or `signature` mentions one of these names."""
         words = {name.rpartition(".")[2] for name in names}
-        exits = (each for each in self.early_exits if words & {*re.findall(r"\w+", each)})
-        return any(map(_ASKS_WHAT_IS_THERE.search, [*self.conditions, *exits]))
+        tests = filter(_ASKS_WHAT_IS_THERE.search, [*self.conditions, *self.early_exits])
+        return any(words & {*re.findall(r"\w+", each)} for each in tests)
+
+    @property
+    def probed(self) -> list[str]:
+        """What the conditions around this place give to `hasattr`, `find_spec` or `signature`."""
+        return [it for each in self.conditions for it in _ASKS_WHAT_IS_THERE.findall(each)]
 
     @property
     def is_conditional(self) -> bool:
@@ -189,6 +194,23 @@ class Surroundings:
             and re.search(r"\b(?:return|raise|continue)\b", earlier.text())
         ]
 
+    def _caught_by(self, handler: SgNode) -> set[str]:
+        """The exceptions that an `except` clause names, or {""} for a bare one."""
+        named = re.sub(r"^except\*?|\bas +\w+|#.*", "", handler.text()).partition(":")[0]
+        return self._exceptions_in(named) or {""}
+
+    def _exceptions_in(self, text: str, seen: frozenset[str] = frozenset()) -> set[str]:
+        """The last names in a list of exceptions, with each variable replaced by its values."""
+        found = set(re.findall(r"\b(\w+)\b(?!\.)", text)) - seen
+        # An exception's class has capitals and small letters, and no underscore within.
+        for name in [each for each in found if not re.fullmatch(r"_?[A-Z]+[a-z][^\W_]*", each)]:
+            target: Relation = {"field": "left", "regex": rf"(^|\.){name}$"}
+            kinds: list[Rule] = [{"kind": "assignment"}, {"kind": "augmented_assignment"}]
+            values = [_text(it, "right") for it in self._nodes[-1].find_all(any=kinds, has=target)]
+            found |= self._exceptions_in(" ".join(values), seen | {name})
+            found |= set() if values or name in _LOWER_CASE_EXCEPTIONS else {UNKNOWN_EXCEPTIONS}
+        return found
+
     def _in_function(self) -> Iterator[tuple[SgNode, SgNode]]:
         """Each enclosing node, with its child that leads here, up to the nearest function.
 
@@ -243,8 +265,3 @@ def _holds(node: SgNode, place: tuple[int, int]) -> bool:
 def _text(node: SgNode, field: str) -> str:
     """Return the text of a node's field, or "" if it has none."""
     return child.text() if (child := node.field(field)) else ""
-
-
-def _caught_by(handler: SgNode) -> set[str]:
-    """The words that an `except` clause names, or {""} for a bare one."""
-    return set(re.findall(r"\w+", handler.text().partition(":")[0])[1:]) or {""}

@@ -12,6 +12,7 @@ class Confirmed:
     severity: Severity
     message: str
     package: str = ""  # The top-level package whose interface is misused, if it is known.
+    is_universal: bool = False  # No other platform, setting or installed package would mend it.
 
 
 @dataclass(frozen=True)

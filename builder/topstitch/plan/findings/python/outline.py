@@ -14,7 +14,10 @@ from topstitch.syntax.lexer import BRACKET_DEPTH, PYTHON_COMMENT_OR_STRING, SHOR
 
 _SECTION_START = re.compile(r"\n(?=[^\W\d]|@|(?: {1,4}|\t)(?:@|(?:async +)?def |class ))")
 _HEADING = re.compile(r"^([ \t]*)(?:async +)?(def|class) +(\w+)", re.MULTILINE)
-_ASSIGNMENT = re.compile(r"^([ \t]*)(self\.)?(\w+(?:, *\w+)*) *(?::|=(?!=))(.*)", re.MULTILINE)
+# A value is the rest of its line, or the few lines in a parenthesis that opens there.
+_ASSIGNMENT = re.compile(
+    r"^([ \t]*)(self\.)?(\w+(?:, *\w+)*) *(?::|=(?!=))(?=( \((?:\n\1 .*){1,8}|.*))", re.MULTILINE
+)
 _PARAMETER = re.compile(r"(\w+) *: *([^,=\n]+)")
 # In two parts, since a pattern that begins with a literal is searched for many times faster.
 _IMPORT = re.compile(r"import\b(?=(\s*\([^)]*\)|.+))")

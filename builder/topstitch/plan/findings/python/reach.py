@@ -12,6 +12,10 @@ from topstitch.plan.findings.python.sources import Sources
 
 # Not Python's own version, which ty follows.
 _ASKS_FOR_A_VERSION = re.compile(r"(?<![a-z])(?<!sys\.)version|is_torch_equal", re.IGNORECASE)
+_BARE_VERSION = re.compile(
+    r"(?:^|\b(?:and|or|not) )\s*(?:\w+\.)*(?!\w*(?:is|has|old|new|use)\w*_)([a-z_]*version)"
+    r"(?=\s*(?:$|and\b|or\b))"
+)
 _MOST_STEPS = 4
 
 Test = Callable[[Module, Surroundings], bool]
@@ -22,7 +26,11 @@ def asks_for_a_version(module: Module, conditions: list[str]) -> bool:
     values = module.outline.values if conditions else {}
     names = {dotted.rpartition(".")[2] for each in conditions for dotted in chains(each)}
     texts = [*conditions, *(value for name in names for value in values.get(name, ()))]
-    return any(map(_ASKS_FOR_A_VERSION.search, chain(texts, _tests_that_set(module, names))))
+    # Whether a variable such as `kv_version` is set says nothing of a release, but its value may.
+    bare = {name for each in conditions for name in _BARE_VERSION.findall(each)}
+    texts += [it for name in bare for it in re.findall(rf"\b{name} = (.*)", module.source)]
+    tests = (_BARE_VERSION.sub("", each) for each in chain(texts, _tests_that_set(module, names)))
+    return any(map(_ASKS_FOR_A_VERSION.search, tests))
 
 
 def _tests_that_set(module: Module, flags: set[str]) -> Iterator[str]:

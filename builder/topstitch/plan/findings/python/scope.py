@@ -37,6 +37,7 @@ class AnalysisScope:
     whole: frozenset[str] | None  # The packages that these layers hold whole; None for all layers.
     knows_sys_path: bool
     lacks_run_steps: bool
+    stdlib: Sequence[str] = ()  # The folders in which the standard library may lie.
 
     @classmethod
     def of(cls, patched: PatchedImage, paths: Sequence[str], all_layers: bool = False) -> Self:
@@ -81,7 +82,8 @@ class AnalysisScope:
         versions = [found[1] for found in stated if found]
         versions += [python.version.rstrip("t")] if python and "." in python.version else []
         version = next(iter(versions), None)
-        return cls(before, after, roots, hooks, version, None, bool(python), image.lacks_run_steps)
+        scope = cls(before, after, roots, hooks, version, None, bool(python), image.lacks_run_steps)
+        return replace(scope, stdlib=python.stdlib) if python else scope
 
     def modules(self, files: FileView) -> Modules:
         """Return a finder of modules in these files, with this scope's sys.path."""

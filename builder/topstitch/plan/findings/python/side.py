@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
@@ -12,7 +12,7 @@ from topstitch.plan.findings.python.analyser import Diagnostic, analyse, reveale
 from topstitch.plan.findings.python.definitions import Definition, Definitions, defined_in
 from topstitch.plan.findings.python.guards import Guards, Surroundings, guards_of
 from topstitch.plan.findings.python.lazy_names import as_it_runs
-from topstitch.plan.findings.python.modules import Module, dotted_name
+from topstitch.plan.findings.python.modules import Module, dotted_name, top_of
 from topstitch.plan.findings.python.outline import SourceSection
 from topstitch.plan.findings.python.sources import sets_from_outside
 from topstitch.plan.findings.python.tree import Position
@@ -23,6 +23,8 @@ ONLY_FOR_TYPE_CHECKERS = "defined only under `TYPE_CHECKING`, which never runs"
 _RUN_TIME = "__at_run_time.py"
 _DECLARED_AT = re.compile(r"([\w/]+\.py):(\d+):\d+: info: (?:Parameter declared|\w+ signature)")
 _CHECKED = (ast.Call, ast.Attribute, ast.Assign, ast.ImportFrom)
+_PLAIN_IMPORT = re.compile(r"import ([\w., ]*\.[\w., ]+)")
+_HAS_EVERY_NAME = "def __getattr__(name): ...\n"
 _REVEALED = re.compile(r"tuple\[Literal\[(\d+)\], (.*)\]")
 
 
@@ -185,6 +187,17 @@ class Side:
         """Return the conditions, `try` blocks and function around a diagnostic's place."""
         return self.subjects[said.file].guards.around(said.line, said.column)
 
+    def attribute_at(self, said: Diagnostic, name: str) -> tuple[Position, ast.Attribute] | None:
+        """The use of the attribute `name` that a diagnostic points at."""
+        subject = self.subjects[said.file]
+        for at in subject.module.tree.positions({said.line}):
+            node = at.node
+            if not (isinstance(node, ast.Attribute) and node.attr == name):
+                continue
+            if (node.lineno, subject.column_of(node)) == (said.line, said.column):
+                return at, node
+        return None
+
     def text_at(self, said: Diagnostic) -> str:
         """The source line of a diagnostic, stripped."""
         return "".join(self.subjects[said.file].lines[said.line - 1 : said.line]).strip()
@@ -223,7 +236,23 @@ class Side:
     @cached_property
     def _texts(self) -> dict[str, str]:
         """The source that ty is given for each module, by file name."""
-        return {file_of(each): as_it_runs(each) for each in self.given.values() if each.path}
+        texts = {file_of(each): as_it_runs(each) for each in self.given.values() if each.path}
+        return texts | {f"{file_of(each)}i": _HAS_EVERY_NAME for each in self._withheld()}
+
+    def _withheld(self) -> Iterator[Module]:
+        """The submodules that an `import a.b` names, and whose source ty is not given.
+
+        Without a stub for each, ty would take all of `a` for unknown.
+        """
+        modules, users = self.definitions.modules, [it.module for it in self.subjects.values()]
+        lists = (
+            it for m in (*self.given.values(), *users) for it in _PLAIN_IMPORT.findall(m.source)
+        )
+        names = {each.strip() for listed in lists for each in listed.split(",")}
+        for name in sorted(names):
+            is_given = name in self.given and not self.given[name].is_compiled
+            if top_of(name) in self.given and not is_given and modules.has(name):
+                yield from filter(None, [modules.find(name)])
 
 
 def file_of(module: Module) -> str:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from topstitch.plan.findings.python.analyser import Diagnostic, some_python_has
 from topstitch.plan.findings.python.attribute_verdicts import AttributeVerdicts
 from topstitch.plan.findings.python.call_verdicts import call_verdict
+from topstitch.plan.findings.python.definitions import Definitions
 from topstitch.plan.findings.python.guards import guards_of
 from topstitch.plan.findings.python.interface import ChangedNames
 from topstitch.plan.findings.python.lazy_names import changes_table, has_getattr, lazy_names
@@ -24,10 +25,11 @@ from topstitch.plan.findings.python.outline import absolute, has_word
 from topstitch.plan.findings.python.reach import is_loaded_on_demand
 from topstitch.plan.findings.python.scope import AnalysisScope
 from topstitch.plan.findings.python.side import ONLY_FOR_TYPE_CHECKERS, Side
-from topstitch.plan.findings.python.users import may_import
+from topstitch.plan.findings.python.typos import meant_package, meant_standard_name
 from topstitch.results.findings import FindingKind, Severity
 
 _FINDS_MODULES = re.compile(r"__path__|sys\.modules\b|meta_path")
+_BUILT = re.compile(r"^_|_(?:C|cpp|cuda|ext|pb2|pb2_grpc)$|^version$")
 _EXTENDS_ALL = re.compile(r"  __all__(?:\.append|\.extend| *\+=)")
 _ON_MODULE = re.compile(
     r"Module `([\w.]+)` has no member `(\w+)`"
@@ -53,6 +55,14 @@ def _binds_only_at_run_time(module: Module, name: str) -> bool:
         return False
     lines, hidden = module.source.split("\n"), guards_of(module.source).run_time_lines
     return any(has_word("".join(lines[line - 1 : line]), name) for line in hidden)
+
+
+def _may_name(definitions: Definitions, user: Module, chain: str, module: Module) -> bool:
+    """Whether a dotted name starts at an import of `user`, and may lead to this module."""
+    first, _, rest = chain.partition(".")
+    origins = user.outline.imports.get(first, ())
+    names = (".".join(filter(None, [each.module, each.member, rest])) for each in origins)
+    return module.name in names or definitions.resolve(user, chain) == module
 
 
 class Verdicts:
@@ -115,14 +125,23 @@ class Verdicts:
         above = (self._modules.find(".".join(parts[:end])) for end in range(1, len(parts)))
         parents = list(filter(None, above))
         is_absent = top not in self._tops and not any(parent.path for parent in parents)
-        if is_absent and (doubt := self._why_package_may_exist(top, said, importer)):
+        if is_absent and (doubt := self._why_package_may_exist(top, importer)):
             return Undecided(f"`{top}`, {doubt}")
+        meant = is_absent and meant_package(name, importer, self._sources, self._modules)
+        is_conditional = self._side.around(said).is_conditional
+        if is_absent and ((is_conditional and not meant) or self._base_imports(top)):
+            return Undecided(f"`{top}`, not in the image but seemingly optional")
         if parents and (parents[-1].is_compiled or _FINDS_MODULES.search(parents[-1].source)):
             return Undecided(f"`{name}`, which {parents[-1].name} may provide as it runs")
         lacking = (".".join(parts[:end]) for end in range(len(parents) + 1, len(parts) + 1))
         providers = importer.imported_packages if is_absent else [top]
         if any(has_stand_in(self._sources, each, providers) for each in lacking):
             return Undecided(f"`{name}`, which is put into `sys.modules` at run time")
+        if meant:
+            message = f"{lacks}; did you mean `{meant}`?"
+            return Confirmed(Severity.ERROR, message, top, is_universal=True)
+        if top == importer.top and not self._may_be_built(".".join(parts[: len(parents) + 1])):
+            return Confirmed(Severity.ERROR, lacks, top, is_universal=True)
         # That is how Python code depends on an optional package.
         is_optional = is_absent and (
             self._side.around(said).function
@@ -130,7 +149,19 @@ class Verdicts:
         )
         return Confirmed(Severity.WARNING if is_optional else Severity.ERROR, lacks, top)
 
-    def _why_package_may_exist(self, top: str, said: Diagnostic, importer: Module) -> str | None:
+    def _may_be_built(self, name: str) -> bool:
+        """Whether a missing module may be one that only some platforms compile or generate.
+
+        Its name may say so, as `_C` does, or the base may name it and do without it.
+        """
+        last = name.rpartition(".")[2]
+        if self._before.find(name):
+            return False
+        users = (self._before.find(each.name) for each in self._sources.mentioning(last))
+        named = re.compile(rf"(?:\.|import ){last}\b")
+        return bool(_BUILT.search(last)) or any(it and named.search(it.source) for it in users)
+
+    def _why_package_may_exist(self, top: str, importer: Module) -> str | None:
         """Why the import of a package that the image lacks may still be sound, or None."""
         if self._scope.lacks_run_steps:
             return "which a `run` step may install"
@@ -138,19 +169,13 @@ class Verdicts:
             return "since `sys.path` is not known in full"
         if "__main__" in importer.source and self._modules.has(f"{importer.package}.{top}"):
             return "which lies beside a script"
-        if self._side.around(said).is_conditional or self._base_imports(top):
-            return "not in the image but seemingly optional"
         return None
 
     def _missing_member(self, name: str, member: str) -> Verdict:
         """The verdict on a name that ty could not find in the module `name`."""
         lacks = f"`{name}` has no `{member}`"
         if is_standard(name):
-            # ty's stubs leave out private names, some others, and those of other systems.
-            if member.startswith("_") or is_set_on(self._sources, name, member, top_of(name)):
-                return None
-            severity = Severity.ERROR if some_python_has(name, member) else Severity.WARNING
-            return Confirmed(severity, f"{lacks} in Python {self._scope.version}")
+            return self._missing_standard_member(name, member)
         module = self._side.given.get(name)
         if module is None or self._modules.find(f"{name}.{member}") or member.startswith("__"):
             return None
@@ -179,6 +204,19 @@ class Verdicts:
             return Confirmed(Severity.WARNING, message, module.top)
         return Confirmed(Severity.ERROR, lacks, module.top)
 
+    def _missing_standard_member(self, name: str, member: str) -> Verdict:
+        """The verdict on a name that ty could not find in a module of the standard library."""
+        # ty's stubs leave out private names, some others, and those of other systems.
+        if member.startswith("_") or is_set_on(self._sources, name, member, top_of(name)):
+            return None
+        lacks = f"`{name}` has no `{member}` in Python {self._scope.version}"
+        if some_python_has(name, member):
+            return Confirmed(Severity.ERROR, lacks)
+        if meant := meant_standard_name(self._scope, name, member):
+            message = f"{lacks}; did you mean `{meant}`?"
+            return Confirmed(Severity.ERROR, message, is_universal=True)
+        return Confirmed(Severity.WARNING, lacks)
+
     def _is_open(self, module: Module, seen: frozenset[str] = frozenset()) -> bool:
         """Whether a module may have names that ty could not see."""
         if module.is_compiled or module.makes_names or not follows_stars(module):
@@ -196,12 +234,16 @@ class Verdicts:
         """Whether another module of its package gives it computed names, as `torch_npu` does."""
         if module.name not in self._filled:
             last = module.name.rpartition(".")[2]
-            fills = re.compile(
-                rf"""setattr\(\s*(?:[\w.]+\.)?{last},\s*[^\s'"]|vars\({last}\)|{last}\.__dict__"""
+            owner = rf"((?:[\w.]+\.)?{last})"
+            fills = re.compile(rf"""setattr\(\s*{owner},\s*[^\s'"]|vars\({owner}\)""")
+            own_names = re.compile(rf"(?<![\w.]){owner}\.__dict__")
+            self._filled[module.name] = any(
+                _may_name(self._definitions, user, "".join(found.groups("")), module)
+                for name, text in self._sources.holding(module.top, last)
+                for pattern in ((fills, own_names) if f"{last}.__dict__" in text else (fills,))
+                for found in pattern.finditer(text)
+                for user in self._sources.found([name])
             )
-            texts = self._sources.holding(module.top, last)
-            fillers = self._sources.found(name for name, text in texts if fills.search(text))
-            self._filled[module.name] = any(may_import(each, module.name) for each in fillers)
         return self._filled[module.name]
 
     def _is_given(self, module: Module, member: str) -> bool:
