@@ -92,7 +92,9 @@ def _verdict(error: BaseException) -> tuple[str, str]:
         return _undefined[name[1]]
     if _NEEDS_A_DEVICE.search(reason) and not isinstance(error, AssertionError):
         return SKIPPED, f"it needs a GPU: {reason}"
-    if _NEEDS_A_TOOL.search(reason) or type(error).__name__ == "FixtureLookupError":
+    # Libraries reword the error of an optional package's import.
+    original = error.__context__ if isinstance(error, ImportError) else None
+    if _NEEDS_A_TOOL.search(f"{reason} {original}") or type(error).__name__ == "FixtureLookupError":
         missing = getattr(error, "argname", "")
         reason = f"no fixture {missing}" if missing else reason
         return _undefined.get(missing) or (SKIPPED, f"it needs a package: {reason}")

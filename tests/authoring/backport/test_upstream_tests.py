@@ -130,23 +130,27 @@ def test_a_pytest_that_cannot_start_gives_its_error_and_no_outcomes(tmp_path):
     assert "OSError: 7" in run.stdout + run.stderr
 
 
-def test_a_test_that_fails_for_want_of_a_program_is_skipped(tmp_path):
+def test_a_test_that_fails_for_want_of_a_program_or_a_package_is_skipped(tmp_path):
     (tmp_path / "files").mkdir()
     (tmp_path / "files/library.py").write_text(
-        "import shutil\nprobe = lambda: shutil.which('no-b')"
+        "import shutil\nprobe = lambda: shutil.which('no-b')\n"
+        "def extra():\n    try:\n        import no_c\n"
+        "    except ImportError:\n        raise ImportError('Install the extra') from None\n"
     )
     (tmp_path / "files/test_a.py").write_text(
         "import library, shutil, subprocess\n"
         "def test_starts():\n    subprocess.run(['no-a'])\n"
         "def test_looks():\n    assert shutil.which('no-a')\n"
         "def test_fails():\n    assert library.probe()\n"
+        "def test_extra():\n    library.extra()\n"
     )
-    names = [f"test_a.py::test_{each}" for each in ("starts", "looks", "fails")]
+    names = [f"test_a.py::test_{each}" for each in ("starts", "looks", "fails", "extra")]
     (tmp_path / "tests.json").write_text(json.dumps(names))
     probe = [sys.executable, "-P", pytest_probe.__file__, tmp_path, tmp_path / "work"]
 
     run = subprocess.run([*probe, tmp_path / "tests.json"], capture_output=True, text=True)
 
     skipped = ("skipped", "it needs a program that the image lacks: no-a")
-    starts, looks, fails = map(pytest_outcomes(run.stdout).get, names)
+    starts, looks, fails, extra = map(pytest_outcomes(run.stdout).get, names)
     assert (starts, looks, fails[0]) == (skipped, skipped, "failed")
+    assert extra == ("skipped", "it needs a package: ImportError: Install the extra")
