@@ -245,20 +245,18 @@ def test_a_replaced_vendor_build_is_listed_under_uninstall(project, imported):
     project.run("check")
 
 
-@pytest.mark.parametrize(
-    ("files", "said", "code"), [(1, "It will not build", 1), (201, "were not judged", 0)]
-)
-def test_the_last_line_tells_of_errors_and_of_patches_that_were_not_judged(
-    project, no_docker, monkeypatch, files, said, code
+@pytest.mark.parametrize("files", [1, 201])
+def test_the_last_line_tells_of_errors_in_any_number_of_files(
+    project, no_docker, monkeypatch, files
 ):
     monkeypatch.chdir(project.folder)
     broken = {f"{SITE}/app/m{number}.py": "from app.core import gone\n" for number in range(files)}
     project.base.image([PYTHON, APP])
     project.base.image([PYTHON, APP, broken], "mine")
 
-    done = topstitch("import", "oci:base:mine", "--base", "oci:base:1.0", expect=code)
+    done = topstitch("import", "oci:base:mine", "--base", "oci:base:1.0", expect=1)
 
-    assert said in done.stdout.splitlines()[-1]
+    assert "will not build until" in done.stdout.splitlines()[-1]
 
 
 def test_debian_packages_become_a_run_step(imported):

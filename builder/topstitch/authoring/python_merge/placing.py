@@ -7,21 +7,21 @@ from itertools import pairwise
 
 from topstitch.authoring.python_merge.settling import settle
 from topstitch.authoring.python_merge.source import Source, parse
-from topstitch.authoring.python_merge.statement_edits import Run, blocks_in, statement_edits
+from topstitch.authoring.python_merge.statement_edits import Statements, blocks_in, statement_edits
 from topstitch.authoring.python_merge.surroundings import keeps_meaning
 
 _TELLING_LENGTH = 25  # Shorter code, such as `return None`, recurs by chance.
 
 
 @dataclass(frozen=True)
-class Placement:
+class PlacedEdits:
     """A merged file, and the base's function that received each edited function's statements."""
 
     data: bytes
     homes: tuple[tuple[str, str], ...]
 
 
-def place(before: Source, after: Source, onto: Source, anywhere: bool) -> Placement | None:
+def place(before: Source, after: Source, onto: Source, anywhere: bool) -> PlacedEdits | None:
     """Merge a file whose conflicts are all in statements that the base has exactly once.
 
     They are looked for in the same function. With `anywhere`, those of a function that the base
@@ -48,12 +48,12 @@ def place(before: Source, after: Source, onto: Source, anywhere: bool) -> Placem
     if not result or any(one[1] > other[0] for one, other in pairwise(spans)):
         return None
     placed = parse(result.replaced(texts))
-    return Placement(placed.data, tuple(homes)) if placed else None
+    return PlacedEdits(placed.data, tuple(homes)) if placed else None
 
 
 def _disputed_edits(
     before: Source, after: Source, disputed: Sequence[range]
-) -> Iterator[tuple[str, Run, Run]]:
+) -> Iterator[tuple[str, Statements, Statements]]:
     """The edits to statements that touch these lines, each with the name of its function."""
 
     def is_disputed(span: range) -> bool:
@@ -67,7 +67,9 @@ def _disputed_edits(
                     yield name, old, new
 
 
-def _target(name: str, old: Run, new: Run, onto: Source, anywhere: bool) -> tuple[str, Run] | None:
+def _target(
+    name: str, old: Statements, new: Statements, onto: Source, anywhere: bool
+) -> tuple[str, Statements] | None:
     """The base's function and statements that `new` is to replace. None if they are in doubt."""
     is_extracted = name not in onto.definitions
     if is_extracted and not anywhere:
@@ -93,7 +95,9 @@ def _target(name: str, old: Run, new: Run, onto: Source, anywhere: bool) -> tupl
     return (home, run) if is_alike and keeps_meaning(old, new, match, name, home) else None
 
 
-def _matches(pattern: Run, source: Source, scope: str | None) -> Iterator[tuple[str, Run]]:
+def _matches(
+    pattern: Statements, source: Source, scope: str | None
+) -> Iterator[tuple[str, Statements]]:
     """The runs that mean the same as `pattern`, in one function or else in all of a file's."""
     keys, kinds = pattern.keys, [type(each) for each in pattern.statements]
     for name in [scope] if scope else source.definitions:
@@ -105,13 +109,13 @@ def _matches(pattern: Run, source: Source, scope: str | None) -> Iterator[tuple[
                         yield name, run
 
 
-def _blocks(source: Source, name: str) -> Iterator[Run]:
+def _blocks(source: Source, name: str) -> Iterator[Statements]:
     """The blocks of a function, its body first. Other definitions have none."""
     if node := source.functions.get(name):
         yield from blocks_in(source, node)
 
 
-def _is_added_already(old: Run, new: Run, target: Run) -> bool:
+def _is_added_already(old: Statements, new: Statements, target: Statements) -> bool:
     """Whether the base's block has a statement that the edit adds, and upstream's block lacked."""
     ours, theirs = ({ast.dump(each) for each in it.block} for it in (old, target))
     return not (theirs - ours).isdisjoint(new.keys)
@@ -123,7 +127,7 @@ def _is_within(one: Sequence[str], other: Sequence[str]) -> bool:
     return all(each in rest for each in one)
 
 
-def _indented(run: Run, indent: bytes) -> bytes:
+def _indented(run: Statements, indent: bytes) -> bytes:
     """A run's text at another indentation. Strings keep their value."""
     texts = (
         line.text

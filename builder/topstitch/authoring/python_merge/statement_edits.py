@@ -9,7 +9,7 @@ from topstitch.authoring.python_merge.source import BLOCKS, Source, header_of, s
 
 
 @dataclass(frozen=True)
-class Run:
+class Statements:
     """Consecutive statements of one block. With none, it is a place between two statements."""
 
     source: Source
@@ -60,7 +60,7 @@ class Run:
         return not self.is_elif and all(map(self.source.stands_alone, self.block))
 
 
-def statement_edits(old: Run, new: Run) -> Iterator[tuple[Run, Run]]:
+def statement_edits(old: Statements, new: Statements) -> Iterator[tuple[Statements, Statements]]:
     """The smallest runs that differ between two whole blocks, if only in their formatting."""
     matcher = SequenceMatcher(None, old.keys, new.keys, autojunk=False)
     for _, start, stop, new_start, new_stop in matcher.get_opcodes():
@@ -71,7 +71,7 @@ def statement_edits(old: Run, new: Run) -> Iterator[tuple[Run, Run]]:
             yield from _within(_part(old, one, one + 1), _part(new, other, other + 1))
 
 
-def blocks_in(source: Source, node: ast.AST, nesting: tuple[str, ...] = ()) -> Iterator[Run]:
+def blocks_in(source: Source, node: ast.AST, nesting: tuple[str, ...] = ()) -> Iterator[Statements]:
     """Every block of statements in a node, at any depth."""
     for block in _own_blocks(source, node, nesting):
         yield block
@@ -79,7 +79,7 @@ def blocks_in(source: Source, node: ast.AST, nesting: tuple[str, ...] = ()) -> I
             yield from blocks_in(source, each, block.nesting)
 
 
-def _within(old: Run, new: Run) -> Iterator[tuple[Run, Run]]:
+def _within(old: Statements, new: Statements) -> Iterator[tuple[Statements, Statements]]:
     """The edits between two statements: to their headers and blocks, if those pair up."""
     if old.source.text(old.span) == new.source.text(new.span):
         return
@@ -97,17 +97,17 @@ def _within(old: Run, new: Run) -> Iterator[tuple[Run, Run]]:
         yield from statement_edits(*pair)
 
 
-def _own_blocks(source: Source, node: ast.AST, nesting: tuple[str, ...]) -> Iterator[Run]:
+def _own_blocks(source: Source, node: ast.AST, nesting: tuple[str, ...]) -> Iterator[Statements]:
     """The blocks directly below a node, those of its `except` clauses included."""
     for field in BLOCKS:
         block = getattr(node, field, None)
         inside = (*nesting, f"{type(node).__name__}.{field}")
         if block and isinstance(block[0], ast.stmt):
-            yield Run(source, block, 0, len(block), inside)
+            yield Statements(source, block, 0, len(block), inside)
         else:
             for clause in block or ():
                 yield from _own_blocks(source, clause, (*inside, header_of(clause)))
 
 
-def _part(run: Run, start: int, stop: int, is_header: bool = False) -> Run:
-    return Run(run.source, run.block, start, stop, run.nesting, is_header)
+def _part(run: Statements, start: int, stop: int, is_header: bool = False) -> Statements:
+    return Statements(run.source, run.block, start, stop, run.nesting, is_header)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from topstitch.authoring.python_merge.source import BLOCKS, Source, header_of
-from topstitch.authoring.python_merge.statement_edits import Run
+from topstitch.authoring.python_merge.statement_edits import Statements
 
 _JUMPS = (ast.Return, ast.Yield, ast.YieldFrom, ast.Break, ast.Continue)
 _NEGATIONS = (ast.Not, ast.NotEq, ast.IsNot, ast.NotIn)
@@ -28,7 +28,9 @@ class _Branch:
         return isinstance(self.node, _WRAPPERS) and self.field == "body"
 
 
-def keeps_meaning(old: Run, new: Run, matched: Run, name: str, home: str) -> bool:
+def keeps_meaning(
+    old: Statements, new: Statements, matched: Statements, name: str, home: str
+) -> bool:
     """Whether an edit in the function `name` can be made at `matched`, in the base's `home`."""
     ours, theirs = old.source.functions[name], matched.source.functions[home]
     if home != name and not (
@@ -59,7 +61,9 @@ def _may_come_from(home: str, name: str, source: Source) -> bool:
     return home not in source.definitions or any(map(word.search, source.code_of(home)))
 
 
-def _keeps_names(old: Run, new: Run, matched: Run, ours: ast.AST, theirs: ast.AST) -> bool:
+def _keeps_names(
+    old: Statements, new: Statements, matched: Statements, ours: ast.AST, theirs: ast.AST
+) -> bool:
     """Whether an edit's variables mean the same in another function, which has `matched`."""
     bound = _names(new.statements, ast.Store) - _names(old.statements, ast.Store)
     read = _names(new.statements, ast.Load) - _names(matched.statements) - bound - {"self", "cls"}
@@ -68,7 +72,7 @@ def _keeps_names(old: Run, new: Run, matched: Run, ours: ast.AST, theirs: ast.AS
     )
 
 
-def _branches(node: ast.AST, run: Run) -> list[_Branch]:
+def _branches(node: ast.AST, run: Statements) -> list[_Branch]:
     """The branches of a function that lead to a run, outermost first."""
     paths = (path for path, block in _paths(node, ()) if block is run.block)
     return list(next(paths)[1:])
@@ -109,7 +113,7 @@ def _tries(branches: Sequence[_Branch]) -> int:
     return sum(each.is_certain and isinstance(each.node, _TRIES) for each in branches)
 
 
-def _has(run: Run, kinds: tuple[type[ast.AST], ...]) -> bool:
+def _has(run: Statements, kinds: tuple[type[ast.AST], ...]) -> bool:
     nodes = () if run.is_header else (it for each in run.statements for it in ast.walk(each))
     return any(isinstance(each, kinds) for each in nodes)
 
