@@ -122,8 +122,11 @@ class Source:
         """A key for a statement in `forms` that ignores how it is wrapped and quoted."""
         fields = ((name, value) for name, value in ast.iter_fields(node) if name not in BLOCKS)
         parts = [_dump(value) for name, value in fields if name != "decorator_list"]
-        is_elif = self.texts[node.lineno - 1].lstrip().startswith(b"elif")  # The same node as `if`.
-        return repr((node.col_offset, type(node).__name__, is_elif, parts))
+        return repr((node.col_offset, type(node).__name__, self.is_elif(node), parts))
+
+    def is_elif(self, node: ast.stmt) -> bool:
+        """Whether a statement is written as `elif`, which has the same node as `if`."""
+        return self.texts[node.lineno - 1].lstrip().startswith(b"elif")
 
     @cached_property
     def _statements(self) -> list[tuple[ast.stmt, tuple[str, ...]]]:

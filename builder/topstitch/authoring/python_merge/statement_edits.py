@@ -49,8 +49,7 @@ class Statements:
 
     @property
     def is_elif(self) -> bool:
-        first = self.block[0]
-        return self.source.texts[first.lineno - 1].lstrip().startswith(b"elif")
+        return self.source.is_elif(self.block[0])
 
     @property
     def has_own_lines(self) -> bool:
