@@ -37,6 +37,7 @@ from tests.support.project import Project
 from topstitch.authoring.backport.proof import Evidence
 from topstitch.authoring.steps import live_files, whole_plan
 from topstitch.bases.reader import BaseReader
+from topstitch.cli.main import OBJECTS_PER_COLLECTION
 from topstitch.progress import SILENT
 from topstitch.recipe.recipe import load_recipe
 from topstitch.store.cache import Cache
@@ -310,7 +311,7 @@ def main() -> None:
     os.environ["TOPSTITCH_CACHE_DIR"] = str(options.folder / "cache")
     copy = options.folder / f"{Path(options.package).name}.git"
     options.repository = served(options.repository, copy)
-    gc.set_threshold(50_000)  # As the command does.
+    gc.set_threshold(OBJECTS_PER_COLLECTION)  # As the command does.
     with fix_tests.sandbox(options.folder, options.site) if options.tests else nullcontext() as box:
         found = list(islice(results(options, box), options.count))
     counts = Counter(each for said, _ in found for each in said)

@@ -19,6 +19,7 @@ from topstitch.cli.output import print_json
 from topstitch.errors import InputError, OutsideError, TopstitchError
 from topstitch.report.problems import error_json, error_text
 
+OBJECTS_PER_COLLECTION = 250_000
 _M_ARENA_MAX = -8
 _INTERRUPTED = 130
 
@@ -85,7 +86,7 @@ def main() -> NoReturn:
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
             signal.signal(getattr(signal, name), signal.default_int_handler)
     # Garbage collection took a sixth of a short run, most of it at exit.
-    gc.set_threshold(250_000)
+    gc.set_threshold(OBJECTS_PER_COLLECTION)
     # glibc gives each download thread a heap of its own, which nearly doubled the peak memory.
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_ARENA_MAX, 1)
