@@ -1,11 +1,17 @@
-"""A layer with the Python of installed packages, which is all that findings read of them."""
+"""Layers with the Python of packages, which is all that findings read of them."""
 
 import hashlib
 import os
+import re
+import subprocess
+import sys
+import tempfile
+import zipfile
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
-from tests.support.images import SITE, StoredLayer, layer
+from tests.support.images import SITE, StoredLayer, distribution, layer
 from tests.support.python_images import debian_python, venv
 from tests.support.tools import cached
 
@@ -32,6 +38,29 @@ def dependency_layer(sites: Sequence[Path]) -> StoredLayer:
     name = hashlib.sha256(repr(chosen).encode()).hexdigest()[:16]
     saved = cached(f"dependencies-{name}.layer", make).read_bytes()
     return StoredLayer(saved[71:], saved[:71].decode(), "zstd")
+
+
+@cache
+def vllm_layer(version: str, folder: Path) -> StoredLayer | None:
+    """From a release's wheel. None if it has none.
+
+    Only the layer is kept, in `folder`: the wheels of all releases take ten gigabytes.
+    """
+    if not (file := folder / f"vllm-{version}.layer").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder) as wheels:
+            options = ["--quiet", "--no-deps", "--no-cache-dir", "--only-binary=:all:"]
+            pip = [sys.executable, "-m", "pip", "download", *options, "-d", wheels]
+            if subprocess.call([*pip, f"vllm=={version}"]):
+                print(f"vLLM {version} has no wheel")
+                return None
+            with zipfile.ZipFile(next(Path(wheels).iterdir())) as wheel:
+                names = [it for it in wheel.namelist() if re.match(r"vllm/.*\.(py|so)$", it)]
+                files = {it: wheel.read(it) if it.endswith(".py") else b"" for it in names}
+        stored = layer(distribution("vllm", files, version), "zstd")
+        file.write_bytes(stored.diff_id.encode() + b"\n" + stored.blob)
+    diff_id, _, blob = file.read_bytes().partition(b"\n")
+    return StoredLayer(blob, diff_id.decode(), "zstd")
 
 
 def _files(top: Path) -> Iterator[tuple[str, bytes]]:

@@ -6,21 +6,18 @@ vLLM that the commit's Dockerfile names, above the packages of the `--site` fold
 
 import argparse
 import gc
-import io
 import os
 import random
 import re
-import subprocess
 import sys
-import tarfile
 import tempfile
 from collections import Counter
 from functools import cache
 from itertools import islice
 from pathlib import Path
 
-from benchmarks.backports.material import files_of
-from benchmarks.dependencies import dependency_layer, python
+from benchmarks.dependencies import dependency_layer, python, vllm_layer
+from benchmarks.repositories import built_files, files_at, git, vllm_version
 from tests.support.images import SITE, StoredLayer, TestLayout, distribution, layer
 from tests.support.project import Project
 from topstitch.bases.reader import BaseReader
@@ -46,16 +43,6 @@ def _put(path: Path, media_type: str, content: bytes) -> dict:
     return TestLayout(path).put(media_type, content)
 
 
-def git(repository: Path, *arguments: str) -> bytes:
-    return subprocess.check_output(["git", "-C", repository, *arguments])
-
-
-def vllm_version(repository: Path, commit: str) -> str | None:
-    dockerfile = git(repository, "show", f"{commit}:Dockerfile").decode()
-    found = re.search(r"^ARG VLLM_TAG=v([\d.]+)$", dockerfile, re.MULTILINE)
-    return found and found[1]
-
-
 def sample(options: argparse.Namespace) -> list[tuple[str, str]]:
     """Each commit with its vLLM. With one seed, samples that `--skip` each other are disjoint."""
     listing = ["log", "--first-parent", "--format=%H", options.range]
@@ -63,27 +50,16 @@ def sample(options: argparse.Namespace) -> list[tuple[str, str]]:
     random.Random(options.seed).shuffle(commits)
     commits = [each for each in commits if not each.startswith(tuple(options.without))]
     versions = ((each, vllm_version(options.repository, each)) for each in commits)
-    usable = (each for each in versions if each[1])
+    usable = (each for each in versions if re.fullmatch(r"[\d.]+", each[1]))
     return list(islice(usable, options.skip, options.skip + options.count))
-
-
-@cache
-def vllm_layer(version: str) -> StoredLayer:
-    return layer(distribution("vllm", files_of.__wrapped__(version), version), "zstd")
 
 
 def checked(
     options: argparse.Namespace, commit: str, lower: list[StoredLayer], reader: BaseReader
 ) -> PatchResult:
     repository, package = options.repository, options.package
-    archive = io.BytesIO(git(repository, "archive", f"{commit}~", package))
-    with tarfile.open(fileobj=archive) as tar:
-        files = {each.name: tar.extractfile(each).read() for each in tar if each.isfile()}
-    # The build makes these three. The binary has the operators that the parent calls.
-    operators = re.findall(rb"torch\.ops\.\w+\.(\w+)", b"".join(files.values()))
-    files[f"{package}/{package}_C.so"] = b" ".join(operators)
-    files[f"{package}/_build_info.py"] = b"globals().update()"
-    files[f"{package}/_version.py"] = b"globals().update()"
+    files = files_at(repository, f"{commit}~", package)
+    files |= built_files(package, files) | {f"{package}/_version.py": b"globals().update()"}
     top = layer(distribution(package, files, metadata="Requires-Dist: vllm\n"), "plain")
     _Layout(base := options.folder.absolute() / "base").image([*lower, top], commit)
     with tempfile.TemporaryDirectory() as folder:
@@ -113,7 +89,10 @@ def main() -> None:
     reader = BaseReader(Cache.default(), SILENT)
     gc.set_threshold(1_000_000)  # Collecting among the kept syntax trees takes much of the time.
     for number, (commit, version) in enumerate(sample(options), 1):
-        patch = checked(options, commit, [*lower, vllm_layer(version)], reader)
+        if not (vllm := vllm_layer(version, options.folder)):
+            counts["commits left out, whose vLLM has no wheel"] += 1
+            continue
+        patch = checked(options, commit, [*lower, vllm], reader)
         print(f"{number}: {commit[:10]} is {patch.state}", file=sys.stderr)
         counts["commits"] += 1
         counts["commits that do not apply"] += not patch.state.is_fine
