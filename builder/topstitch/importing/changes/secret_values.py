@@ -27,41 +27,78 @@ _PRIVATE_KEY = r"(?P<value>-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:\s|\\n)+[
 _BARE = r"""[^\s"'`;&|,)\\]+"""
 # No placeholder looks like these, so they count as secrets anywhere, in binary files too.
 _CERTAIN = [("a token", re.compile(_TOKEN)), ("a private key", re.compile(_PRIVATE_KEY))]
+# Each match holds one of the signs, which are searched for twenty times faster than a pattern.
 _BY_POSITION = [
-    (kind, re.compile(pattern))
-    for kind, pattern in (
-        ("a URL's password", r"""://[^/\s:@"']*:(?P<value>(?!\d+/)[^\s@"']+)@[\w$\[{]"""),
-        ("a URL's login", r"""https?://(?P<value>[^/\s:@"'\\,]+)(?::x-oauth-basic|:)?@[\w$]"""),
+    (kind, signs.split(), re.compile(pattern))
+    for kind, signs, pattern in (
+        ("a URL's password", "://", r"""://[^/\s:@"']*:(?P<value>(?!\d+/)[^\s@"']+)@[\w$\[{]"""),
+        (
+            "a URL's login",
+            "://",
+            r"""https?://(?P<value>[^/\s:@"'\\,]+)(?::x-oauth-basic|:)?@[\w$]""",
+        ),
         (
             "a URL's signature",
+            "=",
             r"(?i)[?&;](?:sig|sas|jwt|auth|key|[\w-]*(?:signature|credential|token|api_?key|secret"
             r"""|password))=(?P<value>[^\s&#"'`)]{4,})""",
         ),
-        ("a webhook", r"(?:hooks\.slack\.com/services|/api/webhooks)/(?P<value>[\w/-]{24,})"),
-        ("a bearer token", r"\b[Bb]earer +(?P<value>(?![a-z]+\b(?!-))[\w.~+/=-]{8,})"),
-        ("a password", r"\bBasic (?P<value>(?=[A-Za-z+/]*[\d=])[A-Za-z0-9+/=]{8,})"),
-        ("a password", rf"""\bcurl\b.* (?:-u ?|--user[ =])["']?[^\s:]+:(?P<value>{_BARE})"""),
-        ("a password", rf"""\b(?:sshpass|login)\b.* -p ?["']?(?P<value>{_BARE})"""),
-        ("a password", r"""[\w-]+:(?P<value>[^\s"']+)["']? *\| *chpasswd"""),
-        ("a password", rf"(?m)(?:\bmachine \S+ login \S+|^[ \t]*) ?password (?P<value>{_BARE})$"),
-        ("a password", r"(?i)<(?:password|passphrase|secret|api_?key)>(?P<value>[^<\s]{4,})</"),
-        ("a password", rf"""(?m)(?:^|--)(?:requirepass|masterauth) +["']?(?P<value>{_BARE})"""),
-        ("a password", rf"""\b(?:mysql|mariadb)\w* (?:.* )?-p["']?(?P<value>{_BARE})"""),
+        (
+            "a webhook",
+            "/services /webhooks",
+            r"(?:hooks\.slack\.com/services|/api/webhooks)/(?P<value>[\w/-]{24,})",
+        ),
+        ("a bearer token", "earer", r"\b[Bb]earer +(?P<value>(?![a-z]+\b(?!-))[\w.~+/=-]{8,})"),
+        ("a password", "Basic", r"\bBasic (?P<value>(?=[A-Za-z+/]*[\d=])[A-Za-z0-9+/=]{8,})"),
         (
             "a password",
+            "curl",
+            rf"""\bcurl\b.* (?:-u ?|--user[ =])["']?[^\s:]+:(?P<value>{_BARE})""",
+        ),
+        (
+            "a password",
+            "sshpass login",
+            rf"""\b(?:sshpass|login)\b.* -p ?["']?(?P<value>{_BARE})""",
+        ),
+        ("a password", "chpasswd", r"""[\w-]+:(?P<value>[^\s"']+)["']? *\| *chpasswd"""),
+        (
+            "a password",
+            "password",
+            rf"(?m)(?:\bmachine \S+ login \S+|^[ \t]*) ?password (?P<value>{_BARE})$",
+        ),
+        (
+            "a password",
+            "</",
+            r"(?i)<(?:password|passphrase|secret|api_?key)>(?P<value>[^<\s]{4,})</",
+        ),
+        (
+            "a password",
+            "requirepass masterauth",
+            rf"""(?m)(?:^|--)(?:requirepass|masterauth) +["']?(?P<value>{_BARE})""",
+        ),
+        (
+            "a password",
+            "mysql mariadb",
+            rf"""\b(?:mysql|mariadb)\w* (?:.* )?-p["']?(?P<value>{_BARE})""",
+        ),
+        (
+            "a password",
+            "--password-stdin",
             rf"""\b(?:echo|printf) +(?:-n +|\S*%s\S* +)?["']?(?P<value>{_BARE})["']? *\|"""
             r".*--password-stdin",
         ),
         (
             "a password",
+            "auth Auth",
             r"""(?:\bauth ?= ?|Auth)\(["'][^"']+["'], *["'](?P<value>[^"'\s]{4,})["']\)""",
         ),
         (
             "a passphrase",
+            "PASS",
             r"""(?m)^(?:export )?\w*PASS(?:WORD|PHRASE)=(["'])(?P<value>[^"'$\n]{4,})\1""",
         ),
-        ("a token", r"\b(?:wandb|vault) login +(?:--\S+ +)*(?P<value>[\w.-]{16,})"),
-        ("a password's hash", r"(?P<value>\$(?:[156y]|2[aby])\$[\w./$=]{20,})"),
+        ("a token", "login", r"\b(?:wandb|vault) login +(?:--\S+ +)*(?P<value>[\w.-]{16,})"),
+        ("a password's hash", "$", r"(?P<value>\$(?:[156y]|2[aby])\$[\w./$=]{20,})"),
     )
 ]
 _NAMED = re.compile(
@@ -146,7 +183,8 @@ def find_secrets(text: str, known: Collection[str] = (), *, is_code: bool = Fals
     """
     positioned = (
         Secret(*match.span("value"), match["value"], kind)
-        for kind, pattern in _BY_POSITION
+        for kind, signs, pattern in _BY_POSITION
+        if any(sign in text for sign in signs)
         for match in pattern.finditer(text)
         if kind == "a password's hash" or not _PLACEHOLDER.search(match["value"])
     )
