@@ -6,10 +6,12 @@ Indentation tells, so that this is quick and works for any version of Python.
 import re
 from functools import lru_cache
 
-from topstitch.syntax.lexer import BRACKET_DEPTH, bare_python
+from topstitch.syntax.lexer import bare_python
 
 _DEFINITION = re.compile(r"\s*(?:class|def|async\s+def)\s+(\w+)")
 _FOR_TYPE_CHECKERS = re.compile(r"\s*if\s+(?:\w+\.)?TYPE_CHECKING\s*:")
+_ROUND = bytes.maketrans(b"[]{}", b"()()")
+_NO_BRACKETS = bytes(set(range(256)) - set(b"()[]{}\n"))
 
 # The definitions that are open, outermost first: the indentation and the dotted name of each.
 _Open = tuple[tuple[int, str], ...]
@@ -67,18 +69,22 @@ def _running_lines(source: bytes) -> list[str]:
 
 def _lines(text: str) -> list[tuple[str, bool]]:
     """Each line's code, and whether it continues a statement."""
-    lines, depth, is_joined = [], 0, False
-    for line in bare_python(text):
+    lines, depth, is_joined, code = [], 0, False, bare_python(text)
+    brackets = "\n".join(code).encode().translate(_ROUND, _NO_BRACKETS).split(b"\n")
+    for line, marks in zip(code, brackets, strict=True):
         lines.append((line, depth > 0 or is_joined))
-        depth += sum(BRACKET_DEPTH[mark] for mark in re.findall(r"[][(){}]", line))
-        is_joined = line.rstrip().endswith("\\")
+        if marks:
+            depth += 2 * marks.count(b"(") - len(marks)
+        is_joined = "\\" in line and line.rstrip().endswith("\\")
     return lines
 
 
 def _around(opened: _Open, line: str) -> _Open:
     """The open definitions that still enclose `line`, going by its indentation."""
     indent = _indent(line)
-    return tuple(each for each in opened if each[0] < indent)
+    while opened and opened[-1][0] >= indent:
+        opened = opened[:-1]
+    return opened
 
 
 def _indent(line: str) -> int:

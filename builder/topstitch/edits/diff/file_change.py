@@ -1,6 +1,8 @@
 """Compare one file's part of a diff with the image, and apply or revert it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 from topstitch.edits.diff.git_apply import apply_binary
 from topstitch.edits.diff.hunk_locations import hunk_locations, kept_in_locked_functions
@@ -49,7 +51,7 @@ class FileChange:
     def undo(self, files: FileView) -> Outcome | None:
         """The changes that revert this one, if it is present in the image."""
         source, target = self.source, self.target
-        if not self._is_present(files):
+        if not self._is_present(files, self._placed):
             return None
         changed = Overlay(files)
         now = _content(files, target) or b""
@@ -66,7 +68,7 @@ class FileChange:
         """Whether the diff gives the file a new mode, or creates or deletes it."""
         return self.diff.old_mode != self.diff.new_mode or not (self.source and self.target)
 
-    def _is_present(self, files: FileView) -> bool:
+    def _is_present(self, files: FileView, placed_in: Callable[[bytes], list[PlacedHunk]]) -> bool:
         """Whether the files already hold the result of this change."""
         diff, source, target = self.diff, self.source, self.target
         if source and source != target and not diff.is_copy and files.entry(source.path):
@@ -85,7 +87,7 @@ class FileChange:
             return now.replace(b"\r\n", b"\n") == created.replace(b"\r\n", b"\n")
         if diff.is_copy and not diff.hunks:
             return now == _content(files, source)
-        return all(each.spot and each.spot.is_done for each in self._placed(now))
+        return all(each.spot and each.spot.is_done for each in placed_in(now))
 
     def _has_new_mode(self, files: FileView) -> bool:
         """Whether the file has the executable bit that the diff sets.
@@ -110,7 +112,8 @@ class FileChange:
         diff, source, target = self.diff, self.source, self.target
         if SUBMODULE_MODE in (diff.old_mode, diff.new_mode):
             return conflict("a submodule cannot be patched; list it under `exclude`")
-        if self._is_present(files):
+        placed_in = cache(self._placed)
+        if self._is_present(files, placed_in):
             return Outcome(State.PRESENT)
         before = _content(files, source) if source else b""
         # Plain diff writes the same hunk for a new file and for one that was empty.
@@ -122,7 +125,7 @@ class FileChange:
             return missing_file(source, files)
         if target and (problem := obstacle(files, target.path)):
             return conflict(problem)
-        placed = self._placed(before)
+        placed = placed_in(before)
         result = self._later(before, placed)
         if isinstance(result, Outcome):
             return result
