@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from topstitch.plan.findings.python.analyser import Diagnostic
@@ -20,7 +20,8 @@ from topstitch.plan.findings.python.reach import (
     is_under_version_test,
 )
 from topstitch.plan.findings.python.returns import bad_unpackings
-from topstitch.plan.findings.python.side import Side
+from topstitch.plan.findings.python.side import Side, Subject, TypeQuestion
+from topstitch.plan.findings.python.tree import Position
 from topstitch.plan.findings.python.undefined import undefined_lazy_imports
 from topstitch.plan.findings.python.verdicts import Verdicts, is_about_a_name
 from topstitch.results.findings import Finding, FindingKind
@@ -33,6 +34,8 @@ _EXPECTED = {
     FindingKind.MISSING_ATTRIBUTE: ("AttributeError",),
     FindingKind.BAD_CALL: ("TypeError",),
 }
+
+Check = Callable[[Subject, Sequence[Position]], Iterable[Diagnostic | TypeQuestion | Finding]]
 
 
 @dataclass
@@ -48,24 +51,26 @@ def compare(
     after: Side,
     verdicts: Verdicts,
     changed_methods: Collection[str] = (),
-    also_new: Iterable[Diagnostic] = (),
+    of_new_code: Sequence[Check] = (),
 ) -> PythonFit:
     """Report the problems that the code has after a change, and did not have before it.
 
-    `also_new` has the diagnostics of checks that look only at new code, and need no comparison.
+    The checks `of_new_code` look only at what is new, so their results need no comparison.
     """
     if _will_compare_all(before, after):
         before.start(sorted(before.subjects))
-    now = _diagnostics(after, after.subjects, changed_methods)
-    # The other side is analysed only where there is something to compare with.
-    files = {each.file for each in now}
-    files |= {file for file, it in before.subjects.items() if now and it.module.excerpt is None}
-    was = _diagnostics(before, sorted(files & before.subjects.keys()), changed_methods, now)
+    after.start(after.subjects)
+    own, newly = _checked(after, after.subjects.values(), changed_methods, of_new_code)
+    also_new = after.concluded([each for each in newly if not isinstance(each, Finding)])
+    now = _diagnostics(after, after.subjects, own)
+    now = [each for each in now if not verdicts.is_never_a_fault(each)]
+    was = _earlier_diagnostics(before, now, changed_methods)
     new = [*_new(before, was, after, now), *(it for it in also_new if not _is_guarded(after, it))]
     if new:
         after.definitions.modules.require_all_layers()
 
-    fit, sources = PythonFit(), after.definitions.sources
+    fit = PythonFit([each for each in newly if isinstance(each, Finding)])
+    sources = after.definitions.sources
     versioned = Reachability(sources, is_under_version_test)
     caught = Reachability(sources, expects_import_error, covers_functions=False)
     reported = set()
@@ -111,32 +116,50 @@ def _will_compare_all(before: Side, after: Side) -> bool:
     return is_all_patched and not all(is_standard(name) or has(name) for name in imported)
 
 
-def _diagnostics(
-    side: Side,
-    files: Collection[str],
-    changed: Collection[str],
-    later: list[Diagnostic] | None = None,
-) -> list[Diagnostic]:
-    """Run ty and our own checks on these files, and drop what is plainly no fault.
+def _checked(
+    side: Side, subjects: Iterable[Subject], changed: Collection[str], further: Sequence[Check] = ()
+) -> tuple[list[Diagnostic | TypeQuestion], list[Diagnostic | TypeQuestion | Finding]]:
+    """What our checks of interfaces find in these modules, and what the `further` checks find.
 
-    With `later`, our checks pass over the files that cannot have one of those diagnostics.
+    All of them see a module before the next is parsed, since its tree is sixty times its source.
     """
-    side.start(files)
-    subjects = [side.subjects[file] for file in files]
-    if later is not None:
-        names = {each.names[0].rpartition(".")[2] for each in later if each.severity}
-        places = {each.file for each in later if each.severity}
-        subjects = [
-            each
-            for each in subjects
-            if each.file in places or any(name in each.module.source for name in names)
-        ]
-    own = [*bad_unpackings(side, subjects, changed)]
+    own: list[Diagnostic | TypeQuestion] = []
+    others: list[Diagnostic | TypeQuestion | Finding] = []
     for subject in subjects:
-        for check in (bad_launches, bad_decorated_calls, undefined_lazy_imports):
-            own += check(side, subject)
+        positions = subject.positions()
+        others += (found for check in further for found in check(subject, positions))
+        own += bad_unpackings(side, subject, positions, changed)
+        for own_check in (bad_launches, bad_decorated_calls, undefined_lazy_imports):
+            own += own_check(side, subject, positions)
+    return own, others
+
+
+def _diagnostics(
+    side: Side, files: Collection[str], own: Sequence[Diagnostic | TypeQuestion]
+) -> list[Diagnostic]:
+    """ty's diagnostics for these files, without what is plainly no fault, and then our own."""
+    concluded = side.concluded(own)
     said = (each for each in side.diagnostics(files) if is_about_a_name(each))
-    return [*(each for each in said if not _is_only_withheld(side, each)), *own]
+    return [*(each for each in said if not _is_only_withheld(side, each)), *concluded]
+
+
+def _earlier_diagnostics(
+    before: Side, now: list[Diagnostic], changed: Collection[str]
+) -> list[Diagnostic]:
+    """The diagnostics of the earlier side, in the files that may have had one of these."""
+    if not now:
+        return []
+    patched = {file for file, each in before.subjects.items() if each.module.excerpt is None}
+    files = sorted(patched | ({each.file for each in now} & before.subjects.keys()))
+    before.start(files)
+    names = {each.names[0].rpartition(".")[2] for each in now if each.severity}
+    places = {each.file for each in now if each.severity}
+    subjects = [
+        each
+        for each in (before.subjects[file] for file in files)
+        if each.file in places or any(name in each.module.source for name in names)
+    ]
+    return _diagnostics(before, files, _checked(before, subjects, changed)[0])
 
 
 def _is_only_withheld(side: Side, said: Diagnostic) -> bool:

@@ -1,40 +1,35 @@
 """Calls that do not fit a function under a decorator which ty cannot follow, such as `cache`."""
 
 import ast
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Iterator, Sequence
 
 from topstitch.plan.findings.python.analyser import Diagnostic
 from topstitch.plan.findings.python.callees import is_replaced, other_callees
 from topstitch.plan.findings.python.modules import Module, top_of
 from topstitch.plan.findings.python.side import Side, Subject
 from topstitch.plan.findings.python.signatures import Arguments, decorators_of, keeps_its_signature
-from topstitch.plan.findings.python.tree import FunctionNode, chain_of, last_name
+from topstitch.plan.findings.python.tree import FunctionNode, Position, chain_of, last_name
 from topstitch.results.findings import FindingKind, Severity
 
 # Compilers and wrappers that hand a call's arguments on to the function.
 _PASS_ARGUMENTS_ON = frozenset({"jit", "njit", "kernel", "dsl_user_op", "script", "custom_op"})
 _CACHES = frozenset({"cache", "lru_cache"})
+_WRAPPERS = _PASS_ARGUMENTS_ON | _CACHES
 _UNBOUND = frozenset({"classmethod", "staticmethod"})
 
 
-def bad_decorated_calls(side: Side, subject: Subject) -> Iterator[Diagnostic]:
+def bad_decorated_calls(
+    side: Side, subject: Subject, positions: Sequence[Position]
+) -> Iterator[Diagnostic]:
     """Report each call that a cached or compiled function refuses.
 
     A compiler may take more arguments, so only the first can be an error.
     """
     definitions, module = side.definitions, subject.module
-
-    @cache
-    def is_wrapped(name: str) -> bool:
-        """Whether some function of this name may have such a decorator: a cheap first filter."""
-        decorators = {each.section.decorators for each in side.named(name)}
-        return any(word in each for each in decorators for word in _PASS_ARGUMENTS_ON | _CACHES)
-
-    for at in subject.positions:
+    for at in positions:
         if not isinstance(call := at.node, ast.Call):
             continue
-        if not is_wrapped(last_name(call)):
+        if not side.is_decorated_with(last_name(call), _WRAPPERS):  # A cheap first filter.
             continue
         function = definitions.target(module, at, call.func)
         signature = function.signature if function else None

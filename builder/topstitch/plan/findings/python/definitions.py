@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
 
 from topstitch.plan.findings.python.modules import Module, Modules
 from topstitch.plan.findings.python.outline import SourceSection
@@ -34,7 +34,7 @@ class Definition:
     def is_class(self) -> bool:
         return self.section.keyword == "class"
 
-    @cached_property
+    @property
     def node(self) -> FunctionNode | None:
         """The function's syntax node, or None if this is no function."""
         return self.module.function(self.owner, self.name)

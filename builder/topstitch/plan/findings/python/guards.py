@@ -93,7 +93,7 @@ class Guards:
         return bool(re.search(r"^from __future__ import .*annotations", self._source, re.M))
 
 
-guards_of = lru_cache(1 << 4)(Guards)
+guards_of = lru_cache(1 << 2)(Guards)
 
 
 class Surroundings:

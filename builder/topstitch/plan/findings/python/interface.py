@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from topstitch.plan.findings.python.lazy_names import lazy_names
 from topstitch.plan.findings.python.modules import Module
 from topstitch.plan.findings.python.outline import ModuleOutline, SourceSection
-from topstitch.plan.findings.python.signatures import Signature, return_shape
+from topstitch.plan.findings.python.signatures import Signature
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ def changed_names(old: Module, new: Module) -> ChangedNames:
         if section.name and successor and not _serves_the_same(old, section, new, successor):
             changed.add((section.owner, section.name))
     # A new method can hide an inherited one, and a name can now be imported from elsewhere.
-    earlier = _defined(before, before.sections)
-    changed |= {(each.owner, each.name) for each in now if each.name == "__init__"} - earlier
+    if constructors := {(each.owner, each.name) for each in now if each.name == "__init__"}:
+        changed |= constructors - _defined(before, before.sections)
     changed |= {
         ("", name)
         for name in before.imports.keys() & after.imports.keys()
@@ -73,9 +73,15 @@ def _serves_the_same(old: Module, was: SourceSection, new: Module, now: SourceSe
         fields = [[(n, "=" in value) for n, value in each.assignments()] for each in (was, now)]
         kept, added = fields[1][: len(fields[0])], fields[1][len(fields[0]) :]
         return was.heading == now.heading and kept == fields[0] and all(d for _, d in added)
-    first, second = (each.function(was.owner, was.name) for each in (old, new))
+    place = was.owner, was.name
+    namesakes = (it for each in (old, new) for it in each.outline.definitions[was.name])
+    headings = {each.heading for each in namesakes if each.owner == was.owner}
+    shape = new.return_shape(*place)
+    if shape is None and len(headings) == 1:
+        return True
+    first, second = old.function(*place), new.function(*place)
     if first is None or second is None:
         return was.heading == now.heading
-    shapes = [each.counts if each else None for each in map(return_shape, (first, second))]
-    is_reshaped = shapes[1] is not None and shapes[0] != shapes[1]
+    earlier = old.return_shape(*place) if shape else None
+    is_reshaped = shape is not None and (earlier is None or earlier.counts != shape.counts)
     return not is_reshaped and Signature.of(second).takes_all_of(Signature.of(first))

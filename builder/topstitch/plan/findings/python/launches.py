@@ -6,7 +6,7 @@ pass some of the kernel's parameters themselves.
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from topstitch.plan.findings.python.analyser import Diagnostic
@@ -15,7 +15,7 @@ from topstitch.plan.findings.python.definitions import Definition, Definitions
 from topstitch.plan.findings.python.modules import Modules
 from topstitch.plan.findings.python.side import Side, Subject
 from topstitch.plan.findings.python.signatures import Arguments, Signature, decorators_of
-from topstitch.plan.findings.python.tree import FunctionNode, last_name
+from topstitch.plan.findings.python.tree import FunctionNode, Position, last_name
 from topstitch.results.findings import FindingKind, Severity
 
 _COMMON_OPTIONS = frozenset(
@@ -23,9 +23,11 @@ _COMMON_OPTIONS = frozenset(
 )
 
 
-def bad_launches(side: Side, subject: Subject) -> Iterator[Diagnostic]:
+def bad_launches(
+    side: Side, subject: Subject, positions: Sequence[Position]
+) -> Iterator[Diagnostic]:
     """A diagnostic for each Triton kernel launch whose arguments do not fit the kernel."""
-    for at in subject.positions:
+    for at in positions:
         match at.node:
             case ast.Call(ast.Subscript(launched)) as call:
                 kernel = side.definitions.target(subject.module, at, launched)

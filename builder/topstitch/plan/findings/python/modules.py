@@ -12,6 +12,7 @@ from functools import cache, cached_property
 
 from topstitch.files.view import FileView, Kind, kind_at, real_path
 from topstitch.plan.findings.python.outline import ModuleOutline, SourceSection, outline_of
+from topstitch.plan.findings.python.signatures import ReturnShape, return_shape
 from topstitch.plan.findings.python.tree import (
     FunctionNode,
     Position,
@@ -65,8 +66,10 @@ class Module:
         """The syntax tree. Only the last few are kept, since each is sixty times its source."""
         return tree_of(self.source)
 
-    def positions(self, sections: Collection[SourceSection]) -> Iterator[Position]:
-        """The syntax nodes in these sections. Other functions are not parsed, if that works."""
+    def positions(
+        self, sections: Collection[SourceSection], *kinds: type[ast.AST]
+    ) -> Iterator[Position]:
+        """These sections' nodes of some kinds. Other functions are not parsed, if that works."""
         wanted = {line for section in sections for line in section.lines}
         if not wanted:
             return iter(())
@@ -78,12 +81,12 @@ class Module:
                     len(other.lines) - 1
                 )
         tree = SyntaxTree("\n".join(lines))
-        return (tree if tree.root.body else self.tree).positions(wanted)
+        return (tree if tree.root.body else self.tree).positions(wanted, kinds)
 
     def calls_of(self, name: str) -> list[ast.Call]:
         """The calls of any function or method of this name."""
         holders = [each for each in self.outline.sections if f"{name}(" in each.text]
-        nodes = (at.node for at in self.positions(holders))
+        nodes = (at.node for at in self.positions(holders, ast.Call))
         return [each for each in nodes if isinstance(each, ast.Call) and last_name(each) == name]
 
     def function(self, owner: str, name: str) -> FunctionNode | None:
@@ -94,9 +97,21 @@ class Module:
         section = self.outline.section(owner, name)
         if section is None or section.keyword != "def" or bool(section.indent) != bool(owner):
             return None
-        lines = self.source.split("\n")[section.lines.start - 1 : section.lines.stop - 1]
-        alone = function_at("\n".join(lines), section.lines.start, is_method=bool(owner))
+        first, end = section.lines.start, section.lines.stop
+        lines = self.source.split("\n", end - 1)[first - 1 : end - 1]
+        alone = function_at("\n".join(lines), first, is_method=bool(owner))
         return alone or self.tree.functions.get((owner, name))
+
+    def return_shape(self, owner: str, name: str) -> ReturnShape | None:
+        """How many values the function of this name returns, if that can be told."""
+        if (owner, name) not in self._shapes:
+            function = self.function(owner, name)
+            self._shapes[owner, name] = return_shape(function) if function else None
+        return self._shapes[owner, name]
+
+    @cached_property
+    def _shapes(self) -> dict[tuple[str, str], ReturnShape | None]:
+        return {}
 
     @property
     def top(self) -> str:

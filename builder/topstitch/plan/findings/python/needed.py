@@ -8,6 +8,7 @@ as unknown, and reports nothing about it.
 import re
 from collections import deque
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from topstitch.plan.findings.python.modules import Module, Modules
 from topstitch.plan.findings.python.outline import SourceSection, chains
@@ -16,6 +17,9 @@ from topstitch.plan.findings.python.outline import SourceSection, chains
 _MOST_STEPS = 3
 _MOST_STARS = 50
 _ATTRIBUTE = re.compile(r"\.([^\W\d]\w*)")
+_DECORATOR = re.compile(r"@[\w.]+")
+# The searches from many modules come to the same headings and values.
+_chains = lru_cache(1 << 12)(chains)
 
 
 def needed_modules(
@@ -24,7 +28,7 @@ def needed_modules(
     """The modules, by name, that ty must be given in order to check these sections."""
     texts = [section.text for section in sections]
     search = _ModuleSearch(modules, {name for text in texts for name in _ATTRIBUTE.findall(text)})
-    search.add(module, [*texts, *(section.owner for section in sections)], 0)
+    search.add(module, chains("\n".join([*texts, *(section.owner for section in sections)])), 0)
     # An import is judged even if nothing uses it, and a star may bring any name.
     search.add_stars(module)
     return {name: found for name, found in search.run().items() if found.excerpt is None}
@@ -44,11 +48,10 @@ class _ModuleSearch:
         self._steps: dict[tuple[str, str], int] = {}
         self._found: dict[str, Module] = {}
 
-    def add(self, module: Module, texts: Iterable[str], steps: int) -> None:
-        """Queue each dotted name in these texts, unless it is too many steps from the start."""
-        for text in texts if steps <= _MOST_STEPS else ():
-            for chain in chains(text):
-                self._add(module, chain, steps)
+    def add(self, module: Module, names: Iterable[str], steps: int) -> None:
+        """Queue these dotted names of a module."""
+        for chain in names:
+            self._add(module, chain, steps)
 
     def add_stars(self, module: Module) -> None:
         """Queue the modules from which a module imports `*`."""
@@ -82,13 +85,18 @@ class _ModuleSearch:
         if module.folders and not is_known:
             self._enter(f"{module.name}.{name}", rest, steps)
         for section in outline.definitions.get(name, ()):
-            self.add(module, re.findall(r"@[\w.]+", section.decorators), steps)
+            self._add_texts(module, _DECORATOR.findall(section.decorators), steps)
             if section.keyword == "class":
-                self.add(module, [section.heading], steps)
+                self._add_texts(module, [section.heading], steps)
                 self._add_members(module, steps)
             else:
-                self.add(module, [section.heading.partition("->")[2]], steps + 1)
-        self.add(module, outline.values.get(name, ()), steps + 1)
+                self._add_texts(module, [section.heading.partition("->")[2]], steps + 1)
+        self._add_texts(module, outline.values.get(name, ()), steps + 1)
+
+    def _add_texts(self, module: Module, texts: Iterable[str], steps: int) -> None:
+        """Queue each dotted name in these texts, unless it is too many steps from the start."""
+        for text in texts if steps <= _MOST_STEPS else ():
+            self.add(module, _chains(text), steps)
 
     def _add_members(self, module: Module, steps: int) -> None:
         """Queue a module's methods and attributes whose names the checked code uses."""

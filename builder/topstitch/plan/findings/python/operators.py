@@ -7,7 +7,7 @@ PyTorch keeps each operator's schema in the binary as text.
 import ast
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, partial
 
 from topstitch.files.view import Kind
@@ -15,29 +15,32 @@ from topstitch.plan.findings.python.analyser import Diagnostic
 from topstitch.plan.findings.python.modules import Module, Modules
 from topstitch.plan.findings.python.side import Side, Subject
 from topstitch.plan.findings.python.signatures import Arguments, Signature
-from topstitch.plan.findings.python.tree import chain_of, last_name
+from topstitch.plan.findings.python.tree import Position, chain_of, last_name
 from topstitch.results.findings import FindingKind, Severity
 
 _OPERATOR = re.compile(r"torch\.ops\.(\w+)\.(\w+)(?:\.default)?")
 _LARGEST_BINARY = 512 << 20
 
 
-def missing_operators(side: Side, old: Mapping[str, Module]) -> Iterator[Diagnostic]:
-    """A diagnostic for each new `torch.ops` call that the image's binaries cannot serve.
+class MissingOperators:
+    """Warns of new `torch.ops` calls that the image's binaries cannot serve."""
 
-    `old` has the patched modules as they were before the patches.
-    """
-    binaries = cache(partial(_binaries, side.definitions.modules))
-    for subject in (each for each in side.subjects.values() if each.module.name in old):
-        for at in subject.positions:
+    def __init__(self, side: Side, old: Mapping[str, Module]):
+        """`old` has the patched modules as they were before the patches."""
+        self._side, self._old = side, old
+        self._binaries = cache(partial(_binaries, side.definitions.modules))
+
+    def check(self, subject: Subject, positions: Sequence[Position]) -> Iterator[Diagnostic]:
+        """A diagnostic for each such call in a patched module."""
+        if (old := self._old.get(subject.module.name)) is None:
+            return
+        for at in positions:
             match at.node:
                 case ast.Call(callee) as call if found := _OPERATOR.fullmatch(chain_of(callee)):
                     namespace, name = found.groups()
-                    if namespace.startswith("_") and _is_new(call, old[subject.module.name]):
-                        top = subject.module.top
-                        yield from _check_operator_call(
-                            side, subject, call, name, binaries(top, namespace)
-                        )
+                    if namespace.startswith("_") and _is_new(call, old):
+                        binaries = self._binaries(subject.module.top, namespace)
+                        yield from _check_operator_call(self._side, subject, call, name, binaries)
 
 
 def _is_new(call: ast.Call, old: Module) -> bool:

@@ -8,16 +8,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 
 from topstitch.syntax.lexer import BRACKET_DEPTH, PYTHON_COMMENT_OR_STRING, SHORT_STRING
 
 _SECTION_START = re.compile(r"\n(?=[^\W\d]|@|(?: {1,4}|\t)(?:@|(?:async +)?def |class ))")
 _HEADING = re.compile(r"^([ \t]*)(?:async +)?(def|class) +(\w+)", re.MULTILINE)
 # A value is the rest of its line, or the few lines in a parenthesis that opens there.
-_ASSIGNMENT = re.compile(
-    r"^([ \t]*)(self\.)?(\w+(?:, *\w+)*) *(?::|=(?!=))(?=( \((?:\n\1 .*){1,8}|.*))", re.MULTILINE
-)
+_ASSIGNMENT = r"\n(%s)(self\.)?(\w++(?:, *+\w++)*+) *+(?::|=(?!=))(?=( \((?:\n\1 .*){1,8}|.*))"
 _PARAMETER = re.compile(r"(\w+) *: *([^,=\n]+)")
 # In two parts, since a pattern that begins with a literal is searched for many times faster.
 _IMPORT = re.compile(r"import\b(?=(\s*\([^)]*\)|.+))")
@@ -26,7 +24,7 @@ _CHAIN = re.compile(r"(?<![\w.])[^\W\d]\w*(?:\.[^\W\d]\w*)*")
 _BRACKET_OR_COLON = re.compile(rf"[()\[\]{{}}:]|{SHORT_STRING}")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class ImportSource:
     """The module, and for `from` imports the member, that an imported name comes from."""
 
@@ -62,9 +60,16 @@ class SourceSection:
 
     def assignments(self) -> Iterator[tuple[str, str]]:
         """Each variable or attribute that is set, but not a function's locals, with its value."""
-        for indent, of_self, names, value in _ASSIGNMENT.findall(self.text):
-            if of_self or self.keyword != "def" or len(indent) <= self.indent:
-                yield from ((name.strip(), value) for name in names.split(","))
+        pattern = _assignment(self.indent if self.keyword == "def" else None)
+        for _, _, names, value in pattern.findall(f"\n{self.text}"):
+            yield from ((name.strip(), value) for name in names.split(","))
+
+
+@cache
+def _assignment(indent: int | None) -> re.Pattern[str]:
+    """The pattern of an assignment. Past a function's `indent`, it must be to `self`."""
+    lead = r"[ \t]*+" if indent is None else rf"[ \t]*+(?=self\.)|[ \t]{{0,{indent}}}+"
+    return re.compile(_ASSIGNMENT % lead)
 
 
 class ModuleOutline:
@@ -72,15 +77,20 @@ class ModuleOutline:
 
     def __init__(self, source: str, package: str):
         """Relative imports start from `package`."""
-        self._text = PYTHON_COMMENT_OR_STRING.sub(_without_prose, source)
+        text = PYTHON_COMMENT_OR_STRING.sub(_without_prose, source)
         self._package = package
+        self.sections = self._sections_in(text)
+        # By the name that each binds, or by `*` for a star import.
+        self.imports: dict[str, list[ImportSource]] = {}
+        for name, imported in self.imports_in(text):
+            self.imports.setdefault(name, []).append(imported)
 
-    @cached_property
-    def sections(self) -> list[SourceSection]:
-        """The module cut into functions, methods, class heads and top-level statements."""
+    @staticmethod
+    def _sections_in(code: str) -> list[SourceSection]:
+        """Cut a module into functions, methods, class heads and top-level statements."""
         sections: list[SourceSection] = []
         decorators, owner, first, end = "", "", 1, 1
-        for chunk in _SECTION_START.split(self._text):
+        for chunk in _SECTION_START.split(code):
             end += chunk.count("\n") + 1
             if chunk.lstrip().startswith("@"):
                 decorators += f"{chunk}\n"
@@ -100,14 +110,6 @@ class ModuleOutline:
             sections.append(SourceSection(text, keyword, name, indent, owner, start, lines))
             owner = name if keyword == "class" and not indent else owner
         return sections
-
-    @cached_property
-    def imports(self) -> dict[str, list[ImportSource]]:
-        """The module's imports, keyed by the name that each binds, or by `*` for a star import."""
-        imports = defaultdict(list)
-        for name, imported in self.imports_in(self._text):
-            imports[name].append(imported)
-        return dict(imports)
 
     def imports_in(self, text: str) -> Iterator[tuple[str, ImportSource]]:
         """Each name that the imports in a text bind, with where it comes from."""
@@ -186,7 +188,6 @@ def _without_prose(token: re.Match[str]) -> str:
     return text[:3] + "\n" * text.count("\n") + text[:3]
 
 
-@lru_cache(1 << 14)
 def chains(text: str) -> frozenset[str]:
     """The names in a text, each with its attributes, as in `torch.nn.Module`."""
     return frozenset(_CHAIN.findall(text))

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 from topstitch.plan.findings.python.definitions import (
@@ -24,40 +24,56 @@ _MOST_NAMESAKES = 3
 _MOST_DEFINERS = 10
 
 
-def broken_contracts(
-    before: Definitions, side: Side, patched: Sequence[tuple[Module, Subject]]
-) -> Iterator[Finding]:
-    """Findings for overrides that refuse a call, and for classes that a patch leaves abstract.
+class Contracts:
+    """Finds overrides that refuse a call, and classes that a patch leaves abstract."""
 
-    `patched` has each module before the patches, with its changed sections after them.
-    """
-    tops = {old.top for old, _ in patched}
-    changed = [
-        (
-            defined_in(old, each.owner, each.name),
-            Definition(new.module, each.owner, each.name, each),
+    def __init__(self, before: Definitions, side: Side, patched: Sequence[tuple[Module, Subject]]):
+        """`patched` has each module before the patches, with its changed sections after them."""
+        self._before, self._side = before, side
+        self._old = {new: old for old, new in patched}
+        self._tops = {old.top for old, _ in patched}
+        changed = (
+            (
+                defined_in(old, each.owner, each.name),
+                Definition(new.module, each.owner, each.name, each),
+            )
+            for old, new in patched
+            for each in new.sections
+            if each.owner and each.keyword == "def" and not each.name.startswith("__")
         )
-        for old, new in patched
-        for each in new.sections
-        if each.owner and each.keyword == "def" and not each.name.startswith("__")
-    ]
-    reshaped = [(was, now) for was, now in changed if not was or was.signature != now.signature]
-    widened = {now.name for was, now in reshaped if was}
-    for old, new in patched:
-        yield from _refused_new_calls(side, old, new, tops, widened)
-        yield from _left_abstract(before, side.definitions, old, new)
-    for was, now in reshaped:
-        yield from _refused_old_calls(side.definitions, was, now)
+        self._reshaped = [
+            (was, now) for was, now in changed if not was or was.signature != now.signature
+        ]
+        self._widened = {now.name for was, now in self._reshaped if was}
+
+    def broken_by_definitions(self) -> Iterator[Finding]:
+        """Findings for the classes and methods that the patches change."""
+        for new, old in self._old.items():
+            yield from _left_abstract(self._before, self._side.definitions, old, new)
+        for was, now in self._reshaped:
+            yield from _refused_old_calls(self._side.definitions, was, now)
+
+    def check(self, subject: Subject, positions: Sequence[Position]) -> Iterator[Finding]:
+        """Findings for the new calls in a patched module."""
+        if old := self._old.get(subject):
+            yield from _refused_new_calls(
+                self._side, old, subject, positions, self._tops, self._widened
+            )
 
 
 def _refused_new_calls(
-    side: Side, old: Module, new: Subject, tops: set[str], widened: set[str]
+    side: Side,
+    old: Module,
+    new: Subject,
+    positions: Sequence[Position],
+    tops: set[str],
+    widened: set[str],
 ) -> Iterator[Finding]:
     """Warn of new calls that a class's method accepts, but a subclass's override does not."""
     earlier = cache(old.calls_of)
-    for at, call, callee in _method_calls(new.positions):
+    for at, call, callee in _method_calls(positions):
         arguments, name = Arguments.of(call), callee.attr
-        if not (arguments.keywords or name in widened):
+        if not (arguments.keywords or name in widened) or _has_lines_of(old, new, at, call):
             continue
         own = side.definitions.own_class(new.module, at, callee.value)
         owners = (defined_in(it.module, "", it.owner) for it in side.named(name) if it.owner)
@@ -73,6 +89,13 @@ def _refused_new_calls(
                 for said in _refusing_overrides(side.definitions, receiver, name, call, caller):
                     message = f"{said}, unlike `{method}`"
                     yield _finding(Severity.WARNING, new.module, call.lineno, message)
+
+
+def _has_lines_of(old: Module, new: Subject, at: Position, call: ast.Call) -> bool:
+    """Whether a function had the very lines of a call before: a test that spares a parse."""
+    section = old.outline.section(at.owner, at.functions[0].name) if at.functions else None
+    text = "\n".join(["", *new.lines[call.lineno - 1 : call.end_lineno], ""])
+    return section is not None and text in f"{section.text}\n"
 
 
 def _refusing_overrides(
@@ -106,9 +129,9 @@ def _refused_old_calls(
     owner = defined_in(now.module, "", now.owner)
     base = definitions.method(owner, now.name, skip=True) if owner else None
     inherited = base.signature if base else None
-    if not (owner and base and inherited and now.signature and now.node):
+    if not (owner and base and inherited and now.signature):
         return
-    if now.signature.takes_all_of(inherited):
+    if now.signature.takes_all_of(inherited) or not (node := now.node):
         return
     for user, call in _calls_that_reach(definitions, now, owner, base):
         arguments = Arguments.of(call)
@@ -117,7 +140,7 @@ def _refused_old_calls(
         if refusal := _refusal(now, arguments):
             caller = f"{user.name}:{call.lineno}"
             message = f"`{now}` {refusal}, so the call of `{base}` at {caller} fails on it"
-            yield _finding(Severity.WARNING, now.module, now.node.lineno, message)
+            yield _finding(Severity.WARNING, now.module, node.lineno, message)
             return
 
 
@@ -139,7 +162,7 @@ def _calls_that_reach(
 
     for user in sources.found(users):
         sections = [each for each in user.outline.sections if f".{name}(" in each.text]
-        for at, call, callee in _method_calls(Subject(user, sections).positions):
+        for at, call, callee in _method_calls(user.positions(sections, ast.Call)):
             if callee.attr == name and at.functions and may_reach(at, callee.value):
                 yield user, call
 
@@ -208,7 +231,9 @@ def _abstract_in(owner: Definition) -> set[str]:
     return {each.name for each in own if re.search(r"\babstractmethod\b", each.decorators)}
 
 
-def _method_calls(positions: list[Position]) -> Iterator[tuple[Position, ast.Call, ast.Attribute]]:
+def _method_calls(
+    positions: Iterable[Position],
+) -> Iterator[tuple[Position, ast.Call, ast.Attribute]]:
     """The method calls that may reach an override: all except those through `super()`."""
     for at in positions:
         match at.node:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from topstitch.files.view import FileView
 from topstitch.plan.findings.python.analyser import VERSIONS, AnalyserError
-from topstitch.plan.findings.python.comparison import PythonFit, compare
+from topstitch.plan.findings.python.comparison import Check, PythonFit, compare
 from topstitch.plan.findings.python.definitions import Definitions, classes_of
 from topstitch.plan.findings.python.excerpts import MOST_EXCERPTS, excerpt_of
 from topstitch.plan.findings.python.interface import ChangedNames, changed_names
@@ -16,12 +16,12 @@ from topstitch.plan.findings.python.modules import (
     top_of,
 )
 from topstitch.plan.findings.python.needed import needed_modules
-from topstitch.plan.findings.python.operators import missing_operators
-from topstitch.plan.findings.python.overrides import broken_contracts
+from topstitch.plan.findings.python.operators import MissingOperators
+from topstitch.plan.findings.python.overrides import Contracts
 from topstitch.plan.findings.python.scope import AnalysisScope
 from topstitch.plan.findings.python.side import Side, Subject
 from topstitch.plan.findings.python.sources import Sources
-from topstitch.plan.findings.python.undefined import undefined_members
+from topstitch.plan.findings.python.undefined import UndefinedMembers
 from topstitch.plan.findings.python.users import DependentModule, users_of
 from topstitch.plan.findings.python.verdicts import Verdicts
 from topstitch.plan.patching import PatchedImage
@@ -67,13 +67,15 @@ def _fit(scope: AnalysisScope) -> PythonFit:
     old_by_name = {old.name: old for old, _ in pairs}
     removed = {name for names in changes.values() for _, name in names.removed}
     methods = {name for names in changes.values() for name in names.of_classes}
-    contracts = [*broken_contracts(was, after, [(old.module, new) for old, new in patched])]
-    new_code = [
-        *undefined_members(after, old_by_name, removed),
-        *missing_operators(after, old_by_name),
+    contracts = Contracts(was, after, [(old.module, new) for old, new in patched])
+    broken = [*contracts.broken_by_definitions()]
+    of_new_code: list[Check] = [
+        contracts.check,
+        UndefinedMembers(after, old_by_name, removed).check,
+        MissingOperators(after, old_by_name).check,
     ]
-    fit = compare(before, after, Verdicts(scope, after, changes, tops), methods, new_code)
-    fit.findings += contracts
+    fit = compare(before, after, Verdicts(scope, after, changes, tops), methods, of_new_code)
+    fit.findings += broken
 
     for path in (old.path for old, new in pairs if changes[new.name] and old.path):
         if not now.sources.is_whole_image:

@@ -62,7 +62,7 @@ def _held_by(definitions: Definitions, own: Definition, name: str) -> Iterator[D
         yield from [None] if is_computed or is_declared else []
         sections = each.module.outline.sections
         users = [it for it in sections if it.owner == each.name and has_word(it.text, chain)]
-        for at in each.module.positions(users):
+        for at in each.module.positions(users, ast.FunctionDef, ast.AsyncFunctionDef):
             if isinstance(at.node, FunctionNode) and not at.functions:
                 inside = Position(at.node, (at.node,), at.owner)
                 for value in _assigned(at.node, chain):

@@ -2,14 +2,15 @@
 
 import ast
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from topstitch.plan.findings.python.analyser import Diagnostic
 from topstitch.plan.findings.python.callees import is_replaced, other_callees
 from topstitch.plan.findings.python.definitions import Definition, defined_in
-from topstitch.plan.findings.python.side import Side, Subject
-from topstitch.plan.findings.python.signatures import ReturnShape, return_shape
+from topstitch.plan.findings.python.side import Side, Subject, TypeQuestion
+from topstitch.plan.findings.python.signatures import ReturnShape
 from topstitch.plan.findings.python.tree import Position, chain_of
 from topstitch.results.findings import FindingKind, Severity
 
@@ -34,7 +35,7 @@ class _Unpacking:
 
     def mismatch(self, function: Definition) -> ReturnShape | None:
         """The shape of a function's result if it never fits the targets, or else None."""
-        shape = return_shape(function.node) if function.node else None
+        shape = function.module.return_shape(function.owner, function.name)
         least = sum(not isinstance(each, ast.Starred) for each in self.targets)
         has_star = least < len(self.targets)
         fits = shape is None or any(n == least or (has_star and n > least) for n in shape.counts)
@@ -50,15 +51,14 @@ class _Unpacking:
 
 
 def bad_unpackings(
-    side: Side, subjects: Iterable[Subject], changed: Collection[str]
-) -> Iterator[Diagnostic]:
+    side: Side, subject: Subject, positions: Sequence[Position], changed: Collection[str]
+) -> Iterator[Diagnostic | TypeQuestion]:
     """A diagnostic for each assignment that unpacks the wrong number of values from a call.
 
     `changed` has the names of the methods whose interface the change touches.
     """
-    unresolved = []
-    for each in (found for subject in subjects for found in _unpackings(subject)):
-        callee, module = each.call.func, each.subject.module
+    for each in _unpackings(subject, positions):
+        callee, module = each.call.func, subject.module
         function = side.definitions.target(module, each.at, callee)
         if function and isinstance(callee, ast.Attribute) and each.is_on_self:
             receiver = side.definitions.own_class(module, each.at, callee.value)
@@ -67,15 +67,21 @@ def bad_unpackings(
             yield from _check_unpacking(side, each, function, None, changed)
         elif isinstance(callee, ast.Attribute):
             methods = [method for method in side.named(callee.attr) if method.owner]
-            unresolved += [(each, callee)] if any(map(each.mismatch, methods)) else []
-    types = side.types_of([(each.subject, callee.value) for each, callee in unresolved])
-    for (each, callee), kind in zip(unresolved, types, strict=True):
-        named = _ONE_CLASS.fullmatch(kind)
-        receiver = side.class_named(named[1], each.subject.module) if named else None
-        if receiver and (method := side.definitions.method(receiver, callee.attr)):
-            yield from _check_unpacking(side, each, method, receiver, changed)
-        elif callee.attr in changed and re.search(r"\b(?:Unknown|Any|Module)\b", kind):
-            yield from _check_unpacking_by_name(side, each, callee.attr)
+            if any(map(each.mismatch, methods)):
+                conclude = partial(_check_unpacking_by_type, side, each, callee.attr, changed)
+                yield TypeQuestion(subject, callee.value, conclude)
+
+
+def _check_unpacking_by_type(
+    side: Side, unpacking: _Unpacking, name: str, changed: Collection[str], kind: str
+) -> Iterator[Diagnostic]:
+    """Check an unpacking against the method `name` of an object whose type ty gives as `kind`."""
+    named = _ONE_CLASS.fullmatch(kind)
+    receiver = side.class_named(named[1], unpacking.subject.module) if named else None
+    if receiver and (method := side.definitions.method(receiver, name)):
+        yield from _check_unpacking(side, unpacking, method, receiver, changed)
+    elif name in changed and re.search(r"\b(?:Unknown|Any|Module)\b", kind):
+        yield from _check_unpacking_by_name(side, unpacking, name)
 
 
 def _check_unpacking(
@@ -118,9 +124,9 @@ def _check_unpacking_by_name(side: Side, unpacking: _Unpacking, name: str) -> It
         yield unpacking.diagnostic(methods[0], False)
 
 
-def _unpackings(subject: Subject) -> Iterator[_Unpacking]:
+def _unpackings(subject: Subject, positions: Sequence[Position]) -> Iterator[_Unpacking]:
     """Yield each assignment in the checked sections that unpacks the result of a call."""
-    for at in subject.positions:
+    for at in positions:
         match at.node:
             case ast.Assign([ast.Tuple(targets) | ast.List(targets)], value):
                 value = at.unpacked_value(value)

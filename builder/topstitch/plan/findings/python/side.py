@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, lru_cache
 
 from topstitch.oci.parallel import in_background
 from topstitch.plan.findings.python.analyser import Diagnostic, analyse, revealed_types
@@ -35,31 +35,23 @@ class Subject:
     module: Module
     sections: Sequence[SourceSection]
 
-    @property
+    @cached_property
     def file(self) -> str:
         """The module's file name as ty is given it."""
         return file_of(self.module)
 
-    @cached_property
     def positions(self) -> list[Position]:
         """The calls, attributes, assignments and `from` imports in the checked sections."""
-        found = self.module.positions(self.sections)
-        return [at for at in found if isinstance(at.node, _CHECKED)]
+        return list(self.module.positions(self.sections, *_CHECKED))
 
     @property
     def guards(self) -> Guards:
         """The finder of conditions and `try` blocks in this module."""
         return guards_of(self.module.source)
 
-    @cached_property
-    def run_time_copy(self) -> str | None:
-        """A whole module without what only type checkers see, if that differs."""
-        differs = self.module.excerpt is None and self.guards.differs_at_run_time
-        return self.guards.at_run_time() if differs else None
-
-    @cached_property
+    @property
     def lines(self) -> list[str]:
-        return self.module.source.split("\n")
+        return _lines_of(self.module.source)
 
     def column_of(self, node: ast.expr | ast.stmt | ast.keyword) -> int:
         """A node's column as ty counts it: in characters, from 1."""
@@ -80,6 +72,24 @@ class Subject:
         return Diagnostic(*place, kind, message, "", severity, package)
 
 
+@dataclass(frozen=True)
+class TypeQuestion:
+    """A check that is left open until ty has told the type of an expression."""
+
+    subject: Subject
+    node: ast.expr
+    conclude: Callable[[str], Iterable[Diagnostic]]
+
+
+@dataclass(frozen=True)
+class _RunTimeCopy:
+    """A whole module without what only type checkers see."""
+
+    original: str  # The file of which it is a copy.
+    text: str
+    own_lines: set[int]  # Those that type checkers pass over in the module itself.
+
+
 class Side:
     """The modules to check, as they are either before or after a change. It runs ty on them."""
 
@@ -96,33 +106,32 @@ class Side:
         whole = (each.module for each in self.subjects.values() if each.module.excerpt is None)
         self.given = {**given, **{module.name: module for module in whole}}
         self.named = cache(self._named)
+        self.is_decorated_with = cache(self._is_decorated_with)
         self._started: dict[frozenset[str], Future[list[Diagnostic]]] = {}
 
     def start(self, files: Collection[str]) -> None:
         """Start ty on these files, for a later call of `diagnostics` with the same ones."""
         if frozenset(files) not in self._started:
-            self._started[frozenset(files)] = in_background(self._analysis(files))
+            self._started[frozenset(files)] = self._analysis(files)
 
     def diagnostics(self, files: Collection[str]) -> list[Diagnostic]:
         """Run ty on these subjects' files, both as written and as Python would run them."""
         self.start(files)
-        copies, found = self._copies(files), self._started.pop(frozenset(files)).result()
-        said = [each for each in found if each.file not in copies]
-        places = {(each.file, each.line, each.column) for each in said}
-        for each in found:
-            subject = copies.get(each.file)
-            if subject is None or (subject.file, each.line, each.column) in places:
-                continue
-            if each.line in subject.guards.run_time_lines:
-                said.append(replace(each, file=subject.file))
-            elif each.kind is FindingKind.UNRESOLVED_NAME:
-                said.append(replace(each, file=subject.file, notes=ONLY_FOR_TYPE_CHECKERS))
+        return self._started.pop(frozenset(files)).result()
+
+    def concluded(self, found: Sequence[Diagnostic | TypeQuestion]) -> list[Diagnostic]:
+        """These diagnostics, followed by those to which the answers to the questions lead."""
+        asked = [each for each in found if isinstance(each, TypeQuestion)]
+        said = [each for each in found if isinstance(each, Diagnostic)]
+        for question, kind in zip(asked, self._types_of(asked) if asked else (), strict=True):
+            said += question.conclude(kind)
         return said
 
-    def types_of(self, asked: Sequence[tuple[Subject, ast.expr]]) -> list[str]:
+    def _types_of(self, asked: Sequence[TypeQuestion]) -> list[str]:
         """The type that ty infers for each expression, in one further run."""
         marks: dict[Subject, list[tuple[int, int, int, str]]] = {}
-        for number, (subject, node) in enumerate(asked):
+        for number, question in enumerate(asked):
+            subject, node = question.subject, question.node
             end = (node.end_lineno or 0, node.end_col_offset or 0)
             marks.setdefault(subject, []).extend(
                 [
@@ -149,6 +158,13 @@ class Side:
             for module in self._definers.get(name, ())
             for section in module.outline.definitions[name]
         ]
+
+    def _is_decorated_with(self, name: str, words: frozenset[str]) -> bool:
+        """Whether some given definition of this name has one of these words in a decorator."""
+        named = (
+            it for each in self._definers.get(name, ()) for it in each.outline.definitions[name]
+        )
+        return any(word in each.decorators for each in named if each.start for word in words)
 
     def given_with(self, word: str) -> list[Module]:
         """The modules that ty is given whose source has this word."""
@@ -202,23 +218,22 @@ class Side:
         """The source line of a diagnostic, stripped."""
         return "".join(self.subjects[said.file].lines[said.line - 1 : said.line]).strip()
 
-    def _copies(self, files: Collection[str]) -> dict[str, Subject]:
-        """The subjects that need a second copy, by its file name.
+    def _analysis(self, files: Collection[str]) -> Future[list[Diagnostic]]:
+        """Start ty on these files. The thread that waits for it is given only texts.
 
         ty follows TYPE_CHECKING blocks, so a copy without them shows what Python will lack.
         """
-        return {
-            file.removesuffix(".py") + _RUN_TIME: self.subjects[file]
-            for file in files
-            if self.subjects[file].run_time_copy
+        copies = {
+            each.file.removesuffix(".py") + _RUN_TIME: _RunTimeCopy(
+                each.file, each.guards.at_run_time(), each.guards.run_time_lines
+            )
+            for each in (self.subjects[file] for file in files)
+            if each.module.excerpt is None and each.guards.differs_at_run_time
         }
-
-    def _analysis(self, files: Collection[str]) -> Callable[[], list[Diagnostic]]:
-        """The run of ty on these files. It holds only texts, so any thread may call it."""
-        copies = self._copies(files)
         texts = {file: self.subjects[file].module.source for file in files} | self._texts
-        texts |= {copy: subject.run_time_copy or "" for copy, subject in copies.items()}
-        return partial(analyse, texts, [*files, *copies], self.version)
+        texts |= {file: copy.text for file, copy in copies.items()}
+        checked = [*files, *copies]
+        return in_background(lambda: _merged(analyse(texts, checked, self.version), copies))
 
     @cached_property
     def _definers(self) -> dict[str, list[Module]]:
@@ -253,6 +268,26 @@ class Side:
             is_given = name in self.given and not self.given[name].is_compiled
             if top_of(name) in self.given and not is_given and modules.has(name):
                 yield from filter(None, [modules.find(name)])
+
+
+def _merged(found: list[Diagnostic], copies: Mapping[str, _RunTimeCopy]) -> list[Diagnostic]:
+    """The diagnostics of the modules themselves, and those that only their copies show."""
+    said = [each for each in found if each.file not in copies]
+    places = {(each.file, each.line, each.column) for each in said}
+    for each in found:
+        copy = copies.get(each.file)
+        if copy is None or (copy.original, each.line, each.column) in places:
+            continue
+        if each.line in copy.own_lines:
+            said.append(replace(each, file=copy.original))
+        elif each.kind is FindingKind.UNRESOLVED_NAME:
+            said.append(replace(each, file=copy.original, notes=ONLY_FOR_TYPE_CHECKERS))
+    return said
+
+
+@lru_cache(1 << 2)
+def _lines_of(source: str) -> list[str]:
+    return source.split("\n")
 
 
 def file_of(module: Module) -> str:

@@ -3,7 +3,6 @@
 import ast
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Self
 
 from topstitch.plan.findings.python.tree import FunctionNode, Position, last_name, own_nodes
@@ -117,7 +116,6 @@ class ReturnShape:
         return " or ".join(map(str, sorted(self.counts)))
 
 
-@lru_cache(1 << 10)
 def return_shape(function: FunctionNode) -> ReturnShape | None:
     """The lengths of the tuples that a function returns, from its body or its annotation.
 

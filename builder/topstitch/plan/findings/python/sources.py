@@ -2,15 +2,18 @@
 
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from itertools import islice
 
 from topstitch.files.view import FileView, Kind, read_file
-from topstitch.plan.findings.python.modules import LARGEST_SOURCE, Module, Modules
+from topstitch.plan.findings.python.modules import LARGEST_SOURCE, Module, Modules, is_standard
 from topstitch.plan.findings.python.word_search import WordSearch
 
 _MOST_NEIGHBOURS = 500
+_MOST_IMPORTED = 6
+_IMPORTED_TOP = re.compile(rb"\n(?:from|import) (\w+)")
 
 
 class Sources:
@@ -26,6 +29,7 @@ class Sources:
         self.package = cache(self._package)
         self.holders, self.matching = cache(self._holders), cache(self._matching)
         self._search = cache(lambda top: WordSearch(self.package(top)))
+        self.most_imported = cache(self._most_imported)
         self.is_set_from_outside = cache(self._is_set_from_outside)
 
     @cached_property
@@ -73,6 +77,12 @@ class Sources:
         """The name and text of each module in the package `top` that has this word."""
         for name in self.holders_in(top, word):
             yield name, self.package(top)[name].decode(errors="replace")
+
+    def _most_imported(self, top: str) -> list[str]:
+        """The few packages outside the standard library that a package imports most often."""
+        texts = (b"\n" + text for text in self.package(top).values())
+        counts = Counter(name.decode() for text in texts for name in _IMPORTED_TOP.findall(text))
+        return [name for name, _ in counts.most_common() if not is_standard(name)][:_MOST_IMPORTED]
 
     def _is_set_from_outside(self, attribute: str) -> bool:
         """Whether some code sets this attribute on a module, a class or another's object."""

@@ -8,6 +8,22 @@ from functools import cached_property, lru_cache
 from topstitch.syntax.python import python_tree, statement_lines
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
+NodeKinds = tuple[type[ast.AST], ...]
+
+
+def _kinds_but(*left_out: type[ast.AST]) -> frozenset[type]:
+    """The classes of syntax nodes, except these and their subclasses."""
+    classes = (each for each in vars(ast).values() if isinstance(each, type))
+    return frozenset(
+        it for it in classes if issubclass(it, ast.AST) and not issubclass(it, left_out)
+    )
+
+
+_SIGNS = (ast.expr_context, ast.operator, ast.cmpop)
+_WITHOUT_SIGNS = _kinds_but(*_SIGNS)
+_WITHOUT_LEAVES = _kinds_but(ast.Name, ast.Constant, *_SIGNS)
+_WITHOUT_EXPRESSIONS = _kinds_but(ast.expr)
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 
 
 @dataclass(slots=True)
@@ -62,40 +78,40 @@ class SyntaxTree:
             if isinstance(node, FunctionNode)
         }
 
-    def positions(self, lines: Set[int] | None = None) -> Iterator[Position]:
-        """Each node of the statements that touch these lines, parents first."""
-        pending = [Position(node) for node in reversed(self.root.body)]
+    def positions(self, lines: Set[int], kinds: NodeKinds = (ast.AST,)) -> Iterator[Position]:
+        """Each node of these kinds in the statements that touch these lines, parents first."""
+        pending: list[ast.AST | Position] = [*reversed(self.root.body)]
+        functions, owner = tuple[FunctionNode, ...](), ""
         while pending:
-            at = pending.pop()
-            node, functions, owner = at.node, at.functions, at.owner
-            if (
-                lines is not None
-                and isinstance(node, ast.stmt)
-                and lines.isdisjoint(statement_lines(node))
-            ):
+            node = pending.pop()
+            if isinstance(node, Position):  # It marks the end of a function or a class.
+                functions, owner = node.functions, node.owner
                 continue
-            yield at
+            if isinstance(node, ast.stmt) and lines.isdisjoint(statement_lines(node)):
+                continue
+            if isinstance(node, kinds):
+                yield Position(node, functions, owner)
             if isinstance(node, FunctionNode):
+                pending.append(Position(node, functions, owner))
                 functions = (*functions, node)
             elif isinstance(node, ast.ClassDef):
+                pending.append(Position(node, functions, owner))
                 owner = "" if functions or owner else node.name
-            inner = [it for it in ast.iter_child_nodes(node) if not isinstance(it, _LEAVES)]
-            pending += [Position(each, functions, owner) for each in reversed(inner)]
+            pending += reversed(_children(node, _WITHOUT_LEAVES))
 
     @cached_property
     def imports(self) -> list[ast.Import | ast.ImportFrom]:
         """Every import statement. No expression holds one, so those are not entered."""
         nodes: list[ast.AST] = [self.root]
         for node in nodes:
-            nodes += (it for it in ast.iter_child_nodes(node) if not isinstance(it, ast.expr))
+            nodes += _children(node, _WITHOUT_EXPRESSIONS)
         return [each for each in nodes if isinstance(each, ast.Import | ast.ImportFrom)]
 
 
-_LEAVES = (ast.Name, ast.Constant, ast.expr_context, ast.operator, ast.cmpop)
-tree_of = lru_cache(1 << 4)(SyntaxTree)
+tree_of = lru_cache(1 << 2)(SyntaxTree)
 
 
-@lru_cache(1 << 8)
+@lru_cache(1 << 4)
 def function_at(text: str, line: int, is_method: bool) -> FunctionNode | None:
     """Parse a function that starts on this line of its module. None if the text is no function."""
     before = "class _:" * is_method + "\n" * (line - 1)
@@ -123,11 +139,23 @@ def own_nodes(function: FunctionNode) -> Iterator[ast.AST]:
     pending: list[ast.AST] = list(function.body)
     while pending:
         yield (node := pending.pop())
-        if not isinstance(node, FunctionNode | ast.ClassDef | ast.Lambda):
-            pending += ast.iter_child_nodes(node)
+        if not isinstance(node, _SCOPES):
+            pending += _children(node, _WITHOUT_SIGNS)
 
 
-@lru_cache(1 << 8)
+def _children(node: ast.AST, wanted: frozenset[type]) -> list[ast.AST]:
+    """A node's children of the wanted classes, in half the time of `ast.iter_child_nodes`."""
+    found: list[ast.AST] = []
+    for name in node._fields:
+        value = getattr(node, name)
+        if type(value) in wanted:
+            found.append(value)
+        elif type(value) is list:
+            found += [each for each in value if type(each) in wanted]
+    return found
+
+
+@lru_cache(1 << 2)
 def _locals_of(function: FunctionNode) -> frozenset[str]:
     """The names that a function binds: its parameters, assignments and nested definitions."""
     names = {each.arg for each in ast.walk(function.args) if isinstance(each, ast.arg)}

@@ -9,54 +9,55 @@ import builtins
 import collections
 import io
 import re
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from functools import cache, cached_property
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cache, cached_property, partial
 
 from topstitch.plan.findings.python.analyser import Diagnostic
 from topstitch.plan.findings.python.modules import Module, is_standard, top_of
 from topstitch.plan.findings.python.needed import follows_stars
 from topstitch.plan.findings.python.outline import chains, has_word, lines_with
-from topstitch.plan.findings.python.side import Side, Subject
-from topstitch.plan.findings.python.tree import chain_of
+from topstitch.plan.findings.python.side import Side, Subject, TypeQuestion
+from topstitch.plan.findings.python.tree import Position, chain_of
 from topstitch.results.findings import FindingKind, Severity
 
-_MOST_IMPORTED = 6
 _COMPILED_TYPES = (
     *(each for each in vars(builtins).values() if isinstance(each, type)),
     *(collections.deque, collections.OrderedDict, io.TextIOWrapper, re.Match, re.Pattern),
 )
 _BUILT_IN = frozenset(name for each in _COMPILED_TYPES for name in dir(each))
 _UNTYPED = re.compile(r"(?:(?:Unknown|Any|Tensor|Module|None)(?: \| )?)+")
-_IMPORTED_TOP = re.compile(rb"^(?:from|import) (\w+)", re.MULTILINE)
 
 
-def undefined_members(
-    side: Side, old: Mapping[str, Module], removed: Collection[str]
+class UndefinedMembers:
+    """Warns of members used on untyped objects that no package in use defines."""
+
+    def __init__(self, side: Side, old: Mapping[str, Module], removed: Collection[str]):
+        """`old` has the patched modules as they were, and `removed` the members that they lose."""
+        self._old, self._removed = old, removed
+        self._member = cache(lambda name: _Member(side, name, old, name in removed))
+
+    def check(self, subject: Subject, positions: Sequence[Position]) -> Iterator[TypeQuestion]:
+        """Ask for the type of each member in a module that nothing seems to define."""
+        is_known = cache(lambda name: self._member(name).is_known_to(subject))
+        is_patched = subject.module.name in self._old
+        for node in _members_used(subject, positions, is_patched, self._removed):
+            if not is_known(node.attr):
+                yield TypeQuestion(subject, node, partial(_if_untyped, subject, node))
+
+
+def _if_untyped(subject: Subject, node: ast.Attribute, kind: str) -> Iterator[Diagnostic]:
+    """Warn of an undefined member, unless ty knows a type for it."""
+    if _UNTYPED.fullmatch(kind):
+        message = f"none of the packages in use defines `{node.attr}`"
+        yield subject.diagnostic(node, Severity.WARNING, FindingKind.MISSING_ATTRIBUTE, message)
+
+
+def undefined_lazy_imports(
+    side: Side, subject: Subject, positions: Sequence[Position]
 ) -> Iterator[Diagnostic]:
-    """Warn of members used on untyped objects that no package in use defines.
-
-    `old` has the patched modules as they were, and `removed` the members that they lose.
-    """
-    suspects: list[tuple[Subject, ast.Attribute]] = []
-    known: dict[tuple[str, str], bool] = {}
-    members = cache(lambda name: _Member(side, name, old, name in removed))
-    for subject in side.subjects.values():
-        for node in _members_used(subject, subject.module.name in old, removed):
-            key = subject.module.name, node.attr
-            if key not in known:
-                known[key] = members(node.attr).is_known_to(subject)
-            suspects += [] if known[key] else [(subject, node)]
-    for (subject, node), kind in zip(suspects, side.types_of(suspects), strict=True):
-        if _UNTYPED.fullmatch(kind):
-            message = f"none of the packages in use defines `{node.attr}`"
-            yield subject.diagnostic(node, Severity.WARNING, FindingKind.MISSING_ATTRIBUTE, message)
-
-
-def undefined_lazy_imports(side: Side, subject: Subject) -> Iterator[Diagnostic]:
     """Warn of names imported from a lazy package, such as Transformers, that it has nowhere."""
     modules, sources = side.definitions.modules, side.definitions.sources
-    for at in subject.positions:
+    for at in positions:
         match at.node:
             case ast.ImportFrom(str(name), aliases, 0) as node if module := side.given.get(name):
                 stars = module.outline.imports.get("*", ()) if module.makes_names else ()
@@ -72,15 +73,15 @@ def undefined_lazy_imports(side: Side, subject: Subject) -> Iterator[Diagnostic]
 
 
 def _members_used(
-    subject: Subject, is_patched: bool, removed: Collection[str]
+    subject: Subject, positions: Sequence[Position], is_patched: bool, removed: Collection[str]
 ) -> Iterator[ast.Attribute]:
     """The attribute accesses to check: method calls, and attributes of `self`.
 
     In a module that no patch touches, only those of `removed` members count.
     """
-    called = {at.node.func for at in subject.positions if isinstance(at.node, ast.Call)}
+    called = {at.node.func for at in positions if isinstance(at.node, ast.Call)}
     imports = subject.module.outline.imports
-    for at in subject.positions:
+    for at in positions:
         match at.node:
             case ast.Attribute(receiver, name, ast.Load()) as node:
                 chain = chain_of(receiver)
@@ -96,7 +97,7 @@ class _Member:
 
     def __init__(self, side: Side, name: str, old: Mapping[str, Module], is_removed: bool):
         self._side, self._name, self._old, self._is_removed = side, name, old, is_removed
-        self._is_in_package = cache(self._search_package)
+        self._in_packages: dict[str, bool] = {}
 
     def is_known_to(self, subject: Subject) -> bool:
         """Whether a package that this module uses seems to define the member.
@@ -115,9 +116,11 @@ class _Member:
         holders = self._side.given_with(self._name)
         return any(self._is_shown_by(it.name, it.source) for it in holders)
 
-    def _search_package(self, top: str) -> bool:
-        holders = self._side.definitions.sources.holding(top, self._name)
-        return any(self._is_shown_by(*found) for found in holders)
+    def _is_in_package(self, top: str) -> bool:
+        if top not in self._in_packages:
+            holders = self._side.definitions.sources.holding(top, self._name)
+            self._in_packages[top] = any(self._is_shown_by(*found) for found in holders)
+        return self._in_packages[top]
 
     def _is_shown_by(self, module: str, text: str) -> bool:
         """Whether a module's text defines the name, or used it before the change."""
@@ -152,6 +155,4 @@ def _packages_in_use(side: Side, user: Module) -> Iterable[str]:
     """
     sources = side.definitions.sources
     yield from dict.fromkeys([user.top, *sources.tops, *user.imported_packages])
-    texts = sources.package(user.top).values()
-    counts = Counter(top.decode() for text in texts for top in _IMPORTED_TOP.findall(text))
-    yield from [top for top, _ in counts.most_common() if not is_standard(top)][:_MOST_IMPORTED]
+    yield from sources.most_imported(user.top)

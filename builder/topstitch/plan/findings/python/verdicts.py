@@ -5,7 +5,8 @@ ty saw only some modules, so what it calls missing is looked for in the image it
 
 import posixpath
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 
 from topstitch.plan.findings.python.analyser import Diagnostic, some_python_has
 from topstitch.plan.findings.python.attribute_verdicts import AttributeVerdicts
@@ -80,6 +81,7 @@ class Verdicts:
         self._attributes = AttributeVerdicts(side, changes, tops)
         self._definitions, self._filled = side.definitions, dict[str, bool]()
         self._before = scope.modules(scope.before)
+        self._is_made = cache(self._is_made_at_run_time)
         self._modules, self._sources = side.definitions.modules, side.definitions.sources
 
     def on(self, said: Diagnostic) -> Verdict:
@@ -107,6 +109,21 @@ class Verdicts:
         if (found := _ON_CLASS.match(said.message)) and not is_declared:
             return self._attributes.on(said, found[1] or found[4], found[2] or found[3], module)
         return None
+
+    def is_never_a_fault(self, said: Diagnostic) -> bool:
+        """Whether a diagnostic is a false alarm wherever it stands, as for `torch.empty`.
+
+        Most are, and need no comparison. Only the modules that ty was given are searched.
+        """
+        found = None if said.severity else _ON_MODULE.match(said.message)
+        return found is not None and self._is_made(found[1] or found[4], found[2] or found[3])
+
+    def _is_made_at_run_time(self, name: str, member: str) -> bool:
+        """Whether another package's module makes names as it runs, and given code used this one."""
+        module = self._side.given.get(name)
+        if module is None or module.top in self._tops or not self._is_open(module):
+            return False
+        return self._base_uses(module, member, self._side.given_with)
 
     def _missing_module(self, said: Diagnostic, importer: Module) -> Verdict:
         """The verdict on an import of a module that ty could not find."""
@@ -193,7 +210,8 @@ class Verdicts:
         )
         is_added = is_extended and self._sources.matching(member, rf"""["']{member}["']""")
         is_open = self._is_open(module) or (not lazy and self._is_filled_from_outside(module))
-        if is_open and module.top not in self._tops and self._base_uses(module, member):
+        searches = self._side.given_with, self._sources.mentioning
+        if is_open and module.top not in self._tops and self._base_uses(module, member, *searches):
             return None
         if is_open or is_added or self._side.is_assigned(member) or self._is_given(module, member):
             return Undecided(f"`{name}.{member}`, which may be defined at run time")
@@ -262,16 +280,17 @@ class Verdicts:
         places = (posixpath.join(folder, top) for folder in self._modules.hooks.folders)
         return any(self._scope.after.entry(p + end) for p in places for end in ("", ".py"))
 
-    def _base_uses(self, module: Module, member: str) -> bool:
-        """Whether the base uses a name such as `torch.empty` too, which shows that it exists."""
+    def _base_uses(
+        self, module: Module, member: str, *searches: Callable[[str], list[Module]]
+    ) -> bool:
+        """Whether the base uses a name such as `torch.empty` too, which shows that it exists.
+
+        Each of `searches` gives modules that have a text now.
+        """
         used = f"{module.name.rpartition('.')[2]}.{member}"
-
-        def is_used(users: Iterable[Module]) -> bool:
-            """Whether any of these modules had this use already before the change."""
-            earlier = (self._before.find(each.name) for each in users if used in each.source)
-            return any(each and has_word(each.source, used) for each in earlier)
-
-        return is_used(self._side.given_with(used)) or is_used(self._sources.mentioning(used))
+        users = (each for search in searches for each in search(used) if used in each.source)
+        earlier = (self._before.find(each.name) for each in users)
+        return any(each and has_word(each.source, used) for each in earlier)
 
     def _base_imports(self, top: str) -> bool:
         """Whether the base imports this package too, and so does without it."""
