@@ -79,6 +79,8 @@ def judged_by_add(options: argparse.Namespace, commit: str, image: str) -> str:
     kinds = {each.evidence for each in patch.tests}
     if Evidence.PROVES in kinds:
         return fix_results.REPRODUCER
+    if Evidence.PROVES_PREREQUISITE in kinds:
+        return fix_results.OF_PREREQUISITE
     if not kinds:
         return fix_results.NO_TEST_CODE
     return fix_results.CANNOT_JUDGE if Evidence.NOT_JUDGED in kinds else fix_results.PASSES_ANYWAY

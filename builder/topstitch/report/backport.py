@@ -9,6 +9,13 @@ from topstitch.report.authoring import listed_files, written_text
 from topstitch.report.results import finding_text, findings_json
 from topstitch.report.terminal import printable
 
+_HEADINGS = {
+    Evidence.PROVES: "These tests fail without the fix and pass with it:",
+    Evidence.PROVES_PREREQUISITE: "These pass from {} on, and are that patch's reproducer:",
+    Evidence.PASSES_ANYWAY: "These pass without the new patches:",
+    Evidence.NOT_JUDGED: "Not judged:",
+}
+
 
 def added_text(patch: AddedPatch) -> str:
     """Format the result of `add`: findings, prerequisites, tests and upstream's follow-ups."""
@@ -37,17 +44,16 @@ def _test_lines(tests: tuple[TestEvidence, ...]) -> list[str]:
     """List which of the fix's tests prove it, and which were not judged."""
     if not tests:
         return ["The fix adds or changes no test, so the patch gets no reproducer."]
-    headings = {
-        Evidence.PROVES: "These tests fail without the fix and pass with it:",
-        Evidence.NOT_JUDGED: "Not judged:",
-    }
     lines = []
     if not any(each.evidence is Evidence.PROVES for each in tests):
         lines.append("No test proves the fix, so the patch gets no reproducer.")
-    for evidence, heading in headings.items():
-        chosen = [each for each in tests if each.evidence is evidence]
-        named = [f"{each.name}: {each.reason}" if each.reason else each.name for each in chosen]
-        lines += [heading, *listed_files(named)] if named else []
+    groups: dict[str, list[str]] = {}
+    for each in sorted(tests, key=lambda it: list(Evidence).index(it.evidence)):
+        if each.evidence is not Evidence.PASSES_ANYWAY or each.reason:
+            named = f"{each.name}: {each.reason}" if each.reason else each.name
+            groups.setdefault(_HEADINGS[each.evidence].format(each.patch), []).append(named)
+    for heading, names in groups.items():
+        lines += [heading, *listed_files(names)]
     if count := sum(each.evidence is Evidence.PASSES_ANYWAY for each in tests):
         lines.append(f"Tests that pass without the fix too: {count}")
     return lines

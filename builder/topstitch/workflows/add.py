@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from topstitch.arguments import StrPath, as_strings
 from topstitch.authoring.backport.proof import Proof, prove
 from topstitch.authoring.backport.refusal import working_stack
 from topstitch.authoring.backport.search import Backport
+from topstitch.authoring.backport.upstream_code import patch_to_parent
 from topstitch.authoring.backport.upstream_tests import upstream_tests
 from topstitch.authoring.backport.writing import (
     AddedPatch,
@@ -84,10 +86,10 @@ def add(
     assert stack.plan
     proof = Proof()
     if tests:
-        with LazyRunner(runner, reader, progress) as lazy_runner:
-            proof = prove(
-                stack.plan, position, upstream_tests(change), test_tools, lazy_runner, progress
-            )
+        its_tests = upstream_tests(change)
+        to_parent = partial(patch_to_parent, change, diff, live_files(plan, below))
+        with LazyRunner(runner, reader, progress) as chosen:
+            proof = prove(stack.plan, position, its_tests, test_tools, to_parent, chosen, progress)
     changes_taken = [each.change for each in stack.attempts]
     follow_ups = later_fixes(changes_taken, loaded.patches, progress)
 

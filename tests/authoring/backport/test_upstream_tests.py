@@ -52,7 +52,7 @@ CONFTEST = "import absent\nimport pytest\n\n@pytest.fixture\ndef high():\n    re
 
 
 @pytest.fixture
-def upstream(start, docker, monkeypatch):
+def upstream(start, monkeypatch):
     names = ("pytest", "pluggy", "iniconfig", "packaging", "pygments")
     folders = {str(wheel(name).parent) for name in names}
     monkeypatch.setenv("PIP_FIND_LINKS", " ".join(folders))
@@ -104,6 +104,71 @@ def test_failing_tests_stop_a_backport_and_those_that_flip_become_the_reproducer
     with_pytest = {each.image for each in started if "tests.json" in each.files}
     assert with_pytest
     assert not any(map(docker.inspect_image, with_pytest))
+
+
+def test_a_test_that_a_prerequisite_makes_pass_is_that_patchs_reproducer_without_docker(
+    project, upstream, streamed
+):
+    floor = CLAMP.replace("return x", "return max(x, 0)")
+    upstream.commit("Keep it positive", {CORE: floor})
+    upstream.commit("Round", {CORE: floor.replace("max(x, 0)", "max(round(x), 0)")})
+    fixed = floor.replace("max(x, 0)", "min(max(round(x), 0), HIGH)")
+    upstream.commit("Fix", {CORE: fixed, FILE: _checks(low=(-1, 0), half=(1.2, 1), high=(20, 9))})
+
+    added = project.run("add", MAIN, "--name", "fix", "--with-prerequisites", "--tests").json
+
+    first, second = (each["name"] for each in added["prerequisites"])
+    assert [(each["evidence"], each["patch"]) for each in added["tests"]] == [
+        ("proves a prerequisite", first),
+        ("proves a prerequisite", second),
+        ("proves the fix", "fix"),
+    ]
+    release(project, "1.1", CLAMP + "clamp = lambda x: max(x, 0)\n", below=[python_layer()])
+    patches = project.run("status", "--reproduce").result["patches"]
+    assert [(each["name"], each["bug"], each["newest"]["bug"]) for each in patches] == [
+        (first, "shows", "gone"),
+        (second, "shows", "shows"),
+        ("fix", "shows", "shows"),
+    ]
+
+
+def test_a_failing_test_is_not_judged_only_if_upstream_passes_it_without_the_fix(
+    project, upstream, docker
+):
+    higher = CLAMP.replace("9", "15")
+    upstream.commit("Raise the limit", {CORE: higher}, tag="higher")
+    limit = "from app.core import HIGH\n\ndef test_limit():\n    assert HIGH == 15\n"
+    fixed = higher.replace("return x", "return max(x, 0)")
+    upstream.commit("Fix", {CORE: fixed, FILE: limit + _checks(low=(-1, 0))}, tag="sound")
+    tests = limit + _checks(low=(-1, 0), high=(20, 15))
+    upstream.commit("Fix nothing", {CORE: fixed.replace("pass", "return"), FILE: tests})
+
+    refused = topstitch("add", project.file, "acme/server@higher..main", "--tests", expect=1)
+    added = project.run("add", "acme/server@sound", "--tests").json
+
+    assert "test_high: AssertionError" in refused.stderr
+    assert "test_limit" not in refused.stderr
+    assert [each["evidence"] for each in added["tests"]] == ["not judged", "proves the fix"]
+    assert "upstream passes it without the fix" in added["tests"][0]["reason"]
+
+
+def _checks(**cases):
+    tests = (
+        f"def test_{name}():\n    assert clamp({given}) == {wanted}\n"
+        for name, (given, wanted) in cases.items()
+    )
+    return "\n".join(["from app.core import clamp\n", *tests])
+
+
+def test_a_folder_that_a_test_names_comes_with_it(start):
+    upstream = start(core=CLAMP)
+    test = "def test_runs(name):\n    other = open(f'tests/apps/{name}_app.py')\n"
+    files = ("apps/plain_app.py", "apps/test_own.py", "other/data.txt", "unused.txt")
+    upstream.commit("Fix", {CORE: FIXED, FILE: test, **{f"tests/{it}": "" for it in files}})
+
+    found = upstream_tests(fetch_change(parse_source(MAIN), Cache.default(), SILENT))
+
+    assert sorted(found.files) == ["tests/apps/plain_app.py", FILE]
 
 
 def test_a_test_is_the_fixs_own_if_it_or_a_helper_that_it_names_changed(start):

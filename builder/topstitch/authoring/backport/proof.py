@@ -1,15 +1,16 @@
 """Run a fix's own tests with and without it, and keep those that tell the two apart."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import partial
 
 from topstitch.authoring.backport.upstream_tests import UpstreamTests
-from topstitch.errors import CheckError, OutsideError
+from topstitch.errors import CheckError, OutsideError, TopstitchError
 from topstitch.oci.image import Image
 from topstitch.plan.plan import Plan
 from topstitch.progress import Progress
+from topstitch.recipe.patch import Patch
 from topstitch.results.tests import TestOutcome
 from topstitch.smoke.commands import run_command
 from topstitch.smoke.pytest_probe import BROKEN, FAILED, LACKS, PASSED, SHOWS, SKIPPED
@@ -19,13 +20,19 @@ from topstitch.smoke.staging import StagedImage, stage
 
 FOLDER = "upstream-tests"
 _TIMEOUT = 900
+_OF_OTHER_CODE = (
+    "it needs an earlier change that the base lacks: upstream passes it without the fix"
+)
+_COMES_WITH_PREREQUISITES = "it fails only with the earlier commits, so the bug comes with them"
 _Outcomes = Mapping[str, tuple[str, str]]  # Each test's outcome and reason.
+_Run = Callable[[Sequence[Patch], Sequence[str]], _Outcomes]  # Runs tests with these patches.
 
 
 class Evidence(StrEnum):
     """What the runs of one test, with and without a fix, show."""
 
     PROVES = "proves the fix"
+    PROVES_PREREQUISITE = "proves a prerequisite"
     PASSES_ANYWAY = "passes without the fix"
     FAILS = "fails"
     NOT_JUDGED = "not judged"
@@ -40,6 +47,7 @@ class TestEvidence:
     name: str
     evidence: Evidence
     reason: str = ""
+    patch: str | None = None  # The patch that makes it pass, and whose reproducer it joins.
 
 
 @dataclass(frozen=True)
@@ -50,10 +58,9 @@ class Proof:
     files: Mapping[str, bytes] = field(default_factory=dict)
     tools: tuple[str, ...] = ()
 
-    @property
-    def reproducer(self) -> dict[str, str | Sequence[str]] | None:
-        """The `reproducer` value for patch.yaml. None if no test proves the fix."""
-        names = [each.name for each in self.tests if each.evidence is Evidence.PROVES]
+    def reproducer(self, patch: str) -> dict[str, str | Sequence[str]] | None:
+        """The `reproducer` value for a patch's patch.yaml. None if no test proves the patch."""
+        names = [each.name for each in self.tests if each.patch == patch]
         keys: dict[str, str | Sequence[str]] = {"pytest": names, "files": FOLDER}
         keys |= {"install": list(self.tools)} if self.tools else {}
         return {**keys, "fails_with": SHOWS} if names else None
@@ -64,13 +71,15 @@ def prove(
     own_patches: int,
     tests: UpstreamTests,
     tools: Sequence[str],
+    to_parent: Callable[[], Patch | None],
     runner: LazyRunner,
     progress: Progress,
 ) -> Proof:
     """Run a fix's tests without and with it.
 
-    The plan has the recipe's `own_patches`, then the fix's prerequisites, and then the fix. Raises
-    an error if one of its tests fails with it, if it breaks another test in their files, or if the
+    The plan has the recipe's `own_patches`, then the fix's prerequisites, and then the fix.
+    `to_parent` makes the patch that takes the former to upstream's code before the fix. Raises an
+    error if one of its tests fails with it, if it breaks another test in their files, or if the
     tests cannot run.
     """
     if not tests.ids:
@@ -78,58 +87,97 @@ def prove(
     base = stage(runner.get(), plan.platforms[0].prepared.image, plan.recipe)
     with pytest_stager(base, plan.recipe, tests.files, tools) as with_pytest:
         run = partial(_outcomes, plan, with_pytest, progress)
-        return Proof(_judged(plan, own_patches, tests, run, progress), tests.files, tuple(tools))
+        found = _judged(plan.patches, own_patches, tests, run, to_parent, progress)
+        return Proof(found, tests.files, tuple(tools))
 
 
 def _judged(
-    plan: Plan,
+    patches: Sequence[Patch],
     own_patches: int,
     tests: UpstreamTests,
-    run: Callable[[int, Sequence[str]], _Outcomes],
+    run: _Run,
+    to_parent: Callable[[], Patch | None],
     progress: Progress,
 ) -> tuple[TestEvidence, ...]:
-    """What each of the fix's own tests shows. `run` runs tests with the first so many patches."""
-    count = len(plan.patches)
+    """What each of the fix's own tests shows. Raises an error for those that fail or break."""
     try:
-        after = run(count, [*tests.ids, *tests.others])
+        after = run(patches, [*tests.ids, *tests.others])
     except CheckError:
         if not tests.others:
             raise
         progress.warn("the other tests in the fix's test files did not end, and are left out")
-        after = run(count, tests.ids)
+        after = run(patches, tests.ids)
     own = {name: it for name, it in after.items() if name.partition("[")[0] in tests.ids}
     # Skipped ones too: the fix may be what makes them need a package that the image lacks.
     suspects = [it for it in after if it not in own and after[it][0] != PASSED]
     # A reproducer runs without any patch, and must not fail merely for want of an earlier one.
-    counts = sorted({0, count - 1, *([own_patches] if suspects else [])})
-    before = {it: run(it, [*tests.ids, *(suspects if it == own_patches else ())]) for it in counts}
-    found = tuple(
-        _evidence(name, [_outcome_of(name, each) for each in before.values()], outcome)
-        for name, outcome in own.items()
-    )
-    failing = [f"{it.name}: {it.reason}" for it in found if it.evidence is Evidence.FAILS]
+    before = {
+        count: run(patches[:count], [*tests.ids, *(suspects if count == own_patches else ())])
+        for count in sorted({0, own_patches, len(patches) - 1})
+    }
+    earlier = {name: {at: _outcome_of(name, it) for at, it in before.items()} for name in own}
+    found = {name: _evidence(name, earlier[name], own[name], patches, own_patches) for name in own}
+    found |= _with_their_prerequisites(list(found.values()), patches, own_patches, run)
     broken = [it for it in suspects if _outcome_of(it, before[own_patches])[0] == PASSED]
+    never_passed = [
+        name
+        for name, each in found.items()
+        if each.evidence is Evidence.FAILS and all(it != PASSED for it, _ in earlier[name].values())
+    ]
+    if never_passed and not broken:
+        for name in _passing_upstream(never_passed, patches[:own_patches], to_parent, run):
+            found[name] = TestEvidence(name, Evidence.NOT_JUDGED, _OF_OTHER_CODE)
+    failing = [f"{it.name}: {it.reason}" for it in found.values() if it.evidence is Evidence.FAILS]
     lines = ["the fix's own tests still fail:", *failing] if failing else []
     if broken:
         lines += ["it breaks tests that passed:", *(f"{it}: {after[it][1]}" for it in broken)]
     if lines:
         raise CheckError(
-            f"with {plan.patches[-1].name}, " + "\n".join(lines),
+            f"with {patches[-1].name}, " + "\n".join(lines),
             "Nothing was added. The fix may need another commit; without --tests it is added "
             "as it is.",
         )
+    return tuple(found.values())
+
+
+def _with_their_prerequisites(
+    tests: Sequence[TestEvidence], patches: Sequence[Patch], own_patches: int, run: _Run
+) -> dict[str, TestEvidence]:
+    """Name for each test that proves a prerequisite the one from which on it passes.
+
+    As the fix's reproducer, it would have `bump` drop the fix from a base with that commit alone.
+    """
+    found: dict[str, TestEvidence] = {}
+    pending = [each for each in tests if each.evidence is Evidence.PROVES_PREREQUISITE]
+    for count in range(len(patches) - 2, own_patches - 1, -1):
+        found |= {each.name: replace(each, patch=patches[count].name) for each in pending}
+        if pending and count > own_patches:
+            without = run(patches[:count], [each.name for each in pending])
+            pending = [it for it in pending if _outcome_of(it.name, without)[0] == PASSED]
     return found
+
+
+def _passing_upstream(
+    names: Sequence[str], below: Sequence[Patch], to_parent: Callable[[], Patch | None], run: _Run
+) -> list[str]:
+    """The tests that pass on upstream's code from before the fix, if the image can run that."""
+    try:
+        patch = to_parent()
+        outcomes = run([*below, patch], names) if patch else {}
+    except TopstitchError:
+        return []
+    return [name for name in names if _outcome_of(name, outcomes)[0] == PASSED]
 
 
 def _outcomes(
     plan: Plan,
     with_pytest: Callable[[Image], StagedImage],
     progress: Progress,
-    count: int,
+    patches: Sequence[Patch],
     names: Sequence[str],
 ) -> _Outcomes:
-    """Run tests on a plan's base with its first `count` patches."""
-    patches, base = plan.patches[:count], plan.platforms[0].prepared.image
+    """Run tests on a plan's base with these patches."""
+    base = plan.platforms[0].prepared.image
     where = f"with the patches up to {patches[-1].name}" if patches else "on the base"
     progress.step(f"Running the fix's tests {where}")
     staged = with_pytest(plan.with_patches(patches).finished[0].image if patches else base)
@@ -152,15 +200,24 @@ def _outcome_of(name: str, outcomes: _Outcomes) -> tuple[str, str]:
     return outcomes.get(name) or outcomes.get(name.partition("[")[0], (LACKS, ""))
 
 
-def _evidence(name: str, before: Sequence[tuple[str, str]], after: tuple[str, str]) -> TestEvidence:
-    """Classify a test by its outcomes before and after the fix."""
-    (outcome, reason), earlier = after, {each for each, _ in before}
-    if outcome == PASSED and PASSED in earlier:
-        return TestEvidence(name, Evidence.PASSES_ANYWAY)
-    if outcome == PASSED and SKIPPED in earlier:
+def _evidence(
+    name: str,
+    before: Mapping[int, tuple[str, str]],
+    after: tuple[str, str],
+    patches: Sequence[Patch],
+    own_patches: int,
+) -> TestEvidence:
+    """Classify a test by its outcomes with the first so many patches, and with all of them."""
+    (outcome, reason), last = after, before[len(patches) - 1]
+    earlier = {each for each, _ in before.values()}
+    if outcome != PASSED:
+        fails = outcome == FAILED or (outcome == BROKEN and after != last) or PASSED in earlier
+        return TestEvidence(name, Evidence.FAILS if fails else Evidence.NOT_JUDGED, reason)
+    if PASSED in (before[0][0], before[own_patches][0]):
+        is_brought = before[own_patches][0] == PASSED and last[0] == FAILED
+        return TestEvidence(name, Evidence.PASSES_ANYWAY, _COMES_WITH_PREREQUISITES * is_brought)
+    if SKIPPED in earlier:
         return TestEvidence(name, Evidence.NOT_JUDGED, "it is skipped without the fix")
-    if outcome == PASSED:
-        return TestEvidence(name, Evidence.PROVES)
-    is_newly_broken = outcome == BROKEN and after != before[-1]
-    fails = outcome == FAILED or is_newly_broken or PASSED in earlier
-    return TestEvidence(name, Evidence.FAILS if fails else Evidence.NOT_JUDGED, reason)
+    if last[0] == PASSED:
+        return TestEvidence(name, Evidence.PROVES_PREREQUISITE)
+    return TestEvidence(name, Evidence.PROVES, patch=patches[-1].name)

@@ -3,6 +3,7 @@
 import ast
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from topstitch.tracking.vendoring import UpstreamChange
 _TEST_FILE = re.compile(r"(?:^|/)(?:test_[^/]*|[^/]*_test)\.py$")
 _TEST_FOLDER = re.compile(r"(?:^|.*?/)(?:tests?|testing)(?=/)")
 _LARGEST_DATA = 1 << 20
+_MOST_IN_A_FOLDER = 40  # A larger folder is no single test's data.
 
 
 @dataclass(frozen=True)
@@ -79,10 +81,27 @@ def _with_needed_files(
                 pending += [f"{folder[1:]}/{name}" for name in ("__init__.py", "conftest.py")]
             for stem in _imported(path, taken[path], top):
                 pending += [f"{stem}.py", f"{stem}/__init__.py"]
-    words = set(re.findall(r"[\w.-]+", b"\n".join(taken.values()).decode(errors="replace")))
-    named = (path for path in tree if path not in taken and posixpath.basename(path) in words)
+    text = b"\n".join(taken.values()).decode(errors="replace")
+    named = (path for path in _named_data(text, test, tree) if path not in taken)
     data = {path: change.read(change.end, path) for path in named}
     return taken | {path: each for path, each in data.items() if len(each) <= _LARGEST_DATA}
+
+
+def _named_data(text: str, test: str, tree: list[str]) -> Iterator[str]:
+    """The files that code names, and those in the folders that its strings name.
+
+    Tests pick from such a folder by names that they put together as they run.
+    """
+    words = set(re.findall(r"[\w.-]+", text))
+    yield from (path for path in tree if posixpath.basename(path) in words)
+    quoted = set(re.findall(r"""["'/]([\w.-]+)(?=["'/])""", text))
+    folders: defaultdict[str, list[str]] = defaultdict(list)
+    for path in (each for each in tree if not _TEST_FILE.search(each)):
+        for folder in ancestors(f"/{path}"):
+            if posixpath.basename(folder) in quoted and folder not in ancestors(f"/{test}"):
+                folders[folder].append(path)
+    for paths in folders.values():
+        yield from paths if len(paths) <= _MOST_IN_A_FOLDER else ()
 
 
 def _imported(path: str, data: bytes, top: str) -> Iterator[str]:

@@ -96,12 +96,11 @@ def write_stack(
     """Write each commit of a stack as a new patch at the recipe's end. Returns all but the fix."""
     written: list[Prerequisite] = []
     for each in stack.attempts:
-        is_fix = each is stack.attempts[-1]
         recipe = load_recipe(recipe.file) if written else recipe
         folder, change = new_patch_folder(recipe, each.name), each.change
         keys = {**_origin_keys(change), "allow": _used(allow, each, stack)}
-        if is_fix and proof.reproducer:
-            keys["reproducer"] = proof.reproducer
+        if reproducer := proof.reproducer(each.name):
+            keys["reproducer"] = reproducer
             _write_tests(changes, folder, proof)
         write_new_patch(changes, recipe, folder, each.merged.diffs, keys)
         facts = change.end, change.title, str(change.size), each.step, each.merged.notes
@@ -130,8 +129,9 @@ def update_patch(
         text = text.with_text("origin", 0, ref, "ref")
     for entry in _used([each for each in allow if each not in old.allow], new, stack):
         text = text.with_inserted("allow", len(text.items("allow")), entry)
-    if proof.reproducer and (old.reproducer is None or old.reproducer.pytest):
-        text = text.with_mapping("reproducer", proof.reproducer)
+    reproducer = proof.reproducer(new.name)
+    if reproducer and (old.reproducer is None or old.reproducer.pytest):
+        text = text.with_mapping("reproducer", reproducer)
         for file in (old.path / FOLDER).rglob("*"):
             if file.is_file():
                 changes.update(file, file.read_bytes)
