@@ -17,6 +17,10 @@ from typing import NamedTuple
 import zstandard
 
 _SIZE_BYTES = 8
+# The most that the kernel reads through FUSE at once.
+_LARGEST_PIECE = 128 << 10
+# Passing on so many needless bytes costs less than another read.
+_LARGEST_GAP = 16 << 10
 
 
 class Piece(NamedTuple):
@@ -27,6 +31,24 @@ class Piece(NamedTuple):
     size: int
     path: str
     time: float  # When it was first read, which orders the pieces of all layers.
+
+
+def joined(pieces: Iterable[Piece]) -> list[Piece]:
+    """Join the pieces that overlap or lie close together, and sort them as in the tar."""
+    result: list[Piece] = []
+    for piece in sorted(pieces):
+        last, stop = result[-1] if result else None, piece.offset + piece.size
+        if (
+            last
+            and last.member == piece.member
+            and piece.offset <= last.offset + last.size + _LARGEST_GAP
+            and stop <= last.offset + _LARGEST_PIECE
+        ):
+            size = max(last.size, stop - last.offset)
+            result[-1] = last._replace(size=size, time=min(last.time, piece.time))
+        else:
+            result.append(piece)
+    return result
 
 
 def packed(pieces: Iterable[tuple[Piece, bytes]]) -> Iterator[bytes]:

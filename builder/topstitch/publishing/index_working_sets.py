@@ -7,7 +7,7 @@ from topstitch.bases.published_index import WORKING_SETS
 from topstitch.layers.credentials import is_named_like_a_credential
 from topstitch.layers.index_format import WORKING_SET, ReadHints
 from topstitch.layers.listing import Row
-from topstitch.layers.working_set import Piece, packed
+from topstitch.layers.working_set import Piece, joined, packed
 from topstitch.oci.image import Blob
 from topstitch.publishing.cached_blob import cached_blob
 from topstitch.store.cache import Cache
@@ -35,8 +35,10 @@ def new_working_set(layer: CachedLayer, cache: Cache) -> tuple[Blob, ReadHints]:
     """Add what the tests missed to a layer's working set. The hints are for what it leaves out."""
     old = layer.working_set()
     earlier = [(piece, layer.listing.row(piece.path)) for piece in old.pieces] if old else []
+    row_of = {piece.member: row for piece, row in layer.missed}
+    added = [(piece, row_of[piece.member]) for piece in joined(it for it, _ in layer.missed)]
     rows: dict[tuple[int, ...], tuple[Piece, Row]] = {}
-    for piece, row in [*earlier, *layer.missed]:
+    for piece, row in [*earlier, *added]:
         if row and row.member == piece.member:
             rows.setdefault(piece[:3], (piece, row))
     # In the tar's order, so that each span is inflated once.

@@ -18,6 +18,8 @@ from typing import Any
 
 _KEPT_TRACEBACK = 3000
 OBJECTS_PER_COLLECTION = 200_000
+# Waking the parent for each of thousands of modules would take a twentieth of their import.
+_HEARTBEAT_SECONDS = 0.05
 _OWN_FRAME = f'  File "{os.path.dirname(__file__)}/'
 
 
@@ -27,12 +29,15 @@ class _Heartbeat:
     def __init__(self, pipe: int):
         self._pipe, self._process = pipe, os.getpid()
         self._seen: set[str] = set()
+        self._due = 0.0
 
     def find_spec(self, name: str, *_: object, **__: object) -> None:
-        """Write a byte to the parent for each new module that is looked up."""
+        """Write a byte to the parent when a new module is looked up, unless one was just sent."""
         if name not in self._seen and os.getpid() == self._process:
             self._seen.add(name)
-            os.write(self._pipe, b" ")
+            if (now := time.monotonic()) >= self._due:
+                self._due = now + _HEARTBEAT_SECONDS
+                os.write(self._pipe, b" ")
 
 
 def describe(name: str, error: BaseException) -> "dict[str, Any]":

@@ -33,6 +33,8 @@ _FEATURES = 1 << 0 | 1 << 13 | 1 << 18 | 1 << 23
 _FOREVER = 1 << 30
 _PAGE = 4096
 _LARGEST_REQUEST = 16 << 10
+# Around a page that a program touches. The kernel's usual 128 KiB doubles a library's working set.
+_READ_AROUND = 16 << 10
 _READS_AHEAD = 8
 _FETCHING_THREADS = 16
 
@@ -175,8 +177,8 @@ class FuseServer:
 
 def _init(body: bytes, reads_ahead: bool) -> bytes:
     """The reply to the kernel's INIT request: the protocol version, features and limits."""
-    read_ahead, offered = struct.unpack_from("=8x2I", body)
-    read_ahead = read_ahead if reads_ahead else _PAGE
+    (offered,) = struct.unpack_from("=12xI", body)
+    read_ahead = _READ_AROUND if reads_ahead else _PAGE
     limits = (_READS_AHEAD, _READS_AHEAD, _PAGE)
     return struct.pack("=4I2HI40x", *_VERSION, read_ahead, offered & _FEATURES, *limits)
 
