@@ -17,7 +17,8 @@ from collections.abc import Callable
 from typing import Any
 
 _KEPT_TRACEBACK = 3000
-OBJECTS_PER_COLLECTION = 200_000
+# Importing vLLM leaves 1.3 million.
+OBJECTS_PER_COLLECTION = 3_000_000
 # Waking the parent for each of thousands of modules would take a twentieth of their import.
 _HEARTBEAT_SECONDS = 0.05
 _OWN_FRAME = f'  File "{os.path.dirname(__file__)}/'

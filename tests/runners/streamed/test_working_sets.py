@@ -10,7 +10,7 @@ from tests.support.images import python_layer
 from tests.support.registry_fixtures import noise
 from tests.support.tools import run
 from topstitch.layers.index_format import WORKING_SET
-from topstitch.layers.working_set import Piece, WorkingSet, packed
+from topstitch.layers.working_set import Piece, WorkingSet, joined, packed
 from topstitch.publishing import index_working_sets
 from topstitch.recipe.lock import read_lock
 from topstitch.store.cache import Cache
@@ -101,3 +101,19 @@ def test_a_read_is_put_together_from_pieces_unless_one_is_missing_or_damaged(tmp
     assert (working_set.read(7, 55, 75), working_set.read(8, 0, 1)) == (None, None)
     file.write_bytes(stored[:20] + bytes([stored[20] ^ 1]) + stored[21:])
     assert (working_set.read(7, 0, 5), working_set.read(7, 70, 100)) == (None, content[70:])
+
+
+def test_close_pieces_of_one_file_are_joined_up_to_the_size_of_one_read():
+    def piece(member, start, stop, time):
+        return Piece(member, start << 10, (stop - start) << 10, f"/{member}", time)
+
+    scattered = [(1, 20, 24, 3), (1, 0, 4, 5), (1, 0, 16, 9), (1, 44, 48, 1), (2, 48, 52, 0)]
+    long = [(3, start, start + 32, start) for start in range(0, 160, 32)]
+
+    assert joined(piece(*each) for each in [*scattered, *long]) == [
+        piece(1, 0, 24, 3),
+        piece(1, 44, 48, 1),
+        piece(2, 48, 52, 0),
+        piece(3, 0, 128, 0),
+        piece(3, 128, 160, 128),
+    ]
