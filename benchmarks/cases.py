@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,6 +19,7 @@ from tests.support.images import TestLayout
 from tests.support.project import image_files
 from tests.support.vllm_base import SITE
 from topstitch.files.view import walk
+from topstitch.smoke.import_bytecode import records
 
 LIMIT = "The limit: the imports alone, in a running container, with bytecode"
 TUNED_LIMIT = "The same, collecting garbage as seldom as the built-in test"
@@ -66,8 +68,10 @@ class Cases:
 
     def streamed(self) -> None:
         for _ in self._slow_repeats:
-            self._fresh(UNINDEXED, recipe := self._tools.recipe([vllm_edit()]), _STREAMED)
+            recipe = self._tools.recipe([vllm_edit()])
+            compiled = self._fresh(UNINDEXED, recipe, _STREAMED)
         with self._container_with_bytecode() as container:
+            _require_same_work(self._tools.imported_sources(container), compiled)
             for _ in self._repeats:
                 self._fresh(FRESH, self._tools.recipe([vllm_edit()], recipe.parent), _STREAMED)
                 self.figures.add(LIMIT, self._tools.imports_alone(container))
@@ -153,18 +157,31 @@ class Cases:
         finally:
             self._engine.docker("rm", "--force", container)
 
-    def _fresh(self, name: str, recipe: Path, flag: str) -> None:
+    def _fresh(self, name: str, recipe: Path, flag: str) -> set[str]:
+        """Publish with an empty cache, and return the source files that the test compiled."""
         cache = self._tools.new_folder()
         self._measure(
             name, partial(self._tools.topstitch, recipe, cache, flag, is_fresh=True), cache
         )
+        kept = (file.read_bytes() for file in cache.glob("bytecode/[!.]*"))
+        compiled = {key.path.decode() for data in kept for key, _ in records(data)}
         shutil.rmtree(cache)
+        return compiled
 
     def _measure(self, name: str, work: Callable[[], Sample], folder: Path | None = None) -> None:
         """With the bytes that came through the relay, and what `folder` holds afterwards."""
         before = self._relay.received
         sample = replace(work(), fetched_bytes=self._relay.received - before)
         self.figures.add(name, replace(sample, disk_bytes=_disk_bytes(folder) if folder else 0))
+
+
+def _require_same_work(limit: set[str], gate: set[str]) -> None:
+    """End the benchmark unless the limit and BuildKit import what the built-in test does."""
+    differing = limit ^ {path for path in gate if path.startswith(SITE)}
+    print(f"{len(differing)} of {len(limit)} modules differ from the gate's", file=sys.stderr)
+    # The test keeps no bytecode of a module that is patched, or at which the compiler warns.
+    if len(differing) > len(limit) / 100:
+        raise SystemExit(f"the limit's imports are not the gate's: {sorted(differing)}")
 
 
 def _disk_bytes(folder: Path) -> int:

@@ -103,7 +103,14 @@ class Contenders:
         If `tuned`, Python collects garbage as seldom as in the built-in test.
         """
         tuning = f"import gc; gc.set_threshold({OBJECTS_PER_COLLECTION}); " if tuned else ""
-        return timed(["docker", "exec", container, *_PYTHON, "-c", tuning + _IMPORTS])
+        return _in_container(container, tuning + _IMPORTS)
+
+    def imported_sources(self, container: str) -> set[str]:
+        """The packages' source files that the limit's imports load."""
+        files = "[vars(each).get('__file__') for each in list(sys.modules.values())]"
+        code = f"import sys, {', '.join(_MODULES)}; print(*{files}, sep='\\n')"
+        lines = _in_container(container, code).output.splitlines()
+        return {line for line in lines if line.startswith(SITE) and line.endswith(".py")}
 
     def crane(self, edit: Edit) -> Sample:
         folder, crane, path = self.new_folder(), tool("crane"), f"{SITE[1:]}/{edit.file}"
@@ -116,6 +123,17 @@ class Contenders:
             f"{crane} append --base {self.base} --new_layer layer.tar --new_tag {image}",
         ]
         return timed(["sh", "-c", " && ".join(steps)])
+
+
+def _in_container(container: str, code: str) -> Sample:
+    """Time Python code in a running container, and then end what it left running.
+
+    One of vLLM's dependencies starts two compilers as it is imported, which would otherwise take
+    both cores from the next case.
+    """
+    sample = timed(["docker", "exec", container, *_PYTHON, "-c", code])
+    timed(["docker", "exec", container, "sh", "-c", "kill -9 -1 || true"])
+    return sample
 
 
 def result_of(sample: Sample) -> dict:
