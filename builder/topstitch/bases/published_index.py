@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from io import BufferedReader
 from pathlib import Path
+from typing import TypeVar
 
 import zstandard
 
@@ -42,6 +43,8 @@ _BLOCKS = "index-blocks"
 BYTECODE_BLOBS = "index-bytecode"
 WORKING_SETS = "index-working-sets"
 _ROWS = ("SELECT * FROM entries", "SELECT * FROM whiteouts", "SELECT * FROM repeats")
+
+T = TypeVar("T")
 
 
 def pinned_index(recipe: Recipe, lock: Lock, base: ImageReference) -> Reference | None:
@@ -130,28 +133,16 @@ class PublishedIndex:
 
     def bytecode(self, config: str) -> bytes:
         """Return that blob's content from the cache or the registry. Empty if it cannot be had."""
-        with self._bytecode_lock:
-            if (blob := self.bytecode_blob(config)) is None:
-                return b""
-            if found := self._cache.kept(BYTECODE_BLOBS, blob.digest):
-                return found
-            try:
-                data = b"".join(self._repository.blob(blob))
-            except OutsideError as error:
-                self._bytecode.pop(config, None)
-                self._warn(error)
-                return b""
-            with suppress(OutsideError):
-                self._cache.keep(BYTECODE_BLOBS, data)
-            return data
+        if (blob := self.bytecode_blob(config)) is None:
+            return b""
+        return self._load_bytecode(config, partial(_verified, blob)) or b""
 
     def fetch_for_tests(self, *, streamed: bool) -> None:
         """Fetch all bytecode into the cache, and for `streamed` tests begin on the working sets."""
         for key in self.entries() if streamed else ():
             self.working_set(key)
-        for config, blob in list(self._bytecode.items()):
-            if not self._cache.has(BYTECODE_BLOBS, hex_of(blob.digest)):
-                self.bytecode(config)
+        for config in list(self._bytecode):
+            self._load_bytecode(config, Path.stat)
 
     def working_set(self, key: LayerKey) -> "Future[WorkingSet | None]":
         """Begin to open a layer's working set. It is None if there is none that can be had."""
@@ -264,18 +255,33 @@ class PublishedIndex:
         except ValueError:
             raise OutsideError(f"{table.digest} is not a layer's table") from None
 
-    def _working_set(self, key: LayerKey) -> WorkingSet | None:
-        """Open a layer's working set, downloading it into the cache if needed."""
-        entry = self.entries().get(key)
-        if entry is None or (blob := entry.working_set) is None:
-            return None
+    def _load_bytecode(self, config: str, read: Callable[[Path], T]) -> T | None:
+        """Read a blob of bytecode, downloading it into the cache if needed. None on failure."""
+        with self._bytecode_lock:
+            try:
+                blob = self._bytecode.get(config)
+                return self._load(BYTECODE_BLOBS, blob, read) if blob else None
+            except OutsideError as error:
+                self._bytecode.pop(config, None)
+                self._warn(error)
+                return None
+
+    def _load(self, section: str, blob: Descriptor, read: Callable[[Path], T]) -> T:
+        """Read a blob's file in the cache, downloading it first if that is absent or damaged."""
 
         def download(file: Path) -> None:
             with file.open("wb") as written:
                 written.writelines(self._repository.blob(blob))
 
+        return self._cache.load(section, hex_of(blob.digest), download, read)
+
+    def _working_set(self, key: LayerKey) -> WorkingSet | None:
+        """Open a layer's working set, downloading it into the cache if needed."""
+        entry = self.entries().get(key)
+        if entry is None or (blob := entry.working_set) is None:
+            return None
         try:
-            return self._cache.load(WORKING_SETS, hex_of(blob.digest), download, WorkingSet)
+            return self._load(WORKING_SETS, blob, WorkingSet)
         except ValueError:
             failure = OutsideError(f"{blob.digest} is not a working set")
         except OutsideError as error:
@@ -297,6 +303,13 @@ class PublishedIndex:
         if not self._has_warned:
             self._has_warned = True
             self._progress.warn(f"passing over the layer index: {error.problems[0].message}")
+
+
+def _verified(blob: Descriptor, file: Path) -> bytes:
+    """Read a blob's file in the cache. Raise ValueError if it is damaged."""
+    if digest_of(data := file.read_bytes()) != blob.digest:
+        raise ValueError(f"{file} is damaged")
+    return data
 
 
 def _listings_agree(
