@@ -3,7 +3,7 @@
 import itertools
 import posixpath
 import stat
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
@@ -77,7 +77,10 @@ class FileTree:
         if name in (b".", b".."):
             return folder if name == b"." else folder.parent or folder
         is_absent = folder in self._names and name not in self._names[folder]
-        return None if is_absent else self._search(folder, name)
+        if is_absent:
+            return None
+        path = posixpath.join(folder.path, decode(name))
+        return self._search(folder, path, lambda layer: layer.listing.row(path) is not None)
 
     def read_again(self, node: Node, offset: int, size: int) -> bytes | None:
         """Read a range of a file from its layer's working set. None if that lacks it."""
@@ -99,23 +102,25 @@ class FileTree:
         rows = {layer: layer.listing.rows_in(folder.path) for layer in folder.layers}
         found = [(b".", folder), (b"..", folder.parent or folder)]
         for name in LayeredView(folder.layers).names(folder.path):
-            layer, row = next((it, own[name]) for it, own in rows.items() if name in own)
+            path = posixpath.join(folder.path, name)
+            holders = [layer for layer, own in rows.items() if name in own]
             # The top entry settles a plain file, as most are, with no query of its own.
-            if row.kind == Kind.FILE:
-                path = posixpath.join(folder.path, name)
-                found.append((encode(name), self._file(path, layer, row)))
-            elif node := self._search(folder, encode(name)):
+            if (row := rows[holders[0]][name]).kind == Kind.FILE:
+                found.append((encode(name), self._file(path, holders[0], row)))
+            elif node := self._search(folder, path, holders.__contains__):
                 found.append((encode(name), node))
         self._names[folder] = {name for name, _ in found}
         return found
 
-    def _search(self, folder: Node, name: bytes) -> Node | None:
-        """Find a name in a folder's layers, following whiteouts and hard links."""
-        path = posixpath.join(folder.path, decode(name))
+    def _search(
+        self, folder: Node, path: str, holds: Callable[[StreamedLayer], bool]
+    ) -> Node | None:
+        """Find a path in its folder's layers, following whiteouts and hard links.
+
+        `holds` says whether a layer has an entry at the path.
+        """
         # Most folders lie in one or two of an image's dozens of layers.
-        layers = [
-            layer for layer in folder.layers if layer.listing.row(path) or layer.listing.hides(path)
-        ]
+        layers = [layer for layer in folder.layers if holds(layer) or layer.listing.hides(path)]
         rows = filter(None, (layer.listing.row(path) for layer in layers))
         leads_elsewhere = any(row.kind == HARDLINK for row in rows)
         if not (found := (self.view if leads_elsewhere else LayeredView(layers)).lookup(path)):
