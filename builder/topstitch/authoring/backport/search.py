@@ -9,6 +9,7 @@ from pathlib import Path
 
 from topstitch.authoring.backport.attempt import Attempt, UpstreamFiles, attempt
 from topstitch.authoring.backport.earlier_commits import EarlierCommits
+from topstitch.authoring.backport.gaps import GapFinder
 from topstitch.authoring.diffs import NewDiff
 from topstitch.authoring.resolutions import Resolutions
 from topstitch.authoring.snapshot import LiveFiles
@@ -40,11 +41,12 @@ class Stack:
     attempts: tuple[Attempt, ...]  # It ends with the first that did not fit.
     plan: Plan | None = None  # With all of them as patches, if they fit.
     faults: tuple[Finding, ...] = ()  # The new findings that stop it.
+    lacking: tuple[str, ...] = ()  # Further commits that a comparison with upstream calls for.
 
     @property
     def works(self) -> bool:
         """Whether the stack could be planned on the image, and has no faults."""
-        return self.plan is not None and not self.faults
+        return self.plan is not None and not self.faults and not self.lacking
 
     @property
     def is_dead_end(self) -> bool:
@@ -60,7 +62,7 @@ class Stack:
         last = self.attempts[-1]
         conflicts = sum(len(lines) or 1 for lines in last.disputed.values())
         unmerged = len(self.commits) + 1 - sum(each.step is not None for each in self.attempts)
-        return unmerged, len(last.absent_files), conflicts + len(self.faults)
+        return unmerged, len(last.absent_files), conflicts + len(self.faults or self.lacking)
 
 
 class Backport:
@@ -106,15 +108,19 @@ class Backport:
     def _corrected(self, stack: Stack) -> Stack:
         """Add the corrections that upstream made to a stack's commits before the fix.
 
-        One that does not fit, or for which there is no room, is left for `add` to name.
+        Callers that the fix may be meant for come too. A cited correction that does not fit, or for
+        which there is no room, is left for `add` to name.
         """
         history, first = self._history, stack.commits
-        for commit in (it for each in first if history for it in history.corrections(each.end)):
+        cited = (it for each in first if history for it in history.corrections(each.end))
+        more = self._gaps.desirable(first, self._files((*first, self._fix))) if self._gaps else ()
+        for commit in chain(cited, more) if len(first) < MOST_PREREQUISITES else ():
             taken = [each.end for each in stack.commits]
-            has_room = commit not in taken and len(taken) < MOST_PREREQUISITES
-            if has_room and (change := self._change(commit)):
+            if commit not in taken and (change := self._change(commit)):
                 longer = self._stack(self._in_order([*stack.commits, change]))
                 stack = longer if longer.works else stack
+            if len(stack.commits) == MOST_PREREQUISITES:
+                break
         return stack
 
     def _in_order(self, changes: Sequence[UpstreamChange]) -> tuple[UpstreamChange, ...]:
@@ -181,7 +187,11 @@ class Backport:
             Patch(each.name, Path(each.name), each.edits, allow=self._allow) for each in attempts
         ]
         plan = self._plan.with_patches([*self._below, *new])
-        return Stack(commits, tuple(attempts), plan, tuple(self._faults(plan)))
+        stack = Stack(commits, tuple(attempts), plan, tuple(self._faults(plan)))
+        if stack.works and self._gaps:
+            gaps = self._gaps.gaps(commits, self._files((*commits, self._fix)))
+            return replace(stack, faults=gaps.findings, lacking=gaps.commits)
+        return stack
 
     def _new_attempt(self, changes: tuple[UpstreamChange, ...]) -> Attempt:
         """Fit the last of these changes to the image, on top of the others."""
@@ -231,6 +241,11 @@ class Backport:
         if not (history := self._history):
             return [], True
         taken = {each.end for each in stack.commits}
+        if stack.lacking:
+            lacking = [
+                it for it in dict.fromkeys(map(history.finished, stack.lacking)) if it not in taken
+            ]
+            return lacking, len(lacking) <= room
         if stack.faults:
             found = (
                 it for each in stack.faults[:_MOST_FAULTS] for it in history.behind_finding(each)
@@ -252,13 +267,21 @@ class Backport:
         return {replace(each, line=None) for each in findings}
 
     @cached_property
-    def _history(self) -> EarlierCommits | None:
-        """The search for earlier commits, or None if the fix's paths fit no place in the image."""
+    def _upstream(self) -> UpstreamFiles | None:
+        """Upstream's files for the fix, or None if its paths fit no place in the image."""
         resolved = self._diff.edit.resolve(self._live.files, self._live.locate)
         if not isinstance(resolved, ResolvedDiff) or not resolved.roots:
             return None
-        upstream = UpstreamFiles(self._fix, resolved, self._live)
-        return EarlierCommits(upstream, self._plan.platforms[0].prepared)
+        return UpstreamFiles(self._fix, resolved, self._live)
+
+    @cached_property
+    def _history(self) -> EarlierCommits | None:
+        image = self._plan.platforms[0].prepared
+        return EarlierCommits(self._upstream, image) if self._upstream else None
+
+    @cached_property
+    def _gaps(self) -> GapFinder | None:
+        return GapFinder(self._upstream, self._allow) if self._upstream else None
 
 
 def _can_cover(causes: Sequence[Sequence[str]], room: int) -> bool:
