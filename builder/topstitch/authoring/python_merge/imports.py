@@ -6,6 +6,7 @@ import symtable
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations
 
 from topstitch.authoring.python_merge.source import Source, parse, span_of
 
@@ -49,7 +50,32 @@ def with_import_changes(before: Source, after: Source, onto: Source) -> Source |
         if is_taken or each.bound in result.definitions or extended is None:
             return None
         result = extended
-    return result
+    return _reordered(result, list(old), list(new))
+
+
+def _reordered(
+    source: Source, old: Sequence[ImportedName], new: Sequence[ImportedName]
+) -> Source | None:
+    """The file with each two imports that a change swaps in their new order, or else None.
+
+    An import runs its module, so the order may be the very fix.
+    """
+    pairs = combinations((each for each in new if each in old), 2)
+    swapped = [pair for pair in pairs if old.index(pair[0]) > old.index(pair[1])]
+    result = source
+    for first, second in swapped:
+        if _precedes(second, first, result):
+            without = _without(result, second)
+            moved = without and _with(without, second, [first, second])
+            if not moved or _changes_sides(second, source, moved):
+                return None
+            result = moved
+    return None if any(_precedes(second, first, result) for first, second in swapped) else result
+
+
+def _precedes(one: ImportedName, other: ImportedName, source: Source) -> bool:
+    """Whether a file has both imports, in this order."""
+    return [each for each in _imports(source) if each in (one, other)] == [one, other]
 
 
 def misplaces_imports(before: Source, side: Source, result: Source) -> bool:

@@ -9,7 +9,6 @@ from topstitch.authoring.python_merge.source import BLOCKS, Source, header_of
 from topstitch.authoring.python_merge.statement_edits import Statements
 
 _JUMPS = (ast.Return, ast.Yield, ast.YieldFrom, ast.Break, ast.Continue)
-_NEGATIONS = (ast.Not, ast.NotEq, ast.IsNot, ast.NotIn)
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _TRIES = (ast.Try, ast.TryStar)
 _WRAPPERS = (ast.With, ast.AsyncWith, *_TRIES)
@@ -44,7 +43,7 @@ def keeps_meaning(
         return False  # Another handler would get the exception, or none.
     spare, lost = [each for each in there if not each.is_certain], []
     for branch in (each for each in above if not each.is_certain):
-        if twin := next((it for it in spare if _is_twin(branch, it, ours, theirs)), None):
+        if twin := next((it for it in spare if _is_twin(branch, it)), None):
             spare.remove(twin)
         else:
             lost.append(branch)
@@ -89,24 +88,33 @@ def _paths(
             yield from _paths(each, path)
 
 
-def _is_twin(one: _Branch, other: _Branch, ours: ast.AST, theirs: ast.AST) -> bool:
-    """Whether two branches are the same one, although its condition may have been reworded."""
-    if (type(one.node), one.field) != (type(other.node), other.field):
+def _is_twin(ours: _Branch, theirs: _Branch) -> bool:
+    """Whether the base's branch `theirs` runs only in cases in which upstream's `ours` does."""
+    one, other = ours.node, theirs.node
+    if (type(one), ours.field) != (type(other), theirs.field):
         return False
-    if header_of(one.node) == header_of(other.node):
+    if isinstance(one, ast.If) and isinstance(other, ast.If):
+        is_else = ours.field == "orelse"
+        return _implies(one.test, other.test) if is_else else _implies(other.test, one.test)
+    return header_of(one) == header_of(other)
+
+
+def _implies(one: ast.expr, other: ast.expr) -> bool:
+    """Whether the form of two conditions shows that `other` holds whenever `one` does."""
+    if isinstance(one, ast.BoolOp) and isinstance(one.op, ast.Or):
+        return all(_implies(each, other) for each in one.values)
+    if isinstance(other, ast.BoolOp) and isinstance(other.op, ast.And):
+        return all(_implies(one, each) for each in other.values)
+    if isinstance(one, ast.BoolOp) and any(_implies(each, other) for each in one.values):
         return True
-    for branch, function in ((one, theirs), (other, ours)):
-        alike = (each for each in ast.walk(function) if type(each) is type(branch.node))
-        if header_of(branch.node) in map(header_of, alike):
-            return False  # That side has this branch too, in another place.
-    return _sense(one.node) == _sense(other.node)
+    if isinstance(other, ast.BoolOp):
+        return any(_implies(one, each) for each in other.values)
+    return _wording(one) == _wording(other)
 
 
-def _sense(node: ast.AST) -> tuple[int, set[str]]:
-    """What rewording a condition keeps: whether it is negated, and its constants."""
-    parts = list(ast.walk(node.test)) if isinstance(node, ast.If | ast.While) else []
-    constants = {repr(each.value) for each in parts if isinstance(each, ast.Constant)}
-    return sum(isinstance(each, _NEGATIONS) for each in parts) % 2, constants
+def _wording(condition: ast.expr) -> str:
+    """A key for a condition that stays the same when a name in it becomes private or public."""
+    return re.sub(r"\b(id|attr)='_+", r"\1='", ast.dump(condition))
 
 
 def _tries(branches: Sequence[_Branch]) -> int:
