@@ -77,7 +77,7 @@ def _target(
     code = "".join(old.source.lines[at].code.strip() for at in old.span)
     pattern = old
     if is_extracted or len(code) < _TELLING_LENGTH:
-        if old.is_header:
+        if old.is_header and is_extracted:
             return None
         pattern = replace(old, start=max(old.start - 1, 0), stop=min(old.stop + 1, len(old.block)))
     if sum(len(ast.unparse(each)) for each in pattern.statements) < _TELLING_LENGTH:

@@ -94,12 +94,15 @@ def _shifts_an_argument(patch: LineEdit, base: LineEdit, before: Source, after: 
         return False
     if len(code_in(base.new)) >= len(code_in(base.old)):
         return False
-    return _has_argument(before, base.old) and _has_argument(after, patch.new)
+    # A call that lies within one of the edits is none that they share.
+    is_left_open = any(call[-1] > base.old[-1].index for call in _calls(before, base.old))
+    return is_left_open and any(call[0] < patch.new[0].index for call in _calls(after, patch.new))
 
 
-def _has_argument(source: Source, lines: Sequence[Line]) -> bool:
-    """Whether one of these lines begins with a positional argument of a call."""
-    return not source.argument_lines.isdisjoint(line.index for line in lines)
+def _calls(source: Source, lines: Sequence[Line]) -> Iterator[range]:
+    """The lines of each call that has a positional argument on one of these lines."""
+    own = {line.index for line in lines}
+    return (call for at, call in source.arguments if at in own)
 
 
 def _is_relied_on(base: LineEdit, patch: Sequence[LineEdit], old: Sequence[Line]) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
+from topstitch.authoring.python_merge.annotations import with_plain_annotations
 from topstitch.authoring.snapshot import File
 from topstitch.edits.diff_model import split_lines
 from topstitch.syntax.lexer import Dialect, token_pattern
@@ -71,10 +72,14 @@ class Source:
         ]
 
     @cached_property
-    def argument_lines(self) -> set[int]:
-        """The indexes of the lines on which a positional argument starts, below its call's own."""
+    def arguments(self) -> list[tuple[int, range]]:
+        """For each positional argument, the index of its first line, and its call's lines."""
         calls = (node for node in ast.walk(self.tree) if isinstance(node, ast.Call))
-        return {it.lineno - 1 for call in calls for it in call.args if it.lineno > call.lineno}
+        return [
+            (each.lineno - 1, range(call.lineno - 1, call.end_lineno or call.lineno))
+            for call in calls
+            for each in call.args
+        ]
 
     @cached_property
     def definitions(self) -> dict[str, range]:
@@ -119,9 +124,9 @@ class Source:
         return found
 
     def meaning(self, node: ast.stmt) -> str:
-        """A key for a statement in `forms` that ignores how it is wrapped and quoted."""
-        fields = ((name, value) for name, value in ast.iter_fields(node) if name not in BLOCKS)
-        parts = [_dump(value) for name, value in fields if name != "decorator_list"]
+        """A key for a statement in `forms` that ignores wrapping, quotes and types' spelling."""
+        fields = ast.iter_fields(with_plain_annotations(node))
+        parts = [_dump(value) for name, value in fields if name not in (*BLOCKS, "decorator_list")]
         return repr((node.col_offset, type(node).__name__, self.is_elif(node), parts))
 
     def is_elif(self, node: ast.stmt) -> bool:
