@@ -6,13 +6,14 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 
+from topstitch.authoring.backport.absent_code import AbsentCode
 from topstitch.authoring.diffs import NewDiff
 from topstitch.authoring.edit_merge import MergedEdit, merge_edit
 from topstitch.authoring.merge import Merge, merge, with_renames_followed
 from topstitch.authoring.new_places import with_new_places
 from topstitch.authoring.python_merge.imports import with_needed_imports
 from topstitch.authoring.python_merge.line_edits import code_in
-from topstitch.authoring.python_merge.moves import absent_definitions, find_moves
+from topstitch.authoring.python_merge.moves import lost_definitions
 from topstitch.authoring.python_merge.settling import settle
 from topstitch.authoring.python_merge.source import python_source
 from topstitch.authoring.resolutions import Resolutions
@@ -52,6 +53,7 @@ class Attempt:
     is_held: bool = False  # The image has the change already.
     absent_files: tuple[str, ...] = ()  # Upstream paths of edited files that the image lacks.
     absent_definitions: tuple[str, ...] = ()
+    look_alikes: tuple[str, ...] = ()  # The image's files with lines that it edits in absent code.
     # For each upstream path with a conflict, its lines in conflict. Empty if they are not known.
     disputed: Mapping[str, Sequence[range]] = field(default_factory=dict)
 
@@ -118,9 +120,17 @@ class UpstreamFiles:
 
 
 def attempt(
-    name: str, change: UpstreamChange, diff: NewDiff, live: LiveFiles, resolutions: Resolutions
+    name: str,
+    change: UpstreamChange,
+    diff: NewDiff,
+    live: LiveFiles,
+    resolutions: Resolutions,
+    is_fix: bool = False,
 ) -> Attempt:
-    """Fit a change to the image's files: apply its diff, or else merge it three ways."""
+    """Fit a change to the image's files: apply its diff, or else merge it three ways.
+
+    Only the fix itself may lose an edit to code that the image lacks. Earlier commits stay whole.
+    """
     outcome, patched = live.apply([diff.edit])
     if outcome.state is State.PRESENT:
         return Attempt(name, change, is_held=True)
@@ -134,10 +144,10 @@ def attempt(
         upstream.are_the_images or _is_complete(upstream.merge, patched)
     ):
         return applied
-    return _merged(name, upstream, resolutions)
+    return _merged(name, upstream, resolutions, is_fix)
 
 
-def _merged(name: str, upstream: UpstreamFiles, resolutions: Resolutions) -> Attempt:
+def _merged(name: str, upstream: UpstreamFiles, resolutions: Resolutions, is_fix: bool) -> Attempt:
     """Merge a change into the image's files. Docs that conflict may be left out."""
     live, resolved = upstream.live, upstream.resolved
     wanted = with_new_places(upstream.merge, live, upstream.read)
@@ -150,7 +160,13 @@ def _merged(name: str, upstream: UpstreamFiles, resolutions: Resolutions) -> Att
     followed = with_renames_followed(wanted)
     if trial.unresolved and _has_its_code(followed):
         return Attempt(name, upstream.change, is_held=True)
+    absent = AbsentCode(wanted, trial.unresolved if is_fix else (), live)
+    if absent.sufficient_rest:
+        wanted = absent.sufficient_rest
+        trial = merge(wanted, settling=True)
     result = _with_obstacles(Attempt(name, upstream.change), trial.unresolved, followed, upstream)
+    if trial.unresolved:
+        result = replace(result, look_alikes=tuple(absent.look_alikes))
     if result.absent_files:
         return result  # A work tree would only offer to add a file that nothing imports.
     wanted = with_review_of_strays(wanted, trial, "upstream's change")
@@ -163,6 +179,10 @@ def _merged(name: str, upstream: UpstreamFiles, resolutions: Resolutions) -> Att
     skipped = [each.path for each in (*resolved.excluded, *resolved.unshipped)]
     if left_out := ", ".join([*skipped, *(each for each in prose if each not in wanted.names)]):
         merged = replace(merged, notes=(*merged.notes, f"left out: {left_out}"))
+    if absent.sufficient_rest:
+        note = f"left out its edits to {', '.join(absent.names)}, which the base lacks"
+        notes = (*merged.notes, f"{note}; the same edits were made in the code that it has")
+        merged = replace(merged, notes=notes, is_settled=True)
     step = Step.SETTLED if merged.is_settled else Step.MERGED
     return Attempt(name, upstream.change, Step.RESOLVED if merged.resolved_in else step, merged)
 
@@ -181,8 +201,7 @@ def _with_obstacles(
         if before and after and not onto:
             files.append(path)
         elif old and new and base:
-            moved = {it.definition for it in find_moves(name, old, new, wanted.before, wanted.onto)}
-            absent = (each for each in absent_definitions(old, new, base) if each not in moved)
+            absent = lost_definitions(name, old, new, wanted.before, wanted.onto)
             definitions += [f"`{each}` in {path}" for each in absent]
             lines = settle(old, new, base).disputed
         disputed[path] = lines

@@ -7,7 +7,7 @@ from contextlib import suppress
 from topstitch.authoring.backport.attempt import Attempt
 from topstitch.authoring.backport.search import MOST_PREREQUISITES, Backport, Stack
 from topstitch.authoring.steps import conflict_error
-from topstitch.errors import CheckError, OutsideError, Problem
+from topstitch.errors import CheckError, OutsideError, Problem, abridged
 from topstitch.progress import Progress
 from topstitch.results.findings import Finding
 from topstitch.tracking.history import first_release
@@ -65,6 +65,8 @@ def _why_none_work(stack: Stack, backport: Backport) -> str:
 def _lacks(fix: Attempt) -> list[str]:
     """A line that names the files and definitions that the base lacks, if there are any."""
     absent = ", ".join((*fix.absent_files, *fix.absent_definitions))
+    if absent and fix.look_alikes:
+        absent += f"; but it has lines that are changed there, in {abridged(fix.look_alikes)}"
     return [f"the base does not have code that {fix.name} changes: {absent}"] if absent else []
 
 
@@ -72,9 +74,10 @@ def _obstacle(fix: Attempt, faults: Sequence[Finding]) -> Problem:
     """Describe why a fix does not work alone: absent files, a conflict, or findings."""
     lacks = _lacks(fix)
     if fix.absent_files:
+        bug = "in those lines" if fix.look_alikes else "newer than the base"
         return Problem(
             lacks[0],
-            "Nothing was added. The bug may be newer than the base. "
+            f"Nothing was added. The bug may be {bug}. "
             "If the rest of the change is of use alone, leave these files out with --exclude.",
         )
     if fix.merged.conflict:

@@ -197,7 +197,7 @@ class Backport:
         """Fit the last of these changes to the image, on top of the others."""
         change, live = changes[-1], self._files(changes[:-1])
         if change is self._fix:
-            return attempt(self._name, change, self._diff, live, self._resolutions)
+            return attempt(self._name, change, self._diff, live, self._resolutions, is_fix=True)
         files = sum(not (is_repository_only(it) or is_prose_or_test(it)) for it in change.paths)
         if files > _MOST_FILES:
             return Attempt(change.name, change)

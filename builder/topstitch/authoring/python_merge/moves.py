@@ -36,6 +36,15 @@ def absent_definitions(before: Source, after: Source, onto: Source | None) -> li
     return changed_definitions(before, after, absent)
 
 
+def lost_definitions(
+    name: str, old: Source, new: Source, before: Snapshot, onto: Snapshot
+) -> list[str]:
+    """The definitions that a change edits in a file, and that `onto` has in no place."""
+    moved = {each.definition for each in find_moves(name, old, new, before, onto)}
+    absent = absent_definitions(old, new, python_source(name, onto.get(name)))
+    return [each for each in absent if each not in moved]
+
+
 def find_moves(name: str, old: Source, new: Source, before: Snapshot, onto: Snapshot) -> list[Move]:
     """Find where `onto` has each definition that changes from `old` to `new`.
 

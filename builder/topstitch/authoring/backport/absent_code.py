@@ -1,0 +1,120 @@
+"""Judge the edits that a fix makes to files and definitions which the base lacks."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from topstitch.authoring.merge import Merge, merge, with_renames_followed
+from topstitch.authoring.python_merge.line_edits import code_in, line_edits
+from topstitch.authoring.python_merge.moves import lost_definitions
+from topstitch.authoring.python_merge.source import Line, Source, python_source
+from topstitch.authoring.snapshot import File, LiveFiles, Snapshot
+
+_TELLING_LENGTH = 25  # Shorter code, such as `return None`, recurs by chance.
+
+
+@dataclass(frozen=True)
+class _CodeEdit:
+    """The code that an edit removes and adds, without white space."""
+
+    old: str
+    new: str
+    sign: str  # What marks a place that needs it: `old`, or else the lines above and below.
+    words: frozenset[str]  # The words of the sign.
+
+
+class AbsentCode:
+    """The part of a merge that edits Python files and definitions which the base lacks.
+
+    `conflicts` names the files that did not merge.
+    """
+
+    def __init__(self, wanted: Merge, conflicts: Sequence[str], live: LiveFiles):
+        followed = with_renames_followed(wanted)
+        self._wanted, self._rest, self._live = followed, followed, live
+        self._renames = followed.onto.keys() != wanted.onto.keys()  # The rest would not do that.
+        self.names: list[str] = []  # Each absent file or definition, as a note names it.
+        self._edits: list[_CodeEdit] = []
+        for name in conflicts:
+            old, new, base = (python_source(name, side) for side in followed.versions(name))
+            if old and new and name not in followed.onto:
+                self.names.append(name)
+                self._edits += _code_edits(old.lines, new.lines)
+                self._rest = self._rest.without([name])
+            elif old and new and base:
+                self._set_aside(name, old, new)
+
+    def _set_aside(self, name: str, old: Source, new: Source) -> None:
+        """Take the edits to a file's absent definitions out of the rest."""
+        texts = []
+        for each in lost_definitions(name, old, new, self._wanted.before, self._wanted.onto):
+            was, now = old.definitions[each], new.definitions[each]
+            self.names.append(f"`{each}` in {name}")
+            self._edits += _code_edits(
+                old.lines[was.start : was.stop], new.lines[now.start : now.stop]
+            )
+            texts.append((now, old.text(was)))
+        file = File(new.replaced(texts), self._wanted.after[name].executable)
+        self._rest = replace(self._rest, after={**self._rest.after, name: file})
+
+    @cached_property
+    def sufficient_rest(self) -> Merge | None:
+        """The merge without this part, if that is all of the fix that the base needs.
+
+        It is if the absent code is a sibling that came later: the rest makes each of these edits
+        too, and leaves no place in the package that still has their old code.
+        """
+        made = {(it.old, it.new) for it in _edits_of(self._rest)} if self._edits else set()
+        if not made or self._renames or any((it.old, it.new) not in made for it in self._edits):
+            return None
+        result = merge(self._rest, settling=True)
+        if result.unresolved or result.files == self._rest.onto:
+            return None
+        return None if self._holders(self._edits, result.files) else self._rest
+
+    @property
+    def look_alikes(self) -> list[str]:
+        """The base's files with the old code of these edits, where the bug may be instead."""
+        return self._holders([it for it in self._edits if len(it.sign) >= _TELLING_LENGTH], {})
+
+    def _holders(self, edits: Sequence[_CodeEdit], changed: Snapshot) -> list[str]:
+        """The package's files that have the sign of an edit, once some files are `changed`."""
+        packages = {name.partition("/")[0] for name in self._wanted.before} - {""} if edits else ()
+        names = (it for each in packages for it in self._live.names_below(each))
+        files = {**self._live.snapshot(it for it in names if it.endswith(".py")), **changed}
+        return sorted(name for name, file in files.items() if _has_a_sign(name, file, edits))
+
+
+def _has_a_sign(name: str, file: File, edits: Sequence[_CodeEdit]) -> bool:
+    """Whether a file has the old code of an edit, other than as a part of its new code."""
+    text = file.data.decode(errors="replace")
+    # Parsing is slow, so it is only for files that have each word of a sign.
+    likely = [it for it in edits if all(word in text for word in it.words)]
+    source = python_source(name, file) if likely else None
+    code = _squeezed(source.lines) if source else ""
+    return any(code.count(it.sign) > code.count(it.new) * (it.sign in it.new) for it in likely)
+
+
+def _edits_of(wanted: Merge) -> Iterator[_CodeEdit]:
+    """The edits to code that a change makes in the Python files which the base has."""
+    for name in wanted.onto:
+        old, new = (python_source(name, side.get(name)) for side in (wanted.before, wanted.after))
+        if old and new:
+            yield from _code_edits(old.lines, new.lines)
+
+
+def _code_edits(old: Sequence[Line], new: Sequence[Line]) -> Iterator[_CodeEdit]:
+    """The edits to code that turn some lines into others. Imports count if nothing else does."""
+    edits = [each for each in line_edits(old, new)[0] if each.changes_code]
+    for edit in [each for each in edits if not each.is_imports] or edits:
+        above = [line for line in old[: edit.start] if line.code][-1:]
+        below = [line for line in old[edit.stop :] if line.code][:1]
+        sign = edit.old if code_in(edit.old) else [*above, *below]
+        words = frozenset(re.findall(r"\w+", " ".join(code_in(sign))))
+        yield _CodeEdit(_squeezed(edit.old), _squeezed(edit.new), _squeezed(sign), words)
+
+
+def _squeezed(lines: Sequence[Line]) -> str:
+    """The code of some lines, without white space."""
+    return "".join("".join(code_in(lines)).split())
