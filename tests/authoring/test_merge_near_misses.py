@@ -21,7 +21,7 @@ def under(header, other):
         ("if x.is_fp8:", "if x.is_fp8 and x.is_large:"),
         ("if x.is_fp8 or x.is_int8:", "if x.is_fp8:"),
         ("if a and b:", "if b and a:"),
-        ("if a and b: pass\nelse:", "if a: pass\nelse:"),
+        ("if a and b:\n    pass\nelse:", "if a:\n    pass\nelse:"),
     ],
 )
 def test_a_fix_is_made_under_a_condition_that_implies_upstreams(upstream, base):
@@ -38,8 +38,8 @@ def test_a_fix_is_made_under_a_condition_that_implies_upstreams(upstream, base):
         ("if x.is_fp8 and x.is_large:", "if x.is_fp8:"),
         ("if x.is_fp8:", "if x.is_fp8 or x.is_int8:"),
         ("if a and b:", "if a or b:"),
-        ("if a: pass\nelse:", "if a and b: pass\nelse:"),
-        ("try: pass\nexcept KeyError:", "try: pass\nexcept OSError:"),
+        ("if a:\n    pass\nelse:", "if a and b:\n    pass\nelse:"),
+        ("try:\n    pass\nexcept KeyError:", "try:\n    pass\nexcept OSError:"),
     ],
 )
 def test_a_fix_is_not_made_under_a_condition_that_may_hold_in_other_cases(upstream, base):
