@@ -13,7 +13,7 @@ from topstitch.files.changes import Overlay
 from topstitch.files.view import FileView, read_file
 from topstitch.plan.findings.python.analyser import AnalyserError
 from topstitch.plan.findings.python.modules import dotted_name
-from topstitch.plan.findings.python.outline import ImportSource, has_word, outline_of
+from topstitch.plan.findings.python.outline import ImportSource, ModuleOutline, has_word
 from topstitch.plan.findings.python.packages import changed_packages, package_findings
 from topstitch.plan.findings.python.patches import python_fit
 from topstitch.plan.findings.python.scope import AnalysisScope
@@ -129,7 +129,7 @@ def _loaded_at_start(differences: PackageDifferences, files: FileView) -> set[st
 
 def _imports_at_load(source: str, package: str) -> Iterator[ImportSource]:
     """Yield a module's top-level imports that are under no function, condition or `try`."""
-    outline = outline_of(source, package)
+    outline = ModuleOutline(source, package)
     for section in outline.sections:
         if section.text.startswith(("from ", "import ")):
             yield from (imported for _, imported in outline.imports_in(section.text))

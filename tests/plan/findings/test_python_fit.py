@@ -354,3 +354,39 @@ def test_a_removed_attribute_is_certain_unless_any_file_sets_it(project, other, 
 
     found = [(each["severity"], each["file"], each["line"]) for each in patch["findings"]]
     assert found == [(severity, f"{SITE}/shop/till.py", 3)]
+
+
+def test_a_name_that_another_package_makes_is_shown_by_its_use_in_the_base(project):
+    bank = installed("bank", {"bank/__init__.py": "globals().update(coin=1, note=2)\n"})
+    before = {"shop/till.py": "import bank\nbank.coin\n"}
+    after = {"shop/till.py": "import bank\nbank.coin\nprint(bank.coin, bank.note)\n"}
+
+    patch = checked(project, before, after, bank)
+
+    assert listed(patch) == []
+    assert patch["not_judged"] == ["`bank.note`, which may be defined at run time"]
+
+
+@pytest.mark.parametrize(("caught", "lines"), [("ImportError", []), ("KeyError", [14])])
+def test_guards_are_found_across_the_definitions_of_a_module(project, caught, lines):
+    code = f"""
+        import typing
+
+        class Till:
+            def __init__(self):
+                self.expected = ({caught},)
+
+        if typing.TYPE_CHECKING:
+            from shop.kinds import Cart
+
+        @typing.final
+        class Drawer(Till):
+            def open(self):
+                try:
+                    from shop.kinds import Key
+                except self.expected:
+                    pass
+    """
+    patch = checked(project, BASE, {"shop/till.py": code})
+
+    assert [each["line"] for each in patch["findings"]] == lines

@@ -20,8 +20,17 @@ class Revision:
 
     patch: int
     path: str
-    before: str
-    after: str
+    # The texts are read when needed, since a patch may change hundreds of files.
+    files_before: FileView | None  # None if an earlier patch has removed the file's folder.
+    files_after: FileView | None
+
+    @property
+    def before(self) -> str:
+        return read_source(self.files_before, self.path) if self.files_before else ""
+
+    @property
+    def after(self) -> str:
+        return read_source(self.files_after, self.path) if self.files_after else ""
 
 
 class Blame:
@@ -66,19 +75,20 @@ class Blame:
             text = self._changed_text(revision)
             return sum(has_word(text, name) for name in names)
 
-        return max(candidates, key=mentions).patch
+        is_open = len({each.patch for each in candidates}) > 1
+        return (max(candidates, key=mentions) if is_open else candidates[0]).patch
 
     def _revisions(self, path: str) -> list[Revision]:
-        """The text of a file before and after each patch that changes it."""
+        """A file before and after each patch that changes it."""
         revisions = []
         files: FileView = self._patched.prepared.files
-        text = read_source(files, path)
+        before: FileView | None = files
         for number in self.writers(path):
             after = Overlay(files)
             if change := self._patched.outcomes[number].changes.get(path):
                 after.put(path, change)
-            before, text = text, read_source(after, path) if change else ""
-            revisions.append(Revision(number, path, before, text))
+            revisions.append(Revision(number, path, before, after if change else None))
+            before = revisions[-1].files_after
         return revisions
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cache, lru_cache
 
 from topstitch.plan.findings.python.modules import Module, Modules
-from topstitch.plan.findings.python.outline import SourceSection
+from topstitch.plan.findings.python.outline import SourceSection, lines_with
 from topstitch.plan.findings.python.signatures import Arguments, Signature
 from topstitch.plan.findings.python.sources import Sources
 from topstitch.plan.findings.python.tree import FunctionNode, Position, chain_of, last_name
@@ -71,7 +71,7 @@ class Definitions:
 
     def __init__(self, modules: Modules, sources: Sources):
         self.modules, self.sources = modules, sources
-        self.bases = cache(self._bases)
+        self.bases, self._assigns = cache(self._bases), cache(_assigns)
         self._children = cache(self._direct_subclasses)
 
     def resolve(self, module: Module, chain: str, depth: int = 0) -> Definition | Module | None:
@@ -82,7 +82,7 @@ class Definitions:
         outline = module.outline
         defined = [each for each in outline.definitions.get(name, ()) if not each.owner]
         imported = set(outline.imports.get(name, ()))
-        if depth > _MOST_IMPORTS or len(defined) + len(imported) > 1 or _assigns(module, name):
+        if depth > _MOST_IMPORTS or len(defined) + len(imported) > 1 or self._assigns(module, name):
             return None
         if defined:
             found = Definition(module, "", name, defined[0])
@@ -218,8 +218,10 @@ def _may_derive(child: Definition, name: str) -> bool:
 
 def _assigns(module: Module, name: str) -> bool:
     """Whether a top-level statement assigns to a name. A fallback in an `else` does not count."""
-    assigned = re.compile(rf"^\s*{re.escape(name)} = ", re.MULTILINE)
-    return f"{name} = " in module.source and any(
-        not each.name and assigned.search(each.text) and not each.text.startswith("else")
+    assignment = f"{name} = "
+    return any(
+        line.lstrip().startswith(assignment)
         for each in module.outline.sections
+        if not each.name and assignment in each.text and not each.text.startswith("else")
+        for line in lines_with(each.text, assignment)
     )

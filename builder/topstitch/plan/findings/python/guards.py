@@ -7,6 +7,8 @@ from functools import cached_property, lru_cache
 
 from ast_grep_py import Relation, Rule, SgNode
 
+from topstitch.plan.findings.python.modules import Module
+from topstitch.plan.findings.python.outline import ModuleOutline
 from topstitch.syntax.python import statements
 from topstitch.syntax.tree import parse
 
@@ -22,14 +24,38 @@ _FUNCTIONS = ("function_definition", "lambda")
 class Guards:
     """Finds a module's `TYPE_CHECKING` blocks, and the code that surrounds any place in it."""
 
-    def __init__(self, source: str):
+    def __init__(self, source: str, outline: ModuleOutline):
         self._source = source
-        self._known: dict[tuple[int, int], Surroundings] = {}
+        # The module is parsed in parts, which begin at its top-level classes and functions.
+        starts = (
+            each.lines.start - 1 for each in outline.sections if each.name and not each.indent
+        )
+        self._starts = sorted({0, *starts})
+        self._roots: dict[int, SgNode] = {}
 
     @cached_property
-    def _root(self) -> SgNode:
-        """The root of the module's syntax tree."""
-        return parse(self._source)
+    def _lines(self) -> list[str]:
+        return self._source.split("\n")
+
+    def _root_at(self, line: int) -> SgNode:
+        """The tree of the part that holds a line, counted from 0. Its lines keep their numbers."""
+        after = bisect_right(self._starts, line)
+        start, end = self._starts[after - 1], next(iter(self._starts[after:]), None)
+        if start not in self._roots:
+            self._roots[start] = parse("\n" * start + "\n".join(self._lines[start:end]))
+        return self._roots[start]
+
+    def _find_near(self, word: str, rule: Rule) -> list[SgNode]:
+        """The nodes that fit a rule, in the parts that have a word."""
+        lines = (at for at, line in enumerate(self._lines) if word in line)
+        firsts = {bisect_right(self._starts, line): line for line in lines}
+        return [node for line in firsts.values() for node in self._root_at(line).find_all(**rule)]
+
+    def values_of(self, name: str) -> list[str]:
+        """What the module assigns to any variable or attribute of this name."""
+        target: Relation = {"field": "left", "regex": rf"(^|\.){name}$"}
+        kinds: list[Rule] = [{"kind": "assignment"}, {"kind": "augmented_assignment"}]
+        return [_text(it, "right") for it in self._find_near(name, {"any": kinds, "has": target})]
 
     @cached_property
     def _asking(self) -> list[SgNode]:
@@ -37,7 +63,7 @@ class Guards:
         if "TYPE_CHECKING" not in self._source:
             return []
         asked: Relation = {"field": "condition", "regex": "TYPE_CHECKING"}
-        return self._root.find_all(kind="if_statement", has=asked)
+        return self._find_near("TYPE_CHECKING", {"kind": "if_statement", "has": asked})
 
     @cached_property
     def _for_checkers(self) -> list[SgNode]:
@@ -66,7 +92,7 @@ class Guards:
 
     def at_run_time(self) -> str:
         """The source without what only type checkers see. Lines keep their numbers."""
-        lines = self._source.split("\n")
+        lines = list(self._lines)
         for block in self._for_python:
             at = block.range().start.line
             lines[at] = _NOT_TYPE_CHECKING.sub(lambda old: "True".ljust(len(old[0])), lines[at], 1)
@@ -81,27 +107,30 @@ class Guards:
 
     def around(self, line: int, column: int) -> "Surroundings":
         """What surrounds a place. Its line and column count from 1."""
-        place, path = (line - 1, column - 1), [self._root]
-        if place not in self._known:
-            while inner := _child_at(path[-1], place):
-                path.append(inner)
-            self._known[place] = Surroundings(path[::-1], self._postpones_annotations)
-        return self._known[place]
+        place, path = (line - 1, column - 1), [self._root_at(line - 1)]
+        while inner := _child_at(path[-1], place):
+            path.append(inner)
+        return Surroundings(path[::-1], self)
 
     @cached_property
-    def _postpones_annotations(self) -> bool:
+    def postpones_annotations(self) -> bool:
         return bool(re.search(r"^from __future__ import .*annotations", self._source, re.M))
 
 
-guards_of = lru_cache(1 << 2)(Guards)
+def guards_of(module: Module) -> Guards:
+    """The finder of what surrounds the places in a module. The last few are kept."""
+    return _guards_of(module.source, module.outline)
+
+
+_guards_of = lru_cache(1 << 3)(Guards)
 
 
 class Surroundings:
     """The syntax nodes around one place: its conditions, `try` blocks and function."""
 
-    def __init__(self, nodes: list[SgNode], postpones_annotations: bool):
+    def __init__(self, nodes: list[SgNode], module: Guards):
         """`nodes` goes from the innermost to the module."""
-        self._nodes, self._postpones_annotations = nodes, postpones_annotations
+        self._nodes, self._module = nodes, module
 
     def is_caught(self, *exceptions: str, may_reraise: bool = False) -> bool:
         """Whether a `try` or `suppress` around this place catches one of these exceptions.
@@ -161,7 +190,7 @@ class Surroundings:
         if "type" not in kinds:
             return False
         is_local = "function_definition" in kinds and "assignment" in kinds[kinds.index("type") :]
-        is_lazy = self._postpones_annotations or int(version[2:]) >= 14
+        is_lazy = self._module.postpones_annotations or int(version[2:]) >= 14
         return is_lazy or is_local or "type_alias_statement" in kinds
 
     @cached_property
@@ -204,9 +233,7 @@ class Surroundings:
         found = set(re.findall(r"\b(\w+)\b(?!\.)", text)) - seen
         # An exception's class has capitals and small letters, and no underscore within.
         for name in [each for each in found if not re.fullmatch(r"_?[A-Z]+[a-z][^\W_]*", each)]:
-            target: Relation = {"field": "left", "regex": rf"(^|\.){name}$"}
-            kinds: list[Rule] = [{"kind": "assignment"}, {"kind": "augmented_assignment"}]
-            values = [_text(it, "right") for it in self._nodes[-1].find_all(any=kinds, has=target)]
+            values = self._module.values_of(name)
             found |= self._exceptions_in(" ".join(values), seen | {name})
             found |= set() if values or name in _LOWER_CASE_EXCEPTIONS else {UNKNOWN_EXCEPTIONS}
         return found

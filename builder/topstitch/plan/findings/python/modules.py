@@ -8,11 +8,12 @@ import sys
 import tokenize
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 
 from topstitch.files.view import FileView, Kind, kind_at, real_path
-from topstitch.plan.findings.python.outline import ModuleOutline, SourceSection, outline_of
+from topstitch.plan.findings.python.outline import ModuleOutline, SourceSection
 from topstitch.plan.findings.python.signatures import ReturnShape, return_shape
+from topstitch.plan.findings.python.texts import packed, unpacked
 from topstitch.plan.findings.python.tree import (
     FunctionNode,
     Position,
@@ -51,15 +52,21 @@ class Module:
     is_compiled: bool = False
     excerpt: str | None = None  # A part of the source that stands in for the whole.
 
-    @cached_property
+    @property
     def source(self) -> str:
-        if self.excerpt is not None:
-            return self.excerpt
-        return read_source(self.files, self.path) if self.path else ""
+        return self.excerpt if self.excerpt is not None else _source_of(self._packed)
+
+    @cached_property
+    def _packed(self) -> bytes:
+        """The source as it is kept. A large change reads thousands of modules."""
+        source = self.excerpt
+        if source is None:
+            source = read_source(self.files, self.path) if self.path else ""
+        return packed(source.encode(errors="surrogatepass"))
 
     @cached_property
     def outline(self) -> ModuleOutline:
-        return outline_of(self.source, self.package)
+        return _outline_of(self._packed, self.package)
 
     @property
     def tree(self) -> SyntaxTree:
@@ -133,6 +140,17 @@ class Module:
     def makes_names(self) -> bool:
         """Whether it fills its own namespace as it runs, which no analyser can follow."""
         return bool(_MAKES_NAMES.search(_LAZY_IMPORT.sub("", self.source)))
+
+
+@lru_cache(1 << 5)
+def _source_of(data: bytes) -> str:
+    return unpacked(data).decode(errors="surrogatepass")
+
+
+@lru_cache(1 << 12)
+def _outline_of(data: bytes, package: str) -> ModuleOutline:
+    """Cached by content, since both sides of a change, and a merge's attempts, share most files."""
+    return ModuleOutline(_source_of(data), package)
 
 
 class Modules:

@@ -48,7 +48,7 @@ def is_method_replaced(sources: Sources, owners: Collection[str], name: str) -> 
     if not sources.is_set_from_outside(name):
         return False
     on_a_class = re.compile(rf"\b[A-Z]\w*\.{name} *=".encode())
-    texts = (sources.texts[each] for each in sources.holders(name))
+    texts = map(sources.text_of, sources.holders(name))
     return any(
         any(re.search(rf"\b{owner}\b".encode(), text) for owner in owners)
         # Code that replaces a constructor and never names our class is about another.

@@ -5,10 +5,11 @@ expressions read a module in a tenth of a parser's time. What a finding claims c
 """
 
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 
 from topstitch.syntax.lexer import BRACKET_DEPTH, PYTHON_COMMENT_OR_STRING, SHORT_STRING
 
@@ -21,6 +22,7 @@ _PARAMETER = re.compile(r"(\w+) *: *([^,=\n]+)")
 _IMPORT = re.compile(r"import\b(?=(\s*\([^)]*\)|.+))")
 _BEFORE_IMPORT = re.compile(r"(?:\bfrom +([\w.]+) +|(?:^|[:;])[ \t]*)\Z", re.MULTILINE)
 _CHAIN = re.compile(r"(?<![\w.])[^\W\d]\w*(?:\.[^\W\d]\w*)*")
+_WORD_CHARACTER, _WORD_BOUNDARY = re.compile(r"\w"), re.compile(r"\b")
 _BRACKET_OR_COLON = re.compile(rf"[()\[\]{{}}:]|{SHORT_STRING}")
 
 
@@ -101,7 +103,7 @@ class ModuleOutline:
                 sections.append(SourceSection(text, lines=lines))
                 owner = ""
                 continue
-            indent, keyword, name = len(heading[1]), heading[2], heading[3]
+            indent, keyword, name = len(heading[1]), *map(sys.intern, heading.group(2, 3))
             if sections and (outer := sections[-1]).keyword == "def" and indent > outer.indent:
                 whole = range(outer.lines.start, end)
                 sections[-1] = replace(outer, text=f"{outer.text}\n{text}", lines=whole)
@@ -119,10 +121,11 @@ class ModuleOutline:
             if not (before := _BEFORE_IMPORT.search(text, line_start, found.start())):
                 continue
             origin, listed = before[1], found[1]
+            module = sys.intern(absolute(origin or "", self._package))
             for item in listed.partition(";")[0].strip("() \t\n").split(","):
-                name, *alias = item.split() or [""]
+                name, *alias = map(sys.intern, item.split() or [""])
                 if origin and name:
-                    yield (alias or [name])[-1], ImportSource(absolute(origin, self._package), name)
+                    yield (alias or [name])[-1], ImportSource(module, name)
                 elif alias:
                     yield alias[-1], ImportSource(name)
                 elif name:
@@ -172,10 +175,6 @@ class ModuleOutline:
         return [section for section in self.sections if (section.owner, section.text) not in known]
 
 
-# Cached by content, since both sides of a change, and each attempt of a merge, share most files.
-outline_of = lru_cache(1 << 12)(ModuleOutline)
-
-
 def _without_prose(token: re.Match[str]) -> str:
     """Drop a comment and empty a long string, which could pass for code. Lines stay in place."""
     text = token[0]
@@ -195,11 +194,13 @@ def chains(text: str) -> frozenset[str]:
 
 def has_word(text: str, word: str) -> bool:
     """Whether the text has a whole word. One that begins with a dot is any object's attribute."""
-    if word not in text:
-        return False
-    literal = re.escape(word)
-    start = "" if word.startswith(".") else rf"(?<!\w{literal})"
-    return bool(re.search(rf"{literal}{start}\b", text))
+    start = text.find(word)
+    while start >= 0:
+        is_joined = start and word[:1] != "." and _WORD_CHARACTER.match(text, start - 1)
+        if not is_joined and _WORD_BOUNDARY.match(text, start + len(word)):
+            return True
+        start = text.find(word, start + 1)
+    return False
 
 
 def lines_with(text: str, word: str) -> Iterator[str]:

@@ -185,9 +185,7 @@ class _Certainty:
             return True
         # Code for an optional package is loaded only where something asks for it.
         line = user.source.split("\n")[(finding.line or 1) - 1]
-        around = guards_of(user.source).around(
-            finding.line or 1, len(line) - len(line.lstrip()) + 1
-        )
+        around = guards_of(user).around(finding.line or 1, len(line) - len(line.lstrip()) + 1)
         return not self._on_demand.is_behind_test(user, around)
 
     def _is_servers(self, top: str) -> bool:

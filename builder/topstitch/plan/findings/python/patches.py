@@ -1,5 +1,6 @@
 """Whether the Python that the patches write fits the image, and still serves its users."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from topstitch.files.view import FileView
@@ -17,6 +18,7 @@ from topstitch.plan.findings.python.modules import (
 )
 from topstitch.plan.findings.python.needed import needed_modules
 from topstitch.plan.findings.python.operators import MissingOperators
+from topstitch.plan.findings.python.outline import SourceSection
 from topstitch.plan.findings.python.overrides import Contracts
 from topstitch.plan.findings.python.scope import AnalysisScope
 from topstitch.plan.findings.python.side import Side, Subject
@@ -50,7 +52,13 @@ def _fit(scope: AnalysisScope) -> PythonFit:
     was, now = (Definitions(each, Sources(each, tops)) for each in (old_modules, modules))
 
     users = [*users_of(changes, now.sources), *_callers_in_bases(now, pairs, changes)]
-    patched = [(_subject(old, new, users), _subject(new, old, users)) for old, new in pairs]
+    using: defaultdict[str, set[SourceSection]] = defaultdict(set)
+    for user in users:
+        using[user.module.name].update(user.sections)
+    patched = [
+        (_subject(old, new, using[old.name]), _subject(new, old, using[new.name]))
+        for old, new in pairs
+    ]
     given: dict[str, Module] = {}
     for _, new in patched:
         given |= needed_modules(modules, new.module, new.sections)
@@ -110,13 +118,11 @@ def _changes(old: Module, new: Module) -> ChangedNames:
     return changed_names(old, new) if new.path else ChangedNames(frozenset([""]))
 
 
-def _subject(module: Module, other: Module, users: list[DependentModule]) -> Subject:
+def _subject(module: Module, other: Module, using: set[SourceSection]) -> Subject:
     """A patched module on one side, with the sections that differ or that use a changed name."""
-    using = {each for user in users if user.module.name == module.name for each in user.sections}
     differing = module.outline.sections_not_in(other.outline)
-    unchanged = [
-        each for each in module.outline.sections if each in using and each not in differing
-    ]
+    using = using.difference(differing)
+    unchanged = [each for each in module.outline.sections if each in using]
     return Subject(module, [*differing, *unchanged])
 
 

@@ -38,7 +38,7 @@ def _tests_that_set(module: Module, flags: set[str]) -> Iterator[str]:
     for flag in flags:
         for found in re.finditer(rf"\b{flag}(?:: bool)? = (?:True|False)$", module.source, re.M):
             before = module.source[: found.start()].split("\n")
-            yield from guards_of(module.source).around(len(before), len(before[-1]) + 1).conditions
+            yield from guards_of(module).around(len(before), len(before[-1]) + 1).conditions
 
 
 def is_under_version_test(module: Module, around: Surroundings) -> bool:
@@ -82,7 +82,7 @@ class Reachability:
             ways = self._calls(function) if function else loads_of(module, self._sources)
             found = False
             for user, node in ways:
-                around = guards_of(user.source).around(node.lineno, node.col_offset + 1)
+                around = guards_of(user).around(node.lineno, node.col_offset + 1)
                 if not (found := self.is_behind_test(user, around, steps)):
                     break
             self._known[key] = found
@@ -113,7 +113,7 @@ def is_loaded_on_demand(module: Module, sources: Sources, before: Modules, steps
         return False
     loads = list(loads_of(module, sources))
     for user, node in loads:
-        around = guards_of(user.source).around(node.lineno, node.col_offset + 1)
+        around = guards_of(user).around(node.lineno, node.col_offset + 1)
         is_on_demand = isinstance(node, ast.Constant) or around.function or around.conditions
         if not (is_on_demand or is_loaded_on_demand(user, sources, before, steps + 1)):
             return False
@@ -133,7 +133,7 @@ def imports_of(module: Module, sources: Sources) -> Iterator[tuple[Module, ast.e
             else:
                 names = [f"{each.name}." for each in node.names]
             is_ours = any(name.startswith(inside) for name in names)
-            if is_ours and node.lineno not in guards_of(user.source).type_checking_lines:
+            if is_ours and node.lineno not in guards_of(user).type_checking_lines:
                 yield user, node
 
 

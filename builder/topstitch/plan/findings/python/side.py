@@ -11,10 +11,11 @@ from topstitch.oci.parallel import in_background
 from topstitch.plan.findings.python.analyser import Diagnostic, analyse, revealed_types
 from topstitch.plan.findings.python.definitions import Definition, Definitions, defined_in
 from topstitch.plan.findings.python.guards import Guards, Surroundings, guards_of
-from topstitch.plan.findings.python.lazy_names import as_it_runs
+from topstitch.plan.findings.python.lazy_names import as_it_runs, has_getattr
 from topstitch.plan.findings.python.modules import Module, dotted_name, top_of
 from topstitch.plan.findings.python.outline import SourceSection
 from topstitch.plan.findings.python.sources import sets_from_outside
+from topstitch.plan.findings.python.texts import LazyTexts
 from topstitch.plan.findings.python.tree import Position
 from topstitch.plan.findings.python.word_search import WordSearch
 from topstitch.results.findings import FindingKind, Severity
@@ -47,7 +48,7 @@ class Subject:
     @property
     def guards(self) -> Guards:
         """The finder of conditions and `try` blocks in this module."""
-        return guards_of(self.module.source)
+        return guards_of(self.module)
 
     @property
     def lines(self) -> list[str]:
@@ -147,7 +148,9 @@ class Side:
                     [lines[line - 1][:column], lines[line - 1][column:]]
                 )
             texts[subject.file] = b"\n".join(lines).decode()
-        revealed = revealed_types(texts, [subject.file for subject in marks], self.version)
+        revealed = revealed_types(
+            LazyTexts(texts, _text_of), [subject.file for subject in marks], self.version
+        )
         types = {int(it[1]): it[2] for it in map(_REVEALED.fullmatch, revealed) if it}
         return [types.get(number, "Unknown") for number in range(len(asked))]
 
@@ -166,9 +169,9 @@ class Side:
         )
         return any(word in each.decorators for each in named if each.start for word in words)
 
-    def given_with(self, word: str) -> list[Module]:
+    def given_with(self, word: str) -> Iterator[Module]:
         """The modules that ty is given whose source has this word."""
-        return [self.given[name] for name in self._given_words.holders(word)]
+        return (self.given[name] for name in self._given_words.by_index(word))
 
     def is_assigned(self, member: str) -> bool:
         """Whether some code sets an attribute of this name from outside its object."""
@@ -219,7 +222,7 @@ class Side:
         return "".join(self.subjects[said.file].lines[said.line - 1 : said.line]).strip()
 
     def _analysis(self, files: Collection[str]) -> Future[list[Diagnostic]]:
-        """Start ty on these files. The thread that waits for it is given only texts.
+        """Start ty on these files. Its thread is given only texts, and modules that have been read.
 
         ty follows TYPE_CHECKING blocks, so a copy without them shows what Python will lack.
         """
@@ -230,10 +233,10 @@ class Side:
             for each in (self.subjects[file] for file in files)
             if each.module.excerpt is None and each.guards.differs_at_run_time
         }
-        texts = {file: self.subjects[file].module.source for file in files} | self._texts
+        texts = {file: self.subjects[file].module for file in files} | self._texts
         texts |= {file: copy.text for file, copy in copies.items()}
-        checked = [*files, *copies]
-        return in_background(lambda: _merged(analyse(texts, checked, self.version), copies))
+        sources, checked = LazyTexts(texts, _text_of), [*files, *copies]
+        return in_background(lambda: _merged(analyse(sources, checked, self.version), copies))
 
     @cached_property
     def _definers(self) -> dict[str, list[Module]]:
@@ -246,12 +249,14 @@ class Side:
 
     @cached_property
     def _given_words(self) -> WordSearch:
-        return WordSearch({name: each.source.encode() for name, each in self.given.items()})
+        return WordSearch(LazyTexts(self.given, lambda each: each.source.encode()))
 
     @cached_property
-    def _texts(self) -> dict[str, str]:
-        """The source that ty is given for each module, by file name."""
-        texts = {file_of(each): as_it_runs(each) for each in self.given.values() if each.path}
+    def _texts(self) -> dict[str, Module | str]:
+        """What ty is given for each module, by file name: its source, or a text in its place."""
+        texts: dict[str, Module | str] = {}
+        for each in (module for module in self.given.values() if module.path):
+            texts[file_of(each)] = as_it_runs(each) if has_getattr(each) else each
         return texts | {f"{file_of(each)}i": _HAS_EVERY_NAME for each in self._withheld()}
 
     def _withheld(self) -> Iterator[Module]:
@@ -268,6 +273,10 @@ class Side:
             is_given = name in self.given and not self.given[name].is_compiled
             if top_of(name) in self.given and not is_given and modules.has(name):
                 yield from filter(None, [modules.find(name)])
+
+
+def _text_of(given: Module | str) -> str:
+    return given if isinstance(given, str) else given.source
 
 
 def _merged(found: list[Diagnostic], copies: Mapping[str, _RunTimeCopy]) -> list[Diagnostic]:

@@ -3,12 +3,19 @@
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, cached_property
 from itertools import islice
 
 from topstitch.files.view import FileView, Kind, read_file
-from topstitch.plan.findings.python.modules import LARGEST_SOURCE, Module, Modules, is_standard
+from topstitch.plan.findings.python.modules import (
+    LARGEST_SOURCE,
+    Module,
+    Modules,
+    is_standard,
+    top_of,
+)
+from topstitch.plan.findings.python.texts import on_disk
 from topstitch.plan.findings.python.word_search import WordSearch
 
 _MOST_NEIGHBOURS = 500
@@ -44,10 +51,9 @@ class Sources:
         others = (each for top in self._other_tops for each in self.files_of(top))
         return next(islice(others, _MOST_NEIGHBOURS, None), None) is None
 
-    @cached_property
-    def texts(self) -> dict[str, bytes]:
-        """Each module's source, by its name."""
-        return {name: text for top in self.tops for name, text in self.package(top).items()}
+    def text_of(self, name: str) -> bytes:
+        """The source of a module that a search has named."""
+        return self.package(top_of(name))[name]
 
     def mentioning(self, text: str) -> list[Module]:
         """Return the modules whose source has this text, as whole words."""
@@ -55,11 +61,11 @@ class Sources:
 
     def _matching(self, text: str, pattern: str, *also: str) -> list[Module]:
         """The modules that hold the text and match the pattern. `also` has further packages."""
-        texts = {name: self.texts[name] for name in self.holders(text)}
+        names = set(self.holders(text))
         for top in set(also) - set(self.tops):
-            texts |= {name: self.package(top)[name] for name in self.holders_in(top, text)}
-        wanted = re.compile(pattern.encode(), re.MULTILINE) if texts else None
-        return self.found(name for name, data in texts.items() if wanted and wanted.search(data))
+            names.update(self.holders_in(top, text))
+        wanted = re.compile(pattern.encode(), re.MULTILINE) if names else None
+        return self.found(name for name in names if wanted and wanted.search(self.text_of(name)))
 
     def with_plugins(self, top: str) -> list[str]:
         """A top-level package, and those named after it, such as `torch_npu` for `torch`."""
@@ -86,16 +92,20 @@ class Sources:
 
     def _is_set_from_outside(self, attribute: str) -> bool:
         """Whether some code sets this attribute on a module, a class or another's object."""
-        texts = (self.texts[name] for name in self.holders(attribute))
+        texts = map(self.text_of, self.holders(attribute))
         return any(sets_from_outside(text, attribute) for text in texts)
 
     def _holders(self, text: str) -> frozenset[str]:
         """The names of the modules whose source has a text, as whole words."""
         return frozenset(name for top in self.tops for name in self.holders_in(top, text))
 
-    def _package(self, top: str) -> dict[str, bytes]:
-        """The source of each module in a top-level package, by module name."""
-        return {name: self._files.read(path) for name, path in self.files_of(top)}
+    def _package(self, top: str) -> Mapping[str, bytes]:
+        """The source of each module in a top-level package, by module name.
+
+        An unchanged package is seldom searched, and may be as large as PyTorch, so it goes to disk.
+        """
+        texts = ((name, self._files.read(path)) for name, path in self.files_of(top))
+        return dict(texts) if top in (*self._changed, *self._also) else on_disk(texts)
 
     @cached_property
     def all_tops(self) -> list[str]:

@@ -60,9 +60,10 @@ def undefined_lazy_imports(
     for at in positions:
         match at.node:
             case ast.ImportFrom(str(name), aliases, 0) as node if module := side.given.get(name):
-                stars = module.outline.imports.get("*", ()) if module.makes_names else ()
+                if not (stars := module.outline.imports.get("*")):
+                    continue
                 absent = [it.name for it in aliases if not has_word(module.source, it.name)]
-                origins = (modules.find(star.module) for star in stars if absent)
+                origins = (modules.find(it.module) for it in stars if absent and module.makes_names)
                 if not any(each and not follows_stars(each) for each in (module, *origins)):
                     continue
                 for member in absent:

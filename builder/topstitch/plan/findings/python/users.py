@@ -76,7 +76,7 @@ def _importers(sources: Sources, module: str, names: Iterable[str]) -> Iterator[
 def _near(sources: Sources, module: str, candidates: Iterable[str]) -> Iterator[str]:
     """The candidates that mention a module's name, or that lie inside it and so need not."""
     last, inside = module.rpartition(".")[2].encode(), f"{module}."
-    return (name for name in candidates if name.startswith(inside) or last in sources.texts[name])
+    return (name for name in candidates if name.startswith(inside) or last in sources.text_of(name))
 
 
 def _exporting_modules(sources: Sources, name: str) -> set[str]:

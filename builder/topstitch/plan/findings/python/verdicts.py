@@ -5,7 +5,7 @@ ty saw only some modules, so what it calls missing is looked for in the image it
 
 import posixpath
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 
 from topstitch.plan.findings.python.analyser import Diagnostic, some_python_has
@@ -54,7 +54,7 @@ def _binds_only_at_run_time(module: Module, name: str) -> bool:
     """Whether a module has a name in a branch that type checkers pass over."""
     if "TYPE_CHECKING" not in module.source or not has_word(module.source, name):
         return False
-    lines, hidden = module.source.split("\n"), guards_of(module.source).run_time_lines
+    lines, hidden = module.source.split("\n"), guards_of(module).run_time_lines
     return any(has_word("".join(lines[line - 1 : line]), name) for line in hidden)
 
 
@@ -281,7 +281,7 @@ class Verdicts:
         return any(self._scope.after.entry(p + end) for p in places for end in ("", ".py"))
 
     def _base_uses(
-        self, module: Module, member: str, *searches: Callable[[str], list[Module]]
+        self, module: Module, member: str, *searches: Callable[[str], Iterable[Module]]
     ) -> bool:
         """Whether the base uses a name such as `torch.empty` too, which shows that it exists.
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 
 # Building the index costs about as much as this many passes, which a small patch never makes.
@@ -20,16 +20,20 @@ class WordSearch:
     def holders(self, phrase: str) -> list[str]:
         """The names of the texts that have this phrase, and not as a part of longer words."""
         if phrase not in self._known:
-            self._known[phrase] = self._search(phrase.encode())
+            is_early = len(self._known) < _SEARCHES_WITHOUT_INDEX
+            found = self._among(self._texts, phrase) if is_early else self.by_index(phrase)
+            self._known[phrase] = list(found)
         return self._known[phrase]
 
-    def _search(self, phrase: bytes) -> list[str]:
-        """Search all texts, or only those in which the index has the phrase's rarest word."""
-        words = phrase.translate(_ONLY_WORDS).split()
-        if len(self._known) < _SEARCHES_WITHOUT_INDEX or not words:
-            return [name for name, text in self._texts.items() if _has(text, phrase)]
-        names = min((self._index.get(word, []) for word in words), key=len)
-        return names if words == [phrase] else [it for it in names if _has(self._texts[it], phrase)]
+    def by_index(self, phrase: str) -> Iterable[str]:
+        """The same names, one by one, from the texts in which the index has the rarest word."""
+        words = phrase.encode().translate(_ONLY_WORDS).split()
+        names = min((self._index.get(word, []) for word in words), key=len, default=self._texts)
+        return names if words == [phrase.encode()] else self._among(names, phrase)
+
+    def _among(self, names: Iterable[str], phrase: str) -> Iterator[str]:
+        wanted = phrase.encode()
+        return (name for name in names if _has(self._texts[name], wanted))
 
     @cached_property
     def _index(self) -> dict[bytes, list[str]]:
