@@ -78,3 +78,12 @@ def test_an_earlier_commit_keeps_its_edits_to_absent_code(project, start):
     taken = project.run("add", MAIN, "--with-prerequisites").json["prerequisites"]
 
     assert [each["title"] for each in taken] == ["Add FP8", "Step"]
+
+
+def test_lines_that_upstream_also_leaves_as_they_are_do_not_stop_the_fix(project, start):
+    upstream = start(core=kernel("int8", OLD), legacy=kernel("quantise", OLD))
+    upstream.commit("Add FP8", {SIBLING: kernel("fp8", OLD)})
+    upstream.commit("Fix", {CORE: kernel("int8", NEW), SIBLING: kernel("fp8", NEW)})
+    project.run("add", MAIN)
+    assert built(project) == kernel("int8", NEW)
+    assert built(project, "app/legacy.py") == kernel("quantise", OLD)

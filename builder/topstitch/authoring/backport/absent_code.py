@@ -1,7 +1,8 @@
 """Judge the edits that a fix makes to files and definitions which the base lacks."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -27,10 +28,18 @@ class _CodeEdit:
 class AbsentCode:
     """The part of a merge that edits Python files and definitions which the base lacks.
 
-    `conflicts` names the files that did not merge.
+    `conflicts` names the files that did not merge. `read_old` reads files from the version that
+    the change was written for.
     """
 
-    def __init__(self, wanted: Merge, conflicts: Sequence[str], live: LiveFiles):
+    def __init__(
+        self,
+        wanted: Merge,
+        conflicts: Sequence[str],
+        live: LiveFiles,
+        read_old: Callable[[Iterable[str]], Snapshot],
+    ):
+        self._read_old = read_old
         followed = with_renames_followed(wanted)
         self._wanted, self._rest, self._live = followed, followed, live
         self._renames = followed.onto.keys() != wanted.onto.keys()  # The rest would not do that.
@@ -63,7 +72,7 @@ class AbsentCode:
         """The merge without this part, if that is all of the fix that the base needs.
 
         It is if the absent code is a sibling that came later: the rest makes each of these edits
-        too, and leaves no place in the package that still has their old code.
+        too, and leaves no place in the package that has their old code, unless upstream does.
         """
         made = {(it.old, it.new) for it in _edits_of(self._rest)} if self._edits else set()
         if not made or self._renames or any((it.old, it.new) not in made for it in self._edits):
@@ -71,29 +80,37 @@ class AbsentCode:
         result = merge(self._rest, settling=True)
         if result.unresolved or result.files == self._rest.onto:
             return None
-        return None if self._holders(self._edits, result.files) else self._rest
+        holders = self._holders(self._edits, result.files, self._wanted.after)
+        return None if holders else self._rest
 
     @property
     def look_alikes(self) -> list[str]:
         """The base's files with the old code of these edits, where the bug may be instead."""
-        return self._holders([it for it in self._edits if len(it.sign) >= _TELLING_LENGTH], {})
+        telling = [each for each in self._edits if len(each.sign) >= _TELLING_LENGTH]
+        return self._holders(telling, {}, self._wanted.before)
 
-    def _holders(self, edits: Sequence[_CodeEdit], changed: Snapshot) -> list[str]:
-        """The package's files that have the sign of an edit, once some files are `changed`."""
+    def _holders(self, edits: Sequence[_CodeEdit], ours: Snapshot, theirs: Snapshot) -> list[str]:
+        """The package's files that have an edit's sign more often than upstream's namesakes do.
+
+        `ours` and `theirs` have the versions to use of some files, for the base and for upstream.
+        """
         packages = {name.partition("/")[0] for name in self._wanted.before} - {""} if edits else ()
         names = (it for each in packages for it in self._live.names_below(each))
-        files = {**self._live.snapshot(it for it in names if it.endswith(".py")), **changed}
-        return sorted(name for name, file in files.items() if _has_a_sign(name, file, edits))
+        files = {**self._live.snapshot(it for it in names if it.endswith(".py")), **ours}
+        found = {name: signs for name, it in files.items() if (signs := _signs(name, it, edits))}
+        upstream = {**self._read_old(found.keys() - theirs.keys()), **theirs}
+        return sorted(it for it in found if found[it] - _signs(it, upstream.get(it), edits))
 
 
-def _has_a_sign(name: str, file: File, edits: Sequence[_CodeEdit]) -> bool:
-    """Whether a file has the old code of an edit, other than as a part of its new code."""
-    text = file.data.decode(errors="replace")
+def _signs(name: str, file: File | None, edits: Sequence[_CodeEdit]) -> Counter[_CodeEdit]:
+    """How often a file has the sign of each edit, other than as a part of its new code."""
+    text = file.data.decode(errors="replace") if file else ""
     # Parsing is slow, so it is only for files that have each word of a sign.
     likely = [it for it in edits if all(word in text for word in it.words)]
     source = python_source(name, file) if likely else None
     code = _squeezed(source.lines) if source else ""
-    return any(code.count(it.sign) > code.count(it.new) * (it.sign in it.new) for it in likely)
+    counts = {it: code.count(it.sign) - code.count(it.new) * it.new.count(it.sign) for it in likely}
+    return +Counter(counts)
 
 
 def _edits_of(wanted: Merge) -> Iterator[_CodeEdit]:

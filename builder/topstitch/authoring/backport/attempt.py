@@ -160,7 +160,7 @@ def _merged(name: str, upstream: UpstreamFiles, resolutions: Resolutions, is_fix
     followed = with_renames_followed(wanted)
     if trial.unresolved and _has_its_code(followed):
         return Attempt(name, upstream.change, is_held=True)
-    absent = AbsentCode(wanted, trial.unresolved if is_fix else (), live)
+    absent = AbsentCode(wanted, trial.unresolved if is_fix else (), live, upstream.read)
     if absent.sufficient_rest:
         wanted = absent.sufficient_rest
         trial = merge(wanted, settling=True)
