@@ -9,7 +9,7 @@ import tarfile
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from importlib.util import MAGIC_NUMBER, cache_from_source
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from tests.support.tools import cached
 _UNCHECKED = MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)  # A header that fits any source.
 
 
-def installed(folder: Path, *requirements: str) -> Path:
+def _installed(folder: Path, *requirements: str) -> Path:
     if not folder.exists():
         pip = [sys.executable, "-m", "pip", "install", "--quiet", "--only-binary=:all:"]
         subprocess.run([*pip, "--no-compile", "--target", folder, *requirements], check=True)
@@ -43,10 +43,15 @@ class Bases:
     def sites(self, tag: str) -> list[Path]:
         """The folders with a release's dependencies."""
         release = f"{self._name}=={tag.removeprefix('v')}"
-        own = [installed(self._options.folder / release, release)] if self._options.install else []
+        own = [_installed(self._options.folder / release, release)] if self._options.install else []
         return [*self._options.site, *own]
 
-    def image(self, tag: str) -> str | None:
+    def tools(self) -> Path:
+        """The folder with pytest and the test tools."""
+        wanted = (*fix_tests.TOOLS, *self._options.test_tool)
+        return _installed(self._options.folder / "-".join(wanted), *wanted)
+
+    def image(self, tag: str, with_tools: bool = False) -> str | None:
         """None if the release has the package in another folder."""
         repository, name = self._options.repository, self._name
         if not git(repository, "ls-tree", tag, self._options.package):
@@ -54,16 +59,28 @@ class Bases:
         files = files_at(repository, tag, self._options.package)
         if any(b"torch.ops." in each for each in files.values()):
             files |= built_files(name, files)
-        layers = [*self._lowest, *map(self._site_layer, self.sites(tag))]
+        layers = [*self._lowest, *([self._tool_layer] if with_tools else [])]
+        layers += map(self._site_layer, self.sites(tag))
         needs = "Requires-Dist: vllm\n" if self._options.with_vllm else ""
         if needs:
             version = vllm_version(repository, tag).partition("rc")[0]
             layers += filter(None, [vllm_layer(version, self._options.folder)])
         package = distribution(name, files, tag.removeprefix("v"), metadata=needs)
         layers.append(layer(package, "plain"))
-        layout = self._options.folder / name
+        layout = self._options.folder / (name + "-with-tools" * with_tools)
         TestLayout(layout).image(layers, tag, {"Labels": {fix_tests.LABEL: "1"}})
         return f"oci:{layout}:{tag}"
+
+    @cached_property
+    def _tool_layer(self) -> StoredLayer:
+        """The tools with their bytecode, which each container would otherwise compile anew.
+
+        They come after the image's packages on Python's path, as do those that `add` brings.
+        """
+        folder = self.tools()
+        paths = (it for it in sorted(folder.rglob("*")) if it.is_file())
+        files = {f"opt/tools/{it.relative_to(folder)}": it.read_bytes() for it in paths}
+        return layer({**files, **dict(_compiled(files)), f"{SITE}/tools.pth": "/opt/tools\n"})
 
     def _site_layer(self, site: Path) -> StoredLayer:
         if not self._options.tests:

@@ -10,8 +10,8 @@ ALONE, WITH_OTHERS = "no further commit", "with prerequisites"
 FAILS, BREAKS = "its tests fail", "it breaks other tests"
 REPRODUCER, OF_PREREQUISITE = "gets a reproducer", "a prerequisite gets a reproducer"
 NO_TEST_CODE, CANNOT_JUDGE = "changes no test's code", "its tests cannot judge"
-PASSES_ANYWAY = "passes without it too"
-_ADDED = (REPRODUCER, OF_PREREQUISITE, NO_TEST_CODE, CANNOT_JUDGE, PASSES_ANYWAY)
+PASSES_ANYWAY, NO_BUG = "passes without it too", "only its prerequisites bring the bug"
+_ADDED = (REPRODUCER, OF_PREREQUISITE, NO_TEST_CODE, CANNOT_JUDGE, PASSES_ANYWAY, NO_BUG)
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,10 @@ def _by_tests(results: Sequence[FixResult]) -> dict[str, tuple[int, int]]:
         "Merged fixes that change a test, and get a reproducer": [
             each in (REPRODUCER, OF_PREREQUISITE) for each in proofs
         ],
-        "The same, counting only a reproducer on the fix's own patch": [
+        "The same, without those whose bug only prerequisites bring": [
+            each in (REPRODUCER, OF_PREREQUISITE) for each in proofs if each != NO_BUG
+        ],
+        "Those that change a test, and get a reproducer on the fix's own patch": [
             each == REPRODUCER for each in proofs
         ],
     }

@@ -20,7 +20,7 @@ from pathlib import Path
 
 import topstitch
 from benchmarks import fix_pairs, fix_results, fix_tests
-from benchmarks.fix_bases import Bases, installed
+from benchmarks.fix_bases import Bases
 from benchmarks.fix_pairs import Pair, changed_test_files, pairs
 from benchmarks.fix_results import ALONE, HELD, WITH_OTHERS, FixResult
 from benchmarks.repositories import files_at, git
@@ -83,6 +83,8 @@ def judged_by_add(options: argparse.Namespace, commit: str, image: str) -> str:
         return fix_results.OF_PREREQUISITE
     if not kinds:
         return fix_results.NO_TEST_CODE
+    if any(each.evidence is Evidence.PASSES_ANYWAY and each.reason for each in patch.tests):
+        return fix_results.NO_BUG
     return fix_results.CANNOT_JUDGE if Evidence.NOT_JUDGED in kinds else fix_results.PASSES_ANYWAY
 
 
@@ -103,9 +105,7 @@ def judged_by_pytest(
     versions["backport"] = {name: file.data for name, file in patched.items()}
     metadata = distribution(package, {}, tag.removeprefix("v"), site=".")
     tests = files_at(repository, commit, "tests") | metadata
-    wanted = (*fix_tests.TOOLS, *options.test_tool)
-    tools = installed(options.folder / "-".join(wanted), *wanted)
-    return box.verdict(tests, changed, versions, [*bases.sites(tag), tools])
+    return box.verdict(tests, changed, versions, [*bases.sites(tag), bases.tools()])
 
 
 def added(options: argparse.Namespace, commit: str, recipe: Path) -> FixResult:
@@ -135,6 +135,7 @@ def results(options: argparse.Namespace, box: fix_tests.Sandbox | None) -> Itera
             if box and pair.is_fix and result.step:
                 result = replace(result, plain=judged_by_pytest(options, pair, bases, recipe, box))
         if result.plain and (next(with_tests) < options.plain or result.plain == "wrong"):
+            image = bases.image(pair.tag, with_tools=True)
             result = replace(result, proof=judged_by_add(options, pair.commit, image))
         what = " | ".join(result.labels[1:] or result.labels)
         what += "" if pair.is_fix else " | no fix, so not counted"
