@@ -152,6 +152,17 @@ def test_a_failing_test_is_not_judged_only_if_upstream_passes_it_without_the_fix
     assert "upstream passes it without the fix" in added["tests"][0]["reason"]
 
 
+def test_a_test_that_only_the_prerequisites_break_is_no_reproducer(project, upstream, docker):
+    upstream.commit("Round", {CORE: CLAMP.replace("return x", "return round(x)")})
+    fixed = CLAMP.replace("return x", "return round(x, 1)")
+    upstream.commit("Fix", {CORE: fixed, FILE: _checks(half=(1.5, 1.5))})
+
+    run = topstitch("add", project.file, MAIN, "--with-prerequisites", "--tests")
+
+    assert "test_half: it fails only with the earlier commits" in run.stdout
+    assert not list(project.folder.glob("patches/*/upstream-tests"))
+
+
 def _checks(**cases):
     tests = (
         f"def test_{name}():\n    assert clamp({given}) == {wanted}\n"
