@@ -6,6 +6,7 @@ The base is vLLM 0.25.1 above its dependencies, in a local layout that was read 
 import argparse
 import json
 import os
+import resource
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -88,6 +89,7 @@ def _base_with(folder: Path, files: dict[str, bytes]) -> str:
 
 def _table(figures: Figures) -> Iterator[str]:
     amounts, peak = figures.amounts, max(each.peak_bytes for each in figures.samples[IMPORT])
+    largest = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
     rows = [
         (f"{CHECK}, {amounts['callers']} bad calls: seconds", figures.median(CHECK), 6),
         ("Its lines of output", amounts["lines"], 24),
@@ -96,7 +98,8 @@ def _table(figures: Figures) -> Iterator[str]:
             figures.median(IMPORT),
             25,
         ),
-        ("Its peak memory, MB", peak / 1e6, 500),
+        ("Its peak memory without child processes, MB", peak / 1e6, 500),
+        ("The peak of the largest process, ty included, MB", largest / 1e6, 500),
     ]
     yield "| Measure | Result | Target | Met |\n|---|--:|--:|---|"
     for name, value, bound in rows:

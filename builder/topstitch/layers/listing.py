@@ -6,7 +6,7 @@ import sqlite3
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -75,7 +75,7 @@ class Row:
     def is_folder(self) -> bool:
         return self.kind in (Kind.FOLDER, IMPLIED)
 
-    @property
+    @cached_property
     def entry(self) -> Entry:
         """This row's kind and attributes, as a file view gives them."""
         xattrs = tuple(sorted(json.loads(self.xattrs).items())) if self.xattrs else ()

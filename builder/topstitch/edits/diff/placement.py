@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from topstitch.edits.diff_model import Hunk
 
@@ -53,7 +54,7 @@ def place(hunks: Sequence[Hunk], lines: list[bytes], is_original: bool = False) 
     placed = max(attempts, key=lambda attempt: sum(bool(each.spots) for each in attempt))
     headings = _Headings(lines, hunks)
     placed = _without_overlaps(_narrowed(placed, len(lines), headings))
-    return [_stray(each) if headings.stray(each) and not is_original else each for each in placed]
+    return [_stray(each) if not is_original and headings.stray(each) else each for each in placed]
 
 
 def _stray(placed: PlacedHunk) -> PlacedHunk:
@@ -183,16 +184,28 @@ class _Headings:
     """
 
     def __init__(self, lines: list[bytes], hunks: Sequence[Hunk]):
-        self._at = [at for at, line in enumerate(lines) if line[:1].isalpha() or line[:1] in b"_$"]
-        self._texts = [lines[at] for at in self._at]
-        self._definitions = set(map(_definition, self._texts))
-        changed = (line[1:] for hunk in hunks for line in hunk.body if line[:1] != b" ")
-        self._changed = set(map(_definition, changed))
+        self._lines, self._hunks = lines, hunks
+
+    @cached_property
+    def _at(self) -> list[int]:
+        return [
+            at for at, line in enumerate(self._lines) if line[:1].isalpha() or line[:1] in b"_$"
+        ]
+
+    @cached_property
+    def _definitions(self) -> set[bytes | None]:
+        return {_definition(self._lines[at]) for at in self._at}
+
+    @cached_property
+    def _changed(self) -> set[bytes | None]:
+        """The definitions whose heading a hunk adds or removes."""
+        changed = (line[1:] for hunk in self._hunks for line in hunk.body if line[:1] != b" ")
+        return set(map(_definition, changed))
 
     def above(self, spot: LineRange) -> bytes:
         """Return the nearest heading line above a place, or nothing."""
         count = bisect_left(self._at, spot.start)
-        return self._texts[count - 1] if count else b""
+        return self._lines[self._at[count - 1]] if count else b""
 
     def agree(self, hunk: Hunk, spot: LineRange) -> bool:
         """Whether the heading line above `spot` is the one that the hunk names."""

@@ -19,20 +19,15 @@ class LazyNames:
     tables: frozenset[str]  # The variables that list them.
 
 
-def has_getattr(module: Module) -> bool:
-    """Whether a module defines `__getattr__` at its top level."""
-    return "\ndef __getattr__(" in f"\n{module.source}"
-
-
 def lazy_names(module: Module) -> LazyNames | None:
     """The names that a module's `__getattr__` provides, if it plainly raises for all others."""
-    return _lazy_names(module.source) if has_getattr(module) else None
+    return _lazy_names(module.source) if module.has_getattr else None
 
 
 def as_it_runs(module: Module) -> str:
     """The source without the `TYPE_CHECKING` declarations that `__getattr__` does not provide."""
     source = module.source
-    blocks = module.outline.sections if has_getattr(module) else ()
+    blocks = module.outline.sections if module.has_getattr else ()
     for block in (each for each in blocks if re.match(r"if [\w.]*TYPE_CHECKING:", each.text)):
         stale = [name for name in _DECLARED.findall(block.text) if f'"{name}":' not in source]
         if stale and (lazy := lazy_names(module)):

@@ -33,6 +33,7 @@ _MAKES_NAMES = re.compile(
     r"|sys\.modules\[__name__\](?!\.\w+[,)])|^exec\(|@(?:enum\.)?global_enum",
     re.MULTILINE,
 )
+_PLAIN_IMPORT = re.compile(r"import ([\w., ]*\.[\w., ]+)")
 # It is given the namespace, but only to bind the one name that it is assigned to.
 _LAZY_IMPORT = re.compile(r"""Lazy\w*\(\s*["'][\w.]+["'],\s*globals\(\)""")
 
@@ -135,6 +136,17 @@ class Module:
         """The top-level packages that the module imports."""
         origins = (origin for each in self.outline.imports.values() for origin in each)
         return list(dict.fromkeys(top_of(origin.module) for origin in origins if origin.module))
+
+    @cached_property
+    def has_getattr(self) -> bool:
+        """Whether it defines `__getattr__` at its top level."""
+        return "\ndef __getattr__(" in f"\n{self.source}"
+
+    @cached_property
+    def dotted_imports(self) -> list[str]:
+        """The names in its `import a.b` statements, of which an outline has only the start."""
+        lists = _PLAIN_IMPORT.findall(self.source)
+        return [each.strip() for listed in lists for each in listed.split(",")]
 
     @cached_property
     def makes_names(self) -> bool:

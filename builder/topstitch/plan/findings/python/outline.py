@@ -34,7 +34,8 @@ class ImportSource:
     member: str | None = None
 
 
-@dataclass(frozen=True)
+# Not frozen, which would make it slower to build. A large change has a hundred thousand.
+@dataclass(slots=True, unsafe_hash=True)
 class SourceSection:
     """A function, a method, a class up to its first method, or a top-level statement."""
 
@@ -45,14 +46,19 @@ class SourceSection:
     owner: str = ""  # The top-level class that it is in.
     start: int = 0  # Of its heading in the text, after the decorators.
     lines: range = field(default=range(0), compare=False)  # Counted from 1.
+    _heading: str = field(default="", init=False, compare=False, repr=False)
 
     @property
     def decorators(self) -> str:
         return self.text[: self.start]
 
-    @cached_property
+    @property
     def heading(self) -> str:
         """From `def` or `class` to the colon."""
+        self._heading = self._heading or self._find_heading()
+        return self._heading
+
+    def _find_heading(self) -> str:
         depth = 0
         for mark in _BRACKET_OR_COLON.finditer(self.text, self.start):
             if mark[0] == ":" and not depth:

@@ -11,7 +11,7 @@ from topstitch.oci.parallel import in_background
 from topstitch.plan.findings.python.analyser import Diagnostic, analyse, revealed_types
 from topstitch.plan.findings.python.definitions import Definition, Definitions, defined_in
 from topstitch.plan.findings.python.guards import Guards, Surroundings, guards_of
-from topstitch.plan.findings.python.lazy_names import as_it_runs, has_getattr
+from topstitch.plan.findings.python.lazy_names import as_it_runs
 from topstitch.plan.findings.python.modules import Module, dotted_name, top_of
 from topstitch.plan.findings.python.outline import SourceSection
 from topstitch.plan.findings.python.sources import sets_from_outside
@@ -24,7 +24,6 @@ ONLY_FOR_TYPE_CHECKERS = "defined only under `TYPE_CHECKING`, which never runs"
 _RUN_TIME = "__at_run_time.py"
 _DECLARED_AT = re.compile(r"([\w/]+\.py):(\d+):\d+: info: (?:Parameter declared|\w+ signature)")
 _CHECKED = (ast.Call, ast.Attribute, ast.Assign, ast.ImportFrom)
-_PLAIN_IMPORT = re.compile(r"import ([\w., ]*\.[\w., ]+)")
 _HAS_EVERY_NAME = "def __getattr__(name): ...\n"
 _REVEALED = re.compile(r"tuple\[Literal\[(\d+)\], (.*)\]")
 
@@ -256,7 +255,7 @@ class Side:
         """What ty is given for each module, by file name: its source, or a text in its place."""
         texts: dict[str, Module | str] = {}
         for each in (module for module in self.given.values() if module.path):
-            texts[file_of(each)] = as_it_runs(each) if has_getattr(each) else each
+            texts[file_of(each)] = as_it_runs(each) if each.has_getattr else each
         return texts | {f"{file_of(each)}i": _HAS_EVERY_NAME for each in self._withheld()}
 
     def _withheld(self) -> Iterator[Module]:
@@ -265,10 +264,7 @@ class Side:
         Without a stub for each, ty would take all of `a` for unknown.
         """
         modules, users = self.definitions.modules, [it.module for it in self.subjects.values()]
-        lists = (
-            it for m in (*self.given.values(), *users) for it in _PLAIN_IMPORT.findall(m.source)
-        )
-        names = {each.strip() for listed in lists for each in listed.split(",")}
+        names = {name for each in (*self.given.values(), *users) for name in each.dotted_imports}
         for name in sorted(names):
             is_given = name in self.given and not self.given[name].is_compiled
             if top_of(name) in self.given and not is_given and modules.has(name):

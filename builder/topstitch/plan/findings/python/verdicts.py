@@ -14,7 +14,7 @@ from topstitch.plan.findings.python.call_verdicts import call_verdict
 from topstitch.plan.findings.python.definitions import Definitions
 from topstitch.plan.findings.python.guards import guards_of
 from topstitch.plan.findings.python.interface import ChangedNames
-from topstitch.plan.findings.python.lazy_names import changes_table, has_getattr, lazy_names
+from topstitch.plan.findings.python.lazy_names import changes_table, lazy_names
 from topstitch.plan.findings.python.modules import Module, is_standard, top_of
 from topstitch.plan.findings.python.monkey_patches import (
     has_stand_in,
@@ -199,11 +199,7 @@ class Verdicts:
         if _binds_only_at_run_time(module, member):
             return None
         lazy = lazy_names(module)
-        if (
-            member in lazy.names
-            if lazy
-            else has_getattr(module) and has_word(module.source, member)
-        ):
+        if member in lazy.names if lazy else module.has_getattr and has_word(module.source, member):
             return None
         is_extended = lazy and any(
             self._sources.matching(table, changes_table(table)) for table in lazy.tables
@@ -217,7 +213,7 @@ class Verdicts:
             return Undecided(f"`{name}.{member}`, which may be defined at run time")
         if has_stand_in(self._sources, name):
             return Undecided(f"`{name}`, which is put into `sys.modules` at run time")
-        if has_getattr(module) and not lazy:
+        if module.has_getattr and not lazy:
             message = f"{lacks}, unless its `__getattr__` makes one up"
             return Confirmed(Severity.WARNING, message, module.top)
         return Confirmed(Severity.ERROR, lacks, module.top)

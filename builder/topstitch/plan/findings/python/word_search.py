@@ -28,7 +28,7 @@ class WordSearch:
     def by_index(self, phrase: str) -> Iterable[str]:
         """The same names, one by one, from the texts in which the index has the rarest word."""
         words = phrase.encode().translate(_ONLY_WORDS).split()
-        names = min((self._index.get(word, []) for word in words), key=len, default=self._texts)
+        names = min((self._index.get(word, ()) for word in words), key=len, default=self._texts)
         return names if words == [phrase.encode()] else self._among(names, phrase)
 
     def _among(self, names: Iterable[str], phrase: str) -> Iterator[str]:
@@ -36,13 +36,13 @@ class WordSearch:
         return (name for name in names if _has(self._texts[name], wanted))
 
     @cached_property
-    def _index(self) -> dict[bytes, list[str]]:
+    def _index(self) -> dict[bytes, tuple[str, ...]]:
         """For each word, the names of the texts that have it."""
         index = defaultdict(list)
         for name, text in self._texts.items():
             for word in set(text.translate(_ONLY_WORDS).split()):
                 index[word].append(name)
-        return index
+        return {word: tuple(names) for word, names in index.items()}
 
 
 def _has(text: bytes, phrase: bytes) -> bool:
