@@ -1,10 +1,14 @@
 """Run `ty` on a set of modules."""
 
 import keyword
+import posixpath
 import re
+import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+import weakref
+from collections.abc import Container, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -30,6 +34,7 @@ RULES = {
 }
 VERSIONS = tuple(f"3.{minor}" for minor in range(7, 16))
 _SECONDS = 120
+_OUTPUT = ".output"
 _SETTINGS = """\
 [environment]
 root = ["."]
@@ -80,70 +85,90 @@ class Diagnostic:
         return re.findall("`(.+?)`", self.message)
 
 
-def analyse(sources: Mapping[str, str], checked: Sequence[str], version: str) -> list[Diagnostic]:
-    """Run ty on the `checked` files, and return its diagnostics for the rules in `RULES`.
+class Analysis:
+    """A run of ty in a temporary folder, which goes on while its caller does other work.
 
-    `sources` has the text of every file that ty may read. Paths are relative to one import root.
+    No thread attends it: beside a busy one, a thread waits milliseconds for each file it writes.
     """
-    return [each for each in _run(sources, checked, version) if each.rule in RULES]
+
+    def __init__(self, sources: Mapping[str, str], checked: Sequence[str], version: str):
+        """Start ty on the `checked` files, of which there must be some.
+
+        `sources` has the text of every file that ty may read, by its path from one import root.
+        """
+        self._folder = Path(tempfile.mkdtemp(prefix="topstitch-"))
+        cleanup = ExitStack()
+        cleanup.callback(shutil.rmtree, self._folder, ignore_errors=True)
+        self._end = weakref.finalize(self, cleanup.close)
+        options = _write_project(self._folder, sources, version)
+        with (self._folder / _OUTPUT).open("wb") as output:
+            self._process = subprocess.Popen(
+                [find_ty_bin(), "check", "--exit-zero", *options, *checked],
+                cwd=self._folder,
+                env={},
+                stdout=output,
+                stderr=subprocess.PIPE,
+                encoding="utf-8",
+            )
+        cleanup.enter_context(self._process)
+        cleanup.callback(self._process.kill)
+
+    def diagnostics(self, rules: Container[str] = RULES) -> list[Diagnostic]:
+        """Wait for ty to end, remove its folder, and return what it reports under these rules."""
+        try:
+            _, errors = self._process.communicate(timeout=_SECONDS)
+            output = (self._folder / _OUTPUT).read_text("utf-8")
+        except subprocess.TimeoutExpired:
+            raise AnalyserError(f"ty took more than {_SECONDS} s") from None
+        finally:
+            self._end()
+        if code := self._process.returncode:
+            said = (errors or output).strip().partition("\n")[0]
+            raise AnalyserError(f"ty ended with code {code}: {said}")
+        # Drop the temporary folder's name from the notes, so that two runs can be compared.
+        reported = _REPORTED.findall(output.replace(self._folder.name, ""))
+        return [
+            Diagnostic(file, int(line), int(column), rule, *text.partition("%0A")[::2])
+            for rule, file, line, column, text in reported
+            if rule in rules
+        ]
 
 
 @lru_cache(1 << 6)
 def some_python_has(module: str, name: str) -> bool:
     """Whether a standard module has this name in the oldest or the newest Python, on Linux."""
     sources = {"asking.py": f"from {module} import {name}\n"}
-    return any(not analyse(sources, [*sources], each) for each in (VERSIONS[-1], VERSIONS[0]))
+    runs = (Analysis(sources, [*sources], each) for each in (VERSIONS[-1], VERSIONS[0]))
+    return any(not run.diagnostics() for run in runs)
 
 
 def standard_names(module: str, names: Iterable[str], version: str) -> list[str]:
     """Those of these names that a standard module has."""
     asked = [name for name in names if not keyword.iskeyword(name)]
     sources = {"asking.py": "".join(f"from {module} import {name}\n" for name in asked)}
-    missing = {each.line for each in analyse(sources, [*sources], version)}
+    missing = {each.line for each in Analysis(sources, [*sources], version).diagnostics()}
     return [name for line, name in enumerate(asked, 1) if line not in missing]
 
 
 def revealed_types(sources: Mapping[str, str], checked: Sequence[str], version: str) -> list[str]:
     """The types of the arguments of `reveal_type` in the `checked` files."""
-    found = _run(sources, checked, version)
-    return [each.names[0] for each in found if each.rule == "revealed-type" and each.names]
+    found = Analysis(sources, checked, version).diagnostics(["revealed-type"])
+    return [each.names[0] for each in found if each.names]
 
 
-def _run(sources: Mapping[str, str], checked: Sequence[str], version: str) -> list[Diagnostic]:
-    """Write the sources to a temporary folder, run ty there, and parse all that it reports."""
-    if not checked:
-        return []
-    with tempfile.TemporaryDirectory(prefix="topstitch-") as scratch:
-        for name, source in sources.items():
-            (file := Path(scratch, name)).parent.mkdir(parents=True, exist_ok=True)
-            text = source if name.endswith(".pyi") else _without_suppressions(source)
-            file.write_text(text, "utf-8", "replace")
-        rules = "\n".join(f'{rule} = "error"' for rule in RULES if rule != "invalid-syntax")
-        Path(scratch, "ty.toml").write_text(_SETTINGS.format(version=version, rules=rules))
-        # An empty environment keeps this machine's Python and settings out of the result.
-        empty = Path(scratch, ".python")
-        (empty / f"lib/python{version}/site-packages").mkdir(parents=True)
-        options = ["--config-file=ty.toml", f"--python={empty}", "--output-format=github"]
-        try:
-            done = subprocess.run(
-                [find_ty_bin(), "check", "--exit-zero", *options, *checked],
-                cwd=scratch,
-                env={},
-                capture_output=True,
-                encoding="utf-8",
-                timeout=_SECONDS,
-            )
-        except subprocess.TimeoutExpired:
-            raise AnalyserError(f"ty took more than {_SECONDS} s") from None
-    if done.returncode:
-        said = (done.stderr or done.stdout).strip().partition("\n")[0]
-        raise AnalyserError(f"ty ended with code {done.returncode}: {said}")
-    # Drop the temporary folder's name from the notes, so that two runs can be compared.
-    reported = done.stdout.replace(Path(scratch).name, "")
-    return [
-        Diagnostic(file, int(line), int(column), rule, *text.partition("%0A")[::2])
-        for rule, file, line, column, text in _REPORTED.findall(reported)
-    ]
+def _write_project(folder: Path, sources: Mapping[str, str], version: str) -> list[str]:
+    """Write the sources and ty's settings to a folder, and return the options that go with it."""
+    for parent in {posixpath.dirname(name) for name in sources}:
+        (folder / parent).mkdir(parents=True, exist_ok=True)
+    for name, source in sources.items():
+        text = source if name.endswith(".pyi") else _without_suppressions(source)
+        (folder / name).write_text(text, "utf-8", "replace")
+    rules = "\n".join(f'{rule} = "error"' for rule in RULES if rule != "invalid-syntax")
+    (folder / "ty.toml").write_text(_SETTINGS.format(version=version, rules=rules))
+    # An empty environment keeps this machine's Python and settings out of the result.
+    empty = folder / ".python"
+    (empty / f"lib/python{version}/site-packages").mkdir(parents=True)
+    return ["--config-file=ty.toml", f"--python={empty}", "--output-format=github"]
 
 
 def _without_suppressions(source: str) -> str:

@@ -3,12 +3,10 @@
 import ast
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache
 
-from topstitch.oci.parallel import in_background
-from topstitch.plan.findings.python.analyser import Diagnostic, analyse, revealed_types
+from topstitch.plan.findings.python.analyser import Analysis, Diagnostic, revealed_types
 from topstitch.plan.findings.python.definitions import Definition, Definitions, defined_in
 from topstitch.plan.findings.python.guards import Guards, Surroundings, guards_of
 from topstitch.plan.findings.python.lazy_names import as_it_runs
@@ -107,7 +105,7 @@ class Side:
         self.given = {**given, **{module.name: module for module in whole}}
         self.named = cache(self._named)
         self.is_decorated_with = cache(self._is_decorated_with)
-        self._started: dict[frozenset[str], Future[list[Diagnostic]]] = {}
+        self._started: dict[frozenset[str], Callable[[], list[Diagnostic]]] = {}
 
     def start(self, files: Collection[str]) -> None:
         """Start ty on these files, for a later call of `diagnostics` with the same ones."""
@@ -117,7 +115,7 @@ class Side:
     def diagnostics(self, files: Collection[str]) -> list[Diagnostic]:
         """Run ty on these subjects' files, both as written and as Python would run them."""
         self.start(files)
-        return self._started.pop(frozenset(files)).result()
+        return self._started.pop(frozenset(files))()
 
     def concluded(self, found: Sequence[Diagnostic | TypeQuestion]) -> list[Diagnostic]:
         """These diagnostics, followed by those to which the answers to the questions lead."""
@@ -220,11 +218,13 @@ class Side:
         """The source line of a diagnostic, stripped."""
         return "".join(self.subjects[said.file].lines[said.line - 1 : said.line]).strip()
 
-    def _analysis(self, files: Collection[str]) -> Future[list[Diagnostic]]:
-        """Start ty on these files. Its thread is given only texts, and modules that have been read.
+    def _analysis(self, files: Collection[str]) -> Callable[[], list[Diagnostic]]:
+        """Start ty on these files, and return the function that waits for its diagnostics.
 
         ty follows TYPE_CHECKING blocks, so a copy without them shows what Python will lack.
         """
+        if not files:
+            return list
         copies = {
             each.file.removesuffix(".py") + _RUN_TIME: _RunTimeCopy(
                 each.file, each.guards.at_run_time(), each.guards.run_time_lines
@@ -234,8 +234,8 @@ class Side:
         }
         texts = {file: self.subjects[file].module for file in files} | self._texts
         texts |= {file: copy.text for file, copy in copies.items()}
-        sources, checked = LazyTexts(texts, _text_of), [*files, *copies]
-        return in_background(lambda: _merged(analyse(sources, checked, self.version), copies))
+        run = Analysis(LazyTexts(texts, _text_of), [*files, *copies], self.version)
+        return lambda: _merged(run.diagnostics(), copies)
 
     @cached_property
     def _definers(self) -> dict[str, list[Module]]:
