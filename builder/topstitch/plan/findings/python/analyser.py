@@ -113,6 +113,10 @@ class Analysis:
         cleanup.enter_context(self._process)
         cleanup.callback(self._process.kill)
 
+    @property
+    def has_ended(self) -> bool:
+        return self._process.poll() is not None
+
     def diagnostics(self, rules: Container[str] = RULES) -> list[Diagnostic]:
         """Wait for ty to end, remove its folder, and return what it reports under these rules."""
         try:

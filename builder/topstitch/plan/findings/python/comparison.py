@@ -57,14 +57,13 @@ def compare(
 
     The checks `of_new_code` look only at what is new, so their results need no comparison.
     """
-    if _will_compare_all(before, after):
-        before.start(sorted(before.subjects))
-    after.start(after.subjects)
-    own, newly = _checked(after, after.subjects.values(), changed_methods, of_new_code)
+    runs = _Runs(before, after, verdicts)
+    own, newly = _checked(after, runs.subjects(), changed_methods, of_new_code)
     also_new = after.concluded([each for each in newly if not isinstance(each, Finding)])
-    now = _diagnostics(after, after.subjects, own)
-    now = [each for each in now if not verdicts.is_never_a_fault(each)]
-    was = _earlier_diagnostics(before, now, changed_methods)
+    ours = after.concluded(own)
+    now = [*runs.now(), *ours]
+    ours_before = before.concluded(_checked(before, _may_have(before, ours), changed_methods)[0])
+    was = [*runs.was(), *ours_before]
     new = [*_new(before, was, after, now), *(it for it in also_new if not _is_guarded(after, it))]
     if new:
         after.definitions.modules.require_all_layers()
@@ -98,6 +97,36 @@ def compare(
             )
             fit.findings.append(finding.as_warning() if is_doubtful else finding)
     return fit
+
+
+class _Runs:
+    """ty's runs on both sides. The earlier is analysed only if there is something to compare."""
+
+    def __init__(self, before: Side, after: Side, verdicts: Verdicts):
+        self._before, self._after, self._verdicts = before, after, verdicts
+        self._now: list[Diagnostic] | None = None
+        after.start(after.subjects)
+        if _will_compare_all(before, after):
+            before.start(sorted(before.subjects))
+
+    def subjects(self) -> Iterator[Subject]:
+        """Yield the modules for our own checks, and start the second run once the first ends."""
+        for subject in self._after.subjects.values():
+            if self._after.is_idle:
+                self.now()
+            yield subject
+
+    def now(self) -> list[Diagnostic]:
+        """ty's diagnostics after the change that may be faults. This starts the second run."""
+        if self._now is None:
+            said = _diagnostics(self._after, self._after.subjects)
+            self._now = [each for each in said if not self._verdicts.is_never_a_fault(each)]
+            self._before.start(_compared_files(self._before, self._now))
+        return self._now
+
+    def was(self) -> list[Diagnostic]:
+        """ty's diagnostics before the change, in the files that may have had the same."""
+        return _diagnostics(self._before, _compared_files(self._before, self.now()))
 
 
 def _will_compare_all(before: Side, after: Side) -> bool:
@@ -134,32 +163,29 @@ def _checked(
     return own, others
 
 
-def _diagnostics(
-    side: Side, files: Collection[str], own: Sequence[Diagnostic | TypeQuestion]
-) -> list[Diagnostic]:
-    """ty's diagnostics for these files, without what is plainly no fault, and then our own."""
-    concluded = side.concluded(own)
+def _diagnostics(side: Side, files: Collection[str]) -> list[Diagnostic]:
+    """ty's diagnostics for these files, as far as they are about what the image has."""
     said = (each for each in side.diagnostics(files) if is_about_a_name(each))
-    return [*(each for each in said if not _is_only_withheld(side, each)), *concluded]
+    return [each for each in said if not _is_only_withheld(side, each)]
 
 
-def _earlier_diagnostics(
-    before: Side, now: list[Diagnostic], changed: Collection[str]
-) -> list[Diagnostic]:
-    """The diagnostics of the earlier side, in the files that may have had one of these."""
-    if not now:
-        return []
-    patched = {file for file, each in before.subjects.items() if each.module.excerpt is None}
-    files = sorted(patched | ({each.file for each in now} & before.subjects.keys()))
-    before.start(files)
-    names = {each.names[0].rpartition(".")[2] for each in now if each.severity}
-    places = {each.file for each in now if each.severity}
-    subjects = [
+def _compared_files(before: Side, now: list[Diagnostic]) -> list[str]:
+    """The files of these diagnostics, and the patched ones, from which a line may have moved."""
+    files = {each.file for each in now}
+    files |= {file for file, it in before.subjects.items() if now and it.module.excerpt is None}
+    return sorted(files & before.subjects.keys())
+
+
+def _may_have(before: Side, ours: list[Diagnostic]) -> list[Subject]:
+    """The earlier modules in which our own checks may find one of these diagnostics."""
+    names = {each.names[0].rpartition(".")[2] for each in ours}
+    places = {each.file for each in ours}
+    subjects = (before.subjects[file] for file in _compared_files(before, ours))
+    return [
         each
-        for each in (before.subjects[file] for file in files)
+        for each in subjects
         if each.file in places or any(name in each.module.source for name in names)
     ]
-    return _diagnostics(before, files, _checked(before, subjects, changed)[0])
 
 
 def _is_only_withheld(side: Side, said: Diagnostic) -> bool:

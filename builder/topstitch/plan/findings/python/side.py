@@ -105,17 +105,25 @@ class Side:
         self.given = {**given, **{module.name: module for module in whole}}
         self.named = cache(self._named)
         self.is_decorated_with = cache(self._is_decorated_with)
-        self._started: dict[frozenset[str], Callable[[], list[Diagnostic]]] = {}
+        self._started: dict[frozenset[str], tuple[Analysis, dict[str, _RunTimeCopy]]] = {}
 
     def start(self, files: Collection[str]) -> None:
         """Start ty on these files, for a later call of `diagnostics` with the same ones."""
-        if frozenset(files) not in self._started:
+        if files and frozenset(files) not in self._started:
             self._started[frozenset(files)] = self._analysis(files)
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether every run of ty that was started has ended."""
+        return all(run.has_ended for run, _ in self._started.values())
 
     def diagnostics(self, files: Collection[str]) -> list[Diagnostic]:
         """Run ty on these subjects' files, both as written and as Python would run them."""
+        if not files:
+            return []
         self.start(files)
-        return self._started.pop(frozenset(files))()
+        run, copies = self._started.pop(frozenset(files))
+        return _merged(run.diagnostics(), copies)
 
     def concluded(self, found: Sequence[Diagnostic | TypeQuestion]) -> list[Diagnostic]:
         """These diagnostics, followed by those to which the answers to the questions lead."""
@@ -218,13 +226,11 @@ class Side:
         """The source line of a diagnostic, stripped."""
         return "".join(self.subjects[said.file].lines[said.line - 1 : said.line]).strip()
 
-    def _analysis(self, files: Collection[str]) -> Callable[[], list[Diagnostic]]:
-        """Start ty on these files, and return the function that waits for its diagnostics.
+    def _analysis(self, files: Collection[str]) -> tuple[Analysis, dict[str, _RunTimeCopy]]:
+        """Start ty on these files, and on the copies that some of them need.
 
         ty follows TYPE_CHECKING blocks, so a copy without them shows what Python will lack.
         """
-        if not files:
-            return list
         copies = {
             each.file.removesuffix(".py") + _RUN_TIME: _RunTimeCopy(
                 each.file, each.guards.at_run_time(), each.guards.run_time_lines
@@ -234,8 +240,7 @@ class Side:
         }
         texts = {file: self.subjects[file].module for file in files} | self._texts
         texts |= {file: copy.text for file, copy in copies.items()}
-        run = Analysis(LazyTexts(texts, _text_of), [*files, *copies], self.version)
-        return lambda: _merged(run.diagnostics(), copies)
+        return Analysis(LazyTexts(texts, _text_of), [*files, *copies], self.version), copies
 
     @cached_property
     def _definers(self) -> dict[str, list[Module]]:
