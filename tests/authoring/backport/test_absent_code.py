@@ -87,3 +87,20 @@ def test_lines_that_upstream_also_leaves_as_they_are_do_not_stop_the_fix(project
     project.run("add", MAIN)
     assert built(project) == kernel("int8", NEW)
     assert built(project, "app/legacy.py") == kernel("quantise", OLD)
+
+
+@pytest.mark.parametrize(
+    ("line", "is_absent"), [("", True), ('mode = "BLOCK_NZ" if x.nz else "PLAIN"', False)]
+)
+def test_lines_that_a_function_lacks_are_told_from_lines_that_differ(
+    project, start, line, is_absent
+):
+    upstream = start(core=kernel("int8", line))
+    upstream.commit("Choose a mode", {CORE: kernel("int8", OLD)})
+    upstream.commit("Fix", {CORE: kernel("int8", NEW)})
+
+    refused = project.run("add", MAIN, expect=1).stderr
+    taken = project.run("add", MAIN, "--with-prerequisites").stderr
+
+    assert ("changes: lines of `int8` in app/core.py" in refused) == is_absent
+    assert ("the bug may come with them" in taken) == is_absent

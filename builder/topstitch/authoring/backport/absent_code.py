@@ -1,13 +1,14 @@
-"""Judge the edits that a fix makes to files and definitions which the base lacks."""
+"""Judge the edits that a fix makes to files, definitions and lines which the base lacks."""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 
 from topstitch.authoring.merge import Merge, merge, with_renames_followed
-from topstitch.authoring.python_merge.line_edits import code_in, line_edits
+from topstitch.authoring.python_merge.line_edits import LineEdit, code_in, line_edits
 from topstitch.authoring.python_merge.moves import lost_definitions
 from topstitch.authoring.python_merge.source import Line, Source, python_source
 from topstitch.authoring.snapshot import File, LiveFiles, Snapshot
@@ -45,6 +46,8 @@ class AbsentCode:
         self._renames = followed.onto.keys() != wanted.onto.keys()  # The rest would not do that.
         self.names: list[str] = []  # Each absent file or definition, as a note names it.
         self._edits: list[_CodeEdit] = []
+        # By file and by definition that the base has, the edits to lines that it lacks there.
+        self._in_gaps: dict[tuple[str, str], list[_CodeEdit]] = {}
         for name in conflicts:
             old, new, base = (python_source(name, side) for side in followed.versions(name))
             if old and new and name not in followed.onto:
@@ -53,6 +56,8 @@ class AbsentCode:
                 self._rest = self._rest.without([name])
             elif old and new and base:
                 self._set_aside(name, old, new)
+                for definition, edit in _edits_in_gaps(old, new, base):
+                    self._in_gaps.setdefault((name, definition), []).append(edit)
 
     def _set_aside(self, name: str, old: Source, new: Source) -> None:
         """Take the edits to a file's absent definitions out of the rest."""
@@ -84,9 +89,15 @@ class AbsentCode:
         return None if holders else self._rest
 
     @property
+    def partial_definitions(self) -> list[str]:
+        """Each definition in which the base lacks edited lines, as a message names it."""
+        return [f"lines of `{definition}` in {name}" for name, definition in self._in_gaps]
+
+    @property
     def look_alikes(self) -> list[str]:
         """The base's files with the old code of these edits, where the bug may be instead."""
-        telling = [each for each in self._edits if len(each.sign) >= _TELLING_LENGTH]
+        edits = chain(self._edits, *self._in_gaps.values())
+        telling = [each for each in edits if len(each.sign) >= _TELLING_LENGTH]
         return self._holders(telling, {}, self._wanted.before)
 
     def _holders(self, edits: Sequence[_CodeEdit], ours: Snapshot, theirs: Snapshot) -> list[str]:
@@ -124,12 +135,28 @@ def _edits_of(wanted: Merge) -> Iterator[_CodeEdit]:
 def _code_edits(old: Sequence[Line], new: Sequence[Line]) -> Iterator[_CodeEdit]:
     """The edits to code that turn some lines into others. Imports count if nothing else does."""
     edits = [each for each in line_edits(old, new)[0] if each.changes_code]
-    for edit in [each for each in edits if not each.is_imports] or edits:
-        above = [line for line in old[: edit.start] if line.code][-1:]
-        below = [line for line in old[edit.stop :] if line.code][:1]
-        sign = edit.old if code_in(edit.old) else [*above, *below]
-        words = frozenset(re.findall(r"\w+", " ".join(code_in(sign))))
-        yield _CodeEdit(_squeezed(edit.old), _squeezed(edit.new), _squeezed(sign), words)
+    return (_code_edit(it, old) for it in [each for each in edits if not each.is_imports] or edits)
+
+
+def _edits_in_gaps(old: Source, new: Source, base: Source) -> Iterator[tuple[str, _CodeEdit]]:
+    """The edits to lines in whose place a definition of the base has nothing, with its name."""
+    gaps = [each for each in line_edits(old.lines, base.lines)[0] if not code_in(each.new)]
+    code = _squeezed(base.lines)
+    for edit in line_edits(old.lines, new.lines)[0]:
+        is_in_gap = any(gap.start <= edit.start and edit.stop <= gap.stop for gap in gaps)
+        if is_in_gap and edit.changes_code and _squeezed(edit.old) not in code:
+            for name, span in old.definitions.items():
+                if edit.start in span and name in base.definitions:
+                    yield name, _code_edit(edit, old.lines)
+
+
+def _code_edit(edit: LineEdit, lines: Sequence[Line]) -> _CodeEdit:
+    """The code of an edit to some of these lines."""
+    above = [line for line in lines[: edit.start] if line.code][-1:]
+    below = [line for line in lines[edit.stop :] if line.code][:1]
+    sign = edit.old if code_in(edit.old) else [*above, *below]
+    words = frozenset(re.findall(r"\w+", " ".join(code_in(sign))))
+    return _CodeEdit(_squeezed(edit.old), _squeezed(edit.new), _squeezed(sign), words)
 
 
 def _squeezed(lines: Sequence[Line]) -> str:

@@ -166,7 +166,8 @@ def _merged(name: str, upstream: UpstreamFiles, resolutions: Resolutions, is_fix
         trial = merge(wanted, settling=True)
     result = _with_obstacles(Attempt(name, upstream.change), trial.unresolved, followed, upstream)
     if trial.unresolved:
-        result = replace(result, look_alikes=tuple(absent.look_alikes))
+        lacking = (*result.absent_definitions, *absent.partial_definitions)
+        result = replace(result, absent_definitions=lacking, look_alikes=tuple(absent.look_alikes))
     if result.absent_files:
         return result  # A work tree would only offer to add a file that nothing imports.
     wanted = with_review_of_strays(wanted, trial, "upstream's change")
