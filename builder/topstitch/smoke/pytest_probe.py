@@ -49,6 +49,28 @@ def note_undefined(names: list[str]) -> None:
         _undefined[name] = (BROKEN if outcome == FAILED else outcome, reason)
 
 
+def _make_tolerant(tests: list[str]) -> None:
+    """Rewrite the test files, each conftest.py and the modules that they import.
+
+    Other Python files are data, whose text or whose failure a test may rely on.
+    """
+    names = {"conftest", *(part for each in tests for part in Path(each).with_suffix("").parts)}
+    files = Path().rglob("*.py")
+    waiting = {it: it.parent.name if it.stem == "__init__" else it.stem for it in files}
+    while file := next((it for it, name in waiting.items() if name in names), None):
+        del waiting[file]
+        try:
+            tree = ast.parse(file.read_bytes())
+        except SyntaxError:
+            continue
+        for node in ast.walk(tree):
+            is_plugins = isinstance(node, ast.Assign) and _bound(node) == ["pytest_plugins"]
+            if is_plugins or isinstance(node, (ast.Import, ast.ImportFrom)):
+                names.update(re.findall(r"\w+", ast.unparse(node)))
+        tree.body = _tolerant(tree.body)
+        file.write_text(ast.unparse(ast.fix_missing_locations(tree)), "utf-8")
+
+
 def _tolerant(body: list[ast.stmt]) -> list[ast.stmt]:
     """Wrap each statement in a `try`, so that one import which fails does not stop every test."""
     guarded: list[ast.stmt] = []
@@ -186,17 +208,11 @@ def main(layer: str, work: str, selection: str) -> int:
     sys.path.append(f"{layer}/tools")  # Last, so that the image's own packages are what is tested.
     shutil.copytree(f"{layer}/files", f"{work}/files")
     os.chdir(f"{work}/files")
-    for file in Path().rglob("*.py"):
-        try:
-            tree = ast.parse(file.read_bytes())
-        except SyntaxError:
-            continue
-        tree.body = _tolerant(tree.body)
-        file.write_text(ast.unparse(ast.fix_missing_locations(tree)), "utf-8")
     Path("pytest.ini").write_text("[pytest]\nasyncio_mode = auto\n")
     plugin = _Plugin(json.loads(Path(selection).read_bytes()))
     _watch_programs(plugin.absent_programs)
     files = sorted({name.partition("::")[0] for name in plugin.wanted})
+    _make_tolerant(files)
     options = ["-q", "--tb=short", "--continue-on-collection-errors", "--disable-warnings"]
     pytest = __import__("pytest")
     status = pytest.main([*options, f"--basetemp={work}/temp", *files], [plugin])

@@ -152,6 +152,32 @@ def test_a_failing_test_is_not_judged_only_if_upstream_passes_it_without_the_fix
     assert "upstream passes it without the fix" in added["tests"][0]["reason"]
 
 
+def test_a_test_that_the_backport_makes_fail_in_another_way_is_judged(project, upstream, docker):
+    later = CLAMP.replace("9", "15")
+    upstream.commit("Raise the limit", {CORE: later})
+    test = "from app.core import *\n\ndef test_limit():\n    clamp(1)\n    assert HIGH == 15\n"
+    fixed = later.replace("return x", "return x // (HIGH - 9)")
+    upstream.commit("Fix", {CORE: fixed, FILE: test})
+
+    refused = topstitch("add", project.file, MAIN, "--tests", expect=1)
+
+    assert "test_limit: ZeroDivisionError" in refused.stderr
+
+
+def test_a_test_that_passed_between_two_prerequisites_is_not_the_fixs_reproducer(
+    project, upstream, docker
+):
+    for title, code in (("Floor", "max(x, 0)"), ("Break it", "max(x, 1)")):
+        upstream.commit(title, {CORE: CLAMP.replace("return x", f"return {code}")})
+    fixed = CLAMP.replace("return x", "return max(0, x)")
+    upstream.commit("Fix", {CORE: fixed, FILE: _checks(low=(-1, 0))})
+
+    added = project.run("add", MAIN, "--with-prerequisites", "--tests").json
+
+    floor, _ = added["prerequisites"]
+    assert [each["patch"] for each in added["tests"]] == [floor["name"]]
+
+
 def test_a_test_that_only_the_prerequisites_break_is_no_reproducer(project, upstream, docker):
     upstream.commit("Round", {CORE: CLAMP.replace("return x", "return round(x)")})
     fixed = CLAMP.replace("return x", "return round(x, 1)")
@@ -180,6 +206,37 @@ def test_a_folder_that_a_test_names_comes_with_it(start):
     found = upstream_tests(fetch_change(parse_source(MAIN), Cache.default(), SILENT))
 
     assert sorted(found.files) == ["tests/apps/plain_app.py", FILE]
+
+
+def test_a_named_folder_brings_no_credential_no_bulk_and_no_unreadable_name(start):
+    upstream = start(core=CLAMP)
+    test = "def test_runs():\n    assert 'small' != 'large'\n"
+    small = dict.fromkeys(["small/a.txt", "small/.env", "small/caf\udce9.txt"], "")
+    large = {f"large/{number}.txt": "x" * 900_000 for number in range(3)}
+    data = {f"tests/{name}": text for name, text in (small | large).items()}
+    upstream.commit("Data", data)
+    upstream.commit("Fix", {CORE: FIXED, FILE: test})
+
+    found = upstream_tests(fetch_change(parse_source(MAIN), Cache.default(), SILENT))
+
+    assert sorted(found.files) == ["tests/small/a.txt", FILE]
+
+
+def test_python_that_is_a_tests_data_stays_as_it_is(tmp_path):
+    (tmp_path / "files/apps").mkdir(parents=True)
+    (tmp_path / "files/apps/broken.py").write_text("raise OSError\n")
+    (tmp_path / "files/helper.py").write_text("import absent\nvalue = 1\n")
+    (tmp_path / "files/test_a.py").write_text(
+        "import pytest, runpy\nfrom helper import value\n"
+        "def test_a():\n    assert value\n"
+        "    with pytest.raises(OSError):\n        runpy.run_path('apps/broken.py')\n"
+    )
+    (tmp_path / "tests.json").write_text('["test_a.py::test_a"]')
+    probe = [sys.executable, "-P", pytest_probe.__file__, tmp_path, tmp_path / "work"]
+
+    run = subprocess.run([*probe, tmp_path / "tests.json"], capture_output=True, text=True)
+
+    assert pytest_outcomes(run.stdout) == {"test_a.py::test_a": ("passed", "")}
 
 
 def test_a_test_is_the_fixs_own_if_it_or_a_helper_that_it_names_changed(start):

@@ -1,7 +1,8 @@
 """Run a fix's own tests with and without it, and keep those that tell the two apart."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import partial
 
@@ -24,6 +25,7 @@ _OF_OTHER_CODE = (
     "it needs an earlier change that the base lacks: upstream passes it without the fix"
 )
 _COMES_WITH_PREREQUISITES = "it fails only with the earlier commits, so the bug comes with them"
+_ADDRESS = re.compile(r"0x[0-9a-f]+|id='\d+'")  # Of an object or a mock. Each run has others.
 _Outcomes = Mapping[str, tuple[str, str]]  # Each test's outcome and reason.
 _Run = Callable[[Sequence[Patch], Sequence[str]], _Outcomes]  # Runs tests with these patches.
 
@@ -113,19 +115,18 @@ def _judged(
     # A reproducer runs without any patch, and must not fail merely for want of an earlier one.
     before = {
         count: run(patches[:count], [*tests.ids, *(suspects if count == own_patches else ())])
-        for count in sorted({0, own_patches, len(patches) - 1})
+        for count in sorted({0, *range(own_patches, len(patches))})
     }
     earlier = {name: {at: _outcome_of(name, it) for at, it in before.items()} for name in own}
     found = {name: _evidence(name, earlier[name], own[name], patches, own_patches) for name in own}
-    found |= _with_their_prerequisites(list(found.values()), patches, own_patches, run)
     broken = [it for it in suspects if _outcome_of(it, before[own_patches])[0] == PASSED]
-    never_passed = [
+    unaffected = [
         name
         for name, each in found.items()
-        if each.evidence is Evidence.FAILS and all(it != PASSED for it, _ in earlier[name].values())
+        if each.evidence is Evidence.FAILS and _fails_alike(earlier[name], own[name], own_patches)
     ]
-    if never_passed and not broken:
-        for name in _passing_upstream(never_passed, patches[:own_patches], to_parent, run):
+    if unaffected and not broken:
+        for name in _passing_upstream(unaffected, patches[:own_patches], to_parent, run):
             found[name] = TestEvidence(name, Evidence.NOT_JUDGED, _OF_OTHER_CODE)
     failing = [f"{it.name}: {it.reason}" for it in found.values() if it.evidence is Evidence.FAILS]
     lines = ["the fix's own tests still fail:", *failing] if failing else []
@@ -140,21 +141,15 @@ def _judged(
     return tuple(found.values())
 
 
-def _with_their_prerequisites(
-    tests: Sequence[TestEvidence], patches: Sequence[Patch], own_patches: int, run: _Run
-) -> dict[str, TestEvidence]:
-    """Name for each test that proves a prerequisite the one from which on it passes.
+def _fails_alike(
+    before: Mapping[int, tuple[str, str]], after: tuple[str, str], own_patches: int
+) -> bool:
+    """Whether a test never passed, and fails with the new patches as it does without them.
 
-    As the fix's reproducer, it would have `bump` drop the fix from a base with that commit alone.
+    Another failure may lie in the code that they bring.
     """
-    found: dict[str, TestEvidence] = {}
-    pending = [each for each in tests if each.evidence is Evidence.PROVES_PREREQUISITE]
-    for count in range(len(patches) - 2, own_patches - 1, -1):
-        found |= {each.name: replace(each, patch=patches[count].name) for each in pending}
-        if pending and count > own_patches:
-            without = run(patches[:count], [each.name for each in pending])
-            pending = [it for it in pending if _outcome_of(it.name, without)[0] == PASSED]
-    return found
+    reasons = {_ADDRESS.sub("", reason) for _, reason in (before[own_patches], after)}
+    return len(reasons) == 1 and all(outcome != PASSED for outcome, _ in before.values())
 
 
 def _passing_upstream(
@@ -218,6 +213,9 @@ def _evidence(
         return TestEvidence(name, Evidence.PASSES_ANYWAY, _COMES_WITH_PREREQUISITES * is_brought)
     if SKIPPED in earlier:
         return TestEvidence(name, Evidence.NOT_JUDGED, "it is skipped without the fix")
-    if last[0] == PASSED:
-        return TestEvidence(name, Evidence.PROVES_PREREQUISITE)
+    # As the fix's reproducer, it would have `bump` drop the fix from a base with that commit alone.
+    if passing := [count for count, (each, _) in before.items() if each == PASSED]:
+        return TestEvidence(
+            name, Evidence.PROVES_PREREQUISITE, patch=patches[min(passing) - 1].name
+        )
     return TestEvidence(name, Evidence.PROVES, patch=patches[-1].name)

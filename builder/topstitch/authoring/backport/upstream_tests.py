@@ -6,15 +6,20 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 
 from topstitch.authoring.python_merge.source import Source, changed_definitions, parse
 from topstitch.files.view import ancestors
+from topstitch.layers.credentials import is_named_like_a_credential
 from topstitch.tracking.vendoring import UpstreamChange
 
 _TEST_FILE = re.compile(r"(?:^|/)(?:test_[^/]*|[^/]*_test)\.py$")
 _TEST_FOLDER = re.compile(r"(?:^|.*?/)(?:tests?|testing)(?=/)")
 _LARGEST_DATA = 1 << 20
-_MOST_IN_A_FOLDER = 40  # A larger folder is no single test's data.
+# A larger folder is no single test's data.
+_MOST_IN_A_FOLDER, _LARGEST_FOLDER = 40, 2 << 20
+# Git lets a tree hold names that lead out of it, or that are not UTF-8.
+_UNUSABLE_PATH = re.compile(r"(?:^|/)(?:\.\.|\.git)(?:/|$)|\ufffd", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,7 @@ def upstream_tests(change: UpstreamChange) -> UpstreamTests:
     ids: list[str] = []
     others: list[str] = []
     files: dict[str, bytes] = {}
-    for path in filter(_TEST_FILE.search, change.files(change.end, change.paths)):
+    for path in filter(_TEST_FILE.search, _usable_files(change, change.paths)):
         found = _TEST_FOLDER.match(path)
         folder = found[0] if found else path
         top, new = posixpath.dirname(folder), parse(change.read(change.end, path))
@@ -41,9 +46,14 @@ def upstream_tests(change: UpstreamChange) -> UpstreamTests:
             for name in (each for each in new.definitions if _is_test(each, new)):
                 test = "::".join([_below(top, path), *name.split(".")])
                 (ids if name in names else others).append(test)
-            needed = _with_needed_files(change, path, change.files(change.end, [folder]), top)
+            needed = _with_needed_files(change, path, _usable_files(change, [folder]), top)
             files |= {_below(top, each): data for each, data in needed.items()}
     return UpstreamTests(tuple(ids), files, tuple(others))
+
+
+def _usable_files(change: UpstreamChange, paths: list[str]) -> list[str]:
+    """The files at or below these paths, after a change, that a patch's folder can hold."""
+    return [each for each in change.files(change.end, paths) if not _UNUSABLE_PATH.search(each)]
 
 
 def _changed_tests(old: Source, new: Source) -> Iterator[str]:
@@ -82,26 +92,37 @@ def _with_needed_files(
             for stem in _imported(path, taken[path], top):
                 pending += [f"{stem}.py", f"{stem}/__init__.py"]
     text = b"\n".join(taken.values()).decode(errors="replace")
-    named = (path for path in _named_data(text, test, tree) if path not in taken)
-    data = {path: change.read(change.end, path) for path in named}
-    return taken | {path: each for path, each in data.items() if len(each) <= _LARGEST_DATA}
+    words = set(re.findall(r"[\w.-]+", text))
+    named = [path for path in tree if posixpath.basename(path) in words]
+    folders = _named_folders(text, test, tree)
+    if wanted := sorted(set(chain(named, *folders)) - taken.keys()):
+        change.clone.prefetch(["--no-walk", change.end], [f":(literal){it}" for it in wanted])
+    data = _small_files(change, named)
+    for paths in folders:
+        files = _small_files(change, paths)
+        data |= files if sum(map(len, files.values())) <= _LARGEST_FOLDER else {}
+    return data | taken
 
 
-def _named_data(text: str, test: str, tree: list[str]) -> Iterator[str]:
-    """The files that code names, and those in the folders that its strings name.
+def _small_files(change: UpstreamChange, paths: list[str]) -> dict[str, bytes]:
+    """The content of those of these files that are small enough to be stored with a patch."""
+    files = {path: change.read(change.end, path) for path in paths}
+    return {path: data for path, data in files.items() if len(data) <= _LARGEST_DATA}
+
+
+def _named_folders(text: str, test: str, tree: list[str]) -> list[list[str]]:
+    """The files of each folder that the strings in some code name. Tests and credentials aside.
 
     Tests pick from such a folder by names that they put together as they run.
     """
-    words = set(re.findall(r"[\w.-]+", text))
-    yield from (path for path in tree if posixpath.basename(path) in words)
     quoted = set(re.findall(r"""["'/]([\w.-]+)(?=["'/])""", text))
     folders: defaultdict[str, list[str]] = defaultdict(list)
-    for path in (each for each in tree if not _TEST_FILE.search(each)):
-        for folder in ancestors(f"/{path}"):
-            if posixpath.basename(folder) in quoted and folder not in ancestors(f"/{test}"):
-                folders[folder].append(path)
-    for paths in folders.values():
-        yield from paths if len(paths) <= _MOST_IN_A_FOLDER else ()
+    for path in tree:
+        if not (_TEST_FILE.search(path) or is_named_like_a_credential(f"/{path}")):
+            for folder in ancestors(f"/{path}"):
+                if posixpath.basename(folder) in quoted and folder not in ancestors(f"/{test}"):
+                    folders[folder].append(path)
+    return [paths for paths in folders.values() if len(paths) <= _MOST_IN_A_FOLDER]
 
 
 def _imported(path: str, data: bytes, top: str) -> Iterator[str]:
