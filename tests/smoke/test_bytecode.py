@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.images import SITE, distribution, python_layer
 from tests.support.tools import run
+from topstitch.bases.published_index import BYTECODE_BLOBS
 from topstitch.layers.index_format import BYTECODE
 from topstitch.recipe.lock import read_lock
 from topstitch.smoke.import_bytecode import Key, record, records
@@ -145,6 +146,19 @@ def test_a_fresh_machine_gets_the_bytecode_that_the_lock_pins(
     project.lock.unlink()
     patch(expecting(table=True), **remote)
     project.run("build")
+
+
+def test_published_bytecode_that_the_cache_cannot_read_only_costs_time(
+    project, patch, streamed, remote
+):
+    patch("value = 2", **remote)
+    project.run("publish")
+    (file,) = (Cache.default().root / BYTECODE_BLOBS).glob("[!.]*")
+    file.unlink()
+    file.mkdir()
+    patch("value = 3", **remote)
+
+    assert "passing over the layer index" in project.run("build").stderr
 
 
 def test_published_bytecode_that_was_replaced_is_passed_over(

@@ -261,9 +261,9 @@ class PublishedIndex:
             try:
                 blob = self._bytecode.get(config)
                 return self._load(BYTECODE_BLOBS, blob, read) if blob else None
-            except OutsideError as error:
+            except (OSError, OutsideError) as error:
                 self._bytecode.pop(config, None)
-                self._warn(error)
+                self._warn(error if isinstance(error, OutsideError) else OutsideError(str(error)))
                 return None
 
     def _load(self, section: str, blob: Descriptor, read: Callable[[Path], T]) -> T:

@@ -35,8 +35,9 @@ def new_working_set(layer: CachedLayer, cache: Cache) -> tuple[Blob, ReadHints]:
     """Add what the tests missed to a layer's working set. The hints are for what it leaves out."""
     old = layer.working_set()
     earlier = [(piece, layer.listing.row(piece.path)) for piece in old.pieces] if old else []
-    row_of = {piece.member: row for piece, row in layer.missed}
-    added = [(piece, row_of[piece.member]) for piece in joined(it for it, _ in layer.missed)]
+    missed = list(layer.missed)  # A read that is still under way may add to it.
+    row_of = {piece.member: row for piece, row in missed}
+    added = [(piece, row_of[piece.member]) for piece in joined(it for it, _ in missed)]
     rows: dict[tuple[int, ...], tuple[Piece, Row]] = {}
     for piece, row in [*earlier, *added]:
         if row and row.member == piece.member:
