@@ -67,7 +67,7 @@ def _by_tests(results: Sequence[FixResult]) -> dict[str, tuple[int, int]]:
         "Wrong, with prerequisites": plain(WITH_OTHERS),
         "Wrong ones that `--tests` added": added("wrong"),
         "Right ones that `--tests` refused": [not each for each in added("right")],
-        "Merged fixes that change a test, and get a reproducer": [
+        "Merged fixes that change a test, and get a reproducer or give a prerequisite one": [
             each in (REPRODUCER, OF_PREREQUISITE) for each in proofs
         ],
         "The same, without those whose bug only prerequisites bring": [

@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from tests.support.images import PYTHON_ENV, python_layer
@@ -38,13 +39,16 @@ class Sandbox:
         """`versions` has the package's files as `fix`, `parent`, `base` and `backport`.
 
         A backport is wrong if it fails a test that passes upstream with the fix, and that either
-        fails upstream without the fix or passes on the base.
+        fails upstream without the fix or passes on the base. It is wrong too if a test that passes
+        there and upstream no longer runs, as when the package cannot be imported.
         """
 
+        @cache
         def outcomes(version: str) -> dict[str, bool]:
             return self._outcomes({**tests, **versions[version]}, paths, sites)
 
-        ours = outcomes("backport")
+        ours = {name: False for name, passes in outcomes("base").items() if passes}
+        ours |= outcomes("backport")
         upstream = ours if all(ours.values()) else outcomes("fix")
         judging = {name for name, passes in upstream.items() if passes and name in ours}
         failing = {name for name in judging if not ours[name]}
