@@ -104,3 +104,14 @@ def test_lines_that_a_function_lacks_are_told_from_lines_that_differ(
 
     assert ("changes: lines of `int8` in app/core.py" in refused) == is_absent
     assert ("the bug may come with them" in taken) == is_absent
+
+
+def test_a_file_with_one_of_many_edited_lines_is_not_named(project, start):
+    def loader(*lines, name="fp8"):
+        return function(*(it for line in lines for it in (line, f"x.{name}()")), name=name)
+
+    olds = [OLD, *(f"x.scale_{at} = x.load('weight_scale_{at}', x.device)" for at in range(4))]
+    upstream = start(core=kernel("int8", "mode = None"), legacy=kernel("quantise", OLD))
+    upstream.commit("Add FP8", {"src/app/legacy.py": "", SIBLING: loader(*olds)})
+    upstream.commit("Fix", {SIBLING: loader(*(f"{line} or None" for line in olds))})
+    assert "The bug may be newer than the base" in project.run("add", MAIN, expect=1).stderr

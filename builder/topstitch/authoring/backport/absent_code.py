@@ -14,6 +14,7 @@ from topstitch.authoring.python_merge.source import Line, Source, python_source
 from topstitch.authoring.snapshot import File, LiveFiles, Snapshot
 
 _TELLING_LENGTH = 25  # Shorter code, such as `return None`, recurs by chance.
+_LEAST_SHARE = 1 / 3  # Of the edited code, that a file must have to be named as its likely place.
 
 
 @dataclass(frozen=True)
@@ -98,10 +99,14 @@ class AbsentCode:
         """The base's files with the old code of these edits, where the bug may be instead."""
         edits = chain(self._edits, *self._in_gaps.values())
         telling = [each for each in edits if len(each.sign) >= _TELLING_LENGTH]
-        return self._holders(telling, {}, self._wanted.before)
+        least = _LEAST_SHARE * sum(len(each.sign) for each in {*telling})
+        holders = self._holders(telling, {}, self._wanted.before).items()
+        return [name for name, signs in holders if sum(len(it.sign) for it in signs) >= least]
 
-    def _holders(self, edits: Sequence[_CodeEdit], ours: Snapshot, theirs: Snapshot) -> list[str]:
-        """The package's files that have an edit's sign more often than upstream's namesakes do.
+    def _holders(
+        self, edits: Sequence[_CodeEdit], ours: Snapshot, theirs: Snapshot
+    ) -> dict[str, Counter[_CodeEdit]]:
+        """The signs that each of the package's files has beyond those in upstream's version.
 
         `ours` and `theirs` have the versions to use of some files, for the base and for upstream.
         """
@@ -110,7 +115,8 @@ class AbsentCode:
         files = {**self._live.snapshot(it for it in names if it.endswith(".py")), **ours}
         found = {name: signs for name, it in files.items() if (signs := _signs(name, it, edits))}
         upstream = {**self._read_old(found.keys() - theirs.keys()), **theirs}
-        return sorted(it for it in found if found[it] - _signs(it, upstream.get(it), edits))
+        extra = {it: found[it] - _signs(it, upstream.get(it), edits) for it in sorted(found)}
+        return {name: signs for name, signs in extra.items() if signs}
 
 
 def _signs(name: str, file: File | None, edits: Sequence[_CodeEdit]) -> Counter[_CodeEdit]:
