@@ -3,6 +3,7 @@
 import keyword
 import posixpath
 import re
+import selectors
 import shutil
 import subprocess
 import tempfile
@@ -16,6 +17,7 @@ from pathlib import Path
 from ty import find_ty_bin
 
 from topstitch.errors import TopstitchError
+from topstitch.plan.findings.python.texts import scratch_error
 from topstitch.results.findings import FindingKind, Severity
 
 # ty renames rules between releases, so its version is bounded and each of these has a test.
@@ -34,7 +36,6 @@ RULES = {
 }
 VERSIONS = tuple(f"3.{minor}" for minor in range(7, 16))
 _SECONDS = 120
-_OUTPUT = ".output"
 _SETTINGS = """\
 [environment]
 root = ["."]
@@ -100,32 +101,42 @@ class Analysis:
         cleanup = ExitStack()
         cleanup.callback(shutil.rmtree, self._folder, ignore_errors=True)
         self._end = weakref.finalize(self, cleanup.close)
-        options = _write_project(self._folder, sources, version)
-        with (self._folder / _OUTPUT).open("wb") as output:
-            self._process = subprocess.Popen(
-                [find_ty_bin(), "check", "--exit-zero", *options, *checked],
-                cwd=self._folder,
-                env={},
-                stdout=output,
-                stderr=subprocess.PIPE,
-                encoding="utf-8",
-            )
+        try:
+            options = _write_project(self._folder, sources, version)
+        except OSError as failure:
+            self.stop()
+            raise scratch_error(failure) from None
+        # With a file for its output, a full disk would pass for code that ty cannot judge.
+        self._process = subprocess.Popen(
+            [find_ty_bin(), "check", "--exit-zero", *options, *checked],
+            cwd=self._folder,
+            env={},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            encoding="utf-8",
+        )
         cleanup.enter_context(self._process)
         cleanup.callback(self._process.kill)
 
     @property
-    def has_ended(self) -> bool:
-        return self._process.poll() is not None
+    def is_ready(self) -> bool:
+        """Whether ty has ended, or has begun the report that it writes last."""
+        with selectors.DefaultSelector() as selector:
+            selector.register(self._process.stdout or -1, selectors.EVENT_READ)
+            return bool(selector.select(0))
+
+    def stop(self) -> None:
+        """End ty if it still runs, and remove its folder."""
+        self._end()
 
     def diagnostics(self, rules: Container[str] = RULES) -> list[Diagnostic]:
         """Wait for ty to end, remove its folder, and return what it reports under these rules."""
         try:
-            _, errors = self._process.communicate(timeout=_SECONDS)
-            output = (self._folder / _OUTPUT).read_text("utf-8")
+            output, errors = self._process.communicate(timeout=_SECONDS)
         except subprocess.TimeoutExpired:
             raise AnalyserError(f"ty took more than {_SECONDS} s") from None
         finally:
-            self._end()
+            self.stop()
         if code := self._process.returncode:
             said = (errors or output).strip().partition("\n")[0]
             raise AnalyserError(f"ty ended with code {code}: {said}")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import replace
 from functools import cache
 
@@ -79,7 +80,8 @@ def package_findings(image: PreparedImage, changed: set[str]) -> list[Finding]:
     before = Side(was, [old for old, _ in subjects], old_given, scope.python_version_to_check)
     after = Side(now, [new for _, new in subjects], given, scope.python_version_to_check)
 
-    found = compare(before, after, Verdicts(scope, after, {}, frozenset(changed))).findings
+    with closing(before), closing(after):
+        found = compare(before, after, Verdicts(scope, after, {}, frozenset(changed))).findings
     by_path, certainty = {user.path: user for user, _ in users}, _Certainty(now, servers)
     findings = [
         each

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 
 from topstitch.files.view import FileView
 from topstitch.plan.findings.python.analyser import VERSIONS, AnalyserError
@@ -71,18 +72,19 @@ def _fit(scope: AnalysisScope) -> PythonFit:
         now, [*untouched, *(new for _, new in patched)], given, scope.python_version_to_check
     )
 
-    after.start(after.subjects)
     old_by_name = {old.name: old for old, _ in pairs}
     removed = {name for names in changes.values() for _, name in names.removed}
     methods = {name for names in changes.values() for name in names.of_classes}
-    contracts = Contracts(was, after, [(old.module, new) for old, new in patched])
-    broken = [*contracts.broken_by_definitions()]
-    of_new_code: list[Check] = [
-        contracts.check,
-        UndefinedMembers(after, old_by_name, removed).check,
-        MissingOperators(after, old_by_name).check,
-    ]
-    fit = compare(before, after, Verdicts(scope, after, changes, tops), methods, of_new_code)
+    with closing(before), closing(after):
+        after.start(after.subjects)
+        contracts = Contracts(was, after, [(old.module, new) for old, new in patched])
+        broken = [*contracts.broken_by_definitions()]
+        of_new_code: list[Check] = [
+            contracts.check,
+            UndefinedMembers(after, old_by_name, removed).check,
+            MissingOperators(after, old_by_name).check,
+        ]
+        fit = compare(before, after, Verdicts(scope, after, changes, tops), methods, of_new_code)
     fit.findings += broken
 
     for path in (old.path for old, new in pairs if changes[new.name] and old.path):

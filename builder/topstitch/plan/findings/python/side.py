@@ -114,8 +114,14 @@ class Side:
 
     @property
     def is_idle(self) -> bool:
-        """Whether every run of ty that was started has ended."""
-        return all(run.has_ended for run, _ in self._started.values())
+        """Whether every run of ty that was started has its result ready."""
+        return all(run.is_ready for run, _ in self._started.values())
+
+    def close(self) -> None:
+        """End the runs of ty whose result was not taken."""
+        while self._started:
+            _, (run, _) = self._started.popitem()
+            run.stop()
 
     def diagnostics(self, files: Collection[str]) -> list[Diagnostic]:
         """Run ty on these subjects' files, both as written and as Python would run them."""

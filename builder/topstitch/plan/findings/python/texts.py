@@ -3,9 +3,14 @@
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Generic, TypeVar
 
 import zstandard
+
+from topstitch.errors import OutsideError
+
+_MOST_IN_MEMORY = 1 << 20
 
 Held = TypeVar("Held")
 Text = TypeVar("Text")
@@ -38,12 +43,33 @@ class LazyTexts(Mapping[str, Text], Generic[Held, Text]):
 
 
 def on_disk(texts: Iterable[tuple[str, bytes]]) -> Mapping[str, bytes]:
-    """Keep named texts in a temporary file, which reads five times faster than packed ones."""
-    file = tempfile.TemporaryFile(prefix="topstitch-")  # noqa: SIM115
+    """Keep named texts in a temporary file, which reads five times faster than packed ones.
+
+    A few stay in memory, or an image of many small packages would use up the file descriptors.
+    """
+    file = tempfile.SpooledTemporaryFile(_MOST_IN_MEMORY, prefix="topstitch-")  # noqa: SIM115
 
     def read(place: tuple[int, int]) -> bytes:
         file.seek(place[0])
         return file.read(place[1])
 
+    def write(text: bytes) -> tuple[int, int]:
+        try:
+            place = file.tell(), file.write(text)
+            file.flush()
+        except OSError as failure:
+            with suppress(OSError):  # Closing tries to write the rest once more.
+                file.close()
+            raise scratch_error(failure) from None
+        return place
+
     weakref.finalize(read, file.close)
-    return LazyTexts({name: (file.tell(), file.write(text)) for name, text in texts}, read)
+    return LazyTexts({name: write(text) for name, text in texts}, read)
+
+
+def scratch_error(failure: OSError) -> OutsideError:
+    """The error for texts that cannot be written to the temporary folder."""
+    return OutsideError(
+        f"{tempfile.gettempdir()}: {failure.strerror or failure}",
+        "The findings copy source there. Free some space, or set TMPDIR to another folder.",
+    )
