@@ -390,3 +390,18 @@ def test_guards_are_found_across_the_definitions_of_a_module(project, caught, li
     patch = checked(project, BASE, {"shop/till.py": code})
 
     assert [each["line"] for each in patch["findings"]] == lines
+
+
+@pytest.mark.parametrize(
+    "string",
+    [
+        '"\\\ndef f(): pass"',
+        'f"""{f"""\ndef f(): pass\n"""}"""',
+        'f"{vars()["#"]}" + """\ndef f(): pass\n"""',
+    ],
+)
+@pytest.mark.parametrize(("caught", "count"), [("ImportError", 0), ("KeyError", 1)])
+def test_a_definition_within_a_string_does_not_end_a_guard(project, string, caught, count):
+    code = f"try:\n    text = {string}\n    from shop.kinds import Key\nexcept {caught}: pass\n"
+
+    assert len(checked(project, BASE, {"shop/till.py": code})["findings"]) == count

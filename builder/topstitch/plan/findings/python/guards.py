@@ -30,7 +30,7 @@ class Guards:
         starts = (
             each.lines.start - 1 for each in outline.sections if each.name and not each.indent
         )
-        self._starts = sorted({0, *starts})
+        self._starts = sorted({0, *starts}) if outline.is_exact else [0]
         self._roots: dict[int, SgNode] = {}
 
     @cached_property

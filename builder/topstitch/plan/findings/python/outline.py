@@ -85,13 +85,31 @@ class ModuleOutline:
 
     def __init__(self, source: str, package: str):
         """Relative imports start from `package`."""
-        text = PYTHON_COMMENT_OR_STRING.sub(_without_prose, source)
+        # False if a line within a string may have been taken for the start of a section.
+        self.is_exact = True
+        text = PYTHON_COMMENT_OR_STRING.sub(self._without_prose, source)
         self._package = package
         self.sections = self._sections_in(text)
         # By the name that each binds, or by `*` for a star import.
         self.imports: dict[str, list[ImportSource]] = {}
         for name, imported in self.imports_in(text):
             self.imports.setdefault(name, []).append(imported)
+
+    def _without_prose(self, token: re.Match[str]) -> str:
+        """Drop a comment and empty a long string, which could pass for code. Lines stay put."""
+        text = token[0]
+        if text[0] == "#":
+            return ""
+        if "{" in text and _is_formatted(token):
+            # Since Python 3.12, a field may hold the string's own quotes, which ends it too soon.
+            fields = text.replace("{{", "")
+            self.is_exact &= fields.count("{") <= fields.replace("}}", "").count("}")
+        if text[:3] not in ('"""', "'''"):
+            self.is_exact &= "\n" not in text
+            return text
+        if _is_formatted(token):
+            return text.replace("\n", "\n" + " " * 8)
+        return text[:3] + "\n" * text.count("\n") + text[:3]
 
     @staticmethod
     def _sections_in(code: str) -> list[SourceSection]:
@@ -181,16 +199,9 @@ class ModuleOutline:
         return [section for section in self.sections if (section.owner, section.text) not in known]
 
 
-def _without_prose(token: re.Match[str]) -> str:
-    """Drop a comment and empty a long string, which could pass for code. Lines stay in place."""
-    text = token[0]
-    if text[0] == "#":
-        return ""
-    if text[:3] not in ('"""', "'''"):
-        return text
-    if "f" in token.string[max(token.start() - 2, 0) : token.start()].lower():
-        return text.replace("\n", "\n" + " " * 8)
-    return text[:3] + "\n" * text.count("\n") + text[:3]
+def _is_formatted(string: re.Match[str]) -> bool:
+    """Whether a string has the prefix `f`."""
+    return "f" in string.string[max(string.start() - 2, 0) : string.start()].lower()
 
 
 def chains(text: str) -> frozenset[str]:
