@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 
 from topstitch.plan.findings.python.analyser import Diagnostic
+from topstitch.plan.findings.python.built_names import is_built
 from topstitch.plan.findings.python.definitions import Definition, base_nodes
 from topstitch.plan.findings.python.interface import ChangedNames
 from topstitch.plan.findings.python.modules import Module
@@ -36,6 +37,7 @@ class AttributeVerdicts:
         lineage = [each for each in self._definitions.lineage(owner) if each]
         is_removed = any(self._has_lost(each, member) for each in lineage)
         is_elsewhere = self._side.is_assigned(member) or self._subclass_has(owner, member, kind)
+        is_elsewhere = is_elsewhere or is_built(member, user, lineage)
         if is_removed:
             is_likely = is_elsewhere or self._may_have(said, lineage, member, is_own)
             message = f"`{member}` is used here, but its class no longer has it"

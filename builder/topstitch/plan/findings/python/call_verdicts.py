@@ -8,6 +8,7 @@ from topstitch.plan.findings.python.analyser import Diagnostic
 from topstitch.plan.findings.python.callees import all_callees, is_replaced, other_callees
 from topstitch.plan.findings.python.constructors import is_certain_constructor
 from topstitch.plan.findings.python.definitions import Definition, base_nodes
+from topstitch.plan.findings.python.held_classes import fits_a_held_class
 from topstitch.plan.findings.python.monkey_patches import is_method_replaced
 from topstitch.plan.findings.python.outcomes import Confirmed, Verdict
 from topstitch.plan.findings.python.side import Side
@@ -59,7 +60,7 @@ class _BadCall:
 
     def severity(self) -> Severity | None:
         """An error if the call is certain to fail, a warning if it is likely to, or else None."""
-        if self._is_beyond_ty():
+        if self._is_beyond_ty() or self._is_meant_for_a_subclass():
             return None
         if _has_several_callees(self._said):
             if self._fits_no_callee():
@@ -83,6 +84,16 @@ class _BadCall:
             return True
         is_variable = isinstance(self._callee, ast.Name) and self._at.is_local(self._callee.id)
         return not self._named and (is_variable or not self._side.named(last_name(self._callee)))
+
+    def _is_meant_for_a_subclass(self) -> bool:
+        """Whether a variable's declared class has no constructor, and a subclass takes the call."""
+        is_by_name = self._target and chain_of(self._callee) != "cls"
+        if "`object.__init__`" not in self._said.message or is_by_name:
+            return False
+        subject = self._side.subjects[self._said.file]
+        return last_name(self._callee) != "__init__" and fits_a_held_class(
+            self._side, subject, self._at, self._callee, self._arguments
+        )
 
     def _fits_no_callee(self) -> bool:
         """Whether all the functions that may run are known, and each refuses the call."""

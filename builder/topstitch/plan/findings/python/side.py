@@ -106,6 +106,7 @@ class Side:
         self.named = cache(self._named)
         self.is_decorated_with = cache(self._is_decorated_with)
         self._started: dict[frozenset[str], tuple[Analysis, dict[str, _RunTimeCopy]]] = {}
+        self._types: dict[tuple[Subject, str], str] = {}
 
     def start(self, files: Collection[str]) -> None:
         """Start ty on these files, for a later call of `diagnostics` with the same ones."""
@@ -135,15 +136,22 @@ class Side:
         """These diagnostics, followed by those to which the answers to the questions lead."""
         asked = [each for each in found if isinstance(each, TypeQuestion)]
         said = [each for each in found if isinstance(each, Diagnostic)]
-        for question, kind in zip(asked, self._types_of(asked) if asked else (), strict=True):
+        kinds = self._types_of([(each.subject, each.node) for each in asked]) if asked else ()
+        for question, kind in zip(asked, kinds, strict=True):
             said += question.conclude(kind)
         return said
 
-    def _types_of(self, asked: Sequence[TypeQuestion]) -> list[str]:
+    def type_of(self, subject: Subject, node: ast.expr) -> str:
+        """The type that ty infers for one expression. Each takes a run, so it is for rare cases."""
+        place = subject, ast.dump(node, include_attributes=True)
+        if place not in self._types:
+            (self._types[place],) = self._types_of([(subject, node)])
+        return self._types[place]
+
+    def _types_of(self, asked: Sequence[tuple[Subject, ast.expr]]) -> list[str]:
         """The type that ty infers for each expression, in one further run."""
         marks: dict[Subject, list[tuple[int, int, int, str]]] = {}
-        for number, question in enumerate(asked):
-            subject, node = question.subject, question.node
+        for number, (subject, node) in enumerate(asked):
             end = (node.end_lineno or 0, node.end_col_offset or 0)
             marks.setdefault(subject, []).extend(
                 [

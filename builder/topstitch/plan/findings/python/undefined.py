@@ -13,6 +13,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property, partial
 
 from topstitch.plan.findings.python.analyser import Diagnostic
+from topstitch.plan.findings.python.built_names import is_built
+from topstitch.plan.findings.python.definitions import classes_of
 from topstitch.plan.findings.python.modules import Module, is_standard, top_of
 from topstitch.plan.findings.python.needed import follows_stars
 from topstitch.plan.findings.python.outline import chains, has_word, lines_with
@@ -110,7 +112,10 @@ class _Member:
             return True
         if not self._is_removed and _has_unresolved_imports(self._side, user, subject):
             return True
-        return any(map(self._is_in_package, _packages_in_use(self._side, user)))
+        if any(map(self._is_in_package, _packages_in_use(self._side, user))):
+            return True
+        lineages = map(self._side.definitions.lineage, classes_of(user))
+        return is_built(self._name, user, {it for each in lineages for it in each if it})
 
     @cached_property
     def _is_in_given(self) -> bool:
