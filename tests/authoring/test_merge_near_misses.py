@@ -46,13 +46,39 @@ def test_a_fix_is_not_made_under_a_condition_that_may_hold_in_other_cases(upstre
     assert merged(*under(upstream, base)).unresolved
 
 
-def test_imports_that_a_fix_swaps_are_swapped_in_the_base():
+def test_a_name_that_both_sides_use_is_not_taken_for_its_private_twin():
+    sides = under("if x._graph:", "if x.graph:")
+    assert merged(*(f"{side}    return x.graph\n" for side in sides)).unresolved
+
+
+@pytest.mark.parametrize(
+    ("base", "is_settled"), [("if b and a:", True), ("if a and b and c:", False)]
+)
+def test_a_statement_is_not_added_at_the_edge_of_a_narrower_branch(base, is_settled):
+    before, _, onto = under("if a and b:", base)
+    after = before.replace(LOAD, f"{SAFE}\n            x.ready.set()")
+    assert bool(merged(before, after, onto).unresolved) != is_settled
+
+
+def imports(names, value=1):
+    return "".join(f"import {name}\n" for name in names.split()) + f"\nA = {value}\n"
+
+
+def test_imports_that_a_fix_swaps_are_swapped_in_the_base_and_no_others():
     result = merged(
-        "import torch\nimport newer\nimport setup_env\n\nA = 1\n",
-        "import setup_env\nimport torch\nimport newer\n\nA = 2\n",
-        "import torch\nimport older\nimport setup_env\n\nA = 1\n",
+        imports("torch triton setup_env"),
+        imports("setup_env torch triton", 2),
+        imports("torch triton setup_env older"),
     )
-    assert texts(result) == {"a": "import older\nimport setup_env\nimport torch\n\nA = 2\n"}
+    assert texts(result) == {"a": imports("setup_env torch triton older", 2)}
+
+
+def test_imports_are_not_swapped_across_one_that_only_the_base_has():
+    assert merged(
+        imports("torch newer setup_env"),
+        imports("setup_env torch newer", 2),
+        imports("torch older setup_env"),
+    ).unresolved
 
 
 def test_imports_are_not_swapped_across_code_that_the_base_has_between_them():
@@ -93,9 +119,17 @@ def signed(types):
     "types",
     ["Optional[List[int]]) -> Dict[str, int]", "Union[list[int], None]) -> dict[str, int]"],
 )
-def test_types_that_are_only_spelled_otherwise_are_no_conflict(types):
-    _, after, _ = sides = signed(types)
-    assert texts(merged(*sides)) == {"a": after}
+def test_types_that_are_only_spelled_otherwise_keep_the_bases_spelling(types):
+    *_, onto = sides = signed(types)
+    assert texts(merged(*sides)) == {"a": onto.replace(") ->", ", y=0) ->")}
+
+
+def test_a_type_that_the_fix_respells_has_the_fixs_spelling():
+    before, after, onto = (
+        f"def f(x: {it}):\n    pass\n"
+        for it in ("Lock | None", "Optional[Lock]", "Union[Lock, None]")
+    )
+    assert texts(merged(before, after, onto)) == {"a": after}
 
 
 @pytest.mark.parametrize(
@@ -121,3 +155,20 @@ def test_a_short_condition_is_known_by_the_statement_above_it(above, is_settled)
         assert texts(result) == {"a": function(LOAD, "if x.mla or x.sparse:", "    split(x._size)")}
     else:
         assert result.unresolved
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        ["    warn(UNSUPPORTED)"],
+        ["    raise Unsupported(split, x.size)"],
+        ["    split(x._size)", "elif x.sparse:", "    gather(x)"],
+    ],
+    ids=["other code", "an exit", "one more branch"],
+)
+def test_a_condition_is_not_changed_above_other_blocks(block):
+    assert merged(
+        function(LOAD, "if x.mla:", "    split(x.size)"),
+        function(LOAD, "if x.mla or x.sparse:", "    split(x.size)"),
+        function(LOAD, "if x.mla:", *block),
+    ).unresolved

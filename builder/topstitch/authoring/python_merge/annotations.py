@@ -23,6 +23,11 @@ def with_plain_annotations(node: ast.stmt) -> ast.stmt:
     return plain
 
 
+def type_key(annotation: ast.expr) -> str:
+    """A key for a type that is the same for each of its spellings."""
+    return ast.dump(_plain(annotation))
+
+
 def _plain(annotation: ast.expr) -> ast.expr:
     """An annotation without the names of `typing` that Python has a shorter form for."""
     match annotation:

@@ -58,19 +58,28 @@ def _reordered(
 ) -> Source | None:
     """The file with each two imports that a change swaps in their new order, or else None.
 
-    An import runs its module, so the order may be the very fix.
+    An import runs its module, so the order may be the very fix. No other two may change places.
     """
-    pairs = combinations((each for each in new if each in old), 2)
+    pairs = _ordered_pairs([each for each in new if each in old])
     swapped = [pair for pair in pairs if old.index(pair[0]) > old.index(pair[1])]
     result = source
-    for first, second in swapped:
+    for first, second in reversed(swapped):
         if _precedes(second, first, result):
             without = _without(result, second)
             moved = without and _with(without, second, [first, second])
             if not moved or _changes_sides(second, source, moved):
                 return None
             result = moved
-    return None if any(_precedes(second, first, result) for first, second in swapped) else result
+    if result is source:
+        return source
+    was, now = (set(_ordered_pairs(list(_imports(each)))) for each in (source, result))
+    return result if was - now == was & {(second, first) for first, second in swapped} else None
+
+
+def _ordered_pairs(imports: Sequence[ImportedName]) -> list[tuple[ImportedName, ImportedName]]:
+    """Each two of these imports in their order, unless both take names from one module."""
+    pairs = combinations(imports, 2)
+    return [(one, other) for one, other in pairs if not one.module or one.module != other.module]
 
 
 def _precedes(one: ImportedName, other: ImportedName, source: Source) -> bool:

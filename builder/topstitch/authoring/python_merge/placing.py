@@ -8,7 +8,7 @@ from itertools import pairwise
 from topstitch.authoring.python_merge.settling import settle
 from topstitch.authoring.python_merge.source import Source, parse
 from topstitch.authoring.python_merge.statement_edits import Statements, blocks_in, statement_edits
-from topstitch.authoring.python_merge.surroundings import keeps_meaning
+from topstitch.authoring.python_merge.surroundings import guards_alike, keeps_meaning
 
 _TELLING_LENGTH = 25  # Shorter code, such as `return None`, recurs by chance.
 
@@ -90,6 +90,9 @@ def _target(
     start = match.start + old.start - pattern.start
     run = replace(match, start=start, stop=start + len(old.statements))
     if not run.has_own_lines or run.is_elif != old.is_elif or _is_added_already(old, new, run):
+        return None
+    is_short_header = old.is_header and len(code) < _TELLING_LENGTH
+    if is_short_header and not guards_alike(old.statements[0], run.statements[0]):
         return None
     is_alike = _is_within(run.nesting, old.nesting) or _is_within(old.nesting, run.nesting)
     return (home, run) if is_alike and keeps_meaning(old, new, match, name, home) else None

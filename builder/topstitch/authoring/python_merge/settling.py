@@ -8,6 +8,7 @@ from functools import lru_cache
 from topstitch.authoring.python_merge.imports import misplaces_imports, with_import_changes
 from topstitch.authoring.python_merge.line_edits import LineEdit, code_in, in_format_of, line_edits
 from topstitch.authoring.python_merge.source import Line, Source, parse
+from topstitch.authoring.python_merge.type_spelling import with_base_types
 
 _TELLING_LENGTH = 12  # Shorter lines, such as `else:`, recur by chance.
 _ACTS = re.compile(r"[-+*/|&^%]=|\w\(.*\)$")  # A line that must not run twice, however short.
@@ -54,6 +55,7 @@ def settle(before: Source, after: Source, onto: Source) -> Settlement:
         return Settlement(disputed=(*disputed, *relied_on), is_reliant=bool(relied_on))
     edits = [each for each in (*base, *patch) if each not in dropped]
     result = _checked(list(_merged(old, edits, (in_after, in_onto))))
+    result = result and with_base_types(result, before, onto)
     if result and "imports" in reasons:
         result = with_import_changes(before, after, result)
         if result and any(misplaces_imports(before, side, result) for side in (after, onto)):

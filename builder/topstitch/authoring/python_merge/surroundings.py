@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ _JUMPS = (ast.Return, ast.Yield, ast.YieldFrom, ast.Break, ast.Continue)
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _TRIES = (ast.Try, ast.TryStar)
 _WRAPPERS = (ast.With, ast.AsyncWith, *_TRIES)
+_LEAST_SHARE = 0.5  # Of the shorter block's words, that two versions of a block have in common.
 
 
 @dataclass(frozen=True)
@@ -42,16 +44,51 @@ def keeps_meaning(
     if _tries(above) != _tries(there) and _has(new, (ast.Raise,)):
         return False  # Another handler would get the exception, or none.
     spare, lost = [each for each in there if not each.is_certain], []
+    shared, is_narrower = _words([ours]).keys() & _words([theirs]).keys(), False
     for branch in (each for each in above if not each.is_certain):
-        if twin := next((it for it in spare if _is_twin(branch, it)), None):
+        if twin := next((it for it in spare if _covers(branch, it, shared)), None):
             spare.remove(twin)
+            is_narrower |= not _covers(twin, branch, shared)
         else:
             lost.append(branch)
     if not all(isinstance(each.node, _LOOPS) for each in lost):
         return False  # The new code may be right only under a condition that the base lacks.
     # A statement that is added at the edge of such a block may belong outside it.
     is_enclosed = len(matched.statements) == len(old.statements) + 2
-    return not (lost or spare) or is_enclosed or len(new.statements) <= len(old.statements)
+    is_same = not (lost or spare or is_narrower)
+    return is_same or is_enclosed or len(new.statements) <= len(old.statements)
+
+
+def guards_alike(ours: ast.stmt, theirs: ast.stmt) -> bool:
+    """Whether the base's statement has much the same blocks below its header as upstream's.
+
+    A short header between the same neighbours may still be another statement.
+    """
+    for field in BLOCKS:
+        one, other = (getattr(each, field, ()) for each in (ours, theirs))
+        if bool(one) != bool(other):
+            return False
+        words, others = _words(one), _words(other)
+        if (words & others).total() < _LEAST_SHARE * min(words.total(), others.total()):
+            return False
+        if one and _exit(one) is not _exit(other):
+            return False
+    return True
+
+
+def _exit(block: Sequence[ast.AST]) -> type[ast.AST] | None:
+    """The kind of statement by which a block leaves the code around it, if it ends in one."""
+    return type(block[-1]) if isinstance(block[-1], (ast.Raise, *_JUMPS)) else None
+
+
+def _words(nodes: Iterable[ast.AST]) -> Counter[str]:
+    """How often these nodes have each variable and attribute."""
+    found = (it for each in nodes for it in ast.walk(each))
+    return Counter(
+        it.id if isinstance(it, ast.Name) else it.attr
+        for it in found
+        if isinstance(it, ast.Name | ast.Attribute)
+    )
 
 
 def _may_come_from(home: str, name: str, source: Source) -> bool:
@@ -88,33 +125,40 @@ def _paths(
             yield from _paths(each, path)
 
 
-def _is_twin(ours: _Branch, theirs: _Branch) -> bool:
-    """Whether the base's branch `theirs` runs only in cases in which upstream's `ours` does."""
-    one, other = ours.node, theirs.node
-    if (type(one), ours.field) != (type(other), theirs.field):
+def _covers(wide: _Branch, narrow: _Branch, shared: set[str]) -> bool:
+    """Whether `narrow` runs only in cases in which `wide` does. Both sides use `shared` names."""
+    one, other = wide.node, narrow.node
+    if (type(one), wide.field) != (type(other), narrow.field):
         return False
     if isinstance(one, ast.If) and isinstance(other, ast.If):
-        is_else = ours.field == "orelse"
-        return _implies(one.test, other.test) if is_else else _implies(other.test, one.test)
+        tests = (one.test, other.test) if wide.field == "orelse" else (other.test, one.test)
+        return _implies(*tests, shared)
     return header_of(one) == header_of(other)
 
 
-def _implies(one: ast.expr, other: ast.expr) -> bool:
+def _implies(one: ast.expr, other: ast.expr, shared: set[str]) -> bool:
     """Whether the form of two conditions shows that `other` holds whenever `one` does."""
     if isinstance(one, ast.BoolOp) and isinstance(one.op, ast.Or):
-        return all(_implies(each, other) for each in one.values)
+        return all(_implies(each, other, shared) for each in one.values)
     if isinstance(other, ast.BoolOp) and isinstance(other.op, ast.And):
-        return all(_implies(one, each) for each in other.values)
-    if isinstance(one, ast.BoolOp) and any(_implies(each, other) for each in one.values):
+        return all(_implies(one, each, shared) for each in other.values)
+    if isinstance(one, ast.BoolOp) and any(_implies(each, other, shared) for each in one.values):
         return True
     if isinstance(other, ast.BoolOp):
-        return any(_implies(one, each) for each in other.values)
-    return _wording(one) == _wording(other)
+        return any(_implies(one, each, shared) for each in other.values)
+    return _wording(one, shared) == _wording(other, shared)
 
 
-def _wording(condition: ast.expr) -> str:
-    """A key for a condition that stays the same when a name in it becomes private or public."""
-    return re.sub(r"\b(id|attr)='_+", r"\1='", ast.dump(condition))
+def _wording(condition: ast.expr, shared: set[str]) -> str:
+    """A key for a condition that stays the same when a name in it becomes private or public.
+
+    A name that both sides use was not renamed, so it matches only itself.
+    """
+    return re.sub(
+        r"\b(id|attr)='(\w+)'",
+        lambda it: it[0] if it[2] in shared else f"{it[1]}~{it[2].lstrip('_')}",
+        ast.dump(condition),
+    )
 
 
 def _tries(branches: Sequence[_Branch]) -> int:
