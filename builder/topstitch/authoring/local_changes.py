@@ -2,15 +2,17 @@
 
 import posixpath
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from topstitch.authoring.backport.attempt import Step, attempt
 from topstitch.authoring.diffs import NewDiff
+from topstitch.authoring.resolutions import Resolutions
 from topstitch.authoring.snapshot import LiveFiles, changed_names
 from topstitch.edits.diff.edit import Diff, ResolvedDiff
 from topstitch.edits.diff_model import FileDiff
-from topstitch.edits.outcome import State
+from topstitch.edits.outcome import Edit, State
 from topstitch.errors import InputError, OutsideError, Place
 from topstitch.recipe.patch import Origin, Patch
 from topstitch.tracking.vendoring import UpstreamChange
@@ -20,9 +22,12 @@ _REMEDY = (
 )
 
 
-def require_no_local_changes(patch: Patch, newer: UpstreamChange, live: LiveFiles) -> None:
+def require_no_local_changes(
+    patch: Patch, newer: UpstreamChange, live: LiveFiles, resolutions: Resolutions
+) -> None:
     """Raise an error if a patch's edits differ from the upstream change in its `origin`.
 
+    What `add` itself alters to make that change fit is no difference.
     `live` has the files that the patch applies to.
     """
     assert patch.origin
@@ -31,10 +36,17 @@ def require_no_local_changes(patch: Patch, newer: UpstreamChange, live: LiveFile
         message = f"{patch.name} holds edits that are not upstream's, which --update would drop"
         raise InputError(message, _REMEDY, Place(patch.path))
     differences: list[list[str]] = []
-    for earlier in _as_first_added(patch.origin, newer):
-        upstream = NewDiff(earlier, diffs[0].root, diffs[0].exclude).edit
-        differences.append(_differing_files(diffs, upstream, live))
+    tried = []
+    for earlier, text in _as_first_added(patch.origin, newer):
+        upstream = NewDiff(text, diffs[0].root, diffs[0].exclude)
+        differences.append(_differing_files(diffs, upstream.edit, live))
         if not differences[-1]:
+            return
+        tried.append((earlier, upstream))
+    for earlier, upstream in tried:
+        again = attempt(patch.name, earlier, upstream, live, resolutions, is_fix=True)
+        is_automatic = again.step in (Step.MERGED, Step.SETTLED)
+        if is_automatic and _differing_results(diffs, again.edits, live) == []:
             return
     commit, fewest = patch.origin.commit[:12], min(differences, key=len, default=list[str]())
     message = (
@@ -46,8 +58,10 @@ def require_no_local_changes(patch: Patch, newer: UpstreamChange, live: LiveFile
     raise InputError(message, _REMEDY, Place(patch.path))
 
 
-def _as_first_added(origin: Origin, newer: UpstreamChange) -> Iterator[bytes]:
-    """Yield each diff that `add` may have copied for this origin.
+def _as_first_added(
+    origin: Origin, newer: UpstreamChange
+) -> Iterator[tuple[UpstreamChange, bytes]]:
+    """Yield each change that `add` may have copied for this origin, with its diff.
 
     An origin records the commit at which the change ends but not its start, so several are tried.
     """
@@ -60,16 +74,26 @@ def _as_first_added(origin: Origin, newer: UpstreamChange) -> Iterator[bytes]:
     for fork in (newer.start, f"{end}^", *([first] if is_range else [])):
         with suppress(OutsideError):
             start = clone.git("merge-base", clone.fetch(fork) if fork == first else fork, end)
-            if diff := replace(newer, start=start, end=end).diff():
-                yield diff
+            change = replace(newer, start=start, end=end)
+            if diff := change.diff():
+                yield change, diff
+
+
+def _differing_results(
+    ours: Sequence[Edit], theirs: Sequence[Edit], live: LiveFiles
+) -> list[str] | None:
+    """The names of the files that two sets of edits leave different. None unless both apply."""
+    (our_outcome, our_files), (their_outcome, their_files) = map(live.apply, (ours, theirs))
+    if not our_outcome.state is their_outcome.state is State.APPLIED:
+        return None
+    names = {*live.names_in(our_outcome), *live.names_in(their_outcome)}
+    return changed_names(our_files.snapshot(names), their_files.snapshot(names))
 
 
 def _differing_files(ours: list[Diff], upstream: Diff, live: LiveFiles) -> list[str]:
     """The names of the files that our diffs and upstream's change in different ways."""
-    (our_outcome, our_files), (their_outcome, their_files) = map(live.apply, (ours, [upstream]))
-    if our_outcome.state is their_outcome.state is State.APPLIED:
-        names = {*live.names_in(our_outcome), *live.names_in(their_outcome)}
-        return changed_names(our_files.snapshot(names), their_files.snapshot(names))
+    if (differing := _differing_results(ours, [upstream], live)) is not None:
+        return differing
     # A backported or rebased patch has other context and paths, but changes the same lines.
     resolved = upstream.resolve(live.files, live.locate)
     known = resolved if isinstance(resolved, ResolvedDiff) else None

@@ -1,10 +1,15 @@
-"""Notice that a merge changed another Python definition than its change did."""
+"""Notice that a merge changed another Python definition or branch than its change did."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
+from difflib import SequenceMatcher
 
 from topstitch.authoring.merge import Merge, MergeResult, with_renames_followed
 from topstitch.authoring.python_merge.source import Source, changed_definitions, python_source
 from topstitch.authoring.snapshot import Snapshot, only
+
+_TELLING_LENGTH = 25  # Shorter code, such as `return None`, recurs by chance.
 
 
 def with_review_of_strays(wanted: Merge, trial: MergeResult, author: str) -> Merge:
@@ -17,9 +22,9 @@ def with_review_of_strays(wanted: Merge, trial: MergeResult, author: str) -> Mer
 
 
 def strays(wanted: Merge, files: Snapshot) -> list[str]:
-    """The definitions that the result changes although the change does not.
+    """The definitions and branches that the result changes although the change does not.
 
-    This happens when another definition has the same lines as the intended one.
+    This happens when another one has the same lines as the intended one.
     """
     found = []
     for before, after, onto, result in python_versions(wanted, files).values():
@@ -28,6 +33,36 @@ def strays(wanted: Merge, files: Snapshot) -> list[str]:
         for each in changed_definitions(onto, result):
             if each not in meant and (each in before.definitions or not may_be_renamed):
                 found.append(f"`{each}`")
+        branches = dict.fromkeys(_with_stray_branches(before, after, onto, result))
+        found += [f"a branch of `{each}`" for each in branches if each in meant]
+    return found
+
+
+def _with_stray_branches(
+    before: Source, after: Source, onto: Source, result: Source
+) -> Iterator[str]:
+    """The definitions in which the result edits a block that the change has too, and leaves alone.
+
+    A condition that only the base has proves nothing, since it may have been reworded.
+    """
+    old, new, base, merged = map(_code_by_block, (before, after, onto, result))
+    for blocks, lines in base.items():
+        if blocks in old and old[blocks] == new[blocks] and lines != merged[blocks]:
+            kept = "".join(f"\n{line}" for line in old[blocks]) + "\n"
+            edits = SequenceMatcher(None, lines, merged[blocks], autojunk=False).get_opcodes()
+            for kind, start, stop, _, _ in edits:
+                around = "\n".join(lines[max(start - 1, 0) : stop + 1])
+                if kind != "equal" and len(around) >= _TELLING_LENGTH and f"\n{around}\n" in kept:
+                    names = [each for each in blocks if each.isidentifier()]
+                    yield from (".".join(names[: at + 1]) for at in range(len(names)))
+
+
+def _code_by_block(source: Source) -> defaultdict[tuple[str, ...], list[str]]:
+    """The lines of code that stand directly in each block."""
+    found = defaultdict(list)
+    for line in source.lines:
+        if line.code:
+            found[line.blocks].append(line.code.strip())
     return found
 
 

@@ -21,8 +21,10 @@ from topstitch.authoring.backport.writing import (
 from topstitch.authoring.diffs import NewDiff
 from topstitch.authoring.local_changes import require_no_local_changes
 from topstitch.authoring.patch_files import new_patch_folder
+from topstitch.authoring.resolutions import Resolutions
 from topstitch.authoring.steps import (
     clear_conflicts,
+    conflicts_folder,
     live_files,
     position_of,
     proven_patch,
@@ -76,7 +78,8 @@ def add(
     position = position_of(plan, name, must_apply=False) if old else len(plan.patches)
     below = plan.patches[:position]
     if old and not discard:
-        require_no_local_changes(old, change, live_files(plan, below))
+        resolutions = Resolutions(conflicts_folder(loaded))
+        require_no_local_changes(old, change, live_files(plan, below), resolutions)
     if old and isinstance(first := old.edits[0], Diff):
         root, exclude, allow = root or first.root, exclude or first.exclude, [*old.allow, *allow]
 

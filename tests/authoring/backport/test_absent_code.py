@@ -1,5 +1,7 @@
 """`add` for a fix that also edits files or functions which the base lacks."""
 
+from textwrap import indent
+
 import pytest
 
 from tests.support.authoring import built
@@ -115,3 +117,62 @@ def test_a_file_with_one_of_many_edited_lines_is_not_named(project, start):
     upstream.commit("Add FP8", {"src/app/legacy.py": "", SIBLING: loader(*olds)})
     upstream.commit("Fix", {SIBLING: loader(*(f"{line} or None" for line in olds))})
     assert "The bug may be newer than the base" in project.run("add", MAIN, expect=1).stderr
+
+
+def test_an_edit_is_not_left_out_if_the_base_has_the_function_under_another_name(project, start):
+    renamed = kernel("fp8", OLD.replace("is_nz", "nz")).replace("def fp8", "def float8")
+    upstream = start(core=kernel("int8", OLD) + renamed)
+    upstream.commit("Rename", {CORE: kernel("int8", OLD) + kernel("fp8", OLD)})
+    upstream.commit("Fix", {CORE: kernel("int8", NEW) + kernel("fp8", NEW)})
+    assert "under another name: `float8`" in project.run("add", MAIN, expect=1).stderr
+
+
+def test_an_edit_is_not_left_out_if_the_base_has_its_lines_in_another_format(project, start):
+    upstream = start(core=kernel("int8", OLD), legacy=kernel("quantise", OLD.replace('"', "'")))
+    upstream.commit("Rewrite", {"src/app/legacy.py": "", SIBLING: kernel("fp8", OLD)})
+    upstream.commit("Fix", {CORE: kernel("int8", NEW), SIBLING: kernel("fp8", NEW)})
+    assert "app/legacy.py" in project.run("add", MAIN, expect=1).stderr
+
+
+def test_a_function_under_a_condition_is_not_said_to_be_absent(project, start):
+    guarded = "if __debug__:\n" + indent(kernel("fp8", OLD.replace("is_nz", "nz")), "    ")
+    upstream = start(core=kernel("int8", OLD) + guarded)
+    upstream.commit("Always", {CORE: kernel("int8", OLD) + kernel("fp8", OLD)})
+    upstream.commit("Fix", {CORE: kernel("int8", NEW) + kernel("fp8", NEW)})
+    assert "does not have code" not in project.run("add", MAIN, expect=1).stderr
+
+
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_update_tells_an_edit_that_was_left_out_from_a_local_change(project, start, is_edited):
+    upstream = start(core=kernel("int8", OLD))
+    upstream.commit("Add FP8", {SIBLING: kernel("fp8", OLD)})
+    upstream.commit("Fix", {CORE: kernel("int8", NEW), SIBLING: kernel("fp8", NEW)})
+    project.run("add", MAIN)
+    if is_edited:
+        (diff,) = (it for it in project.folder.rglob("*") if it.suffix in (".diff", ".patch"))
+        diff.write_text(diff.read_text().replace('"NZ"', '"OURS"'))
+
+    said = project.run("add", MAIN, "--update", expect=2 if is_edited else 0).stderr
+
+    assert ("--discard" in said) == is_edited
+
+
+def branches(**lines):
+    steps = [f"    x.step_{at}()" for at in range(4)]
+    blocks = ((f"if x.is_{name}:", *steps, f"    {it}", *steps) for name, it in lines.items())
+    return function(*(line for block in blocks for line in block))
+
+
+def test_a_fix_to_a_later_branch_is_not_made_in_one_that_upstream_leaves(project, start):
+    upstream = start(core=branches(int8=OLD))
+    upstream.commit("Add FP8", {CORE: branches(int8=OLD, fp8=OLD)})
+    upstream.commit("Fix", {CORE: branches(int8=OLD, fp8=NEW)})
+    assert "conflicts in" in project.run("add", MAIN, expect=1).stderr
+
+
+def test_a_fix_is_made_in_a_branch_whose_condition_was_reworded(project, start):
+    upstream = start(core=branches(float8=OLD))
+    upstream.commit("Rename", {CORE: branches(fp8=OLD)})
+    upstream.commit("Fix", {CORE: branches(fp8=NEW)})
+    project.run("add", MAIN)
+    assert built(project) == branches(float8=NEW)

@@ -9,7 +9,7 @@ from itertools import chain
 
 from topstitch.authoring.merge import Merge, merge, with_renames_followed
 from topstitch.authoring.python_merge.line_edits import LineEdit, code_in, line_edits
-from topstitch.authoring.python_merge.moves import lost_definitions
+from topstitch.authoring.python_merge.moves import former_names, lost_definitions
 from topstitch.authoring.python_merge.source import Line, Source, python_source
 from topstitch.authoring.snapshot import File, LiveFiles, Snapshot
 
@@ -47,6 +47,7 @@ class AbsentCode:
         self._renames = followed.onto.keys() != wanted.onto.keys()  # The rest would not do that.
         self.names: list[str] = []  # Each absent file or definition, as a note names it.
         self._edits: list[_CodeEdit] = []
+        self._forerunners: list[str] = []  # The base's functions that may be these, renamed.
         # By file and by definition that the base has, the edits to lines that it lacks there.
         self._in_gaps: dict[tuple[str, str], list[_CodeEdit]] = {}
         for name in conflicts:
@@ -56,11 +57,11 @@ class AbsentCode:
                 self._edits += _code_edits(old.lines, new.lines)
                 self._rest = self._rest.without([name])
             elif old and new and base:
-                self._set_aside(name, old, new)
+                self._set_aside(name, old, new, base)
                 for definition, edit in _edits_in_gaps(old, new, base):
                     self._in_gaps.setdefault((name, definition), []).append(edit)
 
-    def _set_aside(self, name: str, old: Source, new: Source) -> None:
+    def _set_aside(self, name: str, old: Source, new: Source, base: Source) -> None:
         """Take the edits to a file's absent definitions out of the rest."""
         texts = []
         for each in lost_definitions(name, old, new, self._wanted.before, self._wanted.onto):
@@ -69,6 +70,7 @@ class AbsentCode:
             self._edits += _code_edits(
                 old.lines[was.start : was.stop], new.lines[now.start : now.stop]
             )
+            self._forerunners += [f"`{it}` in {name}" for it in former_names(each, old, base)]
             texts.append((now, old.text(was)))
         file = File(new.replaced(texts), self._wanted.after[name].executable)
         self._rest = replace(self._rest, after={**self._rest.after, name: file})
@@ -80,6 +82,8 @@ class AbsentCode:
         It is if the absent code is a sibling that came later: the rest makes each of these edits
         too, and leaves no place in the package that has their old code, unless upstream does.
         """
+        if self._forerunners or any(name.startswith("/") for name in self._wanted.before):
+            return None  # Outside a package, other places with the old code are not looked for.
         made = {(it.old, it.new) for it in _edits_of(self._rest)} if self._edits else set()
         if not made or self._renames or any((it.old, it.new) not in made for it in self._edits):
             return None
@@ -93,6 +97,11 @@ class AbsentCode:
     def partial_definitions(self) -> list[str]:
         """Each definition in which the base lacks edited lines, as a message names it."""
         return [f"lines of `{definition}` in {name}" for name, definition in self._in_gaps]
+
+    @property
+    def forerunners(self) -> list[str]:
+        """The base's functions that may be the absent ones under an earlier name."""
+        return list(dict.fromkeys(self._forerunners))
 
     @property
     def look_alikes(self) -> list[str]:
@@ -126,8 +135,21 @@ def _signs(name: str, file: File | None, edits: Sequence[_CodeEdit]) -> Counter[
     likely = [it for it in edits if all(word in text for word in it.words)]
     source = python_source(name, file) if likely else None
     code = _squeezed(source.lines) if source else ""
-    counts = {it: code.count(it.sign) - code.count(it.new) * it.new.count(it.sign) for it in likely}
-    return +Counter(counts)
+    loose = _unformatted(code)
+    exact = Counter({it: _count(code, it.sign, it.new) for it in likely})
+    return exact | Counter(
+        {it: _count(loose, _unformatted(it.sign), _unformatted(it.new)) for it in likely}
+    )
+
+
+def _count(code: str, sign: str, new: str) -> int:
+    """How often some code has `sign`, other than as a part of `new`."""
+    return code.count(sign) - code.count(new) * new.count(sign) if sign else 0
+
+
+def _unformatted(code: str) -> str:
+    """Squeezed code without what formatters change: commas, parentheses and the kind of quote."""
+    return re.sub(r"[,()\\]", "", code).replace("'", '"')
 
 
 def _edits_of(wanted: Merge) -> Iterator[_CodeEdit]:
@@ -147,10 +169,10 @@ def _code_edits(old: Sequence[Line], new: Sequence[Line]) -> Iterator[_CodeEdit]
 def _edits_in_gaps(old: Source, new: Source, base: Source) -> Iterator[tuple[str, _CodeEdit]]:
     """The edits to lines in whose place a definition of the base has nothing, with its name."""
     gaps = [each for each in line_edits(old.lines, base.lines)[0] if not code_in(each.new)]
-    code = _squeezed(base.lines)
+    code = _unformatted(_squeezed(base.lines))
     for edit in line_edits(old.lines, new.lines)[0]:
         is_in_gap = any(gap.start <= edit.start and edit.stop <= gap.stop for gap in gaps)
-        if is_in_gap and edit.changes_code and _squeezed(edit.old) not in code:
+        if is_in_gap and edit.changes_code and _unformatted(_squeezed(edit.old)) not in code:
             for name, span in old.definitions.items():
                 if edit.start in span and name in base.definitions:
                     yield name, _code_edit(edit, old.lines)

@@ -54,6 +54,7 @@ class Attempt:
     absent_files: tuple[str, ...] = ()  # Upstream paths of edited files that the image lacks.
     absent_definitions: tuple[str, ...] = ()
     look_alikes: tuple[str, ...] = ()  # The image's files with lines that it edits in absent code.
+    forerunners: tuple[str, ...] = ()  # The image's functions that may be absent ones, renamed.
     # For each upstream path with a conflict, its lines in conflict. Empty if they are not known.
     disputed: Mapping[str, Sequence[range]] = field(default_factory=dict)
 
@@ -168,6 +169,7 @@ def _merged(name: str, upstream: UpstreamFiles, resolutions: Resolutions, is_fix
     if trial.unresolved:
         lacking = (*result.absent_definitions, *absent.partial_definitions)
         result = replace(result, absent_definitions=lacking, look_alikes=tuple(absent.look_alikes))
+        result = replace(result, forerunners=tuple(absent.forerunners))
     if result.absent_files:
         return result  # A work tree would only offer to add a file that nothing imports.
     wanted = with_review_of_strays(wanted, trial, "upstream's change")

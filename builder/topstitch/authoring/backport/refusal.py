@@ -67,6 +67,8 @@ def _lacks(fix: Attempt) -> list[str]:
     absent = ", ".join((*fix.absent_files, *fix.absent_definitions))
     if absent and fix.look_alikes:
         absent += f"; but it has lines that are changed there, in {abridged(fix.look_alikes)}"
+    if absent and fix.forerunners:
+        absent += f"; it may have that code under another name: {abridged(fix.forerunners)}"
     return [f"the base does not have code that {fix.name} changes: {absent}"] if absent else []
 
 

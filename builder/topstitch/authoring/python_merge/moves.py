@@ -41,8 +41,23 @@ def lost_definitions(
 ) -> list[str]:
     """The definitions that a change edits in a file, and that `onto` has in no place."""
     moved = {each.definition for each in find_moves(name, old, new, before, onto)}
-    absent = absent_definitions(old, new, python_source(name, onto.get(name)))
-    return [each for each in absent if each not in moved]
+    own = python_source(name, onto.get(name))
+    absent = (each for each in absent_definitions(old, new, own) if each not in moved)
+    return [each for each in absent if not (own and own.has_function(each))]
+
+
+def former_names(definition: str, old: Source, onto: Source) -> list[str]:
+    """The functions of `onto` that `old` no longer has, and that resemble one of its own."""
+    gone = (each for each in onto.functions if each not in old.definitions)
+    code = old.code_of(definition)
+    return [it for it in gone if _resembles(code, onto.code_of(it), _LEAST_SIMILARITY)]
+
+
+def _resembles(one: Sequence[str], other: Sequence[str], least: float) -> bool:
+    """Whether two pieces of code have at least this share of their words in common."""
+    ours, theirs = (re.findall(r"\w+", "\n".join(each)) for each in (one, other))
+    matcher = SequenceMatcher(None, ours, theirs, autojunk=False)
+    return matcher.quick_ratio() >= least and matcher.ratio() >= least  # The first is a bound.
 
 
 def find_moves(name: str, old: Source, new: Source, before: Snapshot, onto: Snapshot) -> list[Move]:
@@ -71,10 +86,8 @@ def _places(definition: str, old: Source, before: Snapshot, onto: Snapshot) -> I
         for there in source.definitions if source else ():
             is_copy = earlier is not None and there in earlier.definitions
             if source and there.rpartition(".")[2] == last and not is_copy:
-                theirs = source.code_of(there)
                 least = _LEAST_SIMILARITY if there == definition else _LEAST_IN_ANOTHER_CLASS
-                words = (re.findall(r"\w+", "\n".join(each)) for each in (code, theirs))
-                is_alike = SequenceMatcher(None, next(words), next(words), False).ratio() >= least
+                is_alike = _resembles(code, source.code_of(there), least)
                 if is_alike and there.count(".") == definition.count("."):
                     yield Move(definition, file, there)
 

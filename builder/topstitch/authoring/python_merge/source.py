@@ -105,6 +105,11 @@ class Source:
             if isinstance(node, _FUNCTIONS) and span_of(node) == self.definitions.get(name)
         }
 
+    def has_function(self, name: str) -> bool:
+        """Whether the file defines a function at all: also twice, or under a condition."""
+        found = (blocks for node, blocks in self._statements if isinstance(node, _FUNCTIONS))
+        return any(".".join(filter(str.isidentifier, blocks)) == name for blocks in found)
+
     def code_of(self, name: str) -> list[str]:
         """A definition's lines of code; none if the file lacks it."""
         return [self.lines[at].code for at in self.definitions.get(name, ()) if self.lines[at].code]
