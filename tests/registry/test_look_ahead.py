@@ -1,7 +1,7 @@
 """Questions that a push asks early must cost no login and give no stale answer."""
 
 import time
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 
 import pytest
 
@@ -44,6 +44,23 @@ def test_a_blob_that_went_during_a_long_test_is_pushed(repository, front, monkey
     repository.put_blob(BLOB)
 
     assert repository.holds(BLOB.descriptor)
+
+
+@pytest.mark.parametrize(("seconds", "found"), [(0.1, None), (1, "pushed")])
+def test_what_was_absent_is_asked_for_again_unless_that_was_just_now(monkeypatch, seconds, found):
+    def at_once(ask):
+        (answer := Future()).set_result(ask())
+        return answer
+
+    monkeypatch.setattr(look_ahead, "in_background", at_once)
+    monkeypatch.setattr(look_ahead, "monotonic", lambda: 0)
+    early = look_ahead.LookAhead(fresh_seconds=5)
+    early.start("v1", lambda: None)
+    monkeypatch.setattr(look_ahead, "monotonic", lambda: seconds)
+
+    early.start("v1", lambda: "pushed")
+
+    assert early.take("v1", lambda: "late") == found
 
 
 def test_an_early_question_that_fails_is_asked_again(repository, front):

@@ -94,7 +94,7 @@ class Publisher:
         return replace(result, published=True)
 
     def _ask_about_image(self, plan: Plan) -> None:
-        """Begin to ask for an image's tags and attestations, while its findings are made.
+        """Begin to ask for an image's tags, blobs and attestations, while its findings are made.
 
         Nothing is written before the verdict. A fault is left for the step that needs what failed.
         """
@@ -105,7 +105,8 @@ class Publisher:
             # Otherwise each question could try a wrong password, and many can lock an account.
             if isinstance(store, Repository) and store.has_access:
                 built, is_attested = assemble(plan), plan.recipe.file in self._inputs
-                store.look_ahead(names=built.tags, subjects=[built.images.digest] * is_attested)
+                store.look_ahead(names=built.tags)
+                _ask_about_content(built, store, is_attested)
 
 
 def _release(
@@ -126,10 +127,7 @@ def _release(
     recipe = built.plan.recipe
     progress.step(f"Publishing to {recipe.destination.name}")
     if isinstance(destination, Repository):
-        destination.look_ahead(
-            blobs=[blob.descriptor for image in built.images.images for blob in image.blobs[::-1]],
-            subjects=[built.images.digest] if inputs else [],
-        )
+        _ask_about_content(built, destination, inputs is not None)
     moving = policy.tags_to_move(built, destination)
     with attesting(built, result, inputs, destination, progress) if inputs else nullcontext():
         uploaded = in_background(lambda: index.upload(destination))
@@ -151,6 +149,14 @@ def _release(
     # No tag moves unless the disk has room for the lock that records it.
     with pending_lock(recipe.lock_file, lambda: _new_lock(built, result, layer_index)):
         move_tags(built.images, moving, destination)
+
+
+def _ask_about_content(built: BuiltImages, destination: Repository, is_attested: bool) -> None:
+    """Begin to ask which of an image's blobs and attestations the destination has."""
+    destination.look_ahead(
+        blobs=[blob.descriptor for image in built.images.images for blob in image.blobs[::-1]],
+        subjects=[built.images.digest] if is_attested else [],
+    )
 
 
 def _ask_about_tags(

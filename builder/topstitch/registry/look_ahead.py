@@ -9,6 +9,9 @@ from topstitch.oci.parallel import in_background
 
 T = TypeVar("T")
 
+# Another job may push what was absent. Within this time, it could also do so just after a new look.
+_ABSENT_SECONDS = 0.5
+
 
 class LookAhead(Generic[T]):
     """Holds early answers by key. Each is given once, and only while it is fresh.
@@ -21,9 +24,15 @@ class LookAhead(Generic[T]):
         self._asked: dict[str, tuple[float, Future[T]]] = {}
 
     def start(self, key: str, ask: Callable[[], T]) -> None:
-        """Ask in the background, unless a fresh answer is on its way or has found something."""
-        answer = self._if_fresh(self._asked.get(key))
-        if answer is None or (answer.done() and (answer.exception() or not answer.result())):
+        """Ask in the background, unless a fresh answer is there or on its way.
+
+        One that found nothing is asked again sooner.
+        """
+        answer = self._if_fresh(asked := self._asked.get(key))
+        if asked and answer and answer.done():
+            is_recent = monotonic() - asked[0] < _ABSENT_SECONDS
+            answer = None if answer.exception() or not (answer.result() or is_recent) else answer
+        if answer is None:
             self._asked[key] = (monotonic(), in_background(ask))
 
     def take(self, key: str, ask: Callable[[], T]) -> T:
