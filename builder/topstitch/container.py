@@ -12,6 +12,12 @@ from topstitch.oci.platform import Platform
 # Files that a test needs are copied here, which works on a remote host too.
 FILES_FOLDER = "/.topstitch"
 OUT_OF_MEMORY = "out of memory"
+# What programs say when they reach for a network that a container does not have.
+WANTED_NETWORK = re.compile(
+    r"Network is unreachable|failure in name resolution|Name or service not known|bad address '"
+    r"|Could not resolve|Failed to resolve '|couldn't connect to",
+    re.IGNORECASE,
+)
 # In the words of runc, crun, Docker, Podman and containerd.
 _IMAGE_FAULT = re.compile(
     r"exec: |executable file|open executable|exec format error|no command (specified|or entrypoint)"

@@ -30,6 +30,7 @@ _NEEDS_A_DEVICE = re.compile(
     re.IGNORECASE,
 )
 _NEEDS_A_TOOL = re.compile(r"async def functions are not natively|No module named '\w+'")
+_ADVISES_A_PACKAGE = re.compile(r"ImportError: .*(not installed|pip install)")
 _NEWER_NAME = re.compile(
     r"cannot import name|No module named|does not have the attribute|unexpected keyword"
     r"|(module|type object) '[\w.]+' has no attribute|positional argument"
@@ -116,7 +117,8 @@ def _verdict(error: BaseException) -> tuple[str, str]:
         return SKIPPED, f"it needs a GPU: {reason}"
     # Libraries reword the error of an optional package's import.
     original = error.__context__ if isinstance(error, ImportError) else None
-    if _NEEDS_A_TOOL.search(f"{reason} {original}") or type(error).__name__ == "FixtureLookupError":
+    lacks_package = _NEEDS_A_TOOL.search(f"{reason} {original}") or _ADVISES_A_PACKAGE.match(reason)
+    if lacks_package or type(error).__name__ == "FixtureLookupError":
         missing = getattr(error, "argname", "")
         reason = f"no fixture {missing}" if missing else reason
         return _undefined.get(missing) or (SKIPPED, f"it needs a package: {reason}")

@@ -35,6 +35,9 @@ def test_newer():
 
 def test_kernel():
     raise RuntimeError("No CUDA GPUs are available")
+
+def test_download():
+    __import__("socket").create_connection(("model.invalid", 443))
 """
 OLD_TESTS = """\
 from app.core import clamp, ready
@@ -92,9 +95,11 @@ def test_failing_tests_stop_a_backport_and_those_that_flip_become_the_reproducer
         "test_limit[20]": "proves the fix",
         "test_newer": "not judged",
         "test_kernel": "not judged",
+        "test_download": "not judged",
     }
     updated = topstitch("add", project.file, MAIN, "--update", "--tests").stdout
     assert "test_kernel: it needs a GPU" in updated
+    assert "test_download: it needs a network" in updated
     keys = yaml.safe_load((project.folder / "patches/fix/patch.yaml").read_text())
     assert keys["reproducer"]["pytest"] == ["tests/test_core.py::test_limit[20]"]
     assert not project.built_files().find("_pytest")
@@ -269,6 +274,7 @@ def test_a_test_that_fails_for_want_of_a_program_or_a_package_is_skipped(tmp_pat
         "import shutil\nprobe = lambda: shutil.which('no-b')\n"
         "def extra():\n    try:\n        import no_c\n"
         "    except ImportError:\n        raise ImportError('Install the extra') from None\n"
+        "def codec():\n    raise ImportError('The codec is not installed')\n"
     )
     (tmp_path / "files/test_a.py").write_text(
         "import library, shutil, subprocess\n"
@@ -276,14 +282,16 @@ def test_a_test_that_fails_for_want_of_a_program_or_a_package_is_skipped(tmp_pat
         "def test_looks():\n    assert shutil.which('no-a')\n"
         "def test_fails():\n    assert library.probe()\n"
         "def test_extra():\n    library.extra()\n"
+        "def test_codec():\n    library.codec()\n"
     )
-    names = [f"test_a.py::test_{each}" for each in ("starts", "looks", "fails", "extra")]
+    names = [f"test_a.py::test_{each}" for each in ("starts", "looks", "fails", "extra", "codec")]
     (tmp_path / "tests.json").write_text(json.dumps(names))
     probe = [sys.executable, "-P", pytest_probe.__file__, tmp_path, tmp_path / "work"]
 
     run = subprocess.run([*probe, tmp_path / "tests.json"], capture_output=True, text=True)
 
     skipped = ("skipped", "it needs a program that the image lacks: no-a")
-    starts, looks, fails, extra = map(pytest_outcomes(run.stdout).get, names)
+    starts, looks, fails, extra, codec = map(pytest_outcomes(run.stdout).get, names)
     assert (starts, looks, fails[0]) == (skipped, skipped, "failed")
     assert extra == ("skipped", "it needs a package: ImportError: Install the extra")
+    assert codec == ("skipped", "it needs a package: ImportError: The codec is not installed")

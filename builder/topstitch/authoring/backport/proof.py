@@ -7,6 +7,7 @@ from enum import StrEnum
 from functools import partial
 
 from topstitch.authoring.backport.upstream_tests import UpstreamTests
+from topstitch.container import WANTED_NETWORK
 from topstitch.errors import CheckError, OutsideError, TopstitchError
 from topstitch.oci.image import Image
 from topstitch.plan.plan import Plan
@@ -195,6 +196,11 @@ def _outcome_of(name: str, outcomes: _Outcomes) -> tuple[str, str]:
     return outcomes.get(name) or outcomes.get(name.partition("[")[0], (LACKS, ""))
 
 
+def _needs_network(reason: str) -> bool:
+    """Whether a test failed because it has no network. An assertion may only quote such words."""
+    return not reason.startswith("AssertionError") and bool(WANTED_NETWORK.search(reason))
+
+
 def _evidence(
     name: str,
     before: Mapping[int, tuple[str, str]],
@@ -206,6 +212,8 @@ def _evidence(
     (outcome, reason), last = after, before[len(patches) - 1]
     earlier = {each for each, _ in before.values()}
     if outcome != PASSED:
+        if PASSED not in earlier and _needs_network(reason):
+            return TestEvidence(name, Evidence.NOT_JUDGED, f"it needs a network: {reason}")
         fails = outcome == FAILED or (outcome == BROKEN and after != last) or PASSED in earlier
         return TestEvidence(name, Evidence.FAILS if fails else Evidence.NOT_JUDGED, reason)
     if PASSED in (before[0][0], before[own_patches][0]):

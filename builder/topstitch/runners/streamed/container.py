@@ -14,6 +14,7 @@ from pathlib import Path
 
 from topstitch.container import (
     FILES_FOLDER,
+    WANTED_NETWORK,
     CannotRunError,
     CannotStartError,
     ContainerSpec,
@@ -34,11 +35,6 @@ _TOP, _WORK = "top", "work"
 _OVERLAY_REMEDY = "TOPSTITCH_CACHE_DIR must be on a local file system, such as ext4 or XFS"
 # The runc errors that are the image's fault. Any other is this machine's.
 _IMAGE_LACKS = re.compile(r'exec: "|chdir to cwd|mkdir .*: not a directory')
-_WANTED_NETWORK = re.compile(
-    r"Network is unreachable|failure in name resolution|Name or service not known|bad address"
-    r"|Could not resolve|couldn't connect to",
-    re.IGNORECASE,
-)
 _INSTALL_SLIRP = f"install {SLIRP}, or {USE_DOCKER}"
 _KILL_SECONDS = 5
 _POLL_SECONDS = 0.005
@@ -253,7 +249,7 @@ class StreamedContainer:
 
     def _missed_the_network(self) -> bool:
         """Whether the container has no network, and its output shows that it tried to use one."""
-        return not self._is_online and _WANTED_NETWORK.search(self.output()) is not None
+        return not self._is_online and WANTED_NETWORK.search(self.output()) is not None
 
     def _ends_within(self, seconds: float) -> bool:
         """Wait up to `seconds` for runc to exit, and return whether it did."""
