@@ -81,6 +81,14 @@ def wheel(requirement):
     return next(Path(cached(f"wheel-{requirement}", download)).glob("*.whl"))
 
 
+def offer_pytest(monkeypatch):
+    """Let pip find the wheels of pytest, and no others."""
+    names = ("pytest", "pluggy", "iniconfig", "packaging", "pygments")
+    folders = {str(wheel(name).parent) for name in names}
+    monkeypatch.setenv("PIP_FIND_LINKS", " ".join(folders))
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+
+
 def _install_debian_packages():
     search = f"{os.environ['PATH']}{os.pathsep}/usr/sbin"
     missing = [package for name, package in DEBIAN.items() if not shutil.which(name, path=search)]

@@ -10,7 +10,7 @@ import yaml
 from tests.support.authoring import release, users_files
 from tests.support.images import python_layer
 from tests.support.project import topstitch
-from tests.support.tools import wheel
+from tests.support.tools import offer_pytest
 from topstitch.authoring.backport.upstream_tests import upstream_tests
 from topstitch.progress import SILENT
 from topstitch.runners.docker.runner import DockerRunner
@@ -56,10 +56,7 @@ CONFTEST = "import absent\nimport pytest\n\n@pytest.fixture\ndef high():\n    re
 
 @pytest.fixture
 def upstream(start, monkeypatch):
-    names = ("pytest", "pluggy", "iniconfig", "packaging", "pygments")
-    folders = {str(wheel(name).parent) for name in names}
-    monkeypatch.setenv("PIP_FIND_LINKS", " ".join(folders))
-    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    offer_pytest(monkeypatch)
     return start([python_layer()], core=CLAMP)
 
 
