@@ -6,10 +6,13 @@ from dataclasses import replace
 from difflib import SequenceMatcher
 
 from topstitch.authoring.merge import Merge, MergeResult, with_renames_followed
-from topstitch.authoring.python_merge.source import Source, changed_definitions, python_source
+from topstitch.authoring.python_merge.source import (
+    TELLING_LENGTH,
+    Source,
+    changed_definitions,
+    python_source,
+)
 from topstitch.authoring.snapshot import Snapshot, only
-
-_TELLING_LENGTH = 25  # Shorter code, such as `return None`, recurs by chance.
 
 
 def with_review_of_strays(wanted: Merge, trial: MergeResult, author: str) -> Merge:
@@ -52,7 +55,7 @@ def _with_stray_branches(
             edits = SequenceMatcher(None, lines, merged[blocks], autojunk=False).get_opcodes()
             for kind, start, stop, _, _ in edits:
                 around = "\n".join(lines[max(start - 1, 0) : stop + 1])
-                if kind != "equal" and len(around) >= _TELLING_LENGTH and f"\n{around}\n" in kept:
+                if kind != "equal" and len(around) >= TELLING_LENGTH and f"\n{around}\n" in kept:
                     names = [each for each in blocks if each.isidentifier()]
                     yield from (".".join(names[: at + 1]) for at in range(len(names)))
 

@@ -10,10 +10,9 @@ from itertools import chain
 from topstitch.authoring.merge import Merge, merge, with_renames_followed
 from topstitch.authoring.python_merge.line_edits import LineEdit, code_in, line_edits
 from topstitch.authoring.python_merge.moves import former_names, lost_definitions
-from topstitch.authoring.python_merge.source import Line, Source, python_source
+from topstitch.authoring.python_merge.source import TELLING_LENGTH, Line, Source, python_source
 from topstitch.authoring.snapshot import File, LiveFiles, Snapshot
 
-_TELLING_LENGTH = 25  # Shorter code, such as `return None`, recurs by chance.
 _LEAST_SHARE = 1 / 3  # Of the edited code, that a file must have to be named as its likely place.
 
 
@@ -107,7 +106,7 @@ class AbsentCode:
     def look_alikes(self) -> list[str]:
         """The base's files with the old code of these edits, where the bug may be instead."""
         edits = chain(self._edits, *self._in_gaps.values())
-        telling = [each for each in edits if len(each.sign) >= _TELLING_LENGTH]
+        telling = [each for each in edits if len(each.sign) >= TELLING_LENGTH]
         least = _LEAST_SHARE * sum(len(each.sign) for each in {*telling})
         holders = self._holders(telling, {}, self._wanted.before).items()
         return [name for name, signs in holders if sum(len(it.sign) for it in signs) >= least]

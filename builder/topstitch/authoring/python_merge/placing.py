@@ -6,11 +6,9 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from topstitch.authoring.python_merge.settling import settle
-from topstitch.authoring.python_merge.source import Source, parse
+from topstitch.authoring.python_merge.source import TELLING_LENGTH, Source, parse
 from topstitch.authoring.python_merge.statement_edits import Statements, blocks_in, statement_edits
 from topstitch.authoring.python_merge.surroundings import guards_alike, keeps_meaning
-
-_TELLING_LENGTH = 25  # Shorter code, such as `return None`, recurs by chance.
 
 
 @dataclass(frozen=True)
@@ -76,11 +74,11 @@ def _target(
         return None
     code = "".join(old.source.lines[at].code.strip() for at in old.span)
     pattern = old
-    if is_extracted or len(code) < _TELLING_LENGTH:
+    if is_extracted or len(code) < TELLING_LENGTH:
         if old.is_header and is_extracted:
             return None
         pattern = replace(old, start=max(old.start - 1, 0), stop=min(old.stop + 1, len(old.block)))
-    if sum(len(ast.unparse(each)) for each in pattern.statements) < _TELLING_LENGTH:
+    if sum(len(ast.unparse(each)) for each in pattern.statements) < TELLING_LENGTH:
         return None
     scope = None if is_extracted else name
     found = list(_matches(pattern, onto, scope))
@@ -91,7 +89,7 @@ def _target(
     run = replace(match, start=start, stop=start + len(old.statements))
     if not run.has_own_lines or run.is_elif != old.is_elif or _is_added_already(old, new, run):
         return None
-    is_short_header = old.is_header and len(code) < _TELLING_LENGTH
+    is_short_header = old.is_header and len(code) < TELLING_LENGTH
     if is_short_header and not guards_alike(old.statements[0], run.statements[0]):
         return None
     is_alike = _is_within(run.nesting, old.nesting) or _is_within(old.nesting, run.nesting)

@@ -12,6 +12,7 @@ from topstitch.syntax.lexer import Dialect, token_pattern
 from topstitch.syntax.python import exact_python_tree, statement_lines
 
 _MOST_LINES = 20_000  # Aligning two files takes quadratic time at worst.
+TELLING_LENGTH = 25  # Shorter code, such as `return None`, recurs by chance.
 BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")
 _HEADERS = ("test", "iter", "items", "type", "pattern")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
