@@ -28,11 +28,7 @@ class LookAhead(Generic[T]):
 
         One that found nothing is asked again sooner.
         """
-        answer = self._if_fresh(asked := self._asked.get(key))
-        if asked and answer and answer.done():
-            is_recent = monotonic() - asked[0] < _ABSENT_SECONDS
-            answer = None if answer.exception() or not (answer.result() or is_recent) else answer
-        if answer is None:
+        if not self._stands(key):
             self._asked[key] = (monotonic(), in_background(ask))
 
     def take(self, key: str, ask: Callable[[], T]) -> T:
@@ -42,6 +38,16 @@ class LookAhead(Generic[T]):
 
     def forget(self, key: str) -> None:
         self._asked.pop(key, None)
+
+    def _stands(self, key: str) -> bool:
+        """Whether an earlier question is still open, or has an answer that need not be renewed."""
+        asked = self._asked.get(key)
+        if not (asked and (answer := self._if_fresh(asked))):
+            return False
+        if not answer.done():
+            return True
+        is_recent = monotonic() - asked[0] < _ABSENT_SECONDS
+        return not answer.exception() and (is_recent or bool(answer.result()))
 
     def _if_fresh(self, asked: "tuple[float, Future[T]] | None") -> "Future[T] | None":
         return asked[1] if asked and monotonic() - asked[0] < self._fresh_seconds else None
